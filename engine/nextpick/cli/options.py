@@ -1,0 +1,43 @@
+"""Flags that several commands share."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import orjson
+from typer import Option, echo
+
+from nextpick.config import Settings, load_settings
+
+
+@dataclass(frozen=True)
+class OptionGroup:
+    """A command's parameter of such a type appears on the command line as its fields."""
+
+
+@dataclass(frozen=True)
+class Common(OptionGroup):
+    home: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Holds models and live events.", show_default="nextpick-home"),
+    ] = None
+    config: Annotated[
+        Path | None, Option(metavar="FILE", envvar="NEXTPICK_CONFIG", help="Settings in TOML.")
+    ] = None
+    store: Annotated[
+        str | None, Option(metavar="URL", help="Keep live events at sqlite:///... or redis://...")
+    ] = None
+    registry: Annotated[
+        str | None, Option(metavar="URL", help="Keep model versions in this folder.")
+    ] = None
+    json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False
+
+    def settings(self, *groups: OptionGroup, **flags: Any) -> Settings:
+        for group in groups:
+            flags |= asdict(group)
+        places = {"home": self.home, "store": self.store, "registry": self.registry}
+        return load_settings(self.config, **places, **flags)
+
+    def show(self, document: dict[str, Any], text: str) -> None:
+        """Print a command's result, for a program or for a person."""
+        echo(orjson.dumps(document, option=orjson.OPT_INDENT_2) if self.json else text)

@@ -1,0 +1,130 @@
+"""Settings. A flag `--user-col` is also `NEXTPICK_USER_COL`, and `user_col` in the config file."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from nextpick.errors import InputError
+
+Seen = Literal["hide", "allow"]
+ValidationSplit = Literal["temporal", "leave-one-out"]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class IbcfSettings(Section):
+    neighbours: PositiveInt = 100
+    shrinkage: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+
+
+class TwoTowerSettings(Section):
+    dimensions: PositiveInt = 64
+    attributes: bool = True
+
+
+class SasrecSettings(Section):
+    dimensions: Annotated[int, Field(gt=0, multiple_of=4)] = 64
+    layers: PositiveInt = 2
+    window: Annotated[int, Field(ge=2, le=1000)] = 50
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+
+
+class EgesSettings(Section):
+    dimensions: PositiveInt = 64
+    variant: Literal["eges", "ges", "bge"] = "eges"
+    visit_gap_minutes: Positive = 60.0
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="NEXTPICK_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+    )
+
+    home: Path = Path("nextpick-home")
+    store: str | None = None
+    registry: str | None = None
+
+    items: Path | None = None
+    users: Path | None = None
+    user_col: str | None = None
+    item_col: str | None = None
+    time_col: str | None = None
+    type_col: str | None = None
+    value_col: str | None = None
+    id_col: str | None = None
+    dwell_col: str | None = None
+    session_col: str | None = None
+    encoding: str | None = None
+    time_format: str | None = None
+
+    minutes: Positive | None = None
+    steps: PositiveInt | None = None
+    split: ValidationSplit | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    exact_search_limit: PositiveInt = 20_000
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65535)] = 8000
+    workers: PositiveInt = 1
+    seen: Seen = "hide"
+    live_events: PositiveInt = 10_000
+
+    ibcf: IbcfSettings = IbcfSettings()
+    two_tower: TwoTowerSettings = TwoTowerSettings()
+    sasrec: SasrecSettings = SasrecSettings()
+    eges: EgesSettings = EgesSettings()
+
+    @property
+    def store_url(self) -> str:
+        return self.store or f"sqlite:///{self.home / 'store.sqlite'}"
+
+    @property
+    def registry_url(self) -> str:
+        return self.registry or str(self.home / "models")
+
+
+def load_settings(config: Path | None = None, **flags: Any) -> Settings:
+    """Flags beat `NEXTPICK_*` variables, which beat the file. A flag that is None was not given."""
+    try:
+        values = _read_toml(config) if config else {}
+        for key, value in EnvSettingsSource(Settings)().items():
+            section = isinstance(value, dict) and isinstance(values.get(key), dict)
+            values[key] = values[key] | value if section else value
+        return Settings(**values | {key: flag for key, flag in flags.items() if flag is not None})
+    except ValidationError as error:
+        raise InputError(_describe(error)) from error
+    except SettingsError as error:
+        raise InputError(f"A NEXTPICK_* variable is unreadable: {error}. Correct it.") from error
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid UTF-8 TOML: {error}. Correct the file.") from error
+
+
+def _describe(error: ValidationError) -> str:
+    faults = [
+        ".".join(map(str, fault["loc"]))
+        + ": "
+        + ("there is no such setting" if fault["type"] == "extra_forbidden" else fault["msg"])
+        for fault in error.errors()
+    ]
+    return (
+        f"Bad setting: {'; '.join(faults)}. "
+        "Correct it in the flag, NEXTPICK_* variable or config file that sets it."
+    )

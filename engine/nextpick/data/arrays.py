@@ -1,0 +1,39 @@
+"""Array types, and the plain files in which arrays are kept."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Bools = NDArray[np.bool_]
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]
+Rows = NDArray[np.int32]
+"""Row numbers: the inside form of user and item IDs."""
+
+
+def save_arrays(folder: Path, **arrays: Array) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, array in arrays.items():
+        path = folder / f"{name}.npy"
+        # Writing into a file that is mapped would change, or crash, whoever reads it.
+        path.unlink(missing_ok=True)
+        np.save(path, np.ascontiguousarray(array), allow_pickle=False)
+
+
+def load_array(folder: Path, name: str) -> Array:
+    """Map an array read-only, so that all workers share one copy."""
+    return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))
+
+
+def load_arrays(folder: Path) -> dict[str, Array]:
+    return {path.stem: load_array(folder, path.stem) for path in folder.glob("*.npy")}
+
+
+def offsets_of(lengths: Array | list[int]) -> Ints:
+    """Where each run starts when runs of these lengths lie end to end, then where the last ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets

@@ -1,0 +1,122 @@
+"""Every user's events, in the order in which they happened."""
+
+import json
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from nextpick.data.arrays import Array, Bools, Ints, Rows, load_arrays, offsets_of, save_arrays
+
+SECOND = 1_000_000
+"""Times are whole microseconds since 1970, UTC."""
+
+NO_TIME = -(2**62)
+"""The time of a row from a file without times: before every real one."""
+
+NO_KEY = 0
+NO_TYPE = -1
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def to_micros(moment: datetime) -> int:
+    """A time without a zone is UTC."""
+    zoned = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return (zoned - EPOCH) // timedelta(microseconds=1)
+
+
+def to_iso(micros: int) -> str:
+    return (EPOCH + timedelta(microseconds=int(micros))).isoformat().replace("+00:00", "Z")
+
+
+@dataclass(frozen=True)
+class EventLog:
+    """User `u` owns the events `offsets[u]:offsets[u + 1]`, oldest first.
+
+    `extras` has one entry for each optional column that the input had:
+
+    - `types`: int32, a place in `type_names`, or NO_TYPE
+    - `keys`: int64, the `stable_hash` of the event's ID, or NO_KEY
+    - `values`, `dwells`: float64, NaN where missing
+    """
+
+    offsets: Ints
+    items: Rows
+    times: Ints
+    extras: dict[str, Array] = field(default_factory=dict)
+    type_names: tuple[str, ...] = ()
+
+    @classmethod
+    def from_rows(
+        cls,
+        users: Array,
+        items: Array,
+        times: Ints | None = None,
+        extras: dict[str, Array] | None = None,
+        type_names: tuple[str, ...] = (),
+    ) -> Self:
+        """Group events given in file order. Equal times, or none, keep that order."""
+        times = np.full(len(users), NO_TIME) if times is None else times
+        order = np.lexsort((times, users))
+        return cls(
+            offsets_of(np.bincount(users)),
+            items[order].astype(np.int32),
+            times[order],
+            {name: column[order] for name, column in (extras or {}).items()},
+            type_names,
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        arrays = load_arrays(folder)
+        type_names = tuple(json.loads((folder / "types.json").read_bytes()))
+        offsets, items, times = (arrays.pop(name) for name in ("offsets", "items", "times"))
+        return cls(offsets, items, times, arrays, type_names)
+
+    def save(self, folder: Path) -> None:
+        save_arrays(folder, offsets=self.offsets, items=self.items, times=self.times, **self.extras)
+        (folder / "types.json").write_text(json.dumps(self.type_names))
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def user_count(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def has_times(self) -> bool:
+        return bool((self.times != NO_TIME).any())
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def users(self) -> Rows:
+        """The user of each event."""
+        return np.repeat(np.arange(self.user_count, dtype=np.int32), self.lengths)
+
+    @cached_property
+    def positions(self) -> Ints:
+        """How many of its user's events come before each event."""
+        return np.arange(len(self)) - self.offsets[self.users]
+
+    def span(self, user: int) -> slice:
+        """Where a user's events lie. A user who is unknown, or has none, gets an empty span."""
+        if 0 <= user < self.user_count:
+            return slice(int(self.offsets[user]), int(self.offsets[user + 1]))
+        return slice(0, 0)
+
+    def keep(self, mask: Bools) -> Self:
+        """Only the marked events. Users and items keep their rows."""
+        return replace(
+            self,
+            offsets=offsets_of(np.bincount(self.users[mask], minlength=self.user_count)),
+            items=self.items[mask],
+            times=self.times[mask],
+            extras={name: column[mask] for name, column in self.extras.items()},
+        )

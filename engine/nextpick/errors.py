@@ -1,0 +1,27 @@
+"""The errors that nextpick raises on purpose. Each message gives the cause and the cure."""
+
+
+class NextpickError(Exception):
+    """A failure that its message explains without a traceback."""
+
+    exit_status = 1
+
+
+class InputError(NextpickError):
+    """Something that the caller gave, or left out, cannot be used."""
+
+    exit_status = 2
+
+
+class ParameterError(InputError):
+    """One named parameter of a request cannot be used."""
+
+    def __init__(self, parameter: str, message: str) -> None:
+        super().__init__(message)
+        self.parameter = parameter
+
+
+class StoreUnavailableError(NextpickError):
+    """The store of live events did not answer, or could not keep a write."""
+
+    exit_status = 2

@@ -1,0 +1,1 @@
+"""Item vectors into FAISS indexes, checked against exact search."""

@@ -1,0 +1,1 @@
+"""Reading files, fitting models, tuning and evaluation."""

@@ -1,0 +1,42 @@
+"""Flags that `inspect`, `train` and `evaluate` share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from nextpick.cli.options import OptionGroup
+
+
+def _input(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Input")
+
+
+@dataclass(frozen=True)
+class InputOptions(OptionGroup):
+    items: Annotated[Path | None, _input("FILE", "Item attributes.")] = None
+    users: Annotated[Path | None, _input("FILE", "User attributes.")] = None
+    user_col: Annotated[str | None, _input("NAME", "The column of user IDs.")] = None
+    item_col: Annotated[str | None, _input("NAME", "The column of item IDs.")] = None
+    time_col: Annotated[str | None, _input("NAME", "The column of times.")] = None
+    type_col: Annotated[str | None, _input("NAME", "The column of event types.")] = None
+    value_col: Annotated[str | None, _input("NAME", "The column of ratings or amounts.")] = None
+    id_col: Annotated[str | None, _input("NAME", "The column of event IDs.")] = None
+    dwell_col: Annotated[str | None, _input("NAME", "The column of seconds spent.")] = None
+    session_col: Annotated[
+        str | None, _input("NAME", "A visit or order, which stands in for a missing user.")
+    ] = None
+    encoding: Annotated[str | None, _input("NAME", "The files' encoding, if not UTF-8.")] = None
+    time_format: Annotated[str | None, _input("FORMAT", "How times are written (strftime).")] = None
+
+
+@dataclass(frozen=True)
+class BudgetOptions(OptionGroup):
+    minutes: Annotated[
+        float | None, Option(help="Time for the whole run.", show_default="suits the data")
+    ] = None
+    steps: Annotated[
+        int | None, Option(help="Steps for each model instead of a time, for a repeatable run.")
+    ] = None
+    seed: Annotated[int | None, Option(help="Seeds every random choice.", show_default="0")] = None
