@@ -1,0 +1,88 @@
+"""Items and users files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from nextpick.data.attributes import Kind, Table
+from nextpick.data.ids import IdMap
+from nextpick.errors import InputError
+from nextpick.terminal import warn
+from nextpick_training.reading import movielens
+from nextpick_training.reading.columns import id_candidates, id_column, plain
+from nextpick_training.reading.faults import Fault, sift
+from nextpick_training.reading.files import load_file
+from nextpick_training.reading.ids import id_faults, id_sql
+from nextpick_training.reading.kinds import read_column
+from nextpick_training.reading.scratch import Scratch
+from nextpick_training.reading.source import Source, quoted
+
+RESERVED = {"item": {"hidden", "availablefrom", "availableuntil"}, "user": set()}
+
+Cells = list[str | None]
+
+
+def read_attributes(
+    scratch: Scratch,
+    path: Path,
+    role: str,
+    *,
+    encoding: str | None,
+    id_name: str | None,
+    kinds: Mapping[str, Kind],
+) -> Table:
+    """Read a file of items or users. `id_name` is what the events call their IDs."""
+    source = load_file(
+        scratch, path, encoding, lambda names: bool(id_candidates(role, id_name, names))
+    )
+    id_place = id_column(source, role, id_name)
+    rows = _rows_by_id(scratch, source, role, id_place)
+    found = {
+        source.names[place]: [row[place] for row in rows.values()]
+        for place in _attribute_places(source, role, id_place)
+    }
+    found, layout_kinds = movielens.attributes_of(source, found)
+    known = {plain(name): name for name in kinds}
+    columns = {}
+    for spelling, cells in found.items():
+        name = spelling if spelling in kinds else known.get(plain(spelling), spelling)
+        if name in kinds or any(cells):
+            columns[name] = read_column(source, name, cells, (layout_kinds | dict(kinds)).get(name))
+    return Table(IdMap.of(rows), columns)
+
+
+def _rows_by_id(scratch: Scratch, source: Source, role: str, id_place: int) -> dict[str, Cells]:
+    id_ = id_sql(scratch, source.table, f"c{id_place}")
+    query = f"SELECT rowid AS position, {id_} AS id, * FROM {source.table}"
+    faults = [Fault(f"no {role}", "id IS NULL", "Fill in the ID."), *id_faults("id")]
+    query, skipped = sift(scratch, source, query, faults)
+    for each in source.skipped + skipped:
+        warn(f"{source.path}: {each.describe()}")
+    rows: dict[str, Cells] = {}
+    repeats = []
+    for id_, *cells in scratch.run(query):
+        if id_ in rows:
+            repeats.append(id_)
+        rows[id_] = cells
+    if not rows:
+        raise InputError(f"{source.path} has no usable {role}s. Check the export that made it.")
+    if repeats:
+        warn(
+            f"{source.path}: {len(repeats):,} of its rows repeat an ID, such as "
+            f"{quoted(repeats[0])}. The last row for an ID wins; keep one row for each {role}."
+        )
+    return rows
+
+
+def _attribute_places(source: Source, role: str, id_place: int) -> list[int]:
+    places = []
+    for place, name in enumerate(source.names):
+        if name and name in source.names[:place]:
+            raise InputError(f"{source.path} has two columns called {quoted(name)}. Rename one.")
+        if plain(name) in RESERVED[role]:
+            warn(
+                f"{source.path}: the column {quoted(name)} is reserved and is not applied yet, "
+                "so it keeps no item out of recommendations."
+            )
+        elif name and place != id_place:
+            places.append(place)
+    return places

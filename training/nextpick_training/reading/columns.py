@@ -1,0 +1,135 @@
+"""Which column plays which role."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from nextpick.config import Settings
+from nextpick.errors import InputError
+from nextpick_training.reading.source import Source, quoted
+
+ROLES = ("user", "item", "time", "type", "value", "id", "dwell", "session")
+REQUIRED = ("user", "item")
+
+USUAL_NAMES = {
+    "user": (
+        "userid customerid uid",
+        "user customer memberid buyerid shopperid reviewerid custid customerno customernumber",
+        "visitorid clientid accountid personid profileid",
+        "username visitor client member buyer shopper",
+    ),
+    "item": (
+        "itemid productid movieid iid",
+        "sku skuid stockcode asin isbn itemcode productcode articleid bookid trackid songid "
+        "videoid contentid gameid listingid",
+        "item product movie article book track song video",
+    ),
+    "time": (
+        "timestamp ts datetime eventtime eventtimestamp occurredat unixtime unixtimestamp epoch "
+        "timestampms timestamputc",
+        "time date eventdate invoicedate orderdate ordertime purchasedate purchasetime purchasedat "
+        "transactiondate transactiontime",
+        "createdat created when day",
+    ),
+    "type": (
+        "eventtype actiontype interactiontype behaviortype behaviourtype",
+        "event eventname action interaction behavior behaviour",
+        "type",
+    ),
+    "value": ("value eventvalue", "rating stars", "quantity qty", "amount"),
+    "dwell": ("dwell dwelltime dwellseconds",),
+}
+"""For each role, groups of equally likely names, the likeliest first."""
+
+
+def plain(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold()) or name
+
+
+def flagged_names(settings: Settings) -> dict[str, str]:
+    return {role: name for role in ROLES if (name := getattr(settings, f"{role}_col"))}
+
+
+def named(names: Sequence[str], wanted: str | None) -> list[int]:
+    """The places of the columns with exactly this name, or else with another spelling of it."""
+    if wanted is None:
+        return []
+    exact = [place for place, name in enumerate(names) if name == wanted]
+    return exact or _among(names, [plain(wanted)])
+
+
+def _among(names: Sequence[str], spellings: Collection[str]) -> list[int]:
+    return [place for place, name in enumerate(names) if plain(name) in spellings]
+
+
+def _usual(names: Sequence[str], groups: Sequence[str]) -> list[int]:
+    return next(filter(None, (_among(names, group.split()) for group in groups)), [])
+
+
+def event_candidates(names: Sequence[str], flags: Mapping[str, str]) -> dict[str, list[int]]:
+    """The likeliest columns for each role that has any."""
+    chosen = {role: named(names, name) for role, name in flags.items()}
+    taken = {place for places in chosen.values() for place in places}
+    free = ["" if place in taken else name for place, name in enumerate(names)]
+    found = {role: chosen.get(role) or _usual(free, USUAL_NAMES.get(role, ())) for role in ROLES}
+    return {role: places for role, places in found.items() if places}
+
+
+def event_header_score(flags: Mapping[str, str], names: list[str]) -> int:
+    return len(event_candidates(names, flags).keys() & {*REQUIRED, "session"})
+
+
+def check_flags(sources: Sequence[Source], flags: Mapping[str, str]) -> None:
+    """A flag must fit some file. The other files may use a usual name instead."""
+    for role, name in flags.items():
+        if not any(named(source.names, name) for source in sources):
+            raise InputError(
+                f"{sources[0].path} has no column {name!r}. {_found(sources[0])} "
+                f"Give --{role}-col one of them."
+            )
+
+
+def check_candidates(source: Source, candidates: Mapping[str, list[int]]) -> None:
+    absent = [role for role in REQUIRED if role not in candidates]
+    if "user" in absent and "session" in candidates:
+        absent.remove("user")
+    if absent:
+        flags = " and ".join(f"--{role}-col NAME" for role in absent)
+        raise InputError(
+            f"{source.path} has no {' or '.join(absent)} column that is recognised. "
+            f"{_found(source)} Choose with {flags}, or add a header line if there is none."
+        )
+    if candidates.get("user") == candidates["item"]:
+        raise InputError("--user-col and --item-col name the same column. Change one of them.")
+    for role, places in candidates.items():
+        _check_single(source, role, places)
+
+
+def id_candidates(role: str, preferred: str | None, names: Sequence[str]) -> list[int]:
+    """Where an items or users file has its IDs: first of all, under the events' name for them."""
+    likeliest, *others = USUAL_NAMES[role]
+    return named(names, preferred) or _usual(names, [likeliest, "id", *others])
+
+
+def id_column(source: Source, role: str, preferred: str | None) -> int:
+    places = id_candidates(role, preferred, source.names)
+    if not places:
+        raise InputError(
+            f"{source.path} has no {role} ID column that is recognised. {_found(source)} "
+            f"Call it 'id', or give it the same name as in the events (--{role}-col)."
+        )
+    _check_single(source, role, places)
+    return places[0]
+
+
+def _check_single(source: Source, role: str, places: list[int]) -> None:
+    if len(places) > 1:
+        names = " and ".join(quoted(source.names[place]) for place in places)
+        raise InputError(
+            f"{source.path}: {names} could each be the {role} column. "
+            f"Choose with --{role}-col NAME, or rename one of them."
+        )
+
+
+def _found(source: Source) -> str:
+    return f"Its columns are {', '.join(map(quoted, source.names))}."

@@ -1,0 +1,152 @@
+"""All the input of one run, joined into a Dataset."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from types import MappingProxyType
+
+import numpy as np
+
+from nextpick.config import Settings
+from nextpick.data.arrays import Array
+from nextpick.data.attributes import Kind, Table
+from nextpick.data.dataset import Dataset
+from nextpick.data.events import NO_KEY, NO_TIME, SECOND, EventLog, to_iso
+from nextpick.data.ids import UNKNOWN, stable_hash
+from nextpick.errors import InputError
+from nextpick.terminal import warn
+from nextpick_training.reading import movielens
+from nextpick_training.reading.attributes import read_attributes
+from nextpick_training.reading.columns import ROLES, check_flags, event_header_score, flagged_names
+from nextpick_training.reading.events import EventFile, read_event_file
+from nextpick_training.reading.files import load_file
+from nextpick_training.reading.report import ReadReport
+from nextpick_training.reading.scratch import Scratch, open_scratch
+from nextpick_training.reading.source import quoted
+
+STAND_IN = "session:"
+YEAR = 365 * 86_400 * SECOND
+
+
+def read_dataset(paths: Sequence[Path], settings: Settings) -> tuple[Dataset, ReadReport]:
+    """Read event files or MovieLens folders, in the order given, with their attributes."""
+    if not paths:
+        raise InputError("There is no event file to read. Name at least one.")
+    folders = {path: movielens.open_folder(path) for path in paths if path.is_dir()}
+    with open_scratch() as scratch:
+        files = _read_event_files(scratch, paths, folders, settings)
+        columns = {role: name for file in files[::-1] for role, name in file.columns.items()}
+        user_ids, item_ids, events = _join(scratch, files, columns)
+
+        def attributes(role: str, ids: list[str], given: Path | None) -> Table | None:
+            brought = (getattr(folder, f"{role}s") for folder in folders.values())
+            if not (path := given or next(filter(None, brought), None)):
+                return None
+            encoding = settings.encoding if given else None
+            table = read_attributes(
+                scratch, path, role, encoding=encoding, id_name=columns.get(role), kinds={}
+            )
+            _warn_of_few_matches(path, role, table, ids)
+            return table
+
+        users = attributes("user", user_ids, settings.users)
+        items = attributes("item", item_ids, settings.items)
+    _warn_of_odd_times(events)
+    skipped = sum((Counter({s.reason: s.count}) for f in files for s in f.skipped), Counter[str]())
+    dataset = Dataset.build(user_ids, item_ids, events, users, items)
+    columns = {role: columns[role] for role in ROLES if role in columns}
+    return dataset, ReadReport(dataset, columns, dict(skipped))
+
+
+def read_items(
+    path: Path, settings: Settings, kinds: Mapping[str, Kind] = MappingProxyType({})
+) -> Table:
+    """Read an items file alone. A column that `kinds` names keeps that kind."""
+    with open_scratch() as scratch:
+        return read_attributes(
+            scratch,
+            path,
+            "item",
+            encoding=settings.encoding,
+            id_name=settings.item_col,
+            kinds=kinds,
+        )
+
+
+def _read_event_files(
+    scratch: Scratch,
+    paths: Sequence[Path],
+    folders: Mapping[Path, movielens.Folder],
+    settings: Settings,
+) -> list[EventFile]:
+    flags = flagged_names(settings)
+    score = partial(event_header_score, flags)
+    sources = [
+        load_file(scratch, folders[path].ratings, None, score)
+        if path in folders
+        else load_file(scratch, path, settings.encoding, score)
+        for path in paths
+    ]
+    check_flags(sources, flags)
+    return [read_event_file(scratch, source, flags, settings.time_format) for source in sources]
+
+
+def _join(
+    scratch: Scratch, files: Sequence[EventFile], columns: Mapping[str, str]
+) -> tuple[list[str], list[str], EventLog]:
+    query = " UNION ALL ".join(
+        f'SELECT "user", session, item, "time"::BIGINT AS "time", type, id FROM ({file.query})'
+        for file in files
+    )
+    table = scratch.store(query)
+    if "session" in columns:
+        _add_stand_ins(scratch, table)
+    user_ids, users = scratch.numbered(table, "user")
+    item_ids, items = scratch.numbered(table, "item")
+    extras: dict[str, Array] = {}
+    type_names: list[str] = []
+    if "type" in columns:
+        type_names, extras["types"] = scratch.numbered(table, "type")
+    if "id" in columns:
+        ids, places = scratch.numbered(table, "id")
+        extras["keys"] = np.array([*map(stable_hash, ids), NO_KEY], np.int64)[places]
+    if "value" in columns:
+        extras["values"] = np.concatenate([file.values for file in files])
+    if "dwell" in columns:
+        extras["dwells"] = np.concatenate([file.dwells for file in files])
+    times = scratch.array(f'SELECT "time" FROM {table}')
+    return user_ids, item_ids, EventLog.from_rows(users, items, times, extras, tuple(type_names))
+
+
+def _add_stand_ins(scratch: Scratch, table: str) -> None:
+    """Give each session without a user an ID that no real user has."""
+    prefix = STAND_IN
+    clash = f'SELECT 1 FROM {table} WHERE starts_with("user", $prefix) LIMIT 1'
+    while scratch.run(clash, prefix=prefix):
+        prefix = f"_{prefix}"
+    scratch.run(
+        f'UPDATE {table} SET "user" = $prefix || session WHERE "user" IS NULL', prefix=prefix
+    )
+
+
+def _warn_of_few_matches(path: Path, role: str, table: Table, ids: list[str]) -> None:
+    missing = np.flatnonzero(table.ids.rows(ids) == UNKNOWN)
+    if len(missing) > len(ids) / 2:
+        warn(
+            f"{path} matches only {len(ids) - len(missing):,} of the {len(ids):,} {role}s with "
+            f"events. Its IDs look like {quoted(table.ids.id(0))}, and the events' like "
+            f"{quoted(ids[missing[0]])}. Check that both files use the same IDs."
+        )
+
+
+def _warn_of_odd_times(events: EventLog) -> None:
+    if not events.has_times:
+        return
+    if (events.times == NO_TIME).any():
+        warn("Only some files have times. Events without one count as older than all the others.")
+    if 0 <= (last := int(events.times.max())) < YEAR:
+        warn(
+            f"The times are read as epoch seconds, and end at {to_iso(last)}. Their order holds, "
+            "but if they are day numbers from a spreadsheet, export them as ISO 8601 dates."
+        )

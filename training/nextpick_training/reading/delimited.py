@@ -1,0 +1,130 @@
+"""Parsing CSV and its relatives so that every line is accounted for."""
+
+import re
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from nextpick.errors import InputError
+from nextpick.terminal import warn
+from nextpick_training.reading.dialect import Dialect
+from nextpick_training.reading.scratch import Scratch
+from nextpick_training.reading.source import Skipped, Source, cells, quoted
+
+QUOTE_CURE = 'Close each quote, and double any quote inside a quoted cell ("").'
+
+
+class Reject(NamedTuple):
+    line: int
+    text: str
+
+
+def load_delimited(scratch: Scratch, path: Path, staged: Path, dialect: Dialect) -> Source:
+    if not dialect.names:
+        raise InputError(f"{path} has no column names. Add a header line.")
+    _blank_out_header(path, staged, dialect)
+    table, rejects = _parse(scratch, staged, dialect)
+    if _spans_lines(rejects):
+        strays = _blank_out_stray_quotes(staged, dialect)
+        table, rejects = _parse(scratch, staged, dialect)
+        rejects = strays + rejects
+    skipped = _drop_repeated_headers(scratch, table, dialect)
+    if rejects:
+        example = f"line {rejects[0].line}, {quoted(rejects[0].text)}"
+        cure = (
+            f"Give every row {len(dialect.names)} cells, and quote any cell that holds "
+            f"{dialect.delimiter!r}. {QUOTE_CURE}"
+        )
+        skipped.append(Skipped("malformed row", len(rejects), example, cure))
+    _warn_of_rows_in_a_cell(scratch, path, table, dialect)
+    return Source(path, table, dialect.names, skipped, dialect.delimiter)
+
+
+def _blank_out_header(path: Path, staged: Path, dialect: Dialect) -> None:
+    """Overwrite it in place, because DuckDB's `skip` is thrown by a quote in a title."""
+    with staged.open("r+b") as file:
+        lines = list(islice(file, dialect.header_line))
+        file.seek(0)
+        file.writelines(b" " * (len(line) - 1) + b"\n" for line in lines)
+    if titles := [line.decode().strip() for line in lines[:-1] if re.search(rb"\w", line)]:
+        warn(
+            f"{path}: the header is taken to be line {dialect.header_line}. "
+            f"What is above it is ignored, from {quoted(titles[0])} on."
+        )
+
+
+def _parse(scratch: Scratch, staged: Path, dialect: Dialect) -> tuple[str, list[Reject]]:
+    columns, errors = cells(len(dialect.names)), scratch.new_name()
+    # `trim` is slow, and few cells need it.
+    trimmed = (
+        f"CASE WHEN {cell}[1] IN (' ', '\t', '\xa0') OR {cell}[-1] IN (' ', '\t', '\xa0') "
+        f"THEN nullif(trim({cell}, ' \t\xa0'), '') ELSE {cell} END AS {cell}"
+        for cell in columns
+    )
+    table = scratch.store(
+        f"""
+        FROM (
+            SELECT {", ".join(trimmed)} FROM read_csv(
+                $file, auto_detect = false, header = false, columns = $columns, new_line = '\\n',
+                delim = $delimiter, quote = $quote, escape = $escape, hive_partitioning = false,
+                rejects_table = '{errors}', rejects_scan = '{errors}_scan'
+            )
+        ) WHERE coalesce({", ".join(columns)}) IS NOT NULL
+        """,
+        file=str(staged),
+        columns=dict.fromkeys(columns, "VARCHAR"),
+        delimiter=dialect.delimiter,
+        quote=dialect.quote,
+        escape=dialect.escape,
+    )
+    found = scratch.run(f"SELECT line, min(csv_line) FROM {errors} GROUP BY line ORDER BY line")
+    blank = f" \t\n{dialect.delimiter}"
+    return table, [Reject(line, text.strip()) for line, text in found if text.strip(blank)]
+
+
+def _spans_lines(rejects: list[Reject]) -> bool:
+    return any("\n" in reject.text for reject in rejects)
+
+
+def _blank_out_stray_quotes(staged: Path, dialect: Dialect) -> list[Reject]:
+    """Take out each line that leaves a quote open, so that it swallows no other."""
+    quote, escape, delimiter = map(re.escape, (dialect.quote, dialect.escape, dialect.delimiter))
+    in_quotes = rf" *{quote}(?:{escape}[{quote}{escape}]|[^{quote}])*+{quote} *"
+    cell = rf"(?:{in_quotes}|(?! *{quote})(?:(?!{delimiter}).)*+)"
+    closed = re.compile(rf"{cell}(?:{delimiter}{cell})*\n?")
+    strays, original = [], staged.rename(staged.with_suffix(".stray"))
+    with original.open(encoding="utf-8") as lines, staged.open("w", encoding="utf-8") as copy:
+        for number, line in enumerate(lines, 1):
+            if dialect.quote in line and not closed.fullmatch(line):
+                strays.append(Reject(number, line.strip()))
+                line = "\n"
+            copy.write(line)
+    return strays
+
+
+def _drop_repeated_headers(scratch: Scratch, table: str, dialect: Dialect) -> list[Skipped]:
+    names = dict(zip(cells(len(dialect.names)), dialect.names, strict=True))
+    same = " AND ".join(f"ltrim(coalesce({cell}, ''), '\ufeff') = ${cell}" for cell in names)
+    (count,) = scratch.one(f"DELETE FROM {table} WHERE {same}", **names)
+    example = quoted(dialect.delimiter.join(dialect.names))
+    cure = "Files need not be joined: several can be given at once."
+    return [Skipped("repeated header", count, example, cure)] if count else []
+
+
+def _warn_of_rows_in_a_cell(scratch: Scratch, path: Path, table: str, dialect: Dialect) -> None:
+    """Two stray quotes make a legal cell, with a row's worth of delimiters for each line break."""
+    found = scratch.run(
+        f"""
+        SELECT cell FROM (
+            SELECT unnest([*COLUMNS(*)]) AS cell FROM {table}
+            WHERE contains(concat(*COLUMNS(*)), '\n')
+        )
+        WHERE contains(cell, '\n')
+            AND len(split(cell, $delimiter)) - 1 = (len(split(cell, '\n')) - 1) * $each
+        LIMIT 1
+        """,
+        delimiter=dialect.delimiter,
+        each=len(dialect.names) - 1,
+    )
+    if found:
+        warn(f"{path}: the cell {quoted(found[0][0])} seems to hold whole rows. {QUOTE_CURE}")

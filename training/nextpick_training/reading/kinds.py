@@ -1,0 +1,79 @@
+"""Telling what kind of attribute a column holds, and converting its cells."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+
+from nextpick.data.attributes import Column, Kind, make_column
+from nextpick.errors import InputError
+from nextpick.terminal import warn
+from nextpick_training.reading.columns import plain
+from nextpick_training.reading.numbers import not_numbers, parse_numbers
+from nextpick_training.reading.source import NESTED, Source, quoted
+
+TEXT_NAMES = re.compile(r".*(title|description|summary|headline)|(item|product)?name|text|body")
+LEADING_ZERO = re.compile(r"0\d")
+LARGEST_EXACT = 2**53
+
+
+def read_column(
+    source: Source, name: str, cells: Sequence[str | None], kind: Kind | None
+) -> Column:
+    """Convert a column to `kind`, or to the kind that its values suggest."""
+    present = [cell for cell in cells if cell is not None]
+    texts = dict.fromkeys(present)
+    numbers = parse_numbers(source, name, texts) if kind in (None, "number") else {}
+    kind = kind or _kind_of(source, name, present, numbers)
+    if kind == "number":
+        if others := not_numbers(texts, numbers):
+            raise InputError(
+                f"{source.path}: {quoted(name)} holds numbers in the live version, but here it "
+                f"has {quoted(others[0])}. Correct the value, or leave it blank."
+            )
+        return make_column(kind, [numbers.get(cell or "") for cell in cells])
+    convert = _labels if kind == "list" else _label
+    return make_column(kind, [convert(cell) if cell else None for cell in cells])
+
+
+def _kind_of(source: Source, name: str, cells: list[str], numbers: dict[str, float]) -> Kind:
+    texts = dict.fromkeys(cells)
+    if any(text.startswith(f"{NESTED}[") for text in texts):
+        return "list"
+    if TEXT_NAMES.fullmatch(plain(name)):
+        return "text"
+    if numbers and not any(_is_code(text, number) for text, number in numbers.items()):
+        others = not_numbers(texts, numbers)
+        if not others:
+            return "number"
+        if len(others) < len(numbers) / 4:
+            warn(
+                f"{source.path}: {quoted(name)} is not read as numbers because of values such "
+                f"as {quoted(others[0])}. If it should be, correct them or leave them blank."
+            )
+    if any("|" in text for text in texts):
+        return "list"
+    return "text" if _is_prose(texts, len(cells)) else "category"
+
+
+def _is_code(text: str, number: float) -> bool:
+    return bool(LEADING_ZERO.match(text)) or (text.isdigit() and number >= LARGEST_EXACT)
+
+
+def _is_prose(texts: Collection[str], rows: int) -> bool:
+    """Values of several words that seldom repeat."""
+    return len(texts) > rows / 2 and sum(len(text.split()) for text in texts) > 3 * len(texts)
+
+
+def _labels(cell: str) -> list[str]:
+    if cell.startswith(f"{NESTED}["):
+        elements = [each for each in json.loads(cell[1:]) if each is not None]
+        parts = [each if isinstance(each, str) else json.dumps(each) for each in elements]
+    else:
+        parts = cell.removeprefix(NESTED).split("|")
+    return list(dict.fromkeys(filter(None, map(str.strip, parts))))
+
+
+def _label(cell: str) -> str | None:
+    if cell.startswith(f"{NESTED}["):
+        return "|".join(_labels(cell)) or None
+    return cell.removeprefix(NESTED)

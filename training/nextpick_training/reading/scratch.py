@@ -1,0 +1,67 @@
+"""The temporary DuckDB database in which files are parsed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+import numpy as np
+
+from nextpick.data.arrays import Array, Rows
+from nextpick.data.ids import UNKNOWN
+
+
+class Scratch:
+    """SQL holds only names made by this package: whatever a user wrote is a bound parameter."""
+
+    def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection) -> None:
+        self.folder = folder
+        self._connection = connection
+        self._numbers = count()
+
+    def new_name(self) -> str:
+        return f"t{next(self._numbers)}"
+
+    def run(self, sql: str, **parameters: object) -> list[tuple[Any, ...]]:
+        return self._connection.execute(sql, parameters).fetchall()
+
+    def one(self, sql: str, **parameters: object) -> tuple[Any, ...]:
+        return self.run(sql, **parameters)[0]
+
+    def store(self, query: str, **parameters: object) -> str:
+        """Keep a query's result as a table, whose `rowid` follows the order of the rows."""
+        table = self.new_name()
+        self.run(f"CREATE TABLE {table} AS {query}", **parameters)
+        return table
+
+    def array(self, query: str) -> Array:
+        (column,) = self._connection.execute(query).fetchnumpy().values()
+        return np.asarray(column)
+
+    def numbered(self, table: str, column: str) -> tuple[list[str], Rows]:
+        """A column's values by first appearance, and each row's place among them, or UNKNOWN."""
+        labels = self.store(
+            f"SELECT {column} AS label FROM {table} WHERE {column} IS NOT NULL "
+            f"GROUP BY {column} ORDER BY min(rowid)"
+        )
+        places = self.array(
+            f"SELECT coalesce(labels.rowid, {UNKNOWN})::INTEGER FROM {table} AS source "
+            f"LEFT JOIN {labels} AS labels ON source.{column} = label ORDER BY source.rowid"
+        )
+        return self.array(f"FROM {labels}").tolist(), places
+
+
+@contextmanager
+def open_scratch() -> Iterator[Scratch]:
+    with TemporaryDirectory(prefix="nextpick-read-") as folder:
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "temp_directory": folder,
+        }
+        with duckdb.connect(config=config) as connection:
+            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield Scratch(Path(folder), connection)
