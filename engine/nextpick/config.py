@@ -12,6 +12,7 @@ from nextpick.errors import InputError
 Seen = Literal["hide", "allow"]
 ValidationSplit = Literal["temporal", "leave-one-out"]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+WalkBias = Annotated[float, Field(ge=0.1, le=10)]
 
 
 class Section(BaseModel):
@@ -39,6 +40,9 @@ class EgesSettings(Section):
     dimensions: PositiveInt = 64
     variant: Literal["eges", "ges", "bge"] = "eges"
     visit_gap_minutes: Positive = 60.0
+    max_user_events: PositiveInt = 3500
+    walk_return: WalkBias = 1.0
+    walk_outward: WalkBias = 1.0
 
 
 class Settings(BaseSettings):
@@ -79,6 +83,7 @@ class Settings(BaseSettings):
     workers: PositiveInt = 1
     seen: Seen = "hide"
     live_events: PositiveInt = 10_000
+    sqlite_fsync: bool = False
 
     ibcf: IbcfSettings = IbcfSettings()
     two_tower: TwoTowerSettings = TwoTowerSettings()

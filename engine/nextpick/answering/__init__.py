@@ -1,0 +1,1 @@
+"""How a request is answered: history, gate, fusion, and the Recommender that runs them."""

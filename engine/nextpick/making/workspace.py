@@ -1,0 +1,74 @@
+"""The folder that stages pass along."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from nextpick.config import Settings
+from nextpick.versions.layout import Layout
+
+
+class Plan(BaseModel, frozen=True):
+    settings: Settings
+    deadline: float | None = None
+    """When the whole run must be over, in epoch seconds. None under a budget of steps."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @property
+    def draft(self) -> Layout:
+        """The version being made."""
+        return Layout(self.root / "draft")
+
+    @property
+    def checkpoints(self) -> Path:
+        """What catching up continues from. It is never published."""
+        return self.root / "checkpoints"
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.model_validate_json((self.root / "plan.json").read_bytes())
+
+    def begin(self, plan: Plan, **facts: Any) -> None:
+        self.checkpoints.mkdir()
+        # A stage has no use for the store's URL, which may hold a password.
+        document = plan.model_dump_json(exclude={"settings": {"store"}})
+        (self.root / "plan.json").write_bytes(document.encode())
+        (self.root / "facts.json").write_text(json.dumps(facts))
+
+    def facts(self) -> dict[str, Any]:
+        """What the stages have recorded for the manifest."""
+        return dict(json.loads((self.root / "facts.json").read_bytes()))
+
+    def record(self, **facts: Any) -> None:
+        (self.root / "facts.json").write_text(json.dumps(self.facts() | facts))
+
+
+@contextmanager
+def open_workspace(parent: Path) -> Iterator[Workspace]:
+    """A new workspace, removed afterwards. Any that a killed run left behind are removed first."""
+    parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(parent / "lock"):
+        for folder in parent.glob("run-*"):
+            with suppress(Timeout, OSError), FileLock(folder / "lock", timeout=0):
+                shutil.rmtree(folder)
+        root = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
+        in_use = FileLock(root / "lock")
+        in_use.acquire()
+    try:
+        yield Workspace(root)
+    finally:
+        shutil.rmtree(root, ignore_errors=True)
+        in_use.release()

@@ -1,0 +1,19 @@
+"""The recall paths. Each is fitted by the module of its name in `nextpick_training.paths`."""
+
+from nextpick.paths.base import RecallPath
+from nextpick.paths.eges import Eges
+from nextpick.paths.ibcf import Ibcf
+from nextpick.paths.popular import Popular
+from nextpick.paths.sasrec import Sasrec
+from nextpick.paths.two_tower import TwoTower
+
+PATHS: dict[str, type[RecallPath]] = {
+    "popular": Popular,
+    "ibcf": Ibcf,
+    "eges": Eges,
+    "two_tower": TwoTower,
+    "sasrec": Sasrec,
+}
+"""In the order of training: time that one path leaves unused goes to those after it."""
+
+FALLBACK = "popular"

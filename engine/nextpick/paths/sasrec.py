@@ -1,0 +1,46 @@
+"""SASRec (Kang and McAuley, 2018): a causal transformer over the latest items."""
+
+from functools import cached_property
+
+import numpy as np
+
+from nextpick.answering.history import History
+from nextpick.data.arrays import Bools, Floats, Ints
+from nextpick.data.events import NO_TIME, SECOND
+from nextpick.data.features import Features
+from nextpick.data.ids import UNKNOWN
+from nextpick.paths.graphs import Graph
+from nextpick.paths.vectors import VectorPath
+
+GAP_EDGES = np.array([0, *(SECOND * 4**power for power in range(12))])
+GAP_BUCKETS = len(GAP_EDGES) + 1
+UNKNOWN_GAP = 0
+
+
+def gap_buckets(times: Ints) -> Ints:
+    """How long before each event the previous one was, on a log scale up to seven weeks."""
+    buckets = np.zeros(len(times), np.int64)
+    timed = np.minimum(times[1:], times[:-1]) != NO_TIME
+    buckets[1:] = GAP_EDGES.searchsorted(times[1:] - times[:-1], "right") * timed
+    return buckets
+
+
+class Sasrec(VectorPath):
+    @cached_property
+    def _encoder(self) -> Graph:
+        return Graph(self.folder / "encoder.onnx")
+
+    def embed_items(self, features: Features) -> Floats:
+        return self.arrays["item_ids"][self.learned_rows(features)] + self.pooled_attributes(features)
+
+    def searchable(self, features: Features) -> Bools:
+        """A new item can be read in a history, but only a learned one is predicted."""
+        return np.asarray(self.learned_rows(features) != UNKNOWN)[:-1]
+
+    def encode(self, history: History) -> Floats | None:
+        if not history.has_known_items:
+            return None
+        window = int(self.arrays["window"][0])
+        items = history.items[-window:]
+        gaps = gap_buckets(history.times[-window - 1 :])[-window:]
+        return self._encoder(self.arrays["vectors"][items] + self.arrays["gaps"][gaps])[0]  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""Where live events are kept: SQLite on one machine, Redis for several."""

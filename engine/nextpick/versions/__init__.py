@@ -1,0 +1,1 @@
+"""Model versions: immutable folders of plain data, and the registry that names the live one."""

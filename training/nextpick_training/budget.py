@@ -1,0 +1,42 @@
+"""How long a run may take, and how that time is shared out."""
+
+import math
+import time
+from dataclasses import dataclass
+
+from nextpick.config import Settings
+from nextpick.making.workspace import Plan
+
+EVENTS_PER_MINUTE = 70_000
+LEAST_MINUTES, MOST_MINUTES = 1.5, 30.0
+
+
+def make_plan(settings: Settings, events: int, started: float) -> Plan:
+    """Without a budget of minutes or steps, give the run time in proportion to its events."""
+    minutes = settings.minutes
+    if minutes is None and settings.steps is None:
+        minutes = min(max(events / EVENTS_PER_MINUTE, LEAST_MINUTES), MOST_MINUTES)
+    return Plan(settings=settings, deadline=None if minutes is None else started + 60 * minutes)
+
+
+@dataclass(frozen=True)
+class Budget:
+    steps: int | None = None
+    deadline: float | None = None
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Budget":
+        return cls(plan.settings.steps, plan.deadline)
+
+    @property
+    def seconds_left(self) -> float:
+        return math.inf if self.deadline is None else self.deadline - time.time()
+
+    def part(self, share: float, reserve: float = 0.0) -> "Budget":
+        """A share of the time that is left once `reserve` seconds are set aside."""
+        if self.deadline is None:
+            return self
+        return Budget(self.steps, time.time() + share * max(self.seconds_left - reserve, 0))
+
+    def at_most(self, steps: int) -> "Budget":
+        return Budget(min(steps, self.steps or steps), self.deadline)

@@ -1,0 +1,1 @@
+"""Holding events out, and scoring lists against them."""

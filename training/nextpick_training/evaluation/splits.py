@@ -1,0 +1,116 @@
+"""Which events are learned from, and which are held out to be predicted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nextpick.answering.history import History
+from nextpick.config import Seen, ValidationSplit
+from nextpick.data.arrays import Array, Bools, Ints, Rows
+from nextpick.data.events import EventLog
+from nextpick.errors import InputError
+
+TRAINING_SHARE = 0.9
+LEAST_TRAINING_SHARE = 0.5
+BASKETS_PER_USER = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One question: given the user's events before `start`, which items come next?"""
+
+    user: int
+    start: int
+    targets: Rows
+
+    def history(self, log: EventLog) -> History:
+        before = slice(int(log.offsets[self.user]), self.start)
+        return History(self.user, log.items[before], log.times[before])
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    learned: Bools
+    """For each event, whether it is in the training part."""
+    baskets: Ints
+    """[baskets, 2]: where each run of held-out events that is predicted at once starts and ends."""
+
+    def cases(self, log: EventLog, seen: Seen, seed: int) -> list[Case]:
+        """In a seeded random order, with only a sample of a heavy user's baskets."""
+        wanted = first_meetings(log) if seen == "hide" else np.ones(len(log), bool)
+        taken = np.zeros(log.user_count, np.int64)
+        cases = []
+        for start, end in np.random.default_rng(seed).permutation(self.baskets).tolist():
+            user = int(log.users[start])
+            if taken[user] < BASKETS_PER_USER and wanted[start:end].any():
+                taken[user] += 1
+                cases.append(Case(user, start, np.unique(log.items[start:end][wanted[start:end]])))
+        return cases
+
+
+def case_weights(cases: list[Case]) -> Array:
+    """Weights that average within each user first, then over users."""
+    _, user, counts = np.unique(
+        [case.user for case in cases], return_inverse=True, return_counts=True
+    )
+    return np.asarray(1 / (counts[user] * len(counts)))
+
+
+def first_meetings(log: EventLog) -> Bools:
+    """For each event, whether it is its user's first on that item."""
+    firsts = np.zeros(len(log), bool)
+    firsts[np.unique(log.users.astype(np.int64) << 32 | log.items, return_index=True)[1]] = True
+    return firsts
+
+
+def has_sequences(log: EventLog, mask: Bools) -> bool:
+    """Whether, among the marked events, someone goes from one item to another."""
+    users, items = log.users[mask], log.items[mask]
+    return bool(((users[1:] == users[:-1]) & (items[1:] != items[:-1])).any())
+
+
+def leave_one_out(log: EventLog, keep: int = 1) -> Split:
+    """Hold out the last event of each user who still has `keep` without it."""
+    last = log.offsets[1:][log.lengths > keep] - 1
+    learned = np.ones(len(log), bool)
+    learned[last] = False
+    return Split("leave-one-out", learned, np.column_stack((last, last + 1)))
+
+
+def temporal(log: EventLog) -> Split:
+    """Hold out everything after one moment. A user's events at one time stay together."""
+    if not log.has_times:
+        raise InputError(
+            "A temporal split needs times, and these events have none. "
+            "Name their column with --time-col, or use --split leave-one-out."
+        )
+    times, counts = np.unique(log.times, return_counts=True)
+    shares = np.cumsum(counts)[:-1] / len(log)
+    if not (shares >= LEAST_TRAINING_SHARE).any():
+        raise InputError(
+            "Most events share the latest time, so there is no moment at which to cut them. "
+            "Use --split leave-one-out."
+        )
+    learned = log.times <= times[np.abs(shares - TRAINING_SHARE).argmin()]
+    starts = np.flatnonzero((log.positions == 0) | (np.diff(log.times, prepend=0) != 0))
+    baskets = np.column_stack((starts, np.append(starts[1:], len(log))))
+    return Split("temporal", learned, baskets[~learned[starts]])
+
+
+def validation_split(log: EventLog, name: ValidationSplit | None) -> Split:
+    """Unless told, by time where that leaves something to learn and something to predict."""
+    if name != "leave-one-out":
+        try:
+            split = temporal(log)
+        except InputError:
+            if name == "temporal":
+                raise
+        else:
+            predictable = log.positions[split.baskets[:, 0]].any()
+            if has_sequences(log, split.learned) and (predictable or name == "temporal"):
+                return split
+    split = leave_one_out(log, keep=2)
+    if has_sequences(log, split.learned):
+        return split
+    return Split("none", np.ones(len(log), bool), np.empty((0, 2), np.int64))

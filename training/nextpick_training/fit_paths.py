@@ -1,0 +1,55 @@
+"""Fitting every path in turn, first on the training part and then on the held-out events too."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+
+from nextpick.data.arrays import Bools
+from nextpick.data.dataset import Dataset
+from nextpick.data.features import Vocabulary
+from nextpick.making.workspace import Workspace
+from nextpick.paths import PATHS
+from nextpick_training.budget import Budget
+from nextpick_training.evaluation.splits import Case
+from nextpick_training.job import Job
+
+
+def fit_paths(
+    workspace: Workspace,
+    data: Dataset,
+    budget: Budget,
+    *,
+    learned: Bools,
+    validation: list[Case] | None,
+) -> dict[str, Any]:
+    """With `validation`, fit on the `learned` events. Without, catch up on the others."""
+    settings, draft = workspace.plan.settings, workspace.draft
+    if validation is not None:
+        vocabulary = Vocabulary.fit(data.items, np.arange(data.active_items))
+        vocabulary.save(draft.item_vocabulary)
+    features = Vocabulary.load(draft.item_vocabulary).encode(data.items)
+    events = data.events if validation is None else data.events.keep(learned)
+    modules = {name: import_module(f"nextpick_training.paths.{name}") for name in PATHS}
+    claims = sum(module.TIME_SHARE for module in modules.values())
+    # Weights that decay towards zero would otherwise slow every product many times over.
+    torch.set_flush_denormal(True)
+    facts = {}
+    for name, module in modules.items():
+        torch.manual_seed(settings.seed)
+        job = Job(
+            name=name,
+            settings=settings,
+            data=data,
+            events=events,
+            item_features=features,
+            validation=validation or [],
+            fresh=~learned if validation is None else None,
+            budget=budget.part(min(module.TIME_SHARE / max(claims, 1e-9), 1)),
+            folder=draft.paths / name,
+            checkpoint=workspace.checkpoints / f"{name}.pt",
+        )
+        facts[name] = module.fit(job)
+        claims -= module.TIME_SHARE
+    return facts

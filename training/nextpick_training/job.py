@@ -1,0 +1,29 @@
+"""Everything that fitting one path is given."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from nextpick.config import Settings
+from nextpick.data.arrays import Bools
+from nextpick.data.dataset import Dataset
+from nextpick.data.events import EventLog
+from nextpick.data.features import Features
+from nextpick_training.budget import Budget
+from nextpick_training.evaluation.splits import Case
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    settings: Settings
+    data: Dataset
+    """IDs and attributes. Its events include the held-out ones, so nothing may learn from them."""
+    events: EventLog
+    """The events to learn from."""
+    item_features: Features
+    validation: list[Case]
+    fresh: Bools | None
+    """When catching up: which of `events` the checkpoint has not learned from."""
+    budget: Budget
+    folder: Path
+    checkpoint: Path

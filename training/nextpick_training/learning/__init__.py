@@ -1,0 +1,1 @@
+"""What the neural paths share: samplers, the loss, the loop, validation and export."""

@@ -1,0 +1,69 @@
+"""From a trained network to the plain files that serve it."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from nextpick.data.arrays import Array, save_arrays
+from nextpick.errors import NextpickError
+from nextpick.paths import PATHS
+from nextpick.paths.vectors import VectorPath
+from nextpick_training.evaluation.splits import Case
+from nextpick_training.job import Job
+from nextpick_training.learning.sequences import WindowCutter
+from nextpick_training.nets.base import Network
+
+CHECKED_HISTORIES = 32
+TOLERANCE = 1e-3
+
+
+@torch.no_grad()
+def export(net: Network[Any], job: Job) -> None:
+    """Write the tables and graphs, and fail unless the engine gets from them what torch gets."""
+    net.cpu().eval()
+    save_arrays(job.folder, **{name: table.numpy() for name, table in net.tables().items()})
+    for name, (module, example) in net.graphs().items():
+        _write_graph(module.eval(), example, job.folder / f"{name}.onnx")
+    check_export(net, job)
+
+
+def _write_graph(module: nn.Module, example: torch.Tensor, path: Path) -> None:
+    with warnings.catch_warnings():
+        # The tracing exporter is deprecated, but takes a fraction of its successor's time.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        torch.onnx.export(
+            module,
+            (example,),
+            path,
+            input_names=["x"],
+            output_names=["y"],
+            dynamic_axes={"x": {0: "rows"}},
+            opset_version=20,
+            dynamo=False,
+        )
+
+
+@torch.no_grad()
+def check_export(net: Network[Any], job: Job) -> None:
+    path = PATHS[job.name](job.folder, np.empty(0, np.int64))
+    assert isinstance(path, VectorPath)
+    vectors = path.arrays["vectors"] = path.embed_items(job.item_features)
+    catalogue = net.catalogue().numpy()
+    _compare(job.name, "item vectors", vectors[: len(catalogue)], catalogue)
+
+    log = job.events
+    events = np.flatnonzero(log.positions > 0)
+    events = events[np.linspace(0, len(events) - 1, CHECKED_HISTORIES).astype(int)]
+    histories = [Case(log.users[at], at, log.items[at : at + 1]).history(log) for at in events]
+    expected = net.queries(WindowCutter(log).before(events, net.window)).numpy()
+    _compare(job.name, "queries", np.array([path.encode(each) for each in histories]), expected)
+
+
+def _compare(name: str, what: str, served: Array, trained: Array) -> None:
+    error = float(np.abs(served - trained).max())
+    if not error <= TOLERANCE * max(float(np.abs(trained).max()), 1):
+        raise NextpickError(f"The exported {name} disagrees with torch: {what} differ by {error:g}.")

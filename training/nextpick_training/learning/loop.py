@@ -1,0 +1,108 @@
+"""The one training loop: Adam, a running average of the weights, and early stopping."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from nextpick.errors import NextpickError
+from nextpick_training.budget import Budget
+from nextpick_training.nets.base import Network
+
+WARM_UP_STEPS = 30
+WEIGHT_DECAY = 0.05
+AVERAGE_EVERY = 4
+PATIENCE_CHECKS, PATIENCE_SHARE = 4, 0.25
+
+
+@dataclass(frozen=True)
+class Schedule:
+    learning_rate: float
+    budget: Budget
+    check_every: int
+    averaged_share: float = 0.1
+    """The average reaches back over about this share of the steps so far.
+
+    It gives what a decaying learning rate would, without knowing when training will stop.
+    """
+
+
+@dataclass
+class Outcome:
+    steps: int = 0
+    best_step: int = 0
+    best_score: float = -math.inf
+    stopped_early: bool = False
+    curve: list[tuple[int, float, float]] = field(default_factory=list)
+    """The step, the loss and the validation score at each check."""
+
+
+def optimise(
+    net: Network[Any],
+    batches: Iterator[Any],
+    schedule: Schedule,
+    validate: Callable[[Network[Any]], float] | None,
+    report: Callable[[Outcome], None],
+) -> Outcome:
+    """Leave `net` with the averaged weights that validated best, or the last without validation."""
+    optimiser = _optimiser(net)
+    average, outcome = copy.deepcopy(net).eval(), Outcome()
+    best = average.state_dict()
+    budget, check_seconds, finished = schedule.budget, 0.0, False
+    net.train()
+    while not finished:
+        outcome.steps += 1
+        rate = schedule.learning_rate * min(outcome.steps / WARM_UP_STEPS, 1)
+        loss = _step(net, optimiser, next(batches), rate)
+        finished = outcome.steps == budget.steps or budget.seconds_left <= check_seconds
+        if finished or outcome.steps % AVERAGE_EVERY == 0:
+            _blend(average, net, AVERAGE_EVERY / (schedule.averaged_share * outcome.steps))
+        if validate and (finished or outcome.steps % schedule.check_every == 0):
+            started = time.monotonic()
+            if _improved(outcome, loss.item(), validate(average)):
+                best = copy.deepcopy(average.state_dict())
+            check_seconds = time.monotonic() - started
+            patience = max(PATIENCE_CHECKS * schedule.check_every, PATIENCE_SHARE * outcome.steps)
+            outcome.stopped_early = outcome.steps - outcome.best_step >= patience
+            finished |= outcome.stopped_early
+        report(outcome)
+    if not all(weights.isfinite().all() for weights in best.values()):
+        raise NextpickError("Training diverged. Try another --seed.")
+    net.load_state_dict(best)
+    net.eval()
+    return outcome
+
+
+def _optimiser(net: Network[Any]) -> torch.optim.Optimizer:
+    matrices = [weights for weights in net.parameters() if weights.dim() > 1]
+    vectors = [weights for weights in net.parameters() if weights.dim() <= 1]
+    groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
+    return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
+
+
+def _step(net: Network[Any], optimiser: torch.optim.Optimizer, batch: Any, rate: float) -> torch.Tensor:
+    for group in optimiser.param_groups:
+        group["lr"] = rate
+    optimiser.zero_grad()
+    loss = net.loss(batch)
+    torch.autograd.backward(loss)
+    optimiser.step()
+    return loss.detach()
+
+
+@torch.no_grad()
+def _blend(average: Network[Any], net: Network[Any], share: float) -> None:
+    for kept, current in zip(average.parameters(), net.parameters(), strict=True):
+        kept.lerp_(current, min(share, 1.0))
+
+
+def _improved(outcome: Outcome, loss: float, score: float) -> bool:
+    """Record a check. An equal score takes the newer weights, but does not renew patience."""
+    outcome.curve.append((outcome.steps, round(loss, 4), round(score, 5)))
+    if score > outcome.best_score:
+        outcome.best_step, outcome.best_score = outcome.steps, score
+    return score == outcome.best_score

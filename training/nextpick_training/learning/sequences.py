@@ -1,0 +1,135 @@
+"""Batches of next-item examples, cut from users' histories."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from nextpick.data.arrays import Array, Bools, Floats, Ints
+from nextpick.data.events import EventLog
+from nextpick.paths.sasrec import UNKNOWN_GAP, gap_buckets
+from nextpick_training.evaluation.splits import first_meetings
+
+PAD = -2
+"""The row of an empty position. Tables end with the padding row, then UNK (-1)."""
+
+MOST_POSITIONS, LEAST_POSITIONS = 2048, 256
+LEAST_STEPS_PER_EPOCH = 40
+NEGATIVES = 512
+UNIFORM_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Stretches of history, padded on the right. A position predicts the event that follows it."""
+
+    users: Ints  # [windows]
+    items: Ints  # [windows, length]
+    gaps: Ints  # [windows, length]
+    real: Bools  # [windows, length]
+
+
+@dataclass(frozen=True)
+class SequenceBatch:
+    windows: Windows
+    targets: Ints  # [real positions]
+    negatives: Ints  # [negatives], shared by the batch
+    log_q: Floats  # [negatives]: the log of each one's chance of being drawn
+    ignored: Bools  # [real positions, negatives]
+
+
+class WindowCutter:
+    def __init__(self, log: EventLog) -> None:
+        self._log = log
+        self._gaps = np.where(log.positions == 0, UNKNOWN_GAP, gap_buckets(log.times))
+
+    def cut(self, starts: Ints, ends: Ints) -> tuple[Windows, Ints]:
+        """The inputs that predict the events `starts[w]:ends[w]`, and those events' places."""
+        log = self._log
+        events = starts[:, None] + np.arange((ends - starts).max())
+        real = events < ends[:, None]
+        events = np.where(real, events, starts[:, None])
+        has_input = real & (log.positions[events] > 0)
+        windows = Windows(
+            users=log.users[starts].astype(np.int64),
+            items=np.where(has_input, log.items[events - 1], PAD).astype(np.int64),
+            gaps=np.where(has_input, self._gaps[events - 1], UNKNOWN_GAP),
+            real=real,
+        )
+        return windows, events[real]
+
+    def before(self, events: Ints, window: int) -> Windows:
+        """For each event, the window whose last position predicts it."""
+        inputs = self._log.positions[events].clip(1, window)
+        return self.cut(events - inputs + 1, events + 1)[0]
+
+
+class SequenceSampler:
+    """Each epoch cuts long histories at new places, and batches windows of like length."""
+
+    def __init__(self, log: EventLog, window: int, fresh: Bools | None, predict_first: bool) -> None:
+        self._log, self._window, self._cutter = log, window, WindowCutter(log)
+        self._skipped = 0 if predict_first else 1
+        self._fresh_before = None if fresh is None else np.append(0, np.cumsum(fresh))
+        self._is_first = first_meetings(log)
+        self._first_met = sparse.csr_matrix(
+            (
+                log.positions[self._is_first].astype(np.int32) + 1,
+                (log.users[self._is_first], log.items[self._is_first]),
+            )
+        )
+        counts = np.bincount(log.items)
+        self.items, self.users = np.flatnonzero(counts), np.flatnonzero(log.lengths)
+        self._chances = UNIFORM_SHARE * (counts > 0) / len(self.items)
+        self._chances += (1 - UNIFORM_SHARE) * counts / len(log)
+        self._cumulative = np.cumsum(self._chances)
+        self._positions = min(max(len(log) // LEAST_STEPS_PER_EPOCH, LEAST_POSITIONS), MOST_POSITIONS)
+        self.steps_per_epoch = float(len(self._epoch(np.random.default_rng(0))))
+
+    def batches(self, rng: np.random.Generator) -> Iterator[SequenceBatch]:
+        while True:
+            for starts, ends in self._epoch(rng):
+                yield self._batch(starts, ends, rng)
+
+    def _epoch(self, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:
+        starts, ends = self._windows(rng)
+        if self._fresh_before is not None:
+            # As many old windows as new ones are replayed, so that nothing is forgotten.
+            fresh = self._fresh_before[ends] > self._fresh_before[starts]
+            chosen = fresh | (rng.random(len(fresh)) * (~fresh).sum() < max(fresh.sum(), 1))
+            starts, ends = starts[chosen], ends[chosen]
+        order = np.argsort(ends - starts + rng.random(len(starts)))
+        batch_of = (np.cumsum((ends - starts)[order]) - 1) // self._positions
+        groups = np.split(order, np.flatnonzero(np.diff(batch_of)) + 1)
+        return [(starts[groups[i]], ends[groups[i]]) for i in rng.permutation(len(groups))]
+
+    def _windows(self, rng: np.random.Generator) -> tuple[Ints, Ints]:
+        """A history's last window is always full, so the newest events have the most context."""
+        firsts, lasts = self._log.offsets[:-1] + self._skipped, self._log.offsets[1:]
+        firsts, lasts = firsts[lasts > firsts], lasts[lasts > firsts]
+        shifts = rng.integers(self._window, size=len(firsts)) * (lasts - firsts > self._window)
+        counts = -((firsts - shifts - lasts) // self._window)
+        owner = np.repeat(np.arange(len(counts)), counts)
+        nth = np.arange(len(owner)) - np.repeat(np.cumsum(counts) - counts, counts)
+        ends = np.minimum((firsts - shifts)[owner] + (nth + 1) * self._window, lasts[owner])
+        return np.maximum(ends - self._window, firsts[owner]), ends
+
+    def _batch(self, starts: Ints, ends: Ints, rng: np.random.Generator) -> SequenceBatch:
+        windows, events = self._cutter.cut(starts, ends)
+        drawn = rng.random(NEGATIVES) * self._cumulative[-1]
+        negatives = np.unique(self._cumulative.searchsorted(drawn, "right"))
+        log_q = np.log1p(-((1 - self._chances[negatives]) ** NEGATIVES)).astype(np.float32)
+        targets = self._log.items[events].astype(np.int64)
+        ignored = self._already_met(windows, events, negatives) | (targets[:, None] == negatives)
+        return SequenceBatch(windows, targets, negatives, log_q, ignored)
+
+    def _already_met(self, windows: Windows, events: Ints, negatives: Ints) -> Array:
+        """Serving masks the whole history, so a new item need not beat the items already met.
+
+        Otherwise the network spends itself on guessing what was met before its window began.
+        """
+        first_met = self._first_met[windows.users][:, negatives].toarray()
+        first_met[first_met == 0] = np.iinfo(np.int32).max
+        reach = (self._log.positions[events] * self._is_first[events]).astype(np.int32)
+        return np.asarray(np.repeat(first_met, windows.real.sum(axis=1), axis=0) <= reach[:, None])

@@ -1,0 +1,1 @@
+"""The torch networks. Only the processes that fit them import this package."""

@@ -1,0 +1,61 @@
+"""What the loop, validation and export need from a network."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nextpick.data.arrays import Array, Ints
+from nextpick_training.learning.sequences import Windows
+from nextpick_training.nets.tables import EntityTable
+
+Batch = TypeVar("Batch")
+
+
+class Network(nn.Module, ABC, Generic[Batch]):
+    items: EntityTable
+    window: int
+    """How many of the latest items a query reads."""
+
+    @abstractmethod
+    def loss(self, batch: Batch) -> Tensor: ...
+
+    @abstractmethod
+    def item_vectors(self, rows: Tensor) -> Tensor:
+        """[rows, dimensions]: what a query is multiplied with."""
+
+    @abstractmethod
+    def queries(self, windows: Windows) -> Tensor:
+        """[windows, dimensions]: the query after each window's last position."""
+
+    def tables(self) -> dict[str, Tensor]:
+        """The arrays that the engine's path reads."""
+        return {
+            "item_ids": self.items.ids.weight.detach(),
+            "item_tokens": self.items.tokens.detach(),
+            "trained": self.items.trained,
+        }
+
+    def graphs(self) -> dict[str, tuple[nn.Module, Tensor]]:
+        """The modules that the engine's path runs, each with an example of its input."""
+        return {}
+
+    def begin(self, items: Ints, users: Ints) -> None:
+        """Be told which rows the coming examples teach."""
+        self.items.mark_trained(items)
+
+    def catalogue(self) -> Tensor:
+        rows = self.tensor(np.arange(self.items.size))
+        return torch.cat([self.item_vectors(part) for part in rows.split(65_536)])
+
+    def vectors_of(self, *arrays: Ints) -> list[Tensor]:
+        """Each array's item vectors, with an item that recurs computed only once."""
+        rows, places = np.unique(np.concatenate(arrays, axis=None), return_inverse=True)
+        vectors = self.item_vectors(self.tensor(rows)).index_select(0, self.tensor(places))
+        parts = vectors.split([array.size for array in arrays])
+        return [part.view(*array.shape, -1) for part, array in zip(parts, arrays, strict=True)]
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.as_tensor(array, device=self.items.trained.device)

@@ -1,0 +1,67 @@
+"""EGES: skip-gram in which an item is a weighted mean of its ID and attribute vectors."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nextpick.config import EgesSettings
+from nextpick.data.features import Features
+from nextpick.paths.eges import WINDOW, Eges
+from nextpick_training.learning.sequences import PAD, Windows
+from nextpick_training.learning.walks import WALK_LENGTH, WalkBatch
+from nextpick_training.nets.base import Network
+from nextpick_training.nets.tables import EntityTable
+
+CONTEXT = 5
+NEGATIVES_PER_PAIR = 5
+ID_DROPOUT = ATTRIBUTE_DROPOUT = 0.05
+
+
+class EgesNet(Network[WalkBatch]):
+    window = WINDOW
+    present: Tensor
+
+    def __init__(self, items: int, features: Features, settings: EgesSettings) -> None:
+        super().__init__()
+        self.items = EntityTable(items, features, settings.dimensions, settings.variant != "bge")
+        self.contexts = nn.Embedding(items + 2, settings.dimensions, padding_idx=items)
+        nn.init.zeros_(self.contexts.weight)
+        present = features.present()[np.append(np.arange(items), [-1, -1])]
+        present = present[:, : 0 if settings.variant == "bge" else None]
+        self.register_buffer("present", torch.as_tensor(present), persistent=False)
+        self.source_logits = nn.Embedding(items + 2, 1 + present.shape[1])
+        nn.init.zeros_(self.source_logits.weight).requires_grad_(settings.variant == "eges")
+
+    def mixed(self, rows: Tensor) -> Tensor:
+        """An item whose ID is unknown is the plain mean of its attributes, or UNK without any."""
+        ids, fields = self.items.id_rows(rows, ID_DROPOUT), self.present[rows]
+        known = (ids <= self.items.size)[:, None]
+        present = torch.cat((known | ~fields.any(dim=1, keepdim=True), fields), dim=1)
+        weights = (self.source_logits(ids) * known).masked_fill(~present, -torch.inf).softmax(dim=1)
+        own: Tensor = self.items.ids(ids) * weights[:, :1]
+        return own + self.items.pooled(rows, ATTRIBUTE_DROPOUT, weights[:, 1:])
+
+    def item_vectors(self, rows: Tensor) -> Tensor:
+        """Skip-gram learns lengths too, but items are compared by direction alone."""
+        return self.mixed(rows) if self.training else functional.normalize(self.mixed(rows))
+
+    def loss(self, batch: WalkBatch) -> Tensor:
+        walks, places = batch.walks, np.arange(WALK_LENGTH)
+        near = (np.abs(places[:, None] - places) <= CONTEXT) & (places[:, None] != places)
+        pairs = self.tensor(near & (walks != PAD)[:, :, None] & (walks != PAD)[:, None, :]).float()
+        (centres,) = self.vectors_of(walks)
+        contexts = self.contexts(self.tensor(walks % (self.items.size + 2)))
+        positive = (functional.softplus(-centres @ contexts.transpose(1, 2)) * pairs).sum()
+        noise = functional.softplus(centres @ self.contexts(self.tensor(batch.negatives)).T)
+        negative = NEGATIVES_PER_PAIR * (noise.mean(dim=2) * pairs.sum(dim=2)).sum()
+        return (positive + negative) / pairs.sum()  # type: ignore[no-any-return]
+
+    def queries(self, windows: Windows) -> Tensor:
+        ages = windows.real.sum(axis=1, keepdims=True) - 1 - np.arange(windows.real.shape[1])
+        weights = Eges.choices["decay"][0] ** ages.clip(min=0) * (windows.items != PAD)
+        (vectors,) = self.vectors_of(windows.items)
+        return (self.tensor(weights.astype(np.float32))[:, None] @ vectors)[:, 0]
+
+    def tables(self) -> dict[str, Tensor]:
+        return super().tables() | {"source_logits": self.source_logits.weight.detach()}

@@ -1,0 +1,112 @@
+"""SASRec: a pre-LN causal transformer, with attention biased by distance and time gaps as inputs."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nextpick.config import SasrecSettings
+from nextpick.data.features import Features
+from nextpick.paths.sasrec import GAP_BUCKETS, UNKNOWN_GAP
+from nextpick_training.learning.sequences import Windows
+from nextpick_training.nets.dropout import PooledDropout
+from nextpick_training.nets.next_item import NextItemNetwork
+from nextpick_training.nets.tables import INITIAL_SCALE, EntityTable
+
+HEADS = 2
+WIDENING = 2
+ATTRIBUTE_DROPOUT = 0.1
+UNKNOWN_GAP_RATE = 0.1
+"""The share of gaps hidden in training, since a request's `recent` items have no times."""
+
+
+class Block(nn.Module):
+    def __init__(self, settings: SasrecSettings) -> None:
+        super().__init__()
+        width = settings.dimensions
+        self.attention_norm, self.feed_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.query, self.key = nn.Linear(width, width), nn.Linear(width, width, bias=False)
+        self.value, self.mix = nn.Linear(width, width, bias=False), nn.Linear(width, width)
+        self.widen = nn.Linear(width, WIDENING * width)
+        self.narrow = nn.Linear(WIDENING * width, width)
+        # Heads start with different reaches, from the last few items to the whole window.
+        slopes = torch.linspace(1.5, 0.5, HEADS)[:, None]
+        self.distance_bias = nn.Parameter(-slopes * torch.arange(settings.window).log1p())
+        self.head_width = width // HEADS
+
+    def bias(self, length: int) -> Tensor:
+        """[heads, length, length], minus infinity wherever a position would see a later one."""
+        places = torch.arange(length, device=self.distance_bias.device)
+        distances = places[:, None] - places
+        bias = self.distance_bias.index_select(1, distances.clamp(min=0).flatten())
+        return bias.view(HEADS, length, length).masked_fill(distances < 0, -torch.inf)
+
+    def forward(self, x: Tensor, bias: Tensor, dropout: nn.Module, last_only: bool = False) -> Tensor:
+        """`x` is [windows, length, width], or [length, width] for one history."""
+        normed = self.attention_norm(x)
+        keys, values = self._heads(self.key(normed)), self._heads(self.value(normed))
+        if last_only:
+            x, normed, bias = x[-1:], normed[-1:], bias[:, -1:]
+        queries = self._heads(self.query(normed) * self.head_width**-0.5)
+        attended = (queries @ keys.transpose(-1, -2) + bias).softmax(dim=-1) @ values
+        x = x + dropout(self.mix(self._joined(attended)))
+        return x + dropout(self.narrow(functional.gelu(self.widen(self.feed_norm(x)))))  # type: ignore[no-any-return]
+
+    def _heads(self, x: Tensor) -> Tensor:
+        windows = x.shape[:1] if x.dim() == 3 else ()
+        return x.view(*windows, -1, HEADS, self.head_width).transpose(-2, -3)
+
+    def _joined(self, heads: Tensor) -> Tensor:
+        windows = heads.shape[:1] if heads.dim() == 4 else ()
+        return heads.transpose(-2, -3).reshape(*windows, -1, HEADS * self.head_width)
+
+
+class SasrecNet(NextItemNetwork):
+    def __init__(self, items: int, features: Features, settings: SasrecSettings) -> None:
+        super().__init__()
+        self.window = settings.window
+        self.items = EntityTable(items, features, settings.dimensions)
+        self.gaps = nn.Embedding(GAP_BUCKETS, settings.dimensions)
+        nn.init.normal_(self.gaps.weight, std=INITIAL_SCALE / 10)
+        self.input_norm = nn.LayerNorm(settings.dimensions)
+        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
+        self.output_norm = nn.LayerNorm(settings.dimensions)
+        self.dropout = PooledDropout(settings.dropout)
+
+    def item_vectors(self, rows: Tensor) -> Tensor:
+        ids: Tensor = self.items.ids(self.items.id_rows(rows))
+        return ids + self.items.pooled(rows, ATTRIBUTE_DROPOUT)
+
+    def states(self, windows: Windows, inputs: Tensor) -> Tensor:
+        gaps = self.tensor(windows.gaps)
+        if self.training:
+            gaps = gaps.masked_fill(torch.rand(gaps.shape, device=gaps.device) < UNKNOWN_GAP_RATE, UNKNOWN_GAP)
+        x = self.dropout(self.input_norm(inputs + self.gaps(gaps)))
+        for block in self.layers():
+            x = block(x, block.bias(x.shape[1]), self.dropout)
+        return self.output_norm(x)  # type: ignore[no-any-return]
+
+    def layers(self) -> list[Block]:
+        return [block for block in self.blocks if isinstance(block, Block)]
+
+    def tables(self) -> dict[str, Tensor]:
+        window = torch.tensor([self.window])
+        return super().tables() | {"gaps": self.gaps.weight.detach(), "window": window}
+
+    def graphs(self) -> dict[str, tuple[nn.Module, Tensor]]:
+        return {"encoder": (LastPosition(self), torch.zeros(2, self.gaps.embedding_dim))}
+
+
+class LastPosition(nn.Module):
+    """The encoder as it is served: one history in, and only its last position's state out."""
+
+    def __init__(self, net: SasrecNet) -> None:
+        super().__init__()
+        self.net = net
+        self._biases = [block.bias(net.window).detach() for block in net.layers()]
+
+    def forward(self, x: Tensor) -> Tensor:
+        length, blocks = x.shape[0], self.net.layers()
+        x = self.net.input_norm(x)
+        for block, bias in zip(blocks, self._biases, strict=True):
+            x = block(x, bias[:, :length, :length], self.net.dropout, block is blocks[-1])
+        return self.net.output_norm(x)  # type: ignore[no-any-return]

@@ -1,0 +1,90 @@
+"""Two MLPs that meet only in a dot product."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nextpick.config import TwoTowerSettings
+from nextpick.data.arrays import Ints
+from nextpick.data.features import Features
+from nextpick.paths.two_tower import DECAYS, WINDOW
+from nextpick_training.learning.sequences import PAD, Windows
+from nextpick_training.nets.dropout import PooledDropout
+from nextpick_training.nets.next_item import NextItemNetwork
+from nextpick_training.nets.tables import EntityTable
+
+USER_DIMENSIONS = 16
+USER_ID_DROPOUT, ITEM_ID_DROPOUT, ATTRIBUTE_DROPOUT = 0.5, 0.1, 0.1
+DROPOUT = 0.2
+
+
+class Tower(nn.Module):
+    """One hidden layer beside a linear shortcut."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.shortcut = nn.Linear(inputs, outputs, bias=False)
+        self.deep = nn.Sequential(
+            nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs, bias=False)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.shortcut(x) + self.deep(x)  # type: ignore[no-any-return]
+
+
+class TwoTowerNet(NextItemNetwork):
+    window = WINDOW
+    recency: Tensor
+
+    def __init__(
+        self,
+        users: int,
+        user_features: Features,
+        items: int,
+        item_features: Features,
+        settings: TwoTowerSettings,
+    ) -> None:
+        super().__init__()
+        width = settings.dimensions
+        self.users = EntityTable(users, user_features, USER_DIMENSIONS, settings.attributes)
+        self.items = EntityTable(items, item_features, width, settings.attributes)
+        self.user_tower = Tower(2 * USER_DIMENSIONS + len(DECAYS) * width, 2 * width, width)
+        self.item_tower = Tower(2 * width, width, width)
+        self.dropout = PooledDropout(DROPOUT)
+        self._described = user_features.described() & settings.attributes
+        ages = torch.arange(WINDOW)[:, None] - torch.arange(WINDOW)
+        recency = torch.tensor(DECAYS)[:, None] ** ages.clamp(min=0)[:, None] * (ages >= 0)[:, None]
+        self.register_buffer("recency", recency, persistent=False)  # [position, decay, item]
+
+    def begin(self, items: Ints, users: Ints) -> None:
+        super().begin(items, users)
+        self.users.mark_trained(users)
+
+    def item_vectors(self, rows: Tensor) -> Tensor:
+        return self.item_tower(_tower_input(self.items, rows, ITEM_ID_DROPOUT))  # type: ignore[no-any-return]
+
+    def states(self, windows: Windows, inputs: Tensor) -> Tensor:
+        length = inputs.shape[1]
+        weights = self.recency[:length, :, :length].flatten(0, 1)
+        present = self.tensor(windows.items != PAD)[:, :, None].to(inputs.dtype)
+        pools = weights @ (inputs * present) / (weights @ present).clamp(min=1)
+        users = _tower_input(self.users, self.tensor(windows.users), USER_ID_DROPOUT)
+        x = torch.cat((users[:, None].expand(-1, length, -1), pools.view(len(users), length, -1)), dim=2)
+        return self.user_tower(self.dropout(x))  # type: ignore[no-any-return]
+
+    def tables(self) -> dict[str, Tensor]:
+        rows = self.tensor(np.append(np.arange(self.users.size), -1))
+        return super().tables() | {
+            "users": _tower_input(self.users, rows).detach(),
+            "user_described": self.tensor(self._described),
+        }
+
+    def graphs(self) -> dict[str, tuple[nn.Module, Tensor]]:
+        towers = {"user_tower": self.user_tower, "item_tower": self.item_tower}
+        return {name: (tower, torch.zeros(2, tower.inputs)) for name, tower in towers.items()}
+
+
+def _tower_input(table: EntityTable, rows: Tensor, id_dropout: float = 0.0) -> Tensor:
+    ids = table.ids(table.id_rows(rows, id_dropout))
+    return torch.cat((ids, table.pooled(rows, ATTRIBUTE_DROPOUT)), dim=1)

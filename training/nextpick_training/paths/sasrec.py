@@ -1,0 +1,17 @@
+"""Fit SASRec to predict each next item."""
+
+from typing import Any
+
+from nextpick_training.job import Job
+from nextpick_training.learning.fitting import fit_network
+from nextpick_training.learning.sequences import SequenceSampler
+from nextpick_training.nets.sasrec import SasrecNet
+
+TIME_SHARE = 0.72
+LEARNING_RATE = 3e-3
+
+
+def fit(job: Job) -> dict[str, Any]:
+    net = SasrecNet(job.data.active_items, job.item_features, job.settings.sasrec)
+    sampler = SequenceSampler(job.events, net.window, job.fresh, predict_first=False)
+    return fit_network(job, net, sampler, LEARNING_RATE)

@@ -1,0 +1,22 @@
+"""Fit the two towers to predict each next item."""
+
+from typing import Any
+
+import numpy as np
+
+from nextpick.data.features import Vocabulary
+from nextpick_training.job import Job
+from nextpick_training.learning.fitting import fit_network
+from nextpick_training.learning.sequences import SequenceSampler
+from nextpick_training.nets.two_tower import TwoTowerNet
+
+TIME_SHARE = 0.2
+LEARNING_RATE = 5e-3
+
+
+def fit(job: Job) -> dict[str, Any]:
+    data, settings = job.data, job.settings.two_tower
+    users = Vocabulary.fit(data.users, np.arange(data.events.user_count)).encode(data.users)
+    net = TwoTowerNet(len(data.users), users, data.active_items, job.item_features, settings)
+    sampler = SequenceSampler(job.events, net.window, job.fresh, predict_first=True)
+    return fit_network(job, net, sampler, LEARNING_RATE)
