@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
+from unicodedata import normalize
 
 import numpy as np
 
@@ -18,7 +19,13 @@ from nextpick.errors import InputError
 from nextpick.terminal import warn
 from nextpick_training.reading import movielens
 from nextpick_training.reading.attributes import read_attributes
-from nextpick_training.reading.columns import ROLES, check_flags, event_header_score, flagged_names
+from nextpick_training.reading.columns import (
+    ROLES,
+    check_flags,
+    event_header_score,
+    flagged_names,
+    plain,
+)
 from nextpick_training.reading.events import EventFile, read_event_file
 from nextpick_training.reading.files import load_file
 from nextpick_training.reading.report import ReadReport
@@ -38,22 +45,15 @@ def read_dataset(paths: Sequence[Path], settings: Settings) -> tuple[Dataset, Re
         files = _read_event_files(scratch, paths, folders, settings)
         columns = {role: name for file in files[::-1] for role, name in file.columns.items()}
         user_ids, item_ids, events = _join(scratch, files, columns)
-
-        def attributes(role: str, ids: list[str], given: Path | None) -> Table | None:
-            brought = (getattr(folder, f"{role}s") for folder in folders.values())
-            if not (path := given or next(filter(None, brought), None)):
-                return None
-            encoding = settings.encoding if given else None
-            table = read_attributes(
-                scratch, path, role, encoding=encoding, id_name=columns.get(role), kinds={}
-            )
-            _warn_of_few_matches(path, role, table, ids)
-            return table
-
-        users = attributes("user", user_ids, settings.users)
-        items = attributes("item", item_ids, settings.items)
+        brought = next(iter(folders.values()), None)
+        users, items = (
+            _attributes(scratch, role, ids, columns.get(role), settings, brought)
+            for role, ids in (("user", user_ids), ("item", item_ids))
+        )
     _warn_of_odd_times(events)
-    skipped = sum((Counter({s.reason: s.count}) for f in files for s in f.skipped), Counter[str]())
+    skipped: Counter[str] = Counter()
+    for file in files:
+        skipped.update({each.reason: each.count for each in file.skipped})
     dataset = Dataset.build(user_ids, item_ids, events, users, items)
     columns = {role: columns[role] for role in ROLES if role in columns}
     return dataset, ReadReport(dataset, columns, dict(skipped))
@@ -108,6 +108,7 @@ def _join(
     type_names: list[str] = []
     if "type" in columns:
         type_names, extras["types"] = scratch.numbered(table, "type")
+        _warn_of_like_types(type_names)
     if "id" in columns:
         ids, places = scratch.numbered(table, "id")
         extras["keys"] = np.array([*map(stable_hash, ids), NO_KEY], np.int64)[places]
@@ -130,6 +131,25 @@ def _add_stand_ins(scratch: Scratch, table: str) -> None:
     )
 
 
+def _attributes(
+    scratch: Scratch,
+    role: str,
+    ids: list[str],
+    id_name: str | None,
+    settings: Settings,
+    folder: movielens.Folder | None,
+) -> Table | None:
+    """The file that a flag names, or else the one that a MovieLens folder brings."""
+    given = settings.items if role == "item" else settings.users
+    brought = (folder.items if role == "item" else folder.users) if folder else None
+    if not (path := given or brought):
+        return None
+    encoding = settings.encoding if given else None
+    table = read_attributes(scratch, path, role, encoding=encoding, id_name=id_name, kinds={})
+    _warn_of_few_matches(path, role, table, ids)
+    return table
+
+
 def _warn_of_few_matches(path: Path, role: str, table: Table, ids: list[str]) -> None:
     missing = np.flatnonzero(table.ids.rows(ids) == UNKNOWN)
     if len(missing) > len(ids) / 2:
@@ -138,6 +158,17 @@ def _warn_of_few_matches(path: Path, role: str, table: Table, ids: list[str]) ->
             f"events. Its IDs look like {quoted(table.ids.id(0))}, and the events' like "
             f"{quoted(ids[missing[0]])}. Check that both files use the same IDs."
         )
+
+
+def _warn_of_like_types(names: list[str]) -> None:
+    firsts: dict[str, str] = {}
+    for name in names:
+        if (first := firsts.setdefault(plain(normalize("NFKC", name)), name)) != name:
+            warn(
+                f"{quoted(first)} and {quoted(name)} count as two event types. "
+                "If they are one, spell them alike."
+            )
+            return
 
 
 def _warn_of_odd_times(events: EventLog) -> None:

@@ -3,31 +3,26 @@
 import re
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from nextpick.errors import InputError
 from nextpick.terminal import warn
 from nextpick_training.reading.dialect import Dialect
+from nextpick_training.reading.quotes import Reject, blank_out_stray_quotes
 from nextpick_training.reading.scratch import Scratch
 from nextpick_training.reading.source import Skipped, Source, cells, quoted
 
 QUOTE_CURE = 'Close each quote, and double any quote inside a quoted cell ("").'
 
 
-class Reject(NamedTuple):
-    line: int
-    text: str
-
-
 def load_delimited(scratch: Scratch, path: Path, staged: Path, dialect: Dialect) -> Source:
     if not dialect.names:
         raise InputError(f"{path} has no column names. Add a header line.")
     _blank_out_header(path, staged, dialect)
+    strays = blank_out_stray_quotes(staged, dialect)
     table, rejects = _parse(scratch, staged, dialect)
-    if _spans_lines(rejects):
-        strays = _blank_out_stray_quotes(staged, dialect)
-        table, rejects = _parse(scratch, staged, dialect)
-        rejects = strays + rejects
+    rejects = sorted(strays + rejects)
+    if runaway := next((reject for reject in rejects if "\n" in reject.text), None):
+        raise InputError(f"{path}: a quote on line {runaway.line} never closes. {QUOTE_CURE}")
     skipped = _drop_repeated_headers(scratch, table, dialect)
     if rejects:
         example = f"line {rejects[0].line}, {quoted(rejects[0].text)}"
@@ -80,26 +75,6 @@ def _parse(scratch: Scratch, staged: Path, dialect: Dialect) -> tuple[str, list[
     found = scratch.run(f"SELECT line, min(csv_line) FROM {errors} GROUP BY line ORDER BY line")
     blank = f" \t\n{dialect.delimiter}"
     return table, [Reject(line, text.strip()) for line, text in found if text.strip(blank)]
-
-
-def _spans_lines(rejects: list[Reject]) -> bool:
-    return any("\n" in reject.text for reject in rejects)
-
-
-def _blank_out_stray_quotes(staged: Path, dialect: Dialect) -> list[Reject]:
-    """Take out each line that leaves a quote open, so that it swallows no other."""
-    quote, escape, delimiter = map(re.escape, (dialect.quote, dialect.escape, dialect.delimiter))
-    in_quotes = rf" *{quote}(?:{escape}[{quote}{escape}]|[^{quote}])*+{quote} *"
-    cell = rf"(?:{in_quotes}|(?! *{quote})(?:(?!{delimiter}).)*+)"
-    closed = re.compile(rf"{cell}(?:{delimiter}{cell})*\n?")
-    strays, original = [], staged.rename(staged.with_suffix(".stray"))
-    with original.open(encoding="utf-8") as lines, staged.open("w", encoding="utf-8") as copy:
-        for number, line in enumerate(lines, 1):
-            if dialect.quote in line and not closed.fullmatch(line):
-                strays.append(Reject(number, line.strip()))
-                line = "\n"
-            copy.write(line)
-    return strays
 
 
 def _drop_repeated_headers(scratch: Scratch, table: str, dialect: Dialect) -> list[Skipped]:

@@ -8,6 +8,7 @@ import csv
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median_low
 
 HeaderScore = Callable[[list[str]], int]
 """How many of the columns that a file must have are among these names."""
@@ -32,20 +33,31 @@ def find_dialect(head: str, score: HeaderScore) -> Dialect:
     delimiters = [each for each in DELIMITERS if each in head] or [",", " "]
     splits = {each: [_split(line, each) for line in lines] for each in delimiters}
 
-    def likelihood(candidate: tuple[str, int]) -> tuple[int, int, int]:
-        delimiter, place = candidate
-        names, rows = splits[delimiter][place], splits[delimiter][place:]
-        alike = sum(len(row) == len(names) for row in rows) if len(names) > 1 else 0
-        return score(names), alike, len(names)
-
     candidates = [(each, place) for place in range(len(lines)) for each in delimiters]
-    delimiter, place = max(candidates, key=likelihood)
-    quote = _quote_of(lines[place])
-    # A backslash before a quote that does not end its cell can only be an escape.
-    escaped = re.search(rf"\\{quote}(?!{re.escape(delimiter)}|\n|{quote}\w|$)", head)
-    return Dialect(
-        splits[delimiter][place], delimiter, quote, "\\" if escaped else quote, place + 1
+    delimiter, place = max(
+        candidates, key=lambda each: _likelihood(splits[each[0]], each[1], score)
     )
+    quote = _quote_of(lines[place])
+    escape = _escape_of(head, delimiter, quote)
+    return Dialect(splits[delimiter][place], delimiter, quote, escape, place + 1)
+
+
+def _likelihood(rows: list[list[str]], place: int, score: HeaderScore) -> tuple[int, ...]:
+    """Orders lines by how much they look like the header, rather than a title or a row."""
+    width = len(rows[place])
+    known = score(rows[place])
+    # One usual name below a line as wide is a value, such as the type `book`.
+    if known == 1 and any(len(row) >= max(width, 2) for row in rows[:place]):
+        known = 0
+    below = [len(row) for row in rows[place + 1 :] if row]
+    return known, width >= max(2, median_low(below or [0])), width > 0, -place, width
+
+
+def _escape_of(head: str, delimiter: str, quote: str) -> str:
+    """A backslash, if one is seen to escape a quote and no quote is seen doubled."""
+    backslashed = re.search(rf"\\{quote}[^{delimiter}\n]", head)
+    doubled = re.search(rf"[^\\{delimiter}\n]{quote}{quote}", head)
+    return "\\" if backslashed and not doubled else quote
 
 
 def _quote_of(line: str) -> str:

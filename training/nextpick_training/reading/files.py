@@ -18,6 +18,7 @@ from nextpick_training.reading.source import Source
 from nextpick_training.reading.structured import load_json, load_parquet
 
 HEAD_LENGTH = 2**18
+JSON_OPENING = re.compile(r'\s*(?:\{|(?P<array>\[\s*[{\]])|.*\n\{".*\}\n)')
 FORMATS = "CSV, TSV, JSON Lines or Parquet"
 NOT_TEXT = (
     "{} is not {} text. Name its encoding with --encoding, such as cp1252 or utf-16; "
@@ -61,8 +62,8 @@ def _load(scratch: Scratch, path: Path, encoding: str | None, score: HeaderScore
         head = _copy_text(path, data, encoding or movielens.encoding_of(path), staged)
     if not head.strip():
         raise InputError(f"{path} is empty. Check the export that made it.")
-    if opening := re.match(r"\s*(\{|\[\s*[{\]])", head):
-        return load_json(scratch, path, staged, is_array=opening[1] != "{")
+    if opening := JSON_OPENING.match(head):
+        return load_json(scratch, path, staged, is_array=opening["array"] is not None)
     dialect = movielens.dialect_of(path, head) or find_dialect(head, score)
     return load_delimited(scratch, path, staged, dialect)
 

@@ -13,6 +13,7 @@ from nextpick_training.reading.source import NESTED, Source, quoted
 
 TEXT_NAMES = re.compile(r".*(title|description|summary|headline)|(item|product)?name|text|body")
 LEADING_ZERO = re.compile(r"0\d")
+WITH_UNIT = re.compile(r"-?[$€£¥] ?[\d.,]+|-?[\d.,]+\s?[$€£¥%]")
 LARGEST_EXACT = 2**53
 
 
@@ -41,14 +42,14 @@ def _kind_of(source: Source, name: str, cells: list[str], numbers: dict[str, flo
         return "list"
     if TEXT_NAMES.fullmatch(plain(name)):
         return "text"
-    if numbers and not any(_is_code(text, number) for text, number in numbers.items()):
+    if not any(_is_code(text, number) for text, number in numbers.items()):
         others = not_numbers(texts, numbers)
-        if not others:
+        if numbers and not others:
             return "number"
-        if len(others) < len(numbers) / 4:
+        if others and (len(others) < len(numbers) / 2 or all(map(WITH_UNIT.fullmatch, others))):
             warn(
                 f"{source.path}: {quoted(name)} is not read as numbers because of values such "
-                f"as {quoted(others[0])}. If it should be, correct them or leave them blank."
+                f"as {quoted(others[0])}. If it should be, write plain numbers or blanks."
             )
     if any("|" in text for text in texts):
         return "list"

@@ -14,18 +14,19 @@ NO_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
 def parse_numbers(source: Source, name: str, texts: Collection[str]) -> dict[str, float]:
     """Those of a column's values that are numbers, under the decimal mark that fits the most."""
     with_point = _parse(texts, decimal=".", thousands=",")
-    example = next((text for text in texts if "," in text), None)
-    if example is None:
+    # Spreadsheets separate cells with semicolons where the comma is the decimal mark.
+    comma_expected = source.delimiter == ";"
+    if not comma_expected and not any("," in text for text in texts):
         return with_point
     with_comma = _parse(texts, decimal=",", thousands=".")
     if len(with_point) != len(with_comma):
         return max(with_point, with_comma, key=len)
-    numbers = with_comma if source.delimiter == ";" else with_point
-    if example in numbers:
+    numbers, other = (with_comma, with_point) if comma_expected else (with_point, with_comma)
+    if example := next((text for text in numbers if numbers[text] != other.get(text)), None):
         warn(
             f"{source.path}: {quoted(example)} in {quoted(name)} is read as "
-            f"{numbers[example]:.15g}. If that is wrong, write the column with decimal points "
-            "and no thousands separators."
+            f"{numbers[example]:.15g}. If that is wrong, write the column without thousands "
+            "separators and with other than three decimals."
         )
     return numbers
 
@@ -37,7 +38,8 @@ def not_numbers(texts: Collection[str], numbers: Collection[str]) -> list[str]:
 def _parse(texts: Collection[str], decimal: str, thousands: str) -> dict[str, float]:
     gaps = f"{thousands} '\xa0\u202f"
     whole = rf"\d+|[1-9]\d{{0,2}}(?:[{gaps}]\d{{3}})+"
-    pattern = re.compile(rf"[-+]?(?:{whole}|(?=[{decimal}]\d))(?:[{decimal}]\d+)?(?:[eE][-+]?\d+)?")
-    to_python = str.maketrans(decimal, ".", gaps)
+    digits = rf"(?:{whole}|(?=[{decimal}]\d))(?:[{decimal}]\d+)?"
+    pattern = re.compile(rf"[-+\u2212]?{digits}(?:[eE][-+]?\d+)?")
+    to_python = str.maketrans(f"{decimal}\u2212", ".-", gaps)
     numbers = {text: float(text.translate(to_python)) for text in texts if pattern.fullmatch(text)}
     return {text: number for text, number in numbers.items() if math.isfinite(number)}

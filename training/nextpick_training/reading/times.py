@@ -19,7 +19,7 @@ SHORT_DATE = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)\b"
 COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 SPELLED_FORMATS = [
     date + clock
-    for date in ("%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
+    for date in ("%Y-%m-%d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
     for clock in ("", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
 ] + ["%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ"]
 
@@ -29,14 +29,11 @@ def time_sql(scratch: Scratch, source: Source, cell: str, time_format: str | Non
     is_number = f"regexp_full_match({cell}, '{NUMBER}')"
     if time_format in (None, "%s"):
         number, text = _number_sql(scratch, source, cell), _year_first(scratch, source, cell)
-        micros = f"CASE WHEN {is_number} THEN {number} ELSE {_text_sql(text)} END"
-    else:
-        # One of several files may need no format. A format of digits alone must fit, though.
-        digits_only = re.fullmatch(r"(%.)+", time_format)
-        number = "NULL" if digits_only else _number_sql(scratch, source, cell)
-        usual = f"CASE WHEN {is_number} THEN {number} ELSE {_text_sql(cell)} END"
-        micros = f"coalesce({_formatted_sql(scratch, cell, time_format)}, {usual})"
-    return micros
+        return f"CASE WHEN {is_number} THEN {number} ELSE {_text_sql(text)} END"
+    # One of several files may need no format. A format of digits alone must fit, though.
+    number = "NULL" if re.fullmatch(r"(%.)+", time_format) else _number_sql(scratch, source, cell)
+    usual = f"CASE WHEN {is_number} THEN {number} ELSE {_text_sql(cell)} END"
+    return f"coalesce({_formatted_sql(scratch, cell, time_format)}, {usual})"
 
 
 def is_clock(scratch: Scratch, source: Source, cell: str) -> bool:
