@@ -40,6 +40,7 @@ class EgesSettings(Section):
     dimensions: PositiveInt = 64
     variant: Literal["eges", "ges", "bge"] = "eges"
     visit_gap_minutes: Positive = 60.0
+    edge_power: Annotated[float, Field(gt=0, le=4)] = 2.0
     max_user_events: PositiveInt = 3500
     walk_return: WalkBias = 1.0
     walk_outward: WalkBias = 1.0
@@ -97,6 +98,11 @@ class Settings(BaseSettings):
     @property
     def registry_url(self) -> str:
         return self.registry or str(self.home / "models")
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"http://{host}:{self.port}"
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:

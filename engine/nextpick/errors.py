@@ -16,9 +16,10 @@ class InputError(NextpickError):
 class ParameterError(InputError):
     """One named parameter of a request cannot be used."""
 
-    def __init__(self, parameter: str, message: str) -> None:
+    def __init__(self, parameter: str, message: str, place: str | None = None) -> None:
         super().__init__(message)
         self.parameter = parameter
+        self.place = place
 
 
 class StoreUnavailableError(NextpickError):

@@ -72,7 +72,9 @@ MatchKey = tuple[int, int, str | None]
 
 
 def _match_keys(log: EventLog, events: Ints) -> list[MatchKey]:
-    codes = log.extras["types"][events].tolist() if "types" in log.extras else [NO_TYPE] * len(events)
+    codes = (
+        log.extras["types"][events].tolist() if "types" in log.extras else [NO_TYPE] * len(events)
+    )
     types = [None if code == NO_TYPE else log.type_names[code] for code in codes]
     return list(zip(log.items[events].tolist(), log.times[events].tolist(), types, strict=True))
 

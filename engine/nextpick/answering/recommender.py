@@ -22,7 +22,9 @@ log = logging.getLogger("nextpick")
 
 
 class Recommender:
-    def __init__(self, version: Version, live: EventSource | None = None, seen: Seen = "hide") -> None:
+    def __init__(
+        self, version: Version, live: EventSource | None = None, seen: Seen = "hide"
+    ) -> None:
         self.version = version
         self._live = live
         self._seen = seen
@@ -60,14 +62,21 @@ class Recommender:
         return gate
 
     def recall(
-        self, paths: Iterable[str], history: History, gate: Gate, depth: int, degraded: list[str]
+        self,
+        paths: Iterable[str],
+        history: History,
+        gate: Gate,
+        depth: int,
+        degraded: list[str] | None = None,
     ) -> dict[str, Rows]:
-        """Each path's candidates, best first. A path that fails is logged and named in `degraded`."""
+        """Each path's candidates, best first. Given `degraded`, a failing path is named there."""
         found = {}
         for name in paths:
             try:
                 candidates = self.version.paths[name].recall(history, gate, depth)
             except Exception:
+                if degraded is None:
+                    raise
                 log.exception("The %s path failed", name)
                 degraded.append(f"{name}_failed")
             else:
@@ -80,8 +89,7 @@ class Recommender:
         user, item = data.users.ids.id(0), data.items.ids.id(0)
         for recent in ([], [item]):
             history = build_history(data, user, recent=recent)
-            for path in self.version.paths.values():
-                path.recall(history, self.gate(history, Query()), DEPTH)
+            self.recall(self.version.paths, history, self.gate(history, Query()), DEPTH)
             self.recommend(Query(user=user, recent=recent, exclude=[item], seen="hide"))
         self.recommend(Query())
 

@@ -89,5 +89,7 @@ def main() -> None:
         stderr.print(f"Error: {error}", style="red")
         sys.exit(error.exit_status)
     except OSError as error:
-        stderr.print(f"Error: {error}. Check the path, its permissions and free space.", style="red")
+        stderr.print(
+            f"Error: {error}. Check the path, its permissions and free space.", style="red"
+        )
         sys.exit(1)

@@ -114,4 +114,6 @@ class Table:
     def aligned_to(self, ids: IdMap) -> "Table":
         rows = self.ids.rows(ids) if self.columns else None
         kinds = self.kinds.items()
-        return Table(ids, {name: make_column(kind, self.values(name, rows)) for name, kind in kinds})
+        return Table(
+            ids, {name: make_column(kind, self.values(name, rows)) for name, kind in kinds}
+        )

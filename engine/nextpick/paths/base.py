@@ -29,11 +29,15 @@ class RecallPath(ABC):
     choices: ClassVar[Mapping[str, Sequence[float]]] = {}
     """Options that are chosen on validation. The first value of each is its default."""
 
-    def __init__(self, folder: Path, ties: Ints, options: Mapping[str, float] | None = None) -> None:
+    def __init__(
+        self, folder: Path, ties: Ints, options: Mapping[str, float] | None = None
+    ) -> None:
         self.folder = folder
         self.arrays = load_arrays(folder)
         self.ties = ties
-        self.options = {name: values[0] for name, values in self.choices.items()} | {**(options or {})}
+        self.options = {name: values[0] for name, values in self.choices.items()} | {
+            **(options or {})
+        }
 
     @abstractmethod
     def recall(self, history: History, gate: Gate, count: int) -> Candidates:

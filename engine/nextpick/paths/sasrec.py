@@ -31,7 +31,9 @@ class Sasrec(VectorPath):
         return Graph(self.folder / "encoder.onnx")
 
     def embed_items(self, features: Features) -> Floats:
-        return self.arrays["item_ids"][self.learned_rows(features)] + self.pooled_attributes(features)
+        return self.arrays["item_ids"][self.learned_rows(features)] + self.pooled_attributes(
+            features
+        )
 
     def searchable(self, features: Features) -> Bools:
         """A new item can be read in a history, but only a learned one is predicted."""

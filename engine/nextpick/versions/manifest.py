@@ -48,7 +48,9 @@ class Manifest(BaseModel, frozen=True):
 def checksums_of(folder: Path) -> dict[str, str]:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     manifest = Layout(folder).manifest
-    return {path.relative_to(folder).as_posix(): _checksum(path) for path in files if path != manifest}
+    return {
+        path.relative_to(folder).as_posix(): _checksum(path) for path in files if path != manifest
+    }
 
 
 def _checksum(path: Path) -> str:

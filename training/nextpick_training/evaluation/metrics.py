@@ -3,6 +3,7 @@
 import numpy as np
 
 from nextpick.data.arrays import Array
+from nextpick_training.evaluation.splits import Case, case_weights
 
 K = 10
 
@@ -32,3 +33,9 @@ def hits_of(lists: list[Array], targets: list[Array], k: int = K) -> Array:
     for row, (ranked, wanted) in enumerate(zip(lists, targets, strict=True)):
         hits[row, : len(ranked)] = (ranked[:k, None] == wanted).any(axis=1)
     return hits
+
+
+def mean_ndcg(lists: list[Array], cases: list[Case], k: int = K) -> float:
+    targets = [case.targets for case in cases]
+    scores = ndcg(hits_of(lists, targets, k), np.array(list(map(len, targets))), k)
+    return float(scores @ case_weights(cases))

@@ -66,4 +66,6 @@ def check_export(net: Network[Any], job: Job) -> None:
 def _compare(name: str, what: str, served: Array, trained: Array) -> None:
     error = float(np.abs(served - trained).max())
     if not error <= TOLERANCE * max(float(np.abs(trained).max()), 1):
-        raise NextpickError(f"The exported {name} disagrees with torch: {what} differ by {error:g}.")
+        raise NextpickError(
+            f"The exported {name} disagrees with torch: {what} differ by {error:g}."
+        )

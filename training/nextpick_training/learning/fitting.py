@@ -30,7 +30,9 @@ def fit_network(job: Job, net: Network[Any], sampler: Sampler[Any], rate: float)
     elif job.validation:
         every = min(max(sampler.steps_per_epoch, LEAST_STEPS_PER_CHECK), MOST_STEPS_PER_CHECK)
         schedule = Schedule(rate, job.budget, int(every))
-        validate = Validator(job.data.events, job.validation, job.data.active_items, job.settings.seen)
+        validate = Validator(
+            job.data.events, job.validation, job.data.active_items, job.settings.seen
+        )
     else:
         steps = max(STEPS_WITHOUT_VALIDATION, math.ceil(10 * sampler.steps_per_epoch))
         schedule = Schedule(rate, job.budget.at_most(steps), steps)
@@ -39,7 +41,11 @@ def fit_network(job: Job, net: Network[Any], sampler: Sampler[Any], rate: float)
     batches = sampler.batches(np.random.default_rng(job.settings.seed))
     with StepProgress(job.name, schedule.budget) as progress:
         outcome = optimise(
-            net.to(device), batches, schedule, validate, lambda o: progress.update(o.steps, o.best_score)
+            net.to(device),
+            batches,
+            schedule,
+            validate,
+            lambda o: progress.update(o.steps, o.best_score),
         )
     export(net, job)
     epochs = (outcome.best_step or outcome.steps) / sampler.steps_per_epoch

@@ -84,7 +84,9 @@ def _optimiser(net: Network[Any]) -> torch.optim.Optimizer:
     return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
 
 
-def _step(net: Network[Any], optimiser: torch.optim.Optimizer, batch: Any, rate: float) -> torch.Tensor:
+def _step(
+    net: Network[Any], optimiser: torch.optim.Optimizer, batch: Any, rate: float
+) -> torch.Tensor:
     for group in optimiser.param_groups:
         group["lr"] = rate
     optimiser.zero_grad()

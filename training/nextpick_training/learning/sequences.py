@@ -68,7 +68,9 @@ class WindowCutter:
 class SequenceSampler:
     """Each epoch cuts long histories at new places, and batches windows of like length."""
 
-    def __init__(self, log: EventLog, window: int, fresh: Bools | None, predict_first: bool) -> None:
+    def __init__(
+        self, log: EventLog, window: int, fresh: Bools | None, predict_first: bool
+    ) -> None:
         self._log, self._window, self._cutter = log, window, WindowCutter(log)
         self._skipped = 0 if predict_first else 1
         self._fresh_before = None if fresh is None else np.append(0, np.cumsum(fresh))
@@ -84,7 +86,9 @@ class SequenceSampler:
         self._chances = UNIFORM_SHARE * (counts > 0) / len(self.items)
         self._chances += (1 - UNIFORM_SHARE) * counts / len(log)
         self._cumulative = np.cumsum(self._chances)
-        self._positions = min(max(len(log) // LEAST_STEPS_PER_EPOCH, LEAST_POSITIONS), MOST_POSITIONS)
+        self._positions = min(
+            max(len(log) // LEAST_STEPS_PER_EPOCH, LEAST_POSITIONS), MOST_POSITIONS
+        )
         self.steps_per_epoch = float(len(self._epoch(np.random.default_rng(0))))
 
     def batches(self, rng: np.random.Generator) -> Iterator[SequenceBatch]:

@@ -7,8 +7,8 @@ import torch
 
 from nextpick.config import Seen
 from nextpick.data.events import EventLog
-from nextpick_training.evaluation.metrics import hits_of, ndcg
-from nextpick_training.evaluation.splits import Case, case_weights
+from nextpick_training.evaluation.metrics import mean_ndcg
+from nextpick_training.evaluation.splits import Case
 from nextpick_training.learning.sequences import WindowCutter
 from nextpick_training.nets.base import Network
 
@@ -30,9 +30,7 @@ class Validator:
     def __call__(self, net: Network[Any]) -> float:
         catalogue = net.catalogue()
         lists = [ranked for cases in self._batches for ranked in self._rank(net, catalogue, cases)]
-        targets = [case.targets for case in self._cases]
-        scores = ndcg(hits_of(lists, targets, DEPTH), np.array(list(map(len, targets))), DEPTH)
-        return float(scores @ case_weights(self._cases))
+        return mean_ndcg(lists, self._cases, DEPTH)
 
     def _rank(self, net: Network[Any], catalogue: torch.Tensor, cases: list[Case]) -> Any:
         windows = self._cutter.before(np.array([case.start for case in cases]), net.window)

@@ -17,6 +17,12 @@ CONTEXT = 5
 NEGATIVES_PER_PAIR = 5
 ID_DROPOUT = ATTRIBUTE_DROPOUT = 0.05
 
+DISTANCES = np.abs(np.arange(WALK_LENGTH)[:, None] - np.arange(WALK_LENGTH))
+PAIR_WEIGHTS = (((DISTANCES > 0) & (DISTANCES <= CONTEXT)) / DISTANCES.clip(min=1) ** 2).astype(
+    np.float32
+)
+"""Each step of a walk forgets much of where it began, so near pairs count for far more."""
+
 
 class EgesNet(Network[WalkBatch]):
     window = WINDOW
@@ -47,9 +53,10 @@ class EgesNet(Network[WalkBatch]):
         return self.mixed(rows) if self.training else functional.normalize(self.mixed(rows))
 
     def loss(self, batch: WalkBatch) -> Tensor:
-        walks, places = batch.walks, np.arange(WALK_LENGTH)
-        near = (np.abs(places[:, None] - places) <= CONTEXT) & (places[:, None] != places)
-        pairs = self.tensor(near & (walks != PAD)[:, :, None] & (walks != PAD)[:, None, :]).float()
+        walks = batch.walks
+        pairs = self.tensor(
+            PAIR_WEIGHTS * ((walks != PAD)[:, :, None] & (walks != PAD)[:, None, :])
+        )
         (centres,) = self.vectors_of(walks)
         contexts = self.contexts(self.tensor(walks % (self.items.size + 2)))
         positive = (functional.softplus(-centres @ contexts.transpose(1, 2)) * pairs).sum()

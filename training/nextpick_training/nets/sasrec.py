@@ -40,7 +40,9 @@ class Block(nn.Module):
         bias = self.distance_bias.index_select(1, distances.clamp(min=0).flatten())
         return bias.view(HEADS, length, length).masked_fill(distances < 0, -torch.inf)
 
-    def forward(self, x: Tensor, bias: Tensor, dropout: nn.Module, last_only: bool = False) -> Tensor:
+    def forward(
+        self, x: Tensor, bias: Tensor, dropout: nn.Module, last_only: bool = False
+    ) -> Tensor:
         """`x` is [windows, length, width], or [length, width] for one history."""
         normed = self.attention_norm(x)
         keys, values = self._heads(self.key(normed)), self._heads(self.value(normed))
@@ -79,7 +81,9 @@ class SasrecNet(NextItemNetwork):
     def states(self, windows: Windows, inputs: Tensor) -> Tensor:
         gaps = self.tensor(windows.gaps)
         if self.training:
-            gaps = gaps.masked_fill(torch.rand(gaps.shape, device=gaps.device) < UNKNOWN_GAP_RATE, UNKNOWN_GAP)
+            gaps = gaps.masked_fill(
+                torch.rand(gaps.shape, device=gaps.device) < UNKNOWN_GAP_RATE, UNKNOWN_GAP
+            )
         x = self.dropout(self.input_norm(inputs + self.gaps(gaps)))
         for block in self.layers():
             x = block(x, block.bias(x.shape[1]), self.dropout)

@@ -20,7 +20,9 @@ class EntityTable(nn.Module):
     slot_fields: Tensor
     slot_unknowns: Tensor
 
-    def __init__(self, size: int, features: Features, dimensions: int, attributes: bool = True) -> None:
+    def __init__(
+        self, size: int, features: Features, dimensions: int, attributes: bool = True
+    ) -> None:
         super().__init__()
         self.size = size
         self.ids = nn.Embedding(size + 2, dimensions, padding_idx=size)
@@ -57,7 +59,9 @@ class EntityTable(nn.Module):
         rows = rows % (self.size + 2)
         return torch.where(kept | (rows == self.size), rows, self.size + 1)
 
-    def pooled(self, rows: Tensor, dropout: float = 0.0, field_weights: Tensor | None = None) -> Tensor:
+    def pooled(
+        self, rows: Tensor, dropout: float = 0.0, field_weights: Tensor | None = None
+    ) -> Tensor:
         """[rows, dimensions]: the sum over fields of the mean of each field's tokens."""
         if not len(self.tokens):
             return self.tokens.new_zeros(len(rows), self.tokens.shape[1])

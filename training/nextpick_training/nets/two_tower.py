@@ -70,7 +70,9 @@ class TwoTowerNet(NextItemNetwork):
         present = self.tensor(windows.items != PAD)[:, :, None].to(inputs.dtype)
         pools = weights @ (inputs * present) / (weights @ present).clamp(min=1)
         users = _tower_input(self.users, self.tensor(windows.users), USER_ID_DROPOUT)
-        x = torch.cat((users[:, None].expand(-1, length, -1), pools.view(len(users), length, -1)), dim=2)
+        x = torch.cat(
+            (users[:, None].expand(-1, length, -1), pools.view(len(users), length, -1)), dim=2
+        )
         return self.user_tower(self.dropout(x))  # type: ignore[no-any-return]
 
     def tables(self) -> dict[str, Tensor]:

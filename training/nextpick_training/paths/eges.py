@@ -14,7 +14,8 @@ LEARNING_RATE = 1e-2
 
 def fit(job: Job) -> dict[str, Any]:
     settings, items = job.settings.eges, job.data.active_items
-    graph = item_graph(job.events, items, settings)
+    # In a dense graph most edges were taken once, by chance. A power lets the others stand out.
+    graph = item_graph(job.events, items, settings).power(settings.edge_power)
     sampler = WalkSampler(graph, settings.walk_return, settings.walk_outward)
     facts = fit_network(job, EgesNet(items, job.item_features, settings), sampler, LEARNING_RATE)
     return facts | {"edges": graph.nnz}

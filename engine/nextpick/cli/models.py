@@ -1,0 +1,66 @@
+"""`nextpick models`."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Typer
+
+from nextpick.cli.options import Common
+from nextpick.cli.root import spread_groups
+from nextpick.cli.tables import text_table
+from nextpick.errors import InputError
+from nextpick.versions.registry import Registry
+
+models = Typer(
+    name="models", help="Manage model versions.", add_completion=False, no_args_is_help=True
+)
+
+
+@models.command("list")
+@spread_groups
+def list_versions(common: Common) -> None:
+    """List the published versions, oldest first."""
+    registry = Registry(common.settings().registry_url)
+    live = registry.live()
+    versions = [
+        {"version": name, "live": name == live, **_describe(registry, name)}
+        for name in registry.names()
+    ]
+    headings = ("version", "", "events", "users", "items", "validation NDCG@10")
+    common.show(
+        {"live": live, "versions": versions},
+        text_table(headings, map(_row, versions))
+        if versions
+        else f"There are no versions in {registry.root}. Run `nextpick train EVENTS` to make one.",
+    )
+
+
+@models.command()
+@spread_groups
+def promote(
+    version: Annotated[str, Argument(help="A name from `models list`.")], common: Common
+) -> None:
+    """Make a published version the live one."""
+    Registry(common.settings().registry_url).promote(version)
+    common.show({"version": version, "promoted": True}, f"Version {version} is live")
+
+
+def _describe(registry: Registry, name: str) -> dict[str, Any]:
+    try:
+        manifest = registry.manifest(name)
+    except InputError as error:
+        return {"error": str(error)}
+    facts = {key: manifest.facts[key] for key in ("data", "validation", "indexes")}
+    return {"created": manifest.created, **facts}
+
+
+def _row(version: dict[str, Any]) -> list[str]:
+    name = [version["version"], "live" if version["live"] else ""]
+    if "error" in version:
+        return [*name, "", "", "", version["error"]]
+    counts = [f"{version['data'][key]:,}" for key in ("events", "users", "catalogue")]
+    score = version["validation"].get("ndcg@10", {}).get("rrf")
+    return [
+        *name,
+        *counts,
+        "" if score is None else f"{score:.4f} ({version['validation']['split']})",
+    ]

@@ -1,0 +1,44 @@
+"""`nextpick index`: the batch rebuild job."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from nextpick.cli.options import Common
+from nextpick.cli.tables import text_table
+from nextpick.making.stages import REINDEXING, run_stages
+from nextpick.making.workspace import Plan, open_workspace
+from nextpick.terminal import warn
+from nextpick.versions.registry import Registry
+
+
+def index(
+    common: Common,
+    items: Annotated[Path | None, Option(metavar="FILE", help="A newer items file.")] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The file's encoding, if not UTF-8.")
+    ] = None,
+    item_col: Annotated[str | None, Option(metavar="NAME", help="Its column of IDs.")] = None,
+) -> None:
+    """Publish the live models with rebuilt item vectors and indexes, without training."""
+    settings = common.settings(items=items, encoding=encoding, item_col=item_col)
+    registry = Registry(settings.registry_url)
+    base = registry.require_live()
+    with open_workspace(registry.drafts) as workspace:
+        shutil.copytree(registry.verified(base), workspace.draft.root)
+        facts = registry.manifest(base).facts | {"reindexed_from": base, "seconds": {}}
+        workspace.begin(Plan(settings=settings), **facts)
+        run_stages(workspace, REINDEXING)
+        manifest = registry.publish(workspace.draft.root, workspace.facts())
+    promoted = registry.promote(manifest.version, replacing=base)
+    if not promoted:
+        warn("Another version went live meanwhile, and stays live. Run `nextpick index` again.")
+    indexes = manifest.facts["indexes"]
+    rows = [(name, each["kind"], each["items"], each["recall"]) for name, each in indexes.items()]
+    common.show(
+        {"version": manifest.version, "promoted": promoted, "indexes": indexes},
+        f"{text_table(('path', 'index', 'items', 'recall@100'), rows)}\n\n"
+        f"Version {manifest.version} is {'live' if promoted else 'published'}",
+    )

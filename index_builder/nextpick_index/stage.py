@@ -1,0 +1,45 @@
+"""The index stage: embed the whole catalogue, and index it for each path that searches vectors."""
+
+from typing import Any
+
+import faiss
+import numpy as np
+
+from nextpick.data.arrays import save_arrays
+from nextpick.data.dataset import Dataset
+from nextpick.data.features import Features, Vocabulary
+from nextpick.making.workspace import Workspace
+from nextpick.paths import PATHS
+from nextpick.paths.vectors import INDEX_FILE, VectorPath
+from nextpick.terminal import note
+from nextpick_index.build import build_index
+from nextpick_index.recall import RecallCheck
+
+
+def build_indexes(workspace: Workspace) -> None:
+    draft, seed = workspace.draft, workspace.facts()["config"]["seed"]
+    limit = workspace.plan.settings.exact_search_limit
+    data = Dataset.load(draft.data)
+    note(f"Indexing {len(data.items):,} items")
+    features = Vocabulary.load(draft.item_vocabulary).encode(data.items)
+    ties = data.items.ids.tie_breakers(seed)
+    save_arrays(draft.paths, ties=ties)
+    indexes = {
+        name: _index_path(path(draft.paths / name, ties), data, features, limit, seed)
+        for name, path in PATHS.items()
+        if issubclass(path, VectorPath)
+    }
+    workspace.record(indexes=indexes)
+
+
+def _index_path(
+    path: VectorPath, data: Dataset, features: Features, exact_limit: int, seed: int
+) -> dict[str, Any]:
+    vectors = path.arrays["vectors"] = path.embed_items(features)
+    save_arrays(path.folder, vectors=vectors)
+    rows = np.flatnonzero(path.searchable(features))
+    check = RecallCheck.from_histories(path, data, seed)
+    index, facts = build_index(vectors[rows], rows, check, exact_limit, seed)
+    # Through Python, so that a full disk is an OSError like any other.
+    (path.folder / INDEX_FILE).write_bytes(faiss.serialize_index(index).data)
+    return facts

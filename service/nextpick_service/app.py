@@ -1,0 +1,42 @@
+"""The application that each worker runs."""
+
+import gc
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from nextpick.answering.live import Live, open_live
+from nextpick.config import Settings
+from nextpick_service.refusals import handle_errors
+from nextpick_service.routes import router
+
+SETTINGS_VARIABLE = "_NEXTPICK_WORKER_SETTINGS"
+
+
+def create_app(settings: Settings) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Live]]:
+        with open_live(settings) as live:
+            live.recommender.warm_up()
+            yield {"live": live}
+
+    app = FastAPI(
+        title="nextpick",
+        summary="Recommendations from each user's latest events.",
+        version=version("nextpick"),
+        lifespan=lifespan,
+        redoc_url=None,
+    )
+    app.include_router(router)
+    handle_errors(app)
+    return app
+
+
+def worker_app() -> FastAPI:
+    """uvicorn starts workers from an import string, so settings reach them in the environment."""
+    # What has been imported lives as long as the worker, and a full collection would scan it all.
+    gc.freeze()
+    return create_app(Settings.model_validate_json(os.environ[SETTINGS_VARIABLE]))

@@ -1,0 +1,58 @@
+"""`nextpick train`."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from nextpick.cli.options import Common
+from nextpick.cli.tables import text_table
+from nextpick.config import ValidationSplit
+from nextpick.versions.registry import Registry
+from nextpick_training.commands.options import BudgetOptions, InputOptions
+from nextpick_training.reading import read_dataset
+from nextpick_training.training_run import require_training_extra, train_and_publish
+
+
+def train(
+    events: Annotated[list[Path], Argument(help="Event files, or a MovieLens folder.")],
+    budget: BudgetOptions,
+    inputs: InputOptions,
+    common: Common,
+    split: Annotated[
+        ValidationSplit | None,
+        Option(help="How validation is cut.", show_default="temporal, if there are times"),
+    ] = None,
+    no_promote: Annotated[bool, Option("--no-promote", help="Publish without going live.")] = False,
+) -> None:
+    """Fit, index, tune and publish a model version."""
+    started = time.time()
+    settings = common.settings(inputs, budget, split=split)
+    registry = Registry(settings.registry_url)
+    require_training_extra()
+    data, _ = read_dataset(events, settings)
+    manifest = train_and_publish(data, settings, started)
+    name, validation = manifest.version, manifest.facts["validation"]
+    promoted = not no_promote and registry.promote(name)
+    document = {
+        "version": name,
+        "promoted": promoted,
+        "seconds": round(time.time() - started, 1),
+        "data": manifest.facts["data"],
+        "validation": validation,
+    }
+    outcome = "is live" if promoted else f"is published. To use it: nextpick models promote {name}"
+    common.show(document, f"{_scores(validation)}\n\nVersion {name} {outcome}")
+
+
+def _scores(validation: dict[str, Any]) -> str:
+    if not validation["users"]:
+        return (
+            "There were too few events to validate on, so the paths are fused with equal weights."
+        )
+    weights = validation["fusion"]["weights"]
+    scores = sorted(validation["ndcg@10"].items(), key=lambda entry: -entry[1])
+    rows = [(name, f"{score:.4f}", weights.get(name, "")) for name, score in scores]
+    heading = f"Validation ({validation['split']}, {validation['users']:,} users)"
+    return f"{heading}\n{text_table(('path', 'NDCG@10', 'weight'), rows)}"

@@ -1,0 +1,75 @@
+"""The stages that training registers. Each imports what it needs only when it runs.
+
+`fit` and `catch_up` load torch, `tune` loads faiss, and `read_items` must work in a plain install.
+"""
+
+from nextpick.data.dataset import Dataset
+from nextpick.making.workspace import Workspace
+from nextpick.terminal import note
+from nextpick_training.budget import Budget
+from nextpick_training.evaluation.splits import Case, Split, validation_split
+
+FIT_SHARE, TUNE_SHARE = 0.84, 0.4
+"""Each is a share of the time left when the stage starts."""
+
+STAGE_SECONDS = 3.0
+"""About what a stage takes to start, and to write its files."""
+
+
+def _validation(workspace: Workspace, data: Dataset) -> tuple[Split, list[Case]]:
+    settings = workspace.plan.settings
+    split = validation_split(data.events, settings.split)
+    cases = split.cases(data.events, settings.seen, settings.seed)
+    return split, [case for case in cases if data.events.positions[case.start] > 0]
+
+
+def fit(workspace: Workspace) -> None:
+    from nextpick_training.fit_paths import fit_paths
+
+    data = Dataset.load(workspace.draft.data)
+    split, cases = _validation(workspace, data)
+    held_out = int((~split.learned).sum())
+    note(f"Fitting; {held_out:,} events are held out for validation ({split.name})")
+    budget = Budget.of(workspace.plan).part(FIT_SHARE, reserve=5 * STAGE_SECONDS)
+    training = fit_paths(workspace, data, budget, learned=split.learned, validation=cases)
+    workspace.record(training=training, validation={"split": split.name, "events": held_out})
+
+
+def tune(workspace: Workspace) -> None:
+    from nextpick_training.tuning.stage import tune_draft
+
+    _, cases = _validation(workspace, Dataset.load(workspace.draft.data))
+    note("Tuning the fusion")
+    budget = Budget.of(workspace.plan).part(TUNE_SHARE, reserve=_index_seconds(workspace))
+    facts = tune_draft(workspace.draft, cases, workspace.plan.settings.seen, budget)
+    workspace.record(validation=workspace.facts()["validation"] | facts)
+
+
+def catch_up(workspace: Workspace) -> None:
+    data = Dataset.load(workspace.draft.data)
+    split = validation_split(data.events, workspace.plan.settings.split)
+    if split.learned.all():
+        return
+    from nextpick_training.fit_paths import fit_paths
+
+    note("Catching up on the held-out events")
+    budget = Budget.of(workspace.plan).part(1.0, reserve=_index_seconds(workspace))
+    caught_up = fit_paths(workspace, data, budget, learned=split.learned, validation=None)
+    workspace.record(catch_up=caught_up)
+
+
+def read_items(workspace: Workspace) -> None:
+    from nextpick_training.reading import read_items
+
+    settings = workspace.plan.settings
+    if settings.items is not None:
+        data = Dataset.load(workspace.draft.data)
+        file = read_items(settings.items, settings, data.items.kinds)
+        data = data.with_item_file(file)
+        data.save(workspace.draft.data)
+        workspace.record(data=workspace.facts()["data"] | {"catalogue": len(data.items)})
+
+
+def _index_seconds(workspace: Workspace) -> float:
+    """What to leave for indexing again and publishing, going by the first indexing."""
+    return 1.5 * float(workspace.facts()["seconds"]["index"]) + STAGE_SECONDS

@@ -1,0 +1,76 @@
+"""From a data set to a draft version, and on to the registry."""
+
+import time
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from nextpick.config import Settings
+from nextpick.data.dataset import Dataset
+from nextpick.data.events import to_iso
+from nextpick.errors import InputError
+from nextpick.making.stages import TRAINING, run_stages
+from nextpick.making.workspace import Workspace, open_workspace
+from nextpick.terminal import note, warn
+from nextpick.versions.manifest import Manifest
+from nextpick.versions.registry import Registry
+from nextpick_training.budget import make_plan
+from nextpick_training.evaluation.splits import has_sequences, validation_split
+
+TRAINING_PACKAGES = ("torch", "onnx", "scipy", "sparse_dot_topn")
+RECORDED_SETTINGS = {"minutes", "steps", "seed", "seen", "ibcf", "two_tower", "sasrec", "eges"}
+
+
+def require_training_extra(*more_packages: str) -> None:
+    if missing := [name for name in (*TRAINING_PACKAGES, *more_packages) if not find_spec(name)]:
+        raise InputError(
+            f"This command needs {', '.join(missing)}, which a plain install leaves out. "
+            'Install nextpick with its `train` extra: pip install ".[train]".'
+        )
+
+
+def make_draft(workspace: Workspace, data: Dataset, settings: Settings, started: float) -> None:
+    if not has_sequences(data.events, np.ones(len(data.events), bool)):
+        raise InputError(
+            "There is nothing to learn from: no user has training events on two different items. "
+            "Export a longer period, or check --user-col and --item-col with `nextpick inspect`."
+        )
+    validation_split(
+        data.events, settings.split
+    )  # An impossible split is refused before torch loads.
+    plan = make_plan(settings, len(data.events), started)
+    summary = _summary(data)
+    limit = f"{settings.steps:,} steps for each model"
+    if plan.deadline is not None:
+        limit = f"at most {(plan.deadline - started) / 60:.3g} minutes"
+    note(
+        f"Training on {summary['events']:,} events by {summary['users']:,} users "
+        f"on {summary['items']:,} items, in {limit}"
+    )
+    config = settings.model_dump(mode="json", include=RECORDED_SETTINGS)
+    workspace.begin(plan, nextpick=version("nextpick"), config=config, data=summary)
+    data.save(workspace.draft.data)
+    run_stages(workspace, TRAINING)
+    if plan.deadline is not None and (late := time.time() - plan.deadline) > 1:
+        warn(f"The run was {late:.0f} s late and the models got little time. Raise --minutes.")
+
+
+def train_and_publish(data: Dataset, settings: Settings, started: float, **facts: Any) -> Manifest:
+    registry = Registry(settings.registry_url)
+    with open_workspace(registry.drafts) as workspace:
+        make_draft(workspace, data, settings, started)
+        return registry.publish(workspace.draft.root, workspace.facts() | facts)
+
+
+def _summary(data: Dataset) -> dict[str, Any]:
+    log = data.events
+    return {
+        "events": len(log),
+        "users": log.user_count,
+        "items": data.active_items,
+        "catalogue": len(data.items),
+        "first": to_iso(log.times.min()) if log.has_times else None,
+        "last": to_iso(log.times.max()) if log.has_times else None,
+    }

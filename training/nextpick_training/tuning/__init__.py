@@ -1,0 +1,1 @@
+"""Choices made on validation: each path's options, then the fusion weights."""

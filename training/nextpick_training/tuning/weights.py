@@ -1,0 +1,91 @@
+"""The fusion weights and `c` that give the best validation NDCG."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from nextpick.answering.fusion import WEIGHT_FLOOR, Fusion
+from nextpick.answering.kernels import compiled
+from nextpick.data.arrays import Array, Ints, Rows, offsets_of
+from nextpick_training.evaluation.metrics import K, discounts
+from nextpick_training.evaluation.splits import Case, case_weights
+
+CONSTANTS = (2.0, 5.0, 10.0, 25.0, 60.0)
+WEIGHTS = (WEIGHT_FLOOR, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
+ROUNDS = 2
+NOT_FOUND = np.inf
+TAIL_DEPTH, TAIL_WORTH = 30, 0.5
+"""Ranks just past K count for a little, which steadies the choice when there are few cases."""
+
+
+@compiled
+def _total_gain(scores: Array, offsets: Ints, targets: Ints, worths: Array, gains: Array) -> float:
+    """Case `c` has the candidates `offsets[c]:offsets[c + 1]`, and its first `targets[c]` are hits."""
+    total = 0.0
+    for case in range(len(targets)):
+        rivals = scores[offsets[case] : offsets[case + 1]]
+        for score in rivals[: targets[case]]:
+            at_least, above = 0, 0
+            for rival in rivals:
+                at_least += rival >= score
+                above += rival > score
+            # A hash orders equal scores, so a tied target gets the mean of the tied ranks.
+            if score > 0 and above < len(gains):
+                total += worths[case] * gains[above:at_least].sum() / (at_least - above)
+    return total
+
+
+class RankTable:
+    """Every candidate's rank in every path, for the cases in which some path found a target."""
+
+    def __init__(self, found: Sequence[Mapping[str, Rows]], cases: list[Case]) -> None:
+        self.paths = list(found[0])
+        tables, targets = zip(*map(self._ranks, found, cases), strict=True)
+        useful = np.flatnonzero(targets)
+        self._table = np.concatenate([tables[0][:0], *(tables[case] for case in useful)])
+        self._offsets = offsets_of([len(tables[case]) for case in useful])
+        self._targets = np.array(targets, np.int64)[useful]
+        ideal = np.cumsum(discounts(K))[[min(len(case.targets), K) - 1 for case in cases]]
+        self._worths = (case_weights(cases) / ideal)[useful]
+        self._gains = discounts(TAIL_DEPTH) * np.where(np.arange(TAIL_DEPTH) < K, 1, TAIL_WORTH)
+
+    def _ranks(self, found: Mapping[str, Rows], case: Case) -> tuple[Array, int]:
+        items = np.unique(np.concatenate(list(found.values())))
+        ranks = np.full((len(items), len(self.paths)), NOT_FOUND, np.float32)
+        for column, name in enumerate(self.paths):
+            ranks[items.searchsorted(found[name]), column] = np.arange(1, len(found[name]) + 1)
+        wanted = np.isin(items, case.targets)
+        return np.concatenate((ranks[wanted], ranks[~wanted])), int(wanted.sum())
+
+    def reciprocals(self, c: float) -> Array:
+        return 1 / (np.float32(c) + self._table)
+
+    def gain(self, reciprocals: Array, weights: Array) -> float:
+        scores = reciprocals @ weights
+        return _total_gain(scores, self._offsets, self._targets, self._worths, self._gains)
+
+
+def tune_fusion(
+    found: Sequence[Mapping[str, Rows]], cases: list[Case], optional: Collection[str]
+) -> Fusion:
+    """For each `c`, start from the best path all but alone and improve one weight at a time."""
+    table = RankTable(found, cases)
+    least = np.array([0 if name in optional else WEIGHT_FLOOR for name in table.paths], np.float32)
+    results = [(*_climb(table, table.reciprocals(c), least), c) for c in CONSTANTS]
+    _, weights, c = max(results, key=lambda result: result[0])
+    rounded = [round(weight, 4) for weight in weights.tolist()]
+    return Fusion(weights=dict(zip(table.paths, rounded, strict=True)), c=c)
+
+
+def _climb(table: RankTable, reciprocals: Array, least: Array) -> tuple[float, Array]:
+    starts = np.maximum(np.eye(len(least), dtype=np.float32), least)
+    alone = np.array([table.gain(reciprocals, weights) for weights in starts])
+    leader, *others = np.argsort(-alone, kind="stable")
+    best, weights = float(alone[leader]), starts[leader]
+    for path in others * ROUNDS:
+        for weight in sorted({float(least[path]), *WEIGHTS}):
+            trial = weights.copy()
+            trial[path] = weight
+            if (gain := table.gain(reciprocals, trial)) > best:
+                best, weights = gain, trial
+    return best, weights
