@@ -1,0 +1,93 @@
+# Written for GNU make 3.81 and BSD tools too, as macOS has them.
+
+VENV := .venv
+BIN := $(VENV)/bin
+STAMPS := $(VENV)/stamps
+LOCK := constraints.txt
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c $(LOCK)
+# pip does not apply constraints to an isolated build, so the backend is installed beforehand.
+INSTALL_PROJECT := $(INSTALL) --no-build-isolation -e
+
+PYTHON ?= python3
+TORCH ?= $(if $(wildcard $(STAMPS)/torch-cuda),cuda,cpu)
+TORCH_PIN = $(shell grep -o '^torch==[0-9.]*' $(LOCK))
+TORCH_CPU_INDEX := https://download.pytorch.org/whl/cpu
+SYSTEM := $(shell uname -s)
+
+ifeq ($(filter $(TORCH),cpu cuda),)
+$(error TORCH must be cpu or cuda, not '$(TORCH)')
+endif
+
+.PHONY: help demo test lint lock
+
+help:
+	@echo 'make demo   Train on MovieLens ratings and serve them. PORT=8000 picks the port.'
+	@echo 'make test   Run the tests.'
+	@echo 'make lint   Run ruff, mypy and import-linter.'
+	@echo 'make lock   Regenerate $(LOCK). LOCK_FLAGS=--upgrade moves to newer versions.'
+	@echo
+	@echo 'Each installs what it needs in $(VENV).'
+	@echo 'PYTHON=python3.12 picks the interpreter for a new $(VENV); it must be 3.11 or later.'
+	@echo 'TORCH=cuda installs the CUDA build of torch, which stays until TORCH=cpu.'
+
+demo: $(STAMPS)/train
+	$(BIN)/nextpick demo --home nextpick-demo $(if $(PORT),--port $(PORT))
+
+# torch and faiss each bring an OpenMP runtime, and can crash when one process loads both.
+test: $(STAMPS)/dev
+	$(BIN)/pytest tests --ignore tests/with_torch
+	$(BIN)/pytest tests/with_torch
+
+lint: $(STAMPS)/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: $(STAMPS)/uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--quiet --no-annotate --custom-compile-command 'make lock' -o $(LOCK) $(LOCK_FLAGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "nextpick needs Python 3.11 or later, and '$(PYTHON)' is missing or older." \
+			"Install one and name it: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
+	@$(PYTHON) -c 'import ensurepip, venv' 2>/dev/null || { \
+		echo "'$(PYTHON)' cannot make a virtual environment. Install its venv module" \
+			"(Debian and Ubuntu: sudo apt-get install python3-venv)." >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(STAMPS): | $(BIN)/pip
+	@mkdir -p $@
+
+$(STAMPS)/uv: | $(STAMPS)
+	$(INSTALL) uv
+	@touch $@
+
+$(STAMPS)/backend: $(LOCK) | $(STAMPS)
+	$(INSTALL) hatchling editables
+	@touch $@
+
+# On Linux, PyPI's torch is the CUDA build. The CPU build comes from pip's own sources if they
+# have it, else from PyTorch's index; once installed it satisfies the project's pin.
+$(STAMPS)/torch-cpu: $(LOCK) | $(STAMPS)
+ifeq ($(SYSTEM),Linux)
+	$(INSTALL) --no-deps '$(TORCH_PIN)+cpu' 2>/dev/null || \
+		$(INSTALL) --no-deps '$(TORCH_PIN)+cpu' --index-url $(TORCH_CPU_INDEX)
+endif
+	@rm -f $(STAMPS)/torch-cuda
+	@touch $@
+
+# Unlike ==, === is not satisfied by the +cpu build.
+$(STAMPS)/torch-cuda: $(LOCK) | $(STAMPS)
+	$(INSTALL) '$(subst ==,===,$(TORCH_PIN))'
+	@rm -f $(STAMPS)/torch-cpu
+	@touch $@
+
+$(STAMPS)/train: pyproject.toml $(STAMPS)/backend $(STAMPS)/torch-$(TORCH)
+	$(INSTALL_PROJECT) '.[train]'
+	@touch $@
+
+$(STAMPS)/dev: pyproject.toml $(STAMPS)/backend $(STAMPS)/torch-$(TORCH)
+	$(INSTALL_PROJECT) '.[train,dev]'
+	@touch $(STAMPS)/train $@
