@@ -1,0 +1,61 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from tests.support import shop
+from tests.support.processes import RedisServer, nextpick_json
+
+settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+STEPS = 200
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _refuse_skip((yield))
+
+
+def _refuse_skip(report):
+    if report.skipped and os.environ.get("NO_SKIPS") == "1":
+        report.outcome, report.longrepr = "failed", f"NO_SKIPS=1 forbids this: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shop_files(tmp_path_factory):
+    return shop.write_files(tmp_path_factory.mktemp("shop"))
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, shop_files):
+    """The shop's registry, which tests only read, and what `train` printed."""
+    home = tmp_path_factory.mktemp("trained")
+    return home / "models", nextpick_json("train", *shop_files, "--home", home, "--steps", STEPS)
+
+
+@pytest.fixture
+def home(tmp_path, trained):
+    """A home of the test's own, with the shop's version live."""
+    shutil.copytree(trained[0], tmp_path / "home" / "models")
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with RedisServer(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/store.sqlite"
+    return request.getfixturevalue("redis_server").url

@@ -1,0 +1,145 @@
+"""Real processes on loopback: the command line, the service and Redis."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+
+import httpx
+import redis
+
+from tests.support.programs import require_program
+
+PROGRAM = [sys.executable, "-m", "nextpick"]
+START_SECONDS = 120
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def environment(**variables):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("NEXTPICK_")}
+    return inherited | {"OMP_NUM_THREADS": "1"} | variables
+
+
+def nextpick(*args, status=0, **variables):
+    """Run a command to its end, and check its exit status and that it shows no traceback."""
+    done = subprocess.run(
+        [*PROGRAM, *map(str, args)],
+        capture_output=True,
+        text=True,
+        env=environment(**variables),
+        timeout=600,
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def nextpick_json(*args, **variables):
+    return json.loads(nextpick(*args, "--json", **variables).stdout)
+
+
+def wait_until(condition, process=None):
+    deadline = time.monotonic() + START_SECONDS
+    while not condition():
+        assert process is None or process.poll() is None, "the process ended too soon"
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def stop(process):
+    process.terminate()
+    try:
+        process.wait(30)
+    finally:
+        process.kill()
+
+
+class Service:
+    """`nextpick serve`, or another command that serves, on a free port."""
+
+    def __init__(self, *args, command="serve", **variables):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._command = [*PROGRAM, command, "--port", str(self.port), *map(str, args)]
+        self._environment = environment(**variables)
+
+    def __enter__(self):
+        self._log = tempfile.TemporaryFile("a+")
+        self.process = subprocess.Popen(
+            self._command, stdout=self._log, stderr=self._log, env=self._environment
+        )
+        self.http = httpx.Client(base_url=self.url, timeout=30, trust_env=False)
+        try:
+            wait_until(self._ready, self.process)
+        except BaseException as error:
+            error.add_note(self.output())
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        stop(self.process)
+        self._log.close()
+
+    def _ready(self):
+        try:
+            return self.http.get("/readyz").status_code == 200
+        except httpx.TransportError:
+            return False
+
+    def output(self):
+        self._log.seek(0)
+        return self._log.read()
+
+    def recommend(self, **parameters):
+        response = self.http.get("/recommend", params=parameters)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def ids(self, **parameters):
+        return [item["id"] for item in self.recommend(**parameters)["items"]]
+
+
+class RedisServer:
+    def __init__(self, folder, *options):
+        install = "sudo apt-get install redis-server (macOS: brew install redis)"
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self._command = [
+            require_program("redis-server", install),
+            *("--port", str(self.port), "--bind", "127.0.0.1", "--dir", str(folder)),
+            *("--save", "", "--appendonly", "yes", *options),
+        ]
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        self.client = redis.Redis(port=self.port, host="127.0.0.1", retry=None)
+        wait_until(self._answers, self.process)
+
+    def kill(self):
+        self.client.close()
+        self.process.kill()
+        self.process.wait()
+
+    def _answers(self):
+        try:
+            return self.client.ping()
+        except redis.AuthenticationError:
+            return True
+        except redis.ConnectionError:
+            return False
