@@ -1,0 +1,91 @@
+from contextlib import closing
+
+import httpx
+import pytest
+import redis
+
+from nextpick.stores.redis import RedisStore
+from tests.deployment.definitions import read_compose
+from tests.deployment.stack import Stack
+from tests.support.programs import require_program
+
+INSTALL_REDIS = "sudo apt-get install redis-server (macOS: brew install redis)"
+
+
+@pytest.fixture(scope="module")
+def services():
+    require_program("redis-server", INSTALL_REDIS)
+    require_program("redis-cli", INSTALL_REDIS)
+    return read_compose(NEXTPICK_STEPS="20")["services"]
+
+
+@pytest.fixture(scope="module")
+def stack(services, tmp_path_factory):
+    stack = Stack(services, tmp_path_factory.mktemp("compose"))
+    try:
+        stack.up("service")
+        stack.await_health("service")
+        yield stack
+    finally:
+        stack.down()
+
+
+@pytest.fixture
+def api(stack):
+    url = f"http://127.0.0.1:{stack.http_port}"
+    with httpx.Client(base_url=url, timeout=30, trust_env=False) as client:
+        yield client
+
+
+def recommend(api, user):
+    return api.get("/recommend", params={"user": user}).raise_for_status().json()
+
+
+def items(answer):
+    return [item["id"] for item in answer["items"]]
+
+
+def items_in_redis(stack, user):
+    with closing(RedisStore(f"redis://127.0.0.1:{stack.redis_port}/0")) as store:
+        return [event.item for event in store.newest_events(user, 10)]
+
+
+@pytest.mark.parametrize("name", ["redis", "service"])
+def test_a_health_check_fails_while_its_service_is_down(services, tmp_path, name):
+    assert not Stack(services, tmp_path).is_healthy(name)
+
+
+def test_a_demo_user_gets_a_personal_answer(api):
+    answer = recommend(api, "42")
+    assert answer["personalized"]
+    assert len(answer["items"]) == 10
+    assert items(answer) != items(recommend(api, "stranger"))
+
+
+def test_a_posted_event_reaches_redis_and_changes_the_next_answer(stack, api):
+    before = recommend(api, "newcomer")
+    watched = items(before)[0]
+    api.post("/events", json={"user": "newcomer", "item": watched}).raise_for_status()
+
+    after = recommend(api, "newcomer")
+    assert items_in_redis(stack, "newcomer") == [watched]
+    assert (before["personalized"], after["personalized"]) == (False, True)
+    assert watched not in items(after)
+
+
+def test_kernels_are_cached_outside_the_installed_code(stack):
+    assert list((stack.folder / "service-tmp").rglob("*.nbc"))
+
+
+def test_events_and_the_model_outlast_a_crash_of_everything(stack, api):
+    model = recommend(api, "42")["model"]
+    api.post("/events", json={"user": "regular", "item": "1"}).raise_for_status()
+    with redis.Redis("127.0.0.1", stack.redis_port) as client:
+        assert client.info("persistence")["aof_enabled"]
+
+    stack.down()
+    stack.up("service")
+    stack.await_health("service")
+
+    assert items_in_redis(stack, "regular") == ["1"]
+    assert recommend(api, "42")["model"] == model
