@@ -33,7 +33,7 @@ class SasrecSettings(Section):
     dimensions: Annotated[int, Field(gt=0, multiple_of=4)] = 64
     layers: PositiveInt = 2
     window: Annotated[int, Field(ge=2, le=1000)] = 50
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
 
 
 class EgesSettings(Section):

@@ -15,6 +15,9 @@ from nextpick_training.budget import Budget
 from nextpick_training.evaluation.splits import Case
 from nextpick_training.job import Job
 
+MOST_THREADS = 8
+"""These networks are small: more threads would mostly wait for each other."""
+
 
 def fit_paths(
     workspace: Workspace,
@@ -35,6 +38,7 @@ def fit_paths(
     claims = sum(module.TIME_SHARE for module in modules.values())
     # Weights that decay towards zero would otherwise slow every product many times over.
     torch.set_flush_denormal(True)
+    torch.set_num_threads(min(torch.get_num_threads(), MOST_THREADS))
     facts = {}
     for name, module in modules.items():
         torch.manual_seed(settings.seed)

@@ -64,8 +64,10 @@ def read_items(workspace: Workspace) -> None:
     settings = workspace.plan.settings
     if settings.items is not None:
         data = Dataset.load(workspace.draft.data)
-        file = read_items(settings.items, settings, data.items.kinds)
-        data = data.with_item_file(file)
+        # A file with several likely ID columns must be keyed as it was in training.
+        item_col = settings.item_col or workspace.facts().get("columns", {}).get("item")
+        keyed = settings.model_copy(update={"item_col": item_col})
+        data = data.with_item_file(read_items(settings.items, keyed, data.items.kinds))
         data.save(workspace.draft.data)
         workspace.record(data=workspace.facts()["data"] | {"catalogue": len(data.items)})
 

@@ -42,8 +42,9 @@ def make_draft(workspace: Workspace, data: Dataset, settings: Settings, started:
     )  # An impossible split is refused before torch loads.
     plan = make_plan(settings, len(data.events), started)
     summary = _summary(data)
-    limit = f"{settings.steps:,} steps for each model"
-    if plan.deadline is not None:
+    if plan.deadline is None:
+        limit = f"{settings.steps:,} steps for each model"
+    else:
         limit = f"at most {(plan.deadline - started) / 60:.3g} minutes"
     note(
         f"Training on {summary['events']:,} events by {summary['users']:,} users "

@@ -31,8 +31,8 @@ def train(
     settings = common.settings(inputs, budget, split=split)
     registry = Registry(settings.registry_url)
     require_training_extra()
-    data, _ = read_dataset(events, settings)
-    manifest = train_and_publish(data, settings, started)
+    data, report = read_dataset(events, settings)
+    manifest = train_and_publish(data, settings, started, columns=report.columns)
     name, validation = manifest.version, manifest.facts["validation"]
     promoted = not no_promote and registry.promote(name)
     document = {

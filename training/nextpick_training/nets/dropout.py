@@ -1,7 +1,13 @@
 """Dropout that does not draw a random number for each value: on a CPU that is much of a step."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+
+def suitable_dropout(events: int, items: int) -> float:
+    """The fewer events an item has, the sooner a network learns them by heart."""
+    return float(np.interp(np.log(events / items), np.log([15, 250]), [0.5, 0.1]))
 
 
 class PooledDropout(nn.Module):

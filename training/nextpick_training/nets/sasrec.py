@@ -63,7 +63,7 @@ class Block(nn.Module):
 
 
 class SasrecNet(NextItemNetwork):
-    def __init__(self, items: int, features: Features, settings: SasrecSettings) -> None:
+    def __init__(self, items: int, features: Features, settings: SasrecSettings, dropout: float = 0.0) -> None:
         super().__init__()
         self.window = settings.window
         self.items = EntityTable(items, features, settings.dimensions)
@@ -72,7 +72,7 @@ class SasrecNet(NextItemNetwork):
         self.input_norm = nn.LayerNorm(settings.dimensions)
         self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
         self.output_norm = nn.LayerNorm(settings.dimensions)
-        self.dropout = PooledDropout(settings.dropout)
+        self.dropout = PooledDropout(dropout)
 
     def item_vectors(self, rows: Tensor) -> Tensor:
         ids: Tensor = self.items.ids(self.items.id_rows(rows))
