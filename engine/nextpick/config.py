@@ -121,11 +121,15 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid UTF-8 TOML: {error}. Correct the file.") from error
+    # Settings would take a key such as `_env_file` as an instruction to itself.
+    for key in values.keys() - Settings.model_fields.keys():
+        raise InputError(f"Bad setting: {key}: there is no such setting. Correct it in {path}.")
+    return values
 
 
 def _describe(error: ValidationError) -> str:

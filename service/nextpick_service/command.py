@@ -47,7 +47,7 @@ def serve(
 
 
 def _rehearse(settings: Settings) -> str:
-    """Start as a worker would, here where a fault becomes a message and kernels compile only once."""
+    """Start as a worker would, here where a fault becomes a message and kernels compile once."""
     with open_live(settings) as live:
         live.recommender.warm_up()
         return live.recommender.version.name

@@ -50,7 +50,7 @@ class NewEvent(BaseModel):
         | None
     ) = Field(
         None,
-        description="ISO 8601 (UTC without a zone), or epoch seconds or milliseconds. Default: now.",
+        description="ISO 8601 (UTC without a zone), epoch seconds or milliseconds. Default: now.",
     )
     value: Number | None = None
     dwell: Annotated[Number, Field(ge=0)] | None = Field(None, description="Seconds spent.")

@@ -36,9 +36,7 @@ def fit_paths(
     events = data.events if validation is None else data.events.keep(learned)
     modules = {name: import_module(f"nextpick_training.paths.{name}") for name in PATHS}
     claims = sum(module.TIME_SHARE for module in modules.values())
-    # Weights that decay towards zero would otherwise slow every product many times over.
-    torch.set_flush_denormal(True)
-    torch.set_num_threads(min(torch.get_num_threads(), MOST_THREADS))
+    _prepare_torch()
     facts = {}
     for name, module in modules.items():
         torch.manual_seed(settings.seed)
@@ -57,3 +55,11 @@ def fit_paths(
         facts[name] = module.fit(job)
         claims -= module.TIME_SHARE
     return facts
+
+
+def _prepare_torch() -> None:
+    torch.set_num_threads(min(torch.get_num_threads(), MOST_THREADS))
+    # Weights that decay towards zero would otherwise slow every product many times over.
+    torch.set_flush_denormal(True)
+    # The first optimiser takes seconds to import what it needs, which no path should pay alone.
+    torch.optim.AdamW([torch.zeros(1)])

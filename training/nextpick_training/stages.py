@@ -9,11 +9,13 @@ from nextpick.terminal import note
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.splits import Case, Split, validation_split
 
-FIT_SHARE, TUNE_SHARE = 0.84, 0.4
+FIT_SHARE, TUNE_SHARE = 0.82, 0.35
 """Each is a share of the time left when the stage starts."""
 
 STAGE_SECONDS = 3.0
 """About what a stage takes to start, and to write its files."""
+
+INDEX_SECONDS_PER_ITEM = 1e-4
 
 
 def _validation(workspace: Workspace, data: Dataset) -> tuple[Split, list[Case]]:
@@ -30,7 +32,8 @@ def fit(workspace: Workspace) -> None:
     split, cases = _validation(workspace, data)
     held_out = int((~split.learned).sum())
     note(f"Fitting; {held_out:,} events are held out for validation ({split.name})")
-    budget = Budget.of(workspace.plan).part(FIT_SHARE, reserve=5 * STAGE_SECONDS)
+    later_stages = 5 * STAGE_SECONDS + 2 * INDEX_SECONDS_PER_ITEM * len(data.items)
+    budget = Budget.of(workspace.plan).part(FIT_SHARE, reserve=later_stages)
     training = fit_paths(workspace, data, budget, learned=split.learned, validation=cases)
     workspace.record(training=training, validation={"split": split.name, "events": held_out})
 
@@ -40,7 +43,7 @@ def tune(workspace: Workspace) -> None:
 
     _, cases = _validation(workspace, Dataset.load(workspace.draft.data))
     note("Tuning the fusion")
-    budget = Budget.of(workspace.plan).part(TUNE_SHARE, reserve=_index_seconds(workspace))
+    budget = Budget.of(workspace.plan).part(TUNE_SHARE, _index_seconds(workspace) + STAGE_SECONDS)
     facts = tune_draft(workspace.draft, cases, workspace.plan.settings.seen, budget)
     workspace.record(validation=workspace.facts()["validation"] | facts)
 
@@ -74,4 +77,4 @@ def read_items(workspace: Workspace) -> None:
 
 def _index_seconds(workspace: Workspace) -> float:
     """What to leave for indexing again and publishing, going by the first indexing."""
-    return 1.5 * float(workspace.facts()["seconds"]["index"]) + STAGE_SECONDS
+    return 1.2 * float(workspace.facts()["seconds"]["index"]) + STAGE_SECONDS

@@ -27,7 +27,8 @@ def check_address(settings: Settings) -> None:
     except (OSError, TypeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise InputError(
-                f"Port {settings.port} is already in use. Stop what uses it, or choose another with --port."
+                f"Port {settings.port} is already in use. "
+                "Stop what uses it, or choose another with --port."
             ) from error
         raise InputError(
             f"Cannot listen on {settings.url}: {error}. Check --host and --port."

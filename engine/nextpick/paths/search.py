@@ -19,7 +19,7 @@ class VectorIndex:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        # One search is too small to share out, and idle OpenMP threads spin on other workers' cores.
+        # One search is too small to share out, and idle OpenMP threads spin on others' cores.
         faiss.omp_set_num_threads(1)
         return cls(faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY))
 

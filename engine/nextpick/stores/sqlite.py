@@ -51,7 +51,8 @@ class SqliteStore(Store):
         with self._using(self._writing, WRITE_TIMEOUT), self._writer:
             before = self._writer.total_changes()
             self._writer.executemany(INSERT, events)
-            return self._writer.total_changes() - before
+            added = self._writer.total_changes() - before
+        return added
 
     def newest_events(self, user: str, limit: int) -> list[Event]:
         with self._using(self._reading, READ_TIMEOUT):

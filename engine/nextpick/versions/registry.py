@@ -18,9 +18,8 @@ class Registry:
 
     def __init__(self, url: str) -> None:
         if "://" in url:
-            raise InputError(
-                f"A registry at {url.partition('://')[0]}:// is not supported. Give --registry a folder."
-            )
+            scheme = url.partition("://")[0]
+            raise InputError(f"A {scheme}:// registry is not supported. Give --registry a folder.")
         self.root = Path(url).expanduser().absolute()
         self._versions = self.root / "versions"
         self._pointer = self.root / "live"

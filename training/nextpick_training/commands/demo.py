@@ -95,8 +95,9 @@ def _show(settings: Settings, common: Common, with_commands: bool) -> None:
     rows = data.events.items[data.events.span(data.users.ids.row(USER))][-SHOWN_HISTORY:]
     history = data.items.ids.ids(rows)
     names = titles(data.items, history)
+    rated = text_table(("item", "title"), zip(history, names, strict=True))
     text = (
-        f"\nUser {USER} last rated:\n{text_table(('item', 'title'), zip(history, names, strict=True))}\n"
+        f"\nUser {USER} last rated:\n{rated}\n"
         f"\nnextpick recommends:\n{recommendation_table(answer, data.items)}"
     )
     if with_commands:

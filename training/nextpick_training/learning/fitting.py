@@ -19,7 +19,7 @@ from nextpick_training.progress import StepProgress
 LEAST_STEPS_PER_CHECK, MOST_STEPS_PER_CHECK = 100, 600
 STEPS_WITHOUT_VALIDATION = 300
 CATCH_UP_SHARE, LEAST_CATCH_UP_STEPS = 0.25, 40
-"""Catching up has nothing to validate on, so it runs for a share of the epochs that fitting took."""
+"""Catching up has nothing to validate on, so it runs for a share of fitting's epochs."""
 
 
 def fit_network(job: Job, net: Network[Any], sampler: Sampler[Any], rate: float) -> dict[str, Any]:

@@ -10,7 +10,7 @@ LEAST_DWELL_SECONDS = 1.0
 
 
 def item_graph(log: EventLog, items: int, settings: EgesSettings) -> sparse.csr_matrix:
-    """Where filtering and cutting leave no edge, as when people read one item a day, neither is done."""
+    """If filtering and cutting leave no edge, as when people read once a day, neither is done."""
     signal = log.lengths[log.users] <= settings.max_user_events
     if "dwells" in log.extras:
         signal &= ~(log.extras["dwells"] < LEAST_DWELL_SECONDS)

@@ -58,7 +58,8 @@ def optimise(
         outcome.steps += 1
         rate = schedule.learning_rate * min(outcome.steps / WARM_UP_STEPS, 1)
         loss = _step(net, optimiser, next(batches), rate)
-        finished = outcome.steps == budget.steps or budget.seconds_left <= check_seconds
+        out_of_time = outcome.steps >= WARM_UP_STEPS and budget.seconds_left <= check_seconds
+        finished = out_of_time or outcome.steps == budget.steps
         if finished or outcome.steps % AVERAGE_EVERY == 0:
             _blend(average, net, AVERAGE_EVERY / (schedule.averaged_share * outcome.steps))
         if validate and (finished or outcome.steps % schedule.check_every == 0):
@@ -80,7 +81,7 @@ def optimise(
 def _optimiser(net: Network[Any]) -> torch.optim.Optimizer:
     matrices = [weights for weights in net.parameters() if weights.dim() > 1]
     vectors = [weights for weights in net.parameters() if weights.dim() <= 1]
-    groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
+    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
     return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
 
 

@@ -48,13 +48,13 @@ class Network(nn.Module, ABC, Generic[Batch]):
 
     def catalogue(self) -> Tensor:
         rows = self.tensor(np.arange(self.items.size))
-        return torch.cat([self.item_vectors(part) for part in rows.split(65_536)])
+        return torch.cat([self.item_vectors(part) for part in torch.split(rows, 65_536)])
 
     def vectors_of(self, *arrays: Ints) -> list[Tensor]:
         """Each array's item vectors, with an item that recurs computed only once."""
         rows, places = np.unique(np.concatenate(arrays, axis=None), return_inverse=True)
         vectors = self.item_vectors(self.tensor(rows)).index_select(0, self.tensor(places))
-        parts = vectors.split([array.size for array in arrays])
+        parts = torch.split(vectors, [array.size for array in arrays])
         return [part.view(*array.shape, -1) for part, array in zip(parts, arrays, strict=True)]
 
     def tensor(self, array: Array) -> Tensor:

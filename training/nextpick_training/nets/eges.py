@@ -62,7 +62,7 @@ class EgesNet(Network[WalkBatch]):
         positive = (functional.softplus(-centres @ contexts.transpose(1, 2)) * pairs).sum()
         noise = functional.softplus(centres @ self.contexts(self.tensor(batch.negatives)).T)
         negative = NEGATIVES_PER_PAIR * (noise.mean(dim=2) * pairs.sum(dim=2)).sum()
-        return (positive + negative) / pairs.sum()  # type: ignore[no-any-return]
+        return (positive + negative) / pairs.sum()
 
     def queries(self, windows: Windows) -> Tensor:
         ages = windows.real.sum(axis=1, keepdims=True) - 1 - np.arange(windows.real.shape[1])

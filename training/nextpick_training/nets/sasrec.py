@@ -1,4 +1,4 @@
-"""SASRec: a pre-LN causal transformer, with attention biased by distance and time gaps as inputs."""
+"""SASRec: a pre-LN causal transformer, with a distance bias, and time gaps as inputs."""
 
 import torch
 from torch import Tensor, nn
@@ -63,7 +63,9 @@ class Block(nn.Module):
 
 
 class SasrecNet(NextItemNetwork):
-    def __init__(self, items: int, features: Features, settings: SasrecSettings, dropout: float = 0.0) -> None:
+    def __init__(
+        self, items: int, features: Features, settings: SasrecSettings, dropout: float = 0.0
+    ) -> None:
         super().__init__()
         self.window = settings.window
         self.items = EntityTable(items, features, settings.dimensions)

@@ -20,7 +20,7 @@ TAIL_DEPTH, TAIL_WORTH = 30, 0.5
 
 @compiled
 def _total_gain(scores: Array, offsets: Ints, targets: Ints, worths: Array, gains: Array) -> float:
-    """Case `c` has the candidates `offsets[c]:offsets[c + 1]`, and its first `targets[c]` are hits."""
+    """Case `c` has the candidates `offsets[c]:offsets[c + 1]`; the first `targets[c]` are hits."""
     total = 0.0
     for case in range(len(targets)):
         rivals = scores[offsets[case] : offsets[case + 1]]
@@ -58,7 +58,7 @@ class RankTable:
         return np.concatenate((ranks[wanted], ranks[~wanted])), int(wanted.sum())
 
     def reciprocals(self, c: float) -> Array:
-        return 1 / (np.float32(c) + self._table)
+        return np.asarray(1 / (np.float32(c) + self._table))
 
     def gain(self, reciprocals: Array, weights: Array) -> float:
         scores = reciprocals @ weights

@@ -1,0 +1,143 @@
+import os
+import signal
+import socket
+import subprocess
+
+import psutil
+import pytest
+
+from nextpick.paths import PATHS
+from tests.support import shop
+from tests.support.processes import (
+    PROGRAM,
+    Service,
+    environment,
+    free_port,
+    nextpick,
+    nextpick_json,
+    wait_until,
+)
+
+
+def live_version(home):
+    return nextpick_json("models", "list", "--home", home)["live"]
+
+
+def test_train_reports_tuned_weights_in_which_every_main_path_takes_part(trained):
+    report = trained[1]
+    assert (report["promoted"], report["validation"]["split"]) == (True, "temporal")
+    assert report["data"]["events"] == len(shop.events())
+    weights = report["validation"]["fusion"]["weights"]
+    assert set(weights) == set(PATHS)
+    assert min(weights[name] for name in ("ibcf", "two_tower", "sasrec", "eges")) > 0
+
+
+def test_the_smallest_log_trains_by_default_and_waits_for_promotion(home, tmp_path, trained):
+    rows = [(1, "007"), (1, "7"), (2, "007"), (3, "007"), (4, "7"), (4, "NA")]
+    events = shop.write_csv(tmp_path / "tiny.csv", ["user", "item"], rows)
+    report = nextpick_json("train", events, "--no-promote", NEXTPICK_HOME=str(home))
+    listed = nextpick_json("models", "list", "--home", home)["versions"]
+    assert not report["promoted"]
+    assert [(each["version"], each["live"]) for each in listed] == [
+        (trained[1]["version"], True),
+        (report["version"], False),
+    ]
+    nextpick("models", "promote", report["version"], "--home", home)
+    answer = nextpick_json("recommend", "--user", 1, "--home", home)
+    assert [item["id"] for item in answer["items"]] == ["NA"]
+
+
+def test_index_takes_in_new_items_without_torch(home, tmp_path):
+    (tmp_path / "torch.py").write_text("raise SystemExit('index imported torch')")
+    rows = [*shop.items(), ("a1-newer", "aisle1", "Product number")]
+    items = shop.write_csv(tmp_path / "newer.csv", ["item", "aisle", "title"], rows)
+    with Service("--home", home) as service:
+        before = service.ids(user="u1", paths="sasrec")
+    report = nextpick_json("index", "--items", items, "--home", home, PYTHONPATH=str(tmp_path))
+    with Service("--home", home) as service:
+        assert service.recommend()["model"] == report["version"]
+        assert service.ids(user="u1", paths="sasrec") == before
+        for path in ("two_tower", "eges"):
+            assert "a1-newer" in service.ids(user="u1", paths=path, k=shop.AISLE_LENGTH + 5)
+
+
+def test_a_failed_index_job_leaves_the_live_version(home, tmp_path, trained):
+    failed = nextpick("index", "--items", tmp_path / "absent.csv", "--home", home, status=2)
+    assert "absent.csv" in failed.stderr
+    assert live_version(home) == trained[1]["version"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_train_leaves_the_live_version_and_no_process(
+    home, shop_files, trained, number
+):
+    command = [*PROGRAM, "train", *map(str, shop_files), "--home", str(home), "--steps", "9999"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment()) as train:
+        wait_until(lambda: any(home.glob("models/drafts/*/draft/paths/ibcf")), train)
+        (stage,) = psutil.Process(train.pid).children()
+        os.kill(train.pid, number)
+        assert "Traceback" not in train.stderr.read()
+    assert train.returncode != 0
+    wait_until(lambda: not stage.is_running() or stage.status() == psutil.STATUS_ZOMBIE)
+    listed = nextpick_json("models", "list", "--home", home)
+    assert [each["version"] for each in listed["versions"]] == [listed["live"]]
+    assert listed["live"] == trained[1]["version"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", ["empty"]),
+        ("who,what\n1,2\n", ["who", "what", "--user-col"]),
+        ("user,item\n1,a\n2,b\n2,b\n", ["nothing to learn from"]),
+        ("user,item,time\n1,a,soon\n1,b,later\n", ["soon", "--time-format"]),
+    ],
+)
+def test_train_explains_bad_input(tmp_path, text, words):
+    (tmp_path / "e.csv").write_text(text)
+    message = nextpick("train", tmp_path / "e.csv", "--home", tmp_path, status=2).stderr
+    assert all(word in message for word in words), message
+
+
+@pytest.mark.parametrize("command", [["serve"], ["index"], ["recommend", "--user", "1"]])
+def test_a_missing_model_says_how_to_make_one(tmp_path, command):
+    failed = nextpick(*command, "--home", tmp_path, status=2, NEXTPICK_PORT=str(free_port()))
+    assert "nextpick train" in failed.stderr
+
+
+def test_a_busy_port_names_the_flag(home):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = busy.getsockname()[1]
+        message = nextpick("serve", "--home", home, "--port", port, status=2).stderr
+    assert f"Port {port} is already in use" in message
+    assert "--port" in message
+
+
+def test_an_unreachable_store_names_its_address(home):
+    address = f"127.0.0.1:{free_port()}"
+    arguments = ("--home", home, "--port", free_port(), "--store", f"redis://{address}")
+    assert address in nextpick("serve", *arguments, status=2).stderr
+
+
+def test_recommend_shows_titles(home):
+    assert (
+        nextpick("recommend", "--user", "u1", "-k", 3, "--home", home).stdout.count(
+            "Product number"
+        )
+        == 3
+    )
+
+
+def test_the_demo_shows_titles_then_serves_what_it_printed(tmp_path):
+    with Service("--home", tmp_path, "--steps", 10, command="demo") as service:
+        printed = service.output()
+        assert "Training on 100,004 events" in printed
+        assert f"curl '{service.url}/recommend?user=42'" in printed
+        shown = printed.split("nextpick recommends:\n")[1].splitlines()
+        assert "title" in shown[0]
+        assert [line.split()[0] for line in shown[1:11]] == service.ids(user=42)
+
+
+def test_the_demo_will_not_replace_a_real_model(home, trained):
+    assert "--home" in nextpick("demo", "--no-serve", "--home", home, status=2).stderr
+    assert live_version(home) == trained[1]["version"]

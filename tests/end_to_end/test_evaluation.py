@@ -1,0 +1,95 @@
+"""`evaluate` reports what a user would measure for themselves over HTTP."""
+
+import numpy as np
+import pytest
+
+from nextpick.data.events import to_iso
+from nextpick.paths import PATHS
+from nextpick.versions.registry import Registry
+from nextpick.versions.version import Version
+from nextpick_training.evaluation.scoring import Scorer
+from nextpick_training.evaluation.splits import leave_one_out, temporal
+from tests.support import shop
+from tests.support.processes import Service, nextpick, nextpick_json
+
+SETTINGS = ("--steps", 100, "--seed", 3, "--split", "leave-one-out")
+LAST = {user: (user, item, at) for user, item, at in shop.events()}
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory, shop_files):
+    home = tmp_path_factory.mktemp("evaluated")
+    report = nextpick_json("evaluate", *shop_files, *SETTINGS, "--home", home)
+    assert not any(home.iterdir())
+    return report
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """Trained from a file that never held the test events."""
+    home = tmp_path_factory.mktemp("withheld")
+    files = shop.write_files(home, [row for row in shop.events() if row != LAST[row[0]]])
+    nextpick("train", *files, *SETTINGS, "--home", home)
+    return home
+
+
+def scorer_for(home, data, split):
+    registry = Registry(str(home / "models"))
+    version = Version.open(registry.verified(registry.require_live()))
+    return Scorer(version, data, split, "hide"), version.data.items.ids
+
+
+def test_every_path_and_fusion_is_reported_and_beats_popular(report):
+    results = {name: scores["ndcg@10"] for name, scores in report["results"].items()}
+    assert (report["split"], report["users"]) == ("leave-one-out", shop.USERS)
+    assert set(results) == {"pipeline", "rrf", "rrf_equal", *PATHS}
+    popular = results.pop("popular")
+    assert min(results.values()) > 5 * popular
+
+
+def test_the_figures_are_those_of_a_service_that_never_saw_the_test_events(report, home):
+    """Equal figures also show that no test event reached a model, a vocabulary or a weight."""
+    with Service("--home", home) as service:
+        for name in ("pipeline", *PATHS):
+            paths = [] if name == "pipeline" else [name]
+            lists = [(service.ids(user=user, paths=paths), item) for user, item, _ in LAST.values()]
+            gains = [1 / np.log2(ids.index(item) + 2) if item in ids else 0 for ids, item in lists]
+            assert report["results"][name]["ndcg@10"] == pytest.approx(np.mean(gains), abs=1e-5), (
+                name
+            )
+
+
+def test_evaluation_and_http_give_the_same_lists(home):
+    data = shop.dataset()
+    split = leave_one_out(data.events)
+    scorer, items = scorer_for(home, data, split)
+    with Service("--home", home) as service:
+        for case in split.cases(data.events, "hide", 0)[:50]:
+            lists, user = scorer.lists(case), data.users.ids.id(case.user)
+            assert items.ids(lists["pipeline"]) == items.ids(lists["rrf"]) == service.ids(user=user)
+            for name in PATHS:
+                assert items.ids(lists[name]) == service.ids(user=user, paths=name)
+
+
+def test_a_temporal_case_sees_earlier_held_out_events_as_live_ones(home, tmp_path):
+    late = shop.START + 10**7
+    later = [
+        (f"later{n}", shop.item_id(n % 6, n + step), late + step)
+        for n in range(100)
+        for step in range(4)
+    ]
+    data = shop.dataset(shop.events() + later)
+    split = temporal(data.events)
+    scorer, items = scorer_for(home, data, split)
+    case = next(
+        c for c in split.cases(data.events, "hide", 0) if data.events.positions[c.start] == 3
+    )
+    user, history = data.users.ids.id(case.user), case.history(data.events)
+    sent = [
+        {"user": user, "item": item, "time": to_iso(at)}
+        for item, at in zip(data.items.ids.ids(history.items)[1:], history.times[1:], strict=True)
+    ]
+    with Service("--registry", home / "models", "--home", tmp_path) as service:
+        service.http.post("/events", json=sent)
+        assert service.recommend(user=user)["personalized"]
+        assert items.ids(scorer.lists(case)["pipeline"]) == service.ids(user=user)

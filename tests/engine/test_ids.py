@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nextpick.data import ids
+from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
+
+
+@given(st.lists(st.text(), unique=True), st.text())
+def test_a_saved_map_gives_each_id_its_row_and_back(tmp_path_factory, known, other):
+    folder = tmp_path_factory.mktemp("ids")
+    IdMap.of(known).save(folder)
+    loaded = IdMap.load(folder)
+    assert list(loaded) == known
+    assert loaded.rows(known).tolist() == list(range(len(known)))
+    assert loaded.row(other) == (known.index(other) if other in known else UNKNOWN)
+
+
+def test_ids_are_text():
+    assert IdMap.of(["007", "7", "NA"]).rows(["7", "007", "NA", "7.0"]).tolist() == [1, 0, 2, -1]
+
+
+def test_ids_with_one_hash_stay_apart(monkeypatch):
+    monkeypatch.setattr(ids, "stable_hash", len)
+    assert IdMap.of(["ab", "cd", "ef"]).rows(["ef", "ab", "gh"]).tolist() == [2, 0, UNKNOWN]
+
+
+def test_the_unknown_row_is_not_read_as_the_last_id():
+    with pytest.raises(IndexError):
+        IdMap.of(["a", "b"]).ids(np.array([UNKNOWN]))
+
+
+def test_the_hash_that_versions_store_never_changes():
+    assert stable_hash("1196") == 3971696001890488133
+
+
+def test_tie_breakers_follow_the_id_and_the_seed_but_not_the_row():
+    forwards, backwards = IdMap.of("abcdefgh"), IdMap.of("hgfedcba")
+    assert forwards.tie_breakers(1).tolist() == backwards.tie_breakers(1).tolist()[::-1]
+    assert (
+        forwards.tie_breakers(1).argsort().tolist() != forwards.tie_breakers(2).argsort().tolist()
+    )

@@ -1,0 +1,130 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nextpick.answering.query import Query
+from nextpick.answering.recommender import Recommender
+from nextpick.paths import PATHS
+from nextpick.paths.base import Candidates
+from nextpick.versions.registry import Registry
+from nextpick.versions.version import Version
+from tests.support import shop
+
+CATALOGUE = [item for item, *_ in shop.items()]
+EVENTS = shop.events()
+PERSONAL = ["ibcf", "two_tower", "sasrec", "eges"]
+some_items = st.lists(st.sampled_from([*CATALOGUE, "unheard of"]), max_size=60)
+
+
+@pytest.fixture(scope="module")
+def version(trained):
+    registry = Registry(str(trained[0]))
+    return Version.open(registry.verified(registry.require_live()))
+
+
+def ids(version, **query):
+    return [item.id for item in Recommender(version).recommend(Query(**query)).items]
+
+
+def with_path(version, name, recall):
+    path = type("Path", (), {"recall": staticmethod(recall)})
+    return replace(version, paths=version.paths | {name: path})
+
+
+@given(
+    user=st.sampled_from([None, "u0", "u7", "new1", "stranger"]),
+    k=st.integers(1, 500),
+    recent=some_items,
+    exclude=some_items,
+    seen=st.sampled_from(["hide", "allow"]),
+    paths=st.lists(st.sampled_from(list(PATHS)), max_size=2),
+)
+def test_a_list_is_full_ordered_and_holds_only_eligible_items(version, **query):
+    answer = Recommender(version).recommend(Query(**query))
+    listed, scores = [item.id for item in answer.items], [item.score for item in answer.items]
+    eligible = set(CATALOGUE) - set(query["exclude"])
+    if query["seen"] == "hide":
+        eligible -= {*query["recent"], *(item for user, item, _ in EVENTS if user == query["user"])}
+    assert len(set(listed)) == len(listed) <= query["k"]
+    assert set(listed) <= eligible
+    assert scores == sorted(scores, reverse=True)
+    assert answer.degraded == []
+    if query["paths"]:
+        assert {path for item in answer.items for path in item.paths} <= set(query["paths"])
+    else:
+        assert len(listed) == min(query["k"], len(eligible))
+
+
+@pytest.mark.parametrize("path", PERSONAL)
+def test_each_path_learns_the_aisles(version, path):
+    for aisle in range(shop.AISLES):
+        recent = [shop.item_id(aisle, place) for place in range(4)]
+        assert (
+            list(map(shop.aisle_of, ids(version, recent=recent, paths=[path], k=2))) == [aisle] * 2
+        )
+
+
+@pytest.mark.parametrize("paths", [["sasrec"], ["two_tower"], []])
+def test_sequence_paths_learn_which_item_is_next(version, paths):
+    right = [
+        ids(
+            version,
+            recent=[shop.item_id(aisle, place - back) for back in (3, 2, 1)],
+            paths=paths,
+            k=1,
+        )
+        == [shop.item_id(aisle, place)]
+        for aisle in range(shop.AISLES)
+        for place in range(shop.AISLE_LENGTH)
+    ]
+    assert np.mean(right) > 0.8
+
+
+def test_a_user_with_attributes_and_no_events_gets_their_aisle(version):
+    for aisle in range(shop.AISLES):
+        answer = Recommender(version).recommend(Query(user=f"new{aisle}", k=5, paths=["two_tower"]))
+        assert answer.personalized
+        assert [shop.aisle_of(item.id) for item in answer.items] == [aisle] * 5
+
+
+@pytest.mark.parametrize("path", ["two_tower", "eges"])
+def test_an_item_with_attributes_and_no_events_is_found_in_its_aisle(version, path):
+    found = ids(version, recent=["a2-0", "a2-1"], paths=[path], k=shop.AISLE_LENGTH + 5)
+    assert [item for item in found if item.endswith("new")][:1] == ["a2-new"]
+
+
+@pytest.mark.parametrize("query", [{}, {"user": "stranger"}, {"recent": ["unheard of"]}])
+def test_with_nothing_to_go_on_the_list_is_popular_and_says_so(version, query):
+    answer = Recommender(version).recommend(Query(**query))
+    assert not answer.personalized
+    assert [item.paths for item in answer.items] == [["popular"]] * 10
+
+
+def test_what_was_seen_long_before_the_window_stays_hidden(version):
+    recent = ["a0-5", *["a0-2", "a0-3", "a0-4"] * 400]
+    assert "a0-5" in ids(version, recent=recent[1:])
+    assert "a0-5" not in ids(version, recent=recent, k=500)
+
+
+def test_the_configured_default_for_seen_yields_to_the_request(version):
+    recommender = Recommender(version, seen="allow")
+    lengths = [
+        len(recommender.recommend(Query(recent=["a0-0"], k=500, seen=seen)).items)
+        for seen in (None, "hide")
+    ]
+    assert lengths == [len(CATALOGUE), len(CATALOGUE) - 1]
+
+
+def test_a_path_that_ignores_the_gate_gets_nothing_past_it(version):
+    rows = version.data.items.ids.rows(["a0-0", "a0-1"])
+    careless = with_path(version, "eges", lambda *_: Candidates(rows, np.ones(2, np.float32)))
+    assert ids(careless, exclude=["a0-0"], paths=["eges"]) == ["a0-1"]
+
+
+def test_a_failing_path_is_labelled_and_logged(version, caplog):
+    answer = Recommender(with_path(version, "sasrec", lambda *_: 1 / 0)).recommend(Query(user="u0"))
+    assert (answer.degraded, len(answer.items)) == (["sasrec_failed"], 10)
+    assert "ZeroDivisionError" in caplog.text

@@ -1,0 +1,135 @@
+"""One contract for both stores, then what is particular to each."""
+
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import count
+
+import apsw
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from nextpick.config import Settings
+from nextpick.errors import InputError, StoreUnavailableError
+from nextpick.stores.base import Event
+from nextpick.stores.opening import open_store
+from tests.support.processes import RedisServer, free_port
+
+EXAMPLES = count()
+
+
+def opened(url):
+    return closing(open_store(Settings(store=url)))
+
+
+@pytest.fixture
+def store(store_url):
+    with opened(store_url) as store:
+        yield store
+
+
+def test_an_event_comes_back_whole(store):
+    event = Event("007 {a}\0é", "id'; --", "NA", 1_704_445_200_000_001, "buy", -2.5, 3.0, "r")
+    assert store.add_events([event]) == 1
+    assert store.newest_events(event.user, 10) == [event]
+    assert store.newest_events("007 {a}", 10) == []
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)
+@given(
+    st.lists(st.lists(st.tuples(st.sampled_from("uv"), st.integers(0, 15), st.integers(-2, 2)))),
+    st.integers(1, 12),
+)
+def test_the_newest_come_in_order_and_a_repeated_id_is_kept_once(store, batches, limit):
+    example, kept = next(EXAMPLES), {}
+    for batch in batches:
+        events = [Event(f"{user}{example}", str(id_), "item", time) for user, id_, time in batch]
+        before = len(kept)
+        for event in events:
+            kept.setdefault((event.user, event.id), event)
+        assert store.add_events(events) == len(kept) - before
+    for user in (f"u{example}", f"v{example}"):
+        ordered = sorted((e for e in kept.values() if e.user == user), key=lambda e: e.time)
+        assert store.newest_events(user, limit) == ordered[-limit:]
+
+
+def test_racing_writers_store_each_event_once(store_url):
+    def write(_):
+        with opened(store_url) as store:
+            return sum(store.add_events([Event("u", str(n), "item", n)]) for n in range(50))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(write, range(4))) == 50
+    with opened(store_url) as store:
+        assert [event.time for event in store.newest_events("u", 99)] == list(range(50))
+
+
+def test_a_stored_event_survives_kill_9(store_url):
+    script = f"""
+import os
+from nextpick.config import Settings
+from nextpick.stores.base import Event
+from nextpick.stores.opening import open_store
+store = open_store(Settings(store={store_url!r}))
+store.add_events([Event("u", "1", "item", 5)])
+os.kill(os.getpid(), 9)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    with opened(store_url) as store:
+        assert store.newest_events("u", 9) == [Event("u", "1", "item", 5)]
+
+
+def test_sqlite_reads_while_another_writer_holds_the_lock(tmp_path):
+    with (
+        opened(f"sqlite:///{tmp_path}/s") as store,
+        closing(apsw.Connection(f"{tmp_path}/s")) as other,
+    ):
+        store.add_events([Event("u", "1", "item", 5)])
+        other.execute("BEGIN IMMEDIATE")
+        assert len(store.newest_events("u", 9)) == 1
+        with pytest.raises(StoreUnavailableError, match="locked"):
+            store.add_events([Event("u", "2", "item", 5)])
+
+
+def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
+    (tmp_path / "s").write_text("precious " * 100)
+    with pytest.raises(StoreUnavailableError, match="not a database"):
+        opened(f"sqlite:///{tmp_path}/s")
+    assert (tmp_path / "s").read_text() == "precious " * 100
+
+
+def test_a_newer_format_is_refused(tmp_path, redis_server):
+    with closing(apsw.Connection(f"{tmp_path}/s")) as connection:
+        connection.pragma("user_version", 2)
+    redis_server.client.set("nextpick:format", 2)
+    for url in (f"sqlite:///{tmp_path}/s", redis_server.url):
+        with pytest.raises(InputError, match="Upgrade nextpick"):
+            opened(url)
+
+
+def test_a_full_redis_refuses_writes_and_takes_them_again_later(redis_server):
+    with opened(redis_server.url) as store:
+        redis_server.client.config_set("maxmemory", 1)
+        with pytest.raises(StoreUnavailableError):
+            store.add_events([Event("u", "1", "item", 5)])
+        redis_server.client.config_set("maxmemory", 0)
+        assert store.add_events([Event("u", "1", "item", 5)]) == 1
+
+
+def test_a_redis_password_works_and_is_never_shown(tmp_path):
+    with RedisServer(tmp_path, "--requirepass", "right") as server:
+        with opened(f"redis://:right@127.0.0.1:{server.port}") as store:
+            assert store.add_events([Event("u", "1", "item", 5)]) == 1
+        for port in (server.port, free_port(), "not-a-port"):
+            with pytest.raises((StoreUnavailableError, InputError), match="--store") as refusal:
+                opened(f"redis://:hunter2@127.0.0.1:{port}")
+            assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("url", ["store.db", "sqlite://", "sqlite:///", "postgres://x"])
+def test_an_unknown_kind_of_url_names_the_known_ones(url):
+    with pytest.raises(InputError, match="redis://HOST:PORT"):
+        opened(url)

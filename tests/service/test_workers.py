@@ -1,0 +1,78 @@
+import signal
+from contextlib import closing
+
+import httpx
+import psutil
+import pytest
+
+from tests.support import shop
+from tests.support.processes import Service, nextpick_json, wait_until
+
+
+def worker_behind(client, service):
+    """The process at the other end of a client's open connection, once one has taken it."""
+    stream = client.get("/healthz").extensions["network_stream"]
+    port = stream.get_extra_info("client_addr")[1]
+    return next(
+        worker.pid
+        for worker in psutil.Process(service.process.pid).children()
+        if any(link.raddr and link.raddr.port == port for link in worker.net_connections("tcp"))
+    )
+
+
+def test_an_event_changes_the_very_next_answer_from_any_worker(home, store_url):
+    with Service("--home", home, "--store", store_url, "--workers", 2) as service:
+        clients = {}
+
+        def both_workers_reached():
+            client = httpx.Client(base_url=service.url, trust_env=False)
+            if clients.setdefault(worker_behind(client, service), client) is not client:
+                client.close()
+            return len(clients) == 2
+
+        wait_until(both_workers_reached)
+        first, second = clients.values()
+        with closing(first), closing(second):
+            for place in range(8):
+                writer, reader = (first, second) if place % 2 else (second, first)
+                writer.post("/events", json={"user": "me", "item": shop.item_id(2, place)})
+                items = reader.get("/recommend?user=me&k=500").json()["items"]
+                assert len(items) == len(shop.items()) - place - 1
+                assert shop.item_id(2, place + 1) in [item["id"] for item in items[:3]]
+        served = service.recommend(user="me")["items"]
+    printed = nextpick_json("recommend", "--user", "me", "--home", home, "--store", store_url)
+    assert printed["items"] == served
+
+
+@pytest.mark.parametrize("fault", ["killed", "frozen"])
+def test_without_redis_reads_are_labelled_and_writes_refused_until_it_is_back(
+    home, redis_server, fault
+):
+    event = {"user": "u1", "item": "a4-0", "id": "once"}
+    with Service("--home", home, "--store", redis_server.url) as service:
+        usual = service.ids(user="u1")
+        if fault == "killed":
+            redis_server.kill()
+        else:
+            redis_server.process.send_signal(signal.SIGSTOP)
+        answer = service.recommend(user="u1")
+        assert (answer["degraded"], answer["personalized"]) == (["store_unavailable"], True)
+        assert [item["id"] for item in answer["items"]] == usual
+        refusal = service.http.post("/events", json=event)
+        assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
+
+        if fault == "killed":
+            redis_server.start()
+        else:
+            redis_server.process.send_signal(signal.SIGCONT)
+        assert sum(service.http.post("/events", json=event).json().values()) == 1
+        assert service.recommend(user="u1")["degraded"] == []
+        assert service.ids(user="u1") != usual
+
+
+def test_serving_never_imports_what_only_training_needs(home, tmp_path):
+    for package in ("torch", "onnx", "pandas", "sparse_dot_topn", "nextpick_training"):
+        (tmp_path / f"{package}.py").write_text(f"raise SystemExit('serving imported {package}')")
+    with Service("--home", home, PYTHONPATH=str(tmp_path)) as service:
+        assert service.http.post("/events", json={"user": "me", "item": "a1-1"}).status_code == 200
+        assert service.recommend(user="me")["personalized"]

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from nextpick.errors import InputError
+from nextpick_training.evaluation.metrics import hits_of, list_metrics
+from nextpick_training.evaluation.splits import (
+    BASKETS_PER_USER,
+    case_weights,
+    leave_one_out,
+    temporal,
+    validation_split,
+)
+from tests.support.shop import dataset_of
+
+logs = st.lists(
+    st.tuples(st.sampled_from("uvwx"), st.sampled_from("abcdefgh"), st.integers(0, 12)), min_size=4
+).map(lambda rows: dataset_of(rows).events)
+
+
+def test_leave_one_out_takes_the_last_row_among_equal_times():
+    data = dataset_of([("u", "c", 5), ("u", "b", 5), ("u", "a", 1), ("alone", "a", 9)])
+    (case,) = leave_one_out(data.events).cases(data.events, "hide", 0)
+    assert data.items.ids.ids(case.history(data.events).items) == ["a", "c"]
+    assert data.items.ids.ids(case.targets) == ["b"]
+
+
+@given(logs)
+def test_leave_one_out_learns_from_all_but_each_target(log):
+    split = leave_one_out(log)
+    cases = split.cases(log, "allow", 0)
+    assert sorted(case.start for case in cases) == np.flatnonzero(~split.learned).tolist()
+    assert all(case.start == log.span(case.user).stop - 1 for case in cases)
+    assert len(cases) == (log.lengths > 1).sum()
+
+
+@given(logs, st.sampled_from(["hide", "allow"]))
+def test_temporal_leaks_no_future_and_splits_no_basket(log, seen):
+    assume((log.times < log.times.max()).mean() >= 0.5)
+    split = temporal(log)
+    assert log.times[split.learned].max() < log.times[~split.learned].min()
+    for case in split.cases(log, seen, 0):
+        history, now = case.history(log), log.times[case.start]
+        own = log.users == case.user
+        assert history.items.tolist() == log.items[own & (log.times < now)].tolist()
+        basket = set(log.items[own & (log.times == now)].tolist())
+        assert set(case.targets) == basket - set(history.items if seen == "hide" else ()) != set()
+        assert not split.learned[case.start]
+
+
+def test_temporal_cuts_at_nine_tenths_and_samples_a_heavy_user():
+    log = dataset_of([("light" if n == 999 else "heavy", str(n), n) for n in range(1000)]).events
+    split = temporal(log)
+    cases = split.cases(log, "hide", 0)
+    assert (split.learned.sum(), len(cases)) == (900, BASKETS_PER_USER + 1)
+    assert np.bincount([case.user for case in cases], case_weights(cases)) == pytest.approx(
+        [0.5, 0.5]
+    )
+
+
+@pytest.mark.parametrize("time", [(), (7,)])
+def test_without_usable_times_validation_leaves_one_out_unless_told_otherwise(time):
+    log = dataset_of([("u", item, *time) for item in "abc"]).events
+    assert validation_split(log, None).name == "leave-one-out"
+    with pytest.raises(InputError, match="--split leave-one-out"):
+        validation_split(log, "temporal")
+
+
+def test_validation_never_takes_the_only_thing_to_learn_from():
+    log = dataset_of([("u", "a", 1), ("u", "a", 2), ("u", "b", 3)]).events
+    assert validation_split(log, None).learned.all()
+
+
+def test_metrics_match_a_worked_example():
+    hits = hits_of(
+        [np.array([7, 1, 8, 2]), np.array([], int)], [np.array([1, 2, 3]), np.array([1])]
+    )
+    ndcg = (1 / np.log2(3) + 1 / np.log2(5)) / (1 + 1 / np.log2(3) + 1 / 2)
+    expected = {"hr@10": 1, "recall@10": 2 / 3, "ndcg@10": ndcg, "mrr@10": 1 / 2}
+    metrics = list_metrics(hits, np.array([3, 1]))
+    assert {name: float(values[0]) for name, values in metrics.items()} == pytest.approx(expected)
+    assert not any(values[1] for values in metrics.values())

@@ -1,0 +1,85 @@
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from nextpick.config import SasrecSettings, Settings
+from nextpick.data.arrays import load_array
+from nextpick.data.dataset import Dataset
+from nextpick.making.workspace import Plan, Workspace
+from nextpick.versions.manifest import checksums_of
+from nextpick_training import stages
+from nextpick_training.budget import Budget
+from nextpick_training.evaluation.splits import validation_split
+from nextpick_training.learning.loop import Schedule, optimise
+from nextpick_training.learning.sequences import SequenceSampler
+from nextpick_training.nets.sasrec import SasrecNet
+from tests.support import shop
+from tests.support.jobs import features_of
+
+DATA = shop.dataset()
+
+
+def fit(folder, data, **settings):
+    torch.set_num_threads(1)
+    folder.mkdir()
+    workspace = Workspace(folder)
+    workspace.begin(Plan(settings=Settings(steps=12, **settings)), seconds={"index": 0})
+    data.save(workspace.draft.data)
+    stages.fit(workspace)
+    return workspace
+
+
+@pytest.mark.parametrize("split", ["temporal", "leave-one-out"])
+def test_held_out_events_reach_no_model_until_it_catches_up(tmp_path, split):
+    held_out = ~validation_split(DATA.events, split).learned
+    items = DATA.events.items.copy()
+    items[held_out] = np.random.default_rng(0).permutation(items[held_out])
+    scrambled = replace(DATA, events=replace(DATA.events, items=items))
+    first, second = (
+        fit(tmp_path / "a", DATA, split=split),
+        fit(tmp_path / "b", scrambled, split=split),
+    )
+    assert checksums_of(first.draft.paths) == checksums_of(second.draft.paths)
+
+    stages.catch_up(first)
+    stages.catch_up(second)
+    for name in ("ibcf", "eges", "two_tower", "sasrec"):
+        assert checksums_of(first.draft.paths / name) != checksums_of(second.draft.paths / name)
+    assert "faiss" not in sys.modules
+
+
+def test_catching_up_learns_new_items_and_continues_from_the_fitted_weights(tmp_path):
+    late = shop.START + 10**7
+    rows = shop.events() + [(f"u{n}", item, late) for n in range(20) for item in ("a0-0", "latest")]
+    workspace = fit(tmp_path / "a", shop.dataset(rows))
+    row = Dataset.load(workspace.draft.data).items.ids.row("latest")
+    folders = [workspace.draft.paths / name for name in ("eges", "two_tower", "sasrec")]
+    before = [load_array(folder, "item_ids")[: shop.ITEMS].copy() for folder in folders]
+    assert not any(load_array(folder, "trained")[row] for folder in folders)
+
+    workspace.plan.settings.__dict__["seed"] = 1  # Starting afresh would now give other weights.
+    stages.catch_up(workspace)
+    for folder, fitted in zip(folders, before, strict=True):
+        assert load_array(folder, "trained")[row]
+        caught_up = load_array(folder, "item_ids")[: shop.ITEMS]
+        assert 0.5 < np.corrcoef(fitted.ravel(), caught_up.ravel())[0, 1] < 1
+
+
+def test_training_stops_early_and_keeps_the_best_weights():
+    net = SasrecNet(DATA.active_items, features_of(DATA.items), SasrecSettings(dimensions=8))
+    sampler = SequenceSampler(DATA.events, net.window, None, predict_first=False)
+    net.begin(sampler.items, sampler.users)
+    scores, checked = iter([0.1, 0.3, 0.2, 0.2, 0.2, 0.2, 0.9]), []
+
+    def validate(average):
+        checked.append(average.items.ids.weight.detach().clone())
+        return next(scores)
+
+    batches, schedule = sampler.batches(np.random.default_rng(0)), Schedule(0.01, Budget(999), 4)
+    outcome = optimise(net, batches, schedule, validate, lambda _: None)
+    assert (outcome.stopped_early, outcome.best_step, outcome.steps) == (True, 8, 24)
+    assert torch.equal(net.items.ids.weight, checked[1])
+    assert not torch.equal(net.items.ids.weight, checked[-1])

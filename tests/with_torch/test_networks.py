@@ -1,0 +1,160 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from nextpick.config import SasrecSettings
+from nextpick.data.arrays import load_array, save_arrays
+from nextpick.errors import InputError, NextpickError
+from nextpick.paths.eges import Eges
+from nextpick_training.learning.export import check_export, export
+from nextpick_training.learning.fitting import choose_device
+from nextpick_training.learning.sequences import PAD, WindowCutter
+from nextpick_training.nets.dropout import PooledDropout
+from nextpick_training.nets.next_item import sampled_softmax
+from nextpick_training.nets.sasrec import SasrecNet
+from nextpick_training.paths import eges, sasrec, two_tower
+from tests.support import shop
+from tests.support.jobs import features_of, job_for
+
+DATA = shop.dataset()
+MODULES = {"sasrec": sasrec, "two_tower": two_tower, "eges": eges}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+
+
+def new_sasrec(**settings):
+    net = SasrecNet(DATA.active_items, features_of(DATA.items), SasrecSettings(**settings))
+    net.begin(np.arange(DATA.active_items), np.empty(0, int))
+    return net.eval()
+
+
+def fitted(name, folder, data=DATA, **options):
+    job = job_for(name, data, folder, **options)
+    torch.manual_seed(0)
+    MODULES[name].fit(job)
+    return job
+
+
+def test_no_position_sees_a_later_one():
+    net = new_sasrec()
+    windows, _ = WindowCutter(DATA.events).cut(np.array([1]), np.array([6]))
+    later = np.arange(5) >= 3
+    changed = replace(windows, items=windows.items + 50 * later, gaps=windows.gaps + later)
+    before, after = (
+        net.states(each, *net.vectors_of(each.items))[0] for each in (windows, changed)
+    )
+    assert torch.equal(before[:3], after[:3])
+    assert not torch.allclose(before[3], after[3], atol=1e-2)
+
+
+def test_padding_does_not_change_a_query():
+    net, cutter = new_sasrec(), WindowCutter(DATA.events)
+    alone, beside_longer = (net.queries(cutter.before(np.array(at), 50))[0] for at in ([2], [2, 5]))
+    torch.testing.assert_close(alone, beside_longer)
+
+
+def test_embeddings_start_small_with_a_zero_padding_row():
+    net = new_sasrec()
+    assert net.items.ids.weight.std().item() == pytest.approx(0.02, rel=0.05)
+    assert not net.item_vectors(torch.tensor([PAD])).any()
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_training_keeps_the_padding_row_zero_and_moves_every_unk_row(tmp_path, name):
+    # Without attributes to fall back on, EGES has to use its UNK row too.
+    data = shop.dataset_of(shop.events()) if name == "eges" else DATA
+    start, end = (
+        torch.load(fitted(name, tmp_path / str(steps), data, steps=steps).checkpoint)["weights"]
+        for steps in (1, 60)
+    )
+    for table in [key for key in end if key.endswith("ids.weight")]:
+        assert not end[table][PAD].any()
+        assert torch.cosine_similarity(start[table][-1], end[table][-1], dim=0) < 0.99
+    for table in [key for key in end if key.endswith("tokens") and len(end[key])]:
+        assert torch.cosine_similarity(start[table][0], end[table][0], dim=0) < 0.99
+
+
+def test_eges_learns_its_weights_for_each_item(tmp_path):
+    """The label tells the aisle for half of the items, and is noise for the other half."""
+    rng, ids = np.random.default_rng(0), [item for item, *_ in shop.items()[: shop.ITEMS]]
+    labels = [
+        (item, f"true{shop.aisle_of(item)}" if n % 2 else f"noise{rng.integers(3)}")
+        for n, item in enumerate(ids)
+    ]
+    data = shop.dataset_of(shop.events(), item_file=shop.table(labels, label="category"))
+    job = fitted("eges", tmp_path, data, steps=150)
+    weights = Eges(job.folder, np.empty(0)).source_weights(job.item_features)
+    label_share = weights[data.items.ids.rows(ids), 1]
+    assert label_share[1::2].mean() > label_share[::2].mean() + 0.03
+    np.testing.assert_allclose(weights.sum(axis=1), 1, atol=1e-5)
+
+
+def test_eges_trains_every_table_and_keeps_contexts_apart(tmp_path):
+    start, end = (
+        torch.load(fitted("eges", tmp_path / str(steps), steps=steps).checkpoint)["weights"]
+        for steps in (1, 40)
+    )
+    for table in ("items.ids.weight", "items.tokens", "contexts.weight", "source_logits.weight"):
+        assert (end[table] - start[table]).abs().max() > 0.05, table
+    assert not torch.allclose(end["contexts.weight"], end["items.ids.weight"], atol=0.05)
+
+
+@pytest.mark.parametrize(("variant", "weights"), [("ges", [1 / 3] * 3), ("bge", [1.0])])
+def test_ges_is_the_plain_mean_and_bge_the_id_alone(tmp_path, variant, weights):
+    job = fitted("eges", tmp_path, eges={"variant": variant})
+    learned = Eges(job.folder, np.empty(0)).source_weights(job.item_features)[: shop.ITEMS]
+    np.testing.assert_allclose(learned, np.tile(weights, (shop.ITEMS, 1)), atol=1e-6)
+
+
+def test_a_new_item_in_eges_is_the_mean_of_its_attributes(tmp_path):
+    job = fitted("eges", tmp_path)
+    path, row = Eges(job.folder, np.empty(0)), DATA.items.ids.row("a3-new")
+    mean = job.item_features.pool(path.arrays["item_tokens"])[row]
+    vector = path.embed_items(job.item_features)[row]
+    np.testing.assert_allclose(vector, mean / np.linalg.norm(mean), atol=1e-6)
+
+
+def test_the_id_only_towers_have_no_attribute_vectors(tmp_path):
+    job = fitted("two_tower", tmp_path, two_tower={"attributes": False})
+    assert not load_array(job.folder, "item_tokens").size
+    assert not load_array(job.folder, "user_described").any()
+
+
+@pytest.mark.parametrize("settings", [{"layers": 1}, {"layers": 3, "window": 4, "dimensions": 12}])
+def test_export_passes_for_any_shape_and_fails_when_the_files_disagree(tmp_path, settings):
+    net, job = new_sasrec(**settings), job_for("sasrec", DATA, tmp_path)
+    export(net, job)
+    save_arrays(job.folder, gaps=-50 * load_array(job.folder, "gaps"))
+    with pytest.raises(NextpickError, match="disagrees with torch"):
+        check_export(net, job)
+
+
+def test_with_every_item_as_a_negative_the_loss_is_the_full_softmax():
+    states, vectors, targets = torch.randn(6, 4), torch.randn(9, 4), torch.arange(6)
+    ignored = targets[:, None] == torch.arange(9)
+    loss = sampled_softmax(states, vectors[targets], vectors, torch.zeros(9), ignored)
+    torch.testing.assert_close(loss, torch.nn.functional.cross_entropy(states @ vectors.T, targets))
+
+
+def test_dropout_keeps_the_mean_and_changes_its_mask():
+    dropout, ones = PooledDropout(0.25), torch.ones(200, 100)
+    first, second = dropout(ones), dropout(ones)
+    assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
+    assert first.mean().item() == pytest.approx(1, abs=0.02)
+    assert not torch.equal(first, second)
+    assert torch.equal(dropout.eval()(ones), ones)
+
+
+def test_cuda_is_chosen_when_there_is_one(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert (choose_device("auto"), choose_device("cpu")) == ("cuda", "cpu")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_device("auto") == "cpu"
+    with pytest.raises(InputError, match="no CUDA device"):
+        choose_device("cuda")
