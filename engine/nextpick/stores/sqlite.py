@@ -48,11 +48,11 @@ class SqliteStore(Store):
             raise self._unavailable(error) from error
 
     def add_events(self, events: Sequence[Event]) -> int:
-        with self._using(self._writing, WRITE_TIMEOUT), self._writer:
+        with self._using(self._writing, WRITE_TIMEOUT):
             before = self._writer.total_changes()
-            self._writer.executemany(INSERT, events)
-            added = self._writer.total_changes() - before
-        return added
+            with self._writer:
+                self._writer.executemany(INSERT, events)
+            return self._writer.total_changes() - before
 
     def newest_events(self, user: str, limit: int) -> list[Event]:
         with self._using(self._reading, READ_TIMEOUT):
