@@ -9,16 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.processes import environment
 from tests.support.programs import require_program
 
 ROOT = Path(__file__).parents[2]
 INSTALL_COMPOSE = "micromamba install -c conda-forge docker-compose"
-
-
-def environment(**variables):
-    """This process's variables, less any that would configure nextpick or Compose."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith(("NEXTPICK_", "COMPOSE_"))}
-    return kept | variables
 
 
 def compose_program():

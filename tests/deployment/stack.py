@@ -6,8 +6,8 @@ import subprocess
 import sysconfig
 import time
 
-from tests.deployment.definitions import environment, variables
-from tests.support.processes import free_port
+from tests.deployment.definitions import variables
+from tests.support.processes import environment, free_port
 
 START_SECONDS = 120
 TRAIN_SECONDS = 600
