@@ -1,10 +1,11 @@
 """Settings. A flag `--user-col` is also `NEXTPICK_USER_COL`, and `user_col` in the config file."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from nextpick.errors import InputError
@@ -90,6 +91,12 @@ class Settings(BaseSettings):
     two_tower: TwoTowerSettings = TwoTowerSettings()
     sasrec: SasrecSettings = SasrecSettings()
     eges: EgesSettings = EgesSettings()
+
+    @field_validator("home", "registry", "items", "users", mode="before")
+    @classmethod
+    def _expand_tilde(cls, path: object) -> object:
+        """No shell has done so for the config file. Unlike Path's, this version never raises."""
+        return os.path.expanduser(path) if isinstance(path, str) else path  # noqa: PTH111
 
     @property
     def store_url(self) -> str:

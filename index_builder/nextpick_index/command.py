@@ -28,7 +28,10 @@ def index(
     base = registry.require_live()
     with open_workspace(registry.drafts) as workspace:
         shutil.copytree(registry.verified(base), workspace.draft.root)
-        facts = registry.manifest(base).facts | {"reindexed_from": base, "seconds": {}}
+        facts = registry.manifest(base).facts
+        facts.update(reindexed_from=base, seconds={})
+        if "exact_search_limit" in settings.model_fields_set:
+            facts["config"]["exact_search_limit"] = settings.exact_search_limit
         workspace.begin(Plan(settings=settings), **facts)
         run_stages(workspace, REINDEXING)
         manifest = registry.publish(workspace.draft.root, workspace.facts())
@@ -36,6 +39,13 @@ def index(
     if not promoted:
         warn("Another version went live meanwhile, and stays live. Run `nextpick index` again.")
     indexes = manifest.facts["indexes"]
+    if unindexed := manifest.facts["data"]["catalogue"] - max(
+        each["items"] for each in indexes.values()
+    ):
+        warn(
+            f"{unindexed:,} items have no events and no attribute that the models know, so only "
+            "`popular` can list them, last. Train again with --items to learn their attributes."
+        )
     rows = [(name, each["kind"], each["items"], each["recall"]) for name, each in indexes.items()]
     common.show(
         {"version": manifest.version, "promoted": promoted, "indexes": indexes},

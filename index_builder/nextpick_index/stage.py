@@ -17,8 +17,8 @@ from nextpick_index.recall import RecallCheck
 
 
 def build_indexes(workspace: Workspace) -> None:
-    draft, seed = workspace.draft, workspace.facts()["config"]["seed"]
-    limit = workspace.plan.settings.exact_search_limit
+    draft, config = workspace.draft, workspace.facts()["config"]
+    seed, limit = config["seed"], config["exact_search_limit"]
     data = Dataset.load(draft.data)
     note(f"Indexing {len(data.items):,} items")
     features = Vocabulary.load(draft.item_vocabulary).encode(data.items)

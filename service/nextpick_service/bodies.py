@@ -3,9 +3,9 @@
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-import orjson
 from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
+from pydantic_core import from_json
 
 MAX_BODY_BYTES = 8 * 2**20
 
@@ -22,8 +22,12 @@ class JsonRequest(Request):
         return self._body
 
     async def json(self) -> Any:
-        """Unlike `json`, orjson refuses NaN, lone surrogates and deep nesting as bad syntax."""
-        return orjson.loads(await self.body())
+        """This parser keeps long integers whole, and refuses NaN, lone surrogates and depth."""
+        try:
+            return from_json(await self.body(), allow_inf_nan=False)
+        except ValueError as error:
+            fault = {"type": "json_invalid", "loc": ["body"], "msg": f"Invalid JSON: {error}"}
+            raise HTTPException(422, [fault]) from error
 
 
 def _check_size(size: int) -> None:

@@ -23,18 +23,15 @@ from nextpick.stores.base import Event
 MAX_BATCH = 10_000
 EARLIEST, LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
 SHAPES = ONE, MANY = "one event", "many events"
+DATE_IN_DIGITS = re.compile(r"((?:19|20|21)\d\d)(\d\d)(\d\d)(?:(\d\d)(\d\d)(\d\d))?")
 
 Number = Annotated[float, Field(allow_inf_nan=False), NotBoolean]
 
 
 def _spell_out_date(value: Any) -> Any:
     """As in files, `20190616` is a date rather than a second in August 1970."""
-    date = (
-        re.fullmatch(r"((?:19|20)\d\d)([01]\d)([0-3]\d)", str(value))
-        if isinstance(value, str | int)
-        else None
-    )
-    return "-".join(date.groups()) if date else value
+    found = DATE_IN_DIGITS.fullmatch(str(value)) if isinstance(value, str | int) else None
+    return "{}-{}-{}T{}:{}:{}".format(*found.groups("00")) if found else value
 
 
 class NewEvent(BaseModel):

@@ -33,9 +33,11 @@ def test_train_reports_tuned_weights_in_which_every_main_path_takes_part(trained
 
 
 def test_the_smallest_log_trains_by_default_and_waits_for_promotion(home, tmp_path, trained):
-    rows = [(1, "007"), (1, "7"), (2, "007"), (3, "007"), (4, "7"), (4, "NA")]
-    events = shop.write_csv(tmp_path / "tiny.csv", ["user", "item"], rows)
-    report = nextpick_json("train", events, "--no-promote", NEXTPICK_HOME=str(home))
+    rows = [(1, "007"), (1, "7"), (2, "007"), (3, "007"), (4, "7")]
+    untimed = shop.write_csv(tmp_path / "a.csv", ["user", "item"], rows)
+    timed = shop.write_csv(tmp_path / "b.csv", ["user", "item", "time"], [(4, "NA", "2024-01-05")])
+    report = nextpick_json("train", untimed, timed, "--no-promote", NEXTPICK_HOME=str(home))
+    assert report["data"]["first"] == "2024-01-05T00:00:00Z"
     listed = nextpick_json("models", "list", "--home", home)["versions"]
     assert not report["promoted"]
     assert [(each["version"], each["live"]) for each in listed] == [
@@ -59,6 +61,14 @@ def test_index_takes_in_new_items_without_torch(home, tmp_path):
         assert service.ids(user="u1", paths="sasrec") == before
         for path in ("two_tower", "eges"):
             assert "a1-newer" in service.ids(user="u1", paths=path, k=shop.AISLE_LENGTH + 5)
+
+
+def test_index_reads_a_pipe_and_says_what_it_could_not_use(home):
+    done = nextpick(
+        "index", "--items", "/dev/stdin", "--home", home, stdin="item,colour\nx,red\ny,red\n"
+    )
+    assert "trained without colour" in done.stderr
+    assert "2 items have no events and no attribute" in done.stderr
 
 
 def test_a_failed_index_job_leaves_the_live_version(home, tmp_path, trained):

@@ -89,3 +89,12 @@ def test_neighbouring_codes_get_tokens_of_their_own():
 def test_titles_share_the_tokens_of_their_words_whatever_the_case():
     tokens = encoded("text", ["red mug", "blue pan"], ["Red mug", "MUG, red!", "blue pan"]).tokens
     assert set(tokens[0]) == set(tokens[1]) != set(tokens[2])
+
+
+def test_the_largest_numbers_have_buckets_too():
+    known = [
+        sign * 1.7e308 / n
+        for sign in (-1, 1)
+        for n in (1, 1.01, 1.02, 1.03, 1.04, 1.05, 1.06, 1.07, 1.08)
+    ]
+    assert encoded("number", known, [-1.7e308, 1.7e308]).tokens[:2, 0].tolist() == [1, 16]

@@ -129,7 +129,9 @@ def test_a_redis_password_works_and_is_never_shown(tmp_path):
             assert "hunter2" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("url", ["store.db", "sqlite://", "sqlite:///", "postgres://x"])
+@pytest.mark.parametrize(
+    "url", ["store.db", "redis://127.0.0.1:1/0?ssl=true", "sqlite://", "sqlite:///", "postgres://x"]
+)
 def test_an_unknown_kind_of_url_names_the_known_ones(url):
-    with pytest.raises(InputError, match="redis://HOST:PORT"):
+    with pytest.raises(InputError, match="HOST:PORT"):
         opened(url)

@@ -47,7 +47,8 @@ def test_recent_items_last_for_one_request(service):
 
 def test_a_json_integer_is_its_decimal_text(service):
     service.http.post("/events", json={"user": 7, "item": "a1-1"})
-    assert service.http.post("/recommend", json={"user": 7}).json()["user"] == "7"
+    for number in (7, 10**30):
+        assert service.http.post("/recommend", json={"user": number}).json()["user"] == str(number)
     assert [service.recommend(user=user)["personalized"] for user in ("7", "007")] == [True, False]
 
 
@@ -64,6 +65,7 @@ def test_a_user_s_repeated_id_is_a_duplicate(service):
         (1704445200_000, 1704445201),
         (1704445200.25, "1704445200.5"),
         ("2019-06-15", "20190616"),
+        ("2019-06-16T12:29:59Z", 20190616123000),
     ],
 )
 def test_events_take_their_place_by_time_however_it_is_written(service, earlier, later):
@@ -103,6 +105,7 @@ def test_a_bad_parameter_is_named(service, query, field):
         {"time": "yesterday"},
         {"time": "0001-01-01T00:00:00+14:00"},
         {"time": 1e300},
+        {"time": 20191399},
         {"value": "NaN"},
         {"dwell": -1},
         {"colour": "red"},

@@ -27,10 +27,11 @@ def environment(**variables):
     return inherited | {"OMP_NUM_THREADS": "1"} | variables
 
 
-def nextpick(*args, status=0, **variables):
+def nextpick(*args, status=0, stdin=None, **variables):
     """Run a command to its end, and check its exit status and that it shows no traceback."""
     done = subprocess.run(
         [*PROGRAM, *map(str, args)],
+        input=stdin,
         capture_output=True,
         text=True,
         env=environment(**variables),

@@ -19,7 +19,7 @@ def ranking(rows, folder, half_life_days):
 
 
 def test_counts_decay_from_the_latest_event(tmp_path):
-    rows = [(user, "old", 0) for user in "abc"] + [("a", "new", 10 * DAY)]
+    rows = [(user, "old", 0) for user in "abc"] + [(user, "new", 10 * DAY) for user in "ab"]
     assert ranking(rows, tmp_path, 1.0) == ["new", "old", "untouched"]
     assert ranking(rows, tmp_path, 30.0) == ["old", "new", "untouched"]
 
@@ -27,3 +27,8 @@ def test_counts_decay_from_the_latest_event(tmp_path):
 def test_one_user_cannot_make_a_hit(tmp_path):
     rows = [("bot", "spam")] * 50 + [("a", "liked"), ("b", "liked")]
     assert ranking(rows, tmp_path, 30.0) == ["liked", "spam", "untouched"]
+
+
+def test_one_mistyped_year_does_not_make_everything_else_ancient(tmp_path):
+    rows = [(user, "liked", 0) for user in "abc"] + [("a", "typo", 30_000 * DAY)]
+    assert ranking(rows, tmp_path, 1.0) == ["liked", "typo", "untouched"]

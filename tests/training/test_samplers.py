@@ -70,7 +70,8 @@ def test_glances_and_over_active_users_are_dropped():
 
 
 def test_people_who_read_one_item_a_day_still_make_a_graph():
-    assert edges([("u", "a", 0), ("u", "b", 24 * HOUR)]) == {"ab": 1}
+    rows = [("u", item, day * 24 * HOUR) for day, item in enumerate("abcde")]
+    assert edges([*rows, ("v", "a", 0), ("v", "b", 5)]) == {"ab": 2, "bc": 1, "cd": 1, "de": 1}
 
 
 def test_walks_follow_the_weights_and_stop_at_dead_ends():

@@ -81,3 +81,10 @@ def test_metrics_match_a_worked_example():
     metrics = list_metrics(hits, np.array([3, 1]))
     assert {name: float(values[0]) for name, values in metrics.items()} == pytest.approx(expected)
     assert not any(values[1] for values in metrics.values())
+
+
+def test_a_few_returning_customers_are_too_few_to_validate_by_time():
+    orders = [(f"u{n}", item, n) for n in range(400) for item in "abc"]
+    for returning, name in ((29, "leave-one-out"), (30, "temporal")):
+        log = dataset_of(orders + [(f"u{n}", "d", 400) for n in range(returning)]).events
+        assert validation_split(log, None).name == name

@@ -5,7 +5,7 @@
 
 from nextpick.data.dataset import Dataset
 from nextpick.making.workspace import Workspace
-from nextpick.terminal import note
+from nextpick.terminal import note, warn
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.splits import Case, Split, validation_split
 
@@ -70,7 +70,12 @@ def read_items(workspace: Workspace) -> None:
         # A file with several likely ID columns must be keyed as it was in training.
         item_col = settings.item_col or workspace.facts().get("columns", {}).get("item")
         keyed = settings.model_copy(update={"item_col": item_col})
-        data = data.with_item_file(read_items(settings.items, keyed, data.items.kinds))
+        file = read_items(settings.items, keyed, data.items.kinds)
+        if untrained := [name for name in file.columns if name not in data.items.columns]:
+            warn(
+                f"The models were trained without {', '.join(untrained)}. Train again to use them."
+            )
+        data = data.with_item_file(file)
         data.save(workspace.draft.data)
         workspace.record(data=workspace.facts()["data"] | {"catalogue": len(data.items)})
 

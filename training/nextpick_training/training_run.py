@@ -9,10 +9,11 @@ import numpy as np
 
 from nextpick.config import Settings
 from nextpick.data.dataset import Dataset
-from nextpick.data.events import to_iso
+from nextpick.data.events import NO_TIME, to_iso
 from nextpick.errors import InputError
 from nextpick.making.stages import TRAINING, run_stages
 from nextpick.making.workspace import Workspace, open_workspace
+from nextpick.paths import PATHS
 from nextpick.terminal import note, warn
 from nextpick.versions.manifest import Manifest
 from nextpick.versions.registry import Registry
@@ -20,7 +21,7 @@ from nextpick_training.budget import make_plan
 from nextpick_training.evaluation.splits import has_sequences, validation_split
 
 TRAINING_PACKAGES = ("torch", "onnx", "scipy", "sparse_dot_topn")
-RECORDED_SETTINGS = {"minutes", "steps", "seed", "seen", "ibcf", "two_tower", "sasrec", "eges"}
+RECORDED_SETTINGS = {"minutes", "steps", "seed", "seen", "exact_search_limit", *PATHS}
 
 
 def require_training_extra(*more_packages: str) -> None:
@@ -67,11 +68,12 @@ def train_and_publish(data: Dataset, settings: Settings, started: float, **facts
 
 def _summary(data: Dataset) -> dict[str, Any]:
     log = data.events
+    times = log.times[log.times != NO_TIME]
     return {
         "events": len(log),
         "users": log.user_count,
         "items": data.active_items,
         "catalogue": len(data.items),
-        "first": to_iso(log.times.min()) if log.has_times else None,
-        "last": to_iso(log.times.max()) if log.has_times else None,
+        "first": to_iso(times.min()) if len(times) else None,
+        "last": to_iso(times.max()) if len(times) else None,
     }

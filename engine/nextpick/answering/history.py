@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -33,7 +34,8 @@ def build_history(
     span = data.events.span(user)
     items, times = data.events.items[span], data.events.times[span]
     if live:
-        live_items = data.items.ids.rows(event.item for event in live)
+        row_of = cache(data.items.ids.row)
+        live_items = np.array([row_of(event.item) for event in live], np.int32)
         new = _not_in_snapshot(data.events, span, live, live_items.tolist())
         items = np.concatenate((items, live_items[new]))
         times = np.concatenate((times, np.array([live[place].time for place in new], np.int64)))

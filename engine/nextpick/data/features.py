@@ -67,7 +67,7 @@ def _fit_fields(name: str, kind: Kind, values: list[Value]) -> list[Field]:
     if distinct <= BUCKETS:
         edges = np.unique(numbers)[:-1]
     else:
-        edges = np.unique(np.quantile(numbers, np.arange(1, BUCKETS) / BUCKETS))
+        edges = np.unique(np.quantile(numbers, np.arange(1, BUCKETS) / BUCKETS, method="lower"))
     bucket = Field(name=name, encoding="bucket", size=len(edges) + 2, edges=tuple(edges))
     # Whole numbers may be codes (brand 804), whose neighbours in value have nothing in common.
     may_be_codes = distinct > BUCKETS and bool((numbers == np.round(numbers)).all())

@@ -19,35 +19,46 @@ REFUSAL_FILE = "refusal.txt"
 def run_stages(workspace: Workspace, stages: tuple[str, ...]) -> None:
     for stage in stages:
         started = time.monotonic()
-        # -P keeps the working directory off the path; the stage ends when its input closes.
-        command = [sys.executable, "-P", "-m", __name__, stage, str(workspace.root)]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, process_group=0) as process:
-            status = process.wait()
-        if status:
+        if status := _run_apart(stage, workspace):
             raise _failure(workspace, stage, status)
         seconds = workspace.facts().get("seconds", {})
         spent = seconds.get(stage, 0) + time.monotonic() - started
         workspace.record(seconds=seconds | {stage: round(spent, 1)})
 
 
+def _run_apart(stage: str, workspace: Workspace) -> int:
+    """The stage holds one end of a pipe, and ends when the other closes, however this one ends."""
+    theirs, ours = os.pipe()
+    os.set_inheritable(theirs, True)
+    # -P keeps the working directory off the path. Descriptors stay open for `--items <(...)`.
+    command = [sys.executable, "-P", "-m", __name__, stage, str(workspace.root), str(theirs)]
+    with subprocess.Popen(command, stdout=2, close_fds=False, process_group=0) as process:
+        try:
+            return process.wait()
+        finally:
+            os.close(theirs)
+            os.close(ours)
+
+
 def _failure(workspace: Workspace, stage: str, status: int) -> NextpickError:
     refusal = workspace.root / REFUSAL_FILE
     if refusal.exists():
-        return InputError(refusal.read_text(encoding="utf-8"))
+        kind = InputError if status == InputError.exit_status else NextpickError
+        return kind(refusal.read_text(encoding="utf-8"))
     cause = "failed" if status > 0 else f"was ended by signal {-status}, perhaps for lack of memory"
     return NextpickError(f"The {stage} stage {cause}. The live version is unchanged.")
 
 
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _exit_with_parent(pipe: int) -> None:
+    os.read(pipe, 1)
     os._exit(1)
 
 
-def _run_here(stage: str, workspace: Workspace) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+def _run_here(stage: str, workspace: Workspace, pipe: int) -> None:
+    threading.Thread(target=_exit_with_parent, args=(pipe,), daemon=True).start()
     try:
         entry_points(group="nextpick.stages")[stage].load()(workspace)
-    except InputError as error:
+    except NextpickError as error:
         (workspace.root / REFUSAL_FILE).write_text(str(error), encoding="utf-8")
         sys.exit(error.exit_status)
     except OSError as error:
@@ -55,4 +66,4 @@ def _run_here(stage: str, workspace: Workspace) -> None:
 
 
 if __name__ == "__main__":
-    _run_here(sys.argv[1], Workspace(Path(sys.argv[2])))
+    _run_here(sys.argv[1], Workspace(Path(sys.argv[2])), int(sys.argv[3]))

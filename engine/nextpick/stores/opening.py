@@ -12,7 +12,7 @@ def open_store(settings: Settings) -> Store:
     if scheme == "sqlite" and rest.startswith("/") and rest.strip("/"):
         from nextpick.stores.sqlite import SqliteStore
 
-        return SqliteStore(Path(rest[1:]).expanduser().absolute(), settings.sqlite_fsync)
+        return SqliteStore(Path(rest[1:]).absolute(), settings.sqlite_fsync)
     if scheme in ("redis", "rediss"):
         from nextpick.stores.redis import RedisStore
 

@@ -42,19 +42,23 @@ def _key(user: str, part: str) -> str:
 
 def _client(url: str, timeout: float) -> Any:
     try:
-        return redis.Redis.from_url(
+        client = redis.Redis.from_url(
             url,
             socket_timeout=timeout,
             socket_connect_timeout=timeout,
             retry=Retry(NoBackoff(), 0),
             max_connections=MAX_CONNECTIONS,
         )
-    except ValueError as error:
+        # An unknown option in the URL shows only when a connection is built.
+        pool = client.connection_pool
+        pool.connection_class(**pool.connection_kwargs)
+    except (ValueError, TypeError) as error:
         # The library's message could quote a password.
         raise InputError(
             "The Redis URL is unreadable. Write --store as redis://[:PASSWORD@]HOST:PORT/DB, "
-            "with any special character in the password percent-encoded."
+            "with any special character in the password percent-encoded; rediss:// means TLS."
         ) from error
+    return client
 
 
 class RedisStore(Store):

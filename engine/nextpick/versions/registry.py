@@ -20,7 +20,7 @@ class Registry:
         if "://" in url:
             scheme = url.partition("://")[0]
             raise InputError(f"A {scheme}:// registry is not supported. Give --registry a folder.")
-        self.root = Path(url).expanduser().absolute()
+        self.root = Path(url).absolute()
         self._versions = self.root / "versions"
         self._pointer = self.root / "live"
 

@@ -34,7 +34,7 @@ class Version:
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        """Open a folder that is trusted. `Registry.open` checks a published one first."""
+        """Open a folder that is trusted: a draft, or one that `Registry.verified` has checked."""
         layout = Layout(folder)
         tuning = Tuning.model_validate_json(layout.tuning.read_bytes())
         ties = load_array(layout.paths, "ties")

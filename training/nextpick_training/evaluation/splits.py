@@ -13,6 +13,8 @@ from nextpick.errors import InputError
 TRAINING_SHARE = 0.9
 LEAST_TRAINING_SHARE = 0.5
 BASKETS_PER_USER = 20
+LEAST_CASES = 30
+"""With fewer validation cases a choice would be chance, and the defaults stand."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,8 +100,16 @@ def temporal(log: EventLog) -> Split:
     return Split("temporal", learned, baskets[~learned[starts]])
 
 
+def _predictable_baskets(log: EventLog, split: Split) -> int:
+    """How many have a history before them and a new item in them, counting as `cases` samples."""
+    starts, ends = split.baskets.T
+    new_before = np.append(0, np.cumsum(first_meetings(log)))
+    predictable = (log.positions[starts] > 0) & (new_before[ends] > new_before[starts])
+    return int(np.bincount(log.users[starts[predictable]]).clip(max=BASKETS_PER_USER).sum())
+
+
 def validation_split(log: EventLog, name: ValidationSplit | None) -> Split:
-    """Unless told, by time where that leaves something to learn and something to predict."""
+    """Unless told, by time where that leaves something to learn and enough to predict."""
     if name != "leave-one-out":
         try:
             split = temporal(log)
@@ -107,8 +117,8 @@ def validation_split(log: EventLog, name: ValidationSplit | None) -> Split:
             if name == "temporal":
                 raise
         else:
-            predictable = log.positions[split.baskets[:, 0]].any()
-            if has_sequences(log, split.learned) and (predictable or name == "temporal"):
+            enough = name == "temporal" or _predictable_baskets(log, split) >= LEAST_CASES
+            if enough and has_sequences(log, split.learned):
                 return split
     split = leave_one_out(log, keep=2)
     if has_sequences(log, split.learned):

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from nextpick.errors import InputError
+from nextpick_training.evaluation.splits import LEAST_CASES
 from nextpick_training.job import Job
 from nextpick_training.learning.export import export
 from nextpick_training.learning.loop import Outcome, Schedule, optimise
@@ -27,7 +28,7 @@ def fit_network(job: Job, net: Network[Any], sampler: Sampler[Any], rate: float)
     validate = None
     if job.fresh is not None:
         schedule = _resume(job, net, sampler, rate)
-    elif job.validation:
+    elif len(job.validation) >= LEAST_CASES:
         every = min(max(sampler.steps_per_epoch, LEAST_STEPS_PER_CHECK), MOST_STEPS_PER_CHECK)
         schedule = Schedule(rate, job.budget, int(every))
         validate = Validator(

@@ -10,12 +10,17 @@ LEAST_DWELL_SECONDS = 1.0
 
 
 def item_graph(log: EventLog, items: int, settings: EgesSettings) -> sparse.csr_matrix:
-    """If filtering and cutting leave no edge, as when people read once a day, neither is done."""
+    """If filters and cuts leave most items unlinked, as with one read a day, neither is made."""
     signal = log.lengths[log.users] <= settings.max_user_events
     if "dwells" in log.extras:
         signal &= ~(log.extras["dwells"] < LEAST_DWELL_SECONDS)
     graph = _count_pairs(log.keep(signal), items, settings.visit_gap_minutes * 60 * SECOND)
-    return graph if graph.nnz else _count_pairs(log, items, np.inf)
+    whole = _count_pairs(log, items, np.inf)
+    return graph if 2 * _linked_items(graph) >= _linked_items(whole) else whole
+
+
+def _linked_items(graph: sparse.csr_matrix) -> int:
+    return int(np.count_nonzero(graph.getnnz(axis=0) + graph.getnnz(axis=1)))
 
 
 def _count_pairs(log: EventLog, items: int, gap: float) -> sparse.csr_matrix:

@@ -20,7 +20,9 @@ def fit(job: Job) -> dict[str, Any]:
     # One vote for each user and item, at its latest time, so that no one person can make a hit.
     pairs = log.users.astype(np.int64) << 32 | log.items
     latest = len(log) - 1 - np.unique(pairs[::-1], return_index=True)[1]
-    days = (log.times.max() - log.times[latest]) / DAY
+    # Not the very latest time: one mistyped year would make every other event ancient.
+    now = np.quantile(log.times, 0.999, method="lower")
+    days = (now - log.times[latest]).clip(min=0) / DAY
     counts = [
         np.bincount(log.items[latest], np.maximum(0.5 ** (days / half_life), LEAST_WEIGHT))
         for half_life in HALF_LIVES_IN_DAYS

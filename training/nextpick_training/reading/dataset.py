@@ -1,5 +1,6 @@
 """All the input of one run, joined into a Dataset."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -176,7 +177,12 @@ def _warn_of_odd_times(events: EventLog) -> None:
         return
     if (events.times == NO_TIME).any():
         warn("Only some files have times. Events without one count as older than all the others.")
-    if 0 <= (last := int(events.times.max())) < YEAR:
+    if (last := int(events.times.max())) > (time.time() + 2 * 86_400) * SECOND:
+        warn(
+            f"Some times lie in the future, up to {to_iso(last)}. Such events stay the latest in "
+            "their users' histories, even after live ones. Correct them in the export."
+        )
+    elif 0 <= last < YEAR:
         warn(
             f"The times are read as epoch seconds, and end at {to_iso(last)}. Their order holds, "
             "but if they are day numbers from a spreadsheet, export them as ISO 8601 dates."

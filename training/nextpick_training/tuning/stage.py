@@ -17,11 +17,8 @@ from nextpick.versions.layout import Layout
 from nextpick.versions.version import Tuning, Version
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.metrics import K, mean_ndcg
-from nextpick_training.evaluation.splits import Case
+from nextpick_training.evaluation.splits import LEAST_CASES, Case
 from nextpick_training.tuning.weights import tune_fusion
-
-LEAST_CASES = 30
-"""With fewer, a choice would be chance, and the defaults stand."""
 
 OPTION_CASES, FUSION_CASES = 2000, 12_000
 DEFAULT_FUSION = Fusion(weights={name: float(not path.optional) for name, path in PATHS.items()})
