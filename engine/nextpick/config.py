@@ -11,7 +11,8 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from nextpick.errors import InputError
 
 Seen = Literal["hide", "allow"]
-ValidationSplit = Literal["temporal", "leave-one-out"]
+SEEN_MODES: tuple[Seen, ...] = ("hide", "allow")
+SplitName = Literal["temporal", "leave-one-out", "sampled"]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 WalkBias = Annotated[float, Field(ge=0.1, le=10)]
 
@@ -21,8 +22,15 @@ class Section(BaseModel):
 
 
 class IbcfSettings(Section):
-    neighbours: PositiveInt = 100
-    shrinkage: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+    """What is left out is tuned on validation."""
+
+    neighbours: PositiveInt | None = None
+    shrinkage: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    decay: Annotated[float, Field(gt=0, le=1)] | None = None
+
+
+class MfSettings(Section):
+    dimensions: PositiveInt = 32
 
 
 class TwoTowerSettings(Section):
@@ -75,9 +83,10 @@ class Settings(BaseSettings):
 
     minutes: Positive | None = None
     steps: PositiveInt | None = None
-    split: ValidationSplit | None = None
+    split: SplitName | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    ranker: bool = True
     exact_search_limit: PositiveInt = 20_000
 
     host: str = "127.0.0.1"
@@ -88,6 +97,7 @@ class Settings(BaseSettings):
     sqlite_fsync: bool = False
 
     ibcf: IbcfSettings = IbcfSettings()
+    mf: MfSettings = MfSettings()
     two_tower: TwoTowerSettings = TwoTowerSettings()
     sasrec: SasrecSettings = SasrecSettings()
     eges: EgesSettings = EgesSettings()

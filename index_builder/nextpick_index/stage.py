@@ -24,22 +24,23 @@ def build_indexes(workspace: Workspace) -> None:
     features = Vocabulary.load(draft.item_vocabulary).encode(data.items)
     ties = data.items.ids.tie_breakers(seed)
     save_arrays(draft.paths, ties=ties)
-    indexes = {
-        name: _index_path(path(draft.paths / name, ties), data, features, limit, seed)
-        for name, path in PATHS.items()
-        if issubclass(path, VectorPath)
-    }
+    indexes = {}
+    for name in draft.path_names():
+        path = PATHS[name](draft.paths / name, ties)
+        made = path.catalogue_arrays(features)
+        path.arrays |= made
+        save_arrays(path.folder, **made)
+        if isinstance(path, VectorPath):
+            indexes[name] = _index_path(path, data, features, limit, seed)
     workspace.record(indexes=indexes)
 
 
 def _index_path(
     path: VectorPath, data: Dataset, features: Features, exact_limit: int, seed: int
 ) -> dict[str, Any]:
-    vectors = path.arrays["vectors"] = path.embed_items(features)
-    save_arrays(path.folder, vectors=vectors)
     rows = np.flatnonzero(path.searchable(features))
     check = RecallCheck.from_histories(path, data, seed)
-    index, facts = build_index(vectors[rows], rows, check, exact_limit, seed)
+    index, facts = build_index(path.arrays["vectors"][rows], rows, check, exact_limit, seed)
     # Through Python, so that a full disk is an OSError like any other.
     (path.folder / INDEX_FILE).write_bytes(faiss.serialize_index(index).data)
     return facts

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from nextpick.config import Seen
 from nextpick.data.arrays import Bools
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary
@@ -25,7 +26,7 @@ def fit_paths(
     budget: Budget,
     *,
     learned: Bools,
-    validation: list[Case] | None,
+    validation: dict[Seen, list[Case]] | None,
 ) -> dict[str, Any]:
     """With `validation`, fit on the `learned` events. Without, catch up on the others."""
     settings, draft = workspace.plan.settings, workspace.draft
@@ -37,7 +38,7 @@ def fit_paths(
     modules = {name: import_module(f"nextpick_training.paths.{name}") for name in PATHS}
     claims = sum(module.TIME_SHARE for module in modules.values())
     _prepare_torch()
-    facts = {}
+    ties, facts = data.items.ids.tie_breakers(settings.seed), {}
     for name, module in modules.items():
         torch.manual_seed(settings.seed)
         job = Job(
@@ -46,7 +47,8 @@ def fit_paths(
             data=data,
             events=events,
             item_features=features,
-            validation=validation or [],
+            ties=ties,
+            validation=validation or {},
             fresh=~learned if validation is None else None,
             budget=budget.part(min(module.TIME_SHARE / max(claims, 1e-9), 1)),
             folder=draft.paths / name,

@@ -1,10 +1,11 @@
 """Everything that fitting one path is given."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nextpick.config import Settings
-from nextpick.data.arrays import Bools
+from nextpick.config import Seen, Settings
+from nextpick.data.arrays import Bools, Ints
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
 from nextpick.data.features import Features
@@ -21,7 +22,8 @@ class Job:
     events: EventLog
     """The events to learn from."""
     item_features: Features
-    validation: list[Case]
+    ties: Ints
+    validation: Mapping[Seen, list[Case]]
     fresh: Bools | None
     """When catching up: which of `events` the checkpoint has not learned from."""
     budget: Budget

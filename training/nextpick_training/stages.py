@@ -1,28 +1,26 @@
 """The stages that training registers. Each imports what it needs only when it runs.
 
-`fit` and `catch_up` load torch, `tune` loads faiss, and `read_items` must work in a plain install.
+`fit` and `catch_up` load torch, `tune` loads faiss, `rank` and `ablate` load LightGBM, and
+`read_items` must work in a plain install.
 """
 
+from nextpick.config import Seen
 from nextpick.data.dataset import Dataset
 from nextpick.making.workspace import Workspace
 from nextpick.terminal import note, warn
 from nextpick_training.budget import Budget
-from nextpick_training.evaluation.splits import Case, Split, validation_split
-
-FIT_SHARE, TUNE_SHARE = 0.82, 0.35
-"""Each is a share of the time left when the stage starts."""
-
-STAGE_SECONDS = 3.0
-"""About what a stage takes to start, and to write its files."""
-
-INDEX_SECONDS_PER_ITEM = 1e-4
+from nextpick_training.evaluation.splits import Case, Split, validation_cases, validation_split
+from nextpick_training.timetable import Timetable
 
 
-def _validation(workspace: Workspace, data: Dataset) -> tuple[Split, list[Case]]:
+def _validation(workspace: Workspace, data: Dataset) -> tuple[Split, dict[Seen, list[Case]]]:
     settings = workspace.plan.settings
     split = validation_split(data.events, settings.split)
-    cases = split.cases(data.events, settings.seen, settings.seed)
-    return split, [case for case in cases if data.events.positions[case.start] > 0]
+    return split, validation_cases(data.events, split, settings.seen, settings.seed)
+
+
+def _budget(workspace: Workspace, stage: str) -> Budget:
+    return Timetable(**workspace.facts()["timetable"]).budget(stage, workspace)
 
 
 def fit(workspace: Workspace) -> None:
@@ -32,20 +30,30 @@ def fit(workspace: Workspace) -> None:
     split, cases = _validation(workspace, data)
     held_out = int((~split.learned).sum())
     note(f"Fitting; {held_out:,} events are held out for validation ({split.name})")
-    later_stages = 5 * STAGE_SECONDS + 2 * INDEX_SECONDS_PER_ITEM * len(data.items)
-    budget = Budget.of(workspace.plan).part(FIT_SHARE, reserve=later_stages)
-    training = fit_paths(workspace, data, budget, learned=split.learned, validation=cases)
+    workspace.record(timetable=vars(Timetable.of(workspace.plan, data, held_out, cases)))
+    training = fit_paths(
+        workspace, data, _budget(workspace, "fit"), learned=split.learned, validation=cases
+    )
     workspace.record(training=training, validation={"split": split.name, "events": held_out})
 
 
 def tune(workspace: Workspace) -> None:
-    from nextpick_training.tuning.stage import tune_draft
+    from nextpick_training.tuning.fusion_stage import tune_draft
 
     _, cases = _validation(workspace, Dataset.load(workspace.draft.data))
     note("Tuning the fusion")
-    budget = Budget.of(workspace.plan).part(TUNE_SHARE, _index_seconds(workspace) + STAGE_SECONDS)
-    facts = tune_draft(workspace.draft, cases, workspace.plan.settings.seen, budget)
-    workspace.record(validation=workspace.facts()["validation"] | facts)
+    modes = tune_draft(workspace, cases, _budget(workspace, "tune"))
+    workspace.record(validation=workspace.facts()["validation"] | {"modes": modes})
+
+
+def rank(workspace: Workspace) -> None:
+    from nextpick_training.tuning.ranker_stage import add_rankers
+
+    note("Fitting the ranker")
+    validation = workspace.facts()["validation"]
+    for seen, facts in add_rankers(workspace, _budget(workspace, "rank")).items():
+        validation["modes"][seen]["ranker"] = facts
+    workspace.record(validation=validation)
 
 
 def catch_up(workspace: Workspace) -> None:
@@ -56,9 +64,16 @@ def catch_up(workspace: Workspace) -> None:
     from nextpick_training.fit_paths import fit_paths
 
     note("Catching up on the held-out events")
-    budget = Budget.of(workspace.plan).part(1.0, reserve=_index_seconds(workspace))
-    caught_up = fit_paths(workspace, data, budget, learned=split.learned, validation=None)
-    workspace.record(catch_up=caught_up)
+    budget = _budget(workspace, "catch_up")
+    workspace.record(
+        catch_up=fit_paths(workspace, data, budget, learned=split.learned, validation=None)
+    )
+
+
+def ablate(workspace: Workspace) -> None:
+    from nextpick_training.tuning.ranker_stage import save_ablations
+
+    save_ablations(workspace)
 
 
 def read_items(workspace: Workspace) -> None:
@@ -78,8 +93,3 @@ def read_items(workspace: Workspace) -> None:
         data = data.with_item_file(file)
         data.save(workspace.draft.data)
         workspace.record(data=workspace.facts()["data"] | {"catalogue": len(data.items)})
-
-
-def _index_seconds(workspace: Workspace) -> float:
-    """What to leave for indexing again and publishing, going by the first indexing."""
-    return 1.2 * float(workspace.facts()["seconds"]["index"]) + STAGE_SECONDS

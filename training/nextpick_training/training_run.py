@@ -20,8 +20,8 @@ from nextpick.versions.registry import Registry
 from nextpick_training.budget import make_plan
 from nextpick_training.evaluation.splits import has_sequences, validation_split
 
-TRAINING_PACKAGES = ("torch", "onnx", "scipy", "sparse_dot_topn")
-RECORDED_SETTINGS = {"minutes", "steps", "seed", "seen", "exact_search_limit", *PATHS}
+TRAINING_PACKAGES = ("torch", "onnx", "scipy", "sparse_dot_topn", "lightgbm")
+RECORDED_SETTINGS = {"minutes", "steps", "seed", "seen", "ranker", "exact_search_limit", *PATHS}
 
 
 def require_training_extra(*more_packages: str) -> None:

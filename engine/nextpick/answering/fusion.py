@@ -1,24 +1,32 @@
 """Reciprocal rank fusion (Cormack et al., 2009), with a weight for each path."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
 from nextpick.answering.kernels import reciprocal_rank_fusion
-from nextpick.data.arrays import Ints, Rows
+from nextpick.data.arrays import Array, Ints, Rows
 
 WEIGHT_FLOOR = 0.02
 """The least weight of a path that takes part. The greatest is 1."""
 
+NO_ROWS = np.empty(0, np.int32)
+
 
 class Fused(NamedTuple):
-    """Best first, with the paths that found each item."""
+    """Best first. Bit `i` of an item's `sources` says that the path `names[i]` found it."""
 
     rows: Rows
-    scores: list[float]
-    paths: list[list[str]]
+    scores: Array
+    sources: Ints
+    names: list[str]
+
+    def paths(self) -> list[list[str]]:
+        names = list(enumerate(self.names))
+        return [[name for bit, name in names if mask >> bit & 1] for mask in self.sources.tolist()]
 
 
 class Fusion(BaseModel, frozen=True):
@@ -27,28 +35,30 @@ class Fusion(BaseModel, frozen=True):
     weights: dict[str, float]
     c: float = 60.0
 
-    @property
+    @cached_property
     def paths(self) -> list[str]:
-        """The paths that take part unless a request names others."""
-        return [name for name, weight in self.weights.items() if weight > 0]
+        """Those with any weight, the heaviest first."""
+        taking_part = [name for name, weight in self.weights.items() if weight > 0]
+        return sorted(taking_part, key=lambda name: (-self.weights[name], name))
+
+    def of_only(self, names: Iterable[str]) -> "Fusion":
+        """A path that is asked for takes part even if tuning gave it no weight."""
+        weights = {name: max(self.weights.get(name, 0), WEIGHT_FLOOR) for name in names}
+        return Fusion(weights=weights, c=self.c)
 
     def fuse(self, found: Mapping[str, Rows], ties: Ints, count: int) -> Fused:
-        if not found:
-            return Fused(np.empty(0, np.int32), [], [])
-        names = sorted(found, key=lambda name: (-self.weights[name], name))
-        rows, scores, sources = reciprocal_rank_fusion(
-            np.concatenate([found[name] for name in names]),
-            np.array([len(found[name]) for name in names]),
-            np.array([max(self.weights[name], WEIGHT_FLOOR) for name in names]),
+        lists = [found.get(name, NO_ROWS) for name in self.paths]
+        merged = reciprocal_rank_fusion(
+            np.concatenate(lists),
+            np.array([len(rows) for rows in lists]),
+            np.array([self.weights[name] for name in self.paths]),
             self.c,
             ties,
             count,
         )
-        paths = [
-            [name for bit, name in enumerate(names) if mask >> bit & 1] for mask in sources.tolist()
-        ]
-        return Fused(rows, scores.tolist(), paths)
+        return Fused(*merged, self.paths)
 
-    def fallback_score(self, depth: int, rank: int) -> float:
-        """Falls with the rank, and lies below any score of lists that are `depth` long."""
-        return WEIGHT_FLOOR / (self.c + depth + rank)
+    def as_fallback(self, name: str, rows: Rows, depth: int) -> Fused:
+        """Scores that fall with the rank, below any fused from lists that are `depth` long."""
+        scores = WEIGHT_FLOOR / (self.c + depth + np.arange(1, len(rows) + 1))
+        return Fused(rows, scores, np.ones(len(rows), np.int64), [name])

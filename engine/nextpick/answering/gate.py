@@ -1,5 +1,8 @@
 """The one gate that every recommended item passes."""
 
+import copy
+from typing import Self
+
 import numpy as np
 
 from nextpick.answering.kernels import clear_bits, first_allowed
@@ -9,16 +12,22 @@ from nextpick.data.arrays import Rows
 class Gate:
     """Which items one request may return, as a bitmap that FAISS and the kernels both read."""
 
-    __slots__ = ("bitmap",)
-
     def __init__(self, items: int, *blocked: Rows) -> None:
+        """UNKNOWN rows are passed over."""
         self.bitmap = np.full((items + 7) // 8, 0xFF, np.uint8)
         for rows in blocked:
-            self.block(rows)
+            clear_bits(self.bitmap, rows)
 
-    def block(self, rows: Rows) -> None:
-        """UNKNOWN rows are passed over."""
-        clear_bits(self.bitmap, rows)
+    @classmethod
+    def only(cls, items: int, allowed: Rows) -> Self:
+        gate = cls(items, allowed)
+        gate.bitmap ^= 0xFF
+        return gate
+
+    def without(self, rows: Rows) -> Self:
+        narrower = copy.deepcopy(self)
+        clear_bits(narrower.bitmap, rows)
+        return narrower
 
     def first(self, rows: Rows, count: int) -> Rows:
         return first_allowed(rows, self.bitmap, count)

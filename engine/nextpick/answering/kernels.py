@@ -7,6 +7,7 @@ import numba
 import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Ints, Rows
+from nextpick.data.events import NO_TIME
 
 F = TypeVar("F", bound=Callable[..., object])
 EMPTY = -1
@@ -75,8 +76,14 @@ def _empty_table(entries: int, items: int) -> Rows:
 
 
 @compiled
+def _home(table: Rows, row: int) -> int:
+    return (row * 40503) & (len(table) - 1)
+
+
+@compiled
 def _slot_of(table: Rows, row: int) -> int:
-    slot = (row * 40503) & (len(table) - 1)
+    """The slot that holds a row, taken now if none did."""
+    slot = _home(table, row)
     while table[slot] != row and table[slot] != EMPTY:
         slot = (slot + 1) & (len(table) - 1)
     table[slot] = row
@@ -84,33 +91,148 @@ def _slot_of(table: Rows, row: int) -> int:
 
 
 @compiled
+def _find(table: Rows, row: int) -> int:
+    """The slot that holds a row, or EMPTY."""
+    slot = _home(table, row)
+    for _ in range(len(table)):
+        if table[slot] == row:
+            return slot
+        if table[slot] == EMPTY:
+            break
+        slot = (slot + 1) & (len(table) - 1)
+    return EMPTY
+
+
+@compiled
 def sum_neighbours(
-    history: Rows,
-    decay: float,
-    offsets: Ints,
-    neighbours: Rows,
-    weights: Floats,
-    bitmap: Array,
-    ties: Ints,
-    count: int,
+    sources: Rows, strengths: Floats, offsets: Ints, neighbours: Rows, weights: Floats, items: int
 ) -> tuple[Rows, Floats]:
-    """The best allowed items by their summed weight from the history, older items decayed."""
+    """A table of the sources' neighbours, and each one's sum of strength times weight."""
     entries = 0
-    for item in history:
-        if 0 <= item < len(offsets) - 1:
-            entries += offsets[item + 1] - offsets[item]
-    rows = _empty_table(entries, len(ties))
-    scores = np.zeros(len(rows), np.float32)
-    recency = 1.0
-    for age in range(len(history)):
-        item = history[len(history) - 1 - age]
-        if 0 <= item < len(offsets) - 1:
-            for edge in range(offsets[item], offsets[item + 1]):
-                if has_bit(bitmap, neighbours[edge]):
-                    scores[_slot_of(rows, neighbours[edge])] += recency * weights[edge]
-            recency *= decay
-    best = best_places(rows, scores, ties, count)
+    for source in sources:
+        if source < len(offsets) - 1:
+            entries += offsets[source + 1] - offsets[source]
+    table = _empty_table(entries, items)
+    sums = np.zeros(len(table), np.float32)
+    for place, source in enumerate(sources):
+        if source < len(offsets) - 1 and strengths[place] != 0:
+            for edge in range(offsets[source], offsets[source + 1]):
+                sums[_slot_of(table, neighbours[edge])] += strengths[place] * weights[edge]
+    return table, sums
+
+
+@compiled
+def best_sums(
+    table: Rows, sums: Floats, prior: Floats, bitmap: Array, ties: Ints, count: int
+) -> tuple[Rows, Floats]:
+    """The allowed items of a table with the highest sum plus prior. The prior may be short."""
+    rows, scores = np.empty(len(table), np.int32), np.empty(len(table), np.float32)
+    size = 0
+    for slot, row in enumerate(table):
+        if row != EMPTY and has_bit(bitmap, row):
+            rows[size], scores[size] = row, sums[slot]
+            if row < len(prior):
+                scores[size] += prior[row]
+            size += 1
+    best = best_places(rows[:size], scores[:size], ties, count)
     return rows[best], scores[best]
+
+
+@compiled
+def look_up(table: Rows, sums: Floats, prior: Floats, rows: Rows) -> Floats:
+    scores = np.zeros(len(rows), np.float32)
+    for place, row in enumerate(rows):
+        slot = _find(table, row)
+        if slot != EMPTY:
+            scores[place] = sums[slot]
+        if row < len(prior):
+            scores[place] += prior[row]
+    return scores
+
+
+@compiled
+def sum_visits(
+    history: Rows, times: Ints, half_life: float, decay: float, items: int
+) -> tuple[Rows, Floats]:
+    """A table of the history's items, and five rows of figures on them.
+
+    They are: visits weighed by recency, visits, their share of all the user's visits, and the
+    visits and the time that have passed since the latest.
+    """
+    table = _empty_table(len(history), items)
+    sums = np.zeros((5, len(table)), np.float32)
+    counted = np.full(len(table), -1)
+    latest, visit, weight = times.max(), -1, 1.0
+    for at in range(len(history) - 1, -1, -1):
+        waited = 0 if times[at] == NO_TIME else latest - times[at]
+        if visit < 0 or times[at] == NO_TIME or times[at] != times[at + 1]:
+            visit += 1
+            weight = decay**visit * 0.5 ** (waited / half_life)
+        if history[at] < 0:
+            continue
+        slot = _slot_of(table, history[at])
+        if counted[slot] != visit:
+            if counted[slot] < 0:
+                sums[3, slot], sums[4, slot] = visit, waited
+            counted[slot] = visit
+            sums[0, slot] += weight
+            sums[1, slot] += 1
+    for slot in range(len(table)):
+        sums[2, slot] = sums[1, slot] / (visit + 1)
+    return table, sums
+
+
+@compiled
+def sparse_cosines(tokens: Rows, weights: Floats, items: Rows, others: Rows) -> Floats:
+    """[items, others]: the dot products of rows given as tokens with weights."""
+    slots = tokens.shape[1]
+    table = _empty_table(len(items) * slots, 2**31)
+    held = np.zeros((len(table), len(items)), np.float32)
+    for place, item in enumerate(items):
+        for slot in range(slots):
+            if weights[item, slot] != 0:
+                held[_slot_of(table, tokens[item, slot]), place] += weights[item, slot]
+    cosines = np.zeros((len(items), len(others)), np.float32)
+    for column, other in enumerate(others):
+        for slot in range(slots):
+            at = EMPTY if weights[other, slot] == 0 else _find(table, tokens[other, slot])
+            if at != EMPTY:
+                for place in range(len(items)):
+                    cosines[place, column] += held[at, place] * weights[other, slot]
+    return cosines
+
+
+@compiled
+def ranks_in(ranked: Rows, rows: Rows, missing: int) -> Floats:
+    """The log of each row's rank in a list, or of `missing`."""
+    table = _empty_table(len(ranked), 2**31)
+    ranks = np.empty(len(table), np.float32)
+    for place, row in enumerate(ranked):
+        ranks[_slot_of(table, row)] = place + 1
+    logs = np.empty(len(rows), np.float32)
+    for place, row in enumerate(rows):
+        slot = _find(table, row)
+        logs[place] = np.log(np.float32(missing) if slot == EMPTY else ranks[slot])
+    return logs
+
+
+@compiled
+def sum_trees(features: Floats, splits: Rows, thresholds: Array, leaves: Floats) -> Floats:
+    """All items go down a tree together, so that no step waits for the one before."""
+    items, inner = features.shape[1], splits.shape[1]
+    sums, nodes = np.zeros(items, np.float32), np.empty(items, np.uint32)
+    for tree in range(len(splits)):
+        split, threshold, leaf = splits[tree], thresholds[tree], leaves[tree]
+        nodes[:] = 0
+        while items and nodes[0] < inner:
+            for item in range(items):
+                node = nodes[item]
+                nodes[item] = (
+                    2 * node + 1 + (features[np.uint32(split[node]), item] > threshold[node])
+                )
+        for item in range(items):
+            sums[item] += leaf[nodes[item] - inner]
+    return sums
 
 
 @compiled

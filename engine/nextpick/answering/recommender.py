@@ -2,16 +2,17 @@
 
 import logging
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from nextpick.answering.fusion import Fused
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History, build_history
+from nextpick.answering.ordering import Ordering
 from nextpick.answering.query import Item, Query, Recommendation
-from nextpick.config import Seen
-from nextpick.data.arrays import Rows
+from nextpick.config import SEEN_MODES, Seen
 from nextpick.errors import ParameterError, StoreUnavailableError
 from nextpick.paths import FALLBACK
+from nextpick.paths.base import Candidates
 from nextpick.stores.base import Event, EventSource
 from nextpick.versions.version import Version
 
@@ -31,17 +32,12 @@ class Recommender:
 
     def recommend(self, query: Query) -> Recommendation:
         degraded: list[str] = []
-        paths = self._paths(query)
-        depth = max(DEPTH, query.k)
+        ordering = self._ordering(query)
         live = self._live_events(query.user, degraded)
         history = build_history(self.version.data, query.user, live, query.recent)
-        gate = self.gate(history, query)
-        found = self.recall(paths, history, gate, depth, degraded)
-        fused = self.version.fusion.fuse(found, self.version.ties, query.k)
-        items = self._items(fused)
-        if len(items) < query.k and not query.paths:
-            gate.block(fused.rows)
-            items += self._fallback(history, gate, query.k - len(items), depth)
+        gate = self._gate(history, query)
+        found = self.recall(ordering.paths, history, gate, max(DEPTH, query.k), degraded)
+        items = self.select(ordering, found, history, gate, query)
         return Recommendation(
             request_id=secrets.token_hex(16),
             model=self.version.name,
@@ -52,15 +48,6 @@ class Recommender:
             items=items,
         )
 
-    def gate(self, history: History, query: Query) -> Gate:
-        ids = self.version.data.items.ids
-        gate = Gate(len(ids))
-        if (query.seen or self._seen) == "hide":
-            gate.block(history.items)
-        if query.exclude:
-            gate.block(ids.rows(query.exclude))
-        return gate
-
     def recall(
         self,
         paths: Iterable[str],
@@ -68,7 +55,7 @@ class Recommender:
         gate: Gate,
         depth: int,
         degraded: list[str] | None = None,
-    ) -> dict[str, Rows]:
+    ) -> dict[str, Candidates]:
         """Each path's candidates, best first. Given `degraded`, a failing path is named there."""
         found = {}
         for name in paths:
@@ -80,8 +67,27 @@ class Recommender:
                 log.exception("The %s path failed", name)
                 degraded.append(f"{name}_failed")
             else:
-                found[name] = gate.first(candidates.rows, depth)
+                found[name] = Candidates(gate.first(candidates.rows, depth), *candidates[1:])
         return found
+
+    def select(
+        self,
+        ordering: Ordering,
+        found: Mapping[str, Candidates],
+        history: History,
+        gate: Gate,
+        query: Query,
+    ) -> list[Item]:
+        """The best `k` of the candidates, filled up by the fallback unless paths were named."""
+        ordered = ordering.order(found, history, self.version.ties, query.k)
+        items = self._items(ordered)
+        if len(items) < query.k and not query.paths:
+            gate, missing = gate.without(ordered.rows), query.k - len(items)
+            rows = gate.first(
+                self.version.paths[FALLBACK].recall(history, gate, missing).rows, missing
+            )
+            items += self._items(ordering.fusion.as_fallback(FALLBACK, rows, max(DEPTH, query.k)))
+        return items
 
     def warm_up(self) -> None:
         """Open every path and compile every kernel, so that no caller waits for either."""
@@ -89,16 +95,18 @@ class Recommender:
         user, item = data.users.ids.id(0), data.items.ids.id(0)
         for recent in ([], [item]):
             history = build_history(data, user, recent=recent)
-            self.recall(self.version.paths, history, self.gate(history, Query()), DEPTH)
-            self.recommend(Query(user=user, recent=recent, exclude=[item], seen="hide"))
+            self.recall(self.version.paths, history, Gate(len(data.items), history.items), DEPTH)
+            for seen in SEEN_MODES:
+                self.recommend(Query(user=user, recent=recent, exclude=[item], seen=seen))
         self.recommend(Query())
 
-    def _paths(self, query: Query) -> Sequence[str]:
+    def _ordering(self, query: Query) -> Ordering:
+        ordering = self.version.orderings[query.seen or self._seen]
         for name in query.paths:
             if name not in self.version.paths:
                 offered = ", ".join(self.version.paths)
                 raise ParameterError("paths", f"There is no path {name!r}. Choose from {offered}.")
-        return list(dict.fromkeys(query.paths)) or self.version.fusion.paths
+        return Ordering(ordering.fusion.of_only(query.paths)) if query.paths else ordering
 
     def _live_events(self, user: str | None, degraded: list[str]) -> Sequence[Event]:
         if user is None or self._live is None:
@@ -109,13 +117,11 @@ class Recommender:
             degraded.append("store_unavailable")
             return ()
 
-    def _items(self, fused: Fused) -> list[Item]:
-        ids = self.version.data.items.ids.ids(fused.rows)
-        return list(map(Item, ids, fused.scores, fused.paths))
+    def _gate(self, history: History, query: Query) -> Gate:
+        ids = self.version.data.items.ids
+        hidden = [history.items] if (query.seen or self._seen) == "hide" else []
+        return Gate(len(ids), *hidden, ids.rows(query.exclude))
 
-    def _fallback(self, history: History, gate: Gate, count: int, depth: int) -> list[Item]:
-        rows = gate.first(self.version.paths[FALLBACK].recall(history, gate, count).rows, count)
-        return [
-            Item(id_, self.version.fusion.fallback_score(depth, rank), [FALLBACK])
-            for rank, id_ in enumerate(self.version.data.items.ids.ids(rows), 1)
-        ]
+    def _items(self, ordered: Fused) -> list[Item]:
+        ids = self.version.data.items.ids.ids(ordered.rows)
+        return list(map(Item, ids, ordered.scores.tolist(), ordered.paths()))

@@ -58,7 +58,7 @@ def _row(version: dict[str, Any]) -> list[str]:
     if "error" in version:
         return [*name, "", "", "", version["error"]]
     counts = [f"{version['data'][key]:,}" for key in ("events", "users", "catalogue")]
-    score = version["validation"].get("ndcg@10", {}).get("rrf")
+    score = next((mode["ndcg@10"]["rrf"] for mode in version["validation"]["modes"].values()), None)
     return [
         *name,
         *counts,

@@ -14,6 +14,8 @@ from nextpick.data.arrays import Array, Bools, Ints, Rows, load_arrays, offsets_
 SECOND = 1_000_000
 """Times are whole microseconds since 1970, UTC."""
 
+DAY = 86_400 * SECOND
+
 NO_TIME = -(2**62)
 """The time of a row from a file without times: before every real one."""
 

@@ -103,7 +103,14 @@ class Features:
     weights: Floats  # [rows, slots]: one over the field's token count; 0 in an unused slot
     fields: Rows  # [slots]: the field of each slot
     unknowns: Rows  # [slots]: the UNK token of each slot's field
+    dense: Array  # [slots]: whether the slot's weight is a coordinate of a vector attribute
     size: int  # how many tokens there are
+
+    @classmethod
+    def none(cls, rows: int) -> Self:
+        """For a model that reads IDs alone."""
+        tokens, slots = np.zeros((rows + 1, 0), np.int32), np.zeros(0, np.int32)
+        return cls(tokens, tokens.astype(np.float32), slots, slots, slots.astype(bool), 0)
 
     def described(self) -> Array:
         """Which rows have any attribute that is not UNK."""
@@ -159,4 +166,11 @@ class Vocabulary(BaseModel, frozen=True):
                 if found := field.tokens(value):
                     tokens[row, first : first + len(found)] = found
                     weights[row, first : first + len(found)] = 1 / len(found)
-        return Features(tokens + starts[fields], weights, fields, starts[fields], int(starts[-1]))
+        return Features(
+            tokens + starts[fields],
+            weights,
+            fields,
+            starts[fields],
+            np.zeros(len(fields), bool),
+            int(starts[-1]),
+        )

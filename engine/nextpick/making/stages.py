@@ -11,7 +11,7 @@ from pathlib import Path
 from nextpick.errors import InputError, NextpickError
 from nextpick.making.workspace import Workspace
 
-TRAINING = ("fit", "index", "tune", "catch_up", "index")
+TRAINING = ("fit", "index", "tune", "rank", "catch_up", "index")
 REINDEXING = ("read_items", "index")
 REFUSAL_FILE = "refusal.txt"
 

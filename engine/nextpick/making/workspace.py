@@ -37,6 +37,11 @@ class Workspace:
         """What catching up continues from. It is never published."""
         return self.root / "checkpoints"
 
+    @property
+    def ablations(self) -> Path:
+        """For evaluation: an ordering without each path."""
+        return self.root / "ablations"
+
     @cached_property
     def plan(self) -> Plan:
         return Plan.model_validate_json((self.root / "plan.json").read_bytes())

@@ -1,15 +1,23 @@
 """The recall paths. Each is fitted by the module of its name in `nextpick_training.paths`."""
 
 from nextpick.paths.base import RecallPath
+from nextpick.paths.content import Content
 from nextpick.paths.eges import Eges
 from nextpick.paths.ibcf import Ibcf
+from nextpick.paths.mf import Mf
 from nextpick.paths.popular import Popular
+from nextpick.paths.repeat import Repeat
 from nextpick.paths.sasrec import Sasrec
+from nextpick.paths.transitions import Transitions
 from nextpick.paths.two_tower import TwoTower
 
 PATHS: dict[str, type[RecallPath]] = {
     "popular": Popular,
     "ibcf": Ibcf,
+    "transitions": Transitions,
+    "content": Content,
+    "repeat": Repeat,
+    "mf": Mf,
     "eges": Eges,
     "two_tower": TwoTower,
     "sasrec": Sasrec,

@@ -1,8 +1,5 @@
 """EGES (Wang et al., 2018): item vectors from walks on the graph of consecutive items."""
 
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
-
 import numpy as np
 
 from nextpick.answering.history import History
@@ -16,8 +13,6 @@ AGES = np.arange(WINDOW, dtype=np.float32)[::-1]
 
 
 class Eges(VectorPath):
-    choices: ClassVar[Mapping[str, Sequence[float]]] = {"decay": (0.7, 0.3, 0.5, 0.85, 0.95)}
-
     def source_weights(self, features: Features) -> Floats:
         """[items, 1 + fields]: the share of the ID, then of each attribute, in an item's vector.
 

@@ -9,7 +9,7 @@ import numpy as np
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
 from nextpick.answering.kernels import best_places
-from nextpick.data.arrays import Bools, Floats, Rows
+from nextpick.data.arrays import Array, Bools, Floats, Rows
 from nextpick.data.features import Features
 from nextpick.data.ids import UNKNOWN
 from nextpick.paths.base import NO_CANDIDATES, Candidates, RecallPath
@@ -26,6 +26,12 @@ class VectorPath(RecallPath):
     Training exports `item_ids`, `item_tokens` and `trained`. The index stage adds `vectors`, from
     `embed_items`, and the FAISS index, so it can take in new items without torch.
     """
+
+    optional = False
+    extra_signals = ("to_last",)
+
+    def catalogue_arrays(self, features: Features) -> dict[str, Array]:
+        return {"vectors": self.embed_items(features)}
 
     @abstractmethod
     def encode(self, history: History) -> Floats | None:
@@ -66,4 +72,10 @@ class VectorPath(RecallPath):
             return NO_CANDIDATES
         rows, scores = self.index.search(query, gate, count)
         best = best_places(rows, scores, self.ties, count)
-        return Candidates(rows[best], scores[best])
+
+        def signals(rows: Rows) -> list[Array]:
+            vectors = self.arrays["vectors"]
+            chosen = vectors.take(rows, axis=0)
+            return [chosen @ query, chosen @ vectors[history.items[-1]]]
+
+        return Candidates(rows[best], scores[best], signals)

@@ -21,11 +21,15 @@ class Layout:
     def item_vocabulary(self) -> Path:
         return self.root / "item-vocabulary.json"
 
-    @property
-    def tuning(self) -> Path:
-        return self.root / "tuning.json"
+    def ordering(self, seen: str) -> Path:
+        """The fusion weights and ranker for one way of treating seen items."""
+        return self.root / f"seen-{seen}"
 
     @property
     def paths(self) -> Path:
         """One folder for each recall path, beside the tie-breakers that they share."""
         return self.root / "paths"
+
+    def path_names(self) -> list[str]:
+        """A version has the paths that there were when it was trained."""
+        return sorted(folder.name for folder in self.paths.iterdir() if folder.is_dir())

@@ -9,14 +9,14 @@ from typer import Argument, Option
 
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
-from nextpick.config import Seen, ValidationSplit
+from nextpick.config import Seen, SplitName
 from nextpick.errors import InputError
 from nextpick.making.workspace import Workspace
 from nextpick.terminal import note
 from nextpick.versions.version import Version
 from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.evaluation.scoring import Scorer
-from nextpick_training.evaluation.splits import leave_one_out, temporal
+from nextpick_training.evaluation.splits import split_for_testing
 from nextpick_training.reading import read_dataset
 from nextpick_training.training_run import make_draft, require_training_extra
 
@@ -27,7 +27,7 @@ def evaluate(
     inputs: InputOptions,
     common: Common,
     split: Annotated[
-        ValidationSplit | None,
+        SplitName | None,
         Option(help="How test events are cut.", show_default="temporal, if there are times"),
     ] = None,
     seen: Annotated[
@@ -39,8 +39,7 @@ def evaluate(
     settings = common.settings(inputs, budget, split=split, seen=seen)
     require_training_extra()
     data, _ = read_dataset(events, settings)
-    by_time = settings.split == "temporal" or (settings.split is None and data.events.has_times)
-    test = temporal(data.events) if by_time else leave_one_out(data.events)
+    test = split_for_testing(data.events, settings.split)
     cases = test.cases(data.events, settings.seen, settings.seed)
     if not cases:
         raise InputError(

@@ -2,13 +2,12 @@
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
-from nextpick.config import ValidationSplit
 from nextpick.versions.registry import Registry
 from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.reading import read_dataset
@@ -21,7 +20,7 @@ def train(
     inputs: InputOptions,
     common: Common,
     split: Annotated[
-        ValidationSplit | None,
+        Literal["temporal", "leave-one-out"] | None,
         Option(help="How validation is cut.", show_default="temporal, if there are times"),
     ] = None,
     no_promote: Annotated[bool, Option("--no-promote", help="Publish without going live.")] = False,
@@ -43,16 +42,19 @@ def train(
         "validation": validation,
     }
     outcome = "is live" if promoted else f"is published. To use it: nextpick models promote {name}"
-    common.show(document, f"{_scores(validation)}\n\nVersion {name} {outcome}")
+    common.show(document, f"{_scores(validation, settings.seen)}\n\nVersion {name} {outcome}")
 
 
-def _scores(validation: dict[str, Any]) -> str:
-    if not validation["users"]:
-        return (
-            "There were too few events to validate on, so the paths are fused with equal weights."
-        )
-    weights = validation["fusion"]["weights"]
-    scores = sorted(validation["ndcg@10"].items(), key=lambda entry: -entry[1])
-    rows = [(name, f"{score:.4f}", weights.get(name, "")) for name, score in scores]
-    heading = f"Validation ({validation['split']}, {validation['users']:,} users)"
-    return f"{heading}\n{text_table(('path', 'NDCG@10', 'weight'), rows)}"
+def _scores(validation: dict[str, Any], seen: str) -> str:
+    if (mode := validation["modes"].get(seen)) is None:
+        return "There were too few events to validate on, so the fusion is not tuned."
+    scores = sorted(mode["ndcg@10"].items(), key=lambda entry: -entry[1])
+    rows = [
+        (name, f"{score:.4f}", mode["fusion"]["weights"].get(name, "")) for name, score in scores
+    ]
+    heading = f"Validation ({validation['split']}, {mode['users']:,} users)"
+    text = f"{heading}\n{text_table(('path', 'NDCG@10', 'weight'), rows)}"
+    if (ranker := mode.get("ranker", {})).get("kept"):
+        gain = ranker["ranked"] / max(ranker["fused"], 1e-9) - 1
+        return f"{text}\n\nThe ranker adds {gain:.1%} to rrf."
+    return text

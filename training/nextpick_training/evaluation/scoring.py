@@ -1,61 +1,65 @@
 """Scoring a version on held-out events, through the Recommender that would serve it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from nextpick.answering.fusion import Fusion
 from nextpick.answering.history import build_history
+from nextpick.answering.ordering import Ordering
 from nextpick.answering.query import Query
 from nextpick.answering.recommender import DEPTH, Recommender
 from nextpick.config import Seen
 from nextpick.data.arrays import Array
 from nextpick.data.dataset import Dataset
-from nextpick.errors import NextpickError
 from nextpick.stores.base import Event
 from nextpick.versions.version import Version
 from nextpick_training.evaluation.metrics import K, hits_of, list_metrics
 from nextpick_training.evaluation.splits import Case, Split, case_weights
 
-
-@dataclass
-class Replay:
-    """Stands where the store would, holding the held-out events that came before a case."""
-
-    events: Sequence[Event] = ()
-
-    def events_of(self, user: str) -> Sequence[Event]:
-        return self.events
+WITHOUT = "without:"
 
 
 class Scorer:
     """`data` is all the events; the version was made from the split's training part alone."""
 
     def __init__(self, version: Version, data: Dataset, split: Split, seen: Seen) -> None:
-        self._version, self._data, self._split = version, data, split
-        self._replay = Replay()
-        self._recommender = Recommender(version, self._replay, seen)
+        self._version, self._data, self._split, self._seen = version, data, split, seen
+        self._recommender, self._query = Recommender(version), Query(k=K)
+        self.version_rows = version.data.items.ids.rows(data.items.ids)
+        """Each of the data's items as the version's row: UNKNOWN if it has never heard of it."""
         always = {name: 1.0 for name, path in version.paths.items() if not path.optional}
-        self._fusions = {"rrf": version.fusion, "rrf_equal": Fusion(weights=always)}
+        self._fusions = {
+            "rrf": Ordering(version.orderings[seen].fusion),
+            "rrf_equal": Ordering(Fusion(weights=always)),
+        }
 
-    def lists(self, case: Case) -> dict[str, Array]:
-        """The top K of the pipeline, of both fusions and of each path, as the version's rows."""
-        version, recommender = self._version, self._recommender
-        query = Query(user=self._data.users.ids.id(case.user), k=K)
-        self._replay.events = list(self._earlier_held_out(case))
-        served = recommender.recommend(query)
-        if served.degraded:
-            raise NextpickError(f"An answer was degraded ({', '.join(served.degraded)}).")
-        history = build_history(version.data, query.user, self._replay.events)
-        found = recommender.recall(version.paths, history, recommender.gate(history, query), DEPTH)
-        lists = {"pipeline": version.data.items.ids.rows(item.id for item in served.items)}
-        for name, fusion in self._fusions.items():
-            lists[name] = fusion.fuse(
-                {path: found[path] for path in fusion.paths}, version.ties, K
-            ).rows
-        return lists | {name: rows[:K].copy() for name, rows in reversed(found.items())}
+    def lists(
+        self, case: Case, ablations: Mapping[str, Ordering] | None = None
+    ) -> dict[str, Array]:
+        """The top K of the pipeline, both fusions, each path and each ablation, as version rows."""
+        version, ids = self._version, self._version.data.items.ids
+        user = self._data.users.ids.id(case.user)
+        history = build_history(version.data, user, list(self._earlier_held_out(case)))
+        if case.candidates is not None:
+            case = replace(case, candidates=self.version_rows[case.candidates])
+        gate = case.gate(len(ids), history, self._seen)
+        found = self._recommender.recall(version.paths, history, gate, DEPTH)
+
+        def served(ordering: Ordering) -> Array:
+            items = self._recommender.select(ordering, found, history, gate, self._query)
+            return ids.rows(item.id for item in items)
+
+        return {
+            "pipeline": served(version.orderings[self._seen]),
+            **{
+                name: each.fuse(found, version.ties, K).rows for name, each in self._fusions.items()
+            },
+            **{name: candidates.rows[:K].copy() for name, candidates in found.items()},
+            **{WITHOUT + name: served(each) for name, each in (ablations or {}).items()},
+        }
 
     def results(self, cases: list[Case]) -> dict[str, dict[str, float]]:
         ranked = defaultdict(list)
@@ -63,7 +67,7 @@ class Scorer:
             for name, rows in self.lists(case).items():
                 ranked[name].append(rows)
         # A target that the version has never heard of is UNKNOWN, which no list holds: a miss.
-        rows = self._version.data.items.ids.rows(self._data.items.ids)
+        rows = self.version_rows
         targets = [rows[case.targets] for case in cases]
         counts, weights = np.array(list(map(len, targets))), case_weights(cases)
         return {

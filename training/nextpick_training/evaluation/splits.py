@@ -1,11 +1,12 @@
 """Which events are learned from, and which are held out to be predicted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
-from nextpick.config import Seen, ValidationSplit
+from nextpick.config import SEEN_MODES, Seen, SplitName
 from nextpick.data.arrays import Array, Bools, Ints, Rows
 from nextpick.data.events import EventLog
 from nextpick.errors import InputError
@@ -13,6 +14,7 @@ from nextpick.errors import InputError
 TRAINING_SHARE = 0.9
 LEAST_TRAINING_SHARE = 0.5
 BASKETS_PER_USER = 20
+SAMPLED_TRAINING_SHARE, SAMPLED_RIVALS = 0.8, 99
 LEAST_CASES = 30
 """With fewer validation cases a choice would be chance, and the defaults stand."""
 
@@ -24,6 +26,13 @@ class Case:
     user: int
     start: int
     targets: Rows
+    candidates: Rows | None = None
+    """The only items that may be listed, under the sampled protocol."""
+
+    def gate(self, items: int, history: History, seen: Seen) -> Gate:
+        if self.candidates is not None:
+            return Gate.only(items, self.candidates)
+        return Gate(items, history.items) if seen == "hide" else Gate(items)
 
     def history(self, log: EventLog) -> History:
         before = slice(int(log.offsets[self.user]), self.start)
@@ -48,7 +57,30 @@ class Split:
             if taken[user] < BASKETS_PER_USER and wanted[start:end].any():
                 taken[user] += 1
                 cases.append(Case(user, start, np.unique(log.items[start:end][wanted[start:end]])))
-        return cases
+        return _with_rivals(cases, log, self.learned, seed) if self.name == "sampled" else cases
+
+
+def _with_rivals(cases: list[Case], log: EventLog, learned: Bools, seed: int) -> list[Case]:
+    """Rivals are items seen in training that the user never touched."""
+    rng, trained = np.random.default_rng(seed), np.unique(log.items[learned])
+    sampled = []
+    for case in cases:
+        own = log.items[log.span(case.user)]
+        drawn = rng.choice(trained, min(SAMPLED_RIVALS + len(own), len(trained)), replace=False)
+        rivals = drawn[~np.isin(drawn, own)][:SAMPLED_RIVALS]
+        sampled.append(replace(case, candidates=np.concatenate((case.targets, rivals))))
+    return sampled
+
+
+def validation_cases(log: EventLog, split: Split, main: Seen, seed: int) -> dict[Seen, list[Case]]:
+    """The cases with a history. Where nobody comes back to an item, only `main` has any."""
+    cases = {
+        seen: [case for case in split.cases(log, seen, seed) if log.positions[case.start] > 0]
+        for seen in SEEN_MODES
+    }
+    met_before = np.append(0, np.cumsum(~first_meetings(log)))
+    returns = (met_before[split.baskets[:, 1]] > met_before[split.baskets[:, 0]]).sum()
+    return cases if returns >= LEAST_CASES else {main: cases[main]}
 
 
 def case_weights(cases: list[Case]) -> Array:
@@ -108,9 +140,29 @@ def _predictable_baskets(log: EventLog, split: Split) -> int:
     return int(np.bincount(log.users[starts[predictable]]).clip(max=BASKETS_PER_USER).sum())
 
 
-def validation_split(log: EventLog, name: ValidationSplit | None) -> Split:
+def sampled(log: EventLog) -> Split:
+    """Hold out the end of each history, and predict its first item that was seen in training."""
+    kept = (log.lengths * SAMPLED_TRAINING_SHARE).round(6).astype(np.int64)
+    learned = log.positions < kept[log.users]
+    later = np.flatnonzero(
+        ~learned & np.isin(log.items, log.items[learned]) & (kept[log.users] > 0)
+    )
+    starts = later[np.unique(log.users[later], return_index=True)[1]]
+    return Split("sampled", learned, np.column_stack((starts, starts + 1)))
+
+
+def split_for_testing(log: EventLog, name: SplitName | None) -> Split:
+    name = name or ("temporal" if log.has_times else "leave-one-out")
+    if name == "leave-one-out":
+        return leave_one_out(log)
+    return sampled(log) if name == "sampled" else temporal(log)
+
+
+def validation_split(log: EventLog, name: SplitName | None) -> Split:
     """Unless told, by time where that leaves something to learn and enough to predict."""
-    if name != "leave-one-out":
+    if name == "sampled" and has_sequences(log, (split := sampled(log)).learned):
+        return split
+    if name in (None, "temporal"):
         try:
             split = temporal(log)
         except InputError:

@@ -49,7 +49,7 @@ def _write_graph(module: nn.Module, example: torch.Tensor, path: Path) -> None:
 
 @torch.no_grad()
 def check_export(net: Network[Any], job: Job) -> None:
-    path = PATHS[job.name](job.folder, np.empty(0, np.int64))
+    path = PATHS[job.name](job.folder, job.ties, net.options)
     assert isinstance(path, VectorPath)
     vectors = path.arrays["vectors"] = path.embed_items(job.item_features)
     catalogue = net.catalogue().numpy()

@@ -28,12 +28,10 @@ def fit_network(job: Job, net: Network[Any], sampler: Sampler[Any], rate: float)
     validate = None
     if job.fresh is not None:
         schedule = _resume(job, net, sampler, rate)
-    elif len(job.validation) >= LEAST_CASES:
+    elif len(cases := job.validation.get(job.settings.seen, [])) >= LEAST_CASES:
         every = min(max(sampler.steps_per_epoch, LEAST_STEPS_PER_CHECK), MOST_STEPS_PER_CHECK)
         schedule = Schedule(rate, job.budget, int(every))
-        validate = Validator(
-            job.data.events, job.validation, job.data.active_items, job.settings.seen
-        )
+        validate = Validator(job.data.events, cases, job.data.active_items, job.settings.seen)
     else:
         steps = max(STEPS_WITHOUT_VALIDATION, math.ceil(10 * sampler.steps_per_epoch))
         schedule = Schedule(rate, job.budget.at_most(steps), steps)

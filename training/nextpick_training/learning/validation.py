@@ -36,7 +36,12 @@ class Validator:
         windows = self._cutter.before(np.array([case.start for case in cases]), net.window)
         scores = net.queries(windows) @ catalogue.T
         scores.masked_fill_(~net.items.trained[: len(catalogue)], -torch.inf)
-        if self._seen == "hide":
+        if cases[0].candidates is not None:
+            allowed = np.zeros(scores.shape, bool)
+            for row, case in enumerate(cases):
+                allowed[row, case.candidates] = True
+            scores.masked_fill_(net.tensor(~allowed), -torch.inf)
+        elif self._seen == "hide":
             histories = [case.history(self._log).items for case in cases]
             owners = np.repeat(np.arange(len(cases)), list(map(len, histories)))
             scores[net.tensor(owners), net.tensor(np.concatenate(histories))] = -torch.inf

@@ -1,6 +1,7 @@
 """What the loop, validation and export need from a network."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -18,6 +19,8 @@ class Network(nn.Module, ABC, Generic[Batch]):
     items: EntityTable
     window: int
     """How many of the latest items a query reads."""
+    options: Mapping[str, float] | None = None
+    """The engine path's options that `queries` follows, if it has any."""
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor: ...

@@ -1,5 +1,7 @@
 """EGES: skip-gram in which an item is a weighted mean of its ID and attribute vectors."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,13 +9,14 @@ from torch.nn import functional
 
 from nextpick.config import EgesSettings
 from nextpick.data.features import Features
-from nextpick.paths.eges import WINDOW, Eges
+from nextpick.paths.eges import WINDOW
 from nextpick_training.learning.sequences import PAD, Windows
 from nextpick_training.learning.walks import WALK_LENGTH, WalkBatch
 from nextpick_training.nets.base import Network
 from nextpick_training.nets.tables import EntityTable
 
 CONTEXT = 5
+DECAYS = (0.7, 0.3, 0.5, 0.85, 0.95)
 NEGATIVES_PER_PAIR = 5
 ID_DROPOUT = ATTRIBUTE_DROPOUT = 0.05
 
@@ -27,14 +30,16 @@ PAIR_WEIGHTS = (((DISTANCES > 0) & (DISTANCES <= CONTEXT)) / DISTANCES.clip(min=
 class EgesNet(Network[WalkBatch]):
     window = WINDOW
     present: Tensor
+    options: Mapping[str, float]
 
     def __init__(self, items: int, features: Features, settings: EgesSettings) -> None:
         super().__init__()
-        self.items = EntityTable(items, features, settings.dimensions, settings.variant != "bge")
+        self.options = {"decay": DECAYS[0]}
+        features = Features.none(items) if settings.variant == "bge" else features
+        self.items = EntityTable(items, features, settings.dimensions)
         self.contexts = nn.Embedding(items + 2, settings.dimensions, padding_idx=items)
         nn.init.zeros_(self.contexts.weight)
         present = features.present()[np.append(np.arange(items), [-1, -1])]
-        present = present[:, : 0 if settings.variant == "bge" else None]
         self.register_buffer("present", torch.as_tensor(present), persistent=False)
         self.source_logits = nn.Embedding(items + 2, 1 + present.shape[1])
         nn.init.zeros_(self.source_logits.weight).requires_grad_(settings.variant == "eges")
@@ -66,7 +71,7 @@ class EgesNet(Network[WalkBatch]):
 
     def queries(self, windows: Windows) -> Tensor:
         ages = windows.real.sum(axis=1, keepdims=True) - 1 - np.arange(windows.real.shape[1])
-        weights = Eges.choices["decay"][0] ** ages.clip(min=0) * (windows.items != PAD)
+        weights = self.options["decay"] ** ages.clip(min=0) * (windows.items != PAD)
         (vectors,) = self.vectors_of(windows.items)
         return (self.tensor(weights.astype(np.float32))[:, None] @ vectors)[:, 0]
 

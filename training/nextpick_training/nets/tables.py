@@ -20,26 +20,25 @@ class EntityTable(nn.Module):
     slot_fields: Tensor
     slot_unknowns: Tensor
 
-    def __init__(
-        self, size: int, features: Features, dimensions: int, attributes: bool = True
-    ) -> None:
+    def __init__(self, size: int, features: Features | None, dimensions: int) -> None:
         super().__init__()
         self.size = size
+        features = features or Features.none(size)
         self.ids = nn.Embedding(size + 2, dimensions, padding_idx=size)
-        self.tokens = nn.Parameter(torch.empty(features.size if attributes else 0, dimensions))
+        self.tokens = nn.Parameter(torch.empty(features.size, dimensions))
         with torch.no_grad():
             nn.init.normal_(self.tokens, std=INITIAL_SCALE)
             nn.init.normal_(self.ids.weight, std=INITIAL_SCALE)[size] = 0
         self.register_buffer("trained", torch.zeros(size + 2, dtype=torch.bool))
 
-        rows, slots = np.append(np.arange(size), [-1, -1]), slice(None if attributes else 0)
-        weights = features.weights[rows, slots]
+        rows = np.append(np.arange(size), [-1, -1])
+        weights = features.weights[rows]
         weights[size] = 0
         for name, array in {
-            "slot_tokens": features.tokens[rows, slots].astype(np.int64),
+            "slot_tokens": features.tokens[rows].astype(np.int64),
             "slot_weights": weights,
-            "slot_fields": features.fields[slots].astype(np.int64),
-            "slot_unknowns": features.unknowns[slots].astype(np.int64),
+            "slot_fields": features.fields.astype(np.int64),
+            "slot_unknowns": features.unknowns.astype(np.int64),
         }.items():
             self.register_buffer(name, torch.as_tensor(array), persistent=False)
 

@@ -47,12 +47,14 @@ class TwoTowerNet(NextItemNetwork):
     ) -> None:
         super().__init__()
         width = settings.dimensions
-        self.users = EntityTable(users, user_features, USER_DIMENSIONS, settings.attributes)
-        self.items = EntityTable(items, item_features, width, settings.attributes)
+        if not settings.attributes:
+            user_features, item_features = Features.none(users), Features.none(items)
+        self.users = EntityTable(users, user_features, USER_DIMENSIONS)
+        self.items = EntityTable(items, item_features, width)
         self.user_tower = Tower(2 * USER_DIMENSIONS + len(DECAYS) * width, 2 * width, width)
         self.item_tower = Tower(2 * width, width, width)
         self.dropout = PooledDropout(DROPOUT)
-        self._described = user_features.described() & settings.attributes
+        self._described = user_features.described()
         ages = torch.arange(WINDOW)[:, None] - torch.arange(WINDOW)
         recency = torch.tensor(DECAYS)[:, None] ** ages.clamp(min=0)[:, None] * (ages >= 0)[:, None]
         self.register_buffer("recency", recency, persistent=False)  # [position, decay, item]

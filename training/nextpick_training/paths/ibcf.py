@@ -1,16 +1,24 @@
 """Each item's nearest neighbours, by the cosine between columns of the binary user-item matrix."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sparse_dot_topn import sp_matmul_topn
 
-from nextpick.data.arrays import save_arrays
+from nextpick.data.arrays import Array
 from nextpick.data.events import EventLog
 from nextpick_training.job import Job
+from nextpick_training.learning.counts import neighbour_lists
+from nextpick_training.tuning.options import fit_counted
 
-TIME_SHARE = 0.0
+TIME_SHARE = 0.02
+GRID = {
+    "decay": (1.0, 0.95, 0.85, 0.7, 0.4),
+    "neighbours": (100, 30, 400),
+    "shrinkage": (0.0, 10.0, 100.0),
+}
 
 
 def cosine_neighbours(log: EventLog, neighbours: int, shrinkage: float = 0.0) -> sparse.csr_matrix:
@@ -26,12 +34,9 @@ def cosine_neighbours(log: EventLog, neighbours: int, shrinkage: float = 0.0) ->
 
 
 def fit(job: Job) -> dict[str, Any]:
-    settings = job.settings.ibcf
-    similar = cosine_neighbours(job.events, settings.neighbours, settings.shrinkage)
-    save_arrays(
-        job.folder,
-        offsets=similar.indptr.astype(np.int64),
-        neighbours=similar.indices.astype(np.int32),
-        similarities=similar.data.astype(np.float32),
-    )
-    return {}
+    @lru_cache(2)
+    def count(neighbours: int, shrinkage: float) -> dict[str, Array]:
+        return neighbour_lists(cosine_neighbours(job.events, neighbours, shrinkage))
+
+    given = {name: (value,) for name, value in job.settings.ibcf if value is not None}
+    return fit_counted(job, GRID | given, lambda o: count(int(o["neighbours"]), o["shrinkage"]))

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from nextpick.data.arrays import save_arrays
-from nextpick.data.events import SECOND
-from nextpick.paths.popular import HALF_LIVES_IN_DAYS
+from nextpick.data.arrays import Array
+from nextpick.data.events import DAY
 from nextpick_training.job import Job
+from nextpick_training.tuning.options import Options, fit_counted
 
-TIME_SHARE = 0.0
-DAY = 86_400 * SECOND
+TIME_SHARE = 0.005
+HALF_LIVES_IN_DAYS = (30.0, 7.0, 1.0, 180.0, 3650.0)
 LEAST_WEIGHT = 1e-9
 """However old they are, two users count for more than one."""
 
@@ -22,12 +22,10 @@ def fit(job: Job) -> dict[str, Any]:
     latest = len(log) - 1 - np.unique(pairs[::-1], return_index=True)[1]
     # Not the very latest time: one mistyped year would make every other event ancient.
     now = np.quantile(log.times, 0.999, method="lower")
-    days = (now - log.times[latest]).clip(min=0) / DAY
-    counts = [
-        np.bincount(log.items[latest], np.maximum(0.5 ** (days / half_life), LEAST_WEIGHT))
-        for half_life in HALF_LIVES_IN_DAYS
-    ]
-    save_arrays(
-        job.folder, counts=np.array(counts, np.float32), half_lives=np.array(HALF_LIVES_IN_DAYS)
-    )
-    return {}
+    items, days = log.items[latest], (now - log.times[latest]).clip(min=0) / DAY
+
+    def count(options: Options) -> dict[str, Array]:
+        votes = np.maximum(0.5 ** (days / options["half_life_days"]), LEAST_WEIGHT)
+        return {"counts": np.array([np.bincount(items, votes), np.bincount(items)])}
+
+    return fit_counted(job, {"half_life_days": HALF_LIVES_IN_DAYS}, count)

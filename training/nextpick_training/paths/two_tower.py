@@ -10,7 +10,7 @@ from nextpick_training.learning.fitting import fit_network
 from nextpick_training.learning.sequences import SequenceSampler
 from nextpick_training.nets.two_tower import TwoTowerNet
 
-TIME_SHARE = 0.2
+TIME_SHARE = 0.12
 LEARNING_RATE = 5e-3
 
 

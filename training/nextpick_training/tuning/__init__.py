@@ -1,1 +1,1 @@
-"""Choices made on validation: each path's options, then the fusion weights."""
+"""Choices made on validation: each path's options, the fusion weights, and the ranker."""

@@ -1,0 +1,53 @@
+"""Paths that keep a list of weighted neighbours for each item, and sum them over the history."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from nextpick.answering.gate import Gate
+from nextpick.answering.history import History
+from nextpick.answering.kernels import best_sums, look_up, sum_neighbours
+from nextpick.data.arrays import Array, Floats, Rows
+from nextpick.paths.base import NO_CANDIDATES, Candidates, RecallPath
+
+MAX_WINDOW = 1000
+LEAST_WEIGHT = 0.01
+NO_PRIOR = np.empty(0, np.float32)
+ONE = np.ones(1, np.float32)
+
+
+@cache
+def recency_weights(decay: float) -> Floats:
+    """Oldest first, ending with 1 for the latest item, and as long as they count for anything."""
+    window = MAX_WINDOW if decay == 1 else min(math.ceil(math.log(LEAST_WEIGHT, decay)), MAX_WINDOW)
+    return np.asarray(decay ** np.arange(window)[::-1], np.float32)
+
+
+def latest_known(history: History, decay: float) -> tuple[Rows, Floats]:
+    weights = recency_weights(decay)
+    items = history.items[history.items >= 0][-len(weights) :]
+    return items, weights[len(weights) - len(items) :]
+
+
+class NeighbourPath(RecallPath):
+    extra_signals = ("from_last",)
+
+    def weights(self, recency: Floats) -> Floats:
+        return recency
+
+    def recall(self, history: History, gate: Gate, count: int) -> Candidates:
+        items, recency = latest_known(history, self.options["decay"])
+        if not len(items):
+            return NO_CANDIDATES
+        prior, sums = self.arrays.get("prior", NO_PRIOR), self._sums(items, self.weights(recency))
+
+        def signals(rows: Rows) -> list[Array]:
+            last = self._sums(items[-1:], ONE)
+            return [look_up(*sums, prior, rows), look_up(*last, NO_PRIOR, rows)]
+
+        return Candidates(*best_sums(*sums, prior, gate.bitmap, self.ties, count), signals)
+
+    def _sums(self, items: Rows, weights: Floats) -> tuple[Rows, Floats]:
+        lists = self.arrays["offsets"], self.arrays["neighbours"], self.arrays["weights"]
+        return sum_neighbours(items, weights, *lists, len(self.ties))

@@ -1,0 +1,59 @@
+"""A logit of global bias + user bias + item bias + p·q."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nextpick.config import MfSettings
+from nextpick.data.arrays import Ints
+from nextpick_training.learning.pairs import PairBatch
+from nextpick_training.learning.sequences import Windows
+from nextpick_training.nets.base import Network
+from nextpick_training.nets.tables import EntityTable
+
+ID_DROPOUT = 0.01
+PENALTY = 0.005
+
+
+class MfNet(Network[PairBatch]):
+    """The last dimension of each table is the bias."""
+
+    window = 1
+
+    def __init__(self, users: int, items: int, settings: MfSettings) -> None:
+        super().__init__()
+        self.users = EntityTable(users, None, settings.dimensions + 1)
+        self.items = EntityTable(items, None, settings.dimensions + 1)
+        self.bias = nn.Parameter(torch.zeros(()))
+
+    def begin(self, items: Ints, users: Ints) -> None:
+        super().begin(items, users)
+        self.users.mark_trained(users)
+
+    def item_vectors(self, rows: Tensor) -> Tensor:
+        return self.items.ids.weight.index_select(0, self.items.id_rows(rows, ID_DROPOUT))
+
+    def loss(self, batch: PairBatch) -> Tensor:
+        rows = self.users.id_rows(self.tensor(batch.users), ID_DROPOUT)
+        users = self.users.ids.weight.index_select(0, rows)
+        items = self.item_vectors(self.tensor(batch.items))
+        p, q = users[:, :-1], items[:, :-1]
+        logits = self.bias + users[:, -1] + items[:, -1] + (p * q).sum(dim=1)
+        error = functional.binary_cross_entropy_with_logits(logits, self.tensor(batch.touched))
+        return error + PENALTY * (p.square().sum() + q.square().sum()) / len(logits)
+
+    def queries(self, windows: Windows) -> Tensor:
+        return self._user_vectors(self.tensor(windows.users))
+
+    def tables(self) -> dict[str, Tensor]:
+        rows = self.tensor(np.append(np.arange(self.users.size), -1))
+        users = {
+            "users": self._user_vectors(rows).detach(),
+            "trained_users": self.users.trained[rows],
+        }
+        return super().tables() | users
+
+    def _user_vectors(self, rows: Tensor) -> Tensor:
+        """The other two biases are the same for every item, so they order nothing."""
+        return functional.pad(self.users.ids(self.users.id_rows(rows))[:, :-1], (0, 1), value=1.0)

@@ -1,0 +1,23 @@
+"""Choose how fast a user's own items fade."""
+
+from typing import Any
+
+import numpy as np
+
+from nextpick_training.job import Job
+from nextpick_training.learning.counts import log_counts
+from nextpick_training.tuning.options import fit_counted
+
+TIME_SHARE = 0.005
+GRID = {
+    "half_life_days": (120.0, 3650.0, 30.0, 7.0, 1.0),
+    "decay": (0.99, 1.0, 0.9, 0.7),
+    "popularity": (0.01, 0.05, 0.2),
+}
+
+
+def fit(job: Job) -> dict[str, Any]:
+    counts = log_counts(job.events)
+    return fit_counted(
+        job, GRID, lambda options: {"prior": np.float32(options["popularity"]) * counts}, "allow"
+    )

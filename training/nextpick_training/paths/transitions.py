@@ -1,0 +1,58 @@
+"""Count how often one item follows another within a few steps."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sparse_dot_topn import sp_matmul_topn
+
+from nextpick.data.arrays import Array
+from nextpick.data.events import EventLog
+from nextpick_training.job import Job
+from nextpick_training.learning.counts import log_counts, neighbour_lists
+from nextpick_training.tuning.options import Options, fit_counted
+
+TIME_SHARE = 0.03
+NEIGHBOURS, STEPS = 500, 15
+GRID = {
+    "popularity": (0.0, -0.04, -0.15, -0.3, -0.45, 0.05),
+    "decay": (0.7, 0.5, 0.8, 0.9, 0.97),
+    "gain": (1.0, 0.1, 5.0, 25.0),
+    "discount": (1.0, 0.5, 1.5),
+    "backward": (0.0, 0.3, 1.0),
+}
+"""`gain` is the paper's items / τ. A pair `d` steps apart counts `1 / d ** discount`, and
+`backward` times that in the other direction."""
+
+
+def transition_counts(log: EventLog, discount: float, backward: float = 0.0) -> sparse.csr_matrix:
+    """Row `a` holds the items that most often follow `a`."""
+    items, events = int(log.items.max()) + 1, np.arange(len(log), dtype=np.int32)
+    steps = np.arange(1, STEPS + 1, dtype=np.int32)
+    steps = np.concatenate((steps, -steps)) if backward else steps
+    weights = (np.where(steps > 0, 1, backward) / np.abs(steps) ** discount).astype(np.float32)
+    others = (events[:, None] + steps).clip(0, len(log) - 1)
+    before, after = log.positions, log.lengths[log.users] - log.positions - 1
+    near = (steps <= after[:, None]) & (-steps <= before[:, None])
+    others = log.items[others]
+    near &= others != log.items[:, None]
+    offsets = np.append(0, np.cumsum(near.sum(axis=1)))
+    followers = (np.broadcast_to(weights, near.shape)[near], others[near], offsets)
+    own = sparse.csr_matrix((np.ones(len(log), np.float32), (log.items, events)))
+    return sp_matmul_topn(own, sparse.csr_matrix(followers, (len(log), items)), top_n=NEIGHBOURS)
+
+
+def fit(job: Job) -> dict[str, Any]:
+    popularity = log_counts(job.events)
+
+    @lru_cache(2)
+    def counted(discount: float, backward: float) -> dict[str, Array]:
+        return neighbour_lists(transition_counts(job.events, discount, backward))
+
+    def count(options: Options) -> dict[str, Array]:
+        lists = counted(options["discount"], options["backward"])
+        weights = np.log1p(lists["weights"] * np.float32(options["gain"]))
+        return lists | {"weights": weights, "prior": np.float32(options["popularity"]) * popularity}
+
+    return fit_counted(job, GRID, count)

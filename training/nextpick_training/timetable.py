@@ -1,0 +1,46 @@
+"""How a run's time is shared among its stages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from nextpick.config import Seen
+from nextpick.data.dataset import Dataset
+from nextpick.making.workspace import Plan, Workspace
+from nextpick_training.budget import Budget
+from nextpick_training.evaluation.splits import Case
+
+ORDER = ("fit", "tune", "rank", "catch_up")
+START_SECONDS = {"tune": 1.5, "rank": 1.5, "catch_up": 5.0}
+INDEX_SECONDS, INDEX_SECONDS_PER_ITEM, PUBLISH_SECONDS = 1.5, 1e-4, 3.0
+TUNE_SECONDS_PER_CASE, RANK_SECONDS_PER_CASE, MOST_CASES = 2.2e-3, 1.6e-3, 30_000
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """Each stage's claim. A stage gets its share of what is left, so savings pass to the next."""
+
+    claims: dict[str, float]
+    index_seconds: float
+
+    @classmethod
+    def of(
+        cls, plan: Plan, data: Dataset, held_out: int, validation: Mapping[Seen, list[Case]]
+    ) -> Self:
+        seconds = max(Budget.of(plan).seconds_left, 1.0)
+        cases = sum(min(len(each), MOST_CASES) for each in validation.values())
+        claims = {
+            "tune": min((4 + TUNE_SECONDS_PER_CASE * cases) / seconds, 0.15),
+            "rank": min((4 + RANK_SECONDS_PER_CASE * cases) / seconds, 0.1),
+            "catch_up": min(0.06 + 0.7 * held_out / len(data.events), 0.2),
+        }
+        index_seconds = INDEX_SECONDS + INDEX_SECONDS_PER_ITEM * len(data.items)
+        return cls(claims | {"fit": 1 - sum(claims.values())}, index_seconds)
+
+    def budget(self, stage: str, workspace: Workspace) -> Budget:
+        later = ORDER[ORDER.index(stage) + 1 :]
+        measured = workspace.facts().get("seconds", {}).get("index")
+        indexing = 2 * self.index_seconds if measured is None else 1.1 * measured
+        reserve = indexing + PUBLISH_SECONDS + sum(START_SECONDS[name] for name in later)
+        claims = self.claims[stage] + sum(self.claims[name] for name in later)
+        return Budget.of(workspace.plan).part(self.claims[stage] / claims, reserve)

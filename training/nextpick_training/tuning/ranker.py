@@ -1,0 +1,152 @@
+"""Fitting the ranker: a softmax over each list, first linear and then with LightGBM's trees.
+
+The linear part needs few users and blends the paths' scores smoothly. Trees add what is left.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import lightgbm
+import numpy as np
+from scipy import optimize
+
+from nextpick.answering.ranker import Ranker
+from nextpick.data.arrays import Array, Floats
+from nextpick_training.budget import Budget
+from nextpick_training.tuning.examples import Examples
+
+LEAST_USERS = 50
+TREE_DEPTH, MOST_TREES, TREES_PER_CHECK = 5, 200, 20
+INNER_NODES = 2**TREE_DEPTH - 1
+RIDGE = 5.0
+TREE_SETTINGS = {
+    "max_depth": TREE_DEPTH,
+    "num_leaves": 20,
+    "learning_rate": 0.08,
+    "min_sum_hessian_in_leaf": 10,
+    "lambda_l2": 20,
+    "feature_fraction": 0.6,
+    "max_bin": 63,
+    "use_missing": False,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
+
+
+def choose_ranker(
+    examples: Examples, budget: Budget, seed: int
+) -> tuple[Ranker | None, dict[str, Any]]:
+    """A ranker, if one beats the fusion on users that it was not fitted on: each half judges."""
+    users = np.unique(examples.users)
+    if len(users) < LEAST_USERS:
+        return None, {"kept": False}
+    half = np.isin(examples.users, np.random.default_rng(seed).permutation(users)[::2])
+    curves = [
+        _gains(examples.take(side), examples.take(~side), budget.part(share), seed)
+        for side, share in ((half, 0.25), (~half, 0.33))
+    ]
+    gains = [a + b for a, b in zip(*curves, strict=False)]
+    trees, fused = TREES_PER_CHECK * int(np.argmax(gains)), examples.gain()
+    facts = {"kept": max(gains) > fused, "fused": round(fused, 5), "ranked": round(max(gains), 5)}
+    if not facts["kept"]:
+        return None, facts
+    ranker = fit_ranker(examples, trees, budget, seed)
+    return ranker, facts | {"trees": len(ranker.splits)}
+
+
+def fit_ranker(examples: Examples, trees: int, budget: Budget, seed: int) -> Ranker:
+    weights = _fit_linear(examples)
+    grown = _grow_trees(examples, examples.features @ weights, trees, budget, seed)
+    splits = np.zeros((len(grown), INNER_NODES), np.int32)
+    thresholds = np.full(splits.shape, np.inf)
+    values = np.zeros((len(grown), 2 * INNER_NODES + 1), np.float32)
+    for tree, root in enumerate(grown):
+        _lay_out(root, 0, splits[tree], thresholds[tree], values[tree])
+    return Ranker(weights, splits, thresholds, np.ascontiguousarray(values[:, INNER_NODES:]))
+
+
+def _gains(fitted: Examples, judged: Examples, budget: Budget, seed: int) -> list[float]:
+    """The judged lists' gain with no trees, and then at each check."""
+    ranker = fit_ranker(fitted, MOST_TREES, budget, seed)
+    features = np.ascontiguousarray(judged.features.reshape(-1, len(ranker.weights)).T)
+    scores = ranker.weights @ features
+    gains = [judged.gain(scores.reshape(judged.real.shape))]
+    for start in range(0, len(ranker.splits), TREES_PER_CHECK):
+        part = slice(start, start + TREES_PER_CHECK)
+        trees = (ranker.splits[part], ranker.thresholds[part], ranker.leaves[part])
+        scores += Ranker(np.zeros_like(ranker.weights), *trees).scores(features)
+        gains.append(judged.gain(scores.reshape(judged.real.shape)))
+    return gains
+
+
+def _softmax_loss(examples: Examples) -> Callable[[Array], tuple[float, Array, Array]]:
+    """A function from scores to the loss and its first and second derivatives."""
+    # A basket says more than one click, but not in proportion to its size.
+    found = examples.hits.sum(axis=1, keepdims=True)
+    weights = examples.weights[:, None] / examples.weights.mean() * np.sqrt(found)
+    weights, wanted = weights.astype(np.float32), (examples.hits / found).astype(np.float32)
+    padding = np.where(examples.real, 0, -1e4).astype(np.float32)
+
+    def loss(scores: Array) -> tuple[float, Array, Array]:
+        scores = scores.astype(np.float32) + padding
+        scores -= scores.max(axis=1, keepdims=True)
+        chances = np.exp(scores)
+        totals = chances.sum(axis=1, keepdims=True)
+        chances /= totals
+        value = (weights * wanted * (np.log(totals) - scores)).sum(dtype=np.float64)
+        return float(value), weights * (chances - wanted), weights * chances * (1 - chances)
+
+    return loss
+
+
+def _fit_linear(examples: Examples) -> Floats:
+    # Only differences within a list matter, so features are measured from its first item's.
+    spread = (examples.features - examples.features[:, :1]) * examples.real[:, :, None]
+    spread = spread.reshape(-1, spread.shape[2])
+    scale = np.sqrt(np.einsum("ij,ij->j", spread, spread) / len(spread)).clip(min=1e-4)
+    loss = _softmax_loss(examples)
+
+    def objective(weights: Array) -> tuple[float, Array]:
+        scores = spread @ (weights / scale).astype(np.float32)
+        value, slopes, _ = loss(scores.reshape(examples.real.shape))
+        gradient = slopes.ravel() @ spread / scale
+        return value + RIDGE * weights @ weights, gradient + 2 * RIDGE * weights
+
+    start = np.zeros(len(scale))
+    best = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 40})
+    return np.asarray(best.x / scale, np.float32)
+
+
+def _grow_trees(
+    examples: Examples, start: Floats, trees: int, budget: Budget, seed: int
+) -> list[dict[str, Any]]:
+    if not trees or budget.seconds_left <= 0:
+        return []
+    loss, settings = _softmax_loss(examples), TREE_SETTINGS | {"seed": seed % 2**31}
+    rows = examples.features.reshape(start.size, -1)
+    table = lightgbm.Dataset(rows, np.zeros(start.size), params=settings)
+    booster = lightgbm.Booster(settings | {"objective": "none"}, table)
+
+    def derivatives(scores: Array, _: object) -> tuple[Array, Array]:
+        _, slopes, curvatures = loss(start + scores.reshape(start.shape))
+        return slopes.ravel(), curvatures.ravel()
+
+    for _ in range(trees):
+        if budget.seconds_left <= 0 or booster.update(fobj=derivatives):
+            break
+    return [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
+
+
+def _lay_out(
+    node: dict[str, Any], at: int, splits: Array, thresholds: Array, values: Array
+) -> None:
+    """A leaf above the last level keeps its infinite thresholds, and so always goes left."""
+    if "leaf_value" in node:
+        while at < INNER_NODES:
+            at = 2 * at + 1
+        values[at] = node["leaf_value"]
+        return
+    splits[at], thresholds[at] = node["split_feature"], node["threshold"]
+    _lay_out(node["left_child"], 2 * at + 1, splits, thresholds, values)
+    _lay_out(node["right_child"], 2 * at + 2, splits, thresholds, values)

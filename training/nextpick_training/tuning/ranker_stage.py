@@ -1,0 +1,51 @@
+"""Giving a draft its rankers. LightGBM brings an OpenMP runtime too, so this runs apart."""
+
+from typing import Any
+
+from nextpick.answering.ordering import Ordering
+from nextpick.config import SEEN_MODES
+from nextpick.making.workspace import Workspace
+from nextpick_training.budget import Budget
+from nextpick_training.tuning.examples import Examples
+from nextpick_training.tuning.fusion_stage import examples_folder
+from nextpick_training.tuning.ranker import choose_ranker, fit_ranker
+
+ABLATION_LISTS, ABLATION_TREES = 2500, 60
+NOTHING = "nothing"
+
+
+def add_rankers(workspace: Workspace, budget: Budget) -> dict[str, Any]:
+    draft, settings, facts = workspace.draft, workspace.plan.settings, {}
+    modes = [seen for seen in SEEN_MODES if examples_folder(workspace, seen).exists()]
+    for place, seen in enumerate(modes):
+        fusion = Ordering.load(draft.ordering(seen)).fusion
+        examples = Examples.load(examples_folder(workspace, seen))
+        ranker, facts[seen] = choose_ranker(
+            examples, budget.part(1 / (len(modes) - place)), settings.seed
+        )
+        if ranker is not None:
+            Ordering(fusion, ranker, examples.paths).save(draft.ordering(seen))
+    return facts
+
+
+def save_ablations(workspace: Workspace) -> None:
+    """The pipeline without each path in turn, and without `nothing`, to compare them with.
+
+    Each has a ranker of its own, as one that had learned to rely on a path would exaggerate its
+    worth. They are smaller than the real ranker, to save time.
+    """
+    settings = workspace.plan.settings
+    whole = Ordering.load(workspace.draft.ordering(settings.seen))
+    for left_out in (NOTHING, *whole.paths):
+        fusion = whole.fusion.of_only(name for name in whole.fusion.paths if name != left_out)
+        ordering = Ordering(fusion)
+        if whole.ranker is not None:
+            examples = Examples.load(examples_folder(workspace, settings.seen)).take(
+                slice(ABLATION_LISTS)
+            )
+            examples = examples.of_paths([name for name in examples.paths if name != left_out])
+            trees = min(len(whole.ranker.splits), ABLATION_TREES)
+            ordering = Ordering(
+                fusion, fit_ranker(examples, trees, Budget(), settings.seed), examples.paths
+            )
+        ordering.save(workspace.ablations / left_out)
