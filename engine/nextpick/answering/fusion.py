@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from nextpick.answering.kernels import reciprocal_rank_fusion
 from nextpick.data.arrays import Array, Ints, Rows
 
-WEIGHT_FLOOR = 0.02
+WEIGHT_FLOOR = 0.002
 """The least weight of a path that takes part. The greatest is 1."""
 
 NO_ROWS = np.empty(0, np.int32)

@@ -12,7 +12,7 @@ from nextpick_training.evaluation.splits import Case
 from nextpick_training.learning.sequences import WindowCutter
 from nextpick_training.nets.base import Network
 
-MOST_CASES = 3000
+MOST_CASES = 4000
 MOST_SCORES = 2**24
 DEPTH = 50
 """NDCG this deep is steadier from one check to the next than NDCG@10, and moves with it."""

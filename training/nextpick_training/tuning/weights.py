@@ -11,8 +11,11 @@ from nextpick_training.evaluation.metrics import K, discounts
 from nextpick_training.evaluation.splits import Case, case_weights
 
 CONSTANTS = (2.0, 5.0, 10.0, 25.0, 60.0)
-WEIGHTS = (WEIGHT_FLOOR, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
+WEIGHTS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
 ROUNDS = 2
+LEAST_GAIN = 0.01
+"""A search over this many settings finds about such a gain by chance."""
+
 NOT_FOUND = np.inf
 TAIL_DEPTH, TAIL_WORTH = 30, 0.5
 """Ranks just past K count for a little, which steadies the choice when there are few cases."""
@@ -68,24 +71,28 @@ class RankTable:
 def tune_fusion(
     found: Sequence[Mapping[str, Rows]], cases: list[Case], optional: Collection[str]
 ) -> Fusion:
-    """For each `c`, start from the best path all but alone and improve one weight at a time."""
+    """Start from the best path all but alone and, for each `c`, improve one weight at a time."""
     table = RankTable(found, cases)
     least = np.array([0 if name in optional else WEIGHT_FLOOR for name in table.paths], np.float32)
-    results = [(*_climb(table, table.reciprocals(c), least), c) for c in CONSTANTS]
-    _, weights, c = max(results, key=lambda result: result[0])
+    # With the least `c` and weights, the other paths cannot move the leader's first items.
+    starts, c = np.maximum(np.eye(len(least), dtype=np.float32), least), min(CONSTANTS)
+    alone = np.array([table.gain(table.reciprocals(c), weights) for weights in starts])
+    leader, *others = np.argsort(-alone, kind="stable").tolist()
+    best, weights = (1 + LEAST_GAIN) * alone[leader], starts[leader]
+    for constant in CONSTANTS:
+        gain, climbed = _climb(table, table.reciprocals(constant), starts[leader], others)
+        if gain > best:
+            best, weights, c = gain, climbed, constant
     rounded = [round(weight, 4) for weight in weights.tolist()]
     return Fusion(weights=dict(zip(table.paths, rounded, strict=True)), c=c)
 
 
-def _climb(table: RankTable, reciprocals: Array, least: Array) -> tuple[float, Array]:
-    starts = np.maximum(np.eye(len(least), dtype=np.float32), least)
-    alone = np.array([table.gain(reciprocals, weights) for weights in starts])
-    leader, *others = np.argsort(-alone, kind="stable")
-    best, weights = float(alone[leader]), starts[leader]
-    for path in others * ROUNDS:
-        for weight in sorted({float(least[path]), *WEIGHTS}):
+def _climb(table: RankTable, reciprocals: Array, start: Array, paths: list[int]) -> tuple[float, Array]:
+    best, weights = table.gain(reciprocals, start), start
+    for path in paths * ROUNDS:
+        for weight in (start[path], *WEIGHTS):
             trial = weights.copy()
             trial[path] = weight
-            if (gain := table.gain(reciprocals, trial)) > best:
+            if weight != weights[path] and (gain := table.gain(reciprocals, trial)) > best:
                 best, weights = gain, trial
     return best, weights
