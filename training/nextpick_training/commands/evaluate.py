@@ -2,23 +2,24 @@
 
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from typer import Argument, Option
 
 from nextpick.cli.options import Common
-from nextpick.cli.tables import text_table
-from nextpick.config import Seen, SplitName
+from nextpick.config import Seen, Settings, SplitName
 from nextpick.errors import InputError
-from nextpick.making.workspace import Workspace
 from nextpick.terminal import note
-from nextpick.versions.version import Version
 from nextpick_training.commands.options import BudgetOptions, InputOptions
-from nextpick_training.evaluation.scoring import Scorer
+from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.splits import split_for_testing
+from nextpick_training.evaluation.summary import summarise
+from nextpick_training.evaluation.trial import Trial, run_trial
+from nextpick_training.evaluation.wording import plain_text
 from nextpick_training.reading import read_dataset
-from nextpick_training.training_run import make_draft, require_training_extra
+from nextpick_training.training_run import require_training_extra
+
+SEED_LIMIT = 2**32
 
 
 def evaluate(
@@ -33,32 +34,40 @@ def evaluate(
     seen: Annotated[
         Seen | None, Option(help="Whether a user's own items count.", show_default="hide")
     ] = None,
+    seeds: Annotated[
+        int, Option(min=1, metavar="N", help="Train N times, each with the next seed.")
+    ] = 1,
 ) -> None:
     """Train without the test events, then score each path and the pipeline. Publishes nothing."""
     started = time.time()
     settings = common.settings(inputs, budget, split=split, seen=seen)
+    if settings.seed + seeds > SEED_LIMIT:
+        raise InputError(f"Every seed must be below {SEED_LIMIT:,}. Lower --seed.")
     require_training_extra()
+    holdout = _hold_out(events, settings)
+    trials = _run_trials(holdout, settings, seeds, started)
+    summary = summarise(holdout, trials)
+    common.show(summary, plain_text(summary))
+
+
+def _hold_out(events: list[Path], settings: Settings) -> Holdout:
     data, _ = read_dataset(events, settings)
-    test = split_for_testing(data.events, settings.split)
-    cases = test.cases(data.events, settings.seen, settings.seed)
+    split = split_for_testing(data.events, settings.split)
+    cases = split.cases(data.events, settings.seen, settings.seed)
     if not cases:
         raise InputError(
             "There is nothing to test on: no user's held-out events hold an item new to them. "
             "Export a longer period, or use --seen allow."
         )
-    users = len({case.user for case in cases})
-    with TemporaryDirectory(prefix="nextpick-") as folder:
-        workspace = Workspace(Path(folder))
-        make_draft(workspace, data.keep_events(test.learned), settings, started)
-        note(f"Scoring {users:,} users")
-        results = Scorer(Version.open(workspace.draft.root), data, test, settings.seen).results(
-            cases
-        )
-        facts = workspace.facts()
-    document = {"split": test.name, "seen": settings.seen, "users": users, "results": results}
-    rows = [(name, *(f"{x:.4f}" for x in scores.values())) for name, scores in results.items()]
-    table = text_table(("", *map(str.upper, results["pipeline"])), rows)
-    common.show(
-        document | {name: facts[name] for name in ("validation", "training", "seconds")},
-        f"Test ({test.name}, {users:,} users)\n{table}",
-    )
+    return Holdout(data, split, cases, settings.seen, settings.seed)
+
+
+def _run_trials(holdout: Holdout, settings: Settings, seeds: int, started: float) -> list[Trial]:
+    """Reading the input counts against the first seed's minutes, as it does in `train`."""
+    trials = []
+    for place in range(seeds):
+        seeded = settings.model_copy(update={"seed": settings.seed + place})
+        if seeds > 1:
+            note(f"Seed {seeded.seed} ({place + 1} of {seeds})")
+        trials.append(run_trial(holdout, seeded, time.time() if place else started))
+    return trials

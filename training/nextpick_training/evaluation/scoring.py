@@ -1,10 +1,12 @@
 """Scoring a version on held-out events, through the Recommender that would serve it."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+from rich.progress import track
 
 from nextpick.answering.fusion import Fusion
 from nextpick.answering.history import build_history
@@ -12,14 +14,17 @@ from nextpick.answering.ordering import Ordering
 from nextpick.answering.query import Query
 from nextpick.answering.recommender import DEPTH, Recommender
 from nextpick.config import Seen
-from nextpick.data.arrays import Array
+from nextpick.data.arrays import Array, Bools, Rows
 from nextpick.data.dataset import Dataset
 from nextpick.stores.base import Event
+from nextpick.terminal import note, stderr
 from nextpick.versions.version import Version
-from nextpick_training.evaluation.metrics import K, hits_of, list_metrics
-from nextpick_training.evaluation.splits import Case, Split, case_weights
+from nextpick_training.evaluation.metrics import K
+from nextpick_training.evaluation.splits import Case, Split
+from nextpick_training.progress import SECONDS_BETWEEN_LINES
 
 WITHOUT = "without:"
+NO_ITEM = -1
 
 
 class Scorer:
@@ -61,22 +66,19 @@ class Scorer:
             **{WITHOUT + name: served(each) for name, each in (ablations or {}).items()},
         }
 
-    def results(self, cases: list[Case]) -> dict[str, dict[str, float]]:
-        ranked = defaultdict(list)
-        for case in cases:
-            for name, rows in self.lists(case).items():
-                ranked[name].append(rows)
-        # A target that the version has never heard of is UNKNOWN, which no list holds: a miss.
-        rows = self.version_rows
-        targets = [rows[case.targets] for case in cases]
-        counts, weights = np.array(list(map(len, targets))), case_weights(cases)
-        return {
-            name: {
-                metric: round(float(values @ weights), 5)
-                for metric, values in list_metrics(hits_of(lists, targets), counts).items()
-            }
-            for name, lists in ranked.items()
-        }
+    def all_lists(
+        self, cases: list[Case], ablations: Mapping[str, Ordering], ablated: Bools
+    ) -> dict[str, Rows]:
+        """Each name's lists as [cases, K] rows of the data, with NO_ITEM in any empty place.
+
+        The ablations have lists only for the cases that `ablated` marks.
+        """
+        data_rows = self._data.items.ids.rows(self._version.data.items.ids)
+        tables: dict[str, Rows] = defaultdict(lambda: np.full((len(cases), K), NO_ITEM, np.int32))
+        for place in _with_progress(len(cases)):
+            for name, rows in self.lists(cases[place], ablations if ablated[place] else {}).items():
+                tables[name][place, : len(rows)] = data_rows[rows]
+        return dict(tables)
 
     def _earlier_held_out(self, case: Case) -> Iterator[Event]:
         log, first = self._data.events, int(self._data.events.offsets[case.user])
@@ -85,3 +87,16 @@ class Scorer:
             yield Event(
                 user, f"held-out-{at}", self._data.items.ids.id(log.items[at]), int(log.times[at])
             )
+
+
+def _with_progress(count: int) -> Iterator[int]:
+    """A bar on a terminal, and an occasional line in a log."""
+    if stderr.is_terminal:
+        yield from track(range(count), "  scoring", console=stderr, transient=True)
+        return
+    started = last_line = time.monotonic()
+    for place in range(count):
+        yield place
+        if (now := time.monotonic()) - last_line > SECONDS_BETWEEN_LINES or place == count - 1:
+            last_line = now
+            note(f"  scoring: {place + 1:,} of {count:,} cases ({now - started:.0f} s)")

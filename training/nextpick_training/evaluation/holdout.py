@@ -1,0 +1,77 @@
+"""The test cases that every seed is scored on, and what training knew of their users and items."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nextpick.config import Seen
+from nextpick.data.arrays import Array, Bools, Ints, Rows
+from nextpick.data.dataset import Dataset
+from nextpick_training.evaluation.splits import Case, Split
+
+ABLATION_CASES = 3000
+HEAD_SHARE = 0.2
+"""The most popular fifth of the items with training events. The rest are the long tail."""
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Users and items are rows of `data`, which holds the test events too."""
+
+    data: Dataset
+    split: Split
+    cases: list[Case]
+    seen: Seen
+    seed: int
+
+    @cached_property
+    def users(self) -> Ints:
+        """The user of each case."""
+        return np.array([case.user for case in self.cases], np.int64)
+
+    @cached_property
+    def user_count(self) -> int:
+        return len(np.unique(self.users))
+
+    @cached_property
+    def targets(self) -> Rows:
+        """Every case's targets, end to end."""
+        return np.concatenate([case.targets for case in self.cases])
+
+    @cached_property
+    def target_cases(self) -> Ints:
+        """The case of each target."""
+        return np.repeat(np.arange(len(self.cases)), [len(case.targets) for case in self.cases])
+
+    @cached_property
+    def user_events(self) -> Ints:
+        """How many training events each user has."""
+        log = self.data.events
+        return np.bincount(log.users[self.split.learned], minlength=log.user_count)
+
+    @cached_property
+    def item_events(self) -> Ints:
+        """How many training events each item has."""
+        log = self.data.events
+        return np.bincount(log.items[self.split.learned], minlength=len(self.data.items))
+
+    @cached_property
+    def standing(self) -> Array:
+        """For each item, the share of those with training events that have more than it."""
+        counts = np.sort(self.item_events[self.item_events > 0])
+        return np.asarray(
+            (len(counts) - np.searchsorted(counts, self.item_events, side="right")) / len(counts)
+        )
+
+    @cached_property
+    def catalogue(self) -> int:
+        """How many items could be recommended: those with training events or in the items file."""
+        return int(((self.item_events > 0) | self.data.listed_items).sum())
+
+    @cached_property
+    def ablated(self) -> Bools:
+        """Which cases the ablations are scored on: all those of a seeded sample of users."""
+        users, counts = np.unique(self.users, return_counts=True)
+        order = np.random.default_rng(self.seed).permutation(len(users))
+        return np.isin(self.users, users[order][np.cumsum(counts[order]) <= ABLATION_CASES])
