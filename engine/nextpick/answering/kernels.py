@@ -11,6 +11,7 @@ from nextpick.data.events import NO_TIME
 
 F = TypeVar("F", bound=Callable[..., object])
 EMPTY = -1
+BANDS = 512
 
 
 def compiled(function: F) -> F:
@@ -43,13 +44,36 @@ def first_allowed(order: Rows, bitmap: Array, count: int) -> Rows:
 
 
 @compiled
+def _roughly_best(rows: Rows, scores: Array, count: int) -> Ints:
+    """A counting sort into bands of score, cut after the band that completes `count`."""
+    low, high = np.inf, -np.inf
+    for place in range(len(rows)):
+        if rows[place] >= 0:
+            low, high = min(low, scores[place]), max(high, scores[place])
+    scale = (BANDS - 1) / (high - low) if high > low else 0.0
+    bands, starts = np.empty(len(rows), np.int32), np.zeros(BANDS + 2, np.int64)
+    for place in range(len(rows)):
+        band = (high - scores[place]) * scale
+        bands[place] = BANDS if rows[place] < 0 else int(band) if 0 <= band < BANDS else BANDS - 1
+        starts[bands[place] + 1] += 1
+    kept = 0
+    while kept < BANDS and starts[kept] < count:
+        kept += 1
+        starts[kept] += starts[kept - 1]
+    places = np.empty(starts[kept], np.int64)
+    for place in range(len(rows)):
+        if bands[place] < kept:
+            places[starts[bands[place]]] = place
+            starts[bands[place]] += 1
+    return places
+
+
+@compiled
 def best_places(rows: Rows, scores: Array, ties: Ints, count: int) -> Ints:
     """The places of the `count` highest scores, best first, passing over negative rows."""
     best = np.empty(count + 1, np.int64)
     size = 0
-    for place in range(len(rows)):
-        if rows[place] < 0:
-            continue
+    for place in _roughly_best(rows, scores, count):
         score, slot = scores[place], size
         while slot > 0:
             rival = best[slot - 1]

@@ -24,8 +24,11 @@ def save_arrays(folder: Path, **arrays: Array) -> None:
 
 
 def load_array(folder: Path, name: str) -> Array:
-    """Map an array read-only, so that all workers share one copy."""
-    return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))
+    """Map an array, so that all workers share one copy.
+
+    The map is copy-on-write because numba compiles a second time for read-only arrays.
+    """
+    return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="c", allow_pickle=False))
 
 
 def load_arrays(folder: Path) -> dict[str, Array]:

@@ -10,11 +10,11 @@ from nextpick.data.features import Features
 from nextpick.paths.base import NO_CANDIDATES, Candidates, RecallPath
 from nextpick.paths.neighbours import NO_PRIOR, latest_known
 
-WINDOW = 10
+WINDOW = 8
 DENSE_IDF = 5.0
 """A vector attribute weighs as much as a label that one item in 150 has."""
 
-ITEMS_PER_TOKEN = 300
+ITEMS_PER_TOKEN = 150
 """A common token proposes only the items in which it weighs most. Their scores are then exact."""
 
 
