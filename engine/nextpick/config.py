@@ -53,6 +53,8 @@ class EgesSettings(Section):
     max_user_events: PositiveInt = 3500
     walk_return: WalkBias = 1.0
     walk_outward: WalkBias = 1.0
+    start_from: str | None = None
+    share_ids: bool = False
 
 
 class Settings(BaseSettings):

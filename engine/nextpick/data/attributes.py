@@ -9,13 +9,23 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from nextpick.data.arrays import Array, Ints, Rows, load_array, offsets_of, save_arrays
+from nextpick.data.arrays import (
+    Array,
+    Bools,
+    Floats,
+    Ints,
+    Rows,
+    load_array,
+    offsets_of,
+    save_arrays,
+)
 from nextpick.data.ids import UNKNOWN, IdMap
+from nextpick.errors import InputError
 
 LabelKind = Literal["category", "list", "text"]
-Kind = Literal["number"] | LabelKind
-Value = float | str | list[str] | None
-"""A number, a category or text, a list, or None for a missing value."""
+Kind = Literal["number", "vector"] | LabelKind
+Value = float | str | list[str] | Floats | None
+"""A number, a category or text, a list, a vector, or None for a missing value."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +61,31 @@ class LabelColumn:
         save_arrays(folder, offsets=self.offsets, codes=self.codes)
 
 
-Column = NumberColumn | LabelColumn
+@dataclass(frozen=True)
+class VectorColumn:
+    vectors: Floats  # [rows, length]: NaN throughout a row that has no vector
+    kind: Literal["vector"] = "vector"
+
+    @property
+    def present(self) -> Bools:
+        return np.asarray(np.isfinite(self.vectors[:, :1]).any(axis=1))
+
+    def value(self, row: int) -> Value:
+        vector: Floats = self.vectors[row]
+        return vector if len(vector) and not math.isnan(vector[0]) else None
+
+    def save(self, folder: Path) -> None:
+        save_arrays(folder, vectors=self.vectors)
+
+
+Column = NumberColumn | LabelColumn | VectorColumn
 
 
 def make_column(kind: Kind, values: Sequence[Any]) -> Column:
     if kind == "number":
         return NumberColumn(np.array(values, np.float64))
+    if kind == "vector":
+        return _stack_vectors(values)
     lists = [[] if each is None else each if kind == "list" else [each] for each in values]
     places: dict[str, int] = {}
     codes = [places.setdefault(label, len(places)) for labels in lists for label in labels]
@@ -64,7 +93,23 @@ def make_column(kind: Kind, values: Sequence[Any]) -> Column:
     return LabelColumn(kind, IdMap.of(places), offsets, np.array(codes, np.int32))
 
 
+def _stack_vectors(values: Sequence[Any]) -> VectorColumn:
+    lengths = sorted({len(each) for each in values if each is not None})
+    if len(lengths) > 1:
+        raise InputError(
+            f"Vectors of the lengths {lengths[0]:,} and {lengths[-1]:,} cannot be one attribute. "
+            "Give the new items vectors from the model that made the old ones, or train again."
+        )
+    vectors = np.full((len(values), max(lengths, default=0)), np.nan, np.float32)
+    for row, vector in enumerate(values):
+        if vector is not None:
+            vectors[row] = vector
+    return VectorColumn(vectors)
+
+
 def _load_column(kind: Kind, folder: Path) -> Column:
+    if kind == "vector":
+        return VectorColumn(load_array(folder, "vectors"))
     if kind == "number":
         return NumberColumn(load_array(folder, "numbers"))
     labels = IdMap.load(folder / "labels")

@@ -1,98 +1,15 @@
 """Attributes as tokens: the rows of an embedding table that stand for an item or a user."""
 
-import re
-from bisect import bisect_left
-from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 
 from nextpick.data.arrays import Array, Floats, Rows
-from nextpick.data.attributes import Kind, Table, Value
-from nextpick.data.ids import stable_hash
-
-BUCKETS = 16
-MAX_LABELS = 50_000
-MAX_WORD_HASHES = 2**15
-MAX_SLOTS = 16
-MIN_USES = 2
-"""A label that only one row has says no more than that row's ID, so it trains UNK instead."""
-
-
-class Field(BaseModel, frozen=True):
-    """One attribute's tokens. Token 0 is its UNK: a missing, rare or new value."""
-
-    name: str
-    encoding: Literal["label", "labels", "words", "bucket"]
-    size: int
-    slots: int = 1
-    labels: tuple[str, ...] = ()
-    edges: tuple[float, ...] = ()
-
-    @cached_property
-    def _token_of(self) -> dict[str, int]:
-        return {label: token for token, label in enumerate(self.labels, 1)}
-
-    def tokens(self, value: Value) -> list[int]:
-        """An empty list or text has no tokens, and so adds zeros."""
-        if self.encoding == "bucket":
-            return [1 + bisect_left(self.edges, value) if isinstance(value, float) else 0]
-        if self.encoding == "words":
-            return [1 + stable_hash(word) % (self.size - 1) for word in _words(value)[: self.slots]]
-        tokens = [self._token_of.get(label, 0) for label in _labels(value)[: self.slots]]
-        return tokens if self.encoding == "labels" else tokens or [0]
-
-
-def _labels(value: Value) -> list[str]:
-    return [] if value is None else value if isinstance(value, list) else [str(value)]
-
-
-def _words(value: Value) -> list[str]:
-    return list(dict.fromkeys(re.findall(r"\w+", " ".join(_labels(value)).casefold())))
-
-
-def _fit_fields(name: str, kind: Kind, values: list[Value]) -> list[Field]:
-    if kind == "text":
-        return _word_field(name, values)
-    if kind != "number":
-        return _label_field(name, values)
-    numbers = np.array([value for value in values if value is not None], np.float64)
-    distinct = len(np.unique(numbers))
-    if distinct < 2:
-        return []
-    if distinct <= BUCKETS:
-        edges = np.unique(numbers)[:-1]
-    else:
-        edges = np.unique(np.quantile(numbers, np.arange(1, BUCKETS) / BUCKETS, method="lower"))
-    bucket = Field(name=name, encoding="bucket", size=len(edges) + 2, edges=tuple(edges))
-    # Whole numbers may be codes (brand 804), whose neighbours in value have nothing in common.
-    may_be_codes = distinct > BUCKETS and bool((numbers == np.round(numbers)).all())
-    return [bucket, *(_label_field(name, values) if may_be_codes else [])]
-
-
-def _label_field(name: str, values: list[Value]) -> list[Field]:
-    lists = [_labels(value) for value in values]
-    uses = Counter(label for labels in lists for label in labels)
-    labels = tuple(label for label, n in uses.most_common(MAX_LABELS) if n >= MIN_USES)
-    if not labels:
-        return []
-    is_list = any(isinstance(value, list) for value in values)
-    slots = min(max(map(len, lists)), MAX_SLOTS)
-    encoding: Literal["label", "labels"] = "labels" if is_list else "label"
-    return [Field(name=name, encoding=encoding, size=len(labels) + 1, slots=slots, labels=labels)]
-
-
-def _word_field(name: str, values: list[Value]) -> list[Field]:
-    texts = [_words(value)[:MAX_SLOTS] for value in values]
-    distinct = len({word for words in texts for word in words})
-    if not distinct:
-        return []
-    size = 1 + min(max(4 * distinct, 256), MAX_WORD_HASHES)
-    return [Field(name=name, encoding="words", size=size, slots=max(map(len, texts)))]
+from nextpick.data.attributes import Table
+from nextpick.data.fields import Field, fit_fields
 
 
 @dataclass(frozen=True)
@@ -100,7 +17,7 @@ class Features:
     """A table's rows as tokens, each field in its own run of slots."""
 
     tokens: Rows  # [rows, slots]
-    weights: Floats  # [rows, slots]: one over the field's token count; 0 in an unused slot
+    weights: Floats  # [rows, slots]: one over the field's token count, or a coordinate; else 0
     fields: Rows  # [slots]: the field of each slot
     unknowns: Rows  # [slots]: the UNK token of each slot's field
     dense: Array  # [slots]: whether the slot's weight is a coordinate of a vector attribute
@@ -114,15 +31,15 @@ class Features:
 
     def described(self) -> Array:
         """Which rows have any attribute that is not UNK."""
-        return np.asarray(((self.tokens != self.unknowns) & (self.weights > 0)).any(axis=1))
+        return np.asarray(((self.tokens != self.unknowns) & (self.weights != 0)).any(axis=1))
 
     def present(self) -> Array:
         """[rows, fields]: which fields have any token."""
         starts = np.flatnonzero(np.diff(self.fields, prepend=-1))
-        return self.weights[:, starts] > 0
+        return np.asarray(self.weights[:, starts] != 0)
 
     def pool(self, table: Floats, field_weights: Floats | None = None) -> Floats:
-        """Sum each row's fields, a field being the mean of its tokens' vectors."""
+        """Sum each row's fields, a field being the weighted sum of its tokens' vectors."""
         weights = self.weights
         if field_weights is not None:
             weights = weights * field_weights[:, self.fields]
@@ -138,13 +55,8 @@ class Vocabulary(BaseModel, frozen=True):
     @classmethod
     def fit(cls, table: Table, rows: Array) -> Self:
         """Learn the tokens from the rows that have events: no other token could be trained."""
-        return cls(
-            fields=tuple(
-                field
-                for name, kind in table.kinds.items()
-                for field in _fit_fields(name, kind, table.values(name, rows))
-            )
-        )
+        fields = (field for name in table.columns for field in fit_fields(table, name, rows))
+        return cls(fields=tuple(fields))
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -161,16 +73,7 @@ class Vocabulary(BaseModel, frozen=True):
         tokens = np.zeros((len(table) + 1, len(fields)), np.int32)
         weights = np.zeros(tokens.shape, np.float32)
         for place, field in enumerate(self.fields):
-            first = sum(slots[:place])
-            for row, value in enumerate([*table.values(field.name), None]):
-                if found := field.tokens(value):
-                    tokens[row, first : first + len(found)] = found
-                    weights[row, first : first + len(found)] = 1 / len(found)
-        return Features(
-            tokens + starts[fields],
-            weights,
-            fields,
-            starts[fields],
-            np.zeros(len(fields), bool),
-            int(starts[-1]),
-        )
+            tokens[:, fields == place], weights[:, fields == place] = field.encode(table)
+        dense = np.array([each for field in self.fields for each in field.dense], bool)
+        unknowns = starts[fields]
+        return Features(tokens + unknowns, weights, fields, unknowns, dense, int(starts[-1]))

@@ -8,9 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nextpick.config import EgesSettings
+from nextpick.data.arrays import Floats
 from nextpick.data.features import Features
 from nextpick.paths.eges import WINDOW
 from nextpick_training.learning.sequences import PAD, Windows
+from nextpick_training.learning.speed_ups import alike_groups
 from nextpick_training.learning.walks import WALK_LENGTH, WalkBatch
 from nextpick_training.nets.base import Network
 from nextpick_training.nets.tables import EntityTable
@@ -35,8 +37,9 @@ class EgesNet(Network[WalkBatch]):
     def __init__(self, items: int, features: Features, settings: EgesSettings) -> None:
         super().__init__()
         self.options = {"decay": DECAYS[0]}
+        groups = alike_groups(features, items) if settings.share_ids else None
         features = Features.none(items) if settings.variant == "bge" else features
-        self.items = EntityTable(items, features, settings.dimensions)
+        self.items = EntityTable(items, features, settings.dimensions, groups)
         self.contexts = nn.Embedding(items + 2, settings.dimensions, padding_idx=items)
         nn.init.zeros_(self.contexts.weight)
         present = features.present()[np.append(np.arange(items), [-1, -1])]
@@ -44,13 +47,20 @@ class EgesNet(Network[WalkBatch]):
         self.source_logits = nn.Embedding(items + 2, 1 + present.shape[1])
         nn.init.zeros_(self.source_logits.weight).requires_grad_(settings.variant == "eges")
 
+    @torch.no_grad()
+    def start_from(self, vectors: Floats) -> None:
+        """Add pretrained vectors to the IDs' small random ones. A shared ID takes their mean."""
+        places = self.items.id_places[: len(vectors)]
+        shares = 1 / torch.bincount(places)[places, None]
+        self.items.ids.weight.index_add_(0, places, self.tensor(vectors) * shares)
+
     def mixed(self, rows: Tensor) -> Tensor:
         """An item whose ID is unknown is the plain mean of its attributes, or UNK without any."""
         ids, fields = self.items.id_rows(rows, ID_DROPOUT), self.present[rows]
         known = (ids <= self.items.size)[:, None]
         present = torch.cat((known | ~fields.any(dim=1, keepdim=True), fields), dim=1)
         weights = (self.source_logits(ids) * known).masked_fill(~present, -torch.inf).softmax(dim=1)
-        own: Tensor = self.items.ids(ids) * weights[:, :1]
+        own: Tensor = self.items.id_vectors(ids) * weights[:, :1]
         return own + self.items.pooled(rows, ATTRIBUTE_DROPOUT, weights[:, 1:])
 
     def item_vectors(self, rows: Tensor) -> Tensor:
@@ -76,4 +86,7 @@ class EgesNet(Network[WalkBatch]):
         return (self.tensor(weights.astype(np.float32))[:, None] @ vectors)[:, 0]
 
     def tables(self) -> dict[str, Tensor]:
-        return super().tables() | {"source_logits": self.source_logits.weight.detach()}
+        return super().tables() | {
+            "item_ids": self.items.ids.weight.detach()[self.items.id_places],
+            "source_logits": self.source_logits.weight.detach(),
+        }

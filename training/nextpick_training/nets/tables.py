@@ -12,33 +12,51 @@ INITIAL_SCALE = 0.02
 
 
 class EntityTable(nn.Module):
-    """Rows `0..size-1` are real. The padding row (-2) stays zero; the last (-1) is UNK."""
+    """Rows `0..size-1` are real. The padding row (-2) stays zero; the last (-1) is UNK.
+
+    Rows with the same number in `groups` share an ID vector, which `id_vectors` looks up.
+    """
 
     trained: Tensor
+    id_places: Tensor
     slot_tokens: Tensor
     slot_weights: Tensor
     slot_fields: Tensor
     slot_unknowns: Tensor
+    slot_dense: Tensor
+    slot_leaders: Tensor
 
-    def __init__(self, size: int, features: Features | None, dimensions: int) -> None:
+    def __init__(
+        self, size: int, features: Features | None, dimensions: int, groups: Ints | None = None
+    ) -> None:
         super().__init__()
         self.size = size
         features = features or Features.none(size)
-        self.ids = nn.Embedding(size + 2, dimensions, padding_idx=size)
+        groups = np.arange(size) if groups is None else groups
+        padding = int(groups.max(initial=-1)) + 1
+        self.ids = nn.Embedding(padding + 2, dimensions, padding_idx=padding)
         self.tokens = nn.Parameter(torch.empty(features.size, dimensions))
         with torch.no_grad():
             nn.init.normal_(self.tokens, std=INITIAL_SCALE)
-            nn.init.normal_(self.ids.weight, std=INITIAL_SCALE)[size] = 0
+            nn.init.normal_(self.ids.weight, std=INITIAL_SCALE)[padding] = 0
         self.register_buffer("trained", torch.zeros(size + 2, dtype=torch.bool))
+        places = torch.as_tensor(np.append(groups, [padding, padding + 1]))
+        self.register_buffer("id_places", places, persistent=False)
+        self._has_vectors = bool(features.dense.any())
+        self._register_slots(features)
 
-        rows = np.append(np.arange(size), [-1, -1])
+    def _register_slots(self, features: Features) -> None:
+        rows = np.append(np.arange(self.size), [-1, -1])
         weights = features.weights[rows]
-        weights[size] = 0
+        weights[self.size] = 0
+        firsts = features.fields.searchsorted(features.fields)
         for name, array in {
             "slot_tokens": features.tokens[rows].astype(np.int64),
             "slot_weights": weights,
             "slot_fields": features.fields.astype(np.int64),
             "slot_unknowns": features.unknowns.astype(np.int64),
+            "slot_dense": features.dense,
+            "slot_leaders": np.where(features.dense, firsts, np.arange(len(firsts))),
         }.items():
             self.register_buffer(name, torch.as_tensor(array), persistent=False)
 
@@ -47,7 +65,9 @@ class EntityTable(nn.Module):
         """When catching up, a new row starts from UNK, which has stood for it so far."""
         places = torch.as_tensor(rows, device=self.trained.device)
         if self.trained.any():
-            self.ids.weight[places[~self.trained[places]]] = self.ids.weight[-1].clone()
+            wanted = self.id_places[places]
+            new = wanted[~torch.isin(wanted, self.id_places[self.trained])]
+            self.ids.weight[new] = self.ids.weight[-1].clone()
         self.trained[places] = True
 
     def id_rows(self, rows: Tensor, dropout: float = 0.0) -> Tensor:
@@ -58,17 +78,24 @@ class EntityTable(nn.Module):
         rows = rows % (self.size + 2)
         return torch.where(kept | (rows == self.size), rows, self.size + 1)
 
+    def id_vectors(self, id_rows: Tensor) -> Tensor:
+        return self.ids(self.id_places[id_rows])  # type: ignore[no-any-return]
+
     def pooled(
         self, rows: Tensor, dropout: float = 0.0, field_weights: Tensor | None = None
     ) -> Tensor:
-        """[rows, dimensions]: the sum over fields of the mean of each field's tokens."""
+        """[rows, dimensions]: the sum over fields of each field's weighted tokens."""
         if not len(self.tokens):
             return self.tokens.new_zeros(len(rows), self.tokens.shape[1])
         tokens, weights = self.slot_tokens[rows], self.slot_weights[rows]
         if self.training and dropout:
             dropped = torch.rand(tokens.shape, device=tokens.device) < dropout
+            if self._has_vectors:
+                # A vector is dropped whole, which leaves its UNK as for a missing one.
+                dropped = dropped.index_select(1, self.slot_leaders)
+                weights = weights.masked_fill(dropped & self.slot_dense, 0)
             tokens = torch.where(dropped, self.slot_unknowns, tokens)
-        used = weights > 0
+        used = weights != 0
         if field_weights is not None:
             weights = weights * field_weights.index_select(1, self.slot_fields)
         counts = used.sum(dim=1)

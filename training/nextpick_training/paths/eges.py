@@ -8,6 +8,7 @@ from nextpick_training.evaluation.splits import LEAST_CASES
 from nextpick_training.job import Job
 from nextpick_training.learning.fitting import fit_network
 from nextpick_training.learning.item_graph import item_graph
+from nextpick_training.learning.speed_ups import pretrained_column, starting_vectors
 from nextpick_training.learning.validation import Validator
 from nextpick_training.learning.walks import WalkSampler
 from nextpick_training.nets.eges import DECAYS, EgesNet
@@ -24,6 +25,9 @@ def fit(job: Job) -> dict[str, Any]:
     graph = item_graph(job.events, items, settings).power(settings.edge_power)
     sampler = WalkSampler(graph, settings.walk_return, settings.walk_outward)
     net = EgesNet(items, job.item_features, settings)
+    if settings.start_from is not None and job.fresh is None:
+        column = pretrained_column(job.data.items, settings.start_from)
+        net.start_from(starting_vectors(column, items, settings.dimensions))
     facts = fit_network(job, net, sampler, LEARNING_RATE)
     return facts | {"edges": graph.nnz, "options": _choose_decay(job, net)}
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from nextpick.data.attributes import Kind, Table
+from nextpick.data.attributes import Column, Kind, Table
 from nextpick.data.ids import IdMap
 from nextpick.errors import InputError
 from nextpick.terminal import warn
@@ -15,6 +15,7 @@ from nextpick_training.reading.ids import id_faults, id_sql
 from nextpick_training.reading.kinds import read_column
 from nextpick_training.reading.scratch import Scratch
 from nextpick_training.reading.source import Source, quoted
+from nextpick_training.reading.vectors import VectorCells
 
 RESERVED = {"item": {"hidden", "availablefrom", "availableuntil"}, "user": set()}
 
@@ -42,12 +43,17 @@ def read_attributes(
     }
     found, layout_kinds = movielens.attributes_of(source, found)
     known = {plain(name): name for name in kinds}
-    columns = {}
+    ids = list(rows)
+    columns: dict[str, Column] = {}
     for spelling, cells in found.items():
         name = spelling if spelling in kinds else known.get(plain(spelling), spelling)
-        if name in kinds or any(cells):
-            columns[name] = read_column(source, name, cells, (layout_kinds | dict(kinds)).get(name))
-    return Table(IdMap.of(rows), columns)
+        kind = kinds.get(name) or layout_kinds.get(name)
+        vectors = VectorCells(source, name, role, ids, cells)
+        if kind == "vector" or (kind is None and vectors.are_vectors()):
+            columns[name] = vectors.column()
+        elif name in kinds or any(cells):
+            columns[name] = read_column(source, name, cells, kind)
+    return Table(IdMap.of(ids), columns)
 
 
 def _rows_by_id(scratch: Scratch, source: Source, role: str, id_place: int) -> dict[str, Cells]:

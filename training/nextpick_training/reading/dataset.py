@@ -18,6 +18,7 @@ from nextpick.data.events import NO_KEY, NO_TIME, SECOND, EventLog, to_iso
 from nextpick.data.ids import UNKNOWN, stable_hash
 from nextpick.errors import InputError
 from nextpick.terminal import warn
+from nextpick_training.learning.speed_ups import pretrained_column
 from nextpick_training.reading import movielens
 from nextpick_training.reading.attributes import read_attributes
 from nextpick_training.reading.columns import (
@@ -51,6 +52,9 @@ def read_dataset(paths: Sequence[Path], settings: Settings) -> tuple[Dataset, Re
             _attributes(scratch, role, ids, columns.get(role), settings, brought)
             for role, ids in (("user", user_ids), ("item", item_ids))
         )
+    if settings.eges.start_from is not None:
+        # EGES is fitted late, and a wrong name should not cost the minutes before it.
+        pretrained_column(items or Table.empty(), settings.eges.start_from)
     _warn_of_odd_times(events)
     skipped: Counter[str] = Counter()
     for file in files:

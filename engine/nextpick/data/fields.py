@@ -1,0 +1,143 @@
+"""How each kind of attribute becomes tokens."""
+
+import re
+from bisect import bisect_left
+from collections import Counter
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from nextpick.data.arrays import Array, Floats, Rows
+from nextpick.data.attributes import Table, Value, VectorColumn
+from nextpick.data.ids import stable_hash
+from nextpick.data.projection import Projection
+from nextpick.errors import InputError
+
+BUCKETS = 16
+MAX_LABELS = 50_000
+MAX_WORD_HASHES = 2**15
+MAX_SLOTS = 16
+MAX_COMPONENTS = 32
+MIN_USES = 2
+"""A label that only one row has says no more than that row's ID, so it trains UNK instead."""
+
+
+class Field(BaseModel, frozen=True):
+    """One attribute's tokens. Token 0 is its UNK: a missing, rare or new value."""
+
+    name: str
+    encoding: Literal["label", "labels", "words", "bucket", "vector"]
+    size: int
+    slots: int = 1
+    labels: tuple[str, ...] = ()
+    edges: tuple[float, ...] = ()
+    projection: Projection | None = None
+    """A vector is UNK, then a token for each of its components, weighted by the coordinate.
+
+    UNK is the learned projection's bias, and so stands for the centre. Without it, what all items
+    have in common could only go into their IDs' vectors, which a new item lacks.
+    """
+
+    @property
+    def dense(self) -> list[bool]:
+        return [self.projection is not None and slot > 0 for slot in range(self.slots)]
+
+    @cached_property
+    def _token_of(self) -> dict[str, int]:
+        return {label: token for token, label in enumerate(self.labels, 1)}
+
+    def encode(self, table: Table) -> tuple[Rows, Floats]:
+        """Tokens and weights, [rows + 1, slots]. The last row has no value."""
+        tokens = np.zeros((len(table) + 1, self.slots), np.int32)
+        weights = np.zeros(tokens.shape, np.float32)
+        if self.projection is not None:
+            tokens[:], weights[:, 0] = np.arange(self.slots), 1
+            weights[:-1, 1:] = self._coordinates(table, self.projection)
+            return tokens, weights
+        for row, value in enumerate([*table.values(self.name), None]):
+            if found := self.tokens(value):
+                tokens[row, : len(found)], weights[row, : len(found)] = found, 1 / len(found)
+        return tokens, weights
+
+    def _coordinates(self, table: Table, projection: Projection) -> Floats:
+        column = table.columns.get(self.name)
+        if not isinstance(column, VectorColumn) or not column.present.any():
+            return np.zeros((len(table), len(projection.axes)), np.float32)
+        if (length := column.vectors.shape[1]) != len(projection.centre):
+            raise InputError(
+                f"The vectors in {self.name!r} have the length {length:,}, but the models learned "
+                f"from the length {len(projection.centre):,}. Train again to use them."
+            )
+        return projection.apply(column)
+
+    def tokens(self, value: Value) -> list[int]:
+        """An empty list or text has no tokens, and so adds zeros."""
+        if self.encoding == "bucket":
+            return [1 + bisect_left(self.edges, value) if isinstance(value, float) else 0]
+        if self.encoding == "words":
+            return [1 + stable_hash(word) % (self.size - 1) for word in _words(value)[: self.slots]]
+        tokens = [self._token_of.get(label, 0) for label in _labels(value)[: self.slots]]
+        return tokens if self.encoding == "labels" else tokens or [0]
+
+
+def _labels(value: Value) -> list[str]:
+    return [] if value is None else value if isinstance(value, list) else [str(value)]
+
+
+def _words(value: Value) -> list[str]:
+    return list(dict.fromkeys(re.findall(r"\w+", " ".join(_labels(value)).casefold())))
+
+
+def fit_fields(table: Table, name: str, rows: Array) -> list[Field]:
+    """The fields that one attribute gives: none if these rows' values say nothing."""
+    column = table.columns[name]
+    if isinstance(column, VectorColumn):
+        return _vector_field(name, column, rows)
+    fit = {"text": _word_field, "number": _number_fields}.get(column.kind, _label_field)
+    return fit(name, table.values(name, rows))
+
+
+def _vector_field(name: str, column: VectorColumn, rows: Array) -> list[Field]:
+    projection = Projection.fit(column, rows, MAX_COMPONENTS)
+    if projection is None:
+        return []
+    slots = 1 + len(projection.axes)
+    return [Field(name=name, encoding="vector", size=slots, slots=slots, projection=projection)]
+
+
+def _number_fields(name: str, values: list[Value]) -> list[Field]:
+    numbers = np.array([value for value in values if value is not None], np.float64)
+    distinct = len(np.unique(numbers))
+    if distinct < 2:
+        return []
+    if distinct <= BUCKETS:
+        edges = np.unique(numbers)[:-1]
+    else:
+        edges = np.unique(np.quantile(numbers, np.arange(1, BUCKETS) / BUCKETS, method="lower"))
+    bucket = Field(name=name, encoding="bucket", size=len(edges) + 2, edges=tuple(edges))
+    # Whole numbers may be codes (brand 804), whose neighbours in value have nothing in common.
+    may_be_codes = distinct > BUCKETS and bool((numbers == np.round(numbers)).all())
+    return [bucket, *(_label_field(name, values) if may_be_codes else [])]
+
+
+def _label_field(name: str, values: list[Value]) -> list[Field]:
+    lists = [_labels(value) for value in values]
+    uses = Counter(label for labels in lists for label in labels)
+    labels = tuple(label for label, n in uses.most_common(MAX_LABELS) if n >= MIN_USES)
+    if not labels:
+        return []
+    is_list = any(isinstance(value, list) for value in values)
+    slots = min(max(map(len, lists)), MAX_SLOTS)
+    encoding: Literal["label", "labels"] = "labels" if is_list else "label"
+    return [Field(name=name, encoding=encoding, size=len(labels) + 1, slots=slots, labels=labels)]
+
+
+def _word_field(name: str, values: list[Value]) -> list[Field]:
+    texts = [_words(value)[:MAX_SLOTS] for value in values]
+    distinct = len({word for words in texts for word in words})
+    if not distinct:
+        return []
+    size = 1 + min(max(4 * distinct, 256), MAX_WORD_HASHES)
+    return [Field(name=name, encoding="words", size=size, slots=max(map(len, texts)))]

@@ -1,0 +1,79 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from nextpick.answering.history import build_history
+from nextpick.data.arrays import load_array
+from nextpick.errors import InputError
+from nextpick.paths import PATHS
+from nextpick_training.nets.tables import EntityTable
+from nextpick_training.paths import eges, two_tower
+from tests.support import shop, vector_shop
+from tests.support.jobs import features_of, job_for
+
+DATA = vector_shop.dataset()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize(("name", "module"), [("two_tower", two_tower), ("eges", eges)])
+def test_a_cold_item_is_found_by_its_vector_alone(tmp_path, name, module):
+    job = job_for(name, DATA, tmp_path, steps=120)
+    module.fit(job)
+    path = PATHS[name](job.folder, job.ties)
+    vectors = path.arrays["vectors"] = path.embed_items(job.item_features)
+    assert path.searchable(job.item_features).all()
+    for aisle in range(shop.AISLES):
+        scores = vectors[:-1] @ path.encode(build_history(DATA, f"u{aisle}"))
+        best = DATA.items.ids.ids(np.argsort(-scores)[: shop.AISLE_LENGTH + 5])
+        assert [item for item in best if item.endswith("new")][:1] == [f"a{aisle}-new"]
+
+
+def test_a_vector_is_projected_linearly_and_dropped_whole():
+    features, rows = features_of(DATA.items), torch.arange(shop.ITEMS)
+    table = EntityTable(shop.ITEMS, features, 8)
+    whole = torch.as_tensor(features.weights[: shop.ITEMS]) @ table.tokens
+    pooled = table.pooled(rows, dropout=0.5)
+    kept = (pooled != table.tokens[0]).any(dim=1)
+    assert 0.35 < kept.float().mean() < 0.65
+    torch.testing.assert_close(pooled[kept], whole[kept])
+    torch.testing.assert_close(table.eval().pooled(rows, dropout=0.5), whole)
+
+
+@pytest.mark.parametrize(("start_from", "least", "most"), [(None, 0, 0.3), ("look", 0.99, 1)])
+def test_pretrained_vectors_place_the_ids_before_any_training(tmp_path, start_from, least, most):
+    job = job_for(
+        "eges", DATA, tmp_path, steps=1, eges={"variant": "bge", "start_from": start_from}
+    )
+    eges.fit(job)
+    ids = load_array(job.folder, "item_ids")[: shop.ITEMS]
+    nearest = (ids @ ids.T - 1e3 * np.eye(shop.ITEMS)).argmax(axis=1)
+    aisles = np.array([shop.aisle_of(item) for item in DATA.items.ids][: shop.ITEMS])
+    assert least <= (aisles[nearest] == aisles).mean() <= most
+
+
+def test_starting_from_no_vector_attribute_is_an_error(tmp_path):
+    job = job_for("eges", shop.dataset(), tmp_path, eges={"start_from": "aisle"})
+    with pytest.raises(InputError, match=r"'aisle' is read as category.*column of vectors"):
+        eges.fit(job)
+
+
+def test_alike_items_train_one_id_vector_and_keep_it_when_catching_up(tmp_path):
+    labels = shop.table([row[:2] for row in shop.items()], aisle="category")
+    data = shop.dataset_of(shop.events(), item_file=labels)
+    job = job_for("eges", data, tmp_path, eges={"share_ids": True})
+    fresh = data.events.items == 0
+    eges.fit(replace(job, events=data.events.keep(~fresh)))
+    before = np.array(load_array(job.folder, "item_ids"))
+    eges.fit(replace(job, fresh=fresh, budget=job.budget.at_most(1)))
+    ids = load_array(job.folder, "item_ids")
+    np.testing.assert_allclose(ids, before, atol=0.01)
+    assert len(torch.load(job.checkpoint)["weights"]["items.ids.weight"]) == shop.AISLES + 2
+    assert len(np.unique(ids[: shop.ITEMS], axis=0)) == shop.AISLES
+    np.testing.assert_array_equal(*ids[data.items.ids.rows(["a2-0", "a2-17"])])

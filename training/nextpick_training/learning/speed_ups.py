@@ -1,0 +1,49 @@
+"""Two ways to train EGES faster: a head start for the ID vectors, and fewer of them."""
+
+import numpy as np
+
+from nextpick.data.arrays import Floats, Ints
+from nextpick.data.attributes import Table, VectorColumn
+from nextpick.data.features import Features
+from nextpick.data.projection import Projection
+from nextpick.errors import InputError
+
+ALIKE_DECIMALS = 1
+"""Vector attributes, which have about unit length, are the same if they round alike."""
+
+
+def pretrained_column(items: Table, name: str) -> VectorColumn:
+    column = items.columns.get(name)
+    if isinstance(column, VectorColumn):
+        return column
+    cause = (
+        f"is read as {column.kind}, not as vectors" if column else "is no attribute of the items"
+    )
+    names = ", ".join(repr(each) for each, kind in items.kinds.items() if kind == "vector")
+    cure = f"Name one of {names}" if names else "Give --items a file with a column of vectors"
+    raise InputError(f"Bad setting: eges.start_from: {name!r} {cause}. {cure}, or leave it unset.")
+
+
+def starting_vectors(column: VectorColumn, items: int, dimensions: int) -> Floats:
+    """[items, dimensions]: the principal components, and zeros where there are none."""
+    vectors = np.zeros((items, dimensions), np.float32)
+    if projection := Projection.fit(column, np.arange(items), dimensions):
+        vectors[:, : len(projection.axes)] = projection.apply(column)[:items]
+    return vectors
+
+
+def alike_groups(features: Features, items: int) -> Ints:
+    """A number for each item, shared by those with the same known tokens in any order.
+
+    An item with no known attribute is like no other.
+    """
+    tokens, weights = features.tokens[:items], features.weights[:items]
+    known = (tokens != features.unknowns) & (weights != 0)
+    keys = np.column_stack(
+        (
+            np.where(known.any(axis=1), -1, np.arange(items)),
+            np.sort(np.where(known, tokens, -1)[:, ~features.dense], axis=1),
+            np.rint(weights[:, features.dense] * 10**ALIKE_DECIMALS).astype(np.int64),
+        )
+    )
+    return np.asarray(np.unique(keys, axis=0, return_inverse=True)[1].ravel(), np.int64)
