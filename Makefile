@@ -33,10 +33,11 @@ help:
 demo: $(STAMPS)/train
 	$(BIN)/nextpick demo --home nextpick-demo $(if $(PORT),--port $(PORT))
 
-# torch and faiss each bring an OpenMP runtime, and can crash when one process loads both.
+# torch, LightGBM and faiss each bring an OpenMP runtime, and two in one process can crash.
 test: $(STAMPS)/dev
-	$(BIN)/pytest tests --ignore tests/with_torch
+	$(BIN)/pytest tests --ignore tests/with_torch --ignore tests/with_lightgbm
 	$(BIN)/pytest tests/with_torch
+	$(BIN)/pytest tests/with_lightgbm
 
 lint: $(STAMPS)/dev
 	$(BIN)/ruff check .

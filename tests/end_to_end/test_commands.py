@@ -27,8 +27,8 @@ def test_train_reports_tuned_weights_in_which_every_main_path_takes_part(trained
     report = trained[1]
     assert (report["promoted"], report["validation"]["split"]) == (True, "temporal")
     assert report["data"]["events"] == len(shop.events())
-    weights = report["validation"]["fusion"]["weights"]
-    assert set(weights) == set(PATHS)
+    weights = report["validation"]["modes"]["hide"]["fusion"]["weights"]
+    assert set(weights) == set(PATHS) - {"repeat"}
     assert min(weights[name] for name in ("ibcf", "two_tower", "sasrec", "eges")) > 0
 
 

@@ -9,7 +9,16 @@ from hypothesis import strategies as st
 
 from nextpick.answering.fusion import Fusion
 from nextpick.answering.gate import Gate
-from nextpick.answering.kernels import best_places, sum_neighbours
+from nextpick.answering.kernels import (
+    best_places,
+    best_sums,
+    look_up,
+    ranks_in,
+    sparse_cosines,
+    sum_neighbours,
+    sum_visits,
+)
+from nextpick.data.events import NO_TIME
 
 ITEMS = 70
 TIES = np.random.default_rng(0).permutation(ITEMS)
@@ -49,29 +58,84 @@ def test_fusion_sums_weighted_reciprocal_ranks(found, c, count):
             sources[item].append(name)
     fused = Fusion(weights=weights, c=c).fuse({k: rows(v) for k, v in found.items()}, TIES, count)
     assert fused.rows.tolist() == best(scores, count)
-    assert fused.scores == pytest.approx([scores[item] for item in best(scores, count)])
-    assert fused.paths == [sources[item] for item in best(scores, count)]
+    assert fused.scores.tolist() == pytest.approx([scores[item] for item in best(scores, count)])
+    assert fused.paths() == [sources[item] for item in best(scores, count)]
 
 
-@given(with_unknowns, with_unknowns, st.sampled_from([1.0, 0.5]), counts)
-def test_neighbours_are_summed_with_recency(history, blocked, decay, count):
-    history, learned, rng = history[:12], ITEMS - 10, np.random.default_rng(1)
+@given(st.lists(st.floats(-1e30, 1e30, width=64).map(np.float32), max_size=ITEMS), counts)
+def test_the_best_are_found_at_any_scale(values, count):
+    places = best_places(rows(range(len(values))), np.array(values, np.float32), TIES, count)
+    assert places.tolist() == best(dict(enumerate(values)), count)
+
+
+@given(ranked)
+def test_a_gate_can_allow_only_some(allowed):
+    assert Gate.only(ITEMS, rows(allowed)).first(rows(range(ITEMS)), 99).tolist() == sorted(allowed)
+
+
+@given(st.lists(st.integers(0, ITEMS - 1), max_size=20), with_unknowns, counts)
+def test_neighbours_are_summed_and_the_prior_added(sources, blocked, count):
+    learned, rng = ITEMS - 10, np.random.default_rng(1)
     neighbours = rows([rng.permutation(ITEMS)[:5] for _ in range(learned)])
     weights = rng.integers(1, 4, neighbours.shape).astype(np.float32)
-    scores = defaultdict(float)
-    for age, item in enumerate(item for item in reversed(history) if 0 <= item < learned):
-        for other, weight in zip(neighbours[item].tolist(), weights[item].tolist(), strict=True):
-            if other not in blocked:
-                scores[other] += decay**age * weight
-    found, sums = sum_neighbours(
-        rows(history),
-        decay,
-        np.arange(learned + 1) * 5,
-        neighbours.ravel(),
-        weights.ravel(),
-        Gate(ITEMS, rows(blocked)).bitmap,
-        TIES,
-        count,
+    strengths, prior = (rng.integers(1, 4, n).astype(np.float32) for n in (len(sources), learned))
+    scores = dict(enumerate([*prior.tolist(), *[0.0] * 10]))
+    reached = set()
+    for source, strength in zip(sources, strengths, strict=True):
+        for other, weight in zip(
+            neighbours[source:][:1].ravel(), weights[source:][:1].ravel(), strict=True
+        ):
+            scores[other] += strength * weight
+            reached.add(other)
+    lists = np.arange(learned + 1) * 5, neighbours.ravel(), weights.ravel()
+    sums = sum_neighbours(rows(sources), strengths, *lists, ITEMS)
+    found, values = best_sums(*sums, prior, Gate(ITEMS, rows(blocked)).bitmap, TIES, count)
+    expected = best({item: scores[item] for item in reached - set(blocked)}, count)
+    assert (found.tolist(), values.tolist()) == (expected, [scores[item] for item in expected])
+    assert look_up(*sums, prior, rows(range(ITEMS))).tolist() == list(scores.values())
+
+
+def test_a_full_table_does_not_search_for_ever():
+    sums = sum_neighbours(
+        rows([0]),
+        np.ones(1, np.float32),
+        np.array([0, 16]),
+        rows(range(16)),
+        np.ones(16, np.float32),
+        16,
     )
-    assert found.tolist() == best(scores, count)
-    assert sums.tolist() == [scores[item] for item in best(scores, count)]
+    assert look_up(*sums, np.empty(0, np.float32), rows([3, 16])).tolist() == [1, 0]
+
+
+@given(st.lists(st.tuples(st.integers(-1, 5), st.integers(0, 6)), min_size=1), st.booleans())
+def test_visits_are_runs_of_one_time_or_single_events_without_times(events, timed):
+    events = sorted(events, key=lambda event: event[1])
+    labels = [time if timed else place for place, (_, time) in enumerate(events)]
+    newest_first = sorted(set(labels), reverse=True)
+    times = np.array(labels if timed else [NO_TIME] * len(events))
+    table, sums = sum_visits(rows([item for item, _ in events]), times, 2.0, 0.9, ITEMS)
+    for item in range(6):
+        own = {label for (each, _), label in zip(events, labels, strict=True) if each == item}
+        ages = sorted((newest_first.index(at), (labels[-1] - at) * timed) for at in own)
+        score = sum(0.9**visits * 0.5 ** (waited / 2) for visits, waited in ages)
+        expected = [score, len(own), len(own) / len(newest_first), *(ages[0] if own else (0, 0))]
+        found = [look_up(table, each, np.empty(0, np.float32), rows([item]))[0] for each in sums]
+        assert found == pytest.approx(expected, rel=1e-5)
+
+
+@given(st.lists(st.integers(0, ITEMS - 1), max_size=8), ranked)
+def test_sparse_cosines_are_the_dense_products(items, others):
+    rng = np.random.default_rng(2)
+    tokens = rng.integers(12, size=(ITEMS, 4)).astype(np.int32)
+    weights = rng.integers(-2, 3, tokens.shape).astype(np.float32)
+    dense = (np.eye(12)[tokens] * weights[:, :, None]).sum(axis=1)
+    found = sparse_cosines(tokens, weights, rows(items), rows(others))
+    np.testing.assert_array_equal(found, dense[rows(items)] @ dense[rows(others)].T)
+
+
+@given(ranked, ranked)
+def test_an_item_s_rank_is_its_place_or_the_one_for_missing(listed, asked):
+    expected = [listed.index(item) + 1 if item in listed else 101 for item in asked]
+    assert np.exp(ranks_in(rows(listed), rows(asked), 101)).tolist() == pytest.approx(
+        expected, rel=1e-5
+    )

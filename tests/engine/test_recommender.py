@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nextpick.answering.ordering import Ordering
 from nextpick.answering.query import Query
+from nextpick.answering.ranker import Ranker, feature_names
 from nextpick.answering.recommender import Recommender
 from nextpick.paths import PATHS
 from nextpick.paths.base import Candidates
@@ -15,7 +17,7 @@ from tests.support import shop
 
 CATALOGUE = [item for item, *_ in shop.items()]
 EVENTS = shop.events()
-PERSONAL = ["ibcf", "two_tower", "sasrec", "eges"]
+PERSONAL = ["ibcf", "two_tower", "sasrec", "eges", "transitions", "content"]
 some_items = st.lists(st.sampled_from([*CATALOGUE, "unheard of"]), max_size=60)
 
 
@@ -67,7 +69,7 @@ def test_each_path_learns_the_aisles(version, path):
         )
 
 
-@pytest.mark.parametrize("paths", [["sasrec"], ["two_tower"], []])
+@pytest.mark.parametrize("paths", [["sasrec"], ["two_tower"], ["transitions"], []])
 def test_sequence_paths_learn_which_item_is_next(version, paths):
     right = [
         ids(
@@ -83,6 +85,54 @@ def test_sequence_paths_learn_which_item_is_next(version, paths):
     assert np.mean(right) > 0.8
 
 
+def test_mf_learns_a_known_user_s_aisle_and_says_nothing_of_others(version):
+    firsts = [ids(version, user=f"u{user}", paths=["mf"])[0] for user in range(shop.USERS)]
+    assert (
+        np.mean([shop.aisle_of(item) == user % shop.AISLES for user, item in enumerate(firsts)])
+        > 0.8
+    )
+    assert ids(version, user="new1", recent=["a0-0"], paths=["mf"]) == []
+
+
+def test_repeat_offers_the_user_s_own_items_only_where_they_are_allowed(version):
+    query = {"recent": ["a0-1", "a3-3", "a0-1"], "paths": ["repeat"]}
+    assert ids(version, seen="allow", **query) == ["a0-1", "a3-3"]
+    assert ids(version, seen="hide", **query) == []
+
+
+def ranked_by(version, feature, sign):
+    names = feature_names(list(PATHS))
+    weights = sign * (np.array(names) == feature).astype(np.float32)
+    ranker = Ranker(
+        weights, np.zeros((0, 1), np.int32), np.zeros((0, 1)), np.zeros((0, 2), np.float32)
+    )
+    ordering = Ordering(version.orderings["hide"].fusion, ranker, tuple(PATHS))
+    return replace(version, orderings=version.orderings | {"hide": ordering})
+
+
+@pytest.mark.parametrize("k", [5, 150])
+def test_a_ranker_reorders_the_best_fused_items_and_no_others(version, k):
+    fused = replace(version, orderings={"hide": Ordering(version.orderings["hide"].fusion)})
+    backwards = ranked_by(version, "sasrec.score", -1)
+    before = ids(fused, user="u3", k=max(k, 100))
+    by_sasrec = [
+        item for item in ids(version, user="u3", paths=["sasrec"], k=500) if item in before[:100]
+    ]
+    answer = Recommender(backwards).recommend(Query(user="u3", k=k)).items
+    learned = [item.id for item in answer[:100] if item.id in by_sasrec]
+    assert learned == by_sasrec[::-1][: len(learned)] != []
+    assert [item.id for item in answer[100:]] == before[100:k]
+    assert [item.score for item in answer] == sorted((item.score for item in answer), reverse=True)
+
+
+def test_the_ranker_stands_back_for_named_paths_a_failed_path_and_the_other_mode(version):
+    backwards = ranked_by(version, "sasrec.score", -1)
+    assert ids(backwards, user="u3") != ids(version, user="u3")
+    for query in ({"paths": ["sasrec", "ibcf"]}, {"seen": "allow"}):
+        assert ids(backwards, user="u3", **query) == ids(version, user="u3", **query)
+    assert shop.aisle_of(ids(with_path(backwards, "mf", lambda *_: 1 / 0), user="u3")[0]) == 3
+
+
 def test_a_user_with_attributes_and_no_events_gets_their_aisle(version):
     for aisle in range(shop.AISLES):
         answer = Recommender(version).recommend(Query(user=f"new{aisle}", k=5, paths=["two_tower"]))
@@ -90,7 +140,7 @@ def test_a_user_with_attributes_and_no_events_gets_their_aisle(version):
         assert [shop.aisle_of(item.id) for item in answer.items] == [aisle] * 5
 
 
-@pytest.mark.parametrize("path", ["two_tower", "eges"])
+@pytest.mark.parametrize("path", ["two_tower", "eges", "content"])
 def test_an_item_with_attributes_and_no_events_is_found_in_its_aisle(version, path):
     found = ids(version, recent=["a2-0", "a2-1"], paths=[path], k=shop.AISLE_LENGTH + 5)
     assert [item for item in found if item.endswith("new")][:1] == ["a2-new"]

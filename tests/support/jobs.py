@@ -1,7 +1,13 @@
+from dataclasses import replace
+from importlib import import_module
+
 import numpy as np
 
+from nextpick.answering.gate import Gate
+from nextpick.answering.history import build_history
 from nextpick.config import Settings
 from nextpick.data.features import Vocabulary
+from nextpick.paths import PATHS
 from nextpick_training.budget import Budget
 from nextpick_training.job import Job
 
@@ -25,3 +31,16 @@ def job_for(name, data, folder, steps=20, **settings):
         folder=folder / name,
         checkpoint=folder / f"{name}.pt",
     )
+
+
+def counted_scores(name, data, folder, options=None, *, user=None, recent=(), **changes):
+    """Fit a path that needs no torch, and serve one history with nothing hidden, best first."""
+    job = replace(job_for(name, data, folder), **changes)
+    import_module(f"nextpick_training.paths.{name}").fit(job)
+    path = PATHS[name](job.folder, job.ties)
+    path.options = path.options | (options or {})
+    path.arrays |= path.catalogue_arrays(job.item_features)
+    found = path.recall(build_history(data, user, recent=recent), Gate(len(data.items)), 100)
+    if found.signals is not None and name != "repeat":
+        np.testing.assert_allclose(found.signals(found.rows)[0], found.scores, atol=1e-6)
+    return dict(zip(data.items.ids.ids(found.rows), found.scores.tolist(), strict=True))

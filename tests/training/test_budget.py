@@ -1,8 +1,11 @@
 import pytest
 
 from nextpick.config import Settings
+from nextpick.making.workspace import Workspace
 from nextpick_training import budget
 from nextpick_training.budget import Budget, make_plan
+from nextpick_training.timetable import ORDER, Timetable
+from tests.support import shop
 
 
 @pytest.mark.parametrize(("events", "minutes"), [(10, 1.5), (700_000, 10), (10**8, 30)])
@@ -18,3 +21,17 @@ def test_a_part_is_a_share_of_what_is_left_after_the_reserve(monkeypatch):
     monkeypatch.setattr(budget.time, "time", lambda: 100)
     assert Budget(deadline=200).part(0.5, reserve=20).deadline == 140
     assert Budget(deadline=110).part(0.5, reserve=20).deadline == 100
+
+
+def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch):
+    clock, workspace = [0.0], Workspace(tmp_path)
+    monkeypatch.setattr(budget.time, "time", lambda: clock[0])
+    workspace.begin(make_plan(Settings(minutes=10), 0, started=0))
+    timetable = Timetable.of(workspace.plan, shop.dataset(), 300, {"hide": [None] * 5000})
+    spent = {}
+    for stage in ORDER:
+        spent[stage] = timetable.budget(stage, workspace).seconds_left
+        clock[0] += spent[stage] + 1.5
+    assert 590 < clock[0] < 600
+    assert spent["fit"] > 400
+    assert min(spent.values()) > 10

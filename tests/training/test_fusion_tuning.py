@@ -42,3 +42,10 @@ def test_tuned_weights_beat_equal_ones_and_the_best_path_on_new_cases():
 def test_tuning_ends_with_usable_weights_when_no_path_finds_any_target():
     fusion = tune_fusion(*world(0, first=-99.0, second=-99.0), optional=set())
     assert sorted(fusion.weights.values()) == pytest.approx([WEIGHT_FLOOR, 1])
+
+
+def test_when_no_other_path_helps_the_best_one_keeps_its_order():
+    found, cases = world(0, strong=3.0, noise=0.0, more_noise=0.0, yet_more=0.0)
+    fusion = tune_fusion(found, cases, optional=set())
+    for each in found:
+        assert fusion.fuse(each, np.arange(ITEMS), 10).rows.tolist() == each["strong"][:10].tolist()

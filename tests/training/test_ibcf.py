@@ -3,11 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextpick.answering.gate import Gate
-from nextpick.answering.history import build_history
-from nextpick.paths.ibcf import Ibcf
 from nextpick_training.paths import ibcf
-from tests.support.jobs import job_for
+from tests.support.jobs import counted_scores
 from tests.support.shop import dataset_of
 
 WORKED_EXAMPLE = [("1", "1"), ("1", "2"), ("2", "1"), ("3", "1"), ("4", "2"), ("4", "3")]
@@ -20,11 +17,7 @@ def test_the_worked_example_has_its_similarities():
 
 
 def test_the_worked_example_has_its_scores_when_served(tmp_path):
-    data = dataset_of(WORKED_EXAMPLE)
-    job = job_for("ibcf", data, tmp_path)
-    ibcf.fit(job)
-    found = Ibcf(job.folder, np.arange(3)).recall(build_history(data, "1"), Gate(3), 10)
-    scores = dict(zip(data.items.ids.ids(found.rows), found.scores.tolist(), strict=True))
+    scores = counted_scores("ibcf", dataset_of(WORKED_EXAMPLE), tmp_path, user="1")
     assert scores == pytest.approx({"1": 0.4082483, "2": 0.4082483, "3": 0.7071068})
 
 

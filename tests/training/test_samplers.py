@@ -9,6 +9,7 @@ from scipy import sparse
 
 from nextpick.config import EgesSettings
 from nextpick_training.learning.item_graph import item_graph
+from nextpick_training.learning.pairs import PairSampler
 from nextpick_training.learning.sequences import PAD, SequenceSampler
 from nextpick_training.learning.walks import WalkSampler
 from tests.support import shop
@@ -87,3 +88,21 @@ def test_the_node2vec_bias_weighs_going_back_and_going_outward():
     third = Counter(walks[walks[:, 1] == 1, 2].tolist())
     shares = [third[node] / third.total() for node in (0, 2, 3)]
     assert shares == pytest.approx(np.array([4, 1, 0.5]) / 5.5, abs=0.015)
+
+
+@given(st.lists(st.tuples(st.sampled_from("uvw"), st.sampled_from("abcdefgh")), min_size=1))
+def test_an_epoch_of_pairs_has_each_touched_item_and_as_many_different_untouched(rows):
+    log = shop.dataset_of(rows).events
+    sampler, drawn = PairSampler(log), Counter()
+    for batch in first_batches(sampler, int(sampler.steps_per_epoch)):
+        drawn.update(
+            zip(batch.users.tolist(), batch.items.tolist(), batch.touched.tolist(), strict=True)
+        )
+    assert set(drawn.values()) == {1}
+    for user in range(log.user_count):
+        own = set(log.items[log.span(user)].tolist())
+        touched, untouched = (
+            {i for u, i, t in drawn if (u, t) == (user, label)} for label in (1, 0)
+        )
+        assert (touched, untouched & own) == (own, set())
+        assert len(untouched) == min(len(own), len(set(log.items)) - len(own))

@@ -9,7 +9,9 @@ from nextpick_training.evaluation.splits import (
     BASKETS_PER_USER,
     case_weights,
     leave_one_out,
+    sampled,
     temporal,
+    validation_cases,
     validation_split,
 )
 from tests.support.shop import dataset_of
@@ -88,3 +90,21 @@ def test_a_few_returning_customers_are_too_few_to_validate_by_time():
     for returning, name in ((29, "leave-one-out"), (30, "temporal")):
         log = dataset_of(orders + [(f"u{n}", "d", 400) for n in range(returning)]).events
         assert validation_split(log, None).name == name
+
+
+def test_sampled_predicts_the_first_later_item_seen_in_training_among_untouched_rivals():
+    rows = [("u", item) for item in [*"abcdefgh", "only held out", "7"]]
+    data = dataset_of(rows + [("v", str(n)) for n in range(200)] + [("one event", "a")])
+    split = sampled(data.events)
+    assert np.bincount(data.events.users[split.learned]).tolist() == [8, 160]
+    (case,) = split.cases(data.events, "hide", 0)
+    candidates = data.items.ids.ids(case.candidates)
+    assert (data.items.ids.ids(case.targets), candidates[0]) == (["7"], "7")
+    assert len(set(candidates)) == 100
+    assert set(candidates) <= {str(n) for n in range(160)}
+
+
+def test_allowing_seen_items_is_validated_only_where_people_come_back():
+    for last, modes in (("c", ["hide"]), ("a", ["hide", "allow"])):
+        log = dataset_of([(f"u{n}", item) for n in range(40) for item in ("a", "b", last)]).events
+        assert list(validation_cases(log, leave_one_out(log), "hide", 0)) == modes

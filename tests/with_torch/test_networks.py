@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from nextpick.config import SasrecSettings
+from nextpick.config import MfSettings, SasrecSettings
 from nextpick.data.arrays import load_array, save_arrays
 from nextpick.errors import InputError, NextpickError
 from nextpick.paths.eges import Eges
@@ -12,14 +12,15 @@ from nextpick_training.learning.export import check_export, export
 from nextpick_training.learning.fitting import choose_device
 from nextpick_training.learning.sequences import PAD, WindowCutter
 from nextpick_training.nets.dropout import PooledDropout
-from nextpick_training.nets.next_item import sampled_softmax
+from nextpick_training.nets.mf import MfNet
 from nextpick_training.nets.sasrec import SasrecNet
-from nextpick_training.paths import eges, sasrec, two_tower
+from nextpick_training.nets.softmax import sampled_softmax
+from nextpick_training.paths import eges, mf, sasrec, two_tower
 from tests.support import shop
 from tests.support.jobs import features_of, job_for
 
 DATA = shop.dataset()
-MODULES = {"sasrec": sasrec, "two_tower": two_tower, "eges": eges}
+MODULES = {"sasrec": sasrec, "two_tower": two_tower, "eges": eges, "mf": mf}
 
 
 @pytest.fixture(autouse=True)
@@ -136,10 +137,23 @@ def test_export_passes_for_any_shape_and_fails_when_the_files_disagree(tmp_path,
 
 
 def test_with_every_item_as_a_negative_the_loss_is_the_full_softmax():
-    states, vectors, targets = torch.randn(6, 4), torch.randn(9, 4), torch.arange(6)
+    states, vectors = (torch.randn(n, 4, requires_grad=True) for n in (6, 9))
+    targets = torch.arange(6)
     ignored = targets[:, None] == torch.arange(9)
     loss = sampled_softmax(states, vectors[targets], vectors, torch.zeros(9), ignored)
-    torch.testing.assert_close(loss, torch.nn.functional.cross_entropy(states @ vectors.T, targets))
+    plain = torch.nn.functional.cross_entropy(states @ vectors.T, targets)
+    torch.testing.assert_close(loss, plain)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(3 * each, (states, vectors)) for each in (loss, plain))
+    )
+
+
+def test_mf_has_the_textbook_number_of_parameters():
+    unk_and_padding = 2 * 2 * 33
+    assert (
+        sum(p.numel() for p in MfNet(6040, 3706, MfSettings()).parameters())
+        == 321_619 + unk_and_padding
+    )
 
 
 def test_dropout_keeps_the_mean_and_changes_its_mask():

@@ -14,6 +14,8 @@ from nextpick.making.workspace import Workspace
 TRAINING = ("fit", "index", "tune", "rank", "catch_up", "index")
 REINDEXING = ("read_items", "index")
 REFUSAL_FILE = "refusal.txt"
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+"""Otherwise glibc hands each step's tensors back to the system, and faults them in again."""
 
 
 def run_stages(workspace: Workspace, stages: tuple[str, ...]) -> None:
@@ -32,7 +34,10 @@ def _run_apart(stage: str, workspace: Workspace) -> int:
     os.set_inheritable(theirs, True)
     # -P keeps the working directory off the path. Descriptors stay open for `--items <(...)`.
     command = [sys.executable, "-P", "-m", __name__, stage, str(workspace.root), str(theirs)]
-    with subprocess.Popen(command, stdout=2, close_fds=False, process_group=0) as process:
+    variables = KEEP_FREED_MEMORY | dict(os.environ)
+    with subprocess.Popen(
+        command, stdout=2, env=variables, close_fds=False, process_group=0
+    ) as process:
         try:
             return process.wait()
         finally:

@@ -37,6 +37,10 @@ class Workspace:
         """What catching up continues from. It is never published."""
         return self.root / "checkpoints"
 
+    def examples(self, seen: str) -> Path:
+        """What the ranker for one way of treating seen items learns from."""
+        return self.root / f"examples-{seen}"
+
     @property
     def ablations(self) -> Path:
         """For evaluation: an ordering without each path."""

@@ -7,12 +7,16 @@ import numpy as np
 from nextpick.answering.history import History
 from nextpick.data.arrays import Floats
 from nextpick.data.features import Features
+from nextpick.data.ids import UNKNOWN
 from nextpick.paths.graphs import Graph
 from nextpick.paths.vectors import VectorPath
 
 WINDOW = 50
 DECAYS = (0.0, 0.7, 0.95)
 """The history is pooled once for each: the last item, the last few, and lasting taste."""
+
+NEW_ITEM_STRETCH = 1.35
+"""Without an ID the item tower hedges, and its vector is too short ever to reach a first page."""
 
 EMBEDDING_BATCH = 8192
 
@@ -31,10 +35,12 @@ class TwoTower(VectorPath):
 
     def embed_items(self, features: Features) -> Floats:
         tower = Graph(self.folder / "item_tower.onnx")
-        ids = self.arrays["item_ids"][self.learned_rows(features)]
-        inputs = np.hstack((ids, self.pooled_attributes(features)))
+        rows = self.learned_rows(features)
+        inputs = np.hstack((self.arrays["item_ids"][rows], self.pooled_attributes(features)))
         starts = range(0, len(inputs), EMBEDDING_BATCH)
-        return np.vstack([tower(inputs[start : start + EMBEDDING_BATCH]) for start in starts])
+        vectors = np.vstack([tower(inputs[start : start + EMBEDDING_BATCH]) for start in starts])
+        vectors[:-1][rows[:-1] == UNKNOWN] *= NEW_ITEM_STRETCH
+        return vectors
 
     def encode(self, history: History) -> Floats | None:
         if not (history.has_known_items or self.arrays["user_described"][history.user]):

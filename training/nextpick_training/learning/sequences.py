@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from nextpick.data.arrays import Array, Bools, Floats, Ints
+from nextpick.answering.kernels import compiled
+from nextpick.data.arrays import Bools, Floats, Ints, Rows
 from nextpick.data.events import EventLog
 from nextpick.paths.sasrec import UNKNOWN_GAP, gap_buckets
 from nextpick_training.evaluation.splits import first_meetings
@@ -75,12 +75,6 @@ class SequenceSampler:
         self._skipped = 0 if predict_first else 1
         self._fresh_before = None if fresh is None else np.append(0, np.cumsum(fresh))
         self._is_first = first_meetings(log)
-        self._first_met = sparse.csr_matrix(
-            (
-                log.positions[self._is_first].astype(np.int32) + 1,
-                (log.users[self._is_first], log.items[self._is_first]),
-            )
-        )
         counts = np.bincount(log.items)
         self.items, self.users = np.flatnonzero(counts), np.flatnonzero(log.lengths)
         self._chances = UNIFORM_SHARE * (counts > 0) / len(self.items)
@@ -124,16 +118,38 @@ class SequenceSampler:
         drawn = rng.random(NEGATIVES) * self._cumulative[-1]
         negatives = np.unique(self._cumulative.searchsorted(drawn, "right"))
         log_q = np.log1p(-((1 - self._chances[negatives]) ** NEGATIVES)).astype(np.float32)
-        targets = self._log.items[events].astype(np.int64)
-        ignored = self._already_met(windows, events, negatives) | (targets[:, None] == negatives)
-        return SequenceBatch(windows, targets, negatives, log_q, ignored)
+        log, columns = self._log, np.full(len(self._chances), -1)
+        columns[negatives] = np.arange(len(negatives))
+        ignored = np.zeros((len(events), len(negatives)), bool)
+        _mark_ignored(
+            ignored, columns, log.items, self._is_first, log.offsets[windows.users], starts, ends
+        )
+        return SequenceBatch(windows, log.items[events].astype(np.int64), negatives, log_q, ignored)
 
-    def _already_met(self, windows: Windows, events: Ints, negatives: Ints) -> Array:
-        """Serving masks the whole history, so a new item need not beat the items already met.
 
-        Otherwise the network spends itself on guessing what was met before its window began.
-        """
-        first_met = self._first_met[windows.users][:, negatives].toarray()
-        first_met[first_met == 0] = np.iinfo(np.int32).max
-        reach = (self._log.positions[events] * self._is_first[events]).astype(np.int32)
-        return np.asarray(np.repeat(first_met, windows.real.sum(axis=1), axis=0) <= reach[:, None])
+@compiled
+def _mark_ignored(
+    ignored: Bools,
+    columns: Ints,
+    items: Rows,
+    is_first: Bools,
+    firsts: Ints,
+    starts: Ints,
+    ends: Ints,
+) -> None:
+    """A target is not its own rival. If it is new to the user, nor is any item already met.
+
+    Serving masks the whole history, and the network would otherwise spend itself on guessing what
+    was met before its window began.
+    """
+    row = 0
+    for window in range(len(starts)):
+        met = np.zeros(ignored.shape[1], np.bool_)
+        for event in range(firsts[window], ends[window]):
+            column = columns[items[event]]
+            if event >= starts[window]:
+                for other in range(len(met)):
+                    ignored[row, other] = other == column or (met[other] and is_first[event])
+                row += 1
+            if column >= 0:
+                met[column] = True

@@ -5,25 +5,14 @@ from abc import abstractmethod
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from nextpick.data.ids import UNKNOWN
 from nextpick_training.learning.sequences import PAD, SequenceBatch, Windows
 from nextpick_training.nets.base import Network
+from nextpick_training.nets.softmax import sampled_softmax
 
 UNKNOWN_INPUT_RATE = 0.02
 """The share of history items hidden in training, as items newer than the model will be."""
-
-IGNORED_LOGIT = -1e4
-
-
-def sampled_softmax(
-    states: Tensor, targets: Tensor, negatives: Tensor, log_q: Tensor, ignored: Tensor
-) -> Tensor:
-    """Cross-entropy in which each negative stands for 1/Q items like it (the logQ correction)."""
-    positive = (states * targets).sum(dim=1, keepdim=True)
-    others = torch.addmm(-log_q, states, negatives.T).masked_fill_(ignored, IGNORED_LOGIT)
-    return -functional.log_softmax(torch.cat((positive, others), dim=1), dim=1)[:, 0].mean()
 
 
 class NextItemNetwork(Network[SequenceBatch]):

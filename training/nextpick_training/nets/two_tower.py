@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from nextpick.config import TwoTowerSettings
 from nextpick.data.arrays import Ints
 from nextpick.data.features import Features
-from nextpick.paths.two_tower import DECAYS, WINDOW
+from nextpick.paths.two_tower import DECAYS, NEW_ITEM_STRETCH, WINDOW
 from nextpick_training.learning.sequences import PAD, Windows
 from nextpick_training.nets.dropout import PooledDropout
 from nextpick_training.nets.next_item import NextItemNetwork
@@ -64,7 +64,9 @@ class TwoTowerNet(NextItemNetwork):
         self.users.mark_trained(users)
 
     def item_vectors(self, rows: Tensor) -> Tensor:
-        return self.item_tower(_tower_input(self.items, rows, ITEM_ID_DROPOUT))  # type: ignore[no-any-return]
+        vectors: Tensor = self.item_tower(_tower_input(self.items, rows, ITEM_ID_DROPOUT))
+        new = (rows >= 0) & ~self.items.trained[rows]
+        return vectors * torch.where(new, NEW_ITEM_STRETCH, 1.0)[:, None]
 
     def states(self, windows: Windows, inputs: Tensor) -> Tensor:
         length = inputs.shape[1]

@@ -10,6 +10,7 @@ from nextpick.answering.ordering import Ordering
 from nextpick.answering.ranker import CANDIDATES, features_of
 from nextpick.answering.recommender import DEPTH, Recommender
 from nextpick.config import SEEN_MODES, Seen
+from nextpick.data.arrays import Ints
 from nextpick.making.workspace import Workspace
 from nextpick.paths import PATHS
 from nextpick.paths.base import Candidates
@@ -37,15 +38,11 @@ def tune_draft(
     recommender, facts = Recommender(Version.open(draft.root)), {}
     for place, seen in enumerate(sorted(modes, key=lambda seen: seen != main)):
         share = budget.part(1.0 if place == len(modes) - 1 else 0.6)
-        examples = examples_folder(workspace, seen) if workspace.plan.settings.ranker else None
+        examples = workspace.examples(seen) if workspace.plan.settings.ranker else None
         fusion, facts[seen] = _tune_mode(recommender, validation[seen], seen, share, examples)
         for mode in [seen] if place else SEEN_MODES:
             Ordering(fusion).save(draft.ordering(mode))
     return facts
-
-
-def examples_folder(workspace: Workspace, seen: Seen) -> Path:
-    return workspace.checkpoints / f"examples-{seen}"
 
 
 def _tune_mode(
@@ -86,7 +83,7 @@ def _answers(
 
 
 def _examples(
-    ordering: Ordering, paths: list[str], ties: Any, first: list[Answer], more: Iterator[Answer]
+    ordering: Ordering, paths: list[str], ties: Ints, first: list[Answer], more: Iterator[Answer]
 ) -> Examples:
     cases, lists = [], {}
     for answers in (first, more):

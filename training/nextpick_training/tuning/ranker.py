@@ -6,7 +6,6 @@ The linear part needs few users and blends the paths' scores smoothly. Trees add
 from collections.abc import Callable
 from typing import Any
 
-import lightgbm
 import numpy as np
 from scipy import optimize
 
@@ -14,24 +13,11 @@ from nextpick.answering.ranker import Ranker
 from nextpick.data.arrays import Array, Floats
 from nextpick_training.budget import Budget
 from nextpick_training.tuning.examples import Examples
+from nextpick_training.tuning.trees import grow_trees
 
 LEAST_USERS = 50
-TREE_DEPTH, MOST_TREES, TREES_PER_CHECK = 5, 200, 20
-INNER_NODES = 2**TREE_DEPTH - 1
+MOST_TREES, TREES_PER_CHECK = 200, 20
 RIDGE = 5.0
-TREE_SETTINGS = {
-    "max_depth": TREE_DEPTH,
-    "num_leaves": 20,
-    "learning_rate": 0.08,
-    "min_sum_hessian_in_leaf": 10,
-    "lambda_l2": 20,
-    "feature_fraction": 0.6,
-    "max_bin": 63,
-    "use_missing": False,
-    "deterministic": True,
-    "force_col_wise": True,
-    "verbosity": -1,
-}
 
 
 def choose_ranker(
@@ -57,13 +43,14 @@ def choose_ranker(
 
 def fit_ranker(examples: Examples, trees: int, budget: Budget, seed: int) -> Ranker:
     weights = _fit_linear(examples)
-    grown = _grow_trees(examples, examples.features @ weights, trees, budget, seed)
-    splits = np.zeros((len(grown), INNER_NODES), np.int32)
-    thresholds = np.full(splits.shape, np.inf)
-    values = np.zeros((len(grown), 2 * INNER_NODES + 1), np.float32)
-    for tree, root in enumerate(grown):
-        _lay_out(root, 0, splits[tree], thresholds[tree], values[tree])
-    return Ranker(weights, splits, thresholds, np.ascontiguousarray(values[:, INNER_NODES:]))
+    start, loss = examples.features @ weights, _softmax_loss(examples)
+
+    def derivatives(scores: Array, _: object) -> tuple[Array, Array]:
+        _, slopes, curvatures = loss(start + scores.reshape(start.shape))
+        return slopes.ravel(), curvatures.ravel()
+
+    rows = examples.features.reshape(start.size, -1)
+    return Ranker(weights, *grow_trees(rows, derivatives, trees, budget, seed))
 
 
 def _gains(fitted: Examples, judged: Examples, budget: Budget, seed: int) -> list[float]:
@@ -116,37 +103,3 @@ def _fit_linear(examples: Examples) -> Floats:
     start = np.zeros(len(scale))
     best = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 40})
     return np.asarray(best.x / scale, np.float32)
-
-
-def _grow_trees(
-    examples: Examples, start: Floats, trees: int, budget: Budget, seed: int
-) -> list[dict[str, Any]]:
-    if not trees or budget.seconds_left <= 0:
-        return []
-    loss, settings = _softmax_loss(examples), TREE_SETTINGS | {"seed": seed % 2**31}
-    rows = examples.features.reshape(start.size, -1)
-    table = lightgbm.Dataset(rows, np.zeros(start.size), params=settings)
-    booster = lightgbm.Booster(settings | {"objective": "none"}, table)
-
-    def derivatives(scores: Array, _: object) -> tuple[Array, Array]:
-        _, slopes, curvatures = loss(start + scores.reshape(start.shape))
-        return slopes.ravel(), curvatures.ravel()
-
-    for _ in range(trees):
-        if budget.seconds_left <= 0 or booster.update(fobj=derivatives):
-            break
-    return [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
-
-
-def _lay_out(
-    node: dict[str, Any], at: int, splits: Array, thresholds: Array, values: Array
-) -> None:
-    """A leaf above the last level keeps its infinite thresholds, and so always goes left."""
-    if "leaf_value" in node:
-        while at < INNER_NODES:
-            at = 2 * at + 1
-        values[at] = node["leaf_value"]
-        return
-    splits[at], thresholds[at] = node["split_feature"], node["threshold"]
-    _lay_out(node["left_child"], 2 * at + 1, splits, thresholds, values)
-    _lay_out(node["right_child"], 2 * at + 2, splits, thresholds, values)

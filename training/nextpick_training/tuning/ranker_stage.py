@@ -7,7 +7,6 @@ from nextpick.config import SEEN_MODES
 from nextpick.making.workspace import Workspace
 from nextpick_training.budget import Budget
 from nextpick_training.tuning.examples import Examples
-from nextpick_training.tuning.fusion_stage import examples_folder
 from nextpick_training.tuning.ranker import choose_ranker, fit_ranker
 
 ABLATION_LISTS, ABLATION_TREES = 2500, 60
@@ -16,10 +15,10 @@ NOTHING = "nothing"
 
 def add_rankers(workspace: Workspace, budget: Budget) -> dict[str, Any]:
     draft, settings, facts = workspace.draft, workspace.plan.settings, {}
-    modes = [seen for seen in SEEN_MODES if examples_folder(workspace, seen).exists()]
+    modes = [seen for seen in SEEN_MODES if workspace.examples(seen).exists()]
     for place, seen in enumerate(modes):
         fusion = Ordering.load(draft.ordering(seen)).fusion
-        examples = Examples.load(examples_folder(workspace, seen))
+        examples = Examples.load(workspace.examples(seen))
         ranker, facts[seen] = choose_ranker(
             examples, budget.part(1 / (len(modes) - place)), settings.seed
         )
@@ -40,9 +39,7 @@ def save_ablations(workspace: Workspace) -> None:
         fusion = whole.fusion.of_only(name for name in whole.fusion.paths if name != left_out)
         ordering = Ordering(fusion)
         if whole.ranker is not None:
-            examples = Examples.load(examples_folder(workspace, settings.seen)).take(
-                slice(ABLATION_LISTS)
-            )
+            examples = Examples.load(workspace.examples(settings.seen)).take(slice(ABLATION_LISTS))
             examples = examples.of_paths([name for name in examples.paths if name != left_out])
             trees = min(len(whole.ranker.splits), ABLATION_TREES)
             ordering = Ordering(

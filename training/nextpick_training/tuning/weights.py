@@ -87,7 +87,9 @@ def tune_fusion(
     return Fusion(weights=dict(zip(table.paths, rounded, strict=True)), c=c)
 
 
-def _climb(table: RankTable, reciprocals: Array, start: Array, paths: list[int]) -> tuple[float, Array]:
+def _climb(
+    table: RankTable, reciprocals: Array, start: Array, paths: list[int]
+) -> tuple[float, Array]:
     best, weights = table.gain(reciprocals, start), start
     for path in paths * ROUNDS:
         for weight in (start[path], *WEIGHTS):

@@ -1,0 +1,91 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nextpick_training.evaluation.splits import leave_one_out
+from nextpick_training.paths import ibcf, transitions
+from nextpick_training.tuning.options import choose_options
+from tests.support import shop
+from tests.support.jobs import counted_scores, job_for
+
+DAY = 86_400
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("uv"), st.sampled_from("abcde")), min_size=1, max_size=60),
+    st.sampled_from([0.5, 1.0]),
+    st.sampled_from([0.0, 0.3]),
+)
+def test_transitions_are_counted_within_a_user_and_discounted_by_distance(rows, discount, backward):
+    log = shop.dataset_of(rows).events
+    expected = np.zeros([log.items.max() + 1] * 2)
+    for at, first in enumerate(log.items):
+        for distance, second in enumerate(log.items[at + 1 :][: transitions.STEPS], 1):
+            if log.users[at] == log.users[at + distance] and first != second:
+                expected[first, second] += distance**-discount
+                expected[second, first] += backward * distance**-discount
+    counts = transitions.transition_counts(log, discount, backward).toarray()
+    np.testing.assert_allclose(counts, expected, rtol=1e-5)
+
+
+def test_transitions_score_the_mean_log_count_over_the_history(tmp_path):
+    data = shop.dataset_of([("u", "a"), ("u", "b"), ("u", "c"), ("v", "b"), ("v", "c")])
+    scores = counted_scores("transitions", data, tmp_path, {"decay": 0.5}, recent=["a", "b"])
+    assert scores == pytest.approx({"c": np.log(1.5) / 3 + np.log(3) * 2 / 3, "b": np.log(2) / 3})
+
+
+def test_content_weighs_a_rare_shared_label_above_a_common_one_and_needs_no_events_on_an_item(
+    tmp_path,
+):
+    rows = [("seen", ["common", "rare"]), ("other", ["rare", "x"]), ("new", ["rare", "y"])]
+    rows += [(f"plain{n}", ["common", "xy"[n % 2]]) for n in range(8)] + [("bare", None)]
+    data = shop.dataset_of([("u", "seen"), ("u", "other")], item_file=shop.table(rows, tags="list"))
+    scores = counted_scores("content", data, tmp_path, {"popularity": 0}, recent=["seen"])
+    assert scores["seen"] == pytest.approx(1)
+    assert scores["new"] == pytest.approx(scores["other"])
+    assert scores["new"] > 3 * scores["plain0"] > 0
+    assert "bare" not in scores
+
+
+def test_content_without_attributes_finds_nothing(tmp_path):
+    assert (
+        counted_scores("content", shop.dataset_of([("u", "a"), ("u", "b")]), tmp_path, user="u")
+        == {}
+    )
+
+
+def test_repeat_counts_visits_rather_than_lines_and_prefers_the_recent(tmp_path):
+    rows = [("u", "staple", day * DAY) for day in (1, 2, 3)] + [("u", "bulk", DAY)] * 9
+    rows += [("u", "lately", 300 * DAY), ("u", "lately", 301 * DAY), ("v", "not theirs", 0)]
+    data = shop.dataset_of(rows)
+    for half_life, order in ((3650, ["staple", "lately"]), (120, ["lately", "staple"])):
+        scores = counted_scores("repeat", data, tmp_path, {"half_life_days": half_life}, user="u")
+        assert list(scores) == [*order, "bulk"]
+
+
+def test_options_are_improved_one_at_a_time_and_kept_when_catching_up(tmp_path):
+    job, grid = job_for("ibcf", shop.dataset(), tmp_path), {"x": (0, 1, 2), "y": (0, 1, 2)}
+    assert choose_options(job, grid, None) == {"x": 0, "y": 0}
+    chosen = choose_options(job, grid, lambda o: -abs(o["x"] - o["y"]) + 1.5 * o["y"])
+    assert chosen == {"x": 2, "y": 2}
+    assert choose_options(replace(job, fresh=np.ones(1, bool)), grid, lambda _: 0) == chosen
+
+
+@pytest.mark.parametrize(("given_decay", "most"), [(None, 0.7), (0.99, 0.99)])
+def test_validation_finds_that_recency_matters_unless_the_config_says_otherwise(
+    tmp_path, given_decay, most
+):
+    data = shop.dataset()
+    split = leave_one_out(data.events)
+    job = replace(
+        job_for("ibcf", data, tmp_path, ibcf={"decay": given_decay}),
+        events=data.events.keep(split.learned),
+        validation={"hide": split.cases(data.events, "hide", 0)},
+    )
+    ibcf.fit(job)
+    decay = json.loads((job.folder / "options.json").read_text())["decay"]
+    assert decay == most if given_decay else decay <= most

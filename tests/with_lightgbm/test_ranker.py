@@ -1,0 +1,86 @@
+from importlib import import_module
+
+import numpy as np
+import pytest
+
+from nextpick.answering.ranker import CANDIDATES, Ranker, feature_names
+from nextpick_training.budget import Budget
+from nextpick_training.evaluation.splits import Case
+from nextpick_training.tuning.examples import Examples
+from nextpick_training.tuning.ranker import choose_ranker
+from nextpick_training.tuning.trees import TREE_SETTINGS, tree_arrays
+
+PATHS = ["popular", "ibcf"]
+WIDTH = len(feature_names(PATHS))
+
+
+@pytest.fixture
+def lightgbm():
+    try:
+        return import_module("lightgbm")
+    except OSError:
+        pytest.skip("OpenMP is missing. Install it with: brew install libomp")
+
+
+def examples(seed, appeal, users=600, length=CANDIDATES // 2):
+    """Each user picks one item of a list, by its `appeal` and by chance."""
+    rng = np.random.default_rng(seed)
+    lists = {}
+    for user in range(users):
+        features = rng.normal(size=(WIDTH, length)).astype(np.float32)
+        lists[user] = (
+            features,
+            np.arange(length) == np.argmax(appeal(features) + rng.gumbel(size=length)),
+        )
+    return Examples.of(PATHS, [Case(user, 0, np.array([0])) for user in range(users)], lists)
+
+
+def gain(ranker, lists):
+    return lists.gain(
+        np.array([ranker.scores(np.ascontiguousarray(each.T)) for each in lists.features])
+    )
+
+
+def test_the_linear_part_recovers_a_blend_of_scores():
+    ranker, facts = choose_ranker(examples(0, lambda x: 2 * x[4] - x[8]), Budget(), 0)
+    assert facts["kept"]
+    np.testing.assert_allclose(ranker.weights, 2 * np.eye(WIDTH)[4] - np.eye(WIDTH)[8], atol=0.25)
+
+
+def test_trees_learn_what_no_line_can(tmp_path, lightgbm):
+    def appeal(features):
+        return 5.0 * (np.abs(features[4]) < 0.2)
+
+    ranker, facts = choose_ranker(examples(0, appeal), Budget(), 0)
+    ranker.save(tmp_path)
+    unseen = examples(1, appeal)
+    assert facts["trees"] > 0
+    assert gain(Ranker.load(tmp_path), unseen) > 3 * unseen.gain()
+
+
+def test_a_ranker_that_does_not_beat_the_fusion_on_other_users_is_dropped():
+    ranker, facts = choose_ranker(examples(0, lambda x: -0.1 * np.arange(x.shape[1])), Budget(), 0)
+    assert (ranker, facts["kept"]) == (None, False)
+    assert facts["ranked"] < facts["fused"]
+
+
+def test_too_few_users_get_no_ranker():
+    assert choose_ranker(examples(0, lambda x: 9 * x[4], users=40), Budget(), 0)[0] is None
+
+
+def test_exported_trees_score_as_lightgbm_does(lightgbm):
+    rows = np.random.default_rng(0).normal(size=(3000, WIDTH)).round(1).astype(np.float32)
+    labels = rows[:, 0] * rows[:, 1] + (rows[:, 2] > 1)
+    booster = lightgbm.train(TREE_SETTINGS, lightgbm.Dataset(rows, labels), 15)
+    ranker = Ranker(np.zeros(WIDTH, np.float32), *tree_arrays(booster))
+    np.testing.assert_allclose(
+        ranker.scores(np.ascontiguousarray(rows.T)), booster.predict(rows), atol=1e-5
+    )
+
+
+def test_leaving_a_path_out_takes_its_features_and_no_others():
+    lists = examples(0, lambda x: x[0], users=2)
+    kept = [
+        place for place, name in enumerate(feature_names(PATHS)) if not name.startswith("popular")
+    ]
+    np.testing.assert_array_equal(lists.of_paths(["ibcf"]).features, lists.features[:, :, kept])
