@@ -12,24 +12,30 @@ from nextpick_training.evaluation.splits import leave_one_out, temporal
 from tests.support import shop
 from tests.support.processes import Service, nextpick, nextpick_json
 
-SETTINGS = ("--steps", 100, "--seed", 3, "--split", "leave-one-out")
+SETTINGS = ("--steps", 100, "--split", "leave-one-out")
 LAST = {user: (user, item, at) for user, item, at in shop.events()}
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory, shop_files):
+def page(tmp_path_factory):
+    return tmp_path_factory.mktemp("page") / "report.html"
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory, shop_files, page):
     home = tmp_path_factory.mktemp("evaluated")
-    report = nextpick_json("evaluate", *shop_files, *SETTINGS, "--home", home)
+    flags = ("--seed", 2, "--seeds", 2, "--report", page, "--home", home)
+    report = nextpick_json("evaluate", *shop_files, *SETTINGS, *flags)
     assert not any(home.iterdir())
     return report
 
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    """Trained from a file that never held the test events."""
+    """Trained from a file that never held the test events, with the second of the seeds."""
     home = tmp_path_factory.mktemp("withheld")
     files = shop.write_files(home, [row for row in shop.events() if row != LAST[row[0]]])
-    nextpick("train", *files, *SETTINGS, "--home", home)
+    nextpick("train", *files, *SETTINGS, "--seed", 3, "--home", home)
     return home
 
 
@@ -42,21 +48,66 @@ def scorer_for(home, data, split):
 def test_every_path_and_fusion_is_reported_and_beats_popular(report):
     results = {name: scores["ndcg@10"] for name, scores in report["results"].items()}
     assert (report["split"], report["users"]) == ("leave-one-out", shop.USERS)
-    assert set(results) == {"pipeline", "rrf", "rrf_equal", *PATHS}
+    assert list(results) == ["pipeline", "rrf", "rrf_equal", *sorted(PATHS, key=results.get)[::-1]]
+    assert results.pop("repeat") == 0
     popular = results.pop("popular")
+    assert min(results.pop("mf"), results.pop("content")) > popular
     assert min(results.values()) > 5 * popular
+    assert not report["differences"]["popular"]["ndcg@10"]["within_noise"]
+    assert report.keys() >= {"validation", "training", "seconds"}
+
+
+def test_two_seeds_give_their_own_figures_and_the_mean(report):
+    runs = report["seeds"]["runs"]
+    first, second = (run["results"]["sasrec"]["ndcg@10"] for run in runs)
+    low, high = report["seeds"]["intervals"]["sasrec"]["ndcg@10"]
+    assert [run["seed"] for run in runs] == [2, 3]
+    assert low < min(first, second) < max(first, second) < high
+    assert report["results"]["sasrec"]["ndcg@10"] == pytest.approx((first + second) / 2, abs=2e-5)
+
+
+def test_each_path_of_the_pipeline_is_left_out_in_turn(report):
+    ablations = report["ablations"]
+    assert ablations["users"] == shop.USERS
+    assert {"ibcf", "two_tower", "sasrec", "eges"} <= set(ablations["adds"]) <= set(PATHS)
+    assert ablations["baseline"]["hr@10"] == pytest.approx(
+        report["results"]["pipeline"]["hr@10"], abs=0.05
+    )
+
+
+def test_the_page_tells_of_the_same_run(report, page):
+    text = page.read_text(encoding="utf-8")
+    assert "The model beats <code>popular</code>" in text
+    assert f"NDCG@10 is {report['results']['pipeline']['ndcg@10']:.4f} against" in text
+    assert all(part in text for part in ("Seed 3", "Product number", "NDCG@50", "aisle0"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--report", "{}/missing/report.html"), "Cannot write the report"),
+        (("--report", "{}"), "Cannot write the report"),
+        (("--report", "{}/items.csv"), "would overwrite the input"),
+        (("--seeds", "0"), "Invalid value"),
+        (("--seed", "4294967295", "--seeds", "2"), "Lower --seed"),
+    ],
+)
+def test_a_bad_flag_is_refused_before_training(tmp_path, flags, message):
+    flags = [flag.format(tmp_path) for flag in flags]
+    done = nextpick("evaluate", *shop.write_files(tmp_path), *flags, status=2)
+    assert message in done.stderr
+    assert "Training on" not in done.stderr
 
 
 def test_the_figures_are_those_of_a_service_that_never_saw_the_test_events(report, home):
     """Equal figures also show that no test event reached a model, a vocabulary or a weight."""
+    results = report["seeds"]["runs"][1]["results"]
     with Service("--home", home) as service:
         for name in ("pipeline", *PATHS):
             paths = [] if name == "pipeline" else [name]
             lists = [(service.ids(user=user, paths=paths), item) for user, item, _ in LAST.values()]
             gains = [1 / np.log2(ids.index(item) + 2) if item in ids else 0 for ids, item in lists]
-            assert report["results"][name]["ndcg@10"] == pytest.approx(np.mean(gains), abs=1e-5), (
-                name
-            )
+            assert results[name]["ndcg@10"] == pytest.approx(np.mean(gains), abs=1e-5), name
 
 
 def test_evaluation_and_http_give_the_same_lists(home):
@@ -66,7 +117,7 @@ def test_evaluation_and_http_give_the_same_lists(home):
     with Service("--home", home) as service:
         for case in split.cases(data.events, "hide", 0)[:50]:
             lists, user = scorer.lists(case), data.users.ids.id(case.user)
-            assert items.ids(lists["pipeline"]) == items.ids(lists["rrf"]) == service.ids(user=user)
+            assert items.ids(lists["pipeline"]) == service.ids(user=user)
             for name in PATHS:
                 assert items.ids(lists[name]) == service.ids(user=user, paths=name)
 

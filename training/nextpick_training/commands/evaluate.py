@@ -17,9 +17,11 @@ from nextpick_training.evaluation.summary import summarise
 from nextpick_training.evaluation.trial import Trial, run_trial
 from nextpick_training.evaluation.wording import plain_text
 from nextpick_training.reading import read_dataset
+from nextpick_training.report.destination import require_writable
 from nextpick_training.training_run import require_training_extra
 
 SEED_LIMIT = 2**32
+REPORT_PACKAGES = ("jinja2", "matplotlib")
 
 
 def evaluate(
@@ -37,17 +39,30 @@ def evaluate(
     seeds: Annotated[
         int, Option(min=1, metavar="N", help="Train N times, each with the next seed.")
     ] = 1,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Also write the results as one web page.")
+    ] = None,
 ) -> None:
     """Train without the test events, then score each path and the pipeline. Publishes nothing."""
     started = time.time()
     settings = common.settings(inputs, budget, split=split, seen=seen)
     if settings.seed + seeds > SEED_LIMIT:
         raise InputError(f"Every seed must be below {SEED_LIMIT:,}. Lower --seed.")
-    require_training_extra()
+    require_training_extra(*(REPORT_PACKAGES if report else ()))
+    if report:
+        require_writable(report, [*events, settings.items, settings.users, common.config])
     holdout = _hold_out(events, settings)
     trials = _run_trials(holdout, settings, seeds, started)
     summary = summarise(holdout, trials)
     common.show(summary, plain_text(summary))
+    if report:
+        # A plain install has neither of the packages that this imports.
+        from nextpick_training.report.page import render_page
+
+        source = ", ".join(path.absolute().name for path in events)
+        page = render_page(summary, holdout, trials[0], source)
+        report.write_text(page, encoding="utf-8", errors="replace")
+        note(f"Wrote {report}")
 
 
 def _hold_out(events: list[Path], settings: Settings) -> Holdout:

@@ -32,7 +32,7 @@ def _by_activity(holdout: Holdout) -> Groups:
     """No training events, then quarters of the other test users, as far as equal counts allow."""
     of_users = holdout.user_events[np.unique(holdout.users)]
     warm = of_users[of_users > 0]
-    quartiles = np.quantile(warm, [0.25, 0.5, 0.75, 1], method="lower") if len(warm) else []
+    quartiles = np.quantile(warm if len(warm) else [0], [0.25, 0.5, 0.75, 1], method="lower")
     events, groups = holdout.user_events[holdout.users[holdout.target_cases]], {}
     for below, most in pairwise(sorted({-1, 0, *map(int, quartiles)})):
         least = int(of_users[of_users > below].min())
