@@ -38,8 +38,9 @@ def distribution(unpacked):
     return PathDistribution(info)
 
 
-def modules(package):
-    return {path.relative_to(package) for path in package.rglob("*.py")}
+def sources(package):
+    files = (path for path in package.rglob("*") if path.suffix in (".py", ".html", ".css"))
+    return {path.relative_to(package) for path in files}
 
 
 def required(distribution, extra):
@@ -53,7 +54,7 @@ def required(distribution, extra):
 def test_the_wheel_holds_the_four_packages_whole_and_nothing_else(unpacked):
     assert {path.name for path in unpacked.iterdir() if path.suffix != ".dist-info"} == {*PACKAGES}
     for package, folder in PACKAGES.items():
-        assert modules(unpacked / package) == modules(ROOT / folder / package)
+        assert sources(unpacked / package) == sources(ROOT / folder / package)
     assert (unpacked / "nextpick" / "py.typed").exists()
 
 

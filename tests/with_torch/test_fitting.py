@@ -33,7 +33,10 @@ def fit(folder, data, **settings):
 
 
 @pytest.mark.parametrize("split", ["temporal", "leave-one-out"])
-def test_held_out_events_reach_no_model_until_it_catches_up(tmp_path, split):
+def test_held_out_events_reach_no_model_until_it_catches_up(tmp_path, split, monkeypatch):
+    # Choosing among a path's options is what the held-out events are for.
+    monkeypatch.setattr("nextpick_training.tuning.options.MOST_CASES", 0)
+    monkeypatch.setattr("nextpick_training.paths.eges.DECAY_CASES", 0)
     held_out = ~validation_split(DATA.events, split).learned
     items = DATA.events.items.copy()
     items[held_out] = np.random.default_rng(0).permutation(items[held_out])
@@ -46,7 +49,7 @@ def test_held_out_events_reach_no_model_until_it_catches_up(tmp_path, split):
 
     stages.catch_up(first)
     stages.catch_up(second)
-    for name in ("ibcf", "eges", "two_tower", "sasrec"):
+    for name in ("ibcf", "transitions", "mf", "eges", "two_tower", "sasrec"):
         assert checksums_of(first.draft.paths / name) != checksums_of(second.draft.paths / name)
     assert "faiss" not in sys.modules
 
