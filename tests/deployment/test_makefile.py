@@ -77,7 +77,11 @@ def test_macos_takes_plain_torch(calls):
 def test_a_second_run_installs_nothing(calls):
     calls("test")
     assert calls("demo", "PORT=9000") == ["nextpick demo --home nextpick-demo --port 9000"]
-    assert calls("test") == ["pytest tests --ignore tests/with_torch", "pytest tests/with_torch"]
+    assert calls("test") == [
+        "pytest tests --ignore tests/with_torch --ignore tests/with_lightgbm",
+        "pytest tests/with_torch",
+        "pytest tests/with_lightgbm",
+    ]
 
 
 def test_cuda_torch_comes_when_asked_for_and_stays(calls):

@@ -33,14 +33,25 @@ def job_for(name, data, folder, steps=20, **settings):
     )
 
 
-def counted_scores(name, data, folder, options=None, *, user=None, recent=(), **changes):
-    """Fit a path that needs no torch, and serve one history with nothing hidden, best first."""
+def counted_candidates(name, data, folder, options=None, *, user=None, recent=(), **changes):
+    """Fit a path that needs no torch, and serve one history with nothing hidden."""
     job = replace(job_for(name, data, folder), **changes)
     import_module(f"nextpick_training.paths.{name}").fit(job)
     path = PATHS[name](job.folder, job.ties)
     path.options = path.options | (options or {})
     path.arrays |= path.catalogue_arrays(job.item_features)
-    found = path.recall(build_history(data, user, recent=recent), Gate(len(data.items)), 100)
+    return path.recall(build_history(data, user, recent=recent), Gate(len(data.items)), 100)
+
+
+def counted_signals(name, data, folder, items, **history):
+    found = counted_candidates(name, data, folder, **history)
+    signals = found.signals(data.items.ids.rows(items))[1:]
+    return dict(zip(PATHS[name].extra_signals, signals, strict=True))
+
+
+def counted_scores(name, data, folder, options=None, **changes):
+    """Best first."""
+    found = counted_candidates(name, data, folder, options, **changes)
     if found.signals is not None and name != "repeat":
         np.testing.assert_allclose(found.signals(found.rows)[0], found.scores, atol=1e-6)
     return dict(zip(data.items.ids.ids(found.rows), found.scores.tolist(), strict=True))

@@ -10,7 +10,7 @@ from nextpick_training.evaluation.splits import leave_one_out
 from nextpick_training.paths import ibcf, transitions
 from nextpick_training.tuning.options import choose_options
 from tests.support import shop
-from tests.support.jobs import counted_scores, job_for
+from tests.support.jobs import counted_scores, counted_signals, job_for
 
 DAY = 86_400
 
@@ -36,6 +36,15 @@ def test_transitions_score_the_mean_log_count_over_the_history(tmp_path):
     data = shop.dataset_of([("u", "a"), ("u", "b"), ("u", "c"), ("v", "b"), ("v", "c")])
     scores = counted_scores("transitions", data, tmp_path, {"decay": 0.5}, recent=["a", "b"])
     assert scores == pytest.approx({"c": np.log(1.5) / 3 + np.log(3) * 2 / 3, "b": np.log(2) / 3})
+
+
+def test_transition_signals_keep_the_directions_apart(tmp_path):
+    data = shop.dataset_of([("u", item) for item in "abcd"] + [("v", "c"), ("v", "e")])
+    signals = counted_signals("transitions", data, tmp_path, list("acde"), recent=["b"])
+    assert np.expm1(signals["next"]) == pytest.approx([0, 1, 0, 0])
+    assert np.expm1(signals["after"]) == pytest.approx([0, 1, 0.5, 0])
+    assert np.expm1(signals["before"]) == pytest.approx([1, 0, 0, 0])
+    assert signals["onward"][-1] > 0
 
 
 def test_content_weighs_a_rare_shared_label_above_a_common_one_and_needs_no_events_on_an_item(

@@ -1,4 +1,7 @@
-from tests.support.jobs import counted_scores
+import numpy as np
+import pytest
+
+from tests.support.jobs import counted_scores, counted_signals
 from tests.support.shop import dataset_of, table
 
 DAY = 86_400
@@ -24,3 +27,11 @@ def test_one_user_cannot_make_a_hit(tmp_path):
 def test_one_mistyped_year_does_not_make_everything_else_ancient(tmp_path):
     rows = [(user, "liked", 0) for user in "abc"] + [("a", "typo", 30_000 * DAY)]
     assert ranking(rows, tmp_path) == ["liked", "typo", "untouched"]
+
+
+def test_signals_tell_what_comes_late_in_histories(tmp_path):
+    data = dataset_of([(user, item) for user in "uvw" for item in ("starter", "dessert")])
+    signals = counted_signals("popular", data, tmp_path, ["starter", "dessert"], recent=["starter"])
+    assert signals["as_last"] == pytest.approx([0, np.log(4)])
+    assert signals["stage"] == pytest.approx([1.75 / 5, 3.25 / 5])
+    assert signals["from_stage"] == pytest.approx([0, 1.5 / 5])

@@ -58,9 +58,14 @@ def _row(version: dict[str, Any]) -> list[str]:
     if "error" in version:
         return [*name, "", "", "", version["error"]]
     counts = [f"{version['data'][key]:,}" for key in ("events", "users", "catalogue")]
-    score = next((mode["ndcg@10"]["rrf"] for mode in version["validation"]["modes"].values()), None)
+    score = next(map(_served_score, version["validation"]["modes"].values()), None)
     return [
         *name,
         *counts,
         "" if score is None else f"{score:.4f} ({version['validation']['split']})",
     ]
+
+
+def _served_score(mode: dict[str, Any]) -> float:
+    ranker = mode.get("ranker", {})
+    return float(ranker["ranked"] if ranker.get("kept") else mode["ndcg@10"]["rrf"])

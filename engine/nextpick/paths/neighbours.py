@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import ClassVar
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def latest_known(history: History, decay: float) -> tuple[Rows, Floats]:
 
 
 class NeighbourPath(RecallPath):
-    extra_signals = ("from_last",)
+    extra_signals: ClassVar[tuple[str, ...]] = ("from_last",)
 
     def weights(self, recency: Floats) -> Floats:
         return recency
@@ -41,13 +42,22 @@ class NeighbourPath(RecallPath):
         if not len(items):
             return NO_CANDIDATES
         prior, sums = self.arrays.get("prior", NO_PRIOR), self._sums(items, self.weights(recency))
+        best, scores = best_sums(*sums, prior, gate.bitmap, self.ties, count)
 
         def signals(rows: Rows) -> list[Array]:
-            last = self._sums(items[-1:], ONE)
-            return [look_up(*sums, prior, rows), look_up(*last, NO_PRIOR, rows)]
+            own = [look_up(*sums, prior, rows), self.reach(items[-1:], ONE, rows)]
+            return own + self.further_signals(items[-1:], best, rows)
 
-        return Candidates(*best_sums(*sums, prior, gate.bitmap, self.ties, count), signals)
+        return Candidates(best, scores, signals)
 
-    def _sums(self, items: Rows, weights: Floats) -> tuple[Rows, Floats]:
-        lists = self.arrays["offsets"], self.arrays["neighbours"], self.arrays["weights"]
+    def further_signals(self, last: Rows, best: Rows, rows: Rows) -> list[Array]:
+        return []
+
+    def reach(self, items: Rows, weights: Floats, rows: Rows, table: str = "") -> Floats:
+        """How strongly the items lead to each of the rows."""
+        return look_up(*self._sums(items, weights, table), NO_PRIOR, rows)
+
+    def _sums(self, items: Rows, weights: Floats, table: str = "") -> tuple[Rows, Floats]:
+        arrays = self.arrays
+        lists = arrays[f"{table}offsets"], arrays[f"{table}neighbours"], arrays[f"{table}weights"]
         return sum_neighbours(items, weights, *lists, len(self.ties))

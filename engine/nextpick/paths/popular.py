@@ -7,22 +7,36 @@ from nextpick.answering.history import History
 from nextpick.data.arrays import Array, Rows
 from nextpick.data.features import Features
 from nextpick.paths.base import Candidates, RecallPath
+from nextpick.paths.neighbours import latest_known
+
+DECAYED, ALL_TIME, AS_LAST, LATE, STAGE = range(5)
+"""The rows of `counts`. The last three tell what comes late in histories, even without times."""
+
+DECAY = 0.8
 
 
 class Popular(RecallPath):
-    extra_signals = ("all_time",)
+    extra_signals = ("all_time", "as_last", "late", "stage", "usual", "from_usual", "from_stage")
 
     def catalogue_arrays(self, features: Features) -> dict[str, Array]:
-        counts = np.zeros((2, len(self.ties)))
+        counts = np.zeros((len(self.arrays["counts"]), len(self.ties)))
         counts[:, : self.arrays["counts"].shape[1]] = self.arrays["counts"]
+        figures = np.log1p(counts)
+        figures[STAGE] = (counts[STAGE] + 1) / (counts[ALL_TIME] + 2)
         return {
-            "order": np.lexsort((self.ties, -counts[0])).astype(np.int32),
-            "log_counts": np.log1p(counts).astype(np.float32),
+            "order": np.lexsort((self.ties, -counts[DECAYED])).astype(np.int32),
+            "figures": figures.astype(np.float32),
         }
 
     def recall(self, history: History, gate: Gate, count: int) -> Candidates:
-        rows = gate.first(self.arrays["order"], count)
-        return Candidates(rows, self.arrays["log_counts"][0].take(rows), self._signals)
+        figures = self.arrays["figures"]
 
-    def _signals(self, rows: Rows) -> list[Array]:
-        return list(self.arrays["log_counts"].take(rows, axis=1))
+        def signals(rows: Rows) -> list[Array]:
+            items, recency = latest_known(history, DECAY)
+            usual = figures.take(items, axis=1) @ recency / max(recency.sum(), 1)
+            own = figures.take(rows, axis=1)
+            gaps = np.abs(own - usual[:, None])
+            return [*own, usual[ALL_TIME], gaps[ALL_TIME], gaps[STAGE]]
+
+        rows = gate.first(self.arrays["order"], count)
+        return Candidates(rows, figures[DECAYED].take(rows), signals)

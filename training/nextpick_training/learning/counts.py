@@ -11,10 +11,10 @@ def log_counts(log: EventLog) -> Floats:
     return np.log1p(np.bincount(log.items)).astype(np.float32)
 
 
-def neighbour_lists(matrix: sparse.csr_matrix) -> dict[str, Array]:
+def neighbour_lists(matrix: sparse.csr_matrix, table: str = "") -> dict[str, Array]:
     """A matrix of items by items, as a NeighbourPath reads it."""
     return {
-        "offsets": matrix.indptr.astype(np.int64),
-        "neighbours": matrix.indices.astype(np.int32),
-        "weights": matrix.data.astype(np.float32),
+        f"{table}offsets": matrix.indptr.astype(np.int64),
+        f"{table}neighbours": matrix.indices.astype(np.int32),
+        f"{table}weights": matrix.data.astype(np.float32),
     }

@@ -11,6 +11,7 @@ from nextpick_training.tuning.options import Options, fit_counted
 
 TIME_SHARE = 0.005
 HALF_LIVES_IN_DAYS = (30.0, 7.0, 1.0, 180.0, 3650.0)
+LATENESS = 0.6
 LEAST_WEIGHT = 1e-9
 """However old they are, two users count for more than one."""
 
@@ -23,9 +24,12 @@ def fit(job: Job) -> dict[str, Any]:
     # Not the very latest time: one mistyped year would make every other event ancient.
     now = np.quantile(log.times, 0.999, method="lower")
     items, days = log.items[latest], (now - log.times[latest]).clip(min=0) / DAY
+    after = (log.lengths[log.users] - log.positions - 1)[latest]
+    stage = ((log.positions + 0.5) / log.lengths[log.users])[latest]
+    lasting = [np.bincount(items, each) for each in (None, after == 0, LATENESS**after, stage)]
 
     def count(options: Options) -> dict[str, Array]:
         votes = np.maximum(0.5 ** (days / options["half_life_days"]), LEAST_WEIGHT)
-        return {"counts": np.array([np.bincount(items, votes), np.bincount(items)])}
+        return {"counts": np.array([np.bincount(items, votes), *lasting])}
 
     return fit_counted(job, {"half_life_days": HALF_LIVES_IN_DAYS}, count)

@@ -7,14 +7,15 @@ import numpy as np
 from scipy import sparse
 from sparse_dot_topn import sp_matmul_topn
 
-from nextpick.data.arrays import Array
+from nextpick.data.arrays import Array, save_arrays
 from nextpick.data.events import EventLog
 from nextpick_training.job import Job
 from nextpick_training.learning.counts import log_counts, neighbour_lists
 from nextpick_training.tuning.options import Options, fit_counted
 
 TIME_SHARE = 0.03
-NEIGHBOURS, STEPS = 500, 15
+NEIGHBOURS, RANKER_NEIGHBOURS, STEPS = 500, 150, 15
+AHEAD = np.arange(1, STEPS + 1, dtype=np.int32)
 GRID = {
     "popularity": (0.0, -0.04, -0.15, -0.3, -0.45, 0.05),
     "decay": (0.7, 0.5, 0.8, 0.9, 0.97),
@@ -28,10 +29,14 @@ GRID = {
 
 def transition_counts(log: EventLog, discount: float, backward: float = 0.0) -> sparse.csr_matrix:
     """Row `a` holds the items that most often follow `a`."""
+    steps = np.concatenate((AHEAD, -AHEAD)) if backward else AHEAD
+    weights = np.where(steps > 0, 1, backward) / np.abs(steps) ** discount
+    return _pair_counts(log, steps, weights, NEIGHBOURS)
+
+
+def _pair_counts(log: EventLog, steps: Array, weights: Array, most: int) -> sparse.csr_matrix:
     items, events = int(log.items.max()) + 1, np.arange(len(log), dtype=np.int32)
-    steps = np.arange(1, STEPS + 1, dtype=np.int32)
-    steps = np.concatenate((steps, -steps)) if backward else steps
-    weights = (np.where(steps > 0, 1, backward) / np.abs(steps) ** discount).astype(np.float32)
+    weights = weights.astype(np.float32)
     others = (events[:, None] + steps).clip(0, len(log) - 1)
     before, after = log.positions, log.lengths[log.users] - log.positions - 1
     near = (steps <= after[:, None]) & (-steps <= before[:, None])
@@ -40,11 +45,26 @@ def transition_counts(log: EventLog, discount: float, backward: float = 0.0) -> 
     offsets = np.append(0, np.cumsum(near.sum(axis=1)))
     followers = (np.broadcast_to(weights, near.shape)[near], others[near], offsets)
     own = sparse.csr_matrix((np.ones(len(log), np.float32), (log.items, events)))
-    return sp_matmul_topn(own, sparse.csr_matrix(followers, (len(log), items)), top_n=NEIGHBOURS)
+    return sp_matmul_topn(own, sparse.csr_matrix(followers, (len(log), items)), top_n=most)
+
+
+def _ranker_tables(log: EventLog) -> dict[str, Array]:
+    steps = {"next": AHEAD[:1], "after": AHEAD, "before": -AHEAD}
+    counts = {
+        name: _pair_counts(log, each, 1 / np.abs(each), RANKER_NEIGHBOURS)
+        for name, each in steps.items()
+    }
+    both = counts["after"] + counts["before"]
+    shares = both.multiply(1 / np.asarray(both.sum(axis=1)).clip(min=1e-9)).tocsr()
+    tables = neighbour_lists(shares, "onward_")
+    for name, matrix in counts.items():
+        tables |= neighbour_lists(matrix.log1p(), f"{name}_")
+    return tables
 
 
 def fit(job: Job) -> dict[str, Any]:
     popularity = log_counts(job.events)
+    save_arrays(job.folder, **_ranker_tables(job.events))
 
     @lru_cache(2)
     def counted(discount: float, backward: float) -> dict[str, Array]:
