@@ -8,7 +8,6 @@ The exit status is 1 if a target is missed.
 import argparse
 import json
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable
