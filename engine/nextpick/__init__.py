@@ -1,5 +1,43 @@
 """nextpick: a self-hosted recommendation service. Only the names exported here are public."""
 
-from nextpick.errors import InputError, NextpickError, StoreUnavailableError
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["InputError", "NextpickError", "StoreUnavailableError"]
+from nextpick.errors import InputError, NextpickError, ServiceError, StoreUnavailableError
+
+if TYPE_CHECKING:
+    from nextpick.answering.answers import Item, Recommendation, Standing, Why
+    from nextpick.api.client import Client
+    from nextpick.api.local import Model, load
+    from nextpick.live.bodies import ItemEdit, NewEvent, UserEdit
+
+__all__ = [
+    "Client",
+    "InputError",
+    "Item",
+    "ItemEdit",
+    "Model",
+    "NewEvent",
+    "NextpickError",
+    "Recommendation",
+    "ServiceError",
+    "Standing",
+    "StoreUnavailableError",
+    "UserEdit",
+    "Why",
+    "load",
+]
+
+_MODULES = {
+    **dict.fromkeys(("Item", "Recommendation", "Standing", "Why"), "answering.answers"),
+    **dict.fromkeys(("ItemEdit", "NewEvent", "UserEdit"), "live.bodies"),
+    **dict.fromkeys(("Model", "load"), "api.local"),
+    "Client": "api.client",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """A program that needs only the client does not wait for the models' libraries."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'nextpick' has no attribute {name!r}")
+    return getattr(import_module(f"nextpick.{_MODULES[name]}"), name)

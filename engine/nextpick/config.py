@@ -5,27 +5,30 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
+from pydantic import Field, PositiveInt, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from nextpick.errors import InputError
+from nextpick.rules import (
+    CatalogueRules,
+    EventRules,
+    NotNegative,
+    Positive,
+    Rules,
+    Scenario,
+    Section,
+    Seen,
+)
 
-Seen = Literal["hide", "allow"]
-SEEN_MODES: tuple[Seen, ...] = ("hide", "allow")
 SplitName = Literal["temporal", "leave-one-out", "sampled"]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 WalkBias = Annotated[float, Field(ge=0.1, le=10)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class IbcfSettings(Section):
     """What is left out is tuned on validation."""
 
     neighbours: PositiveInt | None = None
-    shrinkage: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    shrinkage: NotNegative | None = None
     decay: Annotated[float, Field(gt=0, le=1)] | None = None
 
 
@@ -57,6 +60,10 @@ class EgesSettings(Section):
     share_ids: bool = False
 
 
+class TrendingSettings(Section):
+    half_life_hours: Annotated[float, Field(ge=0.01, le=24 * 365)] = 6.0
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="NEXTPICK_",
@@ -85,30 +92,45 @@ class Settings(BaseSettings):
 
     minutes: Positive | None = None
     steps: PositiveInt | None = None
+    every: str | None = None
     split: SplitName | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: Literal["auto", "cpu", "cuda"] = "auto"
     ranker: bool = True
     exact_search_limit: PositiveInt = 20_000
+    keep_versions: PositiveInt = 5
 
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65535)] = 8000
     workers: PositiveInt = 1
     seen: Seen = "hide"
     live_events: PositiveInt = 10_000
+    overlay_limit: PositiveInt = 10_000
     sqlite_fsync: bool = False
+
+    events: EventRules | None = None
+    catalogue: CatalogueRules | None = None
+    scenarios: dict[str, Scenario] = {}
 
     ibcf: IbcfSettings = IbcfSettings()
     mf: MfSettings = MfSettings()
     two_tower: TwoTowerSettings = TwoTowerSettings()
     sasrec: SasrecSettings = SasrecSettings()
     eges: EgesSettings = EgesSettings()
+    trending: TrendingSettings = TrendingSettings()
 
     @field_validator("home", "registry", "items", "users", mode="before")
     @classmethod
     def _expand_tilde(cls, path: object) -> object:
         """No shell has done so for the config file. Unlike Path's, this version never raises."""
         return os.path.expanduser(path) if isinstance(path, str) else path  # noqa: PTH111
+
+    def rules(self, inherited: Rules | None = None) -> Rules:
+        """A section that the config leaves out is inherited whole."""
+        inherited = inherited or Rules()
+        return Rules(
+            events=self.events or inherited.events, catalogue=self.catalogue or inherited.catalogue
+        )
 
     @property
     def store_url(self) -> str:
@@ -151,11 +173,19 @@ def _read_toml(path: Path) -> dict[str, Any]:
     return values
 
 
+def _message(text: str) -> str:
+    return text.removeprefix("Value error, ").rstrip(".")
+
+
 def _describe(error: ValidationError) -> str:
     faults = [
         ".".join(map(str, fault["loc"]))
         + ": "
-        + ("there is no such setting" if fault["type"] == "extra_forbidden" else fault["msg"])
+        + (
+            "there is no such setting"
+            if fault["type"] == "extra_forbidden"
+            else _message(fault["msg"])
+        )
         for fault in error.errors()
     ]
     return (

@@ -16,10 +16,20 @@ class InputError(NextpickError):
 class ParameterError(InputError):
     """One named parameter of a request cannot be used."""
 
-    def __init__(self, parameter: str, message: str, place: str | None = None) -> None:
+    def __init__(
+        self,
+        parameter: str,
+        message: str,
+        place: str | None = None,
+        within: tuple[str | int, ...] = (),
+    ) -> None:
         super().__init__(message)
-        self.parameter = parameter
+        self.location = (*within, parameter)
         self.place = place
+
+
+class ServiceError(NextpickError):
+    """The service did not answer a client, or not as it should."""
 
 
 class StoreUnavailableError(NextpickError):

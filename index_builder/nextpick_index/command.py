@@ -1,6 +1,8 @@
 """`nextpick index`: the batch rebuild job."""
 
+import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +10,10 @@ from typer import Option
 
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
+from nextpick.errors import NextpickError
 from nextpick.making.stages import REINDEXING, run_stages
 from nextpick.making.workspace import Plan, open_workspace
+from nextpick.stores.opening import open_store
 from nextpick.terminal import warn
 from nextpick.versions.registry import Registry
 
@@ -22,11 +26,14 @@ def index(
     ] = None,
     item_col: Annotated[str | None, Option(metavar="NAME", help="Its column of IDs.")] = None,
 ) -> None:
-    """Publish the live models with rebuilt item vectors and indexes, without training."""
+    """Publish the live models with new and edited items embedded and indexed, without training."""
     settings = common.settings(items=items, encoding=encoding, item_col=item_col)
     registry = Registry(settings.registry_url)
     base = registry.require_live()
+    with closing(open_store(settings)) as store:
+        feed = json.dumps(list(store.feed()))
     with open_workspace(registry.drafts) as workspace:
+        workspace.feed.write_text(feed)
         shutil.copytree(registry.verified(base), workspace.draft.root)
         facts = registry.manifest(base).facts
         facts.update(reindexed_from=base, seconds={})
@@ -34,13 +41,16 @@ def index(
             facts["config"]["exact_search_limit"] = settings.exact_search_limit
         workspace.begin(Plan(settings=settings), **facts)
         run_stages(workspace, REINDEXING)
+        if base not in registry.names():
+            raise NextpickError(f"{base} was pruned meanwhile. Run `nextpick index` again.")
         manifest = registry.publish(workspace.draft.root, workspace.facts())
     promoted = registry.promote(manifest.version, replacing=base)
     if not promoted:
         warn("Another version went live meanwhile, and stays live. Run `nextpick index` again.")
     indexes = manifest.facts["indexes"]
-    if unindexed := manifest.facts["data"]["catalogue"] - max(
-        each["items"] for each in indexes.values()
+    catalogue = manifest.facts["data"]["catalogue"]
+    if unindexed := catalogue - max(
+        (each["items"] for each in indexes.values()), default=catalogue
     ):
         warn(
             f"{unindexed:,} items have no events and no attribute that the models know, so only "

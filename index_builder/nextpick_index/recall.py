@@ -7,7 +7,7 @@ import numpy as np
 
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
-from nextpick.answering.recommender import DEPTH
+from nextpick.answering.search import DEPTH
 from nextpick.data.arrays import Floats, Rows
 from nextpick.data.dataset import Dataset
 from nextpick.paths.search import VectorIndex
@@ -30,7 +30,7 @@ class RecallCheck:
         for user in np.random.default_rng(seed).permutation(log.user_count)[:QUERIES].tolist():
             history = History(user, log.items[log.span(user)], log.times[log.span(user)])
             if (query := path.encode(history)) is not None:
-                queries.append((query, Gate(len(data.items), history.items)))
+                queries.append((query, Gate.all_but(len(data.items), history.items)))
         return cls(queries)
 
     def results(self, index: Any) -> list[Result]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nextpick.data.arrays import save_arrays
 from nextpick.data.dataset import Dataset
-from nextpick.data.features import Features, Vocabulary
+from nextpick.making.tokens import item_features
 from nextpick.making.workspace import Workspace
 from nextpick.paths import PATHS
 from nextpick.paths.vectors import INDEX_FILE, VectorPath
@@ -19,26 +19,24 @@ from nextpick_index.recall import RecallCheck
 def build_indexes(workspace: Workspace) -> None:
     draft, config = workspace.draft, workspace.facts()["config"]
     seed, limit = config["seed"], config["exact_search_limit"]
-    data = Dataset.load(draft.data)
+    data = workspace.lessons()
     note(f"Indexing {len(data.items):,} items")
-    features = Vocabulary.load(draft.item_vocabulary).encode(data.items)
+    features = item_features(draft, data.items)
     ties = data.items.ids.tie_breakers(seed)
     save_arrays(draft.paths, ties=ties)
     indexes = {}
     for name in draft.path_names():
         path = PATHS[name](draft.paths / name, ties)
-        made = path.catalogue_arrays(features)
+        made = path.catalogue_arrays(features[path.reads_all_labels])
         path.arrays |= made
         save_arrays(path.folder, **made)
         if isinstance(path, VectorPath):
-            indexes[name] = _index_path(path, data, features, limit, seed)
+            indexes[name] = _index_path(path, data, limit, seed)
     workspace.record(indexes=indexes)
 
 
-def _index_path(
-    path: VectorPath, data: Dataset, features: Features, exact_limit: int, seed: int
-) -> dict[str, Any]:
-    rows = np.flatnonzero(path.searchable(features))
+def _index_path(path: VectorPath, data: Dataset, exact_limit: int, seed: int) -> dict[str, Any]:
+    rows = np.flatnonzero(path.arrays["searchable"][:-1])
     check = RecallCheck.from_histories(path, data, seed)
     index, facts = build_index(path.arrays["vectors"][rows], rows, check, exact_limit, seed)
     # Through Python, so that a full disk is an OSError like any other.

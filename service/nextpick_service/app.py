@@ -8,10 +8,11 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from nextpick.answering.live import Live, open_live
 from nextpick.config import Settings
+from nextpick.live.live import Live, open_live
+from nextpick.live.warming import warm_up
 from nextpick_service.refusals import handle_errors
-from nextpick_service.routes import router
+from nextpick_service.routes import ROUTERS
 
 SETTINGS_VARIABLE = "_NEXTPICK_WORKER_SETTINGS"
 
@@ -20,8 +21,9 @@ def create_app(settings: Settings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Live]]:
         with open_live(settings) as live:
-            live.recommender.warm_up()
-            yield {"live": live}
+            warm_up(live.view)
+            with live.following():
+                yield {"live": live}
 
     app = FastAPI(
         title="nextpick",
@@ -30,7 +32,8 @@ def create_app(settings: Settings) -> FastAPI:
         lifespan=lifespan,
         redoc_url=None,
     )
-    app.include_router(router)
+    for router in ROUTERS:
+        app.include_router(router)
     handle_errors(app)
     return app
 

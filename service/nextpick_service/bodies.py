@@ -8,6 +8,7 @@ from fastapi.routing import APIRoute
 from pydantic_core import from_json
 
 MAX_BODY_BYTES = 8 * 2**20
+SHAPES = ONE, MANY = "one entry", "many entries"
 
 
 class JsonRequest(Request):

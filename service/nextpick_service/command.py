@@ -6,10 +6,11 @@ from typing import Annotated
 import uvicorn
 from typer import Option
 
-from nextpick.answering.live import open_live
 from nextpick.cli.address import Address, check_address
 from nextpick.cli.options import Common
 from nextpick.config import Settings
+from nextpick.live.live import open_live
+from nextpick.live.warming import warm_up
 from nextpick.terminal import note
 from nextpick_service.app import SETTINGS_VARIABLE
 
@@ -23,7 +24,7 @@ def serve(
     common: Common,
     workers: Annotated[int | None, Option(help="Worker processes.", show_default="1")] = None,
 ) -> None:
-    """Serve the live version over HTTP."""
+    """Serve the live version over HTTP, and each new one as it goes live."""
     settings = common.settings(address, workers=workers)
     check_address(settings)
     note(f"Serving version {_rehearse(settings)} at {settings.url}, with API docs at /docs")
@@ -49,5 +50,5 @@ def serve(
 def _rehearse(settings: Settings) -> str:
     """Start as a worker would, here where a fault becomes a message and kernels compile once."""
     with open_live(settings) as live:
-        live.recommender.warm_up()
-        return live.recommender.version.name
+        warm_up(live.view)
+        return live.view.version.name

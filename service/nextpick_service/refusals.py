@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from nextpick.errors import ParameterError, StoreUnavailableError
-from nextpick_service.events import SHAPES
+from nextpick_service.bodies import SHAPES
 
 MOST_FAULTS = 20
 
@@ -28,7 +28,7 @@ async def _invalid(request: Request, error: RequestValidationError) -> JSONRespo
 
 def _fault(fault: Mapping[str, Any]) -> dict[str, Any]:
     """FastAPI's shape without the echoed input, which can be huge or impossible to encode."""
-    message = fault["msg"]
+    message = fault["msg"].removeprefix("Value error, ")
     if isinstance(fault.get("input"), bytes):
         message = "Send the body as JSON, with the header Content-Type: application/json"
     place = [part for part in fault["loc"] if part not in SHAPES]
@@ -37,11 +37,11 @@ def _fault(fault: Mapping[str, Any]) -> dict[str, Any]:
 
 async def _unusable(request: Request, error: ParameterError) -> JSONResponse:
     place = error.place or ("query" if request.method == "GET" else "body")
-    fault = {"type": "value_error", "loc": [place, error.parameter], "msg": str(error)}
+    fault = {"type": "value_error", "loc": [place, *error.location], "msg": str(error)}
     return JSONResponse({"detail": [fault]}, 422)
 
 
 async def _store_away(request: Request, error: StoreUnavailableError) -> JSONResponse:
     log.warning("%s", error)
-    detail = "The store is unavailable. Send the batch again with the same event IDs."
+    detail = "The store is unavailable. Send the same request again, with the same event IDs."
     return JSONResponse({"detail": detail}, 503, {"Retry-After": "1"})

@@ -3,15 +3,14 @@
 from importlib import import_module
 from typing import Any
 
-import numpy as np
 import torch
 
-from nextpick.config import Seen
 from nextpick.data.arrays import Bools
 from nextpick.data.dataset import Dataset
-from nextpick.data.features import Vocabulary
+from nextpick.making.tokens import fit_vocabularies, item_features
 from nextpick.making.workspace import Workspace
 from nextpick.paths import PATHS
+from nextpick.rules import Seen
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.splits import Case
 from nextpick_training.job import Job
@@ -31,11 +30,11 @@ def fit_paths(
     """With `validation`, fit on the `learned` events. Without, catch up on the others."""
     settings, draft = workspace.plan.settings, workspace.draft
     if validation is not None:
-        vocabulary = Vocabulary.fit(data.items, np.arange(data.active_items))
-        vocabulary.save(draft.item_vocabulary)
-    features = Vocabulary.load(draft.item_vocabulary).encode(data.items)
+        fit_vocabularies(draft, data)
+    features, starting = item_features(draft, data.items), workspace.facts()["starting"]
+    names = [name for name, path in PATHS.items() if not (starting and path.needs_events)]
     events = data.events if validation is None else data.events.keep(learned)
-    modules = {name: import_module(f"nextpick_training.paths.{name}") for name in PATHS}
+    modules = {name: import_module(f"nextpick_training.paths.{name}") for name in names}
     claims = sum(module.TIME_SHARE for module in modules.values())
     _prepare_torch()
     ties, facts = data.items.ids.tie_breakers(settings.seed), {}
@@ -46,7 +45,7 @@ def fit_paths(
             settings=settings,
             data=data,
             events=events,
-            item_features=features,
+            item_features=features[PATHS[name].reads_all_labels],
             ties=ties,
             validation=validation or {},
             fresh=~learned if validation is None else None,

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nextpick.config import Seen, Settings
+from nextpick.config import Settings
 from nextpick.data.arrays import Bools, Ints
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
 from nextpick.data.features import Features
+from nextpick.rules import Seen
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.splits import Case
 

@@ -6,10 +6,8 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from nextpick.terminal import note, stderr
+from nextpick.terminal import SECONDS_BETWEEN_LINES, note, stderr
 from nextpick_training.budget import Budget
-
-SECONDS_BETWEEN_LINES = 30
 
 
 class StepProgress:

@@ -4,10 +4,21 @@
 `read_items` must work in a plain install.
 """
 
-from nextpick.config import Seen
+import json
+
+import numpy as np
+
+from nextpick.catalogue.edits import edits_in
+from nextpick.catalogue.renewal import renewed
 from nextpick.data.dataset import Dataset
+from nextpick.data.listing import STATES
+from nextpick.making.material import Material
 from nextpick.making.workspace import Workspace
+from nextpick.rules import Rules, Seen
+from nextpick.stores.base import Change
 from nextpick.terminal import note, warn
+from nextpick.versions.origin import Origin
+from nextpick.versions.registry import Registry
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.splits import Case, Split, validation_cases, validation_split
 from nextpick_training.timetable import Timetable
@@ -26,7 +37,12 @@ def _budget(workspace: Workspace, stage: str) -> Budget:
 def fit(workspace: Workspace) -> None:
     from nextpick_training.fit_paths import fit_paths
 
-    data = Dataset.load(workspace.draft.data)
+    data = workspace.lessons()
+    if workspace.facts()["starting"]:
+        everything, budget = np.ones(len(data.events), bool), Budget.of(workspace.plan)
+        training = fit_paths(workspace, data, budget, learned=everything, validation={})
+        workspace.record(training=training, validation={"split": "none", "events": 0, "modes": {}})
+        return
     split, cases = _validation(workspace, data)
     held_out = int((~split.learned).sum())
     note(f"Fitting; {held_out:,} events are held out for validation ({split.name})")
@@ -40,9 +56,10 @@ def fit(workspace: Workspace) -> None:
 def tune(workspace: Workspace) -> None:
     from nextpick_training.tuning.fusion_stage import tune_draft
 
-    _, cases = _validation(workspace, Dataset.load(workspace.draft.data))
+    data = workspace.lessons()
+    split, cases = _validation(workspace, data)
     note("Tuning the fusion")
-    modes = tune_draft(workspace, cases, _budget(workspace, "tune"))
+    modes = tune_draft(workspace, data.events, split, cases, _budget(workspace, "tune"))
     workspace.record(validation=workspace.facts()["validation"] | {"modes": modes})
 
 
@@ -57,7 +74,7 @@ def rank(workspace: Workspace) -> None:
 
 
 def catch_up(workspace: Workspace) -> None:
-    data = Dataset.load(workspace.draft.data)
+    data = workspace.lessons()
     split = validation_split(data.events, workspace.plan.settings.split)
     if split.learned.all():
         return
@@ -77,19 +94,20 @@ def ablate(workspace: Workspace) -> None:
 
 
 def read_items(workspace: Workspace) -> None:
-    from nextpick_training.reading import read_items
+    """Give a copy of the live version today's catalogue."""
+    from nextpick_training.reading import read_table
 
-    settings = workspace.plan.settings
+    settings, draft, file = workspace.plan.settings, workspace.draft, None
+    data, last = Dataset.load(draft.data), Registry(settings.registry_url).catalogue()
     if settings.items is not None:
-        data = Dataset.load(workspace.draft.data)
-        # A file with several likely ID columns must be keyed as it was in training.
-        item_col = settings.item_col or workspace.facts().get("columns", {}).get("item")
-        keyed = settings.model_copy(update={"item_col": item_col})
-        file = read_items(settings.items, keyed, data.items.kinds)
-        if untrained := [name for name in file.columns if name not in data.items.columns]:
+        columns = workspace.facts().get("columns", {})
+        file = read_table(settings.items, "item", settings, columns, last.items.kinds)
+        if untrained := [name for name in file.columns if name not in data.items.kinds | STATES]:
             warn(
                 f"The models were trained without {', '.join(untrained)}. Train again to use them."
             )
-        data = data.with_item_file(file)
-        data.save(workspace.draft.data)
-        workspace.record(data=workspace.facts()["data"] | {"catalogue": len(data.items)})
+    edits = edits_in(map(Change._make, json.loads(workspace.feed.read_bytes())))
+    active = data.items.ids.ids(np.arange(data.active_items))
+    data = data.with_listing(renewed(last, active, file, edits, keep_columns=True, own=data.items))
+    Material(data, Rules.load(draft.rules), Origin.load(draft.origin), edits).save(workspace)
+    workspace.record(data=workspace.facts()["data"] | {"catalogue": len(data.items)})

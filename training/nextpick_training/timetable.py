@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from nextpick.config import Seen
 from nextpick.data.dataset import Dataset
 from nextpick.making.workspace import Plan, Workspace
+from nextpick.rules import Seen
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.splits import Case
 

@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from nextpick.answering.fusion import Fusion
+from nextpick.answering.ordering import Ordering
 from nextpick.config import Settings
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import NO_TIME, to_iso
 from nextpick.errors import InputError
-from nextpick.making.stages import TRAINING, run_stages
+from nextpick.making.material import Material
+from nextpick.making.stages import STARTING, TRAINING, run_stages
 from nextpick.making.workspace import Workspace, open_workspace
-from nextpick.paths import PATHS
+from nextpick.paths import PATHS, TRENDING
+from nextpick.rules import SEEN_MODES
 from nextpick.terminal import note, warn
 from nextpick.versions.manifest import Manifest
 from nextpick.versions.registry import Registry
@@ -22,6 +26,15 @@ from nextpick_training.evaluation.splits import has_sequences, validation_split
 
 TRAINING_PACKAGES = ("torch", "onnx", "scipy", "sparse_dot_topn", "lightgbm")
 RECORDED_SETTINGS = {"minutes", "steps", "seed", "seen", "ranker", "exact_search_limit", *PATHS}
+LEAST_EVENTS = 100
+FOR_A_START = Ordering(
+    Fusion(weights={"content": 1, "repeat": 0.5, TRENDING: 0.5, "popular": 0.02}, c=10)
+)
+UNTUNED = Ordering(
+    Fusion(
+        weights={name: float(not path.optional) for name, path in PATHS.items()} | {TRENDING: 0.5}
+    )
+)
 
 
 def require_training_extra(*more_packages: str) -> None:
@@ -32,15 +45,28 @@ def require_training_extra(*more_packages: str) -> None:
         )
 
 
-def make_draft(workspace: Workspace, data: Dataset, settings: Settings, started: float) -> None:
-    if not has_sequences(data.events, np.ones(len(data.events), bool)):
+def make_draft(
+    workspace: Workspace,
+    material: Material,
+    settings: Settings,
+    started: float,
+    may_start: bool = False,
+) -> None:
+    """With `may_start`, too few events give a version that needs none, rather than an error."""
+    data = material.lessons
+    learnable = has_sequences(data.events, np.ones(len(data.events), bool))
+    if starting := may_start and (not learnable or len(data.events) < LEAST_EVENTS):
+        note(
+            f"The learned paths join once there are {LEAST_EVENTS} events, and users with several."
+        )
+    elif not learnable:
         raise InputError(
             "There is nothing to learn from: no user has training events on two different items. "
-            "Export a longer period, or check --user-col and --item-col with `nextpick inspect`."
+            "Export a longer period, or check --user-col, --item-col and the config's [events] "
+            "with `nextpick inspect`. To start without a history, give only --items."
         )
-    validation_split(
-        data.events, settings.split
-    )  # An impossible split is refused before torch loads.
+    else:
+        validation_split(data.events, settings.split)  # Refused here, before torch loads.
     plan = make_plan(settings, len(data.events), started)
     summary = _summary(data)
     if plan.deadline is None:
@@ -52,17 +78,23 @@ def make_draft(workspace: Workspace, data: Dataset, settings: Settings, started:
         f"on {summary['items']:,} items, in {limit}"
     )
     config = settings.model_dump(mode="json", include=RECORDED_SETTINGS)
-    workspace.begin(plan, nextpick=version("nextpick"), config=config, data=summary)
-    data.save(workspace.draft.data)
-    run_stages(workspace, TRAINING)
+    workspace.begin(
+        plan, nextpick=version("nextpick"), config=config, data=summary, starting=starting
+    )
+    material.save(workspace)
+    for seen in SEEN_MODES:
+        (FOR_A_START if starting else UNTUNED).save(workspace.draft.ordering(seen))
+    run_stages(workspace, STARTING if starting else TRAINING)
     if plan.deadline is not None and (late := time.time() - plan.deadline) > 1:
         warn(f"The run was {late:.0f} s late and the models got little time. Raise --minutes.")
 
 
-def train_and_publish(data: Dataset, settings: Settings, started: float, **facts: Any) -> Manifest:
+def train_and_publish(
+    material: Material, settings: Settings, started: float, may_start: bool = False, **facts: Any
+) -> Manifest:
     registry = Registry(settings.registry_url)
     with open_workspace(registry.drafts) as workspace:
-        make_draft(workspace, data, settings, started)
+        make_draft(workspace, material, settings, started, may_start)
         return registry.publish(workspace.draft.root, workspace.facts() | facts)
 
 
@@ -71,8 +103,8 @@ def _summary(data: Dataset) -> dict[str, Any]:
     times = log.times[log.times != NO_TIME]
     return {
         "events": len(log),
-        "users": log.user_count,
-        "items": data.active_items,
+        "users": int(np.count_nonzero(log.lengths)),
+        "items": int(np.count_nonzero(np.bincount(log.items))),
         "catalogue": len(data.items),
         "first": to_iso(times.min()) if len(times) else None,
         "last": to_iso(times.max()) if len(times) else None,

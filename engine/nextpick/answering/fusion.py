@@ -8,12 +8,12 @@ import numpy as np
 from pydantic import BaseModel
 
 from nextpick.answering.kernels import reciprocal_rank_fusion
-from nextpick.data.arrays import Array, Ints, Rows
+from nextpick.data.arrays import NO_ROWS, Array, Ints, Rows
 
 WEIGHT_FLOOR = 0.002
 """The least weight of a path that takes part. The greatest is 1."""
 
-NO_ROWS = np.empty(0, np.int32)
+FALLBACK_C = 10
 
 
 class Fused(NamedTuple):
@@ -47,18 +47,19 @@ class Fusion(BaseModel, frozen=True):
         return Fusion(weights=weights, c=self.c)
 
     def fuse(self, found: Mapping[str, Rows], ties: Ints, count: int) -> Fused:
-        lists = [found.get(name, NO_ROWS) for name in self.paths]
+        lists = [found.get(name, NO_ROWS) for name in self.paths] or [NO_ROWS]
         merged = reciprocal_rank_fusion(
             np.concatenate(lists),
             np.array([len(rows) for rows in lists]),
-            np.array([self.weights[name] for name in self.paths]),
+            np.array([self.weights[name] for name in self.paths] or [0.0]),
             self.c,
             ties,
             count,
         )
         return Fused(*merged, self.paths)
 
-    def as_fallback(self, name: str, rows: Rows, depth: int) -> Fused:
-        """Scores that fall with the rank, below any fused from lists that are `depth` long."""
-        scores = WEIGHT_FLOOR / (self.c + depth + np.arange(1, len(rows) + 1))
-        return Fused(rows, scores, np.ones(len(rows), np.int64), [name])
+
+def as_fallback(name: str, rows: Rows, below: float) -> Fused:
+    """Scores that fall with the rank."""
+    scores = below * FALLBACK_C / (2 * (FALLBACK_C + np.arange(len(rows))))
+    return Fused(rows, scores, np.ones(len(rows), np.int64), [name])

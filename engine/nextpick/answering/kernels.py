@@ -37,7 +37,7 @@ def first_allowed(order: Rows, bitmap: Array, count: int) -> Rows:
     for row in order:
         if size == count:
             break
-        if has_bit(bitmap, row):
+        if row >= 0 and has_bit(bitmap, row):
             found[size] = row
             size += 1
     return found[:size]
@@ -176,12 +176,12 @@ def look_up(table: Rows, sums: Floats, prior: Floats, rows: Rows) -> Floats:
 
 @compiled
 def sum_visits(
-    history: Rows, times: Ints, half_life: float, decay: float, items: int
+    history: Rows, times: Ints, weights: Floats, half_life: float, decay: float, items: int
 ) -> tuple[Rows, Floats]:
     """A table of the history's items, and five rows of figures on them.
 
-    They are: visits weighed by recency, visits, their share of all the user's visits, and the
-    visits and the time that have passed since the latest.
+    They are: visits weighed by recency and by any `weights`, visits, their share of all the
+    user's visits, and the visits and the time that have passed since the latest.
     """
     table = _empty_table(len(history), items)
     sums = np.zeros((5, len(table)), np.float32)
@@ -199,7 +199,7 @@ def sum_visits(
             if counted[slot] < 0:
                 sums[3, slot], sums[4, slot] = visit, waited
             counted[slot] = visit
-            sums[0, slot] += weight
+            sums[0, slot] += weight * (weights[at] if len(weights) else 1)
             sums[1, slot] += 1
     for slot in range(len(table)):
         sums[2, slot] = sums[1, slot] / (visit + 1)

@@ -1,6 +1,6 @@
 """From the paths' candidates to one ordered list: fusion, then the ranker if there is one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,10 @@ from nextpick.answering.history import History
 from nextpick.answering.kernels import best_places
 from nextpick.answering.ranker import CANDIDATES, Ranker, features_of
 from nextpick.data.arrays import Ints
+from nextpick.paths import FALLBACK, IMPERSONAL, TRENDING
 from nextpick.paths.base import Candidates
+
+FOR_STRANGERS = Fusion(weights={FALLBACK: 1.0, TRENDING: 1.0}, c=10)
 
 
 class _Saved(BaseModel):
@@ -29,6 +32,12 @@ class Ordering:
     fusion: Fusion
     ranker: Ranker | None = None
     ranker_paths: tuple[str, ...] = ()
+    named: bool = False
+    """Whether the caller chose the paths, so that no others may stand in for them."""
+
+    @classmethod
+    def of_paths(cls, names: Iterable[str]) -> Self:
+        return cls(Fusion(weights=dict.fromkeys(names, 1.0), c=10), named=True)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -45,12 +54,17 @@ class Ordering:
 
     @cached_property
     def paths(self) -> list[str]:
-        """The paths that a request runs unless it names others."""
-        return list(dict.fromkeys([*self.fusion.paths, *self.ranker_paths]))
+        """The paths that a request runs."""
+        more = () if self.named else FOR_STRANGERS.paths
+        return list(dict.fromkeys([*self.fusion.paths, *self.ranker_paths, *more]))
 
     def fuse(self, found: Mapping[str, Candidates], ties: Ints, count: int) -> Fused:
-        lists = {name: found[name].rows for name in self.fusion.paths if name in found}
-        return self.fusion.fuse(lists, ties, count)
+        lists = {
+            name: each.rows if self.named else each.rows[: each.sure]
+            for name, each in found.items()
+        }
+        personal = any(len(lists.get(name, ())) for name in self.paths if name not in IMPERSONAL)
+        return (self.fusion if personal or self.named else FOR_STRANGERS).fuse(lists, ties, count)
 
     def order(self, found: Mapping[str, Candidates], history: History, ties: Ints, k: int) -> Fused:
         """The ranker stands back when a path has failed or the history is empty: it saw neither."""
@@ -62,6 +76,9 @@ class Ordering:
         if not len(rows):
             return fused
         logits = self.ranker.scores(features_of(self.ranker_paths, found, history, rows))
+        if TRENDING not in self.ranker_paths and (trend := found.get(TRENDING)) and trend.signals:
+            # A logit is a log chance, so it moves with the log of the item's rate.
+            logits = logits + trend.signals(rows)[1].clip(min=0).astype(np.float32)
         best = best_places(rows, logits, ties, k)
         chances = np.exp(logits - logits[best[0]])
         # Adding the last fused score keeps these above those of any items that follow.
@@ -69,3 +86,9 @@ class Ordering:
         scores[: len(rows)] = chances / chances.sum() + scores[len(rows) - 1]
         order = np.concatenate((best, np.arange(len(rows), min(k, len(scores)))))
         return Fused(fused.rows[order], scores[order], fused.sources[order], fused.names)
+
+
+NOTHING = Ordering.of_paths([])
+SIMILAR = Ordering(
+    Fusion(weights={"ibcf": 1.0, "eges": 1.0, "content": 1.0, "transitions": 0.5}, c=10), named=True
+)

@@ -1,60 +1,61 @@
-"""What a caller asks, and what comes back."""
+"""What a caller asks."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic_core import from_json
 
-from nextpick.config import Seen
-from nextpick.data.ids import MAX_ID_LENGTH
+from nextpick.inputs import Id, Ids, PageSize
+from nextpick.rules import FilterDocument, Seen
 
-MAX_K = 500
-MAX_LISTED_IDS = 10_000
-
-
-def _integer_as_text(value: Any) -> Any:
-    return str(value) if type(value) is int else value
+MAX_BASKET = 200
 
 
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return value
+def _from_text(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        return from_json(value, allow_inf_nan=False)
+    except ValueError as error:
+        raise ValueError(f"should be JSON: {error}") from error
 
 
-NotBoolean = BeforeValidator(_not_boolean)
-Id = Annotated[
-    str,
-    StringConstraints(min_length=1, max_length=MAX_ID_LENGTH),
-    BeforeValidator(_integer_as_text, json_schema_input_type=str | int),
-]
-Ids = Annotated[list[Id], Field(max_length=MAX_LISTED_IDS, fail_fast=True)]
+class Asking(BaseModel):
+    """What every request for a list may say."""
 
-
-class Query(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     user: Id | None = Field(None, description="Any ID, known or not.")
-    k: Annotated[int, Field(ge=1, le=MAX_K, description="How many items."), NotBoolean] = 10
-    recent: Ids = Field([], description="Items just seen, oldest first; for this request only.")
     exclude: Ids = Field([], description="Items to leave out.")
+    filter: Annotated[
+        FilterDocument | None, BeforeValidator(_from_text, json_schema_input_type=Any)
+    ] = Field(None, description='JSON in the MongoDB style, such as {"price": {"$lt": 20}}.')
+    fields: Ids = Field([], description="Item attributes to return.")
+    explain: bool = Field(False, description="Say why each item is there.")
+
+
+class Paged(Asking):
+    k: PageSize | None = Field(None, description="How many items: 10, or the scenario's number.")
     seen: Seen | None = Field(None, description="Whether items in the history may be returned.")
     paths: Ids = Field([], description="Use only these recall paths, with no fallback.")
+    cursor: str | None = Field(None, description="The previous page's next_cursor.")
+    scenario: Id | None = Field(None, description="A set of defaults and rules from the config.")
 
 
-@dataclass(slots=True)
-class Item:
-    id: str
-    score: float
-    paths: list[str]
+class Query(Paged):
+    recent: Ids = Field([], description="Items just seen, oldest first; for this request only.")
 
 
-@dataclass(slots=True)
-class Recommendation:
-    request_id: str
-    model: str
-    user: str | None
-    personalized: bool
-    degraded: list[str]
-    next_cursor: str | None
-    items: list[Item]
+class SimilarQuery(Paged):
+    item: Annotated[list[Id], Field(min_length=1, max_length=MAX_BASKET)] = Field(
+        description="One item, or each item of a basket."
+    )
+
+
+class ExplainQuery(Query):
+    item: Id = Field(description="The item to look for.")
+
+
+class RankQuery(Asking):
+    items: Ids = Field(description="The items to put in order.")
+    recent: Ids = Field([], description="Items just seen, oldest first; for this request only.")

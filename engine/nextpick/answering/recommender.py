@@ -1,127 +1,139 @@
-"""The one Recommender behind HTTP, the command line and evaluation."""
+"""The one Recommender behind HTTP, the command line and the Python API."""
 
-import logging
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from nextpick.answering.fusion import Fused
+import numpy as np
+
+from nextpick.answering.answers import Item, Recommendation, Standing, Why
+from nextpick.answering.barriers import barrier_to, gate_for
+from nextpick.answering.brief import Brief, brief_of, plain_brief
+from nextpick.answering.cursor import cursor_after
+from nextpick.answering.explaining import REASONS, is_capped, why_of
 from nextpick.answering.gate import Gate
-from nextpick.answering.history import History, build_history
-from nextpick.answering.ordering import Ordering
-from nextpick.answering.query import Item, Query, Recommendation
-from nextpick.config import SEEN_MODES, Seen
-from nextpick.errors import ParameterError, StoreUnavailableError
-from nextpick.paths import FALLBACK
-from nextpick.paths.base import Candidates
-from nextpick.stores.base import Event, EventSource
-from nextpick.versions.version import Version
-
-DEPTH = 100
-"""How many candidates each path offers, unless `k` is greater."""
-
-log = logging.getLogger("nextpick")
+from nextpick.answering.ordering import NOTHING, SIMILAR, Ordering
+from nextpick.answering.page import fill_page
+from nextpick.answering.past import NOBODY, Past, build_past
+from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
+from nextpick.answering.search import DEPTH, Pick, Search
+from nextpick.answering.view import View
+from nextpick.catalogue.values import to_json
+from nextpick.data.arrays import NO_ROWS
+from nextpick.data.events import now_micros
+from nextpick.errors import StoreUnavailableError
+from nextpick.paths import IMPERSONAL
+from nextpick.stores.base import UserSource
 
 
 class Recommender:
     def __init__(
-        self, version: Version, live: EventSource | None = None, seen: Seen = "hide"
+        self, view: View, live: UserSource | None = None, clock: Callable[[], int] = now_micros
     ) -> None:
-        self.version = version
-        self._live = live
-        self._seen = seen
+        self.view, self._live, self._clock = view, live, clock
 
     def recommend(self, query: Query) -> Recommendation:
-        degraded: list[str] = []
-        ordering = self._ordering(query)
-        live = self._live_events(query.user, degraded)
-        history = build_history(self.version.data, query.user, live, query.recent)
-        gate = self._gate(history, query)
-        found = self.recall(ordering.paths, history, gate, max(DEPTH, query.k), degraded)
-        items = self.select(ordering, found, history, gate, query)
+        brief, now = brief_of(self.view, query), self._clock()
+        past, search = self._begin(query.user, query.recent, now)
+        gate = gate_for(self.view, brief, past, now)
+        picks = fill_page(search, self._ordering(brief, search), gate, brief)
+        return self._answer(query.user, search, brief, picks)
+
+    def similar(self, query: SimilarQuery) -> Recommendation:
+        """The items are the history. The user's own only keeps items out."""
+        brief, now = brief_of(self.view, query), self._clock()
+        brief.exclude = [*brief.exclude, *query.item]
+        past, search = self._begin(query.user, (), now)
+        basket = build_past(self.view, None, recent=list(dict.fromkeys(query.item)), now=now)
+        search.history = replace(basket.history, is_basket=True)
+        ordering = Ordering.of_paths(brief.paths) if brief.paths else SIMILAR
+        picks = fill_page(search, ordering, gate_for(self.view, brief, past, now), brief)
+        return self._answer(query.user, search, brief, picks)
+
+    def rank(self, query: RankQuery) -> Recommendation:
+        items, view, now = list(dict.fromkeys(query.items)), self.view, self._clock()
+        rows = view.catalogue.ids.rows(items)
+        brief = plain_brief(view, query, max(len(items), 1), "allow")
+        past, search = self._begin(query.user, query.recent, now)
+        gate = Gate.only(len(view.catalogue), rows)
+        gate &= gate_for(view, brief, past._replace(disliked=NO_ROWS), now)
+        ordering = view.version.orderings[
+            "allow" if np.isin(rows, past.history.items).any() else "hide"
+        ]
+        picks = search.ranked(ordering, gate, brief.k, brief.fallbacks)
+        answer = self._answer(query.user, search, brief, picks)
+        # Nothing is known of these, so they cannot be shown to match a filter.
+        unknown = [] if query.filter else view.stock.unknown_among(items, query.exclude)
+        blank = dict.fromkeys(brief.fields) or None
+        why = Why({}, None, ["unknown"]) if brief.explain else None
+        answer.items += [Item(item, 0.0, [], blank, why) for item in unknown]
+        answer.next_cursor = None
+        return answer
+
+    def explain(self, query: ExplainQuery) -> Standing:
+        view, row = self.view, self.view.catalogue.ids.row(query.item)
+        brief, now = brief_of(view, query), self._clock()
+        past, search = self._begin(query.user, query.recent, now)
+        gate, ordering = gate_for(view, brief, past, now), self._ordering(brief, search)
+        picks = fill_page(search, ordering, gate, brief)
+        rank, why = None, Why({}, None, [])
+        if places := [at for at, pick in enumerate(picks) if pick.row == row]:
+            stage, rank, pick = "listed", len(brief.shown) + places[0] + 1, picks[places[0]]
+            why = why_of(search, row, pick.found, pick.rules)
+        elif not (stage := barrier_to(row, view, brief, past, now) or ""):
+            why = why_of(search, row, search.recall(ordering.paths, gate, max(DEPTH, brief.k)))
+            stage = (
+                "cap"
+                if is_capped(view, brief, picks, row)
+                else "ranking"
+                if why.ranks
+                else "recall"
+            )
+        name, degraded = view.version.name, search.degraded or []
+        return Standing(query.item, name, rank, stage, REASONS[stage], why, degraded)
+
+    def _begin(self, user: str | None, recent: Sequence[str], now: int) -> tuple[Past, Search]:
+        live, degraded = NOBODY, []
+        if user is not None and self._live is not None:
+            try:
+                live = self._live.read(user)
+            except StoreUnavailableError:
+                degraded.append("store_unavailable")
+        past = build_past(self.view, user, live, recent, now)
+        return past, Search(self.view, past.history, degraded)
+
+    def _ordering(self, brief: Brief, search: Search) -> Ordering:
+        """Where seen items can come back, the ordering that has learned about repeats is used."""
+        ordering = self.view.version.orderings["allow" if self.view.meaning.forgets else brief.seen]
+        if brief.paths:
+            return Ordering(ordering.fusion.of_only(brief.paths), named=True)
+        if brief.scenario.fallbacks and not self.view.version.knows(search.history):
+            return NOTHING
+        return ordering
+
+    def _answer(
+        self, user: str | None, search: Search, brief: Brief, picks: list[Pick]
+    ) -> Recommendation:
+        catalogue = self.view.catalogue
+        items = [Item(catalogue.ids.id(pick.row), pick.score, pick.paths) for pick in picks]
+        if brief.fields or brief.explain:
+            columns = {name: catalogue.attributes[name] for name in brief.fields}
+            for item, pick in zip(items, picks, strict=True):
+                item.attributes = {
+                    n: to_json(c.value(pick.row)) for n, c in columns.items()
+                } or None
+                item.why = (
+                    why_of(search, pick.row, pick.found, pick.rules) if brief.explain else None
+                )
+        # A cap can cut a page short although more items are eligible.
+        more = len(picks) == brief.k or bool(picks and brief.scenario.caps)
         return Recommendation(
             request_id=secrets.token_hex(16),
-            model=self.version.name,
-            user=query.user,
-            personalized=history.has_known_items or any(item.paths != [FALLBACK] for item in items),
-            degraded=degraded,
-            next_cursor=None,
+            model=self.view.version.name,
+            user=user,
+            personalized=search.history.has_known_items
+            or any(not IMPERSONAL.issuperset(pick.paths) for pick in picks),
+            degraded=search.degraded or [],
+            next_cursor=cursor_after(brief.shown, (item.id for item in items)) if more else None,
             items=items,
         )
-
-    def recall(
-        self,
-        paths: Iterable[str],
-        history: History,
-        gate: Gate,
-        depth: int,
-        degraded: list[str] | None = None,
-    ) -> dict[str, Candidates]:
-        """Each path's candidates, best first. Given `degraded`, a failing path is named there."""
-        found = {}
-        for name in paths:
-            try:
-                candidates = self.version.paths[name].recall(history, gate, depth)
-            except Exception:
-                if degraded is None:
-                    raise
-                log.exception("The %s path failed", name)
-                degraded.append(f"{name}_failed")
-            else:
-                found[name] = Candidates(gate.first(candidates.rows, depth), *candidates[1:])
-        return found
-
-    def select(
-        self,
-        ordering: Ordering,
-        found: Mapping[str, Candidates],
-        history: History,
-        gate: Gate,
-        query: Query,
-    ) -> list[Item]:
-        """The best `k` of the candidates, filled up by the fallback unless paths were named."""
-        ordered = ordering.order(found, history, self.version.ties, query.k)
-        items = self._items(ordered)
-        if len(items) < query.k and not query.paths:
-            gate, missing = gate.without(ordered.rows), query.k - len(items)
-            rows = gate.first(
-                self.version.paths[FALLBACK].recall(history, gate, missing).rows, missing
-            )
-            items += self._items(ordering.fusion.as_fallback(FALLBACK, rows, max(DEPTH, query.k)))
-        return items
-
-    def warm_up(self) -> None:
-        """Open every path and compile every kernel, so that no caller waits for either."""
-        data = self.version.data
-        user, item = data.users.ids.id(0), data.items.ids.id(0)
-        for recent in ([], [item]):
-            history = build_history(data, user, recent=recent)
-            self.recall(self.version.paths, history, Gate(len(data.items), history.items), DEPTH)
-            for seen in SEEN_MODES:
-                self.recommend(Query(user=user, recent=recent, exclude=[item], seen=seen))
-        self.recommend(Query())
-
-    def _ordering(self, query: Query) -> Ordering:
-        ordering = self.version.orderings[query.seen or self._seen]
-        for name in query.paths:
-            if name not in self.version.paths:
-                offered = ", ".join(self.version.paths)
-                raise ParameterError("paths", f"There is no path {name!r}. Choose from {offered}.")
-        return Ordering(ordering.fusion.of_only(query.paths)) if query.paths else ordering
-
-    def _live_events(self, user: str | None, degraded: list[str]) -> Sequence[Event]:
-        if user is None or self._live is None:
-            return ()
-        try:
-            return self._live.events_of(user)
-        except StoreUnavailableError:
-            degraded.append("store_unavailable")
-            return ()
-
-    def _gate(self, history: History, query: Query) -> Gate:
-        ids = self.version.data.items.ids
-        hidden = [history.items] if (query.seen or self._seen) == "hide" else []
-        return Gate(len(ids), *hidden, ids.rows(query.exclude))
-
-    def _items(self, ordered: Fused) -> list[Item]:
-        ids = self.version.data.items.ids.ids(ordered.rows)
-        return list(map(Item, ids, ordered.scores.tolist(), ordered.paths()))

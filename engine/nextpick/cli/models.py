@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Typer
+from typer import Argument, Option, Typer
 
 from nextpick.cli.options import Common
 from nextpick.cli.root import spread_groups
@@ -42,6 +42,30 @@ def promote(
     """Make a published version the live one."""
     Registry(common.settings().registry_url).promote(version)
     common.show({"version": version, "promoted": True}, f"Version {version} is live")
+
+
+@models.command()
+@spread_groups
+def rollback(common: Common) -> None:
+    """Go back to the version that was live before. The catalogue and live events stay."""
+    version = Registry(common.settings().registry_url).rollback()
+    common.show({"version": version, "promoted": True}, f"Version {version} is live")
+
+
+@models.command()
+@spread_groups
+def prune(
+    common: Common,
+    keep: Annotated[
+        int | None, Option(metavar="N", help="How many of the newest stay.", show_default="5")
+    ] = None,
+) -> None:
+    """Delete old versions. The live one always stays."""
+    settings = common.settings(keep_versions=keep)
+    registry = Registry(settings.registry_url)
+    removed = registry.prune(settings.keep_versions)
+    text = f"Deleted {', '.join(removed)}" if removed else "There is nothing to delete"
+    common.show({"removed": removed, "kept": registry.names()}, text)
 
 
 def _describe(registry: Registry, name: str) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class Common(OptionGroup):
         places = {"home": self.home, "store": self.store, "registry": self.registry}
         return load_settings(self.config, **places, **flags)
 
-    def show(self, document: dict[str, Any], text: str) -> None:
+    def show(self, document: dict[str, Any], text: str, one_line: bool = False) -> None:
         """Print a command's result, for a program or for a person."""
-        echo(orjson.dumps(document, option=orjson.OPT_INDENT_2) if self.json else text)
+        layout = None if one_line else orjson.OPT_INDENT_2
+        echo(orjson.dumps(document, option=layout) if self.json else text)

@@ -1,53 +1,79 @@
 """`nextpick recommend`."""
 
-from dataclasses import asdict
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import ValidationError
 from typer import Option
 
-from nextpick.answering.live import open_live
-from nextpick.answering.query import MAX_K, Query, Recommendation
+from nextpick.answering.answers import Recommendation, as_document
+from nextpick.answering.query import Query
+from nextpick.api.asking import checking
+from nextpick.catalogue.catalogue import Catalogue
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
-from nextpick.config import Seen
-from nextpick.data.attributes import Table
 from nextpick.errors import InputError
+from nextpick.inputs import MAX_K
+from nextpick.live.export import export_lists
+from nextpick.live.live import Live, open_live
+from nextpick.rules import Seen
 from nextpick.terminal import note, warn
 
 
 def recommend(
     common: Common,
-    user: Annotated[str, Option(metavar="ID", help="Any user, known or not.")],
-    k: Annotated[int, Option("-k", min=1, max=MAX_K, help="How many items.")] = 10,
+    user: Annotated[str | None, Option(metavar="ID", help="Any user, known or not.")] = None,
+    everyone: Annotated[bool, Option("--all", help="Write every user's list to --out.")] = False,
+    out: Annotated[Path | None, Option(metavar="FILE", help=".parquet, .csv or .jsonl")] = None,
+    k: Annotated[
+        int | None, Option("-k", min=1, max=MAX_K, help="How many items.", show_default="10")
+    ] = None,
     seen: Annotated[
         Seen | None, Option(help="Whether the user's own items may come.", show_default="hide")
     ] = None,
+    scenario: Annotated[str | None, Option(metavar="NAME", help="One from the config.")] = None,
+    filter_: Annotated[
+        str | None, Option("--filter", metavar="JSON", help="Only items that match.")
+    ] = None,
+    fields: Annotated[
+        list[str] | None, Option(metavar="NAME", help="An item attribute to add. Repeats.")
+    ] = None,
 ) -> None:
-    """Print one user's recommendations, as the service would answer now."""
-    try:
-        query = Query(user=user, k=k)
-    except ValidationError as error:
-        raise InputError(f"--user is not a usable ID: {error.errors()[0]['msg']}.") from error
-    with open_live(common.settings(seen=seen)) as live:
-        answer = live.recommender.recommend(query)
+    """Give one user's recommendations, or everyone's, as the service would answer now."""
+    if everyone == (user is not None) or everyone != (out is not None):
+        raise InputError("Give either --user ID, or --all with --out FILE.")
+    options: dict[str, Any] = {"k": k, "seen": seen, "scenario": scenario, "filter": filter_}
+    with checking():
+        query = Query(user=user, fields=fields or [], **options)
+    with open_live(common.settings()) as live:
+        if out is None:
+            _show_one(live, query, common)
+        else:
+            result = export_lists(live, query, out)
+            common.show(result, "Wrote {rows:,} rows for {users:,} users to {out}".format(**result))
+
+
+def _show_one(live: Live, query: Query, common: Common) -> None:
+    answer = live.recommender.recommend(query)
     if answer.degraded:
         warn(f"This answer is degraded: {', '.join(answer.degraded)}.")
     if not answer.personalized:
-        note(f"Nothing is known of user {user}, so these are the popular items.")
-    common.show(asdict(answer), recommendation_table(answer, live.recommender.version.data.items))
+        note(f"Nothing is known of user {query.user}, so this list is not personal.")
+    common.show(as_document(answer), recommendation_table(answer, live.view.catalogue))
 
 
-def titles(items: Table, ids: list[str]) -> list[str]:
+def titles(catalogue: Catalogue, ids: list[str]) -> list[str]:
     """The items' first text attribute, which is the title in most files."""
-    name = next((name for name, kind in items.kinds.items() if kind == "text"), "")
-    return [str(title or "") for title in items.values(name, items.ids.rows(ids))]
+    column = next((each for each in catalogue.attributes.values() if each.kind == "text"), None)
+    return [str((column and column.value(catalogue.ids.row(id_))) or "") for id_ in ids]
 
 
-def recommendation_table(answer: Recommendation, items: Table) -> str:
-    names = titles(items, [item.id for item in answer.items])
+def recommendation_table(answer: Recommendation, catalogue: Catalogue) -> str:
+    ids = [item.id for item in answer.items]
+    fields = [item.attributes or {} for item in answer.items]
+    if not any(fields) and any(names := titles(catalogue, ids)):
+        fields = [{"title": name} for name in names]
     rows = [
-        (item.id, f"{item.score:.4f}", ", ".join(item.paths), title)
-        for item, title in zip(answer.items, names, strict=True)
+        (item.id, f"{item.score:.4f}", ", ".join(item.paths), *values.values())
+        for item, values in zip(answer.items, fields, strict=True)
     ]
-    return text_table(("item", "score", "paths", "title" if any(names) else ""), rows)
+    return text_table(("item", "score", "paths", *(fields[0] if fields else ())), rows)

@@ -13,6 +13,8 @@ Ints = NDArray[np.int64]
 Rows = NDArray[np.int32]
 """Row numbers: the inside form of user and item IDs."""
 
+NO_ROWS = np.empty(0, np.int32)
+
 
 def save_arrays(folder: Path, **arrays: Array) -> None:
     folder.mkdir(parents=True, exist_ok=True)
@@ -33,6 +35,13 @@ def load_array(folder: Path, name: str) -> Array:
 
 def load_arrays(folder: Path) -> dict[str, Array]:
     return {path.stem: load_array(folder, path.stem) for path in folder.glob("*.npy")}
+
+
+def padded(array: Array, size: int) -> Array:
+    """A copy with zeros at its end."""
+    longer = np.zeros(size, array.dtype)
+    longer[: len(array)] = array
+    return longer
 
 
 def offsets_of(lengths: Array | list[int]) -> Ints:

@@ -2,8 +2,10 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -22,16 +24,35 @@ from nextpick.data.arrays import (
 from nextpick.data.ids import UNKNOWN, IdMap
 from nextpick.errors import InputError
 
-LabelKind = Literal["category", "list", "text"]
+LabelKind = Literal["category", "list", "text", "boolean"]
 Kind = Literal["number", "vector"] | LabelKind
-Value = float | str | list[str] | Floats | None
-"""A number, a category or text, a list, a vector, or None for a missing value."""
+Value = float | bool | str | list[str] | Floats | None
+"""None is a missing value."""
+
+BOOLEANS = {"true": True, "false": False}
+TEXT_NAMES = re.compile(r".*(title|description|summary|headline)|(item|product)?name|text|body")
+
+
+def plain(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold()) or name
+
+
+def is_text_name(name: str) -> bool:
+    return bool(TEXT_NAMES.fullmatch(plain(name)))
 
 
 @dataclass(frozen=True)
 class NumberColumn:
     numbers: Array
     kind: Literal["number"] = "number"
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def present(self) -> Bools:
+        return np.asarray(~np.isnan(self.numbers))
 
     def value(self, row: int) -> Value:
         number = float(self.numbers[row])
@@ -50,10 +71,29 @@ class LabelColumn:
     offsets: Ints
     codes: Rows
 
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def present(self) -> Bools:
+        return np.asarray(np.diff(self.offsets) > 0)
+
+    @cached_property
+    def label_texts(self) -> Array:
+        return np.array(list(self.labels), object)
+
+    def having(self, wanted: Bools) -> Bools:
+        """Which rows have any of the labels that are marked."""
+        rows = np.zeros(len(self), bool)
+        rows[self.offsets.searchsorted(np.flatnonzero(wanted[self.codes]), "right") - 1] = True
+        return rows
+
     def value(self, row: int) -> Value:
         labels = self.labels.ids(self.codes[self.offsets[row] : self.offsets[row + 1]])
         if not labels:
             return None
+        if self.kind == "boolean":
+            return BOOLEANS[labels[0]]
         return labels if self.kind == "list" else labels[0]
 
     def save(self, folder: Path) -> None:
@@ -65,6 +105,9 @@ class LabelColumn:
 class VectorColumn:
     vectors: Floats  # [rows, length]: NaN throughout a row that has no vector
     kind: Literal["vector"] = "vector"
+
+    def __len__(self) -> int:
+        return len(self.vectors)
 
     @property
     def present(self) -> Bools:
@@ -86,6 +129,8 @@ def make_column(kind: Kind, values: Sequence[Any]) -> Column:
         return NumberColumn(np.array(values, np.float64))
     if kind == "vector":
         return _stack_vectors(values)
+    if kind == "boolean":
+        values = [None if each is None else str(each).lower() for each in values]
     lists = [[] if each is None else each if kind == "list" else [each] for each in values]
     places: dict[str, int] = {}
     codes = [places.setdefault(label, len(places)) for labels in lists for label in labels]
@@ -162,3 +207,11 @@ class Table:
         return Table(
             ids, {name: make_column(kind, self.values(name, rows)) for name, kind in kinds}
         )
+
+
+def table_shapes(table: Table) -> dict[str, tuple[Kind, int]]:
+    """Each column's kind, and the length of its vectors if it has any."""
+    return {
+        name: (column.kind, column.vectors.shape[1] if isinstance(column, VectorColumn) else 0)
+        for name, column in table.columns.items()
+    }

@@ -2,16 +2,18 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from nextpick.data.arrays import Bools, load_array, offsets_of, save_arrays
-from nextpick.data.attributes import Table, make_column
+from nextpick.data.arrays import Bools, offsets_of
+from nextpick.data.attributes import Table
 from nextpick.data.events import EventLog
 from nextpick.data.ids import UNKNOWN, IdMap
+from nextpick.data.listing import Listing, Outdated
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Dataset:
     events: EventLog
     listed_items: Bools
     """Which items an items file names."""
+    outdated: Outdated = field(default_factory=dict)
 
     @classmethod
     def build(
@@ -44,18 +47,22 @@ class Dataset:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        users, items = Table.load(folder / "users"), Table.load(folder / "items")
-        return cls(users, items, EventLog.load(folder / "events"), load_array(folder, "listed"))
+        users, listing = Table.load(folder / "users"), Listing.load(folder / "items")
+        events = EventLog.load(folder / "events")
+        return cls(users, listing.items, events, listing.listed, listing.outdated)
 
     def save(self, folder: Path) -> None:
         if folder.exists():
             shutil.rmtree(folder)
         self.users.save(folder / "users")
-        self.items.save(folder / "items")
+        self.listing.save(folder / "items")
         self.events.save(folder / "events")
-        save_arrays(folder, listed=self.listed_items)
 
     @property
+    def listing(self) -> Listing:
+        return Listing(self.items, self.listed_items, self.active_items, self.outdated)
+
+    @cached_property
     def active_items(self) -> int:
         """How many items have events."""
         return int(self.events.items.max(initial=-1)) + 1
@@ -80,16 +87,8 @@ class Dataset:
             self.items.aligned_to(listed),
         )
 
-    def with_item_file(self, file: Table) -> Self:
-        """Take a newer items file. An item keeps any attribute that the file does not speak of."""
-        active = self.items.ids.ids(np.arange(self.active_items))
-        ids = IdMap.of(dict.fromkeys([*active, *file.ids]))
-        old_rows, file_rows = self.items.ids.rows(ids), file.ids.rows(ids)
-        listed = file_rows != UNKNOWN
-        columns = {}
-        for name, kind in (self.items.kinds | file.kinds).items():
-            old, new = self.items.values(name, old_rows), file.values(name, file_rows)
-            from_file = listed & (name in file.columns)
-            values = [b if newer else a for a, b, newer in zip(old, new, from_file, strict=True)]
-            columns[name] = make_column(kind, values)
-        return replace(self, items=Table(ids, columns), listed_items=listed)
+    def with_listing(self, listing: Listing) -> Self:
+        """The listing must begin with this data's items with events."""
+        return replace(
+            self, items=listing.items, listed_items=listing.listed, outdated=listing.outdated
+        )

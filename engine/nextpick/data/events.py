@@ -1,6 +1,7 @@
 """Every user's events, in the order in which they happened."""
 
 import json
+import time
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -9,18 +10,35 @@ from typing import Self
 
 import numpy as np
 
-from nextpick.data.arrays import Array, Bools, Ints, Rows, load_arrays, offsets_of, save_arrays
+from nextpick.data.arrays import (
+    Array,
+    Bools,
+    Floats,
+    Ints,
+    Rows,
+    load_arrays,
+    offsets_of,
+    save_arrays,
+)
 
 SECOND = 1_000_000
 """Times are whole microseconds since 1970, UTC."""
 
-DAY = 86_400 * SECOND
+HOUR = 3_600 * SECOND
+DAY = 24 * HOUR
 
 NO_TIME = -(2**62)
 """The time of a row from a file without times: before every real one."""
 
 NO_KEY = 0
 NO_TYPE = -1
+BLANKS = {
+    "types": np.int32(NO_TYPE),
+    "keys": np.int64(NO_KEY),
+    "values": np.float64(np.nan),
+    "dwells": np.float64(np.nan),
+    "prints": np.int64(NO_KEY),
+}
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -28,6 +46,10 @@ def to_micros(moment: datetime) -> int:
     """A time without a zone is UTC."""
     zoned = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     return (zoned - EPOCH) // timedelta(microseconds=1)
+
+
+def now_micros() -> int:
+    return time.time_ns() // 1000
 
 
 def to_iso(micros: int) -> str:
@@ -43,6 +65,9 @@ class EventLog:
     - `types`: int32, a place in `type_names`, or NO_TYPE
     - `keys`: int64, the `stable_hash` of the event's ID, or NO_KEY
     - `values`, `dwells`: float64, NaN where missing
+    - `prints`: int64, the fingerprint of the live event that the row stands for, or NO_KEY
+
+    A log that is learned from holds only positives, and has `weights` (float32) unless all are 1.
     """
 
     offsets: Ints
@@ -92,6 +117,16 @@ class EventLog:
     @property
     def has_times(self) -> bool:
         return bool((self.times != NO_TIME).any())
+
+    @cached_property
+    def weights(self) -> Floats:
+        return self.extras.get("weights", np.ones(len(self), np.float32))
+
+    def extra(self, name: str, events: slice | Array = slice(None)) -> Array:
+        """Part of an optional column, blank if the input did not have it."""
+        if name in self.extras:
+            return np.asarray(self.extras[name][events])
+        return np.full(len(self.items[events]), BLANKS[name])
 
     @cached_property
     def lengths(self) -> Ints:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from nextpick.data.arrays import Array, Floats, Rows
 from nextpick.data.attributes import Table
 from nextpick.data.fields import Field, fit_fields
+from nextpick.data.listing import STATES
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ class Vocabulary(BaseModel, frozen=True):
     @classmethod
     def fit(cls, table: Table, rows: Array) -> Self:
         """Learn the tokens from the rows that have events: no other token could be trained."""
-        fields = (field for name in table.columns for field in fit_fields(table, name, rows))
-        return cls(fields=tuple(fields))
+        names = [name for name in table.columns if name not in STATES]
+        return cls(fields=tuple(field for name in names for field in fit_fields(table, name, rows)))
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -73,6 +73,18 @@ class IdMap:
     def rows(self, ids: Iterable[str]) -> Rows:
         return np.fromiter(map(self.row, ids), np.int32)
 
+    def row_of_hash(self, wanted: int) -> int:
+        place = bisect_left(self._hashes, wanted)
+        found = place < len(self._hashes) and self._hashes[place] == wanted
+        return self._hash_rows[place] if found else UNKNOWN
+
+    def rows_by_prefix(self, prefixes: Ints, shift: int) -> Rows:
+        """The IDs for which `stable_hash(id) >> shift` is among the prefixes."""
+        hashes, rows = self._arrays["hashes"], self._arrays["hash_rows"]
+        starts = hashes.searchsorted(prefixes << shift)
+        ends = hashes.searchsorted(prefixes << shift | (1 << shift) - 1, "right")
+        return np.concatenate([rows[:0], *(rows[a:b] for a, b in zip(starts, ends, strict=True))])
+
     def tie_breakers(self, seed: int) -> Ints:
         """For each row, a seeded hash of its ID: equal scores are ordered by this."""
         return np.fromiter((stable_hash(id_, seed) for id_ in self), np.int64, len(self))

@@ -12,6 +12,8 @@ from nextpick.errors import InputError, NextpickError
 from nextpick.making.workspace import Workspace
 
 TRAINING = ("fit", "index", "tune", "rank", "catch_up", "index")
+STARTING = ("fit", "index")
+"""For a site with too few events: only the paths that need none are fitted."""
 REINDEXING = ("read_items", "index")
 REFUSAL_FILE = "refusal.txt"
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}

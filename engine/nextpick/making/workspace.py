@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from nextpick.config import Settings
+from nextpick.data.dataset import Dataset
 from nextpick.versions.layout import Layout
 
 
@@ -31,6 +32,19 @@ class Workspace:
     def draft(self) -> Layout:
         """The version being made."""
         return Layout(self.root / "draft")
+
+    @property
+    def own_lessons(self) -> Path:
+        return self.root / "lessons"
+
+    def lessons(self) -> Dataset:
+        """What the models learn from, which is often just the draft's snapshot."""
+        return Dataset.load(self.own_lessons if self.own_lessons.exists() else self.draft.data)
+
+    @property
+    def feed(self) -> Path:
+        """For reindexing: the store's feed, as JSON."""
+        return self.root / "feed.json"
 
     @property
     def checkpoints(self) -> Path:

@@ -9,10 +9,12 @@ from nextpick.paths.popular import Popular
 from nextpick.paths.repeat import Repeat
 from nextpick.paths.sasrec import Sasrec
 from nextpick.paths.transitions import Transitions
+from nextpick.paths.trending import Trending
 from nextpick.paths.two_tower import TwoTower
 
 PATHS: dict[str, type[RecallPath]] = {
     "popular": Popular,
+    "trending": Trending,
     "ibcf": Ibcf,
     "transitions": Transitions,
     "content": Content,
@@ -24,4 +26,6 @@ PATHS: dict[str, type[RecallPath]] = {
 }
 """In the order of training: time that one path leaves unused goes to those after it."""
 
-FALLBACK = "popular"
+FALLBACK, TRENDING = "popular", "trending"
+IMPERSONAL = frozenset({FALLBACK, TRENDING, "listed"})
+"""Where an item can come from when nothing is known of the user."""

@@ -1,10 +1,11 @@
 """What every recall path does."""
 
+import copy
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
 from nextpick.data.arrays import Array, Floats, Ints, Rows, load_arrays
 from nextpick.data.features import Features
+from nextpick.paths.overlay import Overlay
 
 OPTIONS_FILE = "options.json"
 
@@ -23,6 +25,8 @@ class Candidates(NamedTuple):
     scores: Floats
     signals: Callable[[Rows], Sequence[Array]] | None = None
     """For the ranker: the path's score for any items, then each of its `extra_signals`."""
+    sure: int | None = None
+    """If not all, how many of the first are fused when the path was not asked for by name."""
 
 
 NO_CANDIDATES = Candidates(np.empty(0, np.int32), np.empty(0, np.float32))
@@ -31,6 +35,12 @@ NO_CANDIDATES = Candidates(np.empty(0, np.int32), np.empty(0, np.float32))
 class RecallPath(ABC):
     optional: ClassVar[bool] = True
     """Whether tuning may leave the path out of the fusion."""
+
+    needs_events: ClassVar[bool] = True
+    """Whether a site must have a history before the path can be fitted."""
+
+    reads_all_labels: ClassVar[bool] = False
+    """Whether its features have tokens for labels that no item with events has."""
 
     extra_signals: ClassVar[tuple[str, ...]] = ()
 
@@ -42,7 +52,8 @@ class RecallPath(ABC):
         arrays: Mapping[str, Array] | None = None,
     ) -> None:
         """Tuning gives `options` and `arrays` to try in place of those in the folder."""
-        self.folder, self.ties = folder, ties
+        self.folder, self.ties, self.indexed = folder, ties, len(ties)
+        self.overlay: Overlay | None = None
         self.arrays = load_arrays(folder) if arrays is None else dict(arrays)
         saved = folder / OPTIONS_FILE
         self.options: Mapping[str, float] = options or (
@@ -56,3 +67,25 @@ class RecallPath(ABC):
     def catalogue_arrays(self, features: Features) -> dict[str, Array]:
         """Arrays that cover new items too, which the index stage makes anew without training."""
         return {}
+
+    def overlay_arrays(self, features: Features) -> dict[str, Array]:
+        """The same for items that are newer than the version: a row for each of the features'."""
+        return {}
+
+    def with_overlay(self, overlay: Overlay, ties: Ints) -> Self:
+        """This path for a larger catalogue, which `ties` covers."""
+        larger = copy.copy(self)
+        larger.overlay, larger.ties = overlay, ties
+        return larger
+
+    def take(self, name: str, rows: Rows) -> Array:
+        """Rows of an array that the overlay continues."""
+        if self.overlay is None or not (new := rows >= self.indexed).any():
+            return self.arrays[name].take(rows, axis=0)
+        taken = self.arrays[name].take(np.where(new, 0, rows), axis=0)
+        taken[new] = self.overlay.arrays[name][self.overlay.places(rows[new])]
+        return taken
+
+    def links(self, items: Rows, row: int) -> Array:
+        """For an explanation: how strongly each of the items leads to one, or 0 for not at all."""
+        return np.zeros(len(items))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nextpick.answering.history import History
-from nextpick.data.arrays import Floats
+from nextpick.data.arrays import Floats, Rows
 from nextpick.data.features import Features
 from nextpick.data.ids import UNKNOWN
 from nextpick.paths.vectors import VectorPath
@@ -13,28 +13,31 @@ AGES = np.arange(WINDOW, dtype=np.float32)[::-1]
 
 
 class Eges(VectorPath):
-    def source_weights(self, features: Features) -> Floats:
+    def source_weights(self, features: Features, learned: Rows) -> Floats:
         """[items, 1 + fields]: the share of the ID, then of each attribute, in an item's vector.
 
         A new item is the plain mean of its attributes, or UNK if it has none.
         """
-        rows = self.learned_rows(features)
-        logits = self.arrays["source_logits"][rows]
+        logits = self.arrays["source_logits"][learned]
         fields = features.present()[:, : logits.shape[1] - 1]
-        present = np.column_stack(((rows != UNKNOWN) | ~fields.any(axis=1), fields))
+        present = np.column_stack(((learned != UNKNOWN) | ~fields.any(axis=1), fields))
         weights = np.exp(logits - logits.max(axis=1, keepdims=True)) * present
         return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
-    def embed_items(self, features: Features) -> Floats:
-        weights = self.source_weights(features)
-        ids = self.arrays["item_ids"][self.learned_rows(features)]
+    def embed(self, features: Features, learned: Rows) -> Floats:
+        weights = self.source_weights(features, learned)
+        ids = self.arrays["item_ids"][learned]
         vectors = ids * weights[:, :1] + self.pooled_attributes(features, weights[:, 1:])
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
         return np.asarray(vectors / lengths.clip(min=1e-12), np.float32)
 
     def encode(self, history: History) -> Floats | None:
-        items = history.items[history.items != UNKNOWN][-WINDOW:]
+        known = history.items != UNKNOWN
+        items = history.items[known][-WINDOW:]
         if not len(items):
             return None
-        weights = np.float32(self.options["decay"]) ** AGES[-len(items) :]
-        return np.asarray(weights @ self.arrays["vectors"][items])
+        decay = np.float32(1 if history.is_basket else self.options["decay"])
+        weights = decay ** AGES[-len(items) :]
+        if history.weights is not None:
+            weights *= history.weights[known][-WINDOW:]
+        return np.asarray(weights @ self.take("vectors", items))

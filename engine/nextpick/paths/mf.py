@@ -1,7 +1,7 @@
 """Matrix factorisation: the baseline. Knows a user by ID alone, so live events never move it."""
 
 from nextpick.answering.history import History
-from nextpick.data.arrays import Floats
+from nextpick.data.arrays import Floats, Rows
 from nextpick.data.features import Features
 from nextpick.paths.vectors import VectorPath
 
@@ -11,8 +11,8 @@ class Mf(VectorPath):
 
     optional = True
 
-    def embed_items(self, features: Features) -> Floats:
-        return self.arrays["item_ids"][self.learned_rows(features)]
+    def embed(self, features: Features, learned: Rows) -> Floats:
+        return self.arrays["item_ids"][learned]
 
     def encode(self, history: History) -> Floats | None:
         if not self.arrays["trained_users"][history.user]:

@@ -26,9 +26,13 @@ def recency_weights(decay: float) -> Floats:
 
 
 def latest_known(history: History, decay: float) -> tuple[Rows, Floats]:
-    weights = recency_weights(decay)
-    items = history.items[history.items >= 0][-len(weights) :]
-    return items, weights[len(weights) - len(items) :]
+    """The latest items, and how much each counts for its age and its event's weight."""
+    recency, known = recency_weights(1.0 if history.is_basket else decay), history.items >= 0
+    items = history.items[known][-len(recency) :]
+    recency = recency[len(recency) - len(items) :]
+    if history.weights is not None:
+        recency = recency * history.weights[known][-len(items) :]
+    return items, recency
 
 
 class NeighbourPath(RecallPath):
@@ -49,6 +53,10 @@ class NeighbourPath(RecallPath):
             return own + self.further_signals(items[-1:], best, rows)
 
         return Candidates(best, scores, signals)
+
+    def links(self, items: Rows, row: int) -> Array:
+        target = np.array([row], np.int32)
+        return np.array([self.reach(item, ONE, target)[0] for item in items[:, None]])
 
     def further_signals(self, last: Rows, best: Rows, rows: Rows) -> list[Array]:
         return []

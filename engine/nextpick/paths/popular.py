@@ -16,15 +16,17 @@ DECAY = 0.8
 
 
 class Popular(RecallPath):
+    needs_events = False
     extra_signals = ("all_time", "as_last", "late", "stage", "usual", "from_usual", "from_stage")
 
     def catalogue_arrays(self, features: Features) -> dict[str, Array]:
-        counts = np.zeros((len(self.arrays["counts"]), len(self.ties)))
+        """The last column of `figures` is that of any item newer than the version."""
+        counts = np.zeros((len(self.arrays["counts"]), len(self.ties) + 1))
         counts[:, : self.arrays["counts"].shape[1]] = self.arrays["counts"]
         figures = np.log1p(counts)
         figures[STAGE] = (counts[STAGE] + 1) / (counts[ALL_TIME] + 2)
         return {
-            "order": np.lexsort((self.ties, -counts[DECAYED])).astype(np.int32),
+            "order": np.lexsort((self.ties, -counts[DECAYED, :-1])).astype(np.int32),
             "figures": figures.astype(np.float32),
         }
 
@@ -33,10 +35,13 @@ class Popular(RecallPath):
 
         def signals(rows: Rows) -> list[Array]:
             items, recency = latest_known(history, DECAY)
-            usual = figures.take(items, axis=1) @ recency / max(recency.sum(), 1)
-            own = figures.take(rows, axis=1)
+            usual = figures.take(items, axis=1, mode="clip") @ recency / max(recency.sum(), 1)
+            own = figures.take(rows, axis=1, mode="clip")
             gaps = np.abs(own - usual[:, None])
             return [*own, usual[ALL_TIME], gaps[ALL_TIME], gaps[STAGE]]
 
         rows = gate.first(self.arrays["order"], count)
-        return Candidates(rows, figures[DECAYED].take(rows), signals)
+        if len(rows) < count and len(self.ties) > self.indexed:
+            later = self.indexed + np.argsort(self.ties[self.indexed :]).astype(np.int32)
+            rows = np.concatenate((rows, gate.first(later, count - len(rows))))
+        return Candidates(rows, figures[DECAYED].take(rows, mode="clip"), signals)

@@ -14,13 +14,16 @@ from nextpick.paths.neighbours import NO_PRIOR
 class Repeat(RecallPath):
     """A visit is a run of events at one time; without times, each event is one."""
 
+    needs_events = False
     extra_signals = ("met", "log_visits", "share_of_visits", "log_visits_since", "log_days_since")
 
     def recall(self, history: History, gate: Gate, count: int) -> Candidates:
         if not history.has_known_items:
             return NO_CANDIDATES
         half_life, decay = self.options["half_life_days"] * DAY, self.options["decay"]
-        table, sums = sum_visits(history.items, history.times, half_life, decay, len(self.ties))
+        weights = NO_PRIOR if history.weights is None else history.weights
+        events = history.items, history.times, weights
+        table, sums = sum_visits(*events, half_life, decay, len(self.ties))
 
         def signals(rows: Rows) -> list[Array]:
             score, visits, share, since, waited = (look_up(table, s, NO_PRIOR, rows) for s in sums)

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from nextpick.answering.history import History
-from nextpick.data.arrays import Bools, Floats, Ints
+from nextpick.data.arrays import Bools, Floats, Ints, Rows
 from nextpick.data.events import NO_TIME, SECOND
 from nextpick.data.features import Features
 from nextpick.data.ids import UNKNOWN
@@ -30,14 +30,12 @@ class Sasrec(VectorPath):
     def _encoder(self) -> Graph:
         return Graph(self.folder / "encoder.onnx")
 
-    def embed_items(self, features: Features) -> Floats:
-        return self.arrays["item_ids"][self.learned_rows(features)] + self.pooled_attributes(
-            features
-        )
+    def embed(self, features: Features, learned: Rows) -> Floats:
+        return self.arrays["item_ids"][learned] + self.pooled_attributes(features)
 
-    def searchable(self, features: Features) -> Bools:
+    def searchable(self, features: Features, learned: Rows) -> Bools:
         """A new item can be read in a history, but only a learned one is predicted."""
-        return np.asarray(self.learned_rows(features) != UNKNOWN)[:-1]
+        return np.asarray(learned != UNKNOWN)
 
     def encode(self, history: History) -> Floats | None:
         if not history.has_known_items:
@@ -45,4 +43,4 @@ class Sasrec(VectorPath):
         window = int(self.arrays["window"][0])
         items = history.items[-window:]
         gaps = gap_buckets(history.times[-window - 1 :])[-window:]
-        return self._encoder(self.arrays["vectors"][items] + self.arrays["gaps"][gaps])[0]  # type: ignore[no-any-return]
+        return self._encoder(self.take("vectors", items) + self.arrays["gaps"][gaps])[0]  # type: ignore[no-any-return]

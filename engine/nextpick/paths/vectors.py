@@ -24,27 +24,36 @@ class VectorPath(RecallPath):
     """Every table of items or users ends with its UNK row, so the row UNKNOWN (-1) reads it.
 
     Training exports `item_ids`, `item_tokens` and `trained`. The index stage adds `vectors`, from
-    `embed_items`, and the FAISS index, so it can take in new items without torch.
+    `embed`, and the FAISS index, so it can take in new items without torch.
     """
 
     optional = False
     extra_signals = ("to_last",)
 
     def catalogue_arrays(self, features: Features) -> dict[str, Array]:
-        return {"vectors": self.embed_items(features)}
+        return self._described(features, self.learned_rows(features))
+
+    def overlay_arrays(self, features: Features) -> dict[str, Array]:
+        return self._described(features, np.full(len(features.tokens), UNKNOWN, np.int32))
+
+    def _described(self, features: Features, learned: Rows) -> dict[str, Array]:
+        return {
+            "vectors": self.embed(features, learned),
+            "searchable": self.searchable(features, learned),
+        }
 
     @abstractmethod
     def encode(self, history: History) -> Floats | None:
         """The vector to search with, or None when there is nothing to go on."""
 
     @abstractmethod
-    def embed_items(self, features: Features) -> Floats:
-        """A vector for each row of the features."""
+    def embed(self, features: Features, learned: Rows) -> Floats:
+        """A vector for each row of the features, given its row in `item_ids`."""
 
-    def searchable(self, features: Features) -> Bools:
+    def searchable(self, features: Features, learned: Rows) -> Bools:
         """Which items have a vector worth finding: learned, or made from known attributes."""
         described = features.described() & (len(self.arrays["item_tokens"]) > 0)
-        return np.asarray(described | (self.learned_rows(features) != UNKNOWN))[:-1]
+        return np.asarray(described | (learned != UNKNOWN))
 
     def learned_rows(self, features: Features) -> Rows:
         """For each item, its row in `item_ids`: UNKNOWN if training saw no event on it."""
@@ -70,12 +79,28 @@ class VectorPath(RecallPath):
         query = self.encode(history)
         if query is None:
             return NO_CANDIDATES
-        rows, scores = self.index.search(query, gate, count)
+        rows, scores = self._nearest(query, gate, count)
         best = best_places(rows, scores, self.ties, count)
 
         def signals(rows: Rows) -> list[Array]:
-            vectors = self.arrays["vectors"]
-            chosen = vectors.take(rows, axis=0)
-            return [chosen @ query, chosen @ vectors[history.items[-1]]]
+            chosen = self.take("vectors", rows)
+            return [chosen @ query, chosen @ self.take("vectors", history.items[-1:])[0]]
 
         return Candidates(rows[best], scores[best], signals)
+
+    def links(self, items: Rows, row: int) -> Array:
+        vectors = self.take("vectors", np.append(items, row).astype(np.int32))
+        lengths = np.linalg.norm(vectors[:-1], axis=1).clip(min=1e-12)
+        return np.asarray(vectors[:-1] @ vectors[-1] / lengths)
+
+    def _nearest(self, query: Floats, gate: Gate, count: int) -> tuple[Rows, Floats]:
+        """In no order. A row is -1 where it is to be passed over."""
+        if (few := gate.few()) is not None:
+            few = few[self.take("searchable", few)]
+            return few, self.take("vectors", few) @ query
+        rows, scores = self.index.search(query, gate, count)
+        if self.overlay is None:
+            return rows, scores
+        later, arrays = self.overlay.rows, self.overlay.arrays
+        later = np.where(gate.allows_each(later) & arrays["searchable"][:-1], later, np.int32(-1))
+        return np.concatenate((rows, later)), np.append(scores, arrays["vectors"][:-1] @ query)

@@ -1,20 +1,30 @@
 """What every store does."""
 
+import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
+import orjson
+
+from nextpick.data.ids import stable_hash
 from nextpick.errors import InputError
 
 FORMAT = 1
 READ_TIMEOUT = 0.2
 WRITE_TIMEOUT = 1.5
+PAGE = 2000
+"""How many entries one call of a long job handles, so that requests never wait long for it."""
+
+ITEM_KEY, LEDGER_KEY = "item:", "ledger:"
+
+Attributes = Mapping[str, Any]
 
 
 class Event(NamedTuple):
     user: str
     id: str
-    """The permanent key, unique for its user."""
+    """The permanent key. A user's own are distinct, but a merge can bring in an equal one."""
     item: str
     time: int
     type: str | None = None
@@ -22,25 +32,116 @@ class Event(NamedTuple):
     dwell: float | None = None
     request_id: str | None = None
 
+    @property
+    def fingerprint(self) -> int:
+        """Tells a user's events apart, and survives a merge."""
+        return stable_hash(f"{self.time} {len(self.id)} {self.id}{self.item}")
 
-class EventSource(Protocol):
-    def events_of(self, user: str) -> Sequence[Event]:
-        """A user's live events, oldest first."""
+
+class LiveUser(NamedTuple):
+    events: Sequence[Event] = ()
+    """Oldest first, and equal times in the order of arrival."""
+    attributes: Attributes | None = None
+
+
+class Change(NamedTuple):
+    """The latest body under one key of the feed: an item's edits, or a merge or erasure."""
+
+    position: int
+    """The store's time in microseconds, raised if need be so that positions only grow."""
+    key: str
+    body: str
+
+
+class Heat(NamedTuple):
+    """An item's weighted count of live events, faded to the time of its latest."""
+
+    position: int
+    item: str
+    total: float
+    time: int
+
+
+class UserSource(Protocol):
+    def read(self, user: str) -> LiveUser: ...
 
 
 class Store(ABC):
     """Safe to use from several threads and processes. Trouble raises StoreUnavailableError."""
 
-    @abstractmethod
-    def add_events(self, events: Sequence[Event]) -> int:
-        """Keep those whose ID is new for their user, and return how many they were."""
+    remote_place: str | None = None
+    """Names a store that can be away while this machine runs."""
 
     @abstractmethod
-    def newest_events(self, user: str, limit: int) -> list[Event]:
-        """In one round trip; oldest first, and equal times in the order of arrival."""
+    def check(self) -> None:
+        """Make sure that the store answers, and is of a format that this release reads."""
 
     @abstractmethod
     def close(self) -> None: ...
+
+    @abstractmethod
+    def add_events(self, events: Sequence[Event]) -> list[Event]:
+        """Keep those whose ID is new for their user, and return them."""
+
+    @abstractmethod
+    def read_user(self, user: str, limit: int | None = None) -> LiveUser:
+        """The newest events and the attributes, in one round trip."""
+
+    @abstractmethod
+    def set_attributes(self, users: Mapping[str, Attributes]) -> None: ...
+
+    @abstractmethod
+    def move_user(self, user: str, into: str | None) -> None:
+        """Record a merge in the feed and make it. Moving a user into None erases them."""
+
+    @abstractmethod
+    def finish_moves(self, older_than: float = 0.0) -> None:
+        """Complete the merges and erasures that were recorded this many seconds ago or more."""
+
+    @abstractmethod
+    def all_events(self) -> Iterator[list[Event]]:
+        """In batches. A user's events of one time come in the order of their arrival."""
+
+    @abstractmethod
+    def all_users(self) -> dict[str, Attributes | None]:
+        """Those who have attributes, or were merged into."""
+
+    @abstractmethod
+    def remove_events(self, events: Sequence[Event]) -> None: ...
+
+    @abstractmethod
+    def changes(self, after: int) -> list[Change]:
+        """The next PAGE entries of the feed."""
+
+    @abstractmethod
+    def read_changes(self, keys: Sequence[str]) -> dict[str, Change]: ...
+
+    @abstractmethod
+    def write_changes(self, changes: Sequence[Change]) -> bool:
+        """Write all, or none if a key has moved from the position given (0 for a new key)."""
+
+    @abstractmethod
+    def add_heat(self, counts: Sequence[tuple[str, float, int]], half_life: float) -> None:
+        """Count (item, weight, time). Times and the half-life are in microseconds."""
+
+    @abstractmethod
+    def heat(self, after: int) -> list[Heat]:
+        """The next PAGE items, by when their counts last changed."""
+
+    @abstractmethod
+    def remove_heat(self, before: int) -> None:
+        """Forget the items whose counts last changed before this position."""
+
+    def feed(self, after: int = 0) -> Iterator[Change]:
+        while page := self.changes(after):
+            yield from page
+            after = page[-1].position
+
+
+def ledger_entry(user: str, into: str | None) -> tuple[str, str]:
+    """A key and a body. They hold hashes only, so that an erased ID is nowhere in the feed."""
+    body = [stable_hash(user), None if into is None else stable_hash(into)]
+    return LEDGER_KEY + secrets.token_hex(8), orjson.dumps(body).decode()
 
 
 def check_format(found: int, place: str) -> None:

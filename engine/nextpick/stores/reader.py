@@ -4,7 +4,7 @@ import logging
 import time
 
 from nextpick.errors import StoreUnavailableError
-from nextpick.stores.base import Event, Store
+from nextpick.stores.base import LiveUser, Store
 
 PAUSE_SECONDS = 1.0
 
@@ -19,11 +19,11 @@ class LiveReader:
         self._limit = limit
         self._paused_until = 0.0
 
-    def events_of(self, user: str) -> list[Event]:
+    def read(self, user: str) -> LiveUser:
         if time.monotonic() < self._paused_until:
             raise StoreUnavailableError("The store failed a moment ago.")
         try:
-            return self._store.newest_events(user, self._limit)
+            return self._store.read_user(user, self._limit)
         except StoreUnavailableError as error:
             log.warning("%s", error)
             self._paused_until = time.monotonic() + PAUSE_SECONDS

@@ -1,9 +1,10 @@
 """The Redis store, for workers on several machines."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -11,28 +12,32 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from nextpick.data.events import SECOND, now_micros
 from nextpick.errors import InputError, StoreUnavailableError
-from nextpick.stores.base import FORMAT, READ_TIMEOUT, WRITE_TIMEOUT, Event, Store, check_format
+from nextpick.stores import redis_scripts as lua
+from nextpick.stores.base import (
+    FORMAT,
+    PAGE,
+    READ_TIMEOUT,
+    WRITE_TIMEOUT,
+    Attributes,
+    Change,
+    Event,
+    Heat,
+    LiveUser,
+    Store,
+    check_format,
+    ledger_entry,
+)
 
 FORMAT_KEY = "nextpick:format"
+CHANGES, HEAT = (
+    (f"nextpick:{{shared}}:{feed}", f"nextpick:{{shared}}:{feed}-bodies")
+    for feed in ("changes", "heat")
+)
+MOVES = "nextpick:{shared}:moves"
 MAX_CONNECTIONS = 128
-ARRIVAL_DIGITS = 12
-
-# KEYS: one user's events (a sorted set, scored by time) and event IDs (a hash, whose empty field
-# counts arrivals). ARGV: ID, time and JSON for each event. Members of equal score sort as text,
-# so the arrival number in front keeps their order. The first line makes a full Redis refuse the
-# whole script rather than part of it.
-ADD_EVENTS = f"""#!lua
-local added = 0
-for i = 1, #ARGV, 3 do
-    if redis.call('HSETNX', KEYS[2], ARGV[i], '') == 1 then
-        local arrival = string.format('%0{ARRIVAL_DIGITS}d', redis.call('HINCRBY', KEYS[2], '', 1))
-        redis.call('ZADD', KEYS[1], ARGV[i + 1], arrival .. ARGV[i + 2])
-        added = added + 1
-    end
-end
-return added
-"""
+USERS_AT_ONCE = 200
 
 
 def _key(user: str, part: str) -> str:
@@ -62,32 +67,135 @@ def _client(url: str, timeout: float) -> Any:
 
 
 class RedisStore(Store):
+    """A user has `events`, `ids`, and a hash `user` with their ID and attributes."""
+
     def __init__(self, url: str) -> None:
         self._reader, self._writer = _client(url, READ_TIMEOUT), _client(url, WRITE_TIMEOUT)
         address = self._writer.get_connection_kwargs()
         self._place = f"{address.get('host', 'localhost')}:{address.get('port', 6379)}"
+        self.remote_place = f"{self._place}/{address.get('db', 0)}"
+
+    def check(self) -> None:
         with self._translating_errors():
             if (found := self._writer.get(FORMAT_KEY)) is None:
                 self._writer.set(FORMAT_KEY, FORMAT, nx=True)
         check_format(int(found or FORMAT), self._place)
 
-    def add_events(self, events: Sequence[Event]) -> int:
-        by_user: defaultdict[str, list[str | int | bytes]] = defaultdict(list)
-        for event in events:
-            by_user[event.user] += event.id, event.time, orjson.dumps(tuple(event))
-        with self._translating_errors(), self._writer.pipeline(transaction=False) as pipeline:
-            for user, arguments in by_user.items():
-                pipeline.eval(ADD_EVENTS, 2, _key(user, "events"), _key(user, "ids"), *arguments)
-            return sum(pipeline.execute())
-
-    def newest_events(self, user: str, limit: int) -> list[Event]:
-        with self._translating_errors():
-            members = self._reader.zrange(_key(user, "events"), -limit, -1)
-        return [Event._make(orjson.loads(member[ARRIVAL_DIGITS:])) for member in members]
-
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
+
+    def add_events(self, events: Sequence[Event]) -> list[Event]:
+        by_user = _by_user(events)
+        added = self._send(_append(lua.ADD_EVENTS, *each) for each in by_user.items())
+        owned = zip(by_user.values(), added, strict=True)
+        return [own[place] for own, places in owned for place in places]
+
+    def read_user(self, user: str, limit: int | None = None) -> LiveUser:
+        commands = _members(user, limit or 0), ("HGET", _key(user, "user"), "attributes")
+        members, attributes = self._send(commands, self._reader if limit else self._writer)
+        return LiveUser(list(map(_event, members)), attributes and orjson.loads(attributes))
+
+    def set_attributes(self, users: Mapping[str, Attributes]) -> None:
+        self._send(
+            ("HSET", _key(user, "user"), "id", user, "attributes", orjson.dumps(attributes))
+            for user, attributes in users.items()
+        )
+
+    def move_user(self, user: str, into: str | None) -> None:
+        move = orjson.dumps([user, into])
+        self._run(lua.RECORD_MOVE, (*CHANGES, MOVES), *ledger_entry(user, into), move)
+        self.finish_moves()
+
+    def finish_moves(self, older_than: float = 0.0) -> None:
+        """Whoever meets unfinished moves makes them all in order, as one may follow on another."""
+        with self._translating_errors():
+            moves = sorted(self._writer.hgetall(MOVES).items())
+        if older_than and moves and now_micros() - int(moves[0][0]) < older_than * SECOND:
+            return
+        for position, move in moves:
+            user, into = orjson.loads(move)
+            if into is None:
+                self._send([("DEL", *_event_keys(user), _key(user, "user"))])
+            else:
+                self._merge(user, into)
+            self._send([("HDEL", MOVES, position)])
+
+    def _merge(self, user: str, into: str) -> None:
+        """Copy, then remove what was copied, so that a crash at any point loses nothing."""
+        events, attributes = self.read_user(user)
+        copying = [
+            _append(lua.TAKE_EVENTS, into, [event._replace(user=into) for event in events]),
+            ("HSET", _key(into, "user"), "id", into),
+        ]
+        if attributes is not None:
+            copying.append(("HSETNX", _key(into, "user"), "attributes", orjson.dumps(attributes)))
+        self._send(copying)
+        self.remove_events(events)
+        self._send([("DEL", _key(user, "user"))])
+
+    def all_events(self) -> Iterator[list[Event]]:
+        for keys in self._scan("events"):
+            found = self._send(("ZRANGE", key, 0, -1) for key in keys)
+            yield list(map(_event, chain.from_iterable(found)))
+
+    def all_users(self) -> dict[str, Attributes | None]:
+        return {
+            user.decode(): attributes and orjson.loads(attributes)
+            for keys in self._scan("user")
+            for user, attributes in self._send(("HMGET", key, "id", "attributes") for key in keys)
+            if user is not None
+        }
+
+    def remove_events(self, events: Sequence[Event]) -> None:
+        owners = list(_by_user(events).items())
+        for start in range(0, len(owners), USERS_AT_ONCE):
+            some = owners[start : start + USERS_AT_ONCE]
+            held = self._send(_members(user) for user, _ in some)
+            self._send(_removal(*each, members) for each, members in zip(some, held, strict=True))
+
+    def changes(self, after: int) -> list[Change]:
+        return self._entries(lua.READ_PAGE, CHANGES, after, PAGE)
+
+    def read_changes(self, keys: Sequence[str]) -> dict[str, Change]:
+        return {change.key: change for change in self._entries(lua.READ_KEYS, CHANGES, *keys)}
+
+    def write_changes(self, changes: Sequence[Change]) -> bool:
+        return bool(self._run(lua.WRITE_CHANGES, CHANGES, *chain.from_iterable(changes)))
+
+    def add_heat(self, counts: Sequence[tuple[str, float, int]], half_life: float) -> None:
+        self._run(lua.ADD_HEAT, HEAT, half_life, *chain.from_iterable(counts))
+
+    def heat(self, after: int) -> list[Heat]:
+        return [
+            Heat(position, item, float(body.split()[0]), int(body.split()[1]))
+            for position, item, body in self._entries(lua.READ_PAGE, HEAT, after, PAGE)
+        ]
+
+    def remove_heat(self, before: int) -> None:
+        while self._run(lua.REMOVE_PAGE, HEAT, before, PAGE):
+            pass
+
+    def _scan(self, part: str) -> Iterator[list[bytes]]:
+        """SCAN may give a key twice."""
+        with self._translating_errors():
+            keys = list(set(self._writer.scan_iter(f"nextpick:{{*}}:{part}", count=PAGE)))
+        for start in range(0, len(keys), USERS_AT_ONCE):
+            yield keys[start : start + USERS_AT_ONCE]
+
+    def _entries(self, script: str, keys: Sequence[str], *arguments: Any) -> list[Change]:
+        found = self._run(script, keys, *arguments)
+        return [Change(position, key.decode(), body.decode()) for position, key, body in found]
+
+    def _run(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
+        return self._send([("EVAL", script, len(keys), *keys, *arguments)])[0]
+
+    def _send(self, commands: Iterable[tuple[Any, ...]], client: Any = None) -> list[Any]:
+        """In one round trip."""
+        with self._translating_errors(), (client or self._writer).pipeline(False) as pipeline:
+            for command in commands:
+                pipeline.execute_command(*command)
+            return list(pipeline.execute())
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
@@ -98,3 +206,37 @@ class RedisStore(Store):
                 f"Cannot use the Redis store at {self._place}: {str(error)[-200:].rstrip('.')}. "
                 "Check that Redis 7 or later is running there, and check --store."
             ) from error
+
+
+def _event_keys(user: str) -> tuple[str, str]:
+    return _key(user, "events"), _key(user, "ids")
+
+
+def _by_user(events: Iterable[Event]) -> dict[str, list[Event]]:
+    by_user: defaultdict[str, list[Event]] = defaultdict(list)
+    for event in events:
+        by_user[event.user].append(event)
+    return by_user
+
+
+def _event(member: bytes) -> Event:
+    return Event._make(orjson.loads(member[lua.ARRIVAL_DIGITS :]))
+
+
+def _members(user: str, newest: int = 0) -> tuple[Any, ...]:
+    return "ZRANGE", _key(user, "events"), -newest, -1
+
+
+def _append(script: str, user: str, events: Iterable[Event]) -> tuple[Any, ...]:
+    arguments = ((e.id, e.fingerprint, e.time, orjson.dumps(tuple(e))) for e in events)
+    return "EVAL", script, 2, *_event_keys(user), *chain.from_iterable(arguments)
+
+
+def _removal(user: str, events: list[Event], members: list[bytes]) -> tuple[Any, ...]:
+    unwanted = {event.fingerprint for event in events}
+    arguments = (
+        (event.id, event.fingerprint, member)
+        for member in members
+        if (event := _event(member)).fingerprint in unwanted
+    )
+    return "EVAL", lua.REMOVE_EVENTS, 2, *_event_keys(user), *chain.from_iterable(arguments)

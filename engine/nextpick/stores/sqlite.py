@@ -1,32 +1,76 @@
 """The embedded store: one SQLite file that all workers on a machine share."""
 
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import apsw
+import orjson
 from filelock import FileLock
 
+from nextpick.data.events import now_micros
 from nextpick.errors import StoreUnavailableError
-from nextpick.stores.base import FORMAT, READ_TIMEOUT, WRITE_TIMEOUT, Event, Store, check_format
+from nextpick.stores.base import (
+    FORMAT,
+    PAGE,
+    READ_TIMEOUT,
+    WRITE_TIMEOUT,
+    Attributes,
+    Change,
+    Event,
+    Heat,
+    LiveUser,
+    Store,
+    check_format,
+    ledger_entry,
+)
 
+# `clash` is 0, except for an event that a merge brought to a user who had its ID already.
 SCHEMA = f"""
 CREATE TABLE events (
-    arrival INTEGER PRIMARY KEY,
+    arrival INTEGER PRIMARY KEY AUTOINCREMENT,
     user TEXT NOT NULL, id TEXT NOT NULL, item TEXT NOT NULL, time INTEGER NOT NULL,
-    type TEXT, value REAL, dwell REAL, request_id TEXT,
-    UNIQUE (user, id)
+    type TEXT, value REAL, dwell REAL, request_id TEXT, clash INTEGER NOT NULL DEFAULT 0,
+    UNIQUE (user, id, clash)
 ) STRICT;
 CREATE INDEX events_by_time ON events (user, time);
+CREATE TABLE users (user TEXT PRIMARY KEY, attributes BLOB) STRICT;
+CREATE TABLE changes (position INTEGER PRIMARY KEY, key TEXT UNIQUE, body TEXT NOT NULL) STRICT;
+CREATE TABLE heat (position INTEGER PRIMARY KEY, item TEXT UNIQUE, total REAL, time INTEGER) STRICT;
 PRAGMA user_version = {FORMAT};
 """
 COLUMNS = ", ".join(Event._fields)
 INSERT = f"""
 INSERT INTO events ({COLUMNS}) VALUES ({", ".join("?" * len(Event._fields))})
-ON CONFLICT (user, id) DO NOTHING
+ON CONFLICT DO NOTHING RETURNING {COLUMNS}
 """
-SELECT = f"SELECT {COLUMNS} FROM events WHERE user = ? ORDER BY time DESC, arrival DESC LIMIT ?"
+SELECT_USER = f"""
+SELECT attributes FROM users WHERE user = :user;
+SELECT {COLUMNS} FROM events WHERE user = :user ORDER BY time DESC, arrival DESC LIMIT :limit
+"""
+MERGE = """
+UPDATE events AS moved SET user = :into, clash = iif(
+    EXISTS (SELECT 1 FROM events WHERE (user, id, clash) = (:into, moved.id, moved.clash)),
+    arrival, clash
+) WHERE user = :user AND NOT EXISTS (
+    SELECT 1 FROM events WHERE (user, id, item, time) = (:into, moved.id, moved.item, moved.time)
+);
+INSERT INTO users VALUES (:into, (SELECT attributes FROM users WHERE user = :user))
+ON CONFLICT DO UPDATE SET attributes = coalesce(attributes, excluded.attributes)
+"""
+FORGET = "DELETE FROM events WHERE user = :user; DELETE FROM users WHERE user = :user"
+NEXT = "max(:now, coalesce((SELECT max(position) + 1 FROM {}), 0))"
+WRITE_CHANGE = f"REPLACE INTO changes VALUES ({NEXT.format('changes')}, :key, :body)"
+ADD_HEAT = f"""
+INSERT INTO heat VALUES ({NEXT.format("heat")}, :item, :weight, :time)
+ON CONFLICT (item) DO UPDATE SET position = excluded.position, time = max(time, :time), total =
+    total * pow(0.5, max(:time - time, 0) / :half) + :weight * pow(0.5, max(time - :time, 0) / :half)
+"""
+PAUSE_FOR_WRITERS = 0.01
+"""SQLite queues nobody, so a long job that never paused would starve the service's writes."""
 
 
 class SqliteStore(Store):
@@ -42,26 +86,95 @@ class SqliteStore(Store):
                 self._writer = self._connect(WRITE_TIMEOUT)
                 self._writer.pragma("journal_mode", "wal")
                 self._writer.pragma("synchronous", "full" if survive_power_cuts else "normal")
-                self._create_tables()
+                self._writer.pragma("secure_delete", "on")
+                if not self._writer.pragma("user_version"):
+                    with self._writer:
+                        self._writer.execute(SCHEMA)
             self._reader = self._connect(READ_TIMEOUT)
         except (OSError, apsw.Error) as error:
             raise self._unavailable(error) from error
 
-    def add_events(self, events: Sequence[Event]) -> int:
-        with self._using(self._writing, WRITE_TIMEOUT):
-            before = self._writer.total_changes()
-            with self._writer:
-                self._writer.executemany(INSERT, events)
-            return self._writer.total_changes() - before
-
-    def newest_events(self, user: str, limit: int) -> list[Event]:
-        with self._using(self._reading, READ_TIMEOUT):
-            rows = self._reader.execute(SELECT, (user, limit)).fetchall()
-        return list(map(Event._make, reversed(rows)))
+    def check(self) -> None:
+        check_format(self._read("PRAGMA user_version")[0][0], str(self._path))
 
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
+
+    def add_events(self, events: Sequence[Event]) -> list[Event]:
+        with self._transaction() as writer:
+            return list(map(Event._make, writer.executemany(INSERT, events)))
+
+    def read_user(self, user: str, limit: int | None = None) -> LiveUser:
+        rows = self._read(SELECT_USER, user=user, limit=limit or -1)
+        attributes = rows.pop(0)[0] if rows and len(rows[0]) == 1 else None
+        return LiveUser(list(map(Event._make, reversed(rows))), _parsed(attributes))
+
+    def set_attributes(self, users: Mapping[str, Attributes]) -> None:
+        rows = [(user, orjson.dumps(attributes)) for user, attributes in users.items()]
+        with self._transaction() as writer:
+            writer.executemany("REPLACE INTO users VALUES (?, ?)", rows)
+
+    def move_user(self, user: str, into: str | None) -> None:
+        key, body = ledger_entry(user, into)
+        with self._transaction() as writer:
+            writer.execute(WRITE_CHANGE, {"now": now_micros(), "key": key, "body": body})
+            if into is not None:
+                writer.execute(MERGE, {"user": user, "into": into})
+            writer.execute(FORGET, {"user": user})
+
+    def finish_moves(self, older_than: float = 0.0) -> None:
+        """A move is one transaction here, so none is ever left unfinished."""
+
+    def all_events(self) -> Iterator[list[Event]]:
+        query = f"SELECT arrival, {COLUMNS} FROM events WHERE arrival > :after ORDER BY arrival"
+        after = 0
+        while rows := self._read(f"{query} LIMIT {PAGE}", after=after):
+            yield [Event._make(row[1:]) for row in rows]
+            after = rows[-1][0]
+
+    def all_users(self) -> dict[str, Attributes | None]:
+        return {user: _parsed(attributes) for user, attributes in self._read("SELECT * FROM users")}
+
+    def remove_events(self, events: Sequence[Event]) -> None:
+        for start in range(0, len(events), PAGE):
+            with self._transaction() as writer:
+                writer.executemany(
+                    "DELETE FROM events WHERE (user, id, item, time) = (?, ?, ?, ?)",
+                    [event[:4] for event in events[start : start + PAGE]],
+                )
+            time.sleep(PAUSE_FOR_WRITERS)
+
+    def changes(self, after: int) -> list[Change]:
+        return list(map(Change._make, self._page("changes", after)))
+
+    def read_changes(self, keys: Sequence[str]) -> dict[str, Change]:
+        query = "SELECT * FROM changes WHERE key = ?"
+        with self._transaction() as writer:
+            rows = writer.executemany(query, [(key,) for key in keys]).fetchall()
+        return {change.key: change for change in map(Change._make, rows)}
+
+    def write_changes(self, changes: Sequence[Change]) -> bool:
+        query, now = "SELECT position FROM changes WHERE key = ?", now_micros()
+        with self._transaction() as writer:
+            if any((writer.execute(query, (c.key,)).get or 0) != c.position for c in changes):
+                return False
+            rows = [{"now": now, "key": change.key, "body": change.body} for change in changes]
+            writer.executemany(WRITE_CHANGE, rows)
+        return True
+
+    def add_heat(self, counts: Sequence[tuple[str, float, int]], half_life: float) -> None:
+        shared = {"now": now_micros(), "half": float(half_life)}
+        rows = [{"item": item, "weight": each, "time": at, **shared} for item, each, at in counts]
+        with self._transaction() as writer:
+            writer.executemany(ADD_HEAT, rows)
+
+    def heat(self, after: int) -> list[Heat]:
+        return list(map(Heat._make, self._page("heat", after)))
+
+    def remove_heat(self, before: int) -> None:
+        with self._transaction() as writer:
+            writer.execute("DELETE FROM heat WHERE position < ?", (before,))
 
     def _connect(self, timeout: float) -> apsw.Connection:
         connection = apsw.Connection(str(self._path))
@@ -69,12 +182,18 @@ class SqliteStore(Store):
         connection.transaction_mode = "IMMEDIATE"
         return connection
 
-    def _create_tables(self) -> None:
-        found = self._writer.pragma("user_version")
-        check_format(found, str(self._path))
-        if not found:
-            with self._writer:
-                self._writer.execute(SCHEMA)
+    def _page(self, table: str, after: int) -> list[Any]:
+        query = f"SELECT * FROM {table} WHERE position > :after ORDER BY position LIMIT {PAGE}"
+        return self._read(query, after=after)
+
+    def _read(self, query: str, **parameters: Any) -> list[Any]:
+        with self._using(self._reading, READ_TIMEOUT):
+            return self._reader.execute(query, parameters).fetchall()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[apsw.Connection]:
+        with self._using(self._writing, WRITE_TIMEOUT), self._writer:
+            yield self._writer
 
     @contextmanager
     def _using(self, lock: threading.Lock, timeout: float) -> Iterator[None]:
@@ -92,3 +211,7 @@ class SqliteStore(Store):
             f"Cannot use the SQLite store at {self._path}: {cause}. "
             "Check --store, the folder's permissions and free space."
         )
+
+
+def _parsed(attributes: bytes | None) -> Attributes | None:
+    return None if attributes is None else dict(orjson.loads(attributes))

@@ -18,8 +18,19 @@ class Layout:
         return self.root / "data"
 
     @property
-    def item_vocabulary(self) -> Path:
-        return self.root / "item-vocabulary.json"
+    def listing(self) -> Path:
+        return self.data / "items"
+
+    @property
+    def rules(self) -> Path:
+        return self.root / "rules.json"
+
+    @property
+    def origin(self) -> Path:
+        return self.root / "origin.json"
+
+    def item_vocabulary(self, all_labels: bool) -> Path:
+        return self.root / ("all-item-tokens.json" if all_labels else "learned-item-tokens.json")
 
     def ordering(self, seen: str) -> Path:
         """The fusion weights and ranker for one way of treating seen items."""

@@ -1,16 +1,33 @@
-"""The folder of published versions, and the pointer to the live one."""
+"""The folder of published versions, the catalogue beside them, and the pointer to both."""
 
-import os
 import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
+from nextpick.data.listing import Listing
 from nextpick.errors import InputError
+from nextpick.terminal import note
+from nextpick.versions.files import replace_durably
 from nextpick.versions.layout import Layout
 from nextpick.versions.manifest import Manifest, checksums_of
+from nextpick.versions.origin import Origin
+
+MOST_EARLIER = 100
+
+
+class State(BaseModel, frozen=True):
+    live: str | None = None
+    catalogue: str | None = None
+    """The newest version that has been live. A copy of its listing is the catalogue."""
+    earlier: tuple[str, ...] = ()
+    """The versions that a rollback goes back through, the latest last."""
 
 
 class Registry:
@@ -21,23 +38,28 @@ class Registry:
             scheme = url.partition("://")[0]
             raise InputError(f"A {scheme}:// registry is not supported. Give --registry a folder.")
         self.root = Path(url).absolute()
-        self._versions = self.root / "versions"
-        self._pointer = self.root / "live"
-
-    @property
-    def drafts(self) -> Path:
+        self.archive = self.root / "archive"
+        self.drafts = self.root / "drafts"
         """Where versions are made: on the same file system, so that publishing is a rename."""
-        return self.root / "drafts"
+        self._versions, self._catalogues = self.root / "versions", self.root / "catalogue"
+        self._pointer = self.root / "live.json"
 
     def names(self) -> list[str]:
         """Oldest first."""
         return sorted(folder.name for folder in self._versions.glob("[0-9]*"))
 
-    def live(self) -> str | None:
+    def state(self) -> State:
         try:
-            return self._pointer.read_text(errors="replace").strip()
+            return State.model_validate_json(self._pointer.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
-            return None
+            return State()
+        except ValueError as error:
+            raise InputError(
+                f"{self._pointer} is damaged. Delete it, then run `nextpick models promote`."
+            ) from error
+
+    def live(self) -> str | None:
+        return self.state().live
 
     def require_live(self) -> str:
         if live := self.live():
@@ -61,36 +83,105 @@ class Registry:
         self.manifest(name).verify(self._versions / name)
         return self._versions / name
 
+    def origin(self, name: str) -> Origin:
+        """One that cannot be read holds nothing, so no event leaves the store on its word."""
+        try:
+            return Origin.load(Layout(self._versions / name).origin)
+        except (OSError, ValueError):
+            return Origin()
+
+    def catalogue(self, name: str | None = None) -> Listing:
+        """The catalogue as files gave it. Empty before any version has been live."""
+        if (name := name or self.state().catalogue) is None:
+            return Listing.empty()
+        folder = self._catalogues / name
+        Manifest.read(folder).verify(folder)
+        return Listing.load(folder)
+
     def publish(self, draft: Path, facts: dict[str, Any]) -> Manifest:
-        checksums = checksums_of(draft)
         now = datetime.now(UTC)
         name = f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{secrets.token_hex(2)}"
-        manifest = Manifest(version=name, created=now, facts=facts, checksums=checksums)
-        Layout(draft).manifest.write_bytes(manifest.model_dump_json(indent=2).encode())
-        _sync(*draft.rglob("*"), draft)
-        self._versions.mkdir(exist_ok=True)
-        draft.rename(self._versions / name)
-        _sync(self._versions)
-        return manifest
+        return _seal(draft, self._versions / name, facts)
 
     def promote(self, name: str, replacing: str | None = None) -> bool:
         """Make a version live. With `replacing`, do so only while that one still is."""
-        self.verified(name)
-        with FileLock(self.root / "live.lock"):
-            if replacing is not None and self.live() != replacing:
+        self.manifest(name)
+        with self._changing() as state:
+            if replacing is not None and state.live != replacing:
                 return False
-            pending = self._pointer.with_suffix(".pending")
-            pending.write_text(f"{name}\n")
-            _sync(pending)
-            pending.replace(self._pointer)
-            _sync(self.root)
+            folder, catalogue = self.verified(name), max(name, state.catalogue or "")
+            if catalogue != state.catalogue:
+                self._copy_catalogue(folder)
+            earlier = [each for each in (*state.earlier, state.live) if each and each != name]
+            self._point(
+                State(live=name, catalogue=catalogue, earlier=tuple(earlier[-MOST_EARLIER:]))
+            )
+            for old in self._catalogues.iterdir():
+                if old.name not in (catalogue, state.catalogue):
+                    shutil.rmtree(old)
         return True
 
+    def rollback(self) -> str:
+        """Go back to the version that was live before this one. The catalogue stays."""
+        self.require_live()
+        with self._changing() as state:
+            if not (earlier := [name for name in state.earlier if name in self.names()]):
+                raise InputError(
+                    f"No kept version was live before {state.live}. "
+                    "Choose one from `nextpick models list` for `nextpick models promote`."
+                )
+            self.verified(name := earlier.pop())
+            self._point(State(live=name, catalogue=state.catalogue, earlier=tuple(earlier)))
+        return name
 
-def _sync(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
+    def prune(self, keep: int) -> list[str]:
+        """Remove all but the newest versions and the live one, and name them."""
+        if not self.names():
+            return []
+        with self._changing() as state:
+            removed = [name for name in self.names()[:-keep] if name != state.live]
+            for name in removed:
+                (self._versions / name).rename(self._versions / f".pruned-{name}")
+            for folder in self._versions.glob(".pruned-*"):
+                shutil.rmtree(folder)
+        return removed
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """One at a time, or one might trim the store of events that the other's version lacks."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.root / "train.lock")
         try:
-            os.fsync(descriptor)
+            lock.acquire(timeout=0)
+        except Timeout:
+            note(f"Waiting for another training in {self.root}")
+            lock.acquire()
+        try:
+            yield
         finally:
-            os.close(descriptor)
+            lock.release()
+
+    @contextmanager
+    def _changing(self) -> Iterator[State]:
+        with FileLock(self.root / "live.lock"):
+            yield self.state()
+
+    def _point(self, state: State) -> None:
+        pending = self._pointer.with_suffix(".pending")
+        pending.write_text(state.model_dump_json(indent=2))
+        replace_durably(pending, self._pointer)
+
+    def _copy_catalogue(self, version: Path) -> None:
+        pending, place = self._catalogues / "pending", self._catalogues / version.name
+        for leftover in (pending, place):
+            shutil.rmtree(leftover, ignore_errors=True)
+        shutil.copytree(Layout(version).listing, pending)
+        _seal(pending, place, {})
+
+
+def _seal(folder: Path, place: Path, facts: dict[str, Any]) -> Manifest:
+    created, checksums = datetime.now(UTC), checksums_of(folder)
+    manifest = Manifest(version=place.name, created=created, facts=facts, checksums=checksums)
+    Layout(folder).manifest.write_bytes(manifest.model_dump_json(indent=2).encode())
+    replace_durably(folder, place)
+    return manifest

@@ -4,13 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from nextpick.answering.history import History
 from nextpick.answering.ordering import Ordering
-from nextpick.config import SEEN_MODES, Seen
 from nextpick.data.arrays import Ints, load_array
 from nextpick.data.dataset import Dataset
+from nextpick.data.features import Vocabulary
 from nextpick.paths import PATHS
 from nextpick.paths.base import RecallPath
+from nextpick.paths.vectors import VectorPath
+from nextpick.rules import SEEN_MODES, Rules, Seen
 from nextpick.versions.layout import Layout
+from nextpick.versions.origin import Origin
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,10 @@ class Version:
     ties: Ints
     paths: dict[str, RecallPath]
     orderings: dict[Seen, Ordering]
+    rules: Rules
+    origin: Origin
+    vocabularies: dict[bool, Vocabulary]
+    """By `RecallPath.reads_all_labels`."""
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -28,4 +36,14 @@ class Version:
         ties = load_array(layout.paths, "ties")
         paths = {name: PATHS[name](layout.paths / name, ties) for name in layout.path_names()}
         orderings = {seen: Ordering.load(layout.ordering(seen)) for seen in SEEN_MODES}
-        return cls(folder.name, Dataset.load(layout.data), ties, paths, orderings)
+        data = Dataset.load(layout.data)
+        words = {each: Vocabulary.load(layout.item_vocabulary(each)) for each in (False, True)}
+        made = Rules.load(layout.rules), Origin.load(layout.origin)
+        return cls(folder.name, data, ties, paths, orderings, *made, words)
+
+    def knows(self, history: History) -> bool:
+        """Whether any path has something personal to go on."""
+        if history.has_known_items:
+            return True
+        vector_paths = (path for path in self.paths.values() if isinstance(path, VectorPath))
+        return any(path.encode(history) is not None for path in vector_paths)

@@ -7,8 +7,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nextpick.cli.options import Common
-from nextpick.config import Seen, Settings, SplitName
+from nextpick.config import Settings, SplitName
 from nextpick.errors import InputError
+from nextpick.making.material import Material
+from nextpick.rules import Seen
 from nextpick.terminal import note
 from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.evaluation.holdout import Holdout
@@ -66,7 +68,9 @@ def evaluate(
 
 
 def _hold_out(events: list[Path], settings: Settings) -> Holdout:
-    data, _ = read_dataset(events, settings)
+    data = Material(read_dataset(events, settings)[0], settings.rules()).lessons
+    if not len(data.events):
+        raise InputError("No event counts as a positive. Check [events] in the config.")
     split = split_for_testing(data.events, settings.split)
     cases = split.cases(data.events, settings.seen, settings.seed)
     if not cases:

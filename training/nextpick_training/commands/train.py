@@ -1,6 +1,7 @@
 """`nextpick train`."""
 
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,41 +9,82 @@ from typer import Argument, Option
 
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
+from nextpick.config import Settings
+from nextpick.errors import NextpickError
+from nextpick.stores.opening import open_store
+from nextpick.terminal import warn
 from nextpick.versions.registry import Registry
 from nextpick_training.commands.options import BudgetOptions, InputOptions
-from nextpick_training.reading import read_dataset
+from nextpick_training.commands.schedule import repeat, seconds_in
+from nextpick_training.gathering.material import gather
+from nextpick_training.gathering.sources import from_files, from_live_version
+from nextpick_training.gathering.tidying import tidy
 from nextpick_training.training_run import require_training_extra, train_and_publish
 
 
 def train(
-    events: Annotated[list[Path], Argument(help="Event files, or a MovieLens folder.")],
     budget: BudgetOptions,
     inputs: InputOptions,
     common: Common,
+    events: Annotated[
+        list[Path] | None,
+        Argument(
+            help="Event files, or a MovieLens folder.",
+            show_default="what the live version learned from",
+        ),
+    ] = None,
     split: Annotated[
         Literal["temporal", "leave-one-out"] | None,
         Option(help="How validation is cut.", show_default="temporal, if there are times"),
     ] = None,
     no_promote: Annotated[bool, Option("--no-promote", help="Publish without going live.")] = False,
+    every: Annotated[
+        str | None, Option(metavar="6h", help="Keep running, and start again this often.")
+    ] = None,
 ) -> None:
-    """Fit, index, tune and publish a model version."""
-    started = time.time()
-    settings = common.settings(inputs, budget, split=split)
-    registry = Registry(settings.registry_url)
+    """Learn from files and live events together, and publish a model version."""
+    settings = common.settings(inputs, budget, split=split, every=every)
     require_training_extra()
-    data, report = read_dataset(events, settings)
-    manifest = train_and_publish(data, settings, started, columns=report.columns)
-    name, validation = manifest.version, manifest.facts["validation"]
-    promoted = not no_promote and registry.promote(name)
-    document = {
-        "version": name,
+
+    def run() -> None:
+        result = train_once(events or [], settings, promote=not no_promote)
+        name, scores = result["version"], _scores(result["validation"], settings.seen)
+        outcome = (
+            "is live"
+            if result["promoted"]
+            else f"is published. To use it: nextpick models promote {name}"
+        )
+        common.show(result, f"{scores}\n\nVersion {name} {outcome}", one_line=bool(settings.every))
+
+    if settings.every is None:
+        run()
+    else:
+        repeat(run, seconds_in(settings.every))
+
+
+def train_once(events: list[Path], settings: Settings, promote: bool) -> dict[str, Any]:
+    registry, began = Registry(settings.registry_url), time.time()
+    files = from_files(events, settings) if events else None
+    reading = time.time() - began
+    with registry.training(), closing(open_store(settings)) as store:
+        started = time.time() - reading
+        source = files or from_live_version(registry, settings)
+        material = gather(source, store, registry)
+        manifest = train_and_publish(material, settings, started, not events, **source.facts)
+        promoted = promote and registry.promote(manifest.version)
+        try:
+            tidied = tidy(registry, store, settings)
+        except (NextpickError, OSError) as error:
+            warn(f"The version is published, but tidying up must wait for the next run: {error}")
+            tidied = {"pruned": 0, "trimmed": 0}
+    return {
+        "version": manifest.version,
         "promoted": promoted,
         "seconds": round(time.time() - started, 1),
-        "data": manifest.facts["data"],
-        "validation": validation,
+        "paths": list(manifest.facts["training"]),
+        **{name: manifest.facts[name] for name in ("data", "validation")},
+        **tidied,
     }
-    outcome = "is live" if promoted else f"is published. To use it: nextpick models promote {name}"
-    common.show(document, f"{_scores(validation, settings.seen)}\n\nVersion {name} {outcome}")
 
 
 def _scores(validation: dict[str, Any], seen: str) -> str:

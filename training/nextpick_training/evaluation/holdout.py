@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from nextpick.config import Seen
 from nextpick.data.arrays import Array, Bools, Ints, Rows
 from nextpick.data.dataset import Dataset
+from nextpick.rules import Seen
 from nextpick_training.evaluation.splits import Case, Split
 
 ABLATION_CASES = 3000

@@ -6,10 +6,11 @@ import numpy as np
 
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
-from nextpick.config import SEEN_MODES, Seen, SplitName
-from nextpick.data.arrays import Array, Bools, Ints, Rows
+from nextpick.config import SplitName
+from nextpick.data.arrays import NO_ROWS, Array, Bools, Ints, Rows
 from nextpick.data.events import EventLog
 from nextpick.errors import InputError
+from nextpick.rules import SEEN_MODES, Seen
 
 TRAINING_SHARE = 0.9
 LEAST_TRAINING_SHARE = 0.5
@@ -32,11 +33,12 @@ class Case:
     def gate(self, items: int, history: History, seen: Seen) -> Gate:
         if self.candidates is not None:
             return Gate.only(items, self.candidates)
-        return Gate(items, history.items) if seen == "hide" else Gate(items)
+        return Gate.all_but(items, history.items if seen == "hide" else NO_ROWS)
 
     def history(self, log: EventLog) -> History:
         before = slice(int(log.offsets[self.user]), self.start)
-        return History(self.user, log.items[before], log.times[before])
+        weights = log.weights[before] if "weights" in log.extras else None
+        return History(self.user, log.items[before], log.times[before], weights)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from nextpick.answering.ordering import Ordering
+from nextpick.answering.view import View
 from nextpick.config import Settings
 from nextpick.data.arrays import Floats, Rows
+from nextpick.making.material import Material
 from nextpick.making.stages import run_stages
 from nextpick.making.workspace import Workspace
 from nextpick.paths.vectors import VectorPath
@@ -39,14 +41,18 @@ def run_trial(holdout: Holdout, settings: Settings, started: float) -> Trial:
     data, split = holdout.data, holdout.split
     with TemporaryDirectory(prefix="nextpick-") as folder:
         workspace = Workspace(Path(folder))
-        make_draft(workspace, data.keep_events(split.learned), settings, started)
+        material = Material(data.keep_events(split.learned), settings.rules())
+        make_draft(workspace, material, settings, started)
         note("Leaving out each path in turn")
         run_stages(workspace, ("ablate",))
         ablations = {each.name: Ordering.load(each) for each in workspace.ablations.iterdir()}
 
         note(f"Scoring {holdout.user_count:,} users")
         facts, version = workspace.facts(), Version.open(workspace.draft.root)
-        scorer, began = Scorer(version, data, split, holdout.seen), time.monotonic()
+        scorer, began = (
+            Scorer(View.of(version, settings), data, split, holdout.seen),
+            time.monotonic(),
+        )
         lists = scorer.all_lists(holdout.cases, ablations, holdout.ablated)
         facts["seconds"]["score"] = round(time.monotonic() - began, 1)
         mapped = _items_to_map(holdout)

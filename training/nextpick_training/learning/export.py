@@ -1,6 +1,7 @@
 """From a trained network to the plain files that serve it."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,8 @@ def _write_graph(module: nn.Module, example: torch.Tensor, path: Path) -> None:
 def check_export(net: Network[Any], job: Job) -> None:
     path = PATHS[job.name](job.folder, job.ties, net.options)
     assert isinstance(path, VectorPath)
-    vectors = path.arrays["vectors"] = path.embed_items(job.item_features)
+    path.arrays |= path.catalogue_arrays(job.item_features)
+    vectors = path.arrays["vectors"]
     catalogue = net.catalogue().numpy()
     _compare(job.name, "item vectors", vectors[: len(catalogue)], catalogue)
 
@@ -59,6 +61,7 @@ def check_export(net: Network[Any], job: Job) -> None:
     events = np.flatnonzero(log.positions > 0)
     events = events[np.linspace(0, len(events) - 1, CHECKED_HISTORIES).astype(int)]
     histories = [Case(log.users[at], at, log.items[at : at + 1]).history(log) for at in events]
+    histories = [replace(each, weights=None) for each in histories]
     expected = net.queries(WindowCutter(log).before(events, net.window)).numpy()
     _compare(job.name, "queries", np.array([path.encode(each) for each in histories]), expected)
 

@@ -26,5 +26,5 @@ def _linked_items(graph: sparse.csr_matrix) -> int:
 def _count_pairs(log: EventLog, items: int, gap: float) -> sparse.csr_matrix:
     sources, targets = log.items[:-1], log.items[1:]
     linked = (log.positions[1:] > 0) & (np.diff(log.times) <= gap) & (sources != targets)
-    pairs = (np.ones(linked.sum()), (sources[linked], targets[linked]))
+    pairs = (np.sqrt(log.weights[1:][linked], dtype=float), (sources[linked], targets[linked]))
     return sparse.csr_matrix(pairs, shape=(items, items))

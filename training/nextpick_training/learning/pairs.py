@@ -9,6 +9,7 @@ from scipy import sparse
 from nextpick.answering.kernels import compiled
 from nextpick.data.arrays import Floats, Ints
 from nextpick.data.events import EventLog
+from nextpick_training.learning.counts import pairs_of
 
 MOST_PAIRS, LEAST_STEPS_PER_EPOCH = 16_384, 20
 
@@ -18,6 +19,7 @@ class PairBatch:
     users: Ints
     items: Ints
     touched: Floats
+    weights: Floats
 
 
 @compiled
@@ -40,8 +42,10 @@ def draw_untouched(offsets: Ints, touched: Ints, items: int, counts: Ints, seed:
 
 class PairSampler:
     def __init__(self, log: EventLog) -> None:
-        self.items, columns = np.unique(log.items.astype(np.int64), return_inverse=True)
-        touched = sparse.csr_matrix((np.ones(len(log)), (log.users, columns)))
+        events, weights = pairs_of(log)
+        self.items, columns = np.unique(log.items[events].astype(np.int64), return_inverse=True)
+        touched = sparse.csr_matrix((weights / weights.mean(), (log.users[events], columns)))
+        self._weights = np.append(touched.data, np.float32(1))
         self._offsets, self._touched = (
             a.astype(np.int64) for a in (touched.indptr, touched.indices)
         )
@@ -62,4 +66,5 @@ class PairSampler:
             items = self.items[np.concatenate((self._touched, drawn))]
             for part in np.array_split(rng.permutation(len(items)), int(self.steps_per_epoch)):
                 touched = (part < len(self._touched)).astype(np.float32)
-                yield PairBatch(self._owners[part], items[part], touched)
+                weights = self._weights.take(part, mode="clip")
+                yield PairBatch(self._owners[part], items[part], touched, weights)

@@ -37,6 +37,7 @@ class SequenceBatch:
     negatives: Ints  # [negatives], shared by the batch
     log_q: Floats  # [negatives]: the log of each one's chance of being drawn
     ignored: Bools  # [real positions, negatives]
+    weights: Floats  # [real positions]: those of the targets' events
 
 
 class WindowCutter:
@@ -124,7 +125,8 @@ class SequenceSampler:
         _mark_ignored(
             ignored, columns, log.items, self._is_first, log.offsets[windows.users], starts, ends
         )
-        return SequenceBatch(windows, log.items[events].astype(np.int64), negatives, log_q, ignored)
+        targets = log.items[events].astype(np.int64)
+        return SequenceBatch(windows, targets, negatives, log_q, ignored, log.weights[events])
 
 
 @compiled

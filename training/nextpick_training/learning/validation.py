@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from nextpick.config import Seen
 from nextpick.data.events import EventLog
+from nextpick.rules import Seen
 from nextpick_training.evaluation.metrics import mean_ndcg
 from nextpick_training.evaluation.splits import Case
 from nextpick_training.learning.sequences import WindowCutter

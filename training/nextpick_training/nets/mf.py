@@ -40,7 +40,8 @@ class MfNet(Network[PairBatch]):
         items = self.item_vectors(self.tensor(batch.items))
         p, q = users[:, :-1], items[:, :-1]
         logits = self.bias + users[:, -1] + items[:, -1] + (p * q).sum(dim=1)
-        error = functional.binary_cross_entropy_with_logits(logits, self.tensor(batch.touched))
+        touched, weights = self.tensor(batch.touched), self.tensor(batch.weights)
+        error = functional.binary_cross_entropy_with_logits(logits, touched, weights)
         return error + PENALTY * (p.square().sum() + q.square().sum()) / len(logits)
 
     def queries(self, windows: Windows) -> Tensor:

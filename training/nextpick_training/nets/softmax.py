@@ -23,12 +23,12 @@ class _SampledSoftmax(torch.autograd.Function):
         own = (positive - top).exp()
         total = others.sum(dim=1, keepdim=True) + own
         ctx.save_for_backward(states, targets, negatives, others, own, total)
-        return (total.log() + top - positive).mean()
+        return (total.log() + top - positive)[:, 0]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
         states, targets, negatives, others, own, total = ctx.saved_tensors
-        scale = gradients[0] / (len(states) * total)
+        scale = gradients[0][:, None] / total
         missed = (own - total) * scale
         to_states = others @ negatives * scale + missed * targets
         return to_states, missed * states, others.T @ (states * scale), None, None
@@ -37,5 +37,6 @@ class _SampledSoftmax(torch.autograd.Function):
 def sampled_softmax(
     states: Tensor, targets: Tensor, negatives: Tensor, log_q: Tensor, ignored: Tensor
 ) -> Tensor:
+    """The loss at each position."""
     loss: Tensor = _SampledSoftmax.apply(states, targets, negatives, log_q, ignored)  # type: ignore[no-untyped-call]
     return loss

@@ -83,6 +83,7 @@ class TwoTowerNet(NextItemNetwork):
         rows = self.tensor(np.append(np.arange(self.users.size), -1))
         return super().tables() | {
             "users": _tower_input(self.users, rows).detach(),
+            "user_tokens": self.users.tokens.detach(),
             "user_described": self.tensor(self._described),
         }
 

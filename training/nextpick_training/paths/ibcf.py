@@ -1,4 +1,4 @@
-"""Each item's nearest neighbours, by the cosine between columns of the binary user-item matrix."""
+"""Each item's nearest neighbours, by the cosine between columns of the user-item matrix."""
 
 from functools import lru_cache
 from typing import Any
@@ -10,7 +10,7 @@ from sparse_dot_topn import sp_matmul_topn
 from nextpick.data.arrays import Array
 from nextpick.data.events import EventLog
 from nextpick_training.job import Job
-from nextpick_training.learning.counts import neighbour_lists
+from nextpick_training.learning.counts import neighbour_lists, pairs_of
 from nextpick_training.tuning.options import fit_counted
 
 TIME_SHARE = 0.02
@@ -23,9 +23,9 @@ GRID = {
 
 def cosine_neighbours(log: EventLog, neighbours: int, shrinkage: float = 0.0) -> sparse.csr_matrix:
     """Row `i` holds item `i`'s neighbours. Shrinkage is added to each item's count of users."""
-    touched = sparse.csr_matrix((np.ones(len(log), np.float32), (log.users, log.items)))
-    touched.data[:] = 1
-    users = np.bincount(touched.indices, minlength=touched.shape[1])
+    events, weights = pairs_of(log)
+    touched = sparse.csr_matrix((weights, (log.users[events], log.items[events])))
+    users = np.bincount(touched.indices, touched.data**2)
     touched.data /= np.sqrt(users + shrinkage)[touched.indices].astype(np.float32)
     similar = sp_matmul_topn(touched.T.tocsr(), touched, top_n=neighbours + 1, sort=True).tocoo()
     other = similar.row != similar.col

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from nextpick.data.arrays import Array
-from nextpick.data.events import DAY
 from nextpick_training.job import Job
+from nextpick_training.learning.counts import days_old, pairs_of
 from nextpick_training.tuning.options import Options, fit_counted
 
 TIME_SHARE = 0.005
@@ -19,17 +19,14 @@ LEAST_WEIGHT = 1e-9
 def fit(job: Job) -> dict[str, Any]:
     log = job.events
     # One vote for each user and item, at its latest time, so that no one person can make a hit.
-    pairs = log.users.astype(np.int64) << 32 | log.items
-    latest = len(log) - 1 - np.unique(pairs[::-1], return_index=True)[1]
-    # Not the very latest time: one mistyped year would make every other event ancient.
-    now = np.quantile(log.times, 0.999, method="lower")
-    items, days = log.items[latest], (now - log.times[latest]).clip(min=0) / DAY
+    latest, weights = pairs_of(log)
+    items, days = log.items[latest], days_old(log)[latest]
     after = (log.lengths[log.users] - log.positions - 1)[latest]
     stage = ((log.positions + 0.5) / log.lengths[log.users])[latest]
     lasting = [np.bincount(items, each) for each in (None, after == 0, LATENESS**after, stage)]
 
     def count(options: Options) -> dict[str, Array]:
-        votes = np.maximum(0.5 ** (days / options["half_life_days"]), LEAST_WEIGHT)
+        votes = weights * np.maximum(0.5 ** (days / options["half_life_days"]), LEAST_WEIGHT)
         return {"counts": np.array([np.bincount(items, votes), *lasting])}
 
     return fit_counted(job, {"half_life_days": HALF_LIVES_IN_DAYS}, count)

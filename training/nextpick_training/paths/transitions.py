@@ -40,6 +40,8 @@ def _pair_counts(log: EventLog, steps: Array, weights: Array, most: int) -> spar
     others = (events[:, None] + steps).clip(0, len(log) - 1)
     before, after = log.positions, log.lengths[log.users] - log.positions - 1
     near = (steps <= after[:, None]) & (-steps <= before[:, None])
+    if "weights" in log.extras:
+        weights = weights * log.weights[others]
     others = log.items[others]
     near &= others != log.items[:, None]
     offsets = np.append(0, np.cumsum(near.sum(axis=1)))

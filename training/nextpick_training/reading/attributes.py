@@ -3,21 +3,20 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from nextpick.data.attributes import Column, Kind, Table
+from nextpick.data.attributes import Column, Kind, Table, plain
 from nextpick.data.ids import IdMap
 from nextpick.errors import InputError
 from nextpick.terminal import warn
 from nextpick_training.reading import movielens
-from nextpick_training.reading.columns import id_candidates, id_column, plain
+from nextpick_training.reading.columns import id_candidates, id_column
 from nextpick_training.reading.faults import Fault, sift
 from nextpick_training.reading.files import load_file
 from nextpick_training.reading.ids import id_faults, id_sql
 from nextpick_training.reading.kinds import read_column
 from nextpick_training.reading.scratch import Scratch
 from nextpick_training.reading.source import Source, quoted
+from nextpick_training.reading.states import STATE_NAMES, read_state
 from nextpick_training.reading.vectors import VectorCells
-
-RESERVED = {"item": {"hidden", "availablefrom", "availableuntil"}, "user": set()}
 
 Cells = list[str | None]
 
@@ -30,6 +29,7 @@ def read_attributes(
     encoding: str | None,
     id_name: str | None,
     kinds: Mapping[str, Kind],
+    time_format: str | None = None,
 ) -> Table:
     """Read a file of items or users. `id_name` is what the events call their IDs."""
     source = load_file(
@@ -37,10 +37,13 @@ def read_attributes(
     )
     id_place = id_column(source, role, id_name)
     rows = _rows_by_id(scratch, source, role, id_place)
-    found = {
-        source.names[place]: [row[place] for row in rows.values()]
-        for place in _attribute_places(source, role, id_place)
-    }
+    found, states = {}, {}
+    for place in _attribute_places(source, id_place):
+        cells = [row[place] for row in rows.values()]
+        if role == "item" and (state := STATE_NAMES.get(plain(source.names[place]))):
+            states[state] = read_state(scratch, source, place, cells, time_format)
+        else:
+            found[source.names[place]] = cells
     found, layout_kinds = movielens.attributes_of(source, found)
     known = {plain(name): name for name in kinds}
     ids = list(rows)
@@ -53,7 +56,7 @@ def read_attributes(
             columns[name] = vectors.column()
         elif name in kinds or any(cells):
             columns[name] = read_column(source, name, cells, kind)
-    return Table(IdMap.of(ids), columns)
+    return Table(IdMap.of(ids), columns | states)
 
 
 def _rows_by_id(scratch: Scratch, source: Source, role: str, id_place: int) -> dict[str, Cells]:
@@ -79,16 +82,11 @@ def _rows_by_id(scratch: Scratch, source: Source, role: str, id_place: int) -> d
     return rows
 
 
-def _attribute_places(source: Source, role: str, id_place: int) -> list[int]:
+def _attribute_places(source: Source, id_place: int) -> list[int]:
     places = []
     for place, name in enumerate(source.names):
         if name and name in source.names[:place]:
             raise InputError(f"{source.path} has two columns called {quoted(name)}. Rename one.")
-        if plain(name) in RESERVED[role]:
-            warn(
-                f"{source.path}: the column {quoted(name)} is reserved and is not applied yet, "
-                "so it keeps no item out of recommendations."
-            )
-        elif name and place != id_place:
+        if name and place != id_place:
             places.append(place)
     return places

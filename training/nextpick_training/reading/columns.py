@@ -1,9 +1,9 @@
 """Which column plays which role."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 
 from nextpick.config import Settings
+from nextpick.data.attributes import plain
 from nextpick.errors import InputError
 from nextpick_training.reading.source import Source, quoted
 
@@ -39,11 +39,6 @@ USUAL_NAMES = {
     "dwell": ("dwell dwelltime dwellseconds",),
 }
 """For each role, groups of equally likely names, the likeliest first."""
-
-
-def plain(name: str) -> str:
-    """A name without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name.casefold()) or name
 
 
 def flagged_names(settings: Settings) -> dict[str, str]:

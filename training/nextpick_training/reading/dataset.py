@@ -12,7 +12,7 @@ import numpy as np
 
 from nextpick.config import Settings
 from nextpick.data.arrays import Array
-from nextpick.data.attributes import Kind, Table
+from nextpick.data.attributes import Kind, Table, plain
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import NO_KEY, NO_TIME, SECOND, EventLog, to_iso
 from nextpick.data.ids import UNKNOWN, stable_hash
@@ -20,13 +20,13 @@ from nextpick.errors import InputError
 from nextpick.terminal import warn
 from nextpick_training.learning.speed_ups import pretrained_column
 from nextpick_training.reading import movielens
+from nextpick_training.reading.advice import advise
 from nextpick_training.reading.attributes import read_attributes
 from nextpick_training.reading.columns import (
     ROLES,
     check_flags,
     event_header_score,
     flagged_names,
-    plain,
 )
 from nextpick_training.reading.events import EventFile, read_event_file
 from nextpick_training.reading.files import load_file
@@ -46,7 +46,7 @@ def read_dataset(paths: Sequence[Path], settings: Settings) -> tuple[Dataset, Re
     with open_scratch() as scratch:
         files = _read_event_files(scratch, paths, folders, settings)
         columns = {role: name for file in files[::-1] for role, name in file.columns.items()}
-        user_ids, item_ids, events = _join(scratch, files, columns)
+        user_ids, item_ids, events, stand_in = _join(scratch, files, columns)
         brought = next(iter(folders.values()), None)
         users, items = (
             _attributes(scratch, role, ids, columns.get(role), settings, brought)
@@ -56,26 +56,35 @@ def read_dataset(paths: Sequence[Path], settings: Settings) -> tuple[Dataset, Re
         # EGES is fitted late, and a wrong name should not cost the minutes before it.
         pretrained_column(items or Table.empty(), settings.eges.start_from)
     _warn_of_odd_times(events)
+    advise(events, columns.get("value", ""), settings.rules().events)
     skipped: Counter[str] = Counter()
     for file in files:
         skipped.update({each.reason: each.count for each in file.skipped})
     dataset = Dataset.build(user_ids, item_ids, events, users, items)
     columns = {role: columns[role] for role in ROLES if role in columns}
-    return dataset, ReadReport(dataset, columns, dict(skipped))
+    return dataset, ReadReport(dataset, columns, dict(skipped), items, stand_in)
 
 
-def read_items(
-    path: Path, settings: Settings, kinds: Mapping[str, Kind] = MappingProxyType({})
+def read_table(
+    path: Path,
+    role: str,
+    settings: Settings,
+    columns: Mapping[str, str] = MappingProxyType({}),
+    kinds: Mapping[str, Kind] = MappingProxyType({}),
 ) -> Table:
-    """Read an items file alone. A column that `kinds` names keeps that kind."""
+    """Read an items or users file alone. A column that `kinds` names keeps that kind.
+
+    A file with several likely ID columns is keyed as the events were, whose `columns` are given.
+    """
     with open_scratch() as scratch:
         return read_attributes(
             scratch,
             path,
-            "item",
+            role,
             encoding=settings.encoding,
-            id_name=settings.item_col,
+            id_name=flagged_names(settings).get(role) or columns.get(role),
             kinds=kinds,
+            time_format=settings.time_format,
         )
 
 
@@ -99,14 +108,13 @@ def _read_event_files(
 
 def _join(
     scratch: Scratch, files: Sequence[EventFile], columns: Mapping[str, str]
-) -> tuple[list[str], list[str], EventLog]:
+) -> tuple[list[str], list[str], EventLog, str | None]:
     query = " UNION ALL ".join(
         f'SELECT "user", session, item, "time"::BIGINT AS "time", type, id FROM ({file.query})'
         for file in files
     )
     table = scratch.store(query)
-    if "session" in columns:
-        _add_stand_ins(scratch, table)
+    stand_in = _add_stand_ins(scratch, table) if "session" in columns else None
     user_ids, users = scratch.numbered(table, "user")
     item_ids, items = scratch.numbered(table, "item")
     extras: dict[str, Array] = {}
@@ -122,11 +130,12 @@ def _join(
     if "dwell" in columns:
         extras["dwells"] = np.concatenate([file.dwells for file in files])
     times = scratch.array(f'SELECT "time" FROM {table}')
-    return user_ids, item_ids, EventLog.from_rows(users, items, times, extras, tuple(type_names))
+    events = EventLog.from_rows(users, items, times, extras, tuple(type_names))
+    return user_ids, item_ids, events, stand_in
 
 
-def _add_stand_ins(scratch: Scratch, table: str) -> None:
-    """Give each session without a user an ID that no real user has."""
+def _add_stand_ins(scratch: Scratch, table: str) -> str:
+    """Give each session without a user an ID that no real user has, and say how they begin."""
     prefix = STAND_IN
     clash = f'SELECT 1 FROM {table} WHERE starts_with("user", $prefix) LIMIT 1'
     while scratch.run(clash, prefix=prefix):
@@ -134,6 +143,7 @@ def _add_stand_ins(scratch: Scratch, table: str) -> None:
     scratch.run(
         f'UPDATE {table} SET "user" = $prefix || session WHERE "user" IS NULL', prefix=prefix
     )
+    return prefix
 
 
 def _attributes(
@@ -150,7 +160,15 @@ def _attributes(
     if not (path := given or brought):
         return None
     encoding = settings.encoding if given else None
-    table = read_attributes(scratch, path, role, encoding=encoding, id_name=id_name, kinds={})
+    table = read_attributes(
+        scratch,
+        path,
+        role,
+        encoding=encoding,
+        id_name=id_name,
+        kinds={},
+        time_format=settings.time_format,
+    )
     _warn_of_few_matches(path, role, table, ids)
     return table
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nextpick.data.arrays import Array
+from nextpick.data.attributes import plain
 from nextpick.data.events import NO_TIME
 from nextpick.errors import InputError
 from nextpick.terminal import warn
-from nextpick_training.reading.columns import ROLES, check_candidates, event_candidates, plain
+from nextpick_training.reading.columns import ROLES, check_candidates, event_candidates
 from nextpick_training.reading.faults import Fault, sift
 from nextpick_training.reading.ids import id_faults, id_sql
 from nextpick_training.reading.numbers import not_numbers, parse_numbers

@@ -4,17 +4,15 @@ import json
 import re
 from collections.abc import Collection, Sequence
 
-from nextpick.data.attributes import Column, Kind, make_column
+from nextpick.catalogue.values import LARGEST_EXACT
+from nextpick.data.attributes import BOOLEANS, Column, Kind, is_text_name, make_column
 from nextpick.errors import InputError
 from nextpick.terminal import warn
-from nextpick_training.reading.columns import plain
 from nextpick_training.reading.numbers import not_numbers, parse_numbers
 from nextpick_training.reading.source import NESTED, Source, quoted
 
-TEXT_NAMES = re.compile(r".*(title|description|summary|headline)|(item|product)?name|text|body")
 LEADING_ZERO = re.compile(r"0\d")
 WITH_UNIT = re.compile(r"-?[$€£¥] ?[\d.,]+|-?[\d.,]+\s?[$€£¥%]")
-LARGEST_EXACT = 2**53
 
 
 def read_column(
@@ -32,6 +30,11 @@ def read_column(
                 f"has {quoted(others[0])}. Correct the value, or leave it blank."
             )
         return make_column(kind, [numbers.get(cell or "") for cell in cells])
+    if kind == "boolean" and (others := [each for each in texts if each.lower() not in BOOLEANS]):
+        raise InputError(
+            f"{source.path}: {quoted(name)} holds true or false in the live version, but here it "
+            f"has {quoted(others[0])}. Correct the value, or leave it blank."
+        )
     convert = _labels if kind == "list" else _label
     return make_column(kind, [convert(cell) if cell else None for cell in cells])
 
@@ -40,8 +43,10 @@ def _kind_of(source: Source, name: str, cells: list[str], numbers: dict[str, flo
     texts = dict.fromkeys(cells)
     if any(text.startswith(f"{NESTED}[") for text in texts):
         return "list"
-    if TEXT_NAMES.fullmatch(plain(name)):
+    if is_text_name(name):
         return "text"
+    if all(text.lower() in BOOLEANS for text in texts):
+        return "boolean"
     if not any(_is_code(text, number) for text, number in numbers.items()):
         others = not_numbers(texts, numbers)
         if numbers and not others:

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from nextpick.data.attributes import Table
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import NO_TIME, NO_TYPE, SECOND, EventLog, to_iso
+from nextpick.data.listing import STATES
 
 RESOLUTIONS = {
     "day": 86_400 * SECOND,
@@ -24,9 +26,15 @@ class ReadReport:
     columns: dict[str, str]
     """For each role, its column in the first file that has one."""
     skipped: dict[str, int]
+    item_file: Table | None = None
+    stand_in: str | None = None
+    """How the IDs of sessions that stand in for a user begin."""
 
     def summary(self) -> dict[str, Any]:
         events = self.dataset.events
+        items = {
+            name: kind for name, kind in self.dataset.items.kinds.items() if name not in STATES
+        }
         return {
             "rows": len(events) + sum(self.skipped.values()),
             "events": len(events),
@@ -36,7 +44,7 @@ class ReadReport:
             "skipped": self.skipped,
             "columns": self.columns,
             "types": _type_counts(events),
-            "attributes": {"items": self.dataset.items.kinds, "users": self.dataset.users.kinds},
+            "attributes": {"items": items, "users": self.dataset.users.kinds},
         }
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
@@ -12,6 +11,7 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Rows
 from nextpick.data.ids import UNKNOWN
+from nextpick.data.sql import open_database
 
 
 class Scratch:
@@ -56,12 +56,5 @@ class Scratch:
 
 @contextmanager
 def open_scratch() -> Iterator[Scratch]:
-    with TemporaryDirectory(prefix="nextpick-read-") as folder:
-        config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": folder,
-        }
-        with duckdb.connect(config=config) as connection:
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield Scratch(Path(folder), connection)
+    with open_database("nextpick-read-") as (connection, folder):
+        yield Scratch(folder, connection)

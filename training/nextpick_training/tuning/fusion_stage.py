@@ -1,6 +1,7 @@
 """Tuning a draft's fusion through the engine that serves it, and making the ranker's examples."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,78 +9,100 @@ from nextpick.answering.fusion import Fusion
 from nextpick.answering.history import History
 from nextpick.answering.ordering import Ordering
 from nextpick.answering.ranker import CANDIDATES, features_of
-from nextpick.answering.recommender import DEPTH, Recommender
-from nextpick.config import SEEN_MODES, Seen
+from nextpick.answering.search import DEPTH, Search
+from nextpick.answering.view import View
 from nextpick.data.arrays import Ints
+from nextpick.data.events import EventLog
 from nextpick.making.workspace import Workspace
-from nextpick.paths import PATHS
+from nextpick.paths import PATHS, TRENDING
 from nextpick.paths.base import Candidates
+from nextpick.rules import SEEN_MODES, Seen
 from nextpick.versions.version import Version
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.metrics import K, mean_ndcg
-from nextpick_training.evaluation.splits import LEAST_CASES, Case
+from nextpick_training.evaluation.replay import Replay
+from nextpick_training.evaluation.splits import LEAST_CASES, Case, Split
 from nextpick_training.tuning.examples import Examples
 from nextpick_training.tuning.weights import tune_fusion
 
 SURE_CASES, FUSION_CASES, RANKER_CASES = 300, 4000, 30_000
+LEAST_TRENDING_WEIGHT = 0.1
+"""Enough to put the most trending items before the ranker, even if tuning could not judge them."""
+
+QUIET_EVERY = 3
+"""One case in this many has no trending counts, as when a site sends no live events."""
+
 OPTIONAL = {name for name, path in PATHS.items() if path.optional}
 Answer = tuple[Case, History, dict[str, Candidates]]
 
 
 def tune_draft(
-    workspace: Workspace, validation: Mapping[Seen, list[Case]], budget: Budget
+    workspace: Workspace,
+    log: EventLog,
+    split: Split,
+    validation: Mapping[Seen, list[Case]],
+    budget: Budget,
 ) -> dict[str, Any]:
-    """A mode without cases of its own takes the other's weights, or else equal ones."""
-    draft, main = workspace.draft, workspace.plan.settings.seen
-    fusion = Fusion(weights={name: float(name not in OPTIONAL) for name in PATHS})
-    for seen in SEEN_MODES:
-        Ordering(fusion).save(draft.ordering(seen))
+    """A mode without cases of its own takes the other's weights, or else keeps equal ones."""
+    draft, settings = workspace.draft, workspace.plan.settings
     modes = [seen for seen in SEEN_MODES if len(validation.get(seen, [])) >= LEAST_CASES]
-    recommender, facts = Recommender(Version.open(draft.root)), {}
-    for place, seen in enumerate(sorted(modes, key=lambda seen: seen != main)):
+    view, facts = View.of(Version.open(draft.root), settings), {}
+    # Under any other split, the counts before a case would hold events that the paths learned from.
+    replay = Replay(view, log, log.items) if split.name == "temporal" else None
+    for place, seen in enumerate(sorted(modes, key=lambda seen: seen != settings.seen)):
         share = budget.part(1.0 if place == len(modes) - 1 else 0.6)
-        examples = workspace.examples(seen) if workspace.plan.settings.ranker else None
-        fusion, facts[seen] = _tune_mode(recommender, validation[seen], seen, share, examples)
+        examples = workspace.examples(seen) if settings.ranker else None
+        asker = Asker(view, log, replay, seen)
+        fusion, facts[seen] = _tune_mode(asker, validation[seen], share, examples)
         for mode in [seen] if place else SEEN_MODES:
             Ordering(fusion).save(draft.ordering(mode))
     return facts
 
 
+@dataclass(frozen=True)
+class Asker:
+    view: View
+    log: EventLog
+    replay: Replay | None
+    seen: Seen
+
+    @property
+    def paths(self) -> list[str]:
+        idle = {"repeat": self.seen == "hide", TRENDING: self.replay is None}
+        return [name for name in PATHS if not idle.get(name)]
+
+    def answers(self, cases: list[Case], budget: Budget, sure: int) -> Iterator[Answer]:
+        paths, items = self.paths, len(self.view.catalogue)
+        for done, case in enumerate(cases):
+            if done >= sure and budget.seconds_left <= 0:
+                return
+            history = case.history(self.log)
+            if self.replay is not None and done % QUIET_EVERY:
+                history = self.replay.joined(history, case)
+            gate = case.gate(items, history, self.seen)
+            yield case, history, Search(self.view, history).recall(paths, gate, DEPTH)
+
+
 def _tune_mode(
-    recommender: Recommender, cases: list[Case], seen: Seen, budget: Budget, examples: Path | None
+    asker: Asker, cases: list[Case], budget: Budget, examples: Path | None
 ) -> tuple[Fusion, dict[str, Any]]:
-    paths = [name for name in PATHS if seen == "allow" or name != "repeat"]
-    first = list(_answers(recommender, paths, cases[:FUSION_CASES], seen, budget.part(0.35)))
+    paths, ties = asker.paths, asker.view.version.ties
+    first = list(asker.answers(cases[:FUSION_CASES], budget.part(0.35), SURE_CASES))
     used = cases[: len(first)]
-    lists = [{name: found[name].rows for name in paths} for _, _, found in first]
-    fusion, ties = tune_fusion(lists, used, OPTIONAL), recommender.version.ties
+    lists = [{name: each.rows[: each.sure] for name, each in found.items()} for *_, found in first]
+    tuned = tune_fusion(lists, used, OPTIONAL)
+    trending = max(tuned.weights.get(TRENDING, 0), LEAST_TRENDING_WEIGHT)
+    fusion = Fusion(weights=tuned.weights | {TRENDING: trending}, c=tuned.c)
     ranked = {name: [each[name] for each in lists] for name in paths}
     ranked["rrf"] = [fusion.fuse(each, ties, K).rows for each in lists]
     if examples is not None:
-        more = _answers(recommender, paths, cases[len(first) : RANKER_CASES], seen, budget, sure=0)
+        more = asker.answers(cases[len(first) : RANKER_CASES], budget, sure=0)
         _examples(Ordering(fusion), paths, ties, first, more).save(examples)
     return fusion, {
         "users": len({case.user for case in used}),
         f"ndcg@{K}": {name: round(mean_ndcg(each, used), 5) for name, each in ranked.items()},
         "fusion": fusion.model_dump(),
     }
-
-
-def _answers(
-    recommender: Recommender,
-    paths: list[str],
-    cases: list[Case],
-    seen: Seen,
-    budget: Budget,
-    sure: int = SURE_CASES,
-) -> Iterator[Answer]:
-    data = recommender.version.data
-    for done, case in enumerate(cases):
-        if done >= sure and budget.seconds_left <= 0:
-            return
-        history = case.history(data.events)
-        gate = case.gate(len(data.items), history, seen)
-        yield case, history, recommender.recall(paths, history, gate, DEPTH)
 
 
 def _examples(

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 
-from nextpick.config import Seen
 from nextpick.data.arrays import Array, save_arrays
 from nextpick.paths import PATHS
 from nextpick.paths.base import OPTIONS_FILE
+from nextpick.rules import Seen
 from nextpick_training.evaluation.metrics import mean_ndcg
 from nextpick_training.evaluation.splits import LEAST_CASES
 from nextpick_training.job import Job

@@ -3,8 +3,8 @@
 from typing import Any
 
 from nextpick.answering.ordering import Ordering
-from nextpick.config import SEEN_MODES
 from nextpick.making.workspace import Workspace
+from nextpick.rules import SEEN_MODES
 from nextpick_training.budget import Budget
 from nextpick_training.tuning.examples import Examples
 from nextpick_training.tuning.ranker import choose_ranker, fit_ranker

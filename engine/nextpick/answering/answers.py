@@ -1,0 +1,61 @@
+"""What comes back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(slots=True)
+class Why:
+    ranks: dict[str, int]
+    """The item's rank, from 1, in each path that offered it."""
+    because: str | None
+    """The item in the history that leads to it most."""
+    rules: list[str]
+
+
+@dataclass(slots=True)
+class Item:
+    id: str
+    score: float
+    paths: list[str]
+    attributes: dict[str, Any] | None = None
+    """Only with `fields`."""
+    why: Why | None = None
+    """Only with `explain`."""
+
+
+@dataclass(slots=True)
+class Recommendation:
+    request_id: str
+    model: str
+    user: str | None
+    personalized: bool
+    degraded: list[str]
+    next_cursor: str | None
+    items: list[Item]
+
+
+@dataclass(slots=True)
+class Standing:
+    """Where one item stands in an answer, or what kept it out."""
+
+    item: str
+    model: str
+    rank: int | None
+    stage: str
+    reason: str
+    why: Why
+    degraded: list[str]
+
+
+def as_document(answer: Recommendation) -> dict[str, Any]:
+    """For orjson. An item has `attributes` and `why` only when they were asked for."""
+    items = []
+    for item in answer.items:
+        entry: dict[str, Any] = {"id": item.id, "score": item.score, "paths": item.paths}
+        if item.attributes is not None:
+            entry["attributes"] = item.attributes
+        if item.why is not None:
+            entry["why"] = item.why
+        items.append(entry)
+    return {name: getattr(answer, name) for name in Recommendation.__slots__} | {"items": items}

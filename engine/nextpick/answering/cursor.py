@@ -1,0 +1,42 @@
+"""A cursor carries a short hash of each item shown so far, so paging needs no state anywhere."""
+
+import base64
+import struct
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from nextpick.data.arrays import Ints
+from nextpick.data.ids import stable_hash
+from nextpick.errors import ParameterError
+
+MAX_ITEMS = 1000
+SHIFT = 32
+"""With 32 bits the longest cursor still fits in a URL. An item that shares its hash with one that
+was shown is passed over: about one in four million, by the last page."""
+
+FORMAT = b"\x01"
+MAX_LENGTH = 6 * MAX_ITEMS
+FIRST_PAGE = np.empty(0, np.int64)
+
+
+def shown_in(cursor: str | None) -> Ints:
+    if not cursor:
+        return FIRST_PAGE
+    try:
+        raw = base64.urlsafe_b64decode(cursor[:MAX_LENGTH] + "==")
+        shown = np.frombuffer(raw[len(FORMAT) : -4], "<i4").astype(np.int64)
+    except ValueError:
+        shown = FIRST_PAGE
+    if not 0 < len(shown) < MAX_ITEMS or cursor_after(shown, ()) != cursor:
+        raise ParameterError("cursor", "The cursor is damaged. Send next_cursor unchanged.")
+    return shown
+
+
+def cursor_after(shown: Ints, page: Iterable[str]) -> str | None:
+    hashes = [*shown.tolist(), *(stable_hash(item) >> SHIFT for item in page)]
+    if len(hashes) >= MAX_ITEMS:
+        return None
+    raw = FORMAT + struct.pack(f"<{len(hashes)}i", *hashes)
+    return base64.urlsafe_b64encode(raw + zlib.crc32(raw).to_bytes(4)).rstrip(b"=").decode()

@@ -1,0 +1,59 @@
+"""A version beside what has changed since it was made. A request sees one view throughout."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from nextpick.answering.gate import Gate
+from nextpick.answering.trend import Trend
+from nextpick.catalogue.catalogue import Catalogue
+from nextpick.catalogue.stock import Stock
+from nextpick.config import Settings
+from nextpick.data.events import HOUR
+from nextpick.data.listing import Listing
+from nextpick.users.ledger import Owners
+from nextpick.users.meaning import Meaning
+from nextpick.versions.version import Version
+
+
+@dataclass(frozen=True)
+class View:
+    version: Version
+    """Its paths and tie-breakers cover the whole catalogue."""
+    settings: Settings
+    meaning: Meaning
+    stock: Stock
+    owners: Owners
+    trend: Trend | None = None
+    trend_time: int = 0
+
+    @classmethod
+    def of(
+        cls, version: Version, settings: Settings | None = None, newer: Listing | None = None
+    ) -> Self:
+        """Before any live write. With a `newer` listing, the paths do not yet cover its items."""
+        settings = settings or Settings.model_construct()
+        rules = settings.rules(version.rules)
+        stock = Stock(Catalogue.of(version.data.listing, newer), rules.catalogue)
+        owners = Owners(version.data.users.ids, version.origin.position)
+        return cls(version, settings, Meaning(rules.events), stock, owners)
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.stock.catalogue
+
+    @property
+    def half_life(self) -> float:
+        return self.settings.trending.half_life_hours * HOUR
+
+    def trend_at(self, now: int) -> Trend | None:
+        if self.trend is None:
+            return None
+        return self.trend.faded(0.5 ** (max(now - self.trend_time, 0) / self.half_life))
+
+    @cached_property
+    def new_items(self) -> Gate:
+        """Those on which the version has learned from no event."""
+        return Gate.of_mask(np.arange(len(self.catalogue)) >= self.version.data.active_items)

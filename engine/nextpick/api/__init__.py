@@ -1,0 +1,1 @@
+"""Using nextpick from Python: in this process, or over HTTP."""

@@ -1,0 +1,101 @@
+"""A client for the HTTP service."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import httpx
+from pydantic import BaseModel, TypeAdapter
+
+from nextpick.answering.answers import Recommendation, Standing
+from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
+from nextpick.api.asking import Recommending, checking, describe
+from nextpick.errors import InputError, ServiceError, StoreUnavailableError
+from nextpick.live.bodies import (
+    Accepted,
+    ItemEdit,
+    ItemRecord,
+    NewEvent,
+    Receipt,
+    UserEdit,
+    UserRecord,
+)
+
+LISTS, STANDINGS = TypeAdapter(Recommendation), TypeAdapter(Standing)
+
+Fields = Mapping[str, Any]
+
+
+class Client(Recommending):
+    """It retries nothing. Events with IDs can safely be sent again."""
+
+    def __init__(self, url: str = "http://127.0.0.1:8000", *, timeout: float = 10.0) -> None:
+        self._http = httpx.Client(base_url=url, timeout=timeout)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def send_events(self, events: Iterable[NewEvent | Fields]) -> Receipt:
+        return Receipt(**self._call("POST", "/events", json=_batch(NewEvent, events)))
+
+    def put_items(self, items: Iterable[ItemEdit | Fields]) -> Accepted:
+        return Accepted(**self._call("PUT", "/items", json=_batch(ItemEdit, items)))
+
+    def patch_items(self, items: Iterable[ItemEdit | Fields]) -> Accepted:
+        return Accepted(**self._call("PATCH", "/items", json=_batch(ItemEdit, items)))
+
+    def get_item(self, item: str) -> ItemRecord | None:
+        found = self._call("GET", "/items", may_lack=True, params={"item": item})
+        return None if found is None else ItemRecord(**found)
+
+    def delete_item(self, item: str) -> None:
+        self._call("DELETE", "/items", params={"item": item})
+
+    def put_users(self, users: Iterable[UserEdit | Fields]) -> Accepted:
+        return Accepted(**self._call("PUT", "/users", json=_batch(UserEdit, users)))
+
+    def get_user(self, user: str) -> UserRecord | None:
+        found = self._call("GET", "/users", may_lack=True, params={"user": user})
+        return None if found is None else UserRecord(**found)
+
+    def merge_users(self, visitor: str, *, into: str) -> None:
+        self._call("POST", "/users/merge", json={"from": visitor, "into": into})
+
+    def erase_user(self, user: str) -> None:
+        self._call("DELETE", "/users", params={"user": user})
+
+    def _list(self, query: Query | SimilarQuery | RankQuery) -> Recommendation:
+        if isinstance(query, SimilarQuery):
+            return LISTS.validate_python(self._call("GET", "/similar", params=_in_url(query)))
+        route = "/rank" if isinstance(query, RankQuery) else "/recommend"
+        body = query.model_dump(mode="json", exclude_defaults=True)
+        return LISTS.validate_python(self._call("POST", route, json=body))
+
+    def _standing(self, query: ExplainQuery) -> Standing:
+        return STANDINGS.validate_python(self._call("GET", "/explain", params=_in_url(query)))
+
+    def _call(self, method: str, route: str, may_lack: bool = False, **request: Any) -> Any:
+        try:
+            response = self._http.request(method, route, **request)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise ServiceError(f"{method} {route} got no answer: {error}") from error
+        status, is_json = response.status_code, "json" in response.headers.get("content-type", "")
+        if status == 204 or (status == 404 and may_lack and is_json):
+            return None
+        if status == 200 and is_json:
+            return response.json()
+        detail = response.json().get("detail") if is_json else response.reason_phrase
+        message = describe(detail) if isinstance(detail, list) else str(detail)
+        kind = {413: InputError, 422: InputError, 503: StoreUnavailableError}.get(status)
+        raise kind(message) if kind else ServiceError(f"{method} {route} got {status}: {message}")
+
+
+def _batch(kind: type[BaseModel], entries: Iterable[BaseModel | Fields]) -> Any:
+    batch: TypeAdapter[Any] = TypeAdapter(list[kind])  # type: ignore[valid-type]
+    with checking():
+        return batch.dump_python(batch.validate_python(entries), mode="json", exclude_unset=True)
+
+
+def _in_url(query: BaseModel) -> dict[str, Any]:
+    fields = query.model_dump(mode="json", exclude_defaults=True)
+    return {name: json.dumps(each) if name == "filter" else each for name, each in fields.items()}

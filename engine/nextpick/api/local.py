@@ -1,0 +1,53 @@
+"""Recommending in this process."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from nextpick.answering.answers import Recommendation, Standing
+from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
+from nextpick.api.asking import Recommending
+from nextpick.config import Settings, load_settings
+from nextpick.live.live import open_live
+from nextpick.live.warming import warm_up
+
+
+class Model(Recommending):
+    """Made by `load`. It answers as the service would, and may be shared among threads."""
+
+    def __init__(self, settings: Settings, version: str | None) -> None:
+        with ExitStack() as stack:
+            self._live = stack.enter_context(open_live(settings, version))
+            warm_up(self._live.view)
+            stack.enter_context(self._live.following())
+            self._stack = stack.pop_all()
+
+    @property
+    def version(self) -> str:
+        return self._live.view.version.name
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _list(self, query: Query | SimilarQuery | RankQuery) -> Recommendation:
+        recommender = self._live.recommender
+        if isinstance(query, RankQuery):
+            return recommender.rank(query)
+        return (
+            recommender.recommend(query) if isinstance(query, Query) else recommender.similar(query)
+        )
+
+    def _standing(self, query: ExplainQuery) -> Standing:
+        return self._live.recommender.explain(query)
+
+
+def load(
+    home: str | Path | None = None,
+    *,
+    version: str | None = None,
+    config: str | Path | None = None,
+    store: str | None = None,
+    registry: str | None = None,
+) -> Model:
+    """Open a version, by default whichever is live. The arguments are the commands' flags."""
+    path = None if config is None else Path(config)
+    return Model(load_settings(path, home=home, store=store, registry=registry), version)

@@ -1,0 +1,130 @@
+"""The catalogue at one moment, in the rows of one version. A change makes a new one."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from nextpick.catalogue.edits import Edit
+from nextpick.catalogue.item_ids import ItemIds
+from nextpick.catalogue.layers import Attribute, Layer
+from nextpick.catalogue.values import Shape, fitted, to_json
+from nextpick.data.arrays import Array, Bools, Rows, padded
+from nextpick.data.attributes import Table, Value, make_column, table_shapes
+from nextpick.data.events import to_iso
+from nextpick.data.ids import UNKNOWN, IdMap
+from nextpick.data.listing import HIDDEN, STATES, WINDOW, Listing, Outdated
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    ids: ItemIds
+    columns: dict[str, Attribute]
+    """The attributes, and the STATES."""
+    shapes: dict[str, Shape]
+    listed: Bools
+    """In the items file, or made through the API."""
+    active: Bools
+    """Having events."""
+    deleted: Bools
+    outdated: Outdated
+
+    @classmethod
+    def of(cls, own: Listing, newer: Listing | None = None) -> Self:
+        """A version's own listing or, after a rollback, a newer one in the version's rows."""
+        ids, listed = ItemIds(own.items.ids), own.listed
+        columns = {name: Attribute(each.kind, each) for name, each in own.items.columns.items()}
+        shapes, active = table_shapes(own.items), np.arange(len(ids)) < own.active
+        if newer is not None:
+            ids = ids.with_ids(newer.items.ids)
+            rows = ids.rows(newer.items.ids)
+            listed, active = np.zeros(len(ids), bool), padded(active, len(ids))
+            listed[rows], active[rows[: newer.active]] = newer.listed, True
+            columns, shapes = (
+                _newer_columns(own.items, newer.items, rows),
+                table_shapes(newer.items),
+            )
+        states = {name: Attribute(kind) for name, kind in STATES.items()}
+        shapes = {name: (kind, 0) for name, kind in STATES.items()} | shapes
+        deleted = np.zeros(len(ids), bool)
+        return cls(ids, states | columns, shapes, listed, active, deleted, (newer or own).outdated)
+
+    def __len__(self) -> int:
+        return len(self.listed)
+
+    @cached_property
+    def attributes(self) -> dict[str, Attribute]:
+        return {name: column for name, column in self.columns.items() if name not in STATES}
+
+    @cached_property
+    def present(self) -> Bools:
+        return np.asarray((self.listed | self.active) & ~self.deleted)
+
+    def has(self, item: str) -> bool:
+        row = self.ids.row(item)
+        return row != UNKNOWN and bool(self.present[row])
+
+    def with_events_on(self, items: Sequence[str]) -> "Catalogue":
+        rows = self.ids.rows(items)
+        if (rows != UNKNOWN).all() and self.active[rows].all():
+            return self
+        grown = self._grown(items)
+        grown.active[grown.ids.rows(items)] = True
+        return grown
+
+    def edited(self, edits: Mapping[str, Edit]) -> "Catalogue":
+        if not edits:
+            return self
+        grown, shapes = self._grown(list(edits)), dict(self.shapes)
+        values: defaultdict[str, dict[int, Value]] = defaultdict(dict)
+        for item, edit in edits.items():
+            row = grown.ids.row(item)
+            grown.listed[row] |= edit.created
+            grown.deleted[row] = edit.deleted
+            winning = edit.values(shapes, self.outdated.get(item, {}))
+            for name, value in fitted(shapes, winning).items():
+                values[name][row] = value
+        columns = {
+            name: self.columns.get(name, Attribute(shapes[name][0])).edited(changed)
+            for name, changed in values.items()
+        }
+        return replace(grown, columns=self.columns | columns, shapes=shapes)
+
+    def document(self, item: str) -> dict[str, Any] | None:
+        """The item as `GET /items` shows it."""
+        if not self.has(item):
+            return None
+        row = self.ids.row(item)
+        values = {name: to_json(column.value(row)) for name, column in self.columns.items()}
+        return {
+            "id": item,
+            HIDDEN: bool(values[HIDDEN]),
+            **{name: None if values[name] is None else to_iso(values[name]) for name in WINDOW},
+            "attributes": {n: values[n] for n in self.attributes if values[n] is not None},
+        }
+
+    def table(self, rows: Array) -> Table:
+        """Some items' attributes, for the models."""
+        columns = {
+            name: make_column(each.kind, list(map(each.value, rows.tolist())))
+            for name, each in self.attributes.items()
+        }
+        return Table(IdMap.of(self.ids.ids(rows)), columns)
+
+    def _grown(self, items: Sequence[str]) -> "Catalogue":
+        """A copy with a row for each item, whose flags may still be written."""
+        ids = self.ids.with_ids(items)
+        flags = (padded(each, len(ids)) for each in (self.listed, self.active, self.deleted))
+        return Catalogue(ids, self.columns, self.shapes, *flags, outdated=self.outdated)  # type: ignore[misc,arg-type]
+
+
+def _newer_columns(own: Table, newer: Table, rows: Rows) -> dict[str, Attribute]:
+    """An item that the newer listing has never heard of keeps the version's values."""
+    order, shapes, columns = np.argsort(rows), table_shapes(own), {}
+    for name, shape in table_shapes(newer).items():
+        base = own.columns[name] if shapes.get(name) == shape else None
+        columns[name] = Attribute(shape[0], base, (Layer(newer.columns[name], rows[order], order),))
+    return columns

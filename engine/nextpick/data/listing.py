@@ -1,0 +1,44 @@
+"""The catalogue as files gave it, before any live edit."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from nextpick.data.arrays import Bools, load_array, save_arrays
+from nextpick.data.attributes import Kind, Table
+
+HIDDEN = "hidden"
+WINDOW = ("available_from", "available_until")
+STATES: dict[str, Kind] = {HIDDEN: "boolean", **dict.fromkeys(WINDOW, "number")}
+"""Columns that say whether an item may be shown. No model reads them. Times are microseconds."""
+
+Outdated = dict[str, dict[str, int]]
+"""By item and field: edits up to this revision have given way to a later file."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    items: Table
+    listed: Bools
+    """Which items the items file names."""
+    active: int = 0
+    """How many items have events. They take the first rows."""
+    outdated: Outdated = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(Table.empty(), np.zeros(0, bool))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        facts = json.loads((folder / "listing.json").read_bytes())
+        return cls(Table.load(folder), load_array(folder, "listed"), **facts)
+
+    def save(self, folder: Path) -> None:
+        self.items.save(folder)
+        save_arrays(folder, listed=self.listed)
+        facts = {"active": self.active, "outdated": self.outdated}
+        (folder / "listing.json").write_text(json.dumps(facts))

@@ -1,0 +1,1 @@
+"""A version joined to the store: following its changes, and writing to it."""

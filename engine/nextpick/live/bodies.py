@@ -1,0 +1,113 @@
+"""What callers write: events, items and users."""
+
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StringConstraints,
+)
+
+from nextpick.catalogue.values import from_json, shape_of
+from nextpick.data.listing import STATES
+from nextpick.inputs import Id, Moment, Number
+
+MAX_ATTRIBUTES, MAX_NAME, MAX_TEXT, MAX_ELEMENTS = 200, 200, 100_000, 10_000
+
+
+def _check_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+    for name, value in attributes.items():
+        parts = value if isinstance(value, list) else [value]
+        if name in STATES or name.startswith("$"):
+            raise ValueError(f"an attribute cannot be called {name!r}")
+        if len(parts) > MAX_ELEMENTS or sum(len(p) for p in parts if isinstance(p, str)) > MAX_TEXT:
+            raise ValueError(
+                f"{name!r} is over {MAX_ELEMENTS:,} elements or {MAX_TEXT:,} characters"
+            )
+        if any(type(part) is int and not -(2**63) <= part < 2**63 for part in parts):
+            raise ValueError(f"{name!r} has an integer of over 64 bits; send it as text")
+        if isinstance(value, dict):
+            raise ValueError(f"{name!r} is an object; give each of its fields a name of its own")
+        # Whether it fits the attribute's kind is for the catalogue to say.
+        from_json(name, shape_of(name, value), value)
+    return attributes
+
+
+AttributeValues = Annotated[
+    dict[Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME)], Any],
+    Field(max_length=MAX_ATTRIBUTES, description="Text, numbers, booleans, lists or vectors."),
+    AfterValidator(_check_attributes),
+]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class NewEvent(Body):
+    user: Id
+    item: Id = Field(description="It need not be known to the model.")
+    type: Id | None = None
+    time: Moment | None = Field(
+        default=None,
+        description="ISO 8601 (UTC without a zone), epoch seconds or milliseconds. Default: now.",
+    )
+    value: Number | None = None
+    dwell: Annotated[Number, Field(ge=0)] | None = Field(default=None, description="Seconds spent.")
+    id: Id | None = Field(default=None, description="Sending a user's ID again stores nothing new.")
+    request_id: Id | None = Field(default=None, description="The answer that led to this event.")
+
+
+class ItemEdit(Body):
+    """In a PATCH, what is left out stays, and null removes."""
+
+    id: Id
+    hidden: StrictBool | None = None
+    available_from: Moment | None = None
+    available_until: Moment | None = None
+    attributes: AttributeValues | None = None
+
+
+class UserEdit(Body):
+    id: Id
+    attributes: AttributeValues
+
+
+class Merge(Body):
+    visitor: Id = Field(alias="from")
+    into: Id
+
+
+class Accepted(BaseModel):
+    accepted: int
+
+
+class Receipt(Accepted):
+    duplicates: int
+
+
+class ItemRecord(BaseModel):
+    id: str
+    hidden: bool
+    available_from: str | None
+    available_until: str | None
+    attributes: dict[str, Any]
+
+
+class EventRecord(BaseModel):
+    item: str
+    type: str | None = None
+    time: str | None = None
+    value: float | None = None
+    dwell: float | None = None
+    id: str | None = None
+    request_id: str | None = None
+
+
+class UserRecord(BaseModel):
+    id: str
+    attributes: dict[str, Any]
+    events: list[EventRecord]

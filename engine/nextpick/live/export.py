@@ -1,0 +1,103 @@
+"""Every user's list in one file, with a row for each item."""
+
+import csv
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import orjson
+
+from nextpick.answering.brief import brief_of
+from nextpick.answering.query import Query
+from nextpick.data.sql import load_rows, open_database
+from nextpick.errors import InputError, NextpickError
+from nextpick.live.live import Live
+from nextpick.terminal import with_progress
+
+OWN_COLUMNS = {"user": "VARCHAR", "rank": "INTEGER", "item": "VARCHAR", "score": "DOUBLE"}
+TYPES = {"number": "DOUBLE", "boolean": "BOOLEAN", "list": "VARCHAR[]", "vector": "FLOAT[]"}
+SYNC_EVERY = 200
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+Rows = Iterable[list[Any]]
+
+
+def export_lists(live: Live, query: Query, out: Path) -> dict[str, Any]:
+    """The file appears whole or not at all. All its lists come from one version."""
+    if (write := WRITERS.get(out.suffix.lower())) is None:
+        raise InputError(f"--out must end in one of {', '.join(WRITERS)}, which says its format.")
+    if out.is_dir() or not out.parent.is_dir():
+        raise InputError(f"Cannot write {out}. Give --out a file in a folder that exists.")
+    columns, users, result = _columns(live, query), _users(live), {"rows": 0}
+
+    def rows() -> Iterator[list[Any]]:
+        for place in with_progress(len(users), "users"):
+            if place % SYNC_EVERY == 0:
+                live.sync()
+            answer = live.recommender.recommend(query.model_copy(update={"user": users[place]}))
+            if answer.degraded:
+                raise NextpickError(
+                    f"Nothing was written: {', '.join(answer.degraded)}. Try again."
+                )
+            result["rows"] += len(answer.items)
+            for rank, item in enumerate(answer.items, 1):
+                yield [answer.user, rank, item.id, item.score, *(item.attributes or {}).values()]
+
+    with TemporaryDirectory(prefix=".nextpick-", dir=out.parent) as folder:
+        write(pending := Path(folder).absolute() / "lists", columns, rows())
+        pending.replace(out)
+    return {"out": str(out), "model": live.view.version.name, "users": len(users), **result}
+
+
+def _columns(live: Live, query: Query) -> dict[str, str]:
+    columns = dict(OWN_COLUMNS)
+    for field in dict.fromkeys(brief_of(live.view, query).fields):
+        name = field
+        while name.lower() in map(str.lower, columns):
+            name = f"item_{name}"
+        columns[name] = TYPES.get(live.view.catalogue.attributes[field].kind, "VARCHAR")
+    return columns
+
+
+def _users(live: Live) -> list[str]:
+    """Everyone of whom something is held, but for sessions that stand in for a missing user."""
+    version, owners = live.view.version, live.view.owners
+    users = {user for user in version.data.users.ids if owners.rows(user)}
+    users |= {event.user for events in live.store.all_events() for event in events}
+    users |= live.store.all_users().keys()
+    stand_in = version.origin.stand_in
+    return sorted(user for user in users if stand_in is None or not user.startswith(stand_in))
+
+
+def _write_json_lines(path: Path, columns: dict[str, str], rows: Rows) -> None:
+    with path.open("wb") as file:
+        for row in rows:
+            file.write(orjson.dumps(dict(zip(columns, row, strict=True))) + b"\n")
+
+
+def _write_csv(path: Path, columns: dict[str, str], rows: Rows) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_cell, columns))
+        writer.writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    value = "|".join(map(str, value)) if isinstance(value, list) else value
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+
+
+def _write_parquet(path: Path, columns: dict[str, str], rows: Rows) -> None:
+    with open_database() as database:
+        load_rows(database, "lists", columns, rows)
+        database[0].execute("COPY lists TO ? (FORMAT parquet)", [str(path)])
+
+
+WRITERS: dict[str, Callable[[Path, dict[str, str], Rows], None]] = {
+    ".parquet": _write_parquet,
+    ".csv": _write_csv,
+    ".jsonl": _write_json_lines,
+    ".ndjson": _write_json_lines,
+}

@@ -1,0 +1,100 @@
+"""The sections of the config that describe a site: its events, its catalogue and its pages."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    model_validator,
+)
+
+from nextpick.catalogue.filters import check_syntax
+from nextpick.inputs import Id, PageSize
+
+Seen = Literal["hide", "allow"]
+SEEN_MODES: tuple[Seen, ...] = ("hide", "allow")
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
+FilterDocument = Annotated[dict[str, Any], AfterValidator(check_syntax)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class EventType(Section):
+    means: Literal["interest", "purchase", "dislike", "return"] = "interest"
+    weight: NotNegative = 1.0
+    seen_days: NotNegative | None = None
+
+
+class EventRules(Section):
+    value: Literal["rating", "quantity", "amount"] | None = None
+    threshold: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    max_weight: Annotated[float, Field(ge=1, le=1000)] = 10.0
+    seen_days: NotNegative | None = None
+    types: dict[Id, EventType] = {}
+
+    @model_validator(mode="after")
+    def _threshold_goes_with_ratings(self) -> Self:
+        if (self.value == "rating") != (self.threshold is not None):
+            raise ValueError('value = "rating" and threshold (the least liking rating) go together')
+        return self
+
+
+class CatalogueRules(Section):
+    ignore: tuple[Id, ...] = ()
+    only_listed: bool = False
+
+
+class Rules(Section):
+    """What a version was trained with. They hold in serving unless the config has its own."""
+
+    events: EventRules = EventRules()
+    catalogue: CatalogueRules = CatalogueRules()
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls.model_validate_json(path.read_bytes())
+
+    def save(self, path: Path) -> None:
+        path.write_bytes(self.model_dump_json(indent=2).encode())
+
+
+class Boost(Section):
+    filter: FilterDocument
+    factor: Annotated[float, Field(ge=1e-3, le=1e3)]
+
+
+class Pin(Section):
+    item: Id
+    position: PositiveInt = 1
+
+
+class Scenario(Section):
+    k: PageSize | None = None
+    seen: Seen | None = None
+    paths: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
+    exclude: tuple[Id, ...] = ()
+    filter: FilterDocument = {}
+    quotas: dict[str, Share] = {}
+    caps: dict[str, PositiveInt] = {}
+    boosts: tuple[Boost, ...] = ()
+    pins: tuple[Pin, ...] = ()
+    new_share: Share = 0.0
+    fallbacks: tuple[str | tuple[Id, ...], ...] = ()
+    """Each is a path's name, or a list of items."""
+
+    @model_validator(mode="after")
+    def _slots_suffice(self) -> Self:
+        if sum(self.quotas.values()) + self.new_share > 1 + 1e-9:
+            raise ValueError("quotas and new_share add up to more than 1")
+        if len({pin.position for pin in self.pins}) < len(self.pins):
+            raise ValueError("two pins have the same position")
+        return self

@@ -1,0 +1,124 @@
+"""The Redis store's Lua scripts. Each touches one user's keys or the shared ones, never both.
+
+A first line of `#!lua` makes a full Redis refuse a whole script rather than part of it.
+"""
+
+ARRIVAL_DIGITS = 12
+
+# KEYS: a user's events (a sorted set, scored by time) and their IDs (a hash from ID to fingerprint,
+# whose empty field counts arrivals). Members of equal score sort as text, so the arrival number in
+# front keeps their order. A merged event whose ID is taken is filed under a field of its own.
+_EVENTS = f"""
+local function append(time, json)
+    local arrival = string.format('%0{ARRIVAL_DIGITS}d', redis.call('HINCRBY', KEYS[2], '', 1))
+    redis.call('ZADD', KEYS[1], time, arrival .. json)
+end
+local function clash_field(fingerprint) return '\\255' .. fingerprint end
+"""
+
+# ARGV: ID, fingerprint, time and JSON for each event. Returns the places of the new ones.
+ADD_EVENTS = f"""#!lua{_EVENTS}
+local added = {{}}
+for i = 1, #ARGV, 4 do
+    if redis.call('HSETNX', KEYS[2], ARGV[i], ARGV[i + 1]) == 1 then
+        append(ARGV[i + 2], ARGV[i + 3])
+        added[#added + 1] = (i - 1) / 4
+    end
+end
+return added
+"""
+
+# ARGV: as for ADD_EVENTS. Running it again adds nothing.
+TAKE_EVENTS = f"""#!lua{_EVENTS}
+for i = 1, #ARGV, 4 do
+    local held, clash = redis.call('HGET', KEYS[2], ARGV[i]), clash_field(ARGV[i + 1])
+    if held ~= ARGV[i + 1] and redis.call('HEXISTS', KEYS[2], clash) == 0 then
+        redis.call('HSET', KEYS[2], held and clash or ARGV[i], ARGV[i + 1])
+        append(ARGV[i + 2], ARGV[i + 3])
+    end
+end
+"""
+
+# ARGV: ID, fingerprint and member for each event.
+REMOVE_EVENTS = f"""#!lua flags=allow-oom{_EVENTS}
+for i = 1, #ARGV, 3 do
+    redis.call('ZREM', KEYS[1], ARGV[i + 2])
+    local own = redis.call('HGET', KEYS[2], ARGV[i]) == ARGV[i + 1]
+    redis.call('HDEL', KEYS[2], own and ARGV[i] or clash_field(ARGV[i + 1]))
+end
+if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('DEL', KEYS[2]) end
+"""
+
+# KEYS: a feed's order (a sorted set of keys, scored by position) and its bodies (a hash).
+_FEED = """
+local clock, last = redis.call('TIME'), redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')[2]
+local position = math.max(clock[1] * 1000000 + clock[2] - 1, tonumber(last or 0))
+local function write(key, body)
+    position = position + 1
+    redis.call('ZADD', KEYS[1], position, key)
+    redis.call('HSET', KEYS[2], key, body)
+end
+"""
+
+# ARGV: the expected position, key and body for each change.
+WRITE_CHANGES = f"""#!lua{_FEED}
+for i = 1, #ARGV, 3 do
+    if tonumber(redis.call('ZSCORE', KEYS[1], ARGV[i + 1]) or 0) ~= tonumber(ARGV[i]) then
+        return 0
+    end
+end
+for i = 1, #ARGV, 3 do write(ARGV[i + 1], ARGV[i + 2]) end
+return 1
+"""
+
+# KEYS[3]: the unfinished moves, by position. ARGV: the entry's key and body, and the move.
+RECORD_MOVE = f"""#!lua{_FEED}
+write(ARGV[1], ARGV[2])
+redis.call('HSET', KEYS[3], string.format('%d', position), ARGV[3])
+"""
+
+# ARGV: the half-life, then item, weight and time for each count. A body is "total time".
+ADD_HEAT = f"""#!lua{_FEED}
+for i = 2, #ARGV, 3 do
+    local body = redis.call('HGET', KEYS[2], ARGV[i]) or ('0 ' .. ARGV[i + 2])
+    local total, time = string.match(body, '(%S+) (%S+)')
+    local latest = math.max(time, ARGV[i + 2])
+    total = total * 0.5 ^ ((latest - time) / ARGV[1])
+        + ARGV[i + 1] * 0.5 ^ ((latest - ARGV[i + 2]) / ARGV[1])
+    write(ARGV[i], string.format('%.17g %d', total, latest))
+end
+"""
+
+# ARGV: a position, and the most entries to give. Returns position, key and body for each.
+READ_PAGE = """#!lua flags=no-writes
+local found = redis.call(
+    'ZRANGE', KEYS[1], '(' .. ARGV[1], '+inf', 'BYSCORE', 'LIMIT', 0, ARGV[2], 'WITHSCORES'
+)
+local page = {}
+for i = 1, #found, 2 do
+    page[#page + 1] = {tonumber(found[i + 1]), found[i], redis.call('HGET', KEYS[2], found[i])}
+end
+return page
+"""
+
+# ARGV: keys. Returns as READ_PAGE.
+READ_KEYS = """#!lua flags=no-writes
+local page = {}
+for _, key in ipairs(ARGV) do
+    local position = redis.call('ZSCORE', KEYS[1], key)
+    if position then
+        page[#page + 1] = {tonumber(position), key, redis.call('HGET', KEYS[2], key)}
+    end
+end
+return page
+"""
+
+# ARGV: a position, and the most entries to remove from before it. Returns how many it did.
+REMOVE_PAGE = """#!lua flags=allow-oom
+local keys = redis.call('ZRANGE', KEYS[1], '-inf', '(' .. ARGV[1], 'BYSCORE', 'LIMIT', 0, ARGV[2])
+for _, key in ipairs(keys) do
+    redis.call('ZREM', KEYS[1], key)
+    redis.call('HDEL', KEYS[2], key)
+end
+return #keys
+"""

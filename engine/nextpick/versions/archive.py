@@ -1,0 +1,164 @@
+"""The live events that training has absorbed, as Parquet files beside the versions.
+
+Each training that finds new events adds one numbered part. A part is rewritten only to apply
+merges and erasures, which a row reflects up to its `position`.
+"""
+
+import glob
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from nextpick.data.ids import stable_hash
+from nextpick.data.sql import load_rows, open_database
+from nextpick.errors import NextpickError
+from nextpick.stores.base import FORMAT, PAGE, Event
+from nextpick.users.ledger import Ledger
+from nextpick.versions.files import replace_durably
+
+TYPES = {"time": "BIGINT", "value": "DOUBLE", "dwell": "DOUBLE"}
+EVENT = {name: TYPES.get(name, "VARCHAR") for name in Event._fields}
+COLUMNS = EVENT | dict.fromkeys(("owner", "print", "position", "part", "arrival"), "BIGINT")
+FIELDS = ", ".join(f'"{name}"' for name in EVENT)
+ROWS = "read_parquet($files, hive_partitioning = false)"
+SETTLED = f"""
+SELECT old.* REPLACE (
+    coalesce(name, "user") AS "user", coalesce(heir, owner) AS owner,
+    coalesce(since, position) AS position
+) FROM {ROWS} AS old LEFT JOIN fates USING (part, owner, position)
+WHERE since IS NULL OR heir IS NOT NULL
+"""
+LOCK_SECONDS = 60
+
+
+class Archive:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    @property
+    def last_part(self) -> int:
+        return max(self._parts(), default=0)
+
+    def add(self, events: Iterable[Event], position: int, unsettled: Iterable[int]) -> int:
+        """Add the events that it lacks, and say how many they were.
+
+        `unsettled` is read after `events`, and names users whose events must wait.
+        """
+        part = self.last_part + 1
+        rows = (
+            (*event, stable_hash(event.user), event.fingerprint, position, part, arrival)
+            for arrival, event in enumerate(events)
+        )
+        with self._database() as database:
+            load_rows(database, "new", COLUMNS, rows)
+            load_rows(database, "waiting", {"owner": "BIGINT"}, ((each,) for each in unsettled))
+            connection = database[0]
+            connection.execute("DELETE FROM new WHERE owner IN (FROM waiting)")
+            if self._parts():
+                held = f"DELETE FROM new USING {ROWS} AS old WHERE old.owner = new.owner"
+                connection.execute(f"{held} AND old.print = new.print", self._files())
+            ((count,),) = connection.execute("SELECT count(*) FROM new").fetchall()
+            if count:
+                with self._locked():
+                    self._write(connection, part, "FROM new", {})
+        return int(count)
+
+    def settle(self, ledger: Ledger, names: Mapping[int, str], among: Sequence[int]) -> None:
+        """Drop the erased rows of these users, and rename those merged into one that has a name."""
+        if not among or not self._parts():
+            return
+        with self._locked(), self._database() as database:
+            load_rows(database, "moved", {"owner": "BIGINT"}, ((each,) for each in among))
+            query = (
+                f"SELECT DISTINCT part, owner, position FROM {ROWS} SEMI JOIN moved USING (owner)"
+            )
+            fates = [
+                (part, owner, position, heir, None if heir is None else names[heir], since)
+                for part, owner, position in database[0].execute(query, self._files()).fetchall()
+                for heir, since in [ledger.trace(owner, position)]
+                if since != position and (heir is None or heir in names)
+            ]
+            kinds = dict.fromkeys(("part", "owner", "position", "heir"), "BIGINT")
+            load_rows(database, "fates", kinds | {"name": "VARCHAR", "since": "BIGINT"}, fates)
+            for part in {fate[0] for fate in fates}:
+                self._write(database[0], part, SETTLED, self._files(part))
+
+    def by_user(self, after: int = 0) -> Iterator[tuple[str, list[Event]]]:
+        """The events of the parts after one, each user's oldest first."""
+        rows = self._select(
+            'WHERE part > $after ORDER BY "user", "time", part, arrival', after=after
+        )
+        for user, events in groupby(rows, lambda event: event.user):
+            yield user, list({event.fingerprint: event for event in events}.values())
+
+    def events_of(self, owners: list[int]) -> dict[int, Event]:
+        """By fingerprint."""
+        events = self._select("WHERE list_contains($owners, owner)", owners=owners)
+        return {event.fingerprint: event for event in events}
+
+    def among(self, events: Iterable[Event], up_to: int) -> Iterator[list[Event]]:
+        """In batches, those of the events that the parts up to one hold."""
+        if not (up_to and self._parts()):
+            return
+        with self._database() as database:
+            columns = EVENT | {"owner": "BIGINT", "print": "BIGINT"}
+            rows = ((*event, stable_hash(event.user), event.fingerprint) for event in events)
+            load_rows(database, "given", columns, rows)
+            found = database[0].execute(
+                f"SELECT {FIELDS} FROM given SEMI JOIN (FROM {ROWS} WHERE part <= $up_to) "
+                "USING (owner, print) ORDER BY owner",
+                self._files() | {"up_to": up_to},
+            )
+            while batch := found.fetchmany(PAGE):
+                yield list(map(Event._make, batch))
+
+    def _select(self, clauses: str, **parameters: Any) -> Iterator[Event]:
+        if not self._parts():
+            return
+        with self._database() as (connection, _):
+            connection.execute(f"SELECT {FIELDS} FROM {ROWS} {clauses}", self._files() | parameters)
+            while batch := connection.fetchmany(PAGE):
+                yield from map(Event._make, batch)
+
+    def _write(self, connection: Any, part: int, query: str, parameters: dict[str, Any]) -> None:
+        """An emptied part stays, so that its number is never used again."""
+        pending = self._root / "pending.tmp"
+        connection.execute(
+            f"COPY ({query} ORDER BY owner) TO $to "
+            f"(FORMAT parquet, COMPRESSION zstd, KV_METADATA {{nextpick_format: '{FORMAT}'}})",
+            parameters | {"to": str(pending)},
+        )
+        replace_durably(pending, self._root / f"part-{part:06}.parquet")
+
+    def _parts(self) -> dict[int, Path]:
+        return {int(path.stem[5:]): path for path in self._root.glob("part-[0-9]*.parquet")}
+
+    def _files(self, only: int | None = None) -> dict[str, Any]:
+        paths = [path for part, path in self._parts().items() if only in (None, part)]
+        return {"files": [glob.escape(str(path)) for path in paths]}
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self._root.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(self._root / "lock", timeout=LOCK_SECONDS):
+                yield
+        except Timeout as error:
+            raise NextpickError(f"Another process holds {self._root}. Try again.") from error
+
+    @contextmanager
+    def _database(self) -> Iterator[Any]:
+        import duckdb
+
+        try:
+            with open_database() as database:
+                yield database
+        except duckdb.Error as error:
+            raise NextpickError(
+                f"Cannot use the archive in {self._root}: {str(error).splitlines()[0]} "
+                "Check free space, and restore a damaged part from a backup."
+            ) from error

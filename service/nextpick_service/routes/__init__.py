@@ -1,0 +1,5 @@
+"""The HTTP routes. Lists are made on the event loop; whatever waits for a write runs in a thread."""
+
+from nextpick_service.routes import lists, probes, records
+
+ROUTERS = (lists.router, records.router, probes.router)

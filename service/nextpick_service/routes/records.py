@@ -1,0 +1,102 @@
+"""The routes that write and read events, items and users."""
+
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Body, HTTPException, Request
+from fastapi import Query as InQuery
+from pydantic import Discriminator, Tag
+
+from nextpick.inputs import Bounded, Id
+from nextpick.live import bodies, events, items, users
+from nextpick.live.bodies import Accepted, ItemEdit, ItemRecord, NewEvent, UserEdit, UserRecord
+from nextpick_service.bodies import MANY, ONE, JsonRoute
+from nextpick_service.routes.common import live_of, refuse_query_string
+
+Entry = TypeVar("Entry")
+OneOrMany = Annotated[
+    Annotated[Entry, Tag(ONE)] | Annotated[list[Entry], Bounded, Tag(MANY)],
+    Discriminator(lambda body: MANY if isinstance(body, list) else ONE),
+    Body(),
+]
+NOT_FOUND: dict[int | str, dict[str, Any]] = {404: {"description": "Nothing is held of this ID."}}
+
+router = APIRouter(
+    route_class=JsonRoute,
+    tags=["Events, items and users"],
+    responses={503: {"description": "The store is away. Send the same request again."}},
+)
+
+
+class OneItem(bodies.Body):
+    item: Id
+
+
+class OneUser(bodies.Body):
+    user: Id
+
+
+def _batch(request: Request, body: Entry | list[Entry]) -> list[Entry]:
+    refuse_query_string(request)
+    return body if isinstance(body, list) else [body]
+
+
+def _found(record: Entry | None, kind: str) -> Entry:
+    if record is None:
+        raise HTTPException(404, f"There is no such {kind}.")
+    return record
+
+
+@router.post("/events")
+def add_events(request: Request, body: OneOrMany[NewEvent]) -> bodies.Receipt:
+    """Store one event or a list. The user's next answer takes them into account, on any worker."""
+    return events.add_events(live_of(request), _batch(request, body))
+
+
+@router.put("/items")
+def put_items(request: Request, body: OneOrMany[ItemEdit]) -> Accepted:
+    """Add items, or replace all that is known of them."""
+    return items.edit_items(live_of(request), _batch(request, body), replace=True)
+
+
+@router.patch("/items")
+def patch_items(request: Request, body: OneOrMany[ItemEdit]) -> Accepted:
+    """Change the fields and attributes that are given. Null removes one."""
+    return items.edit_items(live_of(request), _batch(request, body), replace=False)
+
+
+@router.get("/items", responses=NOT_FOUND)
+def get_item(request: Request, query: Annotated[OneItem, InQuery()]) -> ItemRecord:
+    """An item as it stands now."""
+    return _found(items.read_item(live_of(request), query.item), "item")
+
+
+@router.delete("/items", status_code=204)
+def delete_item(request: Request, query: Annotated[OneItem, InQuery()]) -> None:
+    """Take an item out of the catalogue until it is PUT again, whatever later files say."""
+    items.delete_item(live_of(request), query.item)
+
+
+@router.put("/users")
+def put_users(request: Request, body: OneOrMany[UserEdit]) -> Accepted:
+    """Replace users' attributes."""
+    return users.put_users(live_of(request), _batch(request, body))
+
+
+@router.get("/users", responses=NOT_FOUND)
+def get_user(request: Request, query: Annotated[OneUser, InQuery()]) -> UserRecord:
+    """All that is held of a user, oldest event first."""
+    return _found(users.read_user(live_of(request), query.user), "user")
+
+
+@router.delete("/users", status_code=204)
+def erase_user(request: Request, query: Annotated[OneUser, InQuery()]) -> None:
+    """Erase a user from the store and the archive, and from every answer and later training."""
+    users.erase_user(live_of(request), query.user)
+
+
+@router.post("/users/merge")
+def merge_users(request: Request, body: bodies.Merge) -> bodies.Merge:
+    """Move a visitor's history to an account."""
+    refuse_query_string(request)
+    users.merge_users(live_of(request), body.visitor, body.into)
+    return body

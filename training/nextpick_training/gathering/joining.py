@@ -1,0 +1,111 @@
+"""Joining a log with merges, erasures and archived events, so that each event is there once."""
+
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nextpick.data.arrays import Array
+from nextpick.data.dataset import Dataset
+from nextpick.data.events import BLANKS, NO_TYPE, EventLog
+from nextpick.data.ids import UNKNOWN, stable_hash
+from nextpick.stores.base import Event
+from nextpick.users.ledger import Ledger
+from nextpick.users.matching import match_live, places_of
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Only users and items with events have an ID here."""
+
+    user_ids: list[str]
+    item_ids: list[str]
+    events: EventLog
+
+
+class Numbering(dict[str, int]):
+    """Gives a new name the next number."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        super().__init__((name, number) for number, name in enumerate(names))
+
+    def __missing__(self, name: str) -> int:
+        self[name] = len(self)
+        return self[name]
+
+
+def join(
+    data: Dataset,
+    position: int | None,
+    ledger: Ledger,
+    names: Mapping[int, str],
+    archived: Iterable[tuple[str, Sequence[Event]]],
+) -> Joined:
+    """A snapshot reflects the moves up to its `position`. A file has none: its rows go by time."""
+    users, items = Numbering(data.users.ids), Numbering(data.items.ids)
+    owners = _owners(data, position, ledger, names, users)
+    kept, types = owners != UNKNOWN, Numbering(data.events.type_names)
+    extras = {name: data.events.extra(name, kept) for name in BLANKS}
+    log = EventLog.from_rows(
+        owners[kept], data.events.items[kept], data.events.times[kept], extras, tuple(types)
+    )
+    columns = {"users": log.users, "items": log.items, "times": log.times, **log.extras}
+    added: dict[str, array[Any]] = {name: array(each.dtype.char) for name, each in columns.items()}
+    for user, events in archived:
+        rows = [items[event.item] for event in events]
+        places = match_live(log, places_of(log, [users[user]]), events, rows)
+        for event, place in zip(events, places, strict=True):
+            if place is None:
+                for name, value in _row(event, users, items, types).items():
+                    added[name].append(value)
+            else:
+                log.extras["keys"][place] = stable_hash(event.id)
+                log.extras["prints"][place] = event.fingerprint
+    whole = {name: np.concatenate((each, added[name])) for name, each in columns.items()}
+    return _compacted(whole, list(users), list(items), tuple(types))
+
+
+def _owners(
+    data: Dataset, position: int | None, ledger: Ledger, names: Mapping[int, str], users: Numbering
+) -> Array:
+    """Each event's user now, or UNKNOWN if it has been erased."""
+    log, owners = data.events, data.events.users.copy()
+    for user in ledger.moves:
+        span = log.span(data.users.ids.row_of_hash(user))
+        for at, time in enumerate(log.times[span].tolist(), span.start):
+            heir, _ = ledger.trace(user, time - 1 if position is None else position)
+            if heir != user:
+                owners[at] = users[names[heir]] if heir in names else UNKNOWN
+    return owners
+
+
+def _row(event: Event, users: Numbering, items: Numbering, types: Numbering) -> dict[str, float]:
+    return {
+        "users": users[event.user],
+        "items": items[event.item],
+        "times": event.time,
+        "types": NO_TYPE if event.type is None else types[event.type],
+        "keys": stable_hash(event.id),
+        "values": np.nan if event.value is None else event.value,
+        "dwells": np.nan if event.dwell is None else event.dwell,
+        "prints": event.fingerprint,
+    }
+
+
+def _compacted(
+    columns: dict[str, Array], user_ids: list[str], item_ids: list[str], types: tuple[str, ...]
+) -> Joined:
+    used_users, users = np.unique(columns["users"], return_inverse=True)
+    used_items, items = np.unique(columns["items"], return_inverse=True)
+    extras = {
+        name: columns[name]
+        for name, blank in BLANKS.items()
+        if not np.array_equal(columns[name], np.broadcast_to(blank, len(users)), equal_nan=True)
+    }
+    return Joined(
+        [user_ids[row] for row in used_users.tolist()],
+        [item_ids[row] for row in used_items.tolist()],
+        EventLog.from_rows(users, items, columns["times"], extras, types),
+    )

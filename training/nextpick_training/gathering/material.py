@@ -1,0 +1,84 @@
+"""A source joined with all that the store and the archive hold."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+
+from nextpick.catalogue.edits import edits_in
+from nextpick.catalogue.renewal import renewed
+from nextpick.data.attributes import Table
+from nextpick.data.dataset import Dataset
+from nextpick.data.events import now_micros
+from nextpick.data.ids import IdMap, stable_hash
+from nextpick.making.material import Material
+from nextpick.stores.base import Attributes, Change, Store
+from nextpick.terminal import note
+from nextpick.users.ledger import Ledger, moves_in
+from nextpick.versions.archive import Archive
+from nextpick.versions.origin import Origin
+from nextpick.versions.registry import Registry
+from nextpick_training.gathering.joining import join
+from nextpick_training.gathering.sources import Source
+
+READING_TRIES = 3
+
+
+def gather(source: Source, store: Store, registry: Registry) -> Material:
+    """Archives the store's new events on the way."""
+    began = now_micros()
+    feed, ledger, users = _read_store(store)
+    position, names = _end(feed), {stable_hash(user): user for user in users}
+    archive = Archive(registry.archive)
+    archive.settle(ledger, names, list(ledger.moves))
+    events = chain.from_iterable(store.all_events())
+    if added := archive.add(events, position, _moved_since(store, position)):
+        note(f"Archived {added:,} new live events")
+
+    data, last, edits = source.data, registry.catalogue(), edits_in(feed)
+    attributes = {user: each for user, each in users.items() if each is not None}
+    if feed or archive.last_part or attributes or len(last.items) or source.origin:
+        since, part = (
+            (None, 0)
+            if source.origin is None
+            else (source.origin.position, source.origin.archive_part)
+        )
+        joined = join(data, since, ledger, names, archive.by_user(after=part))
+        listing = renewed(last, joined.item_ids, source.item_file, edits)
+        table = _users(data.users, joined.user_ids, attributes, ledger)
+        data = Dataset(table, listing.items, joined.events, listing.listed, listing.outdated)
+    origin = Origin(
+        position=position, archive_part=archive.last_part, time=began, stand_in=source.stand_in
+    )
+    return Material(data, source.rules, origin, edits, attributes)
+
+
+def _read_store(store: Store) -> tuple[list[Change], Ledger, dict[str, Attributes | None]]:
+    """The feed, and the users as they were at its end: again if someone moved in between."""
+    feed: list[Change] = []
+    for _ in range(READING_TRIES):
+        feed = list({each.key: each for each in (*feed, *store.feed(_end(feed)))}.values())
+        feed.sort()
+        store.finish_moves()
+        ledger, users = Ledger(feed), store.all_users()
+        known = {None, *map(stable_hash, users)}
+        if all(ledger.trace(user, at - 1)[0] in known for at, user, _ in moves_in(feed)):
+            break
+    return feed, ledger, users
+
+
+def _end(feed: list[Change]) -> int:
+    return feed[-1].position if feed else 0
+
+
+def _moved_since(store: Store, position: int) -> Iterator[int]:
+    """Their events may have been met twice, or under the wrong name, while the store was read."""
+    for _, user, into in moves_in(store.feed(position)):
+        yield from (user,) if into is None else (user, into)
+
+
+def _users(
+    filed: Table, with_events: list[str], live: Mapping[str, Attributes], ledger: Ledger
+) -> Table:
+    """Whoever was merged or erased leaves their attributes from files behind."""
+    described = [user for user in filed.ids if stable_hash(user) not in ledger.moves]
+    filed = filed.aligned_to(IdMap.of(described if filed.columns else []))
+    return filed.aligned_to(IdMap.of(dict.fromkeys([*with_events, *filed.ids, *live])))
