@@ -106,7 +106,7 @@ def hit_rates(job: Job, task: Task) -> Array:
     path.arrays |= path.catalogue_arrays(job.item_features)
     # Scoring each distinct vector once makes items with the same attributes tie exactly.
     vectors, places = np.unique(path.arrays["vectors"][:-1], axis=0, return_inverse=True)
-    searchable = path.searchable(job.item_features)
+    searchable = path.arrays["searchable"][:-1]
     cold = searchable & np.isin(np.arange(len(searchable)), task.withheld)
     hits = np.zeros(2)
     for history, target in task.cases:

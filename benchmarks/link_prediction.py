@@ -32,7 +32,7 @@ from nextpick_training.learning.walks import WalkSampler
 from nextpick_training.nets.base import Network
 from nextpick_training.nets.eges import EgesNet
 from nextpick_training.paths.eges import LEARNING_RATE
-from nextpick_training.reading import read_items
+from nextpick_training.reading import read_table
 
 VARIANTS = ("bge", "ges", "eges")
 TEST_SHARE, VALIDATION_SHARE = 1 / 3, 0.1
@@ -65,7 +65,7 @@ def read_graph(folder: Path) -> tuple[Table, sparse.csr_matrix]:
     with (folder / "edges.csv").open(newline="") as file:
         _, *edges = csv.reader(file)
     sources, targets, counts = zip(*(edge for edge in edges if edge[0] != edge[1]), strict=True)
-    listed = read_items(folder / "items.csv", Settings())
+    listed = read_table(folder / "items.csv", "item", Settings())
     ids = IdMap.of(dict.fromkeys([*listed.ids, *sources, *targets]))
     entries = np.array(counts, float), (ids.rows(sources), ids.rows(targets))
     return listed.aligned_to(ids), sparse.csr_matrix(entries, shape=(len(ids), len(ids)))

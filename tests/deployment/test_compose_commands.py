@@ -47,7 +47,7 @@ def items(answer):
 
 def items_in_redis(stack, user):
     with closing(RedisStore(f"redis://127.0.0.1:{stack.redis_port}/0")) as store:
-        return [event.item for event in store.newest_events(user, 10)]
+        return [event.item for event in store.read_user(user).events]
 
 
 @pytest.mark.parametrize("name", ["redis", "service"])

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nextpick.answering.view import View
 from nextpick.data.events import to_iso
 from nextpick.paths import PATHS
 from nextpick.versions.registry import Registry
@@ -42,7 +43,7 @@ def home(tmp_path_factory):
 def scorer_for(home, data, split):
     registry = Registry(str(home / "models"))
     version = Version.open(registry.verified(registry.require_live()))
-    return Scorer(version, data, split, "hide"), version.data.items.ids
+    return Scorer(View.of(version), data, split, "hide"), version.data.items.ids
 
 
 def test_every_path_and_fusion_is_reported_and_beats_popular(report):
@@ -51,6 +52,7 @@ def test_every_path_and_fusion_is_reported_and_beats_popular(report):
     assert list(results) == ["pipeline", "rrf", "rrf_equal", *sorted(PATHS, key=results.get)[::-1]]
     assert results.pop("repeat") == 0
     popular = results.pop("popular")
+    assert 0 < results.pop("trending") < results["sasrec"]
     assert min(results.pop("mf"), results.pop("content")) > popular
     assert min(results.values()) > 5 * popular
     assert not report["differences"]["popular"]["ndcg@10"]["within_noise"]

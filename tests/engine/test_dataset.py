@@ -1,5 +1,6 @@
 import numpy as np
 
+from nextpick.catalogue.renewal import renewed
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary
 from tests.support.shop import dataset_of, table
@@ -49,7 +50,8 @@ def test_a_newer_items_file_moves_no_learned_row_and_replaces_the_listed_items()
         price="number",
     )
     data = dataset_of([("u", "a"), ("u", "b")], item_file=old)
-    items = data.with_item_file(table([("new", "pink"), ("b", "green")], colour="category")).items
+    file = table([("new", "pink"), ("b", "green")], colour="category")
+    items = renewed(data.listing, ["a", "b"], file, {}, keep_columns=True).items
     assert list(items.ids) == ["a", "b", "new"]
     assert items.values("colour") == ["red", "green", "pink"]
     assert items.values("price") == [1.0, 2.0, None]

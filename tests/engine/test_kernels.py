@@ -37,7 +37,7 @@ def best(scores, count):
 
 @given(ranked, with_unknowns, counts)
 def test_the_gate_passes_all_but_the_blocked_in_order(order, blocked, count):
-    passed = Gate(ITEMS, rows(blocked)).first(rows(order), count)
+    passed = Gate.all_but(ITEMS, rows(blocked)).first(rows(order), count)
     assert passed.tolist() == [item for item in order if item not in blocked][:count]
 
 
@@ -89,7 +89,7 @@ def test_neighbours_are_summed_and_the_prior_added(sources, blocked, count):
             reached.add(other)
     lists = np.arange(learned + 1) * 5, neighbours.ravel(), weights.ravel()
     sums = sum_neighbours(rows(sources), strengths, *lists, ITEMS)
-    found, values = best_sums(*sums, prior, Gate(ITEMS, rows(blocked)).bitmap, TIES, count)
+    found, values = best_sums(*sums, prior, Gate.all_but(ITEMS, rows(blocked)).bitmap, TIES, count)
     expected = best({item: scores[item] for item in reached - set(blocked)}, count)
     assert (found.tolist(), values.tolist()) == (expected, [scores[item] for item in expected])
     assert look_up(*sums, prior, rows(range(ITEMS))).tolist() == list(scores.values())
@@ -113,7 +113,9 @@ def test_visits_are_runs_of_one_time_or_single_events_without_times(events, time
     labels = [time if timed else place for place, (_, time) in enumerate(events)]
     newest_first = sorted(set(labels), reverse=True)
     times = np.array(labels if timed else [NO_TIME] * len(events))
-    table, sums = sum_visits(rows([item for item, _ in events]), times, 2.0, 0.9, ITEMS)
+    table, sums = sum_visits(
+        rows([item for item, _ in events]), times, np.empty(0, np.float32), 2.0, 0.9, ITEMS
+    )
     for item in range(6):
         own = {label for (each, _), label in zip(events, labels, strict=True) if each == item}
         ages = sorted((newest_first.index(at), (labels[-1] - at) * timed) for at in own)

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from nextpick.data.listing import Listing
 from nextpick.errors import InputError
 from nextpick.making.workspace import open_workspace
 from nextpick.versions.registry import Registry
@@ -16,6 +17,7 @@ def publish(registry):
     with open_workspace(registry.drafts) as workspace:
         (workspace.draft.root / "part").mkdir(parents=True)
         (workspace.draft.root / "part" / "weights").write_text("1 2 3")
+        Listing.empty().save(workspace.draft.listing)
         return registry.publish(workspace.draft.root, {}).version
 
 
@@ -65,3 +67,25 @@ def test_an_abandoned_workspace_is_removed_and_a_busy_one_spared(registry):
         with open_workspace(registry.drafts) as newer:
             assert set(registry.drafts.glob("run-*")) == {busy.root, newer.root}
     assert not list(registry.drafts.glob("run-*"))
+
+
+def test_rollbacks_retrace_what_was_live_and_leave_the_catalogue(registry):
+    first, never_live, third, fourth = (publish(registry) for _ in range(4))
+    for name in (first, third, fourth):
+        registry.promote(name)
+    assert [registry.rollback(), registry.rollback()] == [third, first]
+    with pytest.raises(InputError, match="No kept version was live before"):
+        registry.rollback()
+    registry.promote(never_live)
+    assert (registry.live(), registry.state().catalogue) == (never_live, fourth)
+
+
+def test_pruning_spares_the_live_version_and_the_catalogue(registry):
+    names = [publish(registry) for _ in range(5)]
+    for name in (names[0], names[2], names[1]):
+        registry.promote(name)
+    assert registry.prune(keep=2) == [names[0], names[2]]
+    assert registry.names() == [names[1], *names[3:]]
+    assert len(registry.catalogue().items) == 0
+    with pytest.raises(InputError, match="No kept version"):
+        registry.rollback()

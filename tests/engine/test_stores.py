@@ -33,9 +33,9 @@ def store(store_url):
 
 def test_an_event_comes_back_whole(store):
     event = Event("007 {a}\0é", "id'; --", "NA", 1_704_445_200_000_001, "buy", -2.5, 3.0, "r")
-    assert store.add_events([event]) == 1
-    assert store.newest_events(event.user, 10) == [event]
-    assert store.newest_events("007 {a}", 10) == []
+    assert len(store.add_events([event])) == 1
+    assert store.read_user(event.user, 10).events == [event]
+    assert store.read_user("007 {a}", 10).events == []
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)
@@ -50,21 +50,21 @@ def test_the_newest_come_in_order_and_a_repeated_id_is_kept_once(store, batches,
         before = len(kept)
         for event in events:
             kept.setdefault((event.user, event.id), event)
-        assert store.add_events(events) == len(kept) - before
+        assert len(store.add_events(events)) == len(kept) - before
     for user in (f"u{example}", f"v{example}"):
         ordered = sorted((e for e in kept.values() if e.user == user), key=lambda e: e.time)
-        assert store.newest_events(user, limit) == ordered[-limit:]
+        assert store.read_user(user, limit).events == ordered[-limit:]
 
 
 def test_racing_writers_store_each_event_once(store_url):
     def write(_):
         with opened(store_url) as store:
-            return sum(store.add_events([Event("u", str(n), "item", n)]) for n in range(50))
+            return sum(len(store.add_events([Event("u", str(n), "item", n)])) for n in range(50))
 
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(write, range(4))) == 50
     with opened(store_url) as store:
-        assert [event.time for event in store.newest_events("u", 99)] == list(range(50))
+        assert [event.time for event in store.read_user("u", 99).events] == list(range(50))
 
 
 def test_a_stored_event_survives_kill_9(store_url):
@@ -79,7 +79,7 @@ os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     with opened(store_url) as store:
-        assert store.newest_events("u", 9) == [Event("u", "1", "item", 5)]
+        assert store.read_user("u", 9).events == [Event("u", "1", "item", 5)]
 
 
 def test_sqlite_reads_while_another_writer_holds_the_lock(tmp_path):
@@ -89,7 +89,7 @@ def test_sqlite_reads_while_another_writer_holds_the_lock(tmp_path):
     ):
         store.add_events([Event("u", "1", "item", 5)])
         other.execute("BEGIN IMMEDIATE")
-        assert len(store.newest_events("u", 9)) == 1
+        assert len(store.read_user("u", 9).events) == 1
         with pytest.raises(StoreUnavailableError, match="locked"):
             store.add_events([Event("u", "2", "item", 5)])
 
@@ -116,13 +116,13 @@ def test_a_full_redis_refuses_writes_and_takes_them_again_later(redis_server):
         with pytest.raises(StoreUnavailableError):
             store.add_events([Event("u", "1", "item", 5)])
         redis_server.client.config_set("maxmemory", 0)
-        assert store.add_events([Event("u", "1", "item", 5)]) == 1
+        assert len(store.add_events([Event("u", "1", "item", 5)])) == 1
 
 
 def test_a_redis_password_works_and_is_never_shown(tmp_path):
     with RedisServer(tmp_path, "--requirepass", "right") as server:
         with opened(f"redis://:right@127.0.0.1:{server.port}") as store:
-            assert store.add_events([Event("u", "1", "item", 5)]) == 1
+            assert len(store.add_events([Event("u", "1", "item", 5)])) == 1
         for port in (server.port, free_port(), "not-a-port"):
             with pytest.raises((StoreUnavailableError, InputError), match="--store") as refusal:
                 opened(f"redis://:hunter2@127.0.0.1:{port}")

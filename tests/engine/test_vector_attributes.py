@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from nextpick.answering.gate import Gate
-from nextpick.answering.history import build_history
+from nextpick.catalogue.renewal import renewed
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary
 from nextpick.data.projection import LONGEST
 from nextpick.errors import InputError
 from nextpick.paths.content import Content
 from tests.support import shop, vector_shop
-from tests.support.jobs import features_of
+from tests.support.jobs import features_of, history_of
 
 DATA = vector_shop.dataset()
 VOCABULARY = Vocabulary.fit(DATA.items, np.arange(DATA.active_items))
@@ -57,7 +57,7 @@ def test_vectors_that_do_not_differ_give_no_field(vectors):
 
 def test_a_newer_file_must_keep_the_length():
     with pytest.raises(InputError, match="lengths 2 and 48"):
-        DATA.with_item_file(table_of([0.5, 1]))
+        renewed(DATA.listing, ["a0-0"], table_of([0.5, 1]), {}, keep_columns=True)
     with pytest.raises(InputError, match=r"'look' have the length 2, but .* 48"):
         VOCABULARY.encode(table_of([0.5, 1]))
 
@@ -67,5 +67,7 @@ def test_content_finds_a_cold_item_by_its_vector(tmp_path):
     path = Content(tmp_path, np.arange(items), {"decay": 0.7, "popularity": 0.0}, arrays)
     path.arrays |= path.catalogue_arrays(VOCABULARY.encode(DATA.items))
     for aisle in range(shop.AISLES):
-        found = path.recall(build_history(DATA, f"u{aisle}"), Gate(items), shop.AISLE_LENGTH + 1)
+        found = path.recall(
+            history_of(DATA, f"u{aisle}"), Gate.all_but(items), shop.AISLE_LENGTH + 1
+        )
         assert f"a{aisle}-new" in DATA.items.ids.ids(found.rows)

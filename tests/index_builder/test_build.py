@@ -18,7 +18,7 @@ def clustered(count, seed):
 
 
 def built(folder, vectors, queries, exact_limit):
-    check = RecallCheck([(query, Gate(2 * ITEMS)) for query in queries])
+    check = RecallCheck([(query, Gate.all_but(2 * ITEMS)) for query in queries])
     index, facts = build_index(vectors, ROWS, check, exact_limit, seed=0)
     faiss.write_index(index, str(folder / "index"))
     return VectorIndex.open(folder / "index"), facts
@@ -27,7 +27,8 @@ def built(folder, vectors, queries, exact_limit):
 def recall(index, vectors, queries):
     shares = [
         np.isin(
-            index.search(query, Gate(2 * ITEMS), 100)[0], ROWS[(vectors @ query).argsort()[-100:]]
+            index.search(query, Gate.all_but(2 * ITEMS), 100)[0],
+            ROWS[(vectors @ query).argsort()[-100:]],
         )
         for query in queries
     ]
@@ -60,5 +61,5 @@ def test_a_gate_that_leaves_three_distant_items_gets_those_three(tmp_path, exact
     vectors, query = clustered(ITEMS, 1), clustered(1, 3)[0]
     index, _ = built(tmp_path, vectors, clustered(50, 2), exact_limit)
     order = ROWS[(vectors @ query).argsort()].astype(np.int32)
-    rows, _ = index.search(query, Gate(2 * ITEMS, order[3:]), 5)
+    rows, _ = index.search(query, Gate.all_but(2 * ITEMS, order[3:]), 5)
     assert rows.tolist() == [*order[2::-1], -1, -1]

@@ -20,12 +20,12 @@ def service(trained, tmp_path_factory):
 def test_an_answer_has_the_contract_s_shape(service, trained):
     answer = service.recommend(user="u1")
     items, request_id = answer.pop("items"), answer.pop("request_id")
+    assert answer.pop("next_cursor")
     assert answer == {
         "model": trained[1]["version"],
         "user": "u1",
         "personalized": True,
         "degraded": [],
-        "next_cursor": None,
     }
     assert [set(item) for item in items] == [{"id", "score", "paths"}] * 10
     assert request_id != service.recommend(user="u1")["request_id"]
@@ -169,14 +169,8 @@ def test_probes_and_docs_answer(service, trained):
     documented = service.http.get("/openapi.json").json()["paths"]["/recommend"]["get"][
         "parameters"
     ]
-    assert [each["name"] for each in documented] == [
-        "user",
-        "k",
-        "recent",
-        "exclude",
-        "seen",
-        "paths",
-    ]
+    names = "user k recent exclude seen paths filter fields cursor scenario explain"
+    assert {each["name"] for each in documented} == set(names.split())
 
 
 def test_the_longest_list_is_the_whole_catalogue(service):

@@ -4,9 +4,11 @@ from importlib import import_module
 import numpy as np
 
 from nextpick.answering.gate import Gate
-from nextpick.answering.history import build_history
+from nextpick.answering.history import History
 from nextpick.config import Settings
+from nextpick.data.events import NO_TIME
 from nextpick.data.features import Vocabulary
+from nextpick.data.ids import UNKNOWN
 from nextpick.paths import PATHS
 from nextpick_training.budget import Budget
 from nextpick_training.job import Job
@@ -14,6 +16,12 @@ from nextpick_training.job import Job
 
 def features_of(table):
     return Vocabulary.fit(table, np.arange(len(table))).encode(table)
+
+
+def history_of(data, user, recent=()):
+    row, log = UNKNOWN if user is None else data.users.ids.row(user), data.events
+    items = np.concatenate((log.items[log.span(row)], data.items.ids.rows(recent)))
+    return History(row, items, np.append(log.times[log.span(row)], np.full(len(recent), NO_TIME)))
 
 
 def job_for(name, data, folder, steps=20, **settings):
@@ -40,7 +48,7 @@ def counted_candidates(name, data, folder, options=None, *, user=None, recent=()
     path = PATHS[name](job.folder, job.ties)
     path.options = path.options | (options or {})
     path.arrays |= path.catalogue_arrays(job.item_features)
-    return path.recall(build_history(data, user, recent=recent), Gate(len(data.items)), 100)
+    return path.recall(history_of(data, user, recent), Gate.all_but(len(data.items)), 100)
 
 
 def counted_signals(name, data, folder, items, **history):

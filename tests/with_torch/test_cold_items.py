@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from nextpick.answering.history import build_history
 from nextpick.data.arrays import load_array
 from nextpick.errors import InputError
 from nextpick.paths import PATHS
 from nextpick_training.nets.tables import EntityTable
 from nextpick_training.paths import eges, two_tower
 from tests.support import shop, vector_shop
-from tests.support.jobs import features_of, job_for
+from tests.support.jobs import features_of, history_of, job_for
 
 DATA = vector_shop.dataset()
 
@@ -27,10 +26,11 @@ def test_a_cold_item_is_found_by_its_vector_alone(tmp_path, name, module):
     job = job_for(name, DATA, tmp_path, steps=120)
     module.fit(job)
     path = PATHS[name](job.folder, job.ties)
-    vectors = path.arrays["vectors"] = path.embed_items(job.item_features)
-    assert path.searchable(job.item_features).all()
+    path.arrays |= path.catalogue_arrays(job.item_features)
+    vectors = path.arrays["vectors"]
+    assert path.arrays["searchable"][:-1].all()
     for aisle in range(shop.AISLES):
-        scores = vectors[:-1] @ path.encode(build_history(DATA, f"u{aisle}"))
+        scores = vectors[:-1] @ path.encode(history_of(DATA, f"u{aisle}"))
         best = DATA.items.ids.ids(np.argsort(-scores)[: shop.AISLE_LENGTH + 5])
         assert [item for item in best if item.endswith("new")][:1] == [f"a{aisle}-new"]
 

@@ -23,6 +23,11 @@ DATA = shop.dataset()
 MODULES = {"sasrec": sasrec, "two_tower": two_tower, "eges": eges, "mf": mf}
 
 
+def source_weights(job):
+    path = Eges(job.folder, np.empty(0))
+    return path.source_weights(job.item_features, path.learned_rows(job.item_features))
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.set_num_threads(1)
@@ -90,7 +95,7 @@ def test_eges_learns_its_weights_for_each_item(tmp_path):
     ]
     data = shop.dataset_of(shop.events(), item_file=shop.table(labels, label="category"))
     job = fitted("eges", tmp_path, data, steps=150)
-    weights = Eges(job.folder, np.empty(0)).source_weights(job.item_features)
+    weights = source_weights(job)
     label_share = weights[data.items.ids.rows(ids), 1]
     assert label_share[1::2].mean() > label_share[::2].mean() + 0.03
     np.testing.assert_allclose(weights.sum(axis=1), 1, atol=1e-5)
@@ -109,7 +114,7 @@ def test_eges_trains_every_table_and_keeps_contexts_apart(tmp_path):
 @pytest.mark.parametrize(("variant", "weights"), [("ges", [1 / 3] * 3), ("bge", [1.0])])
 def test_ges_is_the_plain_mean_and_bge_the_id_alone(tmp_path, variant, weights):
     job = fitted("eges", tmp_path, eges={"variant": variant})
-    learned = Eges(job.folder, np.empty(0)).source_weights(job.item_features)[: shop.ITEMS]
+    learned = source_weights(job)[: shop.ITEMS]
     np.testing.assert_allclose(learned, np.tile(weights, (shop.ITEMS, 1)), atol=1e-6)
 
 
@@ -117,7 +122,7 @@ def test_a_new_item_in_eges_is_the_mean_of_its_attributes(tmp_path):
     job = fitted("eges", tmp_path)
     path, row = Eges(job.folder, np.empty(0)), DATA.items.ids.row("a3-new")
     mean = job.item_features.pool(path.arrays["item_tokens"])[row]
-    vector = path.embed_items(job.item_features)[row]
+    vector = path.catalogue_arrays(job.item_features)["vectors"][row]
     np.testing.assert_allclose(vector, mean / np.linalg.norm(mean), atol=1e-6)
 
 
@@ -140,7 +145,7 @@ def test_with_every_item_as_a_negative_the_loss_is_the_full_softmax():
     states, vectors = (torch.randn(n, 4, requires_grad=True) for n in (6, 9))
     targets = torch.arange(6)
     ignored = targets[:, None] == torch.arange(9)
-    loss = sampled_softmax(states, vectors[targets], vectors, torch.zeros(9), ignored)
+    loss = sampled_softmax(states, vectors[targets], vectors, torch.zeros(9), ignored).mean()
     plain = torch.nn.functional.cross_entropy(states @ vectors.T, targets)
     torch.testing.assert_close(loss, plain)
     torch.testing.assert_close(

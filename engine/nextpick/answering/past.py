@@ -57,7 +57,7 @@ def _events(view: View, owned: Sequence[int], live: Sequence[Event]) -> list[Arr
     log, meaning = view.version.data.events, view.meaning
     in_order = len(owned) == 1 and not live
     places = log.span(owned[0]) if in_order else places_of(log, owned)
-    columns = [log.items[places], log.times[places]]
+    columns: list[Array] = [log.items[places], log.times[places]]
     if not meaning.is_plain:
         columns += [meaning.rules_in(log, places), log.extra("values", places)]
     if isinstance(places, slice):
@@ -66,7 +66,10 @@ def _events(view: View, owned: Sequence[int], live: Sequence[Event]) -> list[Arr
         row_of = cache(view.catalogue.ids.row)
         rows = [row_of(event.item) for event in live]
         new = [at for at, place in enumerate(match_live(log, places, live, rows)) if place is None]
-        more = [np.array(rows, np.int32)[new], np.array([live[at].time for at in new], np.int64)]
+        more: list[Array] = [
+            np.array(rows, np.int32)[new],
+            np.array([live[at].time for at in new], np.int64),
+        ]
         if not meaning.is_plain:
             more.append(meaning.rules_of(live[at].type for at in new))
             more.append(np.array([live[at].value for at in new], np.float64))

@@ -117,8 +117,10 @@ class Catalogue:
     def _grown(self, items: Sequence[str]) -> "Catalogue":
         """A copy with a row for each item, whose flags may still be written."""
         ids = self.ids.with_ids(items)
-        flags = (padded(each, len(ids)) for each in (self.listed, self.active, self.deleted))
-        return Catalogue(ids, self.columns, self.shapes, *flags, outdated=self.outdated)  # type: ignore[misc,arg-type]
+        listed, active, deleted = (
+            padded(a, len(ids)) for a in (self.listed, self.active, self.deleted)
+        )
+        return replace(self, ids=ids, listed=listed, active=active, deleted=deleted)
 
 
 def _newer_columns(own: Table, newer: Table, rows: Rows) -> dict[str, Attribute]:

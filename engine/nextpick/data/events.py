@@ -32,7 +32,7 @@ NO_TIME = -(2**62)
 
 NO_KEY = 0
 NO_TYPE = -1
-BLANKS = {
+BLANKS: dict[str, np.generic] = {
     "types": np.int32(NO_TYPE),
     "keys": np.int64(NO_KEY),
     "values": np.float64(np.nan),

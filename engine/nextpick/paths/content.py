@@ -49,7 +49,8 @@ class Content(RecallPath):
         return larger
 
     def recall(self, history: History, gate: Gate, count: int) -> Candidates:
-        items, recency = (each[-WINDOW:] for each in latest_known(history, self.options["decay"]))
+        items, recency = latest_known(history, self.options["decay"])
+        items, recency = items[-WINDOW:], recency[-WINDOW:]
         weights = self.take("tf_idf", items)
         if not weights.any():
             return NO_CANDIDATES
@@ -77,8 +78,8 @@ class Content(RecallPath):
         """The items that share most of these tokens: from the version, then from the overlay."""
         found = []
         for prefix in ("",) if self.overlay is None else ("", "later_"):
-            lists = (self.arrays[prefix + name] for name in LISTS)
-            sums = sum_neighbours(tokens, weights, *lists, len(self.ties))  # type: ignore[call-arg,arg-type]
+            offsets, items, shares = (self.arrays[prefix + name] for name in LISTS)
+            sums = sum_neighbours(tokens, weights, offsets, items, shares, len(self.ties))
             found.append(best_sums(*sums, NO_PRIOR, gate.bitmap, self.ties, count)[0])
         return np.concatenate(found)
 
@@ -105,12 +106,10 @@ def _tf_idf(features: Features, idf: Array) -> Floats:
     return np.asarray(tf_idf / lengths, np.float32)
 
 
-def _item_lists(
-    rows: Rows, tokens: Rows, weights: Floats, size: int, most: int
-) -> tuple[Ints, Rows, Floats]:
+def _item_lists(rows: Rows, tokens: Rows, weights: Floats, size: int, most: int) -> list[Array]:
     """For each token, the items in which it weighs most. Of equals, the earlier are kept."""
     places, slots = np.nonzero(weights)
     token, weight = tokens[places, slots], weights[places, slots]
     order, uses = np.lexsort((-np.abs(weight), token)), np.bincount(token, minlength=size)
     kept = order[np.arange(len(order)) - offsets_of(uses)[token[order]] < most]
-    return offsets_of(uses.clip(max=most)), rows[places[kept]], weight[kept]
+    return [offsets_of(uses.clip(max=most)), rows[places[kept]], weight[kept]]

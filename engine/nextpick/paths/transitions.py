@@ -9,7 +9,7 @@ DIRECTIONS = ("next", "after", "before")
 """Further tables, for the ranker: what came right after an item, soon after, and soon before."""
 
 ONWARD_ITEMS = 12
-ONWARD_WEIGHTS = 1 / np.arange(2, ONWARD_ITEMS + 2, dtype=np.float32)
+ONWARD_WEIGHTS = np.reciprocal(np.arange(2, ONWARD_ITEMS + 2, dtype=np.float32))
 
 
 class Transitions(NeighbourPath):

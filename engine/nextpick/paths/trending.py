@@ -32,4 +32,4 @@ class Trending(RecallPath):
 
         rows = gate.first(leading, count)
         counts = trend.counts_of(rows)
-        return Candidates(rows, np.log1p(counts), signals, np.count_nonzero(counts >= SURE_COUNT))
+        return Candidates(rows, np.log1p(counts), signals, int((counts >= SURE_COUNT).sum()))

@@ -66,8 +66,9 @@ NEXT = "max(:now, coalesce((SELECT max(position) + 1 FROM {}), 0))"
 WRITE_CHANGE = f"REPLACE INTO changes VALUES ({NEXT.format('changes')}, :key, :body)"
 ADD_HEAT = f"""
 INSERT INTO heat VALUES ({NEXT.format("heat")}, :item, :weight, :time)
-ON CONFLICT (item) DO UPDATE SET position = excluded.position, time = max(time, :time), total =
-    total * pow(0.5, max(:time - time, 0) / :half) + :weight * pow(0.5, max(time - :time, 0) / :half)
+ON CONFLICT (item) DO UPDATE SET position = excluded.position, time = max(time, :time),
+    total = total * pow(0.5, max(:time - time, 0) / :half)
+        + :weight * pow(0.5, max(time - :time, 0) / :half)
 """
 PAUSE_FOR_WRITERS = 0.01
 """SQLite queues nobody, so a long job that never paused would starve the service's writes."""

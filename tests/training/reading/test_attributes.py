@@ -2,14 +2,14 @@ import pytest
 
 from nextpick.config import Settings
 from nextpick.errors import InputError
-from nextpick_training.reading import read_items
+from nextpick_training.reading import read_table
 
 
 @pytest.fixture
 def items(write):
     def items(file, kinds=None):
         path = write(file) if isinstance(file, str) else file
-        table = read_items(path, Settings(), kinds or {})
+        table = read_table(path, "item", Settings(), kinds=kinds or {})
         columns = {name: (kind, table.values(name)) for name, kind in table.kinds.items()}
         return list(table.ids), columns
 
@@ -59,11 +59,30 @@ def test_known_kinds_are_kept(items):
         items("id,price\n1,free\n", kinds)
 
 
-def test_reserved_columns_are_left_out_and_the_last_row_wins(items, capsys):
-    table = items("id,hidden,Available From,brand\n1,true,,a\n2,,,b\n1,,,c\n,,,d\n")
+def test_hiding_and_windows_are_read_however_they_are_written(items):
+    header = "id,Hidden,Available From,available_until,sale\n"
+    _, columns = items(
+        f"{header}1,TRUE,2024-01-05,9999-12-31,True\n2,no,1704412800,NULL,false\n3,,,,\n"
+    )
+    assert columns == {
+        "hidden": ("boolean", [True, False, None]),
+        "available_from": ("number", [1_704_412_800e6, 1_704_412_800e6, None]),
+        "available_until": ("number", [253_402_214_400e6, None, None]),
+        "sale": ("boolean", [True, False, None]),
+    }
+
+
+@pytest.mark.parametrize("column", ["hidden", "available_until"])
+def test_an_unreadable_state_is_an_error(items, column):
+    with pytest.raises(InputError, match=f"'soon' in {column} is unreadable"):
+        items(f"id,{column}\n1,\n2,soon\n")
+
+
+def test_the_last_row_for_an_id_wins(items, capsys):
+    table = items("id,brand\n1,a\n2,b\n1,c\n,d\n")
     assert table == (["1", "2"], {"brand": ("category", ["c", "b"])})
     warnings = capsys.readouterr().err
-    for cause in ("'hidden' is reserved", "repeat an ID, such as '1'", '"no item"'):
+    for cause in ("repeat an ID, such as '1'", '"no item"'):
         assert cause in warnings
 
 

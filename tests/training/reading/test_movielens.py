@@ -2,7 +2,7 @@ import pytest
 
 from nextpick.config import Settings
 from nextpick.errors import InputError
-from nextpick_training.reading import read_items
+from nextpick_training.reading import read_table
 
 TITLE = '"Léon", 2 (1994)'
 LAYOUTS = {
@@ -37,7 +37,11 @@ def test_a_folder_brings_its_attributes_and_its_files_read_alone(read, write, tm
 
     assert folder.pairs == bare.pairs == [("1", "9")]
     assert folder.times == ["1997-12-04T15:55:49Z"]
-    assert first_row(folder.dataset.items) == first_row(read_items(movies, Settings())) == movie
+    assert (
+        first_row(folder.dataset.items)
+        == first_row(read_table(movies, "item", Settings()))
+        == movie
+    )
     assert first_row(folder.dataset.users) == (user if users else {})
 
 

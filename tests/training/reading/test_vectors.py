@@ -3,7 +3,7 @@ import pytest
 
 from nextpick.config import Settings
 from nextpick.errors import InputError
-from nextpick_training.reading import read_items
+from nextpick_training.reading import read_table
 
 EXPECTED = np.array([[0.5, -2, 1e-3], [np.nan] * 3, [0, 1, 0]], np.float32)
 
@@ -12,7 +12,9 @@ EXPECTED = np.array([[0.5, -2, 1e-3], [np.nan] * 3, [0, 1, 0]], np.float32)
 def column(write):
     def column(*cells, kinds=None):
         rows = "".join(f'i{n},"{cell}"\n' for n, cell in enumerate(cells))
-        return read_items(write(f"id,look\n{rows}"), Settings(), kinds or {}).columns["look"]
+        return read_table(write(f"id,look\n{rows}"), "item", Settings(), kinds=kinds or {}).columns[
+            "look"
+        ]
 
     return column
 
@@ -35,7 +37,7 @@ def test_native_lists_of_floats_are_vectors_whatever_their_name(write, write_par
     parquet = write_parquet(f"SELECT id, v::FLOAT[] AS text FROM ({rows}) t(id, v)")
     for path in (write(lines), parquet):
         np.testing.assert_array_equal(
-            read_items(path, Settings()).columns["text"].vectors, EXPECTED
+            read_table(path, "item", Settings()).columns["text"].vectors, EXPECTED
         )
 
 

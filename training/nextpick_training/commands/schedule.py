@@ -25,7 +25,7 @@ def seconds_in(interval: str) -> float:
 
 
 def repeat(run: Callable[[], None], seconds: float) -> None:
-    """Starts are `seconds` apart. Only bad input to the first run ends it, while someone watches."""
+    """Starts are `seconds` apart. Only bad input to the first run ends it."""
     for turn in count():
         due = time.monotonic() + seconds
         try:

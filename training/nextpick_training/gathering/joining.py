@@ -51,7 +51,8 @@ def join(
     log = EventLog.from_rows(
         owners[kept], data.events.items[kept], data.events.times[kept], extras, tuple(types)
     )
-    columns = {"users": log.users, "items": log.items, "times": log.times, **log.extras}
+    columns: dict[str, Array] = {"users": log.users, "items": log.items, "times": log.times}
+    columns |= log.extras
     added: dict[str, array[Any]] = {name: array(each.dtype.char) for name, each in columns.items()}
     for user, events in archived:
         rows = [items[event.item] for event in events]
@@ -77,7 +78,7 @@ def _owners(
         for at, time in enumerate(log.times[span].tolist(), span.start):
             heir, _ = ledger.trace(user, time - 1 if position is None else position)
             if heir != user:
-                owners[at] = users[names[heir]] if heir in names else UNKNOWN
+                owners[at] = users[names[heir]] if heir is not None and heir in names else UNKNOWN
     return owners
 
 

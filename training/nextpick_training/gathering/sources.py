@@ -49,7 +49,7 @@ def from_live_version(registry: Registry, settings: Settings) -> Source:
         file = read_table(settings.users, "user", settings, columns)
         owners = data.users.ids.ids(np.arange(data.events.user_count))
         data = replace(data, users=Dataset.build(owners, [], data.events, file).users)
-    items = settings.items and read_table(settings.items, "item", settings, columns)
+    items = read_table(settings.items, "item", settings, columns) if settings.items else None
     return replace(source, data=data, item_file=items)
 
 

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 
+from nextpick.data.arrays import Array
 from nextpick.data.attributes import plain
 from nextpick.data.events import EventLog
 from nextpick.rules import EventRules
@@ -26,8 +27,9 @@ def advise(events: EventLog, value_name: str, rules: EventRules) -> None:
         _advise_on_values(value_name, values)
     if rules.types:
         if others := [name for name in events.type_names if name not in rules.types]:
+            names = ", ".join(map(quoted, others[:MOST_TYPES]))
             warn(
-                f"The config does not list the event types {', '.join(map(quoted, others[:MOST_TYPES]))}. "
+                f"The config does not list the event types {names}. "
                 "In files they count as positives of weight 1, but live ones are refused."
             )
         return
@@ -41,7 +43,7 @@ def _guess(name: str) -> str:
     return next((means for means, like in GUESSES.items() if like.search(plain(name))), "interest")
 
 
-def _advise_on_values(name: str, values: np.ndarray) -> None:
+def _advise_on_values(name: str, values: Array) -> None:
     low, high, words = values.min(), values.max(), plain(name)
     if low == high:
         return

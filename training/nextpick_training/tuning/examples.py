@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -68,5 +68,5 @@ class Examples:
             hits = np.take_along_axis(hits, order[:, :K], axis=1)
         return float(ndcg(hits, self.targets) @ self.weights)
 
-    def _arrays(self) -> dict[str, Array]:
+    def _arrays(self) -> dict[str, Any]:
         return {name: array for name, array in vars(self).items() if name != "paths"}

@@ -42,7 +42,7 @@ def tune_draft(
     split: Split,
     validation: Mapping[Seen, list[Case]],
     budget: Budget,
-) -> dict[str, Any]:
+) -> dict[Seen, Any]:
     """A mode without cases of its own takes the other's weights, or else keeps equal ones."""
     draft, settings = workspace.draft, workspace.plan.settings
     modes = [seen for seen in SEEN_MODES if len(validation.get(seen, [])) >= LEAST_CASES]
@@ -108,7 +108,8 @@ def _tune_mode(
 def _examples(
     ordering: Ordering, paths: list[str], ties: Ints, first: list[Answer], more: Iterator[Answer]
 ) -> Examples:
-    cases, lists = [], {}
+    cases: list[Case] = []
+    lists = {}
     for answers in (first, more):
         for case, history, found in answers:
             rows = ordering.fuse(found, ties, CANDIDATES).rows

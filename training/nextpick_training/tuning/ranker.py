@@ -98,7 +98,7 @@ def _fit_linear(examples: Examples) -> Floats:
         scores = spread @ (weights / scale).astype(np.float32)
         value, slopes, _ = loss(scores.reshape(examples.real.shape))
         gradient = slopes.ravel() @ spread / scale
-        return value + RIDGE * weights @ weights, gradient + 2 * RIDGE * weights
+        return value + RIDGE * float(weights @ weights), gradient + 2 * RIDGE * weights
 
     start = np.zeros(len(scale))
     best = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 40})

@@ -4,7 +4,7 @@ from typing import Any
 
 from nextpick.answering.ordering import Ordering
 from nextpick.making.workspace import Workspace
-from nextpick.rules import SEEN_MODES
+from nextpick.rules import SEEN_MODES, Seen
 from nextpick_training.budget import Budget
 from nextpick_training.tuning.examples import Examples
 from nextpick_training.tuning.ranker import choose_ranker, fit_ranker
@@ -13,7 +13,7 @@ ABLATION_LISTS, ABLATION_TREES = 2500, 60
 NOTHING = "nothing"
 
 
-def add_rankers(workspace: Workspace, budget: Budget) -> dict[str, Any]:
+def add_rankers(workspace: Workspace, budget: Budget) -> dict[Seen, Any]:
     draft, settings, facts = workspace.draft, workspace.plan.settings, {}
     modes = [seen for seen in SEEN_MODES if workspace.examples(seen).exists()]
     for place, seen in enumerate(modes):
