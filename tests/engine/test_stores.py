@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from itertools import count
 
 import apsw
@@ -12,10 +13,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from nextpick.catalogue.edits import Edit, edits_in, write_edits
 from nextpick.config import Settings
+from nextpick.data.events import DAY, now_micros
+from nextpick.data.ids import stable_hash
 from nextpick.errors import InputError, StoreUnavailableError
-from nextpick.stores.base import Event
+from nextpick.stores.base import PAGE, Change, Event
 from nextpick.stores.opening import open_store
+from nextpick.users.ledger import moves_in
 from tests.support.processes import RedisServer, free_port
 
 EXAMPLES = count()
@@ -71,7 +76,12 @@ def test_a_stored_event_survives_kill_9(store_url):
     script = f"""
 import os
 from nextpick.config import Settings
-from nextpick.stores.base import Event
+from functools import partial
+from nextpick.catalogue.edits import Edit, edits_in, write_edits
+from nextpick.data.events import DAY, now_micros
+from nextpick.data.ids import stable_hash
+from nextpick.users.ledger import moves_in
+from nextpick.stores.base import PAGE, Change, Event
 from nextpick.stores.opening import open_store
 store = open_store(Settings(store={store_url!r}))
 store.add_events([Event("u", "1", "item", 5)])
@@ -135,3 +145,84 @@ def test_a_redis_password_works_and_is_never_shown(tmp_path):
 def test_an_unknown_kind_of_url_names_the_known_ones(url):
     with pytest.raises(InputError, match="HOST:PORT"):
         opened(url)
+
+
+def held(store, user):
+    return [(event.id, event.item) for event in store.read_user(user).events]
+
+
+def test_a_merge_moves_everything_once_even_where_ids_clash(store):
+    store.add_events([Event("v", "1", "a", 1), Event("v", "2", "b", 2), Event("v", "3", "c", 3)])
+    store.add_events([Event("u", "1", "z", 4), Event("u", "2", "b", 2)])
+    store.set_attributes({"v": {"age": 30}})
+    for _ in range(2):
+        store.move_user("v", "u")
+        assert held(store, "u") == [("1", "a"), ("2", "b"), ("3", "c"), ("1", "z")]
+        assert (store.read_user("v"), store.all_users()) == (([], None), {"u": {"age": 30}})
+    assert store.add_events([Event("u", "3", "c", 9)]) == []
+    store.remove_events([Event("u", "1", "a", 1)])
+    assert held(store, "u") == [("2", "b"), ("3", "c"), ("1", "z")]
+    assert store.add_events([Event("u", "1", "z", 9)]) == []
+
+
+def test_an_erasure_leaves_a_hash_and_a_time_and_no_other_trace(store):
+    store.add_events([Event("visitor", "1", "a", 1), Event("other", "1", "a", 1)])
+    store.move_user("visitor", "someone")
+    store.move_user("someone", None)
+    moves = list(moves_in(store.feed()))
+    assert [move[1:] for move in moves] == [
+        (stable_hash("visitor"), stable_hash("someone")),
+        (stable_hash("someone"), None),
+    ]
+    assert abs(moves[-1][0] - now_micros()) < DAY
+    assert [event.user for batch in store.all_events() for event in batch] == ["other"]
+    assert store.all_users() == {}
+    assert len(store.add_events([Event("someone", "1", "a", 1)])) == 1
+
+
+@pytest.mark.parametrize("calls", range(1, 7))
+def test_a_merge_in_redis_that_is_cut_short_anywhere_is_completed(redis_server, monkeypatch, calls):
+    with opened(redis_server.url) as store, opened(redis_server.url) as other:
+        store.add_events([Event("v", "1", "a", 1), Event("u", "1", "b", 2)])
+        send, left = store._send, iter(range(calls))
+        monkeypatch.setattr(store, "_send", lambda *args: (next(left), send(*args))[1])
+        with pytest.raises(StopIteration):
+            store.move_user("v", "u")
+        other.finish_moves()
+        assert (held(other, "u"), held(other, "v")) == ([("1", "a"), ("1", "b")], [])
+
+
+def test_the_feed_keeps_each_key_s_latest_and_refuses_a_stale_write(store):
+    many = [Change(0, f"key{n}", "old") for n in range(PAGE + 5)]
+    assert store.write_changes(many)
+    first = store.read_changes(["key0", "no such key"]).pop("key0")
+    assert store.write_changes([first._replace(body="new")])
+    assert not store.write_changes([Change(0, "fresh", ""), first._replace(body="stale")])
+    feed = list(store.feed())
+    assert [change[1:] for change in feed] == [*(each[1:] for each in many[1:]), ("key0", "new")]
+    assert list(store.feed(feed[-2].position)) == feed[-1:]
+
+
+def test_racing_edits_of_one_item_all_last(store_url):
+    def write(n):
+        with opened(store_url) as store:
+            for turn in range(10):
+                write_edits(
+                    store, [("x", partial(Edit.patch, values={f"{n}-{turn}": 1}, create=True))]
+                )
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(write, range(3)))
+    with opened(store_url) as store:
+        assert len(edits_in(store.feed())["x"].fields) == 30
+
+
+def test_counts_fade_whatever_the_order_of_arrival(store):
+    now = now_micros()
+    store.add_heat([("a", 4, now - 2 * DAY), ("b", 1, now)], DAY)
+    store.add_heat([("a", 1, now), ("a", 2, now - DAY)], DAY)
+    b, a = store.heat(0)
+    assert (b[1:], a[1:]) == (("b", 1, now), ("a", 3, now))
+    assert store.heat(b.position) == [a]
+    store.remove_heat(a.position)
+    assert store.heat(0) == [a]

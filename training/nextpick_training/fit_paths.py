@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import Any
 
-import torch
-
 from nextpick.data.arrays import Bools
 from nextpick.data.dataset import Dataset
 from nextpick.making.tokens import fit_vocabularies, item_features
@@ -36,10 +34,10 @@ def fit_paths(
     events = data.events if validation is None else data.events.keep(learned)
     modules = {name: import_module(f"nextpick_training.paths.{name}") for name in names}
     claims = sum(module.TIME_SHARE for module in modules.values())
-    _prepare_torch()
     ties, facts = data.items.ids.tie_breakers(settings.seed), {}
     for name, module in modules.items():
-        torch.manual_seed(settings.seed)
+        if not starting:
+            _prepare_torch(settings.seed)
         job = Job(
             name=name,
             settings=settings,
@@ -58,7 +56,10 @@ def fit_paths(
     return facts
 
 
-def _prepare_torch() -> None:
+def _prepare_torch(seed: int) -> None:
+    import torch
+
+    torch.manual_seed(seed)
     torch.set_num_threads(min(torch.get_num_threads(), MOST_THREADS))
     # Weights that decay towards zero would otherwise slow every product many times over.
     torch.set_flush_denormal(True)

@@ -1,0 +1,103 @@
+import pytest
+
+from nextpick.errors import InputError
+from nextpick.live.items import delete_item
+from tests.support import shop
+
+HEADER = ["item", "price", "brand", "hidden"]
+
+
+@pytest.fixture
+def publish(tmp_path, quick_train):
+    def publish(*rows, **options):
+        items = shop.write_csv(tmp_path / "items.csv", HEADER, rows) if rows else None
+        return quick_train(home=tmp_path, items=items, **options)
+
+    return publish
+
+
+@pytest.fixture
+def site(publish, open_site):
+    publish(("a", 10, "x", ""), ("b", 20, "x", ""), ("c", 30, "y", "true"), ("d", 40, "y", ""))
+    return open_site(registry=None)
+
+
+def catalogue(site):
+    site.live.pick_up_version()
+    found = site.recommend(k=500, fields=["price"])
+    return {item.id: item.attributes["price"] for item in found.items}
+
+
+def test_a_site_with_no_history_serves_from_content_and_trending(site):
+    assert catalogue(site) == {"a": 10, "b": 20, "d": 40}
+    site.send({"user": "u", "item": "a"}, {"user": "v", "item": "d"}, {"user": "w", "item": "d"})
+    first = site.recommend(user="u").items[0]
+    assert (first.id, first.paths[0]) == ("b", "content")
+    assert site.ids()[0] == "d"
+    assert site.ids(user="u", paths=["sasrec"]) == []
+
+
+def test_an_edit_wins_until_a_later_file_changes_that_field(site, publish):
+    site.patch(*({"id": item, "attributes": {"price": 1}} for item in "ab"))
+    publish(("a", 10, "z", ""), ("b", 25, "x", ""))
+    assert catalogue(site) == {"a": 1, "b": 25}
+    assert site.item("a").attributes["brand"] == "z"
+    publish(("a", 10, "z", ""), ("b", 20, "x", ""))
+    publish()
+    assert catalogue(site) == {"a": 1, "b": 20}
+    site.patch({"id": "b", "attributes": {"price": 2}})
+    assert catalogue(site) == {"a": 1, "b": 2}
+
+
+def test_hiding_and_deletion_outlast_any_file_and_a_made_item_needs_none(site, publish):
+    site.patch({"id": "a", "hidden": True})
+    delete_item(site.live, "b")
+    site.put({"id": "made", "attributes": {"price": 7}})
+    publish(("a", 10, "x", "false"), ("b", 21, "x", "false"), ("c", 30, "y", "false"))
+    assert catalogue(site) == {"c": 30, "made": 7}
+    assert site.live.view.version.data.items.ids.row("made") >= 0
+
+
+def test_a_rollback_changes_the_models_and_never_the_catalogue(site, publish):
+    first = site.recommend().model
+    publish(("a", 11, "x", ""), ("c", 30, "y", ""), ("d", 40, "y", "true"), ("e", 50, "x", ""))
+    newer = catalogue(site)
+    site.live.registry.rollback()
+    site.live.registry.prune(keep=1)
+    assert catalogue(site) == newer == {"a": 11, "c": 30, "e": 50}
+    assert site.recommend().model == first
+    assert site.ids(recent=["a"], paths=["content"], k=1) == ["e"]
+    assert site.ids(filter={"price": {"$gt": 40}}) == ["e"]
+    publish()
+    assert catalogue(site) == newer
+
+
+def test_a_version_that_is_not_promoted_leaves_the_catalogue(site, publish):
+    before = catalogue(site)
+    name = publish(("z", 1, "x", ""), promote=False)["version"]
+    assert catalogue(site) == before
+    site.live.registry.promote(name)
+    assert catalogue(site) == {"z": 1}
+
+
+def test_an_item_with_events_keeps_its_row_when_the_file_drops_it(site, publish):
+    site.send({"user": "u", "item": "c"}, {"user": "u", "item": "d"})
+    publish(("a", 10, "x", ""))
+    assert catalogue(site) == {"a": 10, "d": 40}
+    assert site.stage("c") == "hidden"
+
+
+def test_a_damaged_version_is_refused_and_the_old_one_serves(site, publish):
+    before = site.recommend().model
+    name = publish()["version"]
+    (site.live.registry.verified(name) / "rules.json").write_text("{}")
+    with pytest.raises(InputError, match=r"rules\.json is missing or damaged"):
+        site.live.pick_up_version()
+    assert site.recommend().model == before
+
+
+def test_the_rules_of_training_hold_unless_the_config_has_its_own(site, publish, open_site):
+    publish(catalogue={"ignore": ["a"]})
+    publish()
+    assert "a" not in catalogue(site)
+    assert "a" in catalogue(open_site(registry=None, catalogue={}))

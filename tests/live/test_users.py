@@ -1,0 +1,96 @@
+import pytest
+
+from nextpick.data.events import DAY
+from nextpick.errors import ParameterError
+from nextpick.live.bodies import UserEdit
+from nextpick.live.users import erase_user, merge_users, put_users, read_user
+from tests.support import shop
+
+
+def test_live_attributes_serve_as_those_from_a_file_do(site):
+    put_users(site.live, [UserEdit(id="me", attributes={"segment": "segment4", "plan": "pro"})])
+    assert site.ids(user="me") == site.ids(user="new4")
+    assert site.recommend(user="me").personalized
+    put_users(site.live, [UserEdit(id="new4", attributes={})])
+    assert not site.recommend(user="new4").personalized
+    with pytest.raises(ParameterError, match="'segment' takes one text"):
+        put_users(site.live, [UserEdit(id="me", attributes={"segment": 1.5})])
+
+
+def test_an_export_holds_files_and_live_events_oldest_first(site):
+    event = {
+        "item": "a1-1",
+        "type": "buy",
+        "time": "2001-01-01T00:00:00Z",
+        "value": 2,
+        "dwell": 3,
+        "id": "e",
+        "request_id": "r",
+    }
+    site.send(event | {"user": "u1"})
+    record = read_user(site.live, "u1")
+    assert (record.attributes, record.events[0].model_dump()) == ({"segment": "segment1"}, event)
+    assert [each.item for each in record.events[1:]] == [
+        i for u, i, _ in shop.events() if u == "u1"
+    ]
+
+
+def test_an_export_stays_whole_after_events_have_left_the_store(tmp_path, quick_train, open_site):
+    items = shop.write_csv(tmp_path / "items.csv", ["item", "tag"], [("a", "x")])
+    quick_train(home=tmp_path, items=items)
+    site = open_site(registry=None)
+    site.send(
+        *({"user": u, "item": "a", "time": 5, "id": "e", "request_id": u, "dwell": 2} for u in "uv")
+    )
+    put_users(site.live, [UserEdit(id="u", attributes={"age": 30})])
+    before = read_user(site.live, "u")
+    trimmed = [quick_train(home=tmp_path, keep_versions=2)["trimmed"] for _ in range(2)]
+    site.live.pick_up_version()
+    assert (trimmed, site.store.read_user("u").events) == ([0, 2], [])
+    assert read_user(site.live, "u") == before
+
+
+def test_a_merged_visitor_s_history_serves_the_account(open_site):
+    site, other = open_site(), open_site()
+    site.send({"user": "u2", "item": "a2-7"})
+    before = site.ids(user="u2")
+    merge_users(site.live, "u2", "account")
+    other.live.sync()
+    assert other.ids(user="account") == before
+    assert (read_user(other.live, "u2"), other.recommend(user="u2").personalized) == (None, False)
+
+
+def test_an_erased_user_is_a_stranger_to_every_path_and_can_start_anew(open_site):
+    site, other = open_site(), open_site()
+    erase_user(site.live, "u2")
+    other.live.sync()
+    assert other.ids(user="u2", k=500) == other.ids(user="stranger", k=500)
+    other.send({"user": "u2", "item": "a4-1"})
+    assert other.ids(user="u2") == other.ids(recent=["a4-1"])
+
+
+def test_training_drops_an_erased_user_whom_the_export_still_has(
+    tmp_path, shop_files, quick_train, open_site
+):
+    files = {"items": shop_files[2], "users": shop_files[4], "home": tmp_path}
+    quick_train(shop_files[0], **files)
+    site = open_site(registry=None)
+    erase_user(site.live, "u2")
+    quick_train(shop_files[0], **files)
+    site.live.pick_up_version()
+    users = set(site.live.view.version.data.users.ids)
+    assert users == {user for user, _ in shop.users()} - {"u2"}
+
+
+def test_a_purchase_is_hidden_for_its_days_and_a_view_not_at_all(open_site):
+    site = open_site(events={"types": {"view": {"seen_days": 0}, "buy": {"seen_days": 30}}})
+    site.send(
+        {"user": "me", "item": "a0-1", "type": "view"},
+        {"user": "me", "item": "a0-2", "type": "buy"},
+    )
+    assert {"a0-1", "a0-2"} & set(site.ids(user="me", k=500)) == {"a0-1"}
+    site.now += 31 * DAY
+    assert "a0-2" in site.ids(user="me", k=500)
+    with pytest.raises(ParameterError, match="no event type 'click'"):
+        site.send({"user": "you", "item": "a0-1"}, {"user": "you", "item": "a0-1", "type": "click"})
+    assert read_user(site.live, "you") is None
