@@ -1,4 +1,4 @@
-# `docker compose up` trains the demo once and serves it at http://127.0.0.1:8000.
+# `docker compose up` trains the demo, serves it at http://127.0.0.1:8000, and keeps it trained.
 # docs/docker.md says how to use your own data.
 
 name: nextpick
@@ -15,7 +15,7 @@ services:
     <<: *unprivileged
     image: redis:7.4-alpine
     user: redis
-    # Its port is not published, so only the other two services reach it.
+    # Its port is not published, so only the other services reach it.
     command: redis-server --bind 0.0.0.0 --port 6379 --dir /data --appendonly yes
     volumes:
       - events:/data
@@ -27,7 +27,7 @@ services:
       start_period: 60s
     restart: unless-stopped
 
-  trainer:
+  trainer: &trainer
     <<: *unprivileged
     build:
       context: .
@@ -44,6 +44,17 @@ services:
       redis:
         condition: service_healthy
     restart: "no"
+
+  # Adds the live events to what the live version learned from, and the service picks that up.
+  retrainer:
+    <<: *trainer
+    command: nextpick train --every ${NEXTPICK_EVERY:-6h}
+    depends_on:
+      redis:
+        condition: service_healthy
+      trainer:
+        condition: service_completed_successfully
+    restart: unless-stopped
 
   service:
     <<: *unprivileged

@@ -7,6 +7,7 @@ import redis
 from nextpick.stores.redis import RedisStore
 from tests.deployment.definitions import read_compose
 from tests.deployment.stack import Stack
+from tests.support.processes import wait_until
 from tests.support.programs import require_program
 
 INSTALL_REDIS = "sudo apt-get install redis-server (macOS: brew install redis)"
@@ -89,3 +90,11 @@ def test_events_and_the_model_outlast_a_crash_of_everything(stack, api):
 
     assert items_in_redis(stack, "regular") == ["1"]
     assert recommend(api, "42")["model"] == model
+
+
+def test_the_retrainer_learns_live_events_and_the_service_picks_the_version_up(stack, api):
+    model = recommend(api, "42")["model"]
+    api.post("/events", json={"user": "42", "item": "brand new"}).raise_for_status()
+    stack.up("retrainer")
+    wait_until(lambda: recommend(api, "42")["model"] != model)
+    assert "Archived" in stack.log("retrainer")

@@ -35,6 +35,7 @@ def test_models_and_events_live_in_named_volumes(services):
     assert mounts == {
         "redis": [("volume", "events", "/data")],
         "trainer": [("volume", "models", variables(services["trainer"])["NEXTPICK_HOME"])],
+        "retrainer": [("volume", "models", variables(services["retrainer"])["NEXTPICK_HOME"])],
         "service": [("volume", "models", variables(services["service"])["NEXTPICK_HOME"])],
     }
 
@@ -52,8 +53,8 @@ def test_the_service_waits_for_redis_and_for_a_trainer_that_runs_once(services):
     assert services["trainer"]["restart"] == "no"
 
 
-def test_the_trainer_and_the_service_use_the_redis_service(services):
-    for name in ("trainer", "service"):
+def test_the_trainers_and_the_service_use_the_redis_service(services):
+    for name in ("trainer", "retrainer", "service"):
         assert urlsplit(variables(services[name])["NEXTPICK_STORE"]).hostname == "redis"
 
 

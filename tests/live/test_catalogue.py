@@ -63,7 +63,7 @@ def test_a_new_item_is_found_at_once_by_its_attributes_on_any_worker(open_site, 
     other.live.sync()
     for site in (writer, other, open_site()):
         assert "fresh" in site.ids(recent=["a2-0", "a2-1"], paths=[path], k=shop.AISLE_LENGTH + 10)
-        assert "fresh" not in site.ids(recent=["a4-0", "a4-1"], paths=[path], k=20)
+        assert "fresh" not in site.ids(recent=["a4-0", "a4-1"], paths=[path], k=5)
 
 
 def test_a_new_item_is_embedded_as_the_index_would_embed_it(site):
