@@ -9,8 +9,9 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from nextpick.config import Settings
-from nextpick.live.live import Live, open_live
+from nextpick.live.live import open_live
 from nextpick.live.warming import warm_up
+from nextpick_service.convoy import Convoy
 from nextpick_service.refusals import handle_errors
 from nextpick_service.routes import ROUTERS
 
@@ -19,11 +20,11 @@ SETTINGS_VARIABLE = "_NEXTPICK_WORKER_SETTINGS"
 
 def create_app(settings: Settings) -> FastAPI:
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Live]]:
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, object]]:
         with open_live(settings) as live:
             warm_up(live.view)
             with live.following():
-                yield {"live": live}
+                yield {"live": live, "convoy": Convoy()}
 
     app = FastAPI(
         title="nextpick",

@@ -1,19 +1,21 @@
 """`evaluate` reports what a user would measure for themselves over HTTP."""
 
+import time
+
 import numpy as np
 import pytest
 
 from nextpick.answering.view import View
-from nextpick.data.events import to_iso
 from nextpick.paths import PATHS
 from nextpick.versions.registry import Registry
 from nextpick.versions.version import Version
 from nextpick_training.evaluation.scoring import Scorer
 from nextpick_training.evaluation.splits import leave_one_out, temporal
 from tests.support import shop
-from tests.support.processes import Service, nextpick, nextpick_json
+from tests.support.processes import Service, nextpick, nextpick_json, wait_until
 
 SETTINGS = ("--steps", 100, "--split", "leave-one-out")
+TRAINED = [name for name in PATHS if name != "trending"]
 LAST = {user: (user, item, at) for user, item, at in shop.events()}
 
 
@@ -105,7 +107,7 @@ def test_the_figures_are_those_of_a_service_that_never_saw_the_test_events(repor
     """Equal figures also show that no test event reached a model, a vocabulary or a weight."""
     results = report["seeds"]["runs"][1]["results"]
     with Service("--home", home) as service:
-        for name in ("pipeline", *PATHS):
+        for name in ("pipeline", *TRAINED):
             paths = [] if name == "pipeline" else [name]
             lists = [(service.ids(user=user, paths=paths), item) for user, item, _ in LAST.values()]
             gains = [1 / np.log2(ids.index(item) + 2) if item in ids else 0 for ids, item in lists]
@@ -120,12 +122,12 @@ def test_evaluation_and_http_give_the_same_lists(home):
         for case in split.cases(data.events, "hide", 0)[:50]:
             lists, user = scorer.lists(case), data.users.ids.id(case.user)
             assert items.ids(lists["pipeline"]) == service.ids(user=user)
-            for name in PATHS:
+            for name in TRAINED:
                 assert items.ids(lists[name]) == service.ids(user=user, paths=name)
 
 
 def test_a_temporal_case_sees_earlier_held_out_events_as_live_ones(home, tmp_path):
-    late = shop.START + 10**7
+    late = int(time.time()) - 10
     later = [
         (f"later{n}", shop.item_id(n % 6, n + step), late + step)
         for n in range(100)
@@ -137,12 +139,11 @@ def test_a_temporal_case_sees_earlier_held_out_events_as_live_ones(home, tmp_pat
     case = next(
         c for c in split.cases(data.events, "hide", 0) if data.events.positions[c.start] == 3
     )
-    user, history = data.users.ids.id(case.user), case.history(data.events)
-    sent = [
-        {"user": user, "item": item, "time": to_iso(at)}
-        for item, at in zip(data.items.ids.ids(history.items)[1:], history.times[1:], strict=True)
-    ]
+    user, lists = data.users.ids.id(case.user), scorer.lists(case)
+    sent = [{"user": by, "item": item, "time": at} for by, item, at in later if at < late + 3]
     with Service("--registry", home / "models", "--home", tmp_path) as service:
         service.http.post("/events", json=sent)
         assert service.recommend(user=user)["personalized"]
-        assert items.ids(scorer.lists(case)["pipeline"]) == service.ids(user=user)
+        wait_until(lambda: service.ids(paths="trending"))
+        assert items.ids(lists["trending"]) == service.ids(user=user, paths="trending")
+        assert items.ids(lists["pipeline"]) == service.ids(user=user)

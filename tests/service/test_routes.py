@@ -173,5 +173,6 @@ def test_probes_and_docs_answer(service, trained):
     assert {each["name"] for each in documented} == set(names.split())
 
 
-def test_the_longest_list_is_the_whole_catalogue(service):
-    assert sorted(service.ids(k=500)) == sorted(item for item, *_ in shop.items())
+def test_the_longest_list_is_the_whole_catalogue(home):
+    with Service("--home", home) as service:
+        assert sorted(service.ids(k=500)) == sorted(item for item, *_ in shop.items())

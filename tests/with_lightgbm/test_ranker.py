@@ -7,7 +7,7 @@ from nextpick.answering.ranker import CANDIDATES, Ranker, feature_names
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.splits import Case
 from nextpick_training.tuning.examples import Examples
-from nextpick_training.tuning.ranker import choose_ranker
+from nextpick_training.tuning.ranker import choose_ranker, without_idle_paths
 from nextpick_training.tuning.trees import TREE_SETTINGS, tree_arrays
 
 PATHS = ["popular", "ibcf"]
@@ -62,6 +62,15 @@ def test_a_ranker_that_does_not_beat_the_fusion_on_other_users_is_dropped():
     ranker, facts = choose_ranker(examples(0, lambda x: -0.1 * np.arange(x.shape[1])), Budget(), 0)
     assert (ranker, facts["kept"]) == (None, False)
     assert facts["ranked"] < facts["fused"]
+
+
+@pytest.mark.parametrize(
+    ("feature", "kept"), [("popular.score", "popular"), ("ibcf.score", "ibcf")]
+)
+def test_a_path_that_the_ranker_does_not_need_is_left_out(feature, kept):
+    lists = examples(0, lambda x: x[feature_names(PATHS).index(feature)])
+    assert without_idle_paths(lists, PATHS, Budget()).paths == (kept,)
+    assert without_idle_paths(lists, [kept], Budget()).paths == tuple(PATHS)
 
 
 def test_too_few_users_get_no_ranker():

@@ -8,7 +8,9 @@ import torch
 from nextpick.config import SasrecSettings, Settings
 from nextpick.data.arrays import load_array
 from nextpick.data.dataset import Dataset
+from nextpick.making.material import Material
 from nextpick.making.workspace import Plan, Workspace
+from nextpick.rules import Rules
 from nextpick.versions.manifest import checksums_of
 from nextpick_training import stages
 from nextpick_training.budget import Budget
@@ -26,8 +28,9 @@ def fit(folder, data, **settings):
     torch.set_num_threads(1)
     folder.mkdir()
     workspace = Workspace(folder)
-    workspace.begin(Plan(settings=Settings(steps=12, **settings)), seconds={"index": 0})
-    data.save(workspace.draft.data)
+    plan = Plan(settings=Settings(steps=12, **settings))
+    workspace.begin(plan, seconds={"index": 0}, starting=False)
+    Material(data, Rules()).save(workspace)
     stages.fit(workspace)
     return workspace
 

@@ -12,6 +12,7 @@ from nextpick.answering.brief import Brief
 from nextpick.answering.gate import Gate
 from nextpick.answering.ordering import Ordering
 from nextpick.answering.search import DEPTH, Pick, Search
+from nextpick.answering.steps import Steps
 from nextpick.catalogue.values import to_json
 from nextpick.paths import FALLBACK
 
@@ -20,16 +21,17 @@ NEW_ITEM_PATHS = ("content", "two_tower", "eges", "trending")
 Source = Callable[[Gate, int], list[Pick]]
 
 
-def fill_page(search: Search, ordering: Ordering, gate: Gate, brief: Brief) -> list[Pick]:
+def fill_page(search: Search, ordering: Ordering, gate: Gate, brief: Brief) -> Steps[list[Pick]]:
     scenario = brief.scenario
     if not any(
         (scenario.pins, scenario.quotas, scenario.new_share, scenario.caps, scenario.boosts)
     ):
-        return search.ranked(ordering, gate, brief.k, brief.fallbacks)
+        return (yield from search.ranking(ordering, gate, brief.k, brief.fallbacks))
     page = Page(search, gate, brief)
     page.pin()
     for rule, share, source in _reserves(search, brief):
         page.fill(page.spread(share), source, rule)
+        yield
     page.fill(page.free_slots(), partial(search.ranked, ordering, fallbacks=brief.fallbacks))
     return page.picks()
 

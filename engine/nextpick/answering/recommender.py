@@ -17,6 +17,7 @@ from nextpick.answering.page import fill_page
 from nextpick.answering.past import NOBODY, Past, build_past
 from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
 from nextpick.answering.search import DEPTH, Pick, Search
+from nextpick.answering.steps import Steps, completed
 from nextpick.answering.view import View
 from nextpick.catalogue.values import to_json
 from nextpick.data.arrays import NO_ROWS
@@ -33,10 +34,15 @@ class Recommender:
         self.view, self._live, self._clock = view, live, clock
 
     def recommend(self, query: Query) -> Recommendation:
+        return completed(self.recommending(query))
+
+    def recommending(self, query: Query) -> Steps[Recommendation]:
         brief, now = brief_of(self.view, query), self._clock()
         past, search = self._begin(query.user, query.recent, now)
         gate = gate_for(self.view, brief, past, now)
-        picks = fill_page(search, self._ordering(brief, search), gate, brief)
+        yield
+        picks = yield from fill_page(search, self._ordering(brief, search), gate, brief)
+        yield
         return self._answer(query.user, search, brief, picks)
 
     def similar(self, query: SimilarQuery) -> Recommendation:
@@ -47,7 +53,7 @@ class Recommender:
         basket = build_past(self.view, None, recent=list(dict.fromkeys(query.item)), now=now)
         search.history = replace(basket.history, is_basket=True)
         ordering = Ordering.of_paths(brief.paths) if brief.paths else SIMILAR
-        picks = fill_page(search, ordering, gate_for(self.view, brief, past, now), brief)
+        picks = completed(fill_page(search, ordering, gate_for(self.view, brief, past, now), brief))
         return self._answer(query.user, search, brief, picks)
 
     def rank(self, query: RankQuery) -> Recommendation:
@@ -75,7 +81,7 @@ class Recommender:
         brief, now = brief_of(view, query), self._clock()
         past, search = self._begin(query.user, query.recent, now)
         gate, ordering = gate_for(view, brief, past, now), self._ordering(brief, search)
-        picks = fill_page(search, ordering, gate, brief)
+        picks = completed(fill_page(search, ordering, gate, brief))
         rank, why = None, Why({}, None, [])
         if places := [at for at, pick in enumerate(picks) if pick.row == row]:
             stage, rank, pick = "listed", len(brief.shown) + places[0] + 1, picks[places[0]]

@@ -9,6 +9,7 @@ from nextpick.answering.fusion import Fused, as_fallback
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
 from nextpick.answering.ordering import Ordering
+from nextpick.answering.steps import Steps, completed
 from nextpick.answering.view import View
 from nextpick.paths.base import NO_CANDIDATES, Candidates
 
@@ -40,7 +41,15 @@ class Search:
     def ranked(
         self, ordering: Ordering, gate: Gate, count: int, fallbacks: Sequence[Fallback] = ()
     ) -> list[Pick]:
-        found = self.recall(ordering.paths, gate, max(DEPTH, count))
+        return completed(self.ranking(ordering, gate, count, fallbacks))
+
+    def ranking(
+        self, ordering: Ordering, gate: Gate, count: int, fallbacks: Sequence[Fallback]
+    ) -> Steps[list[Pick]]:
+        found: dict[str, Candidates] = {}
+        for name in ordering.paths:
+            found |= self.recall([name], gate, max(DEPTH, count))
+            yield
         return self.select(ordering, found, gate, count, fallbacks)
 
     def recall(self, paths: Iterable[str], gate: Gate, depth: int) -> dict[str, Candidates]:

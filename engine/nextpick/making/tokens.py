@@ -5,12 +5,26 @@ import numpy as np
 from nextpick.data.attributes import Table
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Features, Vocabulary
+from nextpick.data.fields import Field
 from nextpick.versions.layout import Layout
+
+ROOM_FOR_WORDS = 16
+"""Two rare words with one hash make their items look alike. Where no table is learned, more
+hashes cost little."""
 
 
 def fit_vocabularies(draft: Layout, data: Dataset) -> None:
-    for all_labels, rows in ((False, data.active_items), (True, len(data.items))):
-        Vocabulary.fit(data.items, np.arange(rows)).save(draft.item_vocabulary(all_labels))
+    learned, whole = (
+        Vocabulary.fit(data.items, np.arange(rows)) for rows in (data.active_items, len(data.items))
+    )
+    learned.save(draft.item_vocabulary(False))
+    Vocabulary(fields=tuple(map(_roomy, whole.fields))).save(draft.item_vocabulary(True))
+
+
+def _roomy(field: Field) -> Field:
+    if field.encoding != "words":
+        return field
+    return field.model_copy(update={"size": ROOM_FOR_WORDS * field.size})
 
 
 def item_features(draft: Layout, items: Table) -> dict[bool, Features]:

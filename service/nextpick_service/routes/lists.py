@@ -8,27 +8,33 @@ from fastapi import Query as InQuery
 
 from nextpick.answering.answers import Recommendation, Standing, as_document
 from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
-from nextpick_service.bodies import JsonRoute
+from nextpick_service.convoy import Convoy
+from nextpick_service.queries import QueryRoute
 from nextpick_service.routes.common import live_of, refuse_query_string
 
-router = APIRouter(route_class=JsonRoute, tags=["Recommendations"])
+router = APIRouter(route_class=QueryRoute, tags=["Recommendations"])
 
 
 def _respond(answer: Recommendation) -> Response:
     return Response(orjson.dumps(as_document(answer)), media_type="application/json")
 
 
+async def _recommend(request: Request, query: Query) -> Response:
+    convoy: Convoy = request.state.convoy
+    return _respond(await convoy.join(live_of(request).recommender.recommending(query)))
+
+
 @router.get("/recommend", response_model=Recommendation)
 async def recommend(request: Request, query: Annotated[Query, InQuery()]) -> Response:
     """What this user wants next, from their history as it stands now."""
-    return _respond(live_of(request).recommender.recommend(query))
+    return await _recommend(request, query)
 
 
 @router.post("/recommend", response_model=Recommendation)
 async def recommend_by_body(request: Request, query: Query) -> Response:
     """The same as GET, for lists too long for a URL."""
     refuse_query_string(request)
-    return _respond(live_of(request).recommender.recommend(query))
+    return await _recommend(request, query)
 
 
 @router.get("/similar", response_model=Recommendation)
@@ -44,7 +50,8 @@ async def rank(request: Request, query: RankQuery) -> Response:
     return _respond(live_of(request).recommender.rank(query))
 
 
-@router.get("/explain")
-async def explain(request: Request, query: Annotated[ExplainQuery, InQuery()]) -> Standing:
+@router.get("/explain", response_model=Standing)
+async def explain(request: Request, query: Annotated[ExplainQuery, InQuery()]) -> Response:
     """Where an item stands in what /recommend would give, or which stage dropped it."""
-    return live_of(request).recommender.explain(query)
+    standing = live_of(request).recommender.explain(query)
+    return Response(orjson.dumps(standing), media_type="application/json")

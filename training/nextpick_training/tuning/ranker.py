@@ -3,7 +3,7 @@
 The linear part needs few users and blends the paths' scores smoothly. Trees add what is left.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,24 @@ from nextpick_training.tuning.trees import grow_trees
 LEAST_USERS = 50
 MOST_TREES, TREES_PER_CHECK = 200, 20
 RIDGE = 5.0
+TRIAL_LISTS = 2500
+LEAST_WORTH = 0.01
+"""What a path must take off a list's loss to be run in every request: 1% of likelihood."""
+
+
+def without_idle_paths(examples: Examples, optional: Sequence[str], budget: Budget) -> Examples:
+    """Leave out each optional path that the linear ranker hardly misses."""
+    if not optional or len(np.unique(examples.users)) < LEAST_USERS:
+        return examples
+    trial = examples.take(slice(TRIAL_LISTS))
+    whole = _linear_loss(trial)
+    for name in optional:
+        if budget.seconds_left <= 0:
+            break
+        fewer = trial.of_paths([each for each in trial.paths if each != name])
+        if (loss := _linear_loss(fewer)) < whole + LEAST_WORTH:
+            trial, whole = fewer, loss
+    return examples if trial.paths == examples.paths else examples.of_paths(trial.paths)
 
 
 def choose_ranker(
@@ -85,6 +103,13 @@ def _softmax_loss(examples: Examples) -> Callable[[Array], tuple[float, Array, A
         return float(value), weights * (chances - wanted), weights * chances * (1 - chances)
 
     return loss
+
+
+def _linear_loss(examples: Examples) -> float:
+    """For each list. A feature fitted to noise takes off about half, so it is charged that."""
+    weights = _fit_linear(examples)
+    loss = _softmax_loss(examples)(examples.features @ weights)[0]
+    return (loss + len(weights) / 2) / len(examples)
 
 
 def _fit_linear(examples: Examples) -> Floats:

@@ -7,7 +7,7 @@ from nextpick.making.workspace import Workspace
 from nextpick.rules import SEEN_MODES, Seen
 from nextpick_training.budget import Budget
 from nextpick_training.tuning.examples import Examples
-from nextpick_training.tuning.ranker import choose_ranker, fit_ranker
+from nextpick_training.tuning.ranker import choose_ranker, fit_ranker, without_idle_paths
 
 ABLATION_LISTS, ABLATION_TREES = 2500, 60
 NOTHING = "nothing"
@@ -19,9 +19,10 @@ def add_rankers(workspace: Workspace, budget: Budget) -> dict[Seen, Any]:
     for place, seen in enumerate(modes):
         fusion = Ordering.load(draft.ordering(seen)).fusion
         examples = Examples.load(workspace.examples(seen))
-        ranker, facts[seen] = choose_ranker(
-            examples, budget.part(1 / (len(modes) - place)), settings.seed
-        )
+        share, running = budget.part(1 / (len(modes) - place)), Ordering(fusion).paths
+        optional = [name for name in examples.paths if name not in running]
+        examples = without_idle_paths(examples, optional, share.part(0.3))
+        ranker, facts[seen] = choose_ranker(examples, share, settings.seed)
         if ranker is not None:
             Ordering(fusion, ranker, examples.paths).save(draft.ordering(seen))
     return facts
@@ -40,7 +41,7 @@ def save_ablations(workspace: Workspace) -> None:
         ordering = Ordering(fusion)
         if whole.ranker is not None:
             examples = Examples.load(workspace.examples(settings.seen)).take(slice(ABLATION_LISTS))
-            examples = examples.of_paths([name for name in examples.paths if name != left_out])
+            examples = examples.of_paths([name for name in whole.ranker_paths if name != left_out])
             trees = min(len(whole.ranker.splits), ABLATION_TREES)
             ordering = Ordering(
                 fusion, fit_ranker(examples, trees, Budget(), settings.seed), examples.paths

@@ -83,8 +83,20 @@ def tune_fusion(
         gain, climbed = _climb(table, table.reciprocals(constant), starts[leader], others)
         if gain > best:
             best, weights, c = gain, climbed, constant
+    weights = _pruned(table, table.reciprocals(c), weights, [p for p in others if not least[p]])
     rounded = [round(weight, 4) for weight in weights.tolist()]
     return Fusion(weights=dict(zip(table.paths, rounded, strict=True)), c=c)
+
+
+def _pruned(table: RankTable, reciprocals: Array, weights: Array, optional: list[int]) -> Array:
+    """Each path costs every request, so one that adds no more than chance would is left out."""
+    enough = table.gain(reciprocals, weights) / (1 + LEAST_GAIN)
+    for path in reversed(optional):
+        trial = weights.copy()
+        trial[path] = 0
+        if table.gain(reciprocals, trial) >= enough:
+            weights = trial
+    return weights
 
 
 def _climb(

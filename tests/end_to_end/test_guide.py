@@ -1,0 +1,163 @@
+"""The guide's commands and config, and the Python page's programs, run as they are printed."""
+
+import csv
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tomllib
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import httpx
+import pytest
+
+from nextpick.config import load_settings
+from tests.support import shop
+from tests.support.processes import environment, free_port, wait_until
+from tests.support.programs import require_program
+
+DOCS = Path(__file__).parents[2] / "docs"
+NAMES = {"u0": "17850", "a1-1": "22423", "a1-2": "85123A", "a1-3": "POST"}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def write_export(folder):
+    """The made-up shop under the guide's column names, with guests and returns."""
+    rows = [
+        (
+            user,
+            NAMES.get(item, item),
+            -1 if place % 50 == 49 else 2,
+            datetime.fromtimestamp(time - 13 * 365 * 86_400, UTC).strftime("%Y-%m-%d %H:%M:%S"),
+            "" if user.endswith("7") else NAMES.get(user, user),
+        )
+        for place, (user, item, time) in enumerate(shop.events())
+    ]
+    header = ["InvoiceNo", "StockCode", "Quantity", "InvoiceDate", "CustomerID"]
+    shop.write_csv(folder / "invoices.csv", header, rows)
+    products = [
+        (NAMES.get(item, item), f"{title} in {aisle}", 0.95 + place % 9)
+        for place, (item, aisle, title) in enumerate(shop.items())
+    ]
+    shop.write_csv(folder / "products.csv", ["StockCode", "Description", "UnitPrice"], products)
+
+
+class Reader:
+    """Types each command into a shell, and waits for those sent to the background to get going."""
+
+    def __init__(self, folder):
+        self.folder, self.port, self.background, self.outputs = folder, free_port(), [], {}
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        self.variables = environment(
+            PATH=path, NEXTPICK_PORT=str(self.port), NEXTPICK_STEPS="60", no_proxy="*"
+        )
+
+    def type(self, command):
+        line = command.replace(":8000", f":{self.port}").replace("curl ", "curl -sSf ")
+        if line.startswith("export "):
+            self.variables.update([line.removeprefix("export ").split("=")])
+        elif line.endswith("&"):
+            before = self.version()
+            process = subprocess.Popen(
+                f"exec {line[:-1]}",
+                shell=True,
+                cwd=self.folder,
+                env=self.variables,
+                process_group=0,
+            )
+            self.background.append(process)
+            wait_until(lambda: self.version() not in (None, before), process)
+        else:
+            self.outputs[command] = self.run(["sh", "-c", line])
+
+    def run(self, arguments):
+        done = subprocess.run(
+            arguments, cwd=self.folder, env=self.variables, capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"{arguments[-1]}\n{done.stderr}"
+        return done
+
+    def version(self):
+        with suppress(httpx.TransportError):
+            ready = httpx.get(f"http://127.0.0.1:{self.port}/readyz", trust_env=False)
+            return ready.json()["model"]
+        return None
+
+    def output(self, ending):
+        (done,) = [done for command, done in self.outputs.items() if command.endswith(ending)]
+        return done
+
+    def answer(self, ending):
+        return json.loads(self.output(f"{ending}'").stdout)
+
+
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory):
+    require_program("curl", "sudo apt-get install curl")
+    reader = Reader(tmp_path_factory.mktemp("guide"))
+    write_export(reader.folder)
+    (reader.folder / "shop.toml").write_text(*blocks("guide.md", "toml"))
+    try:
+        for command in "".join(blocks("guide.md", "sh")).replace("\\\n", "").splitlines():
+            reader.type(command)
+        yield reader
+    finally:
+        for process in reader.background:
+            os.killpg(process.pid, signal.SIGTERM)
+            process.wait()
+
+
+def test_inspect_warns_of_guests_and_returns(reader):
+    warnings = reader.output("--items products.csv").stderr
+    assert "--session-col" in warnings
+    assert 'value = "quantity"' in warnings
+
+
+def test_the_home_page_is_full_and_follows_an_order(reader):
+    endings = ("home&user=17850", "user=cookie-7f3a", "explain=true")
+    pages = [reader.answer(ending) for ending in endings]
+    assert [page["personalized"] for page in pages] == [True, False, True]
+    assert [len(page["items"]) for page in pages] == [12] * 3
+    assert {item["why"]["because"] for item in pages[2]["items"]} - {None} == {"22423"}
+    assert "POST" not in {item["id"] for page in pages for item in page["items"]}
+
+
+def test_the_product_page_and_the_basket(reader):
+    assert len(reader.answer("product_page&item=22423")["items"]) == 6
+    basket = reader.answer("item=22423&item=85123A")["items"]
+    assert [item["attributes"]["UnitPrice"] < 5 for item in basket] == [True] * 4
+
+
+def test_edits_take_effect(reader):
+    assert reader.answer("user=17850&item=85123A")["stage"] == "hidden"
+    assert reader.answer("item=99001")["personalized"]
+
+
+def test_the_mailing_has_customers_but_no_guests(reader):
+    with (reader.folder / "mailing.csv").open(newline="") as file:
+        users = [row["user"] for row in csv.DictReader(file)]
+    assert users.count("17850") == 5
+    assert len(set(users)) == shop.USERS * 9 // 10
+
+
+def test_the_python_page_runs(reader):
+    asking, writing = (
+        reader.run([sys.executable, "-c", program.replace(":8000", f":{reader.port}")]).stdout
+        for program in blocks("python.md", "python")
+    )
+    assert asking.endswith("It is hidden.\n")
+    assert writing.count("Item(") == 3
+
+
+@pytest.mark.parametrize("page", ["site.md", "commands.md"])
+def test_the_example_configs_are_accepted(tmp_path, page):
+    text = "\n".join(blocks(page, "toml"))
+    (tmp_path / "config.toml").write_text(text)
+    assert load_settings(tmp_path / "config.toml").model_fields_set == set(tomllib.loads(text))
