@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from nextpick.answering.fusion import Fusion
 from nextpick.answering.gate import Gate
 from nextpick.answering.kernels import (
+    beside_usual,
     best_places,
     best_sums,
     look_up,
@@ -17,6 +18,7 @@ from nextpick.answering.kernels import (
     sparse_cosines,
     sum_neighbours,
     sum_visits,
+    sums_at,
 )
 from nextpick.data.events import NO_TIME
 
@@ -93,6 +95,20 @@ def test_neighbours_are_summed_and_the_prior_added(sources, blocked, count):
     expected = best({item: scores[item] for item in reached - set(blocked)}, count)
     assert (found.tolist(), values.tolist()) == (expected, [scores[item] for item in expected])
     assert look_up(*sums, prior, rows(range(ITEMS))).tolist() == list(scores.values())
+    without_prior = look_up(*sums, prior[:0], rows(blocked).clip(0))
+    assert sums_at(rows(sources), strengths, *lists, rows(blocked).clip(0)).tolist() == list(
+        without_prior
+    )
+
+
+@given(ranked, ranked)
+def test_figures_beside_the_usual_ones(items, wanted):
+    rng = np.random.default_rng(3)
+    figures, recency = rng.random((5, ITEMS // 2), np.float32), rng.random(len(items), np.float32)
+    own, usual = beside_usual(figures, rows(items), recency, rows(wanted))
+    assert own.tolist() == figures.take(rows(wanted), axis=1, mode="clip").tolist()
+    mean = figures.take(rows(items), axis=1, mode="clip") @ recency / max(recency.sum(), 1)
+    assert usual == pytest.approx(mean, rel=1e-5)
 
 
 def test_a_full_table_does_not_search_for_ever():

@@ -1,6 +1,6 @@
 """The one gate that every recommended item passes."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,10 +14,12 @@ FEW = 2000
 class Gate:
     """Which items one request may return, as a bitmap that FAISS and the kernels both read."""
 
-    __slots__ = ("_among", "bitmap")
+    __slots__ = ("_among", "bitmap", "for_faiss")
 
     def __init__(self, bitmap: Array, among: Rows | None = None) -> None:
         self.bitmap, self._among = bitmap, among
+        self.for_faiss: Any = None
+        """Made once for all the searches of a request. FAISS writes to it: share it no further."""
 
     @classmethod
     def all_but(cls, items: int, *blocked: Rows) -> Self:

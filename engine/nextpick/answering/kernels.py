@@ -175,6 +175,30 @@ def look_up(table: Rows, sums: Floats, prior: Floats, rows: Rows) -> Floats:
 
 
 @compiled
+def sums_at(
+    sources: Rows, strengths: Floats, offsets: Ints, neighbours: Rows, weights: Floats, rows: Rows
+) -> Floats:
+    """What `sum_neighbours` gives these rows."""
+    table, sums = sum_neighbours(sources, strengths, offsets, neighbours, weights, 2**31)
+    return look_up(table, sums, sums[:0], rows)
+
+
+@compiled
+def beside_usual(
+    figures: Floats, items: Rows, recency: Floats, rows: Rows
+) -> tuple[Floats, Floats]:
+    """The rows' columns and the items' weighted mean. The last column stands for any later."""
+    last, total = figures.shape[1] - 1, max(recency.sum(), 1)
+    own, usual = np.empty((len(figures), len(rows)), np.float32), np.zeros(len(figures), np.float32)
+    for figure in range(len(figures)):
+        for place, item in enumerate(items):
+            usual[figure] += figures[figure, min(item, last)] * recency[place] / total
+        for place, row in enumerate(rows):
+            own[figure, place] = figures[figure, min(row, last)]
+    return own, usual
+
+
+@compiled
 def sum_visits(
     history: Rows, times: Ints, weights: Floats, half_life: float, decay: float, items: int
 ) -> tuple[Rows, Floats]:

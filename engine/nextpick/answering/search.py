@@ -66,7 +66,8 @@ class Search:
                 if (label := f"{name}_failed") not in self.degraded:
                     self.degraded.append(label)
             else:
-                found[name] = each._replace(rows=gate.first(each.rows, depth))
+                rows = gate.first(each.rows, depth)
+                found[name] = Candidates(rows, each.scores, each.signals, each.sure)
         return found
 
     def select(

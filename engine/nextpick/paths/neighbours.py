@@ -8,8 +8,8 @@ import numpy as np
 
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
-from nextpick.answering.kernels import best_sums, look_up, sum_neighbours
-from nextpick.data.arrays import Array, Floats, Rows
+from nextpick.answering.kernels import best_sums, look_up, sum_neighbours, sums_at
+from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.paths.base import NO_CANDIDATES, Candidates, RecallPath
 
 MAX_WINDOW = 1000
@@ -45,7 +45,8 @@ class NeighbourPath(RecallPath):
         items, recency = latest_known(history, self.options["decay"])
         if not len(items):
             return NO_CANDIDATES
-        prior, sums = self.arrays.get("prior", NO_PRIOR), self._sums(items, self.weights(recency))
+        prior = self.arrays.get("prior", NO_PRIOR)
+        sums = sum_neighbours(items, self.weights(recency), *self._lists(), len(self.ties))
         best, scores = best_sums(*sums, prior, gate.bitmap, self.ties, count)
 
         def signals(rows: Rows) -> list[Array]:
@@ -63,9 +64,8 @@ class NeighbourPath(RecallPath):
 
     def reach(self, items: Rows, weights: Floats, rows: Rows, table: str = "") -> Floats:
         """How strongly the items lead to each of the rows."""
-        return look_up(*self._sums(items, weights, table), NO_PRIOR, rows)
+        return sums_at(items, weights, *self._lists(table), rows)
 
-    def _sums(self, items: Rows, weights: Floats, table: str = "") -> tuple[Rows, Floats]:
+    def _lists(self, table: str = "") -> tuple[Ints, Rows, Floats]:
         arrays = self.arrays
-        lists = arrays[f"{table}offsets"], arrays[f"{table}neighbours"], arrays[f"{table}weights"]
-        return sum_neighbours(items, weights, *lists, len(self.ties))
+        return arrays[f"{table}offsets"], arrays[f"{table}neighbours"], arrays[f"{table}weights"]

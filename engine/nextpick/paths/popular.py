@@ -4,6 +4,7 @@ import numpy as np
 
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
+from nextpick.answering.kernels import beside_usual
 from nextpick.data.arrays import Array, Rows
 from nextpick.data.features import Features
 from nextpick.paths.base import Candidates, RecallPath
@@ -34,9 +35,7 @@ class Popular(RecallPath):
         figures = self.arrays["figures"]
 
         def signals(rows: Rows) -> list[Array]:
-            items, recency = latest_known(history, DECAY)
-            usual = figures.take(items, axis=1, mode="clip") @ recency / max(recency.sum(), 1)
-            own = figures.take(rows, axis=1, mode="clip")
+            own, usual = beside_usual(figures, *latest_known(history, DECAY), rows)
             gaps = np.abs(own - usual[:, None])
             return [*own, usual[ALL_TIME], gaps[ALL_TIME], gaps[STAGE]]
 

@@ -25,9 +25,12 @@ class VectorIndex:
 
     def search(self, query: Floats, gate: Gate, count: int) -> tuple[Rows, Floats]:
         """The nearest allowed items. A short result is padded with the row -1."""
-        allowed = faiss.IDSelectorBitmap(gate.bitmap)
+        if gate.for_faiss is None:
+            allowed = faiss.IDSelectorBitmap(gate.bitmap)
+            gate.for_faiss = allowed, faiss.SearchParameters(sel=allowed)
+        allowed, parameters = gate.for_faiss
         if not self._is_ivf:
-            return self._search(query, count, faiss.SearchParameters(sel=allowed))
+            return self._search(query, count, parameters)
         probes = self._index.nprobe
         while True:
             parameters = faiss.SearchParametersIVF(sel=allowed, nprobe=probes)

@@ -98,5 +98,5 @@ def _scores(validation: dict[str, Any], seen: str) -> str:
     text = f"{heading}\n{text_table(('path', 'NDCG@10', 'weight'), rows)}"
     if (ranker := mode.get("ranker", {})).get("kept"):
         gain = ranker["ranked"] / max(ranker["fused"], 1e-9) - 1
-        return f"{text}\n\nThe ranker adds {gain:.1%} to rrf."
+        return f"{text}\n\nThe ranker adds {gain:.1%} to rrf, from {', '.join(ranker['paths'])}."
     return text

@@ -4,6 +4,7 @@ from typing import Any
 
 from nextpick.answering.ordering import Ordering
 from nextpick.making.workspace import Workspace
+from nextpick.paths import IMPERSONAL, PATHS
 from nextpick.rules import SEEN_MODES, Seen
 from nextpick_training.budget import Budget
 from nextpick_training.tuning.examples import Examples
@@ -19,12 +20,14 @@ def add_rankers(workspace: Workspace, budget: Budget) -> dict[Seen, Any]:
     for place, seen in enumerate(modes):
         fusion = Ordering.load(draft.ordering(seen)).fusion
         examples = Examples.load(workspace.examples(seen))
-        share, running = budget.part(1 / (len(modes) - place)), Ordering(fusion).paths
-        optional = [name for name in examples.paths if name not in running]
+        share, needed = budget.part(1 / (len(modes) - place)), {fusion.paths[0], *IMPERSONAL}
+        optional = [name for name in examples.paths if PATHS[name].optional and name not in needed]
         examples = without_idle_paths(examples, optional, share.part(0.3))
         ranker, facts[seen] = choose_ranker(examples, share, settings.seed)
         if ranker is not None:
-            Ordering(fusion, ranker, examples.paths).save(draft.ordering(seen))
+            kept = [name for name in fusion.paths if name in {*examples.paths, *needed}]
+            Ordering(fusion.of_only(kept), ranker, examples.paths).save(draft.ordering(seen))
+            facts[seen]["paths"] = examples.paths
     return facts
 
 
