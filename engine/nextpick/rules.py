@@ -50,6 +50,8 @@ class EventRules(Section):
 class CatalogueRules(Section):
     ignore: tuple[Id, ...] = ()
     only_listed: bool = False
+    attributes: dict[Id, Literal["number", "boolean", "category", "list", "text"]] = {}
+    """These exist, and are of these kinds, whatever files and edits hold."""
 
 
 class Rules(Section):

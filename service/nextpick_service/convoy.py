@@ -1,8 +1,8 @@
 """Answering the requests that are already waiting stage by stage, rather than one by one.
 
 One request runs more code than a processor's caches hold. A stage that runs for several requests
-in a row finds its code and its tables warm, and takes about half the time. Nothing waits for
-company: a lone request is answered at once.
+in a row finds its code and its tables warm. Nothing waits for company: a lone request is answered
+at once.
 """
 
 import asyncio

@@ -43,5 +43,5 @@ async def _unusable(request: Request, error: ParameterError) -> JSONResponse:
 
 async def _store_away(request: Request, error: StoreUnavailableError) -> JSONResponse:
     log.warning("%s", error)
-    detail = "The store is unavailable. Send the same request again, with the same event IDs."
+    detail = "The store is unavailable. Send the same request again, with any IDs unchanged."
     return JSONResponse({"detail": detail}, 503, {"Retry-After": "1"})

@@ -6,6 +6,7 @@ import duckdb
 import pytest
 
 from nextpick.errors import InputError, NextpickError
+from nextpick.live import export
 from nextpick_training.commands import schedule
 from tests.support import shop
 from tests.support.processes import (
@@ -104,6 +105,11 @@ def test_only_bad_input_to_the_first_run_ends_the_loop():
 )
 def test_what_is_missing_is_named(tmp_path, arguments, message):
     assert message in nextpick(*arguments, "--home", tmp_path, status=2).stderr
+
+
+def test_csv_disarms_formulas_and_leaves_signed_numbers_alone():
+    texts = ["=A1", "-2+3", "+cmd", "@x", "-1\n=2", "+4477", "-12", "a=b"]
+    assert [text for text in texts if export._cell(text) == text] == ["+4477", "-12", "a=b"]
 
 
 def test_all_lists_are_the_service_s_in_every_format(home, tmp_path):

@@ -78,7 +78,7 @@ def catalogue_of(items):
 def test_a_filter_matches_as_a_plain_reading_does_through_any_edits(filed, batches, document):
     catalogue, items = catalogue_of(filed), {str(n): item for n, item in enumerate(filed)}
     for batch in batches:
-        catalogue = catalogue.edited({id_: Edit().put(item) for id_, item in batch.items()})
+        catalogue = catalogue.edited({id_: Edit().put(item, {}) for id_, item in batch.items()})
         items |= batch
     found = matching(parse(document), catalogue.attributes, len(catalogue))
     wanted = {id_ for id_, item in items.items() if reference(item, document)}
@@ -125,5 +125,5 @@ def test_a_fault_is_named(document, named):
 def test_many_small_edits_leave_few_layers():
     catalogue = catalogue_of([dict.fromkeys(KINDS)])
     for n in range(500):
-        catalogue = catalogue.edited({f"new{n}": Edit().put({"price": n})})
+        catalogue = catalogue.edited({f"new{n}": Edit().put({"price": n}, {})})
     assert len(catalogue.attributes["price"].layers) <= 9

@@ -47,6 +47,12 @@ def test_a_dislike_cancels_what_came_before_and_only_a_purchase_undoes_it():
     assert (positives, disliked) == ([("b", 1), ("c", 4)], {"a", "b"})
 
 
+@pytest.mark.parametrize(("days", "seen"), [(29, {"a", "b"}), (31, set())])
+def test_a_refund_or_an_undone_dislike_hides_no_longer_than_a_purchase(days, seen):
+    events = [("a", "buy"), ("a", "refund"), ("b", "boo"), ("b", "buy")]
+    assert past(events, days * DAY, types=TYPES)[1:] == (seen, set())
+
+
 def test_the_latest_rating_decides():
     events = [("a", None, 5), ("a", None, 2), ("b", None, 1), ("b", None, 4), ("c", None, None)]
     positives, seen, disliked = past(events, value="rating", threshold=4)

@@ -76,12 +76,7 @@ def test_a_stored_event_survives_kill_9(store_url):
     script = f"""
 import os
 from nextpick.config import Settings
-from functools import partial
-from nextpick.catalogue.edits import Edit, edits_in, write_edits
-from nextpick.data.events import DAY, now_micros
-from nextpick.data.ids import stable_hash
-from nextpick.users.ledger import moves_in
-from nextpick.stores.base import PAGE, Change, Event
+from nextpick.stores.base import Event
 from nextpick.stores.opening import open_store
 store = open_store(Settings(store={store_url!r}))
 store.add_events([Event("u", "1", "item", 5)])
@@ -180,7 +175,7 @@ def test_an_erasure_leaves_a_hash_and_a_time_and_no_other_trace(store):
     assert len(store.add_events([Event("someone", "1", "a", 1)])) == 1
 
 
-@pytest.mark.parametrize("calls", range(1, 7))
+@pytest.mark.parametrize("calls", range(1, 6))
 def test_a_merge_in_redis_that_is_cut_short_anywhere_is_completed(redis_server, monkeypatch, calls):
     with opened(redis_server.url) as store, opened(redis_server.url) as other:
         store.add_events([Event("v", "1", "a", 1), Event("u", "1", "b", 2)])
@@ -190,6 +185,43 @@ def test_a_merge_in_redis_that_is_cut_short_anywhere_is_completed(redis_server, 
             store.move_user("v", "u")
         other.finish_moves()
         assert (held(other, "u"), held(other, "v")) == ([("1", "a"), ("1", "b")], [])
+
+
+@pytest.mark.parametrize("calls", range(1, 8))
+def test_a_late_finisher_of_moves_in_redis_undoes_nothing(redis_server, monkeypatch, calls):
+    """One worker stalls before some step, while another finishes the moves and life goes on."""
+    with opened(redis_server.url) as store, opened(redis_server.url) as other:
+        other.add_events([Event("v", "1", "a", 1), Event("gone", "1", "a", 1)])
+        send, made = store._send, count()
+
+        def stalling(*args):
+            if next(made) == calls:
+                other.move_user("u", None)
+                other.add_events([Event(user, "2", "later", 2) for user in ("u", "v", "gone")])
+            return send(*args)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(other, "finish_moves", lambda: None)
+            other.move_user("gone", None)
+        monkeypatch.setattr(store, "_send", stalling)
+        store.move_user("v", "u")
+        assert [held(other, user) for user in ("u", "v", "gone")] == [[("2", "later")]] * 3
+        assert not redis_server.client.keys("*leaving*")
+
+
+def test_an_event_that_is_sent_again_after_a_merge_stays_single(store):
+    for time in (1, 2):
+        store.add_events([Event("v", "e", "a", time)])
+        store.move_user("v", "u")
+    assert store.read_user("u").events == [Event("u", "e", "a", 1)]
+
+
+def test_sqlite_s_files_keep_no_trace_of_an_erased_user(tmp_path):
+    with opened(f"sqlite:///{tmp_path}/s") as store:
+        store.add_events([Event("secret", "1", "a", 1)])
+        store.set_attributes({"secret": {"mail": "secret@example.com"}})
+        store.move_user("secret", None)
+        assert not any(b"secret" in file.read_bytes() for file in tmp_path.iterdir())
 
 
 def test_the_feed_keeps_each_key_s_latest_and_refuses_a_stale_write(store):
@@ -208,7 +240,8 @@ def test_racing_edits_of_one_item_all_last(store_url):
         with opened(store_url) as store:
             for turn in range(10):
                 write_edits(
-                    store, [("x", partial(Edit.patch, values={f"{n}-{turn}": 1}, create=True))]
+                    store,
+                    [("x", partial(Edit.patch, values={f"{n}-{turn}": 1}, shapes={}, create=True))],
                 )
 
     with ThreadPoolExecutor(3) as pool:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from nextpick.answering.query import SimilarQuery
@@ -157,3 +158,39 @@ def test_a_restart_in_an_outage_brings_back_nothing_hidden_or_erased(
     elsewhere = site.settings.model_copy(update={"home": tmp_path / "elsewhere"})
     with pytest.raises(StoreUnavailableError), open_live(elsewhere):
         pass
+
+
+def test_an_attribute_keeps_its_name_and_kind_whatever_values_are_left(site, open_site):
+    site.patch({"id": "a0-1", "attributes": {"warn": ["nuts", "milk"], "sale": True}})
+    site.patch({"id": "a0-2", "attributes": {"warn": "milk"}})
+    site.put({"id": "a0-1", "attributes": {"warn": ["nuts", "milk"]}})
+    for each in (site, open_site()):
+        assert each.ids(filter={"warn": {"$eq": "milk", "$ne": "nuts"}}) == ["a0-2"]
+        assert each.ids(filter={"sale": True}) == []
+
+
+def test_a_declared_attribute_serves_a_scenario_before_any_item_has_it(open_site):
+    site = open_site(
+        catalogue={"attributes": {"in_stock": "boolean", "codes": "list"}},
+        scenarios={"home": {"filter": {"in_stock": True}}},
+    )
+    assert site.ids(scenario="home") == []
+    site.patch({"id": "a0-1", "attributes": {"in_stock": np.True_, "codes": "x"}})
+    assert site.ids(scenario="home") == ["a0-1"]
+    assert site.item("a0-1").attributes["codes"] == ["x"]
+
+
+def test_a_window_that_runs_backwards_is_refused(site):
+    with pytest.raises(ValueError, match="available_from is after"):
+        site.put(
+            {"id": "x", "available_from": "2025-01-02", "available_until": "2025-01-01T00:00Z"}
+        )
+
+
+def test_an_item_known_by_a_live_event_alone_is_nothing_to_go_on(open_site):
+    site = open_site(events={"types": {"hover": {"weight": 0}}})
+    site.send({"user": "me", "item": "ghost"}, {"user": "me", "item": "faint", "type": "hover"})
+    assert site.item("faint").attributes == {}
+    assert not site.recommend(user="me").personalized
+    assert site.ids(user="me") == site.ids(user="stranger")
+    assert not site.live.recommender.similar(SimilarQuery(item=["ghost"])).personalized

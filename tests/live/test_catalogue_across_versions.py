@@ -1,5 +1,6 @@
 import pytest
 
+from nextpick.answering.query import RankQuery
 from nextpick.errors import InputError
 from nextpick.live.items import delete_item
 from tests.support import shop
@@ -101,3 +102,29 @@ def test_the_rules_of_training_hold_unless_the_config_has_its_own(site, publish,
     publish()
     assert "a" not in catalogue(site)
     assert "a" in catalogue(open_site(registry=None, catalogue={}))
+
+
+def test_a_file_that_would_break_a_scenario_is_refused_before_training(site, tmp_path, quick_train):
+    renamed = shop.write_csv(tmp_path / "new.csv", ["item", "maker"], [("a", "x")])
+    with pytest.raises(InputError, match=r"scenarios\.home\.caps\.brand"):
+        quick_train(home=tmp_path, items=renamed, scenarios={"home": {"caps": {"brand": 2}}})
+    assert len(site.live.registry.names()) == 1
+
+
+@pytest.mark.parametrize("with_events", [False, True])
+def test_one_odd_cell_does_not_turn_numbers_into_text(site, tmp_path, quick_train, with_events):
+    items = shop.write_csv(tmp_path / "new.csv", HEADER[:2], [("a", "10"), ("b", "soon")])
+    events = [shop.write_csv(tmp_path / "e.csv", ["user", "item"], ["ua", "ub"])] * with_events
+    with pytest.raises(InputError, match=r"'price' holds numbers.*'soon'"):
+        quick_train(*events, home=tmp_path, items=items)
+    declared = {"attributes": {"price": "category"}}
+    quick_train(*events, home=tmp_path, items=items, catalogue=declared)
+    assert catalogue(site) == {"a": "10", "b": "soon"}
+
+
+def test_rank_puts_an_item_that_has_left_the_catalogue_last(site, publish):
+    site.patch({"id": "b", "attributes": {"price": 1}}, {"id": "d", "hidden": True})
+    publish(("a", 10, "x", ""))
+    site.live.pick_up_version()
+    ranked = site.live.recommender.rank(RankQuery(items=["b", "d", "a"]))
+    assert [item.id for item in ranked.items] == ["a", "b"]

@@ -94,3 +94,33 @@ def test_a_purchase_is_hidden_for_its_days_and_a_view_not_at_all(open_site):
     with pytest.raises(ParameterError, match="no event type 'click'"):
         site.send({"user": "you", "item": "a0-1"}, {"user": "you", "item": "a0-1", "type": "click"})
     assert read_user(site.live, "you") is None
+
+
+def test_a_visitor_s_attributes_go_only_to_an_account_that_has_none(open_site, store_url):
+    site = open_site(store=store_url)
+    put_users(site.live, [UserEdit(id="cookie", attributes={"device": "phone"})])
+    merge_users(site.live, "cookie", "u5")
+    merge_users(site.live, "u4", "account")
+    assert read_user(site.live, "u5").attributes == {"segment": "segment5"}
+    assert site.store.read_user("account").attributes == {"segment": "segment4"}
+
+
+def test_an_export_with_ids_doubles_no_live_event(tmp_path, quick_train, open_site):
+    def items_of(user):
+        site.live.pick_up_version()
+        return [event.item for event in read_user(site.live, user).events]
+
+    rows = [("u", "a", 1_700_000_001, "e1"), ("u", "b", 1_700_000_002, "e2")]
+    export = shop.write_csv(tmp_path / "events.csv", ["user", "item", "time", "key"], rows)
+    quick_train(export, home=tmp_path, id_col="key")
+    site = open_site(registry=None)
+    assert site.send({"user": "u", "item": "other", "id": "e1"}).duplicates == 1
+    site.send({"user": "u", "item": "a", "time": rows[0][2]})
+    site.send({"user": "cookie", "item": "b", "id": "e2"})
+    assert items_of("u") == ["a", "b"]
+    quick_train(export, home=tmp_path, id_col="key")
+    merge_users(site.live, "cookie", "u")
+    assert items_of("u") == ["a", "b"]
+    for files in ([], [export]):
+        assert quick_train(*files, home=tmp_path, id_col="key")["data"]["events"] == 2
+        assert items_of("u") == ["a", "b"]

@@ -1,9 +1,7 @@
 """A query joined with its scenario, and checked against a view."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
 
 from nextpick.answering.cursor import FIRST_PAGE, MAX_ITEMS, shown_in
 from nextpick.answering.gate import Gate
@@ -11,7 +9,7 @@ from nextpick.answering.query import Asking, Paged
 from nextpick.answering.view import View
 from nextpick.catalogue.filters import attribute_named
 from nextpick.data.arrays import Ints
-from nextpick.errors import InputError, ParameterError
+from nextpick.errors import ParameterError
 from nextpick.paths import FALLBACK, PATHS
 from nextpick.rules import Scenario, Seen
 
@@ -78,37 +76,3 @@ def _scenario(view: View, name: str | None) -> Scenario:
         known = ", ".join(view.settings.scenarios) or "none"
         raise ParameterError("scenario", f"There is no scenario {name!r}. The config has: {known}.")
     return view.settings.scenarios[name]
-
-
-def check_scenarios(view: View) -> None:
-    for name, scenario in view.settings.scenarios.items():
-        for key, check in _checks(view, scenario):
-            try:
-                check()
-            except ValueError as error:
-                raise InputError(
-                    f"Bad setting: scenarios.{name}.{key}: {error} Correct the config file."
-                ) from error
-
-
-def _checks(view: View, scenario: Scenario) -> Iterator[tuple[str, Callable[[], Any]]]:
-    yield "filter", partial(view.stock.matching, scenario.filter)
-    for place, boost in enumerate(scenario.boosts):
-        yield f"boosts.{place}.filter", partial(view.stock.matching, boost.filter)
-    for name in scenario.fields:
-        yield "fields", partial(attribute_named, view.catalogue.attributes, name)
-    for name in scenario.caps:
-        yield f"caps.{name}", partial(_check_cap, view, name)
-    for key in ("paths", "quotas", "fallbacks"):
-        for name in getattr(scenario, key):
-            yield key, partial(_check_path, name)
-
-
-def _check_cap(view: View, name: str) -> None:
-    if attribute_named(view.catalogue.attributes, name).kind == "vector":
-        raise ValueError("A vector cannot have a cap.")
-
-
-def _check_path(name: Fallback) -> None:
-    if isinstance(name, str) and name not in PATHS:
-        raise ValueError(f"There is no path {name!r}. Choose from {', '.join(PATHS)}.")

@@ -92,3 +92,5 @@ NOTHING = Ordering.of_paths([])
 SIMILAR = Ordering(
     Fusion(weights={"ibcf": 1.0, "eges": 1.0, "content": 1.0, "transitions": 0.5}, c=10), named=True
 )
+SIMILAR_TO_NEW = Ordering(Fusion(weights={"content": 1.0, "eges": 0.3}, c=10), named=True)
+"""EGES gives a new item the plain mean of its attributes, in which a price outweighs a title."""

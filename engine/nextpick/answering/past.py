@@ -1,6 +1,7 @@
 """One user's past: the version's snapshot, then what has happened since."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from nextpick.stores.base import Event, LiveUser
 from nextpick.users.matching import match_live, places_of
 
 NOBODY = LiveUser()
+LATEST = 50
 
 
 class Past(NamedTuple):
@@ -50,6 +52,16 @@ def build_past(
     user = owned[0] if owned else UNKNOWN
     history = History(user, items, times, weights, live.attributes, view.trend_at(now))
     return Past(history, seen, disliked)
+
+
+def for_paths(view: View, history: History) -> History:
+    """Items with no event in training and no attribute are nothing to go on, if they are all."""
+    if view.has_learned(items := history.items):
+        return history
+    columns, latest = view.catalogue.attributes.values(), items[items >= 0][-LATEST:].tolist()
+    if any(column.value(row) is not None for row in latest for column in columns):
+        return history
+    return replace(history, items=np.full(len(items), UNKNOWN, np.int32))
 
 
 def _events(view: View, owned: Sequence[int], live: Sequence[Event]) -> list[Array]:

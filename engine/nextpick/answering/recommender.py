@@ -12,9 +12,9 @@ from nextpick.answering.brief import Brief, brief_of, plain_brief
 from nextpick.answering.cursor import cursor_after
 from nextpick.answering.explaining import REASONS, is_capped, why_of
 from nextpick.answering.gate import Gate
-from nextpick.answering.ordering import NOTHING, SIMILAR, Ordering
+from nextpick.answering.ordering import NOTHING, SIMILAR, SIMILAR_TO_NEW, Ordering
 from nextpick.answering.page import fill_page
-from nextpick.answering.past import NOBODY, Past, build_past
+from nextpick.answering.past import NOBODY, Past, build_past, for_paths
 from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
 from nextpick.answering.search import DEPTH, Pick, Search
 from nextpick.answering.steps import Steps, completed
@@ -51,8 +51,9 @@ class Recommender:
         brief.exclude = [*brief.exclude, *query.item]
         past, search = self._begin(query.user, (), now)
         basket = build_past(self.view, None, recent=list(dict.fromkeys(query.item)), now=now)
-        search.history = replace(basket.history, is_basket=True)
-        ordering = Ordering.of_paths(brief.paths) if brief.paths else SIMILAR
+        search.history = replace(for_paths(self.view, basket.history), is_basket=True)
+        ordering = SIMILAR if self.view.has_learned(basket.history.items) else SIMILAR_TO_NEW
+        ordering = Ordering.of_paths(brief.paths) if brief.paths else ordering
         picks = completed(fill_page(search, ordering, gate_for(self.view, brief, past, now), brief))
         return self._answer(query.user, search, brief, picks)
 
@@ -106,7 +107,7 @@ class Recommender:
             except StoreUnavailableError:
                 degraded.append("store_unavailable")
         past = build_past(self.view, user, live, recent, now)
-        return past, Search(self.view, past.history, degraded)
+        return past, Search(self.view, for_paths(self.view, past.history), degraded)
 
     def _ordering(self, brief: Brief, search: Search) -> Ordering:
         """Where seen items can come back, the ordering that has learned about repeats is used."""

@@ -11,6 +11,7 @@ from nextpick.answering.trend import Trend
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.stock import Stock
 from nextpick.config import Settings
+from nextpick.data.arrays import Rows
 from nextpick.data.events import HOUR
 from nextpick.data.listing import Listing
 from nextpick.users.ledger import Owners
@@ -36,7 +37,8 @@ class View:
         """Before any live write. With a `newer` listing, the paths do not yet cover its items."""
         settings = settings or Settings.model_construct()
         rules = settings.rules(version.rules)
-        stock = Stock(Catalogue.of(version.data.listing, newer), rules.catalogue)
+        catalogue = Catalogue.of(version.data.listing, newer, rules.catalogue.attributes)
+        stock = Stock(catalogue, rules.catalogue)
         owners = Owners(version.data.users.ids, version.origin.position)
         return cls(version, settings, Meaning(rules.events), stock, owners)
 
@@ -52,6 +54,13 @@ class View:
         if self.trend is None:
             return None
         return self.trend.faded(0.5 ** (max(now - self.trend_time, 0) / self.half_life))
+
+    def has_learned(self, items: Rows) -> bool:
+        """Whether the version has learned from events on any of them."""
+        learned = self.version.data.active_items
+        return len(items) > 0 and bool(
+            0 <= items[-1] < learned or ((items >= 0) & (items < learned)).any()
+        )
 
     @cached_property
     def new_items(self) -> Gate:

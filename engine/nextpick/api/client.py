@@ -92,6 +92,7 @@ class Client(Recommending):
 
 def _batch(kind: type[BaseModel], entries: Iterable[BaseModel | Fields]) -> Any:
     batch: TypeAdapter[Any] = TypeAdapter(list[kind])  # type: ignore[valid-type]
+    entries = [entries] if isinstance(entries, BaseModel | Mapping) else entries
     with checking():
         return batch.dump_python(batch.validate_python(entries), mode="json", exclude_unset=True)
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from nextpick.catalogue.item_ids import ItemIds
 from nextpick.catalogue.layers import Attribute, Layer
 from nextpick.catalogue.values import Shape, fitted, to_json
 from nextpick.data.arrays import Array, Bools, Rows, padded
-from nextpick.data.attributes import Table, Value, make_column, table_shapes
+from nextpick.data.attributes import Kind, Table, Value, make_column, table_shapes
 from nextpick.data.events import to_iso
 from nextpick.data.ids import UNKNOWN, IdMap
 from nextpick.data.listing import HIDDEN, STATES, WINDOW, Listing, Outdated
@@ -33,7 +33,9 @@ class Catalogue:
     outdated: Outdated
 
     @classmethod
-    def of(cls, own: Listing, newer: Listing | None = None) -> Self:
+    def of(
+        cls, own: Listing, newer: Listing | None = None, declared: Mapping[str, Kind] | None = None
+    ) -> "Catalogue":
         """A version's own listing or, after a rollback, a newer one in the version's rows."""
         ids, listed = ItemIds(own.items.ids), own.listed
         columns = {name: Attribute(each.kind, each) for name, each in own.items.columns.items()}
@@ -50,7 +52,8 @@ class Catalogue:
         states = {name: Attribute(kind) for name, kind in STATES.items()}
         shapes = {name: (kind, 0) for name, kind in STATES.items()} | shapes
         deleted = np.zeros(len(ids), bool)
-        return cls(ids, states | columns, shapes, listed, active, deleted, (newer or own).outdated)
+        whole = cls(ids, states | columns, shapes, listed, active, deleted, (newer or own).outdated)
+        return whole.with_attributes({name: (kind, 0) for name, kind in (declared or {}).items()})
 
     def __len__(self) -> int:
         return len(self.listed)
@@ -75,10 +78,18 @@ class Catalogue:
         grown.active[grown.ids.rows(items)] = True
         return grown
 
+    def with_attributes(self, shapes: Mapping[str, Shape]) -> "Catalogue":
+        """Those that it lacks are added, with no values."""
+        new = {name: shape for name, shape in shapes.items() if name not in self.shapes}
+        columns = {name: Attribute(kind) for name, (kind, _) in new.items()}
+        return replace(self, columns=self.columns | columns, shapes=self.shapes | new)
+
     def edited(self, edits: Mapping[str, Edit]) -> "Catalogue":
         if not edits:
             return self
-        grown, shapes = self._grown(list(edits)), dict(self.shapes)
+        named = {name: shape for edit in edits.values() for name, shape in edit.shapes.items()}
+        grown = self._grown(list(edits)).with_attributes(named)
+        shapes = dict(grown.shapes)
         values: defaultdict[str, dict[int, Value]] = defaultdict(dict)
         for item, edit in edits.items():
             row = grown.ids.row(item)
@@ -91,7 +102,7 @@ class Catalogue:
             name: self.columns.get(name, Attribute(shapes[name][0])).edited(changed)
             for name, changed in values.items()
         }
-        return replace(grown, columns=self.columns | columns, shapes=shapes)
+        return replace(grown, columns=grown.columns | columns, shapes=shapes)
 
     def document(self, item: str) -> dict[str, Any] | None:
         """The item as `GET /items` shows it."""

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import orjson
 
+from nextpick.catalogue.values import Shape
 from nextpick.data.events import now_micros
 from nextpick.data.listing import HIDDEN
 from nextpick.errors import StoreUnavailableError
@@ -25,19 +26,24 @@ class Edit:
     created: bool = False
     """Whether the item is listed even if no file has it."""
     deleted: bool = False
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    """Of every attribute ever set here, so that its kind does not hang on the values left."""
 
     @classmethod
     def parse(cls, body: str) -> Self:
-        return cls(**orjson.loads(body))
+        edit = cls(**orjson.loads(body))
+        return replace(edit, shapes={name: (kind, n) for name, (kind, n) in edit.shapes.items()})
 
-    def put(self, values: Mapping[str, Any]) -> "Edit":
-        blank = Edit(self.revision, created=True).patch(values, create=True)
+    def put(self, values: Mapping[str, Any], shapes: Mapping[str, Shape]) -> "Edit":
+        blank = Edit(self.revision, shapes=self.shapes).patch(values, shapes, create=True)
         return replace(blank, replaced=blank.revision)
 
-    def patch(self, values: Mapping[str, Any], create: bool) -> "Edit":
+    def patch(self, values: Mapping[str, Any], shapes: Mapping[str, Shape], create: bool) -> "Edit":
         revision = max(now_micros(), self.revision + 1)
         fields = self.fields | {name: (value, revision) for name, value in values.items()}
-        return replace(self, revision=revision, fields=fields, created=self.created or create)
+        own = self.shapes | {name: shapes[name] for name in values if name in shapes}
+        created = self.created or create
+        return replace(self, revision=revision, fields=fields, created=created, shapes=own)
 
     def delete(self) -> "Edit":
         return replace(self, deleted=True)

@@ -50,7 +50,7 @@ class _Parser:
         self._parts = self._operands = 0
 
     def group(self, document: Any, depth: int) -> Group:
-        if not isinstance(document, dict):
+        if not isinstance(document, dict) or not all(isinstance(key, str) for key in document):
             raise ValueError('A filter is an object, such as {"price": {"$lt": 20}}.')
         if depth > MAX_DEPTH:
             raise ValueError(f"The filter is nested more than {MAX_DEPTH} deep.")

@@ -13,7 +13,7 @@ from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.arrays import Array, Bools
 from nextpick.data.attributes import Column, NumberColumn
 from nextpick.data.ids import UNKNOWN
-from nextpick.data.listing import HIDDEN, WINDOW
+from nextpick.data.listing import HIDDEN, STATES, WINDOW
 from nextpick.rules import CatalogueRules
 
 REMEMBERED_FILTERS = 256
@@ -58,13 +58,22 @@ class Stock:
         return self._matching(json.dumps(document))
 
     def unknown_among(self, items: Sequence[str], excluded: Sequence[str]) -> list[str]:
-        """Those that the catalogue has never heard of, and that no rule keeps out."""
+        """Those that the catalogue does not have, and that no rule keeps out."""
         barred = {*excluded, *self.rules.ignore}
         return [
             item
             for item in ([] if self.rules.only_listed else items)
-            if item not in barred and self.catalogue.ids.row(item) == UNKNOWN
+            if item not in barred and self._is_unknown(self.catalogue.ids.row(item))
         ]
+
+    def _is_unknown(self, row: int) -> bool:
+        """An item can have a row, from an edit or an older file, and be in no catalogue."""
+        catalogue = self.catalogue
+        return row == UNKNOWN or not (
+            catalogue.present[row]
+            or catalogue.deleted[row]
+            or any(catalogue.columns[name].value(row) for name in STATES)
+        )
 
     @cached_property
     def _windows(self) -> list[Array]:

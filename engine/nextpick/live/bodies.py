@@ -1,7 +1,8 @@
 """What callers write: events, items and users."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -9,9 +10,11 @@ from pydantic import (
     Field,
     StrictBool,
     StringConstraints,
+    model_validator,
 )
 
 from nextpick.catalogue.values import from_json, shape_of
+from nextpick.data.events import to_micros
 from nextpick.data.listing import STATES
 from nextpick.inputs import Id, Moment, Number
 
@@ -19,6 +22,10 @@ MAX_ATTRIBUTES, MAX_NAME, MAX_TEXT, MAX_ELEMENTS = 200, 200, 100_000, 10_000
 
 
 def _check_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+    attributes = {
+        name: value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        for name, value in attributes.items()
+    }
     for name, value in attributes.items():
         parts = value if isinstance(value, list) else [value]
         if name in STATES or name.startswith("$"):
@@ -69,6 +76,13 @@ class ItemEdit(Body):
     available_from: Moment | None = None
     available_until: Moment | None = None
     attributes: AttributeValues | None = None
+
+    @model_validator(mode="after")
+    def _window_runs_forwards(self) -> Self:
+        start, end = self.available_from, self.available_until
+        if start and end and to_micros(start) > to_micros(end):
+            raise ValueError("available_from is after available_until")
+        return self
 
 
 class UserEdit(Body):

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from nextpick.answering.view import View
-from nextpick.data.events import NO_KEY, to_micros
+from nextpick.data.events import to_micros
 from nextpick.data.ids import stable_hash
 from nextpick.errors import ParameterError, StoreUnavailableError
 from nextpick.live.bodies import NewEvent, Receipt
 from nextpick.live.live import Live
-from nextpick.stores.base import Event
+from nextpick.stores.base import MADE_ID, Event
 from nextpick.users.matching import places_of
 
 log = logging.getLogger("nextpick")
@@ -42,13 +42,13 @@ def _check_types(view: View, events: Sequence[NewEvent]) -> None:
 
 
 def _not_absorbed(view: View, events: Sequence[NewEvent]) -> Sequence[NewEvent]:
-    """An ID stays a duplicate after training has moved its event out of the store."""
+    """An ID is a duplicate too if the version has it, from the store or from an export."""
     snapshot, held = view.version.data.events, set()
-    if "prints" not in snapshot.extras:
+    if "keys" not in snapshot.extras:
         return events
     for user in {event.user for event in events if event.id}:
         places = places_of(snapshot, view.owners.rows(user))
-        keys = snapshot.extras["keys"][places[snapshot.extras["prints"][places] != NO_KEY]]
+        keys = snapshot.extras["keys"][places]
         held |= {(user, key) for key in keys.tolist()}
     return [each for each in events if not each.id or (each.user, stable_hash(each.id)) not in held]
 
@@ -56,7 +56,7 @@ def _not_absorbed(view: View, events: Sequence[NewEvent]) -> Sequence[NewEvent]:
 def _stored(event: NewEvent, now: int) -> Event:
     return Event(
         user=event.user,
-        id=event.id or secrets.token_hex(12),
+        id=event.id or MADE_ID + secrets.token_hex(12),
         item=event.item,
         time=now if event.time is None else to_micros(event.time),
         type=event.type,
@@ -67,9 +67,15 @@ def _stored(event: NewEvent, now: int) -> Event:
 
 
 def _counts(view: View, events: Sequence[Event], now: int) -> list[tuple[str, float, int]]:
-    """A time in the future counts as now, or its item would trend until then."""
+    """A time in the future counts as now, or its item would trend until then.
+
+    An event of no weight is counted only if that is how the workers hear of its item.
+    """
     rules = view.meaning.rules_of(event.type for event in events)
     values = np.array([event.value for event in events], np.float64)
     weights = view.meaning.weigh(np.arange(len(events)), rules, values).weights.tolist()
-    weighed = zip(events, weights, strict=True)
-    return [(event.item, weight, min(event.time, now)) for event, weight in weighed if weight > 0]
+    return [
+        (event.item, weight, min(event.time, now))
+        for event, weight in zip(events, weights, strict=True)
+        if weight > 0 or not view.catalogue.has(event.item)
+    ]

@@ -1,6 +1,7 @@
 """Every user's list in one file, with a row for each item."""
 
 import csv
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +19,7 @@ from nextpick.terminal import with_progress
 OWN_COLUMNS = {"user": "VARCHAR", "rank": "INTEGER", "item": "VARCHAR", "score": "DOUBLE"}
 TYPES = {"number": "DOUBLE", "boolean": "BOOLEAN", "list": "VARCHAR[]", "vector": "FLOAT[]"}
 SYNC_EVERY = 200
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA = re.compile(r"(?![-+][0-9]+\Z)[-+=@\t\r]")
 
 Rows = Iterable[list[Any]]
 
@@ -84,9 +85,9 @@ def _write_csv(path: Path, columns: dict[str, str], rows: Rows) -> None:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+    """A spreadsheet would run text that starts like a formula. A signed integer is none."""
     value = "|".join(map(str, value)) if isinstance(value, list) else value
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
 
 
 def _write_parquet(path: Path, columns: dict[str, str], rows: Rows) -> None:

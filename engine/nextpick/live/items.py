@@ -20,11 +20,11 @@ MAX_NAMES = 1000
 def edit_items(live: Live, items: Sequence[ItemEdit], *, replace: bool) -> Accepted:
     live.sync()
     catalogue = live.view.catalogue
-    check_values(catalogue.shapes, [item.attributes or {} for item in items])
+    shapes = check_values(catalogue.shapes, [item.attributes or {} for item in items])
     steps = [
-        (item.id, partial(Edit.put, values=_values(item, {})))
+        (item.id, partial(Edit.put, values=_values(item, {}), shapes=shapes))
         if replace
-        else (item.id, _patch(catalogue, item))
+        else (item.id, _patch(catalogue, item, shapes))
         for item in items
     ]
     write_edits(live.store, steps)
@@ -43,7 +43,9 @@ def read_item(live: Live, item: str) -> ItemRecord | None:
     return None if document is None else ItemRecord(**document)
 
 
-def check_values(known: Mapping[str, Shape], batch: Sequence[Mapping[str, Any]]) -> None:
+def check_values(
+    known: Mapping[str, Shape], batch: Sequence[Mapping[str, Any]]
+) -> dict[str, Shape]:
     """An attribute keeps the kind that it has in the files, or else that of its first value."""
     shapes = dict(known)
     for place, attributes in enumerate(batch):
@@ -55,12 +57,13 @@ def check_values(known: Mapping[str, Shape], batch: Sequence[Mapping[str, Any]])
                     raise ValueError(f"There may be {MAX_NAMES:,} different attributes.")
             except ValueError as error:
                 raise ParameterError(name, str(error), within=(place, "attributes")) from error
+    return shapes
 
 
-def _patch(catalogue: Catalogue, item: ItemEdit) -> partial[Edit]:
+def _patch(catalogue: Catalogue, item: ItemEdit, shapes: Mapping[str, Shape]) -> partial[Edit]:
     clears = "attributes" in item.model_fields_set and item.attributes is None
     values = _values(item, dict.fromkeys(catalogue.attributes if clears else ()))
-    return partial(Edit.patch, values=values, create=not catalogue.has(item.id))
+    return partial(Edit.patch, values=values, shapes=shapes, create=not catalogue.has(item.id))
 
 
 def _values(item: ItemEdit, attributes: dict[str, Any]) -> dict[str, Any]:

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
-from nextpick.answering.brief import check_scenarios
 from nextpick.answering.recommender import Recommender
 from nextpick.answering.view import View
+from nextpick.catalogue.checking import check_scenarios
 from nextpick.config import Settings
 from nextpick.data.events import now_micros
 from nextpick.errors import NextpickError, StoreUnavailableError
@@ -131,7 +131,7 @@ class Live:
             if not follower.restore():
                 raise
             log.warning("%s Until then, edits and erasures come from the local checkpoint.", error)
-        check_scenarios(follower.view)
+        check_scenarios(self.settings.scenarios, follower.view.stock)
         return follower
 
 

@@ -28,9 +28,15 @@ def put_users(live: Live, users: Sequence[UserEdit]) -> Accepted:
 
 
 def merge_users(live: Live, visitor: str, into: str) -> None:
-    if visitor != into:
-        live.store.move_user(visitor, into)
-        live.sync()
+    """The visitor's attributes come along only if the account has none, live or from a file."""
+    if visitor == into:
+        return
+    live.sync()
+    brings, filed = not _filed(live.view, into), _filed(live.view, visitor)
+    if brings and filed and live.store.read_user(visitor, 1).attributes is None:
+        live.store.set_attributes({visitor: filed})
+    live.store.move_user(visitor, into, brings)
+    live.sync()
 
 
 def erase_user(live: Live, user: str) -> None:
@@ -45,14 +51,18 @@ def erase_user(live: Live, user: str) -> None:
 def read_user(live: Live, user: str) -> UserRecord | None:
     live.sync()
     view, (events, attributes) = live.view, live.store.read_user(user)
-    owned, users = view.owners.rows(user), view.version.data.users
-    if attributes is None and owned:
-        filed = {name: to_json(column.value(owned[0])) for name, column in users.columns.items()}
-        attributes = _without_blanks(filed) or None
+    if attributes is None:
+        attributes = _filed(view, user) or None
     held = _held_events(live, view, user, events)
     if attributes is None and not held:
         return None
     return UserRecord(id=user, attributes=dict(attributes or {}), events=list(map(_record, held)))
+
+
+def _filed(view: View, user: str) -> dict[str, Any]:
+    columns = view.version.data.users.columns.items()
+    rows = view.owners.rows(user)[:1]
+    return _without_blanks({n: to_json(each.value(row)) for n, each in columns for row in rows})
 
 
 def _held_events(live: Live, view: View, user: str, stored: Sequence[Event]) -> list[Event]:

@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from nextpick.catalogue.catalogue import Catalogue
+from nextpick.catalogue.checking import check_scenarios
 from nextpick.catalogue.edits import Edit
 from nextpick.catalogue.renewal import edited_items
+from nextpick.catalogue.stock import Stock
 from nextpick.data.dataset import Dataset
 from nextpick.data.ids import UNKNOWN
 from nextpick.making.workspace import Workspace
-from nextpick.rules import Rules
+from nextpick.rules import Rules, Scenario
 from nextpick.stores.base import Attributes
 from nextpick.users.meaning import Meaning
 from nextpick.users.traits import with_live_attributes
@@ -36,6 +39,13 @@ class Material:
         return replace(
             data, users=users, items=edited_items(data.listing, self.edits), events=events
         )
+
+    def check_scenarios(self, scenarios: Mapping[str, Scenario]) -> None:
+        """Workers would refuse a version whose catalogue lacks what a scenario needs."""
+        if scenarios:
+            rules = self.rules.catalogue
+            catalogue = Catalogue.of(self.data.listing, None, rules.attributes).edited(self.edits)
+            check_scenarios(scenarios, Stock(catalogue, rules))
 
     def save(self, workspace: Workspace) -> None:
         if self.lessons is not self.data:

@@ -17,6 +17,8 @@ PAGE = 2000
 """How many entries one call of a long job handles, so that requests never wait long for it."""
 
 ITEM_KEY, LEDGER_KEY = "item:", "ledger:"
+MADE_ID = "nextpick-"
+"""How the ID begins that an event is given if it comes without one."""
 
 Attributes = Mapping[str, Any]
 
@@ -91,8 +93,11 @@ class Store(ABC):
     def set_attributes(self, users: Mapping[str, Attributes]) -> None: ...
 
     @abstractmethod
-    def move_user(self, user: str, into: str | None) -> None:
-        """Record a merge in the feed and make it. Moving a user into None erases them."""
+    def move_user(self, user: str, into: str | None, with_attributes: bool = True) -> None:
+        """Record a merge in the feed and make it. Moving a user into None erases them.
+
+        An event is left behind if `into` has its ID and item, and so are attributes if it has any.
+        """
 
     @abstractmethod
     def finish_moves(self, older_than: float = 0.0) -> None:

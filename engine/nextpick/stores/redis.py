@@ -87,7 +87,10 @@ class RedisStore(Store):
 
     def add_events(self, events: Sequence[Event]) -> list[Event]:
         by_user = _by_user(events)
-        added = self._send(_append(lua.ADD_EVENTS, *each) for each in by_user.items())
+        added = self._send(
+            ("EVAL", lua.ADD_EVENTS, 2, *_event_keys(user), *_arguments(own))
+            for user, own in by_user.items()
+        )
         owned = zip(by_user.values(), added, strict=True)
         return [own[place] for own, places in owned for place in places]
 
@@ -102,8 +105,8 @@ class RedisStore(Store):
             for user, attributes in users.items()
         )
 
-    def move_user(self, user: str, into: str | None) -> None:
-        move = orjson.dumps([user, into])
+    def move_user(self, user: str, into: str | None, with_attributes: bool = True) -> None:
+        move = orjson.dumps([user, into, with_attributes])
         self._run(lua.RECORD_MOVE, (*CHANGES, MOVES), *ledger_entry(user, into), move)
         self.finish_moves()
 
@@ -114,25 +117,26 @@ class RedisStore(Store):
         if older_than and moves and now_micros() - int(moves[0][0]) < older_than * SECOND:
             return
         for position, move in moves:
-            user, into = orjson.loads(move)
+            user, into, with_attributes = orjson.loads(move)
             if into is None:
-                self._send([("DEL", *_event_keys(user), _key(user, "user"))])
+                self._run(lua.LEAVE, _move_keys(user), position)
             else:
-                self._merge(user, into)
+                self._merge(int(position), user, into, with_attributes)
             self._send([("HDEL", MOVES, position)])
 
-    def _merge(self, user: str, into: str) -> None:
-        """Copy, then remove what was copied, so that a crash at any point loses nothing."""
-        events, attributes = self.read_user(user)
-        copying = [
-            _append(lua.TAKE_EVENTS, into, [event._replace(user=into) for event in events]),
-            ("HSET", _key(into, "user"), "id", into),
-        ]
-        if attributes is not None:
-            copying.append(("HSETNX", _key(into, "user"), "attributes", orjson.dumps(attributes)))
-        self._send(copying)
-        self.remove_events(events)
-        self._send([("DEL", _key(user, "user"))])
+    def _merge(self, position: int, user: str, into: str, with_attributes: bool) -> None:
+        """The events are set aside, copied and only then removed, so a crash loses nothing."""
+        aside = [_key(user, f"{part}-leaving-{position}") for part in ("events", "user")]
+        self._run(lua.LEAVE, (*_move_keys(user), *aside), position)
+        members, attributes, own = self._send(
+            [("ZRANGE", aside[0], 0, -1), ("HGET", aside[1], "attributes"), _members(into)]
+        )
+        held = {(event.id, event.item) for event in map(_event, own)}
+        moved = (each._replace(user=into) for each in map(_event, members))
+        events = _arguments(each for each in moved if (each.id, each.item) not in held)
+        brought = attributes if attributes and with_attributes else ""
+        self._run(lua.ARRIVE, _move_keys(into), position, into, brought, *events)
+        self._send([("DEL", *aside)])
 
     def all_events(self) -> Iterator[list[Event]]:
         for keys in self._scan("events"):
@@ -212,6 +216,10 @@ def _event_keys(user: str) -> tuple[str, str]:
     return _key(user, "events"), _key(user, "ids")
 
 
+def _move_keys(user: str) -> tuple[str, ...]:
+    return *_event_keys(user), _key(user, "user"), _key(user, "moved")
+
+
 def _by_user(events: Iterable[Event]) -> dict[str, list[Event]]:
     by_user: defaultdict[str, list[Event]] = defaultdict(list)
     for event in events:
@@ -227,9 +235,10 @@ def _members(user: str, newest: int = 0) -> tuple[Any, ...]:
     return "ZRANGE", _key(user, "events"), -newest, -1
 
 
-def _append(script: str, user: str, events: Iterable[Event]) -> tuple[Any, ...]:
-    arguments = ((e.id, e.fingerprint, e.time, orjson.dumps(tuple(e))) for e in events)
-    return "EVAL", script, 2, *_event_keys(user), *chain.from_iterable(arguments)
+def _arguments(events: Iterable[Event]) -> Iterator[Any]:
+    return chain.from_iterable(
+        (e.id, e.fingerprint, e.time, orjson.dumps(tuple(e))) for e in events
+    )
 
 
 def _removal(user: str, events: list[Event], members: list[bytes]) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ A first line of `#!lua` makes a full Redis refuse a whole script rather than par
 """
 
 ARRIVAL_DIGITS = 12
+FENCE_SECONDS = 7 * 86_400
 
 # KEYS: a user's events (a sorted set, scored by time) and their IDs (a hash from ID to fingerprint,
 # whose empty field counts arrivals). Members of equal score sort as text, so the arrival number in
@@ -28,9 +29,33 @@ end
 return added
 """
 
-# ARGV: as for ADD_EVENTS. Running it again adds nothing.
-TAKE_EVENTS = f"""#!lua{_EVENTS}
-for i = 1, #ARGV, 4 do
+# Any worker may finish a move, and one may be late with a step that another has long since made.
+# KEYS[3] is the user's hash. KEYS[4] has the positions of the last moves made from and into them,
+# and ARGV[1] is this move's.
+_FENCE = f"""
+local function is_first(step)
+    if tonumber(redis.call('HGET', KEYS[4], step) or 0) >= tonumber(ARGV[1]) then return false end
+    redis.call('HSET', KEYS[4], step, ARGV[1])
+    redis.call('EXPIRE', KEYS[4], {FENCE_SECONDS})
+    return true
+end
+"""
+
+# Empties a user. In a merge, KEYS[5] and KEYS[6] hold their events and their hash on the way.
+LEAVE = f"""#!lua flags=allow-oom{_FENCE}
+if not is_first('left') then return end
+for held, on_the_way in pairs({{[1] = KEYS[5], [3] = KEYS[6]}}) do
+    if redis.call('EXISTS', KEYS[held]) == 1 then redis.call('RENAME', KEYS[held], on_the_way) end
+end
+redis.call('DEL', KEYS[1], KEYS[2], KEYS[3])
+"""
+
+# ARGV: the position, the user's ID, attributes or '', and then as for ADD_EVENTS.
+ARRIVE = f"""#!lua{_EVENTS}{_FENCE}
+if not is_first('arrived') then return end
+redis.call('HSET', KEYS[3], 'id', ARGV[2])
+if ARGV[3] ~= '' then redis.call('HSETNX', KEYS[3], 'attributes', ARGV[3]) end
+for i = 4, #ARGV, 4 do
     local held, clash = redis.call('HGET', KEYS[2], ARGV[i]), clash_field(ARGV[i + 1])
     if held ~= ARGV[i + 1] and redis.call('HEXISTS', KEYS[2], clash) == 0 then
         redis.call('HSET', KEYS[2], held and clash or ARGV[i], ARGV[i + 1])

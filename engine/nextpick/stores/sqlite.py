@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +56,9 @@ UPDATE events AS moved SET user = :into, clash = iif(
     EXISTS (SELECT 1 FROM events WHERE (user, id, clash) = (:into, moved.id, moved.clash)),
     arrival, clash
 ) WHERE user = :user AND NOT EXISTS (
-    SELECT 1 FROM events WHERE (user, id, item, time) = (:into, moved.id, moved.item, moved.time)
+    SELECT 1 FROM events WHERE (user, id, item) = (:into, moved.id, moved.item)
 );
-INSERT INTO users VALUES (:into, (SELECT attributes FROM users WHERE user = :user))
+INSERT INTO users VALUES (:into, (SELECT attributes FROM users WHERE user = :user AND :brings))
 ON CONFLICT DO UPDATE SET attributes = coalesce(attributes, excluded.attributes)
 """
 FORGET = "DELETE FROM events WHERE user = :user; DELETE FROM users WHERE user = :user"
@@ -116,13 +116,17 @@ class SqliteStore(Store):
         with self._transaction() as writer:
             writer.executemany("REPLACE INTO users VALUES (?, ?)", rows)
 
-    def move_user(self, user: str, into: str | None) -> None:
+    def move_user(self, user: str, into: str | None, with_attributes: bool = True) -> None:
         key, body = ledger_entry(user, into)
         with self._transaction() as writer:
             writer.execute(WRITE_CHANGE, {"now": now_micros(), "key": key, "body": body})
             if into is not None:
-                writer.execute(MERGE, {"user": user, "into": into})
+                writer.execute(MERGE, {"user": user, "into": into, "brings": with_attributes})
             writer.execute(FORGET, {"user": user})
+        if into is None:
+            # The log still has the old pages. If it is too busy to empty, it is overwritten later.
+            with self._using(self._writing, WRITE_TIMEOUT), suppress(apsw.BusyError):
+                self._writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
 
     def finish_moves(self, older_than: float = 0.0) -> None:
         """A move is one transaction here, so none is ever left unfinished."""

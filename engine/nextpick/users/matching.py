@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nextpick.data.arrays import Ints
+from nextpick.data.arrays import Bools, Ints
 from nextpick.data.events import NO_KEY, NO_TYPE, EventLog
 from nextpick.data.ids import stable_hash
-from nextpick.stores.base import Event
+from nextpick.stores.base import MADE_ID, Event
 
 Content = tuple[int, int, str | None]
 
@@ -16,7 +16,20 @@ Content = tuple[int, int, str | None]
 def places_of(log: EventLog, users: Sequence[int]) -> Ints:
     """Where these users' events lie, one user after another."""
     spans = [log.span(user) for user in users] or [slice(0, 0)]
-    return np.concatenate([np.arange(span.start, span.stop) for span in spans])
+    places = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+    return places if len(users) < 2 else places[~copies_among(log, places)]
+
+
+def copies_among(log: EventLog, places: Ints) -> Bools:
+    """In users who were merged: the exported rows of one that another holds as live events."""
+    keys, is_live = log.extra("keys", places), log.extra("prints", places) != NO_KEY
+    copies, exported = np.zeros(len(places), bool), np.flatnonzero(~is_live & (keys != NO_KEY))
+    if len(exported):
+        events = list(zip(keys.tolist(), log.items[places].tolist(), strict=True))
+        senders = {events[at]: log.users[places[at]] for at in np.flatnonzero(is_live)}
+        for at in exported:
+            copies[at] = senders.get(events[at]) not in (None, log.users[places[at]])
+    return copies
 
 
 def match_live(
@@ -25,8 +38,8 @@ def match_live(
     """For each live event, whose item has the row in `items`: the place that holds it, if any.
 
     A row that training took from the store matches on its fingerprint. An exported row with an
-    event ID matches on that. Any other row matches one live event with its item, its time and,
-    if it has one, its type.
+    event ID matches on that. Where either side had no ID, a row matches one live event with its
+    item, its time and, if it has one, its type.
     """
     found: list[int | None] = [None] * len(live)
     if "prints" in log.extras:
@@ -34,20 +47,23 @@ def match_live(
         absorbed = dict(zip(prints.tolist(), places.tolist(), strict=True))
         found = [absorbed.get(event.fingerprint) for event in live]
         places = places[prints == NO_KEY]
-    if "keys" in log.extras:
-        keys = log.extras["keys"][places]
-        if keys.any():
-            keyed = dict(zip(keys.tolist(), places.tolist(), strict=True))
-            for at in _unmatched(found):
-                found[at] = keyed.pop(stable_hash(live[at].id), None)
-        places = places[keys == NO_KEY]
-    places = places[log.times[places] >= min(event.time for event in live)]
-    if len(places):
-        rows = _by_content(log, places)
+
+    def match_content(among: Ints, id_prefix: str = "") -> None:
+        if len(among := among[log.times[among] >= min(event.time for event in live)]):
+            rows = _by_content(log, among)
+            for at in (at for at in _unmatched(found) if live[at].id.startswith(id_prefix)):
+                same = (items[at], live[at].time)
+                alike = rows.get((*same, live[at].type)) or rows.get((*same, None))
+                found[at] = alike.pop() if alike else None
+
+    if "keys" in log.extras and (keys := log.extras["keys"][places]).any():
+        keyed = dict(zip(keys.tolist(), places.tolist(), strict=True))
         for at in _unmatched(found):
-            same = (items[at], live[at].time)
-            alike = rows.get((*same, live[at].type)) or rows.get((*same, None))
-            found[at] = alike.pop() if alike else None
+            found[at] = keyed.pop(stable_hash(live[at].id), None)
+        taken = [place for place in found if place is not None]
+        match_content(places[(keys != NO_KEY) & ~np.isin(places, taken)], MADE_ID)
+        places = places[keys == NO_KEY]
+    match_content(places)
     return found
 
 

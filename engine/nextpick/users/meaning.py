@@ -31,6 +31,11 @@ class Meaning:
         self._kinds = np.array([KINDS[each.means] for each in types], np.int8)
         self._weights = np.array([each.weight for each in types], np.float32)
         self._seen_spans = np.array([_span(each.seen_days, rules.seen_days) for each in types])
+        if PURCHASE in self._kinds:
+            # Or a refund, or a dislike since undone, would hide an item for longer than buying it.
+            longest = self._seen_spans[self._kinds == PURCHASE].max()
+            unset = (self._kinds > PURCHASE) & np.isinf(self._seen_spans)
+            self._seen_spans[unset] = longest
         self._dislike_spans = np.array(
             [_span(each.seen_days if each.means == "dislike" else None) for each in types]
         )

@@ -64,12 +64,13 @@ def train(
 
 def train_once(events: list[Path], settings: Settings, promote: bool) -> dict[str, Any]:
     registry, began = Registry(settings.registry_url), time.time()
-    files = from_files(events, settings) if events else None
+    files = from_files(events, registry, settings) if events else None
     reading = time.time() - began
     with registry.training(), closing(open_store(settings)) as store:
         started = time.time() - reading
         source = files or from_live_version(registry, settings)
         material = gather(source, store, registry)
+        material.check_scenarios(settings.scenarios)
         manifest = train_and_publish(material, settings, started, not events, **source.facts)
         promoted = promote and registry.promote(manifest.version)
         try:

@@ -1,6 +1,7 @@
 """Joining a log with merges, erasures and archived events, so that each event is there once."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from nextpick.data.events import BLANKS, NO_TYPE, EventLog
 from nextpick.data.ids import UNKNOWN, stable_hash
 from nextpick.stores.base import Event
 from nextpick.users.ledger import Ledger
-from nextpick.users.matching import match_live, places_of
+from nextpick.users.matching import copies_among, match_live, places_of
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def join(
                 for name, value in _row(event, users, items, types).items():
                     added[name].append(value)
             else:
-                log.extras["keys"][place] = stable_hash(event.id)
+                log.extras["keys"][place] = log.extras["keys"][place] or stable_hash(event.id)
                 log.extras["prints"][place] = event.fingerprint
     whole = {name: np.concatenate((each, added[name])) for name, each in columns.items()}
     return _compacted(whole, list(users), list(items), tuple(types))
@@ -71,14 +72,20 @@ def join(
 def _owners(
     data: Dataset, position: int | None, ledger: Ledger, names: Mapping[int, str], users: Numbering
 ) -> Array:
-    """Each event's user now, or UNKNOWN if it has been erased."""
+    """Each event's user now, or UNKNOWN if it has been erased or a merge has doubled it."""
     log, owners = data.events, data.events.users.copy()
+    inherited: defaultdict[int, list[int]] = defaultdict(list)
     for user in ledger.moves:
         span = log.span(data.users.ids.row_of_hash(user))
         for at, time in enumerate(log.times[span].tolist(), span.start):
             heir, _ = ledger.trace(user, time - 1 if position is None else position)
             if heir != user:
                 owners[at] = users[names[heir]] if heir is not None and heir in names else UNKNOWN
+                inherited[int(owners[at])].append(at)
+    for row, gained in inherited.items():
+        own = places_of(log, [row])
+        places = np.append(own[owners[own] == row], gained)
+        owners[places[copies_among(log, places)]] = UNKNOWN
     return owners
 
 

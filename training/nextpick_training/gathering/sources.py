@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nextpick.config import Settings
-from nextpick.data.attributes import Table
+from nextpick.data.attributes import Kind, Table
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
 from nextpick.errors import InputError
@@ -32,8 +32,8 @@ class Source:
     facts: dict[str, Any] = field(default_factory=dict)
 
 
-def from_files(paths: Sequence[Path], settings: Settings) -> Source:
-    data, report = read_dataset(paths, settings)
+def from_files(paths: Sequence[Path], registry: Registry, settings: Settings) -> Source:
+    data, report = read_dataset(paths, settings, _firm_kinds(registry))
     facts = {"columns": report.columns}
     return Source(data, report.item_file, settings.rules(), report.stand_in, facts=facts)
 
@@ -49,8 +49,15 @@ def from_live_version(registry: Registry, settings: Settings) -> Source:
         file = read_table(settings.users, "user", settings, columns)
         owners = data.users.ids.ids(np.arange(data.events.user_count))
         data = replace(data, users=Dataset.build(owners, [], data.events, file).users)
-    items = read_table(settings.items, "item", settings, columns) if settings.items else None
+    kinds = {**_firm_kinds(registry), **source.rules.catalogue.attributes}
+    items = read_table(settings.items, "item", settings, columns, kinds) if settings.items else None
     return replace(source, data=data, item_file=items)
+
+
+def _firm_kinds(registry: Registry) -> dict[str, Kind]:
+    """One odd export must not turn these into text, which would break the filters on them."""
+    kinds = registry.catalogue().items.kinds
+    return {name: kind for name, kind in kinds.items() if kind not in ("category", "text")}
 
 
 def _snapshot(registry: Registry, name: str, settings: Settings) -> Source:

@@ -38,7 +38,9 @@ STAND_IN = "session:"
 YEAR = 365 * 86_400 * SECOND
 
 
-def read_dataset(paths: Sequence[Path], settings: Settings) -> tuple[Dataset, ReadReport]:
+def read_dataset(
+    paths: Sequence[Path], settings: Settings, item_kinds: Mapping[str, Kind] = MappingProxyType({})
+) -> tuple[Dataset, ReadReport]:
     """Read event files or MovieLens folders, in the order given, with their attributes."""
     if not paths:
         raise InputError("There is no event file to read. Name at least one.")
@@ -48,9 +50,10 @@ def read_dataset(paths: Sequence[Path], settings: Settings) -> tuple[Dataset, Re
         columns = {role: name for file in files[::-1] for role, name in file.columns.items()}
         user_ids, item_ids, events, stand_in = _join(scratch, files, columns)
         brought = next(iter(folders.values()), None)
+        item_kinds = {**item_kinds, **settings.rules().catalogue.attributes}
         users, items = (
-            _attributes(scratch, role, ids, columns.get(role), settings, brought)
-            for role, ids in (("user", user_ids), ("item", item_ids))
+            _attributes(scratch, role, ids, columns.get(role), settings, brought, kinds)
+            for role, ids, kinds in (("user", user_ids, {}), ("item", item_ids, item_kinds))
         )
     if settings.eges.start_from is not None:
         # EGES is fitted late, and a wrong name should not cost the minutes before it.
@@ -153,6 +156,7 @@ def _attributes(
     id_name: str | None,
     settings: Settings,
     folder: movielens.Folder | None,
+    kinds: Mapping[str, Kind],
 ) -> Table | None:
     """The file that a flag names, or else the one that a MovieLens folder brings."""
     given = settings.items if role == "item" else settings.users
@@ -166,7 +170,7 @@ def _attributes(
         role,
         encoding=encoding,
         id_name=id_name,
-        kinds={},
+        kinds=kinds,
         time_format=settings.time_format,
     )
     _warn_of_few_matches(path, role, table, ids)

@@ -24,19 +24,22 @@ def read_column(
     numbers = parse_numbers(source, name, texts) if kind in (None, "number") else {}
     kind = kind or _kind_of(source, name, present, numbers)
     if kind == "number":
-        if others := not_numbers(texts, numbers):
-            raise InputError(
-                f"{source.path}: {quoted(name)} holds numbers in the live version, but here it "
-                f"has {quoted(others[0])}. Correct the value, or leave it blank."
-            )
+        _refuse(source, name, "numbers", not_numbers(texts, numbers))
         return make_column(kind, [numbers.get(cell or "") for cell in cells])
-    if kind == "boolean" and (others := [each for each in texts if each.lower() not in BOOLEANS]):
-        raise InputError(
-            f"{source.path}: {quoted(name)} holds true or false in the live version, but here it "
-            f"has {quoted(others[0])}. Correct the value, or leave it blank."
-        )
+    if kind == "boolean":
+        others = [each for each in texts if each.lower() not in BOOLEANS]
+        _refuse(source, name, "true or false", others)
     convert = _labels if kind == "list" else _label
     return make_column(kind, [convert(cell) if cell else None for cell in cells])
+
+
+def _refuse(source: Source, name: str, wanted: str, others: Sequence[str]) -> None:
+    if others:
+        raise InputError(
+            f"{source.path}: {quoted(name)} holds {wanted} in the live version or the config, but "
+            f"here it has {quoted(others[0])}. Correct the value or leave it blank, or train with "
+            "another kind for it in [catalogue.attributes]."
+        )
 
 
 def _kind_of(source: Source, name: str, cells: list[str], numbers: dict[str, float]) -> Kind:
