@@ -16,7 +16,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -51,6 +51,8 @@ class Basket:
     user: str
     targets: set[str]
     lists: dict[str, list[str]]
+    returning: bool
+    """Whether its user has had an event since the cut."""
 
 
 @dataclass
@@ -100,7 +102,7 @@ def train(log: Log, home: Path) -> None:
 
 
 def replay(log: Log, settings: Settings, home: Path) -> Iterator[Basket]:
-    now, known = log.cut, set(log.earlier_items)
+    now, known, users = log.cut, set(log.earlier_items), set[str]()
     with ExitStack() as stack:
 
         def site(name: str) -> Live:
@@ -120,7 +122,9 @@ def replay(log: Log, settings: Settings, home: Path) -> Iterator[Basket]:
             user = events[0].user
             if targets := wanted(log, places, live.view.meaning, settings):
                 asked = {DEAF: (deaf, None), LIVE: (live, None), RESERVING: (live, RESERVING)}
-                yield Basket(user, targets, {n: ask(*each, user) for n, each in asked.items()})
+                lists = {name: ask(*each, user) for name, each in asked.items()}
+                yield Basket(user, targets, lists, user in users)
+            users.add(user)
             add_events(live, events)
             live.sync()
 
@@ -153,7 +157,7 @@ def estimates(baskets: list[Basket]) -> Estimates:
 
 
 def report(baskets: list[Basket], earlier: set[str]) -> bool:
-    on_new = [Basket(b.user, new, b.lists) for b in baskets if (new := b.targets - earlier)]
+    on_new = [replace(b, targets=new) for b in baskets if (new := b.targets - earlier)]
     if not on_new:
         sys.exit("No item is first sold after the cut.")
     whole, newer, rows, shown = estimates(baskets), estimates(on_new), [], {}
@@ -167,10 +171,20 @@ def report(baskets: list[Basket], earlier: set[str]) -> bool:
     print(f"one of the {len(sold):,} items that are first sold after the cut.\n")
     headings = ("", "HR@10", "NDCG@10", "HR@10 on new items", "new items shown", "their slots")
     print(text_table(headings, rows))
-    gain = whole.differences(LIVE, DEAF, [NDCG])[NDCG]
+    raised = gain_is_sure("\nFor all users", whole)
+    if later := [basket for basket in baskets if basket.returning]:
+        gain_is_sure("After a user's first live event", estimates(later))
+    return raised and bool(shown[LIVE])
+
+
+def gain_is_sure(among: str, figures: Estimates) -> bool:
+    gain = figures.differences(LIVE, DEAF, [NDCG])[NDCG]
     low, high = gain["interval"]
-    print(f"\nLive events add {gain['difference']:+.4f} NDCG@10 ({low:+.4f} to {high:+.4f}).")
-    return bool(low > 0 and shown[LIVE])
+    print(
+        f"{among} ({figures.users:,} users), live events add {gain['difference']:+.4f} to an "
+        f"NDCG@10 of {figures.mean(DEAF, NDCG):.4f} (95%: {low:+.4f} to {high:+.4f})."
+    )
+    return bool(low > 0)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import subprocess
+from functools import partial
 
 import psutil
 import pytest
@@ -83,7 +84,11 @@ def test_an_interrupted_train_leaves_the_live_version_and_no_process(
     home, shop_files, trained, number
 ):
     command = [*PROGRAM, "train", *map(str, shop_files), "--home", str(home), "--steps", "9999"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment()) as train:
+    # A shell's background job ignores SIGINT, and so would its children.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, env=environment(), preexec_fn=listen
+    ) as train:
         wait_until(lambda: any(home.glob("models/drafts/*/draft/paths/ibcf")), train)
         (stage,) = psutil.Process(train.pid).children()
         os.kill(train.pid, number)
