@@ -107,3 +107,8 @@ def test_attributes_join_on_the_events_name_for_the_id(read, write):
 def test_an_items_file_with_other_ids_is_pointed_out(read, write):
     warnings = read("user,item\nu,007\n", items=write("id\n7\n")).warnings
     assert "matches only 0 of the 1 items" in warnings
+
+
+def test_a_spreadsheet_s_day_number_is_not_taken_for_1970(items):
+    with pytest.raises(InputError, match=r"'45316' in available_until is unreadable.*ISO 8601"):
+        items("id,available_until\na,45316\n")

@@ -54,7 +54,7 @@ def _kind_of(source: Source, name: str, cells: list[str], numbers: dict[str, flo
         others = not_numbers(texts, numbers)
         if numbers and not others:
             return "number"
-        if others and (len(others) < len(numbers) / 2 or all(map(WITH_UNIT.fullmatch, others))):
+        if others and (len(others) <= len(numbers) / 2 or all(map(WITH_UNIT.fullmatch, others))):
             warn(
                 f"{source.path}: {quoted(name)} is not read as numbers because of values such "
                 f"as {quoted(others[0])}. If it should be, write plain numbers or blanks."

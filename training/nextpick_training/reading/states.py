@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from nextpick.data.attributes import Column, make_column, plain
+from nextpick.data.events import SECOND
 from nextpick.data.listing import HIDDEN, STATES
 from nextpick.errors import InputError
 from nextpick_training.reading.numbers import NO_NUMBER
@@ -17,6 +18,9 @@ FLAGS = {
 }
 FURTHEST = 253_402_300_799_000_000
 """The last second of the year 9999, which many exports write for "no end"."""
+
+SERIALS = 3_000_000 * SECOND
+"""Read as epoch seconds, a spreadsheet's day numbers would all fall before this, in early 1970."""
 
 
 def read_state(
@@ -36,9 +40,10 @@ def read_state(
     else:
         time = time_sql(scratch, source, f"c{place}", time_format)
         query = f"SELECT DISTINCT c{place}, {time} AS time FROM {source.table}"
-        values = dict(
-            scratch.run(f"FROM ({query}) WHERE time BETWEEN {-FURTHEST // 5} AND {FURTHEST}")
+        usable = (
+            f"time BETWEEN {-FURTHEST // 5} AND {FURTHEST} AND time NOT BETWEEN 1 AND {SERIALS}"
         )
+        values = dict(scratch.run(f"FROM ({query}) WHERE {usable}"))
         cure = "Write times as ISO 8601 (2024-01-05T09:00:00Z), or leave them blank."
     for cell in given:
         if cell and values.get(cell) is None:
