@@ -35,13 +35,18 @@ class RecallCheck:
 
     def results(self, index: Any) -> list[Result]:
         searcher = VectorIndex(index)
-        return [searcher.search(query, gate, DEPTH) for query, gate in self.queries]
+        return [_best(*searcher.search(query, gate, DEPTH)) for query, gate in self.queries]
 
     def recall(self, index: Any, truth: list[Result]) -> tuple[float, float]:
         """The mean recall, and what is assured of it given that the queries are a sample."""
         recalls = np.array(list(map(_recall, self.results(index), truth)))
         error = recalls.std() / np.sqrt(len(recalls))
         return float(recalls.mean()), float(recalls.mean() - STANDARD_ERRORS * error)
+
+
+def _best(rows: Rows, scores: Floats) -> Result:
+    places = np.argsort(-scores, kind="stable")[:DEPTH]
+    return rows[places], scores[places]
 
 
 def _recall(found: Result, exact: Result) -> float:

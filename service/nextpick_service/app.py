@@ -43,4 +43,6 @@ def worker_app() -> FastAPI:
     """uvicorn starts workers from an import string, so settings reach them in the environment."""
     # What has been imported lives as long as the worker, and a full collection would scan it all.
     gc.freeze()
+    # Waiting requests alone hold more objects than the default lets pass without a collection.
+    gc.set_threshold(20_000)
     return create_app(Settings.model_validate_json(os.environ[SETTINGS_VARIABLE]))

@@ -13,8 +13,9 @@ from nextpick.answering.kernels import (
     beside_usual,
     best_places,
     best_sums,
+    by_rank,
     look_up,
-    ranks_in,
+    shortlist,
     sparse_cosines,
     sum_neighbours,
     sum_visits,
@@ -95,10 +96,10 @@ def test_neighbours_are_summed_and_the_prior_added(sources, blocked, count):
     expected = best({item: scores[item] for item in reached - set(blocked)}, count)
     assert (found.tolist(), values.tolist()) == (expected, [scores[item] for item in expected])
     assert look_up(*sums, prior, rows(range(ITEMS))).tolist() == list(scores.values())
-    without_prior = look_up(*sums, prior[:0], rows(blocked).clip(0))
-    assert sums_at(rows(sources), strengths, *lists, rows(blocked).clip(0)).tolist() == list(
-        without_prior
-    )
+    without_prior = look_up(*sums, prior[:0], rows(range(ITEMS))).tolist()
+    for catalogue in (ITEMS, 10**6):
+        found = sums_at(rows(sources), strengths, *lists, catalogue, rows(range(ITEMS)))
+        assert found.tolist() == without_prior
 
 
 @given(ranked, ranked)
@@ -109,6 +110,17 @@ def test_figures_beside_the_usual_ones(items, wanted):
     assert own.tolist() == figures.take(rows(wanted), axis=1, mode="clip").tolist()
     mean = figures.take(rows(items), axis=1, mode="clip") @ recency / max(recency.sum(), 1)
     assert usual == pytest.approx(mean, rel=1e-5)
+
+
+@given(st.lists(st.integers(-9, 9), max_size=ITEMS), with_unknowns, counts)
+def test_a_shortlist_holds_the_best_allowed_items_and_their_ties(values, blocked, count):
+    items = TIES[: len(values)].astype(np.int32)
+    allowed = {i: v for i, v in zip(items.tolist(), values, strict=True) if i not in blocked}
+    bitmap = Gate.all_but(ITEMS, rows(blocked)).bitmap
+    found, scores = shortlist(items, np.array(values, np.float32), bitmap, count)
+    listed = dict(zip(found.tolist(), scores.tolist(), strict=True))
+    assert listed.items() <= allowed.items()
+    assert best(listed, count) == best(allowed, count)
 
 
 def test_a_full_table_does_not_search_for_ever():
@@ -153,7 +165,6 @@ def test_sparse_cosines_are_the_dense_products(items, others):
 
 @given(ranked, ranked)
 def test_an_item_s_rank_is_its_place_or_the_one_for_missing(listed, asked):
-    expected = [listed.index(item) + 1 if item in listed else 101 for item in asked]
-    assert np.exp(ranks_in(rows(listed), rows(asked), 101)).tolist() == pytest.approx(
-        expected, rel=1e-5
-    )
+    expected = [listed.index(item) + 1 if item in listed[:20] else 21 for item in asked]
+    ranks = np.arange(1, 22, dtype=np.float32)
+    assert by_rank(rows(listed), rows(asked), ranks).tolist() == expected

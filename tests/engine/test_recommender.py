@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from nextpick.answering.recommender import Recommender
 from nextpick.answering.view import View
 from nextpick.config import Settings
 from nextpick.paths import PATHS
-from nextpick.paths.base import Candidates
+from nextpick.paths.base import Candidates, RecallPath
 from nextpick.versions.registry import Registry
 from nextpick.versions.version import Version
 from tests.support import shop
@@ -34,7 +35,7 @@ def ids(version, **query):
 
 
 def with_path(version, name, recall):
-    path = type("Path", (), {"recall": staticmethod(recall)})
+    path = type("Path", (RecallPath,), {"recall": staticmethod(recall)})(Path("none"), version.ties)
     return replace(version, paths=version.paths | {name: path})
 
 

@@ -27,8 +27,8 @@ def built(folder, vectors, queries, exact_limit):
 def recall(index, vectors, queries):
     shares = [
         np.isin(
-            index.search(query, Gate.all_but(2 * ITEMS), 100)[0],
             ROWS[(vectors @ query).argsort()[-100:]],
+            index.search(query, Gate.all_but(2 * ITEMS), 100)[0],
         )
         for query in queries
     ]
@@ -62,4 +62,4 @@ def test_a_gate_that_leaves_three_distant_items_gets_those_three(tmp_path, exact
     index, _ = built(tmp_path, vectors, clustered(50, 2), exact_limit)
     order = ROWS[(vectors @ query).argsort()].astype(np.int32)
     rows, _ = index.search(query, Gate.all_but(2 * ITEMS, order[3:]), 5)
-    assert rows.tolist() == [*order[2::-1], -1, -1]
+    assert sorted(rows[rows >= 0]) == sorted(order[:3])

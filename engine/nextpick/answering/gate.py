@@ -1,6 +1,6 @@
 """The one gate that every recommended item passes."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,12 +14,10 @@ FEW = 2000
 class Gate:
     """Which items one request may return, as a bitmap that FAISS and the kernels both read."""
 
-    __slots__ = ("_among", "bitmap", "for_faiss")
+    __slots__ = ("_among", "bitmap")
 
     def __init__(self, bitmap: Array, among: Rows | None = None) -> None:
         self.bitmap, self._among = bitmap, among
-        self.for_faiss: Any = None
-        """Made once for all the searches of a request. FAISS writes to it: share it no further."""
 
     @classmethod
     def all_but(cls, items: int, *blocked: Rows) -> Self:

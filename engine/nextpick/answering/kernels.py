@@ -12,6 +12,9 @@ from nextpick.data.events import NO_TIME
 F = TypeVar("F", bound=Callable[..., object])
 EMPTY = -1
 BANDS = 512
+HALVINGS = 8
+FEW_ITEMS = 20_000
+"""A sum for each of so few items is cleared sooner than a table is probed."""
 
 
 def compiled(function: F) -> F:
@@ -89,6 +92,41 @@ def best_places(rows: Rows, scores: Array, ties: Ints, count: int) -> Ints:
 
 
 @compiled
+def shortlist(rows: Rows, scores: Floats, bitmap: Array, count: int) -> tuple[Rows, Floats]:
+    """Allowed items that include the `count` best and all that tie with them. Spoils `scores`.
+
+    The scores are dealt into lanes. If `count` lanes each have a score that reaches some bar, then
+    so do the `count` best.
+    """
+    for place, row in enumerate(rows):
+        if not has_bit(bitmap, np.uint32(row)):
+            scores[place] = -np.inf
+    peaks = np.full(4 * count, -np.inf, np.float32)
+    for start in range(0, len(scores), len(peaks)):
+        dealt = scores[start : start + len(peaks)]
+        for lane in range(len(dealt)):
+            peaks[lane] = dealt[lane] if dealt[lane] > peaks[lane] else peaks[lane]
+    bar = max(_reached_by(peaks, count), np.finfo(np.float32).min)
+    places, size = np.empty(len(scores) + 1, np.int32), 0
+    for place in range(len(scores)):
+        places[size] = place
+        size += scores[place] >= bar
+    return rows[places[:size]], scores[places[:size]]
+
+
+@compiled
+def _reached_by(values: Floats, count: int) -> float:
+    """A bar that `count` of the values reach, and not many more."""
+    low, high = values.min(), values.max()
+    for _ in range(HALVINGS):
+        middle, reaching = np.float32((low + high) / 2), 0
+        for place in range(len(values)):
+            reaching += values[place] >= middle
+        low, high = (middle, high) if reaching >= count else (low, middle)
+    return float(low)
+
+
+@compiled
 def _empty_table(entries: int, items: int) -> Rows:
     """An open-addressed table of rows, so that a sum costs nothing for items it never meets."""
     size = 16
@@ -108,7 +146,7 @@ def _home(table: Rows, row: int) -> int:
 def _slot_of(table: Rows, row: int) -> int:
     """The slot that holds a row, taken now if none did."""
     slot = _home(table, row)
-    while table[slot] != row and table[slot] != EMPTY:
+    while (table[slot] != row) & (table[slot] != EMPTY):
         slot = (slot + 1) & (len(table) - 1)
     table[slot] = row
     return slot
@@ -150,15 +188,16 @@ def best_sums(
     table: Rows, sums: Floats, prior: Floats, bitmap: Array, ties: Ints, count: int
 ) -> tuple[Rows, Floats]:
     """The allowed items of a table with the highest sum plus prior. The prior may be short."""
-    rows, scores = np.empty(len(table), np.int32), np.empty(len(table), np.float32)
+    rows, scores = np.empty(len(table) + 1, np.int32), np.empty(len(table) + 1, np.float32)
     size = 0
     for slot, row in enumerate(table):
-        if row != EMPTY and has_bit(bitmap, row):
-            rows[size], scores[size] = row, sums[slot]
-            if row < len(prior):
-                scores[size] += prior[row]
-            size += 1
-    best = best_places(rows[:size], scores[:size], ties, count)
+        rows[size], scores[size] = row, sums[slot]
+        size += row != EMPTY
+    for place in range(size):
+        if rows[place] < len(prior):
+            scores[place] += prior[rows[place]]
+    rows, scores = shortlist(rows[:size], scores[:size], bitmap, count)
+    best = best_places(rows, scores, ties, count)
     return rows[best], scores[best]
 
 
@@ -176,11 +215,24 @@ def look_up(table: Rows, sums: Floats, prior: Floats, rows: Rows) -> Floats:
 
 @compiled
 def sums_at(
-    sources: Rows, strengths: Floats, offsets: Ints, neighbours: Rows, weights: Floats, rows: Rows
+    sources: Rows,
+    strengths: Floats,
+    offsets: Ints,
+    neighbours: Rows,
+    weights: Floats,
+    items: int,
+    rows: Rows,
 ) -> Floats:
     """What `sum_neighbours` gives these rows."""
-    table, sums = sum_neighbours(sources, strengths, offsets, neighbours, weights, 2**31)
-    return look_up(table, sums, sums[:0], rows)
+    if items > FEW_ITEMS:
+        table, sums = sum_neighbours(sources, strengths, offsets, neighbours, weights, items)
+        return look_up(table, sums, sums[:0], rows)
+    sums = np.zeros(items, np.float32)
+    for place, source in enumerate(sources):
+        if source < len(offsets) - 1:
+            for edge in range(offsets[source], offsets[source + 1]):
+                sums[neighbours[edge]] += strengths[place] * weights[edge]
+    return sums[rows]
 
 
 @compiled
@@ -251,17 +303,17 @@ def sparse_cosines(tokens: Rows, weights: Floats, items: Rows, others: Rows) -> 
 
 
 @compiled
-def ranks_in(ranked: Rows, rows: Rows, missing: int) -> Floats:
-    """The log of each row's rank in a list, or of `missing`."""
-    table = _empty_table(len(ranked), 2**31)
-    ranks = np.empty(len(table), np.float32)
+def by_rank(ranked: Rows, rows: Rows, values: Floats) -> Floats:
+    """For each row, the value at its place in a list. The last is for any later place, or none."""
+    ranked = ranked[: len(values) - 1]
+    table = _empty_table(4 * (len(ranked) + len(rows)), 2**31)
+    held = np.full(len(table), values[-1])
     for place, row in enumerate(ranked):
-        ranks[_slot_of(table, row)] = place + 1
-    logs = np.empty(len(rows), np.float32)
+        held[_slot_of(table, row)] = values[place]
+    found = np.empty(len(rows), np.float32)
     for place, row in enumerate(rows):
-        slot = _find(table, row)
-        logs[place] = np.log(np.float32(missing) if slot == EMPTY else ranks[slot])
-    return logs
+        found[place] = held[_slot_of(table, row)]
+    return found
 
 
 @compiled

@@ -13,6 +13,7 @@ from nextpick.answering.fusion import Fused, Fusion
 from nextpick.answering.history import History
 from nextpick.answering.kernels import best_places
 from nextpick.answering.ranker import CANDIDATES, Ranker, features_of
+from nextpick.answering.steps import Steps
 from nextpick.data.arrays import Ints
 from nextpick.paths import FALLBACK, IMPERSONAL, TRENDING
 from nextpick.paths.base import Candidates
@@ -66,7 +67,9 @@ class Ordering:
         personal = any(len(lists.get(name, ())) for name in self.paths if name not in IMPERSONAL)
         return (self.fusion if personal or self.named else FOR_STRANGERS).fuse(lists, ties, count)
 
-    def order(self, found: Mapping[str, Candidates], history: History, ties: Ints, k: int) -> Fused:
+    def ordering(
+        self, found: Mapping[str, Candidates], history: History, ties: Ints, k: int
+    ) -> Steps[Fused]:
         """The ranker stands back when a path has failed or the history is empty: it saw neither."""
         complete = all(name in found for name in self.ranker_paths)
         if self.ranker is None or not complete or not history.has_known_items:
@@ -75,7 +78,9 @@ class Ordering:
         rows = fused.rows[:CANDIDATES]
         if not len(rows):
             return fused
-        logits = self.ranker.scores(features_of(self.ranker_paths, found, history, rows))
+        features = yield from features_of(self.ranker_paths, found, history, rows)
+        logits = self.ranker.scores(features)
+        yield
         if TRENDING not in self.ranker_paths and (trend := found.get(TRENDING)) and trend.signals:
             # A logit is a log chance, so it moves with the log of the item's rate.
             logits = logits + trend.signals(rows)[1].clip(min=0).astype(np.float32)

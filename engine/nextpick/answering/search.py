@@ -46,19 +46,22 @@ class Search:
     def ranking(
         self, ordering: Ordering, gate: Gate, count: int, fallbacks: Sequence[Fallback]
     ) -> Steps[list[Pick]]:
-        found: dict[str, Candidates] = {}
-        for name in ordering.paths:
-            found |= self.recall([name], gate, max(DEPTH, count))
-            yield
-        return self.select(ordering, found, gate, count, fallbacks)
+        found = yield from self.recalling(ordering.paths, gate, max(DEPTH, count))
+        return (yield from self.selecting(ordering, found, gate, count, fallbacks))
 
     def recall(self, paths: Iterable[str], gate: Gate, depth: int) -> dict[str, Candidates]:
+        return completed(self.recalling(paths, gate, depth))
+
+    def recalling(
+        self, paths: Iterable[str], gate: Gate, depth: int
+    ) -> Steps[dict[str, Candidates]]:
         """Each path's candidates, best first. A path that the version lacks has none."""
         found, trained = {}, self.view.version.paths
         for name in paths:
             try:
-                path = trained.get(name)
-                each = NO_CANDIDATES if path is None else path.recall(self.history, gate, depth)
+                each = NO_CANDIDATES
+                if name in trained:
+                    each = yield from trained[name].recalling(self.history, gate, depth)
             except Exception:
                 if self.degraded is None:
                     raise
@@ -68,18 +71,19 @@ class Search:
             else:
                 rows = gate.first(each.rows, depth)
                 found[name] = Candidates(rows, each.scores, each.signals, each.sure)
+            yield
         return found
 
-    def select(
+    def selecting(
         self,
         ordering: Ordering,
         found: Found,
         gate: Gate,
         count: int,
         fallbacks: Sequence[Fallback],
-    ) -> list[Pick]:
+    ) -> Steps[list[Pick]]:
         """The best of the candidates, filled up by each fallback in turn."""
-        ordered = ordering.order(found, self.history, self.view.version.ties, count)
+        ordered = yield from ordering.ordering(found, self.history, self.view.version.ties, count)
         picks = _picks(ordered, found)
         for fallback in fallbacks:
             if len(picks) == count:

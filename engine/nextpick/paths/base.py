@@ -11,6 +11,7 @@ import numpy as np
 
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
+from nextpick.answering.steps import Steps
 from nextpick.data.arrays import Array, Floats, Ints, Rows, load_arrays
 from nextpick.data.features import Features
 from nextpick.paths.overlay import Overlay
@@ -63,6 +64,11 @@ class RecallPath(ABC):
     @abstractmethod
     def recall(self, history: History, gate: Gate, count: int) -> Candidates:
         """At most `count` items that the gate allows; none if there is nothing to go on."""
+
+    def recalling(self, history: History, gate: Gate, count: int) -> Steps[Candidates]:
+        """`recall`, for a path whose work has stages."""
+        yield from ()
+        return self.recall(history, gate, count)
 
     def catalogue_arrays(self, features: Features) -> dict[str, Array]:
         """Arrays that cover new items too, which the index stage makes anew without training."""

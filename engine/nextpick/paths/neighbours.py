@@ -64,7 +64,7 @@ class NeighbourPath(RecallPath):
 
     def reach(self, items: Rows, weights: Floats, rows: Rows, table: str = "") -> Floats:
         """How strongly the items lead to each of the rows."""
-        return sums_at(items, weights, *self._lists(table), rows)
+        return sums_at(items, weights, *self._lists(table), len(self.ties), rows)
 
     def _lists(self, table: str = "") -> tuple[Ints, Rows, Floats]:
         arrays = self.arrays

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from nextpick.answering.history import History
+from nextpick.answering.kernels import compiled
 from nextpick.data.arrays import Bools, Floats, Ints, Rows
 from nextpick.data.events import NO_TIME, SECOND
 from nextpick.data.features import Features
@@ -17,11 +18,14 @@ GAP_BUCKETS = len(GAP_EDGES) + 1
 UNKNOWN_GAP = 0
 
 
+@compiled
 def gap_buckets(times: Ints) -> Ints:
     """How long before each event the previous one was, on a log scale up to seven weeks."""
     buckets = np.zeros(len(times), np.int64)
-    timed = np.minimum(times[1:], times[:-1]) != NO_TIME
-    buckets[1:] = GAP_EDGES.searchsorted(times[1:] - times[:-1], "right") * timed
+    for at in range(1, len(times)):
+        if times[at] != NO_TIME and times[at - 1] != NO_TIME:
+            for edge in GAP_EDGES:
+                buckets[at] += times[at] - times[at - 1] >= edge
     return buckets
 
 
@@ -43,4 +47,6 @@ class Sasrec(VectorPath):
         window = int(self.arrays["window"][0])
         items = history.items[-window:]
         gaps = gap_buckets(history.times[-window - 1 :])[-window:]
-        return self._encoder(self.take("vectors", items) + self.arrays["gaps"][gaps])[0]  # type: ignore[no-any-return]
+        return self._encoder(self.take("vectors", items) + self.arrays["gaps"].take(gaps, axis=0))[
+            0
+        ]  # type: ignore[no-any-return]

@@ -9,6 +9,7 @@ import numpy as np
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
 from nextpick.answering.kernels import best_places
+from nextpick.answering.steps import Steps, completed
 from nextpick.data.arrays import Array, Bools, Floats, Rows
 from nextpick.data.features import Features
 from nextpick.data.ids import UNKNOWN
@@ -76,10 +77,15 @@ class VectorPath(RecallPath):
         return VectorIndex.open(self.folder / INDEX_FILE)
 
     def recall(self, history: History, gate: Gate, count: int) -> Candidates:
+        return completed(self.recalling(history, gate, count))
+
+    def recalling(self, history: History, gate: Gate, count: int) -> Steps[Candidates]:
         query = self.encode(history)
         if query is None:
             return NO_CANDIDATES
+        yield
         rows, scores = self._nearest(query, gate, count)
+        yield
         best = best_places(rows, scores, self.ties, count)
 
         def signals(rows: Rows) -> list[Array]:

@@ -47,9 +47,12 @@ INSERT = f"""
 INSERT INTO events ({COLUMNS}) VALUES ({", ".join("?" * len(Event._fields))})
 ON CONFLICT DO NOTHING RETURNING {COLUMNS}
 """
+# One statement takes the file's locks once. The attributes come in a row without a user.
 SELECT_USER = f"""
-SELECT attributes FROM users WHERE user = :user;
-SELECT {COLUMNS} FROM events WHERE user = :user ORDER BY time DESC, arrival DESC LIMIT :limit
+SELECT NULL, attributes{", NULL" * (len(Event._fields) - 2)} FROM users WHERE user = :user
+UNION ALL SELECT * FROM (
+    SELECT {COLUMNS} FROM events WHERE user = :user ORDER BY time DESC, arrival DESC LIMIT :limit
+)
 """
 MERGE = """
 UPDATE events AS moved SET user = :into, clash = iif(
@@ -108,7 +111,7 @@ class SqliteStore(Store):
 
     def read_user(self, user: str, limit: int | None = None) -> LiveUser:
         rows = self._read(SELECT_USER, user=user, limit=limit or -1)
-        attributes = rows.pop(0)[0] if rows and len(rows[0]) == 1 else None
+        attributes = rows.pop(0)[1] if rows and rows[0][0] is None else None
         return LiveUser(list(map(Event._make, reversed(rows))), _parsed(attributes))
 
     def set_attributes(self, users: Mapping[str, Attributes]) -> None:

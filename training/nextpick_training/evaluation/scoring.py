@@ -9,6 +9,7 @@ import numpy as np
 from nextpick.answering.fusion import Fusion
 from nextpick.answering.ordering import Ordering
 from nextpick.answering.search import DEPTH, Search
+from nextpick.answering.steps import completed
 from nextpick.answering.view import View
 from nextpick.data.arrays import Array, Bools, Rows
 from nextpick.data.dataset import Dataset
@@ -54,7 +55,7 @@ class Scorer:
         found = search.recall(version.paths, gate, DEPTH)
 
         def served(ordering: Ordering) -> Array:
-            picks = search.select(ordering, found, gate, K, [FALLBACK])
+            picks = completed(search.selecting(ordering, found, gate, K, [FALLBACK]))
             return np.array([pick.row for pick in picks], np.int32)
 
         return {

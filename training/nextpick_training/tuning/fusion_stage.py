@@ -10,6 +10,7 @@ from nextpick.answering.history import History
 from nextpick.answering.ordering import Ordering
 from nextpick.answering.ranker import CANDIDATES, features_of
 from nextpick.answering.search import DEPTH, Search
+from nextpick.answering.steps import completed
 from nextpick.answering.view import View
 from nextpick.data.arrays import Ints
 from nextpick.data.events import EventLog
@@ -115,6 +116,6 @@ def _examples(
             rows = ordering.fuse(found, ties, CANDIDATES).rows
             hits = (rows[:, None] == case.targets).any(axis=1)
             if hits.any():
-                lists[len(cases)] = features_of(paths, found, history, rows), hits
+                lists[len(cases)] = completed(features_of(paths, found, history, rows)), hits
             cases.append(case)
     return Examples.of(paths, cases, lists)
