@@ -29,7 +29,7 @@ def clear_bits(bitmap: Array, rows: Rows) -> None:
 
 
 @compiled
-def has_bit(bitmap: Array, row: int) -> bool:
+def has_bit(bitmap: Array, row: int | np.uint32) -> bool:
     return (bitmap[row >> 3] >> (row & 7)) & 1 == 1  # type: ignore[no-any-return]
 
 

@@ -47,6 +47,5 @@ class Sasrec(VectorPath):
         window = int(self.arrays["window"][0])
         items = history.items[-window:]
         gaps = gap_buckets(history.times[-window - 1 :])[-window:]
-        return self._encoder(self.take("vectors", items) + self.arrays["gaps"].take(gaps, axis=0))[
-            0
-        ]  # type: ignore[no-any-return]
+        inputs = self.take("vectors", items) + self.arrays["gaps"].take(gaps, axis=0)
+        return self._encoder(inputs).ravel()
