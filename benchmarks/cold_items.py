@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from nextpick.answering.batch import Batch
 from nextpick.answering.history import History
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings, load_settings
@@ -110,7 +111,8 @@ def hit_rates(job: Job, task: Task) -> Array:
     cold = searchable & np.isin(np.arange(len(searchable)), task.withheld)
     hits = np.zeros(2)
     for history, target in task.cases:
-        if (query := path.encode(history)) is not None:
+        (query,), (able,) = path.encode(Batch([history]))
+        if able:
             scores, unseen = (vectors @ query)[places.ravel()], searchable.copy()
             unseen[history.items] = False
             hits += [is_hit(scores, allowed, job.ties, target) for allowed in (cold, unseen)]

@@ -25,6 +25,7 @@ from typing import Any
 import numpy as np
 
 from nextpick.answering.query import Query
+from nextpick.answering.steps import completed
 from nextpick.catalogue.values import to_json
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings, load_settings
@@ -130,7 +131,7 @@ def replay(log: Log, settings: Settings, home: Path) -> Iterator[Basket]:
 
 
 def ask(site: Live, scenario: str | None, user: str) -> list[str]:
-    answer = site.recommender.recommend(Query(user=user, scenario=scenario))
+    answer = completed(site.recommender.recommend(Query(user=user, scenario=scenario)))
     return [item.id for item in answer.items]
 
 

@@ -16,13 +16,13 @@ MOST_PROBED_SHARE = 0.5
 POINTS_PER_LIST = 64
 
 
-def build_index(
-    vectors: Floats, rows: Ints, check: RecallCheck, exact_limit: int, seed: int
-) -> tuple[Any, dict[str, Any]]:
-    """An inner-product index whose IDs are `rows`, and the facts about it."""
+def build_index(check: RecallCheck, exact_limit: int, seed: int) -> tuple[Any, dict[str, Any]]:
+    """An inner-product index whose IDs are item rows, and the facts about it."""
+    rows = np.flatnonzero(check.indexed)
+    vectors = check.vectors[rows]
     exact = faiss.IndexIDMap(faiss.IndexFlatIP(vectors.shape[1]))
     exact.add_with_ids(vectors, rows)
-    if len(rows) > max(exact_limit, 4 * POINTS_PER_LIST) and check.queries:
+    if len(rows) > max(exact_limit, 4 * POINTS_PER_LIST) and check.requests:
         index, truth = _inverted_lists(vectors, rows, seed), check.results(exact)
         for probes in _probe_counts(index.nlist):
             index.nprobe = probes

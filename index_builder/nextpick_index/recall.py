@@ -5,11 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from nextpick.answering.batch import Batch, in_batches
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
-from nextpick.answering.search import DEPTH
-from nextpick.data.arrays import Floats, Rows
+from nextpick.answering.ranker import CANDIDATES
+from nextpick.data.arrays import Bools, Floats, Ints, Rows
 from nextpick.data.dataset import Dataset
+from nextpick.kernels.scoring import products
+from nextpick.kernels.selecting import best_of
 from nextpick.paths.search import VectorIndex
 from nextpick.paths.vectors import VectorPath
 
@@ -21,32 +24,39 @@ Result = tuple[Rows, Floats]
 
 @dataclass(frozen=True)
 class RecallCheck:
-    queries: list[tuple[Floats, Gate]]
+    vectors: Floats
+    indexed: Bools
+    """Which of the vectors an index holds."""
+    ties: Ints
+    requests: list[tuple[Floats, Bools, Batch]]
 
     @classmethod
     def from_histories(cls, path: VectorPath, data: Dataset, seed: int) -> Self:
         """Queries lie elsewhere than items do, so item vectors would flatter an index."""
-        log, queries = data.events, []
-        for user in np.random.default_rng(seed).permutation(log.user_count)[:QUERIES].tolist():
-            history = History(user, log.items[log.span(user)], log.times[log.span(user)])
-            if (query := path.encode(history)) is not None:
-                queries.append((query, Gate.all_but(len(data.items), history.items)))
-        return cls(queries)
+        log, requests = data.events, []
+        users = np.random.default_rng(seed).permutation(log.user_count)[:QUERIES].tolist()
+        for some in in_batches(users):
+            histories = [History(u, log.items[log.span(u)], log.times[log.span(u)]) for u in some]
+            batch = Batch(histories, [Gate.all_but(len(data.items), h.items) for h in histories])
+            queries, able = path.encode(batch)
+            requests += [(queries, able, batch)] if able.any() else []
+        return cls(path.arrays["vectors"], path.arrays["searchable"][:-1], path.ties, requests)
 
     def results(self, index: Any) -> list[Result]:
-        searcher = VectorIndex(index)
-        return [_best(*searcher.search(query, gate, DEPTH)) for query, gate in self.queries]
+        searcher, results = VectorIndex(index, self.indexed), []
+        for queries, able, batch in self.requests:
+            rows = searcher.search(queries, able, batch, CANDIDATES)
+            best, scores, _ = best_of(
+                rows, products(self.vectors, rows, queries), self.ties, CANDIDATES
+            )
+            results += zip(best[able], scores[able], strict=True)
+        return results
 
     def recall(self, index: Any, truth: list[Result]) -> tuple[float, float]:
         """The mean recall, and what is assured of it given that the queries are a sample."""
         recalls = np.array(list(map(_recall, self.results(index), truth)))
         error = recalls.std() / np.sqrt(len(recalls))
         return float(recalls.mean()), float(recalls.mean() - STANDARD_ERRORS * error)
-
-
-def _best(rows: Rows, scores: Floats) -> Result:
-    places = np.argsort(-scores, kind="stable")[:DEPTH]
-    return rows[places], scores[places]
 
 
 def _recall(found: Result, exact: Result) -> float:

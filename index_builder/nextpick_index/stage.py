@@ -3,7 +3,6 @@
 from typing import Any
 
 import faiss
-import numpy as np
 
 from nextpick.data.arrays import save_arrays
 from nextpick.data.dataset import Dataset
@@ -36,9 +35,8 @@ def build_indexes(workspace: Workspace) -> None:
 
 
 def _index_path(path: VectorPath, data: Dataset, exact_limit: int, seed: int) -> dict[str, Any]:
-    rows = np.flatnonzero(path.arrays["searchable"][:-1])
     check = RecallCheck.from_histories(path, data, seed)
-    index, facts = build_index(path.arrays["vectors"][rows], rows, check, exact_limit, seed)
+    index, facts = build_index(check, exact_limit, seed)
     # Through Python, so that a full disk is an OSError like any other.
     (path.folder / INDEX_FILE).write_bytes(faiss.serialize_index(index).data)
     return facts

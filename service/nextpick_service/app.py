@@ -12,6 +12,7 @@ from nextpick.config import Settings
 from nextpick.live.live import open_live
 from nextpick.live.warming import warm_up
 from nextpick_service.convoy import Convoy
+from nextpick_service.express import Express
 from nextpick_service.refusals import handle_errors
 from nextpick_service.routes import ROUTERS
 
@@ -39,10 +40,10 @@ def create_app(settings: Settings) -> FastAPI:
     return app
 
 
-def worker_app() -> FastAPI:
+def worker_app() -> Express:
     """uvicorn starts workers from an import string, so settings reach them in the environment."""
     # What has been imported lives as long as the worker, and a full collection would scan it all.
     gc.freeze()
     # Waiting requests alone hold more objects than the default lets pass without a collection.
     gc.set_threshold(20_000)
-    return create_app(Settings.model_validate_json(os.environ[SETTINGS_VARIABLE]))
+    return Express(create_app(Settings.model_validate_json(os.environ[SETTINGS_VARIABLE])))

@@ -1,46 +1,41 @@
-"""Answering the requests that are already waiting stage by stage, rather than one by one.
+"""Answering the requests that are already waiting as one batch.
 
-One request runs more code than a processor's caches hold. A stage that runs for several requests
-in a row finds its code and its tables warm. Nothing waits for company: a lone request is answered
-at once.
+No request waits on a clock for company: a batch leaves as soon as the event loop has gone round
+without bringing another request.
 """
 
 import asyncio
 from typing import Any
 
-from nextpick.answering.steps import Result, Steps
+from nextpick.answering.batch import MOST_AT_ONCE
+from nextpick.answering.steps import Result, Steps, together
 
-MOST_AT_ONCE = 32
-
-Traveller = tuple[Steps[Any], asyncio.Future[Any]]
+QUIET_TURNS = 2
+"""A request needs one turn of the loop to be read, and one to get here."""
 
 
 class Convoy:
     def __init__(self) -> None:
-        self._waiting: list[Traveller] = []
+        self._waiting: list[tuple[Steps[Any], asyncio.Future[Any]]] = []
+        self._loop, self._quiet = asyncio.get_running_loop(), 0
 
     def join(self, steps: Steps[Result]) -> asyncio.Future[Result]:
-        loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._depart)
-        self._waiting.append((steps, outcome := loop.create_future()))
+            self._loop.call_soon(self._depart)
+        self._waiting.append((steps, outcome := self._loop.create_future()))
+        self._quiet = 0
         return outcome
 
     def _depart(self) -> None:
-        moving, self._waiting = self._waiting[:MOST_AT_ONCE], self._waiting[MOST_AT_ONCE:]
+        self._quiet += 1
+        if self._quiet > QUIET_TURNS or len(self._waiting) >= MOST_AT_ONCE:
+            leaving, self._waiting = self._waiting[:MOST_AT_ONCE], self._waiting[MOST_AT_ONCE:]
+            leaving = [(steps, outcome) for steps, outcome in leaving if not outcome.cancelled()]
+            results = together([steps for steps, _ in leaving])
+            for (_, outcome), result in zip(leaving, results, strict=True):
+                if isinstance(result, Exception):
+                    outcome.set_exception(result)
+                else:
+                    outcome.set_result(result)
         if self._waiting:
-            asyncio.get_running_loop().call_soon(self._depart)
-        moving = [(steps, outcome) for steps, outcome in moving if not outcome.cancelled()]
-        while moving:
-            moving = [traveller for traveller in moving if _advance(*traveller)]
-
-
-def _advance(steps: Steps[Any], outcome: asyncio.Future[Any]) -> bool:
-    """Whether there is more to do."""
-    try:
-        next(steps)
-    except StopIteration as end:
-        outcome.set_result(end.value)
-    except Exception as error:
-        outcome.set_exception(error)
-    return not outcome.done()
+            self._loop.call_soon(self._depart)

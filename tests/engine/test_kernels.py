@@ -6,9 +6,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-from nextpick.answering.fusion import Fusion
-from nextpick.answering.gate import Gate
 from nextpick.answering.kernels import (
     beside_usual,
     best_places,
@@ -21,6 +18,9 @@ from nextpick.answering.kernels import (
     sum_visits,
     sums_at,
 )
+
+from nextpick.answering.fusion import Fusion
+from nextpick.answering.gate import Gate
 from nextpick.data.events import NO_TIME
 
 ITEMS = 70

@@ -10,6 +10,7 @@ from nextpick.answering.ordering import Ordering
 from nextpick.answering.query import Query
 from nextpick.answering.ranker import Ranker, feature_names
 from nextpick.answering.recommender import Recommender
+from nextpick.answering.steps import completed
 from nextpick.answering.view import View
 from nextpick.config import Settings
 from nextpick.paths import PATHS
@@ -31,7 +32,9 @@ def version(trained):
 
 
 def ids(version, **query):
-    return [item.id for item in Recommender(View.of(version)).recommend(Query(**query)).items]
+    return [
+        item.id for item in completed(Recommender(View.of(version)).recommend(Query(**query))).items
+    ]
 
 
 def with_path(version, name, recall):
@@ -48,7 +51,7 @@ def with_path(version, name, recall):
     paths=st.lists(st.sampled_from(list(PATHS)), max_size=2),
 )
 def test_a_list_is_full_ordered_and_holds_only_eligible_items(version, **query):
-    answer = Recommender(View.of(version)).recommend(Query(**query))
+    answer = completed(Recommender(View.of(version)).recommend(Query(**query)))
     listed, scores = [item.id for item in answer.items], [item.score for item in answer.items]
     eligible = set(CATALOGUE) - set(query["exclude"])
     if query["seen"] == "hide":
@@ -121,7 +124,7 @@ def test_a_ranker_reorders_the_best_fused_items_and_no_others(version, k):
     by_sasrec = [
         item for item in ids(version, user="u3", paths=["sasrec"], k=500) if item in before[:100]
     ]
-    answer = Recommender(View.of(backwards)).recommend(Query(user="u3", k=k)).items
+    answer = completed(Recommender(View.of(backwards)).recommend(Query(user="u3", k=k))).items
     learned = [item.id for item in answer[:100] if item.id in by_sasrec]
     assert learned == by_sasrec[::-1][: len(learned)] != []
     assert [item.id for item in answer[100:]] == before[100:k]
@@ -138,8 +141,10 @@ def test_the_ranker_stands_back_for_named_paths_a_failed_path_and_the_other_mode
 
 def test_a_user_with_attributes_and_no_events_gets_their_aisle(version):
     for aisle in range(shop.AISLES):
-        answer = Recommender(View.of(version)).recommend(
-            Query(user=f"new{aisle}", k=5, paths=["two_tower"])
+        answer = completed(
+            Recommender(View.of(version)).recommend(
+                Query(user=f"new{aisle}", k=5, paths=["two_tower"])
+            )
         )
         assert answer.personalized
         assert [shop.aisle_of(item.id) for item in answer.items] == [aisle] * 5
@@ -153,7 +158,7 @@ def test_an_item_with_attributes_and_no_events_is_found_in_its_aisle(version, pa
 
 @pytest.mark.parametrize("query", [{}, {"user": "stranger"}, {"recent": ["unheard of"]}])
 def test_with_nothing_to_go_on_the_list_is_popular_and_says_so(version, query):
-    answer = Recommender(View.of(version)).recommend(Query(**query))
+    answer = completed(Recommender(View.of(version)).recommend(Query(**query)))
     assert not answer.personalized
     assert [item.paths for item in answer.items] == [["popular"]] * 10
 
@@ -167,7 +172,7 @@ def test_what_was_seen_long_before_the_window_stays_hidden(version):
 def test_the_configured_default_for_seen_yields_to_the_request(version):
     recommender = Recommender(View.of(version, Settings(seen="allow")))
     lengths = [
-        len(recommender.recommend(Query(recent=["a0-0"], k=500, seen=seen)).items)
+        len(completed(recommender.recommend(Query(recent=["a0-0"], k=500, seen=seen))).items)
         for seen in (None, "hide")
     ]
     assert lengths == [len(CATALOGUE), len(CATALOGUE) - 1]
@@ -180,8 +185,10 @@ def test_a_path_that_ignores_the_gate_gets_nothing_past_it(version):
 
 
 def test_a_failing_path_is_labelled_and_logged(version, caplog):
-    answer = Recommender(View.of(with_path(version, "sasrec", lambda *_: 1 / 0))).recommend(
-        Query(user="u0")
+    answer = completed(
+        Recommender(View.of(with_path(version, "sasrec", lambda *_: 1 / 0))).recommend(
+            Query(user="u0")
+        )
     )
     assert (answer.degraded, len(answer.items)) == (["sasrec_failed"], 10)
     assert "ZeroDivisionError" in caplog.text

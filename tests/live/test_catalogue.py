@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from nextpick.answering.query import SimilarQuery
+from nextpick.answering.steps import completed
 from nextpick.data.events import DAY, HOUR, to_iso
 from nextpick.errors import ParameterError, StoreUnavailableError
 from nextpick.live.items import delete_item
@@ -82,7 +83,7 @@ def test_a_new_item_is_embedded_as_the_index_would_embed_it(site):
 def test_a_new_item_in_a_history_leads_to_its_aisle(site):
     site.put(NEW)
     site.send({"user": "reader", "item": "fresh"})
-    similar = site.live.recommender.similar(SimilarQuery(item=["fresh"], k=5))
+    similar = completed(site.live.recommender.similar(SimilarQuery(item=["fresh"], k=5)))
     assert {shop.aisle_of(item) for item in [*ids_in(similar), *site.ids(user="reader", k=3)]} == {
         2
     }
@@ -193,4 +194,4 @@ def test_an_item_known_by_a_live_event_alone_is_nothing_to_go_on(open_site):
     assert site.item("faint").attributes == {}
     assert not site.recommend(user="me").personalized
     assert site.ids(user="me") == site.ids(user="stranger")
-    assert not site.live.recommender.similar(SimilarQuery(item=["ghost"])).personalized
+    assert not completed(site.live.recommender.similar(SimilarQuery(item=["ghost"]))).personalized

@@ -1,6 +1,7 @@
 import pytest
 
 from nextpick.answering.query import RankQuery
+from nextpick.answering.steps import completed
 from nextpick.errors import InputError
 from nextpick.live.items import delete_item
 from tests.support import shop
@@ -126,5 +127,5 @@ def test_rank_puts_an_item_that_has_left_the_catalogue_last(site, publish):
     site.patch({"id": "b", "attributes": {"price": 1}}, {"id": "d", "hidden": True})
     publish(("a", 10, "x", ""))
     site.live.pick_up_version()
-    ranked = site.live.recommender.rank(RankQuery(items=["b", "d", "a"]))
+    ranked = completed(site.live.recommender.rank(RankQuery(items=["b", "d", "a"])))
     assert [item.id for item in ranked.items] == ["a", "b"]

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
+from nextpick.answering.steps import completed
 from nextpick.data.events import DAY, to_iso
 from nextpick.live.items import delete_item
 from nextpick.paths import PATHS
@@ -132,12 +133,12 @@ def test_every_list_holds_only_eligible_items_once(
                 assert {len(page) for page in found[:-1]} <= {k}
                 assert set(listed) == wanted or not ended
 
-        standing = recommender.explain(ExplainQuery(item=basket[0], **query))
-        first = ids_in(recommender.recommend(Query(**query)))
+        standing = completed(recommender.explain(ExplainQuery(item=basket[0], **query)))
+        first = ids_in(completed(recommender.recommend(Query(**query))))
         assert standing.rank == (first.index(basket[0]) + 1 if basket[0] in first else None)
         assert (standing.stage in ("listed", "cap", "recall", "ranking")) == (basket[0] in allowed)
 
-        ranked = ids_in(recommender.rank(RankQuery(items=LIKELY * 2, **asked)))
+        ranked = ids_in(completed(recommender.rank(RankQuery(items=LIKELY * 2, **asked))))
         known = [id_ for id_ in LIKELY if id_ in eligible(filters[1])]
         unheard = set(LIKELY) - {*FILED, *exclude, *(id_ for _, id_, _ in writes)}
         assert sorted(ranked[: len(known)]) == sorted(known)

@@ -5,6 +5,7 @@ from contextlib import closing
 import numpy as np
 
 from nextpick.answering.query import ExplainQuery, Query
+from nextpick.answering.steps import completed
 from nextpick.answering.view import View
 from nextpick.config import Settings
 from nextpick.data.events import now_micros
@@ -47,13 +48,13 @@ class Site:
         return read_item(self.live, item)
 
     def recommend(self, **query):
-        return self.live.recommender.recommend(Query(**query))
+        return completed(self.live.recommender.recommend(Query(**query)))
 
     def ids(self, **query):
         return ids_in(self.recommend(**query))
 
     def stage(self, item, **query):
-        return self.live.recommender.explain(ExplainQuery(item=item, **query)).stage
+        return completed(self.live.recommender.explain(ExplainQuery(item=item, **query))).stage
 
 
 def ids_in(answer):

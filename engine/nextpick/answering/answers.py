@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
+
 
 @dataclass(slots=True)
 class Why:
@@ -24,7 +26,7 @@ class Item:
     """Only with `explain`."""
 
 
-@dataclass(slots=True)
+@dataclass
 class Recommendation:
     request_id: str
     model: str
@@ -48,6 +50,10 @@ class Standing:
     degraded: list[str]
 
 
+def as_json(answer: Recommendation) -> bytes:
+    return orjson.dumps(as_document(answer))
+
+
 def as_document(answer: Recommendation) -> dict[str, Any]:
     """For orjson. An item has `attributes` and `why` only when they were asked for."""
     items = []
@@ -58,4 +64,4 @@ def as_document(answer: Recommendation) -> dict[str, Any]:
         if item.why is not None:
             entry["why"] = item.why
         items.append(entry)
-    return {name: getattr(answer, name) for name in Recommendation.__slots__} | {"items": items}
+    return vars(answer) | {"items": items}

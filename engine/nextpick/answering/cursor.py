@@ -4,6 +4,7 @@ import base64
 import struct
 import zlib
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -34,8 +35,13 @@ def shown_in(cursor: str | None) -> Ints:
     return shown
 
 
+@lru_cache(2**14)
+def _short_hash(item: str) -> int:
+    return stable_hash(item) >> SHIFT
+
+
 def cursor_after(shown: Ints, page: Iterable[str]) -> str | None:
-    hashes = [*shown.tolist(), *(stable_hash(item) >> SHIFT for item in page)]
+    hashes = [*shown.tolist(), *map(_short_hash, page)]
     if len(hashes) >= MAX_ITEMS:
         return None
     raw = FORMAT + struct.pack(f"<{len(hashes)}i", *hashes)

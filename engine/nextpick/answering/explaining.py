@@ -2,12 +2,11 @@
 
 from collections import Counter
 
-import numpy as np
-
 from nextpick.answering.answers import Why
 from nextpick.answering.brief import Brief
 from nextpick.answering.page import labels_of
-from nextpick.answering.search import Found, Pick, Search
+from nextpick.answering.rounds import Pick
+from nextpick.answering.search import Search
 from nextpick.answering.view import View
 from nextpick.paths import PATHS
 
@@ -31,9 +30,7 @@ REASONS = {
 }
 
 
-def why_of(search: Search, row: int, found: Found, rules: tuple[str, ...] = ()) -> Why:
-    places = {name: np.flatnonzero(each.rows == row) for name, each in found.items()}
-    ranks = {name: int(place[0]) + 1 for name, place in places.items() if len(place)}
+def why_of(search: Search, row: int, ranks: dict[str, int], rules: tuple[str, ...] = ()) -> Why:
     return Why(ranks, _because(search, row, ranks), list(rules))
 
 

@@ -1,32 +1,37 @@
 """Reciprocal rank fusion (Cormack et al., 2009), with a weight for each path."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
-from nextpick.answering.kernels import reciprocal_rank_fusion
-from nextpick.data.arrays import NO_ROWS, Array, Ints, Rows
+from nextpick.data.arrays import Array, Ints, Rows
+from nextpick.kernels.selecting import best_of
+from nextpick.kernels.tallies import reciprocal_rank_fusion
 
 WEIGHT_FLOOR = 0.002
 """The least weight of a path that takes part. The greatest is 1."""
 
-FALLBACK_C = 10
-
 
 class Fused(NamedTuple):
-    """Best first. Bit `i` of an item's `sources` says that the path `names[i]` found it."""
+    """[requests, items]. Bit `i` of an item's `sources` says that the path `names[i]` found it."""
 
     rows: Rows
     scores: Array
     sources: Ints
-    names: list[str]
+    names: tuple[str, ...]
 
-    def paths(self) -> list[list[str]]:
-        names = list(enumerate(self.names))
-        return [[name for bit, name in names if mask >> bit & 1] for mask in self.sources.tolist()]
+    def best(self, ties: Ints, count: int) -> "Fused":
+        """Best first, and padded to `count`."""
+        rows, scores, places = best_of(self.rows, self.scores, ties, count)
+        return Fused(rows, scores, self.sources[np.arange(len(rows))[:, None], places], self.names)
+
+
+@lru_cache(4096)
+def paths_in(sources: int, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for bit, name in enumerate(names) if sources >> bit & 1)
 
 
 class Fusion(BaseModel, frozen=True):
@@ -36,30 +41,35 @@ class Fusion(BaseModel, frozen=True):
     c: float = 60.0
 
     @cached_property
-    def paths(self) -> list[str]:
+    def paths(self) -> tuple[str, ...]:
         """Those with any weight, the heaviest first."""
         taking_part = [name for name, weight in self.weights.items() if weight > 0]
-        return sorted(taking_part, key=lambda name: (-self.weights[name], name))
+        return tuple(sorted(taking_part, key=lambda name: (-self.weights[name], name)))
 
     def of_only(self, names: Iterable[str]) -> "Fusion":
         """A path that is asked for takes part even if tuning gave it no weight."""
         weights = {name: max(self.weights.get(name, 0), WEIGHT_FLOOR) for name in names}
         return Fusion(weights=weights, c=self.c)
 
-    def fuse(self, found: Mapping[str, Rows], ties: Ints, count: int) -> Fused:
-        lists = [found.get(name, NO_ROWS) for name in self.paths] or [NO_ROWS]
-        merged = reciprocal_rank_fusion(
-            np.concatenate(lists),
-            np.array([len(rows) for rows in lists]),
-            np.array([self.weights[name] for name in self.paths] or [0.0]),
-            self.c,
-            ties,
-            count,
-        )
-        return Fused(*merged, self.paths)
+    def fuse(
+        self,
+        found: Mapping[str, Rows],
+        requests: int,
+        ties: Ints,
+        count: int,
+        names: tuple[str, ...] | None = None,
+    ) -> Fused:
+        names = names or self.paths
+        taking_part = [name for name in self.paths if name in found]
+        layout = tuple((self.weights[n], found[n].shape[1], names.index(n)) for n in taking_part)
+        lists = [*(found[name] for name in taking_part), np.full((requests, 1), -1, np.int32)]
+        merged = reciprocal_rank_fusion(np.concatenate(lists, axis=1), *_columns(layout, self.c))
+        return Fused(*merged, names).best(ties, count)
 
 
-def as_fallback(name: str, rows: Rows, below: float) -> Fused:
-    """Scores that fall with the rank."""
-    scores = below * FALLBACK_C / (2 * (FALLBACK_C + np.arange(len(rows))))
-    return Fused(rows, scores, np.ones(len(rows), np.int64), [name])
+@lru_cache(256)
+def _columns(layout: tuple[tuple[float, int, int], ...], c: float) -> tuple[Array, Ints]:
+    """The worth and the bit of each place in lists of these weights, lengths and bits."""
+    worths = [weight / (c + rank) for weight, size, _ in layout for rank in range(1, size + 1)]
+    bits = [1 << bit for _, size, bit in layout for _ in range(size)]
+    return np.array([*worths, 0.0]), np.array([*bits, 0])

@@ -4,20 +4,22 @@ from typing import Self
 
 import numpy as np
 
-from nextpick.answering.kernels import clear_bits, first_allowed
 from nextpick.data.arrays import Array, Bools, Rows
+from nextpick.kernels.selecting import first_allowed, without_bits
 
-FEW = 2000
+FEW = 20_000
 """So few items are scored one by one, since an index would look far and wide for them."""
 
 
 class Gate:
     """Which items one request may return, as a bitmap that FAISS and the kernels both read."""
 
-    __slots__ = ("_among", "bitmap")
+    __slots__ = ("_among", "bitmap", "share")
 
-    def __init__(self, bitmap: Array, among: Rows | None = None) -> None:
+    def __init__(self, bitmap: Array, among: Rows | None = None, share: float = 1.0) -> None:
         self.bitmap, self._among = bitmap, among
+        self.share = share
+        """About how much of the catalogue it allows."""
 
     @classmethod
     def all_but(cls, items: int, *blocked: Rows) -> Self:
@@ -26,33 +28,33 @@ class Gate:
 
     @classmethod
     def only(cls, items: int, allowed: Rows) -> Self:
-        return cls(~cls.all_but(items, allowed).bitmap, np.unique(allowed[allowed >= 0]))
+        among = np.unique(allowed[allowed >= 0])
+        return cls(~cls.all_but(items, allowed).bitmap, among, len(among) / max(items, 1))
 
     @classmethod
     def of_mask(cls, allowed: Bools, list_few: bool = True) -> Self:
-        few = list_few and np.count_nonzero(allowed) <= FEW
-        among = np.flatnonzero(allowed).astype(np.int32) if few else None
-        return cls(np.packbits(allowed, bitorder="little"), among)
+        count = np.count_nonzero(allowed)
+        among = np.flatnonzero(allowed).astype(np.int32) if list_few and count <= FEW else None
+        return cls(np.packbits(allowed, bitorder="little"), among, count / max(len(allowed), 1))
 
     def without(self, *blocked: Rows) -> Self:
-        bitmap = self.bitmap.copy()
+        bitmap = self.bitmap
         for rows in blocked:
-            clear_bits(bitmap, rows)
-        return type(self)(bitmap, self._among)
+            bitmap = without_bits(bitmap, rows)
+        return type(self)(bitmap, self._among, self.share)
 
     def __and__(self, other: "Gate") -> "Gate":
         among = other._among if self._among is None else self._among
-        return Gate(self.bitmap & other.bitmap, among)
+        return Gate(self.bitmap & other.bitmap, among, self.share * other.share)
 
     def allows(self, row: int) -> bool:
         return row >= 0 and bool(self.bitmap[row >> 3] >> (row & 7) & 1)
 
-    def allows_each(self, rows: Rows) -> Bools:
-        return np.asarray(self.bitmap[rows >> 3] >> (rows & 7) & 1, bool)
-
     def first(self, rows: Rows, count: int) -> Rows:
-        return first_allowed(rows, self.bitmap, count)
+        (found,) = first_allowed(rows, self.bitmap[None], count)
+        return np.asarray(found[found >= 0])
 
-    def few(self) -> Rows | None:
+    def few(self, most: int = FEW) -> Rows | None:
         """All the allowed items, if they are known to be few."""
-        return None if self._among is None else self.first(self._among, len(self._among))
+        among = self._among
+        return None if among is None or len(among) > most else self.first(among, len(among))

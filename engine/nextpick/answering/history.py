@@ -7,7 +7,7 @@ from nextpick.data.arrays import Floats, Ints, Rows
 from nextpick.stores.base import Attributes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class History:
     """All that the paths go on. The user, or an item, that is not known is UNKNOWN."""
 
@@ -20,6 +20,8 @@ class History:
     attributes: Attributes | None = None
     """The user's live ones, which replace the version's."""
     trend: Trend | None = None
+    fading: float = 1.0
+    """What brings the trend's counts to the moment of the request."""
     is_basket: bool = False
     """Whether the items all count alike, whatever their order."""
 

@@ -1,99 +1,115 @@
-"""From the paths' candidates to one ordered list: fusion, then the ranker if there is one."""
+"""From the paths' candidates to ordered lists: fusion, then the ranker if there is one."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 
+from nextpick.answering.batch import Batch
 from nextpick.answering.fusion import Fused, Fusion
-from nextpick.answering.history import History
-from nextpick.answering.kernels import best_places
 from nextpick.answering.ranker import CANDIDATES, Ranker, features_of
-from nextpick.answering.steps import Steps
 from nextpick.data.arrays import Ints
+from nextpick.kernels.scoring import rescored
 from nextpick.paths import FALLBACK, IMPERSONAL, TRENDING
 from nextpick.paths.base import Candidates
 
 FOR_STRANGERS = Fusion(weights={FALLBACK: 1.0, TRENDING: 1.0}, c=10)
 
+Found = Mapping[str, Candidates]
+
 
 class _Saved(BaseModel):
     fusion: Fusion
     ranker_paths: tuple[str, ...]
+    candidates: int = CANDIDATES
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Ordering:
-    """A version has one for hiding seen items, and one for allowing them."""
+    """A version has one for hiding seen items, and one for allowing them.
+
+    Requests share a batch only if they have the same object, so those that are made are kept.
+    """
 
     fusion: Fusion
     ranker: Ranker | None = None
     ranker_paths: tuple[str, ...] = ()
+    candidates: int = CANDIDATES
+    """How many items each path offers and the ranker reorders."""
     named: bool = False
     """Whether the caller chose the paths, so that no others may stand in for them."""
+    _narrowed: dict[frozenset[str], "Ordering"] = field(default_factory=dict, init=False)
 
-    @classmethod
-    def of_paths(cls, names: Iterable[str]) -> Self:
-        return cls(Fusion(weights=dict.fromkeys(names, 1.0), c=10), named=True)
+    @staticmethod
+    @cache
+    def of_paths(*names: str) -> "Ordering":
+        return Ordering(Fusion(weights=dict.fromkeys(names, 1.0), c=10), named=True)
+
+    def of_only(self, names: Iterable[str]) -> "Ordering":
+        if (key := frozenset(names)) not in self._narrowed:
+            self._narrowed[key] = Ordering(self.fusion.of_only(key), named=True)
+        return self._narrowed[key]
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         saved = _Saved.model_validate_json((folder / "ordering.json").read_bytes())
         ranker = Ranker.load(folder / "ranker") if saved.ranker_paths else None
-        return cls(saved.fusion, ranker, saved.ranker_paths)
+        return cls(saved.fusion, ranker, saved.ranker_paths, saved.candidates)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        saved = _Saved(fusion=self.fusion, ranker_paths=self.ranker_paths)
+        saved = _Saved.model_validate(self, from_attributes=True)
         (folder / "ordering.json").write_text(saved.model_dump_json(indent=2))
         if self.ranker is not None:
             self.ranker.save(folder / "ranker")
 
     @cached_property
-    def paths(self) -> list[str]:
+    def paths(self) -> tuple[str, ...]:
         """The paths that a request runs."""
         more = () if self.named else FOR_STRANGERS.paths
-        return list(dict.fromkeys([*self.fusion.paths, *self.ranker_paths, *more]))
+        return tuple(dict.fromkeys([*self.fusion.paths, *self.ranker_paths, *more]))
 
-    def fuse(self, found: Mapping[str, Candidates], ties: Ints, count: int) -> Fused:
-        lists = {
-            name: each.rows if self.named else each.rows[: each.sure]
-            for name, each in found.items()
-        }
-        personal = any(len(lists.get(name, ())) for name in self.paths if name not in IMPERSONAL)
-        return (self.fusion if personal or self.named else FOR_STRANGERS).fuse(lists, ties, count)
+    def depth(self, count: int) -> int:
+        """How many candidates each path offers for a list of this length."""
+        return max(self.candidates, count)
 
-    def ordering(
-        self, found: Mapping[str, Candidates], history: History, ties: Ints, k: int
-    ) -> Steps[Fused]:
+    def order(self, found: Found, batch: Batch, ties: Ints, count: int) -> Fused:
         """The ranker stands back when a path has failed or the history is empty: it saw neither."""
         complete = all(name in found for name in self.ranker_paths)
-        if self.ranker is None or not complete or not history.has_known_items:
-            return self.fuse(found, ties, k)
-        fused = self.fuse(found, ties, max(k, CANDIDATES))
-        rows = fused.rows[:CANDIDATES]
-        if not len(rows):
-            return fused
-        features = yield from features_of(self.ranker_paths, found, history, rows)
-        logits = self.ranker.scores(features)
-        yield
+        if self.ranker is None or not complete or not batch.known.any():
+            return self.fuse(found, len(batch), ties, count)
+        fused = self.fuse(found, len(batch), ties, self.depth(count))
+        rows = np.ascontiguousarray(fused.rows[:, : self.candidates])
+        logits = self.ranker.scores(features_of(self.ranker_paths, found, batch, rows))
         if TRENDING not in self.ranker_paths and (trend := found.get(TRENDING)) and trend.signals:
             # A logit is a log chance, so it moves with the log of the item's rate.
-            logits = logits + trend.signals(rows)[1].clip(min=0).astype(np.float32)
-        best = best_places(rows, logits, ties, k)
-        chances = np.exp(logits - logits[best[0]])
-        # Adding the last fused score keeps these above those of any items that follow.
-        scores = fused.scores.copy()
-        scores[: len(rows)] = chances / chances.sum() + scores[len(rows) - 1]
-        order = np.concatenate((best, np.arange(len(rows), min(k, len(scores)))))
-        return Fused(fused.rows[order], scores[order], fused.sources[order], fused.names)
+            logits += np.maximum(trend.signals(rows)[1], 0)
+        scores = rescored(fused.rows, fused.scores, logits, batch.known)
+        return Fused(fused.rows, scores, fused.sources, fused.names).best(ties, count)
+
+    def fuse(self, found: Found, requests: int, ties: Ints, count: int) -> Fused:
+        """A request for which no personal path has found anything is a stranger's."""
+        lists = {
+            name: each.rows if self.named or each.sure is None else each.sure
+            for name, each in found.items()
+        }
+        fused = self.fusion.fuse(lists, requests, ties, count, self.paths)
+        strangers = np.full((requests, 1), not self.named)
+        for name in self.paths:
+            if name in lists and name not in IMPERSONAL:
+                strangers &= lists[name][:, :1] < 0
+                if not strangers.any():
+                    return fused
+        theirs = FOR_STRANGERS.fuse({} if self.named else lists, requests, ties, count, self.paths)
+        rows, scores, sources = (np.where(strangers, theirs[at], fused[at]) for at in range(3))
+        return Fused(rows, scores, sources, self.paths)
 
 
-NOTHING = Ordering.of_paths([])
+NOTHING = Ordering.of_paths()
 SIMILAR = Ordering(
     Fusion(weights={"ibcf": 1.0, "eges": 1.0, "content": 1.0, "transitions": 0.5}, c=10), named=True
 )

@@ -11,14 +11,16 @@ import numpy as np
 from nextpick.answering.brief import Brief
 from nextpick.answering.gate import Gate
 from nextpick.answering.ordering import Ordering
-from nextpick.answering.search import DEPTH, Pick, Search
+from nextpick.answering.ranker import CANDIDATES
+from nextpick.answering.rounds import Pick
+from nextpick.answering.search import Search
 from nextpick.answering.steps import Steps
 from nextpick.catalogue.values import to_json
 from nextpick.paths import FALLBACK
 
 NEW_ITEM_PATHS = ("content", "two_tower", "eges", "trending")
 
-Source = Callable[[Gate, int], list[Pick]]
+Source = Callable[[Gate, int], Steps[list[Pick]]]
 
 
 def fill_page(search: Search, ordering: Ordering, gate: Gate, brief: Brief) -> Steps[list[Pick]]:
@@ -26,13 +28,13 @@ def fill_page(search: Search, ordering: Ordering, gate: Gate, brief: Brief) -> S
     if not any(
         (scenario.pins, scenario.quotas, scenario.new_share, scenario.caps, scenario.boosts)
     ):
-        return (yield from search.ranking(ordering, gate, brief.k, brief.fallbacks))
+        return (yield from search.ranked(ordering, gate, brief.k, brief.fallbacks))
     page = Page(search, gate, brief)
     page.pin()
     for rule, share, source in _reserves(search, brief):
-        page.fill(page.spread(share), source, rule)
-        yield
-    page.fill(page.free_slots(), partial(search.ranked, ordering, fallbacks=brief.fallbacks))
+        yield from page.fill(page.spread(share), source, rule)
+    rest = partial(search.ranked, ordering, fallbacks=brief.fallbacks)
+    yield from page.fill(page.free_slots(), rest)
     return page.picks()
 
 
@@ -41,9 +43,9 @@ def _reserves(search: Search, brief: Brief) -> Iterator[tuple[str, float, Source
     allowed = set(search.view.version.paths if brief.fallbacks else brief.paths)
     for name, share in brief.scenario.quotas.items():
         if name in allowed:
-            yield f"quota:{name}", share, partial(search.ranked, Ordering.of_paths([name]))
+            yield f"quota:{name}", share, partial(search.ranked, Ordering.of_paths(name))
     if names := [name for name in NEW_ITEM_PATHS if name in allowed]:
-        ordering, last = Ordering.of_paths(names), [FALLBACK] if brief.fallbacks else []
+        ordering, last = Ordering.of_paths(*names), [FALLBACK] if brief.fallbacks else []
         yield (
             "new",
             brief.scenario.new_share,
@@ -67,7 +69,7 @@ class Page:
             row = self._stock.catalogue.ids.row(pin.item)
             if 0 <= slot < len(self._slots) and gate.allows(row):
                 gate = gate.without(np.array([row], np.int32))
-                self._put(slot, Pick(row, 1.0, [], {}), "pin")
+                self._put(slot, Pick(row, 1.0, (), lambda _: {}), "pin")
 
     def free_slots(self) -> list[int]:
         return [slot for slot, pick in enumerate(self._slots) if pick is None]
@@ -79,11 +81,11 @@ class Page:
         count = min(due[1] - due[0], len(free))
         return [free[int((nth + 0.5) * len(free) / count)] for nth in range(count)]
 
-    def fill(self, slots: list[int], source: Source, rule: str | None = None) -> None:
+    def fill(self, slots: list[int], source: Source, rule: str | None = None) -> Steps[None]:
         """Ask again while caps turn items away: the gate then keeps their like out."""
-        wanted, waiting = max(len(slots), DEPTH), slots[::-1]
+        wanted, waiting = max(len(slots), CANDIDATES), slots[::-1]
         while waiting:
-            picks = self._boosted(source(self._gate, wanted))
+            picks = self._boosted((yield from source(self._gate, wanted)))
             for pick in picks:
                 if waiting and self._gate.allows(pick.row):
                     self._put(waiting.pop(), pick, rule)

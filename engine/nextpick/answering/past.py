@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +11,9 @@ from nextpick.answering.view import View
 from nextpick.data.arrays import NO_ROWS, Array, Rows
 from nextpick.data.events import NO_TIME
 from nextpick.data.ids import UNKNOWN
-from nextpick.stores.base import Event, LiveUser
-from nextpick.users.matching import match_live, places_of
+from nextpick.users.live_part import NOBODY, LivePart
+from nextpick.users.matching import places_of
 
-NOBODY = LiveUser()
 LATEST = 50
 
 
@@ -28,12 +26,12 @@ class Past(NamedTuple):
 def build_past(
     view: View,
     user_id: str | None,
-    live: LiveUser = NOBODY,
+    live: LivePart = NOBODY,
     recent: Sequence[str] = (),
     now: int = 0,
 ) -> Past:
     owned = () if user_id is None else view.owners.rows(user_id)
-    items, times, *details = _events(view, owned, live.events)
+    items, times, *details = _events(view, owned, live)
     seen, disliked, weights = items, NO_ROWS, None
     if details:
         meaning, (rules, values), ages = view.meaning, details, now - times
@@ -43,14 +41,15 @@ def build_past(
         items, times, weights = (each[weights > 0] for each in (items, times, weights))
     if recent:
         rows = view.catalogue.ids.rows(recent)
-        items, seen = np.concatenate((items, rows)), np.concatenate((seen, rows))
-        times = np.concatenate((times, np.full(len(rows), NO_TIME)))
+        items = np.concatenate((items, rows))
+        seen = np.concatenate((seen, rows)) if details else items
+        times = np.concatenate((times, [NO_TIME] * len(rows)))
         weights = None if weights is None else np.append(weights, np.ones(len(rows), np.float32))
     if len(view.stock.ignored):
-        kept = (items[:, None] != view.stock.ignored).all(axis=1)
+        kept = ~view.stock.is_ignored[items]
         items, times, weights = items[kept], times[kept], None if weights is None else weights[kept]
-    user = owned[0] if owned else UNKNOWN
-    history = History(user, items, times, weights, live.attributes, view.trend_at(now))
+    user, fading = owned[0] if owned else UNKNOWN, view.fading_at(now)
+    history = History(user, items, times, weights, live.attributes, view.trend, fading)
     return Past(history, seen, disliked)
 
 
@@ -64,27 +63,20 @@ def for_paths(view: View, history: History) -> History:
     return replace(history, items=np.full(len(items), UNKNOWN, np.int32))
 
 
-def _events(view: View, owned: Sequence[int], live: Sequence[Event]) -> list[Array]:
-    """Items and times, oldest first. Unless every event means the same, rules and values too."""
+def _events(view: View, owned: Sequence[int], live: LivePart) -> list[Array]:
+    """The columns of a LivePart, for the snapshot's events too."""
     log, meaning = view.version.data.events, view.meaning
-    in_order = len(owned) == 1 and not live
-    places = log.span(owned[0]) if in_order else places_of(log, owned)
+    places = log.span(owned[0]) if len(owned) == 1 else places_of(log, owned)
     columns: list[Array] = [log.items[places], log.times[places]]
     if not meaning.is_plain:
         columns += [meaning.rules_in(log, places), log.extra("values", places)]
-    if isinstance(places, slice):
-        return columns
-    if live:
-        row_of = cache(view.catalogue.ids.row)
-        rows = [row_of(event.item) for event in live]
-        new = [at for at, place in enumerate(match_live(log, places, live, rows)) if place is None]
-        more: list[Array] = [
-            np.array(rows, np.int32)[new],
-            np.array([live[at].time for at in new], np.int64),
-        ]
-        if not meaning.is_plain:
-            more.append(meaning.rules_of(live[at].type for at in new))
-            more.append(np.array([live[at].value for at in new], np.float64))
+    in_order = len(owned) < 2
+    if live.columns:
+        more = live.columns if live.new.all() else [each[live.new] for each in live.columns]
+        if len(columns[1]) and len(more[1]):
+            in_order &= bool(columns[1][-1] <= more[1][0])
         columns = [np.concatenate(pair) for pair in zip(columns, more, strict=True)]
+    if in_order:
+        return columns
     order = np.argsort(columns[1], kind="stable")
     return [column[order] for column in columns]

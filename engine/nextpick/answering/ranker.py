@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from nextpick.answering.batch import Batch
 from nextpick.answering.history import History
-from nextpick.answering.kernels import by_rank, sum_trees
-from nextpick.answering.steps import Steps
-from nextpick.data.arrays import Array, Floats, Rows, load_arrays, save_arrays
+from nextpick.data.arrays import Array, Floats, Ints, Rows, load_arrays, save_arrays
 from nextpick.data.events import NO_TIME, SECOND
+from nextpick.kernels.scoring import ranker_scores
+from nextpick.kernels.tallies import look_up
 from nextpick.paths import PATHS
 from nextpick.paths.base import Candidates
 
 CANDIDATES = 100
-"""How many of the best fused items the ranker reorders."""
+"""How many of the best fused items a ranker reorders, unless validation shows that fewer do."""
 
-LOG_RANKS = np.log(np.arange(1, CANDIDATES + 2, dtype=np.float32))
 HISTORY_FEATURES = ("history.log_length", "history.log_last_gap")
 
 
@@ -35,32 +36,40 @@ def feature_names(paths: Sequence[str]) -> list[str]:
 
 
 def features_of(
-    paths: Sequence[str], found: Mapping[str, Candidates], history: History, rows: Rows
-) -> Steps[Floats]:
-    """[features, items], in the order of `feature_names`. No feature depends on an ID or a row."""
+    paths: Sequence[str], found: Mapping[str, Candidates], batch: Batch, rows: Rows
+) -> Floats:
+    """[features, requests, items], as `feature_names` has them. None depends on an ID or a row.
+
+    A rank past the number of items counts as none. A path that found nothing says nothing.
+    """
     widths = [3 + len(PATHS[name].extra_signals) for name in paths]
-    features = np.zeros((len(HISTORY_FEATURES) + sum(widths), len(rows)), np.float32)
-    features[0], features[1] = math.log1p(len(history.items)), _log_last_gap(history)
-    at = len(HISTORY_FEATURES)
+    features = np.zeros((len(HISTORY_FEATURES) + sum(widths), *rows.shape), np.float32)
+    at, unranked = len(HISTORY_FEATURES), math.log1p(rows.shape[1])
+    features[:at] = np.array([_history_features(each) for each in batch.histories]).T[:, :, None]
     for name, width in zip(paths, widths, strict=True):
-        yield
-        candidates = found[name]
-        features[at] = by_rank(candidates.rows, rows, LOG_RANKS)
-        if candidates.signals is not None:
-            for place, signal in enumerate(candidates.signals(rows), at + 2):
-                features[place] = signal
-            if len(candidates.scores):
-                features[at + 1] = features[at + 2] - candidates.scores[0]
+        (listed, scores, signals, _), own = found[name], features[at : at + width]
+        starts, ranks = _log_ranks(*listed.shape, rows.shape[1])
+        own[0] = look_up(starts, listed.ravel(), ranks, rows, unranked)
+        if signals is not None:
+            for place, signal in enumerate(signals(rows), 2):
+                own[place] = signal
+            np.subtract(own[2], scores[:, :1], out=own[1])
+            if -1 in listed[:, 0].tolist():
+                own[1:, listed[:, 0] < 0] = 0
         at += width
-    yield
     return features
 
 
-def _log_last_gap(history: History) -> float:
+@lru_cache(256)
+def _log_ranks(requests: int, depth: int, last: int) -> tuple[Ints, Floats]:
+    ranks = np.log1p(np.arange(depth).clip(max=last)).astype(np.float32)
+    return np.arange(requests + 1) * depth, np.tile(ranks, requests)
+
+
+def _history_features(history: History) -> tuple[float, float]:
     times = history.times[-2:].tolist()
-    if len(times) < 2 or NO_TIME in times:
-        return -1.0
-    return math.log1p((times[1] - times[0]) / SECOND)
+    gap = -1.0 if len(times) < 2 or NO_TIME in times else math.log1p((times[1] - times[0]) / SECOND)
+    return math.log1p(len(history.items)), gap
 
 
 @dataclass(frozen=True)
@@ -77,8 +86,16 @@ class Ranker:
         return cls(**load_arrays(folder))
 
     def save(self, folder: Path) -> None:
-        save_arrays(folder, **vars(self))
+        save_arrays(folder, **{each.name: getattr(self, each.name) for each in fields(self)})
 
     def scores(self, features: Floats) -> Floats:
-        trees = sum_trees(features, self.splits, self.thresholds, self.leaves)
-        return np.asarray(self.weights @ features + trees)
+        """The first axis is that of the features, and the scores have the others."""
+        flat = features.reshape(len(features), -1)
+        scores = ranker_scores(flat, self.weights, self.splits, self._rounded_down, self.leaves)
+        return scores.reshape(features.shape[1:])
+
+    @cached_property
+    def _rounded_down(self) -> Floats:
+        """A feature exceeds one of these exactly if it exceeds the threshold."""
+        nearest = self.thresholds.astype(np.float32)
+        return np.where(nearest > self.thresholds, np.nextafter(nearest, -np.inf), nearest)

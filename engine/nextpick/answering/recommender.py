@@ -14,60 +14,58 @@ from nextpick.answering.explaining import REASONS, is_capped, why_of
 from nextpick.answering.gate import Gate
 from nextpick.answering.ordering import NOTHING, SIMILAR, SIMILAR_TO_NEW, Ordering
 from nextpick.answering.page import fill_page
-from nextpick.answering.past import NOBODY, Past, build_past, for_paths
+from nextpick.answering.past import Past, build_past, for_paths
 from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
-from nextpick.answering.search import DEPTH, Pick, Search
-from nextpick.answering.steps import Steps, completed
+from nextpick.answering.rounds import Pick
+from nextpick.answering.search import Search
+from nextpick.answering.steps import Steps
 from nextpick.answering.view import View
 from nextpick.catalogue.values import to_json
 from nextpick.data.arrays import NO_ROWS
 from nextpick.data.events import now_micros
-from nextpick.errors import StoreUnavailableError
 from nextpick.paths import IMPERSONAL
-from nextpick.stores.base import UserSource
+from nextpick.users.live_part import NOBODY
+from nextpick.users.reader import LiveReader
 
 
 class Recommender:
+    """Each method gives Steps, which `completed` runs for one request and `together` for many."""
+
     def __init__(
-        self, view: View, live: UserSource | None = None, clock: Callable[[], int] = now_micros
+        self, view: View, live: LiveReader | None = None, clock: Callable[[], int] = now_micros
     ) -> None:
         self.view, self._live, self._clock = view, live, clock
 
-    def recommend(self, query: Query) -> Recommendation:
-        return completed(self.recommending(query))
-
-    def recommending(self, query: Query) -> Steps[Recommendation]:
+    def recommend(self, query: Query) -> Steps[Recommendation]:
         brief, now = brief_of(self.view, query), self._clock()
-        past, search = self._begin(query.user, query.recent, now)
+        past, search = yield from self._begin(query.user, query.recent, now)
         gate = gate_for(self.view, brief, past, now)
-        yield
         picks = yield from fill_page(search, self._ordering(brief, search), gate, brief)
-        yield
         return self._answer(query.user, search, brief, picks)
 
-    def similar(self, query: SimilarQuery) -> Recommendation:
+    def similar(self, query: SimilarQuery) -> Steps[Recommendation]:
         """The items are the history. The user's own only keeps items out."""
         brief, now = brief_of(self.view, query), self._clock()
         brief.exclude = [*brief.exclude, *query.item]
-        past, search = self._begin(query.user, (), now)
+        past, search = yield from self._begin(query.user, (), now)
         basket = build_past(self.view, None, recent=list(dict.fromkeys(query.item)), now=now)
         search.history = replace(for_paths(self.view, basket.history), is_basket=True)
         ordering = SIMILAR if self.view.has_learned(basket.history.items) else SIMILAR_TO_NEW
-        ordering = Ordering.of_paths(brief.paths) if brief.paths else ordering
-        picks = completed(fill_page(search, ordering, gate_for(self.view, brief, past, now), brief))
+        ordering = Ordering.of_paths(*sorted({*brief.paths})) if brief.paths else ordering
+        picks = yield from fill_page(search, ordering, gate_for(self.view, brief, past, now), brief)
         return self._answer(query.user, search, brief, picks)
 
-    def rank(self, query: RankQuery) -> Recommendation:
+    def rank(self, query: RankQuery) -> Steps[Recommendation]:
         items, view, now = list(dict.fromkeys(query.items)), self.view, self._clock()
         rows = view.catalogue.ids.rows(items)
         brief = plain_brief(view, query, max(len(items), 1), "allow")
-        past, search = self._begin(query.user, query.recent, now)
+        past, search = yield from self._begin(query.user, query.recent, now)
         gate = Gate.only(len(view.catalogue), rows)
         gate &= gate_for(view, brief, past._replace(disliked=NO_ROWS), now)
         ordering = view.version.orderings[
             "allow" if np.isin(rows, past.history.items).any() else "hide"
         ]
-        picks = search.ranked(ordering, gate, brief.k, brief.fallbacks)
+        picks = yield from search.ranked(ordering, gate, brief.k, brief.fallbacks)
         answer = self._answer(query.user, search, brief, picks)
         # Nothing is known of these, so they cannot be shown to match a filter.
         unknown = [] if query.filter else view.stock.unknown_among(items, query.exclude)
@@ -77,43 +75,37 @@ class Recommender:
         answer.next_cursor = None
         return answer
 
-    def explain(self, query: ExplainQuery) -> Standing:
+    def explain(self, query: ExplainQuery) -> Steps[Standing]:
         view, row = self.view, self.view.catalogue.ids.row(query.item)
         brief, now = brief_of(view, query), self._clock()
-        past, search = self._begin(query.user, query.recent, now)
+        past, search = yield from self._begin(query.user, query.recent, now)
         gate, ordering = gate_for(view, brief, past, now), self._ordering(brief, search)
-        picks = completed(fill_page(search, ordering, gate, brief))
+        picks = yield from fill_page(search, ordering, gate, brief)
         rank, why = None, Why({}, None, [])
         if places := [at for at, pick in enumerate(picks) if pick.row == row]:
             stage, rank, pick = "listed", len(brief.shown) + places[0] + 1, picks[places[0]]
-            why = why_of(search, row, pick.found, pick.rules)
+            why = why_of(search, row, pick.ranks(row), pick.rules)
         elif not (stage := barrier_to(row, view, brief, past, now) or ""):
-            why = why_of(search, row, search.recall(ordering.paths, gate, max(DEPTH, brief.k)))
-            stage = (
-                "cap"
-                if is_capped(view, brief, picks, row)
-                else "ranking"
-                if why.ranks
-                else "recall"
-            )
-        name, degraded = view.version.name, search.degraded or []
-        return Standing(query.item, name, rank, stage, REASONS[stage], why, degraded)
+            ordered = yield from search.ordered(ordering, gate, brief.k)
+            why = why_of(search, row, ordered.ranks(row))
+            uncapped = "ranking" if why.ranks else "recall"
+            stage = "cap" if is_capped(view, brief, picks, row) else uncapped
+        name = view.version.name
+        return Standing(query.item, name, rank, stage, REASONS[stage], why, search.degraded)
 
-    def _begin(self, user: str | None, recent: Sequence[str], now: int) -> tuple[Past, Search]:
-        live, degraded = NOBODY, []
-        if user is not None and self._live is not None:
-            try:
-                live = self._live.read(user)
-            except StoreUnavailableError:
-                degraded.append("store_unavailable")
-        past = build_past(self.view, user, live, recent, now)
+    def _begin(
+        self, user: str | None, recent: Sequence[str], now: int
+    ) -> Steps[tuple[Past, Search]]:
+        live = NOBODY if self._live is None else (yield self._live, (self.view, user))
+        past = build_past(self.view, user, live or NOBODY, recent, now)
+        degraded = [] if live else ["store_unavailable"]
         return past, Search(self.view, for_paths(self.view, past.history), degraded)
 
     def _ordering(self, brief: Brief, search: Search) -> Ordering:
         """Where seen items can come back, the ordering that has learned about repeats is used."""
         ordering = self.view.version.orderings["allow" if self.view.meaning.forgets else brief.seen]
         if brief.paths:
-            return Ordering(ordering.fusion.of_only(brief.paths), named=True)
+            return ordering.of_only(brief.paths)
         if brief.scenario.fallbacks and not self.view.version.knows(search.history):
             return NOTHING
         return ordering
@@ -122,16 +114,15 @@ class Recommender:
         self, user: str | None, search: Search, brief: Brief, picks: list[Pick]
     ) -> Recommendation:
         catalogue = self.view.catalogue
-        items = [Item(catalogue.ids.id(pick.row), pick.score, pick.paths) for pick in picks]
+        id_of = catalogue.ids.id
+        items = [Item(id_of(pick.row), pick.score, list(pick.paths)) for pick in picks]
         if brief.fields or brief.explain:
             columns = {name: catalogue.attributes[name] for name in brief.fields}
             for item, pick in zip(items, picks, strict=True):
-                item.attributes = {
-                    n: to_json(c.value(pick.row)) for n, c in columns.items()
-                } or None
-                item.why = (
-                    why_of(search, pick.row, pick.found, pick.rules) if brief.explain else None
-                )
+                values = {name: to_json(each.value(pick.row)) for name, each in columns.items()}
+                item.attributes = values or None
+                if brief.explain:
+                    item.why = why_of(search, pick.row, pick.ranks(pick.row), pick.rules)
         # A cap can cut a page short although more items are eligible.
         more = len(picks) == brief.k or bool(picks and brief.scenario.caps)
         return Recommendation(
@@ -140,7 +131,7 @@ class Recommender:
             user=user,
             personalized=search.history.has_known_items
             or any(not IMPERSONAL.issuperset(pick.paths) for pick in picks),
-            degraded=search.degraded or [],
-            next_cursor=cursor_after(brief.shown, (item.id for item in items)) if more else None,
+            degraded=search.degraded,
+            next_cursor=cursor_after(brief.shown, [item.id for item in items]) if more else None,
             items=items,
         )

@@ -1,105 +1,66 @@
-"""From a history and a gate to ordered items: recall, ordering, then the fallbacks."""
+"""From one history and a gate to ordered items: a round, then the fallbacks."""
 
-import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
 
 from nextpick.answering.brief import Fallback
-from nextpick.answering.fusion import Fused, as_fallback
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
 from nextpick.answering.ordering import Ordering
-from nextpick.answering.steps import Steps, completed
+from nextpick.answering.rounds import Ordered, Pick, Ranks, Round
+from nextpick.answering.steps import Steps
 from nextpick.answering.view import View
-from nextpick.paths.base import NO_CANDIDATES, Candidates
 
-DEPTH = 100
-"""How many candidates each path offers, unless more items are wanted."""
-
-Found = Mapping[str, Candidates]
-
-log = logging.getLogger("nextpick")
-
-
-@dataclass(slots=True)
-class Pick:
-    row: int
-    score: float
-    paths: list[str]
-    found: Found
-    """The candidates that it was chosen from."""
-    rules: tuple[str, ...] = ()
+FALLBACK_C = 10
 
 
 @dataclass(slots=True)
 class Search:
     view: View
     history: History
-    degraded: list[str] | None = None
-    """Where a failing path is named. Without it, the failure is raised."""
+    degraded: list[str] = field(default_factory=list)
 
     def ranked(
         self, ordering: Ordering, gate: Gate, count: int, fallbacks: Sequence[Fallback] = ()
-    ) -> list[Pick]:
-        return completed(self.ranking(ordering, gate, count, fallbacks))
-
-    def ranking(
-        self, ordering: Ordering, gate: Gate, count: int, fallbacks: Sequence[Fallback]
     ) -> Steps[list[Pick]]:
-        found = yield from self.recalling(ordering.paths, gate, max(DEPTH, count))
-        return (yield from self.selecting(ordering, found, gate, count, fallbacks))
+        ordered = yield from self.ordered(ordering, gate, count)
+        if len(ordered.picks) == count:
+            return ordered.picks
+        return (yield from self.filled(ordered, gate, count, fallbacks))
 
-    def recall(self, paths: Iterable[str], gate: Gate, depth: int) -> dict[str, Candidates]:
-        return completed(self.recalling(paths, gate, depth))
+    def ordered(self, ordering: Ordering, gate: Gate, count: int) -> Steps[Ordered]:
+        ordered: Ordered = yield Round(self.view, ordering, count), (self.history, gate)
+        for name in ordered.failed:
+            if (label := f"{name}_failed") not in self.degraded:
+                self.degraded.append(label)
+        return ordered
 
-    def recalling(
-        self, paths: Iterable[str], gate: Gate, depth: int
-    ) -> Steps[dict[str, Candidates]]:
-        """Each path's candidates, best first. A path that the version lacks has none."""
-        found, trained = {}, self.view.version.paths
-        for name in paths:
-            try:
-                each = NO_CANDIDATES
-                if name in trained:
-                    each = yield from trained[name].recalling(self.history, gate, depth)
-            except Exception:
-                if self.degraded is None:
-                    raise
-                log.exception("The %s path failed", name)
-                if (label := f"{name}_failed") not in self.degraded:
-                    self.degraded.append(label)
-            else:
-                rows = gate.first(each.rows, depth)
-                found[name] = Candidates(rows, each.scores, each.signals, each.sure)
-            yield
-        return found
-
-    def selecting(
-        self,
-        ordering: Ordering,
-        found: Found,
-        gate: Gate,
-        count: int,
-        fallbacks: Sequence[Fallback],
+    def filled(
+        self, ordered: Ordered, gate: Gate, count: int, fallbacks: Sequence[Fallback]
     ) -> Steps[list[Pick]]:
-        """The best of the candidates, filled up by each fallback in turn."""
-        ordered = yield from ordering.ordering(found, self.history, self.view.version.ties, count)
-        picks = _picks(ordered, found)
+        """Each fallback in turn adds what is missing, with scores that fall with the rank."""
+        picks = list(ordered.picks)
         for fallback in fallbacks:
-            if len(picks) == count:
+            if not (missing := count - len(picks)):
                 break
-            gate, missing = gate.without(ordered.rows), count - len(picks)
+            gate = gate.without(np.array([pick.row for pick in picks], np.int32))
             if isinstance(fallback, str):
-                name, offered = fallback, self.recall([fallback], gate, missing)
-                rows = offered.get(name, NO_CANDIDATES).rows
+                more = yield from self.ordered(Ordering.of_paths(fallback), gate, missing)
+                name, rows = fallback, [pick.row for pick in more.picks]
+                ranks: Ranks = partial(_either, more.ranks, ordered.ranks)
             else:
-                name, offered = "listed", {}
-                rows = gate.first(self.view.catalogue.ids.rows(dict.fromkeys(fallback)), missing)
-            ordered = as_fallback(name, rows, picks[-1].score if picks else 1.0)
-            picks += _picks(ordered, {**offered, **found}, f"fallback:{name}")
+                listed = self.view.catalogue.ids.rows(dict.fromkeys(fallback))
+                name, rows, ranks = "listed", gate.first(listed, missing).tolist(), ordered.ranks
+            top = (picks[-1].score if picks else 1.0) * FALLBACK_C / 2
+            picks += [
+                Pick(row, top / (FALLBACK_C + place), (name,), ranks, (f"fallback:{name}",))
+                for place, row in enumerate(rows)
+            ]
         return picks
 
 
-def _picks(ordered: Fused, found: Found, *rules: str) -> list[Pick]:
-    each = zip(ordered.rows.tolist(), ordered.scores.tolist(), ordered.paths(), strict=True)
-    return [Pick(row, score, paths, found, rules) for row, score, paths in each]
+def _either(first: Ranks, second: Ranks, row: int) -> dict[str, int]:
+    return first(row) | second(row)

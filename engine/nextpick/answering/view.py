@@ -19,7 +19,7 @@ from nextpick.users.meaning import Meaning
 from nextpick.versions.version import Version
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class View:
     version: Version
     """Its paths and tie-breakers cover the whole catalogue."""
@@ -50,10 +50,8 @@ class View:
     def half_life(self) -> float:
         return self.settings.trending.half_life_hours * HOUR
 
-    def trend_at(self, now: int) -> Trend | None:
-        if self.trend is None:
-            return None
-        return self.trend.faded(0.5 ** (max(now - self.trend_time, 0) / self.half_life))
+    def fading_at(self, now: int) -> float:
+        return float(0.5 ** (max(now - self.trend_time, 0) / self.half_life))
 
     def has_learned(self, items: Rows) -> bool:
         """Whether the version has learned from events on any of them."""

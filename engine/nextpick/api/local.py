@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nextpick.answering.answers import Recommendation, Standing
 from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
+from nextpick.answering.steps import completed
 from nextpick.api.asking import Recommending
 from nextpick.config import Settings, load_settings
 from nextpick.live.live import open_live
@@ -31,13 +32,13 @@ class Model(Recommending):
     def _list(self, query: Query | SimilarQuery | RankQuery) -> Recommendation:
         recommender = self._live.recommender
         if isinstance(query, RankQuery):
-            return recommender.rank(query)
-        return (
-            recommender.recommend(query) if isinstance(query, Query) else recommender.similar(query)
-        )
+            return completed(recommender.rank(query))
+        if isinstance(query, SimilarQuery):
+            return completed(recommender.similar(query))
+        return completed(recommender.recommend(query))
 
     def _standing(self, query: ExplainQuery) -> Standing:
-        return self._live.recommender.explain(query)
+        return completed(self._live.recommender.explain(query))
 
 
 def load(

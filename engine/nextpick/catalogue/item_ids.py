@@ -34,7 +34,7 @@ class ItemIds:
         return np.fromiter(map(self.row, ids), np.int32)
 
     def id(self, row: int) -> str:
-        later = row - len(self.indexed)
+        later = row - len(self.indexed) if self.later else -1
         return self.later[later] if later >= 0 else self.indexed.id(row)
 
     def ids(self, rows: Array) -> list[str]:

@@ -41,17 +41,22 @@ class Stock:
     def barred(self, now: int) -> dict[str, Bools]:
         """The items that nobody is shown, by reason."""
         catalogue, size = self.catalogue, len(self.catalogue)
-        ignored = np.zeros(size, bool)
-        ignored[self.ignored] = True
         is_hidden = filters.Condition(HIDDEN, "$eq", [True])
         return {
             "deleted": catalogue.deleted,
             "unknown": ~catalogue.present,
-            "ignored": ignored,
+            "ignored": self.is_ignored[:-1],
             "unlisted": ~catalogue.listed & self.rules.only_listed,
             "hidden": filters.matching(is_hidden, catalogue.columns, size),
             "unavailable": (now < self._windows[0]) | (now >= self._windows[1]),
         }
+
+    @cached_property
+    def is_ignored(self) -> Bools:
+        """For each item, and then for UNKNOWN."""
+        ignored = np.zeros(len(self.catalogue) + 1, bool)
+        ignored[self.ignored] = True
+        return ignored
 
     def matching(self, document: dict[str, Any]) -> Gate:
         """Raises ValueError for an unknown attribute, or a comparison with the wrong type."""

@@ -7,6 +7,7 @@ from typer import Option
 
 from nextpick.answering.answers import Recommendation, as_document
 from nextpick.answering.query import Query
+from nextpick.answering.steps import completed
 from nextpick.api.asking import checking
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.cli.options import Common
@@ -53,7 +54,7 @@ def recommend(
 
 
 def _show_one(live: Live, query: Query, common: Common) -> None:
-    answer = live.recommender.recommend(query)
+    answer = completed(live.recommender.recommend(query))
     if answer.degraded:
         warn(f"This answer is degraded: {', '.join(answer.degraded)}.")
     if not answer.personalized:

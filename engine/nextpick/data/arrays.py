@@ -1,5 +1,6 @@
 """Array types, and the plain files in which arrays are kept."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,14 @@ def padded(array: Array, size: int) -> Array:
     longer = np.zeros(size, array.dtype)
     longer[: len(array)] = array
     return longer
+
+
+def stacked(lists: Sequence[Rows]) -> Rows:
+    """[lists, the longest's length or 1], padded with -1."""
+    table = np.full((len(lists), max(1, *map(len, lists))), -1, np.int32)
+    for at, rows in enumerate(lists):
+        table[at, : len(rows)] = rows
+    return table
 
 
 def offsets_of(lengths: Array | list[int]) -> Ints:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 from typing import Self
@@ -18,8 +19,14 @@ MAX_ID_LENGTH = 512
 
 def stable_hash(text: str, seed: int = 0) -> int:
     """A signed 64-bit hash that is the same in every process and release."""
-    digest = blake2b(text.encode(), digest_size=8, salt=seed.to_bytes(8, "little")).digest()
-    return int.from_bytes(digest, "little", signed=True)
+    hasher = _hasher(seed).copy()
+    hasher.update(text.encode())
+    return int.from_bytes(hasher.digest(), "little", signed=True)
+
+
+@cache
+def _hasher(seed: int) -> blake2b:
+    return blake2b(digest_size=8, salt=seed.to_bytes(8, "little"))
 
 
 class IdMap:

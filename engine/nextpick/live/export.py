@@ -9,8 +9,11 @@ from typing import Any
 
 import orjson
 
+from nextpick.answering.answers import Recommendation
+from nextpick.answering.batch import MOST_AT_ONCE
 from nextpick.answering.brief import brief_of
 from nextpick.answering.query import Query
+from nextpick.answering.steps import all_completed
 from nextpick.data.sql import load_rows, open_database
 from nextpick.errors import InputError, NextpickError
 from nextpick.live.live import Live
@@ -18,7 +21,7 @@ from nextpick.terminal import with_progress
 
 OWN_COLUMNS = {"user": "VARCHAR", "rank": "INTEGER", "item": "VARCHAR", "score": "DOUBLE"}
 TYPES = {"number": "DOUBLE", "boolean": "BOOLEAN", "list": "VARCHAR[]", "vector": "FLOAT[]"}
-SYNC_EVERY = 200
+SYNC_EVERY = 8 * MOST_AT_ONCE
 FORMULA = re.compile(r"(?![-+][0-9]+\Z)[-+=@\t\r]")
 
 Rows = Iterable[list[Any]]
@@ -33,10 +36,7 @@ def export_lists(live: Live, query: Query, out: Path) -> dict[str, Any]:
     columns, users, result = _columns(live, query), _users(live), {"rows": 0}
 
     def rows() -> Iterator[list[Any]]:
-        for place in with_progress(len(users), "users"):
-            if place % SYNC_EVERY == 0:
-                live.sync()
-            answer = live.recommender.recommend(query.model_copy(update={"user": users[place]}))
+        for answer in _answers(live, query, users):
             if answer.degraded:
                 raise NextpickError(
                     f"Nothing was written: {', '.join(answer.degraded)}. Try again."
@@ -49,6 +49,16 @@ def export_lists(live: Live, query: Query, out: Path) -> dict[str, Any]:
         write(pending := Path(folder).absolute() / "lists", columns, rows())
         pending.replace(out)
     return {"out": str(out), "model": live.view.version.name, "users": len(users), **result}
+
+
+def _answers(live: Live, query: Query, users: list[str]) -> Iterator[Recommendation]:
+    for place in with_progress(len(users), "users"):
+        if place % SYNC_EVERY == 0:
+            live.sync()
+        if place % MOST_AT_ONCE == 0:
+            some = users[place : place + MOST_AT_ONCE]
+            queries = (query.model_copy(update={"user": user}) for user in some)
+            yield from all_completed(list(map(live.recommender.recommend, queries)))
 
 
 def _columns(live: Live, query: Query) -> dict[str, str]:

@@ -15,6 +15,7 @@ from nextpick.live.embedding import Embedder
 from nextpick.stores.base import PAGE, Change, Heat, Store
 from nextpick.stores.checkpoint import Checkpoint
 from nextpick.users.ledger import Ledger
+from nextpick.users.reader import LiveReader
 
 
 class Follower:
@@ -22,6 +23,7 @@ class Follower:
 
     def __init__(self, view: View, store: Store, checkpoint: Checkpoint | None = None) -> None:
         self.view, self.ledger = view, Ledger()
+        self.reader = LiveReader(store, view.settings.live_events)
         self._store, self._checkpoint = store, checkpoint
         self._change_position = self._heat_position = 0
         self._embedder = Embedder(view.version, view.catalogue, view.settings.overlay_limit)
@@ -67,10 +69,10 @@ class Follower:
         times = np.array([each.time for each in latest.values()])
         now = max(view.trend_time, int(times.max()))
         counts = [each.total for each in latest.values()] * 0.5 ** ((now - times) / view.half_life)
-        if (before := view.trend_at(now)) is not None:
+        if (before := view.trend) is not None:
             kept = ~np.isin(before.rows, rows)
             rows = np.concatenate((rows, before.rows[kept]))
-            counts = np.concatenate((counts, before.counts[kept] * before.fading))
+            counts = np.concatenate((counts, before.counts[kept] * view.fading_at(now)))
         kept = counts >= LEAST_COUNT
         trend = Trend.of(rows[kept], counts[kept], view.version.ties)
         self.view, self._heat_position = (

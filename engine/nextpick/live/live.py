@@ -17,8 +17,8 @@ from nextpick.live.warming import warm_up
 from nextpick.stores.base import Store
 from nextpick.stores.checkpoint import Checkpoint
 from nextpick.stores.opening import unchecked_store
-from nextpick.stores.reader import LiveReader
 from nextpick.users.ledger import Ledger
+from nextpick.users.reader import LiveReader
 from nextpick.versions.registry import Registry
 from nextpick.versions.version import Version
 
@@ -43,7 +43,6 @@ class Live:
         """With `version`, that one is served whichever is live."""
         self.settings, self.store, self.clock = settings, store, clock
         self.registry = Registry(settings.registry_url)
-        self.reader = LiveReader(store, settings.live_events)
         self._pinned, self._lock = version, threading.Lock()
         self._loaded = self._wanted()
         self._follower = self._load(*self._loaded)
@@ -58,8 +57,13 @@ class Live:
         return self._follower.ledger
 
     @property
+    def reader(self) -> LiveReader:
+        return self._follower.reader
+
+    @property
     def recommender(self) -> Recommender:
-        return Recommender(self.view, self.reader, self.clock)
+        follower = self._follower
+        return Recommender(follower.view, follower.reader, self.clock)
 
     def sync(self) -> None:
         """Take in what the store has been told, if it answers."""

@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 
+from nextpick.answering.batch import Batch
 from nextpick.answering.gate import Gate
 from nextpick.answering.past import build_past
 from nextpick.answering.query import Query
 from nextpick.answering.recommender import Recommender
-from nextpick.answering.search import DEPTH, Search
+from nextpick.answering.rounds import recall
+from nextpick.answering.steps import completed
 from nextpick.answering.view import View
 from nextpick.data.events import NO_TIME
 from nextpick.rules import SEEN_MODES
-from nextpick.stores.base import Event, LiveUser
+from nextpick.stores.base import Event
+from nextpick.users.live_part import LivePart
 
 
 def warm_up(view: View) -> None:
@@ -19,10 +22,14 @@ def warm_up(view: View) -> None:
     # A negative value is a dislike or a return, if values mean anything.
     types = [None, *view.meaning.rules.types]
     events = [Event("", "", item, NO_TIME, name, -1.0) for name in types]
-    build_past(view, user, LiveUser(events))
+    build_past(view, user, LivePart.of(view, "", events))
     for recent in ([], [item]):
         history = replace(build_past(view, user, recent=recent).history, attributes={})
-        Search(view, history).recall(view.version.paths, Gate.all_but(len(view.catalogue)), DEPTH)
+        batch = Batch([history], [Gate.all_but(len(view.catalogue))])
+        for found in recall(view, view.version.paths, batch, 1).values():
+            if found.signals is not None:
+                found.signals(found.rows)
         for seen in SEEN_MODES:
-            recommender.recommend(Query(user=user, recent=recent, exclude=[item], seen=seen))
-    recommender.recommend(Query())
+            query = Query(user=user, recent=recent, exclude=[item], seen=seen)
+            completed(recommender.recommend(query))
+    completed(recommender.recommend(Query()))

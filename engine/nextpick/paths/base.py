@@ -9,28 +9,29 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from nextpick.answering.gate import Gate
-from nextpick.answering.history import History
-from nextpick.answering.steps import Steps
+from nextpick.answering.batch import Batch
 from nextpick.data.arrays import Array, Floats, Ints, Rows, load_arrays
 from nextpick.data.features import Features
+from nextpick.kernels import EMPTY
 from nextpick.paths.overlay import Overlay
 
 OPTIONS_FILE = "options.json"
 
 
 class Candidates(NamedTuple):
-    """Distinct items, best first."""
+    """[requests, items]: each request's distinct items, best first, then padding."""
 
     rows: Rows
     scores: Floats
     signals: Callable[[Rows], Sequence[Array]] | None = None
     """For the ranker: the path's score for any items, then each of its `extra_signals`."""
-    sure: int | None = None
-    """If not all, how many of the first are fused when the path was not asked for by name."""
+    sure: Rows | None = None
+    """If not all, the rows that are fused when the path was not asked for by name."""
 
 
-NO_CANDIDATES = Candidates(np.empty(0, np.int32), np.empty(0, np.float32))
+def no_candidates(batch: Batch) -> Candidates:
+    shape = len(batch), 1
+    return Candidates(np.full(shape, EMPTY, np.int32), np.zeros(shape, np.float32))
 
 
 class RecallPath(ABC):
@@ -62,13 +63,8 @@ class RecallPath(ABC):
         )
 
     @abstractmethod
-    def recall(self, history: History, gate: Gate, count: int) -> Candidates:
-        """At most `count` items that the gate allows; none if there is nothing to go on."""
-
-    def recalling(self, history: History, gate: Gate, count: int) -> Steps[Candidates]:
-        """`recall`, for a path whose work has stages."""
-        yield from ()
-        return self.recall(history, gate, count)
+    def recall(self, batch: Batch, count: int) -> Candidates:
+        """Up to `count` items that each request's gate allows; none with nothing to go on."""
 
     def catalogue_arrays(self, features: Features) -> dict[str, Array]:
         """Arrays that cover new items too, which the index stage makes anew without training."""
@@ -91,6 +87,14 @@ class RecallPath(ABC):
         taken = self.arrays[name].take(np.where(new, 0, rows), axis=0)
         taken[new] = self.overlay.arrays[name][self.overlay.places(rows[new])]
         return taken
+
+    def gathered(self, names: list[str], rows: list[Rows]) -> tuple[list[Array], list[Rows]]:
+        """For a kernel: arrays that hold all these rows, and the rows' places in them."""
+        if self.overlay is None or all(each.max(initial=0) < self.indexed for each in rows):
+            return [self.arrays[name] for name in names], rows
+        distinct = np.unique(np.concatenate(rows, axis=None))
+        places = [np.where(r < 0, EMPTY, distinct.searchsorted(r)).astype(np.int32) for r in rows]
+        return [self.take(name, distinct) for name in names], places
 
     def links(self, items: Rows, row: int) -> Array:
         """For an explanation: how strongly each of the items leads to one, or 0 for not at all."""

@@ -4,17 +4,20 @@ from typing import Self
 
 import numpy as np
 
-from nextpick.answering.gate import Gate
-from nextpick.answering.history import History
-from nextpick.answering.kernels import best_places, best_sums, sparse_cosines, sum_neighbours
-from nextpick.data.arrays import Array, Floats, Ints, Rows, offsets_of, padded
+from nextpick.answering.batch import Batch
+from nextpick.data.arrays import Array, Floats, Ints, Rows, offsets_of, padded, stacked
 from nextpick.data.features import Features
-from nextpick.paths.base import NO_CANDIDATES, Candidates, RecallPath
-from nextpick.paths.neighbours import NO_PRIOR, latest_known
+from nextpick.kernels.selecting import best_of, best_of_runs
+from nextpick.kernels.tallies import sparse_cosines, sum_neighbours
+from nextpick.paths.base import Candidates, RecallPath, no_candidates
+from nextpick.paths.neighbours import NO_PRIOR
 from nextpick.paths.overlay import Overlay
 
 LISTS = ("offsets", "items", "weights")
 WINDOW = 8
+FEW = 2000
+"""If a gate allows so few items, each is scored."""
+
 DENSE_IDF = 5.0
 """A vector attribute weighs as much as a label that one item in 150 has."""
 
@@ -48,47 +51,53 @@ class Content(RecallPath):
         larger.arrays = self.arrays | {f"later_{n}": a for n, a in zip(LISTS, lists, strict=True)}
         return larger
 
-    def recall(self, history: History, gate: Gate, count: int) -> Candidates:
-        items, recency = latest_known(history, self.options["decay"])
-        items, recency = items[-WINDOW:], recency[-WINDOW:]
-        weights = self.take("tf_idf", items)
+    def recall(self, batch: Batch, count: int) -> Candidates:
+        latest = batch.latest(self.options["decay"], WINDOW)
+        items, shares = latest.items, latest.shares[:, :, None]
+        weights = self.take("tf_idf", items) * shares
         if not weights.any():
-            return NO_CANDIDATES
-        recency = recency / recency.sum()
+            return no_candidates(batch)
 
-        def signals(rows: Rows) -> list[Array]:
+        def scored(rows: Rows) -> tuple[Floats, Floats]:
             cosines = self._cosines(items, rows)
             counts = self.arrays["popularity"].take(rows, mode="clip")
-            scores = recency @ cosines + np.float32(self.options["popularity"]) * counts
-            return [scores, cosines[-1], cosines[-2:][0], cosines.max(axis=0)]
+            prior = np.float32(self.options["popularity"]) * counts
+            return np.einsum("rci,ri->rc", cosines, shares[:, :, 0]) + prior, cosines
 
-        if (rows := gate.few()) is not None:
-            rows = rows[signals(rows)[-1] != 0]
-        else:
-            wanted = self.take("tokens", items).ravel(), (weights * recency[:, None]).ravel()
-            rows = self._sharing(*wanted, gate, count + count // 2 + 20)
-        scores = signals(rows)[0]
-        best = best_places(rows, scores, self.ties, count)
-        return Candidates(rows[best], scores[best], signals)
+        def signals(rows: Rows) -> list[Array]:
+            scores, cosines = scored(rows)
+            second = np.where(items[:, -2:-1] < 0, cosines[:, :, -1], cosines[:, :, -2])
+            return [
+                scores,
+                cosines[:, :, -1],
+                second,
+                cosines.transpose(2, 0, 1).copy().max(axis=0),
+            ]
+
+        rows = self._sharing(items, weights, batch, count + count // 2 + 20)
+        best, scores, _ = best_of(rows, scored(rows)[0], self.ties, count)
+        return Candidates(best, scores, signals)
 
     def links(self, items: Rows, row: int) -> Array:
-        return self._cosines(items, np.array([row], np.int32))[:, 0]
+        return self._cosines(items[None], np.array([[row]], np.int32)).ravel()
 
-    def _sharing(self, tokens: Rows, weights: Floats, gate: Gate, count: int) -> Rows:
+    def _sharing(self, items: Rows, weights: Floats, batch: Batch, count: int) -> Rows:
         """The items that share most of these tokens: from the version, then from the overlay."""
-        found = []
+        wanted = [each.reshape(len(batch), -1) for each in (self.take("tokens", items), weights)]
+        tokens, found = np.where(wanted[1] != 0, wanted[0], np.int32(-1)), []
         for prefix in ("",) if self.overlay is None else ("", "later_"):
-            offsets, items, shares = (self.arrays[prefix + name] for name in LISTS)
-            sums = sum_neighbours(tokens, weights, offsets, items, shares, len(self.ties))
-            found.append(best_sums(*sums, NO_PRIOR, gate.bitmap, self.ties, count)[0])
-        return np.concatenate(found)
+            offsets, listed, shares = (self.arrays[prefix + name] for name in LISTS)
+            sums = sum_neighbours(tokens, wanted[1], offsets, listed, shares, len(self.ties))
+            found.append(best_of_runs(*sums, NO_PRIOR, batch.bitmaps, self.ties, count)[0])
+        rows = list(np.hstack(found))
+        for at, gate in enumerate(batch.gates):
+            if (few := gate.few(FEW)) is not None:
+                rows[at] = few[self._cosines(items[at : at + 1], few[None])[0].any(axis=1)]
+        return stacked(rows)
 
     def _cosines(self, items: Rows, others: Rows) -> Floats:
-        if self.overlay is None:
-            return sparse_cosines(self.arrays["tokens"], self.arrays["tf_idf"], items, others)
-        rows = np.concatenate((items, others))
-        places = np.split(np.arange(len(rows), dtype=np.int32), [len(items)])
-        return sparse_cosines(self.take("tokens", rows), self.take("tf_idf", rows), *places)
+        (tokens, weights), (items, others) = self.gathered(["tokens", "tf_idf"], [items, others])
+        return sparse_cosines(tokens, weights, items, others)
 
 
 def _known(features: Features) -> Array:

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from nextpick.answering.history import History
-from nextpick.data.arrays import Floats, Rows
+from nextpick.answering.batch import Batch
+from nextpick.data.arrays import Bools, Floats, Rows
 from nextpick.data.features import Features
 from nextpick.data.ids import UNKNOWN
 from nextpick.paths.vectors import VectorPath
 
 WINDOW = 20
-AGES = np.arange(WINDOW, dtype=np.float32)[::-1]
 
 
 class Eges(VectorPath):
@@ -31,13 +30,6 @@ class Eges(VectorPath):
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
         return np.asarray(vectors / lengths.clip(min=1e-12), np.float32)
 
-    def encode(self, history: History) -> Floats | None:
-        known = history.items != UNKNOWN
-        items = history.items[known][-WINDOW:]
-        if not len(items):
-            return None
-        decay = np.float32(1 if history.is_basket else self.options["decay"])
-        weights = decay ** AGES[-len(items) :]
-        if history.weights is not None:
-            weights *= history.weights[known][-WINDOW:]
-        return np.asarray(weights @ self.take("vectors", items))
+    def encode(self, batch: Batch) -> tuple[Floats, Bools]:
+        items, recency, _ = batch.latest(self.options["decay"], WINDOW)
+        return (recency[:, None] @ self.take("vectors", items))[:, 0], batch.known

@@ -1,7 +1,7 @@
 """Matrix factorisation: the baseline. Knows a user by ID alone, so live events never move it."""
 
-from nextpick.answering.history import History
-from nextpick.data.arrays import Floats, Rows
+from nextpick.answering.batch import Batch
+from nextpick.data.arrays import Bools, Floats, Rows
 from nextpick.data.features import Features
 from nextpick.paths.vectors import VectorPath
 
@@ -14,7 +14,5 @@ class Mf(VectorPath):
     def embed(self, features: Features, learned: Rows) -> Floats:
         return self.arrays["item_ids"][learned]
 
-    def encode(self, history: History) -> Floats | None:
-        if not self.arrays["trained_users"][history.user]:
-            return None
-        return self.arrays["users"][history.user]  # type: ignore[no-any-return]
+    def encode(self, batch: Batch) -> tuple[Floats, Bools]:
+        return self.arrays["users"][batch.users], self.arrays["trained_users"][batch.users]

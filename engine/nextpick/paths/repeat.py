@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from nextpick.answering.gate import Gate
-from nextpick.answering.history import History
-from nextpick.answering.kernels import best_sums, look_up, sum_visits
+from nextpick.answering.batch import Batch
 from nextpick.data.arrays import Array, Rows
 from nextpick.data.events import DAY
-from nextpick.paths.base import NO_CANDIDATES, Candidates, RecallPath
-from nextpick.paths.neighbours import NO_PRIOR
+from nextpick.kernels.selecting import best_of_runs
+from nextpick.kernels.tallies import look_up, sum_visits
+from nextpick.paths.base import Candidates, RecallPath
 
 
 class Repeat(RecallPath):
@@ -17,16 +16,15 @@ class Repeat(RecallPath):
     needs_events = False
     extra_signals = ("met", "log_visits", "share_of_visits", "log_visits_since", "log_days_since")
 
-    def recall(self, history: History, gate: Gate, count: int) -> Candidates:
-        if not history.has_known_items:
-            return NO_CANDIDATES
-        half_life, decay = self.options["half_life_days"] * DAY, self.options["decay"]
-        weights = NO_PRIOR if history.weights is None else history.weights
-        events = history.items, history.times, weights
-        table, sums = sum_visits(*events, half_life, decay, len(self.ties))
+    def recall(self, batch: Batch, count: int) -> Candidates:
+        fading = float(self.options["half_life_days"] * DAY), float(self.options["decay"])
+        events = batch.offsets, batch.items, batch.times, batch.weights
+        starts, items, sums = sum_visits(*events, *fading)
 
         def signals(rows: Rows) -> list[Array]:
-            score, visits, share, since, waited = (look_up(table, s, NO_PRIOR, rows) for s in sums)
+            score, visits, share, since, waited = (
+                look_up(starts, items, each, rows, 0.0) for each in sums
+            )
             return [
                 np.log1p(score),
                 visits > 0,
@@ -36,7 +34,6 @@ class Repeat(RecallPath):
                 np.log1p(waited / DAY),
             ]
 
-        rows, scores = best_sums(
-            table, sums[0], self.arrays["prior"], gate.bitmap, self.ties, count
-        )
+        prior = self.arrays["prior"]
+        rows, scores = best_of_runs(starts, items, sums[0], prior, batch.bitmaps, self.ties, count)
         return Candidates(rows, np.log1p(scores), signals)

@@ -1,32 +1,22 @@
 """SASRec (Kang and McAuley, 2018): a causal transformer over the latest items."""
 
+from collections import defaultdict
 from functools import cached_property
 
 import numpy as np
 
-from nextpick.answering.history import History
-from nextpick.answering.kernels import compiled
-from nextpick.data.arrays import Bools, Floats, Ints, Rows
-from nextpick.data.events import NO_TIME, SECOND
+from nextpick.answering.batch import Batch
+from nextpick.data.arrays import Bools, Floats, Rows
 from nextpick.data.features import Features
 from nextpick.data.ids import UNKNOWN
+from nextpick.kernels.histories import GAP_EDGES
 from nextpick.paths.graphs import Graph
 from nextpick.paths.vectors import VectorPath
 
-GAP_EDGES = np.array([0, *(SECOND * 4**power for power in range(12))])
 GAP_BUCKETS = len(GAP_EDGES) + 1
 UNKNOWN_GAP = 0
-
-
-@compiled
-def gap_buckets(times: Ints) -> Ints:
-    """How long before each event the previous one was, on a log scale up to seven weeks."""
-    buckets = np.zeros(len(times), np.int64)
-    for at in range(1, len(times)):
-        if times[at] != NO_TIME and times[at - 1] != NO_TIME:
-            for edge in GAP_EDGES:
-                buckets[at] += times[at] - times[at - 1] >= edge
-    return buckets
+POSITIONS_AT_ONCE = 400
+"""More would not fit in the processor's cache."""
 
 
 class Sasrec(VectorPath):
@@ -41,11 +31,18 @@ class Sasrec(VectorPath):
         """A new item can be read in a history, but only a learned one is predicted."""
         return np.asarray(learned != UNKNOWN)
 
-    def encode(self, history: History) -> Floats | None:
-        if not history.has_known_items:
-            return None
-        window = int(self.arrays["window"][0])
-        items = history.items[-window:]
-        gaps = gap_buckets(history.times[-window - 1 :])[-window:]
-        inputs = self.take("vectors", items) + self.arrays["gaps"].take(gaps, axis=0)
-        return self._encoder(inputs).ravel()
+    def encode(self, batch: Batch) -> tuple[Floats, Bools]:
+        """Histories of one length are encoded together, so the graph needs no padding."""
+        window, gap_vectors = int(self.arrays["window"][0]), self.arrays["gaps"]
+        items, gaps = batch.tails(window)
+        by_length: defaultdict[int, list[int]] = defaultdict(list)
+        for at in np.flatnonzero(batch.known).tolist():
+            by_length[min(batch.lengths[at], window)].append(at)
+        inputs = self.take("vectors", items)
+        inputs += gap_vectors.take(gaps, axis=0)
+        queries = np.zeros((len(batch), gap_vectors.shape[1]), np.float32)
+        for length, places in by_length.items():
+            step = max(POSITIONS_AT_ONCE // length, 1)
+            for some in (places[start : start + step] for start in range(0, len(places), step)):
+                queries[some] = self._encoder(inputs[some, -length:])
+        return queries, batch.known

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from nextpick.answering.batch import Latest
 from nextpick.data.arrays import Array, Floats, Rows
-from nextpick.paths.neighbours import ONE, NeighbourPath
+from nextpick.paths.neighbours import NeighbourPath
 
 DIRECTIONS = ("next", "after", "before")
 """Further tables, for the ranker: what came right after an item, soon after, and soon before."""
@@ -15,12 +16,13 @@ ONWARD_WEIGHTS = np.reciprocal(np.arange(2, ONWARD_ITEMS + 2, dtype=np.float32))
 class Transitions(NeighbourPath):
     extra_signals = (*NeighbourPath.extra_signals, *DIRECTIONS, "onward")
 
-    def weights(self, recency: Floats) -> Floats:
+    def weights(self, latest: Latest) -> Floats:
         """A mean, not a sum, so that the prior weighs the same for any length of history."""
-        return np.asarray(recency / recency.sum())
+        return latest.shares
 
     def further_signals(self, last: Rows, best: Rows, rows: Rows) -> list[Array]:
         """`onward` takes a second step, from the best candidates."""
-        onward = self.reach(best[:ONWARD_ITEMS], ONWARD_WEIGHTS, rows, "onward_")
-        directed = [self.reach(last, ONE, rows, f"{name}_") for name in DIRECTIONS]
+        leading = best[:, :ONWARD_ITEMS].copy()
+        onward = self.reach(leading, rows, "onward_", ONWARD_WEIGHTS[: leading.shape[1]])
+        directed = [self.reach(last, rows, f"{name}_") for name in DIRECTIONS]
         return [*directed, np.log1p(1000 * onward)]

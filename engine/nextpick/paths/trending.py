@@ -1,11 +1,15 @@
 """Counts of the last hours. It needs no training, so it knows of this morning's item."""
 
+from collections import defaultdict
+
 import numpy as np
 
-from nextpick.answering.gate import Gate
-from nextpick.answering.history import History
-from nextpick.data.arrays import Array, Rows
-from nextpick.paths.base import NO_CANDIDATES, Candidates, RecallPath
+from nextpick.answering.batch import Batch
+from nextpick.answering.trend import LEAST_COUNT, Trend
+from nextpick.data.arrays import Array, Floats, Rows
+from nextpick.kernels import EMPTY
+from nextpick.kernels.selecting import first_allowed
+from nextpick.paths.base import Candidates, RecallPath, no_candidates
 
 SURE_COUNT = 1.5
 """One click is no trend: it moves a list only where this path is asked for by name."""
@@ -19,17 +23,33 @@ class Trending(RecallPath):
     needs_events = False
     extra_signals = ("lift",)
 
-    def recall(self, history: History, gate: Gate, count: int) -> Candidates:
-        trend, shares = history.trend, self.arrays["shares"]
-        if trend is None or not len(leading := trend.leading()):
-            return NO_CANDIDATES
+    def recall(self, batch: Batch, count: int) -> Candidates:
+        # In serving all requests have one trend. In a replay each has its own.
+        sharing: defaultdict[Trend, list[int]] = defaultdict(list)
+        for at, history in enumerate(batch.histories):
+            if history.trend is not None and len(history.trend.rows):
+                sharing[history.trend].append(at)
+        if not sharing:
+            return no_candidates(batch)
+        fading = np.array([[each.fading] for each in batch.histories])
+        best, totals = np.full((len(batch), count), EMPTY, np.int32), np.zeros(fading.shape)
+        for trend, places in sharing.items():
+            best[places] = first_allowed(trend.best_rows, batch.bitmaps[places], count)
+            totals[places] = trend.total
+
+        def counts_of(rows: Rows) -> Floats:
+            counts = np.zeros(rows.shape)
+            for trend, places in sharing.items():
+                counts[places] = trend.counts_of(rows[places])
+            return (counts * fading).astype(np.float32)
 
         def signals(rows: Rows) -> list[Array]:
-            counts = trend.counts_of(rows)
-            usual = shares.take(rows, mode="clip") * (trend.total * trend.fading)
+            counts, shares = counts_of(rows), self.arrays["shares"].take(rows, mode="clip")
+            usual = shares * (totals * fading) * (best[:, :1] >= 0)
             lift = np.log((counts * (counts >= SURE_COUNT) + PRIOR_COUNT) / (usual + PRIOR_COUNT))
             return [np.log1p(counts), lift]
 
-        rows = gate.first(leading, count)
-        counts = trend.counts_of(rows)
-        return Candidates(rows, np.log1p(counts), signals, int((counts >= SURE_COUNT).sum()))
+        counts = counts_of(best)
+        best[counts < LEAST_COUNT] = EMPTY
+        sure = np.where(counts >= SURE_COUNT, best, np.int32(EMPTY))
+        return Candidates(best, np.log1p(counts), signals, sure)

@@ -1,12 +1,12 @@
 """The two-tower model: a user tower and an item tower that meet only in a dot product."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
-from nextpick.answering.history import History
-from nextpick.data.arrays import Floats, Rows
+from nextpick.answering.batch import Batch
+from nextpick.data.arrays import Bools, Floats, Rows
 from nextpick.data.features import Features
 from nextpick.data.ids import UNKNOWN
 from nextpick.paths.graphs import Graph
@@ -25,11 +25,14 @@ NEW_ITEM_STRETCH = 1.35
 EMBEDDING_BATCH = 8192
 
 
-@cache
-def pooling_weights(length: int) -> Floats:
-    """[decays, length]: the share of each item, oldest first, in each pool."""
-    weights = np.array(DECAYS)[:, None] ** np.arange(length)[::-1]
+def _pooling_weights(length: int) -> Floats:
+    """[decays, WINDOW]: the share of each item, oldest first after the padding, in each pool."""
+    ages = np.arange(WINDOW)[::-1]
+    weights = np.array(DECAYS)[:, None] ** ages * (ages < length)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True).clip(min=1), np.float32)
+
+
+POOLING = np.array([_pooling_weights(length) for length in range(WINDOW + 1)])
 
 
 class TwoTower(VectorPath):
@@ -53,18 +56,17 @@ class TwoTower(VectorPath):
         vectors[:-1][learned[:-1] == UNKNOWN] *= NEW_ITEM_STRETCH
         return vectors
 
-    def encode(self, history: History) -> Floats | None:
-        user, described = (self.arrays[name][history.user] for name in ("users", "user_described"))
-        if history.attributes is not None:
-            # The first half of a user's row is for the ID, and the second for the attributes.
-            traits, half = self._traits(history.attributes), len(user) // 2
-            described = traits is not None
-            user = np.append(
-                user[:half], self.arrays["users"][UNKNOWN, half:] if traits is None else traits
-            )
-        if not (described or history.has_known_items):
-            return None
-        items = history.items[-WINDOW:]
-        pools = pooling_weights(len(items)) @ self.take("vectors", items)
-        inputs = np.concatenate((user, pools.ravel()))
-        return self._user_tower(inputs[None])[0]  # type: ignore[no-any-return]
+    def encode(self, batch: Batch) -> tuple[Floats, Bools]:
+        users, described = (self.arrays[name][batch.users] for name in ("users", "user_described"))
+        for at, history in enumerate(batch.histories):
+            if history.attributes is not None:
+                # The first half of a user's row is for the ID, and the second for the attributes.
+                traits, half = self._traits(history.attributes), users.shape[1] // 2
+                described[at] = traits is not None
+                users[at, half:] = (
+                    self.arrays["users"][UNKNOWN, half:] if traits is None else traits
+                )
+        weights = POOLING.take(batch.lengths, axis=0, mode="clip")
+        pools = weights @ self.take("vectors", batch.tails(WINDOW)[0])
+        inputs = np.concatenate((users, pools.reshape(len(batch), -1)), axis=1)
+        return self._user_tower(inputs), described | batch.known

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nextpick.answering.gate import Gate
-from nextpick.answering.history import History
-from nextpick.answering.kernels import best_places
-from nextpick.answering.steps import Steps, completed
+from nextpick.answering.batch import Batch
 from nextpick.data.arrays import Array, Bools, Floats, Rows
 from nextpick.data.features import Features
 from nextpick.data.ids import UNKNOWN
-from nextpick.paths.base import NO_CANDIDATES, Candidates, RecallPath
+from nextpick.kernels import EMPTY
+from nextpick.kernels.scoring import products
+from nextpick.kernels.selecting import best_of, shortlists
+from nextpick.paths.base import Candidates, RecallPath, no_candidates
 
 if TYPE_CHECKING:
     from nextpick.paths.search import VectorIndex
@@ -44,8 +44,8 @@ class VectorPath(RecallPath):
         }
 
     @abstractmethod
-    def encode(self, history: History) -> Floats | None:
-        """The vector to search with, or None when there is nothing to go on."""
+    def encode(self, batch: Batch) -> tuple[Floats, Bools]:
+        """Each request's vector to search with, and whether it had anything to go on."""
 
     @abstractmethod
     def embed(self, features: Features, learned: Rows) -> Floats:
@@ -74,39 +74,37 @@ class VectorPath(RecallPath):
         # Training runs `encode` to check its export, and faiss must stay out of torch's process.
         from nextpick.paths.search import VectorIndex
 
-        return VectorIndex.open(self.folder / INDEX_FILE)
+        return VectorIndex.open(self.folder / INDEX_FILE, self.arrays["searchable"][:-1])
 
-    def recall(self, history: History, gate: Gate, count: int) -> Candidates:
-        return completed(self.recalling(history, gate, count))
-
-    def recalling(self, history: History, gate: Gate, count: int) -> Steps[Candidates]:
-        query = self.encode(history)
-        if query is None:
-            return NO_CANDIDATES
-        yield
-        rows, scores = self._nearest(query, gate, count)
-        yield
-        best = best_places(rows, scores, self.ties, count)
+    def recall(self, batch: Batch, count: int) -> Candidates:
+        queries, able = self.encode(batch)
+        if not able.any():
+            return no_candidates(batch)
+        rows = self._proposals(queries, able, batch, count)
+        best, scores, _ = best_of(rows, self._products(rows, queries), self.ties, count)
 
         def signals(rows: Rows) -> list[Array]:
-            chosen = self.take("vectors", rows)
-            return [chosen @ query, chosen @ self.take("vectors", history.items[-1:])[0]]
+            last = self.take("vectors", batch.tails(1)[0].ravel())
+            return [self._products(rows, queries), self._products(rows, last)]
 
-        return Candidates(rows[best], scores[best], signals)
+        return Candidates(best, scores, signals)
 
     def links(self, items: Rows, row: int) -> Array:
         vectors = self.take("vectors", np.append(items, row).astype(np.int32))
         lengths = np.linalg.norm(vectors[:-1], axis=1).clip(min=1e-12)
         return np.asarray(vectors[:-1] @ vectors[-1] / lengths)
 
-    def _nearest(self, query: Floats, gate: Gate, count: int) -> tuple[Rows, Floats]:
-        """In no order. A row is -1 where it is to be passed over."""
-        if (few := gate.few()) is not None:
-            few = few[self.take("searchable", few)]
-            return few, self.take("vectors", few) @ query
-        rows, scores = self.index.search(query, gate, count)
-        if self.overlay is None:
-            return rows, scores
-        later, arrays = self.overlay.rows, self.overlay.arrays
-        later = np.where(gate.allows_each(later) & arrays["searchable"][:-1], later, np.int32(-1))
-        return np.concatenate((rows, later)), np.append(scores, arrays["vectors"][:-1] @ query)
+    def _proposals(self, queries: Floats, able: Bools, batch: Batch, count: int) -> Rows:
+        """Items among which are the nearest: from the index, then from the overlay."""
+        rows = self.index.search(queries, able, batch, count)
+        if self.overlay is not None and len(later := self.overlay.rows):
+            arrays = self.overlay.arrays
+            scores = queries @ arrays["vectors"][:-1].T
+            scores[:, ~arrays["searchable"][:-1]] = -np.inf
+            rows = np.hstack((rows, shortlists(later, scores, batch.bitmaps, count)))
+        rows[~able] = EMPTY
+        return rows
+
+    def _products(self, rows: Rows, queries: Floats) -> Floats:
+        (vectors,), (places,) = self.gathered(["vectors"], [rows])
+        return products(vectors, places, queries)

@@ -3,7 +3,7 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -64,8 +64,16 @@ class Heat(NamedTuple):
     time: int
 
 
-class UserSource(Protocol):
-    def read(self, user: str) -> LiveUser: ...
+Mark = tuple[Any, ...]
+"""How far a user has been read. Only the store that gave it knows what it means."""
+
+
+class Reading(NamedTuple):
+    events: Sequence[Event]
+    attributes: Attributes | None
+    mark: Mark
+    continues: bool = False
+    """Whether the events are only those that follow the ones read before."""
 
 
 class Store(ABC):
@@ -86,8 +94,14 @@ class Store(ABC):
         """Keep those whose ID is new for their user, and return them."""
 
     @abstractmethod
-    def read_user(self, user: str, limit: int | None = None) -> LiveUser:
-        """The newest events and the attributes, in one round trip."""
+    def read_users(
+        self, wanted: Sequence[tuple[str, Mark | None]], limit: int | None = None
+    ) -> list[Reading]:
+        """Each user's newest events and attributes, all in one round trip.
+
+        A reading continues from its mark if the user has only gained later events since. The
+        removal of events that every version holds may go unnoticed.
+        """
 
     @abstractmethod
     def set_attributes(self, users: Mapping[str, Attributes]) -> None: ...
@@ -136,6 +150,10 @@ class Store(ABC):
     @abstractmethod
     def remove_heat(self, before: int) -> None:
         """Forget the items whose counts last changed before this position."""
+
+    def read_user(self, user: str, limit: int | None = None) -> LiveUser:
+        (reading,) = self.read_users([(user, None)], limit)
+        return LiveUser(reading.events, reading.attributes)
 
     def feed(self, after: int = 0) -> Iterator[Change]:
         while page := self.changes(after):

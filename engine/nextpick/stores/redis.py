@@ -24,7 +24,8 @@ from nextpick.stores.base import (
     Change,
     Event,
     Heat,
-    LiveUser,
+    Mark,
+    Reading,
     Store,
     check_format,
     ledger_entry,
@@ -40,9 +41,10 @@ MAX_CONNECTIONS = 128
 USERS_AT_ONCE = 200
 
 
-def _key(user: str, part: str) -> str:
+def _keys(user: str, *parts: str) -> list[str]:
     """A user's keys share a hash tag. It is a digest, since an ID may itself hold braces."""
-    return f"nextpick:{{{blake2b(user.encode(), digest_size=16).hexdigest()}}}:{part}"
+    tag = blake2b(user.encode(), digest_size=16).hexdigest()
+    return [f"nextpick:{{{tag}}}:{part}" for part in parts]
 
 
 def _client(url: str, timeout: float) -> Any:
@@ -94,14 +96,20 @@ class RedisStore(Store):
         owned = zip(by_user.values(), added, strict=True)
         return [own[place] for own, places in owned for place in places]
 
-    def read_user(self, user: str, limit: int | None = None) -> LiveUser:
-        commands = _members(user, limit or 0), ("HGET", _key(user, "user"), "attributes")
-        members, attributes = self._send(commands, self._reader if limit else self._writer)
-        return LiveUser(list(map(_event, members)), attributes and orjson.loads(attributes))
+    def read_users(
+        self, wanted: Sequence[tuple[str, Mark | None]], limit: int | None = None
+    ) -> list[Reading]:
+        parts = "events", "ids", "user"
+        commands = (
+            ("EVAL", lua.READ_USER, len(parts), *_keys(user, *parts), limit or 0, *(mark or ()))
+            for user, mark in wanted
+        )
+        replies = self._send(commands, self._reader if limit else self._writer)
+        return [_reading(reply, mark) for reply, (_, mark) in zip(replies, wanted, strict=True)]
 
     def set_attributes(self, users: Mapping[str, Attributes]) -> None:
         self._send(
-            ("HSET", _key(user, "user"), "id", user, "attributes", orjson.dumps(attributes))
+            ("HSET", *_keys(user, "user"), "id", user, "attributes", orjson.dumps(attributes))
             for user, attributes in users.items()
         )
 
@@ -126,7 +134,7 @@ class RedisStore(Store):
 
     def _merge(self, position: int, user: str, into: str, with_attributes: bool) -> None:
         """The events are set aside, copied and only then removed, so a crash loses nothing."""
-        aside = [_key(user, f"{part}-leaving-{position}") for part in ("events", "user")]
+        aside = _keys(user, f"events-leaving-{position}", f"user-leaving-{position}")
         self._run(lua.LEAVE, (*_move_keys(user), *aside), position)
         members, attributes, own = self._send(
             [("ZRANGE", aside[0], 0, -1), ("HGET", aside[1], "attributes"), _members(into)]
@@ -212,12 +220,12 @@ class RedisStore(Store):
             ) from error
 
 
-def _event_keys(user: str) -> tuple[str, str]:
-    return _key(user, "events"), _key(user, "ids")
+def _event_keys(user: str) -> list[str]:
+    return _keys(user, "events", "ids")
 
 
-def _move_keys(user: str) -> tuple[str, ...]:
-    return *_event_keys(user), _key(user, "user"), _key(user, "moved")
+def _move_keys(user: str) -> list[str]:
+    return _keys(user, "events", "ids", "user", "moved")
 
 
 def _by_user(events: Iterable[Event]) -> dict[str, list[Event]]:
@@ -231,8 +239,16 @@ def _event(member: bytes) -> Event:
     return Event._make(orjson.loads(member[lua.ARRIVAL_DIGITS :]))
 
 
-def _members(user: str, newest: int = 0) -> tuple[Any, ...]:
-    return "ZRANGE", _key(user, "events"), -newest, -1
+def _members(user: str) -> tuple[Any, ...]:
+    return "ZRANGE", *_keys(user, "events"), 0, -1
+
+
+def _reading(reply: list[Any], mark: Mark | None) -> Reading:
+    """A mark has the user's count of arrivals, and their last member."""
+    continues, arrivals, attributes, members = reply
+    last = members[-1] if members else mark[1] if mark and continues else b""
+    events = list(map(_event, members))
+    return Reading(events, orjson.loads(attributes or "null"), (arrivals, last), bool(continues))
 
 
 def _arguments(events: Iterable[Event]) -> Iterator[Any]:

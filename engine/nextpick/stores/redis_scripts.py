@@ -29,6 +29,21 @@ end
 return added
 """
 
+# KEYS[3]: the user's hash. ARGV: the most events or 0, then any earlier count of arrivals and last
+# member. If as many members follow that one as have arrived since, they are all that is new.
+READ_USER = """#!lua flags=no-writes
+local arrivals = tonumber(redis.call('HGET', KEYS[2], '') or 0)
+local attributes = redis.call('HGET', KEYS[3], 'attributes') or ''
+local most, new = tonumber(ARGV[1]), arrivals - tonumber(ARGV[2] or arrivals + 1)
+if new >= 0 and (new < most or most == 0) then
+    local members = redis.call('ZRANGE', KEYS[1], -new - 1, -1)
+    if #members == new + 1 and table.remove(members, 1) == ARGV[3] then
+        return {1, arrivals, attributes, members}
+    end
+end
+return {0, arrivals, attributes, redis.call('ZRANGE', KEYS[1], 0 - most, -1)}
+"""
+
 # Any worker may finish a move, and one may be late with a step that another has long since made.
 # KEYS[3] is the user's hash. KEYS[4] has the positions of the last moves made from and into them,
 # and ARGV[1] is this move's.

@@ -22,7 +22,8 @@ from nextpick.stores.base import (
     Change,
     Event,
     Heat,
-    LiveUser,
+    Mark,
+    Reading,
     Store,
     check_format,
     ledger_entry,
@@ -37,7 +38,7 @@ CREATE TABLE events (
     UNIQUE (user, id, clash)
 ) STRICT;
 CREATE INDEX events_by_time ON events (user, time);
-CREATE TABLE users (user TEXT PRIMARY KEY, attributes BLOB) STRICT;
+CREATE TABLE users (user TEXT PRIMARY KEY, attributes BLOB, merges INTEGER DEFAULT 0) STRICT;
 CREATE TABLE changes (position INTEGER PRIMARY KEY, key TEXT UNIQUE, body TEXT NOT NULL) STRICT;
 CREATE TABLE heat (position INTEGER PRIMARY KEY, item TEXT UNIQUE, total REAL, time INTEGER) STRICT;
 PRAGMA user_version = {FORMAT};
@@ -47,13 +48,16 @@ INSERT = f"""
 INSERT INTO events ({COLUMNS}) VALUES ({", ".join("?" * len(Event._fields))})
 ON CONFLICT DO NOTHING RETURNING {COLUMNS}
 """
-# One statement takes the file's locks once. The attributes come in a row without a user.
-SELECT_USER = f"""
-SELECT NULL, attributes{", NULL" * (len(Event._fields) - 2)} FROM users WHERE user = :user
-UNION ALL SELECT * FROM (
-    SELECT {COLUMNS} FROM events WHERE user = :user ORDER BY time DESC, arrival DESC LIMIT :limit
-)
-"""
+SELECT_USER = "SELECT attributes, merges FROM users WHERE user = ?"
+SELECT_OWNER = "SELECT user FROM events WHERE arrival = ?"
+NEWEST = f"SELECT {COLUMNS}, arrival FROM events {{}} ORDER BY time DESC, arrival DESC LIMIT ?2"
+SELECT_EVENTS = NEWEST.format("WHERE user = ?1")
+SELECT_OWN_ARRIVALS = NEWEST.format("INDEXED BY events_by_time WHERE user = ?1 AND arrival > ?3")
+SELECT_ARRIVALS = NEWEST.format("NOT INDEXED WHERE user = ?1 AND arrival > ?3")
+FEW_ARRIVALS = 500
+"""So few of everyone's events are looked through sooner than all of a busy user's."""
+
+TIME = Event._fields.index("time")
 MERGE = """
 UPDATE events AS moved SET user = :into, clash = iif(
     EXISTS (SELECT 1 FROM events WHERE (user, id, clash) = (:into, moved.id, moved.clash)),
@@ -61,8 +65,13 @@ UPDATE events AS moved SET user = :into, clash = iif(
 ) WHERE user = :user AND NOT EXISTS (
     SELECT 1 FROM events WHERE (user, id, item) = (:into, moved.id, moved.item)
 );
-INSERT INTO users VALUES (:into, (SELECT attributes FROM users WHERE user = :user AND :brings))
-ON CONFLICT DO UPDATE SET attributes = coalesce(attributes, excluded.attributes)
+INSERT INTO users VALUES (:into, (SELECT attributes FROM users WHERE user = :user AND :brings), 1)
+ON CONFLICT DO UPDATE SET attributes = coalesce(attributes, excluded.attributes),
+    merges = merges + 1
+"""
+SET_ATTRIBUTES = """
+INSERT INTO users (user, attributes) VALUES (?, ?)
+ON CONFLICT DO UPDATE SET attributes = excluded.attributes
 """
 FORGET = "DELETE FROM events WHERE user = :user; DELETE FROM users WHERE user = :user"
 NEXT = "max(:now, coalesce((SELECT max(position) + 1 FROM {}), 0))"
@@ -87,14 +96,14 @@ class SqliteStore(Store):
             path.parent.mkdir(parents=True, exist_ok=True)
             # The busy timeout does not cover two processes turning on WAL at once.
             with FileLock(f"{path}.lock"):
-                self._writer = self._connect(WRITE_TIMEOUT)
+                self._writer = self._connect(WRITE_TIMEOUT, "IMMEDIATE")
                 self._writer.pragma("journal_mode", "wal")
                 self._writer.pragma("synchronous", "full" if survive_power_cuts else "normal")
                 self._writer.pragma("secure_delete", "on")
                 if not self._writer.pragma("user_version"):
                     with self._writer:
                         self._writer.execute(SCHEMA)
-            self._reader = self._connect(READ_TIMEOUT)
+            self._reader = self._connect(READ_TIMEOUT, "DEFERRED")
         except (OSError, apsw.Error) as error:
             raise self._unavailable(error) from error
 
@@ -109,15 +118,17 @@ class SqliteStore(Store):
         with self._transaction() as writer:
             return list(map(Event._make, writer.executemany(INSERT, events)))
 
-    def read_user(self, user: str, limit: int | None = None) -> LiveUser:
-        rows = self._read(SELECT_USER, user=user, limit=limit or -1)
-        attributes = rows.pop(0)[1] if rows and rows[0][0] is None else None
-        return LiveUser(list(map(Event._make, reversed(rows))), _parsed(attributes))
+    def read_users(
+        self, wanted: Sequence[tuple[str, Mark | None]], limit: int | None = None
+    ) -> list[Reading]:
+        with self._using(self._reading, READ_TIMEOUT), self._reader as reader:
+            end = reader.execute("SELECT max(arrival) FROM events").get or 0
+            return [self._read_user(user, mark, limit or -1, end) for user, mark in wanted]
 
     def set_attributes(self, users: Mapping[str, Attributes]) -> None:
         rows = [(user, orjson.dumps(attributes)) for user, attributes in users.items()]
         with self._transaction() as writer:
-            writer.executemany("REPLACE INTO users VALUES (?, ?)", rows)
+            writer.executemany(SET_ATTRIBUTES, rows)
 
     def move_user(self, user: str, into: str | None, with_attributes: bool = True) -> None:
         key, body = ledger_entry(user, into)
@@ -142,7 +153,8 @@ class SqliteStore(Store):
             after = rows[-1][0]
 
     def all_users(self) -> dict[str, Attributes | None]:
-        return {user: _parsed(attributes) for user, attributes in self._read("SELECT * FROM users")}
+        rows = self._read("SELECT user, attributes FROM users")
+        return {user: _parsed(attributes) for user, attributes in rows}
 
     def remove_events(self, events: Sequence[Event]) -> None:
         for start in range(0, len(events), PAGE):
@@ -184,11 +196,27 @@ class SqliteStore(Store):
         with self._transaction() as writer:
             writer.execute("DELETE FROM heat WHERE position < ?", (before,))
 
-    def _connect(self, timeout: float) -> apsw.Connection:
+    def _connect(self, timeout: float, transaction_mode: str) -> apsw.Connection:
         connection = apsw.Connection(str(self._path))
         connection.set_busy_timeout(int(timeout * 1000))
-        connection.transaction_mode = "IMMEDIATE"
+        connection.transaction_mode = transaction_mode
         return connection
+
+    def _read_user(self, user: str, mark: Mark | None, limit: int, end: int) -> Reading:
+        """A mark has the end of the table, the user's merges, and their last event."""
+        execute, events = self._reader.execute, None
+        attributes, merges = execute(SELECT_USER, (user,)).fetchone() or (None, 0)
+        if mark is not None:
+            read_to, merged, last, time = mark
+            # Arrivals are never reused, so an erasure or a merge away takes the last one for good.
+            if merged == merges and execute(SELECT_OWNER, (last,)).get == user:
+                query = SELECT_ARRIVALS if end - read_to < FEW_ARRIVALS else SELECT_OWN_ARRIVALS
+                events = execute(query, (user, limit, read_to)).fetchall()
+        if events is None or (events and (events[-1][TIME] < time or len(events) == limit)):
+            events, mark = execute(SELECT_EVENTS, (user, limit)).fetchall(), None
+        newest = (events[0][-1], events[0][TIME]) if events else mark[2:] if mark else (0, 0)
+        oldest_first = [Event._make(row[:-1]) for row in reversed(events)]
+        return Reading(oldest_first, _parsed(attributes), (end, merges, *newest), mark is not None)
 
     def _page(self, table: str, after: int) -> list[Any]:
         query = f"SELECT * FROM {table} WHERE position > :after ORDER BY position LIMIT {PAGE}"

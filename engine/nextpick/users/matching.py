@@ -10,6 +10,8 @@ from nextpick.data.events import NO_KEY, NO_TYPE, EventLog
 from nextpick.data.ids import stable_hash
 from nextpick.stores.base import MADE_ID, Event
 
+LONG_HISTORY = 300
+
 Content = tuple[int, int, str | None]
 
 
@@ -44,8 +46,8 @@ def match_live(
     found: list[int | None] = [None] * len(live)
     if "prints" in log.extras:
         prints = log.extras["prints"][places]
-        absorbed = dict(zip(prints.tolist(), places.tolist(), strict=True))
-        found = [absorbed.get(event.fingerprint) for event in live]
+        wanted = [event.fingerprint for event in live]
+        found = list(map(_places_by(prints, places, wanted).get, wanted))
         places = places[prints == NO_KEY]
 
     def match_content(among: Ints, id_prefix: str = "") -> None:
@@ -57,14 +59,21 @@ def match_live(
                 found[at] = alike.pop() if alike else None
 
     if "keys" in log.extras and (keys := log.extras["keys"][places]).any():
-        keyed = dict(zip(keys.tolist(), places.tolist(), strict=True))
-        for at in _unmatched(found):
-            found[at] = keyed.pop(stable_hash(live[at].id), None)
+        own_keys = {at: stable_hash(live[at].id) for at in _unmatched(found)}
+        keyed = _places_by(keys, places, list(own_keys.values()))
+        for at, key in own_keys.items():
+            found[at] = keyed.pop(key, None)
         taken = [place for place in found if place is not None]
         match_content(places[(keys != NO_KEY) & ~np.isin(places, taken)], MADE_ID)
         places = places[keys == NO_KEY]
     match_content(places)
     return found
+
+
+def _places_by(hashes: Ints, places: Ints, wanted: list[int]) -> dict[int, int]:
+    """Of a long history, only the wanted ones are worth an entry."""
+    kept = np.isin(hashes, wanted) if len(hashes) > LONG_HISTORY else slice(None)
+    return dict(zip(hashes[kept].tolist(), places[kept].tolist(), strict=True))
 
 
 def _unmatched(found: list[int | None]) -> list[int]:

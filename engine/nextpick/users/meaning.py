@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpick.answering.kernels import compiled
 from nextpick.data.arrays import Array, Bools, Floats, Ints, Rows
 from nextpick.data.events import DAY, EventLog
+from nextpick.kernels import compiled
 from nextpick.rules import EventRules, EventType
 
 INTEREST, PURCHASE, DISLIKE, RETURN, UNDONE = range(5)

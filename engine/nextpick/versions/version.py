@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from nextpick.answering.batch import Batch
 from nextpick.answering.history import History
 from nextpick.answering.ordering import Ordering
 from nextpick.data.arrays import Ints, load_array
@@ -46,4 +47,4 @@ class Version:
         if history.has_known_items:
             return True
         vector_paths = (path for path in self.paths.values() if isinstance(path, VectorPath))
-        return any(path.encode(history) is not None for path in vector_paths)
+        return any(path.encode(Batch([history]))[1][0] for path in vector_paths)

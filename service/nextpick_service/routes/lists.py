@@ -6,52 +6,47 @@ import orjson
 from fastapi import APIRouter, Request, Response
 from fastapi import Query as InQuery
 
-from nextpick.answering.answers import Recommendation, Standing, as_document
+from nextpick.answering.answers import Recommendation, Standing, as_json
 from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
-from nextpick_service.convoy import Convoy
-from nextpick_service.queries import QueryRoute
+from nextpick.answering.steps import Steps
+from nextpick_service.bodies import JsonRoute
 from nextpick_service.routes.common import live_of, refuse_query_string
 
-router = APIRouter(route_class=QueryRoute, tags=["Recommendations"])
+router = APIRouter(route_class=JsonRoute, tags=["Recommendations"])
 
 
-def _respond(answer: Recommendation) -> Response:
-    return Response(orjson.dumps(as_document(answer)), media_type="application/json")
-
-
-async def _recommend(request: Request, query: Query) -> Response:
-    convoy: Convoy = request.state.convoy
-    return _respond(await convoy.join(live_of(request).recommender.recommending(query)))
+async def _respond(request: Request, steps: Steps[Recommendation]) -> Response:
+    return Response(as_json(await request.state.convoy.join(steps)), media_type="application/json")
 
 
 @router.get("/recommend", response_model=Recommendation)
 async def recommend(request: Request, query: Annotated[Query, InQuery()]) -> Response:
     """What this user wants next, from their history as it stands now."""
-    return await _recommend(request, query)
+    return await _respond(request, live_of(request).recommender.recommend(query))
 
 
 @router.post("/recommend", response_model=Recommendation)
 async def recommend_by_body(request: Request, query: Query) -> Response:
     """The same as GET, for lists too long for a URL."""
     refuse_query_string(request)
-    return await _recommend(request, query)
+    return await _respond(request, live_of(request).recommender.recommend(query))
 
 
 @router.get("/similar", response_model=Recommendation)
 async def similar(request: Request, query: Annotated[SimilarQuery, InQuery()]) -> Response:
     """What goes with an item or a basket. With `user`, what they have seen is left out."""
-    return _respond(live_of(request).recommender.similar(query))
+    return await _respond(request, live_of(request).recommender.similar(query))
 
 
 @router.post("/rank", response_model=Recommendation)
 async def rank(request: Request, query: RankQuery) -> Response:
     """Your own items, the best for this user first. Hidden ones are left out."""
     refuse_query_string(request)
-    return _respond(live_of(request).recommender.rank(query))
+    return await _respond(request, live_of(request).recommender.rank(query))
 
 
 @router.get("/explain", response_model=Standing)
 async def explain(request: Request, query: Annotated[ExplainQuery, InQuery()]) -> Response:
     """Where an item stands in what /recommend would give, or which stage dropped it."""
-    standing = live_of(request).recommender.explain(query)
+    standing = await request.state.convoy.join(live_of(request).recommender.explain(query))
     return Response(orjson.dumps(standing), media_type="application/json")

@@ -9,6 +9,7 @@ from typer import Option
 
 from nextpick.answering.answers import as_document
 from nextpick.answering.query import Query
+from nextpick.answering.steps import completed
 from nextpick.cli.address import Address, check_address
 from nextpick.cli.options import Common
 from nextpick.cli.recommend import recommendation_table, titles
@@ -91,7 +92,7 @@ def _write_files(folder: Path) -> tuple[Path, Path]:
 
 def _show(settings: Settings, common: Common, with_commands: bool) -> None:
     with open_live(settings) as live:
-        answer = live.recommender.recommend(Query(user=USER))
+        answer = completed(live.recommender.recommend(Query(user=USER)))
     data, catalogue = live.view.version.data, live.view.catalogue
     rows = data.events.items[data.events.span(data.users.ids.row(USER))][-SHOWN_HISTORY:]
     history = data.items.ids.ids(rows)

@@ -1,24 +1,27 @@
 """Scoring a version on held-out events, through the code that would serve it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from nextpick.answering.batch import Batch, in_batches
 from nextpick.answering.fusion import Fusion
+from nextpick.answering.history import History
 from nextpick.answering.ordering import Ordering
-from nextpick.answering.search import DEPTH, Search
-from nextpick.answering.steps import completed
+from nextpick.answering.rounds import listed, recall
+from nextpick.answering.search import Search
+from nextpick.answering.steps import all_completed
 from nextpick.answering.view import View
-from nextpick.data.arrays import Array, Bools, Rows
+from nextpick.data.arrays import Bools, Rows, stacked
 from nextpick.data.dataset import Dataset
 from nextpick.paths import FALLBACK, TRENDING
 from nextpick.rules import Seen
 from nextpick.terminal import with_progress
 from nextpick_training.evaluation.metrics import K
 from nextpick_training.evaluation.replay import Replay
-from nextpick_training.evaluation.splits import Case, Split
+from nextpick_training.evaluation.splits import Case, Split, batch_of
 
 WITHOUT = "without:"
 NO_ITEM = -1
@@ -39,33 +42,33 @@ class Scorer:
             "rrf_equal": Ordering(Fusion(weights=always)),
         }
 
-    def lists(
-        self, case: Case, ablations: Mapping[str, Ordering] | None = None
-    ) -> dict[str, Array]:
-        """The top K of the pipeline, both fusions, each path and each ablation, as version rows."""
-        version, history = self._version, case.history(self._data.events)
-        user = version.data.users.ids.row(self._data.users.ids.id(case.user))
-        history = replace(history, user=user, items=self.version_rows[history.items])
-        if case.candidates is not None:
-            case = replace(case, candidates=self.version_rows[case.candidates])
-        gate = case.gate(len(version.ties), history, self._seen)
+    def lists(self, cases: Sequence[Case], orderings: Mapping[str, Ordering]) -> dict[str, Rows]:
+        """[cases, K] of the version's rows: for each ordering, both fusions and each path."""
+        view, ties = self._view, self._version.ties
+        cases, histories = zip(*map(self._in_version, cases), strict=True)
+        replayed = list(map(self._replay.joined, histories, cases))
+        trending = batch_of(cases, replayed, len(ties), self._seen)
         # Only under a temporal split is there a present, whose counts the pipeline may be given.
-        trending = Search(self._view, self._replay.joined(history, case))
-        search = trending if self._split.name == "temporal" else Search(self._view, history)
-        found = search.recall(version.paths, gate, DEPTH)
+        batch = trending if self._split.name == "temporal" else Batch(histories, trending.gates)
+        found = recall(view, view.version.paths, batch, view.version.orderings[self._seen].depth(K))
 
-        def served(ordering: Ordering) -> Array:
-            picks = completed(search.selecting(ordering, found, gate, K, [FALLBACK]))
-            return np.array([pick.row for pick in picks], np.int32)
+        def served(ordering: Ordering) -> Rows:
+            ordered = listed(ordering.order(found, batch, ties, K), found)
+            pages = all_completed(
+                [
+                    Search(view, history).filled(each, gate, K, [FALLBACK])
+                    for history, each, gate in zip(
+                        batch.histories, ordered, batch.gates, strict=True
+                    )
+                ]
+            )
+            return stacked([np.array([pick.row for pick in page], np.int32) for page in pages])
 
         return {
-            "pipeline": served(version.orderings[self._seen]),
-            **{
-                name: each.fuse(found, version.ties, K).rows for name, each in self._fusions.items()
-            },
-            **{name: candidates.rows[:K].copy() for name, candidates in found.items()},
-            TRENDING: trending.recall([TRENDING], gate, K)[TRENDING].rows,
-            **{WITHOUT + name: served(each) for name, each in (ablations or {}).items()},
+            **{name: served(each) for name, each in orderings.items()},
+            **{n: each.fuse(found, len(batch), ties, K).rows for n, each in self._fusions.items()},
+            **{name: candidates.rows[:, :K] for name, candidates in found.items()},
+            TRENDING: recall(view, [TRENDING], trending, K)[TRENDING].rows,
         }
 
     def all_lists(
@@ -75,9 +78,24 @@ class Scorer:
 
         The ablations have lists only for the cases that `ablated` marks.
         """
-        data_rows = self._data.items.ids.rows(self._version.data.items.ids)
+        data_rows = np.append(self._data.items.ids.rows(self._version.data.items.ids), NO_ITEM)
         tables: dict[str, Rows] = defaultdict(lambda: np.full((len(cases), K), NO_ITEM, np.int32))
-        for place in with_progress(len(cases), "cases"):
-            for name, rows in self.lists(cases[place], ablations if ablated[place] else {}).items():
-                tables[name][place, : len(rows)] = data_rows[rows]
+        plain = {"pipeline": self._version.orderings[self._seen]}
+        every = plain | {WITHOUT + name: each for name, each in ablations.items()}
+        groups = [
+            (places, orderings)
+            for marked, orderings in ((ablated, every), (~ablated, plain))
+            for places in in_batches(np.flatnonzero(marked).tolist())
+        ]
+        for group in with_progress(len(groups), "batches"):
+            places, orderings = groups[group]
+            for name, rows in self.lists([cases[at] for at in places], orderings).items():
+                tables[name][places, : rows.shape[1]] = data_rows[rows]
         return dict(tables)
+
+    def _in_version(self, case: Case) -> tuple[Case, History]:
+        history = case.history(self._data.events)
+        user = self._version.data.users.ids.row(self._data.users.ids.id(case.user))
+        if case.candidates is not None:
+            case = replace(case, candidates=self.version_rows[case.candidates])
+        return case, replace(history, user=user, items=self.version_rows[history.items])

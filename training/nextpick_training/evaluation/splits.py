@@ -1,9 +1,11 @@
 """Which events are learned from, and which are held out to be predicted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nextpick.answering.batch import Batch
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
 from nextpick.config import SplitName
@@ -39,6 +41,11 @@ class Case:
         before = slice(int(log.offsets[self.user]), self.start)
         weights = log.weights[before] if "weights" in log.extras else None
         return History(self.user, log.items[before], log.times[before], weights)
+
+
+def batch_of(cases: Sequence[Case], histories: Sequence[History], items: int, seen: Seen) -> Batch:
+    pairs = zip(cases, histories, strict=True)
+    return Batch(histories, [case.gate(items, history, seen) for case, history in pairs])
 
 
 @dataclass(frozen=True)

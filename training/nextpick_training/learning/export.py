@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from nextpick.answering.batch import Batch
 from nextpick.data.arrays import Array, save_arrays
 from nextpick.errors import NextpickError
 from nextpick.paths import PATHS
@@ -42,7 +43,8 @@ def _write_graph(module: nn.Module, example: torch.Tensor, path: Path) -> None:
             path,
             input_names=["x"],
             output_names=["y"],
-            dynamic_axes={"x": {0: "rows"}},
+            dynamic_axes={"x": dict(enumerate(("rows", "length")[: example.dim() - 1]))},
+            do_constant_folding=False,  # Weights keep their names, and onnxruntime folds anyway.
             opset_version=20,
             dynamo=False,
         )
@@ -63,7 +65,7 @@ def check_export(net: Network[Any], job: Job) -> None:
     histories = [Case(log.users[at], at, log.items[at : at + 1]).history(log) for at in events]
     histories = [replace(each, weights=None) for each in histories]
     expected = net.queries(WindowCutter(log).before(events, net.window)).numpy()
-    _compare(job.name, "queries", np.array([path.encode(each) for each in histories]), expected)
+    _compare(job.name, "queries", path.encode(Batch(histories))[0], expected)
 
 
 def _compare(name: str, what: str, served: Array, trained: Array) -> None:

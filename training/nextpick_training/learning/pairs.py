@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from nextpick.answering.kernels import compiled
 from nextpick.data.arrays import Floats, Ints
 from nextpick.data.events import EventLog
+from nextpick.kernels import compiled
 from nextpick_training.learning.counts import pairs_of
 
 MOST_PAIRS, LEAST_STEPS_PER_EPOCH = 16_384, 20

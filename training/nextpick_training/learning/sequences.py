@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextpick.answering.kernels import compiled
 from nextpick.data.arrays import Bools, Floats, Ints, Rows
 from nextpick.data.events import EventLog
-from nextpick.paths.sasrec import UNKNOWN_GAP, gap_buckets
+from nextpick.kernels import compiled
+from nextpick.kernels.histories import gap_buckets
+from nextpick.paths.sasrec import UNKNOWN_GAP
 from nextpick_training.evaluation.splits import first_meetings
 
 PAD = -2

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from nextpick.answering.kernels import compiled
 from nextpick.data.arrays import Array, Ints
+from nextpick.kernels import compiled
 from nextpick_training.learning.sequences import PAD
 
 WALK_LENGTH = 10

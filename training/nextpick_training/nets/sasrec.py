@@ -40,26 +40,35 @@ class Block(nn.Module):
         bias = self.distance_bias.index_select(1, distances.clamp(min=0).flatten())
         return bias.view(HEADS, length, length).masked_fill(distances < 0, -torch.inf)
 
-    def forward(
-        self, x: Tensor, bias: Tensor, dropout: nn.Module, last_only: bool = False
-    ) -> Tensor:
-        """`x` is [windows, length, width], or [length, width] for one history."""
+    def forward(self, x: Tensor, bias: Tensor, dropout: nn.Module) -> Tensor:
+        """`x` is [windows, length, width]."""
         normed = self.attention_norm(x)
         keys, values = self._heads(self.key(normed)), self._heads(self.value(normed))
-        if last_only:
-            x, normed, bias = x[-1:], normed[-1:], bias[:, -1:]
         queries = self._heads(self.query(normed) * self.head_width**-0.5)
         attended = (queries @ keys.transpose(-1, -2) + bias).softmax(dim=-1) @ values
-        x = x + dropout(self.mix(self._joined(attended)))
-        return x + dropout(self.narrow(functional.gelu(self.widen(self.feed_norm(x)))))  # type: ignore[no-any-return]
+        x = x + dropout(self.mix(attended.transpose(1, 2).reshape(x.shape)))
+        return x + dropout(self._fed(x))  # type: ignore[no-any-return]
+
+    def last(self, x: Tensor, bias: Tensor) -> Tensor:
+        """[windows, width]: what `forward` gives the last position, whose bias is [heads, length].
+
+        The one query is taken through the keys' weights, and the positions are pooled before the
+        values' weights, so that no key or value is ever made.
+        """
+        normed, heads = (
+            self.attention_norm(x),
+            torch.eye(HEADS).repeat_interleave(self.head_width, 1),
+        )
+        queries = self.query(normed[:, -1:]) * (heads * self.head_width**-0.5)
+        shares = (queries @ self.key.weight @ normed.transpose(1, 2) + bias).softmax(dim=-1)
+        x = x[:, -1] + self.mix((self.value(shares @ normed) * heads).sum(dim=1))
+        return x + self._fed(x)
+
+    def _fed(self, x: Tensor) -> Tensor:
+        return self.narrow(functional.gelu(self.widen(self.feed_norm(x))))  # type: ignore[no-any-return]
 
     def _heads(self, x: Tensor) -> Tensor:
-        windows = x.shape[:1] if x.dim() == 3 else ()
-        return x.view(*windows, -1, HEADS, self.head_width).transpose(-2, -3)
-
-    def _joined(self, heads: Tensor) -> Tensor:
-        windows = heads.shape[:1] if heads.dim() == 4 else ()
-        return heads.transpose(-2, -3).reshape(*windows, -1, HEADS * self.head_width)
+        return x.view(x.shape[0], -1, HEADS, self.head_width).transpose(1, 2)
 
 
 class SasrecNet(NextItemNetwork):
@@ -99,11 +108,11 @@ class SasrecNet(NextItemNetwork):
         return super().tables() | {"gaps": self.gaps.weight.detach(), "window": window}
 
     def graphs(self) -> dict[str, tuple[nn.Module, Tensor]]:
-        return {"encoder": (LastPosition(self), torch.zeros(2, self.gaps.embedding_dim))}
+        return {"encoder": (LastPosition(self), torch.zeros(3, 2, self.gaps.embedding_dim))}
 
 
 class LastPosition(nn.Module):
-    """The encoder as it is served: one history in, and only its last position's state out."""
+    """The encoder as it is served: histories of one length in, their last states out."""
 
     def __init__(self, net: SasrecNet) -> None:
         super().__init__()
@@ -111,8 +120,8 @@ class LastPosition(nn.Module):
         self._biases = [block.bias(net.window).detach() for block in net.layers()]
 
     def forward(self, x: Tensor) -> Tensor:
-        length, blocks = x.shape[0], self.net.layers()
+        length, (*blocks, last) = x.shape[1], self.net.layers()
         x = self.net.input_norm(x)
-        for block, bias in zip(blocks, self._biases, strict=True):
-            x = block(x, bias[:, :length, :length], self.net.dropout, block is blocks[-1])
-        return self.net.output_norm(x)  # type: ignore[no-any-return]
+        for block, bias in zip(blocks, self._biases, strict=False):
+            x = block(x, bias[:, :length, :length], self.net.dropout)
+        return self.net.output_norm(last.last(x, self._biases[-1][:, -1, -length:]))  # type: ignore[no-any-return]

@@ -1,32 +1,32 @@
 """Tuning a draft's fusion through the engine that serves it, and making the ranker's examples."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nextpick.answering.batch import Batch, in_batches
 from nextpick.answering.fusion import Fusion
-from nextpick.answering.history import History
-from nextpick.answering.ordering import Ordering
+from nextpick.answering.ordering import Found, Ordering
 from nextpick.answering.ranker import CANDIDATES, features_of
-from nextpick.answering.search import DEPTH, Search
-from nextpick.answering.steps import completed
+from nextpick.answering.rounds import recall
 from nextpick.answering.view import View
-from nextpick.data.arrays import Ints
+from nextpick.data.arrays import Ints, Rows, stacked
 from nextpick.data.events import EventLog
 from nextpick.making.workspace import Workspace
 from nextpick.paths import PATHS, TRENDING
-from nextpick.paths.base import Candidates
 from nextpick.rules import SEEN_MODES, Seen
 from nextpick.versions.version import Version
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.metrics import K, mean_ndcg
 from nextpick_training.evaluation.replay import Replay
-from nextpick_training.evaluation.splits import LEAST_CASES, Case, Split
+from nextpick_training.evaluation.splits import LEAST_CASES, Case, Split, batch_of
 from nextpick_training.tuning.examples import Examples
 from nextpick_training.tuning.weights import tune_fusion
 
-SURE_CASES, FUSION_CASES, RANKER_CASES = 300, 4000, 30_000
+SURE_CASES, FUSION_CASES, RANKER_CASES = 2500, 4000, 30_000
+"""The first are asked however late the run is: with fewer, the ranker learns too little."""
+
 LEAST_TRENDING_WEIGHT = 0.1
 """Enough to put the most trending items before the ranker, even if tuning could not judge them."""
 
@@ -34,7 +34,7 @@ QUIET_EVERY = 3
 """One case in this many has no trending counts, as when a site sends no live events."""
 
 OPTIONAL = {name for name, path in PATHS.items() if path.optional}
-Answer = tuple[Case, History, dict[str, Candidates]]
+Answers = tuple[Sequence[Case], Batch, Found]
 
 
 def tune_draft(
@@ -72,50 +72,59 @@ class Asker:
         idle = {"repeat": self.seen == "hide", TRENDING: self.replay is None}
         return [name for name in PATHS if not idle.get(name)]
 
-    def answers(self, cases: list[Case], budget: Budget, sure: int) -> Iterator[Answer]:
-        paths, items = self.paths, len(self.view.catalogue)
-        for done, case in enumerate(cases):
+    def answers(self, cases: list[Case], budget: Budget, sure: int) -> Iterator[Answers]:
+        paths, items, done = self.paths, len(self.view.catalogue), 0
+        for some in in_batches(cases):
             if done >= sure and budget.seconds_left <= 0:
                 return
-            history = case.history(self.log)
-            if self.replay is not None and done % QUIET_EVERY:
-                history = self.replay.joined(history, case)
-            gate = case.gate(items, history, self.seen)
-            yield case, history, Search(self.view, history).recall(paths, gate, DEPTH)
+            histories = [case.history(self.log) for case in some]
+            for at, case in enumerate(some):
+                if self.replay is not None and (done + at) % QUIET_EVERY:
+                    histories[at] = self.replay.joined(histories[at], case)
+            batch, done = batch_of(some, histories, items, self.seen), done + len(some)
+            yield some, batch, recall(self.view, paths, batch, CANDIDATES)
 
 
 def _tune_mode(
     asker: Asker, cases: list[Case], budget: Budget, examples: Path | None
 ) -> tuple[Fusion, dict[str, Any]]:
     paths, ties = asker.paths, asker.view.version.ties
-    first = list(asker.answers(cases[:FUSION_CASES], budget.part(0.35), SURE_CASES))
-    used = cases[: len(first)]
-    lists = [{name: each.rows[: each.sure] for name, each in found.items()} for *_, found in first]
+    used, lists = _path_lists(asker.answers(cases[:FUSION_CASES], budget.part(0.25), SURE_CASES))
     tuned = tune_fusion(lists, used, OPTIONAL)
     trending = max(tuned.weights.get(TRENDING, 0), LEAST_TRENDING_WEIGHT)
     fusion = Fusion(weights=tuned.weights | {TRENDING: trending}, c=tuned.c)
-    ranked = {name: [each[name] for each in lists] for name in paths}
-    ranked["rrf"] = [fusion.fuse(each, ties, K).rows for each in lists]
+    ranked = {name: stacked([each[name] for each in lists]) for name in paths}
+    ranked["rrf"] = fusion.fuse(ranked, len(used), ties, K).rows
     if examples is not None:
-        more = asker.answers(cases[len(first) : RANKER_CASES], budget, sure=0)
-        _examples(Ordering(fusion), paths, ties, first, more).save(examples)
-    return fusion, {
-        "users": len({case.user for case in used}),
-        f"ndcg@{K}": {name: round(mean_ndcg(each, used), 5) for name, each in ranked.items()},
-        "fusion": fusion.model_dump(),
-    }
+        answers = asker.answers(cases[:RANKER_CASES], budget, SURE_CASES)
+        _examples(Ordering(fusion), paths, ties, answers).save(examples)
+    scores = {name: round(mean_ndcg(list(each), used), 5) for name, each in ranked.items()}
+    users = len({case.user for case in used})
+    return fusion, {"users": users, f"ndcg@{K}": scores, "fusion": fusion.model_dump()}
+
+
+def _path_lists(answers: Iterator[Answers]) -> tuple[list[Case], list[dict[str, Rows]]]:
+    cases: list[Case] = []
+    lists = []
+    for some, _, found in answers:
+        fused = {n: each.rows if each.sure is None else each.sure for n, each in found.items()}
+        lists += [
+            {n: rows[at][rows[at] >= 0] for n, rows in fused.items()} for at in range(len(some))
+        ]
+        cases += some
+    return cases, lists
 
 
 def _examples(
-    ordering: Ordering, paths: list[str], ties: Ints, first: list[Answer], more: Iterator[Answer]
+    ordering: Ordering, paths: list[str], ties: Ints, answers: Iterator[Answers]
 ) -> Examples:
     cases: list[Case] = []
     lists = {}
-    for answers in (first, more):
-        for case, history, found in answers:
-            rows = ordering.fuse(found, ties, CANDIDATES).rows
-            hits = (rows[:, None] == case.targets).any(axis=1)
-            if hits.any():
-                lists[len(cases)] = completed(features_of(paths, found, history, rows)), hits
-            cases.append(case)
+    for some, batch, found in answers:
+        fused = ordering.fuse(found, len(batch), ties, CANDIDATES).rows
+        features = features_of(paths, found, batch, fused)
+        for at, (case, rows) in enumerate(zip(some, fused, strict=True)):
+            if (hits := (rows[rows >= 0, None] == case.targets).any(axis=1)).any():
+                lists[len(cases) + at] = features[:, at, : len(hits)].copy(), hits
+        cases += some
     return Examples.of(paths, cases, lists)

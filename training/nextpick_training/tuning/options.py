@@ -3,12 +3,13 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 
+from nextpick.answering.batch import in_batches
 from nextpick.data.arrays import Array, save_arrays
 from nextpick.paths import PATHS
 from nextpick.paths.base import OPTIONS_FILE
 from nextpick.rules import Seen
 from nextpick_training.evaluation.metrics import mean_ndcg
-from nextpick_training.evaluation.splits import LEAST_CASES
+from nextpick_training.evaluation.splits import LEAST_CASES, batch_of
 from nextpick_training.job import Job
 
 Options = Mapping[str, float]
@@ -43,15 +44,16 @@ def fit_counted(
     """Tune and save a path that is counted rather than trained. `count` makes its arrays."""
     seen = seen or job.settings.seen
     cases, items = job.validation.get(seen, [])[:MOST_CASES], len(job.data.items)
-    histories = [case.history(job.data.events) for case in cases]
+    log = job.data.events
 
     def score(options: Options) -> float:
         path = PATHS[job.name](job.folder, job.ties, options, count(options))
         path.arrays |= path.catalogue_arrays(job.item_features)
-        lists = [
-            path.recall(history, case.gate(items, history, seen), DEPTH).rows
-            for case, history in zip(cases, histories, strict=True)
-        ]
+        batches = (
+            batch_of(some, [c.history(log) for c in some], items, seen)
+            for some in in_batches(cases)
+        )
+        lists = [rows for batch in batches for rows in path.recall(batch, DEPTH).rows]
         return mean_ndcg(lists, cases, DEPTH)
 
     options = choose_options(job, grid, score if len(cases) >= LEAST_CASES else None)

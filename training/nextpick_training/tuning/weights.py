@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from nextpick.answering.fusion import WEIGHT_FLOOR, Fusion
-from nextpick.answering.kernels import compiled
 from nextpick.data.arrays import Array, Ints, Rows, offsets_of
+from nextpick.kernels import compiled
 from nextpick_training.evaluation.metrics import K, discounts
 from nextpick_training.evaluation.splits import Case, case_weights
 
