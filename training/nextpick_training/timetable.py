@@ -13,7 +13,10 @@ from nextpick_training.evaluation.splits import Case
 ORDER = ("fit", "tune", "rank", "catch_up")
 START_SECONDS = {"tune": 1.5, "rank": 1.5, "catch_up": 5.0}
 INDEX_SECONDS, INDEX_SECONDS_PER_ITEM, PUBLISH_SECONDS = 1.5, 1e-4, 3.0
-TUNE_SECONDS_PER_CASE, RANK_SECONDS_PER_CASE, MOST_CASES = 2.2e-3, 1.6e-3, 30_000
+PUBLISHING_SHARE = 0.5
+"""Checksums and the last export grow with the catalogue, as indexing does."""
+
+TUNE_SECONDS_PER_CASE, RANK_SECONDS_PER_CASE = 2.2e-3, 1.6e-3
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Timetable:
         cls, plan: Plan, data: Dataset, held_out: int, validation: Mapping[Seen, list[Case]]
     ) -> Self:
         seconds = max(Budget.of(plan).seconds_left, 1.0)
-        cases = sum(min(len(each), MOST_CASES) for each in validation.values())
+        cases = sum(map(len, validation.values()))
         claims = {
             "tune": min((4 + TUNE_SECONDS_PER_CASE * cases) / seconds, 0.15),
             "rank": min((4 + RANK_SECONDS_PER_CASE * cases) / seconds, 0.1),
@@ -41,6 +44,9 @@ class Timetable:
         later = ORDER[ORDER.index(stage) + 1 :]
         measured = workspace.facts().get("seconds", {}).get("index")
         indexing = 2 * self.index_seconds if measured is None else 1.1 * measured
-        reserve = indexing + PUBLISH_SECONDS + sum(START_SECONDS[name] for name in later)
+        reserve = (
+            indexing + PUBLISH_SECONDS + PUBLISHING_SHARE * (self.index_seconds - INDEX_SECONDS)
+        )
+        reserve += sum(START_SECONDS[name] for name in later)
         claims = self.claims[stage] + sum(self.claims[name] for name in later)
         return Budget.of(workspace.plan).part(self.claims[stage] / claims, reserve)

@@ -53,6 +53,14 @@ def stacked(lists: Sequence[Rows]) -> Rows:
     return table
 
 
+def runs_of(values: Array, offsets: Ints, rows: Array) -> tuple[Array, Ints]:
+    """These rows' runs, end to end, and their offsets. A negative row has an empty run."""
+    starts = offsets[rows]
+    lengths = np.where(rows < 0, 0, offsets[rows + 1] - starts)
+    taken = offsets_of(lengths)
+    return values[np.arange(taken[-1]) + (starts - taken[:-1]).repeat(lengths)], taken
+
+
 def offsets_of(lengths: Array | list[int]) -> Ints:
     """Where each run starts when runs of these lengths lie end to end, then where the last ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)

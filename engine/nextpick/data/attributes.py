@@ -19,6 +19,7 @@ from nextpick.data.arrays import (
     Rows,
     load_array,
     offsets_of,
+    runs_of,
     save_arrays,
 )
 from nextpick.data.ids import UNKNOWN, IdMap
@@ -58,6 +59,9 @@ class NumberColumn:
         number = float(self.numbers[row])
         return None if math.isnan(number) else number
 
+    def take(self, rows: Array) -> "NumberColumn":
+        return NumberColumn(np.append(self.numbers, np.nan)[rows])
+
     def save(self, folder: Path) -> None:
         save_arrays(folder, numbers=self.numbers)
 
@@ -96,6 +100,14 @@ class LabelColumn:
             return BOOLEANS[labels[0]]
         return labels if self.kind == "list" else labels[0]
 
+    def take(self, rows: Array) -> "LabelColumn":
+        """A label that none of the rows has leaves no trace."""
+        codes, offsets = runs_of(self.codes, self.offsets, rows)
+        used, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+        order = np.argsort(firsts)
+        codes = np.argsort(order).astype(np.int32)[places]
+        return LabelColumn(self.kind, self.labels.take(used[order]), offsets, codes)
+
     def save(self, folder: Path) -> None:
         self.labels.save(folder / "labels")
         save_arrays(folder, offsets=self.offsets, codes=self.codes)
@@ -116,6 +128,12 @@ class VectorColumn:
     def value(self, row: int) -> Value:
         vector: Floats = self.vectors[row]
         return vector if len(vector) and not math.isnan(vector[0]) else None
+
+    def take(self, rows: Array) -> "VectorColumn":
+        known = np.append(self.present, False)[rows]
+        vectors = np.full((len(rows), self.vectors.shape[1] * known.any()), np.nan, np.float32)
+        vectors[known] = self.vectors[rows[known], : vectors.shape[1]]
+        return VectorColumn(vectors)
 
     def save(self, folder: Path) -> None:
         save_arrays(folder, vectors=self.vectors)
@@ -202,11 +220,8 @@ class Table:
         return [None if column is None or row == UNKNOWN else column.value(row) for row in wanted]
 
     def aligned_to(self, ids: IdMap) -> "Table":
-        rows = self.ids.rows(ids) if self.columns else None
-        kinds = self.kinds.items()
-        return Table(
-            ids, {name: make_column(kind, self.values(name, rows)) for name, kind in kinds}
-        )
+        rows = self.ids.rows(ids)
+        return Table(ids, {name: column.take(rows) for name, column in self.columns.items()})
 
 
 def table_shapes(table: Table) -> dict[str, tuple[Kind, int]]:

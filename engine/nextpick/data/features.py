@@ -1,6 +1,6 @@
 """Attributes as tokens: the rows of an embedding table that stand for an item or a user."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -29,6 +29,9 @@ class Features:
         """For a model that reads IDs alone."""
         tokens, slots = np.zeros((rows + 1, 0), np.int32), np.zeros(0, np.int32)
         return cls(tokens, tokens.astype(np.float32), slots, slots, slots.astype(bool), 0)
+
+    def take(self, rows: Array | slice) -> Self:
+        return replace(self, tokens=self.tokens[rows], weights=self.weights[rows])
 
     def described(self) -> Array:
         """Which rows have any attribute that is not UNK."""

@@ -3,14 +3,14 @@
 import re
 from bisect import bisect_left
 from collections import Counter
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
 from nextpick.data.arrays import Array, Floats, Rows
-from nextpick.data.attributes import Table, Value, VectorColumn
+from nextpick.data.attributes import LabelColumn, NumberColumn, Table, Value, VectorColumn
 from nextpick.data.ids import stable_hash
 from nextpick.data.projection import Projection
 from nextpick.errors import InputError
@@ -50,16 +50,19 @@ class Field(BaseModel, frozen=True):
 
     def encode(self, table: Table) -> tuple[Rows, Floats]:
         """Tokens and weights, [rows + 1, slots]. The last row has no value."""
-        tokens = np.zeros((len(table) + 1, self.slots), np.int32)
-        weights = np.zeros(tokens.shape, np.float32)
         if self.projection is not None:
+            tokens = np.zeros((len(table) + 1, self.slots), np.int32)
+            weights = np.zeros(tokens.shape, np.float32)
             tokens[:], weights[:, 0] = np.arange(self.slots), 1
             weights[:-1, 1:] = self._coordinates(table, self.projection)
             return tokens, weights
-        for row, value in enumerate([*table.values(self.name), None]):
-            if found := self.tokens(value):
-                tokens[row, : len(found)], weights[row, : len(found)] = found, 1 / len(found)
-        return tokens, weights
+        values, places = _distinct(table, self.name, np.arange(len(table)))
+        lists = [self.tokens(value) for value in values]
+        counts = np.array(list(map(len, lists)))[:, None]
+        used = np.arange(self.slots) < counts
+        tokens, places = np.zeros(used.shape, np.int32), np.append(places, -1)
+        tokens[used] = [token for each in lists for token in each]
+        return tokens[places], (used / counts.clip(min=1)).astype(np.float32)[places]
 
     def _coordinates(self, table: Table, projection: Projection) -> Floats:
         column = table.columns.get(self.name)
@@ -77,9 +80,27 @@ class Field(BaseModel, frozen=True):
         if self.encoding == "bucket":
             return [1 + bisect_left(self.edges, value) if isinstance(value, float) else 0]
         if self.encoding == "words":
-            return [1 + stable_hash(word) % (self.size - 1) for word in _words(value)[: self.slots]]
+            return [1 + _word_hash(word) % (self.size - 1) for word in _words(value)[: self.slots]]
         tokens = [self._token_of.get(label, 0) for label in _labels(value)[: self.slots]]
         return tokens if self.encoding == "labels" else tokens or [0]
+
+
+_word_hash = lru_cache(2**16)(stable_hash)
+
+
+def _distinct(table: Table, name: str, rows: Array) -> tuple[list[Value], Array]:
+    """Values, of which the last is None, and each row's place. Few are repeated, but for lists."""
+    column = table.columns.get(name)
+    if isinstance(column, NumberColumn):
+        numbers, places = np.unique(column.numbers[rows], return_inverse=True)
+        values = list(map(NumberColumn(numbers).value, range(len(numbers))))
+    elif isinstance(column, LabelColumn) and column.kind in ("category", "text"):
+        codes = np.where(column.present, np.append(column.codes, -1)[column.offsets[:-1]], -1)
+        used, places = np.unique(codes[rows], return_inverse=True)
+        values = [None if code < 0 else column.labels.id(code) for code in used.tolist()]
+    else:
+        values, places = table.values(name, rows), np.arange(len(rows))
+    return [*values, None], places
 
 
 def _labels(value: Value) -> list[str]:
@@ -96,7 +117,8 @@ def fit_fields(table: Table, name: str, rows: Array) -> list[Field]:
     if isinstance(column, VectorColumn):
         return _vector_field(name, column, rows)
     fit = {"text": _word_field, "number": _number_fields}.get(column.kind, _label_field)
-    return fit(name, table.values(name, rows))
+    values, places = _distinct(table, name, rows)
+    return fit(name, values if column.kind == "text" else [values[at] for at in places.tolist()])
 
 
 def _vector_field(name: str, column: VectorColumn, rows: Array) -> list[Field]:

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from nextpick.data.arrays import Array, Ints, Rows, load_arrays, offsets_of, save_arrays
+from nextpick.data.arrays import Array, Ints, Rows, load_arrays, offsets_of, runs_of, save_arrays
 
 UNKNOWN = -1
 """The row of an ID that a map does not hold."""
@@ -78,7 +78,29 @@ class IdMap:
         return UNKNOWN
 
     def rows(self, ids: Iterable[str]) -> Rows:
+        if isinstance(ids, IdMap) and len(self) and (rows := self._rows_by_hash(ids)) is not None:
+            return rows
         return np.fromiter(map(self.row, ids), np.int32)
+
+    def _rows_by_hash(self, ids: "IdMap") -> Rows | None:
+        """None if two different IDs share a hash."""
+        own, theirs = self._arrays, ids._arrays
+        places = own["hashes"].searchsorted(theirs["hashes"]).clip(max=len(self) - 1)
+        met = own["hashes"][places] == theirs["hashes"]
+        rows = np.full(len(ids), UNKNOWN, np.int32)
+        rows[theirs["hash_rows"][met]] = own["hash_rows"][places[met]]
+        found = np.flatnonzero(rows != UNKNOWN)
+        texts = (
+            runs_of(a["text"], a["offsets"], r) for a, r in ((own, rows[found]), (theirs, found))
+        )
+        return rows if all(map(np.array_equal, *texts)) else None
+
+    def take(self, rows: Array) -> "IdMap":
+        """Distinct rows, in a new order."""
+        own, places = self._arrays, np.full(len(self), UNKNOWN, np.int32)
+        places[rows] = np.arange(len(rows))
+        kept = (places := places[own["hash_rows"]]) != UNKNOWN
+        return IdMap(*runs_of(own["text"], own["offsets"], rows), own["hashes"][kept], places[kept])
 
     def row_of_hash(self, wanted: int) -> int:
         place = bisect_left(self._hashes, wanted)

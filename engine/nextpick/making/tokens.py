@@ -14,9 +14,9 @@ hashes cost little."""
 
 
 def fit_vocabularies(draft: Layout, data: Dataset) -> None:
-    learned, whole = (
-        Vocabulary.fit(data.items, np.arange(rows)) for rows in (data.active_items, len(data.items))
-    )
+    learned = whole = Vocabulary.fit(data.items, np.arange(data.active_items))
+    if data.active_items < len(data.items):
+        whole = Vocabulary.fit(data.items, np.arange(len(data.items)))
     learned.save(draft.item_vocabulary(False))
     Vocabulary(fields=tuple(map(_roomy, whole.fields))).save(draft.item_vocabulary(True))
 

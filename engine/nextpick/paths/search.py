@@ -11,6 +11,12 @@ from nextpick.answering.gate import Gate
 from nextpick.data.arrays import NO_ROWS, Bools, Floats, Rows, stacked
 from nextpick.kernels.selecting import shortlists
 
+MOST_SCANNED = 50_000
+"""An exact index of up to this many items is copied into the layout that multiplies quickest."""
+
+SMALL_PRODUCT = 1_000_000
+"""Below so many multiplications, OpenBLAS does not stop to repack the matrix."""
+
 SPARE = 3
 """An approximate index proposes this many times the items wanted, since its scores are coarse."""
 
@@ -24,14 +30,10 @@ class VectorIndex:
     def __init__(self, index: Any, indexed: Bools) -> None:
         """`indexed` marks the rows that it holds."""
         self._index, self._indexed = index, indexed
-        self._is_ivf = isinstance(index, faiss.IndexIVF)
-        if not self._is_ivf:
+        self._is_ivf, self._columns = isinstance(index, faiss.IndexIVF), None
+        if not self._is_ivf and index.ntotal <= MOST_SCANNED:
             self._rows = faiss.vector_to_array(index.id_map).astype(np.int32)
-            self._vectors = np.zeros((0, index.d), np.float32)
-            if index.ntotal:
-                stored = faiss.downcast_index(index.index).get_xb()
-                flat = faiss.rev_swig_ptr(stored, index.ntotal * index.d)
-                self._vectors = flat.reshape(-1, index.d)
+            self._columns = index.index.reconstruct_n().T.copy()
 
     @classmethod
     def open(cls, path: Path, indexed: Bools) -> Self:
@@ -42,27 +44,37 @@ class VectorIndex:
 
     def search(self, queries: Floats, wanted: Bools, batch: Batch, count: int) -> Rows:
         """For each wanted query, allowed items among which are its `count` nearest, in no order."""
-        if not self._is_ivf:
-            # FAISS's own `search` takes one selector for all queries, and spends most on its heap.
-            return shortlists(self._rows, queries @ self._vectors.T, batch.bitmaps, count)
+        if self._columns is not None:
+            return shortlists(self._rows, self._scan(queries, self._columns), batch.bitmaps, count)
         each = zip(queries, batch.gates, wanted, strict=True)
-        return stacked(
-            [self._probe(query, gate, count) if w else NO_ROWS for query, gate, w in each]
-        )
+        return stacked([self._ask(query, gate, count) if w else NO_ROWS for query, gate, w in each])
 
-    def _probe(self, query: Floats, gate: Gate, count: int) -> Rows:
+    def _scan(self, queries: Floats, columns: Floats) -> Floats:
+        """FAISS's own `search` takes one selector for all queries, and spends most on its heap."""
+        scores = np.empty((len(queries), columns.shape[1]), np.float32)
+        step = max(SMALL_PRODUCT // queries.size, 1)
+        for part in (slice(at, at + step) for at in range(0, columns.shape[1], step)):
+            np.matmul(queries, columns[:, part], out=scores[:, part])
+        return scores
+
+    def _ask(self, query: Floats, gate: Gate, count: int) -> Rows:
         if (few := gate.few()) is not None:
-            return np.asarray(
-                few[self._indexed.take(few, mode="clip") & (few < len(self._indexed))]
-            )
+            few = few[few < len(self._indexed)]
+            return np.asarray(few[self._indexed[few]])
         allowed = faiss.IDSelectorBitmap(gate.bitmap)
-        probes = round(self._index.nprobe * max(gate.share, 1e-6) ** -WIDENING)
-        while True:
-            parameters = faiss.SearchParametersIVF(
-                sel=allowed, nprobe=min(probes, self._index.nlist)
+        if not self._is_ivf:
+            found = self._index.search(
+                query[None], count, params=faiss.SearchParameters(sel=allowed)
             )
+            return np.asarray(found[1][0], np.int32)
+        probes, lists = (
+            round(self._index.nprobe * max(gate.share, 1e-6) ** -WIDENING),
+            self._index.nlist,
+        )
+        while True:
+            parameters = faiss.SearchParametersIVF(sel=allowed, nprobe=min(probes, lists))
             _, (rows,) = self._index.search(query[None], SPARE * count, params=parameters)
             # The gate can empty the nearest lists, and faiss does not look further by itself.
-            if rows[count - 1] >= 0 or probes >= self._index.nlist:
+            if rows[count - 1] >= 0 or probes >= lists:
                 return np.asarray(rows, np.int32)
             probes *= 4

@@ -22,8 +22,6 @@ DECAYS = (0.0, 0.7, 0.95)
 NEW_ITEM_STRETCH = 1.35
 """Without an ID the item tower hedges, and its vector is too short ever to reach a first page."""
 
-EMBEDDING_BATCH = 8192
-
 
 def _pooling_weights(length: int) -> Floats:
     """[decays, WINDOW]: the share of each item, oldest first after the padding, in each pool."""
@@ -36,6 +34,8 @@ POOLING = np.array([_pooling_weights(length) for length in range(WINDOW + 1)])
 
 
 class TwoTower(VectorPath):
+    new_item_stretch = NEW_ITEM_STRETCH
+
     @cached_property
     def _user_tower(self) -> Graph:
         return Graph(self.folder / "user_tower.onnx")
@@ -49,12 +49,8 @@ class TwoTower(VectorPath):
         return Traits.load(self.folder / TRAITS_FILE).embedder(self.arrays["user_tokens"])
 
     def embed(self, features: Features, learned: Rows) -> Floats:
-        tower = self._item_tower
-        inputs = np.hstack((self.arrays["item_ids"][learned], self.pooled_attributes(features)))
-        starts = range(0, len(inputs), EMBEDDING_BATCH)
-        vectors = np.vstack([tower(inputs[start : start + EMBEDDING_BATCH]) for start in starts])
-        vectors[:-1][learned[:-1] == UNKNOWN] *= NEW_ITEM_STRETCH
-        return vectors
+        ids = self.arrays["item_ids"][learned]
+        return self._item_tower(np.hstack((ids, self.pooled_attributes(features))))
 
     def encode(self, batch: Batch) -> tuple[Floats, Bools]:
         users, described = (self.arrays[name][batch.users] for name in ("users", "user_described"))

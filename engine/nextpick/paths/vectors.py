@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from nextpick.paths.search import VectorIndex
 
 INDEX_FILE = "index.faiss"
+ITEMS_AT_ONCE = 2048
 
 
 class VectorPath(RecallPath):
@@ -30,18 +31,20 @@ class VectorPath(RecallPath):
 
     optional = False
     extra_signals = ("to_last",)
+    new_item_stretch: ClassVar[float] = 1.0
 
     def catalogue_arrays(self, features: Features) -> dict[str, Array]:
-        return self._described(features, self.learned_rows(features))
+        return self.described(features, self.learned_rows(features))
 
     def overlay_arrays(self, features: Features) -> dict[str, Array]:
-        return self._described(features, np.full(len(features.tokens), UNKNOWN, np.int32))
+        return self.described(features, np.full(len(features.tokens), UNKNOWN, np.int32))
 
-    def _described(self, features: Features, learned: Rows) -> dict[str, Array]:
-        return {
-            "vectors": self.embed(features, learned),
-            "searchable": self.searchable(features, learned),
-        }
+    def described(self, features: Features, learned: Rows) -> dict[str, Array]:
+        """The features' last row is UNK's."""
+        parts = [slice(at, at + ITEMS_AT_ONCE) for at in range(0, len(learned), ITEMS_AT_ONCE)]
+        vectors = np.vstack([self.embed(features.take(part), learned[part]) for part in parts])
+        vectors[:-1][learned[:-1] == UNKNOWN] *= self.new_item_stretch
+        return {"vectors": vectors, "searchable": self.searchable(features, learned)}
 
     @abstractmethod
     def encode(self, batch: Batch) -> tuple[Floats, Bools]:

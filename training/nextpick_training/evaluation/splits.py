@@ -13,11 +13,13 @@ from nextpick.data.arrays import NO_ROWS, Array, Bools, Ints, Rows
 from nextpick.data.events import EventLog
 from nextpick.errors import InputError
 from nextpick.rules import SEEN_MODES, Seen
+from nextpick_training.learning.counts import first_events
 
 TRAINING_SHARE = 0.9
 LEAST_TRAINING_SHARE = 0.5
 BASKETS_PER_USER = 20
 SAMPLED_TRAINING_SHARE, SAMPLED_RIVALS = 0.8, 99
+MOST_VALIDATION_CASES = 30_000
 LEAST_CASES = 30
 """With fewer validation cases a choice would be chance, and the defaults stand."""
 
@@ -56,16 +58,20 @@ class Split:
     baskets: Ints
     """[baskets, 2]: where each run of held-out events that is predicted at once starts and ends."""
 
-    def cases(self, log: EventLog, seen: Seen, seed: int) -> list[Case]:
+    def cases(self, log: EventLog, seen: Seen, seed: int, most: int | None = None) -> list[Case]:
         """In a seeded random order, with only a sample of a heavy user's baskets."""
         wanted = first_meetings(log) if seen == "hide" else np.ones(len(log), bool)
         taken = np.zeros(log.user_count, np.int64)
         cases = []
-        for start, end in np.random.default_rng(seed).permutation(self.baskets).tolist():
+        for start, end in np.random.default_rng(seed).permutation(self.baskets):
+            if len(cases) == most:
+                break
             user = int(log.users[start])
             if taken[user] < BASKETS_PER_USER and wanted[start:end].any():
                 taken[user] += 1
-                cases.append(Case(user, start, np.unique(log.items[start:end][wanted[start:end]])))
+                cases.append(
+                    Case(user, int(start), np.unique(log.items[start:end][wanted[start:end]]))
+                )
         return _with_rivals(cases, log, self.learned, seed) if self.name == "sampled" else cases
 
 
@@ -83,10 +89,8 @@ def _with_rivals(cases: list[Case], log: EventLog, learned: Bools, seed: int) ->
 
 def validation_cases(log: EventLog, split: Split, main: Seen, seed: int) -> dict[Seen, list[Case]]:
     """The cases with a history. Where nobody comes back to an item, only `main` has any."""
-    cases = {
-        seen: [case for case in split.cases(log, seen, seed) if log.positions[case.start] > 0]
-        for seen in SEEN_MODES
-    }
+    drawn = {seen: split.cases(log, seen, seed, MOST_VALIDATION_CASES) for seen in SEEN_MODES}
+    cases = {seen: [c for c in each if log.positions[c.start] > 0] for seen, each in drawn.items()}
     met_before = np.append(0, np.cumsum(~first_meetings(log)))
     returns = (met_before[split.baskets[:, 1]] > met_before[split.baskets[:, 0]]).sum()
     return cases if returns >= LEAST_CASES else {main: cases[main]}
@@ -102,9 +106,7 @@ def case_weights(cases: list[Case]) -> Array:
 
 def first_meetings(log: EventLog) -> Bools:
     """For each event, whether it is its user's first on that item."""
-    firsts = np.zeros(len(log), bool)
-    firsts[np.unique(log.users.astype(np.int64) << 32 | log.items, return_index=True)[1]] = True
-    return firsts
+    return np.asarray(first_events(log) == np.arange(len(log)))
 
 
 def has_sequences(log: EventLog, mask: Bools) -> bool:

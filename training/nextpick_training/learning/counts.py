@@ -1,10 +1,16 @@
 """What the counted paths share."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
-from nextpick.data.arrays import Array, Floats, Ints
+from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.data.events import DAY, EventLog
+from nextpick.kernels import compiled
+
+EVENTS_AT_ONCE = 250_000
+LEAST_NEIGHBOURS = 4
 
 
 def log_counts(log: EventLog) -> Floats:
@@ -19,17 +25,60 @@ def days_old(log: EventLog) -> Array:
 
 def pairs_of(log: EventLog) -> tuple[Ints, Floats]:
     """For each user and item that have met: their latest event, and their greatest weight."""
-    pairs = (log.users.astype(np.int64) << 32 | log.items)[::-1]
-    _, firsts, places = np.unique(pairs, return_index=True, return_inverse=True)
-    weights = np.zeros(len(firsts), np.float32)
-    np.maximum.at(weights, places, log.weights[::-1])
-    return len(log) - 1 - firsts, weights
+    firsts = first_events(log)
+    latest, weights = np.zeros(len(log), np.int64), np.zeros(len(log), np.float32)
+    np.maximum.at(latest, firsts, np.arange(len(log)))
+    np.maximum.at(weights, firsts, log.weights)
+    leading = firsts == np.arange(len(log))
+    return latest[leading], weights[leading]
+
+
+def first_events(log: EventLog) -> Ints:
+    """For each event, its user's first on that item."""
+    return _first_events(log.offsets, log.items, np.full(log.items.max(initial=0) + 1, -1))
+
+
+@compiled
+def _first_events(offsets: Ints, items: Rows, met: Ints) -> Ints:
+    firsts = np.empty(len(items), np.int64)
+    for user in range(len(offsets) - 1):
+        for event in range(offsets[user], offsets[user + 1]):
+            if met[items[event]] < offsets[user]:
+                met[items[event]] = event
+            firsts[event] = met[items[event]]
+    return firsts
+
+
+def in_blocks(
+    log: EventLog, neighbours: Callable[[Ints, int], sparse.csr_matrix], most: int, entries: int
+) -> sparse.csr_matrix:
+    """A matrix of items by items, from a function that gives some items' best few neighbours.
+
+    If `most` for each would be over `entries` in all, the rarer items get fewer.
+    """
+    counts = np.bincount(log.items)
+    order = np.argsort(counts, kind="stable")
+    allowed = _allowances(counts[order], most, entries)
+    ends = np.diff(np.cumsum(counts[order]) // EVENTS_AT_ONCE) | np.diff(allowed)
+    blocks = np.split(np.arange(len(order)), np.flatnonzero(ends) + 1)
+    parts = [neighbours(order[block], int(allowed[block[0]])) for block in blocks]
+    return sparse.vstack(parts, "csr")[np.argsort(order)]
+
+
+def _allowances(counts: Ints, most: int, entries: int) -> Ints:
+    """About in proportion to the counts, in powers of two so that blocks stay large."""
+    allowed, each = np.full(len(counts), most), float(most)
+    while allowed.sum() > max(entries, LEAST_NEIGHBOURS * len(counts)):
+        each *= 0.8
+        doubled = 2 ** np.log2((each * counts).clip(LEAST_NEIGHBOURS)).astype(np.int64)
+        allowed = doubled.clip(max=most)
+    return allowed
 
 
 def neighbour_lists(matrix: sparse.csr_matrix, table: str = "") -> dict[str, Array]:
     """A matrix of items by items, as a NeighbourPath reads it."""
     return {
         f"{table}offsets": matrix.indptr.astype(np.int64),
-        f"{table}neighbours": matrix.indices.astype(np.int32),
-        f"{table}weights": matrix.data.astype(np.float32),
+        f"{table}neighbours": matrix.indices.astype(np.int32, copy=False),
+        f"{table}weights": matrix.data.astype(np.float32, copy=False),
     }

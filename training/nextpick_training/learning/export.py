@@ -19,7 +19,7 @@ from nextpick_training.job import Job
 from nextpick_training.learning.sequences import WindowCutter
 from nextpick_training.nets.base import Network
 
-CHECKED_HISTORIES = 32
+CHECKED_HISTORIES, CHECKED_ITEMS = 32, 20_000
 TOLERANCE = 1e-3
 
 
@@ -54,18 +54,21 @@ def _write_graph(module: nn.Module, example: torch.Tensor, path: Path) -> None:
 def check_export(net: Network[Any], job: Job) -> None:
     path = PATHS[job.name](job.folder, job.ties, net.options)
     assert isinstance(path, VectorPath)
-    path.arrays |= path.catalogue_arrays(job.item_features)
-    vectors = path.arrays["vectors"]
-    catalogue = net.catalogue().numpy()
-    _compare(job.name, "item vectors", vectors[: len(catalogue)], catalogue)
-
     log = job.events
     events = np.flatnonzero(log.positions > 0)
     events = events[np.linspace(0, len(events) - 1, CHECKED_HISTORIES).astype(int)]
     histories = [Case(log.users[at], at, log.items[at : at + 1]).history(log) for at in events]
-    histories = [replace(each, weights=None) for each in histories]
+    batch = Batch([replace(each, weights=None) for each in histories])
+
+    spread = np.linspace(0, net.items.size - 1, CHECKED_ITEMS).astype(int)
+    rows, features = np.append(np.union1d(spread, batch.items), -1), job.item_features
+    served = path.described(features.take(rows), path.learned_rows(features)[rows])["vectors"]
+    _compare(job.name, "item vectors", served[:-1], net.item_vectors(net.tensor(rows[:-1])).numpy())
+
+    path.arrays["vectors"] = np.zeros((len(features.tokens), served.shape[1]), np.float32)
+    path.arrays["vectors"][rows] = served
     expected = net.queries(WindowCutter(log).before(events, net.window)).numpy()
-    _compare(job.name, "queries", path.encode(Batch(histories))[0], expected)
+    _compare(job.name, "queries", path.encode(batch)[0], expected)
 
 
 def _compare(name: str, what: str, served: Array, trained: Array) -> None:

@@ -1,4 +1,4 @@
-"""The one training loop: Adam, a running average of the weights, and early stopping."""
+"""The one training loop: AdamW, a running average of the weights, and early stopping."""
 
 import copy
 import math
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.optim import Optimizer
 
 from nextpick.errors import NextpickError
 from nextpick_training.budget import Budget
@@ -15,6 +16,9 @@ from nextpick_training.nets.base import Network
 
 WARM_UP_STEPS = 30
 WEIGHT_DECAY = 0.05
+SPARSE_RATE = 10.0
+"""Adagrad's rate over Adam's, whose momentum would carry a rare row about as far."""
+
 AVERAGE_EVERY = 4
 PATIENCE_CHECKS, PATIENCE_SHARE = 4, 0.25
 
@@ -49,15 +53,17 @@ def optimise(
     report: Callable[[Outcome], None],
 ) -> Outcome:
     """Leave `net` with the averaged weights that validated best, or the last without validation."""
-    optimiser = _optimiser(net)
-    average, outcome = copy.deepcopy(net).eval(), Outcome()
+    tables = [each.weight for each in net.modules() if getattr(each, "sparse", False)]
+    optimisers, outcome = _optimisers(net, tables), Outcome()
+    # Adagrad's steps shrink by themselves, so a large table needs no average, nor a copy for one.
+    average = copy.deepcopy(net, {id(table): table for table in tables}).eval()
     best = average.state_dict()
     budget, check_seconds, finished = schedule.budget, 0.0, False
     net.train()
     while not finished:
         outcome.steps += 1
         rate = schedule.learning_rate * min(outcome.steps / WARM_UP_STEPS, 1)
-        loss = _step(net, optimiser, next(batches), rate)
+        loss = _step(net, optimisers, next(batches), rate)
         out_of_time = outcome.steps >= WARM_UP_STEPS and budget.seconds_left <= check_seconds
         finished = out_of_time or outcome.steps == budget.steps
         if finished or outcome.steps % AVERAGE_EVERY == 0:
@@ -78,29 +84,39 @@ def optimise(
     return outcome
 
 
-def _optimiser(net: Network[Any]) -> torch.optim.Optimizer:
-    matrices = [weights for weights in net.parameters() if weights.dim() > 1]
-    vectors = [weights for weights in net.parameters() if weights.dim() <= 1]
-    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
-    return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
+def _optimisers(net: Network[Any], tables: list[Any]) -> dict[Optimizer, float]:
+    """Each with its multiple of the learning rate."""
+    dense = [each for each in net.parameters() if not any(each is table for table in tables)]
+    groups: list[dict[str, Any]] = [
+        {"params": [each for each in dense if each.dim() > 1]},
+        {"params": [each for each in dense if each.dim() <= 1], "weight_decay": 0.0},
+    ]
+    adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
+    optimisers: dict[Optimizer, float] = {adam: 1.0}
+    if tables:
+        optimisers[torch.optim.Adagrad(tables)] = SPARSE_RATE
+    return optimisers
 
 
 def _step(
-    net: Network[Any], optimiser: torch.optim.Optimizer, batch: Any, rate: float
+    net: Network[Any], optimisers: dict[Optimizer, float], batch: Any, rate: float
 ) -> torch.Tensor:
-    for group in optimiser.param_groups:
-        group["lr"] = rate
-    optimiser.zero_grad()
     loss = net.loss(batch)
     torch.autograd.backward(loss)
-    optimiser.step()
+    with torch.sparse.check_sparse_tensor_invariants(enable=False):  # type: ignore[no-untyped-call]
+        for optimiser, multiple in optimisers.items():
+            for group in optimiser.param_groups:
+                group["lr"] = rate * multiple
+            optimiser.step()
+            optimiser.zero_grad()
     return loss.detach()
 
 
 @torch.no_grad()
 def _blend(average: Network[Any], net: Network[Any], share: float) -> None:
     for kept, current in zip(average.parameters(), net.parameters(), strict=True):
-        kept.lerp_(current, min(share, 1.0))
+        if kept is not current:
+            kept.lerp_(current, min(share, 1.0))
 
 
 def _improved(outcome: Outcome, loss: float, score: float) -> bool:

@@ -81,7 +81,7 @@ class SequenceSampler:
         self.items, self.users = np.flatnonzero(counts), np.flatnonzero(log.lengths)
         self._chances = UNIFORM_SHARE * (counts > 0) / len(self.items)
         self._chances += (1 - UNIFORM_SHARE) * counts / len(log)
-        self._cumulative = np.cumsum(self._chances)
+        self._cumulative, self._columns = np.cumsum(self._chances), np.full(len(counts), -1)
         self._positions = min(
             max(len(log) // LEAST_STEPS_PER_EPOCH, LEAST_POSITIONS), MOST_POSITIONS
         )
@@ -120,12 +120,13 @@ class SequenceSampler:
         drawn = rng.random(NEGATIVES) * self._cumulative[-1]
         negatives = np.unique(self._cumulative.searchsorted(drawn, "right"))
         log_q = np.log1p(-((1 - self._chances[negatives]) ** NEGATIVES)).astype(np.float32)
-        log, columns = self._log, np.full(len(self._chances), -1)
+        log, columns = self._log, self._columns
         columns[negatives] = np.arange(len(negatives))
         ignored = np.zeros((len(events), len(negatives)), bool)
         _mark_ignored(
             ignored, columns, log.items, self._is_first, log.offsets[windows.users], starts, ends
         )
+        columns[negatives] = -1
         targets = log.items[events].astype(np.int64)
         return SequenceBatch(windows, targets, negatives, log_q, ignored, log.weights[events])
 

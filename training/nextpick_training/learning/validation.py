@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from nextpick.data.arrays import Ints
 from nextpick.data.events import EventLog
 from nextpick.rules import Seen
 from nextpick_training.evaluation.metrics import mean_ndcg
@@ -12,8 +13,8 @@ from nextpick_training.evaluation.splits import Case
 from nextpick_training.learning.sequences import WindowCutter
 from nextpick_training.nets.base import Network
 
-MOST_CASES = 4000
-MOST_SCORES = 2**24
+MOST_CASES, CASES_AT_ONCE = 4000, 256
+MOST_RIVALS = 40_000
 DEPTH = 50
 """NDCG this deep is steadier from one check to the next than NDCG@10, and moves with it."""
 
@@ -21,29 +22,43 @@ DEPTH = 50
 class Validator:
     def __init__(self, log: EventLog, cases: list[Case], items: int, seen: Seen) -> None:
         cases = sorted(cases[:MOST_CASES], key=lambda case: log.positions[case.start])
-        size = min(max(MOST_SCORES // items, 1), 256)
-        self._batches = [cases[start : start + size] for start in range(0, len(cases), size)]
+        self._batches = [
+            cases[at : at + CASES_AT_ONCE] for at in range(0, len(cases), CASES_AT_ONCE)
+        ]
         self._cases, self._log, self._seen = cases, log, seen
-        self._cutter = WindowCutter(log)
+        self._cutter, self._rivals = WindowCutter(log), _rivals(log, cases, items)
+        self._columns = np.full(items, -1)
+        self._columns[self._rivals] = np.arange(len(self._rivals))
 
     @torch.no_grad()
     def __call__(self, net: Network[Any]) -> float:
-        catalogue = net.catalogue()
-        lists = [ranked for cases in self._batches for ranked in self._rank(net, catalogue, cases)]
+        vectors = net.item_vectors(net.tensor(self._rivals))
+        lists = [ranked for cases in self._batches for ranked in self._rank(net, vectors, cases)]
         return mean_ndcg(lists, self._cases, DEPTH)
 
-    def _rank(self, net: Network[Any], catalogue: torch.Tensor, cases: list[Case]) -> Any:
+    def _rank(self, net: Network[Any], vectors: torch.Tensor, cases: list[Case]) -> Any:
         windows = self._cutter.before(np.array([case.start for case in cases]), net.window)
-        scores = net.queries(windows) @ catalogue.T
-        scores.masked_fill_(~net.items.trained[: len(catalogue)], -torch.inf)
+        scores = net.queries(windows) @ vectors.T
+        scores.masked_fill_(~net.items.trained[net.tensor(self._rivals)], -torch.inf)
         if cases[0].candidates is not None:
             allowed = np.zeros(scores.shape, bool)
             for row, case in enumerate(cases):
-                allowed[row, case.candidates] = True
+                allowed[row, self._columns[case.candidates]] = True
             scores.masked_fill_(net.tensor(~allowed), -torch.inf)
         elif self._seen == "hide":
             histories = [case.history(self._log).items for case in cases]
             owners = np.repeat(np.arange(len(cases)), list(map(len, histories)))
-            scores[net.tensor(owners), net.tensor(np.concatenate(histories))] = -torch.inf
-        best = scores.topk(min(DEPTH, len(catalogue)))
-        return best.indices.masked_fill(best.values.isinf(), -1).cpu().numpy()
+            met = self._columns[np.concatenate(histories)]
+            scores[net.tensor(owners[met >= 0]), net.tensor(met[met >= 0])] = -torch.inf
+        best = scores.topk(min(DEPTH, len(vectors)))
+        rows = self._rivals[best.indices.cpu().numpy()]
+        return np.where(best.values.isinf().cpu().numpy(), -1, rows)
+
+
+def _rivals(log: EventLog, cases: list[Case], items: int) -> Ints:
+    """Every item or, of very many, the targets beside a sample of the events' items."""
+    if items <= MOST_RIVALS:
+        return np.arange(items)
+    drawn = np.random.default_rng(0).choice(log.items, MOST_RIVALS)
+    own = [case.targets if case.candidates is None else case.candidates for case in cases]
+    return np.unique(np.concatenate([drawn, *own])).astype(np.int64)

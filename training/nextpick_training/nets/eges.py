@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from nextpick.config import EgesSettings
@@ -15,7 +15,7 @@ from nextpick_training.learning.sequences import PAD, Windows
 from nextpick_training.learning.speed_ups import alike_groups
 from nextpick_training.learning.walks import WALK_LENGTH, WalkBatch
 from nextpick_training.nets.base import Network
-from nextpick_training.nets.tables import EntityTable
+from nextpick_training.nets.tables import EntityTable, embedding
 
 CONTEXT = 5
 DECAYS = (0.7, 0.3, 0.5, 0.85, 0.95)
@@ -40,12 +40,11 @@ class EgesNet(Network[WalkBatch]):
         groups = alike_groups(features, items) if settings.share_ids else None
         features = Features.none(items) if settings.variant == "bge" else features
         self.items = EntityTable(items, features, settings.dimensions, groups)
-        self.contexts = nn.Embedding(items + 2, settings.dimensions, padding_idx=items)
-        nn.init.zeros_(self.contexts.weight)
+        self.contexts = embedding(items + 2, settings.dimensions, items)
         present = features.present()[np.append(np.arange(items), [-1, -1])]
         self.register_buffer("present", torch.as_tensor(present), persistent=False)
-        self.source_logits = nn.Embedding(items + 2, 1 + present.shape[1])
-        nn.init.zeros_(self.source_logits.weight).requires_grad_(settings.variant == "eges")
+        self.source_logits = embedding(items + 2, 1 + present.shape[1])
+        self.source_logits.requires_grad_(settings.variant == "eges")
 
     @torch.no_grad()
     def start_from(self, vectors: Floats) -> None:

@@ -32,11 +32,10 @@ class MfNet(Network[PairBatch]):
         self.users.mark_trained(users)
 
     def item_vectors(self, rows: Tensor) -> Tensor:
-        return self.items.ids.weight.index_select(0, self.items.id_rows(rows, ID_DROPOUT))
+        return _looked_up(self.items, rows)
 
     def loss(self, batch: PairBatch) -> Tensor:
-        rows = self.users.id_rows(self.tensor(batch.users), ID_DROPOUT)
-        users = self.users.ids.weight.index_select(0, rows)
+        users = _looked_up(self.users, self.tensor(batch.users))
         items = self.item_vectors(self.tensor(batch.items))
         p, q = users[:, :-1], items[:, :-1]
         logits = self.bias + users[:, -1] + items[:, -1] + (p * q).sum(dim=1)
@@ -58,3 +57,9 @@ class MfNet(Network[PairBatch]):
     def _user_vectors(self, rows: Tensor) -> Tensor:
         """The other two biases are the same for every item, so they order nothing."""
         return functional.pad(self.users.ids(self.users.id_rows(rows))[:, :-1], (0, 1), value=1.0)
+
+
+def _looked_up(table: EntityTable, rows: Tensor) -> Tensor:
+    """For so many rows, a dense gradient comes sooner through `index_select`."""
+    rows = table.id_rows(rows, ID_DROPOUT)
+    return table.ids(rows) if table.ids.sparse else table.ids.weight.index_select(0, rows)

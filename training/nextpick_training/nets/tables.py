@@ -9,6 +9,15 @@ from nextpick.data.arrays import Ints
 from nextpick.data.features import Features
 
 INITIAL_SCALE = 0.02
+MOST_DENSE_ROWS = 60_000
+"""In a longer table, a step updates only the rows that it has used."""
+
+
+def embedding(rows: int, dimensions: int, padding: int | None = None) -> nn.Embedding:
+    """All zeros."""
+    weights, sparse = torch.zeros(rows, dimensions), rows > MOST_DENSE_ROWS
+    table: nn.Embedding = nn.Embedding.from_pretrained(weights, False, padding, sparse=sparse)  # type: ignore[no-untyped-call]
+    return table
 
 
 class EntityTable(nn.Module):
@@ -34,7 +43,7 @@ class EntityTable(nn.Module):
         features = features or Features.none(size)
         groups = np.arange(size) if groups is None else groups
         padding = int(groups.max(initial=-1)) + 1
-        self.ids = nn.Embedding(padding + 2, dimensions, padding_idx=padding)
+        self.ids = embedding(padding + 2, dimensions, padding)
         self.tokens = nn.Parameter(torch.empty(features.size, dimensions))
         with torch.no_grad():
             nn.init.normal_(self.tokens, std=INITIAL_SCALE)

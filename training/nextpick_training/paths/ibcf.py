@@ -7,13 +7,17 @@ import numpy as np
 from scipy import sparse
 from sparse_dot_topn import sp_matmul_topn
 
-from nextpick.data.arrays import Array
+from nextpick.data.arrays import Array, Ints
 from nextpick.data.events import EventLog
 from nextpick_training.job import Job
-from nextpick_training.learning.counts import neighbour_lists, pairs_of
+from nextpick_training.learning.counts import in_blocks, neighbour_lists, pairs_of
 from nextpick_training.tuning.options import fit_counted
 
 TIME_SHARE = 0.02
+MOST_ENTRIES = 20_000_000
+MOST_USER_EVENTS = 5000
+"""A user costs the square of their events, so only their latest count."""
+
 GRID = {
     "decay": (1.0, 0.95, 0.85, 0.7, 0.4),
     "neighbours": (100, 30, 400),
@@ -24,13 +28,20 @@ GRID = {
 def cosine_neighbours(log: EventLog, neighbours: int, shrinkage: float = 0.0) -> sparse.csr_matrix:
     """Row `i` holds item `i`'s neighbours. Shrinkage is added to each item's count of users."""
     events, weights = pairs_of(log)
-    touched = sparse.csr_matrix((weights, (log.users[events], log.items[events])))
+    kept = (log.offsets[1:][log.users[events]] - events) <= MOST_USER_EVENTS
+    events, weights, shape = events[kept], weights[kept], (log.user_count, log.items.max() + 1)
+    touched = sparse.csr_matrix((weights, (log.users[events], log.items[events])), shape)
     users = np.bincount(touched.indices, touched.data**2)
     touched.data /= np.sqrt(users + shrinkage)[touched.indices].astype(np.float32)
-    similar = sp_matmul_topn(touched.T.tocsr(), touched, top_n=neighbours + 1, sort=True).tocoo()
-    other = similar.row != similar.col
-    entries = (similar.data[other], (similar.row[other], similar.col[other]))
-    return sparse.csr_matrix(entries, shape=similar.shape)
+    by_item = touched.T.tocsr()
+
+    def nearest(items: Ints, count: int) -> sparse.csr_matrix:
+        similar = sp_matmul_topn(by_item[items], touched, top_n=count + 1)
+        similar.data[similar.indices == items.repeat(np.diff(similar.indptr))] = 0
+        similar.eliminate_zeros()
+        return similar
+
+    return in_blocks(log, nearest, neighbours, MOST_ENTRIES)
 
 
 def fit(job: Job) -> dict[str, Any]:

@@ -7,14 +7,17 @@ import numpy as np
 from scipy import sparse
 from sparse_dot_topn import sp_matmul_topn
 
-from nextpick.data.arrays import Array, save_arrays
+from nextpick.data.arrays import Array, Ints, offsets_of, save_arrays
 from nextpick.data.events import EventLog
 from nextpick_training.job import Job
-from nextpick_training.learning.counts import log_counts, neighbour_lists
+from nextpick_training.learning.counts import in_blocks, log_counts, neighbour_lists
 from nextpick_training.tuning.options import Options, fit_counted
 
 TIME_SHARE = 0.03
 NEIGHBOURS, RANKER_NEIGHBOURS, STEPS = 500, 150, 15
+FULL_LISTS = 50_000
+"""A table has room for so many lists of full length."""
+
 AHEAD = np.arange(1, STEPS + 1, dtype=np.int32)
 GRID = {
     "popularity": (0.0, -0.04, -0.15, -0.3, -0.45, 0.05),
@@ -35,19 +38,29 @@ def transition_counts(log: EventLog, discount: float, backward: float = 0.0) -> 
 
 
 def _pair_counts(log: EventLog, steps: Array, weights: Array, most: int) -> sparse.csr_matrix:
-    items, events = int(log.items.max()) + 1, np.arange(len(log), dtype=np.int32)
-    weights = weights.astype(np.float32)
-    others = (events[:, None] + steps).clip(0, len(log) - 1)
-    before, after = log.positions, log.lengths[log.users] - log.positions - 1
-    near = (steps <= after[:, None]) & (-steps <= before[:, None])
+    size, weights = int(log.items.max()) + 1, weights.astype(np.float32)
+    by_item = sparse.csr_matrix((np.ones(len(log), bool), (log.items, np.arange(len(log)))))
+
+    def following(items: Ints, count: int) -> sparse.csr_matrix:
+        own = by_item[items]
+        events = own.indices
+        followers = _followers(log, events, steps, weights)
+        shape = len(items), len(events)
+        own = sparse.csr_matrix((own.data, np.arange(len(events)), own.indptr), shape, np.float32)
+        return sp_matmul_topn(own, sparse.csr_matrix(followers, (len(events), size)), top_n=count)
+
+    return in_blocks(log, following, most, most * FULL_LISTS)
+
+
+def _followers(log: EventLog, events: Array, steps: Array, weights: Array) -> tuple[Array, ...]:
+    """A row for each event, in CSR's terms: the other items at these steps from it."""
+    others, users = events[:, None] + steps, log.users[events, None]
+    near = (others >= log.offsets[users]) & (others < log.offsets[users + 1])
     if "weights" in log.extras:
-        weights = weights * log.weights[others]
-    others = log.items[others]
-    near &= others != log.items[:, None]
-    offsets = np.append(0, np.cumsum(near.sum(axis=1)))
-    followers = (np.broadcast_to(weights, near.shape)[near], others[near], offsets)
-    own = sparse.csr_matrix((np.ones(len(log), np.float32), (log.items, events)))
-    return sp_matmul_topn(own, sparse.csr_matrix(followers, (len(log), items)), top_n=most)
+        weights = weights * log.weights.take(others, mode="clip")
+    others = log.items.take(others, mode="clip")
+    near &= others != log.items[events, None]
+    return np.broadcast_to(weights, near.shape)[near], others[near], offsets_of(near.sum(axis=1))
 
 
 def _ranker_tables(log: EventLog) -> dict[str, Array]:

@@ -24,7 +24,7 @@ from nextpick_training.evaluation.splits import LEAST_CASES, Case, Split, batch_
 from nextpick_training.tuning.examples import Examples
 from nextpick_training.tuning.weights import tune_fusion
 
-SURE_CASES, FUSION_CASES, RANKER_CASES = 2500, 4000, 30_000
+SURE_CASES, FUSION_CASES = 2500, 4000
 """The first are asked however late the run is: with fewer, the ranker learns too little."""
 
 LEAST_TRENDING_WEIGHT = 0.1
@@ -96,7 +96,7 @@ def _tune_mode(
     ranked = {name: stacked([each[name] for each in lists]) for name in paths}
     ranked["rrf"] = fusion.fuse(ranked, len(used), ties, K).rows
     if examples is not None:
-        answers = asker.answers(cases[:RANKER_CASES], budget, SURE_CASES)
+        answers = asker.answers(cases, budget, SURE_CASES)
         _examples(Ordering(fusion), paths, ties, answers).save(examples)
     scores = {name: round(mean_ndcg(list(each), used), 5) for name, each in ranked.items()}
     users = len({case.user for case in used})
