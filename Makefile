@@ -12,16 +12,20 @@ PYTHON ?= python3
 TORCH ?= $(if $(wildcard $(STAMPS)/torch-cuda),cuda,cpu)
 TORCH_PIN = $(shell grep -o '^torch==[0-9.]*' $(LOCK))
 TORCH_CPU_INDEX := https://download.pytorch.org/whl/cpu
+LOAD_PORT = $(or $(PORT),8123)
+LOAD_URL = http://127.0.0.1:$(LOAD_PORT)
 SYSTEM := $(shell uname -s)
 
 ifeq ($(filter $(TORCH),cpu cuda),)
 $(error TORCH must be cpu or cuda, not '$(TORCH)')
 endif
 
-.PHONY: help demo test lint lock
+.PHONY: help demo loadtest bench test lint lock
 
 help:
 	@echo 'make demo   Train on MovieLens ratings and serve them. PORT=8000 picks the port.'
+	@echo 'make loadtest  Serve the demo and load-test it. LOAD="--p99 20" gives other flags.'
+	@echo 'make bench  Measure speed, on Linux with wrk. MODEL=FOLDER replaces the demo.'
 	@echo 'make test   Run the tests.'
 	@echo 'make lint   Run ruff, mypy and import-linter.'
 	@echo 'make lock   Regenerate $(LOCK). LOCK_FLAGS=--upgrade moves to newer versions.'
@@ -32,6 +36,18 @@ help:
 
 demo: $(STAMPS)/train
 	$(BIN)/nextpick demo --home nextpick-demo $(if $(PORT),--port $(PORT))
+
+loadtest: $(STAMPS)/train
+	$(BIN)/nextpick demo --home nextpick-demo --no-serve >/dev/null
+	@$(BIN)/nextpick serve --home nextpick-demo --port $(LOAD_PORT) & server=$$!; \
+	trap 'kill $$server 2>/dev/null; wait' EXIT; \
+	until curl -sf --noproxy '*' -o /dev/null $(LOAD_URL)/readyz; do \
+		kill -0 $$server 2>/dev/null || exit 1; sleep 1; done; \
+	$(BIN)/nextpick loadtest $(LOAD_URL) --home nextpick-demo $(LOAD)
+
+bench: $(STAMPS)/dev
+	$(if $(MODEL),,$(BIN)/nextpick demo --home nextpick-demo --no-serve >/dev/null)
+	$(BIN)/python benchmarks/speed.py $(or $(MODEL),nextpick-demo)
 
 # torch, LightGBM and faiss each bring an OpenMP runtime, and two in one process can crash.
 test: $(STAMPS)/dev

@@ -114,7 +114,9 @@ def svd_vectors(task: Task, dimensions: int, seed: int) -> VectorColumn:
 def item_vectors(net: Network[Any], task: Task) -> Floats:
     """Zeros for the items that the index would leave out."""
     described = task.features.described()[:-1] & (len(net.items.tokens) > 0)
-    return np.asarray(net.catalogue().numpy() * (task.seen | described)[:, None])
+    return np.asarray(
+        net.item_vectors(torch.arange(net.items.size)).numpy() * (task.seen | described)[:, None]
+    )
 
 
 def measure(task: Task, settings: EgesSettings, args: argparse.Namespace) -> list[object]:

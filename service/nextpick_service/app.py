@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from threadpoolctl import threadpool_limits
 
 from nextpick.config import Settings
 from nextpick.live.live import open_live
@@ -42,6 +43,8 @@ def create_app(settings: Settings) -> FastAPI:
 
 def worker_app() -> Express:
     """uvicorn starts workers from an import string, so settings reach them in the environment."""
+    # One product is too small to share out, and idle BLAS threads spin on other workers' cores.
+    threadpool_limits(1)
     # What has been imported lives as long as the worker, and a full collection would scan it all.
     gc.freeze()
     # Waiting requests alone hold more objects than the default lets pass without a collection.

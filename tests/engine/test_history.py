@@ -2,12 +2,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextpick.answering.past import build_past
 from nextpick.data.events import SECOND
 from nextpick.data.ids import UNKNOWN, stable_hash
-from nextpick.stores.base import Event, LiveUser
+from nextpick.stores.base import Event
 from tests.support.shop import dataset_of
-from tests.support.views import view_of
+from tests.support.views import past_of, view_of
 
 
 def live(item, seconds, id="e", type=None):
@@ -15,7 +14,7 @@ def live(item, seconds, id="e", type=None):
 
 
 def history(data, events=(), recent=()):
-    rows = build_past(view_of(data), "u", LiveUser(events), recent).history.items.tolist()
+    rows = past_of(view_of(data), events, recent).history.items.tolist()
     return ["?" if row == UNKNOWN else data.items.ids.id(row) for row in rows]
 
 
@@ -54,9 +53,7 @@ def test_each_event_counts_once_whichever_of_them_the_export_had(events, choices
     others = [("v", item, 0) for item in "abc"]
     data = dataset_of([*others, *(("u", *event) for event in exported)])
     sent = [live(item, at, str(n)) for n, (item, at) in enumerate(events)]
-    merged = build_past(
-        view_of(data), "u", LiveUser(sorted(sent, key=lambda event: event.time))
-    ).history
+    merged = past_of(view_of(data), sorted(sent, key=lambda event: event.time)).history
     times = (merged.times // SECOND).tolist()
     assert times == sorted(times)
     assert sorted(zip(data.items.ids.ids(merged.items), times, strict=True)) == sorted(events)

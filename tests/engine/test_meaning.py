@@ -3,13 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextpick.answering.past import build_past
 from nextpick.data.events import DAY, NO_TYPE, SECOND
 from nextpick.making.material import Material
 from nextpick.rules import Rules
-from nextpick.stores.base import Event, LiveUser
+from nextpick.stores.base import Event
 from tests.support.shop import dataset_of
-from tests.support.views import view_of
+from tests.support.views import past_of, view_of
 
 TYPES = {
     "view": {"seen_days": 0},
@@ -25,7 +24,7 @@ def past(events, now=0, **rules):
     """From live events, each (item, type, value), a second apart."""
     live = [Event("u", str(n), item, n * SECOND, *more) for n, (item, *more) in enumerate(events)]
     view = view_of(dataset_of(OTHERS), events=rules)
-    found = build_past(view, "u", LiveUser(live), now=now)
+    found = past_of(view, live, now=now)
     ids = view.catalogue.ids.ids
     positives = list(zip(ids(found.history.items), found.history.weights.tolist(), strict=True))
     return positives, set(ids(found.seen)), set(ids(found.disliked))
@@ -107,7 +106,7 @@ def test_training_and_a_live_history_read_events_alike(events, values):
         Event("u", str(n), e[1], n * SECOND, *e[2:]) for n, e in enumerate(events) if e[0] == "u"
     ]
     for snapshot, sent in ((data, []), (dataset_of(OTHERS), live), (data, live)):
-        history = build_past(view_of(snapshot, **dict(rules)), "u", LiveUser(sent)).history
+        history = past_of(view_of(snapshot, **dict(rules)), sent).history
         assert history.items.tolist() == log.items[span].tolist()
         assert history.weights.tolist() == log.weights[span].tolist()
         assert data.items.ids.row("c") not in history.items

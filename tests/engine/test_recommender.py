@@ -10,7 +10,7 @@ from nextpick.answering.ordering import Ordering
 from nextpick.answering.query import Query
 from nextpick.answering.ranker import Ranker, feature_names
 from nextpick.answering.recommender import Recommender
-from nextpick.answering.steps import completed
+from nextpick.answering.steps import all_completed, completed
 from nextpick.answering.view import View
 from nextpick.config import Settings
 from nextpick.paths import PATHS
@@ -180,7 +180,7 @@ def test_the_configured_default_for_seen_yields_to_the_request(version):
 
 def test_a_path_that_ignores_the_gate_gets_nothing_past_it(version):
     rows = version.data.items.ids.rows(["a0-0", "a0-1"])
-    careless = with_path(version, "eges", lambda *_: Candidates(rows, np.ones(2, np.float32)))
+    careless = with_path(version, "eges", lambda *_: Candidates(rows[None], np.ones((1, 2))))
     assert ids(careless, exclude=["a0-0"], paths=["eges"]) == ["a0-1"]
 
 
@@ -192,3 +192,42 @@ def test_a_failing_path_is_labelled_and_logged(version, caplog):
     )
     assert (answer.degraded, len(answer.items)) == (["sasrec_failed"], 10)
     assert "ZeroDivisionError" in caplog.text
+
+
+QUERIES = st.fixed_dictionaries(
+    {
+        "user": st.sampled_from([None, "u0", "u7", "new1", "stranger"]),
+        "recent": some_items,
+        "exclude": some_items,
+        "filter": st.sampled_from([None, {"aisle": "aisle2"}]),
+        "explain": st.booleans(),
+    }
+)
+
+
+@given(st.lists(QUERIES, min_size=2, max_size=9), st.sampled_from([[], *([n] for n in PATHS)]))
+def test_an_answer_does_not_depend_on_the_requests_beside_it(version, queries, paths):
+    names = feature_names(list(PATHS))
+    ranked = ranked_by(version, names[0], 1)
+    ranked.orderings["hide"].ranker.weights[:] = np.random.default_rng(0).normal(size=len(names))
+    recommender = Recommender(View.of(ranked))
+    queries = [Query(**each, paths=paths) for each in queries]
+    beside = all_completed(list(map(recommender.recommend, queries)))
+    for query, answer in zip(queries, beside, strict=True):
+        alone = completed(recommender.recommend(query))
+        assert [replace(item, score=0) for item in answer.items] == [
+            replace(item, score=0) for item in alone.items
+        ]
+        assert [item.score for item in answer.items] == pytest.approx(
+            [item.score for item in alone.items], rel=1e-4
+        )
+
+
+def test_a_path_that_fails_on_one_history_degrades_no_other_request(version):
+    def choosy(batch, count):
+        assert 3 not in batch.lengths
+        return version.paths["eges"].recall(batch, count)
+
+    recommender = Recommender(View.of(with_path(version, "eges", choosy)))
+    answers = all_completed([recommender.recommend(Query(recent=CATALOGUE[:n])) for n in (2, 3, 4)])
+    assert [answer.degraded for answer in answers] == [[], ["eges_failed"], []]

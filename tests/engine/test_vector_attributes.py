@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from nextpick.answering.gate import Gate
 from nextpick.catalogue.renewal import renewed
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary
@@ -9,7 +8,7 @@ from nextpick.data.projection import LONGEST
 from nextpick.errors import InputError
 from nextpick.paths.content import Content
 from tests.support import shop, vector_shop
-from tests.support.jobs import features_of, history_of
+from tests.support.jobs import features_of, history_of, recalled
 
 DATA = vector_shop.dataset()
 VOCABULARY = Vocabulary.fit(DATA.items, np.arange(DATA.active_items))
@@ -67,7 +66,5 @@ def test_content_finds_a_cold_item_by_its_vector(tmp_path):
     path = Content(tmp_path, np.arange(items), {"decay": 0.7, "popularity": 0.0}, arrays)
     path.arrays |= path.catalogue_arrays(VOCABULARY.encode(DATA.items))
     for aisle in range(shop.AISLES):
-        found = path.recall(
-            history_of(DATA, f"u{aisle}"), Gate.all_but(items), shop.AISLE_LENGTH + 1
-        )
+        found = recalled(path, history_of(DATA, f"u{aisle}"), shop.AISLE_LENGTH + 1)
         assert f"a{aisle}-new" in DATA.items.ids.ids(found.rows)

@@ -113,7 +113,8 @@ class World:
             site.live.pick_up_version()
             site.live.sync()
             for user, events in self.histories.items():
-                history = build_past(site.live.view, user, site.live.reader.read(user)).history
+                (live,) = site.live.reader([(site.live.view, user)])
+                history = build_past(site.live.view, user, live).history
                 times = history.times.tolist()
                 served = zip(
                     map(to_iso, times), site.live.view.catalogue.ids.ids(history.items), strict=True

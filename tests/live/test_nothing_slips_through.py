@@ -79,7 +79,7 @@ def in_aisles(wanted):
 def pages(ask, kind, **query):
     cursor, found = None, []
     while len(found) < 6 and (cursor or not found):
-        answer = ask(kind(cursor=cursor, **query))
+        answer = completed(ask(kind(cursor=cursor, **query)))
         scores = [item.score for item in answer.items]
         assert (answer.degraded, scores) == ([], sorted(scores, reverse=True))
         found, cursor = [*found, ids_in(answer)], answer.next_cursor

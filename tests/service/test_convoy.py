@@ -1,37 +1,43 @@
 import asyncio
 
-from nextpick_service.convoy import MOST_AT_ONCE, Convoy
+from nextpick.answering.batch import MOST_AT_ONCE
+from nextpick_service.convoy import Convoy
 
 
-def work(name, stages, log):
-    for stage in range(stages):
-        log.append((stage, name))
-        yield
-    if name == "bad":
-        raise ValueError(name)
-    return name
+class Inverter(list):
+    """Keeps each batch that it was given."""
+
+    __hash__ = object.__hash__
+
+    def __call__(self, numbers):
+        self.append(list(numbers))
+        return [1 / number for number in numbers]
 
 
-def test_waiting_requests_take_each_stage_together_and_fail_alone():
+def work(run, number):
+    return (yield run, number)
+
+
+def test_waiting_requests_share_a_call_and_fail_alone():
     async def main():
         convoy = Convoy()
-        outcomes = [convoy.join(work(*each, log)) for each in (("a", 2), ("bad", 1), ("c", 2))]
-        return await asyncio.gather(*outcomes, return_exceptions=True)
+        first = [convoy.join(work(run, number)) for number in (1, 0)]
+        await asyncio.sleep(0)
+        return await asyncio.gather(*first, convoy.join(work(run, 4)), return_exceptions=True)
 
-    log = []
+    run = Inverter()
     first, error, last = asyncio.run(main())
-    assert (first, repr(error), last) == ("a", "ValueError('bad')", "c")
-    assert log == [(0, "a"), (0, "bad"), (0, "c"), (1, "a"), (1, "c")]
+    assert (first, type(error), last) == (1, ZeroDivisionError, 0.25)
+    assert run == [[1, 0, 4], [1], [0], [4]]
 
 
 def test_a_crowd_goes_in_turns_and_whoever_has_left_is_passed_over():
     async def main():
         convoy = Convoy()
-        gone, *others = [convoy.join(work(name, 2, log)) for name in range(2 * MOST_AT_ONCE + 1)]
+        gone, *others = [convoy.join(work(run, number)) for number in range(2 * MOST_AT_ONCE + 1)]
         gone.cancel()
-        return await asyncio.gather(*others), await convoy.join(work("later", 1, []))
+        return await asyncio.gather(*others), await convoy.join(work(run, 2))
 
-    log = []
-    assert asyncio.run(main()) == (list(range(1, 2 * MOST_AT_ONCE + 1)), "later")
-    assert (0, 0) not in log
-    assert log.index((1, MOST_AT_ONCE - 1)) < log.index((0, MOST_AT_ONCE))
+    run = Inverter()
+    assert asyncio.run(main()) == ([1 / n for n in range(1, 2 * MOST_AT_ONCE + 1)], 0.5)
+    assert list(map(len, run)) == [MOST_AT_ONCE - 1, MOST_AT_ONCE, 1, 1]

@@ -3,6 +3,7 @@ from importlib import import_module
 
 import numpy as np
 
+from nextpick.answering.batch import Batch
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
 from nextpick.config import Settings
@@ -10,6 +11,7 @@ from nextpick.data.events import NO_TIME
 from nextpick.data.features import Vocabulary
 from nextpick.data.ids import UNKNOWN
 from nextpick.paths import PATHS
+from nextpick.paths.base import Candidates
 from nextpick_training.budget import Budget
 from nextpick_training.job import Job
 
@@ -22,6 +24,23 @@ def history_of(data, user, recent=()):
     row, log = UNKNOWN if user is None else data.users.ids.row(user), data.events
     items = np.concatenate((log.items[log.span(row)], data.items.ids.rows(recent)))
     return History(row, items, np.append(log.times[log.span(row)], np.full(len(recent), NO_TIME)))
+
+
+def query_of(path, history):
+    (query,), (able,) = path.encode(Batch([history]))
+    assert able
+    return query
+
+
+def recalled(path, history, count):
+    """With nothing hidden, and without the batch's axis or padding."""
+    batch = Batch([history], [Gate.all_but(len(path.ties))])
+    (rows,), (scores,), signals, _ = path.recall(batch, count)
+
+    def own_signals(wanted):
+        return [each[0] for each in signals(wanted[None])]
+
+    return Candidates(rows[rows >= 0], scores[rows >= 0], signals and own_signals)
 
 
 def job_for(name, data, folder, steps=20, **settings):
@@ -48,7 +67,7 @@ def counted_candidates(name, data, folder, options=None, *, user=None, recent=()
     path = PATHS[name](job.folder, job.ties)
     path.options = path.options | (options or {})
     path.arrays |= path.catalogue_arrays(job.item_features)
-    return path.recall(history_of(data, user, recent), Gate.all_but(len(data.items)), 100)
+    return recalled(path, history_of(data, user, recent), 100)
 
 
 def counted_signals(name, data, folder, items, **history):

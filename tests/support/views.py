@@ -4,6 +4,7 @@ from contextlib import closing
 
 import numpy as np
 
+from nextpick.answering.past import build_past
 from nextpick.answering.query import ExplainQuery, Query
 from nextpick.answering.steps import completed
 from nextpick.answering.view import View
@@ -15,6 +16,7 @@ from nextpick.live.items import edit_items, read_item
 from nextpick.live.live import Live
 from nextpick.rules import Rules
 from nextpick.stores.opening import open_store
+from nextpick.users.live_part import LivePart
 from nextpick.versions.origin import Origin
 from nextpick.versions.version import Version
 
@@ -23,6 +25,11 @@ def view_of(data, **settings):
     """Of a version that has a snapshot and no paths."""
     version = Version("test", data, np.arange(len(data.items)), {}, {}, Rules(), Origin(), {})
     return View.of(version, Settings(**settings))
+
+
+def past_of(view, events, recent=(), now=0):
+    """Of the user "u", given their live events."""
+    return build_past(view, "u", LivePart.of(view, "u", events), recent, now)
 
 
 class Site:

@@ -21,11 +21,13 @@ def world(seed, **sharpness):
     return [{name: ranked(case, lift) for name, lift in sharpness.items()} for case in cases], cases
 
 
+def fused(fusion, found):
+    lists = {name: rows[None] for name, rows in found.items()}
+    return fusion.fuse(lists, 1, np.arange(ITEMS), 10).rows[0]
+
+
 def score(fusion, found, cases):
-    lists = [
-        fusion.fuse({name: each[name] for name in fusion.paths}, np.arange(ITEMS), 10).rows
-        for each in found
-    ]
+    lists = [fused(fusion, each) for each in found]
     return mean_ndcg(lists, cases)
 
 
@@ -54,4 +56,4 @@ def test_when_no_other_path_helps_the_best_one_keeps_its_order():
     found, cases = world(0, strong=3.0, noise=0.0, more_noise=0.0, yet_more=0.0)
     fusion = tune_fusion(found, cases, optional=set())
     for each in found:
-        assert fusion.fuse(each, np.arange(ITEMS), 10).rows.tolist() == each["strong"][:10].tolist()
+        assert fused(fusion, each).tolist() == each["strong"][:10].tolist()

@@ -10,7 +10,7 @@ from nextpick.paths import PATHS
 from nextpick_training.nets.tables import EntityTable
 from nextpick_training.paths import eges, two_tower
 from tests.support import shop, vector_shop
-from tests.support.jobs import features_of, history_of, job_for
+from tests.support.jobs import features_of, history_of, job_for, query_of
 
 DATA = vector_shop.dataset()
 
@@ -30,7 +30,7 @@ def test_a_cold_item_is_found_by_its_vector_alone(tmp_path, name, module):
     vectors = path.arrays["vectors"]
     assert path.arrays["searchable"][:-1].all()
     for aisle in range(shop.AISLES):
-        scores = vectors[:-1] @ path.encode(history_of(DATA, f"u{aisle}"))
+        scores = vectors[:-1] @ query_of(path, history_of(DATA, f"u{aisle}"))
         best = DATA.items.ids.ids(np.argsort(-scores)[: shop.AISLE_LENGTH + 5])
         assert [item for item in best if item.endswith("new")][:1] == [f"a{aisle}-new"]
 

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from nextpick.answering.gate import Gate
 from nextpick.paths import PATHS
 from nextpick.paths.vectors import VectorPath
 from tests.support import shop
-from tests.support.jobs import counted_scores, history_of, job_for
+from tests.support.jobs import counted_scores, history_of, job_for, query_of, recalled
 
 ROWS = [
     *((f"u{n}", item) for n in range(120) for item in ("start", "xy"[n % 2])),
@@ -35,7 +34,7 @@ def test_the_heavier_event_s_item_comes_first(tmp_path, name, heavy, light):
         import_module(f"nextpick_training.paths.{name}").fit(job)
         path = PATHS[name](job.folder, job.ties)
         path.arrays |= path.catalogue_arrays(job.item_features)
-        found = path.arrays["vectors"][:-1] @ path.encode(history_of(data, "asker"))
+        found = path.arrays["vectors"][:-1] @ query_of(path, history_of(data, "asker"))
         scores = dict(zip(data.items.ids, found, strict=True))
     else:
         scores = counted_scores(name, data, tmp_path, user="asker")
@@ -53,5 +52,5 @@ def test_a_heavier_event_in_a_history_counts_for_more(tmp_path):
     job = job_for("ibcf", data, tmp_path)
     import_module("nextpick_training.paths.ibcf").fit(job)
     history = replace(history_of(data, None, ["a", "b"]), weights=np.array([5, 1], np.float32))
-    found = PATHS["ibcf"](job.folder, job.ties).recall(history, Gate.all_but(4), 2)
+    found = recalled(PATHS["ibcf"](job.folder, job.ties), history, 2)
     assert (data.items.ids.ids(found.rows), found.scores.tolist()) == (["x", "y"], [5, 1])

@@ -5,6 +5,7 @@
 """
 
 import json
+import time
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def _budget(workspace: Workspace, stage: str) -> Budget:
 def fit(workspace: Workspace) -> None:
     from nextpick_training.fit_paths import fit_paths
 
-    data = workspace.lessons()
+    start_seconds, data = time.process_time(), workspace.lessons()
     if workspace.facts()["starting"]:
         everything, budget = np.ones(len(data.events), bool), Budget.of(workspace.plan)
         training = fit_paths(workspace, data, budget, learned=everything, validation={})
@@ -46,7 +47,8 @@ def fit(workspace: Workspace) -> None:
     split, cases = _validation(workspace, data)
     held_out = int((~split.learned).sum())
     note(f"Fitting; {held_out:,} events are held out for validation ({split.name})")
-    workspace.record(timetable=vars(Timetable.of(workspace.plan, data, held_out, cases)))
+    timetable = Timetable.of(workspace.plan, data, held_out, cases, start_seconds)
+    workspace.record(timetable=vars(timetable))
     training = fit_paths(
         workspace, data, _budget(workspace, "fit"), learned=split.learned, validation=cases
     )

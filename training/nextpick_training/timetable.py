@@ -11,12 +11,13 @@ from nextpick_training.budget import Budget
 from nextpick_training.evaluation.splits import Case
 
 ORDER = ("fit", "tune", "rank", "catch_up")
+USUAL_START_SECONDS, MOST_SLOWNESS = 0.8, 2.5
 START_SECONDS = {"tune": 1.5, "rank": 1.5, "catch_up": 5.0}
 INDEX_SECONDS, INDEX_SECONDS_PER_ITEM, PUBLISH_SECONDS = 1.5, 1e-4, 3.0
 PUBLISHING_SHARE = 0.5
 """Checksums and the last export grow with the catalogue, as indexing does."""
 
-TUNE_SECONDS_PER_CASE, RANK_SECONDS_PER_CASE = 2.2e-3, 1.6e-3
+TUNE_SECONDS_PER_CASE, RANK_SECONDS_PER_CASE = 1.5e-3, 1.6e-3
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,20 @@ class Timetable:
 
     claims: dict[str, float]
     index_seconds: float
+    slowness: float = 1.0
 
     @classmethod
     def of(
-        cls, plan: Plan, data: Dataset, held_out: int, validation: Mapping[Seen, list[Case]]
+        cls,
+        plan: Plan,
+        data: Dataset,
+        held_out: int,
+        validation: Mapping[Seen, list[Case]],
+        start_seconds: float,
     ) -> Self:
-        seconds = max(Budget.of(plan).seconds_left, 1.0)
+        """How long a stage's imports took says how much slower than usual this machine is."""
+        slowness = min(max(start_seconds / USUAL_START_SECONDS, 1.0), MOST_SLOWNESS)
+        seconds = max(Budget.of(plan).seconds_left, 1.0) / slowness
         cases = sum(map(len, validation.values()))
         claims = {
             "tune": min((4 + TUNE_SECONDS_PER_CASE * cases) / seconds, 0.15),
@@ -38,7 +47,7 @@ class Timetable:
             "catch_up": min(0.06 + 0.7 * held_out / len(data.events), 0.2),
         }
         index_seconds = INDEX_SECONDS + INDEX_SECONDS_PER_ITEM * len(data.items)
-        return cls(claims | {"fit": 1 - sum(claims.values())}, index_seconds)
+        return cls(claims | {"fit": 1 - sum(claims.values())}, slowness * index_seconds, slowness)
 
     def budget(self, stage: str, workspace: Workspace) -> Budget:
         later = ORDER[ORDER.index(stage) + 1 :]
@@ -47,6 +56,6 @@ class Timetable:
         reserve = (
             indexing + PUBLISH_SECONDS + PUBLISHING_SHARE * (self.index_seconds - INDEX_SECONDS)
         )
-        reserve += sum(START_SECONDS[name] for name in later)
+        reserve += self.slowness * sum(START_SECONDS[name] for name in later)
         claims = self.claims[stage] + sum(self.claims[name] for name in later)
         return Budget.of(workspace.plan).part(self.claims[stage] / claims, reserve)

@@ -49,10 +49,6 @@ class Network(nn.Module, ABC, Generic[Batch]):
         """Be told which rows the coming examples teach."""
         self.items.mark_trained(items)
 
-    def catalogue(self) -> Tensor:
-        rows = self.tensor(np.arange(self.items.size))
-        return torch.cat([self.item_vectors(part) for part in torch.split(rows, 65_536)])
-
     def vectors_of(self, *arrays: Ints) -> list[Tensor]:
         """Each array's item vectors, with an item that recurs computed only once."""
         rows, places = np.unique(np.concatenate(arrays, axis=None), return_inverse=True)

@@ -114,14 +114,17 @@ class SasrecNet(NextItemNetwork):
 class LastPosition(nn.Module):
     """The encoder as it is served: histories of one length in, their last states out."""
 
+    biases: Tensor
+
     def __init__(self, net: SasrecNet) -> None:
         super().__init__()
         self.net = net
-        self._biases = [block.bias(net.window).detach() for block in net.layers()]
+        biases = [block.bias(net.window).detach() for block in net.layers()]
+        self.register_buffer("biases", torch.stack(biases))
 
     def forward(self, x: Tensor) -> Tensor:
         length, (*blocks, last) = x.shape[1], self.net.layers()
         x = self.net.input_norm(x)
-        for block, bias in zip(blocks, self._biases, strict=False):
-            x = block(x, bias[:, :length, :length], self.net.dropout)
-        return self.net.output_norm(last.last(x, self._biases[-1][:, -1, -length:]))  # type: ignore[no-any-return]
+        for place, block in enumerate(blocks):
+            x = block(x, self.biases[place][:, :length, :length], self.net.dropout)
+        return self.net.output_norm(last.last(x, self.biases[len(blocks)][:, -1][:, -length:]))  # type: ignore[no-any-return]

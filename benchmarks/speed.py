@@ -1,0 +1,211 @@
+"""What one worker does on one core, beside an empty FastAPI route and a plain baseline.
+
+    python benchmarks/speed.py HOME [PART ...]
+
+The parts are reads, latency, narrow, writes, memory and stages; by default, all. Servers take
+turns, and each figure is the median over the rounds of a ratio within a round. The stores are
+temporary. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import quote
+
+import httpx
+import numpy as np
+from rig import HERE, Load, Rig, Server
+
+from nextpick.cli.tables import text_table
+from nextpick.data.attributes import LabelColumn
+from nextpick.data.dataset import Dataset
+from nextpick.versions.layout import Layout
+from nextpick.versions.registry import Registry
+
+PARTS = ("reads", "latency", "narrow", "memory", "writes", "stages")
+LARGE, SAMPLE, MANY_EVENTS, NARROW = 100_000, 100_000, 10_000, 0.01
+
+Row = tuple[str, str, str, bool]
+"""What, the figure, its target, and whether that is met."""
+
+
+class Bench:
+    def __init__(self, rig: Rig, stack: ExitStack, home: Path, seconds: int, rounds: int) -> None:
+        self.rig, self.stack, self.home, self.seconds, self.rounds = (
+            rig,
+            stack,
+            home,
+            seconds,
+            rounds,
+        )
+        registry, rng = Registry(str(home / "models")), np.random.default_rng(0)
+        self.version = registry.verified(registry.require_live())
+        self.data = Dataset.load(Layout(self.version).data)
+        self.users, self.items = (
+            table.ids.ids(rng.permutation(len(table))[:SAMPLE])
+            for table in (self.data.users, self.data.items)
+        )
+        self.is_large = len(self.data.items) >= LARGE
+        self.empty = self.load_on(stack.enter_context(rig.app("empty_app")))
+
+    def load_on(self, server: Server) -> Load:
+        return Load(server, self.users, self.items)
+
+    def service(self, store: str | None = None) -> Load:
+        folder = self.stack.enter_context(TemporaryDirectory(dir=self.rig.folder))
+        places = (
+            "--home",
+            folder,
+            "--registry",
+            self.home / "models",
+            *(("--store", store) if store else ()),
+        )
+        return self.load_on(self.stack.enter_context(self.rig.server("nextpick", "serve", *places)))
+
+    @cached_property
+    def stores(self) -> dict[str, Load]:
+        loads = {"SQLite": self.service()}
+        if shutil.which("redis-server"):
+            loads["Redis"] = self.service(self.stack.enter_context(self.rig.redis()))
+        return loads
+
+    def rates(self, loads: dict[str, Load]) -> dict[str, np.ndarray]:
+        """A first, short round warms the caches."""
+        rates = []
+        for seed, seconds in enumerate([2, *[self.seconds] * self.rounds]):
+            rates.append([self.rig.rate(load, seconds, seed) for load in loads.values()])
+            figures = (f"{name} {rate:,.0f}/s" for name, rate in zip(loads, rates[-1], strict=True))
+            print(", ".join(figures), file=sys.stderr)
+        return dict(zip(loads, np.array(rates[1:]).T, strict=True))
+
+    def reads(self) -> Iterator[Row]:
+        plain = self.rig.app("plain_app", PLAIN_VERSION=str(self.version.absolute()))
+        with plain as server:
+            rates = self.rates({"empty": self.empty, **self.stores, "plain": self.load_on(server)})
+        for store in self.stores:
+            share, least = (
+                np.median(rates[store] / rates["empty"]),
+                0.2 if store == "SQLite" else 0.15,
+            )
+            least = 0.04 if self.is_large else least
+            figure = f"{share:.1%} ({np.median(rates[store]):,.0f}/s)"
+            yield (
+                f"Share of the empty route's rate, {store}",
+                figure,
+                f"{least:.0%}",
+                share >= least,
+            )
+        times = np.median(rates["SQLite"] / rates["plain"])
+        yield "Times the plain baseline", f"{times:.1f}", "5", times >= 5
+
+    def latency(self) -> Iterator[Row]:
+        load, runs = self.stores["SQLite"], []
+        for seed in range(self.rounds):
+            half = self.rig.rate(load, self.seconds, seed) / 2
+            options = "--home", self.home, "--rate", half, "--seconds", self.seconds, "--writes", 0
+            command = (
+                sys.executable,
+                "-m",
+                "nextpick",
+                "loadtest",
+                load.server.url,
+                "--json",
+                *options,
+            )
+            trial = json.loads(subprocess.check_output(self.rig.loading(*command)))
+            if trial["errors"] or trial["degraded"]:
+                sys.exit(f"The load test had errors or degraded answers: {trial}")
+            runs.append((trial["p99"] / trial["p50"], trial["p99"], trial["p50"]))
+        times, p99, p50 = statistics.median_low(runs)
+        yield "p99 over p50 at half the rate", f"{times:.1f} ({p99} / {p50} ms)", "4", times <= 4
+
+    def narrow(self) -> Iterator[Row]:
+        for store, usual in self.stores.items():
+            events = [
+                {"user": "busy", "item": self.items[n % 1500 % len(self.items)]}
+                for n in range(MANY_EVENTS)
+            ]
+            httpx.post(
+                f"{usual.server.url}/events", json=events, trust_env=False, timeout=60
+            ).raise_for_status()
+            loads = {f"A user with 10,000 live events, {store}": replace(usual, users=["busy"])}
+            if store == "SQLite" and (filters := self._narrow_filters()):
+                loads["Filters that keep 1%"] = replace(usual, extras=filters)
+            rates = self.rates({"usual": usual, **loads})
+            for name in loads:
+                times = np.median(rates["usual"] / rates[name])
+                yield f"{name}: times a usual request", f"{times:.1f}", "3", times <= 3
+
+    def _narrow_filters(self) -> list[str]:
+        return [
+            "&filter=" + quote(json.dumps({name: label}))
+            for name, column in self.data.items.columns.items()
+            if isinstance(column, LabelColumn) and column.kind != "boolean"
+            for label in column.labels.ids(
+                np.flatnonzero(abs(np.bincount(column.codes) / len(column) / NARROW - 1) < 0.3)
+            )
+        ]
+
+    def memory(self) -> Iterator[Row]:
+        """Two workers' proportional sizes together, less that of one."""
+        first, *others = self.stores.values()
+        for each in others:
+            each.server.process.terminate()
+            each.server.process.wait()
+        del self.stores
+        self.rig.rate(first, self.seconds, 0)
+        one, resident = (
+            getattr(first.server.process.memory_full_info(), n) / 1e6 for n in ("pss", "rss")
+        )
+        self.rig.rate(second := self.service(), self.seconds, 0)
+        more = (
+            sum(each.server.process.memory_full_info().pss for each in (first, second)) / 1e6 - one
+        )
+        yield "A second worker adds, MB", f"{more:.0f}", "250", more <= 250
+        if not self.is_large:
+            yield "One worker's resident memory, MB", f"{resident:.0f}", "500", resident <= 500
+
+    def writes(self) -> Iterator[Row]:
+        loads = {store: replace(load, writes=True) for store, load in self.stores.items()}
+        rates = self.rates({"empty": self.empty, **loads})
+        for store in loads:
+            each = np.median(100 * rates[store] / rates["empty"])
+            figure = f"{each:.1f} ({100 * np.median(rates[store]):,.0f}/s)"
+            yield f"Events for each empty request, {store}", figure, "10", each >= 10
+
+    def stages(self) -> Iterator[Row]:
+        subprocess.run(self.rig.serving(sys.executable, HERE / "stages.py", self.home), check=True)
+        yield from ()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("home", type=Path)
+    parser.add_argument("parts", nargs="*", default=PARTS, metavar="PART")
+    parser.add_argument("--seconds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--connections", type=int, default=32)
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"There is no part {unknown.pop()!r}. Choose from {', '.join(PARTS)}.")
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        bench = Bench(
+            Rig(Path(folder), args.connections), stack, args.home, args.seconds, args.rounds
+        )
+        rows = [row for part in PARTS if part in args.parts for row in getattr(bench, part)()]
+    verdicts = [(*row, "yes" if met else "no") for *row, met in rows]
+    print(text_table(("what", "measured", "target", "met"), verdicts))
+    sys.exit(not all(met for *_, met in rows))
+
+
+if __name__ == "__main__":
+    main()

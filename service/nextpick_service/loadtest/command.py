@@ -1,0 +1,109 @@
+"""`nextpick loadtest`."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from functools import partial
+from typing import Annotated
+
+import httpx
+from typer import Argument, Option
+
+from nextpick.cli.options import Common
+from nextpick.cli.tables import text_table
+from nextpick.config import Settings
+from nextpick.data.dataset import Dataset
+from nextpick.errors import InputError
+from nextpick.terminal import note, warn
+from nextpick.versions.layout import Layout
+from nextpick.versions.registry import Registry
+from nextpick_service.loadtest.traffic import Traffic
+from nextpick_service.loadtest.trial import Trial, run_trial, search
+
+MOST_RATE, MOST_SECONDS = 1_000_000, 3600
+COLUMNS = ("rate", "answered/s", "p50 ms", "p95 ms", "p99 ms", "errors", "degraded")
+
+
+def loadtest(
+    url: Annotated[str, Argument(help="The service, such as http://127.0.0.1:8000.")],
+    common: Common,
+    rate: Annotated[float, Option(help="Requests a second.")] = 100,
+    seconds: Annotated[float, Option(help="How long each rate is held.")] = 10,
+    writes: Annotated[float, Option(help="The share of requests that send an event.")] = 0.1,
+    p99: Annotated[
+        float | None, Option(metavar="MS", help="Search for the highest rate that holds this.")
+    ] = None,
+) -> None:
+    """Load-test a running service, with the users and items of the live version in --home."""
+    _check("--rate", rate, 0.01, MOST_RATE)
+    _check("--seconds", seconds, 0.01, MOST_SECONDS)
+    _check("--writes", writes, 0, 1)
+    _check("--p99", 0 if p99 is None else p99, 0, math.inf)
+    trials = []
+    with _traffic_for(url, common.settings(), writes) as traffic:
+        trial_at = partial(run_trial, traffic, seconds=seconds)
+        for trial in map(trial_at, [rate]) if p99 is None else search(trial_at, rate, p99):
+            note(f"Answered {trial.throughput:,.0f} a second of {trial.rate:,g}")
+            trials.append(trial)
+    held = [each for each in trials if p99 is not None and each.holds(p99)]
+    best = max(held, key=lambda each: each.rate, default=trials[-1])
+    document, lines = asdict(best), [text_table(COLUMNS, list(map(_row, trials)))]
+    if p99 is not None:
+        document |= {"highest_rate": best.rate if held else None, "trials": trials}
+        found = f"The highest rate that holds it is {best.rate:,g}" if held else "No rate holds it"
+        lines.append(f"The p99 may be {p99:g} ms. {found}.")
+    lines += [f"At {t.rate:,g} the errors were {t.error_causes}." for t in trials if t.errors]
+    if limited := [f"{each.rate:,g}" for each in trials if each.generator_limited]:
+        lines.append(
+            f"At {', '.join(limited)} the generator itself was the limit, so the service may do "
+            "better. Give the generator a core of its own, or run several."
+        )
+    common.show(document, "\n\n".join(lines))
+
+
+def _check(flag: str, value: float, least: float, most: float) -> None:
+    if not least <= value <= most:
+        raise InputError(f"{flag} should be from {least:,} to {most:,}, and is {value:g}.")
+
+
+def _row(trial: Trial) -> list[object]:
+    times = ("-" if each is None else each for each in (trial.p50, trial.p95, trial.p99))
+    return [f"{trial.rate:,g}", f"{trial.throughput:,.0f}", *times, trial.errors, trial.degraded]
+
+
+@contextmanager
+def _traffic_for(url: str, settings: Settings, writes: float) -> Iterator[Traffic]:
+    """The made-up visitors are erased afterwards."""
+    try:
+        client = httpx.Client(base_url=url if "://" in url else f"http://{url}", trust_env=False)
+        client.get("readyz").raise_for_status()
+        traffic = _traffic(client, Registry(settings.registry_url), writes)
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError) as error:
+        raise InputError(
+            f"No nextpick service is ready at that URL ({type(error).__name__}). "
+            "Start `nextpick serve`, and give its address, such as http://127.0.0.1:8000."
+        ) from error
+    if not traffic.items:
+        raise InputError("The service recommends nothing, so there is no item to ask about.")
+    with closing(client):
+        try:
+            yield traffic
+        finally:
+            _erase(client, traffic.visitors if writes else [])
+
+
+def _traffic(client: httpx.Client, registry: Registry, writes: float) -> Traffic:
+    if (live := registry.live()) is None:
+        warn("--home has no live version, so made-up visitors stand in for real users.")
+        return Traffic.of_strangers(client, writes)
+    data = Dataset.load(Layout(registry.verified(live)).data)
+    return Traffic.of_data(client.base_url, data, writes)
+
+
+def _erase(client: httpx.Client, visitors: list[str]) -> None:
+    try:
+        for visitor in visitors:
+            client.delete("users", params={"user": visitor}).raise_for_status()
+    except httpx.HTTPError as error:
+        warn(f"The visitors that the test made up could not all be erased: {type(error).__name__}.")

@@ -1,0 +1,82 @@
+"""A reader that remembers users gives what a new one would."""
+
+from contextlib import closing
+from itertools import count
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from nextpick.answering.past import build_past
+from nextpick.config import Settings
+from nextpick.data.events import SECOND
+from nextpick.stores.base import Event
+from nextpick.stores.opening import open_store
+from nextpick.users.reader import LiveReader
+from tests.support.shop import dataset_of
+from tests.support.views import view_of
+
+LIMIT = 12
+NUMBERS = count()
+WHO = st.sampled_from("uv")
+STEPS = st.lists(
+    st.tuples(
+        st.just("send"),
+        WHO,
+        st.lists(st.sampled_from("abz"), min_size=1, max_size=6),
+        st.sampled_from([1, 1, 1, 0, -3]),
+    )
+    | st.tuples(
+        st.sampled_from(["send", "send", "erase", "merge", "describe"]),
+        WHO,
+        st.just("a"),
+        st.just(1),
+    ),
+    max_size=14,
+)
+
+
+@pytest.fixture
+def store(store_url):
+    with closing(open_store(Settings(store=store_url))) as store:
+        yield store
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(STEPS)
+def test_what_is_remembered_is_never_stale(store, steps):
+    names = {who: f"{who}{next(NUMBERS)}" for who in "uv"}
+    data = dataset_of([(names["u"], "a", 2), (names["u"], "b", 4)])
+    view, reader, now = view_of(data, events={"value": "quantity"}), LiveReader(store, LIMIT), 0
+    for action, who, items, wait in steps:
+        user, other, now = names[who], names["uv".replace(who, "")], now + wait
+        if action == "send":
+            store.add_events(
+                [Event(user, str(next(NUMBERS)), i, now * SECOND, value=2) for i in items]
+            )
+        elif action == "describe":
+            store.set_attributes({user: {"age": now}})
+        else:
+            store.move_user(user, other if action == "merge" else None)
+        requests = [(view, user), (view, other), (view, None), (view, user)]
+        parts = zip(requests, reader(requests), LiveReader(store, LIMIT)(requests), strict=True)
+        for (_, name), *both in parts:
+            kept, fresh = (build_past(view, name, part).history for part in both)
+            for field in ("items", "times", "weights", "attributes"):
+                np.testing.assert_equal(getattr(kept, field), getattr(fresh, field))
+
+
+@pytest.mark.parametrize("others", [0, 600])
+def test_only_the_events_since_the_mark_are_read(store, others):
+    events = [Event("u", str(n), "a", n) for n in range(9)]
+    store.add_events(events[:7])
+    (first,) = store.read_users([("u", None)], LIMIT)
+    store.add_events([*events[7:], *(Event("v", str(n), "a", n) for n in range(others))])
+    (second,) = store.read_users([("u", first.mark)], LIMIT)
+    (third,) = store.read_users([("u", second.mark)], LIMIT)
+    assert [(each.events, each.continues) for each in (first, second, third)] == [
+        (events[:7], False),
+        (events[7:], True),
+        ([], True),
+    ]
