@@ -7,25 +7,17 @@ The exit status is 1 if a target is missed.
 
 import argparse
 import json
-import os
-import sys
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
 
-import psutil
+from verdicts import Verdict, measured, report
 
-from nextpick.cli.tables import text_table
 from nextpick.paths import PATHS
 from nextpick_training.evaluation.wording import plain_text
 
 Summary = dict[str, Any]
-Verdict = tuple[str, str, bool]
-"""What is wanted, what was measured, and whether that is enough."""
 Target = Callable[[Summary], Verdict]
 
 MOST_GIGABYTES = 4.0
@@ -91,23 +83,6 @@ PROTOCOLS = {
 }
 
 
-def evaluate(protocol: Protocol, arguments: list[str]) -> tuple[Summary, float]:
-    """The summary, and the most memory in GB that the command and its stages held together."""
-    command = [sys.executable, "-m", "nextpick", "evaluate", *protocol.flags.split(), "--json"]
-    variables, peak = os.environ | protocol.variables, 0
-    with TemporaryFile() as output:
-        with psutil.Popen([*command, *arguments], stdout=output, env=variables) as process:
-            while process.poll() is None:
-                with suppress(psutil.Error):
-                    family = [process, *process.children(recursive=True)]
-                    peak = max(peak, sum(each.memory_info().rss for each in family))
-                time.sleep(0.25)
-        if process.returncode:
-            sys.exit(process.returncode)
-        output.seek(0)
-        return json.load(output), peak / 1e9
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("protocol", choices=PROTOCOLS)
@@ -115,14 +90,14 @@ def main() -> None:
     parser.add_argument("--save", type=Path, help="keep evaluate's JSON")
     args, flags = parser.parse_known_args()
     protocol = PROTOCOLS[args.protocol]
-    summary, gigabytes = evaluate(protocol, [args.events, *flags])
+    command = "-m", "nextpick", "evaluate", *protocol.flags.split(), "--json", args.events, *flags
+    summary, gigabytes = measured(*command, **protocol.variables)
     if args.save:
         args.save.write_text(json.dumps(summary))
     verdicts = [target(summary) for target in protocol.targets]
     verdicts += [(f"under {MOST_GIGABYTES:g} GB", f"{gigabytes:.2f}", gigabytes < MOST_GIGABYTES)]
-    rows = [(wanted, measured, "yes" if met else "no") for wanted, measured, met in verdicts]
-    print(plain_text(summary), text_table(("target", "measured", "met"), rows), sep="\n\n")
-    sys.exit(not all(met for *_, met in verdicts))
+    print(plain_text(summary), end="\n\n")
+    report(verdicts)
 
 
 if __name__ == "__main__":

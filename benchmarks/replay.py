@@ -126,7 +126,7 @@ def replay(log: Log, settings: Settings, home: Path) -> Iterator[Basket]:
                 lists = {name: ask(*each, user) for name, each in asked.items()}
                 yield Basket(user, targets, lists, user in users)
             users.add(user)
-            add_events(live, events)
+            completed(add_events(live, events))
             live.sync()
 
 

@@ -24,18 +24,16 @@ from urllib.parse import quote
 import httpx
 import numpy as np
 from rig import HERE, Load, Rig, Server
+from verdicts import Verdict, report
 
-from nextpick.cli.tables import text_table
 from nextpick.data.attributes import LabelColumn
 from nextpick.data.dataset import Dataset
 from nextpick.versions.layout import Layout
 from nextpick.versions.registry import Registry
 
 PARTS = ("reads", "latency", "narrow", "memory", "writes", "stages")
+SHARES, LARGE_SHARE = {"SQLite": 0.2, "Redis": 0.15}, 0.04
 LARGE, SAMPLE, MANY_EVENTS, NARROW = 100_000, 100_000, 10_000, 0.01
-
-Row = tuple[str, str, str, bool]
-"""What, the figure, its target, and whether that is met."""
 
 
 class Bench:
@@ -87,48 +85,37 @@ class Bench:
             print(", ".join(figures), file=sys.stderr)
         return dict(zip(loads, np.array(rates[1:]).T, strict=True))
 
-    def reads(self) -> Iterator[Row]:
+    def reads(self) -> Iterator[Verdict]:
         plain = self.rig.app("plain_app", PLAIN_VERSION=str(self.version.absolute()))
         with plain as server:
             rates = self.rates({"empty": self.empty, **self.stores, "plain": self.load_on(server)})
         for store in self.stores:
-            share, least = (
-                np.median(rates[store] / rates["empty"]),
-                0.2 if store == "SQLite" else 0.15,
-            )
-            least = 0.04 if self.is_large else least
-            figure = f"{share:.1%} ({np.median(rates[store]):,.0f}/s)"
-            yield (
-                f"Share of the empty route's rate, {store}",
-                figure,
-                f"{least:.0%}",
-                share >= least,
-            )
+            share, rate = np.median(rates[store] / rates["empty"]), np.median(rates[store])
+            least = LARGE_SHARE if self.is_large else SHARES[store]
+            wanted = f"{least:.0%} of the empty route's rate, {store}"
+            yield wanted, f"{share:.1%} ({rate:,.0f}/s)", share >= least
         times = np.median(rates["SQLite"] / rates["plain"])
-        yield "Times the plain baseline", f"{times:.1f}", "5", times >= 5
+        if not self.is_large:
+            yield "5 times the plain baseline", f"{times:.1f}", times >= 5
 
-    def latency(self) -> Iterator[Row]:
+    def latency(self) -> Iterator[Verdict]:
         load, runs = self.stores["SQLite"], []
         for seed in range(self.rounds):
             half = self.rig.rate(load, self.seconds, seed) / 2
             options = "--home", self.home, "--rate", half, "--seconds", self.seconds, "--writes", 0
-            command = (
-                sys.executable,
-                "-m",
-                "nextpick",
-                "loadtest",
-                load.server.url,
-                "--json",
-                *options,
-            )
-            trial = json.loads(subprocess.check_output(self.rig.loading(*command)))
+            command = sys.executable, "-m", "nextpick", "loadtest", load.server.url, "--json"
+            trial = json.loads(subprocess.check_output(self.rig.loading(*command, *options)))
             if trial["errors"] or trial["degraded"]:
                 sys.exit(f"The load test had errors or degraded answers: {trial}")
             runs.append((trial["p99"] / trial["p50"], trial["p99"], trial["p50"]))
         times, p99, p50 = statistics.median_low(runs)
-        yield "p99 over p50 at half the rate", f"{times:.1f} ({p99} / {p50} ms)", "4", times <= 4
+        yield (
+            "p99 at most 4 times p50, at half the rate",
+            f"{times:.1f} ({p99} / {p50} ms)",
+            times <= 4,
+        )
 
-    def narrow(self) -> Iterator[Row]:
+    def narrow(self) -> Iterator[Verdict]:
         for store, usual in self.stores.items():
             events = [
                 {"user": "busy", "item": self.items[n % 1500 % len(self.items)]}
@@ -137,13 +124,13 @@ class Bench:
             httpx.post(
                 f"{usual.server.url}/events", json=events, trust_env=False, timeout=60
             ).raise_for_status()
-            loads = {f"A user with 10,000 live events, {store}": replace(usual, users=["busy"])}
+            loads = {f"10,000 live events, {store}": replace(usual, users=["busy"])}
             if store == "SQLite" and (filters := self._narrow_filters()):
-                loads["Filters that keep 1%"] = replace(usual, extras=filters)
+                loads["filters that keep 1%"] = replace(usual, extras=filters)
             rates = self.rates({"usual": usual, **loads})
             for name in loads:
                 times = np.median(rates["usual"] / rates[name])
-                yield f"{name}: times a usual request", f"{times:.1f}", "3", times <= 3
+                yield f"at most 3 times a usual request: {name}", f"{times:.1f}", times <= 3
 
     def _narrow_filters(self) -> list[str]:
         return [
@@ -155,7 +142,7 @@ class Bench:
             )
         ]
 
-    def memory(self) -> Iterator[Row]:
+    def memory(self) -> Iterator[Verdict]:
         """Two workers' proportional sizes together, less that of one."""
         first, *others = self.stores.values()
         for each in others:
@@ -170,19 +157,19 @@ class Bench:
         more = (
             sum(each.server.process.memory_full_info().pss for each in (first, second)) / 1e6 - one
         )
-        yield "A second worker adds, MB", f"{more:.0f}", "250", more <= 250
+        yield "a second worker in 250 MB", f"{more:.0f}", more <= 250
         if not self.is_large:
-            yield "One worker's resident memory, MB", f"{resident:.0f}", "500", resident <= 500
+            yield "one worker in 500 MB", f"{resident:.0f}", resident <= 500
 
-    def writes(self) -> Iterator[Row]:
+    def writes(self) -> Iterator[Verdict]:
         loads = {store: replace(load, writes=True) for store, load in self.stores.items()}
         rates = self.rates({"empty": self.empty, **loads})
         for store in loads:
             each = np.median(100 * rates[store] / rates["empty"])
             figure = f"{each:.1f} ({100 * np.median(rates[store]):,.0f}/s)"
-            yield f"Events for each empty request, {store}", figure, "10", each >= 10
+            yield f"10 events for each empty request, {store}", figure, each >= 10
 
-    def stages(self) -> Iterator[Row]:
+    def stages(self) -> Iterator[Verdict]:
         subprocess.run(self.rig.serving(sys.executable, HERE / "stages.py", self.home), check=True)
         yield from ()
 
@@ -202,9 +189,7 @@ def main() -> None:
             Rig(Path(folder), args.connections), stack, args.home, args.seconds, args.rounds
         )
         rows = [row for part in PARTS if part in args.parts for row in getattr(bench, part)()]
-    verdicts = [(*row, "yes" if met else "no") for *row, met in rows]
-    print(text_table(("what", "measured", "target", "met"), verdicts))
-    sys.exit(not all(met for *_, met in rows))
+    report(rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Choosing and building one FAISS index."""
 
 import math
+from functools import cache
 from typing import Any
 
 import faiss
@@ -10,48 +11,69 @@ from nextpick.data.arrays import Floats, Ints
 from nextpick_index.recall import RecallCheck
 
 LEAST_RECALL = 0.95
-MOST_PROBED_SHARE = 0.5
-"""An index that must scan more of its lists than this is no quicker than exact search."""
-
-POINTS_PER_LIST = 64
+POINTS_PER_LIST, POINTS_FOR_CODES = 64, 10_000
+LEAST_PROBES, LEAST_SPARE, MOST_SPARE, GROWTH = 4, 2, 40, 1.5
+SCANS_PER_SPARE = 5000
+"""A hundred more items to keep and score exactly cost about as much as scanning this many."""
 
 
 def build_index(check: RecallCheck, exact_limit: int, seed: int) -> tuple[Any, dict[str, Any]]:
     """An inner-product index whose IDs are item rows, and the facts about it."""
     rows = np.flatnonzero(check.indexed)
     vectors = check.vectors[rows]
+    if len(rows) > max(exact_limit, 4 * POINTS_PER_LIST) and check.requests:
+        index = _inverted_lists(vectors, rows, seed)
+        if facts := _tune(index, check):
+            return index, {"kind": "ivf", "items": len(rows), "lists": index.nlist, **facts}
     exact = faiss.IndexIDMap(faiss.IndexFlatIP(vectors.shape[1]))
     exact.add_with_ids(vectors, rows)
-    if len(rows) > max(exact_limit, 4 * POINTS_PER_LIST) and check.requests:
-        index, truth = _inverted_lists(vectors, rows, seed), check.results(exact)
-        for probes in _probe_counts(index.nlist):
-            index.nprobe = probes
-            recall, assured = check.recall(index, truth)
-            if assured >= LEAST_RECALL:
-                facts = {"lists": index.nlist, "probes": probes, "recall": round(recall, 4)}
-                return index, {"kind": "ivf", "items": len(rows), **facts}
     return exact, {"kind": "exact", "items": len(rows), "recall": 1.0}
 
 
 def _inverted_lists(vectors: Floats, rows: Ints, seed: int) -> Any:
-    """Lists are formed by distance but probed by inner product.
+    """Lists of 4-bit codes, which are formed by distance but probed by inner product.
 
     Long vectors, which win most searches, then share lists whose long centres are probed first.
     """
-    width = vectors.shape[1]
-    lists = min(round(2 * math.sqrt(len(rows))), len(rows) // POINTS_PER_LIST)
+    width, lists = vectors.shape[1], min(math.isqrt(len(rows)), len(rows) // POINTS_PER_LIST)
     means = faiss.Kmeans(
-        width, lists, niter=10, seed=seed % 2**31, max_points_per_centroid=POINTS_PER_LIST
+        width, lists, niter=8, seed=seed % 2**31, max_points_per_centroid=POINTS_PER_LIST
     )
     means.train(vectors)
-    centres = faiss.IndexFlatIP(width)
+    codes = width if width % 2 else width // 2
+    index = faiss.IndexIVFPQFastScan(
+        means.index, width, lists, codes, 4, faiss.METRIC_INNER_PRODUCT
+    )
+    index.by_residual = True
+    index.train(vectors[np.random.default_rng(seed).integers(len(rows), size=POINTS_FOR_CODES)])
+    index.add_with_ids(vectors, rows)
+    index.quantizer = centres = faiss.IndexFlatIP(width)
     centres.add(means.centroids)
-    index = faiss.IndexIVFFlat(centres, width, lists, faiss.METRIC_INNER_PRODUCT)
-    homes = np.ascontiguousarray(means.assign(vectors)[1], np.int64)
-    index.add_core(len(rows), faiss.swig_ptr(vectors), faiss.swig_ptr(rows), faiss.swig_ptr(homes))
+    index.referenced_objects.append(centres)
     return index
 
 
-def _probe_counts(lists: int) -> list[int]:
-    most = max(lists * MOST_PROBED_SHARE, 1)
-    return sorted({int(probes) for probes in np.geomspace(min(4, most), most, 14)})
+def _tune(index: Any, check: RecallCheck) -> dict[str, Any] | None:
+    """Raise the probes or the spare items, whichever buys more recall for its cost."""
+
+    @cache
+    def measured(probes: int, spare: int) -> tuple[float, float]:
+        index.nprobe = probes
+        return check.recall(index, spare)
+
+    def worth(setting: tuple[int, int]) -> float:
+        scans = (setting[0] - probes) * index.ntotal / index.nlist
+        cost = scans + (setting[1] - spare) * SCANS_PER_SPARE
+        return (measured(*setting)[0] - measured(probes, spare)[0]) / cost
+
+    probes, spare = LEAST_PROBES, LEAST_SPARE
+    while measured(probes, spare)[1] < LEAST_RECALL:
+        steps = (
+            [(min(math.ceil(GROWTH * probes), index.nlist), spare)] if probes < index.nlist else []
+        )
+        steps += [(probes, math.ceil(GROWTH * spare))] if spare < MOST_SPARE else []
+        if not steps:
+            return None
+        probes, spare = max(steps, key=worth)
+    recall, index.nprobe = measured(probes, spare)[0], probes
+    return {"probes": probes, "spare": spare, "recall": round(recall, 4)}

@@ -1,6 +1,7 @@
 """How much of exact search's answer an index finds, on requests like the real ones."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from nextpick.answering.ranker import CANDIDATES
 from nextpick.data.arrays import Bools, Floats, Ints, Rows
 from nextpick.data.dataset import Dataset
 from nextpick.kernels.scoring import products
-from nextpick.kernels.selecting import best_of
+from nextpick.kernels.selecting import best_of, shortlists
 from nextpick.paths.search import VectorIndex
 from nextpick.paths.vectors import VectorPath
 
@@ -42,21 +43,31 @@ class RecallCheck:
             requests += [(queries, able, batch)] if able.any() else []
         return cls(path.arrays["vectors"], path.arrays["searchable"][:-1], path.ties, requests)
 
-    def results(self, index: Any) -> list[Result]:
-        searcher, results = VectorIndex(index, self.indexed), []
+    @cached_property
+    def truth(self) -> list[Result]:
+        rows, results = np.arange(len(self.indexed), dtype=np.int32), []
         for queries, able, batch in self.requests:
-            rows = searcher.search(queries, able, batch, CANDIDATES)
-            best, scores, _ = best_of(
-                rows, products(self.vectors, rows, queries), self.ties, CANDIDATES
+            scores = queries @ self.vectors[: len(rows)].T
+            scores[:, ~self.indexed] = -np.inf
+            results += self._best(
+                shortlists(rows, scores, batch.bitmaps, CANDIDATES), queries, able
             )
-            results += zip(best[able], scores[able], strict=True)
         return results
 
-    def recall(self, index: Any, truth: list[Result]) -> tuple[float, float]:
+    def recall(self, index: Any, spare: int) -> tuple[float, float]:
         """The mean recall, and what is assured of it given that the queries are a sample."""
-        recalls = np.array(list(map(_recall, self.results(index), truth)))
+        searcher, results = VectorIndex(index, self.indexed, spare), []
+        for queries, able, batch in self.requests:
+            results += self._best(searcher.search(queries, able, batch, CANDIDATES), queries, able)
+        recalls = np.array(list(map(_recall, results, self.truth)))
         error = recalls.std() / np.sqrt(len(recalls))
         return float(recalls.mean()), float(recalls.mean() - STANDARD_ERRORS * error)
+
+    def _best(self, rows: Rows, queries: Floats, able: Bools) -> list[Result]:
+        best, scores, _ = best_of(
+            rows, products(self.vectors, rows, queries), self.ties, CANDIDATES
+        )
+        return list(zip(best[able], scores[able], strict=True))
 
 
 def _recall(found: Result, exact: Result) -> float:

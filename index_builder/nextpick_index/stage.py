@@ -3,6 +3,7 @@
 from typing import Any
 
 import faiss
+import numpy as np
 
 from nextpick.data.arrays import save_arrays
 from nextpick.data.dataset import Dataset
@@ -20,7 +21,7 @@ def build_indexes(workspace: Workspace) -> None:
     seed, limit = config["seed"], config["exact_search_limit"]
     data = workspace.lessons()
     note(f"Indexing {len(data.items):,} items")
-    features = item_features(draft, data.items)
+    features = item_features(workspace, data.items)
     ties = data.items.ids.tie_breakers(seed)
     save_arrays(draft.paths, ties=ties)
     indexes = {}
@@ -37,6 +38,7 @@ def build_indexes(workspace: Workspace) -> None:
 def _index_path(path: VectorPath, data: Dataset, exact_limit: int, seed: int) -> dict[str, Any]:
     check = RecallCheck.from_histories(path, data, seed)
     index, facts = build_index(check, exact_limit, seed)
+    save_arrays(path.folder, spare=np.array([facts.get("spare", 1)]))
     # Through Python, so that a full disk is an OSError like any other.
     (path.folder / INDEX_FILE).write_bytes(faiss.serialize_index(index).data)
     return facts

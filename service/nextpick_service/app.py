@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from nextpick.config import Settings
 from nextpick.live.live import open_live
 from nextpick.live.warming import warm_up
-from nextpick_service.convoy import Convoy
+from nextpick_service.convoy import Convoy, WritingConvoy
 from nextpick_service.express import Express
 from nextpick_service.refusals import handle_errors
 from nextpick_service.routes import ROUTERS
@@ -26,7 +26,7 @@ def create_app(settings: Settings) -> FastAPI:
         with open_live(settings) as live:
             warm_up(live.view)
             with live.following():
-                yield {"live": live, "convoy": Convoy()}
+                yield {"live": live, "convoy": Convoy(), "writing": WritingConvoy()}
 
     app = FastAPI(
         title="nextpick",

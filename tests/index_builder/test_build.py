@@ -2,13 +2,18 @@ import faiss
 import numpy as np
 import pytest
 
+from nextpick.answering.batch import Batch, in_batches
 from nextpick.answering.gate import Gate
+from nextpick.answering.history import History
+from nextpick.data.arrays import NO_ROWS
+from nextpick.paths import search
 from nextpick.paths.search import VectorIndex
-from nextpick_index.build import build_index
+from nextpick_index import build
 from nextpick_index.recall import RecallCheck
 
-ITEMS = 12_000
-ROWS = np.arange(ITEMS) * 2
+ITEMS = 24_000
+INDEXED = np.arange(ITEMS) % 2 == 0
+OPEN = Gate.all_but(ITEMS)
 
 
 def clustered(count, seed):
@@ -17,49 +22,58 @@ def clustered(count, seed):
     return (points * rng.uniform(0.5, 1.5, (count, 1))).astype(np.float32)
 
 
-def built(folder, vectors, queries, exact_limit):
-    check = RecallCheck([(query, Gate.all_but(2 * ITEMS)) for query in queries])
-    index, facts = build_index(vectors, ROWS, check, exact_limit, seed=0)
+VECTORS, QUERIES = clustered(ITEMS, 1), clustered(300, 2)
+
+
+def request(queries, gate=OPEN):
+    histories = [History(0, NO_ROWS, np.empty(0, np.int64))] * len(queries)
+    return queries, np.ones(len(queries), bool), Batch(histories, [gate] * len(queries))
+
+
+def built(folder, exact_limit, vectors=VECTORS, queries=QUERIES):
+    check = RecallCheck(vectors, INDEXED, np.arange(ITEMS), list(map(request, in_batches(queries))))
+    index, facts = build.build_index(check, exact_limit, seed=0)
     faiss.write_index(index, str(folder / "index"))
-    return VectorIndex.open(folder / "index"), facts
+    return VectorIndex.open(folder / "index", INDEXED, facts.get("spare", 1)), facts
 
 
-def recall(index, vectors, queries):
-    shares = [
-        np.isin(
-            ROWS[(vectors @ query).argsort()[-100:]],
-            index.search(query, Gate.all_but(2 * ITEMS), 100)[0],
-        )
-        for query in queries
-    ]
-    return np.mean(shares)
+def recall(index, allowed=INDEXED, gate=OPEN):
+    queries, rows = clustered(200, 3), np.flatnonzero(allowed & INDEXED)
+    found = index.search(*request(queries, gate), 100)
+    assert np.isin(found[found >= 0], rows).all()
+    best = rows[(queries @ VECTORS[rows].T).argsort()[:, -100:]]
+    return np.mean(list(map(np.isin, best, found)))
 
 
-def test_a_small_catalogue_is_searched_exactly(tmp_path):
-    vectors = clustered(ITEMS, 1)
-    index, facts = built(tmp_path, vectors, clustered(50, 2), exact_limit=ITEMS)
-    assert facts["kind"] == "exact"
-    assert recall(index, vectors, clustered(20, 3)) == 1
+@pytest.mark.parametrize("most_scanned", [ITEMS, 0])
+def test_a_small_catalogue_is_searched_exactly(tmp_path, monkeypatch, most_scanned):
+    monkeypatch.setattr(search, "MOST_SCANNED", most_scanned)
+    index, facts = built(tmp_path, exact_limit=ITEMS)
+    assert (facts["kind"], recall(index)) == ("exact", 1)
 
 
-def test_a_large_catalogue_keeps_its_measured_recall_on_new_queries(tmp_path):
-    vectors = clustered(ITEMS, 1)
-    index, facts = built(tmp_path, vectors, clustered(300, 2), exact_limit=1000)
+@pytest.mark.parametrize(
+    ("share", "listed"), [(1, False), (0.2, False), (0.03, False), (0.03, True)]
+)
+def test_a_large_catalogue_keeps_its_recall_on_new_queries_under_any_filter(
+    tmp_path, share, listed
+):
+    index, facts = built(tmp_path, exact_limit=1000)
     assert facts["kind"] == "ivf"
     assert facts["probes"] < facts["lists"] / 4
-    assert facts["recall"] >= 0.95
-    assert recall(index, vectors, clustered(300, 3)) >= 0.95
+    allowed = np.random.default_rng(4).random(ITEMS) < share
+    assert min(facts["recall"], recall(index, allowed, Gate.of_mask(allowed, listed))) >= 0.95
 
 
-def test_vectors_that_no_index_can_shortcut_are_searched_exactly(tmp_path):
-    noise = np.random.default_rng(0).normal(size=(ITEMS + 50, 128)).astype(np.float32)
-    assert built(tmp_path, noise[50:], noise[:50], exact_limit=1000)[1]["kind"] == "exact"
+def test_vectors_that_no_index_can_shortcut_are_searched_exactly(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "MOST_SPARE", 2)
+    noise = np.random.default_rng(0).normal(size=(ITEMS + 30, 32)).astype(np.float32)
+    assert built(tmp_path, 1000, noise[30:], noise[:30])[1]["kind"] == "exact"
 
 
 @pytest.mark.parametrize("exact_limit", [1000, ITEMS])
 def test_a_gate_that_leaves_three_distant_items_gets_those_three(tmp_path, exact_limit):
-    vectors, query = clustered(ITEMS, 1), clustered(1, 3)[0]
-    index, _ = built(tmp_path, vectors, clustered(50, 2), exact_limit)
-    order = ROWS[(vectors @ query).argsort()].astype(np.int32)
-    rows, _ = index.search(query, Gate.all_but(2 * ITEMS, order[3:]), 5)
+    index, queries = built(tmp_path, exact_limit)[0], clustered(1, 3)
+    order = 2 * (VECTORS[INDEXED] @ queries[0]).argsort().astype(np.int32)
+    (rows,) = index.search(*request(queries, Gate.all_but(ITEMS, order[3:])), 5)
     assert sorted(rows[rows >= 0]) == sorted(order[:3])

@@ -41,7 +41,7 @@ class Site:
         self.live = Live(self.settings, self.store, clock=lambda: self.now)
 
     def send(self, *sent):
-        receipt = add_events(self.live, [NewEvent(**each) for each in sent])
+        receipt = completed(add_events(self.live, [NewEvent(**each) for each in sent]))
         self.live.sync()
         return receipt
 

@@ -23,11 +23,14 @@ def test_a_part_is_a_share_of_what_is_left_after_the_reserve(monkeypatch):
     assert Budget(deadline=110).part(0.5, reserve=20).deadline == 100
 
 
-def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch):
+@pytest.mark.parametrize("start_seconds", [0.5, 2])
+def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch, start_seconds):
     clock, workspace = [0.0], Workspace(tmp_path)
     monkeypatch.setattr(budget.time, "time", lambda: clock[0])
     workspace.begin(make_plan(Settings(minutes=10), 0, started=0))
-    timetable = Timetable.of(workspace.plan, shop.dataset(), 300, {"hide": [None] * 5000})
+    timetable = Timetable.of(
+        workspace.plan, shop.dataset(), 300, {"hide": [None] * 5000}, start_seconds
+    )
     spent = {}
     for stage in ORDER:
         spent[stage] = timetable.budget(stage, workspace).seconds_left

@@ -44,7 +44,7 @@ def test_tuned_weights_beat_equal_ones_and_the_best_path_on_new_cases():
 def test_an_optional_path_stays_only_if_it_helps():
     found, cases = world(0, strong=2.0, fair=1.6, noise=0.0, more_noise=0.0)
     fusion = tune_fusion(found, cases, optional={"fair", "noise", "more_noise"})
-    assert fusion.paths == ["strong", "fair"]
+    assert fusion.paths == ("strong", "fair")
 
 
 def test_tuning_ends_with_usable_weights_when_no_path_finds_any_target():

@@ -29,7 +29,7 @@ def fit_paths(
     settings, draft = workspace.plan.settings, workspace.draft
     if validation is not None:
         fit_vocabularies(draft, data)
-    features, starting = item_features(draft, data.items), workspace.facts()["starting"]
+    features, starting = item_features(workspace, data.items), workspace.facts()["starting"]
     names = [name for name, path in PATHS.items() if not (starting and path.needs_events)]
     events = data.events if validation is None else data.events.keep(learned)
     modules = {name: import_module(f"nextpick_training.paths.{name}") for name in names}

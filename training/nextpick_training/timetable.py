@@ -13,10 +13,11 @@ from nextpick_training.evaluation.splits import Case
 ORDER = ("fit", "tune", "rank", "catch_up")
 USUAL_START_SECONDS, MOST_SLOWNESS = 0.8, 2.5
 START_SECONDS = {"tune": 1.5, "rank": 1.5, "catch_up": 5.0}
-INDEX_SECONDS, INDEX_SECONDS_PER_ITEM, PUBLISH_SECONDS = 1.5, 1e-4, 3.0
-PUBLISHING_SHARE = 0.5
+INDEX_SECONDS, INDEX_SECONDS_PER_ITEM, PUBLISH_SECONDS = 1.5, 5e-5, 3.0
+PUBLISHING_SHARE = 0.6
 """Checksums and the last export grow with the catalogue, as indexing does."""
 
+COUNTING_SECONDS_PER_EVENT = 5e-6
 TUNE_SECONDS_PER_CASE, RANK_SECONDS_PER_CASE = 1.5e-3, 1.6e-3
 
 
@@ -41,10 +42,11 @@ class Timetable:
         slowness = min(max(start_seconds / USUAL_START_SECONDS, 1.0), MOST_SLOWNESS)
         seconds = max(Budget.of(plan).seconds_left, 1.0) / slowness
         cases = sum(map(len, validation.values()))
+        counting = min(COUNTING_SECONDS_PER_EVENT * len(data.events) / seconds, 0.15)
         claims = {
             "tune": min((4 + TUNE_SECONDS_PER_CASE * cases) / seconds, 0.15),
             "rank": min((4 + RANK_SECONDS_PER_CASE * cases) / seconds, 0.1),
-            "catch_up": min(0.06 + 0.7 * held_out / len(data.events), 0.2),
+            "catch_up": min(0.06 + 0.7 * held_out / len(data.events), 0.2) + counting,
         }
         index_seconds = INDEX_SECONDS + INDEX_SECONDS_PER_ITEM * len(data.items)
         return cls(claims | {"fit": 1 - sum(claims.values())}, slowness * index_seconds, slowness)

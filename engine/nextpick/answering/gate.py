@@ -7,7 +7,7 @@ import numpy as np
 from nextpick.data.arrays import Array, Bools, Rows
 from nextpick.kernels.selecting import first_allowed, without_bits
 
-FEW = 20_000
+FEW = 30_000
 """So few items are scored one by one, since an index would look far and wide for them."""
 
 

@@ -25,7 +25,6 @@ Found = Mapping[str, Candidates]
 class _Saved(BaseModel):
     fusion: Fusion
     ranker_paths: tuple[str, ...]
-    candidates: int = CANDIDATES
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +37,6 @@ class Ordering:
     fusion: Fusion
     ranker: Ranker | None = None
     ranker_paths: tuple[str, ...] = ()
-    candidates: int = CANDIDATES
-    """How many items each path offers and the ranker reorders."""
     named: bool = False
     """Whether the caller chose the paths, so that no others may stand in for them."""
     _narrowed: dict[frozenset[str], "Ordering"] = field(default_factory=dict, init=False)
@@ -58,7 +55,7 @@ class Ordering:
     def load(cls, folder: Path) -> Self:
         saved = _Saved.model_validate_json((folder / "ordering.json").read_bytes())
         ranker = Ranker.load(folder / "ranker") if saved.ranker_paths else None
-        return cls(saved.fusion, ranker, saved.ranker_paths, saved.candidates)
+        return cls(saved.fusion, ranker, saved.ranker_paths)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -73,17 +70,13 @@ class Ordering:
         more = () if self.named else FOR_STRANGERS.paths
         return tuple(dict.fromkeys([*self.fusion.paths, *self.ranker_paths, *more]))
 
-    def depth(self, count: int) -> int:
-        """How many candidates each path offers for a list of this length."""
-        return max(self.candidates, count)
-
     def order(self, found: Found, batch: Batch, ties: Ints, count: int) -> Fused:
         """The ranker stands back when a path has failed or the history is empty: it saw neither."""
         complete = all(name in found for name in self.ranker_paths)
         if self.ranker is None or not complete or not batch.known.any():
             return self.fuse(found, len(batch), ties, count)
-        fused = self.fuse(found, len(batch), ties, self.depth(count))
-        rows = np.ascontiguousarray(fused.rows[:, : self.candidates])
+        fused = self.fuse(found, len(batch), ties, max(count, CANDIDATES))
+        rows = np.ascontiguousarray(fused.rows[:, :CANDIDATES])
         logits = self.ranker.scores(features_of(self.ranker_paths, found, batch, rows))
         if TRENDING not in self.ranker_paths and (trend := found.get(TRENDING)) and trend.signals:
             # A logit is a log chance, so it moves with the log of the item's rate.

@@ -19,7 +19,7 @@ from nextpick.paths import PATHS
 from nextpick.paths.base import Candidates
 
 CANDIDATES = 100
-"""How many of the best fused items a ranker reorders, unless validation shows that fewer do."""
+"""How many items each path offers, and how many of the best fused ones the ranker reorders."""
 
 HISTORY_FEATURES = ("history.log_length", "history.log_last_gap")
 

@@ -13,6 +13,7 @@ from nextpick.answering.fusion import Fused, paths_in
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
 from nextpick.answering.ordering import Found, Ordering
+from nextpick.answering.ranker import CANDIDATES
 from nextpick.answering.view import View
 from nextpick.data.arrays import stacked
 from nextpick.kernels.selecting import all_allowed
@@ -51,7 +52,7 @@ class Round(NamedTuple):
         view, ordering, length = self
         batch = Batch(*zip(*requests, strict=True))
         failed: list[str] | None = [] if len(batch) == 1 else None
-        found = recall(view, ordering.paths, batch, ordering.depth(length), failed)
+        found = recall(view, ordering.paths, batch, max(length, CANDIDATES), failed)
         return listed(ordering.order(found, batch, view.version.ties, length), found, failed or ())
 
 

@@ -28,7 +28,7 @@ class Catalogue:
     listed: Bools
     """In the items file, or made through the API."""
     active: Bools
-    """Having events."""
+    """Having events. It may be left unset for a listed item."""
     deleted: Bools
     outdated: Outdated
 
@@ -72,7 +72,7 @@ class Catalogue:
 
     def with_events_on(self, items: Sequence[str]) -> "Catalogue":
         rows = self.ids.rows(items)
-        if (rows != UNKNOWN).all() and self.active[rows].all():
+        if (rows != UNKNOWN).all() and (self.listed[rows] | self.active[rows]).all():
             return self
         grown = self._grown(items)
         grown.active[grown.ids.rows(items)] = True

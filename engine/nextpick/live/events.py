@@ -1,11 +1,10 @@
 """Taking in live events."""
 
-import logging
 import secrets
 from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
-
+from nextpick.answering.steps import Steps
 from nextpick.answering.view import View
 from nextpick.data.events import to_micros
 from nextpick.data.ids import stable_hash
@@ -15,22 +14,30 @@ from nextpick.live.live import Live
 from nextpick.stores.base import MADE_ID, Event
 from nextpick.users.matching import places_of
 
-log = logging.getLogger("nextpick")
 
-
-def add_events(live: Live, events: Sequence[NewEvent]) -> Receipt:
-    view, now = live.view, live.clock()
+def add_events(live: Live, events: Sequence[NewEvent]) -> Steps[Receipt]:
+    view = live.view
     _check_types(view, events)
-    fresh = [_stored(event, now) for event in _not_absorbed(view, events)]
-    added = live.store.add_events(fresh)
-    if fresh:
-        live.reader.resume()
-    if counts := _counts(view, added, now):
+    added = yield Storing(live), _stored(_not_absorbed(view, events), live.clock())
+    return Receipt(accepted=added, duplicates=len(events) - added)
+
+
+class Storing(NamedTuple):
+    """Stores several requests' events in one write, and says how many of each were new."""
+
+    live: Live
+
+    def __call__(self, batches: Sequence[list[Event]]) -> Sequence[int | Exception]:
+        live, events = self.live, [event for batch in batches for event in batch]
         try:
-            live.store.add_heat(counts, view.half_life)
+            added = live.store.add_events(events)
         except StoreUnavailableError as error:
-            log.warning("Events were stored, but not counted for `trending`. %s", error)
-    return Receipt(accepted=len(added), duplicates=len(events) - len(added))
+            return [error] * len(batches)
+        if added:
+            live.reader.resume()
+            live.heat.add(live.view, added, live.clock())
+        new = set(map(id, added))
+        return [len(new.intersection(map(id, batch))) for batch in batches]
 
 
 def _check_types(view: View, events: Sequence[NewEvent]) -> None:
@@ -53,29 +60,19 @@ def _not_absorbed(view: View, events: Sequence[NewEvent]) -> Sequence[NewEvent]:
     return [each for each in events if not each.id or (each.user, stable_hash(each.id)) not in held]
 
 
-def _stored(event: NewEvent, now: int) -> Event:
-    return Event(
-        user=event.user,
-        id=event.id or MADE_ID + secrets.token_hex(12),
-        item=event.item,
-        time=now if event.time is None else to_micros(event.time),
-        type=event.type,
-        value=event.value,
-        dwell=event.dwell,
-        request_id=event.request_id,
-    )
-
-
-def _counts(view: View, events: Sequence[Event], now: int) -> list[tuple[str, float, int]]:
-    """A time in the future counts as now, or its item would trend until then.
-
-    An event of no weight is counted only if that is how the workers hear of its item.
-    """
-    rules = view.meaning.rules_of(event.type for event in events)
-    values = np.array([event.value for event in events], np.float64)
-    weights = view.meaning.weigh(np.arange(len(events)), rules, values).weights.tolist()
+def _stored(events: Sequence[NewEvent], now: int) -> list[Event]:
+    """Made IDs grow with time, so that they go to the end of a user's part of an index."""
+    made = f"{MADE_ID}{now:x}{secrets.token_hex(8)}"
     return [
-        (event.item, weight, min(event.time, now))
-        for event, weight in zip(events, weights, strict=True)
-        if weight > 0 or not view.catalogue.has(event.item)
+        Event(
+            each.user,
+            each.id or f"{made}{place:04x}",
+            each.item,
+            now if each.time is None else to_micros(each.time),
+            each.type,
+            each.value,
+            each.dwell,
+            each.request_id,
+        )
+        for place, each in enumerate(events)
     ]

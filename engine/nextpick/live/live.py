@@ -13,6 +13,7 @@ from nextpick.config import Settings
 from nextpick.data.events import now_micros
 from nextpick.errors import NextpickError, StoreUnavailableError
 from nextpick.live.follower import Follower
+from nextpick.live.heat import HeatCounter
 from nextpick.live.warming import warm_up
 from nextpick.stores.base import Store
 from nextpick.stores.checkpoint import Checkpoint
@@ -46,6 +47,7 @@ class Live:
         self._pinned, self._lock = version, threading.Lock()
         self._loaded = self._wanted()
         self._follower = self._load(*self._loaded)
+        self.heat = HeatCounter(store, self.view.half_life)
         self._refused: tuple[object, float] = (None, 0.0)
 
     @property
@@ -67,6 +69,10 @@ class Live:
 
     def sync(self) -> None:
         """Take in what the store has been told, if it answers."""
+        self.heat.write()
+        self._pull()
+
+    def _pull(self) -> None:
         with suppress(StoreUnavailableError), self._lock:
             self._follower.pull()
 
@@ -101,9 +107,11 @@ class Live:
             stop.set()
             for thread in threads:
                 thread.join()
+            self.heat.write()
 
     def _poll(self) -> None:
-        self.sync()
+        self.heat.write_if_due(self.clock())
+        self._pull()
         with suppress(StoreUnavailableError):
             self.store.finish_moves(older_than=ABANDONED_SECONDS)
 

@@ -1,11 +1,15 @@
 """A draft's two item vocabularies, by `RecallPath.reads_all_labels`."""
 
+from typing import Any
+
 import numpy as np
 
+from nextpick.data.arrays import load_arrays, save_arrays
 from nextpick.data.attributes import Table
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Features, Vocabulary
 from nextpick.data.fields import Field
+from nextpick.making.workspace import Workspace
 from nextpick.versions.layout import Layout
 
 ROOM_FOR_WORDS = 16
@@ -27,8 +31,15 @@ def _roomy(field: Field) -> Field:
     return field.model_copy(update={"size": ROOM_FOR_WORDS * field.size})
 
 
-def item_features(draft: Layout, items: Table) -> dict[bool, Features]:
-    learned, whole = (Vocabulary.load(draft.item_vocabulary(each)) for each in (False, True))
-    features = learned.encode(items)
-    alike = learned.model_dump() == whole.model_dump()
-    return {False: features, True: features if alike else whole.encode(items)}
+def item_features(workspace: Workspace, items: Table) -> dict[bool, Features]:
+    """They are made once in a run, and kept for its later stages."""
+    words = {each: Vocabulary.load(workspace.draft.item_vocabulary(each)) for each in (False, True)}
+    features = {}
+    for each, vocabulary in words.items():
+        alike = vocabulary.model_dump() == words[False].model_dump()
+        if not (folder := workspace.root / f"features-{'learned' if alike else 'all'}").exists():
+            made = vocabulary.encode(items)
+            save_arrays(folder, **vars(made) | {"size": np.array([made.size])})
+        arrays: dict[str, Any] = load_arrays(folder)
+        features[each] = Features(**arrays | {"size": int(arrays["size"][0])})
+    return features

@@ -17,30 +17,26 @@ MOST_SCANNED = 50_000
 SMALL_PRODUCT = 1_000_000
 """Below so many multiplications, OpenBLAS does not stop to repack the matrix."""
 
-SPARE = 3
-"""An approximate index proposes this many times the items wanted, since its scores are coarse."""
-
-WIDENING = 0.6
-"""A filter's share of the items, to minus this power, multiplies the lists that are probed."""
+USUAL_COUNT = 100
 
 
 class VectorIndex:
     """An inner-product index whose IDs are item rows: exact, or IVF with its `nprobe` stored."""
 
-    def __init__(self, index: Any, indexed: Bools) -> None:
-        """`indexed` marks the rows that it holds."""
-        self._index, self._indexed = index, indexed
+    def __init__(self, index: Any, indexed: Bools, spare: int = 1) -> None:
+        """It holds the `indexed` rows. IVF's scores are coarse, so it gives `spare` times more."""
+        self._index, self._indexed, self._spare = index, indexed, spare
         self._is_ivf, self._columns = isinstance(index, faiss.IndexIVF), None
         if not self._is_ivf and index.ntotal <= MOST_SCANNED:
             self._rows = faiss.vector_to_array(index.id_map).astype(np.int32)
             self._columns = index.index.reconstruct_n().T.copy()
 
     @classmethod
-    def open(cls, path: Path, indexed: Bools) -> Self:
+    def open(cls, path: Path, indexed: Bools, spare: int) -> Self:
         # One search is too small to share out, and idle OpenMP threads spin on others' cores.
         faiss.omp_set_num_threads(1)
         flags = faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY
-        return cls(faiss.read_index(str(path), flags), indexed)
+        return cls(faiss.read_index(str(path), flags), indexed, spare)
 
     def search(self, queries: Floats, wanted: Bools, batch: Batch, count: int) -> Rows:
         """For each wanted query, allowed items among which are its `count` nearest, in no order."""
@@ -63,18 +59,16 @@ class VectorIndex:
             return np.asarray(few[self._indexed[few]])
         allowed = faiss.IDSelectorBitmap(gate.bitmap)
         if not self._is_ivf:
-            found = self._index.search(
-                query[None], count, params=faiss.SearchParameters(sel=allowed)
-            )
-            return np.asarray(found[1][0], np.int32)
-        probes, lists = (
-            round(self._index.nprobe * max(gate.share, 1e-6) ** -WIDENING),
-            self._index.nlist,
-        )
+            return self._nearest(query, count, faiss.SearchParameters(sel=allowed))
+        # A filter's nearest items are spread over more lists, and faiss looks no further by itself.
+        probes, lists = round(self._index.nprobe / max(gate.share, 1e-6)), self._index.nlist
+        proposed = count + (self._spare - 1) * max(count, USUAL_COUNT)
         while True:
             parameters = faiss.SearchParametersIVF(sel=allowed, nprobe=min(probes, lists))
-            _, (rows,) = self._index.search(query[None], SPARE * count, params=parameters)
-            # The gate can empty the nearest lists, and faiss does not look further by itself.
+            rows = self._nearest(query, proposed, parameters)
             if rows[count - 1] >= 0 or probes >= lists:
-                return np.asarray(rows, np.int32)
+                return rows
             probes *= 4
+
+    def _nearest(self, query: Floats, count: int, parameters: Any) -> Rows:
+        return np.asarray(self._index.search(query[None], count, params=parameters)[1][0], np.int32)

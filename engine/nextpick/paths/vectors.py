@@ -77,7 +77,8 @@ class VectorPath(RecallPath):
         # Training runs `encode` to check its export, and faiss must stay out of torch's process.
         from nextpick.paths.search import VectorIndex
 
-        return VectorIndex.open(self.folder / INDEX_FILE, self.arrays["searchable"][:-1])
+        indexed, spare = self.arrays["searchable"][:-1], int(self.arrays["spare"][0])
+        return VectorIndex.open(self.folder / INDEX_FILE, indexed, spare)
 
     def recall(self, batch: Batch, count: int) -> Candidates:
         queries, able = self.encode(batch)

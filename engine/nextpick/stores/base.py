@@ -91,7 +91,7 @@ class Store(ABC):
 
     @abstractmethod
     def add_events(self, events: Sequence[Event]) -> list[Event]:
-        """Keep those whose ID is new for their user, and return them."""
+        """Keep those whose ID is new for their user, and return those very objects."""
 
     @abstractmethod
     def read_users(

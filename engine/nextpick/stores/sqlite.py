@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +45,8 @@ CREATE TABLE heat (position INTEGER PRIMARY KEY, item TEXT UNIQUE, total REAL, t
 PRAGMA user_version = {FORMAT};
 """
 COLUMNS = ", ".join(Event._fields)
-INSERT = f"""
-INSERT INTO events ({COLUMNS}) VALUES ({", ".join("?" * len(Event._fields))})
-ON CONFLICT DO NOTHING RETURNING {COLUMNS}
-"""
+INSERT = f"INSERT INTO events ({COLUMNS}) VALUES {{}} ON CONFLICT DO NOTHING"
+SELECT_END = "SELECT max(arrival) FROM events"
 SELECT_USER = "SELECT attributes, merges FROM users WHERE user = ?"
 SELECT_OWNER = "SELECT user FROM events WHERE arrival = ?"
 NEWEST = f"SELECT {COLUMNS}, arrival FROM events {{}} ORDER BY time DESC, arrival DESC LIMIT ?2"
@@ -76,12 +75,16 @@ ON CONFLICT DO UPDATE SET attributes = excluded.attributes
 FORGET = "DELETE FROM events WHERE user = :user; DELETE FROM users WHERE user = :user"
 NEXT = "max(:now, coalesce((SELECT max(position) + 1 FROM {}), 0))"
 WRITE_CHANGE = f"REPLACE INTO changes VALUES ({NEXT.format('changes')}, :key, :body)"
-ADD_HEAT = f"""
-INSERT INTO heat VALUES ({NEXT.format("heat")}, :item, :weight, :time)
-ON CONFLICT (item) DO UPDATE SET position = excluded.position, time = max(time, :time),
-    total = total * pow(0.5, max(:time - time, 0) / :half)
-        + :weight * pow(0.5, max(time - :time, 0) / :half)
+ADD_HEAT = """
+INSERT INTO heat VALUES {{}}
+ON CONFLICT (item) DO UPDATE SET position = excluded.position, time = max(time, excluded.time),
+    total = total * pow(0.5, max(excluded.time - time, 0) / {half_life:f})
+        + excluded.total * pow(0.5, max(time - excluded.time, 0) / {half_life:f})
 """
+ROWS_AT_ONCE = 100
+WRITE_CACHE_KIB, CHECKPOINT_PAGES = 32_000, 8000
+"""Each event touches a page of each index, and these let a page be touched often for one write."""
+
 PAUSE_FOR_WRITERS = 0.01
 """SQLite queues nobody, so a long job that never paused would starve the service's writes."""
 
@@ -100,6 +103,8 @@ class SqliteStore(Store):
                 self._writer.pragma("journal_mode", "wal")
                 self._writer.pragma("synchronous", "full" if survive_power_cuts else "normal")
                 self._writer.pragma("secure_delete", "on")
+                self._writer.pragma("cache_size", -WRITE_CACHE_KIB)
+                self._writer.pragma("wal_autocheckpoint", CHECKPOINT_PAGES)
                 if not self._writer.pragma("user_version"):
                     with self._writer:
                         self._writer.execute(SCHEMA)
@@ -116,13 +121,18 @@ class SqliteStore(Store):
 
     def add_events(self, events: Sequence[Event]) -> list[Event]:
         with self._transaction() as writer:
-            return list(map(Event._make, writer.executemany(INSERT, events)))
+            end = writer.execute(SELECT_END).get or 0
+            if _insert(writer, INSERT, events) == len(events):
+                return list(events)
+            added = writer.execute("SELECT user, id FROM events WHERE arrival > ?", (end,))
+            firsts = {event[:2]: event for event in reversed(events)}
+            return [firsts[key] for key in added]
 
     def read_users(
         self, wanted: Sequence[tuple[str, Mark | None]], limit: int | None = None
     ) -> list[Reading]:
         with self._using(self._reading, READ_TIMEOUT), self._reader as reader:
-            end = reader.execute("SELECT max(arrival) FROM events").get or 0
+            end = reader.execute(SELECT_END).get or 0
             return [self._read_user(user, mark, limit or -1, end) for user, mark in wanted]
 
     def set_attributes(self, users: Mapping[str, Attributes]) -> None:
@@ -184,10 +194,10 @@ class SqliteStore(Store):
         return True
 
     def add_heat(self, counts: Sequence[tuple[str, float, int]], half_life: float) -> None:
-        shared = {"now": now_micros(), "half": float(half_life)}
-        rows = [{"item": item, "weight": each, "time": at, **shared} for item, each, at in counts]
         with self._transaction() as writer:
-            writer.executemany(ADD_HEAT, rows)
+            first = writer.execute(f"SELECT {NEXT.format('heat')}", {"now": now_micros()}).get
+            rows = [(position, *count) for position, count in enumerate(counts, first)]
+            _insert(writer, ADD_HEAT.format(half_life=half_life), rows)
 
     def heat(self, after: int) -> list[Heat]:
         return list(map(Heat._make, self._page("heat", after)))
@@ -247,6 +257,17 @@ class SqliteStore(Store):
             f"Cannot use the SQLite store at {self._path}: {cause}. "
             "Check --store, the folder's permissions and free space."
         )
+
+
+def _insert(writer: apsw.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> int:
+    """Many rows to a statement: after each one, this thread must wait its turn for Python again."""
+    changes = 0
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        some = rows[start : start + ROWS_AT_ONCE]
+        values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+        writer.execute(statement.format(values), list(chain.from_iterable(some)))
+        changes += writer.changes()
+    return changes
 
 
 def _parsed(attributes: bytes | None) -> Attributes | None:

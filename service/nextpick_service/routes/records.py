@@ -1,6 +1,6 @@
 """The routes that write and read events, items and users."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 from fastapi import APIRouter, Body, HTTPException, Request
 from fastapi import Query as InQuery
@@ -10,6 +10,7 @@ from nextpick.inputs import Bounded, Id
 from nextpick.live import bodies, events, items, users
 from nextpick.live.bodies import Accepted, ItemEdit, ItemRecord, NewEvent, UserEdit, UserRecord
 from nextpick_service.bodies import MANY, ONE, JsonRoute
+from nextpick_service.convoy import Convoy
 from nextpick_service.routes.common import live_of, refuse_query_string
 
 Entry = TypeVar("Entry")
@@ -47,9 +48,10 @@ def _found(record: Entry | None, kind: str) -> Entry:
 
 
 @router.post("/events")
-def add_events(request: Request, body: OneOrMany[NewEvent]) -> bodies.Receipt:
+async def add_events(request: Request, body: OneOrMany[NewEvent]) -> bodies.Receipt:
     """Store one event or a list. The user's next answer takes them into account, on any worker."""
-    return events.add_events(live_of(request), _batch(request, body))
+    batch, convoy = _batch(request, body), cast(Convoy, request.state.writing)
+    return await convoy.join(events.add_events(live_of(request), batch), len(batch))
 
 
 @router.put("/items")

@@ -10,6 +10,7 @@ from nextpick.answering.batch import Batch, in_batches
 from nextpick.answering.fusion import Fusion
 from nextpick.answering.history import History
 from nextpick.answering.ordering import Ordering
+from nextpick.answering.ranker import CANDIDATES
 from nextpick.answering.rounds import listed, recall
 from nextpick.answering.search import Search
 from nextpick.answering.steps import all_completed
@@ -50,7 +51,7 @@ class Scorer:
         trending = batch_of(cases, replayed, len(ties), self._seen)
         # Only under a temporal split is there a present, whose counts the pipeline may be given.
         batch = trending if self._split.name == "temporal" else Batch(histories, trending.gates)
-        found = recall(view, view.version.paths, batch, view.version.orderings[self._seen].depth(K))
+        found = recall(view, view.version.paths, batch, CANDIDATES)
 
         def served(ordering: Ordering) -> Rows:
             ordered = listed(ordering.order(found, batch, ties, K), found)

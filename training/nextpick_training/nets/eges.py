@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from nextpick.config import EgesSettings
@@ -41,10 +41,11 @@ class EgesNet(Network[WalkBatch]):
         features = Features.none(items) if settings.variant == "bge" else features
         self.items = EntityTable(items, features, settings.dimensions, groups)
         self.contexts = embedding(items + 2, settings.dimensions, items)
+        nn.init.zeros_(self.contexts.weight)
         present = features.present()[np.append(np.arange(items), [-1, -1])]
         self.register_buffer("present", torch.as_tensor(present), persistent=False)
         self.source_logits = embedding(items + 2, 1 + present.shape[1])
-        self.source_logits.requires_grad_(settings.variant == "eges")
+        nn.init.zeros_(self.source_logits.weight).requires_grad_(settings.variant == "eges")
 
     @torch.no_grad()
     def start_from(self, vectors: Floats) -> None:

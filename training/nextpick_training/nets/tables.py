@@ -14,10 +14,7 @@ MOST_DENSE_ROWS = 60_000
 
 
 def embedding(rows: int, dimensions: int, padding: int | None = None) -> nn.Embedding:
-    """All zeros."""
-    weights, sparse = torch.zeros(rows, dimensions), rows > MOST_DENSE_ROWS
-    table: nn.Embedding = nn.Embedding.from_pretrained(weights, False, padding, sparse=sparse)  # type: ignore[no-untyped-call]
-    return table
+    return nn.Embedding(rows, dimensions, padding, sparse=rows > MOST_DENSE_ROWS)
 
 
 class EntityTable(nn.Module):
