@@ -35,7 +35,7 @@ class Express:
         if scope.get("method") == "GET" and scope["path"] in ROUTES:
             (model, answer), state = ROUTES[scope["path"]], scope["state"]
             with suppress(ValidationError, ParameterError):
-                query = model.model_validate(_fields(model, scope["query_string"]))
+                query = model.model_validate(fields_in(model, scope["query_string"]))
                 body = as_json(await state["convoy"].join(answer(state["live"].recommender, query)))
         if body is None:
             await self.app(scope, receive, send)
@@ -45,7 +45,7 @@ class Express:
         await send({"type": "http.response.body", "body": body})
 
 
-def _fields(model: type[BaseModel], query_string: bytes) -> dict[str, Any]:
+def fields_in(model: type[BaseModel], query_string: bytes) -> dict[str, Any]:
     lists = _lists_of(model)
     fields: dict[str, Any] = {}
     for pair in filter(None, query_string.decode("latin-1").split("&")):

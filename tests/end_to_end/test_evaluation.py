@@ -45,7 +45,7 @@ def home(tmp_path_factory):
 def scorer_for(home, data, split):
     registry = Registry(str(home / "models"))
     version = Version.open(registry.verified(registry.require_live()))
-    return Scorer(View.of(version), data, split, "hide"), version.data.items.ids
+    return Scorer(View.of(version), data, split, "hide")
 
 
 def test_every_path_and_fusion_is_reported_and_beats_popular(report):
@@ -114,16 +114,25 @@ def test_the_figures_are_those_of_a_service_that_never_saw_the_test_events(repor
             assert results[name]["ndcg@10"] == pytest.approx(np.mean(gains), abs=1e-5), name
 
 
+def lists_of(scorer, data, cases):
+    tables = scorer.all_lists(cases, {}, np.zeros(len(cases), bool))
+    return [
+        {name: data.items.ids.ids(rows[at][rows[at] >= 0]) for name, rows in tables.items()}
+        for at in range(len(cases))
+    ]
+
+
 def test_evaluation_and_http_give_the_same_lists(home):
     data = shop.dataset()
     split = leave_one_out(data.events)
-    scorer, items = scorer_for(home, data, split)
+    scorer = scorer_for(home, data, split)
     with Service("--home", home) as service:
-        for case in split.cases(data.events, "hide", 0)[:50]:
-            lists, user = scorer.lists(case), data.users.ids.id(case.user)
-            assert items.ids(lists["pipeline"]) == service.ids(user=user)
+        cases = split.cases(data.events, "hide", 0)[:50]
+        for case, lists in zip(cases, lists_of(scorer, data, cases), strict=True):
+            user = data.users.ids.id(case.user)
+            assert lists["pipeline"] == service.ids(user=user)
             for name in TRAINED:
-                assert items.ids(lists[name]) == service.ids(user=user, paths=name)
+                assert lists[name] == service.ids(user=user, paths=name)
 
 
 def test_a_temporal_case_sees_earlier_held_out_events_as_live_ones(home, tmp_path):
@@ -135,15 +144,15 @@ def test_a_temporal_case_sees_earlier_held_out_events_as_live_ones(home, tmp_pat
     ]
     data = shop.dataset(shop.events() + later)
     split = temporal(data.events)
-    scorer, items = scorer_for(home, data, split)
+    scorer = scorer_for(home, data, split)
     case = next(
         c for c in split.cases(data.events, "hide", 0) if data.events.positions[c.start] == 3
     )
-    user, lists = data.users.ids.id(case.user), scorer.lists(case)
+    user, (lists,) = data.users.ids.id(case.user), lists_of(scorer, data, [case])
     sent = [{"user": by, "item": item, "time": at} for by, item, at in later if at < late + 3]
     with Service("--registry", home / "models", "--home", tmp_path) as service:
         service.http.post("/events", json=sent)
         assert service.recommend(user=user)["personalized"]
         wait_until(lambda: service.ids(paths="trending"))
-        assert items.ids(lists["trending"]) == service.ids(user=user, paths="trending")
-        assert items.ids(lists["pipeline"]) == service.ids(user=user)
+        assert lists["trending"] == service.ids(user=user, paths="trending")
+        assert lists["pipeline"] == service.ids(user=user)

@@ -1,8 +1,12 @@
 import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nextpick.catalogue.renewal import renewed
+from nextpick.data.attributes import make_column
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary
+from nextpick.data.ids import IdMap
 from tests.support.shop import dataset_of, table
 
 
@@ -100,3 +104,19 @@ def test_the_largest_numbers_have_buckets_too():
         for n in (1, 1.01, 1.02, 1.03, 1.04, 1.05, 1.06, 1.07, 1.08)
     ]
     assert encoded("number", known, [-1.7e308, 1.7e308]).tokens[:2, 0].tolist() == [1, 16]
+
+
+@given(st.lists(st.sampled_from("abcxy"), unique=True))
+def test_an_aligned_table_is_what_its_values_alone_would_make(wanted):
+    rows = [
+        ("a", 1.5, "red", ["p", "q"], True, [1.0, 2.0]),
+        ("b", None, None, None, None, None),
+        ("c", 0.0, "blue", ["q", "r"], False, [3.0, 4.0]),
+    ]
+    whole = table(rows, n="number", c="category", tags="list", on="boolean", v="vector")
+    aligned = whole.aligned_to(IdMap.of(wanted))
+    for name, column in aligned.columns.items():
+        expected = make_column(column.kind, whole.values(name, whole.ids.rows(wanted)))
+        for part, array in vars(column).items():
+            plain = list if part == "labels" else np.asarray
+            np.testing.assert_array_equal(plain(array), plain(vars(expected)[part]), strict=True)

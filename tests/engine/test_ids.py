@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -41,3 +43,17 @@ def test_tie_breakers_follow_the_id_and_the_seed_but_not_the_row():
     assert (
         forwards.tie_breakers(1).argsort().tolist() != forwards.tie_breakers(2).argsort().tolist()
     )
+
+
+@pytest.mark.parametrize("hashing", [stable_hash, len])
+@given(
+    st.lists(st.text("abé", max_size=3), unique=True),
+    st.lists(st.text("abé", max_size=3), unique=True),
+)
+def test_one_map_is_looked_up_in_another_even_if_hashes_collide(hashing, known, wanted):
+    with patch.object(ids, "stable_hash", hashing):
+        expected = [known.index(each) if each in known else UNKNOWN for each in wanted]
+        assert IdMap.of(known).rows(IdMap.of(wanted)).tolist() == expected
+        some = IdMap.of(known).take(np.array([row for row in expected if row >= 0], int))
+        assert list(some) == [each for each in wanted if each in known]
+        assert some.rows(list(some)).tolist() == list(range(len(some)))

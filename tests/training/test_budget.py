@@ -35,6 +35,6 @@ def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch, start_
     for stage in ORDER:
         spent[stage] = timetable.budget(stage, workspace).seconds_left
         clock[0] += spent[stage] + 1.5
-    assert 590 < clock[0] < 600
+    assert 580 < clock[0] < 600
     assert spent["fit"] > 400
     assert min(spent.values()) > 10

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nextpick_training.evaluation.splits import leave_one_out
+from nextpick_training.learning import counts
 from nextpick_training.paths import ibcf, transitions
 from nextpick_training.tuning.options import choose_options
 from tests.support import shop
@@ -98,3 +99,37 @@ def test_validation_finds_that_recency_matters_unless_the_config_says_otherwise(
     ibcf.fit(job)
     decay = json.loads((job.folder / "options.json").read_text())["decay"]
     assert decay == most if given_decay else decay <= most
+
+
+def test_counting_in_blocks_changes_nothing(monkeypatch):
+    def counted():
+        return ibcf.cosine_neighbours(log, 500), transitions.transition_counts(log, 1.0, 0.3)
+
+    log = shop.dataset().events
+    whole = counted()
+    monkeypatch.setattr(counts, "EVENTS_AT_ONCE", 100)
+    for expected, found in zip(whole, counted(), strict=True):
+        np.testing.assert_allclose(found.toarray(), expected.toarray(), rtol=1e-6)
+
+
+def test_where_room_is_short_rare_items_keep_only_their_best_neighbours(monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = [(str(rng.integers(99)), str(item % 200)) for item in rng.zipf(1.2, 4000)]
+    log = shop.dataset_of(rows).events
+    whole = ibcf.cosine_neighbours(log, 64).toarray()
+    monkeypatch.setattr(ibcf, "MOST_ENTRIES", 3000)
+    short = ibcf.cosine_neighbours(log, 64).toarray()
+    kept, events = (short > 0).sum(axis=1), np.bincount(log.items)
+    assert kept.sum() <= 3000
+    assert kept[events.argmax()] == 64 > 8 * kept[events.argmin()] - 1
+    for own, every, count in zip(short, whole, kept, strict=True):
+        np.testing.assert_allclose(np.sort(own)[-count:], np.sort(every)[-count:], rtol=1e-6)
+
+
+@given(st.lists(st.tuples(st.sampled_from("uvw"), st.sampled_from("abc")), min_size=1))
+def test_each_event_knows_its_user_s_first_on_the_item(rows):
+    log = shop.dataset_of(rows).events
+    pairs = list(zip(log.users.tolist(), log.items.tolist(), strict=True))
+    assert counts.first_events(log).tolist() == list(map(pairs.index, pairs))
+    lasts = {pair: event for event, pair in enumerate(pairs)}
+    assert sorted(counts.pairs_of(log)[0]) == sorted(lasts.values())
