@@ -250,3 +250,10 @@ def test_ranked_items_get_softmax_shares_above_the_rest(requests, width):
             chances = np.exp(logits[at, :size])
             expected[at, :size] = chances / chances.sum() + fused[at, size - 1]
     assert rescored(items, fused, logits, np.array(requests[1])) == pytest.approx(expected)
+
+
+def test_a_long_list_of_equal_scores_is_ordered_by_hash():
+    items, ties = rows([range(5000)]), np.random.default_rng(0).permutation(5000)
+    scores = (items % 3).astype(np.float32)
+    expected = np.lexsort((ties, -scores[0]))[:4000]
+    assert best_of(items, scores, ties, 4000)[0].tolist() == [expected.tolist()]

@@ -1,6 +1,7 @@
 """A reader that remembers users gives what a new one would."""
 
 from contextlib import closing
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nextpick.answering.past import build_past
+from nextpick.catalogue.stock import Stock
 from nextpick.config import Settings
 from nextpick.data.events import SECOND
 from nextpick.stores.base import Event
@@ -80,3 +82,21 @@ def test_only_the_events_since_the_mark_are_read(store, others):
         (events[7:], True),
         ([], True),
     ]
+
+
+def test_a_merge_there_and_back_is_noticed(store):
+    store.add_events([Event("v", "1", "a", 5), Event("b", "2", "a", 1)])
+    store.move_user("v", "a")
+    (before,) = store.read_users([("a", None)], LIMIT)
+    store.move_user("a", "b")
+    store.move_user("b", "a")
+    (after,) = store.read_users([("a", before.mark)], LIMIT)
+    assert ([event.id for event in after.events], after.continues) == (["2", "1"], False)
+
+
+def test_each_view_gets_the_rows_of_its_own_catalogue(store):
+    older, reader = view_of(dataset_of([("v", "a")])), LiveReader(store, LIMIT)
+    newer = replace(older, stock=Stock(older.catalogue.with_events_on(["z"]), older.stock.rules))
+    store.add_events([Event("u", str(n), "z", n) for n in range(5)])
+    rows = [reader([(view, "u")])[0].columns[0].tolist() for view in (newer, older, newer)]
+    assert rows == [[1] * 5, [-1] * 5, [1] * 5]

@@ -26,7 +26,7 @@ def test_it_reads_and_writes_and_leaves_no_event_or_trend_behind(home, tmp_path)
     assert 0 < result["p50"] <= result["p95"] <= result["p99"]
     reads, writes = (result["by_kind"][kind]["answered"] for kind in ("reads", "writes"))
     assert reads + writes == result["requests"]
-    assert "no live version" in elsewhere.stderr
+    assert "lacks the version" in elsewhere.stderr
     assert "p99 ms" in elsewhere.stdout
     with closing(open_store(Settings(home=home))) as store:
         assert list(store.all_events()) == []

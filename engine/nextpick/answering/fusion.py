@@ -15,6 +15,9 @@ WEIGHT_FLOOR = 0.002
 """The least weight of a path that takes part. The greatest is 1."""
 
 
+USUAL_COLUMNS = 2000
+
+
 class Fused(NamedTuple):
     """[requests, items]. Bit `i` of an item's `sources` says that the path `names[i]` found it."""
 
@@ -63,13 +66,17 @@ class Fusion(BaseModel, frozen=True):
         taking_part = [name for name in self.paths if name in found]
         layout = tuple((self.weights[n], found[n].shape[1], names.index(n)) for n in taking_part)
         lists = [*(found[name] for name in taking_part), np.full((requests, 1), -1, np.int32)]
-        merged = reciprocal_rank_fusion(np.concatenate(lists, axis=1), *_columns(layout, self.c))
+        joined = np.concatenate(lists, axis=1)
+        columns = _usual_columns if joined.shape[1] <= USUAL_COLUMNS else _columns
+        merged = reciprocal_rank_fusion(joined, *columns(layout, self.c))
         return Fused(*merged, names).best(ties, count)
 
 
-@lru_cache(256)
 def _columns(layout: tuple[tuple[float, int, int], ...], c: float) -> tuple[Array, Ints]:
     """The worth and the bit of each place in lists of these weights, lengths and bits."""
-    worths = [weight / (c + rank) for weight, size, _ in layout for rank in range(1, size + 1)]
-    bits = [1 << bit for _, size, bit in layout for _ in range(size)]
-    return np.array([*worths, 0.0]), np.array([*bits, 0])
+    worths = [weight / (c + np.arange(1, size + 1)) for weight, size, _ in layout]
+    bits = [np.full(size, 1 << bit) for _, size, bit in layout]
+    return np.concatenate([*worths, [0.0]]), np.concatenate([*bits, [0]])
+
+
+_usual_columns = lru_cache(256)(_columns)

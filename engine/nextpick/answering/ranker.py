@@ -48,7 +48,8 @@ def features_of(
     features[:at] = np.array([_history_features(each) for each in batch.histories]).T[:, :, None]
     for name, width in zip(paths, widths, strict=True):
         (listed, scores, signals, _), own = found[name], features[at : at + width]
-        starts, ranks = _log_ranks(*listed.shape, rows.shape[1])
+        listed = listed[:, : rows.shape[1]]
+        starts, ranks = _log_ranks(*listed.shape)
         own[0] = look_up(starts, listed.ravel(), ranks, rows, unranked)
         if signals is not None:
             for place, signal in enumerate(signals(rows), 2):
@@ -61,8 +62,8 @@ def features_of(
 
 
 @lru_cache(256)
-def _log_ranks(requests: int, depth: int, last: int) -> tuple[Ints, Floats]:
-    ranks = np.log1p(np.arange(depth).clip(max=last)).astype(np.float32)
+def _log_ranks(requests: int, depth: int) -> tuple[Ints, Floats]:
+    ranks = np.log1p(np.arange(depth)).astype(np.float32)
     return np.arange(requests + 1) * depth, np.tile(ranks, requests)
 
 

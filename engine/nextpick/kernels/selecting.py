@@ -5,7 +5,7 @@ import numpy as np
 from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.kernels import EMPTY, compiled
 
-BANDS = 256
+BANDS, FEW_PLACES = 256, 300
 LANES_PER_ITEM, HALVINGS = 4, 8
 ROUNDING = 1e-5
 """A matrix product rounds differently for each size of batch, so a shortlist errs on this side."""
@@ -74,22 +74,25 @@ def _roughly_best(rows: Rows, scores: Array, count: int) -> Rows:
 
 
 @compiled
-def _best_places(rows: Rows, scores: Array, ties: Ints, count: int) -> Array:
-    best = np.empty(count + 1, np.uint32)
-    size = 0
-    for place in _roughly_best(rows, scores, count):
-        score, slot = scores[place], size
-        while slot > 0:
-            rival = best[slot - 1]
-            if scores[rival] > score or (
-                scores[rival] == score and ties[rows[rival]] < ties[rows[place]]
-            ):
-                break
-            best[slot] = rival
-            slot -= 1
-        best[slot] = place
-        size = min(size + 1, count)
-    return best[:size]
+def _best_places(rows: Rows, scores: Array, ties: Ints, count: int) -> Rows:
+    """Shell's sort of places that are roughly in order. Few need only its last pass."""
+    places = _roughly_best(rows, scores, count)
+    gap = len(places) // 4 if len(places) > FEW_PLACES else 1
+    while gap:
+        for at in range(gap, len(places)):
+            place, slot = places[at], at
+            score = scores[np.uint32(place)]
+            while slot >= gap:
+                rival = places[np.uint32(slot - gap)]
+                if scores[np.uint32(rival)] > score or (
+                    scores[rival] == score and ties[rows[rival]] < ties[rows[place]]
+                ):
+                    break
+                places[np.uint32(slot)] = rival
+                slot -= gap
+            places[np.uint32(slot)] = place
+        gap = 0 if gap == 1 else gap // 3 | 1
+    return places[:count]
 
 
 @compiled

@@ -14,7 +14,7 @@ from nextpick.data.arrays import NO_ROWS, Rows
 from nextpick.live.embedding import Embedder
 from nextpick.stores.base import PAGE, Change, Heat, Store
 from nextpick.stores.checkpoint import Checkpoint
-from nextpick.users.ledger import Ledger
+from nextpick.users.ledger import Ledger, moves_in
 from nextpick.users.reader import LiveReader
 
 
@@ -55,6 +55,7 @@ class Follower:
             self._restock(catalogue, catalogue.ids.rows(edits))
         self.view.owners.apply(changes)
         self.ledger.add(changes)
+        self.reader.forget(user for _, user, _ in moves_in(changes))
         self._change_position = changes[-1].position
 
     def _take_heat(self, heat: Sequence[Heat]) -> None:

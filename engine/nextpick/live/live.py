@@ -93,11 +93,11 @@ class Live:
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        """Versions have a thread of their own, so that loading one holds up no edit."""
+        """Versions and counts have threads of their own, so that they hold up no edit."""
         stop = threading.Event()
         threads = [
             threading.Thread(target=self._repeat, args=(step, stop), daemon=True)
-            for step in (self._poll, self.pick_up_version)
+            for step in (self._poll, self.pick_up_version, self._write_heat)
         ]
         for thread in threads:
             thread.start()
@@ -110,10 +110,12 @@ class Live:
             self.heat.write()
 
     def _poll(self) -> None:
-        self.heat.write_if_due(self.clock())
         self._pull()
         with suppress(StoreUnavailableError):
             self.store.finish_moves(older_than=ABANDONED_SECONDS)
+
+    def _write_heat(self) -> None:
+        self.heat.write_if_due(self.clock())
 
     def _repeat(self, step: Callable[[], None], stop: threading.Event) -> None:
         last = ""

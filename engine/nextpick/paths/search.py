@@ -41,7 +41,10 @@ class VectorIndex:
     def search(self, queries: Floats, wanted: Bools, batch: Batch, count: int) -> Rows:
         """For each wanted query, allowed items among which are its `count` nearest, in no order."""
         if self._columns is not None:
-            return shortlists(self._rows, self._scan(queries, self._columns), batch.bitmaps, count)
+            scores = self._scan(queries, self._columns)
+            if not wanted.all():
+                scores[~wanted] = -np.inf
+            return shortlists(self._rows, scores, batch.bitmaps, count)
         each = zip(queries, batch.gates, wanted, strict=True)
         return stacked([self._ask(query, gate, count) if w else NO_ROWS for query, gate, w in each])
 

@@ -10,7 +10,6 @@ from nextpick.answering.batch import Batch
 from nextpick.data.arrays import Array, Bools, Floats, Rows
 from nextpick.data.features import Features
 from nextpick.data.ids import UNKNOWN
-from nextpick.kernels import EMPTY
 from nextpick.kernels.scoring import products
 from nextpick.kernels.selecting import best_of, shortlists
 from nextpick.paths.base import Candidates, RecallPath, no_candidates
@@ -104,9 +103,8 @@ class VectorPath(RecallPath):
         if self.overlay is not None and len(later := self.overlay.rows):
             arrays = self.overlay.arrays
             scores = queries @ arrays["vectors"][:-1].T
-            scores[:, ~arrays["searchable"][:-1]] = -np.inf
+            scores[:, ~arrays["searchable"][:-1]] = scores[~able] = -np.inf
             rows = np.hstack((rows, shortlists(later, scores, batch.bitmaps, count)))
-        rows[~able] = EMPTY
         return rows
 
     def _products(self, rows: Rows, queries: Floats) -> Floats:

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import apsw
 import orjson
 from filelock import FileLock
 
-from nextpick.data.events import now_micros
+from nextpick.data.events import NO_TIME, now_micros
 from nextpick.errors import StoreUnavailableError
 from nextpick.stores.base import (
     FORMAT,
@@ -30,6 +30,7 @@ from nextpick.stores.base import (
     ledger_entry,
 )
 
+# `merged` is the position in the feed of the last merge into a user.
 # `clash` is 0, except for an event that a merge brought to a user who had its ID already.
 SCHEMA = f"""
 CREATE TABLE events (
@@ -39,7 +40,7 @@ CREATE TABLE events (
     UNIQUE (user, id, clash)
 ) STRICT;
 CREATE INDEX events_by_time ON events (user, time);
-CREATE TABLE users (user TEXT PRIMARY KEY, attributes BLOB, merges INTEGER DEFAULT 0) STRICT;
+CREATE TABLE users (user TEXT PRIMARY KEY, attributes BLOB, merged INTEGER DEFAULT 0) STRICT;
 CREATE TABLE changes (position INTEGER PRIMARY KEY, key TEXT UNIQUE, body TEXT NOT NULL) STRICT;
 CREATE TABLE heat (position INTEGER PRIMARY KEY, item TEXT UNIQUE, total REAL, time INTEGER) STRICT;
 PRAGMA user_version = {FORMAT};
@@ -47,12 +48,13 @@ PRAGMA user_version = {FORMAT};
 COLUMNS = ", ".join(Event._fields)
 INSERT = f"INSERT INTO events ({COLUMNS}) VALUES {{}} ON CONFLICT DO NOTHING"
 SELECT_END = "SELECT max(arrival) FROM events"
-SELECT_USER = "SELECT attributes, merges FROM users WHERE user = ?"
+SELECT_USER = "SELECT attributes, merged FROM users WHERE user = ?"
 SELECT_OWNER = "SELECT user FROM events WHERE arrival = ?"
 NEWEST = f"SELECT {COLUMNS}, arrival FROM events {{}} ORDER BY time DESC, arrival DESC LIMIT ?2"
 SELECT_EVENTS = NEWEST.format("WHERE user = ?1")
-SELECT_OWN_ARRIVALS = NEWEST.format("INDEXED BY events_by_time WHERE user = ?1 AND arrival > ?3")
-SELECT_ARRIVALS = NEWEST.format("NOT INDEXED WHERE user = ?1 AND arrival > ?3")
+ARRIVED = "WHERE user = ?1 AND arrival > ?3 AND time >= ?4"
+SELECT_OWN_ARRIVALS = NEWEST.format(f"INDEXED BY events_by_time {ARRIVED}")
+SELECT_ARRIVALS = NEWEST.format(f"NOT INDEXED {ARRIVED}")
 FEW_ARRIVALS = 500
 """So few of everyone's events are looked through sooner than all of a busy user's."""
 
@@ -64,9 +66,13 @@ UPDATE events AS moved SET user = :into, clash = iif(
 ) WHERE user = :user AND NOT EXISTS (
     SELECT 1 FROM events WHERE (user, id, item) = (:into, moved.id, moved.item)
 );
-INSERT INTO users VALUES (:into, (SELECT attributes FROM users WHERE user = :user AND :brings), 1)
+INSERT INTO users VALUES (
+    :into,
+    (SELECT attributes FROM users WHERE user = :user AND :brings),
+    (SELECT max(position) FROM changes)
+)
 ON CONFLICT DO UPDATE SET attributes = coalesce(attributes, excluded.attributes),
-    merges = merges + 1
+    merged = excluded.merged
 """
 SET_ATTRIBUTES = """
 INSERT INTO users (user, attributes) VALUES (?, ?)
@@ -87,6 +93,21 @@ WRITE_CACHE_KIB, CHECKPOINT_PAGES = 32_000, 8000
 
 PAUSE_FOR_WRITERS = 0.01
 """SQLite queues nobody, so a long job that never paused would starve the service's writes."""
+
+
+class Place(NamedTuple):
+    """This store's Mark."""
+
+    end: int
+    """Everyone's last arrival."""
+    merged: int
+    last: int
+    """The arrival of the user's newest event. An erasure or a merge away takes it for good."""
+    time: int
+    floor: int
+    """An event before this time is too old to be read."""
+    gained: int = 0
+    """How many events have come since the floor was set."""
 
 
 class SqliteStore(Store):
@@ -213,20 +234,31 @@ class SqliteStore(Store):
         return connection
 
     def _read_user(self, user: str, mark: Mark | None, limit: int, end: int) -> Reading:
-        """A mark has the end of the table, the user's merges, and their last event."""
-        execute, events = self._reader.execute, None
-        attributes, merges = execute(SELECT_USER, (user,)).fetchone() or (None, 0)
-        if mark is not None:
-            read_to, merged, last, time = mark
-            # Arrivals are never reused, so an erasure or a merge away takes the last one for good.
-            if merged == merges and execute(SELECT_OWNER, (last,)).get == user:
-                query = SELECT_ARRIVALS if end - read_to < FEW_ARRIVALS else SELECT_OWN_ARRIVALS
-                events = execute(query, (user, limit, read_to)).fetchall()
-        if events is None or (events and (events[-1][TIME] < time or len(events) == limit)):
-            events, mark = execute(SELECT_EVENTS, (user, limit)).fetchall(), None
-        newest = (events[0][-1], events[0][TIME]) if events else mark[2:] if mark else (0, 0)
-        oldest_first = [Event._make(row[:-1]) for row in reversed(events)]
-        return Reading(oldest_first, _parsed(attributes), (end, merges, *newest), mark is not None)
+        attributes, merged = self._reader.execute(SELECT_USER, (user,)).fetchone() or (None, 0)
+        rows = None if mark is None else self._rows_since(Place(*mark), user, merged, limit, end)
+        if mark is not None and rows is not None:
+            *newest, floor, gained = mark[2:]
+            continues, gained = True, gained + len(rows)
+        else:
+            rows = self._reader.execute(SELECT_EVENTS, (user, limit)).fetchall()
+            floor = rows[-1][TIME] if len(rows) == limit else NO_TIME
+            continues, newest, gained = False, [0, 0], 0
+        last, time = (rows[0][-1], rows[0][TIME]) if rows else newest
+        events = [Event._make(row[:-1]) for row in reversed(rows)]
+        place = Place(end, merged, last, time, floor, gained)
+        return Reading(events, _parsed(attributes), place, continues)
+
+    def _rows_since(
+        self, place: Place, user: str, merged: int, limit: int, end: int
+    ) -> list[Any] | None:
+        """Newest first. None if they do not simply follow what was read."""
+        execute = self._reader.execute
+        if place.merged != merged or execute(SELECT_OWNER, (place.last,)).get != user:
+            return None
+        query = SELECT_ARRIVALS if end - place.end < FEW_ARRIVALS else SELECT_OWN_ARRIVALS
+        rows: list[Any] = execute(query, (user, limit, place.end, place.floor)).fetchall()
+        too_many = 0 < limit <= place.gained + len(rows)
+        return None if too_many or (rows and rows[-1][TIME] < place.time) else rows
 
     def _page(self, table: str, after: int) -> list[Any]:
         query = f"SELECT * FROM {table} WHERE position > :after ORDER BY position LIMIT {PAGE}"

@@ -3,12 +3,13 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from nextpick.answering.view import View
+from nextpick.data.ids import stable_hash
 from nextpick.errors import StoreUnavailableError
 from nextpick.stores.base import Mark, Reading, Store
 from nextpick.users.live_part import NOBODY, LivePart
@@ -26,7 +27,15 @@ log = logging.getLogger("nextpick")
 class Remembered(NamedTuple):
     part: LivePart
     mark: Mark
-    basis: tuple[object, ...]
+    owned: tuple[int, ...]
+    items: int
+    """How many the catalogue had."""
+
+    def suits(self, view: View, user: str) -> bool:
+        """An older view may lack an item's row, and a newer one may have an unknown item's."""
+        grown = len(view.catalogue) - self.items
+        same_rows = grown == 0 or (grown > 0 and self.part.columns[0].min() >= 0)
+        return bool(same_rows) and self.owned == view.owners.rows(user)
 
 
 class LiveReader:
@@ -38,7 +47,7 @@ class LiveReader:
     def __init__(self, store: Store, limit: int) -> None:
         self._store, self._limit, self._paused_until = store, limit, 0.0
         self._lock = threading.Lock()
-        self._known = LRUCache[str, Remembered](
+        self._known = LRUCache[int, Remembered](
             max(MOST_EVENTS, 2 * limit), lambda each: len(each.part.new) + EVENTS_PER_ENTRY
         )
 
@@ -54,6 +63,12 @@ class LiveReader:
         except StoreUnavailableError:
             return [None if user else NOBODY for _, user in requests]
         return [parts.get(each, NOBODY) for each in requests]
+
+    def forget(self, users: Iterable[int]) -> None:
+        """By their hashes, as the ledger has them."""
+        with self._lock:
+            for user in users:
+                self._known.pop(user, None)
 
     def resume(self) -> None:
         """The store is known to be back."""
@@ -71,8 +86,8 @@ class LiveReader:
 
     def _recall(self, view: View, user: str) -> Remembered | None:
         with self._lock:
-            old = self._known.pop(user, None)
-        return old if old and old.basis == _basis(view, user, old.part) else None
+            old = self._known.pop(stable_hash(user), None)
+        return old if old and old.suits(view, user) else None
 
     def _joined(self, view: View, user: str, old: Remembered | None, reading: Reading) -> LivePart:
         if not (reading.events or reading.continues or reading.attributes is not None):
@@ -84,11 +99,7 @@ class LiveReader:
                 return self._joined(view, user, None, *self._read([(user, None)]))
             part = old.part.followed_by(part, self._limit)
         if len(part.new) >= LEAST_EVENTS:
+            remembered = Remembered(part, reading.mark, view.owners.rows(user), len(view.catalogue))
             with self._lock:
-                self._known[user] = Remembered(part, reading.mark, _basis(view, user, part))
+                self._known[stable_hash(user)] = remembered
         return part
-
-
-def _basis(view: View, user: str, part: LivePart) -> tuple[object, ...]:
-    """What the columns rest on. An item without a row may get one when the catalogue grows."""
-    return view.owners.rows(user), part.columns[0].min() < 0 and len(view.catalogue)

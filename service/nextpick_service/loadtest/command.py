@@ -35,7 +35,7 @@ def loadtest(
         float | None, Option(metavar="MS", help="Search for the highest rate that holds this.")
     ] = None,
 ) -> None:
-    """Load-test a running service, with the users and items of the live version in --home."""
+    """Load-test a running service, with the users and items of its version in --home."""
     _check("--rate", rate, 0.01, MOST_RATE)
     _check("--seconds", seconds, 0.01, MOST_SECONDS)
     _check("--writes", writes, 0, 1)
@@ -77,7 +77,6 @@ def _traffic_for(url: str, settings: Settings, writes: float) -> Iterator[Traffi
     """The made-up visitors are erased afterwards."""
     try:
         client = httpx.Client(base_url=url if "://" in url else f"http://{url}", trust_env=False)
-        client.get("readyz").raise_for_status()
         traffic = _traffic(client, Registry(settings.registry_url), writes)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError) as error:
         raise InputError(
@@ -94,10 +93,12 @@ def _traffic_for(url: str, settings: Settings, writes: float) -> Iterator[Traffi
 
 
 def _traffic(client: httpx.Client, registry: Registry, writes: float) -> Traffic:
-    if (live := registry.live()) is None:
-        warn("--home has no live version, so made-up visitors stand in for real users.")
+    """An event on another site's item would add that item to this one's catalogue."""
+    served = client.get("readyz").raise_for_status().json()["model"]
+    if served not in registry.names():
+        warn("--home lacks the version that is served, so made-up visitors stand in for its users.")
         return Traffic.of_strangers(client, writes)
-    data = Dataset.load(Layout(registry.verified(live)).data)
+    data = Dataset.load(Layout(registry.verified(served)).data)
     return Traffic.of_data(client.base_url, data, writes)
 
 
