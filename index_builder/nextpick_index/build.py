@@ -62,7 +62,7 @@ def _tune(index: Any, check: RecallCheck) -> dict[str, Any] | None:
         return check.recall(index, spare)
 
     def worth(setting: tuple[int, int]) -> float:
-        scans = (setting[0] - probes) * index.ntotal / index.nlist
+        scans: float = (setting[0] - probes) * index.ntotal / index.nlist
         cost = scans + (setting[1] - spare) * SCANS_PER_SPARE
         return (measured(*setting)[0] - measured(probes, spare)[0]) / cost
 

@@ -40,7 +40,8 @@ class Ordered(NamedTuple):
     failed: Sequence[str] = ()
 
 
-class Round(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)
+class Round:
     """Requests that have these in common are answered as one batch."""
 
     view: View
@@ -49,7 +50,7 @@ class Round(NamedTuple):
 
     def __call__(self, requests: Sequence[tuple[History, Gate]]) -> list[Ordered]:
         """Only a lone request does without a failing path. For several, the failure is raised."""
-        view, ordering, length = self
+        view, ordering, length = self.view, self.ordering, self.length
         batch = Batch(*zip(*requests, strict=True))
         failed: list[str] | None = [] if len(batch) == 1 else None
         found = recall(view, ordering.paths, batch, max(length, CANDIDATES), failed)

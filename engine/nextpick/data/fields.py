@@ -60,9 +60,9 @@ class Field(BaseModel, frozen=True):
         lists = [self.tokens(value) for value in values]
         counts = np.array(list(map(len, lists)))[:, None]
         used = np.arange(self.slots) < counts
-        tokens, places = np.zeros(used.shape, np.int32), np.append(places, -1)
-        tokens[used] = [token for each in lists for token in each]
-        return tokens[places], (used / counts.clip(min=1)).astype(np.float32)[places]
+        distinct, places = np.zeros(used.shape, np.int32), np.append(places, -1)
+        distinct[used] = [token for each in lists for token in each]
+        return distinct[places], (used / counts.clip(min=1)).astype(np.float32)[places]
 
     def _coordinates(self, table: Table, projection: Projection) -> Floats:
         column = table.columns.get(self.name)

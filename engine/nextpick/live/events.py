@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from nextpick.answering.steps import Steps
 from nextpick.answering.view import View
@@ -22,7 +22,8 @@ def add_events(live: Live, events: Sequence[NewEvent]) -> Steps[Receipt]:
     return Receipt(accepted=added, duplicates=len(events) - added)
 
 
-class Storing(NamedTuple):
+@dataclass(frozen=True)
+class Storing:
     """Stores several requests' events in one write, and says how many of each were new."""
 
     live: Live

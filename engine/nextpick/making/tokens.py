@@ -1,7 +1,5 @@
 """A draft's two item vocabularies, by `RecallPath.reads_all_labels`."""
 
-from typing import Any
-
 import numpy as np
 
 from nextpick.data.arrays import load_arrays, save_arrays
@@ -40,6 +38,6 @@ def item_features(workspace: Workspace, items: Table) -> dict[bool, Features]:
         if not (folder := workspace.root / f"features-{'learned' if alike else 'all'}").exists():
             made = vocabulary.encode(items)
             save_arrays(folder, **vars(made) | {"size": np.array([made.size])})
-        arrays: dict[str, Any] = load_arrays(folder)
-        features[each] = Features(**arrays | {"size": int(arrays["size"][0])})
+        arrays = load_arrays(folder)
+        features[each] = Features(size=int(arrays.pop("size")[0]), **arrays)
     return features

@@ -41,7 +41,7 @@ class Trending(RecallPath):
             counts = np.zeros(rows.shape)
             for trend, places in sharing.items():
                 counts[places] = trend.counts_of(rows[places])
-            return (counts * fading).astype(np.float32)
+            return np.asarray(counts * fading, np.float32)
 
         def signals(rows: Rows) -> list[Array]:
             counts, shares = counts_of(rows), self.arrays["shares"].take(rows, mode="clip")

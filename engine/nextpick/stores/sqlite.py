@@ -154,7 +154,8 @@ class SqliteStore(Store):
     ) -> list[Reading]:
         with self._using(self._reading, READ_TIMEOUT), self._reader as reader:
             end = reader.execute(SELECT_END).get or 0
-            return [self._read_user(user, mark, limit or -1, end) for user, mark in wanted]
+            readings = [self._read_user(user, mark, limit or -1, end) for user, mark in wanted]
+        return readings
 
     def set_attributes(self, users: Mapping[str, Attributes]) -> None:
         rows = [(user, orjson.dumps(attributes)) for user, attributes in users.items()]
@@ -240,7 +241,7 @@ class SqliteStore(Store):
             *newest, floor, gained = mark[2:]
             continues, gained = True, gained + len(rows)
         else:
-            rows = self._reader.execute(SELECT_EVENTS, (user, limit)).fetchall()
+            rows = list[Any](self._reader.execute(SELECT_EVENTS, (user, limit)))
             floor = rows[-1][TIME] if len(rows) == limit else NO_TIME
             continues, newest, gained = False, [0, 0], 0
         last, time = (rows[0][-1], rows[0][TIME]) if rows else newest

@@ -14,7 +14,7 @@ class Reply:
 
     def __init__(self) -> None:
         self.body, self.status, self.is_whole, self.keeps_alive = b"", 0, False, False
-        self.parser = httptools.HttpResponseParser(self)  # type: ignore[arg-type]
+        self.parser = httptools.HttpResponseParser(self)
 
     def on_body(self, part: bytes) -> None:
         self.body += part

@@ -62,7 +62,7 @@ class Split:
         """In a seeded random order, with only a sample of a heavy user's baskets."""
         wanted = first_meetings(log) if seen == "hide" else np.ones(len(log), bool)
         taken = np.zeros(log.user_count, np.int64)
-        cases = []
+        cases: list[Case] = []
         for start, end in np.random.default_rng(seed).permutation(self.baskets):
             if len(cases) == most:
                 break

@@ -62,7 +62,7 @@ class Block(nn.Module):
         queries = self.query(normed[:, -1:]) * (heads * self.head_width**-0.5)
         shares = (queries @ self.key.weight @ normed.transpose(1, 2) + bias).softmax(dim=-1)
         x = x[:, -1] + self.mix((self.value(shares @ normed) * heads).sum(dim=1))
-        return x + self._fed(x)
+        return torch.add(x, self._fed(x))
 
     def _fed(self, x: Tensor) -> Tensor:
         return self.narrow(functional.gelu(self.widen(self.feed_norm(x))))  # type: ignore[no-any-return]
