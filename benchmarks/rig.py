@@ -30,6 +30,10 @@ class Server:
     url: str
     process: psutil.Process
 
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.wait()
+
     def is_ready(self) -> bool:
         with suppress(httpx.TransportError):
             return httpx.get(f"{self.url}/readyz", trust_env=False).is_success

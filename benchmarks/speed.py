@@ -58,22 +58,17 @@ class Bench:
     def load_on(self, server: Server) -> Load:
         return Load(server, self.users, self.items)
 
-    def service(self, store: str | None = None) -> Load:
+    def service(self, *flags: object) -> Load:
         folder = self.stack.enter_context(TemporaryDirectory(dir=self.rig.folder))
-        places = (
-            "--home",
-            folder,
-            "--registry",
-            self.home / "models",
-            *(("--store", store) if store else ()),
-        )
-        return self.load_on(self.stack.enter_context(self.rig.server("nextpick", "serve", *places)))
+        places = "--home", folder, "--registry", self.home / "models"
+        server = self.rig.server("nextpick", "serve", *places, *flags)
+        return self.load_on(self.stack.enter_context(server))
 
     @cached_property
     def stores(self) -> dict[str, Load]:
         loads = {"SQLite": self.service()}
         if shutil.which("redis-server"):
-            loads["Redis"] = self.service(self.stack.enter_context(self.rig.redis()))
+            loads["Redis"] = self.service("--store", self.stack.enter_context(self.rig.redis()))
         return loads
 
     def rates(self, loads: dict[str, Load]) -> dict[str, np.ndarray]:
@@ -143,22 +138,25 @@ class Bench:
         ]
 
     def memory(self) -> Iterator[Verdict]:
-        """Two workers' proportional sizes together, less that of one."""
-        first, *others = self.stores.values()
-        for each in others:
-            each.server.process.terminate()
-            each.server.process.wait()
-        del self.stores
-        self.rig.rate(first, self.seconds, 0)
-        one, resident = (
-            getattr(first.server.process.memory_full_info(), n) / 1e6 for n in ("pss", "rss")
+        """All of the service's processes, after the same requests, with no other service up."""
+        for each in vars(self).pop("stores", {}).values():
+            each.server.stop()
+        sizes = []
+        for workers in (1, 2):
+            load = self.service("--workers", workers)
+            for seed in range(2 * workers):
+                self.rig.rate(load, self.seconds, seed % 2)
+            family = [load.server.process, *load.server.process.children(recursive=True)]
+            sizes.append([each.memory_full_info() for each in family])
+            load.server.stop()
+        one, two = (sum(each.pss for each in family) / 1e6 for family in sizes)
+        yield (
+            "a second worker in 250 MB",
+            f"{two - one:.0f} ({one:.0f} to {two:.0f})",
+            two - one <= 250,
         )
-        self.rig.rate(second := self.service(), self.seconds, 0)
-        more = (
-            sum(each.server.process.memory_full_info().pss for each in (first, second)) / 1e6 - one
-        )
-        yield "a second worker in 250 MB", f"{more:.0f}", more <= 250
         if not self.is_large:
+            resident = sizes[0][0].rss / 1e6
             yield "one worker in 500 MB", f"{resident:.0f}", resident <= 500
 
     def writes(self) -> Iterator[Verdict]:

@@ -12,12 +12,11 @@ from threadpoolctl import threadpool_limits
 from nextpick.config import Settings
 from nextpick.live.live import open_live
 from nextpick.live.warming import warm_up
+from nextpick_service.command import SETTINGS_VARIABLE
 from nextpick_service.convoy import Convoy, WritingConvoy
 from nextpick_service.express import Express
 from nextpick_service.refusals import handle_errors
 from nextpick_service.routes import ROUTERS
-
-SETTINGS_VARIABLE = "_NEXTPICK_WORKER_SETTINGS"
 
 
 def create_app(settings: Settings) -> FastAPI:

@@ -1,6 +1,8 @@
 """`nextpick serve`."""
 
 import os
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from typing import Annotated
 
 import uvicorn
@@ -9,11 +11,9 @@ from typer import Option
 from nextpick.cli.address import Address, check_address
 from nextpick.cli.options import Common
 from nextpick.config import Settings
-from nextpick.live.live import open_live
-from nextpick.live.warming import warm_up
 from nextpick.terminal import note
-from nextpick_service.app import SETTINGS_VARIABLE
 
+SETTINGS_VARIABLE = "_NEXTPICK_WORKER_SETTINGS"
 SHUTDOWN_SECONDS = 10
 KEEP_ALIVE_SECONDS = 75
 """Longer than the usual proxy's 60, so that the proxy never sends on a connection being closed."""
@@ -27,7 +27,8 @@ def serve(
     """Serve the live version over HTTP, and each new one as it goes live."""
     settings = common.settings(address, workers=workers)
     check_address(settings)
-    note(f"Serving version {_rehearse(settings)} at {settings.url}, with API docs at /docs")
+    version = _rehearse(settings) if settings.workers == 1 else _rehearse_apart(settings)
+    note(f"Serving version {version} at {settings.url}, with API docs at /docs")
     os.environ[SETTINGS_VARIABLE] = settings.model_dump_json()
     uvicorn.run(
         "nextpick_service.app:worker_app",
@@ -49,6 +50,15 @@ def serve(
 
 def _rehearse(settings: Settings) -> str:
     """Start as a worker would, here where a fault becomes a message and kernels compile once."""
+    from nextpick.live.live import open_live
+    from nextpick.live.warming import warm_up
+
     with open_live(settings) as live:
         warm_up(live.view)
         return live.view.version.name
+
+
+def _rehearse_apart(settings: Settings) -> str:
+    """This process only watches the workers, and should not keep as much memory as one."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_rehearse, settings).result()
