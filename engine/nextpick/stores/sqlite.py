@@ -46,7 +46,8 @@ CREATE TABLE heat (position INTEGER PRIMARY KEY, item TEXT UNIQUE, total REAL, t
 PRAGMA user_version = {FORMAT};
 """
 COLUMNS = ", ".join(Event._fields)
-INSERT = f"INSERT INTO events ({COLUMNS}) VALUES {{}} ON CONFLICT DO NOTHING"
+# OR FAIL spares SQLite a journal for each statement. A failure rolls the transaction back anyway.
+INSERT = f"INSERT OR FAIL INTO events ({COLUMNS}) VALUES {{}} ON CONFLICT DO NOTHING"
 SELECT_END = "SELECT max(arrival) FROM events"
 SELECT_USER = "SELECT attributes, merged FROM users WHERE user = ?"
 SELECT_OWNER = "SELECT user FROM events WHERE arrival = ?"
@@ -82,7 +83,7 @@ FORGET = "DELETE FROM events WHERE user = :user; DELETE FROM users WHERE user = 
 NEXT = "max(:now, coalesce((SELECT max(position) + 1 FROM {}), 0))"
 WRITE_CHANGE = f"REPLACE INTO changes VALUES ({NEXT.format('changes')}, :key, :body)"
 ADD_HEAT = """
-INSERT INTO heat VALUES {{}}
+INSERT OR FAIL INTO heat VALUES {{}}
 ON CONFLICT (item) DO UPDATE SET position = excluded.position, time = max(time, excluded.time),
     total = total * pow(0.5, max(excluded.time - time, 0) / {half_life:f})
         + excluded.total * pow(0.5, max(time - excluded.time, 0) / {half_life:f})
