@@ -1,5 +1,7 @@
 """Scoring candidates: by their vectors, and by the ranker."""
 
+import math
+
 import numpy as np
 
 from nextpick.data.arrays import Array, Bools, Floats, Rows
@@ -64,8 +66,12 @@ def rescored(rows: Rows, fused: Array, logits: Floats, ranked: Bools) -> Array:
     """
     scores = fused.copy()
     for at in range(len(rows)):
-        size = np.count_nonzero(rows[at, : logits.shape[1]] >= 0)
-        if ranked[at] and size:
-            chances = np.exp(logits[at, :size] - logits[at, :size].max())
-            scores[at, :size] = chances / np.float64(chances.sum()) + fused[at, size - 1]
+        size, top, total = 0, -np.inf, 0.0
+        while ranked[at] and size < logits.shape[1] and rows[at, size] >= 0:
+            size, top = size + 1, max(top, logits[at, size])
+        for place in range(size):
+            scores[at, place] = math.exp(logits[at, place] - top)
+            total += scores[at, place]
+        for place in range(size):
+            scores[at, place] = scores[at, place] / total + fused[at, size - 1]
     return scores

@@ -3,10 +3,11 @@
 import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Ints, Rows
-from nextpick.kernels import EMPTY, compiled
+from nextpick.kernels import EMPTY, compiled, compiled_part
 
 BANDS, FEW_PLACES = 256, 300
 LANES_PER_ITEM, HALVINGS = 4, 8
+LOWEST = float(np.finfo(np.float32).min)
 ROUNDING = 1e-5
 """A matrix product rounds differently for each size of batch, so a shortlist errs on this side."""
 
@@ -20,7 +21,7 @@ def without_bits(bitmap: Array, rows: Rows) -> Array:
     return left
 
 
-@compiled
+@compiled_part
 def _allows(bitmap: Array, row: int) -> bool:
     return (bitmap[np.uint32(row >> 3)] >> (row & 7)) & 1 == 1  # type: ignore[no-any-return]
 
@@ -48,7 +49,7 @@ def all_allowed(rows: Rows, bitmaps: Array) -> bool:
     return allowed
 
 
-@compiled
+@compiled_part
 def _roughly_best(rows: Rows, scores: Array, count: int) -> Rows:
     """A counting sort into bands of score, cut after the band that completes `count`."""
     low, high = np.inf, -np.inf
@@ -73,7 +74,7 @@ def _roughly_best(rows: Rows, scores: Array, count: int) -> Rows:
     return places
 
 
-@compiled
+@compiled_part
 def _best_places(rows: Rows, scores: Array, ties: Ints, count: int) -> Rows:
     """Shell's sort of places that are roughly in order. Few need only its last pass."""
     places = _roughly_best(rows, scores, count)
@@ -108,7 +109,7 @@ def best_of(rows: Rows, scores: Array, ties: Ints, count: int) -> tuple[Rows, Ar
     return best, values, places
 
 
-@compiled
+@compiled_part
 def _bar_reached_by(peaks: Floats, count: int) -> float:
     """A bar that `count` of the finite peaks reach, and not many more; or one that all do."""
     low, high, finite = np.float32(np.inf), np.float32(-np.inf), 0
@@ -116,19 +117,19 @@ def _bar_reached_by(peaks: Floats, count: int) -> float:
         if peak > -np.inf:
             low, high, finite = min(low, peak), max(high, peak), finite + 1
     if finite < count:
-        return float(np.finfo(np.float32).min)
+        return LOWEST
     slack = ROUNDING * max(abs(low), abs(high))
     for _ in range(HALVINGS):
         middle, reaching = np.float32((low + high) / 2), np.int32(0)
         for place in range(len(peaks)):
             reaching += np.int32(peaks[place] >= middle)
         low, high = (middle, high) if reaching >= count else (low, middle)
-    return float(max(low - slack, np.finfo(np.float32).min))
+    return float(max(low - slack, LOWEST))
 
 
-@compiled
+@compiled_part
 def _shortlist(scores: Floats, count: int, places: Rows) -> int:
-    """Write places that include the `count` best and all that tie with them, and say how many.
+    """Write rising places that include the `count` best and their ties, and say how many.
 
     The scores are dealt into lanes. If `count` lanes each have a score that reaches some bar, then
     so do the `count` best, and no other lane needs a second look.
@@ -162,6 +163,7 @@ def shortlists(rows: Rows, scores: Floats, bitmaps: Array, count: int) -> Rows:
         np.empty((len(scores), len(rows) + 1), np.int32),
         np.zeros(len(scores), np.int64),
     )
+    widest = 0
     in_place = len(rows) // 8 if len(rows) and rows[-1] == len(rows) - 1 else 0
     for at, bitmap in enumerate(bitmaps):
         own = scores[at]
@@ -174,7 +176,8 @@ def shortlists(rows: Rows, scores: Floats, bitmaps: Array, count: int) -> Rows:
             if not _allows(bitmap, rows[place]):
                 own[place] = -np.inf
         sizes[at] = _shortlist(own, count, places[at])
-    found = np.full((len(scores), sizes.max()), EMPTY, np.int32)
+        widest = max(widest, sizes[at])
+    found = np.full((len(scores), widest), EMPTY, np.int32)
     for at, size in enumerate(sizes):
         for slot in range(size):
             found[at, slot] = rows[places[at, slot]]
@@ -189,13 +192,14 @@ def best_of_runs(
     shape = len(bitmaps), count
     best, values = np.full(shape, EMPTY, np.int32), np.zeros(shape, np.float32)
     for at, bitmap in enumerate(bitmaps):
-        own, scores = rows[starts[at] : starts[at + 1]], sums[starts[at] : starts[at + 1]].copy()
+        own, summed = rows[starts[at] : starts[at + 1]], sums[starts[at] : starts[at + 1]]
+        scores, places = np.empty(len(own), np.float32), np.empty(len(own) + 1, np.int32)
         for place, row in enumerate(own):
-            score = scores[place] + prior[np.uint32(row)] if row < len(prior) else scores[place]
+            score = summed[place] + prior[np.uint32(row)] if row < len(prior) else summed[place]
             scores[place] = score if _allows(bitmap, row) else -np.inf
-        places = np.empty(len(own) + 1, np.int32)
-        places = places[: _shortlist(scores, count, places)]
-        own, scores = own[places], scores[places]
-        for slot, place in enumerate(_best_places(own, scores, ties, count)):
-            best[at, slot], values[at, slot] = own[place], scores[place]
+        size = _shortlist(scores, count, places)
+        for slot in range(size):  # The places rise, so none is overwritten before it is read.
+            scores[slot], places[slot] = scores[places[slot]], own[places[slot]]
+        for slot, place in enumerate(_best_places(places[:size], scores[:size], ties, count)):
+            best[at, slot], values[at, slot] = places[place], scores[place]
     return best, values

@@ -7,7 +7,7 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.data.events import NO_TIME
-from nextpick.kernels import EMPTY, compiled
+from nextpick.kernels import EMPTY, compiled, compiled_part
 
 ITEMS_PER_ENTRY = 6
 """With up to so many items for each term of a sum, a plain array is quicker than a table."""
@@ -16,7 +16,7 @@ ROOMY = 32
 """Slots for each key in a table that is mostly asked for keys which it lacks."""
 
 
-@compiled
+@compiled_part
 def _table_for(slots: int) -> Rows:
     size = 16
     while size < slots:
@@ -26,7 +26,7 @@ def _table_for(slots: int) -> Rows:
     return table
 
 
-@compiled
+@compiled_part
 def _slot_of(table: Rows, key: int) -> np.uint32:
     """The slot that holds a key, or the free one that would. A table is never full."""
     slot = np.uint32((key * 40503) & (len(table) - 1))
@@ -35,14 +35,14 @@ def _slot_of(table: Rows, key: int) -> np.uint32:
     return slot
 
 
-@compiled
+@compiled_part
 def _claim(table: Rows, key: int) -> np.uint32:
     slot = _slot_of(table, key)
     table[slot] = key
     return slot
 
 
-@compiled
+@compiled_part
 def _edges(offsets: Ints, source: int) -> tuple[int, int]:
     return (offsets[source], offsets[source + 1]) if 0 <= source < len(offsets) - 1 else (0, 0)
 
@@ -52,12 +52,12 @@ def sum_neighbours(
     sources: Rows, strengths: Floats, offsets: Ints, neighbours: Rows, weights: Floats, items: int
 ) -> tuple[Ints, Rows, Floats]:
     """Runs of the sources' neighbours, with each one's sum of strength times weight, if not 0."""
-    entries = np.zeros(len(sources), np.int64)
+    entries, room = np.zeros(len(sources), np.int64), 1
     for at in range(len(sources)):
         for source in sources[at]:
             first, last = _edges(offsets, source)
             entries[at] += last - first
-    room = np.minimum(entries, items).sum() + 1
+        room += min(entries[at], items)
     starts = np.zeros(len(sources) + 1, np.int64)
     rows, sums, size = np.empty(room, np.int32), np.empty(room, np.float32), 0
     for at in range(len(sources)):

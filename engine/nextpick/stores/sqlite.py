@@ -153,10 +153,9 @@ class SqliteStore(Store):
     def read_users(
         self, wanted: Sequence[tuple[str, Mark | None]], limit: int | None = None
     ) -> list[Reading]:
-        with self._using(self._reading, READ_TIMEOUT), self._reader as reader:
+        with self._snapshot() as reader:
             end = reader.execute(SELECT_END).get or 0
-            readings = [self._read_user(user, mark, limit or -1, end) for user, mark in wanted]
-        return readings
+            return [self._read_user(user, mark, limit or -1, end) for user, mark in wanted]
 
     def set_attributes(self, users: Mapping[str, Attributes]) -> None:
         rows = [(user, orjson.dumps(attributes)) for user, attributes in users.items()]
@@ -269,6 +268,11 @@ class SqliteStore(Store):
     def _read(self, query: str, **parameters: Any) -> list[Any]:
         with self._using(self._reading, READ_TIMEOUT):
             return self._reader.execute(query, parameters).fetchall()
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[apsw.Connection]:
+        with self._using(self._reading, READ_TIMEOUT), self._reader:
+            yield self._reader
 
     @contextmanager
     def _transaction(self) -> Iterator[apsw.Connection]:
