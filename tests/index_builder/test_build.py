@@ -77,3 +77,8 @@ def test_a_gate_that_leaves_three_distant_items_gets_those_three(tmp_path, exact
     order = 2 * (VECTORS[INDEXED] @ queries[0]).argsort().astype(np.int32)
     (rows,) = index.search(*request(queries, Gate.all_but(ITEMS, order[3:])), 5)
     assert sorted(rows[rows >= 0]) == sorted(order[:3])
+
+
+def test_a_filter_that_removes_a_query_s_own_region_keeps_its_recall(tmp_path):
+    index, allowed = built(tmp_path, exact_limit=1000)[0], VECTORS[:, 0] > 0.5
+    assert recall(index, allowed, Gate.of_mask(allowed, list_few=False)) >= 0.95

@@ -33,7 +33,7 @@ class Gate:
 
     @classmethod
     def of_mask(cls, allowed: Bools, list_few: bool = True) -> Self:
-        count = np.count_nonzero(allowed)
+        count = int(np.count_nonzero(allowed))
         among = np.flatnonzero(allowed).astype(np.int32) if list_few and count <= FEW else None
         return cls(np.packbits(allowed, bitorder="little"), among, count / max(len(allowed), 1))
 

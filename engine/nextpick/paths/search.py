@@ -17,7 +17,9 @@ MOST_SCANNED = 50_000
 SMALL_PRODUCT = 1_000_000
 """Below so many multiplications, OpenBLAS does not stop to repack the matrix."""
 
-USUAL_COUNT = 100
+USUAL_COUNT, WIDENING, MARGIN = 100, 8, 1.5
+NEARLY_ALL = 0.98
+"""A gate that allows less of the catalogue than this counts as a filter."""
 
 
 class VectorIndex:
@@ -61,17 +63,33 @@ class VectorIndex:
             few = few[few < len(self._indexed)]
             return np.asarray(few[self._indexed[few]])
         allowed = faiss.IDSelectorBitmap(gate.bitmap)
-        if not self._is_ivf:
-            return self._nearest(query, count, faiss.SearchParameters(sel=allowed))
-        # A filter's nearest items are spread over more lists, and faiss looks no further by itself.
-        probes, lists = round(self._index.nprobe / max(gate.share, 1e-6)), self._index.nlist
-        proposed = count + (self._spare - 1) * max(count, USUAL_COUNT)
-        while True:
-            parameters = faiss.SearchParametersIVF(sel=allowed, nprobe=min(probes, lists))
-            rows = self._nearest(query, proposed, parameters)
-            if rows[count - 1] >= 0 or probes >= lists:
-                return rows
-            probes *= 4
+        if self._is_ivf:
+            return self._probe(query[None], allowed, count, gate.share < NEARLY_ALL)
+        _, (rows,) = self._index.search(
+            query[None], count, params=faiss.SearchParameters(sel=allowed)
+        )
+        return np.asarray(rows, np.int32)
 
-    def _nearest(self, query: Floats, count: int, parameters: Any) -> Rows:
-        return np.asarray(self._index.search(query[None], count, params=parameters)[1][0], np.int32)
+    def _probe(self, query: Floats, allowed: Any, count: int, filtered: bool) -> Rows:
+        """faiss looks no further by itself when the gate turns the nearest items away."""
+        index, probes = self._index, self._index.nprobe
+        proposed = (1 + filtered) * (count + (self._spare - 1) * max(count, USUAL_COUNT))
+
+        def nearest(selector: Any, size: int) -> tuple[Rows, float]:
+            """With the score of the last that is wanted: the lowest float if too few are found."""
+            parameters = faiss.SearchParametersIVF(sel=selector, nprobe=probes)
+            (scores,), (rows,) = index.search(query, size, params=parameters)
+            return np.asarray(rows, np.int32), float(scores[count - 1])
+
+        if filtered:
+            # As far as a filter lowers that score, lists with lower centres come into play.
+            (centres,), _ = index.quantizer.search(query, index.nlist)
+            usual, last_centre = nearest(None, count)[1], float(centres[probes - 1])
+        while True:
+            rows, score = nearest(allowed, proposed)
+            needed = index.nlist if rows[count - 1] < 0 else probes
+            if filtered and rows[count - 1] >= 0:
+                needed = int((centres >= last_centre - MARGIN * max(usual - score, 0)).sum())
+            if needed <= probes:
+                return rows
+            probes = min(needed, WIDENING * probes)
