@@ -97,7 +97,7 @@ class Settings(BaseSettings):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: Literal["auto", "cpu", "cuda"] = "auto"
     ranker: bool = True
-    exact_search_limit: PositiveInt = 20_000
+    exact_search_limit: PositiveInt = 50_000
     keep_versions: PositiveInt = 5
 
     host: str = "127.0.0.1"

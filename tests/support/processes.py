@@ -14,7 +14,7 @@ import redis
 from tests.support.programs import require_program
 
 PROGRAM = [sys.executable, "-m", "nextpick"]
-START_SECONDS = 120
+START_SECONDS = 400
 
 
 def free_port():

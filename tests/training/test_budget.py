@@ -38,3 +38,7 @@ def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch, start_
     assert 580 < clock[0] < 600
     assert spent["fit"] > 400
     assert min(spent.values()) > 10
+
+
+def test_a_large_catalogue_lengthens_the_default_budget():
+    assert make_plan(Settings(), 70_000, started=0, items=40_000).deadline == 3 * 60

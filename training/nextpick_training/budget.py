@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from nextpick.config import Settings
 from nextpick.making.workspace import Plan
 
-EVENTS_PER_MINUTE = 70_000
+EVENTS_PER_MINUTE, ITEMS_PER_MINUTE = 70_000, 20_000
 LEAST_MINUTES, MOST_MINUTES = 1.5, 30.0
 
 
-def make_plan(settings: Settings, events: int, started: float) -> Plan:
-    """Without a budget of minutes or steps, give the run time in proportion to its events."""
+def make_plan(settings: Settings, events: int, started: float, items: int = 0) -> Plan:
+    """Without a budget of minutes or steps, give the run time in proportion to its data."""
     minutes = settings.minutes
     if minutes is None and settings.steps is None:
-        minutes = min(max(events / EVENTS_PER_MINUTE, LEAST_MINUTES), MOST_MINUTES)
+        minutes = events / EVENTS_PER_MINUTE + items / ITEMS_PER_MINUTE
+        minutes = min(max(minutes, LEAST_MINUTES), MOST_MINUTES)
     return Plan(settings=settings, deadline=None if minutes is None else started + 60 * minutes)
 
 

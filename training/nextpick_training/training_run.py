@@ -67,7 +67,7 @@ def make_draft(
         )
     else:
         validation_split(data.events, settings.split)  # Refused here, before torch loads.
-    plan = make_plan(settings, len(data.events), started)
+    plan = make_plan(settings, len(data.events), started, data.active_items)
     summary = _summary(data)
     if plan.deadline is None:
         limit = f"{settings.steps:,} steps for each model"
