@@ -27,7 +27,7 @@ def compiled(function: F) -> F:
 
 def compiled_part(function: F) -> F:
     """For what only kernels call. It needs no way in from Python, and so compiles sooner."""
-    return cast(F, register_jitable(error_model="numpy")(function))
+    return register_jitable(error_model="numpy")(function)
 
 
 def compiled_in_any_order(function: F) -> F:

@@ -124,7 +124,7 @@ def _bar_reached_by(peaks: Floats, count: int) -> float:
         for place in range(len(peaks)):
             reaching += np.int32(peaks[place] >= middle)
         low, high = (middle, high) if reaching >= count else (low, middle)
-    return float(max(low - slack, LOWEST))
+    return max(float(low - slack), LOWEST)
 
 
 @compiled_part
