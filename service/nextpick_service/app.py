@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -42,6 +43,8 @@ def create_app(settings: Settings) -> FastAPI:
 
 def worker_app() -> Express:
     """uvicorn starts workers from an import string, so settings reach them in the environment."""
+    # Where SciPy is installed, numba would load its linear algebra, which no kernel uses.
+    sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
     # One product is too small to share out, and idle BLAS threads spin on other workers' cores.
     threadpool_limits(1)
     # What has been imported lives as long as the worker, and a full collection would scan it all.
