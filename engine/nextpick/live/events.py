@@ -34,8 +34,9 @@ class Storing:
             added = live.store.add_events(events)
         except StoreUnavailableError as error:
             return [error] * len(batches)
-        if added:
+        if events:
             live.reader.resume()
+        if added:
             live.heat.add(live.view, added, live.clock())
         new = set(map(id, added))
         return [len(new.intersection(map(id, batch))) for batch in batches]
