@@ -86,18 +86,17 @@ class Ordering:
 
     def fuse(self, found: Found, requests: int, ties: Ints, count: int) -> Fused:
         """A request for which no personal path has found anything is a stranger's."""
-        lists = {
-            name: each.rows if self.named or each.sure is None else each.sure
-            for name, each in found.items()
-        }
+        lists = {name: each.rows if self.named else each.sure_rows for name, each in found.items()}
         fused = self.fusion.fuse(lists, requests, ties, count, self.paths)
-        strangers = np.full((requests, 1), not self.named)
+        if self.named:
+            return fused
+        strangers = np.ones((requests, 1), bool)
         for name in self.paths:
             if name in lists and name not in IMPERSONAL:
                 strangers &= lists[name][:, :1] < 0
                 if not strangers.any():
                     return fused
-        theirs = FOR_STRANGERS.fuse({} if self.named else lists, requests, ties, count, self.paths)
+        theirs = FOR_STRANGERS.fuse(lists, requests, ties, count, self.paths)
         rows, scores, sources = (np.where(strangers, theirs[at], fused[at]) for at in range(3))
         return Fused(rows, scores, sources, self.paths)
 

@@ -81,6 +81,21 @@ def sum_neighbours(
     return starts, rows[:size], sums[:size]
 
 
+@compiled_part
+def _enter(table: Rows, rows: Rows, slots: Array, values: Floats, start: float) -> None:
+    """Give each row a slot, whose value begins at `start`."""
+    for place, row in enumerate(rows):
+        slots[place] = _claim(table, row)
+        values[slots[place]] = start
+
+
+@compiled_part
+def _collect(table: Rows, slots: Array, values: Floats, found: Floats) -> None:
+    """Read the slots' values, and leave the table empty for the next request."""
+    for place, slot in enumerate(slots):
+        found[place], table[slot] = values[slot], EMPTY
+
+
 @compiled
 def sums_at(
     sources: Rows, strengths: Floats, offsets: Ints, neighbours: Rows, weights: Floats, wanted: Rows
@@ -90,16 +105,13 @@ def sums_at(
     table, slots = _table_for(ROOMY * wanted.shape[1]), np.empty(wanted.shape[1], np.uint32)
     sums = np.zeros(len(table), np.float32)
     for at in range(len(sources)):
-        for place, row in enumerate(wanted[at]):
-            slots[place] = _claim(table, row)
-            sums[slots[place]] = 0
+        _enter(table, wanted[at], slots, sums, 0.0)
         for place, source in enumerate(sources[at]):
             (first, last), strength = _edges(offsets, source), strengths[at, place]
             others, shares = neighbours[first:last], weights[first:last]
             for edge in range(len(others)):
                 sums[_slot_of(table, others[edge])] += strength * shares[edge]
-        for place, slot in enumerate(slots):
-            found[at, place], table[slot] = sums[slot], EMPTY
+        _collect(table, slots, sums, found[at])
     return found
 
 
@@ -110,14 +122,11 @@ def look_up(starts: Ints, rows: Rows, values: Floats, wanted: Rows, missing: flo
     table, slots = _table_for(ROOMY * wanted.shape[1]), np.empty(wanted.shape[1], np.uint32)
     held = np.empty(len(table), np.float32)
     for at in range(len(wanted)):
-        for place, row in enumerate(wanted[at]):
-            slots[place] = _claim(table, row)
-            held[slots[place]] = missing
+        _enter(table, wanted[at], slots, held, missing)
         own, figures = rows[starts[at] : starts[at + 1]], values[starts[at] : starts[at + 1]]
         for place in range(len(own)):
             held[_slot_of(table, own[place])] = figures[place]
-        for place, slot in enumerate(slots):
-            found[at, place], table[slot] = held[slot], EMPTY
+        _collect(table, slots, held, found[at])
     return found
 
 

@@ -28,6 +28,10 @@ class Candidates(NamedTuple):
     sure: Rows | None = None
     """If not all, the rows that are fused when the path was not asked for by name."""
 
+    @property
+    def sure_rows(self) -> Rows:
+        return self.rows if self.sure is None else self.sure
+
 
 def no_candidates(batch: Batch) -> Candidates:
     shape = len(batch), 1

@@ -107,7 +107,7 @@ def _path_lists(answers: Iterator[Answers]) -> tuple[list[Case], list[dict[str, 
     cases: list[Case] = []
     lists = []
     for some, _, found in answers:
-        fused = {n: each.rows if each.sure is None else each.sure for n, each in found.items()}
+        fused = {n: each.sure_rows for n, each in found.items()}
         lists += [
             {n: rows[at][rows[at] >= 0] for n, rows in fused.items()} for at in range(len(some))
         ]
