@@ -16,6 +16,7 @@ HeaderScore = Callable[[list[str]], int]
 DELIMITERS = (",", "\t", ";", "|", "::")
 HEADER_WITHIN = 30
 LONGEST_HEADER = 100_000
+ID_ENDINGS = ("id", "sku", "code", "asin", "isbn")
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,20 @@ def _likelihood(rows: list[list[str]], place: int, score: HeaderScore) -> tuple[
     """Orders lines by how much they look like the header, rather than a title or a row."""
     width = len(rows[place])
     known = score(rows[place])
-    # One usual name below a line as wide is a value, such as the type `book`.
-    if known == 1 and any(len(row) >= max(width, 2) for row in rows[:place]):
+    if known == 1 and _is_chance(rows, place, score):
         known = 0
-    below = [len(row) for row in rows[place + 1 :] if row]
-    return known, width >= max(2, median_low(below or [0])), width > 0, -place, width
+    below = median_low([len(row) for row in rows[place + 1 :] if row] or [0])
+    return known, width >= max(2, below), width > 0, -place, min(width, below), width
+
+
+def _is_chance(rows: list[list[str]], place: int, score: HeaderScore) -> bool:
+    """Whether a line's one usual name is a label, as in `Product:`, or a value, as `book` is."""
+    first = rows[place][0]
+    if first.endswith(":"):
+        return True
+    if first.lower().endswith(ID_ENDINGS) and score([first]):
+        return False
+    return any(len(row) >= max(len(rows[place]), 2) for row in rows[:place])
 
 
 def _escape_of(head: str, delimiter: str, quote: str) -> str:

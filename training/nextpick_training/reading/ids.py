@@ -5,14 +5,19 @@ from nextpick_training.reading.faults import Fault
 from nextpick_training.reading.scratch import Scratch
 from nextpick_training.reading.source import NESTED
 
+NO_FRACTION = r"(?:\.0+|,00?)$"
+"""`1,000` is a thousand."""
+
 
 def id_sql(scratch: Scratch, table: str, cell: str) -> str:
     """The column with `17850.0` as `17850`, unless an ID like `1.5` shows that dots are meant."""
     (all_whole,) = scratch.one(
-        rf"SELECT bool_and(regexp_matches({cell}, '\.0+$')) FROM {table} "
-        rf"WHERE contains({cell}, '.') AND regexp_full_match({cell}, '-?\d+\.\d+')"
+        f"SELECT bool_and(regexp_matches({cell}, '{NO_FRACTION}')) FROM {table} "
+        f"WHERE (contains({cell}, '.') OR contains({cell}, ',')) "
+        rf"AND regexp_full_match({cell}, '-?\d+[.,]\d+')"
     )
-    return rf"regexp_replace({cell}, '^(-?(?:0|[1-9]\d*))\.0+$', '\1')" if all_whole else cell
+    whole = rf"regexp_replace({cell}, '^(-?(?:0|[1-9]\d*)){NO_FRACTION}', '\1')"
+    return whole if all_whole else cell
 
 
 def id_faults(column: str) -> list[Fault]:

@@ -44,7 +44,10 @@ def read_state(
             f"time BETWEEN {-FURTHEST // 5} AND {FURTHEST} AND time NOT BETWEEN 1 AND {SERIALS}"
         )
         values = dict(scratch.run(f"FROM ({query}) WHERE {usable}"))
-        cure = "Write times as ISO 8601 (2024-01-05T09:00:00Z), or leave them blank."
+        cure = (
+            "Write times as ISO 8601 (2024-01-05T09:00:00Z), describe them with --time-format, "
+            "or leave them blank."
+        )
     for cell in given:
         if cell and values.get(cell) is None:
             raise InputError(f"{source.path}: {quoted(cell)} in {name} is unreadable. {cure}")

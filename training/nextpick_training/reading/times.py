@@ -16,6 +16,7 @@ EARLIEST, LATEST = (to_micros(datetime(year, 1, 1, tzinfo=UTC)) for year in (190
 NUMBER = r"-?\d+([.,]\d+)?(e\+?\d+)?"
 CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?"
 SHORT_DATE = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)\b"
+LONGEST_EXAMPLE = 80
 COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 SPELLED_FORMATS = [
     date + clock
@@ -44,15 +45,15 @@ def is_clock(scratch: Scratch, source: Source, cell: str) -> bool:
 
 def _formatted_sql(scratch: Scratch, cell: str, time_format: str) -> str:
     spelled_out = time_format.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
-    scratch.run("SET VARIABLE time_format = $text", text=spelled_out)
     try:
+        scratch.run(f"SET VARIABLE time_format = {_spaced('$text')}", text=spelled_out)
         scratch.run("SELECT try_strptime('', getvariable('time_format'))")
     except duckdb.Error as error:
         raise InputError(
             f"--time-format {time_format!r} is not a strftime format. "
             "Write it like '%d/%m/%Y %H:%M'."
         ) from error
-    return f"epoch_us(try_strptime({cell}, getvariable('time_format')))"
+    return f"epoch_us(try_strptime({_spaced(cell)}, getvariable('time_format')))"
 
 
 def _number_sql(scratch: Scratch, source: Source, cell: str) -> str:
@@ -72,8 +73,13 @@ def _number_sql(scratch: Scratch, source: Source, cell: str) -> str:
         ELSE try_cast({text} AS BIGINT) // 1000 END AS BIGINT)"""
 
 
+def _spaced(text: str) -> str:
+    """Browsers and phones put a no-break space before the hour or the AM."""
+    return f"replace(replace({text}, '\xa0', ' '), '\u202f', ' ')"
+
+
 def _text_sql(text: str) -> str:
-    dashed = rf"regexp_replace({text}, '^(\d{{4}})[./](\d\d?)[./]', '\1-\2-')"
+    dashed = rf"regexp_replace({_spaced(text)}, '^(\d{{4}})[./](\d\d?)[./]', '\1-\2-')"
     tidy = rf"regexp_replace({dashed}, ' ([-+]\d\d:?\d\d)$', '\1')"
     # Unguarded, the cast takes `1/2/24` for the year 1, and `epoch` for a time.
     return rf"""CASE WHEN {text} IS NOT NULL THEN coalesce(
@@ -88,13 +94,15 @@ def _year_first(scratch: Scratch, source: Source, cell: str) -> str:
     """Reorder dates such as 25/12/2024, if the file proves which number is the day."""
     first, second = (f"regexp_extract({cell}, '{SHORT_DATE}', {n})::INTEGER" for n in (1, 3))
     example, day_first, month_first, full_years = scratch.one(
-        f"SELECT arg_min({cell}, rowid), bool_or({first} > 12), bool_or({second} > 12), "
+        f"SELECT {_spaced(f'arg_min({cell}, rowid)')}, "
+        f"bool_or({first} BETWEEN 13 AND 31), bool_or({second} BETWEEN 13 AND 31), "
         f"bool_and(length(regexp_extract({cell}, '{SHORT_DATE}', 4)) = 4) "
         f"FROM {source.table} WHERE regexp_matches({cell}, '{SHORT_DATE}')"
     )
     if example is None:
         return cell
     if day_first == month_first or not full_years:
+        example = example[:LONGEST_EXAMPLE]
         raise InputError(
             f"{source.path}: a date such as {quoted(example)} could be day-first or month-first. "
             f"Say which with --time-format '{_format_like(example, '%d', '%m')}' "
