@@ -9,6 +9,7 @@ from nextpick_training.reading.source import Source, quoted
 
 ROLES = ("user", "item", "time", "type", "value", "id", "dwell", "session")
 REQUIRED = ("user", "item")
+MOST_LISTED = 50
 
 USUAL_NAMES = {
     "user": (
@@ -127,4 +128,6 @@ def _check_single(source: Source, role: str, places: list[int]) -> None:
 
 
 def _found(source: Source) -> str:
-    return f"Its columns are {', '.join(map(quoted, source.names))}."
+    unlisted = len(source.names) - MOST_LISTED
+    rest = f" and {unlisted:,} more" if unlisted > 0 else ""
+    return f"Its columns are {', '.join(map(quoted, source.names[:MOST_LISTED]))}{rest}."

@@ -6,24 +6,32 @@ from pathlib import Path
 
 from nextpick.errors import InputError
 from nextpick.terminal import warn
-from nextpick_training.reading.dialect import Dialect
-from nextpick_training.reading.quotes import Reject, blank_out_stray_quotes
+from nextpick_training.reading.dialect import HEADER_WITHIN, LONGEST_HEADER, Dialect
+from nextpick_training.reading.lines import Reject, blank_out_strays, check_line_lengths
 from nextpick_training.reading.scratch import Scratch
-from nextpick_training.reading.source import Skipped, Source, cells, quoted
+from nextpick_training.reading.source import Skipped, Source, cells, check_width, quoted
+from nextpick_training.reading.totals import drop_total_row
 
 QUOTE_CURE = 'Close each quote, and double any quote inside a quoted cell ("").'
+SPACES = " \t\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 
 def load_delimited(scratch: Scratch, path: Path, staged: Path, dialect: Dialect) -> Source:
     if not dialect.names:
-        raise InputError(f"{path} has no column names. Add a header line.")
+        raise InputError(
+            f"{path} has no column names in its first {HEADER_WITHIN} lines. Add a header line."
+        )
+    check_width(path, len(dialect.names))
+    check_line_lengths(path, staged)
     _blank_out_header(path, staged, dialect)
-    strays = blank_out_stray_quotes(staged, dialect)
+    strays = blank_out_strays(staged, dialect)
     table, rejects = _parse(scratch, staged, dialect)
-    rejects = sorted(strays + rejects)
+    blank = SPACES + dialect.delimiter
+    rejects = sorted(reject for reject in strays + rejects if reject.text.strip(blank + "\n"))
     if runaway := next((reject for reject in rejects if "\n" in reject.text), None):
         raise InputError(f"{path}: a quote on line {runaway.line} never closes. {QUOTE_CURE}")
     skipped = _drop_repeated_headers(scratch, table, dialect)
+    skipped += drop_total_row(scratch, table, dialect.delimiter)
     if rejects:
         example = f"line {rejects[0].line}, {quoted(rejects[0].text)}"
         cure = (
@@ -41,6 +49,11 @@ def _blank_out_header(path: Path, staged: Path, dialect: Dialect) -> None:
         lines = list(islice(file, dialect.header_line))
         file.seek(0)
         file.writelines(b" " * (len(line) - 1) + b"\n" for line in lines)
+    if lines and len(lines[-1]) > LONGEST_HEADER:
+        raise InputError(
+            f"{path}: the header is too long. It may have {LONGEST_HEADER:,} bytes: "
+            "shorten the column names, or add a header line if there is none."
+        )
     if titles := [line.decode().strip() for line in lines[:-1] if re.search(rb"\w", line)]:
         warn(
             f"{path}: the header is taken to be line {dialect.header_line}. "
@@ -52,8 +65,8 @@ def _parse(scratch: Scratch, staged: Path, dialect: Dialect) -> tuple[str, list[
     columns, errors = cells(len(dialect.names)), scratch.new_name()
     # `trim` is slow, and few cells need it.
     trimmed = (
-        f"CASE WHEN {cell}[1] IN (' ', '\t', '\xa0') OR {cell}[-1] IN (' ', '\t', '\xa0') "
-        f"THEN nullif(trim({cell}, ' \t\xa0'), '') ELSE {cell} END AS {cell}"
+        f"CASE WHEN contains($spaces, {cell}[1]) OR contains($spaces, {cell}[-1]) "
+        f"THEN nullif(trim({cell}, $spaces), '') ELSE {cell} END AS {cell}"
         for cell in columns
     )
     table = scratch.store(
@@ -71,16 +84,21 @@ def _parse(scratch: Scratch, staged: Path, dialect: Dialect) -> tuple[str, list[
         delimiter=dialect.delimiter,
         quote=dialect.quote,
         escape=dialect.escape,
+        spaces=SPACES,
     )
     found = scratch.run(f"SELECT line, min(csv_line) FROM {errors} GROUP BY line ORDER BY line")
-    blank = f" \t\n{dialect.delimiter}"
-    return table, [Reject(line, text.strip()) for line, text in found if text.strip(blank)]
+    return table, [Reject(line, text.strip()) for line, text in found]
 
 
 def _drop_repeated_headers(scratch: Scratch, table: str, dialect: Dialect) -> list[Skipped]:
-    names = dict(zip(cells(len(dialect.names)), dialect.names, strict=True))
-    same = " AND ".join(f"ltrim(coalesce({cell}, ''), '\ufeff') = ${cell}" for cell in names)
-    (count,) = scratch.one(f"DELETE FROM {table} WHERE {same}", **names)
+    columns, names = cells(len(dialect.names)), [name or None for name in dialect.names]
+    # One cell rules out nearly every row, without building its list.
+    (count,) = scratch.one(
+        f"DELETE FROM {table} WHERE CASE WHEN {columns[-1]} = $last "
+        f"THEN [{', '.join(columns)}] IS NOT DISTINCT FROM $names END",
+        last=names[-1],
+        names=names,
+    )
     example = quoted(dialect.delimiter.join(dialect.names))
     cure = "Files need not be joined: several can be given at once."
     return [Skipped("repeated header", count, example, cure)] if count else []

@@ -22,8 +22,8 @@ from nextpick_training.reading.times import EARLIEST, LATEST, is_clock, time_sql
 TIME_REASONS = ("no time", "unreadable time")
 MOST_BAD_TIMES = 0.1
 TIME_CURE = (
-    "Write times as ISO 8601 (2024-01-05T09:00:00Z) or epoch seconds, describe them with "
-    "--time-format, or choose another column with --time-col."
+    "Write times as ISO 8601 (2024-01-05T09:00:00Z) or epoch seconds, in the years 1900 to 2199; "
+    "or describe them with --time-format, or choose another column with --time-col."
 )
 
 
@@ -101,7 +101,7 @@ def _faults(cells: Mapping[str, str]) -> list[Fault]:
     if "time" not in cells:
         return faults
     no_time = "Fill in the time, choose another column with --time-col, or remove the column."
-    unreadable = f'"time" IS NULL OR "time" NOT BETWEEN {EARLIEST} AND {LATEST}'
+    unreadable = f'"time" IS NULL OR "time" < {EARLIEST} OR "time" >= {LATEST}'
     return [
         *faults,
         Fault("no time", "timeless", no_time),

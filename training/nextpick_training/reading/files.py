@@ -18,7 +18,8 @@ from nextpick_training.reading.source import Source
 from nextpick_training.reading.structured import load_json, load_parquet
 
 HEAD_LENGTH = 2**18
-JSON_OPENING = re.compile(r'\s*(?:\{|(?P<array>\[\s*[{\]])|.*\n\{".*\}\n)')
+OBJECT = r"""\{\s*["'}]"""
+JSON_OPENING = re.compile(rf'\s*+(?:{OBJECT}|(?P<array>\[\s*(?:{OBJECT}|\]\s*\Z))|.*\n\{{".*\}}\n)')
 FORMATS = "CSV, TSV, JSON Lines or Parquet"
 NOT_TEXT = (
     "{} is not {} text. Name its encoding with --encoding, such as cp1252 or utf-16; "
@@ -37,7 +38,9 @@ def load_file(scratch: Scratch, path: Path, encoding: str | None, score: HeaderS
         raise InputError(
             f"{path} is a damaged or truncated gzip file ({error}). Copy or export it again."
         ) from error
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+    except OSError as error:
+        if error.filename != str(path):
+            raise
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except duckdb.Error as error:
         cause = re.sub(re.escape(str(scratch.folder)) + r"/\w+", path.stem, str(error))
@@ -74,12 +77,12 @@ def _copy_text(path: Path, data: io.BufferedReader | gzip.GzipFile, encoding: st
         with io.TextIOWrapper(data, encoding) as text, to.open("w", encoding="utf-8") as copy:
             head = text.read(HEAD_LENGTH).lstrip("\ufeff")
             if "\0" in head:
-                raise InputError(NOT_TEXT.format(path, encoding))
+                raise InputError(f"{NOT_TEXT.format(path, encoding)} It has NUL characters.")
             copy.write(head)
             shutil.copyfileobj(text, copy)
     except UnicodeError as error:
         raise InputError(NOT_TEXT.format(path, encoding)) from error
-    except LookupError as error:
+    except (LookupError, ValueError) as error:
         raise InputError(
             f"There is no text encoding called {encoding!r}. "
             "Give --encoding a name such as cp1252, latin-1 or utf-16."

@@ -3,8 +3,12 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nextpick.errors import InputError
+
 NESTED = "\x1f"
 """Starts a cell that holds a native list or object, written as JSON."""
+
+MOST_COLUMNS = 1_000
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,14 @@ class Source:
     names: list[str]
     skipped: list[Skipped] = field(default_factory=list)
     delimiter: str | None = None
+
+
+def check_width(path: Path, width: int) -> None:
+    if width > MOST_COLUMNS:
+        raise InputError(
+            f"{path} has {width:,} columns or keys, and may have {MOST_COLUMNS:,}. "
+            "Leave some out, or write the elements of a vector as one list."
+        )
 
 
 def cells(width: int) -> list[str]:

@@ -3,14 +3,16 @@
 from pathlib import Path
 
 from nextpick.errors import InputError
+from nextpick_training.reading.lines import check_line_lengths
 from nextpick_training.reading.scratch import Scratch
-from nextpick_training.reading.source import NESTED, Skipped, Source, cells
+from nextpick_training.reading.source import NESTED, Skipped, Source, cells, check_width
 
-MOST_KEYS = 1_000
 JSON_CURE = "Write one JSON object on each line, with the columns as its keys."
 
 
 def load_json(scratch: Scratch, path: Path, staged: Path, *, is_array: bool) -> Source:
+    if not is_array:
+        check_line_lengths(path, staged)
     layout = "format = 'array'" if is_array else "format = 'nd', ignore_errors = true"
     objects = scratch.store(
         "SELECT CASE WHEN starts_with(json, '{') THEN json END AS json "
@@ -22,8 +24,9 @@ def load_json(scratch: Scratch, path: Path, staged: Path, *, is_array: bool) -> 
         "GROUP BY ALL ORDER BY min(rowid)"
     )
     names = list(dict.fromkeys(name for (keys,) in shapes for name in keys))
-    if not 0 < len(names) <= MOST_KEYS:
-        raise InputError(f"{path} is not a table: it has {len(names):,} JSON keys. {JSON_CURE}")
+    if not names:
+        raise InputError(f"{path} is not a table: it has no JSON keys. {JSON_CURE}")
+    check_width(path, len(names))
     columns = (
         f"CASE WHEN kinds[{place}] IN ('ARRAY', 'OBJECT') THEN '{NESTED}' || texts[{place}] "
         f"WHEN kinds[{place}] = 'DOUBLE' AND texts[{place}] = 'NaN' THEN NULL "
@@ -48,6 +51,7 @@ def load_json(scratch: Scratch, path: Path, staged: Path, *, is_array: bool) -> 
 def load_parquet(scratch: Scratch, path: Path, staged: Path) -> Source:
     scan = "read_parquet($file, hive_partitioning = false)"
     schema = scratch.run(f"DESCRIBE FROM {scan}", file=str(staged))
+    check_width(path, len(schema))
     columns = (
         f"{_as_text(f'#{place + 1}', kind)} AS c{place}"
         for place, (_, kind, *_) in enumerate(schema)

@@ -14,7 +14,9 @@ from nextpick_training.reading.numbers import NO_NUMBER
 from nextpick_training.reading.source import NESTED, Source, quoted
 
 SAMPLED_CELLS = 500
-NUMBER = re.compile(r"(?i)[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf|infinity)|null|none")
+NUMBER = re.compile(
+    r"(?i)[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf|infinity)|null|none"
+)
 FLOAT = re.compile(r"\.\d|\d\.|\d[eE][-+]\d")
 
 
