@@ -16,6 +16,7 @@ from nextpick_training.reading.kinds import read_column
 from nextpick_training.reading.scratch import Scratch
 from nextpick_training.reading.source import Source, quoted
 from nextpick_training.reading.states import STATE_NAMES, read_state
+from nextpick_training.reading.twins import id_essence, warn_of_twins
 from nextpick_training.reading.vectors import VectorCells
 
 Cells = list[str | None]
@@ -79,6 +80,7 @@ def _rows_by_id(scratch: Scratch, source: Source, role: str, id_place: int) -> d
             f"{source.path}: {len(repeats):,} of its rows repeat an ID, such as "
             f"{quoted(repeats[0])}. The last row for an ID wins; keep one row for each {role}."
         )
+    warn_of_twins(f"{role}s in {source.path}", rows, id_essence)
     return rows
 
 

@@ -1,12 +1,12 @@
 """All the input of one run, joined into a Dataset."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from unicodedata import normalize
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from nextpick_training.reading.files import load_file
 from nextpick_training.reading.report import ReadReport
 from nextpick_training.reading.scratch import Scratch, open_scratch
 from nextpick_training.reading.source import quoted
+from nextpick_training.reading.twins import id_essence, warn_of_twins
 
 STAND_IN = "session:"
 YEAR = 365 * 86_400 * SECOND
@@ -44,7 +45,8 @@ def read_dataset(
     """Read event files or MovieLens folders, in the order given, with their attributes."""
     if not paths:
         raise InputError("There is no event file to read. Name at least one.")
-    folders = {path: movielens.open_folder(path) for path in paths if path.is_dir()}
+    # Unlike `Path.is_dir`, this leaves it to `load_file` to say what is wrong with a path.
+    folders = {path: movielens.open_folder(path) for path in filter(os.path.isdir, paths)}
     with open_scratch() as scratch:
         files = _read_event_files(scratch, paths, folders, settings)
         columns = {role: name for file in files[::-1] for role, name in file.columns.items()}
@@ -120,11 +122,13 @@ def _join(
     stand_in = _add_stand_ins(scratch, table) if "session" in columns else None
     user_ids, users = scratch.numbered(table, "user")
     item_ids, items = scratch.numbered(table, "item")
+    warn_of_twins("users", user_ids, id_essence)
+    warn_of_twins("items", item_ids, id_essence)
     extras: dict[str, Array] = {}
     type_names: list[str] = []
     if "type" in columns:
         type_names, extras["types"] = scratch.numbered(table, "type")
-        _warn_of_like_types(type_names)
+        warn_of_twins("event types", type_names, plain)
     if "id" in columns:
         ids, places = scratch.numbered(table, "id")
         extras["keys"] = np.array([*map(stable_hash, ids), NO_KEY], np.int64)[places]
@@ -185,17 +189,6 @@ def _warn_of_few_matches(path: Path, role: str, table: Table, ids: list[str]) ->
             f"events. Its IDs look like {quoted(table.ids.id(0))}, and the events' like "
             f"{quoted(ids[missing[0]])}. Check that both files use the same IDs."
         )
-
-
-def _warn_of_like_types(names: list[str]) -> None:
-    firsts: dict[str, str] = {}
-    for name in names:
-        if (first := firsts.setdefault(plain(normalize("NFKC", name)), name)) != name:
-            warn(
-                f"{quoted(first)} and {quoted(name)} count as two event types. "
-                "If they are one, spell them alike."
-            )
-            return
 
 
 def _warn_of_odd_times(events: EventLog) -> None:

@@ -10,9 +10,10 @@ from nextpick.errors import InputError
 from nextpick.terminal import warn
 from nextpick_training.reading.numbers import not_numbers, parse_numbers
 from nextpick_training.reading.source import NESTED, Source, quoted
+from nextpick_training.reading.twins import label_essence, warn_of_twins
 
-LEADING_ZERO = re.compile(r"0\d")
-WITH_UNIT = re.compile(r"-?[$€£¥] ?[\d.,]+|-?[\d.,]+\s?[$€£¥%]")
+LEADING_ZERO = re.compile(r"[0\uff10]\d")
+WITH_UNIT = re.compile(r"-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]")
 
 
 def read_column(
@@ -29,6 +30,9 @@ def read_column(
     if kind == "boolean":
         others = [each for each in texts if each.lower() not in BOOLEANS]
         _refuse(source, name, "true or false", others)
+    if kind in ("category", "list"):
+        labels = (label for text in texts for label in _labels(text))
+        warn_of_twins(f"values of {quoted(name)} in {source.path}", labels, label_essence)
     convert = _labels if kind == "list" else _label
     return make_column(kind, [convert(cell) if cell else None for cell in cells])
 
@@ -54,7 +58,8 @@ def _kind_of(source: Source, name: str, cells: list[str], numbers: dict[str, flo
         others = not_numbers(texts, numbers)
         if numbers and not others:
             return "number"
-        if others and (len(others) <= len(numbers) / 2 or all(map(WITH_UNIT.fullmatch, others))):
+        with_unit = sum(bool(WITH_UNIT.fullmatch(text)) for text in others)
+        if others and len(others) - with_unit <= (len(numbers) + with_unit) / 2:
             warn(
                 f"{source.path}: {quoted(name)} is not read as numbers because of values such "
                 f"as {quoted(others[0])}. If it should be, write plain numbers or blanks."
