@@ -66,6 +66,11 @@ services:
     environment:
       NEXTPICK_STORE: *store
       NEXTPICK_WORKERS: ${NEXTPICK_WORKERS:-}
+      # The port is published on loopback only. Set keys before you publish it further.
+      NEXTPICK_ALLOW_NO_KEYS: "true"
+      NEXTPICK_KEYS__ADMIN: ${NEXTPICK_KEYS__ADMIN:-}
+      NEXTPICK_KEYS__RECOMMEND: ${NEXTPICK_KEYS__RECOMMEND:-}
+      NEXTPICK_KEYS__EVENTS: ${NEXTPICK_KEYS__EVENTS:-}
     ports:
       - 127.0.0.1:${NEXTPICK_PORT:-8000}:8000
     volumes:

@@ -1,7 +1,10 @@
+import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from tests.support import shop
@@ -36,9 +39,18 @@ def shop_files(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory, shop_files):
-    """The shop's registry, which tests only read, and what `train` printed."""
-    home = tmp_path_factory.mktemp("trained")
-    return home / "models", nextpick_json("train", *shop_files, "--home", home, "--steps", STEPS)
+    """The shop's registry, which tests only read, and what `train` printed.
+
+    It is trained once for all of pytest's processes. TRAINED_HOME keeps it from run to run.
+    """
+    run = tmp_path_factory.getbasetemp()
+    home = (run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / "trained"
+    home = Path(os.environ.get("TRAINED_HOME", home))
+    with FileLock(f"{home}.lock"):
+        if not (printed := home / "printed.json").exists():
+            result = nextpick_json("train", *shop_files, "--home", home, "--steps", STEPS)
+            printed.write_text(json.dumps(result))
+    return home / "models", json.loads(printed.read_text())
 
 
 @pytest.fixture

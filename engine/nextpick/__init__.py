@@ -3,7 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from nextpick.errors import InputError, NextpickError, ServiceError, StoreUnavailableError
+from nextpick.errors import (
+    InputError,
+    NextpickError,
+    OverloadedError,
+    ServiceError,
+    StoreUnavailableError,
+)
 
 if TYPE_CHECKING:
     from nextpick.answering.answers import Item, Recommendation, Standing, Why
@@ -19,6 +25,7 @@ __all__ = [
     "Model",
     "NewEvent",
     "NextpickError",
+    "OverloadedError",
     "Recommendation",
     "ServiceError",
     "Standing",

@@ -5,9 +5,10 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, ValidationError, field_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
+from nextpick.access import Keys, Origins
 from nextpick.errors import InputError
 from nextpick.rules import (
     CatalogueRules,
@@ -71,10 +72,11 @@ class Settings(BaseSettings):
         env_ignore_empty=True,
         extra="forbid",
         frozen=True,
+        hide_input_in_errors=True,
     )
 
     home: Path = Path("nextpick-home")
-    store: str | None = None
+    store: str | None = Field(None, repr=False)
     registry: str | None = None
 
     items: Path | None = None
@@ -107,6 +109,13 @@ class Settings(BaseSettings):
     live_events: PositiveInt = 10_000
     overlay_limit: PositiveInt = 10_000
     sqlite_fsync: bool = False
+
+    keys: Keys = Keys()
+    allow_no_keys: bool = False
+    cors_origins: Origins = ()
+    max_wait_ms: Positive = 500.0
+    shutdown_seconds: PositiveInt = 10
+    logged_requests_per_second: NonNegativeInt = 10
 
     events: EventRules | None = None
     catalogue: CatalogueRules | None = None

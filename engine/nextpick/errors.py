@@ -32,6 +32,16 @@ class ServiceError(NextpickError):
     """The service did not answer a client, or not as it should."""
 
 
+class OverloadedError(ServiceError):
+    """The service has more requests than it can answer in time, and did not take this one."""
+
+
+class RefusedError(NextpickError):
+    """The gate kept a new version from going live."""
+
+    exit_status = 3
+
+
 class StoreUnavailableError(NextpickError):
     """The store of live events did not answer, or could not keep a write."""
 

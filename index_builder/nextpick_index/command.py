@@ -10,7 +10,6 @@ from typer import Option
 
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
-from nextpick.errors import NextpickError
 from nextpick.making.stages import REINDEXING, run_stages
 from nextpick.making.workspace import Plan, open_workspace
 from nextpick.stores.opening import open_store
@@ -34,15 +33,15 @@ def index(
         feed = json.dumps(list(store.feed()))
     with open_workspace(registry.drafts) as workspace:
         workspace.feed.write_text(feed)
-        shutil.copytree(registry.verified(base), workspace.draft.root)
+        hold = registry.hold(base)
+        shutil.copytree(hold.folder, workspace.draft.root)
         facts = registry.manifest(base).facts
         facts.update(reindexed_from=base, seconds={})
+        facts.pop("gate", None)
         if "exact_search_limit" in settings.model_fields_set:
             facts["config"]["exact_search_limit"] = settings.exact_search_limit
         workspace.begin(Plan(settings=settings), **facts)
         run_stages(workspace, REINDEXING)
-        if base not in registry.names():
-            raise NextpickError(f"{base} was pruned meanwhile. Run `nextpick index` again.")
         manifest = registry.publish(workspace.draft.root, workspace.facts())
     promoted = registry.promote(manifest.version, replacing=base)
     if not promoted:

@@ -1,34 +1,53 @@
 """The application that each worker runs."""
 
-import gc
-import os
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
-from threadpoolctl import threadpool_limits
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 
 from nextpick.config import Settings
+from nextpick.live.chores import repeating
 from nextpick.live.live import open_live
 from nextpick.live.warming import warm_up
-from nextpick_service.command import SETTINGS_VARIABLE
-from nextpick_service.convoy import Convoy, WritingConvoy
-from nextpick_service.express import Express
-from nextpick_service.refusals import handle_errors
+from nextpick_service.convoy import ListConvoy, WritingConvoy
+from nextpick_service.front.door import Door
+from nextpick_service.front.express import Express
+from nextpick_service.front.keys import OPEN_ROUTES, RIGHTS
+from nextpick_service.front.refusals import handle_errors
 from nextpick_service.routes import ROUTERS
+from nextpick_service.watching.logs import flush_logs
+from nextpick_service.watching.metrics import Vitals
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_app(settings: Settings) -> ASGIApp:
+    routes = [route.path for router in ROUTERS for route in router.routes]  # type: ignore[attr-defined]
+    app = Door(Express(create_api(settings)), settings, [*routes, *OPEN_ROUTES])
+    if not settings.cors_origins:
+        return app
+    return CORSMiddleware(
+        app,
+        allow_origins=settings.cors_origins,
+        allow_methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
+        allow_headers=["Authorization", "X-Request-ID"],
+        expose_headers=["Retry-After", "X-Request-ID"],
+    )
+
+
+def create_api(settings: Settings) -> FastAPI:
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, object]]:
-        with open_live(settings) as live:
+    async def lifespan(api: FastAPI) -> AsyncIterator[dict[str, object]]:
+        with open_live(settings, or_earlier=True) as live:
             warm_up(live.view)
-            with live.following():
-                yield {"live": live, "convoy": Convoy(), "writing": WritingConvoy()}
+            with live.following(), repeating(Vitals(live).update):
+                lists = ListConvoy(settings.max_wait_ms / 1000)
+                yield {"live": live, "convoy": lists, "writing": WritingConvoy()}
+        flush_logs()
 
-    app = FastAPI(
+    api = (KeyedApi if settings.keys else FastAPI)(
         title="nextpick",
         summary="Recommendations from each user's latest events.",
         version=version("nextpick"),
@@ -36,19 +55,18 @@ def create_app(settings: Settings) -> FastAPI:
         redoc_url=None,
     )
     for router in ROUTERS:
-        app.include_router(router)
-    handle_errors(app)
-    return app
+        api.include_router(router)
+    handle_errors(api)
+    return api
 
 
-def worker_app() -> Express:
-    """uvicorn starts workers from an import string, so settings reach them in the environment."""
-    # Where SciPy is installed, numba would load its linear algebra, which no kernel uses.
-    sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
-    # One product is too small to share out, and idle BLAS threads spin on other workers' cores.
-    threadpool_limits(1)
-    # What has been imported lives as long as the worker, and a full collection would scan it all.
-    gc.freeze()
-    # Waiting requests alone hold more objects than the default lets pass without a collection.
-    gc.set_threshold(20_000)
-    return Express(create_app(Settings.model_validate_json(os.environ[SETTINGS_VARIABLE])))
+class KeyedApi(FastAPI):
+    """The door checks keys. This only describes them, so that /docs can send one."""
+
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for route, operations in document["paths"].items():
+            for operation in operations.values():
+                operation["security"] = [{"key": []}] if RIGHTS.get(route, "admin") else []
+        return document

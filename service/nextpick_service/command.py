@@ -1,8 +1,14 @@
 """`nextpick serve`."""
 
+import logging
 import os
+import signal
+import sys
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing import get_context
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import uvicorn
@@ -11,12 +17,17 @@ from typer import Option
 from nextpick.cli.address import Address, check_address
 from nextpick.cli.options import Common
 from nextpick.config import Settings
-from nextpick.terminal import note
+from nextpick_service.watching.logs import flush_logs, start_logging
 
-SETTINGS_VARIABLE = "_NEXTPICK_WORKER_SETTINGS"
-SHUTDOWN_SECONDS = 10
+SETTINGS_VARIABLE, METRICS_VARIABLE = "_NEXTPICK_WORKER_SETTINGS", "PROMETHEUS_MULTIPROC_DIR"
+IN_MEMORY = "/dev/shm"
 KEEP_ALIVE_SECONDS = 75
 """Longer than the usual proxy's 60, so that the proxy never sends on a connection being closed."""
+
+HUNG_SECONDS = 30
+"""A worker that does not answer its supervisor for this long is replaced."""
+
+log = logging.getLogger("nextpick")
 
 
 def serve(
@@ -27,25 +38,51 @@ def serve(
     """Serve the live version over HTTP, and each new one as it goes live."""
     settings = common.settings(address, workers=workers)
     check_address(settings)
-    version = _rehearse(settings) if settings.workers == 1 else _rehearse_apart(settings)
-    note(f"Serving version {version} at {settings.url}, with API docs at /docs")
+    start_logging()
+    # uvicorn passes the signal on once it has shut down, and that is no failure.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        version = _rehearse(settings) if settings.workers == 1 else _rehearse_apart(settings)
+        log.info("Serving version %s at %s, with API docs at /docs", version, settings.url)
+        with _shared_metrics(settings.workers):
+            _run(settings)
+    finally:
+        flush_logs()
+
+
+def _run(settings: Settings) -> None:
     os.environ[SETTINGS_VARIABLE] = settings.model_dump_json()
     uvicorn.run(
-        "nextpick_service.app:worker_app",
+        "nextpick_service.worker:worker_app",
         factory=True,
         host=settings.host,
         port=settings.port,
         workers=settings.workers,
         loop="uvloop",
-        http="httptools",
+        http="nextpick_service.front.protocol:BoundedProtocol",
         ws="none",
         access_log=False,
+        log_config=None,
         log_level="warning",
         server_header=False,
         proxy_headers=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        timeout_graceful_shutdown=settings.shutdown_seconds,
+        timeout_worker_healthcheck=HUNG_SECONDS,
     )
+
+
+@contextmanager
+def _shared_metrics(workers: int) -> Iterator[None]:
+    """The files are mapped, and on a full disk a write to one would kill the worker."""
+    os.environ.pop(METRICS_VARIABLE, None)
+    if workers == 1:
+        yield
+        return
+    place = IN_MEMORY if os.access(IN_MEMORY, os.W_OK) else None
+    with TemporaryDirectory(prefix="nextpick-metrics-", dir=place) as folder:
+        os.environ[METRICS_VARIABLE] = folder
+        yield
 
 
 def _rehearse(settings: Settings) -> str:
@@ -53,12 +90,12 @@ def _rehearse(settings: Settings) -> str:
     from nextpick.live.live import open_live
     from nextpick.live.warming import warm_up
 
-    with open_live(settings) as live:
+    with open_live(settings, or_earlier=True) as live:
         warm_up(live.view)
         return live.view.version.name
 
 
 def _rehearse_apart(settings: Settings) -> str:
     """This process only watches the workers, and should not keep as much memory as one."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn"), start_logging) as pool:
         return pool.submit(_rehearse, settings).result()

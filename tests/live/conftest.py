@@ -30,12 +30,12 @@ def quick_train(monkeypatch):
     def run_here(stage, workspace):
         stages.entry_points(group="nextpick.stages")[stage].load()(workspace)
 
-    def publish(material, settings, started, _, **facts):
-        return training_run.train_and_publish(material, settings, started, True, **facts)
+    def publish(material, settings, started, _, force, **facts):
+        return training_run.train_and_publish(material, settings, started, True, force, **facts)
 
     monkeypatch.setattr(stages, "_run_apart", run_here)
     monkeypatch.setattr(training_run, "LEAST_EVENTS", 10**9)
     monkeypatch.setattr(train, "train_and_publish", publish)
-    return lambda *files, promote=True, **settings: train.train_once(
-        list(files), Settings(**settings), promote
+    return lambda *files, promote=True, force=True, **settings: train.train_once(
+        list(files), Settings(**settings), promote, force
     )

@@ -113,7 +113,7 @@ class World:
             site.live.pick_up_version()
             site.live.sync()
             for user, events in self.histories.items():
-                (live,) = site.live.reader([(site.live.view, user)])
+                (live,) = site.live._follower.reader([(site.live.view, user)])
                 history = build_past(site.live.view, user, live).history
                 times = history.times.tolist()
                 served = zip(

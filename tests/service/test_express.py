@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from starlette.datastructures import QueryParams
 
 from nextpick.answering.query import Query
-from nextpick_service.express import fields_in
+from nextpick_service.front.express import fields_in
 
 PIECES = ["user", "recent", "%75ser", "=", "&", "+", "%", "%26", "%C3%A9", "%FF", "é", ";", "a"]
 

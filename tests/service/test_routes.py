@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nextpick_service.bodies import MAX_BODY_BYTES
+from nextpick_service.front.bodies import MAX_BODY_BYTES
 from tests.support import shop
 from tests.support.processes import Service
 

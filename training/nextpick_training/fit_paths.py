@@ -23,15 +23,17 @@ def fit_paths(
     budget: Budget,
     *,
     learned: Bools,
-    validation: dict[Seen, list[Case]] | None,
+    validation: dict[Seen, list[Case]] | None = None,
+    more: Bools | None = None,
 ) -> dict[str, Any]:
-    """With `validation`, fit on the `learned` events. Without, catch up on the others."""
+    """With `validation`, fit on the `learned` events. Without, catch up on `more`."""
     settings, draft = workspace.plan.settings, workspace.draft
     if validation is not None:
         fit_vocabularies(draft, data)
     features, starting = item_features(workspace, data.items), workspace.facts()["starting"]
     names = [name for name, path in PATHS.items() if not (starting and path.needs_events)]
-    events = data.events if validation is None else data.events.keep(learned)
+    known = learned if more is None else learned | more
+    events = data.events if known.all() else data.events.keep(known)
     modules = {name: import_module(f"nextpick_training.paths.{name}") for name in names}
     claims = sum(module.TIME_SHARE for module in modules.values())
     ties, facts = data.items.ids.tie_breakers(settings.seed), {}
@@ -46,7 +48,7 @@ def fit_paths(
             item_features=features[PATHS[name].reads_all_labels],
             ties=ties,
             validation=validation or {},
-            fresh=~learned if validation is None else None,
+            fresh=None if more is None else ~learned[known],
             budget=budget.part(min(module.TIME_SHARE / max(claims, 1e-9), 1)),
             folder=draft.paths / name,
             checkpoint=workspace.checkpoints / f"{name}.pt",

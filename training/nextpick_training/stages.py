@@ -1,16 +1,18 @@
 """The stages that training registers. Each imports what it needs only when it runs.
 
-`fit` and `catch_up` load torch, `tune` loads faiss, `rank` and `ablate` load LightGBM, and
-`read_items` must work in a plain install.
+`fit`, `level` and `catch_up` load torch; `tune`, `compare` and `recheck` load faiss; `rank` and
+`ablate` load LightGBM; and `read_items` must work in a plain install.
 """
 
 import json
 import time
+from typing import NamedTuple
 
 import numpy as np
 
 from nextpick.catalogue.edits import edits_in
 from nextpick.catalogue.renewal import renewed
+from nextpick.data.arrays import Bools, load_array
 from nextpick.data.dataset import Dataset
 from nextpick.data.listing import STATES
 from nextpick.making.material import Material
@@ -22,13 +24,26 @@ from nextpick.versions.origin import Origin
 from nextpick.versions.registry import Registry
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.splits import Case, Split, validation_cases, validation_split
+from nextpick_training.gating.cases import Reserve, reserve
 from nextpick_training.timetable import Timetable
 
 
-def _validation(workspace: Workspace, data: Dataset) -> tuple[Split, dict[Seen, list[Case]]]:
-    settings = workspace.plan.settings
-    split = validation_split(data.events, settings.split)
-    return split, validation_cases(data.events, split, settings.seen, settings.seed)
+class Held(NamedTuple):
+    """The held-out events, as every stage of a run cuts them."""
+
+    split: Split
+    validation: dict[Seen, list[Case]]
+    for_gate: Reserve
+
+    @classmethod
+    def of(cls, workspace: Workspace, data: Dataset) -> "Held":
+        settings, log = workspace.plan.settings, data.events
+        split, seen = validation_split(log, settings.split), settings.seen
+        cases, for_gate = validation_cases(log, split, seen, settings.seed), Reserve([])
+        if workspace.baseline.exists():
+            fresh = load_array(workspace.baseline, "fresh")
+            for_gate = reserve(log, split, fresh, cases[seen], seen, settings.seed)
+        return cls(split, for_gate.taken_from(cases), for_gate)
 
 
 def _budget(workspace: Workspace, stage: str) -> Budget:
@@ -44,10 +59,12 @@ def fit(workspace: Workspace) -> None:
         training = fit_paths(workspace, data, budget, learned=everything, validation={})
         workspace.record(training=training, validation={"split": "none", "events": 0, "modes": {}})
         return
-    split, cases = _validation(workspace, data)
+    split, cases, for_gate = Held.of(workspace, data)
     held_out = int((~split.learned).sum())
     note(f"Fitting; {held_out:,} events are held out for validation ({split.name})")
     timetable = Timetable.of(workspace.plan, data, held_out, cases, start_seconds)
+    if workspace.baseline.exists():
+        timetable = timetable.with_gate(len(for_gate.cases))
     workspace.record(timetable=vars(timetable))
     training = fit_paths(
         workspace, data, _budget(workspace, "fit"), learned=split.learned, validation=cases
@@ -59,7 +76,7 @@ def tune(workspace: Workspace) -> None:
     from nextpick_training.tuning.fusion_stage import tune_draft
 
     data = workspace.lessons()
-    split, cases = _validation(workspace, data)
+    split, cases, _ = Held.of(workspace, data)
     note("Tuning the fusion")
     modes = tune_draft(workspace, data.events, split, cases, _budget(workspace, "tune"))
     workspace.record(validation=workspace.facts()["validation"] | {"modes": modes})
@@ -75,18 +92,63 @@ def rank(workspace: Workspace) -> None:
     workspace.record(validation=validation)
 
 
+def compare(workspace: Workspace) -> None:
+    """For the gate: score the draft, and note its lists, before it learns the held-out events."""
+    from nextpick_training.gating.judging import Judge
+
+    data = workspace.lessons()
+    split, validation, for_gate = Held.of(workspace, data)
+    judge, gate = Judge(workspace, data, split), workspace.facts()["gate"]
+    if cases := validation[workspace.plan.settings.seen]:
+        judge.note_lists(cases)
+    if for_gate.cases:
+        note("Comparing it with the live version")
+        gate["comparison"] = judge.compare(for_gate.cases)
+        gate["head_start"] = int(_head_start(workspace, split).sum())
+    else:
+        gate["skipped"] = for_gate.why_none
+    workspace.record(gate=gate)
+
+
+def level(workspace: Workspace) -> None:
+    """For the gate: take away the live version's head start."""
+    note("Catching up on the held-out events that the live version holds, to compare again")
+    data = workspace.lessons()
+    split = validation_split(data.events, workspace.plan.settings.split)
+    budget = _budget(workspace, "catch_up").part(0.4)
+    _learn_more(workspace, data, split, _head_start(workspace, split), budget)
+    workspace.record(gate=workspace.facts()["gate"] | {"levelled": True})
+
+
 def catch_up(workspace: Workspace) -> None:
     data = workspace.lessons()
     split = validation_split(data.events, workspace.plan.settings.split)
-    if split.learned.all():
-        return
+    if not split.learned.all():
+        note("Catching up on the held-out events")
+        _learn_more(workspace, data, split, ~split.learned, _budget(workspace, "catch_up"))
+
+
+def recheck(workspace: Workspace) -> None:
+    """For the gate: see that the finished version is still the one that was scored."""
+    from nextpick_training.gating.judging import Judge
+
+    data = workspace.lessons()
+    split, validation, _ = Held.of(workspace, data)
+    if cases := validation[workspace.plan.settings.seen]:
+        overlap = Judge(workspace, data, split).overlap(cases)
+        workspace.record(gate=workspace.facts()["gate"] | {"overlap": overlap})
+
+
+def _head_start(workspace: Workspace, split: Split) -> Bools:
+    return np.asarray(~split.learned & ~load_array(workspace.baseline, "fresh"))
+
+
+def _learn_more(
+    workspace: Workspace, data: Dataset, split: Split, more: Bools, budget: Budget
+) -> None:
     from nextpick_training.fit_paths import fit_paths
 
-    note("Catching up on the held-out events")
-    budget = _budget(workspace, "catch_up")
-    workspace.record(
-        catch_up=fit_paths(workspace, data, budget, learned=split.learned, validation=None)
-    )
+    workspace.record(catch_up=fit_paths(workspace, data, budget, learned=split.learned, more=more))
 
 
 def ablate(workspace: Workspace) -> None:

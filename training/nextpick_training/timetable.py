@@ -1,7 +1,7 @@
 """How a run's time is shared among its stages."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from nextpick.data.dataset import Dataset
@@ -19,6 +19,7 @@ PUBLISHING_SHARE = 0.6
 
 COUNTING_SECONDS_PER_EVENT = 5e-6
 TUNE_SECONDS_PER_CASE, RANK_SECONDS_PER_CASE = 1.5e-3, 1.6e-3
+JUDGING_SECONDS, JUDGING_SHARE, COMPARING_SECONDS_PER_CASE = 2.0, 0.1, 2e-3
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Timetable:
     claims: dict[str, float]
     index_seconds: float
     slowness: float = 1.0
+    comparing_seconds: float = 0.0
+    rechecking_seconds: float = 0.0
 
     @classmethod
     def of(
@@ -51,6 +54,11 @@ class Timetable:
         index_seconds = INDEX_SECONDS + INDEX_SECONDS_PER_ITEM * len(data.items)
         return cls(claims | {"fit": 1 - sum(claims.values())}, slowness * index_seconds, slowness)
 
+    def with_gate(self, cases: int) -> Self:
+        judging = self.slowness * JUDGING_SECONDS + JUDGING_SHARE * self.index_seconds
+        scoring = self.slowness * COMPARING_SECONDS_PER_CASE * cases
+        return replace(self, comparing_seconds=judging + scoring, rechecking_seconds=judging)
+
     def budget(self, stage: str, workspace: Workspace) -> Budget:
         later = ORDER[ORDER.index(stage) + 1 :]
         measured = workspace.facts().get("seconds", {}).get("index")
@@ -59,5 +67,6 @@ class Timetable:
             indexing + PUBLISH_SECONDS + PUBLISHING_SHARE * (self.index_seconds - INDEX_SECONDS)
         )
         reserve += self.slowness * sum(START_SECONDS[name] for name in later)
+        reserve += self.rechecking_seconds + (self.comparing_seconds if later else 0)
         claims = self.claims[stage] + sum(self.claims[name] for name in later)
         return Budget.of(workspace.plan).part(self.claims[stage] / claims, reserve)

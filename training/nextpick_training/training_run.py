@@ -11,10 +11,10 @@ from nextpick.answering.fusion import Fusion
 from nextpick.answering.ordering import Ordering
 from nextpick.config import Settings
 from nextpick.data.dataset import Dataset
-from nextpick.data.events import NO_TIME, to_iso
+from nextpick.data.events import NO_TIME, now_micros, to_iso
 from nextpick.errors import InputError
 from nextpick.making.material import Material
-from nextpick.making.stages import STARTING, TRAINING, run_stages
+from nextpick.making.stages import CATCHING_UP, FITTING, LEVELLING, STARTING, run_stages
 from nextpick.making.workspace import Workspace, open_workspace
 from nextpick.paths import PATHS, TRENDING
 from nextpick.rules import SEEN_MODES
@@ -23,6 +23,8 @@ from nextpick.versions.manifest import Manifest
 from nextpick.versions.registry import Registry
 from nextpick_training.budget import make_plan
 from nextpick_training.evaluation.splits import has_sequences, validation_split
+from nextpick_training.gating.baseline import Baseline
+from nextpick_training.gating.verdict import scores_worse, verdict_on
 
 TRAINING_PACKAGES = ("torch", "onnx", "scipy", "sparse_dot_topn", "lightgbm")
 RECORDED_SETTINGS = {"minutes", "steps", "seed", "seen", "ranker", "exact_search_limit", *PATHS}
@@ -51,6 +53,7 @@ def make_draft(
     settings: Settings,
     started: float,
     may_start: bool = False,
+    baseline: Baseline | None = None,
 ) -> None:
     """With `may_start`, too few events give a version that needs none, rather than an error."""
     data = material.lessons
@@ -81,20 +84,46 @@ def make_draft(
     workspace.begin(
         plan, nextpick=version("nextpick"), config=config, data=summary, starting=starting
     )
+    workspace.record(trained=to_iso(now_micros()))
     material.save(workspace)
+    if baseline is not None:
+        too_few = {"skipped": "there are too few events to hold any out"} if starting else {}
+        workspace.record(gate=baseline.prepare(workspace, material) | too_few)
     for seen in SEEN_MODES:
         (FOR_A_START if starting else UNTUNED).save(workspace.draft.ordering(seen))
-    run_stages(workspace, STARTING if starting else TRAINING)
+    if starting:
+        run_stages(workspace, STARTING)
+    else:
+        _train(workspace, gated=baseline is not None)
     if plan.deadline is not None and (late := time.time() - plan.deadline) > 1:
         warn(f"The run was {late:.0f} s late and the models got little time. Raise --minutes.")
 
 
+def _train(workspace: Workspace, gated: bool) -> None:
+    run_stages(workspace, FITTING)
+    if gated:
+        run_stages(workspace, ("compare",))
+        # The live version may be ahead only because it has learned most of the held-out events.
+        if scores_worse(gate := workspace.facts()["gate"]) and gate["head_start"]:
+            run_stages(workspace, LEVELLING)
+    run_stages(workspace, (*CATCHING_UP, "recheck") if gated else CATCHING_UP)
+
+
 def train_and_publish(
-    material: Material, settings: Settings, started: float, may_start: bool = False, **facts: Any
+    material: Material,
+    settings: Settings,
+    started: float,
+    may_start: bool = False,
+    force: bool = False,
+    **facts: Any,
 ) -> Manifest:
+    """The version is published whatever the gate says, and carries its verdict."""
     registry = Registry(settings.registry_url)
+    baseline = Baseline.of(registry)
     with open_workspace(registry.drafts) as workspace:
-        make_draft(workspace, material, settings, started, may_start)
+        make_draft(workspace, material, settings, started, may_start, baseline)
+        if baseline is not None:
+            workspace.record(gate=verdict_on(workspace.facts()["gate"], force))
         return registry.publish(workspace.draft.root, workspace.facts() | facts)
 
 

@@ -11,6 +11,7 @@ from nextpick.answering.view import View
 from nextpick.data.arrays import NO_ROWS, Array, Rows
 from nextpick.data.events import NO_TIME
 from nextpick.data.ids import UNKNOWN
+from nextpick.tally import count
 from nextpick.users.live_part import NOBODY, LivePart
 from nextpick.users.matching import places_of
 
@@ -31,6 +32,8 @@ def build_past(
     now: int = 0,
 ) -> Past:
     owned = () if user_id is None else view.owners.rows(user_id)
+    if user_id is not None and not owned and live is NOBODY:
+        count("unknown_users")
     items, times, *details = _events(view, owned, live)
     seen, disliked, weights = items, NO_ROWS, None
     if details:
@@ -41,6 +44,8 @@ def build_past(
         items, times, weights = (each[weights > 0] for each in (items, times, weights))
     if recent:
         rows = view.catalogue.ids.rows(recent)
+        if unknown := rows.tolist().count(UNKNOWN):
+            count("unknown_items", "request", unknown)
         items = np.concatenate((items, rows))
         seen = np.concatenate((seen, rows)) if details else items
         times = np.concatenate((times, [NO_TIME] * len(rows)))

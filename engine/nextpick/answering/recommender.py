@@ -24,6 +24,7 @@ from nextpick.catalogue.values import to_json
 from nextpick.data.arrays import NO_ROWS
 from nextpick.data.events import now_micros
 from nextpick.paths import IMPERSONAL
+from nextpick.tally import count
 from nextpick.users.live_part import NOBODY
 from nextpick.users.reader import LiveReader
 
@@ -69,6 +70,7 @@ class Recommender:
         answer = self._answer(query.user, search, brief, picks)
         # Nothing is known of these, so they cannot be shown to match a filter.
         unknown = [] if query.filter else view.stock.unknown_among(items, query.exclude)
+        count("unknown_items", "request", len(unknown))
         blank = dict.fromkeys(brief.fields) or None
         why = Why({}, None, ["unknown"]) if brief.explain else None
         answer.items += [Item(item, 0.0, [], blank, why) for item in unknown]

@@ -1,6 +1,7 @@
 """The part of answering that requests share: recall from each path, then ordering."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,7 @@ from nextpick.answering.view import View
 from nextpick.data.arrays import stacked
 from nextpick.kernels.selecting import all_allowed
 from nextpick.paths.base import Candidates, no_candidates
+from nextpick.tally import lap
 
 Ranks = Callable[[int], dict[str, int]]
 """For an item's row: its rank, from 1, in each path that offered it."""
@@ -54,14 +56,17 @@ class Round:
         batch = Batch(*zip(*requests, strict=True))
         failed: list[str] | None = [] if len(batch) == 1 else None
         found = recall(view, ordering.paths, batch, max(length, CANDIDATES), failed)
-        return listed(ordering.order(found, batch, view.version.ties, length), found, failed or ())
+        began = time.perf_counter()
+        fused = ordering.order(found, batch, view.version.ties, length)
+        lap("ordering", began)
+        return listed(fused, found, failed or ())
 
 
 def recall(
     view: View, paths: Iterable[str], batch: Batch, depth: int, failed: list[str] | None = None
 ) -> dict[str, Candidates]:
     """A path that the version lacks has no candidates. One that fails is named in `failed`."""
-    found, trained = {}, view.version.paths
+    found, trained, clock = {}, view.version.paths, time.perf_counter()
     for name in paths:
         try:
             each = trained[name].recall(batch, depth) if name in trained else no_candidates(batch)
@@ -72,6 +77,7 @@ def recall(
             failed.append(name)
         else:
             found[name] = each if all_allowed(each.rows, batch.bitmaps) else _gated(each, batch)
+        clock = lap(name, clock)
     return found
 
 

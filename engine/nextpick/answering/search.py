@@ -13,6 +13,7 @@ from nextpick.answering.ordering import Ordering
 from nextpick.answering.rounds import Ordered, Pick, Ranks, Round
 from nextpick.answering.steps import Steps
 from nextpick.answering.view import View
+from nextpick.tally import count as tally
 
 FALLBACK_C = 10
 
@@ -54,6 +55,7 @@ class Search:
             else:
                 listed = self.view.catalogue.ids.rows(dict.fromkeys(fallback))
                 name, rows, ranks = "listed", gate.first(listed, missing).tolist(), ordered.ranks
+            tally("fallbacks", name, bool(rows))
             top = (picks[-1].score if picks else 1.0) * FALLBACK_C / 2
             picks += [
                 Pick(row, top / (FALLBACK_C + place), (name,), ranks, (f"fallback:{name}",))

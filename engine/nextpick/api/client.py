@@ -7,10 +7,11 @@ from typing import Any
 import httpx
 from pydantic import BaseModel, TypeAdapter
 
+from nextpick.access import bearing
 from nextpick.answering.answers import Recommendation, Standing
 from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
 from nextpick.api.asking import Recommending, checking, describe
-from nextpick.errors import InputError, ServiceError, StoreUnavailableError
+from nextpick.errors import InputError, OverloadedError, ServiceError, StoreUnavailableError
 from nextpick.live.bodies import (
     Accepted,
     ItemEdit,
@@ -22,6 +23,8 @@ from nextpick.live.bodies import (
 )
 
 LISTS, STANDINGS = TypeAdapter(Recommendation), TypeAdapter(Standing)
+CALLERS_FAULTS = (401, 403, 413, 414, 422)
+REASONS = {"store_unavailable": StoreUnavailableError, "overloaded": OverloadedError}
 
 Fields = Mapping[str, Any]
 
@@ -29,8 +32,10 @@ Fields = Mapping[str, Any]
 class Client(Recommending):
     """It retries nothing. Events with IDs can safely be sent again."""
 
-    def __init__(self, url: str = "http://127.0.0.1:8000", *, timeout: float = 10.0) -> None:
-        self._http = httpx.Client(base_url=url, timeout=timeout)
+    def __init__(
+        self, url: str = "http://127.0.0.1:8000", *, key: str | None = None, timeout: float = 10.0
+    ) -> None:
+        self._http = httpx.Client(base_url=url, timeout=timeout, headers=bearing(key))
 
     def close(self) -> None:
         self._http.close()
@@ -84,9 +89,10 @@ class Client(Recommending):
             return None
         if status == 200 and is_json:
             return response.json()
-        detail = response.json().get("detail") if is_json else response.reason_phrase
+        refusal = response.json() if is_json else {}
+        detail = refusal.get("detail", response.reason_phrase)
         message = describe(detail) if isinstance(detail, list) else str(detail)
-        kind = {413: InputError, 422: InputError, 503: StoreUnavailableError}.get(status)
+        kind = InputError if status in CALLERS_FAULTS else REASONS.get(refusal.get("reason", ""))
         raise kind(message) if kind else ServiceError(f"{method} {route} got {status}: {message}")
 
 

@@ -1,6 +1,7 @@
 """Where the service listens."""
 
 import errno
+import ipaddress
 import socket
 from dataclasses import dataclass
 from typing import Annotated
@@ -18,13 +19,22 @@ class Address(OptionGroup):
         str | None, Option(help="Listen on this address.", show_default="127.0.0.1")
     ] = None
     port: Annotated[int | None, Option(help="Listen on this port.", show_default="8000")] = None
+    allow_no_keys: Annotated[
+        bool | None, Option("--allow-no-keys", help="Listen beyond loopback without API keys.")
+    ] = None
 
 
 def check_address(settings: Settings) -> None:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
+        if not (settings.keys or settings.allow_no_keys or _is_loopback(settings.host, family)):
+            raise InputError(
+                f"Without API keys, anyone who reaches {settings.url} could read and erase your "
+                "users' data. Set keys (NEXTPICK_KEYS__ADMIN, or [keys] in the config), or give "
+                "--allow-no-keys if something else guards the port."
+            )
         socket.create_server((settings.host, settings.port), family=family).close()
-    except (OSError, TypeError) as error:
+    except (OSError, TypeError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise InputError(
                 f"Port {settings.port} is already in use. "
@@ -33,3 +43,8 @@ def check_address(settings: Settings) -> None:
         raise InputError(
             f"Cannot listen on {settings.url}: {error}. Check --host and --port."
         ) from error
+
+
+def _is_loopback(host: str, family: socket.AddressFamily) -> bool:
+    found = socket.getaddrinfo(host or None, 0, family, flags=socket.AI_PASSIVE)
+    return all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)

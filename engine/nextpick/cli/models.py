@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 from nextpick.cli.options import Common
 from nextpick.cli.root import spread_groups
 from nextpick.cli.tables import text_table
-from nextpick.errors import InputError
+from nextpick.versions.overview import overview
 from nextpick.versions.registry import Registry
 
 models = Typer(
@@ -20,16 +20,12 @@ models = Typer(
 def list_versions(common: Common) -> None:
     """List the published versions, oldest first."""
     registry = Registry(common.settings().registry_url)
-    live = registry.live()
-    versions = [
-        {"version": name, "live": name == live, **_describe(registry, name)}
-        for name in registry.names()
-    ]
-    headings = ("version", "", "events", "users", "items", "validation NDCG@10")
+    document = overview(registry)
+    headings = ("version", "", "events", "users", "items", "validation NDCG@10", "gate")
     common.show(
-        {"live": live, "versions": versions},
-        text_table(headings, map(_row, versions))
-        if versions
+        document,
+        text_table(headings, map(_row, document["versions"]))
+        if document["versions"]
         else f"There are no versions in {registry.root}. Run `nextpick train EVENTS` to make one.",
     )
 
@@ -60,7 +56,7 @@ def prune(
         int | None, Option(metavar="N", help="How many of the newest stay.", show_default="5")
     ] = None,
 ) -> None:
-    """Delete old versions. The live one always stays."""
+    """Delete old versions. The live one stays, and so does any that is in use."""
     settings = common.settings(keep_versions=keep)
     registry = Registry(settings.registry_url)
     removed = registry.prune(settings.keep_versions)
@@ -68,28 +64,15 @@ def prune(
     common.show({"removed": removed, "kept": registry.names()}, text)
 
 
-def _describe(registry: Registry, name: str) -> dict[str, Any]:
-    try:
-        manifest = registry.manifest(name)
-    except InputError as error:
-        return {"error": str(error)}
-    facts = {key: manifest.facts[key] for key in ("data", "validation", "indexes")}
-    return {"created": manifest.created, **facts}
-
-
 def _row(version: dict[str, Any]) -> list[str]:
     name = [version["version"], "live" if version["live"] else ""]
     if "error" in version:
         return [*name, "", "", "", version["error"]]
     counts = [f"{version['data'][key]:,}" for key in ("events", "users", "catalogue")]
-    score = next(map(_served_score, version["validation"]["modes"].values()), None)
+    score = version["metrics"]["ndcg@10"]
     return [
         *name,
         *counts,
         "" if score is None else f"{score:.4f} ({version['validation']['split']})",
+        version["gate"]["verdict"] if version["gate"] else "",
     ]
-
-
-def _served_score(mode: dict[str, Any]) -> float:
-    ranker = mode.get("ranker", {})
-    return float(ranker["ranked"] if ranker.get("kept") else mode["ndcg@10"]["rrf"])

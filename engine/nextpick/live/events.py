@@ -6,19 +6,24 @@ from dataclasses import dataclass
 
 from nextpick.answering.steps import Steps
 from nextpick.answering.view import View
-from nextpick.data.events import to_micros
+from nextpick.data.events import DAY, to_iso, to_micros
 from nextpick.data.ids import stable_hash
 from nextpick.errors import ParameterError, StoreUnavailableError
 from nextpick.live.bodies import NewEvent, Receipt
 from nextpick.live.live import Live
 from nextpick.stores.base import MADE_ID, Event
+from nextpick.tally import count
 from nextpick.users.matching import places_of
+
+MOST_DAYS_AHEAD = 7
+"""Recency is reckoned from the latest event, so one from a wrong clock would age all the rest."""
 
 
 def add_events(live: Live, events: Sequence[NewEvent]) -> Steps[Receipt]:
-    view = live.view
+    view, now = live.view, live.clock()
     _check_types(view, events)
-    added = yield Storing(live), _stored(_not_absorbed(view, events), live.clock())
+    _check_times(events, now + MOST_DAYS_AHEAD * DAY)
+    added = yield Storing(live), _stored(_not_absorbed(view, events), now)
     return Receipt(accepted=added, duplicates=len(events) - added)
 
 
@@ -35,9 +40,11 @@ class Storing:
         except StoreUnavailableError as error:
             return [error] * len(batches)
         if events:
-            live.reader.resume()
+            live.store.health.resume_reads()
         if added:
             live.heat.add(live.view, added, live.clock())
+        count("events", "accepted", len(added))
+        count("events", "duplicate", len(events) - len(added))
         new = set(map(id, added))
         return [len(new.intersection(map(id, batch))) for batch in batches]
 
@@ -48,6 +55,13 @@ def _check_types(view: View, events: Sequence[NewEvent]) -> None:
         if types and event.type is not None and event.type not in types:
             message = f"There is no event type {event.type!r}. The config has: {', '.join(types)}."
             raise ParameterError("type", message, within=(place,))
+
+
+def _check_times(events: Sequence[NewEvent], latest: int) -> None:
+    for place, event in enumerate(events):
+        if event.time is not None and (time := to_micros(event.time)) > latest:
+            message = f"{to_iso(time)} is over {MOST_DAYS_AHEAD} days ahead. Check the clock."
+            raise ParameterError("time", message, within=(place,))
 
 
 def _not_absorbed(view: View, events: Sequence[NewEvent]) -> Sequence[NewEvent]:

@@ -11,6 +11,7 @@ from nextpick.answering.view import View
 from nextpick.data.events import SECOND
 from nextpick.errors import StoreUnavailableError
 from nextpick.stores.base import PAGE, Event, Store
+from nextpick.tally import count
 
 WAIT_PER_ITEM, LONGEST_WAIT = SECOND // 500, 5 * SECOND
 """Each item that is written is then read by every worker, so many wait longer than a few."""
@@ -42,6 +43,7 @@ class HeatCounter:
                     unknown.append((event.item, weight, since))
                 elif weight:
                     counts[event.item] += weight
+        count("unknown_items", "event", len(unknown))
         self._write(unknown)
 
     def write_if_due(self, now: int) -> None:

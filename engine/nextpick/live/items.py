@@ -38,7 +38,8 @@ def delete_item(live: Live, item: str) -> None:
 
 
 def read_item(live: Live, item: str) -> ItemRecord | None:
-    live.sync()
+    if not live.store.health.reads_paused:
+        live.sync()
     document = live.view.catalogue.document(item)
     return None if document is None else ItemRecord(**document)
 

@@ -5,13 +5,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from typing import NamedTuple
 
 from nextpick.answering.recommender import Recommender
 from nextpick.answering.view import View
 from nextpick.catalogue.checking import check_scenarios
 from nextpick.config import Settings
 from nextpick.data.events import now_micros
-from nextpick.errors import NextpickError, StoreUnavailableError
+from nextpick.errors import InputError, NextpickError, StoreUnavailableError
+from nextpick.live.chores import repeating
 from nextpick.live.follower import Follower
 from nextpick.live.heat import HeatCounter
 from nextpick.live.warming import warm_up
@@ -19,18 +21,24 @@ from nextpick.stores.base import Store
 from nextpick.stores.checkpoint import Checkpoint
 from nextpick.stores.opening import unchecked_store
 from nextpick.users.ledger import Ledger
-from nextpick.users.reader import LiveReader
 from nextpick.versions.registry import Registry
 from nextpick.versions.version import Version
 
-POLL_SECONDS = 0.2
 RETRY_SECONDS = 30.0
 """How long a version that could not be loaded is left alone."""
 
 ABANDONED_SECONDS = 3.0
 """A merge or erasure that is unfinished after this long was cut short."""
 
+LOCK_SECONDS = 0.05
+
 log = logging.getLogger("nextpick")
+
+
+class Wanted(NamedTuple):
+    version: str
+    catalogue: str | None
+    """The version whose catalogue it serves."""
 
 
 class Live:
@@ -40,15 +48,25 @@ class Live:
         store: Store,
         version: str | None = None,
         clock: Callable[[], int] = now_micros,
+        or_earlier: bool = False,
     ) -> None:
-        """With `version`, that one is served whichever is live."""
+        """With `version`, that one is served whichever is live.
+
+        With `or_earlier`, a live version that cannot be used gives way to one that was live before.
+        """
         self.settings, self.store, self.clock = settings, store, clock
         self.registry = Registry(settings.registry_url)
         self._pinned, self._lock = version, threading.Lock()
-        self._loaded = self._wanted()
-        self._follower = self._load(*self._loaded)
+        self.refused: Wanted | None = None
+        """What should be served, and could not be loaded."""
+        self._retry_at, self._loaded = 0.0, self._wanted()
+        try:
+            self._follower = self._load(self._loaded)
+        except InputError as error:
+            if not (or_earlier and self._start_from_earlier()):
+                raise
+            self._refuse(self._wanted(), error)
         self.heat = HeatCounter(store, self.view.half_life)
-        self._refused: tuple[object, float] = (None, 0.0)
 
     @property
     def view(self) -> View:
@@ -57,10 +75,6 @@ class Live:
     @property
     def ledger(self) -> Ledger:
         return self._follower.ledger
-
-    @property
-    def reader(self) -> LiveReader:
-        return self._follower.reader
 
     @property
     def recommender(self) -> Recommender:
@@ -72,42 +86,33 @@ class Live:
         self.heat.write()
         self._pull()
 
-    def _pull(self) -> None:
-        with suppress(StoreUnavailableError), self._lock:
-            self._follower.pull()
-
     def pick_up_version(self) -> None:
         """A version that cannot be used is refused in the log, and the old one keeps serving."""
-        wanted, (refused, since) = self._wanted(), self._refused
-        if wanted == self._loaded or (
-            wanted == refused and time.monotonic() - since < RETRY_SECONDS
-        ):
-            return
-        self._refused = wanted, time.monotonic()
-        follower = self._load(*wanted)
-        warm_up(follower.view)
-        with self._lock:
-            with suppress(StoreUnavailableError):
-                follower.pull()
-            self._follower, self._loaded, self._refused = follower, wanted, (None, 0.0)
+        if (wanted := self._wanted()) == self._loaded:
+            self.refused = None
+        elif wanted != self.refused or time.monotonic() > self._retry_at:
+            try:
+                self._switch_to(wanted)
+            except Exception as error:
+                self._refuse(wanted, error)
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        """Versions and counts have threads of their own, so that they hold up no edit."""
-        stop = threading.Event()
-        threads = [
-            threading.Thread(target=self._repeat, args=(step, stop), daemon=True)
-            for step in (self._poll, self.pick_up_version, self._write_heat)
-        ]
-        for thread in threads:
-            thread.start()
+        """Each chore has a thread of its own, so that none holds up another."""
         try:
-            yield
+            with repeating(self._poll, self.pick_up_version, self._write_heat, self._retry_reads):
+                yield
         finally:
-            stop.set()
-            for thread in threads:
-                thread.join()
             self.heat.write()
+
+    def _pull(self) -> None:
+        with suppress(StoreUnavailableError):
+            while not self._lock.acquire(timeout=LOCK_SECONDS):
+                self.store.health.check_patience()
+            try:
+                self._follower.pull()
+            finally:
+                self._lock.release()
 
     def _poll(self) -> None:
         self._pull()
@@ -117,24 +122,42 @@ class Live:
     def _write_heat(self) -> None:
         self.heat.write_if_due(self.clock())
 
-    def _repeat(self, step: Callable[[], None], stop: threading.Event) -> None:
-        last = ""
-        while not stop.wait(POLL_SECONDS):
-            try:
-                step()
-            except Exception as error:
-                if repr(error) != last:
-                    last, trace = repr(error), not isinstance(error, NextpickError)
-                    log.error("Still serving %s: %s", self.view.version.name, error, exc_info=trace)
+    def _retry_reads(self) -> None:
+        self._follower.reader.retry()
 
-    def _wanted(self) -> tuple[str, str | None]:
-        """A version, and the one whose catalogue it serves."""
+    def _wanted(self) -> Wanted:
         state = self.registry.state()
-        return self._pinned or state.live or self.registry.require_live(), state.catalogue
+        return Wanted(self._pinned or state.live or self.registry.require_live(), state.catalogue)
 
-    def _load(self, name: str, catalogue: str | None) -> Follower:
-        version = Version.open(self.registry.verified(name))
-        newer = self.registry.catalogue(catalogue) if catalogue and catalogue > name else None
+    def _switch_to(self, wanted: Wanted) -> None:
+        """Requests keep the view that they began with, and the last of them frees it."""
+        follower = self._load(wanted)
+        warm_up(follower.view)
+        with self._lock:
+            with suppress(StoreUnavailableError):
+                follower.pull()
+            self._follower, self._loaded, self.refused = follower, wanted, None
+        log.info("Serving version %s", wanted.version)
+
+    def _refuse(self, wanted: Wanted, error: Exception) -> None:
+        self.refused, self._retry_at = wanted, time.monotonic() + RETRY_SECONDS
+        log.error(
+            "Version %s is refused, and %s keeps serving: %s",
+            *(wanted.version, self._loaded.version, error),
+            exc_info=None if isinstance(error, NextpickError) else error,
+        )
+
+    def _start_from_earlier(self) -> bool:
+        for name in reversed(self.registry.state().earlier):
+            with suppress(InputError):
+                self._follower = self._load(earlier := self._loaded._replace(version=name))
+                self._loaded = earlier
+                return True
+        return False
+
+    def _load(self, wanted: Wanted) -> Follower:
+        version, catalogue = Version.of(self.registry.hold(wanted.version)), wanted.catalogue
+        newer = self.registry.catalogue(catalogue) if (catalogue or "") > version.name else None
         place = self.store.remote_place
         checkpoint = None if place is None else Checkpoint(self.settings.home, place)
         follower = Follower(View.of(version, self.settings, newer), self.store, checkpoint)
@@ -150,8 +173,13 @@ class Live:
 
 
 @contextmanager
-def open_live(settings: Settings, version: str | None = None) -> Iterator[Live]:
+def open_live(
+    settings: Settings, version: str | None = None, or_earlier: bool = False
+) -> Iterator[Live]:
     registry = Registry(settings.registry_url)
-    registry.manifest(version or registry.require_live())  # A wrong --home gets no new store.
+    if version is None:  # A wrong --home gets no new store.
+        registry.require_live()
+    else:
+        registry.manifest(version)
     with closing(unchecked_store(settings)) as store:
-        yield Live(settings, store, version)
+        yield Live(settings, store, version, or_earlier=or_earlier)

@@ -14,6 +14,7 @@ from nextpick.data.ids import UNKNOWN
 from nextpick.making.workspace import Workspace
 from nextpick.rules import Rules, Scenario
 from nextpick.stores.base import Attributes
+from nextpick.users.ledger import Ledger
 from nextpick.users.meaning import Meaning
 from nextpick.users.traits import with_live_attributes
 from nextpick.versions.origin import Origin
@@ -27,6 +28,7 @@ class Material:
     origin: Origin = field(default_factory=Origin)
     edits: Mapping[str, Edit] = field(default_factory=dict)
     user_attributes: Mapping[str, Attributes] = field(default_factory=dict)
+    ledger: Ledger = field(default_factory=Ledger)
 
     @cached_property
     def lessons(self) -> Dataset:

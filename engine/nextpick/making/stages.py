@@ -11,7 +11,8 @@ from pathlib import Path
 from nextpick.errors import InputError, NextpickError
 from nextpick.making.workspace import Workspace
 
-TRAINING = ("fit", "index", "tune", "rank", "catch_up", "index")
+FITTING, LEVELLING = ("fit", "index", "tune", "rank"), ("level", "index", "compare")
+CATCHING_UP = ("catch_up", "index")
 STARTING = ("fit", "index")
 """For a site with too few events: only the paths that need none are fitted."""
 REINDEXING = ("read_items", "index")

@@ -51,6 +51,11 @@ class Workspace:
         """What catching up continues from. It is never published."""
         return self.root / "checkpoints"
 
+    @property
+    def baseline(self) -> Path:
+        """For the gate: the live version, and which events it lacks. A first run has none."""
+        return self.root / "baseline"
+
     def examples(self, seen: str) -> Path:
         """What the ranker for one way of treating seen items learns from."""
         return self.root / f"examples-{seen}"
@@ -66,8 +71,8 @@ class Workspace:
 
     def begin(self, plan: Plan, **facts: Any) -> None:
         self.checkpoints.mkdir()
-        # A stage has no use for the store's URL, which may hold a password.
-        document = plan.model_dump_json(exclude={"settings": {"store"}})
+        # A stage has no use for the keys, nor for the store's URL, which may hold a password.
+        document = plan.model_dump_json(exclude={"settings": {"store", "keys"}})
         (self.root / "plan.json").write_bytes(document.encode())
         (self.root / "facts.json").write_text(json.dumps(facts))
 

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import orjson
 
 from nextpick.data.ids import stable_hash
-from nextpick.errors import InputError
+from nextpick.stores.health import Health
 
-FORMAT = 1
-READ_TIMEOUT = 0.2
+READ_TIMEOUT = 0.15
 WRITE_TIMEOUT = 1.5
 PAGE = 2000
 """How many entries one call of a long job handles, so that requests never wait long for it."""
@@ -81,6 +80,9 @@ class Store(ABC):
 
     remote_place: str | None = None
     """Names a store that can be away while this machine runs."""
+
+    def __init__(self) -> None:
+        self.health = Health()
 
     @abstractmethod
     def check(self) -> None:
@@ -165,11 +167,3 @@ def ledger_entry(user: str, into: str | None) -> tuple[str, str]:
     """A key and a body. They hold hashes only, so that an erased ID is nowhere in the feed."""
     body = [stable_hash(user), None if into is None else stable_hash(into)]
     return LEDGER_KEY + secrets.token_hex(8), orjson.dumps(body).decode()
-
-
-def check_format(found: int, place: str) -> None:
-    if found > FORMAT:
-        raise InputError(
-            f"The store at {place} has format {found}, and this nextpick reads formats up to "
-            f"{FORMAT}. Upgrade nextpick."
-        )

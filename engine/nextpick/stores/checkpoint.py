@@ -8,12 +8,13 @@ from pathlib import Path
 import apsw
 
 from nextpick.data.ids import stable_hash
-from nextpick.stores.base import FORMAT, Change
+from nextpick.formats import STORE_FORMAT
+from nextpick.stores.base import Change
 
 BUSY_MILLISECONDS = 200
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS changes (position INTEGER, key TEXT PRIMARY KEY, body TEXT) STRICT;
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = {STORE_FORMAT};
 """
 WRITE = """
 INSERT INTO changes VALUES (?, ?, ?) ON CONFLICT DO UPDATE
@@ -38,7 +39,7 @@ class Checkpoint:
             closing(apsw.Connection(str(self._path), apsw.SQLITE_OPEN_READWRITE)) as file,
         ):
             file.set_busy_timeout(10 * BUSY_MILLISECONDS)
-            if file.pragma("user_version") == FORMAT:
+            if file.pragma("user_version") == STORE_FORMAT:
                 rows = file.execute("SELECT * FROM changes ORDER BY position")
                 return list(map(Change._make, rows))
         return None

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from hashlib import blake2b
 from itertools import chain
 from typing import Any
+from urllib.parse import urlsplit
 
 import orjson
 import redis
@@ -14,9 +15,9 @@ from redis.retry import Retry
 
 from nextpick.data.events import SECOND, now_micros
 from nextpick.errors import InputError, StoreUnavailableError
+from nextpick.formats import STORE_FORMAT, check_format
 from nextpick.stores import redis_scripts as lua
 from nextpick.stores.base import (
-    FORMAT,
     PAGE,
     READ_TIMEOUT,
     WRITE_TIMEOUT,
@@ -27,7 +28,6 @@ from nextpick.stores.base import (
     Mark,
     Reading,
     Store,
-    check_format,
     ledger_entry,
 )
 
@@ -49,6 +49,8 @@ def _keys(user: str, *parts: str) -> list[str]:
 
 def _client(url: str, timeout: float) -> Any:
     try:
+        if url.count("@") != urlsplit(url).netloc.count("@"):
+            raise ValueError("part of a password would be taken for the host")
         client = redis.Redis.from_url(
             url,
             socket_timeout=timeout,
@@ -59,12 +61,12 @@ def _client(url: str, timeout: float) -> Any:
         # An unknown option in the URL shows only when a connection is built.
         pool = client.connection_pool
         pool.connection_class(**pool.connection_kwargs)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError):
         # The library's message could quote a password.
         raise InputError(
             "The Redis URL is unreadable. Write --store as redis://[:PASSWORD@]HOST:PORT/DB, "
             "with any special character in the password percent-encoded; rediss:// means TLS."
-        ) from error
+        ) from None
     return client
 
 
@@ -72,16 +74,18 @@ class RedisStore(Store):
     """A user has `events`, `ids`, and a hash `user` with their ID and attributes."""
 
     def __init__(self, url: str) -> None:
+        super().__init__()
         self._reader, self._writer = _client(url, READ_TIMEOUT), _client(url, WRITE_TIMEOUT)
         address = self._writer.get_connection_kwargs()
         self._place = f"{address.get('host', 'localhost')}:{address.get('port', 6379)}"
+        self._password = address.get("password")
         self.remote_place = f"{self._place}/{address.get('db', 0)}"
 
     def check(self) -> None:
         with self._translating_errors():
             if (found := self._writer.get(FORMAT_KEY)) is None:
-                self._writer.set(FORMAT_KEY, FORMAT, nx=True)
-        check_format(int(found or FORMAT), self._place)
+                self._writer.set(FORMAT_KEY, STORE_FORMAT, nx=True)
+        check_format(f"The store at {self._place}", int(found or STORE_FORMAT), STORE_FORMAT)
 
     def close(self) -> None:
         self._reader.close()
@@ -211,13 +215,17 @@ class RedisStore(Store):
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
+        self.health.check_patience()
         try:
             yield
         except redis.RedisError as error:
+            self.health.note_failure()
+            # A server that does not know a command quotes its arguments.
+            cause = str(error).replace(self._password, "***") if self._password else str(error)
             raise StoreUnavailableError(
-                f"Cannot use the Redis store at {self._place}: {str(error)[-200:].rstrip('.')}. "
+                f"Cannot use the Redis store at {self._place}: {cause[-200:].rstrip('.')}. "
                 "Check that Redis 7 or later is running there, and check --store."
-            ) from error
+            ) from None
 
 
 def _event_keys(user: str) -> list[str]:

@@ -14,8 +14,8 @@ from filelock import FileLock
 
 from nextpick.data.events import NO_TIME, now_micros
 from nextpick.errors import StoreUnavailableError
+from nextpick.formats import STORE_FORMAT, check_format
 from nextpick.stores.base import (
-    FORMAT,
     PAGE,
     READ_TIMEOUT,
     WRITE_TIMEOUT,
@@ -26,7 +26,6 @@ from nextpick.stores.base import (
     Mark,
     Reading,
     Store,
-    check_format,
     ledger_entry,
 )
 
@@ -43,7 +42,7 @@ CREATE INDEX events_by_time ON events (user, time);
 CREATE TABLE users (user TEXT PRIMARY KEY, attributes BLOB, merged INTEGER DEFAULT 0) STRICT;
 CREATE TABLE changes (position INTEGER PRIMARY KEY, key TEXT UNIQUE, body TEXT NOT NULL) STRICT;
 CREATE TABLE heat (position INTEGER PRIMARY KEY, item TEXT UNIQUE, total REAL, time INTEGER) STRICT;
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = {STORE_FORMAT};
 """
 COLUMNS = ", ".join(Event._fields)
 # OR FAIL spares SQLite a journal for each statement. A failure rolls the transaction back anyway.
@@ -115,6 +114,7 @@ class SqliteStore(Store):
     """Reads have a connection of their own, so that they never wait behind a write."""
 
     def __init__(self, path: Path, survive_power_cuts: bool = False) -> None:
+        super().__init__()
         self._path = path
         self._reading, self._writing = threading.Lock(), threading.Lock()
         try:
@@ -135,11 +135,13 @@ class SqliteStore(Store):
             raise self._unavailable(error) from error
 
     def check(self) -> None:
-        check_format(self._read("PRAGMA user_version")[0][0], str(self._path))
+        ((found,),) = self._read("PRAGMA user_version")
+        check_format(f"The store at {self._path}", found, STORE_FORMAT)
 
     def close(self) -> None:
-        self._reader.close()
-        self._writer.close()
+        with self._reading, self._writing:
+            self._reader.close()
+            self._writer.close()
 
     def add_events(self, events: Sequence[Event]) -> list[Event]:
         with self._transaction() as writer:
@@ -281,9 +283,11 @@ class SqliteStore(Store):
 
     @contextmanager
     def _using(self, lock: threading.Lock, timeout: float) -> Iterator[None]:
+        self.health.check_patience()
         if not lock.acquire(timeout=timeout):
             raise self._unavailable("it is busy")
         try:
+            self.health.check_patience()
             yield
         except apsw.Error as error:
             raise self._unavailable(error) from error
@@ -291,6 +295,7 @@ class SqliteStore(Store):
             lock.release()
 
     def _unavailable(self, cause: object) -> StoreUnavailableError:
+        self.health.note_failure()
         return StoreUnavailableError(
             f"Cannot use the SQLite store at {self._path}: {cause}. "
             "Check --store, the folder's permissions and free space."

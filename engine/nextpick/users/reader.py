@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -12,9 +13,9 @@ from nextpick.answering.view import View
 from nextpick.data.ids import stable_hash
 from nextpick.errors import StoreUnavailableError
 from nextpick.stores.base import Mark, Reading, Store
+from nextpick.tally import lap
 from nextpick.users.live_part import NOBODY, LivePart
 
-PAUSE_SECONDS = 1.0
 LEAST_EVENTS, MOST_EVENTS = 4, 1_000_000
 """Users with this many live events are remembered, up to this many events in all."""
 
@@ -41,11 +42,11 @@ class Remembered(NamedTuple):
 class LiveReader:
     """For one version. Every request asks the store, but only for what has come since the last.
 
-    A failed store is left alone for a moment, so that requests do not each wait for a timeout.
+    A failed store is left alone until it is back, so that requests do not each wait for it.
     """
 
     def __init__(self, store: Store, limit: int) -> None:
-        self._store, self._limit, self._paused_until = store, limit, 0.0
+        self._store, self._limit = store, limit
         self._lock = threading.Lock()
         self._known = LRUCache[int, Remembered](
             max(MOST_EVENTS, 2 * limit), lambda each: len(each.part.new) + EVENTS_PER_ENTRY
@@ -53,6 +54,7 @@ class LiveReader:
 
     def __call__(self, requests: Sequence[tuple[View, str | None]]) -> list[LivePart | None]:
         """In one round trip. None says that the store is away."""
+        began = time.perf_counter()
         wanted = {(view, user): self._recall(view, user) for view, user in requests if user}
         try:
             readings = self._read([(user, old and old.mark) for (_, user), old in wanted.items()])
@@ -62,6 +64,8 @@ class LiveReader:
             }
         except StoreUnavailableError:
             return [None if user else NOBODY for _, user in requests]
+        finally:
+            lap("store", began)
         return [parts.get(each, NOBODY) for each in requests]
 
     def forget(self, users: Iterable[int]) -> None:
@@ -70,18 +74,24 @@ class LiveReader:
             for user in users:
                 self._known.pop(user, None)
 
-    def resume(self) -> None:
-        """The store is known to be back."""
-        self._paused_until = 0.0
+    def retry(self) -> None:
+        """Try a failed store, off the request path. Without this, a request does after a pause."""
+        health = self._store.health
+        if unread := health.unread:
+            health.pause_reads(unread)
+            with suppress(StoreUnavailableError):
+                self._store.read_users([(user, None) for user in unread], 1)
+                health.resume_reads()
+                log.info("The store answers again")
 
     def _read(self, wanted: Sequence[tuple[str, Mark | None]]) -> list[Reading]:
-        if time.monotonic() < self._paused_until:
+        if self._store.health.reads_paused:
             raise StoreUnavailableError("The store failed a moment ago.")
         try:
             return self._store.read_users(wanted, self._limit) if wanted else []
         except StoreUnavailableError as error:
             log.warning("%s", error)
-            self._paused_until = time.monotonic() + PAUSE_SECONDS
+            self._store.health.pause_reads([user for user, _ in wanted])
             raise
 
     def _recall(self, view: View, user: str) -> Remembered | None:

@@ -16,7 +16,8 @@ from filelock import FileLock, Timeout
 from nextpick.data.ids import stable_hash
 from nextpick.data.sql import load_rows, open_database
 from nextpick.errors import NextpickError
-from nextpick.stores.base import FORMAT, PAGE, Event
+from nextpick.formats import ARCHIVE_FORMAT, check_format
+from nextpick.stores.base import PAGE, Event
 from nextpick.users.ledger import Ledger
 from nextpick.versions.files import replace_durably
 
@@ -31,6 +32,11 @@ SELECT old.* REPLACE (
     coalesce(since, position) AS position
 ) FROM {ROWS} AS old LEFT JOIN fates USING (part, owner, position)
 WHERE since IS NULL OR heir IS NOT NULL
+"""
+FORMAT_KEY = "nextpick_format"
+FORMATS = f"""
+SELECT file_name, decode(value)::INTEGER FROM parquet_kv_metadata($files)
+WHERE decode(key) = '{FORMAT_KEY}'
 """
 LOCK_SECONDS = 60
 
@@ -129,7 +135,7 @@ class Archive:
         pending = self._root / "pending.tmp"
         connection.execute(
             f"COPY ({query} ORDER BY owner) TO $to "
-            f"(FORMAT parquet, COMPRESSION zstd, KV_METADATA {{nextpick_format: '{FORMAT}'}})",
+            f"(FORMAT parquet, COMPRESSION zstd, KV_METADATA {{{FORMAT_KEY}: '{ARCHIVE_FORMAT}'}})",
             parameters | {"to": str(pending)},
         )
         replace_durably(pending, self._root / f"part-{part:06}.parquet")
@@ -156,6 +162,9 @@ class Archive:
 
         try:
             with open_database() as database:
+                if self._parts():
+                    for file, found in database[0].execute(FORMATS, self._files()).fetchall():
+                        check_format(file, found, ARCHIVE_FORMAT)
                 yield database
         except duckdb.Error as error:
             raise NextpickError(

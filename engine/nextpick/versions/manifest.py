@@ -9,47 +9,71 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from nextpick.errors import InputError
+from nextpick.formats import VERSION_FORMAT, check_format
 from nextpick.versions.layout import Layout
 
-FORMAT = 1
 CURE = "Promote another version (see `nextpick models list`) or train again."
+UNSIGNED = "0" * 64
+LEFT_BY_FINDER = ".DS_Store"
 
 
 class Manifest(BaseModel, frozen=True):
-    format: int = FORMAT
+    format: int = VERSION_FORMAT
+    checksum: str = UNSIGNED
+    """Of this very file, with zeros here."""
     version: str
     created: datetime
     facts: dict[str, Any]
-    """What the stages recorded: `config`, `data`, `training`, `indexes` and `validation`."""
+    """What the stages recorded: `config`, `data`, `training`, `indexes`, `validation`, `gate`."""
     checksums: dict[str, str]
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = Layout(folder).manifest
         try:
-            document = json.loads(path.read_bytes())
-            if document["format"] > FORMAT:
-                raise InputError(
-                    f"Version {folder.name} has format {document['format']}, and this nextpick "
-                    f"reads formats up to {FORMAT}. Upgrade nextpick."
-                )
-            return cls.model_validate(document)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is missing or damaged. {CURE}") from error
+            document = json.loads(text := path.read_bytes())
+            check_format(str(path), document["format"], VERSION_FORMAT)
+            manifest = cls.model_validate(document)
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            raise damaged(path) from error
+        unsigned = text.replace(manifest.checksum.encode(), UNSIGNED.encode(), 1)
+        if hashlib.sha256(unsigned).hexdigest() != manifest.checksum:
+            raise damaged(path)
+        return manifest
+
+    def write(self, folder: Path) -> None:
+        text = self.model_copy(update={"checksum": UNSIGNED}).model_dump_json(indent=2)
+        checksum = hashlib.sha256(text.encode()).hexdigest()
+        Layout(folder).manifest.write_bytes(text.replace(UNSIGNED, checksum, 1).encode())
+
+    @property
+    def refused(self) -> bool:
+        return bool(self.facts.get("gate", {}).get("verdict") == "refused")
 
     def verify(self, folder: Path) -> None:
         """faiss and onnxruntime trust what they read, so this comes before anything is opened."""
+        files = _files_in(folder)
+        for name in sorted(files.keys() - self.checksums.keys()):
+            raise InputError(f"{files[name]} is no part of its version. Delete it.")
         for name, expected in self.checksums.items():
-            path = folder / name
-            if not path.is_file() or _checksum(path) != expected:
-                raise InputError(f"{path} is missing or damaged. {CURE}")
+            if name not in files or _checksum(files[name]) != expected:
+                raise damaged(folder / name)
+
+
+def damaged(path: Path) -> InputError:
+    return InputError(f"{path} is missing or damaged. {CURE}")
 
 
 def checksums_of(folder: Path) -> dict[str, str]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {name: _checksum(path) for name, path in sorted(_files_in(folder).items())}
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
     manifest = Layout(folder).manifest
     return {
-        path.relative_to(folder).as_posix(): _checksum(path) for path in files if path != manifest
+        path.relative_to(folder).as_posix(): path
+        for path in folder.rglob("*")
+        if path != manifest and path.name != LEFT_BY_FINDER and path.is_file()
     }
 
 

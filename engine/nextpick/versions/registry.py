@@ -1,8 +1,9 @@
 """The folder of published versions, the catalogue beside them, and the pointer to both."""
 
+import json
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,8 +14,10 @@ from pydantic import BaseModel
 
 from nextpick.data.listing import Listing
 from nextpick.errors import InputError
+from nextpick.formats import POINTER_FORMAT, check_format
 from nextpick.terminal import note
 from nextpick.versions.files import replace_durably
+from nextpick.versions.holds import Hold, unless_held
 from nextpick.versions.layout import Layout
 from nextpick.versions.manifest import Manifest, checksums_of
 from nextpick.versions.origin import Origin
@@ -23,6 +26,7 @@ MOST_EARLIER = 100
 
 
 class State(BaseModel, frozen=True):
+    format: int = POINTER_FORMAT
     live: str | None = None
     catalogue: str | None = None
     """The newest version that has been live. A copy of its listing is the catalogue."""
@@ -50,10 +54,12 @@ class Registry:
 
     def state(self) -> State:
         try:
-            return State.model_validate_json(self._pointer.read_bytes())
+            document = json.loads(self._pointer.read_bytes())
+            check_format(str(self._pointer), document["format"], POINTER_FORMAT)
+            return State.model_validate(document)
         except (FileNotFoundError, NotADirectoryError):
             return State()
-        except ValueError as error:
+        except (ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{self._pointer} is damaged. Delete it, then run `nextpick models promote`."
             ) from error
@@ -72,16 +78,18 @@ class Registry:
         raise InputError(f"There is no live model in {self.root}. {cure}, or check --home.")
 
     def manifest(self, name: str) -> Manifest:
-        if name not in self.names():
-            raise InputError(
-                f"There is no version {name!r} in {self.root}. See `nextpick models list`."
-            )
-        return Manifest.read(self._versions / name)
+        return Manifest.read(self._folder(name))
 
     def verified(self, name: str) -> Path:
         """The folder of a version whose files all match their checksums."""
         self.manifest(name).verify(self._versions / name)
         return self._versions / name
+
+    def hold(self, name: str) -> Hold:
+        """A verified version, which no process prunes while the result is kept."""
+        hold = Hold(self._folder(name))
+        self.verified(name)
+        return hold
 
     def origin(self, name: str) -> Origin:
         """One that cannot be read holds nothing, so no event leaves the store on its word."""
@@ -134,14 +142,18 @@ class Registry:
             self._point(State(live=name, catalogue=state.catalogue, earlier=tuple(earlier)))
         return name
 
-    def prune(self, keep: int) -> list[str]:
-        """Remove all but the newest versions and the live one, and name them."""
+    def prune(self, keep: int, spare: Collection[str] = ()) -> list[str]:
+        """Remove all but the newest versions, the live one and any in use, and name them.
+
+        Those that the gate refused push out no others, or a bad week would leave no way back.
+        """
         if not self.names():
             return []
         with self._changing() as state:
-            removed = [name for name in self.names()[:-keep] if name != state.live]
-            for name in removed:
-                (self._versions / name).rename(self._versions / f".pruned-{name}")
+            names = self.names()
+            sound = [name for name in names if not self._was_refused(name)]
+            kept = {*names[-keep:], *sound[-keep:], state.live, *spare}
+            removed = [name for name in names if name not in kept and self._discard(name)]
             for folder in self._versions.glob(".pruned-*"):
                 shutil.rmtree(folder)
         return removed
@@ -160,6 +172,25 @@ class Registry:
             yield
         finally:
             lock.release()
+
+    def _folder(self, name: str) -> Path:
+        if name not in self.names():
+            raise InputError(
+                f"There is no version {name!r} in {self.root}. See `nextpick models list`."
+            )
+        return self._versions / name
+
+    def _was_refused(self, name: str) -> bool:
+        try:
+            return self.manifest(name).refused
+        except InputError:
+            return False
+
+    def _discard(self, name: str) -> bool:
+        with unless_held(self._versions / name) as free:
+            if free:
+                (self._versions / name).rename(self._versions / f".pruned-{name}")
+        return free
 
     @contextmanager
     def _changing(self) -> Iterator[State]:
@@ -182,6 +213,6 @@ class Registry:
 def _seal(folder: Path, place: Path, facts: dict[str, Any]) -> Manifest:
     created, checksums = datetime.now(UTC), checksums_of(folder)
     manifest = Manifest(version=place.name, created=created, facts=facts, checksums=checksums)
-    Layout(folder).manifest.write_bytes(manifest.model_dump_json(indent=2).encode())
+    manifest.write(folder)
     replace_durably(folder, place)
     return manifest

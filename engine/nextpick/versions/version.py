@@ -1,6 +1,6 @@
 """A version, opened for answering requests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -10,11 +10,14 @@ from nextpick.answering.ordering import Ordering
 from nextpick.data.arrays import Ints, load_array
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary
+from nextpick.errors import InputError
 from nextpick.paths import PATHS
 from nextpick.paths.base import RecallPath
 from nextpick.paths.vectors import VectorPath
 from nextpick.rules import SEEN_MODES, Rules, Seen
+from nextpick.versions.holds import Hold
 from nextpick.versions.layout import Layout
+from nextpick.versions.manifest import CURE
 from nextpick.versions.origin import Origin
 
 
@@ -29,6 +32,15 @@ class Version:
     origin: Origin
     vocabularies: dict[bool, Vocabulary]
     """By `RecallPath.reads_all_labels`."""
+    hold: Hold | None = None
+    """Some files are opened only when first needed, so the folder must outlast this object."""
+
+    @classmethod
+    def of(cls, hold: Hold) -> Self:
+        try:
+            return replace(cls.open(hold.folder), hold=hold)
+        except (OSError, ValueError, LookupError) as error:
+            raise InputError(f"Cannot open {hold.folder}: {error!r}. {CURE}") from error
 
     @classmethod
     def open(cls, folder: Path) -> Self:

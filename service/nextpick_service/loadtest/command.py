@@ -10,6 +10,7 @@ from typing import Annotated
 import httpx
 from typer import Argument, Option
 
+from nextpick.access import bearing
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
@@ -34,6 +35,9 @@ def loadtest(
     p99: Annotated[
         float | None, Option(metavar="MS", help="Search for the highest rate that holds this.")
     ] = None,
+    key: Annotated[
+        str | None, Option(envvar="NEXTPICK_KEY", help="An admin key, if the service has keys.")
+    ] = None,
 ) -> None:
     """Load-test a running service, with the users and items of its version in --home."""
     _check("--rate", rate, 0.01, MOST_RATE)
@@ -41,7 +45,7 @@ def loadtest(
     _check("--writes", writes, 0, 1)
     _check("--p99", 0 if p99 is None else p99, 0, math.inf)
     trials = []
-    with _traffic_for(url, common.settings(), writes) as traffic:
+    with _traffic_for(url, common.settings(), writes, key) as traffic:
         trial_at = partial(run_trial, traffic, seconds=seconds)
         for trial in map(trial_at, [rate]) if p99 is None else search(trial_at, rate, p99):
             note(f"Answered {trial.throughput:,.0f} a second of {trial.rate:,g}")
@@ -73,10 +77,11 @@ def _row(trial: Trial) -> list[object]:
 
 
 @contextmanager
-def _traffic_for(url: str, settings: Settings, writes: float) -> Iterator[Traffic]:
+def _traffic_for(url: str, settings: Settings, writes: float, key: str | None) -> Iterator[Traffic]:
     """The made-up visitors are erased afterwards."""
     try:
-        client = httpx.Client(base_url=url if "://" in url else f"http://{url}", trust_env=False)
+        url = url if "://" in url else f"http://{url}"
+        client = httpx.Client(base_url=url, headers=bearing(key), trust_env=False)
         traffic = _traffic(client, Registry(settings.registry_url), writes)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError) as error:
         raise InputError(
@@ -95,11 +100,16 @@ def _traffic_for(url: str, settings: Settings, writes: float) -> Iterator[Traffi
 def _traffic(client: httpx.Client, registry: Registry, writes: float) -> Traffic:
     """An event on another site's item would add that item to this one's catalogue."""
     served = client.get("readyz").raise_for_status().json()["model"]
+    if client.get("models" if writes else "recommend").status_code in (401, 403):
+        raise InputError(
+            "The service has keys. Give --key an admin key, which can erase the test's visitors, "
+            "or a recommend key with --writes 0."
+        )
     if served not in registry.names():
         warn("--home lacks the version that is served, so made-up visitors stand in for its users.")
         return Traffic.of_strangers(client, writes)
     data = Dataset.load(Layout(registry.verified(served)).data)
-    return Traffic.of_data(client.base_url, data, writes)
+    return Traffic.of_data(client, data, writes)
 
 
 def _erase(client: httpx.Client, visitors: list[str]) -> None:

@@ -30,21 +30,23 @@ class Traffic:
     users: Sequence[str]
     items: Sequence[str]
     writes: float
+    authorization: str | None = field(default=None, repr=False)
     visitors: list[str] = field(default_factory=_visitors)
     rng: random.Random = field(default_factory=random.Random)
 
     @classmethod
-    def of_data(cls, url: httpx.URL, data: Dataset, writes: float) -> Self:
+    def of_data(cls, client: httpx.Client, data: Dataset, writes: float) -> Self:
         rng = np.random.default_rng()
         users, items = (
             t.ids.ids(rng.permutation(len(t))[:SAMPLE]) for t in (data.users, data.items)
         )
-        return cls(url, users, items, writes)
+        return cls(client.base_url, users, items, writes, client.headers.get("authorization"))
 
     @classmethod
     def of_strangers(cls, client: httpx.Client, writes: float) -> Self:
         answer = client.get("recommend", params={"k": MAX_K}).raise_for_status().json()
-        return cls(client.base_url, [], [item["id"] for item in answer["items"]], writes)
+        items = [item["id"] for item in answer["items"]]
+        return cls(client.base_url, [], items, writes, client.headers.get("authorization"))
 
     def next(self) -> tuple[str, bytes]:
         """Its kind and its bytes. A read adds two items to the history, so it is always new."""
@@ -60,6 +62,8 @@ class Traffic:
     def _request(self, method: str, route: str, body: bytes = b"") -> bytes:
         head = f"{method} {self.url.raw_path.decode()}{route} HTTP/1.1\r\n"
         head += f"Host: {self.url.netloc.decode()}\r\n"
+        if self.authorization:
+            head += f"Authorization: {self.authorization}\r\n"
         if body:
             head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
         return f"{head}\r\n".encode() + body

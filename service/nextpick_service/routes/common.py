@@ -11,6 +11,8 @@ def live_of(request: Request) -> Live:
     return live
 
 
-def refuse_query_string(request: Request) -> None:
+def refuse_query_string(
+    request: Request, message: str = "This route takes its fields in the body."
+) -> None:
     for name in request.query_params:
-        raise ParameterError(name, "This route takes its fields in the body.", place="query")
+        raise ParameterError(name, message, place="query")

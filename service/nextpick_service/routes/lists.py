@@ -6,17 +6,23 @@ import orjson
 from fastapi import APIRouter, Request, Response
 from fastapi import Query as InQuery
 
-from nextpick.answering.answers import Recommendation, Standing, as_json
+from nextpick.answering.answers import Recommendation, Standing
 from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
 from nextpick.answering.steps import Steps
-from nextpick_service.bodies import JsonRoute
+from nextpick_service.front.bodies import JsonRoute
 from nextpick_service.routes.common import live_of, refuse_query_string
+from nextpick_service.serving import served
+
+ITEMS_PER_SEAT = 100
+"""Ranking this many items costs about as much as one usual list."""
 
 router = APIRouter(route_class=JsonRoute, tags=["Recommendations"])
 
 
-async def _respond(request: Request, steps: Steps[Recommendation]) -> Response:
-    return Response(as_json(await request.state.convoy.join(steps)), media_type="application/json")
+async def _respond(request: Request, steps: Steps[Recommendation], size: int = 1) -> Response:
+    return Response(
+        await served(request.scope["state"], steps, size), media_type="application/json"
+    )
 
 
 @router.get("/recommend", response_model=Recommendation)
@@ -42,7 +48,8 @@ async def similar(request: Request, query: Annotated[SimilarQuery, InQuery()]) -
 async def rank(request: Request, query: RankQuery) -> Response:
     """Your own items, the best for this user first. Hidden ones are left out."""
     refuse_query_string(request)
-    return await _respond(request, live_of(request).recommender.rank(query))
+    size = 1 + len(query.items) // ITEMS_PER_SEAT
+    return await _respond(request, live_of(request).recommender.rank(query), size)
 
 
 @router.get("/explain", response_model=Standing)

@@ -1,8 +1,11 @@
-"""The routes that a supervisor asks."""
+"""The routes that a supervisor and Prometheus ask."""
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from nextpick_service.routes.common import live_of
+from nextpick_service.watching.metrics import exposition
 
 router = APIRouter(tags=["Probes"])
 
@@ -17,3 +20,9 @@ async def alive() -> dict[str, str]:
 async def ready(request: Request) -> dict[str, str]:
     """A version is loaded and warm. A worker takes no connection before that."""
     return {"status": "ready", "model": live_of(request).view.version.name}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics() -> Response:
+    """All workers' metrics, for Prometheus."""
+    return Response(exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -9,8 +9,8 @@ from pydantic import Discriminator, Tag
 from nextpick.inputs import Bounded, Id
 from nextpick.live import bodies, events, items, users
 from nextpick.live.bodies import Accepted, ItemEdit, ItemRecord, NewEvent, UserEdit, UserRecord
-from nextpick_service.bodies import MANY, ONE, JsonRoute
 from nextpick_service.convoy import Convoy
+from nextpick_service.front.bodies import MANY, ONE, JsonRoute
 from nextpick_service.routes.common import live_of, refuse_query_string
 
 Entry = TypeVar("Entry")

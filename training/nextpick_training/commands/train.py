@@ -10,15 +10,17 @@ from typer import Argument, Option
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
-from nextpick.errors import NextpickError
+from nextpick.errors import NextpickError, RefusedError
 from nextpick.stores.opening import open_store
-from nextpick.terminal import warn
+from nextpick.terminal import note, warn
+from nextpick.versions.overview import served_score
 from nextpick.versions.registry import Registry
 from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.commands.schedule import repeat, seconds_in
 from nextpick_training.gathering.material import gather
 from nextpick_training.gathering.sources import from_files, from_live_version
 from nextpick_training.gathering.tidying import tidy
+from nextpick_training.gating.verdict import scores_in_words
 from nextpick_training.training_run import require_training_extra, train_and_publish
 
 
@@ -38,6 +40,7 @@ def train(
         Option(help="How validation is cut.", show_default="temporal, if there are times"),
     ] = None,
     no_promote: Annotated[bool, Option("--no-promote", help="Publish without going live.")] = False,
+    force: Annotated[bool, Option("--force", help="Go live even if the gate refuses.")] = False,
     every: Annotated[
         str | None, Option(metavar="6h", help="Keep running, and start again this often.")
     ] = None,
@@ -47,14 +50,11 @@ def train(
     require_training_extra()
 
     def run() -> None:
-        result = train_once(events or [], settings, promote=not no_promote)
-        name, scores = result["version"], _scores(result["validation"], settings.seen)
-        outcome = (
-            "is live"
-            if result["promoted"]
-            else f"is published. To use it: nextpick models promote {name}"
-        )
-        common.show(result, f"{scores}\n\nVersion {name} {outcome}", one_line=bool(settings.every))
+        result = train_once(events or [], settings, promote=not no_promote, force=force)
+        scores, gate = _scores(result["validation"], settings.seen), result["gate"]
+        common.show(result, f"{scores}\n\n{_outcome(result)}", one_line=bool(settings.every))
+        if gate is not None:
+            _tell_verdict(result["version"], gate, served_score(result["validation"]))
 
     if settings.every is None:
         run()
@@ -62,7 +62,9 @@ def train(
         repeat(run, seconds_in(settings.every))
 
 
-def train_once(events: list[Path], settings: Settings, promote: bool) -> dict[str, Any]:
+def train_once(
+    events: list[Path], settings: Settings, promote: bool, force: bool = False
+) -> dict[str, Any]:
     registry, began = Registry(settings.registry_url), time.time()
     files = from_files(events, registry, settings) if events else None
     reading = time.time() - began
@@ -71,8 +73,8 @@ def train_once(events: list[Path], settings: Settings, promote: bool) -> dict[st
         source = files or from_live_version(registry, settings)
         material = gather(source, store, registry)
         material.check_scenarios(settings.scenarios)
-        manifest = train_and_publish(material, settings, started, not events, **source.facts)
-        promoted = promote and registry.promote(manifest.version)
+        manifest = train_and_publish(material, settings, started, not events, force, **source.facts)
+        promoted = promote and not manifest.refused and registry.promote(manifest.version)
         try:
             tidied = tidy(registry, store, settings)
         except (NextpickError, OSError) as error:
@@ -84,8 +86,30 @@ def train_once(events: list[Path], settings: Settings, promote: bool) -> dict[st
         "seconds": round(time.time() - started, 1),
         "paths": list(manifest.facts["training"]),
         **{name: manifest.facts[name] for name in ("data", "validation")},
+        "gate": manifest.facts.get("gate"),
         **tidied,
     }
+
+
+def _outcome(result: dict[str, Any]) -> str:
+    if result["promoted"]:
+        return "Version {version} is live".format(**result)
+    return "Version {version} is not live. To use it: nextpick models promote {version}".format(
+        **result
+    )
+
+
+def _tell_verdict(version: str, gate: dict[str, Any], own_validation: float | None) -> None:
+    findings = " ".join([*gate["reasons"], scores_in_words(gate, own_validation)])
+    if gate["verdict"] == "refused":
+        raise RefusedError(
+            f"The gate refused version {version}, and {gate['against']} stays live. {findings} "
+            "Check the input with `nextpick inspect`. If the change is meant, train with --force."
+        )
+    if gate["verdict"] == "forced":
+        warn(f"Without --force the gate would have refused it. {findings}")
+    else:
+        note(f"It passed the gate. {findings}")
 
 
 def _scores(validation: dict[str, Any], seen: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nextpick.answering.batch import Batch, in_batches
 from nextpick.answering.fusion import Fusion
+from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
 from nextpick.answering.ordering import Ordering
 from nextpick.answering.ranker import CANDIDATES
@@ -17,6 +18,7 @@ from nextpick.answering.steps import all_completed
 from nextpick.answering.view import View
 from nextpick.data.arrays import Bools, Rows, stacked
 from nextpick.data.dataset import Dataset
+from nextpick.errors import NextpickError
 from nextpick.paths import FALLBACK, TRENDING
 from nextpick.rules import Seen
 from nextpick.terminal import with_progress
@@ -36,6 +38,7 @@ class Scorer:
         self._view, self._data, self._split, self._seen = view, data, split, seen
         self.version_rows = version.data.items.ids.rows(data.items.ids)
         """Each of the data's items as the version's row: UNKNOWN if it has never heard of it."""
+        self._data_rows = np.append(data.items.ids.rows(version.data.items.ids), NO_ITEM)
         self._replay = Replay(view, data.events, self.version_rows[data.events.items])
         always = {name: 1.0 for name, path in version.paths.items() if not path.optional}
         self._fusions = {
@@ -46,11 +49,7 @@ class Scorer:
     def lists(self, cases: Sequence[Case], orderings: Mapping[str, Ordering]) -> dict[str, Rows]:
         """[cases, K] of the version's rows: for each ordering, both fusions and each path."""
         view, ties = self._view, self._version.ties
-        cases, histories = zip(*map(self._in_version, cases), strict=True)
-        replayed = list(map(self._replay.joined, histories, cases))
-        trending = batch_of(cases, replayed, len(ties), self._seen)
-        # Only under a temporal split is there a present, whose counts the pipeline may be given.
-        batch = trending if self._split.name == "temporal" else Batch(histories, trending.gates)
+        batch, trending = self._batches(cases)
         found = recall(view, view.version.paths, batch, CANDIDATES)
 
         def served(ordering: Ordering) -> Rows:
@@ -79,7 +78,6 @@ class Scorer:
 
         The ablations have lists only for the cases that `ablated` marks.
         """
-        data_rows = np.append(self._data.items.ids.rows(self._version.data.items.ids), NO_ITEM)
         tables: dict[str, Rows] = defaultdict(lambda: np.full((len(cases), K), NO_ITEM, np.int32))
         plain = {"pipeline": self._version.orderings[self._seen]}
         every = plain | {WITHOUT + name: each for name, each in ablations.items()}
@@ -91,8 +89,33 @@ class Scorer:
         for group in with_progress(len(groups), "batches"):
             places, orderings = groups[group]
             for name, rows in self.lists([cases[at] for at in places], orderings).items():
-                tables[name][places, : rows.shape[1]] = data_rows[rows]
+                tables[name][places, : rows.shape[1]] = self._data_rows[rows]
         return dict(tables)
+
+    def pages(self, cases: list[Case], count: int, among: Gate | None = None) -> list[Rows]:
+        """What would be served, as rows of the data."""
+        ordering, pages = self._version.orderings[self._seen], []
+        for some in in_batches(cases):
+            batch, _ = self._batches(some)
+            searches = [Search(self._view, history) for history in batch.histories]
+            pages += all_completed(
+                [
+                    search.ranked(ordering, gate & (among or gate), count, [FALLBACK])
+                    for search, gate in zip(searches, batch.gates, strict=True)
+                ]
+            )
+            for reason in (reason for search in searches for reason in search.degraded):
+                raise NextpickError(f"Version {self._version.name} cannot be scored: {reason}.")
+        return [self._data_rows[[pick.row for pick in page]] for page in pages]
+
+    def _batches(self, cases: Sequence[Case]) -> tuple[Batch, Batch]:
+        """As the pipeline gets the cases, and with the trending counts of their moments."""
+        cases, histories = zip(*map(self._in_version, cases), strict=True)
+        replayed = list(map(self._replay.joined, histories, cases))
+        trending = batch_of(cases, replayed, len(self._version.ties), self._seen)
+        # Only under a temporal split is there a present, whose counts the pipeline may be given.
+        is_temporal = self._split.name == "temporal"
+        return trending if is_temporal else Batch(histories, trending.gates), trending
 
     def _in_version(self, case: Case) -> tuple[Case, History]:
         history = case.history(self._data.events)

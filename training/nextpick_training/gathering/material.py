@@ -48,7 +48,7 @@ def gather(source: Source, store: Store, registry: Registry) -> Material:
     origin = Origin(
         position=position, archive_part=archive.last_part, time=began, stand_in=source.stand_in
     )
-    return Material(data, source.rules, origin, edits, attributes)
+    return Material(data, source.rules, origin, edits, attributes, ledger)
 
 
 def _read_store(store: Store) -> tuple[list[Change], Ledger, dict[str, Attributes | None]]:

@@ -47,8 +47,9 @@ def fit_network(job: Job, net: Network[Any], sampler: Sampler[Any], rate: float)
             lambda o: progress.update(o.steps, o.best_score),
         )
     export(net, job)
-    epochs = (outcome.best_step or outcome.steps) / sampler.steps_per_epoch
-    torch.save({"weights": net.state_dict(), "epochs": epochs}, job.checkpoint)
+    if job.fresh is None:
+        epochs = (outcome.best_step or outcome.steps) / sampler.steps_per_epoch
+        torch.save({"weights": net.state_dict(), "epochs": epochs}, job.checkpoint)
     return _facts(outcome) | {"device": device, "seconds": round(time.monotonic() - started, 1)}
 
 

@@ -8,18 +8,39 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from nextpick.errors import ParameterError, StoreUnavailableError
-from nextpick_service.bodies import SHAPES
+from nextpick.errors import InputError, OverloadedError, ParameterError, StoreUnavailableError
+from nextpick_service.front.bodies import SHAPES
 
 MOST_FAULTS = 20
 
 log = logging.getLogger("nextpick")
 
 
+def refusal(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    return JSONResponse({"detail": detail}, status, headers)
+
+
+def _for_now(reason: str, detail: str) -> JSONResponse:
+    return JSONResponse({"detail": detail, "reason": reason}, 503, {"Retry-After": "1"})
+
+
+OVERLOADED = _for_now(
+    "overloaded", "The service is overloaded, and did not take this request. Send it again later."
+)
+STORE_AWAY = _for_now(
+    "store_unavailable",
+    "The store is unavailable. Send the same request again, with any IDs unchanged.",
+)
+BROKEN = refusal(500, "The request failed. The service's log says why, under its X-Request-ID.")
+
+
 def handle_errors(app: FastAPI) -> None:
     app.exception_handler(RequestValidationError)(_invalid)
     app.exception_handler(ParameterError)(_unusable)
     app.exception_handler(StoreUnavailableError)(_store_away)
+    app.exception_handler(InputError)(_conflict)
+    app.exception_handler(OverloadedError)(_overloaded)
+    app.exception_handler(Exception)(_broken)
 
 
 async def _invalid(request: Request, error: RequestValidationError) -> JSONResponse:
@@ -43,5 +64,18 @@ async def _unusable(request: Request, error: ParameterError) -> JSONResponse:
 
 async def _store_away(request: Request, error: StoreUnavailableError) -> JSONResponse:
     log.warning("%s", error)
-    detail = "The store is unavailable. Send the same request again, with any IDs unchanged."
-    return JSONResponse({"detail": detail}, 503, {"Retry-After": "1"})
+    return STORE_AWAY
+
+
+async def _conflict(request: Request, error: InputError) -> JSONResponse:
+    """The request is in order, and the registry's state is not what it needs."""
+    return refusal(409, str(error))
+
+
+async def _overloaded(request: Request, error: OverloadedError) -> JSONResponse:
+    return OVERLOADED
+
+
+async def _broken(request: Request, error: Exception) -> JSONResponse:
+    """The error goes on to the door, which logs it."""
+    return BROKEN

@@ -13,11 +13,12 @@ from urllib.parse import unquote_plus
 from pydantic import BaseModel, ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from nextpick.answering.answers import Recommendation, as_json
+from nextpick.answering.answers import Recommendation
 from nextpick.answering.query import Query, SimilarQuery
 from nextpick.answering.recommender import Recommender
 from nextpick.answering.steps import Steps
 from nextpick.errors import ParameterError
+from nextpick_service.serving import served
 
 ROUTES: dict[str, tuple[type[BaseModel], Callable[[Recommender, Any], Steps[Recommendation]]]] = {
     "/recommend": (Query, Recommender.recommend),
@@ -36,7 +37,7 @@ class Express:
             (model, answer), state = ROUTES[scope["path"]], scope["state"]
             with suppress(ValidationError, ParameterError):
                 query = model.model_validate(fields_in(model, scope["query_string"]))
-                body = as_json(await state["convoy"].join(answer(state["live"].recommender, query)))
+                body = await served(state, answer(state["live"].recommender, query))
         if body is None:
             await self.app(scope, receive, send)
             return

@@ -1,0 +1,68 @@
+"""The settings that say who may call the service."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_settings import NoDecode
+
+from nextpick.errors import InputError
+from nextpick.rules import Section
+
+Right = Literal["recommend", "events", "metrics", "admin"]
+
+SHORTEST_KEY = 16
+KEY = re.compile(rf"[\w.~+/=-]{{{SHORTEST_KEY},512}}", re.ASCII)
+ORIGIN = re.compile(r"https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]+)?")
+
+
+def _listed(value: Any) -> Any:
+    """A variable holds several with commas between them."""
+    return [each.strip() for each in value.split(",")] if isinstance(value, str) else value
+
+
+def _check_key(key: str) -> str:
+    if not KEY.fullmatch(key):
+        raise ValueError(
+            f"a key is {SHORTEST_KEY} to 512 letters, digits or ._~+/=- "
+            "(make one with `openssl rand -hex 24`)"
+        )
+    return key
+
+
+def _check_origin(origin: str) -> str:
+    """As browsers send it: in lower case, and with no slash at the end."""
+    if (origin := origin.lower().removesuffix("/")) != "*" and not ORIGIN.fullmatch(origin):
+        raise ValueError("an origin is a scheme and a host, such as https://shop.example.com, or *")
+    return origin
+
+
+KeyList = Annotated[
+    tuple[Annotated[str, AfterValidator(_check_key)], ...],
+    NoDecode,
+    BeforeValidator(_listed),
+    Field(repr=False),
+]
+Origins = Annotated[
+    tuple[Annotated[str, AfterValidator(_check_origin)], ...], NoDecode, BeforeValidator(_listed)
+]
+
+
+class Keys(Section):
+    """Once there is any key, a right that has none is the admin's alone."""
+
+    recommend: KeyList = ()
+    events: KeyList = ()
+    metrics: KeyList = ()
+    admin: KeyList = ()
+
+    def __bool__(self) -> bool:
+        return any(keys for _, keys in self)
+
+
+def bearing(key: str | None) -> dict[str, str]:
+    """The headers that carry a key. An HTTP library would quote a malformed one in its error."""
+    try:
+        return {"Authorization": f"Bearer {_check_key(key.strip())}"} if key else {}
+    except ValueError as error:
+        raise InputError(f"That is no API key: {error}.") from error

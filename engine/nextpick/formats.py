@@ -1,0 +1,16 @@
+"""The format numbers of all that is stored. A release reads its own, and every earlier one."""
+
+from nextpick.errors import InputError
+
+VERSION_FORMAT = 1
+POINTER_FORMAT = 1
+ARCHIVE_FORMAT = 1
+STORE_FORMAT = 1
+
+
+def check_format(what: str, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(
+            f"{what} has format {found}, and this nextpick reads formats up to {newest}. "
+            "Upgrade nextpick."
+        )

@@ -1,0 +1,40 @@
+"""What one process knows of its store's trouble, so that no caller waits for it twice."""
+
+import math
+import time
+from contextvars import ContextVar
+
+from nextpick.errors import StoreUnavailableError
+
+PAUSE_SECONDS = 1.0
+PATIENCE_SECONDS = 0.25
+"""With one timeout of the store's on top of this, a write is still refused within two seconds."""
+
+arrival = ContextVar("arrival", default=math.inf)
+"""When the request that is being served came in, on the monotonic clock."""
+
+
+class Health:
+    def __init__(self) -> None:
+        self.failures, self._failed_at = 0, -math.inf
+        self._paused_until = 0.0
+        self.unread: list[str] = []
+        """The users whose reading failed, if it has not worked since."""
+
+    def note_failure(self) -> None:
+        self.failures, self._failed_at = self.failures + 1, time.monotonic()
+
+    def check_patience(self) -> None:
+        """A request that has already waited while the store was failing does not try it again."""
+        if (came := arrival.get()) < self._failed_at and time.monotonic() > came + PATIENCE_SECONDS:
+            raise StoreUnavailableError("The store failed while this request was waiting for it.")
+
+    @property
+    def reads_paused(self) -> bool:
+        return time.monotonic() < self._paused_until
+
+    def pause_reads(self, unread: list[str]) -> None:
+        self.unread, self._paused_until = unread, time.monotonic() + PAUSE_SECONDS
+
+    def resume_reads(self) -> None:
+        self.unread, self._paused_until = [], 0.0

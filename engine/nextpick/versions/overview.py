@@ -1,0 +1,35 @@
+"""The versions with their figures, for `models list` and `GET /models`."""
+
+from typing import Any
+
+from nextpick.errors import InputError
+from nextpick.versions.registry import Registry
+
+SHOWN_FACTS = ("trained", "reindexed_from", "data", "validation", "indexes", "gate")
+
+
+def overview(registry: Registry) -> dict[str, Any]:
+    live = registry.live()
+    versions = [
+        {"version": name, "live": name == live, **_describe(registry, name)}
+        for name in registry.names()
+    ]
+    return {"live": live, "versions": versions}
+
+
+def served_score(validation: dict[str, Any]) -> float | None:
+    """The validation NDCG@10 of the lists as they are served, in the mode that was trained for."""
+    for mode in validation["modes"].values():
+        ranker = mode.get("ranker", {})
+        return float(ranker["ranked"] if ranker.get("kept") else mode["ndcg@10"]["rrf"])
+    return None
+
+
+def _describe(registry: Registry, name: str) -> dict[str, Any]:
+    try:
+        manifest = registry.manifest(name)
+    except InputError as error:
+        return {"error": str(error)}
+    facts = {key: manifest.facts.get(key) for key in SHOWN_FACTS}
+    score = served_score(manifest.facts["validation"])
+    return {"created": manifest.created, "metrics": {"ndcg@10": score}, **facts}

@@ -1,0 +1,77 @@
+"""The way of every request: it gets an ID, is let in or turned away, and is accounted for."""
+
+import logging
+import secrets
+import time
+from collections import Counter
+from collections.abc import Collection
+
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from nextpick.config import Settings
+from nextpick.errors import OverloadedError
+from nextpick.stores.health import arrival
+from nextpick_service.front.keys import LIST_ROUTES, RIGHTS, Keyring
+from nextpick_service.front.refusals import BROKEN, OVERLOADED
+from nextpick_service.watching import metrics
+from nextpick_service.watching.logs import RequestLog, request_id
+
+MOST_OPEN: dict[str | None, int] = {"events": 512, "admin": 128}
+"""By the right that they need. Lists are bounded by their convoy, and probes not at all."""
+
+log = logging.getLogger("nextpick")
+
+
+class Reply:
+    """Stands in for `send`, to add the request's ID and learn the status."""
+
+    __slots__ = ("_send", "id", "status")
+
+    def __init__(self, send: Send) -> None:
+        self._send, self.id, self.status = send, secrets.token_hex(16), 0
+
+    async def __call__(self, message: Message) -> None:
+        if not self.status:
+            self.status = message["status"]
+            message["headers"] = [*message["headers"], (b"x-request-id", self.id.encode())]
+        await self._send(message)
+
+
+class Door:
+    def __init__(self, app: ASGIApp, settings: Settings, routes: Collection[str]) -> None:
+        self._app, self._routes = app, frozenset(routes)
+        self._keyring, self._open = Keyring(settings.keys), Counter[str | None]()
+        self._log = RequestLog(settings.logged_requests_per_second)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        began, reply = time.monotonic(), Reply(send)
+        route = scope["path"] if scope["path"] in self._routes else "other"
+        lane = RIGHTS.get(route, "admin")
+        arrival.set(began)
+        request_id.set(reply.id)
+        self._open[lane] += 1
+        try:
+            await (self._objection(scope, route, lane) or self._app)(scope, receive, reply)
+        except OverloadedError:
+            await OVERLOADED(scope, receive, reply)
+        except Exception:
+            log.exception("%s %s failed", scope["method"], route)
+            if not reply.status:
+                await BROKEN(scope, receive, reply)
+        finally:
+            self._open[lane] -= 1
+            seconds = time.monotonic() - began
+            metrics.count_request(route, reply.status, seconds)
+            self._log.add(scope, route, reply.status, seconds)
+
+    def _objection(self, scope: Scope, route: str, lane: str | None) -> Response | None:
+        key = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
+        if objection := self._keyring.objection(route, key):
+            return objection
+        if route in LIST_ROUTES:
+            scope["state"]["convoy"].check_room()
+        return OVERLOADED if lane in MOST_OPEN and self._open[lane] > MOST_OPEN[lane] else None

@@ -1,0 +1,1 @@
+"""Seeing what the service does: metrics and logs."""
