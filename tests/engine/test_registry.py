@@ -1,4 +1,6 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -13,12 +15,12 @@ def registry(tmp_path):
     return Registry(str(tmp_path))
 
 
-def publish(registry):
+def publish(registry, **facts):
     with open_workspace(registry.drafts) as workspace:
         (workspace.draft.root / "part").mkdir(parents=True)
         (workspace.draft.root / "part" / "weights").write_text("1 2 3")
         Listing.empty().save(workspace.draft.listing)
-        return registry.publish(workspace.draft.root, {}).version
+        return registry.publish(workspace.draft.root, facts).version
 
 
 def test_a_published_version_is_live_only_once_promoted(registry):
@@ -89,3 +91,43 @@ def test_pruning_spares_the_live_version_and_the_catalogue(registry):
     assert len(registry.catalogue().items) == 0
     with pytest.raises(InputError, match="No kept version"):
         registry.rollback()
+
+
+def test_pruning_spares_a_version_for_as_long_as_it_is_held(registry):
+    held, _ = publish(registry), publish(registry)
+    hold = registry.hold(held)
+    assert registry.prune(keep=1) == []
+    del hold
+    assert registry.prune(keep=1) == [held]
+
+
+def test_refused_versions_push_out_no_sound_ones(registry):
+    sound = [publish(registry) for _ in range(3)]
+    refused = [publish(registry, gate={"verdict": "refused"}) for _ in range(3)]
+    assert registry.prune(keep=2) == [sound[0], refused[0]]
+
+
+def test_a_file_that_the_manifest_does_not_list_is_refused(registry):
+    folder = registry.verified(name := publish(registry))
+    (folder / ".DS_Store").touch()
+    registry.verified(name)
+    (folder / "part" / "stray.npy").touch()
+    with pytest.raises(InputError, match=r"stray\.npy is no part"):
+        registry.verified(name)
+
+
+def keep_publishing(root):
+    registry = Registry(root)
+    for _ in range(15):
+        with suppress(InputError):  # Another may prune it first.
+            registry.promote(publish(registry))
+        registry.prune(keep=2)
+
+
+def test_publishers_at_once_leave_a_sound_registry(registry):
+    registry.promote(publish(registry))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(keep_publishing, [str(registry.root)] * 3))
+    assert registry.live() in registry.names()
+    assert all(registry.verified(name) for name in registry.names())
+    assert len(registry.catalogue().items) == 0

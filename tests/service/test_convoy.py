@@ -1,7 +1,11 @@
 import asyncio
+from types import SimpleNamespace
+
+import pytest
 
 from nextpick.answering.batch import MOST_AT_ONCE
-from nextpick_service.convoy import Convoy
+from nextpick.errors import OverloadedError
+from nextpick_service.convoy import ALWAYS_ROOM, ROOM_AT_FIRST, ListConvoy
 
 
 class Inverter(list):
@@ -18,9 +22,31 @@ def work(run, number):
     return (yield run, number)
 
 
+def test_a_backlog_is_bounded_by_the_pace_and_the_overdue_are_let_go(monkeypatch):
+    def slow(numbers):
+        clock.now += len(numbers) / 256
+        return numbers
+
+    async def main():
+        convoy = ListConvoy(max_wait=0.5)
+        crowd = [convoy.join(work(slow, number)) for number in range(ROOM_AT_FIRST)]
+        with pytest.raises(OverloadedError):
+            convoy.join(work(slow, 0))
+        await crowd[5 * MOST_AT_ONCE]
+        assert convoy.is_full
+        outcomes = await asyncio.gather(*crowd, return_exceptions=True)
+        assert not convoy.is_full
+        return sum(not isinstance(each, OverloadedError) for each in outcomes)
+
+    clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("nextpick_service.convoy.time", clock)
+    # Those answered in the first second, the batch that began at its end, and the newest.
+    assert asyncio.run(main()) == 256 + MOST_AT_ONCE + ALWAYS_ROOM
+
+
 def test_waiting_requests_share_a_call_and_fail_alone():
     async def main():
-        convoy = Convoy()
+        convoy = ListConvoy(60)
         first = [convoy.join(work(run, number)) for number in (1, 0)]
         await asyncio.sleep(0)
         return await asyncio.gather(*first, convoy.join(work(run, 4)), return_exceptions=True)
@@ -33,7 +59,7 @@ def test_waiting_requests_share_a_call_and_fail_alone():
 
 def test_a_crowd_goes_in_turns_and_whoever_has_left_is_passed_over():
     async def main():
-        convoy = Convoy()
+        convoy = ListConvoy(60)
         gone, *others = [convoy.join(work(run, number)) for number in range(2 * MOST_AT_ONCE + 1)]
         gone.cancel()
         return await asyncio.gather(*others), await convoy.join(work(run, 2))

@@ -105,6 +105,7 @@ def test_a_bad_parameter_is_named(service, query, field):
         {"time": "yesterday"},
         {"time": "0001-01-01T00:00:00+14:00"},
         {"time": 1e300},
+        {"time": "2150-01-01"},
         {"time": 20191399},
         {"value": "NaN"},
         {"dwell": -1},

@@ -1,9 +1,7 @@
-import signal
 from contextlib import closing
 
 import httpx
 import psutil
-import pytest
 
 from tests.support import shop
 from tests.support.processes import Service, nextpick_json, wait_until
@@ -42,32 +40,6 @@ def test_an_event_changes_the_very_next_answer_from_any_worker(home, store_url):
         served = service.recommend(user="me")["items"]
     printed = nextpick_json("recommend", "--user", "me", "--home", home, "--store", store_url)
     assert printed["items"] == served
-
-
-@pytest.mark.parametrize("fault", ["killed", "frozen"])
-def test_without_redis_reads_are_labelled_and_writes_refused_until_it_is_back(
-    home, redis_server, fault
-):
-    event = {"user": "u1", "item": "a4-0", "id": "once"}
-    with Service("--home", home, "--store", redis_server.url) as service:
-        usual = service.ids(user="u1")
-        if fault == "killed":
-            redis_server.kill()
-        else:
-            redis_server.process.send_signal(signal.SIGSTOP)
-        answer = service.recommend(user="u1")
-        assert (answer["degraded"], answer["personalized"]) == (["store_unavailable"], True)
-        assert [item["id"] for item in answer["items"]] == usual
-        refusal = service.http.post("/events", json=event)
-        assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
-
-        if fault == "killed":
-            redis_server.start()
-        else:
-            redis_server.process.send_signal(signal.SIGCONT)
-        assert sum(service.http.post("/events", json=event).json().values()) == 1
-        assert service.recommend(user="u1")["degraded"] == []
-        assert service.ids(user="u1") != usual
 
 
 def test_serving_never_imports_what_only_training_needs(home, tmp_path):

@@ -10,6 +10,7 @@ import time
 
 import httpx
 import redis
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.programs import require_program
 
@@ -99,6 +100,20 @@ class Service:
     def output(self):
         self._log.seek(0)
         return self._log.read()
+
+    def logged(self, level=None):
+        lines = map(json.loads, self.output().splitlines())
+        return [line for line in lines if level in (None, line["level"])]
+
+    def metric(self, name, **labels):
+        """The sum of its samples that have these labels."""
+        text = httpx.get(f"{self.url}/metrics", timeout=30, trust_env=False, verify=False).text
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(text)
+            for sample in family.samples
+            if sample.name == name and sample.labels.items() >= labels.items()
+        )
 
     def recommend(self, **parameters):
         response = self.http.get("/recommend", params=parameters)

@@ -28,11 +28,11 @@ class Reply:
 
 
 class Connections:
-    def __init__(self, url: httpx.URL) -> None:
+    def __init__(self, url: httpx.URL, most: int | None = None) -> None:
         self._secure = url.scheme == "https"
         self._address = url.host, url.port or (443 if self._secure else 80)
         self._idle: deque[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = deque()
-        self._room = asyncio.Semaphore(MOST_CONNECTIONS)
+        self._room = asyncio.Semaphore(most or MOST_CONNECTIONS)
 
     async def ask(self, request: bytes) -> Reply:
         async with self._room:

@@ -1,0 +1,36 @@
+# `promtool test rules alerts.test.yml`: all is well for two hours, and then nothing is.
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - series: up{job="nextpick"}
+        values: 1x120 0x120
+      - series: nextpick_requests_total{status="200"}
+        values: 0+600x241
+      - series: nextpick_requests_total{status="503"}
+        values: 0+1x120 150+30x120
+      - series: nextpick_store_errors_total
+        values: 1x120 2+1x120
+      - series: nextpick_answers_total
+        values: 0+600x241
+      - series: nextpick_degraded_answers_total
+        values: 0+1x120 180+60x120
+      - series: nextpick_request_seconds_bucket{route="/recommend", le="0.25"}
+        values: 0+600x120 72500+500x120
+      - series: nextpick_request_seconds_bucket{route="/recommend", le="1.0"}
+        values: 0+600x241
+      - series: nextpick_request_seconds_bucket{route="/recommend", le="+Inf"}
+        values: 0+600x241
+      - series: nextpick_model_refused
+        values: 0x120 1x120
+      - series: nextpick_model_age_seconds
+        values: 165000+60x241
+      - series: nextpick_events_total{outcome="accepted"}
+        values: 0+10x120 1200x120
+    promql_expr_test:
+      - expr: count(ALERTS)
+        eval_time: 2h
+        exp_samples: []
+      - expr: count(ALERTS{alertstate="firing"})
+        eval_time: 4h
+        exp_samples: [{labels: "{}", value: 8}]

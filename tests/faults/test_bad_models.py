@@ -1,0 +1,77 @@
+import json
+import random
+import re
+
+import pytest
+
+from nextpick.versions.registry import Registry
+from tests.faults.rig import sized
+from tests.support import shop
+from tests.support.processes import nextpick, nextpick_json
+
+
+def shuffled():
+    users, items, times = zip(*shop.events(), strict=True)
+    return list(zip(users, random.Random(0).sample(items, len(items)), times, strict=True))
+
+
+def a_tenth():
+    return shop.events()[: len(shop.events()) // 10]
+
+
+def continued():
+    """The shop's events, and each user's next after all of those."""
+    end = max(time for *_, time in shop.events())
+    last = {user: item for user, item, _ in shop.events()}
+    return shop.events() + [
+        (user, shop.item_id(shop.aisle_of(item), int(item[3:]) + 1), end + 60 + place)
+        for place, (user, item) in enumerate(last.items())
+    ]
+
+
+def poisoned():
+    """Nothing is missing, but a crawler has come that goes from aisle to aisle."""
+    rng = random.Random(0)
+    return continued() + [
+        (f"bot{n}", shop.item_id((n + step) % shop.AISLES, place + 7 * step), shop.START + step)
+        for n in range(900)
+        for place in [rng.randrange(shop.AISLE_LENGTH)]
+        for step in range(10)
+    ]
+
+
+def train(home, rows, *flags, status=0):
+    files = shop.write_files(home, rows)
+    done = nextpick("train", *files, "--home", home, "--steps", 40, "--json", *flags, status=status)
+    return json.loads(done.stdout), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("rows", "reason"),
+    [
+        (poisoned, "scores worse"),
+        *sized([], [(shuffled, "pairs in this period are missing"), (a_tenth, "shrank by 90%")]),
+    ],
+)
+def test_a_bad_version_is_refused_with_the_reason_and_both_scores(home, rows, reason):
+    live = Registry(str(home / "models")).live()
+    result, said = train(home, rows(), status=3)
+    assert reason in said
+    assert re.search(r"is 0\.\d{4},? and the live version's is 0\.\d{4}", said)
+    assert "--force" in said
+    assert (result["promoted"], result["gate"]["verdict"]) == (False, "refused")
+    listed = nextpick_json("models", "list", "--home", home)
+    assert (listed["live"], listed["versions"][-1]["gate"]) == (live, result["gate"])
+    if rows is poisoned:
+        assert result["gate"]["levelled"]
+        assert result["gate"]["overlap"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "verdict"),
+    [(continued, [], "passed"), *sized([], [(a_tenth, ["--force"], "forced")])],
+)
+def test_a_sound_or_forced_version_goes_live(home, rows, flags, verdict):
+    result, _ = train(home, rows(), *flags)
+    assert (result["promoted"], result["gate"]["verdict"]) == (True, verdict)
+    assert ("comparison" in result["gate"]) == (rows is continued)

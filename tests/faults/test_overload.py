@@ -1,0 +1,74 @@
+import socket
+import time
+from functools import partial
+
+import pytest
+
+from tests.faults.rig import Load, figure, megabytes, read, sized, write
+from tests.support.processes import Service, wait_until
+
+
+def test_five_times_capacity_is_shed_and_leaves_no_trace(home):
+    """The lists are long, or the generator could not ask for five times as many as are served."""
+    request, seconds = partial(read, k=150), sized(3, 60)
+    with Service("--home", home, NEXTPICK_MAX_WAIT_MS=sized("50", "500")) as service:
+        with Load(service, request=request, callers=32) as steady:
+            time.sleep(measured := sized(0.5, 5))
+        capacity, sizes = len(steady.outcomes) / measured, [megabytes(service)]
+        with Load(service, capacity / 4, request) as before:
+            time.sleep(sized(0.5, 5))
+        with Load(service, 5 * capacity, request) as flood:
+            began = time.monotonic()
+            while time.monotonic() < began + seconds or 503 not in flood.statuses():
+                time.sleep(1)
+                assert service.http.get("/healthz").status_code == 200
+                sizes.append(megabytes(service))
+            ended = time.monotonic()
+        with Load(service, capacity / 4, request) as after:
+            time.sleep(sized(0.5, 5))
+        refused = [each for each in flood.outcomes if each.status == 503]
+        assert service.metric("nextpick_requests_total", status="503") == len(refused)
+    assert steady.statuses() == after.statuses() == {200}
+    assert flood.statuses() == {200, 503}
+    assert {each.answer["reason"] for each in refused} == {"overloaded"}
+    figure("capacity, a second", capacity)
+    figure("sent, in capacities", len(flood.outcomes) / (ended - began) / capacity)
+    figure(
+        "served, in capacities", (len(flood.outcomes) - len(refused)) / (ended - began) / capacity
+    )
+    figure("median refusal, s", flood.seconds(50, 503), 0.25)
+    figure("p99 of refusals, s", flood.seconds(99, 503))
+    figure("p99 of answers, s", flood.seconds(99), 2)
+    figure("growth of memory, MB", max(sizes) - sizes[0], 100)
+    figure("until the last answer, s", after.outcomes[0].began - ended, 5)
+    figure("median afterwards, against before", after.seconds(50) / before.seconds(50), 2)
+
+
+def begun_write(service):
+    """A connection on which the service is waiting for the last byte of a body."""
+    connection, request = socket.create_connection(("127.0.0.1", service.port), 60), write()
+    connection.sendall(request[:-1].replace(b"Host:", b"Expect: 100-continue\r\nHost:"))
+    assert b"100 Continue" in connection.recv(1000)
+    return connection
+
+
+def is_closed(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+@pytest.mark.parametrize("workers", sized([1], [1, 2]))
+def test_sigterm_finishes_open_requests_and_waits_only_so_long(home, workers):
+    with (
+        Service("--home", home, "--workers", workers, NEXTPICK_SHUTDOWN_SECONDS="3") as service,
+        begun_write(service) as finishing,
+        begun_write(service),
+    ):
+        wait_until(lambda: service.metric("nextpick_workers") == workers)
+        service.process.terminate()
+        began = time.monotonic()
+        time.sleep(1) if workers > 1 else wait_until(lambda: is_closed(service.port))
+        finishing.sendall(b"}")
+        assert b'"accepted":1' in finishing.makefile("rb").read()
+        assert service.process.wait(25) == 0
+        figure("until exit, with a limit of 3 s", time.monotonic() - began, 6)
