@@ -20,12 +20,13 @@ ifeq ($(filter $(TORCH),cpu cuda),)
 $(error TORCH must be cpu or cuda, not '$(TORCH)')
 endif
 
-.PHONY: help demo loadtest bench test lint lock
+.PHONY: help demo loadtest bench faults test lint lock
 
 help:
 	@echo 'make demo   Train on MovieLens ratings and serve them. PORT=8000 picks the port.'
 	@echo 'make loadtest  Serve the demo and load-test it. LOAD="--p99 20" gives other flags.'
 	@echo 'make bench  Measure speed, on Linux with wrk. MODEL=FOLDER replaces the demo.'
+	@echo 'make faults Run the fault suite at full size, and judge its times.'
 	@echo 'make test   Run the tests.'
 	@echo 'make lint   Run ruff, mypy and import-linter.'
 	@echo 'make lock   Regenerate $(LOCK). LOCK_FLAGS=--upgrade moves to newer versions.'
@@ -49,9 +50,12 @@ bench: $(STAMPS)/dev
 	$(if $(MODEL),,$(BIN)/nextpick demo --home nextpick-demo --no-serve >/dev/null)
 	$(BIN)/python benchmarks/speed.py $(or $(MODEL),nextpick-demo)
 
+faults: $(STAMPS)/dev
+	FAULTS=full $(BIN)/pytest tests/faults --capture=no --verbose
+
 # torch, LightGBM and faiss each bring an OpenMP runtime, and two in one process can crash.
 test: $(STAMPS)/dev
-	$(BIN)/pytest tests --ignore tests/with_torch --ignore tests/with_lightgbm
+	$(BIN)/pytest tests -n auto --ignore tests/with_torch --ignore tests/with_lightgbm
 	$(BIN)/pytest tests/with_torch
 	$(BIN)/pytest tests/with_lightgbm
 

@@ -25,7 +25,8 @@ function request()
   local events = {}
   for i = 1, 100 do events[i] = '{"user":' .. any(users) .. ',"item":' .. any(items) .. "}" end
   local body = "[" .. table.concat(events, ",") .. "]"
-  return wrk.format("POST", "/events", { ["Content-Type"] = "application/json" }, body)
+  wrk.headers["Content-Type"] = "application/json"
+  return wrk.format("POST", "/events", nil, body)
 end
 
 local threads = {}

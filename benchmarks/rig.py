@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import shutil
 import socket
 import subprocess
@@ -12,12 +13,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryFile
 from urllib.parse import quote
 
 import httpx
 import psutil
 
 HERE = Path(__file__).parent
+KEY = secrets.token_hex(24)
+"""Every request carries it, and the service checks it."""
 
 
 def free_port() -> int:
@@ -108,7 +112,8 @@ class Rig:
             (self.folder / name).write_text("".join(f"{line}\n" for line in lines))
         wrk = "wrk", "-t1", f"-c{self.connections}", f"-d{seconds}s", "-s", HERE / "requests.lua"
         given = "users", "items", seed, "events" if load.writes else "extras"
-        command = self.loading(*wrk, "--timeout", "9s", load.server.url, "--", *given)
+        options = "--timeout", "9s", "--header", f"Authorization: Bearer {KEY}"
+        command = self.loading(*wrk, *options, load.server.url, "--", *given)
         output = subprocess.check_output(command, text=True, cwd=self.folder)
         per_second, errors = re.findall(r"RESULT (\S+) (\d+)", output)[0]
         if int(errors):
@@ -125,9 +130,17 @@ def wait_until(condition: Callable[[], object], process: psutil.Popen) -> None:
 
 @contextmanager
 def _running(command: list[str], variables: dict[str, str]) -> Iterator[psutil.Popen]:
-    with psutil.Popen(command, env=os.environ | variables, stdout=subprocess.DEVNULL) as process:
+    """What it logs is shown only if the benchmark fails."""
+    with (
+        TemporaryFile("a+") as log,
+        psutil.Popen(command, env=os.environ | variables, stdout=log, stderr=log) as process,
+    ):
         try:
             yield process
+        except BaseException:
+            log.seek(0)
+            sys.stderr.writelines(log.readlines()[-10:])
+            raise
         finally:
             with suppress(psutil.NoSuchProcess):
                 process.terminate()

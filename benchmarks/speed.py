@@ -23,9 +23,10 @@ from urllib.parse import quote
 
 import httpx
 import numpy as np
-from rig import HERE, Load, Rig, Server
+from rig import HERE, KEY, Load, Rig, Server
 from verdicts import Verdict, report
 
+from nextpick.access import bearing
 from nextpick.data.attributes import LabelColumn
 from nextpick.data.dataset import Dataset
 from nextpick.versions.layout import Layout
@@ -61,7 +62,7 @@ class Bench:
     def service(self, *flags: object) -> Load:
         folder = self.stack.enter_context(TemporaryDirectory(dir=self.rig.folder))
         places = "--home", folder, "--registry", self.home / "models"
-        server = self.rig.server("nextpick", "serve", *places, *flags)
+        server = self.rig.server("nextpick", "serve", *places, *flags, NEXTPICK_KEYS__ADMIN=KEY)
         return self.load_on(self.stack.enter_context(server))
 
     @cached_property
@@ -99,6 +100,7 @@ class Bench:
             half = self.rig.rate(load, self.seconds, seed) / 2
             options = "--home", self.home, "--rate", half, "--seconds", self.seconds, "--writes", 0
             command = sys.executable, "-m", "nextpick", "loadtest", load.server.url, "--json"
+            options += "--key", KEY
             trial = json.loads(subprocess.check_output(self.rig.loading(*command, *options)))
             if trial["errors"] or trial["degraded"]:
                 sys.exit(f"The load test had errors or degraded answers: {trial}")
@@ -116,9 +118,8 @@ class Bench:
                 {"user": "busy", "item": self.items[n % 1500 % len(self.items)]}
                 for n in range(MANY_EVENTS)
             ]
-            httpx.post(
-                f"{usual.server.url}/events", json=events, trust_env=False, timeout=60
-            ).raise_for_status()
+            with httpx.Client(headers=bearing(KEY), trust_env=False, timeout=60) as client:
+                client.post(f"{usual.server.url}/events", json=events).raise_for_status()
             loads = {f"10,000 live events, {store}": replace(usual, users=["busy"])}
             if store == "SQLite" and (filters := self._narrow_filters()):
                 loads["filters that keep 1%"] = replace(usual, extras=filters)

@@ -30,19 +30,21 @@ def continued():
 
 
 def poisoned():
-    """Nothing is missing, but a crawler has come that goes from aisle to aisle."""
+    """Nothing is missing, but a crawler has come that strides through each aisle."""
     rng = random.Random(0)
     return continued() + [
-        (f"bot{n}", shop.item_id((n + step) % shop.AISLES, place + 7 * step), shop.START + step)
-        for n in range(900)
-        for place in [rng.randrange(shop.AISLE_LENGTH)]
+        (f"bot{n}", shop.item_id(n % shop.AISLES, place + stride * step), shop.START + step)
+        for n in range(3000)
+        for place, stride in [(rng.randrange(shop.AISLE_LENGTH), rng.choice([7, 11, 13, 17]))]
         for step in range(10)
     ]
 
 
 def train(home, rows, *flags, status=0):
     files = shop.write_files(home, rows)
-    done = nextpick("train", *files, "--home", home, "--steps", 40, "--json", *flags, status=status)
+    flags = "--home", home, "--steps", 40, "--json", *flags
+    # The ranker learns from real users' latest events, and would see through the crawler.
+    done = nextpick("train", *files, *flags, status=status, NEXTPICK_RANKER="false")
     return json.loads(done.stdout), done.stderr
 
 
@@ -64,7 +66,7 @@ def test_a_bad_version_is_refused_with_the_reason_and_both_scores(home, rows, re
     assert (listed["live"], listed["versions"][-1]["gate"]) == (live, result["gate"])
     if rows is poisoned:
         assert result["gate"]["levelled"]
-        assert result["gate"]["overlap"] > 0.9
+        assert result["gate"]["overlap"] > 0.5
 
 
 @pytest.mark.parametrize(

@@ -40,8 +40,8 @@ def test_a_backlog_is_bounded_by_the_pace_and_the_overdue_are_let_go(monkeypatch
 
     clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
     monkeypatch.setattr("nextpick_service.convoy.time", clock)
-    # Those answered in the first second, the batch that began at its end, and the newest.
-    assert asyncio.run(main()) == 256 + MOST_AT_ONCE + ALWAYS_ROOM
+    # Those answered in the first second, and the newest.
+    assert asyncio.run(main()) == 256 + ALWAYS_ROOM
 
 
 def test_waiting_requests_share_a_call_and_fail_alone():

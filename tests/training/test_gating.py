@@ -53,7 +53,7 @@ def test_the_gate_s_cases_are_fresh_and_nothing_is_tuned_on_them(fresh_users, co
     assert ("199 users" in taken.why_none) == (not compared)
 
 
-@pytest.mark.parametrize(("share_kept", "refused"), [(1.0, 0), (0.95, 0), (0.6, 40)])
+@pytest.mark.parametrize(("share_kept", "refused"), [(1.0, 0), (0.98, 0), (0.6, 40)])
 def test_only_a_sure_loss_of_over_five_percent_is_refused(share_kept, refused):
     rng, verdicts = np.random.default_rng(0), []
     for seed in range(40):

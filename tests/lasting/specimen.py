@@ -1,0 +1,97 @@
+"""A tiny site in today's formats, which every later release must open.
+
+`python -m tests.lasting.specimen NAME` writes specimens/NAME.tar.xz. Add one whenever a format
+number rises, and never replace one that was released.
+"""
+
+import json
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.support import shop
+from tests.support.processes import RedisServer, Service, nextpick, wait_until
+
+SPECIMENS = Path(__file__).with_name("specimens")
+CONFIG = """
+mf.dimensions = 4
+two_tower.dimensions = 4
+eges.dimensions = 4
+sasrec = { dimensions = 8, layers = 1, window = 8 }
+events.types = { buy = { means = "purchase", weight = 3 }, nope = { means = "dislike" } }
+"""
+RECORDS = [
+    *(f"/users?user={user}" for user in ("early", "late", "visitor", "u1", "u2", "u3")),
+    *(f"/items?item={item}" for item in ("a0-0", "a0-1", "a0-2", "made")),
+]
+PATHS = ("ibcf", "two_tower", "sasrec", "eges", "mf", "transitions", "content", "popular")
+LISTS = [
+    "/recommend?user=u4&k=3",
+    "/recommend?user=late&seen=allow&k=3",
+    *(f"/recommend?user=late&paths={path}&k=3" for path in PATHS),
+]
+
+
+def sent_by(user):
+    details = {"type": "buy", "value": 2.5, "dwell": 3, "request_id": "r"}
+    return [
+        {"user": user, "item": f"a2-{n}", "id": f"é{n}", "time": shop.START + n} | details
+        for n in range(3)
+    ]
+
+
+def ask(service):
+    answers = {route: service.http.get(route).json() for route in RECORDS}
+    for route in LISTS:
+        answers[route] = [item["id"] for item in service.http.get(route).json()["items"]]
+    return answers
+
+
+def write_live(service):
+    for method, route, body in [
+        ("POST", "/events", sent_by("late") + sent_by("visitor")),
+        ("PUT", "/users", {"id": "late", "attributes": {"segment": "segment2"}}),
+        ("POST", "/users/merge", {"from": "visitor", "into": "u1"}),
+        ("DELETE", "/users?user=u2", None),
+        ("PATCH", "/items", {"id": "a0-0", "hidden": True, "attributes": {"title": "Über"}}),
+        ("DELETE", "/items?item=a0-1", None),
+        ("PUT", "/items", {"id": "made", "attributes": {"aisle": "aisle2"}}),
+    ]:
+        service.http.request(method, route, json=body).raise_for_status()
+
+
+def make(home, scratch):
+    """The version has absorbed one user's events, which are then in the archive alone."""
+    (config := home / "config.toml").write_text(CONFIG)
+    files, flags = shop.write_files(scratch), ("--home", home, "--config", config)
+    nextpick("train", "--items", files[2], *flags)
+    with Service(*flags) as service:
+        service.http.post("/events", json=sent_by("early")).raise_for_status()
+    nextpick("train", *files, *flags, "--steps", 100, NEXTPICK_KEEP_VERSIONS="1")
+    for file in home.glob("store.sqlite*"):
+        file.unlink()
+
+    with RedisServer(scratch) as redis:
+        for store in (["--store", redis.url], []):
+            with Service(*flags, *store) as service:
+                write_live(service)
+                wait_until(lambda: list(home.glob("checkpoint-*")))
+                answers = ask(service)
+        redis.client.save()
+    shutil.copy(scratch / "dump.rdb", home)
+    next(home.glob("checkpoint-*")).rename(home / "checkpoint.sqlite")
+    (home / "answers.json").write_text(json.dumps(answers, indent=1))
+
+
+def anonymous(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+if __name__ == "__main__":
+    SPECIMENS.mkdir(exist_ok=True)
+    with TemporaryDirectory() as made, TemporaryDirectory() as other:
+        make(Path(made), Path(other))
+        with tarfile.open(SPECIMENS / f"{sys.argv[1]}.tar.xz", "x:xz") as archive:
+            archive.add(made, ".", filter=anonymous)

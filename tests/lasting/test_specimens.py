@@ -1,0 +1,98 @@
+import json
+import pickle
+import tarfile
+from contextlib import closing
+
+import apsw
+import duckdb
+import pytest
+
+from nextpick import InputError, formats, load
+from nextpick.stores.checkpoint import Checkpoint
+from nextpick.versions.archive import Archive
+from nextpick.versions.manifest import checksums_of
+from nextpick.versions.registry import Registry
+from tests.lasting.specimen import SPECIMENS, ask, sent_by
+from tests.support.processes import RedisServer, Service, free_port, nextpick_json
+
+ALL = sorted(SPECIMENS.glob("*.tar.xz"))
+
+
+def unpacked(specimen, folder):
+    with tarfile.open(specimen) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(params=ALL, ids=lambda path: path.name)
+def old(request, tmp_path):
+    return unpacked(request.param, tmp_path)
+
+
+@pytest.fixture
+def newest(tmp_path):
+    return unpacked(ALL[-1], tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+def test_what_was_stored_gives_the_answers_that_it_gave(old, kind):
+    with RedisServer(old, "--appendonly", "no") as redis:
+        store = redis.url if kind == "redis" else f"sqlite:///{old}/store.sqlite"
+        with Service("--home", old, "--config", old / "config.toml", "--store", store) as service:
+            assert ask(service) == json.loads((old / "answers.json").read_text())
+            resent = service.http.post("/events", json=sent_by("early") + sent_by("late"))
+    assert resent.json() == {"accepted": 0, "duplicates": 6}
+
+
+def test_its_checkpoint_starts_a_worker_without_the_store(old):
+    place = f"127.0.0.1:{free_port()}/0"
+    (old / "checkpoint.sqlite").rename(Checkpoint(old, place)._path)
+    with load(old, store=f"redis://{place}") as model:
+        assert [model.explain(item).stage for item in ("a0-0", "a0-1")] == ["hidden", "deleted"]
+
+
+def test_a_new_version_is_made_from_it(old):
+    assert nextpick_json("index", "--home", old)["promoted"]
+    with load(old) as model:
+        assert model.explain("made", user="late", paths=["content"], k=100).stage == "listed"
+
+
+def test_the_newest_specimen_has_today_s_formats(newest):
+    registry = Registry(str(newest / "models"))
+    assert registry.manifest(registry.live()).format == formats.VERSION_FORMAT
+    assert registry.state().format == formats.POINTER_FORMAT
+    (part,) = registry.archive.glob("*.parquet")
+    ((found,),) = duckdb.sql(f"SELECT value FROM parquet_kv_metadata('{part}')").fetchall()
+    assert int(found) == formats.ARCHIVE_FORMAT
+    with closing(apsw.Connection(str(newest / "store.sqlite"))) as store:
+        assert store.pragma("user_version") == formats.STORE_FORMAT
+
+
+def test_a_newer_archive_or_pointer_asks_for_an_upgrade(newest):
+    registry = Registry(str(newest / "models"))
+    part = registry.archive / "part-000009.parquet"
+    duckdb.sql(f"COPY (SELECT 1) TO '{part}' (KV_METADATA {{nextpick_format: '99'}})")
+    with pytest.raises(InputError, match=r"part-000009\.parquet has format 99.*Upgrade"):
+        Archive(registry.archive).events_of([1])
+    (registry.root / "live.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match=r"live\.json has format 99.*Upgrade"):
+        registry.live()
+
+
+class Touch:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def test_a_pickle_in_a_version_is_not_run_even_with_the_right_checksums(newest):
+    registry = Registry(str(newest / "models"))
+    folder, manifest = registry.verified(registry.live()), registry.manifest(registry.live())
+    assert {file.suffix for file in folder.rglob("*.*")} == {".npy", ".json", ".onnx", ".faiss"}
+    (folder / "paths/ties.npy").write_bytes(pickle.dumps(Touch(newest / "ran")))
+    manifest.model_copy(update={"checksums": checksums_of(folder)}).write(folder)
+    with pytest.raises(InputError, match="Cannot open"):
+        load(newest)
+    assert not (newest / "ran").exists()
