@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py HOME [PART ...]
 
-The parts are reads, latency, narrow, writes, memory and stages; by default, all. Servers take
-turns, and each figure is the median over the rounds of a ratio within a round. The stores are
+The parts are reads, logging, latency, narrow, memory, writes and stages; by default, all. Servers
+take turns, and each figure is the median over the rounds of a ratio within a round. The stores are
 temporary. The exit status is 1 if a target is missed.
 """
 
@@ -13,6 +13,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -29,10 +30,11 @@ from verdicts import Verdict, report
 from nextpick.access import bearing
 from nextpick.data.attributes import LabelColumn
 from nextpick.data.dataset import Dataset
+from nextpick.measuring.recorder import WRITE_SECONDS
 from nextpick.versions.layout import Layout
 from nextpick.versions.registry import Registry
 
-PARTS = ("reads", "latency", "narrow", "memory", "writes", "stages")
+PARTS = ("reads", "logging", "latency", "narrow", "memory", "writes", "stages")
 SHARES, LARGE_SHARE = {"SQLite": 0.2, "Redis": 0.15}, 0.04
 LARGE, SAMPLE, MANY_EVENTS, NARROW = 100_000, 100_000, 10_000, 0.01
 
@@ -93,6 +95,19 @@ class Bench:
         times = np.median(rates["SQLite"] / rates["plain"])
         if not self.is_large:
             yield "5 times the plain baseline", f"{times:.1f}", times >= 5
+
+    def logging(self) -> Iterator[Verdict]:
+        """One server, in many short turns: the difference is smaller than the machine's drift."""
+        for store, logged in self.stores.items():
+            loads, ratios = [logged, replace(logged, extras=["&track=false"])], []
+            for seed in range(2 * self.rounds + 1):
+                rates = []
+                for load in loads:
+                    rates.append(self.rig.rate(load, self.seconds, seed))
+                    time.sleep(WRITE_SECONDS)
+                ratios.append(rates[0] / rates[1])
+            cost = 1 - np.median(ratios)
+            yield f"logging impressions costs at most 10%, {store}", f"{cost:.1%}", cost <= 0.1
 
     def latency(self) -> Iterator[Verdict]:
         load, runs = self.stores["SQLite"], []

@@ -5,11 +5,21 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from nextpick.access import Keys, Origins
 from nextpick.errors import InputError
+from nextpick.inputs import Id
+from nextpick.measuring.settings import Experiment, ImpressionSettings
+from nextpick.measuring.trials import arms_of
 from nextpick.rules import (
     CatalogueRules,
     EventRules,
@@ -63,6 +73,15 @@ class EgesSettings(Section):
 
 class TrendingSettings(Section):
     half_life_hours: Annotated[float, Field(ge=0.01, le=24 * 365)] = 6.0
+
+
+class ConsoleSettings(Section):
+    title: Id | None = None
+    """The attribute that names an item. By default, the first that is text."""
+    picture: Id | None = None
+    """The attribute that has the URL of an item's picture."""
+    picture_origins: Origins = ()
+    """Where pictures may come from. With none, any HTTPS origin."""
 
 
 class Settings(BaseSettings):
@@ -120,6 +139,9 @@ class Settings(BaseSettings):
     events: EventRules | None = None
     catalogue: CatalogueRules | None = None
     scenarios: dict[str, Scenario] = {}
+    experiments: dict[Id, Experiment] = {}
+    impressions: ImpressionSettings = ImpressionSettings()
+    console: ConsoleSettings = ConsoleSettings()
 
     ibcf: IbcfSettings = IbcfSettings()
     mf: MfSettings = MfSettings()
@@ -133,6 +155,29 @@ class Settings(BaseSettings):
     def _expand_tilde(cls, path: object) -> object:
         """No shell has done so for the config file. Unlike Path's, this version never raises."""
         return os.path.expanduser(path) if isinstance(path, str) else path  # noqa: PTH111
+
+    @field_validator("experiments")
+    @classmethod
+    def _fit_the_scenarios(
+        cls, experiments: dict[str, Experiment], info: ValidationInfo
+    ) -> dict[str, Experiment]:
+        if "scenarios" in info.data:
+            arms_of(experiments, info.data["scenarios"])
+        return experiments
+
+    @property
+    def all_scenarios(self) -> dict[str, Scenario]:
+        """With the variants' too, by their place in the config."""
+        return {f"scenarios.{name}": each for name, each in self.scenarios.items()} | {
+            f"experiments.{name}.variants.{variant}": each
+            for name, experiment in self.experiments.items()
+            for variant, each in experiment.variants.items()
+        }
+
+    @property
+    def versions_on_trial(self) -> set[str]:
+        variants = (v for each in self.experiments.values() for v in each.variants.values())
+        return {each.version for each in variants if each.version}
 
     def rules(self, inherited: Rules | None = None) -> Rules:
         """A section that the config leaves out is inherited whole."""

@@ -6,6 +6,8 @@ VERSION_FORMAT = 1
 POINTER_FORMAT = 1
 ARCHIVE_FORMAT = 1
 STORE_FORMAT = 1
+JOURNAL_FORMAT = 1
+"""In Redis, the store's number covers the journal."""
 
 
 def check_format(what: str, found: int, newest: int) -> None:

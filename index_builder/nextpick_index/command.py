@@ -10,10 +10,12 @@ from typer import Option
 
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
+from nextpick.config import Settings
 from nextpick.making.stages import REINDEXING, run_stages
 from nextpick.making.workspace import Plan, open_workspace
 from nextpick.stores.opening import open_store
 from nextpick.terminal import warn
+from nextpick.versions.manifest import Manifest
 from nextpick.versions.registry import Registry
 
 
@@ -28,22 +30,10 @@ def index(
     """Publish the live models with new and edited items embedded and indexed, without training."""
     settings = common.settings(items=items, encoding=encoding, item_col=item_col)
     registry = Registry(settings.registry_url)
-    base = registry.require_live()
-    with closing(open_store(settings)) as store:
-        feed = json.dumps(list(store.feed()))
-    with open_workspace(registry.drafts) as workspace:
-        workspace.feed.write_text(feed)
-        hold = registry.hold(base)
-        shutil.copytree(hold.folder, workspace.draft.root)
-        facts = registry.manifest(base).facts
-        facts.update(reindexed_from=base, seconds={})
-        facts.pop("gate", None)
-        if "exact_search_limit" in settings.model_fields_set:
-            facts["config"]["exact_search_limit"] = settings.exact_search_limit
-        workspace.begin(Plan(settings=settings), **facts)
-        run_stages(workspace, REINDEXING)
-        manifest = registry.publish(workspace.draft.root, workspace.facts())
-    promoted = registry.promote(manifest.version, replacing=base)
+    registry.require_live()
+    with registry.training():
+        manifest = _reindex(base := registry.require_live(), registry, settings)
+        promoted = registry.promote(manifest.version, replacing=base)
     if not promoted:
         warn("Another version went live meanwhile, and stays live. Run `nextpick index` again.")
     indexes = manifest.facts["indexes"]
@@ -61,3 +51,20 @@ def index(
         f"{text_table(('path', 'index', 'items', 'recall@100'), rows)}\n\n"
         f"Version {manifest.version} is {'live' if promoted else 'published'}",
     )
+
+
+def _reindex(base: str, registry: Registry, settings: Settings) -> Manifest:
+    with closing(open_store(settings)) as store:
+        feed = json.dumps(list(store.feed()))
+    with open_workspace(registry.drafts) as workspace:
+        workspace.feed.write_text(feed)
+        hold = registry.hold(base)
+        shutil.copytree(hold.folder, workspace.draft.root)
+        facts = registry.manifest(base).facts
+        facts.update(reindexed_from=base, seconds={})
+        facts.pop("gate", None)
+        if "exact_search_limit" in settings.model_fields_set:
+            facts["config"]["exact_search_limit"] = settings.exact_search_limit
+        workspace.begin(Plan(settings=settings), **facts)
+        run_stages(workspace, REINDEXING)
+        return registry.publish(workspace.draft.root, workspace.facts())

@@ -11,9 +11,7 @@ from starlette.types import ASGIApp
 
 from nextpick.config import Settings
 from nextpick.live.chores import repeating
-from nextpick.live.live import open_live
-from nextpick.live.warming import warm_up
-from nextpick_service.convoy import ListConvoy, WritingConvoy
+from nextpick_service.desk import open_desk
 from nextpick_service.front.door import Door
 from nextpick_service.front.express import Express
 from nextpick_service.front.keys import OPEN_ROUTES, RIGHTS
@@ -40,11 +38,8 @@ def create_app(settings: Settings) -> ASGIApp:
 def create_api(settings: Settings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(api: FastAPI) -> AsyncIterator[dict[str, object]]:
-        with open_live(settings, or_earlier=True) as live:
-            warm_up(live.view)
-            with live.following(), repeating(Vitals(live).update):
-                lists = ListConvoy(settings.max_wait_ms / 1000)
-                yield {"live": live, "convoy": lists, "writing": WritingConvoy()}
+        with open_desk(settings) as desk, repeating(Vitals(desk.live, desk.recorder).update):
+            yield {"desk": desk}
         flush_logs()
 
     api = (KeyedApi if settings.keys else FastAPI)(

@@ -51,7 +51,7 @@ def serve(
 
 
 def _run(settings: Settings) -> None:
-    os.environ[SETTINGS_VARIABLE] = settings.model_dump_json()
+    os.environ[SETTINGS_VARIABLE] = settings.model_dump_json(exclude_unset=True)
     uvicorn.run(
         "nextpick_service.worker:worker_app",
         factory=True,

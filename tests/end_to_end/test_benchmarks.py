@@ -44,3 +44,7 @@ def test_the_plain_baseline_runs_the_same_models(trained):
 def test_every_stage_that_is_timed_exists(home):
     stages = [line.split("  ")[0] for line in python("stages.py", home).splitlines()]
     assert {"store", "sasrec: encode", "ibcf: search", "fusion", "answer", "all"} <= set(stages)
+
+
+def test_daily_looks_raise_few_false_alarms_and_a_planted_lift_is_found():
+    assert "30% is found" in python("experiments.py", "--runs", 40)

@@ -37,7 +37,8 @@ def test_the_smallest_log_trains_by_default_and_waits_for_promotion(home, tmp_pa
     rows = [(1, "007"), (1, "7"), (2, "007"), (3, "007"), (4, "7")]
     untimed = shop.write_csv(tmp_path / "a.csv", ["user", "item"], rows)
     timed = shop.write_csv(tmp_path / "b.csv", ["user", "item", "time"], [(4, "NA", "2024-01-05")])
-    report = nextpick_json("train", untimed, timed, "--no-promote", NEXTPICK_HOME=str(home))
+    flags = "--no-promote", "--force"
+    report = nextpick_json("train", untimed, timed, *flags, NEXTPICK_HOME=str(home))
     assert report["data"]["first"] == "2024-01-05T00:00:00Z"
     listed = nextpick_json("models", "list", "--home", home)["versions"]
     assert not report["promoted"]

@@ -51,3 +51,11 @@ def test_the_documented_defaults_are_the_defaults(config):
     page = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
     config.write_text(page.split("```toml")[1].split("```")[0])
     assert load_settings(config) == load_settings()
+
+
+@pytest.mark.parametrize("page", ["operations", "results", "site"])
+def test_the_documented_examples_are_valid(config, page):
+    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text()
+    for block in text.split("```toml")[1:]:
+        config.write_text(block.split("```")[0])
+        assert load_settings(config).impressions == load_settings().impressions

@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -19,7 +20,7 @@ from nextpick.data.events import DAY, now_micros
 from nextpick.data.ids import stable_hash
 from nextpick.errors import InputError, StoreUnavailableError
 from nextpick.stores.base import PAGE, Change, Event
-from nextpick.stores.opening import open_store
+from nextpick.stores.opening import open_store, unchecked_store
 from nextpick.users.ledger import moves_in
 from tests.support.processes import RedisServer, free_port
 
@@ -77,7 +78,7 @@ def test_a_stored_event_survives_kill_9(store_url):
 import os
 from nextpick.config import Settings
 from nextpick.stores.base import Event
-from nextpick.stores.opening import open_store
+from nextpick.stores.opening import open_store, unchecked_store
 store = open_store(Settings(store={store_url!r}))
 store.add_events([Event("u", "1", "item", 5)])
 os.kill(os.getpid(), 9)
@@ -179,8 +180,8 @@ def test_an_erasure_leaves_a_hash_and_a_time_and_no_other_trace(store):
 def test_a_merge_in_redis_that_is_cut_short_anywhere_is_completed(redis_server, monkeypatch, calls):
     with opened(redis_server.url) as store, opened(redis_server.url) as other:
         store.add_events([Event("v", "1", "a", 1), Event("u", "1", "b", 2)])
-        send, left = store._send, iter(range(calls))
-        monkeypatch.setattr(store, "_send", lambda *args: (next(left), send(*args))[1])
+        send, left = store._link.send, iter(range(calls))
+        monkeypatch.setattr(store._link, "send", lambda *args: (next(left), send(*args))[1])
         with pytest.raises(StopIteration):
             store.move_user("v", "u")
         other.finish_moves()
@@ -192,7 +193,7 @@ def test_a_late_finisher_of_moves_in_redis_undoes_nothing(redis_server, monkeypa
     """One worker stalls before some step, while another finishes the moves and life goes on."""
     with opened(redis_server.url) as store, opened(redis_server.url) as other:
         other.add_events([Event("v", "1", "a", 1), Event("gone", "1", "a", 1)])
-        send, made = store._send, count()
+        send, made = store._link.send, count()
 
         def stalling(*args):
             if next(made) == calls:
@@ -203,7 +204,7 @@ def test_a_late_finisher_of_moves_in_redis_undoes_nothing(redis_server, monkeypa
         with monkeypatch.context() as patch:
             patch.setattr(other, "finish_moves", lambda: None)
             other.move_user("gone", None)
-        monkeypatch.setattr(store, "_send", stalling)
+        monkeypatch.setattr(store._link, "send", stalling)
         store.move_user("v", "u")
         assert [held(other, user) for user in ("u", "v", "gone")] == [[("2", "later")]] * 3
         assert not redis_server.client.keys("*leaving*")
@@ -259,3 +260,12 @@ def test_counts_fade_whatever_the_order_of_arrival(store):
     assert store.heat(b.position) == [a]
     store.remove_heat(a.position)
     assert store.heat(0) == [a]
+
+
+def test_a_host_name_that_never_resolves_holds_up_no_read(monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_: released.wait(60) and [])
+    with closing(unchecked_store(Settings(store="redis://127.0.0.1:1"))) as store:
+        with pytest.raises(StoreUnavailableError, match="Timeout"):
+            store.read_user("u", 1)
+        released.set()

@@ -27,7 +27,7 @@ def sized(short, full):
 
 
 def figure(name, value, most=None):
-    """A measurement, which would be noise beside other tests."""
+    """A measurement. Beside other tests it would be noise, so only the full form judges it."""
     if FULL:
         print(
             f"\n  {name}: {value:,.4g}" + ("" if most is None else f" (at most {most:g})"), end=""

@@ -5,7 +5,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import count
 
 import psutil
 import pytest
@@ -109,6 +108,23 @@ def test_a_head_past_its_limits_is_refused(service, head, status):
     assert json.loads(body)["detail"]
 
 
+def test_endless_trailers_end_the_connection(service):
+    head = b"POST /events HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n"
+    with (
+        socket.create_connection(("127.0.0.1", service.port), 60) as connection,
+        pytest.raises(ConnectionError),
+    ):
+        connection.sendall(head + b"a: b\r\n" * 10_000_000)
+    assert service.metric("nextpick_requests_total", route="other", status="431")
+
+
+def test_an_offer_of_http_2_is_passed_over(service):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAE"}
+    for _ in range(2):
+        sent = service.http.post("/events", json={"user": "java", "item": "a1-1"}, headers=offer)
+        assert sent.json() == {"accepted": 1, "duplicates": 0}
+
+
 def test_generated_requests_cause_no_500_and_no_hang(service, tmp_path):
     def sent():
         return service.metric("nextpick_requests_total") - before
@@ -120,7 +136,7 @@ def test_generated_requests_cause_no_500_and_no_hang(service, tmp_path):
     command += sized(
         ["--phases", "fuzzing", "-n", "8"], ["--phases", "coverage,fuzzing", "-n", "400"]
     )
-    for seed in count():
+    for seed in range(100):
         run = subprocess.run(
             [*command, "--seed", str(seed)],
             cwd=tmp_path,

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from itertools import chain, count
+from pathlib import Path
 
 import httpx
 import psutil
@@ -90,12 +91,22 @@ def test_every_acknowledged_event_is_there_once_after_kills(home, tmp_path, kind
 
 
 def stage_of(process):
-    """The stage that a command is running, once that has got going."""
+    """The stage that a command is running."""
     with suppress(psutil.Error):
         for child in psutil.Process(process.pid).children():
             if "nextpick.making.stages" in (words := child.cmdline()):
                 return words[-3], child
     return None, None
+
+
+def is_at_work(stage, began):
+    """Past its imports: it has mapped the draft's arrays and, if it trains, written some."""
+    *_, name, workspace, _ = stage.cmdline()
+    if name in ("fit", "catch_up"):
+        with suppress(FileNotFoundError):
+            return any(f.stat().st_mtime > began for f in Path(workspace).glob("draft/paths/*/*"))
+        return False
+    return sys.platform != "linux" or workspace in Path(f"/proc/{stage.pid}/maps").read_text()
 
 
 def kill_in_stage(command, wanted):
@@ -104,7 +115,8 @@ def kill_in_stage(command, wanted):
         for name in wanted:
             wait_until(lambda: stage_of(process)[0] == name, process)  # noqa: B023
         _, stage = stage_of(process)
-        time.sleep(0.5)
+        began = time.time()
+        wait_until(lambda: is_at_work(stage, began), process)
         process.kill()
     wait_until(lambda: not stage.is_running() or stage.status() == psutil.STATUS_ZOMBIE)
 

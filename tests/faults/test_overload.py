@@ -20,6 +20,7 @@ def test_five_times_capacity_is_shed_and_leaves_no_trace(home):
         with Load(service, 5 * capacity, request) as flood:
             began = time.monotonic()
             while time.monotonic() < began + seconds or 503 not in flood.statuses():
+                assert time.monotonic() < began + seconds + 30, "nothing was shed"
                 time.sleep(1)
                 assert service.http.get("/healthz").status_code == 200
                 sizes.append(megabytes(service))

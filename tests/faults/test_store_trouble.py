@@ -2,7 +2,6 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import count
 
 import apsw
 import psutil
@@ -95,7 +94,7 @@ def test_a_store_with_no_room_acknowledges_only_what_it_keeps(home, store_url, r
 
     with Service("--home", home, "--store", store_url) as service:
         limit(3_000_000)
-        batch, refusal = next((n, reply) for n in count() if (reply := send(n)).status_code != 200)
+        batch, refusal = next((n, got) for n in range(200) if (got := send(n)).status_code != 200)
         assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
         assert held() == 100 * batch > 0
         assert service.recommend(user="me")["degraded"] == []

@@ -89,12 +89,12 @@ def test_an_item_with_events_keeps_its_row_when_the_file_drops_it(site, publish)
     assert site.stage("c") == "hidden"
 
 
-def test_a_damaged_version_is_refused_and_the_old_one_serves(site, publish):
+def test_a_damaged_version_is_refused_and_the_old_one_serves(site, publish, caplog):
     before = site.recommend().model
     name = publish()["version"]
     (site.live.registry.verified(name) / "rules.json").write_text("{}")
-    with pytest.raises(InputError, match=r"rules\.json is missing or damaged"):
-        site.live.pick_up_version()
+    site.live.pick_up_version()
+    assert "rules.json is missing or damaged" in caplog.text
     assert site.recommend().model == before
 
 

@@ -1,6 +1,9 @@
 import pytest
 
+from nextpick import InputError
 from nextpick.versions.registry import Registry
+from nextpick_training.commands import train
+from tests.faults.rig import publish_copy
 from tests.faults.test_bad_models import a_tenth, shuffled
 from tests.support import shop
 
@@ -20,3 +23,39 @@ def test_a_damaged_live_version_does_not_block_its_replacement(home, quick_train
     registry = Registry(str(home / "models"))
     (registry.verified(registry.live()) / "rules.json").write_text("")
     assert quick_train(shop_files[0], home=home, force=False)["promoted"]
+
+
+def test_the_gate_then_compares_with_the_version_that_workers_fall_back_on(home, quick_train):
+    registry = Registry(str(home / "models"))
+    sound = registry.live()
+    registry.promote(damaged := publish_copy(registry))
+    (registry.verified(damaged) / "rules.json").write_text("")
+    gate = quick_train(shop.write_files(home, a_tenth())[0], home=home, force=False)["gate"]
+    assert (gate["verdict"], gate["against"]) == ("refused", sound)
+
+
+def test_a_rollback_during_training_stands(home, quick_train, shop_files, monkeypatch):
+    registry, gather = Registry(str(home / "models")), train.gather
+    before = registry.live()
+    registry.promote(publish_copy(registry))
+    monkeypatch.setattr(train, "gather", lambda *args: registry.rollback() and gather(*args))
+    assert not quick_train(shop_files[0], home=home)["promoted"]
+    assert registry.live() == before
+
+
+def test_a_damaged_catalogue_is_read_from_its_version(home):
+    registry = Registry(str(home / "models"))
+    next(home.glob("models/catalogue/*/columns.json")).write_text("")
+    assert len(registry.catalogue().items) == len(shop.items())
+
+
+def test_a_pointer_that_cannot_be_read_counts_as_a_refusal(home, open_site):
+    site, pointer = open_site(registry=str(home / "models")), home / "models/live.json"
+    whole = pointer.read_text()
+    pointer.write_text('{"format": 99}')
+    with pytest.raises(InputError, match="Upgrade"):
+        site.live.pick_up_version()
+    assert site.live.refused
+    pointer.write_text(whole)
+    site.live.pick_up_version()
+    assert not site.live.refused

@@ -140,5 +140,5 @@ def test_each_user_s_history_always_equals_the_reference(tmp_path, store_url, qu
             world.check()
         for _ in range(world.places["keep_versions"] + 1):
             quick_train(**world.places)
-        world.check()
+            world.check()
         assert not any(world.site.store.all_events())

@@ -44,9 +44,11 @@ def test_an_export_stays_whole_after_events_have_left_the_store(tmp_path, quick_
     )
     put_users(site.live, [UserEdit(id="u", attributes={"age": 30})])
     before = read_user(site.live, "u")
-    trimmed = [quick_train(home=tmp_path, keep_versions=2)["trimmed"] for _ in range(2)]
+    # The worker still serves a version that lacks them.
+    assert [quick_train(home=tmp_path, keep_versions=2)["trimmed"] for _ in range(2)] == [0, 0]
     site.live.pick_up_version()
-    assert (trimmed, site.store.read_user("u").events) == ([0, 2], [])
+    assert quick_train(home=tmp_path, keep_versions=2)["trimmed"] == 2
+    assert site.store.read_user("u").events == []
     assert read_user(site.live, "u") == before
 
 

@@ -64,7 +64,8 @@ def fit(workspace: Workspace) -> None:
     note(f"Fitting; {held_out:,} events are held out for validation ({split.name})")
     timetable = Timetable.of(workspace.plan, data, held_out, cases, start_seconds)
     if workspace.baseline.exists():
-        timetable = timetable.with_gate(len(for_gate.cases))
+        may_level = bool(for_gate.cases and _head_start(workspace, split).any())
+        timetable = timetable.with_gate(len(for_gate.cases), may_level)
     workspace.record(timetable=vars(timetable))
     training = fit_paths(
         workspace, data, _budget(workspace, "fit"), learned=split.learned, validation=cases

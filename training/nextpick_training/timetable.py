@@ -54,10 +54,12 @@ class Timetable:
         index_seconds = INDEX_SECONDS + INDEX_SECONDS_PER_ITEM * len(data.items)
         return cls(claims | {"fit": 1 - sum(claims.values())}, slowness * index_seconds, slowness)
 
-    def with_gate(self, cases: int) -> Self:
+    def with_gate(self, cases: int, may_level: bool) -> Self:
         judging = self.slowness * JUDGING_SECONDS + JUDGING_SHARE * self.index_seconds
         scoring = self.slowness * COMPARING_SECONDS_PER_CASE * cases
-        return replace(self, comparing_seconds=judging + scoring, rechecking_seconds=judging)
+        levelling = 2 * self.slowness * START_SECONDS["catch_up"] + self.index_seconds
+        comparing = judging + scoring + may_level * (levelling + judging + scoring)
+        return replace(self, comparing_seconds=comparing, rechecking_seconds=judging)
 
     def budget(self, stage: str, workspace: Workspace) -> Budget:
         later = ORDER[ORDER.index(stage) + 1 :]

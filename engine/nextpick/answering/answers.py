@@ -35,6 +35,9 @@ class Recommendation:
     degraded: list[str]
     next_cursor: str | None
     items: list[Item]
+    experiment: str | None = None
+    variant: str | None = None
+    """These two only under an experiment."""
 
 
 @dataclass(slots=True)
@@ -64,4 +67,7 @@ def as_document(answer: Recommendation) -> dict[str, Any]:
         if item.why is not None:
             entry["why"] = item.why
         items.append(entry)
-    return vars(answer) | {"items": items}
+    document = vars(answer) | {"items": items}
+    if answer.variant is None:
+        del document["experiment"], document["variant"]
+    return document

@@ -10,6 +10,7 @@ from nextpick.answering.view import View
 from nextpick.catalogue.filters import attribute_named
 from nextpick.data.arrays import Ints
 from nextpick.errors import ParameterError
+from nextpick.measuring.trials import Arm
 from nextpick.paths import FALLBACK, PATHS
 from nextpick.rules import Scenario, Seen
 
@@ -47,9 +48,10 @@ def plain_brief(view: View, query: Asking, k: int, seen: Seen) -> Brief:
     return Brief(k, seen, query.exclude, filters, query.fields, query.explain)
 
 
-def brief_of(view: View, query: Paged) -> Brief:
+def brief_of(view: View, query: Paged, arm: Arm | None = None) -> Brief:
     """The request's parameters beat the scenario's, but its filter and exclusions add to them."""
-    scenario, shown = _scenario(view, query.scenario), shown_in(query.cursor)
+    scenario = _scenario(view, query.scenario) if arm is None else arm.scenario
+    shown = shown_in(query.cursor)
     k = min(query.k or scenario.k or DEFAULT_K, MAX_ITEMS - len(shown))
     brief = plain_brief(view, query, k, query.seen or scenario.seen or view.settings.seen)
     brief.scenario, brief.shown, brief.paths = scenario, shown, query.paths or scenario.paths

@@ -1,6 +1,6 @@
 """What a caller asks."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import from_json
@@ -32,6 +32,7 @@ class Asking(BaseModel):
     ] = Field(None, description='JSON in the MongoDB style, such as {"price": {"$lt": 20}}.')
     fields: Ids = Field([], description="Item attributes to return.")
     explain: bool = Field(False, description="Say why each item is there.")
+    track: bool = Field(True, description="False keeps the list out of the impression log.")
 
 
 class Paged(Asking):
@@ -40,13 +41,18 @@ class Paged(Asking):
     paths: Ids = Field([], description="Use only these recall paths, with no fallback.")
     cursor: str | None = Field(None, description="The previous page's next_cursor.")
     scenario: Id | None = Field(None, description="A set of defaults and rules from the config.")
+    variant: Id | None = Field(None, description="Preview an experiment's variant, uncounted.")
 
 
 class Query(Paged):
+    route: ClassVar[str] = "/recommend"
+
     recent: Ids = Field([], description="Items just seen, oldest first; for this request only.")
 
 
 class SimilarQuery(Paged):
+    route: ClassVar[str] = "/similar"
+
     item: Annotated[list[Id], Field(min_length=1, max_length=MAX_BASKET)] = Field(
         description="One item, or each item of a basket."
     )
@@ -57,5 +63,10 @@ class ExplainQuery(Query):
 
 
 class RankQuery(Asking):
+    route: ClassVar[str] = "/rank"
+
     items: Ids = Field(description="The items to put in order.")
     recent: Ids = Field([], description="Items just seen, oldest first; for this request only.")
+
+
+ListQuery = Query | SimilarQuery | RankQuery

@@ -23,6 +23,7 @@ from nextpick.answering.view import View
 from nextpick.catalogue.values import to_json
 from nextpick.data.arrays import NO_ROWS
 from nextpick.data.events import now_micros
+from nextpick.measuring.trials import Arm
 from nextpick.paths import IMPERSONAL
 from nextpick.tally import count
 from nextpick.users.live_part import NOBODY
@@ -33,12 +34,16 @@ class Recommender:
     """Each method gives Steps, which `completed` runs for one request and `together` for many."""
 
     def __init__(
-        self, view: View, live: LiveReader | None = None, clock: Callable[[], int] = now_micros
+        self,
+        view: View,
+        live: LiveReader | None = None,
+        clock: Callable[[], int] = now_micros,
+        arm: Arm | None = None,
     ) -> None:
-        self.view, self._live, self._clock = view, live, clock
+        self.view, self._live, self._clock, self._arm = view, live, clock, arm
 
     def recommend(self, query: Query) -> Steps[Recommendation]:
-        brief, now = brief_of(self.view, query), self._clock()
+        brief, now = brief_of(self.view, query, self._arm), self._clock()
         past, search = yield from self._begin(query.user, query.recent, now)
         gate = gate_for(self.view, brief, past, now)
         picks = yield from fill_page(search, self._ordering(brief, search), gate, brief)
@@ -46,7 +51,7 @@ class Recommender:
 
     def similar(self, query: SimilarQuery) -> Steps[Recommendation]:
         """The items are the history. The user's own only keeps items out."""
-        brief, now = brief_of(self.view, query), self._clock()
+        brief, now = brief_of(self.view, query, self._arm), self._clock()
         brief.exclude = [*brief.exclude, *query.item]
         past, search = yield from self._begin(query.user, (), now)
         basket = build_past(self.view, None, recent=list(dict.fromkeys(query.item)), now=now)
@@ -79,7 +84,7 @@ class Recommender:
 
     def explain(self, query: ExplainQuery) -> Steps[Standing]:
         view, row = self.view, self.view.catalogue.ids.row(query.item)
-        brief, now = brief_of(view, query), self._clock()
+        brief, now = brief_of(view, query, self._arm), self._clock()
         past, search = yield from self._begin(query.user, query.recent, now)
         gate, ordering = gate_for(view, brief, past, now), self._ordering(brief, search)
         picks = yield from fill_page(search, ordering, gate, brief)
@@ -136,4 +141,6 @@ class Recommender:
             degraded=search.degraded,
             next_cursor=cursor_after(brief.shown, [item.id for item in items]) if more else None,
             items=items,
+            experiment=self._arm and self._arm.experiment,
+            variant=self._arm and self._arm.variant,
         )

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 from pydantic import ValidationError
 
 from nextpick.answering.answers import Recommendation, Standing
-from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
+from nextpick.answering.query import ExplainQuery, ListQuery, Query, RankQuery, SimilarQuery
 from nextpick.errors import InputError
 
 
@@ -17,6 +17,7 @@ class RankOptions(TypedDict, total=False):
     filter: Mapping[str, Any] | None
     fields: Sequence[str]
     explain: bool
+    track: bool
 
 
 class Options(RankOptions, total=False):
@@ -25,6 +26,7 @@ class Options(RankOptions, total=False):
     paths: Sequence[str]
     cursor: str | None
     scenario: str | None
+    variant: str | None
 
 
 class Recommending(ABC):
@@ -85,7 +87,7 @@ class Recommending(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _list(self, query: Query | SimilarQuery | RankQuery) -> Recommendation: ...
+    def _list(self, query: ListQuery) -> Recommendation: ...
 
     @abstractmethod
     def _standing(self, query: ExplainQuery) -> Standing: ...

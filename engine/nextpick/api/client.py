@@ -9,7 +9,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from nextpick.access import bearing
 from nextpick.answering.answers import Recommendation, Standing
-from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
+from nextpick.answering.query import ExplainQuery, ListQuery, SimilarQuery
 from nextpick.api.asking import Recommending, checking, describe
 from nextpick.errors import InputError, OverloadedError, ServiceError, StoreUnavailableError
 from nextpick.live.bodies import (
@@ -69,12 +69,11 @@ class Client(Recommending):
     def erase_user(self, user: str) -> None:
         self._call("DELETE", "/users", params={"user": user})
 
-    def _list(self, query: Query | SimilarQuery | RankQuery) -> Recommendation:
+    def _list(self, query: ListQuery) -> Recommendation:
         if isinstance(query, SimilarQuery):
             return LISTS.validate_python(self._call("GET", "/similar", params=_in_url(query)))
-        route = "/rank" if isinstance(query, RankQuery) else "/recommend"
         body = query.model_dump(mode="json", exclude_defaults=True)
-        return LISTS.validate_python(self._call("POST", route, json=body))
+        return LISTS.validate_python(self._call("POST", query.route, json=body))
 
     def _standing(self, query: ExplainQuery) -> Standing:
         return STANDINGS.validate_python(self._call("GET", "/explain", params=_in_url(query)))

@@ -4,12 +4,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from nextpick.answering.answers import Recommendation, Standing
-from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
+from nextpick.answering.query import ExplainQuery, ListQuery
 from nextpick.answering.steps import completed
 from nextpick.api.asking import Recommending
 from nextpick.config import Settings, load_settings
+from nextpick.live.dispatch import Dispatcher
 from nextpick.live.live import open_live
-from nextpick.live.warming import warm_up
 
 
 class Model(Recommending):
@@ -18,8 +18,8 @@ class Model(Recommending):
     def __init__(self, settings: Settings, version: str | None) -> None:
         with ExitStack() as stack:
             self._live = stack.enter_context(open_live(settings, version))
-            warm_up(self._live.view)
-            stack.enter_context(self._live.following())
+            self._dispatcher = Dispatcher(self._live)
+            stack.enter_context(self._dispatcher.following())
             self._stack = stack.pop_all()
 
     @property
@@ -29,16 +29,11 @@ class Model(Recommending):
     def close(self) -> None:
         self._stack.close()
 
-    def _list(self, query: Query | SimilarQuery | RankQuery) -> Recommendation:
-        recommender = self._live.recommender
-        if isinstance(query, RankQuery):
-            return completed(recommender.rank(query))
-        if isinstance(query, SimilarQuery):
-            return completed(recommender.similar(query))
-        return completed(recommender.recommend(query))
+    def _list(self, query: ListQuery) -> Recommendation:
+        return completed(self._dispatcher.answer(query))
 
     def _standing(self, query: ExplainQuery) -> Standing:
-        return completed(self._live.recommender.explain(query))
+        return completed(self._dispatcher.explain(query))
 
 
 def load(

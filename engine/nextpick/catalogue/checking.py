@@ -18,7 +18,7 @@ def check_scenarios(scenarios: Mapping[str, Scenario], stock: Stock) -> None:
                 check()
             except ValueError as error:
                 raise InputError(
-                    f"Bad setting: scenarios.{name}.{key}: {error} Correct the config or the "
+                    f"Bad setting: {name}.{key}: {error} Correct the config or the "
                     "items file, or declare an attribute in [catalogue.attributes]."
                 ) from error
 

@@ -59,7 +59,7 @@ def prune(
     """Delete old versions. The live one stays, and so does any that is in use."""
     settings = common.settings(keep_versions=keep)
     registry = Registry(settings.registry_url)
-    removed = registry.prune(settings.keep_versions)
+    removed = registry.prune(settings.keep_versions, settings.versions_on_trial)
     text = f"Deleted {', '.join(removed)}" if removed else "There is nothing to delete"
     common.show({"removed": removed, "kept": registry.names()}, text)
 

@@ -14,6 +14,7 @@ from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
 from nextpick.errors import InputError
 from nextpick.inputs import MAX_K
+from nextpick.live.dispatch import Dispatcher
 from nextpick.live.export import export_lists
 from nextpick.live.live import Live, open_live
 from nextpick.rules import Seen
@@ -54,7 +55,7 @@ def recommend(
 
 
 def _show_one(live: Live, query: Query, common: Common) -> None:
-    answer = completed(live.recommender.recommend(query))
+    answer = completed(Dispatcher(live).answer(query))
     if answer.degraded:
         warn(f"This answer is degraded: {', '.join(answer.degraded)}.")
     if not answer.personalized:

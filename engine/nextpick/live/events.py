@@ -42,6 +42,7 @@ class Storing:
         if events:
             live.store.health.resume_reads()
         if added:
+            live.on_events(added, live.clock())
             live.heat.add(live.view, added, live.clock())
         count("events", "accepted", len(added))
         count("events", "duplicate", len(events) - len(added))

@@ -22,7 +22,8 @@ from nextpick.terminal import with_progress
 OWN_COLUMNS = {"user": "VARCHAR", "rank": "INTEGER", "item": "VARCHAR", "score": "DOUBLE"}
 TYPES = {"number": "DOUBLE", "boolean": "BOOLEAN", "list": "VARCHAR[]", "vector": "FLOAT[]"}
 SYNC_EVERY = 8 * MOST_AT_ONCE
-FORMULA = re.compile(r"(?![-+][0-9]+\Z)[-+=@\t\r]")
+FORMULA = re.compile(r"\A(?![-+][0-9]+\Z)(?=[-+=@\t\r])|(?<=[;\t\r\n])(?=[-+=@])")
+"""Where a formula could begin. Many spreadsheets split a line at semicolons, not at commas."""
 
 Rows = Iterable[list[Any]]
 
@@ -97,7 +98,7 @@ def _write_csv(path: Path, columns: dict[str, str], rows: Rows) -> None:
 def _cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula. A signed integer is none."""
     value = "|".join(map(str, value)) if isinstance(value, list) else value
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+    return FORMULA.sub("'", value) if isinstance(value, str) else value
 
 
 def _write_parquet(path: Path, columns: dict[str, str], rows: Rows) -> None:

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
@@ -17,7 +17,8 @@ from nextpick.live.chores import repeating
 from nextpick.live.follower import Follower
 from nextpick.live.heat import HeatCounter
 from nextpick.live.warming import warm_up
-from nextpick.stores.base import Store
+from nextpick.measuring.trials import Arm
+from nextpick.stores.base import Event, Store
 from nextpick.stores.checkpoint import Checkpoint
 from nextpick.stores.opening import unchecked_store
 from nextpick.users.ledger import Ledger
@@ -56,7 +57,7 @@ class Live:
         """
         self.settings, self.store, self.clock = settings, store, clock
         self.registry = Registry(settings.registry_url)
-        self._pinned, self._lock = version, threading.Lock()
+        self.pinned, self._lock = version, threading.Lock()
         self.refused: Wanted | None = None
         """What should be served, and could not be loaded."""
         self._retry_at, self._loaded = 0.0, self._wanted()
@@ -67,6 +68,8 @@ class Live:
                 raise
             self._refuse(self._wanted(), error)
         self.heat = HeatCounter(store, self.view.half_life)
+        self.on_events: Callable[[Sequence[Event], int], None] = lambda events, now: None
+        """Is told of the events that were stored, and when."""
 
     @property
     def view(self) -> View:
@@ -78,8 +81,11 @@ class Live:
 
     @property
     def recommender(self) -> Recommender:
+        return self.under(None)
+
+    def under(self, arm: Arm | None) -> Recommender:
         follower = self._follower
-        return Recommender(follower.view, follower.reader, self.clock)
+        return Recommender(follower.view, follower.reader, self.clock, arm)
 
     def sync(self) -> None:
         """Take in what the store has been told, if it answers."""
@@ -88,7 +94,12 @@ class Live:
 
     def pick_up_version(self) -> None:
         """A version that cannot be used is refused in the log, and the old one keeps serving."""
-        if (wanted := self._wanted()) == self._loaded:
+        try:
+            wanted = self._wanted()
+        except InputError:
+            self.refused = self._loaded
+            raise
+        if wanted == self._loaded:
             self.refused = None
         elif wanted != self.refused or time.monotonic() > self._retry_at:
             try:
@@ -127,7 +138,7 @@ class Live:
 
     def _wanted(self) -> Wanted:
         state = self.registry.state()
-        return Wanted(self._pinned or state.live or self.registry.require_live(), state.catalogue)
+        return Wanted(self.pinned or state.live or self.registry.require_live(), state.catalogue)
 
     def _switch_to(self, wanted: Wanted) -> None:
         """Requests keep the view that they began with, and the last of them frees it."""
@@ -168,7 +179,7 @@ class Live:
             if not follower.restore():
                 raise
             log.warning("%s Until then, edits and erasures come from the local checkpoint.", error)
-        check_scenarios(self.settings.scenarios, follower.view.stock)
+        check_scenarios(self.settings.all_scenarios, follower.view.stock)
         return follower
 
 

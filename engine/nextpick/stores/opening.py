@@ -1,11 +1,13 @@
-"""From a store's URL to the store."""
+"""From a store's URL to the store, and to its journal."""
 
 from contextlib import ExitStack
 from pathlib import Path
 
 from nextpick.config import Settings
+from nextpick.data.events import DAY
 from nextpick.errors import InputError
 from nextpick.stores.base import Store
+from nextpick.stores.journal import Journal, Retention
 
 
 def open_store(settings: Settings) -> Store:
@@ -19,15 +21,34 @@ def open_store(settings: Settings) -> Store:
 
 
 def unchecked_store(settings: Settings) -> Store:
-    scheme, _, rest = settings.store_url.partition("://")
-    if scheme == "sqlite" and rest.startswith("/") and rest.strip("/"):
+    if file := _sqlite_file(settings.store_url):
         from nextpick.stores.sqlite import SqliteStore
 
-        return SqliteStore(Path(rest[1:]).absolute(), settings.sqlite_fsync)
-    if scheme in ("redis", "rediss"):
-        from nextpick.stores.redis import RedisStore
+        return SqliteStore(file, settings.sqlite_fsync)
+    from nextpick.stores.redis import RedisStore
 
-        return RedisStore(settings.store_url)
+    return RedisStore(settings.store_url)
+
+
+def open_journal(settings: Settings) -> Journal:
+    days = settings.impressions.retention_days, settings.impressions.results_days
+    retention = Retention._make(int(each * DAY) for each in days)
+    if file := _sqlite_file(settings.store_url):
+        from nextpick.stores.sqlite_journal import SqliteJournal
+
+        return SqliteJournal(file.with_stem(f"{file.stem}-impressions"), retention)
+    from nextpick.stores.redis_journal import RedisJournal
+
+    return RedisJournal(settings.store_url, retention)
+
+
+def _sqlite_file(url: str) -> Path | None:
+    """None for Redis."""
+    scheme, _, rest = url.partition("://")
+    if scheme == "sqlite" and rest.startswith("/") and rest.strip("/"):
+        return Path(rest[1:]).absolute()
+    if scheme in ("redis", "rediss"):
+        return None
     raise InputError(
         "The store's URL is of an unknown kind. Write --store as sqlite:///relative/path, "
         "sqlite:////absolute/path, redis://HOST:PORT or rediss://HOST:PORT."

@@ -3,6 +3,7 @@
 Users appear here only as the `stable_hash` of their ID.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -26,20 +27,32 @@ class Ledger:
     def __init__(self, changes: Iterable[Change] = ()) -> None:
         self.moves: defaultdict[int, list[Move]] = defaultdict(list)
         """By the user who was moved, oldest first."""
-        self._givers: defaultdict[int | None, list[int]] = defaultdict(list)
+        self._givers: defaultdict[int, list[int]] = defaultdict(list)
+        self._erasures: list[tuple[int, int]] = []
         self.add(changes)
 
     def add(self, changes: Iterable[Change]) -> None:
         for position, user, into in moves_in(changes):
             self.moves[user].append((position, user, into))
-            self._givers[into].append(user)
+            if into is None:
+                self._erasures.append((position, user))
+            else:
+                self._givers[into].append(user)
+
+    def erased_after(self, position: int) -> list[tuple[int, int]]:
+        """Each erasure's position and user."""
+        return self._erasures[bisect_left(self._erasures, (position + 1,)) :]
 
     def leading_to(self, user: str) -> list[int]:
-        """A user, and all who were merged into them, directly or not."""
-        found, waiting = set(), [stable_hash(user)]
+        return self.givers_of(stable_hash(user))
+
+    def givers_of(self, user: int) -> list[int]:
+        """A user, then all who were merged into them, directly or not, the latest first."""
+        found: dict[int, None] = {}
+        waiting = [user]
         while waiting:
             if (next_ := waiting.pop()) not in found:
-                found.add(next_)
+                found[next_] = None
                 waiting += self._givers.get(next_, ())
         return list(found)
 

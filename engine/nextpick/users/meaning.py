@@ -66,6 +66,13 @@ class Meaning:
         weights *= np.where(np.isnan(sizes), 1, np.log2(1 + sizes)).astype(np.float32)
         return Weighed(weights.clip(max=self.rules.max_weight), kinds == DISLIKE)
 
+    def are_positive(self, rules: Ints, values: Array) -> Bools:
+        """Each by itself, and whatever it weighs for the models."""
+        least = self.rules.threshold if self.rules.threshold is not None else 0
+        return np.asarray(
+            (self._kinds[rules] <= PURCHASE) & ~((values < least) & bool(self.rules.value))
+        )
+
     def still_seen(self, rules: Ints, ages: Ints) -> Bools:
         return np.asarray(ages.clip(min=0) < self._seen_spans[rules])
 

@@ -9,12 +9,12 @@ SHOWN_FACTS = ("trained", "reindexed_from", "data", "validation", "indexes", "ga
 
 
 def overview(registry: Registry) -> dict[str, Any]:
-    live = registry.live()
+    state, names = registry.state(), registry.names()
+    live, earlier = state.live, [name for name in state.earlier if name in names]
     versions = [
-        {"version": name, "live": name == live, **_describe(registry, name)}
-        for name in registry.names()
+        {"version": name, "live": name == live, **_describe(registry, name)} for name in names
     ]
-    return {"live": live, "versions": versions}
+    return {"live": live, "previous": earlier[-1] if earlier else None, "versions": versions}
 
 
 def served_score(validation: dict[str, Any]) -> float | None:

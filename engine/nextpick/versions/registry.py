@@ -103,7 +103,12 @@ class Registry:
         if (name := name or self.state().catalogue) is None:
             return Listing.empty()
         folder = self._catalogues / name
-        Manifest.read(folder).verify(folder)
+        try:
+            Manifest.read(folder).verify(folder)
+        except InputError:
+            if name not in self.names():
+                raise
+            folder = Layout(self.verified(name)).listing
         return Listing.load(folder)
 
     def publish(self, draft: Path, facts: dict[str, Any]) -> Manifest:
@@ -129,10 +134,15 @@ class Registry:
                     shutil.rmtree(old)
         return True
 
-    def rollback(self) -> str:
-        """Go back to the version that was live before this one. The catalogue stays."""
+    def rollback(self, leaving: str | None = None) -> str:
+        """Go back to the version that was live before this one. The catalogue stays.
+
+        With `leaving`, do so only while that one is live.
+        """
         self.require_live()
         with self._changing() as state:
+            if leaving not in (None, state.live):
+                raise InputError(f"The live version is {state.live}, not {leaving}.")
             if not (earlier := [name for name in state.earlier if name in self.names()]):
                 raise InputError(
                     f"No kept version was live before {state.live}. "
@@ -160,13 +170,13 @@ class Registry:
 
     @contextmanager
     def training(self) -> Iterator[None]:
-        """One at a time, or one might trim the store of events that the other's version lacks."""
+        """One run at a time, or one might undo the other's catalogue, or trim events it lacks."""
         self.root.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.root / "train.lock")
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            note(f"Waiting for another training in {self.root}")
+            note(f"Waiting for another run in {self.root}")
             lock.acquire()
         try:
             yield

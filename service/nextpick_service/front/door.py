@@ -1,7 +1,6 @@
 """The way of every request: it gets an ID, is let in or turned away, and is accounted for."""
 
 import logging
-import secrets
 import time
 from collections import Counter
 from collections.abc import Collection
@@ -12,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from nextpick.config import Settings
 from nextpick.errors import OverloadedError
 from nextpick.stores.health import arrival
+from nextpick.stores.journal import new_request_id
 from nextpick_service.front.keys import LIST_ROUTES, RIGHTS, Keyring
 from nextpick_service.front.refusals import BROKEN, OVERLOADED
 from nextpick_service.watching import metrics
@@ -26,15 +26,16 @@ log = logging.getLogger("nextpick")
 class Reply:
     """Stands in for `send`, to add the request's ID and learn the status."""
 
-    __slots__ = ("_send", "id", "status")
+    __slots__ = ("_send", "status")
 
     def __init__(self, send: Send) -> None:
-        self._send, self.id, self.status = send, secrets.token_hex(16), 0
+        self._send, self.status = send, 0
 
     async def __call__(self, message: Message) -> None:
         if not self.status:
             self.status = message["status"]
-            message["headers"] = [*message["headers"], (b"x-request-id", self.id.encode())]
+            own = b"x-request-id", request_id.get().encode()
+            message["headers"] = [*message["headers"], own]
         await self._send(message)
 
 
@@ -52,7 +53,7 @@ class Door:
         route = scope["path"] if scope["path"] in self._routes else "other"
         lane = RIGHTS.get(route, "admin")
         arrival.set(began)
-        request_id.set(reply.id)
+        request_id.set(new_request_id())
         self._open[lane] += 1
         try:
             await (self._objection(scope, route, lane) or self._app)(scope, receive, reply)
@@ -73,5 +74,5 @@ class Door:
         if objection := self._keyring.objection(route, key):
             return objection
         if route in LIST_ROUTES:
-            scope["state"]["convoy"].check_room()
+            scope["state"]["desk"].lists.check_room()
         return OVERLOADED if lane in MOST_OPEN and self._open[lane] > MOST_OPEN[lane] else None

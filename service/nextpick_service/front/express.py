@@ -4,7 +4,6 @@ FastAPI's routing, middleware and parsing cost more than all the recall paths do
 documents these routes, and takes any request that is to be refused.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any, get_origin
@@ -13,17 +12,10 @@ from urllib.parse import unquote_plus
 from pydantic import BaseModel, ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from nextpick.answering.answers import Recommendation
 from nextpick.answering.query import Query, SimilarQuery
-from nextpick.answering.recommender import Recommender
-from nextpick.answering.steps import Steps
 from nextpick.errors import ParameterError
-from nextpick_service.serving import served
 
-ROUTES: dict[str, tuple[type[BaseModel], Callable[[Recommender, Any], Steps[Recommendation]]]] = {
-    "/recommend": (Query, Recommender.recommend),
-    "/similar": (SimilarQuery, Recommender.similar),
-}
+ROUTES = {each.route: each for each in (Query, SimilarQuery)}
 JSON = (b"content-type", b"application/json")
 
 
@@ -34,10 +26,10 @@ class Express:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = None
         if scope.get("method") == "GET" and scope["path"] in ROUTES:
-            (model, answer), state = ROUTES[scope["path"]], scope["state"]
+            model, state = ROUTES[scope["path"]], scope["state"]
             with suppress(ValidationError, ParameterError):
                 query = model.model_validate(fields_in(model, scope["query_string"]))
-                body = await served(state, answer(state["live"].recommender, query))
+                body = await state["desk"].serve(query, state)
         if body is None:
             await self.app(scope, receive, send)
             return

@@ -5,17 +5,20 @@ import resource
 from contextlib import suppress
 from functools import cache
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from starlette.responses import Response
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from nextpick_service.front.refusals import OVERLOADED, refusal
+from nextpick_service.watching import metrics
 
 MAX_URL_BYTES = 2**16 - 1
 """All that httptools can parse."""
 
 MAX_HEADER_BYTES, HEAD_SECONDS = 2**16, 10
-OPEN_FILES = 10_240
+OPEN_FILES, SPARE_FILES = 10_240, 2048
 
+MALFORMED = refusal(400, "That is no HTTP/1.1 request.")
 LONG_URL = refusal(414, f"The URL is over {MAX_URL_BYTES:,} bytes. Send long lists by POST.")
 LONG_HEADERS = refusal(431, f"The headers are over {MAX_HEADER_BYTES:,} bytes.")
 SLOW_HEAD = refusal(408, f"The request's headers took over {HEAD_SECONDS} seconds.")
@@ -28,14 +31,16 @@ def most_connections() -> int:
     with suppress(ValueError, OSError):
         wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    return min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], OPEN_FILES) * 4 // 5
+    files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], OPEN_FILES)
+    return max(files - SPARE_FILES, files // 4)
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    _refusal: Response | None = None
+    _refusal: Response = MALFORMED
     _head_timer: asyncio.TimerHandle | None = None
-    _head_bytes: int | None = None
-    """While a head is unfinished: how much has come after the read in which it began."""
+    _in_head, _plain_head = False, b""
+    _idle_bytes = 0
+    """How much has come since a head or a piece of a body last ended. Trailers count."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -50,31 +55,61 @@ class BoundedProtocol(HttpToolsProtocol):
         self._end_head()
 
     def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-        super().data_received(data)
-        if self._head_bytes is None:
+        self._unset_keepalive_if_required()
+        self._idle_bytes += len(data)
+        while data:
+            data = self._parse(data)
+        if self._idle_bytes > MAX_URL_BYTES + 2 * MAX_HEADER_BYTES:
+            self._refuse(LONG_HEADERS)
+        elif not self._in_head:
             if self.cycle is None or self.cycle.response_complete:
                 self._close_if_idle()
-        elif self._head_bytes > MAX_URL_BYTES + 2 * MAX_HEADER_BYTES:
-            self._refuse(LONG_HEADERS)
         elif self._head_timer is None:
             self._head_timer = self.loop.call_later(HEAD_SECONDS, self._refuse, SLOW_HEAD)
 
     def on_url(self, url: bytes) -> None:
         super().on_url(url)
-        self._head_bytes = self._head_bytes or 0
+        self._in_head = True
         if len(self.url) > MAX_URL_BYTES:
             self._stop_parsing(LONG_URL)
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._in_head:
+            super().on_header(name, value)
 
     def on_headers_complete(self) -> None:
         self._end_head()
         if sum(len(name) + len(value) for name, value in self.headers) > MAX_HEADER_BYTES:
             self._stop_parsing(LONG_HEADERS)
-        super().on_headers_complete()
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+        elif (method := self.parser.get_method()) == b"CONNECT":
+            self._stop_parsing(MALFORMED)
+        else:
+            kept = b"".join(b"%s: %s\r\n" % each for each in self.headers if each[0] != b"upgrade")
+            self._plain_head = b"%s %s HTTP/1.1\r\n%s\r\n" % (method, self.url, kept)
 
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(self._refusal or refusal(400, msg))
+    def on_body(self, body: bytes) -> None:
+        self._idle_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self._plain_head:
+            super().on_message_complete()
+
+    def _parse(self, data: bytes) -> bytes:
+        """Gives what must be parsed again.
+
+        Java's client offers HTTP/2 by default, and the parser would skip that request's body.
+        """
+        try:
+            self.parser.feed_data(data)
+        except HttpParserUpgrade as stop:
+            head, self._plain_head, self.parser = self._plain_head, b"", HttpRequestParser(self)
+            return head + data[stop.args[0] :]
+        except HttpParserError:
+            self._refuse(self._refusal)
+        return b""
 
     def _close_if_idle(self) -> None:
         """uvicorn starts this timer only on answering, and any byte that comes stops it."""
@@ -86,10 +121,9 @@ class BoundedProtocol(HttpToolsProtocol):
     def _end_head(self) -> None:
         if self._head_timer is not None:
             self._head_timer.cancel()
-        self._head_timer = self._head_bytes = None
+        self._head_timer, self._in_head, self._idle_bytes = None, False, 0
 
     def _stop_parsing(self, response: Response) -> None:
-        """uvicorn answers any error in a callback with `send_400_response`."""
         self._refusal = response
         raise ValueError(response.status_code)
 
@@ -99,3 +133,4 @@ class BoundedProtocol(HttpToolsProtocol):
             head = STATUS_LINE[response.status_code] + headers + b"connection: close\r\n\r\n"
             self.transport.write(head + response.body)
             self.transport.close()
+            metrics.count("requests", "other", response.status_code)

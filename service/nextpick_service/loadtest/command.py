@@ -100,7 +100,7 @@ def _traffic_for(url: str, settings: Settings, writes: float, key: str | None) -
 def _traffic(client: httpx.Client, registry: Registry, writes: float) -> Traffic:
     """An event on another site's item would add that item to this one's catalogue."""
     served = client.get("readyz").raise_for_status().json()["model"]
-    if client.get("models" if writes else "recommend").status_code in (401, 403):
+    if client.get("models" if writes else "recommend?track=false").status_code in (401, 403):
         raise InputError(
             "The service has keys. Give --key an admin key, which can erase the test's visitors, "
             "or a recommend key with --writes 0."

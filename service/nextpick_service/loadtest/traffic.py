@@ -44,7 +44,9 @@ class Traffic:
 
     @classmethod
     def of_strangers(cls, client: httpx.Client, writes: float) -> Self:
-        answer = client.get("recommend", params={"k": MAX_K}).raise_for_status().json()
+        answer = (
+            client.get("recommend", params={"k": MAX_K, "track": False}).raise_for_status().json()
+        )
         items = [item["id"] for item in answer["items"]]
         return cls(client.base_url, [], items, writes, client.headers.get("authorization"))
 
@@ -56,7 +58,8 @@ class Traffic:
             event = {"user": visitor, "item": rng.choice(self.items), "time": time}
             return "writes", self._request("POST", "events", orjson.dumps(event))
         user = rng.choice(self.users) if self.users and rng.random() >= self.writes else visitor
-        query = urlencode({"user": user, "recent": rng.choices(self.items, k=2)}, doseq=True)
+        fields = {"user": user, "recent": rng.choices(self.items, k=2), "track": "false"}
+        query = urlencode(fields, doseq=True)
         return "reads", self._request("GET", f"recommend?{query}")
 
     def _request(self, method: str, route: str, body: bytes = b"") -> bytes:

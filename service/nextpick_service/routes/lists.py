@@ -7,11 +7,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi import Query as InQuery
 
 from nextpick.answering.answers import Recommendation, Standing
-from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
-from nextpick.answering.steps import Steps
+from nextpick.answering.query import ExplainQuery, ListQuery, Query, RankQuery, SimilarQuery
 from nextpick_service.front.bodies import JsonRoute
-from nextpick_service.routes.common import live_of, refuse_query_string
-from nextpick_service.serving import served
+from nextpick_service.routes.common import desk_of, refuse_query_string
 
 ITEMS_PER_SEAT = 100
 """Ranking this many items costs about as much as one usual list."""
@@ -19,29 +17,28 @@ ITEMS_PER_SEAT = 100
 router = APIRouter(route_class=JsonRoute, tags=["Recommendations"])
 
 
-async def _respond(request: Request, steps: Steps[Recommendation], size: int = 1) -> Response:
-    return Response(
-        await served(request.scope["state"], steps, size), media_type="application/json"
-    )
+async def _respond(request: Request, query: ListQuery, size: int = 1) -> Response:
+    body = await desk_of(request).serve(query, request.scope["state"], size)
+    return Response(body, media_type="application/json")
 
 
 @router.get("/recommend", response_model=Recommendation)
 async def recommend(request: Request, query: Annotated[Query, InQuery()]) -> Response:
     """What this user wants next, from their history as it stands now."""
-    return await _respond(request, live_of(request).recommender.recommend(query))
+    return await _respond(request, query)
 
 
 @router.post("/recommend", response_model=Recommendation)
 async def recommend_by_body(request: Request, query: Query) -> Response:
     """The same as GET, for lists too long for a URL."""
     refuse_query_string(request)
-    return await _respond(request, live_of(request).recommender.recommend(query))
+    return await _respond(request, query)
 
 
 @router.get("/similar", response_model=Recommendation)
 async def similar(request: Request, query: Annotated[SimilarQuery, InQuery()]) -> Response:
     """What goes with an item or a basket. With `user`, what they have seen is left out."""
-    return await _respond(request, live_of(request).recommender.similar(query))
+    return await _respond(request, query)
 
 
 @router.post("/rank", response_model=Recommendation)
@@ -49,11 +46,12 @@ async def rank(request: Request, query: RankQuery) -> Response:
     """Your own items, the best for this user first. Hidden ones are left out."""
     refuse_query_string(request)
     size = 1 + len(query.items) // ITEMS_PER_SEAT
-    return await _respond(request, live_of(request).recommender.rank(query), size)
+    return await _respond(request, query, size)
 
 
 @router.get("/explain", response_model=Standing)
 async def explain(request: Request, query: Annotated[ExplainQuery, InQuery()]) -> Response:
     """Where an item stands in what /recommend would give, or which stage dropped it."""
-    standing = await request.state.convoy.join(live_of(request).recommender.explain(query))
+    desk = desk_of(request)
+    standing = await desk.lists.join(desk.dispatcher.explain(query))
     return Response(orjson.dumps(standing), media_type="application/json")

@@ -1,17 +1,16 @@
 """The routes that write and read events, items and users."""
 
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Body, HTTPException, Request
 from fastapi import Query as InQuery
 from pydantic import Discriminator, Tag
 
-from nextpick.inputs import Bounded, Id
+from nextpick.inputs import Bounded
 from nextpick.live import bodies, events, items, users
 from nextpick.live.bodies import Accepted, ItemEdit, ItemRecord, NewEvent, UserEdit, UserRecord
-from nextpick_service.convoy import Convoy
 from nextpick_service.front.bodies import MANY, ONE, JsonRoute
-from nextpick_service.routes.common import live_of, refuse_query_string
+from nextpick_service.routes.common import OneItem, OneUser, desk_of, live_of, refuse_query_string
 
 Entry = TypeVar("Entry")
 OneOrMany = Annotated[
@@ -28,14 +27,6 @@ router = APIRouter(
 )
 
 
-class OneItem(bodies.Body):
-    item: Id
-
-
-class OneUser(bodies.Body):
-    user: Id
-
-
 def _batch(request: Request, body: Entry | list[Entry]) -> list[Entry]:
     refuse_query_string(request)
     return body if isinstance(body, list) else [body]
@@ -50,7 +41,7 @@ def _found(record: Entry | None, kind: str) -> Entry:
 @router.post("/events")
 async def add_events(request: Request, body: OneOrMany[NewEvent]) -> bodies.Receipt:
     """Store one event or a list. The user's next answer takes them into account, on any worker."""
-    batch, convoy = _batch(request, body), cast(Convoy, request.state.writing)
+    batch, convoy = _batch(request, body), desk_of(request).writing
     return await convoy.join(events.add_events(live_of(request), batch), len(batch))
 
 
@@ -92,8 +83,9 @@ def get_user(request: Request, query: Annotated[OneUser, InQuery()]) -> UserReco
 
 @router.delete("/users", status_code=204)
 def erase_user(request: Request, query: Annotated[OneUser, InQuery()]) -> None:
-    """Erase a user from the store and the archive, and from every answer and later training."""
+    """Erase a user from the store, the archive and the impression log, and from all later use."""
     users.erase_user(live_of(request), query.user)
+    desk_of(request).recorder.erase(query.user)
 
 
 @router.post("/users/merge")

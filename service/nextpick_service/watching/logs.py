@@ -22,7 +22,7 @@ MOST_WAITING, ALIKE_PER_SECOND, FLUSH_SECONDS = 1000, 10, 1.0
 LONGEST_TRACE = 128
 POLLED_ROUTES = ("/healthz", "/readyz", "/metrics")
 
-request_id = ContextVar[str | None]("request_id", default=None)
+request_id = ContextVar("request_id", default="")
 requests = logging.getLogger("nextpick.requests")
 _waiting = queue.Queue[logging.LogRecord](MOST_WAITING)
 

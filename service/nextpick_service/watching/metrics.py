@@ -15,26 +15,12 @@ from prometheus_client.multiprocess import MultiProcessCollector, mark_process_d
 
 from nextpick.answering.answers import Recommendation
 from nextpick.live.live import Live
+from nextpick.measuring.rates import OUTCOMES
+from nextpick.measuring.recorder import Recorder
 from nextpick.tally import Tally
 from nextpick_service.command import METRICS_VARIABLE
 
-SECONDS = (
-    0.0001,
-    0.00025,
-    0.0005,
-    0.001,
-    0.0025,
-    0.005,
-    0.01,
-    0.025,
-    0.05,
-    0.1,
-    0.25,
-    0.5,
-    1,
-    2,
-    5,
-)
+SECONDS = [round(step * 10.0**power, 5) for power in range(-4, 1) for step in (1, 2.5, 5)]
 OWN = CollectorRegistry()
 NAMED: dict[str, Any] = {"namespace": "nextpick", "registry": OWN}
 
@@ -62,6 +48,7 @@ COUNTERS = {
         ("unknown_users", [], "Requests for a user of whom nothing is held."),
         ("unknown_items", ["source"], "Mentions of an item that the catalogue lacks."),
         ("events", ["outcome"], "Events sent to the store."),
+        ("impressions", ["outcome"], "Lists logged or dropped, and events left uncredited."),
         ("store_errors", [], "Calls to the store that failed."),
     ]
 }
@@ -112,7 +99,8 @@ def count_batch(tally: Tally, results: Iterable[object]) -> None:
 class Vitals:
     """What is read off the worker from time to time, rather than counted as it happens."""
 
-    def __init__(self, live: Live) -> None:
+    def __init__(self, live: Live, recorder: Recorder) -> None:
+        self._recorder, self._outcomes = recorder, Counts[str]()
         self._live, self._failures, self._version, self._trained = live, 0, "", 0.0
         WORKERS.set(1)
         # A rate of a series that begins at its first event misses that event.
@@ -123,6 +111,10 @@ class Vitals:
         live = self._live
         before, self._failures = self._failures, live.store.health.failures
         count("store_errors", times=self._failures - before)
+        outcomes = Counts({each: self._recorder.outcomes[each] for each in OUTCOMES})
+        for outcome, total in outcomes.items():
+            count("impressions", outcome, times=total - self._outcomes[outcome])
+        self._outcomes = outcomes
         MODEL_REFUSED.set(live.refused is not None)
         if (name := live.view.version.name) != self._version:
             trained = live.registry.manifest(name).facts["trained"]

@@ -69,12 +69,15 @@ def train_once(
     files = from_files(events, registry, settings) if events else None
     reading = time.time() - began
     with registry.training(), closing(open_store(settings)) as store:
-        started = time.time() - reading
+        started, base = time.time() - reading, registry.live()
         source = files or from_live_version(registry, settings)
         material = gather(source, store, registry)
-        material.check_scenarios(settings.scenarios)
+        material.check_scenarios(settings.all_scenarios)
         manifest = train_and_publish(material, settings, started, not events, force, **source.facts)
-        promoted = promote and not manifest.refused and registry.promote(manifest.version)
+        promote &= not manifest.refused
+        promoted = promote and registry.promote(manifest.version, replacing=base)
+        if promote and not promoted:
+            warn("Someone made another version live meanwhile, and that one stays.")
         try:
             tidied = tidy(registry, store, settings)
         except (NextpickError, OSError) as error:

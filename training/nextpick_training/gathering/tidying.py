@@ -16,7 +16,7 @@ def tidy(registry: Registry, store: Store, settings: Settings) -> dict[str, int]
     # Workers may still be serving the version that was live a moment ago, even if it goes now.
     earlier = [name for name in registry.state().earlier[-1:] if name in registry.names()]
     origins = [registry.origin(name) for name in earlier]
-    pruned = registry.prune(settings.keep_versions)
+    pruned = registry.prune(settings.keep_versions, settings.versions_on_trial)
     origins += map(registry.origin, registry.names())
 
     archive, trimmed = Archive(registry.archive), 0

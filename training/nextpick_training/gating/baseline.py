@@ -29,14 +29,15 @@ class Baseline:
 
     @classmethod
     def of(cls, registry: Registry) -> "Baseline | None":
-        """A damaged live version must not block the run that would replace it."""
-        if (name := registry.live()) is None:
-            return None
-        try:
-            return cls(registry.hold(name), registry.manifest(name).facts)
-        except InputError as error:
-            warn(f"The gate has nothing to compare with: {error}")
-            return None
+        """A damaged live version gives way, as in the workers, to one that was live before."""
+        state = registry.state()
+        for name in (state.live, *reversed(state.earlier)):
+            try:
+                if name in registry.names():
+                    return cls(registry.hold(name), registry.manifest(name).facts)
+            except InputError as error:
+                warn(f"The gate cannot compare with {name}: {error}")
+        return None
 
     def prepare(self, workspace: Workspace, material: Material) -> dict[str, Any]:
         """Leave what the stages need in the workspace, and give what the data alone shows."""

@@ -1,0 +1,1 @@
+"""What the lists earn: logging them, crediting events to them, and experiments."""

@@ -1,0 +1,81 @@
+"""Which list an event is credited to, and as what."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpick.data.events import SECOND
+from nextpick.measuring.booking import Credit
+from nextpick.measuring.settings import ImpressionSettings
+from nextpick.stores.base import Event
+from nextpick.stores.journal import REQUEST_ID, Impression, Journal, Sought
+from nextpick.users.meaning import Meaning
+
+MOST_VALUE = 1e12
+
+
+class Response(NamedTuple):
+    """A positive event."""
+
+    event: Event
+    moment: int
+    """No list after this can have led to it."""
+    converts: bool
+    value: float
+
+
+def responses_in(
+    events: Sequence[tuple[Event, int]], meaning: Meaning, settings: ImpressionSettings
+) -> list[Response]:
+    """From events with their times of arrival."""
+    rules = meaning.rules
+    converting = {*settings.conversions}
+    converting |= {name for name, kind in rules.types.items() if kind.means == "purchase"}
+    values = np.array([event.value for event, _ in events], np.float64)
+    liked = meaning.are_positive(meaning.rules_of(event.type for event, _ in events), values)
+    responses = []
+    for (event, arrival), is_liked in zip(events, liked.tolist(), strict=True):
+        value = 0.0 if rules.value == "rating" else event.value or 0.0
+        is_order_line = event.type is None and bool(rules.value and value)
+        converts = event.type in converting or is_order_line
+        if is_liked and not (converts and value < 0):
+            # A time that was cut to whole seconds can lie just before the list that led to it.
+            moment = min(event.time + SECOND, arrival)
+            responses.append(Response(event, moment, converts, converts * min(value, MOST_VALUE)))
+    return responses
+
+
+def credits_for(
+    responses: Sequence[Response], owners: Sequence[Sequence[int]], journal: Journal, window: int
+) -> list[Credit]:
+    """The list that an event names, if that has the item. Else its user's last one that has."""
+    found = _named(responses, journal)
+    sought = [
+        (place, Sought(owner, each.event.item, each.moment - window, each.moment))
+        for place, each in enumerate(responses)
+        if place not in found
+        for owner in owners[place]
+    ]
+    latest = journal.latest([each for _, each in sought])
+    for (place, _), shown in zip(sought, latest, strict=True):
+        if shown and (place not in found or shown.time > found[place].time):
+            found[place] = shown
+    return [
+        Credit(shown, shown.items.index(each.event.item), each.converts, each.value)
+        for place, each in enumerate(responses)
+        if (shown := found.get(place))
+    ]
+
+
+def _named(responses: Sequence[Response], journal: Journal) -> dict[int, Impression]:
+    ids = {
+        place: id_
+        for place, each in enumerate(responses)
+        if (id_ := each.event.request_id) and REQUEST_ID.fullmatch(id_)
+    }
+    return {
+        place: shown
+        for place, shown in zip(ids, journal.named(list(ids.values())), strict=True)
+        if shown and responses[place].event.item in shown.items
+    }

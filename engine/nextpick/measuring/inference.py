@@ -1,0 +1,73 @@
+"""From sums over users to a lift, with an interval that holds however often it is looked at."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nextpick.data.arrays import Array
+from nextpick.measuring.settings import Metric
+from nextpick.measuring.sheets import MOMENTS
+
+ERROR_RATE = 0.05
+TIGHTEST_AT_USERS = 10_000
+LEAST_USERS = 30
+UNEVEN_ODDS, SPLIT_CONCENTRATION = 1000, 100
+
+RATIOS: dict[Metric, tuple[str, str]] = {
+    "click_rate": ("clicks", "shown"),
+    "conversion_rate": ("conversions", "shown"),
+    "clicks_per_user": ("clicks", "users"),
+    "value_per_user": ("value", "users"),
+}
+
+
+class Estimate(NamedTuple):
+    users: float
+    mean: float
+    variance: float
+    """Of the mean."""
+
+
+def estimate(moments: Array, metric: Metric) -> Estimate:
+    """The delta method for a ratio of sums, so that a user's many lists count as one draw."""
+    top, bottom = map(MOMENTS.index, RATIOS[metric])
+    if not (total := float(moments[0, bottom])):
+        return Estimate(0, 0, 0)
+    mean = float(moments[0, top]) / total
+    squares = (
+        moments[top, top] - 2 * mean * moments[top, bottom] + mean**2 * moments[bottom, bottom]
+    )
+    return Estimate(float(moments[0, 0]), mean, max(float(squares), 0) / total**2)
+
+
+def reach(users: float, error_rate: float) -> float:
+    """In standard errors: the asymptotic confidence sequence of Waudby-Smith et al. (2021)."""
+    doubt = -2 * math.log(error_rate)
+    spread = users * (doubt + math.log1p(doubt)) / TIGHTEST_AT_USERS
+    return math.sqrt((1 + 1 / spread) * (math.log1p(spread) + doubt))
+
+
+def lift_interval(own: Estimate, control: Estimate, rivals: int) -> tuple[float, float] | None:
+    """Fieller's, for own / control - 1. None while the control could still be zero.
+
+    The error rate is shared among the `rivals` of the control.
+    """
+    if min(own.users, control.users) < LEAST_USERS:
+        return None
+    square = reach(own.users + control.users, ERROR_RATE / rivals) ** 2
+    # A small variant that has not yet had one of the rare, large values looks steadier than it is.
+    variance = max(own.variance, control.variance * control.users / own.users)
+    if (sure := control.mean**2 - square * control.variance) <= 0:
+        return None
+    centre = own.mean * control.mean
+    half = math.sqrt(max(centre**2 - sure * (own.mean**2 - square * variance), 0))
+    return max((centre - half) / sure, 0) - 1, (centre + half) / sure - 1
+
+
+def is_uneven(users: Sequence[float], shares: Sequence[float]) -> bool:
+    """The sequential test of Lindon and Malek (2020): a Dirichlet mixture against the shares."""
+    log_odds = math.lgamma(SPLIT_CONCENTRATION) - math.lgamma(SPLIT_CONCENTRATION + sum(users))
+    for count, share in zip(users, shares, strict=True):
+        prior = SPLIT_CONCENTRATION * share
+        log_odds += math.lgamma(prior + count) - math.lgamma(prior) - count * math.log(share)
+    return log_odds > math.log(UNEVEN_ODDS)

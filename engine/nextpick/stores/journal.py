@@ -1,0 +1,144 @@
+"""The part of a store that keeps served lists, and the counts that are made from them.
+
+Users appear here only as the `stable_hash` of their ID, and are called owners.
+"""
+
+import re
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import orjson
+
+from nextpick.data.events import now_micros
+
+SHELVES = 64
+"""In Redis, lists and their owners are spread over this many hash tags."""
+
+LISTS_SEARCHED = 200
+"""An event without a `request_id` is looked for in this many of its user's newest lists."""
+
+REQUEST_ID = re.compile("[0-9a-f]{32}")
+
+
+def new_request_id() -> str:
+    """It begins with its time, so that lists are stored and removed in order."""
+    return id_floor(now_micros()) + secrets.token_hex(9)
+
+
+def id_floor(time: int) -> str:
+    return f"{max(time, 0):014x}"
+
+
+def shelved(request_id: str, owner: int) -> str:
+    """A user's list has an ID whose end leads to the same shelf as the user does."""
+    return f"{request_id[:-2]}{owner % SHELVES:02x}"
+
+
+class Impression(NamedTuple):
+    id: str
+    owner: int | None
+    scenario: str
+    """Or the route, if the request named none."""
+    model: str
+    arm: Sequence[str] | None
+    """The experiment's key, and the variant."""
+    start: int
+    """How many items earlier pages had."""
+    paths: Sequence[Sequence[str]]
+    items: Sequence[str]
+    marks: Sequence[str] = ()
+
+    @property
+    def time(self) -> int:
+        return int(self.id[:14], 16)
+
+    def body(self) -> str:
+        """JSON holds no tab or line break, so a store can search this for an item or a mark."""
+        return b"\t".join([orjson.dumps(self[:-2]), *map(orjson.dumps, self.items), b""]).decode()
+
+    @classmethod
+    def of(cls, body: str) -> Self:
+        line, *marks = body.split("\n")
+        head, *items = map(orjson.loads, line.split("\t")[:-1])
+        return cls._make([*head, items, [mark.removesuffix(";") for mark in marks]])
+
+
+def item_in_body(item: str) -> str:
+    return f"\t{orjson.dumps(item).decode()}\t"
+
+
+def mark_in_body(mark: str) -> str:
+    return f"\n{mark};"
+
+
+class Sought(NamedTuple):
+    owner: int
+    item: str
+    since: int
+    until: int
+
+
+class Totals(NamedTuple):
+    """What one user has done under an experiment."""
+
+    lists: float = 0
+    shown: float = 0
+    clicks: float = 0
+    conversions: float = 0
+    value: float = 0
+
+
+Counts = Mapping[str, Mapping[str, float]]
+"""By sheet, then by key."""
+
+
+class Retention(NamedTuple):
+    """In microseconds."""
+
+    lists: int
+    counts: int
+    """A sheet or a user's totals last this long after their last change."""
+
+
+class Journal(ABC):
+    """Safe to use from several threads and processes. Trouble raises StoreUnavailableError."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def add(self, impressions: Sequence[Impression]) -> None: ...
+
+    @abstractmethod
+    def named(self, ids: Sequence[str]) -> list[Impression | None]: ...
+
+    @abstractmethod
+    def latest(self, sought: Sequence[Sought]) -> list[Impression | None]:
+        """For each, the owner's last list in that time that has the item."""
+
+    @abstractmethod
+    def shown_to(self, owners: Sequence[int]) -> list[Impression]: ...
+
+    @abstractmethod
+    def mark(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
+        """Give lists, by their IDs, a mark each. Says which of them had not had it."""
+
+    @abstractmethod
+    def add_totals(self, gains: Mapping[tuple[int, str], Totals]) -> list[Totals | None]:
+        """By owner and experiment. Gives the new totals, or None for who has had no list."""
+
+    @abstractmethod
+    def add_counts(self, counts: Counts) -> None: ...
+
+    @abstractmethod
+    def counts(self, sheets: Sequence[str]) -> Counts: ...
+
+    @abstractmethod
+    def erase(self, owners: Sequence[int], before: int) -> None:
+        """Their totals, and their lists up to a time."""
+
+    @abstractmethod
+    def sweep(self) -> None:
+        """Remove what is past its retention."""

@@ -1,0 +1,196 @@
+"""The journal in Redis, where everything expires by itself.
+
+A batch is one script call for each shelf. A shelf's keys share a hash tag: `list:ID` has a list's
+body, `shown:OWNER` the IDs of an owner's lists, and `totals:OWNER` their totals by experiment.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import orjson
+
+from nextpick.data.events import now_micros
+from nextpick.stores.health import Health
+from nextpick.stores.journal import (
+    LISTS_SEARCHED,
+    SHELVES,
+    Counts,
+    Impression,
+    Journal,
+    Retention,
+    Sought,
+    Totals,
+    id_floor,
+    item_in_body,
+    mark_in_body,
+)
+from nextpick.stores.redis_link import RedisLink, script
+
+# KEYS[1]: how the shelf's keys begin. ARGV[1]: JSON rows. Each of these gives a reply for one row.
+FOR_EACH = """#!lua flags={flags}
+local shelf = KEYS[1]
+local function reply({row})
+{body}
+end
+local replies = {{}}
+for i, row in ipairs(cjson.decode(ARGV[1])) do replies[i] = reply(unpack(row)) or false end
+return replies
+"""
+ADD = FOR_EACH.format(
+    flags="",
+    row="id, owner, body",
+    body="""
+redis.call('SET', shelf .. 'list:' .. id, body, 'PX', ARGV[2])
+if owner == '' then return end
+local shown = shelf .. 'shown:' .. owner
+redis.call('ZADD', shown, 0, id)
+redis.call('ZREMRANGEBYLEX', shown, '-', '(' .. ARGV[3])
+redis.call('PEXPIRE', shown, ARGV[2])
+""",
+)
+NAMED = FOR_EACH.format(
+    flags="no-writes", row="id", body="return redis.call('GET', shelf .. 'list:' .. id)"
+)
+SHOWN = FOR_EACH.format(
+    flags="no-writes",
+    row="owner",
+    body="return redis.call('ZRANGE', shelf .. 'shown:' .. owner, 0, -1)",
+)
+LATEST = FOR_EACH.format(
+    flags="no-writes",
+    row="owner, item, since, till",
+    body="""
+local shown = shelf .. 'shown:' .. owner
+local ids = redis.call('ZREVRANGEBYLEX', shown, '[' .. till, '[' .. since, 'LIMIT', 0, ARGV[2])
+for _, id in ipairs(ids) do
+    local body = redis.call('GET', shelf .. 'list:' .. id)
+    if body and string.find(body, item, 1, true) then return body end
+end
+""",
+)
+MARK = FOR_EACH.format(
+    flags="",
+    row="id, mark",
+    body="""
+local body = redis.call('GET', shelf .. 'list:' .. id)
+if body and not string.find(body, mark, 1, true) then
+    return redis.call('APPEND', shelf .. 'list:' .. id, mark)
+end
+""",
+)
+ADD_TOTALS = FOR_EACH.format(
+    flags="",
+    row="owner, experiment, totals",
+    body="""
+local key = shelf .. 'totals:' .. owner
+for i, old in ipairs(cjson.decode(redis.call('HGET', key, experiment) or '[]')) do
+    totals[i] = totals[i] + old
+end
+if totals[1] == 0 then return end
+redis.call('HSET', key, experiment, cjson.encode(totals))
+redis.call('PEXPIRE', key, ARGV[2])
+return cjson.encode(totals)
+""",
+)
+ERASE = FOR_EACH.format(
+    flags="allow-oom",
+    row="owner",
+    body="""
+local shown = shelf .. 'shown:' .. owner
+for _, id in ipairs(redis.call('ZRANGEBYLEX', shown, '-', '(' .. ARGV[2])) do
+    redis.call('DEL', shelf .. 'list:' .. id)
+    redis.call('ZREM', shown, id)
+end
+redis.call('DEL', shelf .. 'totals:' .. owner)
+""",
+)
+ADD_COUNTS = """#!lua
+for key, gain in pairs(cjson.decode(ARGV[1])) do redis.call('HINCRBYFLOAT', KEYS[1], key, gain) end
+redis.call('PEXPIRE', KEYS[1], ARGV[2])
+"""
+
+
+class RedisJournal(Journal):
+    """Lua would round an owner's number, so it travels as text."""
+
+    def __init__(self, url: str, retention: Retention) -> None:
+        self._link, self._retention = RedisLink(url, Health()), retention
+        self._list_ms, self._count_ms = (max(span // 1000, 1) for span in retention)
+
+    def close(self) -> None:
+        self._link.close()
+
+    def add(self, impressions: Sequence[Impression]) -> None:
+        rows = (
+            (_shelf_of(each.id), each.id, str(each.owner or ""), each.body())
+            for each in impressions
+        )
+        self._for_each(ADD, rows, self._list_ms, id_floor(now_micros() - self._retention.lists))
+
+    def named(self, ids: Sequence[str]) -> list[Impression | None]:
+        return _parsed(self._for_each(NAMED, ((_shelf_of(id_), id_) for id_ in ids)))
+
+    def latest(self, sought: Sequence[Sought]) -> list[Impression | None]:
+        rows = (
+            (s.owner, str(s.owner), item_in_body(s.item), *map(id_floor, s[2:])) for s in sought
+        )
+        return _parsed(self._for_each(LATEST, rows, LISTS_SEARCHED))
+
+    def shown_to(self, owners: Sequence[int]) -> list[Impression]:
+        found = self._for_each(SHOWN, ((owner, str(owner)) for owner in owners))
+        return list(filter(None, self.named([id_.decode() for ids in found for id_ in ids])))
+
+    def mark(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
+        rows = ((_shelf_of(id_), id_, mark_in_body(mark)) for id_, mark in marks)
+        return list(map(bool, self._for_each(MARK, rows)))
+
+    def add_totals(self, gains: Mapping[tuple[int, str], Totals]) -> list[Totals | None]:
+        rows = ((owner, str(owner), key, tuple(gain)) for (owner, key), gain in gains.items())
+        found = self._for_each(ADD_TOTALS, rows, self._count_ms)
+        return [each and Totals._make(orjson.loads(each)) for each in found]
+
+    def add_counts(self, counts: Counts) -> None:
+        self._link.send(
+            script(ADD_COUNTS, [_sheet(name)], orjson.dumps(own), self._count_ms)
+            for name, own in counts.items()
+        )
+
+    def counts(self, sheets: Sequence[str]) -> Counts:
+        found = self._link.send(("HGETALL", _sheet(name)) for name in sheets)
+        return {
+            name: {key.decode(): float(total) for key, total in own.items()}
+            for name, own in zip(sheets, found, strict=True)
+        }
+
+    def erase(self, owners: Sequence[int], before: int) -> None:
+        self._for_each(ERASE, ((owner, str(owner)) for owner in owners), id_floor(before))
+
+    def sweep(self) -> None:
+        """Redis does this."""
+
+    def _for_each(self, text: str, rows: Iterable[tuple[Any, ...]], *arguments: Any) -> list[Any]:
+        """Each row begins with a number that names its shelf. The replies keep their order."""
+        shelves = defaultdict[int, dict[int, tuple[Any, ...]]](dict)
+        for place, row in enumerate(rows):
+            shelves[row[0] % SHELVES][place] = row[1:]
+        found = self._link.send(
+            script(text, [f"nextpick:{{shelf{at}}}:"], orjson.dumps([*own.values()]), *arguments)
+            for at, own in shelves.items()
+        )
+        replies: dict[int, Any] = {}
+        for own, some in zip(shelves.values(), found, strict=True):
+            replies |= zip(own, some, strict=True)
+        return [replies[place] for place in range(len(replies))]
+
+
+def _shelf_of(request_id: str) -> int:
+    return int(request_id[-2:], 16)
+
+
+def _sheet(name: str) -> str:
+    return f"nextpick:sheet:{name}"
+
+
+def _parsed(bodies: Iterable[bytes | None]) -> list[Impression | None]:
+    return [Impression.of(body.decode()) if body else None for body in bodies]

@@ -1,0 +1,153 @@
+"""The journal in an SQLite file of its own, so that no event waits for it.
+
+A batch goes in and comes out as one JSON text: after each statement and each row, this thread
+would have to wait its turn for Python again.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from operator import add
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from nextpick.data.events import now_micros
+from nextpick.formats import JOURNAL_FORMAT
+from nextpick.stores.base import PAGE
+from nextpick.stores.health import Health
+from nextpick.stores.journal import (
+    LISTS_SEARCHED,
+    Counts,
+    Impression,
+    Journal,
+    Retention,
+    Sought,
+    Totals,
+    id_floor,
+    item_in_body,
+    mark_in_body,
+)
+from nextpick.stores.sqlite_file import PAUSE_FOR_WRITERS, SqliteFile
+
+SCHEMA = f"""
+CREATE TABLE lists (id TEXT PRIMARY KEY, owner INTEGER, body TEXT NOT NULL) STRICT;
+CREATE INDEX lists_by_owner ON lists (owner, id) WHERE owner IS NOT NULL;
+CREATE TABLE totals (
+    owner INTEGER, experiment TEXT, totals TEXT NOT NULL, touched INTEGER NOT NULL,
+    PRIMARY KEY (owner, experiment)
+) STRICT;
+CREATE INDEX totals_by_age ON totals (touched);
+CREATE TABLE counts (sheet TEXT, key TEXT, total REAL, PRIMARY KEY (sheet, key)) WITHOUT ROWID;
+CREATE TABLE sheets (sheet TEXT PRIMARY KEY, touched INTEGER NOT NULL) STRICT;
+PRAGMA user_version = {JOURNAL_FORMAT};
+"""
+GIVEN = "json_each(:rows) AS given"
+FOR_EACH = f"SELECT json_group_array(({{}}) ORDER BY given.key) FROM {GIVEN}"
+ADD = f"INSERT OR IGNORE INTO lists SELECT value ->> 0, value ->> 1, value ->> 2 FROM {GIVEN}"
+NAMED = FOR_EACH.format("SELECT body FROM lists WHERE id = given.value")
+LATEST = FOR_EACH.format(f"""
+SELECT body FROM (
+    SELECT id, body FROM lists WHERE owner = given.value ->> 0
+    AND id BETWEEN given.value ->> 2 AND given.value ->> 3 ORDER BY id DESC LIMIT {LISTS_SEARCHED}
+) WHERE instr(body, given.value ->> 1) ORDER BY id DESC LIMIT 1
+""")
+OWNED = f"owner IN (SELECT value FROM {GIVEN})"
+SET_BODIES = f"UPDATE lists SET body = given.value FROM {GIVEN} WHERE lists.id = given.key"
+TOTALS = FOR_EACH.format(
+    "SELECT totals FROM totals WHERE (owner, experiment) = (given.value ->> 0, given.value ->> 1)"
+)
+SET_TOTALS = f"REPLACE INTO totals SELECT value ->> 0, value ->> 1, value -> 2, :now FROM {GIVEN}"
+ADD_COUNTS = f"""
+INSERT INTO counts SELECT given.key, own.key, own.value FROM {GIVEN}, json_each(given.value) AS own
+WHERE true ON CONFLICT DO UPDATE SET total = total + excluded.total;
+REPLACE INTO sheets SELECT key, :now FROM {GIVEN}
+"""
+COUNTS = FOR_EACH.format(
+    "SELECT json_group_object(key, total) || '' FROM counts WHERE sheet = given.value"
+)
+ERASE = f"DELETE FROM lists WHERE {OWNED} AND id < :before; DELETE FROM totals WHERE {OWNED}"
+SOME = f"DELETE FROM {{0}} WHERE rowid IN (SELECT rowid FROM {{0}} WHERE {{1}} LIMIT {PAGE})"
+SWEEP = f"""
+{SOME.format("lists", "id < :oldest_list")};
+{SOME.format("totals", "touched < :oldest_count")};
+DELETE FROM counts WHERE sheet IN (SELECT sheet FROM sheets WHERE touched < :oldest_count);
+DELETE FROM sheets WHERE touched < :oldest_count
+"""
+
+
+class SqliteJournal(Journal):
+    def __init__(self, path: Path, retention: Retention) -> None:
+        self._file, self._retention = SqliteFile(path, SCHEMA, Health()), retention
+        self._file.check(JOURNAL_FORMAT)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def add(self, impressions: Sequence[Impression]) -> None:
+        self._write(ADD, [(each.id, each.owner, each.body()) for each in impressions])
+
+    def named(self, ids: Sequence[str]) -> list[Impression | None]:
+        return [body and Impression.of(body) for body in self._read(NAMED, ids)]
+
+    def latest(self, sought: Sequence[Sought]) -> list[Impression | None]:
+        rows = [(s.owner, item_in_body(s.item), *map(id_floor, s[2:])) for s in sought]
+        return [body and Impression.of(body) for body in self._read(LATEST, rows)]
+
+    def shown_to(self, owners: Sequence[int]) -> list[Impression]:
+        bodies = self._read(f"SELECT json_group_array(body) FROM lists WHERE {OWNED}", owners)
+        return list(map(Impression.of, bodies))
+
+    def mark(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
+        ids, new = [id_ for id_, _ in marks], []
+        with self._file.transaction() as writer:
+            found = orjson.loads(writer.execute(NAMED, _given(ids)).get)
+            bodies = {id_: body for id_, body in zip(ids, found, strict=True) if body}
+            for id_, mark in marks:
+                new.append(id_ in bodies and mark_in_body(mark) not in bodies[id_])
+                if new[-1]:
+                    bodies[id_] += mark_in_body(mark)
+            writer.execute(SET_BODIES, _given(bodies))
+        return new
+
+    def add_totals(self, gains: Mapping[tuple[int, str], Totals]) -> list[Totals | None]:
+        with self._file.transaction() as writer:
+            held = orjson.loads(writer.execute(TOTALS, _given(list(gains))).get)
+            sums = (
+                Totals._make(map(add, orjson.loads(old), gain)) if old else gain
+                for old, gain in zip(held, gains.values(), strict=True)
+            )
+            totals = [each if each.lists else None for each in sums]
+            rows = [(*key, tuple(own)) for key, own in zip(gains, totals, strict=True) if own]
+            writer.execute(SET_TOTALS, _given(rows))
+        return totals
+
+    def add_counts(self, counts: Counts) -> None:
+        self._write(ADD_COUNTS, counts)
+
+    def counts(self, sheets: Sequence[str]) -> Counts:
+        return dict(zip(sheets, map(orjson.loads, self._read(COUNTS, sheets)), strict=True))
+
+    def erase(self, owners: Sequence[int], before: int) -> None:
+        if self._write(ERASE, owners, before=id_floor(before)):
+            self._file.empty_log()
+
+    def sweep(self) -> None:
+        lists, counts = (now_micros() - span for span in self._retention)
+        while self._write(SWEEP, oldest_list=id_floor(lists), oldest_count=counts) >= PAGE:
+            time.sleep(PAUSE_FOR_WRITERS)
+
+    def _read(self, query: str, rows: Any) -> list[Any]:
+        ((found,),) = self._file.read(query, **_given(rows))
+        return list(orjson.loads(found))
+
+    def _write(self, statements: str, rows: Any = None, **parameters: Any) -> int:
+        """Says how many rows changed."""
+        with self._file.transaction() as writer:
+            before = writer.total_changes()
+            writer.execute(statements, _given(rows) | parameters)
+            return writer.total_changes() - before
+
+
+def _given(rows: Any) -> dict[str, Any]:
+    return {"rows": orjson.dumps(rows).decode(), "now": now_micros()}

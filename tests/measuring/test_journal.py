@@ -1,0 +1,98 @@
+"""One contract for the journal of every store."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from itertools import count
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from nextpick.config import Settings
+from nextpick.data.events import now_micros
+from nextpick.stores.journal import Impression, Sought, Totals, id_floor, shelved
+from nextpick.stores.opening import open_journal
+from tests.support.processes import wait_until
+
+OWNERS = count(-(2**63) + 1)
+TEXTS = st.text(st.sampled_from('a"\\\t\n;é😀 1'), min_size=1, max_size=3)
+
+
+@pytest.fixture
+def open_one(store_url):
+    with ExitStack() as stack:
+        yield lambda **impressions: stack.enter_context(
+            closing(open_journal(Settings(store=store_url, impressions=impressions)))
+        )
+
+
+@pytest.fixture
+def journal(open_one):
+    return open_one()
+
+
+def shown(owner, time, *items):
+    id_ = shelved(id_floor(time) + "0" * 18, owner or 0)
+    return Impression(id_, owner, "home", "v", ["e", "a"], 0, [["a"]] * len(items), [*items], [])
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
+@given(st.lists(st.lists(TEXTS, min_size=1, max_size=3), min_size=1, max_size=4), TEXTS)
+def test_lists_come_back_whole_and_are_found_by_their_very_items(journal, lists, item):
+    owner, now = next(OWNERS), now_micros()
+    journal.add(added := [shown(owner, now + at, *items) for at, items in enumerate(lists)])
+    assert sorted(journal.shown_to([owner, 5])) == added
+    assert journal.named([each.id for each in added] + ["0" * 32]) == [*added, None]
+    having = [None, *(each for each in added if item in each.items)]
+    sought = [Sought(owner, item, now, now + 9), Sought(owner, item, now + 9, now + 99)]
+    assert journal.latest(sought) == [having[-1], None]
+
+
+def test_a_mark_is_new_once(journal):
+    journal.add([one := shown(None, now_micros(), "x")])
+    marks = [(one.id, "c 11"), (one.id, "c 1"), (one.id, "c 1"), ("0" * 32, "c 1")]
+    assert journal.mark(marks) == [True, True, False, False]
+    assert journal.named([one.id])[0].marks == ["c 11", "c 1"]
+
+
+def test_totals_begin_with_a_list_and_racing_writers_each_see_their_own_sum(open_one):
+    def add(journal):
+        return [journal.add_totals({(7, "e"): Totals(1, value=0.5)})[0] for _ in range(20)]
+
+    journals = [open_one() for _ in range(3)]
+    assert journals[0].add_totals({(7, "e"): Totals(value=9)}) == [None]
+    with ThreadPoolExecutor(3) as pool:
+        seen = sorted(each for own in pool.map(add, journals) for each in own)
+    assert seen == [Totals(n, value=n / 2) for n in range(1, 61)]
+
+
+def test_counts_add_up(journal):
+    for _ in range(2):
+        journal.add_counts({"a": {'["é.x"]': 1.25, "b": -1}, "c": {"b": 10**12 + 1}})
+    assert journal.counts(["a", "c", "d"]) == {
+        "a": {'["é.x"]': 2.5, "b": -2},
+        "c": {"b": 2 * 10**12 + 2},
+        "d": {},
+    }
+
+
+def test_erasure_takes_earlier_lists_and_totals_and_nobody_else_s(journal):
+    now = now_micros()
+    journal.add(lists := [shown(1, now, "x"), shown(1, now + 9, "x"), shown(2, now, "x")])
+    journal.add_totals({(1, "e"): Totals(1), (2, "e"): Totals(1)})
+    journal.erase([1], now + 5)
+    assert journal.named([each.id for each in lists]) == [None, *lists[1:]]
+    assert journal.add_totals({(1, "e"): Totals(), (2, "e"): Totals()}) == [None, Totals(1)]
+
+
+def test_all_goes_when_its_retention_ends(open_one):
+    lasting, brief = open_one(), open_one(retention_days=1e-8, results_days=1e-8)
+    lasting.add([kept := shown(2, now_micros(), "x")])
+    lasting.sweep()
+    assert lasting.shown_to([2]) == [kept]
+
+    brief.add([shown(1, now_micros(), "x")])
+    brief.add_totals({(1, "e"): Totals(1)})
+    brief.add_counts({"a": {"b": 1}})
+    wait_until(lambda: brief.sweep() or not brief.counts(["a"])["a"])
+    assert (brief.shown_to([1]), brief.add_totals({(1, "e"): Totals()})) == ([], [None])
