@@ -33,7 +33,7 @@ def journal(open_one):
 
 def shown(owner, time, *items):
     id_ = shelved(id_floor(time) + "0" * 18, owner or 0)
-    return Impression(id_, owner, "home", "v", ["e", "a"], 0, [["a"]] * len(items), [*items], [])
+    return Impression(id_, owner, "home", "v", ["e", "a"], 0, ["a"], [1] * len(items), [*items], [])
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)

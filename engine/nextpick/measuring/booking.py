@@ -1,6 +1,6 @@
 """Writing a batch of lists or credits to the journal, with all that it adds to the counts."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from operator import add
@@ -33,9 +33,8 @@ class Booking:
         self._journal.add(lists)
         alike = defaultdict[object, list[Impression]](list)
         for each in lists:
-            alike[each.time // DAY, each.scenario, each.model, each.start, len(each.items)].append(
-                each
-            )
+            page = each.scenario, each.model, each.start, len(each.items)
+            alike[each.time // DAY, page].append(each)
             if each.arm:
                 self._add_for_user(each, Totals(1, len(each.items)))
         for group in alike.values():
@@ -79,9 +78,10 @@ class Booking:
         gains.add(first, "all", "", "shown", len(alike) * len(first.items))
         for place in range(len(first.items)):
             gains.add(first, "position", position_of(first, place), "shown", len(alike))
-        paths = Counter(chain.from_iterable(chain.from_iterable(each.paths for each in alike)))
-        for path, times in paths.items():
-            gains.add(first, "path", path, "shown", times)
+        sources = np.fromiter(chain.from_iterable(each.sources for each in alike), np.int64)
+        for bit, path in enumerate(first.names):
+            if times := int(np.count_nonzero(sources & 1 << bit)):
+                gains.add(first, "path", path, "shown", times)
 
     def _add_for_user(self, shown: Impression, gain: Totals) -> None:
         if shown.owner is not None and shown.arm and shown.arm[0] in self._trials:

@@ -4,6 +4,7 @@ import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from nextpick.answering.answers import Recommendation
@@ -18,6 +19,7 @@ from nextpick.measuring.booking import Booking
 from nextpick.measuring.crediting import credits_for, responses_in
 from nextpick.measuring.sheets import log_sheet
 from nextpick.measuring.trials import chance_of
+from nextpick.paths import PATHS
 from nextpick.stores.base import PAGE, Event
 from nextpick.stores.journal import Impression, Journal, shelved
 from nextpick.stores.opening import open_journal
@@ -30,7 +32,14 @@ MOST_WAITING_ITEMS, MOST_WAITING_EVENTS = 300_000, 100_000
 MOST_OWNERS = 10
 """An event is looked for under this many of the IDs that were merged into its user."""
 
+SOURCES = (*PATHS, "listed")
+
 Entry = TypeVar("Entry")
+
+
+@lru_cache(4096)
+def _sources(*paths: str) -> int:
+    return sum(1 << SOURCES.index(path) for path in paths)
 
 
 class Backlog(Generic[Entry]):
@@ -125,10 +134,9 @@ class Recorder:
             scenario, start = query.scenario or scenario, len(shown_in(query.cursor))
             if answer.experiment and answer.variant and query.variant is None:
                 arm = self._trials[answer.experiment].key, answer.variant
-        paths, items = [each.paths for each in answer.items], [each.id for each in answer.items]
-        return Impression(
-            answer.request_id, owner, scenario, answer.model, arm, start, paths, items
-        )
+        sources = [_sources(*each.paths) for each in answer.items]
+        about = answer.request_id, owner, scenario, answer.model, arm, start
+        return Impression(*about, SOURCES, sources, [each.id for each in answer.items])
 
     def _booking(self) -> Booking:
         return Booking(self.journal, self._trials.values(), self._live.clock())

@@ -55,7 +55,7 @@ class Gains:
     def add_to_item(self, shown: Impression, place: int, measure: str, by: float) -> None:
         self.add(shown, "all", "", measure, by)
         self.add(shown, "position", position_of(shown, place), measure, by)
-        for path in shown.paths[place]:
+        for path in shown.paths_at(place):
             self.add(shown, "path", path, measure, by)
 
     def add_moments(self, key: str, day: int, variant: str, new: Array, gains: Array) -> None:

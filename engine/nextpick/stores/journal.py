@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 import orjson
 
+from nextpick.answering.fusion import paths_in
 from nextpick.data.events import now_micros
 
 SHELVES = 64
@@ -46,13 +47,18 @@ class Impression(NamedTuple):
     """The experiment's key, and the variant."""
     start: int
     """How many items earlier pages had."""
-    paths: Sequence[Sequence[str]]
+    names: Sequence[str]
+    sources: Sequence[int]
+    """Bit `i` of an item's says that the path `names[i]` found it."""
     items: Sequence[str]
     marks: Sequence[str] = ()
 
     @property
     def time(self) -> int:
         return int(self.id[:14], 16)
+
+    def paths_at(self, place: int) -> tuple[str, ...]:
+        return paths_in(self.sources[place], tuple(self.names))
 
     def body(self) -> str:
         """JSON holds no tab or line break, so a store can search this for an item or a mark."""

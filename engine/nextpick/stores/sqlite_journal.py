@@ -46,12 +46,17 @@ GIVEN = "json_each(:rows) AS given"
 FOR_EACH = f"SELECT json_group_array(({{}}) ORDER BY given.key) FROM {GIVEN}"
 ADD = f"INSERT OR IGNORE INTO lists SELECT value ->> 0, value ->> 1, value ->> 2 FROM {GIVEN}"
 NAMED = FOR_EACH.format("SELECT body FROM lists WHERE id = given.value")
-LATEST = FOR_EACH.format(f"""
-SELECT body FROM (
-    SELECT id, body FROM lists WHERE owner = given.value ->> 0
-    AND id BETWEEN given.value ->> 2 AND given.value ->> 3 ORDER BY id DESC LIMIT {LISTS_SEARCHED}
-) WHERE instr(body, given.value ->> 1) ORDER BY id DESC LIMIT 1
-""")
+LATEST = f"""
+WITH sought (place, owner, item, since, until) AS MATERIALIZED (
+    SELECT key, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM {GIVEN}
+)
+SELECT json_group_array((
+    SELECT body FROM lists WHERE owner = sought.owner AND id <= until AND id >= coalesce((
+        SELECT id FROM lists WHERE owner = sought.owner AND id BETWEEN since AND until
+        ORDER BY id DESC LIMIT 1 OFFSET {LISTS_SEARCHED - 1}
+    ), since) AND instr(body, item) ORDER BY id DESC LIMIT 1
+) ORDER BY place) FROM sought
+"""
 OWNED = f"owner IN (SELECT value FROM {GIVEN})"
 SET_BODIES = f"UPDATE lists SET body = given.value FROM {GIVEN} WHERE lists.id = given.key"
 TOTALS = FOR_EACH.format(

@@ -71,7 +71,7 @@ def _record(shown: Impression) -> ShownList:
         ShownItem(
             id=item,
             position=shown.start + place + 1,
-            paths=list(shown.paths[place]),
+            paths=list(shown.paths_at(place)),
             clicked=f"{CLICK} {place}" in shown.marks,
             converted=f"{CONVERSION} {place}" in shown.marks,
         )
