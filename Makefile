@@ -110,5 +110,5 @@ $(STAMPS)/train: pyproject.toml $(STAMPS)/backend $(STAMPS)/torch-$(TORCH)
 	@touch $@
 
 $(STAMPS)/dev: pyproject.toml $(STAMPS)/backend $(STAMPS)/torch-$(TORCH)
-	$(INSTALL_PROJECT) '.[train,dev]'
+	$(INSTALL_PROJECT) '.[train,s3,dev]'
 	@touch $(STAMPS)/train $@

@@ -78,7 +78,7 @@ def test_counts_add_up(journal):
 
 def test_erasure_takes_earlier_lists_and_totals_and_nobody_else_s(journal):
     now = now_micros()
-    journal.add(lists := [shown(1, now, "x"), shown(1, now + 9, "x"), shown(2, now, "x")])
+    journal.add(lists := [shown(1, now, "x"), shown(1, now + 9, "x"), shown(2, now + 1, "x")])
     journal.add_totals({(1, "e"): Totals(1), (2, "e"): Totals(1)})
     journal.erase([1], now + 5)
     assert journal.named([each.id for each in lists]) == [None, *lists[1:]]

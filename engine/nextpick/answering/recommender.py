@@ -1,6 +1,5 @@
 """The one Recommender behind HTTP, the command line and the Python API."""
 
-import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -25,6 +24,7 @@ from nextpick.data.arrays import NO_ROWS
 from nextpick.data.events import now_micros
 from nextpick.measuring.trials import Arm
 from nextpick.paths import IMPERSONAL
+from nextpick.stores.journal import new_request_id
 from nextpick.tally import count
 from nextpick.users.live_part import NOBODY
 from nextpick.users.reader import LiveReader
@@ -133,7 +133,7 @@ class Recommender:
         # A cap can cut a page short although more items are eligible.
         more = len(picks) == brief.k or bool(picks and brief.scenario.caps)
         return Recommendation(
-            request_id=secrets.token_hex(16),
+            request_id=new_request_id(),
             model=self.view.version.name,
             user=user,
             personalized=search.history.has_known_items

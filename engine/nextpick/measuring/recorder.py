@@ -24,8 +24,8 @@ from nextpick.stores.base import PAGE, Event
 from nextpick.stores.journal import Impression, Journal, shelved
 from nextpick.stores.opening import open_journal
 
-WRITE_SECONDS, SWEEP_SECONDS = 0.5, 60.0
-CREDIT_DELAY = 2 * SECOND
+WRITE_SECONDS, SWEEP_SECONDS = 1.0, 60.0
+CREDIT_DELAY = 3 * SECOND
 """By then every worker has written the lists that came before an event."""
 
 MOST_WAITING_ITEMS, MOST_WAITING_EVENTS = 300_000, 100_000

@@ -3,8 +3,8 @@
 Users appear here only as the `stable_hash` of their ID, and are called owners.
 """
 
+import random
 import re
-import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
@@ -20,16 +20,18 @@ SHELVES = 64
 LISTS_SEARCHED = 200
 """An event without a `request_id` is looked for in this many of its user's newest lists."""
 
-REQUEST_ID = re.compile("[0-9a-f]{32}")
+REQUEST_ID, TIME_DIGITS = re.compile("[0-9a-f]{32}"), 14
+
+_random = random.Random()
 
 
 def new_request_id() -> str:
     """It begins with its time, so that lists are stored and removed in order."""
-    return id_floor(now_micros()) + secrets.token_hex(9)
+    return f"{id_floor(now_micros())}{_random.getrandbits(72):018x}"
 
 
 def id_floor(time: int) -> str:
-    return f"{max(time, 0):014x}"
+    return f"{max(time, 0):0{TIME_DIGITS}x}"
 
 
 def shelved(request_id: str, owner: int) -> str:
@@ -55,7 +57,7 @@ class Impression(NamedTuple):
 
     @property
     def time(self) -> int:
-        return int(self.id[:14], 16)
+        return int(self.id[:TIME_DIGITS], 16)
 
     def paths_at(self, place: int) -> tuple[str, ...]:
         return paths_in(self.sources[place], tuple(self.names))

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from nextpick.stores.base import (
     Store,
     ledger_entry,
 )
-from nextpick.stores.sqlite_file import PAUSE_FOR_WRITERS, SqliteFile
+from nextpick.stores.sqlite_file import PAUSE_FOR_WRITERS, SqliteFile, insert_rows
 
 # `merged` is the position in the feed of the last merge into a user.
 # `clash` is 0, except for an event that a merge brought to a user who had its ID already.
@@ -82,7 +81,6 @@ ON CONFLICT (item) DO UPDATE SET position = excluded.position, time = max(time, 
     total = total * pow(0.5, max(excluded.time - time, 0) / {half_life:f})
         + excluded.total * pow(0.5, max(time - excluded.time, 0) / {half_life:f})
 """
-ROWS_AT_ONCE = 100
 
 
 class Place(NamedTuple):
@@ -114,7 +112,7 @@ class SqliteStore(Store):
     def add_events(self, events: Sequence[Event]) -> list[Event]:
         with self._file.transaction() as writer:
             end = writer.execute(SELECT_END).get or 0
-            if _insert(writer, INSERT, events) == len(events):
+            if insert_rows(writer, INSERT, events) == len(events):
                 return list(events)
             added = writer.execute("SELECT user, id FROM events WHERE arrival > ?", (end,))
             firsts = {event[:2]: event for event in reversed(events)}
@@ -187,7 +185,7 @@ class SqliteStore(Store):
         with self._file.transaction() as writer:
             first = writer.execute(f"SELECT {NEXT.format('heat')}", {"now": now_micros()}).get
             rows = [(position, *count) for position, count in enumerate(counts, first)]
-            _insert(writer, ADD_HEAT.format(half_life=half_life), rows)
+            insert_rows(writer, ADD_HEAT.format(half_life=half_life), rows)
 
     def heat(self, after: int) -> list[Heat]:
         return list(map(Heat._make, self._page("heat", after)))
@@ -230,17 +228,6 @@ def _rows_since(
     rows: list[Any] = execute(query, (user, limit, place.end, place.floor)).fetchall()
     too_many = 0 < limit <= place.gained + len(rows)
     return None if too_many or (rows and rows[-1][TIME] < place.time) else rows
-
-
-def _insert(writer: apsw.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> int:
-    """Many rows to a statement: after each one, this thread must wait its turn for Python again."""
-    changes = 0
-    for start in range(0, len(rows), ROWS_AT_ONCE):
-        some = rows[start : start + ROWS_AT_ONCE]
-        values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
-        writer.execute(statement.format(values), list(chain.from_iterable(some)))
-        changes += writer.changes()
-    return changes
 
 
 def _parsed(attributes: bytes | None) -> Attributes | None:

@@ -1,8 +1,9 @@
 """An SQLite file that threads and processes share: its connections, timeouts and errors."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from nextpick.formats import check_format
 from nextpick.stores.base import READ_TIMEOUT, WRITE_TIMEOUT
 from nextpick.stores.health import Health
 
+ROWS_AT_ONCE = 100
 WRITE_CACHE_KIB, CHECKPOINT_PAGES = 32_000, 8000
 """Each row touches a page of each index, and these let a page be touched often for one write."""
 
@@ -99,3 +101,14 @@ class SqliteFile:
             f"Cannot use the SQLite store at {self.path}: {cause}. "
             "Check --store, the folder's permissions and free space."
         )
+
+
+def insert_rows(writer: apsw.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> int:
+    """Many rows to a statement: after each one, this thread must wait its turn for Python again."""
+    changes = 0
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        some = rows[start : start + ROWS_AT_ONCE]
+        values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+        writer.execute(statement.format(values), list(chain.from_iterable(some)))
+        changes += writer.changes()
+    return changes

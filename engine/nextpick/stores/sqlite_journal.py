@@ -18,21 +18,24 @@ from nextpick.stores.base import PAGE
 from nextpick.stores.health import Health
 from nextpick.stores.journal import (
     LISTS_SEARCHED,
+    TIME_DIGITS,
     Counts,
     Impression,
     Journal,
     Retention,
     Sought,
     Totals,
-    id_floor,
     item_in_body,
     mark_in_body,
 )
-from nextpick.stores.sqlite_file import PAUSE_FOR_WRITERS, SqliteFile
+from nextpick.stores.sqlite_file import PAUSE_FOR_WRITERS, SqliteFile, insert_rows
+
+SPARE_BITS = 8
+"""A list's `number` is its time, then this much of the rest of its ID. It needs no index."""
 
 SCHEMA = f"""
-CREATE TABLE lists (id TEXT PRIMARY KEY, owner INTEGER, body TEXT NOT NULL) STRICT;
-CREATE INDEX lists_by_owner ON lists (owner, id) WHERE owner IS NOT NULL;
+CREATE TABLE lists (number INTEGER PRIMARY KEY, owner INTEGER, body TEXT NOT NULL) STRICT;
+CREATE INDEX lists_by_owner ON lists (owner) WHERE owner IS NOT NULL;
 CREATE TABLE totals (
     owner INTEGER, experiment TEXT, totals TEXT NOT NULL, touched INTEGER NOT NULL,
     PRIMARY KEY (owner, experiment)
@@ -44,21 +47,21 @@ PRAGMA user_version = {JOURNAL_FORMAT};
 """
 GIVEN = "json_each(:rows) AS given"
 FOR_EACH = f"SELECT json_group_array(({{}}) ORDER BY given.key) FROM {GIVEN}"
-ADD = f"INSERT OR IGNORE INTO lists SELECT value ->> 0, value ->> 1, value ->> 2 FROM {GIVEN}"
-NAMED = FOR_EACH.format("SELECT body FROM lists WHERE id = given.value")
+ADD = "INSERT OR IGNORE INTO lists VALUES {}"
+NAMED = FOR_EACH.format("SELECT body FROM lists WHERE number = given.value")
 LATEST = f"""
 WITH sought (place, owner, item, since, until) AS MATERIALIZED (
     SELECT key, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM {GIVEN}
 )
 SELECT json_group_array((
-    SELECT body FROM lists WHERE owner = sought.owner AND id <= until AND id >= coalesce((
-        SELECT id FROM lists WHERE owner = sought.owner AND id BETWEEN since AND until
-        ORDER BY id DESC LIMIT 1 OFFSET {LISTS_SEARCHED - 1}
-    ), since) AND instr(body, item) ORDER BY id DESC LIMIT 1
+    SELECT body FROM lists WHERE owner = sought.owner AND number <= until AND number >= coalesce((
+        SELECT number FROM lists WHERE owner = sought.owner AND number BETWEEN since AND until
+        ORDER BY number DESC LIMIT 1 OFFSET {LISTS_SEARCHED - 1}
+    ), since) AND instr(body, item) ORDER BY number DESC LIMIT 1
 ) ORDER BY place) FROM sought
 """
 OWNED = f"owner IN (SELECT value FROM {GIVEN})"
-SET_BODIES = f"UPDATE lists SET body = given.value FROM {GIVEN} WHERE lists.id = given.key"
+SET_BODIES = f"UPDATE lists SET body = given.value FROM {GIVEN} WHERE number = given.key + 0"
 TOTALS = FOR_EACH.format(
     "SELECT totals FROM totals WHERE (owner, experiment) = (given.value ->> 0, given.value ->> 1)"
 )
@@ -71,10 +74,10 @@ REPLACE INTO sheets SELECT key, :now FROM {GIVEN}
 COUNTS = FOR_EACH.format(
     "SELECT json_group_object(key, total) || '' FROM counts WHERE sheet = given.value"
 )
-ERASE = f"DELETE FROM lists WHERE {OWNED} AND id < :before; DELETE FROM totals WHERE {OWNED}"
+ERASE = f"DELETE FROM lists WHERE {OWNED} AND number < :before; DELETE FROM totals WHERE {OWNED}"
 SOME = f"DELETE FROM {{0}} WHERE rowid IN (SELECT rowid FROM {{0}} WHERE {{1}} LIMIT {PAGE})"
 SWEEP = f"""
-{SOME.format("lists", "id < :oldest_list")};
+{SOME.format("lists", "number < :oldest_list")};
 {SOME.format("totals", "touched < :oldest_count")};
 DELETE FROM counts WHERE sheet IN (SELECT sheet FROM sheets WHERE touched < :oldest_count);
 DELETE FROM sheets WHERE touched < :oldest_count
@@ -90,13 +93,21 @@ class SqliteJournal(Journal):
         self._file.close()
 
     def add(self, impressions: Sequence[Impression]) -> None:
-        self._write(ADD, [(each.id, each.owner, each.body()) for each in impressions])
+        rows = [(_number(each.id), each.owner, each.body()) for each in impressions]
+        with self._file.transaction() as writer:
+            insert_rows(writer, ADD, rows)
 
     def named(self, ids: Sequence[str]) -> list[Impression | None]:
-        return [body and Impression.of(body) for body in self._read(NAMED, ids)]
+        found = (body and Impression.of(body) for body in self._read(NAMED, [*map(_number, ids)]))
+        return [
+            each if each and each.id == id_ else None for each, id_ in zip(found, ids, strict=True)
+        ]
 
     def latest(self, sought: Sequence[Sought]) -> list[Impression | None]:
-        rows = [(s.owner, item_in_body(s.item), *map(id_floor, s[2:])) for s in sought]
+        rows = [
+            (s.owner, item_in_body(s.item), s.since << SPARE_BITS, s.until << SPARE_BITS)
+            for s in sought
+        ]
         return [body and Impression.of(body) for body in self._read(LATEST, rows)]
 
     def shown_to(self, owners: Sequence[int]) -> list[Impression]:
@@ -106,13 +117,13 @@ class SqliteJournal(Journal):
     def mark(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
         ids, new = [id_ for id_, _ in marks], []
         with self._file.transaction() as writer:
-            found = orjson.loads(writer.execute(NAMED, _given(ids)).get)
+            found = orjson.loads(writer.execute(NAMED, _given([*map(_number, ids)])).get)
             bodies = {id_: body for id_, body in zip(ids, found, strict=True) if body}
             for id_, mark in marks:
                 new.append(id_ in bodies and mark_in_body(mark) not in bodies[id_])
                 if new[-1]:
                     bodies[id_] += mark_in_body(mark)
-            writer.execute(SET_BODIES, _given(bodies))
+            writer.execute(SET_BODIES, _given({str(_number(id_)): b for id_, b in bodies.items()}))
         return new
 
     def add_totals(self, gains: Mapping[tuple[int, str], Totals]) -> list[Totals | None]:
@@ -134,12 +145,12 @@ class SqliteJournal(Journal):
         return dict(zip(sheets, map(orjson.loads, self._read(COUNTS, sheets)), strict=True))
 
     def erase(self, owners: Sequence[int], before: int) -> None:
-        if self._write(ERASE, owners, before=id_floor(before)):
+        if self._write(ERASE, owners, before=before << SPARE_BITS):
             self._file.empty_log()
 
     def sweep(self) -> None:
         lists, counts = (now_micros() - span for span in self._retention)
-        while self._write(SWEEP, oldest_list=id_floor(lists), oldest_count=counts) >= PAGE:
+        while self._write(SWEEP, oldest_list=lists << SPARE_BITS, oldest_count=counts) >= PAGE:
             time.sleep(PAUSE_FOR_WRITERS)
 
     def _read(self, query: str, rows: Any) -> list[Any]:
@@ -152,6 +163,10 @@ class SqliteJournal(Journal):
             before = writer.total_changes()
             writer.execute(statements, _given(rows) | parameters)
             return writer.total_changes() - before
+
+
+def _number(request_id: str) -> int:
+    return int(request_id[: TIME_DIGITS + SPARE_BITS // 4], 16) % 2**63
 
 
 def _given(rows: Any) -> dict[str, Any]:
