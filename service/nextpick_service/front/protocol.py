@@ -9,6 +9,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from starlette.responses import Response
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from nextpick_service.front.express import ROUTES
 from nextpick_service.front.refusals import OVERLOADED, refusal
 from nextpick_service.watching import metrics
 
@@ -33,6 +34,20 @@ def most_connections() -> int:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], OPEN_FILES)
     return max(files - SPARE_FILES, files // 4)
+
+
+class OneWrite:
+    """uvicorn sends an answer's head and its body apart, and each send costs 4% of a list."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if not self._head and data.startswith(STATUS_LINE[200]):
+            self._head = data
+        else:
+            self._transport.write(self._head + data)
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -83,6 +98,8 @@ class BoundedProtocol(HttpToolsProtocol):
             self._stop_parsing(LONG_HEADERS)
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            if self.scope["method"] == "GET" and self.scope["path"] in ROUTES:
+                self.cycle.transport = OneWrite(self.transport)  # type: ignore[assignment]
         elif (method := self.parser.get_method()) == b"CONNECT":
             self._stop_parsing(MALFORMED)
         else:
