@@ -11,6 +11,8 @@ from starlette.types import ASGIApp
 
 from nextpick.config import Settings
 from nextpick.live.chores import repeating
+from nextpick_service.console import api as console_api
+from nextpick_service.console import shell
 from nextpick_service.desk import open_desk
 from nextpick_service.front.door import Door
 from nextpick_service.front.express import Express
@@ -20,9 +22,11 @@ from nextpick_service.routes import ROUTERS
 from nextpick_service.watching.logs import flush_logs
 from nextpick_service.watching.metrics import Vitals
 
+ALL_ROUTERS = (*ROUTERS, shell.router, console_api.router)
+
 
 def create_app(settings: Settings) -> ASGIApp:
-    routes = [route.path for router in ROUTERS for route in router.routes]  # type: ignore[attr-defined]
+    routes = [route.path for router in ALL_ROUTERS for route in router.routes]  # type: ignore[attr-defined]
     app = Door(Express(create_api(settings)), settings, [*routes, *OPEN_ROUTES])
     if not settings.cors_origins:
         return app
@@ -49,7 +53,7 @@ def create_api(settings: Settings) -> FastAPI:
         lifespan=lifespan,
         redoc_url=None,
     )
-    for router in ROUTERS:
+    for router in ALL_ROUTERS:
         api.include_router(router)
     handle_errors(api)
     return api

@@ -39,7 +39,8 @@ def distribution(unpacked):
 
 
 def sources(package):
-    files = (path for path in package.rglob("*") if path.suffix in (".py", ".html", ".css"))
+    suffixes = ".py", ".html", ".css", ".js", ".svg"
+    files = (path for path in package.rglob("*") if path.suffix in suffixes)
     return {path.relative_to(package) for path in files}
 
 

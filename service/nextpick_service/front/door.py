@@ -12,7 +12,8 @@ from nextpick.config import Settings
 from nextpick.errors import OverloadedError
 from nextpick.stores.health import arrival
 from nextpick.stores.journal import new_request_id
-from nextpick_service.front.keys import LIST_ROUTES, RIGHTS, Keyring
+from nextpick_service.console.shell import page
+from nextpick_service.front.keys import CONSOLE, CONSOLE_FILES, LIST_ROUTES, RIGHTS, Keyring
 from nextpick_service.front.refusals import BROKEN, OVERLOADED
 from nextpick_service.watching import metrics
 from nextpick_service.watching.logs import RequestLog, request_id
@@ -39,10 +40,15 @@ class Reply:
         await self._send(message)
 
 
+def _family_of(path: str) -> str:
+    return CONSOLE_FILES if path.startswith(CONSOLE_FILES) else "other"
+
+
 class Door:
     def __init__(self, app: ASGIApp, settings: Settings, routes: Collection[str]) -> None:
         self._app, self._routes = app, frozenset(routes)
         self._keyring, self._open = Keyring(settings.keys), Counter[str | None]()
+        self._sign_in = page(settings.console, locked=True)
         self._log = RequestLog(settings.logged_requests_per_second)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -50,7 +56,7 @@ class Door:
             await self._app(scope, receive, send)
             return
         began, reply = time.monotonic(), Reply(send)
-        route = scope["path"] if scope["path"] in self._routes else "other"
+        route = scope["path"] if scope["path"] in self._routes else _family_of(scope["path"])
         lane = RIGHTS.get(route, "admin")
         arrival.set(began)
         request_id.set(new_request_id())
@@ -72,7 +78,7 @@ class Door:
     def _objection(self, scope: Scope, route: str, lane: str | None) -> Response | None:
         key = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
         if objection := self._keyring.objection(route, key):
-            return objection
+            return self._sign_in if route == CONSOLE else objection
         if route in LIST_ROUTES:
             scope["state"]["desk"].lists.check_room()
         return OVERLOADED if lane in MOST_OPEN and self._open[lane] > MOST_OPEN[lane] else None

@@ -10,8 +10,9 @@ from nextpick_service.front.refusals import refusal
 
 LIST_ROUTES = ("/recommend", "/similar", "/rank", "/explain")
 OPEN_ROUTES = ("/healthz", "/readyz", "/docs", "/openapi.json")
+CONSOLE, CONSOLE_FILES = "/console", "/console/static/"
 RIGHTS: dict[str, Right | None] = {
-    **dict.fromkeys(OPEN_ROUTES),
+    **dict.fromkeys((*OPEN_ROUTES, CONSOLE_FILES, f"{CONSOLE}/")),
     **dict.fromkeys(LIST_ROUTES, "recommend"),
     "/events": "events",
     "/metrics": "metrics",

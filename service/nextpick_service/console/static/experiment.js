@@ -1,0 +1,82 @@
+// One experiment's result: in words, in figures, and as a plot of each variant's lift.
+
+import { h, svg } from "./dom.js";
+import { hint, table, tag, warning } from "./parts.js";
+import { amount, change, day, rate, share, span, whole } from "./words.js";
+
+const TONES = { better: "good", worse: "bad", undecided: "plain" };
+const [WIDTH, HEIGHT] = [440, 190];
+const [LEFT, RIGHT, TOP, BOTTOM] = [50, WIDTH - 12, 10, HEIGHT - 24];
+
+export function experiment({ name, scenarios, metric, control, summary, warnings, variants }) {
+  const measure = metric.replaceAll("_", " ");
+  const verdict = (each) => {
+    const found = each.lifts[metric]?.verdict;
+    return found ? tag(found, TONES[found]) : tag("control");
+  };
+  const figure = (each) =>
+    h(`figure.${TONES[each.lifts[metric].verdict]}`,
+      h("figcaption", h("strong", each.name), ` against ${control}: lift in ${measure}`),
+      plot(each));
+  return h("section.panel", { "aria-label": name },
+    h("div.row.about",
+      h("h2", `Experiment: ${name}`),
+      h("span.details", `On ${scenarios.join(", ") || "/recommend"} · decided by ${measure}`)),
+    warnings.map(warning),
+    h("p.summary", summary),
+    table(`Variants of ${name}`, variants, [
+      ["Variant", (each) => [each.name, " ", h("span.details", share(each.share))]],
+      ["Verdict", verdict],
+      ["Lift", (each) => change(each.lifts[metric]?.lift)],
+      ["95% interval", (each) => span(each.lifts[metric]?.interval)],
+      ["Users", (each) => whole(each.users)],
+      ["Click rate", (each) => rate(each.click_rate)],
+      ["Conversion", (each) => rate(each.conversion_rate)],
+      ["Clicks per user", (each) => amount(each.clicks_per_user)],
+      ["Value per user", (each) => amount(each.value_per_user)],
+    ]),
+    h("div.pair", variants.filter((each) => each.name !== control).map(figure)),
+    hint("The band is the 95% interval, and holds however often you look. " +
+      "A variant is decided when its band is clear of zero."));
+}
+
+function plot({ name, history }) {
+  const points = history.filter((each) => each.interval && each.lift !== null);
+  if (!points.length) return hint("The plot begins once there is enough data for an interval.");
+  const ticks = ticksFor(points);
+  const [low, high, first, last] = [ticks[0], ticks.at(-1), points[0], points.at(-1)];
+  const y = (value) =>
+    BOTTOM - ((Math.min(Math.max(value, low), high) - low) / (high - low)) * (BOTTOM - TOP);
+  const since = (point) => Date.parse(point.day) - Date.parse(first.day);
+  const placed = points.length > 1
+    ? points.map((point) => [LEFT + (since(point) / since(last)) * (RIGHT - LEFT), point])
+    : [[LEFT, first], [RIGHT, first]];
+  const trace = (value) => placed.map(([x, point]) => `${x},${y(value(point))}`);
+  const band = [...trace((p) => p.interval[1]), ...trace((p) => p.interval[0]).reverse()];
+  const words = (point) => `${day(point.day)}: ${change(point.lift)} (${span(point.interval)})`;
+  const label = `Lift of ${name} by day. On ${words(last)}`;
+  return svg("svg.plot", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": label },
+    ticks.map((tick) => [
+      svg(tick ? "line" : "line.zero", { x1: LEFT, x2: RIGHT, y1: y(tick), y2: y(tick) }),
+      svg("text", { x: LEFT - 8, y: y(tick) + 4, "text-anchor": "end" }, change(tick)),
+    ]),
+    svg("polygon", { points: band.join(" ") }),
+    svg("polyline", { points: trace((point) => point.lift).join(" ") }),
+    placed.map(([cx, point]) =>
+      svg("circle", { cx, cy: y(point.lift), r: 2.5 }, svg("title", words(point)))),
+    points.length > 1 && svg("text", { x: LEFT, y: HEIGHT - 5 }, day(first.day)),
+    svg("text", { x: RIGHT, y: HEIGHT - 5, "text-anchor": "end" }, day(last.day)));
+}
+
+/** Round steps that take in zero. The first days' bands would dwarf the rest, so they are cut. */
+function ticksFor(points) {
+  const later = points.slice(Math.floor(points.length / 4)).flatMap((each) => each.interval);
+  const values = [0, ...later, ...points.map((each) => each.lift)];
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const rough = Math.max(high - low, 0.004) / 4;
+  const unit = 10 ** Math.floor(Math.log10(rough));
+  const step = unit * [1, 2, 5, 10].find((each) => each * unit >= rough);
+  const start = Math.floor(low / step);
+  const length = Math.max(Math.ceil(high / step) - start + 1, 2);
+  return Array.from({ length }, (_, at) => (start + at) * step);
+}

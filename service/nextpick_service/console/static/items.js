@@ -1,0 +1,114 @@
+// The items page: what is known of an item, and how each model sees it.
+
+import { link, remember } from "./address.js";
+import { caption, finder, itemLink, pathColumn, picture } from "./cards.js";
+import { h } from "./dom.js";
+import { bar, empty, facts, heading, hint, notify, panel } from "./parts.js";
+import { region } from "./region.js";
+import { cardsFor, get, patch } from "./service.js";
+import { counted, moment, share, short, whole } from "./words.js";
+
+const NEIGHBOURS = 6;
+const SHOWN_COORDINATES = 4;
+const WITHOUT_NEIGHBOURS = ["popular", "trending", "repeat"];
+
+export function items(site, params) {
+  const state = { q: params.get("q") ?? "", item: params.get("item") ?? "" };
+  const report = region(() => describe(site, state.item, search.refresh), "div.stack");
+  const entry = (card) => {
+    const onclick = (event) => {
+      if (event.metaKey || event.ctrlKey || event.shiftKey) return;
+      event.preventDefault();
+      remember("items", Object.assign(state, { item: card.id }));
+      report.refresh().then(() => report.node.querySelector("h2")?.scrollIntoView(false));
+    };
+    const href = link("items", { item: card.id });
+    return h("a.entry", { href, onclick }, picture(card), caption(card));
+  };
+  const onsearch = (q) => remember("items", Object.assign(state, { q }), { replace: true });
+  const search = finder({
+    label: "Search the catalogue", entry, count: 30, text: state.q, browse: true, onsearch,
+  });
+  report.refresh();
+  return [
+    heading("Items", `${counted(site.items, "item")}. Those with the most events come first.`),
+    h("div.split", h("section.panel.browser", search.node), report.node),
+  ];
+}
+
+async function describe(site, item, onedit) {
+  if (!item) {
+    return empty("Choose an item", "See its attributes and its neighbours, or hide it.");
+  }
+  const found = await get("console/api/item", { item });
+  if (!found) {
+    return empty(`There is no item “${item}”`, "It may have been deleted. Try a search.");
+  }
+  const { card, record, events, weights } = found;
+  return [
+    h("section.panel.item",
+      picture(card),
+      h("div.caption",
+        h("h2", card.title),
+        h("p.muted", `#${card.id} · ${counted(events, "event")} in training`),
+        h("a", { href: link("playground", { recent: card.id }) }, "Click it in the playground")),
+      hideSwitch(card, onedit)),
+    h("div.pair",
+      panel("Attributes", attributes(record, site)),
+      panel("EGES's attribute weights", shares(weights))),
+    panel("Neighbours in each model", await neighbours(site, item)),
+  ];
+}
+
+function hideSwitch(card, onedit) {
+  let saving = false;
+  async function onchange() {
+    const hidden = input.checked;
+    saving = true;
+    try {
+      await patch("items", { id: card.id, hidden });
+      notify(hidden ? "Hidden. It is recommended to nobody." : "It can be recommended again.");
+      onedit();
+    } catch (error) {
+      input.checked = !hidden;
+      notify(error.message);
+    }
+    saving = false;
+  }
+  const onclick = (event) => saving && event.preventDefault();
+  const input = h("input", {
+    type: "checkbox", role: "switch", checked: card.hidden, onclick, onchange,
+  });
+  return h("label.switch", input, "Hide from all lists");
+}
+
+function attributes(record, site) {
+  const inWords = (name, value) => {
+    if (site.attributes[name] !== "vector") return [value].flat().join(", ");
+    const first = value.slice(0, SHOWN_COORDINATES).map(short).join(", ");
+    return `${first}, … (${whole(value.length)} numbers)`;
+  };
+  const pairs = Object.entries(record.attributes).map((pair) => [pair[0], inWords(...pair)]);
+  if (record.available_from) pairs.push(["Available from", moment(record.available_from)]);
+  if (record.available_until) pairs.push(["Available until", moment(record.available_until)]);
+  return pairs.length ? facts(pairs) : hint("It has none. Train with --items, or use PUT /items.");
+}
+
+function shares(weights) {
+  if (!weights.length) return hint("This version has no EGES model.");
+  return [
+    facts(weights.map((each) =>
+      [each.attribute ?? "Its own ID", bar(each.share, 1, share(each.share))])),
+    hint("The share of each in this item's vector."),
+  ];
+}
+
+async function neighbours(site, item) {
+  const paths = site.paths.filter((path) => !WITHOUT_NEIGHBOURS.includes(path));
+  const answers = await Promise.all(
+    paths.map((path) => get("similar", { item, paths: path, k: NEIGHBOURS, track: false })));
+  const cards = await cardsFor(answers.flatMap((answer) => answer.items.map(({ id }) => id)));
+  const links = (answer) => answer.items.map(({ id }) => itemLink(cards.get(id)));
+  return h("div.columns",
+    paths.map((path, at) => pathColumn(path, links(answers[at]), "None for this item.")));
+}

@@ -1,0 +1,88 @@
+// What the playground shows of an answer: the list, each path's own, and one item's standing.
+
+import { caption, itemLink, pathColumn, picture } from "./cards.js";
+import { h } from "./dom.js";
+import { empty, hint, tag, warning } from "./parts.js";
+import { cardsFor, get } from "./service.js";
+import { PATHS } from "./words.js";
+
+const MOST_PATHS = 4;
+
+export async function recommendations(request, onclick) {
+  const answer = await get("recommend", { ...request, explain: true });
+  const cards = await cardsFor(answer.items.flatMap((item) => [item.id, item.why.because]));
+  const entry = ({ id, paths, why }, place) => {
+    const card = cards.get(id);
+    const details = itemLink(card, "Details");
+    details.ariaLabel = `Details of ${card.title}`;
+    return h("li",
+      h("button.entry", { "data-spot": `place ${place}`, onclick: () => onclick(id) },
+        h("span.rank", place + 1),
+        picture(card),
+        caption(card, because(id, why, cards)),
+        h("span.tags", sources(paths, why))),
+      details);
+  };
+  return [
+    about(answer),
+    answer.items.length
+      ? h("ol.picks", answer.items.map(entry))
+      : empty("No item is eligible", "Loosen the filter, or allow seen items."),
+  ];
+}
+
+export async function comparison(request, onclick, site) {
+  const [served, ...own] = await Promise.all(
+    [[], ...site.paths].map((paths) => get("recommend", { ...request, paths })));
+  const idsIn = (answer) => answer.items.map((item) => item.id);
+  const cards = await cardsFor([served, ...own].flatMap(idsIn));
+  const kept = new Set(idsIn(served));
+  const entries = (name, answer) => idsIn(answer).map((id, place) =>
+    h(kept.has(id) ? "button.line.kept" : "button.line",
+      { "data-spot": `${name} ${place}`, title: cards.get(id).title, onclick: () => onclick(id) },
+      cards.get(id).title));
+  const column = (name, answer) => pathColumn(name, entries(name, answer), "Nothing to go on.");
+  return [
+    about(served),
+    hint("Each path on its own. Items in bold are in the list that is served."),
+    h("div.columns", column("served", served), site.paths.map((name, at) => column(name, own[at]))),
+  ];
+}
+
+export async function standing(request, item) {
+  const { rank, stage, reason, why } = await get("explain", { ...request, item });
+  const cards = await cardsFor([item, why.because]);
+  return h("div.standing", { role: "status" },
+    h("p", itemLink(cards.get(item)), " ", rank ? tag(`place ${rank}`, "good") : tag(stage, "warn")),
+    h("p", reason),
+    because(item, why, cards),
+    h("p.tags", sources(Object.keys(why.ranks), why, Infinity)));
+}
+
+function about({ personalized, model, experiment, variant, degraded }) {
+  return [
+    h("div.row.about",
+      h("h2", "Recommended"),
+      personalized ? tag("Personal", "good") : tag("Not personal yet"),
+      variant && tag(`${experiment}: ${variant}`),
+      h("span.details", `Version ${model}`)),
+    degraded.length > 0 && warning(`This answer is degraded: ${degraded.join(", ")}.`),
+  ];
+}
+
+function because(item, why, cards) {
+  if (!why.because) return null;
+  const source = h("em", cards.get(why.because).title);
+  return h("span.because", why.because === item ? "Chosen before" : ["Because of ", source]);
+}
+
+/** The rules that placed an item, and the paths that found it, each with its rank there. */
+function sources(paths, { ranks, rules }, most = MOST_PATHS) {
+  const named = (path) => (path in ranks ? `${path} #${ranks[path]}` : path);
+  const rest = paths.slice(most).map(named);
+  return [
+    rules.map((rule) => tag(rule, "warn")),
+    paths.slice(0, most).map((path) => h("span.tag", { title: PATHS[path] }, named(path))),
+    rest.length > 0 && h("span.tag", { title: rest.join(", ") }, `+${rest.length}`),
+  ];
+}

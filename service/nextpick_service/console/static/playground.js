@@ -1,0 +1,112 @@
+// The playground: be someone, click, and watch the list. Nothing here is stored or logged.
+
+import { remember } from "./address.js";
+import { picker } from "./cards.js";
+import { curlFor } from "./curl.js";
+import { h } from "./dom.js";
+import { comparison, recommendations, standing } from "./lists.js";
+import { choice, field, form, heading, panel } from "./parts.js";
+import { region } from "./region.js";
+import { post } from "./service.js";
+import { clicks, history, userForm } from "./visitor.js";
+
+const MOST_CLICKS = 50;
+const SIZES = ["5", "10", "20", "50"];
+
+export function playground(site, params) {
+  const state = stateIn(params, site);
+  const click = (item) => update({ recent: [...state.recent, item].slice(-MOST_CLICKS) });
+
+  /** Draws only once the filter is known to be good, so that a typo is no failed request. */
+  const asking = (draw, onFault = () => null) => region(async () => {
+    const now = { ...state };
+    const fault = now.filter && await post("console/api/filter-fault", { text: now.filter });
+    return fault ? onFault(fault) : draw(now);
+  });
+  const badFilter = (fault) => h("p.alert.bad", { role: "alert" }, `Filter: ${fault}`);
+  const list = asking((now) =>
+    (now.compare ? comparison : recommendations)(previewOf(now), click, site), badFilter);
+  const missing = asking((now) => now.why ? standing(previewOf(now), now.why) : null);
+  const curl = asking((now) => curlFor(requestOf(now), site.keyed));
+  const past = region(() => history(state.user));
+  const clicked = region(() => clicks(state.recent, (recent) => update({ recent })));
+  const options = region(async () => choices(site, state, update));
+
+  function update(changes) {
+    Object.assign(state, changes);
+    remember("playground", state);
+    if ("user" in changes) past.refresh();
+    for (const each of [list, missing, curl, clicked, options]) each.refresh();
+  }
+
+  for (const each of [list, missing, curl, clicked, options, past]) each.refresh();
+  return [
+    heading("Playground", "Click items and watch the list change. Nothing here is stored."),
+    h("div.split",
+      h("div.stack",
+        panel("Visitor", userForm(state.user, (user) => update({ user, recent: [] })), past.node),
+        panel("Clicks", picker("Search the catalogue", click), clicked.node)),
+      h("div.stack",
+        h("section.panel", { "aria-label": "Recommendations" },
+          h("div.toolbar", options.node, filterForm(site, state.filter, update)),
+          list.node),
+        h("div.pair",
+          panel("Why is an item missing?",
+            picker("Item to look for", (why) => update({ why })), missing.node),
+          panel("The request", curl.node)))),
+  ];
+}
+
+/** A link may be older than the config, so what the site no longer has is dropped. */
+function stateIn(params, site) {
+  const among = (name, known) => (known.includes(params.get(name)) ? params.get(name) : "");
+  const scenario = among("scenario", site.scenarios.map((each) => each.name).filter(Boolean));
+  return {
+    user: params.get("user") ?? "",
+    recent: params.getAll("recent").filter(Boolean).slice(-MOST_CLICKS),
+    scenario,
+    variant: among("variant", variantsOf(site, scenario)),
+    k: among("k", SIZES),
+    seen: among("seen", ["hide", "allow"]),
+    filter: params.get("filter") ?? "",
+    compare: among("compare", ["paths"]),
+    why: params.get("why") ?? "",
+  };
+}
+
+const variantsOf = (site, name) =>
+  site.scenarios.find((each) => (each.name ?? "") === name).variants;
+
+const requestOf = ({ user, scenario, k, seen, filter, recent }) =>
+  ({ user, scenario, k, seen, filter, recent });
+
+const previewOf = (state) => ({ ...requestOf(state), variant: state.variant, track: false });
+
+function choices(site, state, update) {
+  const named = (blank, names) => [["", blank], ...names.map((name) => [name, name])];
+  const setting = (label, name, options) =>
+    choice(label, options, state[name], (value) => update({ [name]: value }));
+  const scenarios = site.scenarios.slice(1).map((each) => each.name);
+  const variants = variantsOf(site, state.scenario);
+  return [
+    setting("View", "compare", [["", "The list"], ["paths", "Paths side by side"]]),
+    scenarios.length > 0 && choice("Scenario", named("None", scenarios), state.scenario,
+      (scenario) => update({ scenario, variant: "" })),
+    variants.length > 0 && setting("Variant", "variant", named("As assigned", variants)),
+    setting("Length", "k", named("Default", SIZES)),
+    setting("Seen items", "seen", [["", "Default"], ["hide", "Hide"], ["allow", "Allow"]]),
+  ];
+}
+
+function filterForm(site, value, update) {
+  const [number] = Object.entries(site.attributes).find(([, kind]) => kind === "number") ?? [];
+  const [first] = Object.keys(site.attributes);
+  const example = number
+    ? `{${JSON.stringify(number)}: {"$gte": 10}}`
+    : `{${JSON.stringify(first ?? "colour")}: {"$exists": true}}`;
+  const apply = () => update({ filter: input.value.trim() });
+  const input = h("input.code", {
+    value, placeholder: example, maxlength: 4000, spellcheck: "false", autocapitalize: "off",
+  });
+  return form(apply, h("div.row.bottom", field("Filter", input), h("button", "Apply")));
+}

@@ -1,0 +1,66 @@
+// Who the playground asks for: a user with their history, and the clicks made here.
+
+import { itemLink } from "./cards.js";
+import { h } from "./dom.js";
+import { field, form, hint, notify } from "./parts.js";
+import { cardsFor, get } from "./service.js";
+import { counted, date } from "./words.js";
+
+export function userForm(value, onchange) {
+  let turn = 0;
+  const input = h("input", { value, placeholder: "A stranger", maxlength: 512 });
+  const become = (user) => {
+    turn++;
+    input.value = user;
+    onchange(user);
+  };
+  async function draw() {
+    const own = ++turn;
+    try {
+      const user = await get("console/api/random-user");
+      if (own !== turn || !input.isConnected) return;
+      if (user === null) notify("This version has learned from no users.");
+      else become(user);
+    } catch (error) {
+      notify(error.message);
+    }
+  }
+  return form(() => become(input.value),
+    h("div.row.bottom", field("User ID", input), h("button", "Load")),
+    h("div.row",
+      h("button", { type: "button", onclick: draw }, "Random user"),
+      h("button", { type: "button", onclick: () => become("") }, "Stranger")));
+}
+
+export async function history(user) {
+  if (!user) return hint("A stranger has no history, so the list starts with what is popular.");
+  const { count, latest, attributes } = await get("console/api/history", { user });
+  const cards = await cardsFor(latest.map((event) => event.item));
+  const traits = Object.entries(attributes).map(([name, value]) => `${name} ${value}`);
+  const entry = ({ item, type, time }) =>
+    h("li", itemLink(cards.get(item)),
+      h("span.details", [type, time && date(time)].filter(Boolean).join(" · ")));
+  return [
+    traits.length > 0 && hint(traits.join(" · ").slice(0, 300)),
+    hint(count ? `${counted(count, "event")}, the latest first:` : "This user has no events."),
+    h("ul.lines", latest.map(entry)),
+  ];
+}
+
+export async function clicks(recent, onchange) {
+  if (!recent.length) return hint("None yet. Search, or click an item in the list.");
+  const cards = await cardsFor(recent);
+  const entry = (item, place) => {
+    const card = cards.get(item);
+    const remove = {
+      "aria-label": `Remove ${card.title}`,
+      "data-spot": `remove ${place}`,
+      onclick: () => onchange(recent.filter((_, at) => at !== place)),
+    };
+    return h("li", itemLink(card), h("button.quiet.small", remove, "×"));
+  };
+  return [
+    h("ul.lines", recent.map(entry).reverse()),
+    h("button", { onclick: () => onchange([]) }, "Clear clicks"),
+  ];
+}

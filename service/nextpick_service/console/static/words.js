@@ -1,0 +1,44 @@
+// Numbers, times and names as people read them.
+
+const DASH = "–";
+const formatter = (options) => {
+  const { format } = new Intl.NumberFormat("en", options);
+  return (value) => (value === null || value === undefined ? DASH : format(value));
+};
+const digits = (count) => ({ minimumFractionDigits: count, maximumFractionDigits: count });
+
+export const whole = formatter(digits(0));
+export const amount = formatter(digits(2));
+export const score = formatter(digits(4));
+export const short = formatter({ maximumSignificantDigits: 3 });
+export const share = formatter({ style: "percent", maximumFractionDigits: 1 });
+export const rate = formatter({ style: "percent", ...digits(2) });
+export const change = formatter({
+  style: "percent",
+  maximumFractionDigits: 1,
+  signDisplay: "exceptZero",
+});
+
+export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const span = (interval) => (interval ? interval.map(change).join(" to ") : DASH);
+
+const dated = (options) => (time) =>
+  time ? new Date(time).toLocaleString("en-GB", { timeZone: "UTC", ...options }) : DASH;
+
+export const day = dated({ day: "numeric", month: "short" });
+export const date = dated({ dateStyle: "medium" });
+export const moment = (time) =>
+  time ? `${dated({ dateStyle: "medium", timeStyle: "short" })(time)} UTC` : DASH;
+
+export const PATHS = {
+  sasrec: "Reads the history as a sequence",
+  two_tower: "Matches a user's vector to items'",
+  eges: "Near in the graph of sessions",
+  mf: "Factorises users and items",
+  repeat: "What this user comes back to",
+  content: "Alike in their attributes",
+  transitions: "What people go to next",
+  ibcf: "Chosen by the same people",
+  trending: "Rising just now",
+  popular: "Most chosen overall",
+};

@@ -1,0 +1,67 @@
+"""The shop as the console's tests set it up, and a browser tab that watches for faults."""
+
+from urllib.parse import urlencode
+
+from playwright.sync_api import expect
+
+ADMIN_KEY, PAGES_KEY = "admin-key-0123456789", "pages-key-0123456789"
+PICTURES = "https://pictures.invalid"
+"""The browser's requests to it are answered by the test."""
+
+CONFIG = f"""
+keys = {{ admin = ["{ADMIN_KEY}"], recommend = ["{PAGES_KEY}"] }}
+console = {{ picture = "photo", picture_origins = ["{PICTURES}"] }}
+catalogue.attributes = {{ photo = "category" }}
+scenarios.home = {{ k = 4 }}
+[experiments.worth]
+scenarios = ["home"]
+variants = {{ control = {{ paths = ["popular"] }}, personal = {{}} }}
+"""
+MARKUP = "<img src=x onerror=alert(1)>"
+EDITS = [
+    {"id": "a0-1", "attributes": {"title": MARKUP, "photo": "javascript:alert(2)"}},
+    {"id": "a0-2", "attributes": {"title": "Crème brûlée", "photo": f"{PICTURES}/2.svg"}},
+    {"id": "a0-3", "attributes": {"photo": "https://elsewhere.invalid/3.svg"}},
+    {"id": "late", "attributes": {"title": "W" * 300, "aisle": "aisle0"}},
+]
+
+
+class Tab:
+    def __init__(self, page, url):
+        self.page, self.url, self.faults = page, f"{url}/console", []
+        page.on("console", lambda said: said.type == "error" and self.faults.append(said.text))
+        page.on("pageerror", lambda error: self.faults.append(str(error)))
+        page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
+
+    def open(self, name, **state):
+        """The first time, it signs in."""
+        is_first = self.page.url == "about:blank"
+        self.page.goto(f"{self.url}#/{name}?{urlencode(state, doseq=True)}")
+        if is_first:
+            self.sign_in(ADMIN_KEY)
+            self.excuse("401")
+        expect(self.page.get_by_role("heading", level=1)).to_have_text(name.title())
+        self.settle()
+        return self.page
+
+    def sign_in(self, key):
+        self.page.get_by_label("Admin key").fill(key)
+        self.page.keyboard.press("Enter")
+
+    def excuse(self, text):
+        """One fault that the test expects, and that must have happened."""
+        self.faults.remove(next(fault for fault in self.faults if text in fault))
+
+    def settle(self):
+        expect(self.page.locator("[aria-busy]")).to_have_count(0)
+
+    def panel(self, name):
+        return self.page.get_by_role("region", name=name, exact=True)
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def listed(self):
+        self.settle()
+        details = self.page.locator(".picks .caption .details").all_text_contents()
+        return [text.split()[0].removeprefix("#") for text in details]
