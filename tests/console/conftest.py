@@ -16,7 +16,7 @@ from tests.support.programs import require_program
 PICTURE = '<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8"/>'
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def console(trained, tmp_path_factory):
     home = tmp_path_factory.mktemp("console")
     shutil.copytree(trained[0], home / "models")
@@ -30,8 +30,9 @@ def console(trained, tmp_path_factory):
         yield service
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def browser():
+    """Playwright holds this thread's event loop, so it must end before other folders' tests."""
     chromium = require_program("chromium", "sudo apt-get install chromium")
     expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:

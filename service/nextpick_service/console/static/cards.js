@@ -10,7 +10,7 @@ import { PATHS } from "./words.js";
 const TYPING_MS = 150;
 
 export const itemLink = (card, text = card.title) =>
-  h("a", { href: link("items", { item: card.id }) }, text);
+  h("a", { href: link("items", { item: card.id }), title: card.title }, text);
 
 /** The item's picture, over its initial, which shows if there is none or it does not load. */
 export function picture(card) {
@@ -29,13 +29,19 @@ export const caption = (card, ...more) =>
     h("span.details", [`#${card.id}`, ...card.details].join(" · ")),
     more);
 
-export const pathColumn = (path, entries, whenEmpty) =>
-  h("section.column", { "aria-label": path },
-    h("h3", path),
-    hint(PATHS[path]),
-    entries.length ? h("ol", entries.map((each) => h("li", each))) : h("p.muted", whenEmpty));
+/** From pairs of a path and its entries. The paths that have none share one line. */
+export function pathColumns(lists) {
+  const column = ([path, entries]) =>
+    entries.length > 0 && h("section.column", { "aria-label": path },
+      h("h3", path), hint(PATHS[path]), h("ol", entries.map((each) => h("li", each))));
+  const idle = lists.filter(([, entries]) => !entries.length).map(([path]) => path);
+  return [
+    h("div.columns", lists.map(column)),
+    idle.length > 0 && hint(`Nothing from: ${idle.join(", ")}.`),
+  ];
+}
 
-/** A search box. `entry(card)` draws a match; with `browse`, a blank box lists the top items. */
+/** A search box. `entry(card)` draws a match. With `browse`, a blank lists the top items. */
 export function finder({ label, entry, count, text = "", browse = false, onsearch }) {
   let timer;
   const matches = region(async () => {
@@ -65,7 +71,11 @@ export function finder({ label, entry, count, text = "", browse = false, onsearc
     const stops = [input, ...entries()];
     stops[stops.indexOf(event.target) + step]?.focus();
   };
-  const takeFirst = () => search().then(() => entries()[0]?.click());
+  const takeFirst = async () => {
+    const typed = input.value;
+    await search();
+    if (input.isConnected && input.value === typed) entries()[0]?.click();
+  };
   const clear = () => {
     input.value = "";
     input.focus();

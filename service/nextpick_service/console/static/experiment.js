@@ -6,7 +6,7 @@ import { amount, change, day, rate, share, span, whole } from "./words.js";
 
 const TONES = { better: "good", worse: "bad", undecided: "plain" };
 const [WIDTH, HEIGHT] = [440, 190];
-const [LEFT, RIGHT, TOP, BOTTOM] = [50, WIDTH - 12, 10, HEIGHT - 24];
+const [LEFT, RIGHT, TOP, BOTTOM] = [66, WIDTH - 12, 10, HEIGHT - 24];
 
 export function experiment({ name, scenarios, metric, control, summary, warnings, variants }) {
   const measure = metric.replaceAll("_", " ");
@@ -25,10 +25,11 @@ export function experiment({ name, scenarios, metric, control, summary, warnings
     warnings.map(warning),
     h("p.summary", summary),
     table(`Variants of ${name}`, variants, [
-      ["Variant", (each) => [each.name, " ", h("span.details", share(each.share))]],
+      ["Variant", (each) => each.name],
       ["Verdict", verdict],
       ["Lift", (each) => change(each.lifts[metric]?.lift)],
       ["95% interval", (each) => span(each.lifts[metric]?.interval)],
+      ["Share", (each) => share(each.share)],
       ["Users", (each) => whole(each.users)],
       ["Click rate", (each) => rate(each.click_rate)],
       ["Conversion", (each) => rate(each.conversion_rate)],

@@ -1,7 +1,7 @@
 // The items page: what is known of an item, and how each model sees it.
 
 import { link, remember } from "./address.js";
-import { caption, finder, itemLink, pathColumn, picture } from "./cards.js";
+import { caption, finder, itemLink, pathColumns, picture } from "./cards.js";
 import { h } from "./dom.js";
 import { bar, empty, facts, heading, hint, notify, panel } from "./parts.js";
 import { region } from "./region.js";
@@ -10,7 +10,7 @@ import { counted, moment, share, short, whole } from "./words.js";
 
 const NEIGHBOURS = 6;
 const SHOWN_COORDINATES = 4;
-const WITHOUT_NEIGHBOURS = ["popular", "trending", "repeat"];
+const WITHOUT_NEIGHBOURS = ["popular", "trending", "repeat", "mf"];
 
 export function items(site, params) {
   const state = { q: params.get("q") ?? "", item: params.get("item") ?? "" };
@@ -20,10 +20,13 @@ export function items(site, params) {
       if (event.metaKey || event.ctrlKey || event.shiftKey) return;
       event.preventDefault();
       remember("items", Object.assign(state, { item: card.id }));
+      search.node.querySelector("[aria-current]")?.removeAttribute("aria-current");
+      event.currentTarget.ariaCurrent = "true";
       report.refresh().then(() => report.node.querySelector("h2")?.scrollIntoView(false));
     };
     const href = link("items", { item: card.id });
-    return h("a.entry", { href, onclick }, picture(card), caption(card));
+    const chosen = card.id === state.item && "true";
+    return h("a.entry", { href, onclick, "aria-current": chosen }, picture(card), caption(card));
   };
   const onsearch = (q) => remember("items", Object.assign(state, { q }), { replace: true });
   const search = finder({
@@ -109,6 +112,5 @@ async function neighbours(site, item) {
     paths.map((path) => get("similar", { item, paths: path, k: NEIGHBOURS, track: false })));
   const cards = await cardsFor(answers.flatMap((answer) => answer.items.map(({ id }) => id)));
   const links = (answer) => answer.items.map(({ id }) => itemLink(cards.get(id)));
-  return h("div.columns",
-    paths.map((path, at) => pathColumn(path, links(answers[at]), "None for this item.")));
+  return pathColumns(paths.map((path, at) => [path, links(answers[at])]));
 }

@@ -1,12 +1,12 @@
 // What the playground shows of an answer: the list, each path's own, and one item's standing.
 
-import { caption, itemLink, pathColumn, picture } from "./cards.js";
+import { caption, itemLink, pathColumns, picture } from "./cards.js";
 import { h } from "./dom.js";
 import { empty, hint, tag, warning } from "./parts.js";
 import { cardsFor, get } from "./service.js";
 import { PATHS } from "./words.js";
 
-const MOST_PATHS = 4;
+const MOST_PATHS = 3;
 
 export async function recommendations(request, onclick) {
   const answer = await get("recommend", { ...request, explain: true });
@@ -41,19 +41,20 @@ export async function comparison(request, onclick, site) {
     h(kept.has(id) ? "button.line.kept" : "button.line",
       { "data-spot": `${name} ${place}`, title: cards.get(id).title, onclick: () => onclick(id) },
       cards.get(id).title));
-  const column = (name, answer) => pathColumn(name, entries(name, answer), "Nothing to go on.");
+  const column = (name, answer) => [name, entries(name, answer)];
   return [
     about(served),
     hint("Each path on its own. Items in bold are in the list that is served."),
-    h("div.columns", column("served", served), site.paths.map((name, at) => column(name, own[at]))),
+    pathColumns([column("served", served), ...site.paths.map((name, at) => column(name, own[at]))]),
   ];
 }
 
 export async function standing(request, item) {
   const { rank, stage, reason, why } = await get("explain", { ...request, item });
   const cards = await cardsFor([item, why.because]);
+  const outcome = rank ? tag(`place ${rank}`, "good") : tag(stage, "warn");
   return h("div.standing", { role: "status" },
-    h("p", itemLink(cards.get(item)), " ", rank ? tag(`place ${rank}`, "good") : tag(stage, "warn")),
+    h("p", itemLink(cards.get(item)), " ", outcome),
     h("p", reason),
     because(item, why, cards),
     h("p.tags", sources(Object.keys(why.ranks), why, Infinity)));
@@ -76,9 +77,10 @@ function because(item, why, cards) {
   return h("span.because", why.because === item ? "Chosen before" : ["Because of ", source]);
 }
 
-/** The rules that placed an item, and the paths that found it, each with its rank there. */
-function sources(paths, { ranks, rules }, most = MOST_PATHS) {
+/** The rules that placed an item, and the paths that found it, by its rank in each. */
+function sources(found, { ranks, rules }, most = MOST_PATHS) {
   const named = (path) => (path in ranks ? `${path} #${ranks[path]}` : path);
+  const paths = [...found].sort((a, b) => (ranks[a] ?? 0) - (ranks[b] ?? 0));
   const rest = paths.slice(most).map(named);
   return [
     rules.map((rule) => tag(rule, "warn")),

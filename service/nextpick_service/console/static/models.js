@@ -125,7 +125,9 @@ function findings(gate) {
     pairs.push(["NDCG@10", `${both}, for ${counted(found.users, "user")}`]);
     pairs.push(["Change", `${change(found.change)} (${span(found.interval)})`]);
   }
-  if (typeof overlap === "number") pairs.push(["Overlap", share(overlap)]);
+  if (typeof overlap === "number") {
+    pairs.push(["Catching up", `${share(overlap)} of its items stayed among the best`]);
+  }
   return [facts(pairs), gate.reasons.map(warning)];
 }
 

@@ -5,7 +5,7 @@ import { picker } from "./cards.js";
 import { curlFor } from "./curl.js";
 import { h } from "./dom.js";
 import { comparison, recommendations, standing } from "./lists.js";
-import { choice, field, form, heading, panel } from "./parts.js";
+import { choice, field, form, heading, hint, panel } from "./parts.js";
 import { region } from "./region.js";
 import { post } from "./service.js";
 import { clicks, history, userForm } from "./visitor.js";
@@ -26,7 +26,9 @@ export function playground(site, params) {
   const badFilter = (fault) => h("p.alert.bad", { role: "alert" }, `Filter: ${fault}`);
   const list = asking((now) =>
     (now.compare ? comparison : recommendations)(previewOf(now), click, site), badFilter);
-  const missing = asking((now) => now.why ? standing(previewOf(now), now.why) : null);
+  const missing = asking((now) => now.why
+    ? standing(previewOf(now), now.why)
+    : hint("Choose one to see its place in the list, or the stage that kept it out."));
   const curl = asking((now) => curlFor(requestOf(now), site.keyed));
   const past = region(() => history(state.user));
   const clicked = region(() => clicks(state.recent, (recent) => update({ recent })));

@@ -34,7 +34,7 @@ export function results(site, params) {
   const refresh = () => [rates, experiments].forEach((each) => each.refresh());
   refresh();
   return [
-    heading("Results", "Rates describe what happened. Only an experiment proves why.",
+    heading("Results", "What the lists have earned, and whether a change pays.",
       h("button", { onclick: refresh }, "Refresh")),
     h("div.stack", experiments.node, rates.node),
   ];
@@ -67,13 +67,15 @@ function figures(found, { sample }) {
         "Rates appear once your site asks for lists and sends events. The playground logs none.")
       : empty("The impression log is off", "Set ", h("code", "impressions.sample"), " above 0.");
   }
-  const tile = (name, value, note) => h("div.panel.tile", h("span", name), h("b", value), hint(note));
+  const tile = (name, value, note) =>
+    h("div.panel.tile", h("span", name), h("b", value), hint(note));
   const byRate = [...found.by_path].sort((a, b) => b.click_rate - a.click_rate);
   return [
     h("div.tiles",
       tile("Lists", whole(total.lists), `${counted(total.shown, "item")} shown`),
       tile("Click rate", rate(total.click_rate), counted(total.clicks, "click")),
-      tile("Conversion rate", rate(total.conversion_rate), counted(total.conversions, "conversion")),
+      tile("Conversion rate", rate(total.conversion_rate),
+        counted(total.conversions, "conversion")),
       tile("Value", amount(total.value), "Of those conversions")),
     sample < 1 && hint(`These count a sample of ${share(sample)} of the users.`),
     h("div.pair",

@@ -11,7 +11,7 @@ export const whole = formatter(digits(0));
 export const amount = formatter(digits(2));
 export const score = formatter(digits(4));
 export const short = formatter({ maximumSignificantDigits: 3 });
-export const share = formatter({ style: "percent", maximumFractionDigits: 1 });
+export const share = formatter({ style: "percent", ...digits(1) });
 export const rate = formatter({ style: "percent", ...digits(2) });
 export const change = formatter({
   style: "percent",
@@ -31,8 +31,9 @@ export const moment = (time) =>
   time ? `${dated({ dateStyle: "medium", timeStyle: "short" })(time)} UTC` : DASH;
 
 export const PATHS = {
+  served: "All paths together, with the rules",
   sasrec: "Reads the history as a sequence",
-  two_tower: "Matches a user's vector to items'",
+  two_tower: "Matches users to items",
   eges: "Near in the graph of sessions",
   mf: "Factorises users and items",
   repeat: "What this user comes back to",

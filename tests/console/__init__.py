@@ -1,0 +1,1 @@
+"""A package, so that the browser and the service end with these tests."""
