@@ -150,6 +150,8 @@ def test_the_demo_shows_titles_then_serves_what_it_printed(tmp_path):
         printed = service.output()
         assert "Training on 100,004 events" in printed
         assert f"curl '{service.url}/recommend?user=42'" in printed
+        assert f"in the console: {service.url}/console\n" in printed
+        assert service.http.get("/console").status_code == 200
         shown = printed.split("nextpick recommends:\n")[1].splitlines()
         assert "title" in shown[0]
         assert [line.split()[0] for line in shown[1:11]] == service.ids(user=42)

@@ -37,6 +37,8 @@ Try these in another terminal:
   curl '{url}/recommend?user=me'
 
 Item {item} is {title}. Press Ctrl-C to stop.
+
+See what it recommends, and why, in the console: {url}/console
 """
 
 
