@@ -25,8 +25,8 @@ def eges_weights(view: View, item: str) -> list[Weight]:
     catalogue = Catalogue.of(version.data.listing) if row < path.indexed else view.catalogue
     table = catalogue.table(np.array([row]))
     # A vector attribute counts whatever its value, which after a rollback may not even fit.
-    names = [name for name, kind in table.kinds.items() if kind != "vector"]
-    features = vocabulary.encode(Table(table.ids, {name: table.columns[name] for name in names}))
+    kept = [name for name, kind in table.kinds.items() if kind != "vector"]
+    features = vocabulary.encode(Table(table.ids, {name: table.columns[name] for name in kept}))
     learned = np.array([row if row < len(trained) and trained[row] else UNKNOWN], np.int32)
     (shares,) = path.source_weights(features.take(slice(1)), learned)
     sums: dict[str | None, float] = {}
