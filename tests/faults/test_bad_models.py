@@ -59,7 +59,8 @@ def test_a_bad_version_is_refused_with_the_reason_and_both_scores(home, rows, re
     live = Registry(str(home / "models")).live()
     result, said = train(home, rows(), status=3)
     assert reason in said
-    assert re.search(r"is \d\.\d{4},? and the live version's is \d\.\d{4}", said)
+    own = "none" if rows is a_tenth else r"\d\.\d{4}"  # Too few are left to validate on.
+    assert re.search(rf"is {own},? and the live version's is \d\.\d{{4}}", said)
     assert "--force" in said
     assert (result["promoted"], result["gate"]["verdict"]) == (False, "refused")
     listed = nextpick_json("models", "list", "--home", home)

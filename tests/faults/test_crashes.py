@@ -1,3 +1,4 @@
+import os
 import random
 import subprocess
 import sys
@@ -5,11 +6,9 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing, suppress
-from itertools import chain, count
-from pathlib import Path
+from itertools import chain, count, pairwise
 
 import httpx
-import psutil
 import pytest
 
 from nextpick.config import Settings
@@ -34,6 +33,18 @@ for name in ("rename", "replace"):
         return os.kill(os.getpid(), 9) if next(calls) == fatal else real(*paths)
     setattr(pathlib.Path, name, dying)
 main()
+"""
+DIE_AT_A_STAGE_S_FIRST_WRITE = """
+import json, os, pathlib, sys
+def hook(event, args):
+    if event == "open" and str(args[0]).startswith(root) and args[2] & os.O_WRONLY:
+        os.kill(os.getppid(), 9)
+        os.kill(os.getpid(), 9)
+if sys.orig_argv[-4:-2] == ["nextpick.making.stages", os.environ["STAGE"]]:
+    root = sys.orig_argv[-2]
+    done = json.loads(pathlib.Path(root, "facts.json").read_text()).get("seconds", {})
+    if os.environ["BEFORE"] in ["", *done]:
+        sys.addaudithook(hook)
 """
 
 
@@ -90,51 +101,26 @@ def test_every_acknowledged_event_is_there_once_after_kills(home, tmp_path, kind
     figure(f"events through {kills} kills", len(held))
 
 
-def stage_of(process):
-    """The stage that a command is running."""
-    with suppress(psutil.Error):
-        for child in psutil.Process(process.pid).children():
-            if "nextpick.making.stages" in (words := child.cmdline()):
-                return words[-3], child
-    return None, None
-
-
-def is_at_work(stage, began):
-    """Past its imports: it has mapped the draft's arrays and, if it trains, written some."""
-    *_, name, workspace, _ = stage.cmdline()
-    if name in ("fit", "catch_up"):
-        with suppress(FileNotFoundError):
-            return any(f.stat().st_mtime > began for f in Path(workspace).glob("draft/paths/*/*"))
-        return False
-    return sys.platform != "linux" or workspace in Path(f"/proc/{stage.pid}/maps").read_text()
-
-
-def kill_in_stage(command, wanted):
-    """The last of `wanted` is killed, after the others have been seen in turn."""
-    with subprocess.Popen([*PROGRAM, *map(str, command)], env=environment()) as process:
-        for name in wanted:
-            wait_until(lambda: stage_of(process)[0] == name, process)  # noqa: B023
-        _, stage = stage_of(process)
-        began = time.time()
-        wait_until(lambda: is_at_work(stage, began), process)
-        process.kill()
-    wait_until(lambda: not stage.is_running() or stage.status() == psutil.STATUS_ZOMBIE)
+def kill_in_stage(command, before, stage, folder):
+    (folder / "sitecustomize.py").write_text(DIE_AT_A_STAGE_S_FIRST_WRITE)
+    variables = environment(BEFORE=before, STAGE=stage)
+    variables["PYTHONPATH"] = os.pathsep.join([str(folder), *sys.path])
+    assert subprocess.run([*PROGRAM, *map(str, command)], env=variables).returncode == -9
 
 
 TRAIN_STAGES = ["fit", "index", "tune", "rank", "compare", "catch_up", "index", "recheck"]
 
 
-def test_a_kill_in_any_stage_leaves_the_live_version_and_the_next_run_succeeds(home, shop_files):
+def test_a_kill_in_any_stage_leaves_the_live_version_and_the_next_run_succeeds(
+    home, shop_files, tmp_path
+):
     registry, train = Registry(str(home / "models")), ["train", *shop_files, "--steps", 20]
-    runs = [
-        (train, [TRAIN_STAGES[:end] for end in range(1, len(TRAIN_STAGES) + 1)]),
-        (["index"], [["read_items"], ["read_items", "index"]]),
-    ]
+    runs = [(train, sized(["fit"], TRAIN_STAGES)), (["index"], ["read_items", "index"])]
     with Service("--home", home) as service, Load(service, 10) as reads:
-        for command, kills in sized([(train, [["fit"]]), runs[1]], runs):
+        for command, stages in runs:
             live = registry.live()
-            for stages in kills:
-                kill_in_stage([*command, "--home", home], stages)
+            for before, stage in pairwise(["", *stages]):
+                kill_in_stage([*command, "--home", home], before, stage, tmp_path)
                 assert service.recommend(user="u1")["model"] == registry.live() == live
             after = nextpick_json(*sized(["index"], command), "--home", home)
             wait_until(lambda: service.recommend()["model"] == after["version"])  # noqa: B023

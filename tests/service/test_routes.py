@@ -170,7 +170,7 @@ def test_probes_and_docs_answer(service, trained):
     documented = service.http.get("/openapi.json").json()["paths"]["/recommend"]["get"][
         "parameters"
     ]
-    names = "user k recent exclude seen paths filter fields cursor scenario explain"
+    names = "user k recent exclude seen paths filter fields cursor scenario explain track variant"
     assert {each["name"] for each in documented} == set(names.split())
 
 
