@@ -63,7 +63,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
     runs = parser.parse_args().runs
-    report([*false_alarms(runs, 0.5), *false_alarms(runs, 0.1), *planted_lift(runs)])
+    report(
+        [*(v for share in (0.5, 0.1, 0.9) for v in false_alarms(runs, share)), *planted_lift(runs)]
+    )
 
 
 if __name__ == "__main__":

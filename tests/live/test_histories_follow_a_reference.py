@@ -1,5 +1,6 @@
 """Random writes, merges, erasures, trainings and rollbacks, against a dictionary of lists."""
 
+import gc
 import random
 from contextlib import ExitStack
 
@@ -138,6 +139,7 @@ def test_each_user_s_history_always_equals_the_reference(tmp_path, store_url, qu
         for _ in range(STEPS):
             world.rng.choice(steps)()
             world.check()
+        gc.collect()  # A worker that was restarted holds its version until then.
         for _ in range(world.places["keep_versions"] + 1):
             quick_train(**world.places)
             world.check()

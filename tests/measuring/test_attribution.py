@@ -51,6 +51,7 @@ def test_rates_by_scenario_version_path_and_position(site):
 def test_a_request_id_names_the_list_and_otherwise_the_last_in_the_window_gets_it(site):
     home, side = (site.show(user="u1", scenario=name) for name in SCENARIOS)
     anonymous = site.show(recent=["a3-1"])
+    assert side.items[2].id not in [item.id for item in anonymous.items]
     site.send(
         event(home, 0, request_id=home.request_id),
         event(side, 1),
@@ -72,7 +73,23 @@ def test_an_event_waits_for_another_worker_s_list(site, open_site):
     site.send(event(answer, 0))
     site.recorder.write()
     other.recorder.write()
-    assert site.results().total.clicks == 1
+    site.now += recorder.CREDIT_DELAY
+    site.recorder.write()
+    assert other.results().total.clicks == 1
+
+
+def test_no_list_earns_for_an_earlier_event_or_for_another_user_of_its_device(site):
+    merge_users(site.live, "cookie", "first")
+    site.now += HOUR
+    own, later = site.show(user="first"), site.show(user="cookie")
+    site.send(event(own, 0, time=to_iso(site.now - 300_001)))
+    assert site.results().total.clicks == 0
+    site.send(event(later, 1, user="first"))
+    site.results()
+    assert [each.marks for each in site.journal.named([own.request_id, later.request_id])] == [
+        ["clicks 1"],
+        [],
+    ]
 
 
 def test_an_account_earns_for_its_visitor_s_lists_and_erasure_covers_both(site, open_site):

@@ -8,7 +8,7 @@ import pytest
 from nextpick import InputError
 from nextpick.answering.query import SimilarQuery
 from nextpick.config import load_settings
-from nextpick.data.events import DAY
+from nextpick.data.events import DAY, to_iso
 from nextpick.data.ids import stable_hash
 from nextpick.live.users import merge_users
 from nextpick.measuring import outcomes
@@ -99,8 +99,17 @@ def test_an_order_counts_once_for_a_visitor_who_has_signed_in(open_site):
         merge_users(site.live, cookie, "account")
     order = {"item": "x", "type": "buy", "value": 30}
     site.send(order | {"user": "account"}, order | {"user": "took no part"})
-    site.send(order | {"user": "account", "time": "2020-01-01"})
+    site.send(order | {"user": "account", "time": to_iso(site.now - 5 * 10**6)})
     assert sum(each.value for each in site.experiment("e").variants) == 30
+    ordered, site.now = to_iso(site.now), site.now + 3 * DAY
+    site.send(order | {"user": "account", "time": ordered}, order | {"user": "account"})
+    assert sum(each.value for each in site.experiment("e").variants) == 90
+
+
+def test_dropped_lists_are_warned_of(open_site):
+    site = open_site(experiments={"e": {"variants": VARIANTS}}, impressions={"max_per_day": 1})
+    site.show(user="u1"), site.show(user="u2")
+    assert site.experiment("e").warnings == [outcomes.INCOMPLETE]
 
 
 def test_the_result_is_told_in_words_and_an_uneven_split_is_warned_of(open_site):

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from nextpick.config import Settings
 from nextpick.data.events import now_micros
-from nextpick.stores.journal import Impression, Sought, Totals, id_floor, shelved
+from nextpick.stores.journal import Gain, Impression, Sought, Totals, id_floor, shelved
 from nextpick.stores.opening import open_journal
 from tests.support.processes import wait_until
 
 OWNERS = count(-(2**63) + 1)
+NOTHING = Gain(Totals(), 2**52)
 TEXTS = st.text(st.sampled_from('a"\\\t\n;é😀 1'), min_size=1, max_size=3)
 
 
@@ -57,13 +58,14 @@ def test_a_mark_is_new_once(journal):
 
 def test_totals_begin_with_a_list_and_racing_writers_each_see_their_own_sum(open_one):
     def add(journal):
-        return [journal.add_totals({(7, "e"): Totals(1, value=0.5)})[0] for _ in range(20)]
+        return [journal.add_totals({(7, "e"): Gain(Totals(1, value=0.5), 5)})[0] for _ in range(20)]
 
     journals = [open_one() for _ in range(3)]
-    assert journals[0].add_totals({(7, "e"): Totals(value=9)}) == [None]
+    assert journals[0].add_totals({(7, "e"): Gain(Totals(value=9), 5)}) == [None]
     with ThreadPoolExecutor(3) as pool:
         seen = sorted(each for own in pool.map(add, journals) for each in own)
     assert seen == [Totals(n, value=n / 2) for n in range(1, 61)]
+    assert journals[0].add_totals({(7, "e"): Gain(Totals(value=9), 4)}) == [None]
 
 
 def test_counts_add_up(journal):
@@ -79,10 +81,11 @@ def test_counts_add_up(journal):
 def test_erasure_takes_earlier_lists_and_totals_and_nobody_else_s(journal):
     now = now_micros()
     journal.add(lists := [shown(1, now, "x"), shown(1, now + 9, "x"), shown(2, now + 1, "x")])
-    journal.add_totals({(1, "e"): Totals(1), (2, "e"): Totals(1)})
+    began = {(1, "e"): now, (1, "later"): now + 9, (2, "e"): now}
+    journal.add_totals({key: Gain(Totals(1), time) for key, time in began.items()})
     journal.erase([1], now + 5)
     assert journal.named([each.id for each in lists]) == [None, *lists[1:]]
-    assert journal.add_totals({(1, "e"): Totals(), (2, "e"): Totals()}) == [None, Totals(1)]
+    assert journal.add_totals(dict.fromkeys(began, NOTHING)) == [None, Totals(1), Totals(1)]
 
 
 def test_all_goes_when_its_retention_ends(open_one):
@@ -92,7 +95,7 @@ def test_all_goes_when_its_retention_ends(open_one):
     assert lasting.shown_to([2]) == [kept]
 
     brief.add([shown(1, now_micros(), "x")])
-    brief.add_totals({(1, "e"): Totals(1)})
+    brief.add_totals({(1, "e"): Gain(Totals(1), 0)})
     brief.add_counts({"a": {"b": 1}})
     wait_until(lambda: brief.sweep() or not brief.counts(["a"])["a"])
-    assert (brief.shown_to([1]), brief.add_totals({(1, "e"): Totals()})) == ([], [None])
+    assert (brief.shown_to([1]), brief.add_totals({(1, "e"): NOTHING})) == ([], [None])

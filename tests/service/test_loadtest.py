@@ -76,7 +76,7 @@ def test_errors_and_degraded_answers_are_counted_apart():
     with traffic_to(answer) as traffic:
         trial = run_trial(traffic, rate=100, seconds=0.5)
     assert (trial.error_causes, trial.degraded) == ({"HTTP 503": 1, "JSONDecodeError": 1}, 1)
-    assert set(paths) == {"/shop/recommend?user=a+b%26c&recent=item&recent=item"}
+    assert set(paths) == {"/shop/recommend?user=a+b%26c&recent=item&recent=item&track=false"}
     assert not trial.holds(10**6)
 
 

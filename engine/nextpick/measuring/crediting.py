@@ -6,19 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpick.data.events import SECOND
+from nextpick.data.ids import stable_hash
 from nextpick.measuring.booking import Credit
 from nextpick.measuring.settings import ImpressionSettings
 from nextpick.stores.base import Event
 from nextpick.stores.journal import REQUEST_ID, Impression, Journal, Sought
+from nextpick.users.ledger import Ledger
 from nextpick.users.meaning import Meaning
 
-MOST_VALUE = 1e12
+MOST_OWNERS = 10
+"""An event is looked for under this many of the IDs that were merged into its user."""
 
 
 class Response(NamedTuple):
     """A positive event."""
 
     event: Event
+    arrival: int
     moment: int
     """No list after this can have led to it."""
     converts: bool
@@ -41,13 +45,27 @@ def responses_in(
         converts = event.type in converting or is_order_line
         if is_liked and not (converts and value < 0):
             # A time that was cut to whole seconds can lie just before the list that led to it.
-            moment = min(event.time + SECOND, arrival)
-            responses.append(Response(event, moment, converts, converts * min(value, MOST_VALUE)))
+            moment = min(event.time + SECOND * (event.time % SECOND == 0), arrival)
+            responses.append(
+                Response(
+                    event, arrival, moment, converts, converts * min(value, settings.max_value)
+                )
+            )
     return responses
 
 
+def owners_of(response: Response, ledger: Ledger) -> list[int]:
+    return ledger.leading_to(response.event.user)[:MOST_OWNERS]
+
+
+def is_now_of(shown: Impression, user: int | None, ledger: Ledger) -> bool:
+    """On a shared device, one visitor's ID is merged into one account after another."""
+    heir = None if shown.owner is None else ledger.trace(shown.owner, shown.time)[0]
+    return heir is not None and heir == user
+
+
 def credits_for(
-    responses: Sequence[Response], owners: Sequence[Sequence[int]], journal: Journal, window: int
+    responses: Sequence[Response], ledger: Ledger, journal: Journal, window: int
 ) -> list[Credit]:
     """The list that an event names, if that has the item. Else its user's last one that has."""
     found = _named(responses, journal)
@@ -55,12 +73,14 @@ def credits_for(
         (place, Sought(owner, each.event.item, each.moment - window, each.moment))
         for place, each in enumerate(responses)
         if place not in found
-        for owner in owners[place]
+        for owner in owners_of(each, ledger)
     ]
     latest = journal.latest([each for _, each in sought])
     for (place, _), shown in zip(sought, latest, strict=True):
         if shown and (place not in found or shown.time > found[place].time):
-            found[place] = shown
+            event, arrival, *_ = responses[place]
+            if is_now_of(shown, ledger.trace(stable_hash(event.user), arrival)[0], ledger):
+                found[place] = shown
     return [
         Credit(shown, shown.items.index(each.event.item), each.converts, each.value)
         for place, each in enumerate(responses)

@@ -55,12 +55,12 @@ def lift_interval(own: Estimate, control: Estimate, rivals: int) -> tuple[float,
     if min(own.users, control.users) < LEAST_USERS:
         return None
     square = reach(own.users + control.users, ERROR_RATE / rivals) ** 2
-    # A small variant that has not yet had one of the rare, large values looks steadier than it is.
-    variance = max(own.variance, control.variance * control.users / own.users)
-    if (sure := control.mean**2 - square * control.variance) <= 0:
+    # A small group that has not yet had one of the rare, large values looks steadier than it is.
+    spread = max(own.variance * own.users, control.variance * control.users)
+    if (sure := control.mean**2 - square * spread / control.users) <= 0:
         return None
     centre = own.mean * control.mean
-    half = math.sqrt(max(centre**2 - sure * (own.mean**2 - square * variance), 0))
+    half = math.sqrt(max(centre**2 - sure * (own.mean**2 - square * spread / own.users), 0))
     return max((centre - half) / sure, 0) - 1, (centre + half) / sure - 1
 
 

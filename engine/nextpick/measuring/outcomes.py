@@ -1,6 +1,7 @@
 """An experiment's result, for `GET /experiments`."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import date
 from typing import Literal
 
@@ -11,7 +12,7 @@ from nextpick.data.arrays import Array
 from nextpick.measuring.inference import RATIOS, estimate, is_uneven, lift_interval
 from nextpick.measuring.rates import date_of
 from nextpick.measuring.settings import Experiment, Metric
-from nextpick.measuring.sheets import MOMENTS, entries, trial_sheet
+from nextpick.measuring.sheets import MOMENTS, entries, log_sheet, trial_sheet
 from nextpick.measuring.trials import Trial
 from nextpick.stores.journal import Journal
 
@@ -28,6 +29,10 @@ IN_WORDS: dict[Metric, str] = {
 UNEVEN = (
     "The users are not split as the weights say, so the result cannot be trusted. "
     "Look for a variant that fails or is slow, and for workers with different configs."
+)
+INCOMPLETE = (
+    "Some lists of these days were dropped from the log, so the counts are too low. "
+    "If that keeps happening, lower impressions.sample or raise impressions.max_per_day."
 )
 
 
@@ -68,18 +73,19 @@ class ExperimentResult(BaseModel):
     variants: list[VariantResult]
 
 
-def result_of(trial: Trial, journal: Journal, suspended: str | None = None) -> ExperimentResult:
+def result_of(trial: Trial, journal: Journal, warnings: Sequence[str] = ()) -> ExperimentResult:
     experiment, shares = trial.experiment, trial.experiment.shares
     days = _sums_by_day(trial, journal)
     variants = [_variant(experiment, name, days) for name in experiment.variants]
     uneven = is_uneven([each.users for each in variants], [shares[each.name] for each in variants])
+    dropped = any(each.get("dropped") for each in journal.counts([*map(log_sheet, days)]).values())
     return ExperimentResult(
         name=trial.name,
         scenarios=list(experiment.scenarios),
         metric=experiment.metric,
         control=experiment.control,
         summary=" ".join(_in_words(each, experiment) for each in variants if each.lifts),
-        warnings=[*([f"It is suspended: {suspended}"] if suspended else []), *[UNEVEN] * uneven],
+        warnings=[*warnings, *[UNEVEN] * uneven, *[INCOMPLETE] * dropped],
         variants=variants,
     )
 

@@ -15,8 +15,8 @@ from nextpick.data.ids import stable_hash
 from nextpick.errors import StoreUnavailableError
 from nextpick.live.chores import repeating
 from nextpick.live.dispatch import Dispatcher
-from nextpick.measuring.booking import Booking
-from nextpick.measuring.crediting import credits_for, responses_in
+from nextpick.measuring.booking import Booking, Order
+from nextpick.measuring.crediting import credits_for, owners_of, responses_in
 from nextpick.measuring.sheets import log_sheet
 from nextpick.measuring.trials import chance_of
 from nextpick.paths import PATHS
@@ -29,9 +29,6 @@ CREDIT_DELAY = 3 * SECOND
 """By then every worker has written the lists that came before an event."""
 
 MOST_WAITING_ITEMS, MOST_WAITING_EVENTS = 300_000, 100_000
-MOST_OWNERS = 10
-"""An event is looked for under this many of the IDs that were merged into its user."""
-
 SOURCES = (*PATHS, "listed")
 
 Entry = TypeVar("Entry")
@@ -82,7 +79,8 @@ class Recorder:
 
     def note_list(self, query: ListQuery, answer: Recommendation) -> None:
         """It may change the end of the answer's `request_id`."""
-        if not (query.track and self._settings.sample and answer.items):
+        previews = isinstance(query, Paged) and query.variant is not None
+        if previews or not (query.track and self._settings.sample and answer.items):
             return
         owner = None if query.user is None else stable_hash(query.user)
         if not self._is_sampled(stable_hash(answer.request_id) if owner is None else owner):
@@ -90,7 +88,7 @@ class Recorder:
         if owner is not None:
             answer.request_id = shelved(answer.request_id, owner)
         shown = self._impression(query, answer, owner)
-        if not self._lists.add(shown, 0, len(shown.items) + 5):
+        if not self._lists.add(shown, self._live.clock(), len(shown.items) + 5):
             self._count("dropped", 1)
 
     def note_events(self, events: Sequence[Event], now: int) -> None:
@@ -99,11 +97,12 @@ class Recorder:
 
     def write(self, delay: int = CREDIT_DELAY) -> None:
         """One thread at a time. Erasures come after lists, and so cover those that were waiting."""
-        while lists := [each for each, _ in self._lists.take(0)]:
+        now = self._live.clock()
+        while lists := [each for each, _ in self._lists.take(now)]:
             self._write_lists(lists)
         self._write_outcomes()
         self._repeat_erasures()
-        while events := self._events.take(self._live.clock() - delay):
+        while events := self._events.take(now - delay):
             try:
                 self._credit(events)
             except StoreUnavailableError:
@@ -132,7 +131,7 @@ class Recorder:
         scenario, start, arm = query.route, 0, None
         if isinstance(query, Paged):
             scenario, start = query.scenario or scenario, len(shown_in(query.cursor))
-            if answer.experiment and answer.variant and query.variant is None:
+            if answer.experiment and answer.variant:
                 arm = self._trials[answer.experiment].key, answer.variant
         sources = [_sources(*each.paths) for each in answer.items]
         about = answer.request_id, owner, scenario, answer.model, arm, start
@@ -171,15 +170,13 @@ class Recorder:
     def _credit(self, events: Sequence[tuple[Event, int]]) -> None:
         ledger, booking = self._live.ledger, self._booking()
         responses = responses_in(events, self._live.view.meaning, self._settings)
-        owners = [tuple(ledger.leading_to(each.event.user)[:MOST_OWNERS]) for each in responses]
         window = int(self._settings.window_hours * HOUR)
-        if credits := credits_for(responses, owners, self.journal, window):
+        if credits := credits_for(responses, ledger, self.journal, window):
             booking.add_credits(credits)
-        values = defaultdict[tuple[int, ...], float](float)
-        for own, each in zip(owners, responses, strict=True):
-            # An order from the past that is loaded now was not made under any variant.
-            if each.value and each.moment > self._live.clock() - window:
-                values[own] += each.value
+        values = defaultdict[Order, float](float)
+        for each in responses:
+            if each.value:
+                values[Order(tuple(owners_of(each, ledger)), each.moment)] += each.value
         booking.add_values(values)
         booking.close()
 

@@ -18,6 +18,7 @@ class ImpressionSettings(Section):
     retention_days: Days = 2.0
     results_days: Days = 90.0
     window_hours: Annotated[float, Field(gt=0, le=24 * 365)] = 24.0
+    max_value: Annotated[float, Field(gt=0, le=1e12)] = 1e9
     conversions: tuple[Id, ...] = ("purchase", "buy", "order")
     """Types of event, beside those that mean a purchase."""
 

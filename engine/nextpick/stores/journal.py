@@ -98,6 +98,11 @@ class Totals(NamedTuple):
     value: float = 0
 
 
+class Gain(NamedTuple):
+    totals: Totals
+    time: int
+
+
 Counts = Mapping[str, Mapping[str, float]]
 """By sheet, then by key."""
 
@@ -134,8 +139,8 @@ class Journal(ABC):
         """Give lists, by their IDs, a mark each. Says which of them had not had it."""
 
     @abstractmethod
-    def add_totals(self, gains: Mapping[tuple[int, str], Totals]) -> list[Totals | None]:
-        """By owner and experiment. Gives the new totals, or None for who has had no list."""
+    def add_totals(self, gains: Mapping[tuple[int, str], Gain]) -> list[Totals | None]:
+        """By owner and experiment. Gives the new totals, or None for who had no list by then."""
 
     @abstractmethod
     def add_counts(self, counts: Counts) -> None: ...
@@ -145,7 +150,7 @@ class Journal(ABC):
 
     @abstractmethod
     def erase(self, owners: Sequence[int], before: int) -> None:
-        """Their totals, and their lists up to a time."""
+        """Their lists up to a time, and their totals that began before it."""
 
     @abstractmethod
     def sweep(self) -> None:

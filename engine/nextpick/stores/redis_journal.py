@@ -16,6 +16,7 @@ from nextpick.stores.journal import (
     LISTS_SEARCHED,
     SHELVES,
     Counts,
+    Gain,
     Impression,
     Journal,
     Retention,
@@ -81,16 +82,16 @@ end
 )
 ADD_TOTALS = FOR_EACH.format(
     flags="",
-    row="owner, experiment, totals",
+    row="owner, experiment, totals, time",
     body="""
 local key = shelf .. 'totals:' .. owner
-for i, old in ipairs(cjson.decode(redis.call('HGET', key, experiment) or '[]')) do
-    totals[i] = totals[i] + old
-end
-if totals[1] == 0 then return end
-redis.call('HSET', key, experiment, cjson.encode(totals))
+local row = redis.call('HGET', key, experiment)
+local held = row and cjson.decode(row) or {totals = {}, since = time}
+if totals[1] == 0 and not (row and tonumber(time) >= tonumber(held.since)) then return end
+for i, gain in ipairs(totals) do held.totals[i] = (held.totals[i] or 0) + gain end
+redis.call('HSET', key, experiment, cjson.encode(held))
 redis.call('PEXPIRE', key, ARGV[2])
-return cjson.encode(totals)
+return cjson.encode(held.totals)
 """,
 )
 ERASE = FOR_EACH.format(
@@ -102,7 +103,11 @@ for _, id in ipairs(redis.call('ZRANGEBYLEX', shown, '-', '(' .. ARGV[2])) do
     redis.call('DEL', shelf .. 'list:' .. id)
     redis.call('ZREM', shown, id)
 end
-redis.call('DEL', shelf .. 'totals:' .. owner)
+local key = shelf .. 'totals:' .. owner
+for _, experiment in ipairs(redis.call('HKEYS', key)) do
+    local since = cjson.decode(redis.call('HGET', key, experiment)).since
+    if tonumber(since) < tonumber(ARGV[3]) then redis.call('HDEL', key, experiment) end
+end
 """,
 )
 ADD_COUNTS = """#!lua
@@ -112,7 +117,7 @@ redis.call('PEXPIRE', KEYS[1], ARGV[2])
 
 
 class RedisJournal(Journal):
-    """Lua would round an owner's number, so it travels as text."""
+    """Lua would round owners and times, so they travel as text."""
 
     def __init__(self, url: str, retention: Retention) -> None:
         self._link, self._retention = RedisLink(url, Health()), retention
@@ -145,8 +150,11 @@ class RedisJournal(Journal):
         rows = ((_shelf_of(id_), id_, mark_in_body(mark)) for id_, mark in marks)
         return list(map(bool, self._for_each(MARK, rows)))
 
-    def add_totals(self, gains: Mapping[tuple[int, str], Totals]) -> list[Totals | None]:
-        rows = ((owner, str(owner), key, tuple(gain)) for (owner, key), gain in gains.items())
+    def add_totals(self, gains: Mapping[tuple[int, str], Gain]) -> list[Totals | None]:
+        rows = (
+            (owner, str(owner), key, tuple(gain.totals), str(gain.time))
+            for (owner, key), gain in gains.items()
+        )
         found = self._for_each(ADD_TOTALS, rows, self._count_ms)
         return [each and Totals._make(orjson.loads(each)) for each in found]
 
@@ -164,7 +172,7 @@ class RedisJournal(Journal):
         }
 
     def erase(self, owners: Sequence[int], before: int) -> None:
-        self._for_each(ERASE, ((owner, str(owner)) for owner in owners), id_floor(before))
+        self._for_each(ERASE, ((owner, str(owner)) for owner in owners), id_floor(before), before)
 
     def sweep(self) -> None:
         """Redis does this."""

@@ -20,6 +20,7 @@ from nextpick.stores.journal import (
     LISTS_SEARCHED,
     TIME_DIGITS,
     Counts,
+    Gain,
     Impression,
     Journal,
     Retention,
@@ -37,7 +38,7 @@ SCHEMA = f"""
 CREATE TABLE lists (number INTEGER PRIMARY KEY, owner INTEGER, body TEXT NOT NULL) STRICT;
 CREATE INDEX lists_by_owner ON lists (owner) WHERE owner IS NOT NULL;
 CREATE TABLE totals (
-    owner INTEGER, experiment TEXT, totals TEXT NOT NULL, touched INTEGER NOT NULL,
+    owner INTEGER, experiment TEXT, totals TEXT NOT NULL, since INTEGER, touched INTEGER,
     PRIMARY KEY (owner, experiment)
 ) STRICT;
 CREATE INDEX totals_by_age ON totals (touched);
@@ -63,9 +64,12 @@ SELECT json_group_array((
 OWNED = f"owner IN (SELECT value FROM {GIVEN})"
 SET_BODIES = f"UPDATE lists SET body = given.value FROM {GIVEN} WHERE number = given.key + 0"
 TOTALS = FOR_EACH.format(
-    "SELECT totals FROM totals WHERE (owner, experiment) = (given.value ->> 0, given.value ->> 1)"
+    "SELECT json_array(json(totals), since) || '' FROM totals "
+    "WHERE (owner, experiment) = (given.value ->> 0, given.value ->> 1)"
 )
-SET_TOTALS = f"REPLACE INTO totals SELECT value ->> 0, value ->> 1, value -> 2, :now FROM {GIVEN}"
+SET_TOTALS = f"""
+REPLACE INTO totals SELECT value ->> 0, value ->> 1, value -> 2, value ->> 3, :now FROM {GIVEN}
+"""
 ADD_COUNTS = f"""
 INSERT INTO counts SELECT given.key, own.key, own.value FROM {GIVEN}, json_each(given.value) AS own
 WHERE true ON CONFLICT DO UPDATE SET total = total + excluded.total;
@@ -74,7 +78,10 @@ REPLACE INTO sheets SELECT key, :now FROM {GIVEN}
 COUNTS = FOR_EACH.format(
     "SELECT json_group_object(key, total) || '' FROM counts WHERE sheet = given.value"
 )
-ERASE = f"DELETE FROM lists WHERE {OWNED} AND number < :before; DELETE FROM totals WHERE {OWNED}"
+ERASE = f"""
+DELETE FROM lists WHERE {OWNED} AND number < :before << {SPARE_BITS};
+DELETE FROM totals WHERE {OWNED} AND since < :before
+"""
 SOME = f"DELETE FROM {{0}} WHERE rowid IN (SELECT rowid FROM {{0}} WHERE {{1}} LIMIT {PAGE})"
 SWEEP = f"""
 {SOME.format("lists", "number < :oldest_list")};
@@ -126,17 +133,17 @@ class SqliteJournal(Journal):
             writer.execute(SET_BODIES, _given({str(_number(id_)): b for id_, b in bodies.items()}))
         return new
 
-    def add_totals(self, gains: Mapping[tuple[int, str], Totals]) -> list[Totals | None]:
+    def add_totals(self, gains: Mapping[tuple[int, str], Gain]) -> list[Totals | None]:
+        made: dict[tuple[int, str], Gain] = {}
         with self._file.transaction() as writer:
             held = orjson.loads(writer.execute(TOTALS, _given(list(gains))).get)
-            sums = (
-                Totals._make(map(add, orjson.loads(old), gain)) if old else gain
-                for old, gain in zip(held, gains.values(), strict=True)
-            )
-            totals = [each if each.lists else None for each in sums]
-            rows = [(*key, tuple(own)) for key, own in zip(gains, totals, strict=True) if own]
+            for (key, gain), row in zip(gains.items(), held, strict=True):
+                old, since = orjson.loads(row) if row else (Totals(), gain.time)
+                if gain.totals.lists or (row and gain.time >= since):
+                    made[key] = Gain(Totals._make(map(add, old, gain.totals)), since)
+            rows = [(*key, tuple(totals), since) for key, (totals, since) in made.items()]
             writer.execute(SET_TOTALS, _given(rows))
-        return totals
+        return [made[key].totals if key in made else None for key in gains]
 
     def add_counts(self, counts: Counts) -> None:
         self._write(ADD_COUNTS, counts)
@@ -145,7 +152,7 @@ class SqliteJournal(Journal):
         return dict(zip(sheets, map(orjson.loads, self._read(COUNTS, sheets)), strict=True))
 
     def erase(self, owners: Sequence[int], before: int) -> None:
-        if self._write(ERASE, owners, before=before << SPARE_BITS):
+        if self._write(ERASE, owners, before=before):
             self._file.empty_log()
 
     def sweep(self) -> None:

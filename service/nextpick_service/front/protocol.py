@@ -48,6 +48,7 @@ class OneWrite:
             self._head = data
         else:
             self._transport.write(self._head + data)
+            self._head = b""
 
 
 class BoundedProtocol(HttpToolsProtocol):

@@ -7,6 +7,8 @@ from fastapi import Query as InQuery
 from pydantic import BaseModel
 
 from nextpick.data.events import DAY, to_iso
+from nextpick.data.ids import stable_hash
+from nextpick.measuring.crediting import is_now_of
 from nextpick.measuring.outcomes import ExperimentResult, result_of
 from nextpick.measuring.rates import RatesQuery, Results, results
 from nextpick.measuring.sheets import CLICK, CONVERSION
@@ -53,16 +55,22 @@ def get_results(request: Request, query: Annotated[RatesQuery, InQuery()]) -> Re
 def get_experiments(request: Request) -> Experiments:
     """Each variant's users, rates and value per user, and its lift over the control."""
     refuse_parameters(request)
-    dispatcher, journal = desk_of(request).dispatcher, desk_of(request).recorder.journal
-    trials, suspended = dispatcher.trials.values(), dispatcher.suspended
-    return Experiments(experiments=[result_of(t, journal, suspended.get(t.name)) for t in trials])
+    desk, found = desk_of(request), []
+    for name, trial in desk.dispatcher.trials.items():
+        cause = desk.dispatcher.suspended.get(name)
+        warnings = [f"It is suspended: {cause}"] if cause else []
+        if not desk.live.settings.impressions.sample:
+            warnings.append("Nothing is being measured, as impressions.sample is 0.")
+        found.append(result_of(trial, desk.recorder.journal, warnings))
+    return Experiments(experiments=found)
 
 
 @router.get("/impressions")
 def get_impressions(request: Request, query: Annotated[OneUser, InQuery()]) -> Impressions:
     """The logged lists that a user was served, oldest first."""
-    desk = desk_of(request)
-    shown = desk.recorder.journal.shown_to(desk.live.ledger.leading_to(query.user))
+    journal, ledger = desk_of(request).recorder.journal, desk_of(request).live.ledger
+    shown = journal.shown_to(ledger.leading_to(query.user))
+    shown = [each for each in shown if is_now_of(each, stable_hash(query.user), ledger)]
     return Impressions(impressions=list(map(_record, sorted(shown, key=lambda each: each.id))))
 
 
