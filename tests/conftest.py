@@ -8,6 +8,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 from tests.support import shop
+from tests.support.cluster import Cluster
 from tests.support.processes import RedisServer, nextpick_json
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
@@ -66,8 +67,33 @@ def redis_server(tmp_path):
         yield server
 
 
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+@pytest.fixture
+def cluster_url(cluster):
+    for node in cluster.primaries():
+        node.client.flushall()
+    return cluster.url
+
+
+@pytest.fixture(params=["sqlite", "redis", "cluster"])
+def any_store_url(request, tmp_path):
+    """For the contracts. Other tests make do with `store_url`."""
+    return _url_of(request, tmp_path)
+
+
 @pytest.fixture(params=["sqlite", "redis"])
 def store_url(request, tmp_path):
+    return _url_of(request, tmp_path)
+
+
+def _url_of(request, tmp_path):
+    if request.param == "cluster":
+        return request.getfixturevalue("cluster_url")
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/store.sqlite"
     return request.getfixturevalue("redis_server").url

@@ -40,8 +40,8 @@ STEPS = st.lists(
 
 
 @pytest.fixture
-def store(store_url):
-    with closing(open_store(Settings(store=store_url))) as store:
+def store(any_store_url):
+    with closing(open_store(Settings(store=any_store_url))) as store:
         yield store
 
 

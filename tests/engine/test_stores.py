@@ -1,4 +1,4 @@
-"""One contract for both stores, then what is particular to each."""
+"""One contract for all stores, then what is particular to each."""
 
 import signal
 import subprocess
@@ -32,8 +32,8 @@ def opened(url):
 
 
 @pytest.fixture
-def store(store_url):
-    with opened(store_url) as store:
+def store(any_store_url):
+    with opened(any_store_url) as store:
         yield store
 
 
@@ -62,29 +62,29 @@ def test_the_newest_come_in_order_and_a_repeated_id_is_kept_once(store, batches,
         assert store.read_user(user, limit).events == ordered[-limit:]
 
 
-def test_racing_writers_store_each_event_once(store_url):
+def test_racing_writers_store_each_event_once(any_store_url):
     def write(_):
-        with opened(store_url) as store:
+        with opened(any_store_url) as store:
             return sum(len(store.add_events([Event("u", str(n), "item", n)])) for n in range(50))
 
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(write, range(4))) == 50
-    with opened(store_url) as store:
+    with opened(any_store_url) as store:
         assert [event.time for event in store.read_user("u", 99).events] == list(range(50))
 
 
-def test_a_stored_event_survives_kill_9(store_url):
+def test_a_stored_event_survives_kill_9(any_store_url):
     script = f"""
 import os
 from nextpick.config import Settings
 from nextpick.stores.base import Event
 from nextpick.stores.opening import open_store, unchecked_store
-store = open_store(Settings(store={store_url!r}))
+store = open_store(Settings(store={any_store_url!r}))
 store.add_events([Event("u", "1", "item", 5)])
 os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
-    with opened(store_url) as store:
+    with opened(any_store_url) as store:
         assert store.read_user("u", 9).events == [Event("u", "1", "item", 5)]
 
 
@@ -236,9 +236,9 @@ def test_the_feed_keeps_each_key_s_latest_and_refuses_a_stale_write(store):
     assert list(store.feed(feed[-2].position)) == feed[-1:]
 
 
-def test_racing_edits_of_one_item_all_last(store_url):
+def test_racing_edits_of_one_item_all_last(any_store_url):
     def write(n):
-        with opened(store_url) as store:
+        with opened(any_store_url) as store:
             for turn in range(10):
                 write_edits(
                     store,
@@ -247,7 +247,7 @@ def test_racing_edits_of_one_item_all_last(store_url):
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(write, range(3)))
-    with opened(store_url) as store:
+    with opened(any_store_url) as store:
         assert len(edits_in(store.feed())["x"].fields) == 30
 
 

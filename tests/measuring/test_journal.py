@@ -20,10 +20,10 @@ TEXTS = st.text(st.sampled_from('a"\\\t\n;é😀 1'), min_size=1, max_size=3)
 
 
 @pytest.fixture
-def open_one(store_url):
+def open_one(any_store_url):
     with ExitStack() as stack:
         yield lambda **impressions: stack.enter_context(
-            closing(open_journal(Settings(store=store_url, impressions=impressions)))
+            closing(open_journal(Settings(store=any_store_url, impressions=impressions)))
         )
 
 

@@ -47,9 +47,10 @@ def _sqlite_file(url: str) -> Path | None:
     scheme, _, rest = url.partition("://")
     if scheme == "sqlite" and rest.startswith("/") and rest.strip("/"):
         return Path(rest[1:]).absolute()
-    if scheme in ("redis", "rediss"):
+    if scheme in ("redis", "rediss", "redis+cluster", "rediss+cluster"):
         return None
     raise InputError(
         "The store's URL is of an unknown kind. Write --store as sqlite:///relative/path, "
-        "sqlite:////absolute/path, redis://HOST:PORT or rediss://HOST:PORT."
+        "sqlite:////absolute/path, redis://HOST:PORT or redis+cluster://HOST:PORT; "
+        "rediss means TLS."
     )

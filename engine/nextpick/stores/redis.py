@@ -22,7 +22,7 @@ from nextpick.stores.base import (
     Store,
     ledger_entry,
 )
-from nextpick.stores.redis_link import Command, RedisLink, script
+from nextpick.stores.redis_link import Command, open_link, script
 
 FORMAT_KEY = "nextpick:format"
 CHANGES, HEAT = (
@@ -44,14 +44,14 @@ class RedisStore(Store):
 
     def __init__(self, url: str) -> None:
         super().__init__()
-        self._link = RedisLink(url, self.health)
-        self.remote_place = f"{self._link.place}/{self._link.database}"
+        self._link = open_link(url, self.health)
+        self.remote_place = f"{self._link.address}/{self._link.database}"
 
     def check(self) -> None:
         (found,) = self._link.send([("GET", FORMAT_KEY)])
         if found is None:
             self._link.send([("SETNX", FORMAT_KEY, STORE_FORMAT)])
-        check_format(f"The store at {self._link.place}", int(found or STORE_FORMAT), STORE_FORMAT)
+        check_format(f"The store at {self._link.address}", int(found or STORE_FORMAT), STORE_FORMAT)
 
     def close(self) -> None:
         self._link.close()

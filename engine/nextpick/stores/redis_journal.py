@@ -26,7 +26,7 @@ from nextpick.stores.journal import (
     item_in_body,
     mark_in_body,
 )
-from nextpick.stores.redis_link import RedisLink, script
+from nextpick.stores.redis_link import open_link, script
 
 # KEYS[1]: how the shelf's keys begin. ARGV[1]: JSON rows. Each of these gives a reply for one row.
 FOR_EACH = """#!lua flags={flags}
@@ -120,7 +120,7 @@ class RedisJournal(Journal):
     """Lua would round owners and times, so they travel as text."""
 
     def __init__(self, url: str, retention: Retention) -> None:
-        self._link, self._retention = RedisLink(url, Health()), retention
+        self._link, self._retention = open_link(url, Health()), retention
         self._list_ms, self._count_ms = (max(span // 1000, 1) for span in retention)
 
     def close(self) -> None:

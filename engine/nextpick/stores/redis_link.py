@@ -1,6 +1,7 @@
-"""Talking to a Redis server: its URL, its timeouts and its errors."""
+"""Talking to Redis: its URL, its timeouts and its errors."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,8 @@ from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.exceptions import RedisClusterException
 from redis.retry import Retry
 
 from nextpick.errors import InputError, StoreUnavailableError
@@ -42,51 +45,47 @@ class HurriedTlsConnection(_Hurried, redis.SSLConnection):
     pass
 
 
-def _client(url: str, timeout: float) -> Any:
+def client_options(timeout: float) -> dict[str, Any]:
+    return {
+        "socket_timeout": timeout,
+        "socket_connect_timeout": timeout,
+        "retry": Retry(NoBackoff(), 0),
+        "max_connections": MAX_CONNECTIONS,
+    }
+
+
+def url_options(url: str) -> dict[str, Any]:
+    if url.count("@") != urlsplit(url).netloc.count("@"):
+        raise ValueError("part of a password would be taken for the host")
+    options = dict(parse_url(url))  # type: ignore[no-untyped-call]
+    kind = HurriedTlsConnection if options.pop("connection_class", None) else HurriedConnection
+    # An unknown option in the URL shows only when a connection is built.
+    kind(**options)
+    return options | {"connection_class": kind}
+
+
+@contextmanager
+def reading_url() -> Iterator[None]:
     try:
-        if url.count("@") != urlsplit(url).netloc.count("@"):
-            raise ValueError("part of a password would be taken for the host")
-        client = redis.Redis.from_url(
-            url,
-            socket_timeout=timeout,
-            socket_connect_timeout=timeout,
-            retry=Retry(NoBackoff(), 0),
-            max_connections=MAX_CONNECTIONS,
-        )
-        pool = client.connection_pool
-        pool.connection_class = (
-            HurriedTlsConnection if url.startswith("rediss") else HurriedConnection
-        )
-        # An unknown option in the URL shows only when a connection is built.
-        pool.connection_class(**pool.connection_kwargs)
-    except (ValueError, TypeError):
+        yield
+    except (ValueError, TypeError, redis.RedisError):
         # The library's message could quote a password.
         raise InputError(
-            "The Redis URL is unreadable. Write --store as redis://[:PASSWORD@]HOST:PORT/DB, "
-            "with any special character in the password percent-encoded; rediss:// means TLS."
+            "The Redis URL is unreadable. Write --store as redis://[:PASSWORD@]HOST:PORT/DB or "
+            "redis+cluster://[:PASSWORD@]HOST:PORT,HOST:PORT, with any special character in the "
+            "password percent-encoded; rediss means TLS."
         ) from None
-    return client
 
 
-class RedisLink:
-    def __init__(self, url: str, health: Health) -> None:
-        self._health = health
-        self._quick, self._patient = _client(url, READ_TIMEOUT), _client(url, WRITE_TIMEOUT)
-        address = self._patient.get_connection_kwargs()
-        self.place = f"{address.get('host', 'localhost')}:{address.get('port', 6379)}"
-        self.database, self._password = address.get("db", 0), address.get("password")
-
-    def close(self) -> None:
-        self._quick.close()
-        self._patient.close()
+class Link(ABC):
+    def __init__(self, address: str, options: Mapping[str, Any], health: Health) -> None:
+        self.address, self.database = address, options.get("db", 0)
+        self._password, self._health = options.get("password"), health
 
     def send(self, commands: Iterable[Command], quick: bool = False) -> list[Any]:
         """In one round trip. A request for a list is `quick`, and waits less."""
-        client = self._quick if quick else self._patient
-        with self._translating_errors(), client.pipeline(False) as pipeline:
-            for command in commands:
-                pipeline.execute_command(*command)
-            return list(pipeline.execute())
+        with self._translating_errors():
+            return self._send(commands, quick)
 
     def run(self, text: str, keys: Sequence[str], *arguments: Any) -> Any:
         return self.send([script(text, keys, *arguments)])[0]
@@ -94,18 +93,62 @@ class RedisLink:
     def keys_like(self, pattern: str) -> list[bytes]:
         """SCAN may give a key twice."""
         with self._translating_errors():
-            return list(set(self._patient.scan_iter(pattern, count=PAGE)))
+            return list(set(self._scan(pattern)))
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _send(self, commands: Iterable[Command], quick: bool) -> list[Any]: ...
+
+    @abstractmethod
+    def _scan(self, pattern: str) -> Iterable[bytes]: ...
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
         self._health.check_patience()
         try:
             yield
-        except redis.RedisError as error:
+        except (redis.RedisError, RedisClusterException, TimeoutError) as error:
             self._health.note_failure()
+            cause = str(error) or "Timeout"
             # A server that does not know a command quotes its arguments.
-            cause = str(error).replace(self._password, "***") if self._password else str(error)
+            cause = cause.replace(self._password, "***") if self._password else cause
             raise StoreUnavailableError(
-                f"Cannot use the Redis store at {self.place}: {cause[-200:].rstrip('.')}. "
+                f"Cannot use the Redis store at {self.address}: {cause[-200:].rstrip('.')}. "
                 "Check that Redis 7 or later is running there, and check --store."
             ) from None
+
+
+class ServerLink(Link):
+    def __init__(self, url: str, health: Health) -> None:
+        with reading_url():
+            options = url_options(url)
+        address = f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
+        super().__init__(address, options, health)
+        self._quick, self._patient = (
+            redis.Redis.from_pool(redis.ConnectionPool(**client_options(timeout) | options))
+            for timeout in (READ_TIMEOUT, WRITE_TIMEOUT)
+        )
+
+    def close(self) -> None:
+        self._quick.close()
+        self._patient.close()
+
+    def _send(self, commands: Iterable[Command], quick: bool) -> list[Any]:
+        client: Any = self._quick if quick else self._patient
+        with client.pipeline(False) as pipeline:
+            for command in commands:
+                pipeline.execute_command(*command)
+            return list(pipeline.execute())
+
+    def _scan(self, pattern: str) -> Iterable[bytes]:
+        return self._patient.scan_iter(pattern, count=PAGE)
+
+
+def open_link(url: str, health: Health) -> Link:
+    if url.partition("://")[0].endswith("+cluster"):
+        from nextpick.stores.redis_cluster import ClusterLink
+
+        return ClusterLink(url, health)
+    return ServerLink(url, health)

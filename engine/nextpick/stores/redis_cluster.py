@@ -1,0 +1,106 @@
+"""Talking to a Redis Cluster."""
+
+import threading
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from redis import RedisError, exceptions
+from redis.cluster import ClusterNode, RedisCluster
+
+from nextpick.stores.base import PAGE, READ_TIMEOUT, WRITE_TIMEOUT
+from nextpick.stores.health import Health
+from nextpick.stores.redis_link import (
+    MAX_CONNECTIONS,
+    Command,
+    Link,
+    client_options,
+    reading_url,
+    url_options,
+)
+
+REDIRECTED = (exceptions.AskError, exceptions.MovedError, exceptions.TryAgainError)
+NODE_TIMEOUT = 1.0
+"""Less than a write waits, so that one which meets a frozen node ends before it is sent again."""
+
+
+class ClusterLink(Link):
+    """redis-py looks for the new primary on the caller's time, so calls are made in threads.
+
+    Its pipelines would also send each command that timed out again, one after the other.
+    """
+
+    def __init__(self, url: str, health: Health) -> None:
+        scheme, _, rest = url.replace("+cluster://", "://", 1).partition("://")
+        user, at, rest = rest.rpartition("@")
+        hosts, mark, query = rest.partition("?")
+        with reading_url():
+            nodes = [
+                url_options(f"{scheme}://{user}{at}{host}{mark}{query}")
+                for host in hosts.split(",")
+            ]
+            if any(node.pop("db", 0) for node in nodes):
+                raise ValueError("a cluster has one database")
+        self._seeds = [(node.pop("host", "localhost"), node.pop("port", 6379)) for node in nodes]
+        self._options = nodes[0] | client_options(NODE_TIMEOUT) | {"ssl": scheme == "rediss"}
+        del self._options["connection_class"]
+        super().__init__("{}:{}".format(*self._seeds[0]), self._options, health)
+        self._cluster: Any = None
+        self._threads, self._starting = ThreadPoolExecutor(MAX_CONNECTIONS), threading.Lock()
+        self._refreshing: Future[None] | None = None
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        if self._cluster is not None:
+            self._cluster.close()
+
+    def _send(self, commands: Iterable[Command], quick: bool) -> list[Any]:
+        call = self._threads.submit(self._pipeline, list(commands))
+        try:
+            return call.result(READ_TIMEOUT if quick else WRITE_TIMEOUT)
+        except BaseException:
+            call.cancel()
+            self._refresh()
+            raise
+
+    def _scan(self, pattern: str) -> Iterable[bytes]:
+        return list(self._client().scan_iter(pattern, count=PAGE))
+
+    def _pipeline(self, commands: list[Command]) -> list[Any]:
+        client = self._client()
+        with client.pipeline() as pipeline:
+            for command in commands:
+                pipeline.execute_command(*command)
+            queue = pipeline._execution_strategy.command_queue
+            replies = pipeline.send_cluster_commands(queue, False, allow_redirections=False)
+        for place, reply in enumerate(replies):
+            if isinstance(reply, REDIRECTED):
+                replies[place] = client.execute_command(*commands[place])
+            elif isinstance(reply, Exception):
+                raise reply
+        return list(replies)
+
+    def _client(self) -> Any:
+        """Making one needs an answer from the cluster."""
+        if self._cluster is None:
+            if not self._starting.acquire(timeout=WRITE_TIMEOUT):
+                raise TimeoutError
+            try:
+                self._cluster = self._cluster or RedisCluster(
+                    startup_nodes=[ClusterNode(*seed) for seed in self._seeds],
+                    require_full_coverage=False,
+                    dynamic_startup_nodes=False,
+                    **self._options,
+                )
+            finally:
+                self._starting.release()
+        return self._cluster
+
+    def _refresh(self) -> None:
+        def ask() -> None:
+            with suppress(RedisError, exceptions.RedisClusterException):
+                self._cluster.nodes_manager.initialize()
+
+        if self._cluster is not None and (self._refreshing is None or self._refreshing.done()):
+            self._refreshing = self._threads.submit(ask)
