@@ -20,7 +20,7 @@ def barrier_to(row: int, view: View, brief: Brief, past: Past, now: int) -> str 
     if row == UNKNOWN:
         return "unknown"
     barriers = [
-        *(name for name, barred in view.stock.barred(now).items() if barred[row]),
+        *view.stock.bars_to(row, now),
         *(name for name, rows in _blocked(view, brief, past).items() if row in rows),
         *("filter" for matching in brief.filters if not matching.allows(row)),
     ]

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from nextpick.data.arrays import Array, Bools, Rows
+from nextpick.data.arrays import Array, Bools, Rows, padded
 from nextpick.kernels.selecting import first_allowed, without_bits
 
 FEW = 30_000
@@ -42,6 +42,13 @@ class Gate:
         for rows in blocked:
             bitmap = without_bits(bitmap, rows)
         return type(self)(bitmap, self._among, self.share)
+
+    def patched(self, items: int, rows: Rows, allowed: Bools) -> "Gate":
+        """For a catalogue of this size, in which only these items are new or have changed."""
+        bitmap, admitted = without_bits(padded(self.bitmap, (items + 7) // 8), rows), rows[allowed]
+        np.bitwise_or.at(bitmap, admitted >> 3, (1 << (admitted & 7)).astype(np.uint8))
+        among = None if self._among is None else np.union1d(self._among, admitted)
+        return Gate(bitmap, among, self.share)
 
     def __and__(self, other: "Gate") -> "Gate":
         among = other._among if self._among is None else self._among

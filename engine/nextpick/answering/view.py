@@ -1,7 +1,7 @@
 """A version beside what has changed since it was made. A request sees one view throughout."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -60,7 +60,12 @@ class View:
             0 <= items[-1] < learned or ((items >= 0) & (items < learned)).any()
         )
 
-    @cached_property
+    @property
     def new_items(self) -> Gate:
         """Those on which the version has learned from no event."""
-        return Gate.of_mask(np.arange(len(self.catalogue)) >= self.version.data.active_items)
+        return _from_row(self.version.data.active_items, len(self.catalogue))
+
+
+@lru_cache(4)
+def _from_row(first: int, items: int) -> Gate:
+    return Gate.of_mask(np.repeat([False, True], [first, items - first]))

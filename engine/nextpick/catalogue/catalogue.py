@@ -13,7 +13,7 @@ from nextpick.catalogue.item_ids import ItemIds
 from nextpick.catalogue.layers import Attribute, Layer
 from nextpick.catalogue.values import Shape, fitted, to_json
 from nextpick.data.arrays import Array, Bools, Rows, padded
-from nextpick.data.attributes import Kind, Table, Value, make_column, table_shapes
+from nextpick.data.attributes import Kind, Table, Value, table_shapes
 from nextpick.data.events import to_iso
 from nextpick.data.ids import UNKNOWN, IdMap
 from nextpick.data.listing import HIDDEN, STATES, WINDOW, Listing, Outdated
@@ -64,11 +64,14 @@ class Catalogue:
 
     @cached_property
     def present(self) -> Bools:
-        return np.asarray((self.listed | self.active) & ~self.deleted)
+        return self.are_present(slice(None))
+
+    def are_present(self, rows: Rows | slice | int) -> Bools:
+        return np.asarray((self.listed[rows] | self.active[rows]) & ~self.deleted[rows])
 
     def has(self, item: str) -> bool:
         row = self.ids.row(item)
-        return row != UNKNOWN and bool(self.present[row])
+        return row != UNKNOWN and bool(self.are_present(row))
 
     def with_events_on(self, items: Sequence[str]) -> "Catalogue":
         rows = self.ids.rows(items)
@@ -88,13 +91,19 @@ class Catalogue:
         if not edits:
             return self
         named = {name: shape for edit in edits.values() for name, shape in edit.shapes.items()}
-        grown = self._grown(list(edits)).with_attributes(named)
+        rows = self.ids.rows(edits)
+        keeps_flags = (rows != UNKNOWN).all() and all(
+            (self.listed[row] or not edit.created) and self.deleted[row] == edit.deleted
+            for row, edit in zip(rows.tolist(), edits.values(), strict=True)
+        )
+        grown = (self if keeps_flags else self._grown(list(edits))).with_attributes(named)
         shapes = dict(grown.shapes)
         values: defaultdict[str, dict[int, Value]] = defaultdict(dict)
         for item, edit in edits.items():
             row = grown.ids.row(item)
-            grown.listed[row] |= edit.created
-            grown.deleted[row] = edit.deleted
+            if not keeps_flags:
+                grown.listed[row] |= edit.created
+                grown.deleted[row] = edit.deleted
             winning = edit.values(shapes, self.outdated.get(item, {}))
             for name, value in fitted(shapes, winning).items():
                 values[name][row] = value
@@ -119,11 +128,17 @@ class Catalogue:
 
     def table(self, rows: Array) -> Table:
         """Some items' attributes, for the models."""
-        columns = {
-            name: make_column(each.kind, list(map(each.value, rows.tolist())))
-            for name, each in self.attributes.items()
-        }
+        columns = {name: each.column_of(rows) for name, each in self.attributes.items()}
         return Table(IdMap.of(self.ids.ids(rows)), columns)
+
+    def part(self, rows: Rows) -> "Catalogue":
+        """A catalogue of these items alone, for filters and rules."""
+        columns = {
+            n: Attribute(each.kind, each.column_of(rows)) for n, each in self.columns.items()
+        }
+        ids = ItemIds(IdMap.of(self.ids.ids(rows)))
+        listed, active, deleted = self.listed[rows], self.active[rows], self.deleted[rows]
+        return Catalogue(ids, columns, self.shapes, listed, active, deleted, {})
 
     def _grown(self, items: Sequence[str]) -> "Catalogue":
         """A copy with a row for each item, whose flags may still be written."""

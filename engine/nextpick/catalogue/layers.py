@@ -41,6 +41,9 @@ class Attribute:
                 return layer.column.value(layer.places[at])
         return self.base.value(row) if self.base is not None and row < len(self.base) else None
 
+    def column_of(self, rows: Array) -> Column:
+        return make_column(self.kind, list(map(self.value, rows.tolist())))
+
     def where(self, test: Callable[[Column], Array], size: int, blank: float = False) -> Array:
         """`test` of each item's newest layer, or `blank` for an item that is in none."""
         found = np.full(size, blank)

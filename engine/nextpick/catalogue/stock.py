@@ -1,22 +1,39 @@
-"""Which items of a catalogue may be shown, and which match a filter. Both are remembered."""
+"""Which items of a catalogue may be shown, and which match a filter.
+
+Both are remembered as bitmaps. After an edit only the edited items' bits are worked out again,
+since the whole of a large catalogue takes far longer than a request may.
+"""
 
 import json
+import threading
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from nextpick.answering.gate import Gate
 from nextpick.catalogue import filters
 from nextpick.catalogue.catalogue import Catalogue
-from nextpick.data.arrays import Array, Bools
+from nextpick.data.arrays import Array, Bools, Rows
 from nextpick.data.attributes import Column, NumberColumn
 from nextpick.data.ids import UNKNOWN
 from nextpick.data.listing import HIDDEN, STATES, WINDOW
 from nextpick.rules import CatalogueRules
 
 REMEMBERED_FILTERS = 256
+ITEMS_PER_PATCH = 1000
+"""One edited item costs as much as this many do when all are done at once."""
+
+
+class Remembered(NamedTuple):
+    gate: Gate
+    changes: tuple[Rows, ...] = ()
+    """The items that have changed since."""
+    start: float = -np.inf
+    end: float = np.inf
+    """Between these times, no item's window opens or closes."""
 
 
 class Stock:
@@ -24,19 +41,38 @@ class Stock:
         self.catalogue, self.rules = catalogue, rules
         rows = catalogue.ids.rows(rules.ignore)
         self.ignored = rows[rows != UNKNOWN]
-        self._showable: tuple[float, float, Gate] = (0, 0, Gate.all_but(0))
-        # The cache must not refer to this object, or only a full collection would free the two.
-        self._matching = lru_cache(REMEMBERED_FILTERS)(lambda text: _gate_of(catalogue, text))
+        self._showable: Remembered | None = None
+        self._filters = LRUCache[str, Remembered](REMEMBERED_FILTERS)
+        self._lock = threading.Lock()
+
+    def after(self, catalogue: Catalogue, changed: Rows) -> "Stock":
+        """For a catalogue that differs only in these items, any new ones among them."""
+
+        def carried(old: Remembered) -> Remembered | None:
+            changes = (*old.changes, changed)
+            worthwhile = sum(map(len, changes)) * ITEMS_PER_PATCH <= len(catalogue)
+            return old._replace(changes=changes) if worthwhile else None
+
+        stock = Stock(catalogue, self.rules)
+        stock._showable = self._showable and carried(self._showable)
+        with self._lock:
+            known = list(self._filters.items())
+        stock._filters.update({text: new for text, old in known if (new := carried(old))})
+        return stock
 
     def showable(self, now: int) -> Gate:
-        """It is worked out again only when some item's window has opened or closed."""
-        start, end, gate = self._showable
-        if not start <= now < end:
-            gate = Gate.of_mask(~np.any(list(self.barred(now).values()), axis=0), list_few=False)
-            edges = np.concatenate(self._windows)
-            end = edges[edges > now].min(initial=np.inf)
-            self._showable = edges[edges <= now].max(initial=-np.inf), end, gate
-        return gate
+        known = self._showable
+        if known is None or not known.start <= now < known.end:
+            gate = Gate.of_mask(self._may_show(now), list_few=False)
+            known = Remembered(gate, (), *self._calm_around(now))
+        elif known.changes:
+            rows = np.unique(np.concatenate(known.changes))
+            part = Stock(self.catalogue.part(rows), self.rules)
+            start, end = part._calm_around(now)
+            gate = known.gate.patched(len(self.catalogue), rows, part._may_show(now))
+            known = Remembered(gate, (), max(start, known.start), min(end, known.end))
+        self._showable = known
+        return known.gate
 
     def barred(self, now: int) -> dict[str, Bools]:
         """The items that nobody is shown, by reason."""
@@ -51,6 +87,10 @@ class Stock:
             "unavailable": (now < self._windows[0]) | (now >= self._windows[1]),
         }
 
+    def bars_to(self, row: int, now: int) -> list[str]:
+        part = Stock(self.catalogue.part(np.array([row], np.int32)), self.rules)
+        return [reason for reason, barred in part.barred(now).items() if barred[0]]
+
     @cached_property
     def is_ignored(self) -> Bools:
         """For each item, and then for UNKNOWN."""
@@ -60,7 +100,19 @@ class Stock:
 
     def matching(self, document: dict[str, Any]) -> Gate:
         """Raises ValueError for an unknown attribute, or a comparison with the wrong type."""
-        return self._matching(json.dumps(document))
+        with self._lock:
+            known = self._filters.get(text := json.dumps(document))
+        if known is not None and not known.changes:
+            return known.gate
+        if known is None:
+            gate = Gate.of_mask(_matches(document, self.catalogue))
+        else:
+            rows = np.unique(np.concatenate(known.changes))
+            found = _matches(document, self.catalogue.part(rows))
+            gate = known.gate.patched(len(self.catalogue), rows, found)
+        with self._lock:
+            self._filters[text] = Remembered(gate)
+        return gate
 
     def unknown_among(self, items: Sequence[str], excluded: Sequence[str]) -> list[str]:
         """Those that the catalogue does not have, and that no rule keeps out."""
@@ -75,10 +127,17 @@ class Stock:
         """An item can have a row, from an edit or an older file, and be in no catalogue."""
         catalogue = self.catalogue
         return row == UNKNOWN or not (
-            catalogue.present[row]
+            catalogue.are_present(row)
             or catalogue.deleted[row]
             or any(catalogue.columns[name].value(row) for name in STATES)
         )
+
+    def _may_show(self, now: int) -> Bools:
+        return np.asarray(~np.any(list(self.barred(now).values()), axis=0))
+
+    def _calm_around(self, now: int) -> tuple[float, float]:
+        edges = np.concatenate(self._windows)
+        return edges[edges <= now].max(initial=-np.inf), edges[edges > now].min(initial=np.inf)
 
     @cached_property
     def _windows(self) -> list[Array]:
@@ -96,6 +155,5 @@ def _numbers(column: Column) -> Array:
     return column.numbers
 
 
-def _gate_of(catalogue: Catalogue, text: str) -> Gate:
-    tree = filters.parse(json.loads(text))
-    return Gate.of_mask(filters.matching(tree, catalogue.attributes, len(catalogue)))
+def _matches(document: dict[str, Any], catalogue: Catalogue) -> Bools:
+    return filters.matching(filters.parse(document), catalogue.attributes, len(catalogue))

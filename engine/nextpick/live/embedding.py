@@ -20,7 +20,7 @@ class Embedder:
 
     def __init__(self, version: Version, catalogue: Catalogue, limit: int) -> None:
         self._version, self._limit, self._warned = version, limit, False
-        self._queue = NO_ROWS
+        self._queue, self._ties = NO_ROWS, version.ties
         self._overlays = self._embed(catalogue, NO_ROWS)
 
     def cover(self, catalogue: Catalogue, changed: Rows) -> Version:
@@ -30,12 +30,13 @@ class Embedder:
             return version
         if len(changed := changed[changed >= len(version.ties)]):
             self._take_in(catalogue, changed)
-        ties = np.concatenate((version.ties, catalogue.ids.later_hashes))
+        if len(ties := self._ties) != len(catalogue):
+            ties = self._ties = np.concatenate((version.ties, catalogue.ids.later_hashes))
         paths = {n: path.with_overlay(self._overlays[n], ties) for n, path in version.paths.items()}
         return replace(version, ties=ties, paths=paths)
 
     def _take_in(self, catalogue: Catalogue, changed: Rows) -> None:
-        wanted = changed[catalogue.present[changed]]
+        wanted = changed[catalogue.are_present(changed)]
         queue = np.concatenate((self._queue[~np.isin(self._queue, changed)], wanted))
         if len(queue) > self._limit and not self._warned:
             self._warned = True

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -9,13 +10,16 @@ from nextpick.answering.trend import LEAST_COUNT, Trend
 from nextpick.answering.view import View
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.edits import edits_in
-from nextpick.catalogue.stock import Stock
 from nextpick.data.arrays import NO_ROWS, Rows
+from nextpick.data.ids import UNKNOWN
 from nextpick.live.embedding import Embedder
 from nextpick.stores.base import PAGE, Change, Heat, Store
 from nextpick.stores.checkpoint import Checkpoint
 from nextpick.users.ledger import Ledger, moves_in
 from nextpick.users.reader import LiveReader
+
+MOST_TRENDING = 50_000
+"""They are sorted after every poll. One that is left out has its whole count at its next event."""
 
 
 class Follower:
@@ -62,11 +66,13 @@ class Follower:
         if not heat:
             return
         latest = {each.item: each for each in heat}
-        if (
-            catalogue := self.view.catalogue.with_events_on(list(latest))
-        ) is not self.view.catalogue:
-            self._restock(catalogue, NO_ROWS)
-        view, rows = self.view, catalogue.ids.rows(latest)
+        catalogue, items = self.view.catalogue, list(latest)
+        rows = catalogue.ids.rows(items)
+        unmet = list(compress(items, (rows == UNKNOWN) | ~catalogue.are_present(rows)))
+        if (grown := catalogue.with_events_on(unmet)) is not catalogue:
+            self._restock(grown, NO_ROWS, grown.ids.rows(unmet))
+            rows = grown.ids.rows(items)
+        view = self.view
         times = np.array([each.time for each in latest.values()])
         now = max(view.trend_time, int(times.max()))
         counts = [each.total for each in latest.values()] * 0.5 ** ((now - times) / view.half_life)
@@ -74,16 +80,17 @@ class Follower:
             kept = ~np.isin(before.rows, rows)
             rows = np.concatenate((rows, before.rows[kept]))
             counts = np.concatenate((counts, before.counts[kept] * view.fading_at(now)))
-        kept = counts >= LEAST_COUNT
+        kept = np.flatnonzero(counts >= LEAST_COUNT)
+        if len(kept) > MOST_TRENDING:
+            kept = kept[np.argpartition(-counts[kept], MOST_TRENDING)[:MOST_TRENDING]]
         trend = Trend.of(rows[kept], counts[kept], view.version.ties)
         self.view, self._heat_position = (
             replace(view, trend=trend, trend_time=now),
             heat[-1].position,
         )
 
-    def _restock(self, catalogue: Catalogue, changed: Rows) -> None:
-        version, stock = (
-            self._embedder.cover(catalogue, changed),
-            Stock(catalogue, self.view.stock.rules),
-        )
+    def _restock(self, catalogue: Catalogue, edited: Rows, met: Rows = NO_ROWS) -> None:
+        """Items that were only `met` in events have no attributes to embed."""
+        version = self._embedder.cover(catalogue, edited)
+        stock = self.view.stock.after(catalogue, np.concatenate((edited, met)))
         self.view = replace(self.view, version=version, stock=stock)

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nextpick.catalogue import stock as stocks
+from nextpick.catalogue.catalogue import Catalogue
+from nextpick.catalogue.edits import Edit
+from nextpick.catalogue.stock import Stock
+from nextpick.rules import CatalogueRules
+from tests.support import shop
+
+START = Catalogue.of(shop.dataset().listing)
+FILTERS = [{"aisle": "aisle0"}, {"aisle": {"$ne": "aisle1"}}, {"title": {"$exists": False}}]
+VALUES = {
+    "aisle": st.sampled_from([None, "aisle0", "aisle1"]),
+    "hidden": st.booleans(),
+    "available_from": st.integers(0, 9),
+    "available_until": st.integers(0, 9),
+}
+CHANGES = st.tuples(
+    st.sampled_from(["a0-0", "a0-1", "a1-0", "a1-new", *"0123456789"]),
+    st.sampled_from(["delete", "event"]) | st.fixed_dictionaries({}, optional=VALUES),
+    st.none() | st.integers(0, 9),
+)
+
+
+def allowed(gate, catalogue):
+    rows = gate.first(np.arange(len(catalogue), dtype=np.int32), len(catalogue)).tolist()
+    assert gate.few() is None or sorted(gate.few()) == rows
+    return rows
+
+
+@given(st.lists(CHANGES, max_size=12), st.booleans())
+def test_bitmaps_patched_after_edits_equal_those_made_anew(changes, only_listed):
+    rules = CatalogueRules(ignore=("a0-1", "3"), only_listed=only_listed)
+    stock, edits = Stock(START, rules), {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stocks, "ITEMS_PER_PATCH", 1)
+        for item, change, now in [("a0-0", "event", 5), *changes]:
+            if change == "event":
+                catalogue = stock.catalogue.with_events_on([item])
+            else:
+                old, create = edits.get(item, Edit()), not stock.catalogue.has(item)
+                edits[item] = (
+                    old.delete() if change == "delete" else old.patch(change, START.shapes, create)
+                )
+                catalogue = stock.catalogue.edited({item: edits[item]})
+            stock, fresh = (
+                stock.after(catalogue, catalogue.ids.rows([item])),
+                Stock(catalogue, rules),
+            )
+            if now is not None:
+                own, anew = ([s.showable(now), *map(s.matching, FILTERS)] for s in (stock, fresh))
+                assert [allowed(g, catalogue) for g in own] == [allowed(g, catalogue) for g in anew]
