@@ -51,7 +51,7 @@ bench: $(STAMPS)/dev
 	$(BIN)/python benchmarks/speed.py $(or $(MODEL),nextpick-demo)
 
 faults: $(STAMPS)/dev
-	FAULTS=full $(BIN)/pytest tests/faults --capture=no --verbose
+	FAULTS=full $(BIN)/pytest tests/faults tests/scale/test_cluster.py --capture=no --verbose
 
 # torch, LightGBM and faiss each bring an OpenMP runtime, and two in one process can crash.
 test: $(STAMPS)/dev

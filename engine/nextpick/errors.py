@@ -46,3 +46,7 @@ class StoreUnavailableError(NextpickError):
     """The store of live events did not answer, or could not keep a write."""
 
     exit_status = 2
+
+
+class BucketUnavailableError(StoreUnavailableError):
+    """A bucket did not answer, or refused."""

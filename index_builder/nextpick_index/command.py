@@ -29,7 +29,7 @@ def index(
 ) -> None:
     """Publish the live models with new and edited items embedded and indexed, without training."""
     settings = common.settings(items=items, encoding=encoding, item_col=item_col)
-    registry = Registry(settings.registry_url)
+    registry = Registry.of(settings)
     registry.require_live()
     with registry.training():
         manifest = _reindex(base := registry.require_live(), registry, settings)

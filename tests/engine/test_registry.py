@@ -127,7 +127,7 @@ def keep_publishing(root):
 def test_publishers_at_once_leave_a_sound_registry(registry):
     registry.promote(publish(registry))
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(keep_publishing, [str(registry.root)] * 3))
+        list(pool.map(keep_publishing, [str(registry.place.local)] * 3))
     assert registry.live() in registry.names()
     assert all(registry.verified(name) for name in registry.names())
     assert len(registry.catalogue().items) == 0

@@ -61,7 +61,7 @@ def test_the_newest_specimen_has_today_s_formats(newest):
     registry = Registry(str(newest / "models"))
     assert registry.manifest(registry.live()).format == formats.VERSION_FORMAT
     assert registry.state().format == formats.POINTER_FORMAT
-    (part,) = registry.archive.glob("*.parquet")
+    (part,) = (registry.place.local / "archive").glob("*.parquet")
     ((found,),) = duckdb.sql(f"SELECT value FROM parquet_kv_metadata('{part}')").fetchall()
     assert int(found) == formats.ARCHIVE_FORMAT
     with closing(apsw.Connection(str(newest / "store.sqlite"))) as store:
@@ -70,11 +70,11 @@ def test_the_newest_specimen_has_today_s_formats(newest):
 
 def test_a_newer_archive_or_pointer_asks_for_an_upgrade(newest):
     registry = Registry(str(newest / "models"))
-    part = registry.archive / "part-000009.parquet"
+    part = (registry.place.local / "archive") / "part-000009.parquet"
     duckdb.sql(f"COPY (SELECT 1) TO '{part}' (KV_METADATA {{nextpick_format: '99'}})")
     with pytest.raises(InputError, match=r"part-000009\.parquet has format 99.*Upgrade"):
-        Archive(registry.archive).events_of([1])
-    (registry.root / "live.json").write_text('{"format": 99}')
+        Archive(registry.place).events_of([1])
+    (registry.place.local / "live.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match=r"live\.json has format 99.*Upgrade"):
         registry.live()
 

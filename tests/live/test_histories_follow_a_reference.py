@@ -86,7 +86,7 @@ class World:
         user = self.rng.choice(USERS)
         erase_user(self.site.live, user)
         gone, self.histories[user], self._fresh = self.histories[user], [], None
-        archived = Archive(self.site.live.registry.archive).by_user()
+        archived = Archive(self.site.live.registry.place).by_user()
         assert not {each["id"] for each in gone} & {e.id for _, events in archived for e in events}
 
     def train_on_files(self, **more):

@@ -60,7 +60,9 @@ def test_a_variant_serves_its_version_or_else_suspends_the_experiment(open_site,
 
     def site_with(version):
         variants = {"old": {}, "new": {"version": version}}
-        return open_site(registry=str(registry.root), experiments={"e": {"variants": variants}})
+        return open_site(
+            registry=str(registry.place.local), experiments={"e": {"variants": variants}}
+        )
 
     site, broken = site_with(other), site_with("gone")
     served = {((a := site.show(user=n)).variant, a.model) for n in range(9)}

@@ -163,7 +163,7 @@ def read_items(workspace: Workspace) -> None:
     from nextpick_training.reading import read_table
 
     settings, draft, file = workspace.plan.settings, workspace.draft, None
-    data, last = Dataset.load(draft.data), Registry(settings.registry_url).catalogue()
+    data, last = Dataset.load(draft.data), Registry.of(settings).catalogue()
     if settings.items is not None:
         columns = workspace.facts().get("columns", {})
         file = read_table(settings.items, "item", settings, columns, last.items.kinds)

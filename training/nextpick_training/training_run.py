@@ -118,7 +118,7 @@ def train_and_publish(
     **facts: Any,
 ) -> Manifest:
     """The version is published whatever the gate says, and carries its verdict."""
-    registry = Registry(settings.registry_url)
+    registry = Registry.of(settings)
     baseline = Baseline.of(registry)
     with open_workspace(registry.drafts) as workspace:
         make_draft(workspace, material, settings, started, may_start, baseline)

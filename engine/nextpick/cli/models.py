@@ -19,14 +19,14 @@ models = Typer(
 @spread_groups
 def list_versions(common: Common) -> None:
     """List the published versions, oldest first."""
-    registry = Registry(common.settings().registry_url)
+    registry = Registry.of(common.settings())
     document = overview(registry)
     headings = ("version", "", "events", "users", "items", "validation NDCG@10", "gate")
     common.show(
         document,
         text_table(headings, map(_row, document["versions"]))
         if document["versions"]
-        else f"There are no versions in {registry.root}. Run `nextpick train EVENTS` to make one.",
+        else f"There are no versions in {registry.url}. Run `nextpick train EVENTS` to make one.",
     )
 
 
@@ -36,7 +36,7 @@ def promote(
     version: Annotated[str, Argument(help="A name from `models list`.")], common: Common
 ) -> None:
     """Make a published version the live one."""
-    Registry(common.settings().registry_url).promote(version)
+    Registry.of(common.settings()).promote(version)
     common.show({"version": version, "promoted": True}, f"Version {version} is live")
 
 
@@ -44,7 +44,7 @@ def promote(
 @spread_groups
 def rollback(common: Common) -> None:
     """Go back to the version that was live before. The catalogue and live events stay."""
-    version = Registry(common.settings().registry_url).rollback()
+    version = Registry.of(common.settings()).rollback()
     common.show({"version": version, "promoted": True}, f"Version {version} is live")
 
 
@@ -58,7 +58,7 @@ def prune(
 ) -> None:
     """Delete old versions. The live one stays, and so does any that is in use."""
     settings = common.settings(keep_versions=keep)
-    registry = Registry(settings.registry_url)
+    registry = Registry.of(settings)
     removed = registry.prune(settings.keep_versions, settings.versions_on_trial)
     text = f"Deleted {', '.join(removed)}" if removed else "There is nothing to delete"
     common.show({"removed": removed, "kept": registry.names()}, text)

@@ -25,10 +25,11 @@ class Common(OptionGroup):
         Path | None, Option(metavar="FILE", envvar="NEXTPICK_CONFIG", help="Settings in TOML.")
     ] = None
     store: Annotated[
-        str | None, Option(metavar="URL", help="Keep live events at sqlite:///... or redis://...")
+        str | None,
+        Option(metavar="URL", help="Keep live events at sqlite:///, redis:// or redis+cluster://"),
     ] = None
     registry: Annotated[
-        str | None, Option(metavar="URL", help="Keep model versions in this folder.")
+        str | None, Option(metavar="URL", help="Keep model versions in a folder, or at s3://...")
     ] = None
     json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False
 

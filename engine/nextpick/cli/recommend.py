@@ -1,5 +1,6 @@
 """`nextpick recommend`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,7 @@ from nextpick.cli.tables import text_table
 from nextpick.errors import InputError
 from nextpick.inputs import MAX_K
 from nextpick.live.dispatch import Dispatcher
-from nextpick.live.export import export_lists
+from nextpick.live.export import Shard, export_lists
 from nextpick.live.live import Live, open_live
 from nextpick.rules import Seen
 from nextpick.terminal import note, warn
@@ -26,6 +27,12 @@ def recommend(
     user: Annotated[str | None, Option(metavar="ID", help="Any user, known or not.")] = None,
     everyone: Annotated[bool, Option("--all", help="Write every user's list to --out.")] = False,
     out: Annotated[Path | None, Option(metavar="FILE", help=".parquet, .csv or .jsonl")] = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="With --all: only part I of N, counted from 0.")
+    ] = None,
+    version: Annotated[
+        str | None, Option(metavar="NAME", help="Use this version.", show_default="the live one")
+    ] = None,
     k: Annotated[
         int | None, Option("-k", min=1, max=MAX_K, help="How many items.", show_default="10")
     ] = None,
@@ -41,17 +48,25 @@ def recommend(
     ] = None,
 ) -> None:
     """Give one user's recommendations, or everyone's, as the service would answer now."""
-    if everyone == (user is not None) or everyone != (out is not None):
-        raise InputError("Give either --user ID, or --all with --out FILE.")
+    if everyone == (user is not None) or everyone != (out is not None) or (shard and not everyone):
+        raise InputError("Give either --user ID, or --all with --out FILE and any --shard.")
     options: dict[str, Any] = {"k": k, "seen": seen, "scenario": scenario, "filter": filter_}
     with checking():
         query = Query(user=user, fields=fields or [], **options)
-    with open_live(common.settings()) as live:
+    part = _shard("0/1" if shard is None else shard)
+    with open_live(common.settings(), version) as live:
         if out is None:
             _show_one(live, query, common)
         else:
-            result = export_lists(live, query, out)
+            result = export_lists(live, query, out, part)
             common.show(result, "Wrote {rows:,} rows for {users:,} users to {out}".format(**result))
+
+
+def _shard(text: str) -> Shard:
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not found or int(found[1]) >= int(found[2]):
+        raise InputError(f"--shard {text} is no part. The four parts of four are 0/4 to 3/4.")
+    return Shard(int(found[1]), int(found[2]))
 
 
 def _show_one(live: Live, query: Query, common: Common) -> None:

@@ -3,9 +3,11 @@
 import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -14,6 +16,8 @@ from nextpick.answering.batch import MOST_AT_ONCE
 from nextpick.answering.brief import brief_of
 from nextpick.answering.query import Query
 from nextpick.answering.steps import all_completed
+from nextpick.buckets import bucket_url, using_bucket
+from nextpick.data.ids import stable_hash
 from nextpick.data.sql import load_rows, open_database
 from nextpick.errors import InputError, NextpickError
 from nextpick.live.live import Live
@@ -28,13 +32,21 @@ FORMULA = re.compile(r"\A(?![-+][0-9]+\Z)(?=[-+=@\t\r])|(?<=[;\t\r\n])(?=[-+=@])
 Rows = Iterable[list[Any]]
 
 
-def export_lists(live: Live, query: Query, out: Path) -> dict[str, Any]:
+class Shard(NamedTuple):
+    """Each user is in one of the shards, by their ID alone."""
+
+    place: int = 0
+    among: int = 1
+
+    def has(self, user: str) -> bool:
+        return self.among == 1 or stable_hash(user) % self.among == self.place
+
+
+def export_lists(live: Live, query: Query, out: Path, shard: Shard) -> dict[str, Any]:
     """The file appears whole or not at all. All its lists come from one version."""
     if (write := WRITERS.get(out.suffix.lower())) is None:
         raise InputError(f"--out must end in one of {', '.join(WRITERS)}, which says its format.")
-    if out.is_dir() or not out.parent.is_dir():
-        raise InputError(f"Cannot write {out}. Give --out a file in a folder that exists.")
-    columns, users, result = _columns(live, query), _users(live), {"rows": 0}
+    columns, users, result = _columns(live, query), _users(live, shard), {"rows": 0}
 
     def rows() -> Iterator[list[Any]]:
         for answer in _answers(live, query, users):
@@ -46,10 +58,23 @@ def export_lists(live: Live, query: Query, out: Path) -> dict[str, Any]:
             for rank, item in enumerate(answer.items, 1):
                 yield [answer.user, rank, item.id, item.score, *(item.attributes or {}).values()]
 
-    with TemporaryDirectory(prefix=".nextpick-", dir=out.parent) as folder:
-        write(pending := Path(folder).absolute() / "lists", columns, rows())
-        pending.replace(out)
-    return {"out": str(out), "model": live.view.version.name, "users": len(users), **result}
+    with _writing(out) as pending:
+        write(pending, columns, rows())
+    made = {"out": bucket_url(out) or str(out), "model": live.view.version.name}
+    return made | {"users": len(users), **result}
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[Path]:
+    if not (url := bucket_url(out)) and (out.is_dir() or not out.parent.is_dir()):
+        raise InputError(f"Cannot write {out}. Give --out a file in a folder that exists.")
+    with TemporaryDirectory(prefix=".nextpick-", dir=None if url else out.parent) as folder:
+        yield (pending := Path(folder).absolute() / "lists")
+        if url is None:
+            pending.replace(out)
+        else:
+            with using_bucket(url) as files:
+                files.put_file(str(pending), url)
 
 
 def _answers(live: Live, query: Query, users: list[str]) -> Iterator[Recommendation]:
@@ -72,12 +97,12 @@ def _columns(live: Live, query: Query) -> dict[str, str]:
     return columns
 
 
-def _users(live: Live) -> list[str]:
+def _users(live: Live, shard: Shard) -> list[str]:
     """Everyone of whom something is held, but for sessions that stand in for a missing user."""
     version, owners = live.view.version, live.view.owners
-    users = {user for user in version.data.users.ids if owners.rows(user)}
-    users |= {event.user for events in live.store.all_events() for event in events}
-    users |= live.store.all_users().keys()
+    users = {user for user in version.data.users.ids if shard.has(user) and owners.rows(user)}
+    with_events = (event.user for events in live.store.all_events() for event in events)
+    users.update(filter(shard.has, chain(with_events, live.store.all_users())))
     stand_in = version.origin.stand_in
     return sorted(user for user in users if stand_in is None or not user.startswith(stand_in))
 

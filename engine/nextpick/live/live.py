@@ -56,7 +56,7 @@ class Live:
         With `or_earlier`, a live version that cannot be used gives way to one that was live before.
         """
         self.settings, self.store, self.clock = settings, store, clock
-        self.registry = Registry(settings.registry_url)
+        self.registry = Registry.of(settings)
         self.pinned, self._lock = version, threading.Lock()
         self.refused: Wanted | None = None
         """What should be served, and could not be loaded."""
@@ -187,7 +187,7 @@ class Live:
 def open_live(
     settings: Settings, version: str | None = None, or_earlier: bool = False
 ) -> Iterator[Live]:
-    registry = Registry(settings.registry_url)
+    registry = Registry.of(settings)
     if version is None:  # A wrong --home gets no new store.
         registry.require_live()
     else:

@@ -43,7 +43,7 @@ def erase_user(live: Live, user: str) -> None:
     live.store.move_user(user, None)
     live.sync()
     try:
-        Archive(live.registry.archive).settle(live.ledger, {}, live.ledger.leading_to(user))
+        Archive(live.registry.place).settle(live.ledger, {}, live.ledger.leading_to(user))
     except (OSError, NextpickError) as error:
         log.warning("An erased user stays in the archive until the next training: %s", error)
 
@@ -75,7 +75,7 @@ def _held_events(live: Live, view: View, user: str, stored: Sequence[Event]) -> 
     archived = {}
     if any(each != NO_KEY and place not in fuller for place, each in prints.items()):
         names = {user, *(data.users.ids.id(row) for row in owned)}
-        archived = Archive(live.registry.archive).events_of(list(map(stable_hash, names)))
+        archived = Archive(live.registry.place).events_of(list(map(stable_hash, names)))
     events = [
         fuller.get(place) or archived.get(each) or _from_snapshot(view, place)
         for place, each in prints.items()

@@ -4,14 +4,13 @@ Each training that finds new events adds one numbered part. A part is rewritten 
 merges and erasures, which a row reflects up to its `position`.
 """
 
-import glob
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from nextpick.data.ids import stable_hash
 from nextpick.data.sql import load_rows, open_database
@@ -19,7 +18,7 @@ from nextpick.errors import NextpickError
 from nextpick.formats import ARCHIVE_FORMAT, check_format
 from nextpick.stores.base import PAGE, Event
 from nextpick.users.ledger import Ledger
-from nextpick.versions.files import replace_durably
+from nextpick.versions.places import Place
 
 TYPES = {"time": "BIGINT", "value": "DOUBLE", "dwell": "DOUBLE"}
 EVENT = {name: TYPES.get(name, "VARCHAR") for name in Event._fields}
@@ -39,11 +38,13 @@ SELECT file_name, decode(value)::INTEGER FROM parquet_kv_metadata($files)
 WHERE decode(key) = '{FORMAT_KEY}'
 """
 LOCK_SECONDS = 60
+PART = re.compile(r"part-([0-9]+)\.parquet")
 
 
 class Archive:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, place: Place) -> None:
+        self._place, self._url = place, f"{place.url}/archive"
+        self._pattern = ""
 
     @property
     def last_part(self) -> int:
@@ -132,29 +133,30 @@ class Archive:
 
     def _write(self, connection: Any, part: int, query: str, parameters: dict[str, Any]) -> None:
         """An emptied part stays, so that its number is never used again."""
-        pending = self._root / "pending.tmp"
+        self._place.local.mkdir(parents=True, exist_ok=True)
+        pending = self._place.local / "archive.pending"
         connection.execute(
             f"COPY ({query} ORDER BY owner) TO $to "
             f"(FORMAT parquet, COMPRESSION zstd, KV_METADATA {{{FORMAT_KEY}: '{ARCHIVE_FORMAT}'}})",
             parameters | {"to": str(pending)},
         )
-        replace_durably(pending, self._root / f"part-{part:06}.parquet")
+        self._place.put(pending, f"archive/part-{part:06}.parquet")
 
-    def _parts(self) -> dict[int, Path]:
-        return {int(path.stem[5:]): path for path in self._root.glob("part-[0-9]*.parquet")}
+    def _parts(self) -> dict[int, str]:
+        found = map(PART.fullmatch, self._place.files("archive"))
+        return {int(each[1]): each[0] for each in found if each}
 
     def _files(self, only: int | None = None) -> dict[str, Any]:
-        paths = [path for part, path in self._parts().items() if only in (None, part)]
-        return {"files": [glob.escape(str(path)) for path in paths]}
+        names = [name for part, name in self._parts().items() if only in (None, part)]
+        return {"files": [f"{self._pattern}/archive/{name}" for name in names]}
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        self._root.mkdir(parents=True, exist_ok=True)
         try:
-            with FileLock(self._root / "lock", timeout=LOCK_SECONDS):
+            with self._place.lock("archive/lock", LOCK_SECONDS):
                 yield
         except Timeout as error:
-            raise NextpickError(f"Another process holds {self._root}. Try again.") from error
+            raise NextpickError(f"Another process holds {self._url}. Try again.") from error
 
     @contextmanager
     def _database(self) -> Iterator[Any]:
@@ -162,12 +164,13 @@ class Archive:
 
         try:
             with open_database() as database:
+                self._pattern = self._place.for_duckdb(database[0])
                 if self._parts():
                     for file, found in database[0].execute(FORMATS, self._files()).fetchall():
                         check_format(file, found, ARCHIVE_FORMAT)
                 yield database
         except duckdb.Error as error:
             raise NextpickError(
-                f"Cannot use the archive in {self._root}: {str(error).splitlines()[0]} "
+                f"Cannot use the archive in {self._url}: {str(error).splitlines()[0]} "
                 "Check free space, and restore a damaged part from a backup."
             ) from error

@@ -16,6 +16,6 @@ def sync(*paths: Path) -> None:
 def replace_durably(new: Path, place: Path) -> None:
     """Put a file or a folder in its place by one rename."""
     sync(*new.rglob("*"), new)
-    place.parent.mkdir(exist_ok=True)
+    place.parent.mkdir(parents=True, exist_ok=True)
     new.replace(place)
     sync(place.parent)

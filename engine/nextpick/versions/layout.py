@@ -9,10 +9,6 @@ class Layout:
     root: Path
 
     @property
-    def manifest(self) -> Path:
-        return self.root / "manifest.json"
-
-    @property
     def data(self) -> Path:
         """ID maps, attributes and the snapshot of every user's history."""
         return self.root / "data"

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from nextpick.errors import InputError
 from nextpick.formats import VERSION_FORMAT, check_format
-from nextpick.versions.layout import Layout
 
+MANIFEST = "manifest.json"
 CURE = "Promote another version (see `nextpick models list`) or train again."
 UNSIGNED = "0" * 64
 LEFT_BY_FINDER = ".DS_Store"
@@ -29,12 +29,18 @@ class Manifest(BaseModel, frozen=True):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        path = Layout(folder).manifest
         try:
-            document = json.loads(text := path.read_bytes())
-            check_format(str(path), document["format"], VERSION_FORMAT)
+            return cls.parse((folder / MANIFEST).read_bytes(), str(folder / MANIFEST))
+        except OSError as error:
+            raise damaged(folder / MANIFEST) from error
+
+    @classmethod
+    def parse(cls, text: bytes, path: str) -> Self:
+        try:
+            document = json.loads(text)
+            check_format(path, document["format"], VERSION_FORMAT)
             manifest = cls.model_validate(document)
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise damaged(path) from error
         unsigned = text.replace(manifest.checksum.encode(), UNSIGNED.encode(), 1)
         if hashlib.sha256(unsigned).hexdigest() != manifest.checksum:
@@ -44,7 +50,7 @@ class Manifest(BaseModel, frozen=True):
     def write(self, folder: Path) -> None:
         text = self.model_copy(update={"checksum": UNSIGNED}).model_dump_json(indent=2)
         checksum = hashlib.sha256(text.encode()).hexdigest()
-        Layout(folder).manifest.write_bytes(text.replace(UNSIGNED, checksum, 1).encode())
+        (folder / MANIFEST).write_bytes(text.replace(UNSIGNED, checksum, 1).encode())
 
     @property
     def refused(self) -> bool:
@@ -60,7 +66,7 @@ class Manifest(BaseModel, frozen=True):
                 raise damaged(folder / name)
 
 
-def damaged(path: Path) -> InputError:
+def damaged(path: Path | str) -> InputError:
     return InputError(f"{path} is missing or damaged. {CURE}")
 
 
@@ -69,11 +75,10 @@ def checksums_of(folder: Path) -> dict[str, str]:
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
-    manifest = Layout(folder).manifest
     return {
         path.relative_to(folder).as_posix(): path
         for path in folder.rglob("*")
-        if path != manifest and path.name != LEFT_BY_FINDER and path.is_file()
+        if path != folder / MANIFEST and path.name != LEFT_BY_FINDER and path.is_file()
     }
 
 

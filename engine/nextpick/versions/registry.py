@@ -1,28 +1,33 @@
-"""The folder of published versions, the catalogue beside them, and the pointer to both."""
+"""The published versions, the catalogue beside them, and the pointer to both."""
 
 import json
+import re
 import secrets
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from pydantic import BaseModel
 
+from nextpick.config import Settings
+from nextpick.data.ids import stable_hash
 from nextpick.data.listing import Listing
 from nextpick.errors import InputError
 from nextpick.formats import POINTER_FORMAT, check_format
 from nextpick.terminal import note
-from nextpick.versions.files import replace_durably
-from nextpick.versions.holds import Hold, unless_held
+from nextpick.versions.bucket import Bucket
+from nextpick.versions.holds import Hold
 from nextpick.versions.layout import Layout
-from nextpick.versions.manifest import Manifest, checksums_of
+from nextpick.versions.manifest import MANIFEST, Manifest, checksums_of, damaged
 from nextpick.versions.origin import Origin
+from nextpick.versions.places import Folder, Place
 
-MOST_EARLIER = 100
+POINTER, MOST_EARLIER = "live.json", 100
+NAME = re.compile(r"[0-9][\w-]*")
 
 
 class State(BaseModel, frozen=True):
@@ -35,33 +40,34 @@ class State(BaseModel, frozen=True):
 
 
 class Registry:
-    """A version appears by one rename and goes live by another, so a crash leaves no half."""
+    """A version appears by one write and goes live by another, so a crash leaves no half."""
 
-    def __init__(self, url: str) -> None:
-        if "://" in url:
-            scheme = url.partition("://")[0]
-            raise InputError(f"A {scheme}:// registry is not supported. Give --registry a folder.")
-        self.root = Path(url).absolute()
-        self.archive = self.root / "archive"
-        self.drafts = self.root / "drafts"
+    def __init__(self, url: str, home: Path = Path()) -> None:
+        self.place = _place(url, home)
+        self.url = self.place.url
+        self.drafts = self.place.local / "drafts"
         """Where versions are made: on the same file system, so that publishing is a rename."""
-        self._versions, self._catalogues = self.root / "versions", self.root / "catalogue"
-        self._pointer = self.root / "live.json"
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(settings.registry_url, settings.home)
 
     def names(self) -> list[str]:
         """Oldest first."""
-        return sorted(folder.name for folder in self._versions.glob("[0-9]*"))
+        return self.place.folders("versions")
 
-    def state(self) -> State:
+    def state(self, exact: bool = False) -> State:
+        """A bucket's may be a second old, or the last known, unless it must be `exact`."""
+        pointer = f"{self.url}/{POINTER}"
         try:
-            document = json.loads(self._pointer.read_bytes())
-            check_format(str(self._pointer), document["format"], POINTER_FORMAT)
+            document = json.loads((self.place.read if exact else self.place.read_lately)(POINTER))
+            check_format(pointer, document["format"], POINTER_FORMAT)
             return State.model_validate(document)
         except (FileNotFoundError, NotADirectoryError):
             return State()
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
-                f"{self._pointer} is damaged. Delete it, then run `nextpick models promote`."
+                f"{pointer} is damaged. Delete it, then run `nextpick models promote`."
             ) from error
 
     def live(self) -> str | None:
@@ -75,26 +81,29 @@ class Registry:
             if (names := self.names())
             else "Run `nextpick train EVENTS` first"
         )
-        raise InputError(f"There is no live model in {self.root}. {cure}, or check --home.")
+        raise InputError(f"There is no live model in {self.url}. {cure}, or check --home.")
 
     def manifest(self, name: str) -> Manifest:
-        return Manifest.read(self._folder(name))
-
-    def verified(self, name: str) -> Path:
-        """The folder of a version whose files all match their checksums."""
-        self.manifest(name).verify(self._versions / name)
-        return self._versions / name
+        with self._version(name) as folder:
+            file = f"{folder}/{MANIFEST}"
+            try:
+                return Manifest.parse(self.place.read(file), f"{self.url}/{file}")
+            except OSError as error:
+                raise damaged(f"{self.url}/{file}") from error
 
     def hold(self, name: str) -> Hold:
-        """A verified version, which no process prunes while the result is kept."""
-        hold = Hold(self._folder(name))
-        self.verified(name)
-        return hold
+        """A version whose files match their checksums, and stay while the result is kept."""
+        with self._version(name) as folder:
+            return self.place.hold(folder)
+
+    def verified(self, name: str) -> Path:
+        return self.hold(name).folder
 
     def origin(self, name: str) -> Origin:
         """One that cannot be read holds nothing, so no event leaves the store on its word."""
         try:
-            return Origin.load(Layout(self._versions / name).origin)
+            file = Layout(Path("versions", name)).origin
+            return Origin.model_validate_json(self.place.read(str(file)))
         except (OSError, ValueError):
             return Origin()
 
@@ -102,19 +111,17 @@ class Registry:
         """The catalogue as files gave it. Empty before any version has been live."""
         if (name := name or self.state().catalogue) is None:
             return Listing.empty()
-        folder = self._catalogues / name
         try:
-            Manifest.read(folder).verify(folder)
+            return Listing.load(self.place.hold(f"catalogue/{name}").folder)
         except InputError:
             if name not in self.names():
                 raise
-            folder = Layout(self.verified(name)).listing
-        return Listing.load(folder)
+        return Listing.load(Layout(self.verified(name)).listing)
 
     def publish(self, draft: Path, facts: dict[str, Any]) -> Manifest:
         now = datetime.now(UTC)
         name = f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{secrets.token_hex(2)}"
-        return _seal(draft, self._versions / name, facts)
+        return self._seal(draft, "versions", name, facts)
 
     def promote(self, name: str, replacing: str | None = None) -> bool:
         """Make a version live. With `replacing`, do so only while that one still is."""
@@ -122,16 +129,15 @@ class Registry:
         with self._changing() as state:
             if replacing is not None and state.live != replacing:
                 return False
-            folder, catalogue = self.verified(name), max(name, state.catalogue or "")
+            folder, catalogue = self._published(name), max(name, state.catalogue or "")
             if catalogue != state.catalogue:
                 self._copy_catalogue(folder)
             earlier = [each for each in (*state.earlier, state.live) if each and each != name]
             self._point(
                 State(live=name, catalogue=catalogue, earlier=tuple(earlier[-MOST_EARLIER:]))
             )
-            for old in self._catalogues.iterdir():
-                if old.name not in (catalogue, state.catalogue):
-                    shutil.rmtree(old)
+            for old in {*self.place.folders("catalogue")} - {catalogue, state.catalogue}:
+                self.place.discard(f"catalogue/{old}")
         return True
 
     def rollback(self, leaving: str | None = None) -> str:
@@ -143,12 +149,13 @@ class Registry:
         with self._changing() as state:
             if leaving not in (None, state.live):
                 raise InputError(f"The live version is {state.live}, not {leaving}.")
-            if not (earlier := [name for name in state.earlier if name in self.names()]):
+            kept = self.names()
+            if not (earlier := [name for name in state.earlier if name in kept]):
                 raise InputError(
                     f"No kept version was live before {state.live}. "
                     "Choose one from `nextpick models list` for `nextpick models promote`."
                 )
-            self.verified(name := earlier.pop())
+            self._published(name := earlier.pop())
             self._point(State(live=name, catalogue=state.catalogue, earlier=tuple(earlier)))
         return name
 
@@ -160,35 +167,40 @@ class Registry:
         if not self.names():
             return []
         with self._changing() as state:
+            self.place.sweep()
             names = self.names()
             sound = [name for name in names if not self._was_refused(name)]
             kept = {*names[-keep:], *sound[-keep:], state.live, *spare}
-            removed = [name for name in names if name not in kept and self._discard(name)]
-            for folder in self._versions.glob(".pruned-*"):
-                shutil.rmtree(folder)
-        return removed
+            return [n for n in names if n not in kept and self.place.discard(f"versions/{n}")]
 
     @contextmanager
     def training(self) -> Iterator[None]:
         """One run at a time, or one might undo the other's catalogue, or trim events it lacks."""
-        self.root.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.root / "train.lock")
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            note(f"Waiting for another run in {self.root}")
-            lock.acquire()
-        try:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self.place.lock("train.lock", timeout=0))
+            except Timeout:
+                note(f"Waiting for another run in {self.url}")
+                stack.enter_context(self.place.lock("train.lock"))
             yield
-        finally:
-            lock.release()
 
-    def _folder(self, name: str) -> Path:
-        if name not in self.names():
-            raise InputError(
-                f"There is no version {name!r} in {self.root}. See `nextpick models list`."
-            )
-        return self._versions / name
+    @contextmanager
+    def _version(self, name: str) -> Iterator[str]:
+        """The list of versions is asked only if one fails, since a bucket may be away."""
+        unknown = f"There is no version {name!r} in {self.url}. See `nextpick models list`."
+        if not NAME.fullmatch(name):
+            raise InputError(unknown)
+        try:
+            yield f"versions/{name}"
+        except InputError:
+            if name in self.names():
+                raise
+            raise InputError(unknown) from None
+
+    def _published(self, name: str) -> Path:
+        """A copy on this machine may have outlasted the version."""
+        self.manifest(name)
+        return self.verified(name)
 
     def _was_refused(self, name: str) -> bool:
         try:
@@ -196,33 +208,33 @@ class Registry:
         except InputError:
             return False
 
-    def _discard(self, name: str) -> bool:
-        with unless_held(self._versions / name) as free:
-            if free:
-                (self._versions / name).rename(self._versions / f".pruned-{name}")
-        return free
-
     @contextmanager
     def _changing(self) -> Iterator[State]:
-        with FileLock(self.root / "live.lock"):
-            yield self.state()
+        with self.place.lock("live.lock"):
+            yield self.state(exact=True)
 
     def _point(self, state: State) -> None:
-        pending = self._pointer.with_suffix(".pending")
-        pending.write_text(state.model_dump_json(indent=2))
-        replace_durably(pending, self._pointer)
+        (pending := self.place.local / "live.pending").write_text(state.model_dump_json(indent=2))
+        self.place.put(pending, POINTER)
 
     def _copy_catalogue(self, version: Path) -> None:
-        pending, place = self._catalogues / "pending", self._catalogues / version.name
-        for leftover in (pending, place):
+        pending = self.place.local / "catalogue.pending"
+        for leftover in (pending, self.place.local / "catalogue" / version.name):
             shutil.rmtree(leftover, ignore_errors=True)
         shutil.copytree(Layout(version).listing, pending)
-        _seal(pending, place, {})
+        self._seal(pending, "catalogue", version.name, {})
+
+    def _seal(self, folder: Path, parent: str, name: str, facts: dict[str, Any]) -> Manifest:
+        created, checksums = datetime.now(UTC), checksums_of(folder)
+        manifest = Manifest(version=name, created=created, facts=facts, checksums=checksums)
+        manifest.write(folder)
+        self.place.put(folder, f"{parent}/{name}")
+        return manifest
 
 
-def _seal(folder: Path, place: Path, facts: dict[str, Any]) -> Manifest:
-    created, checksums = datetime.now(UTC), checksums_of(folder)
-    manifest = Manifest(version=place.name, created=created, facts=facts, checksums=checksums)
-    manifest.write(folder)
-    replace_durably(folder, place)
-    return manifest
+def _place(url: str, home: Path) -> Place:
+    if "://" not in url:
+        return Folder(Path(url).absolute())
+    if not re.fullmatch(r"s3://[\w.-]+(/[^/?*]+)*/?", url):
+        raise InputError("Give --registry a folder, or s3://BUCKET/PREFIX.")
+    return Bucket(url, home.absolute() / f"copies-{stable_hash(url.rstrip('/')) % 2**32:08x}")

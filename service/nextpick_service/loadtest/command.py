@@ -82,7 +82,7 @@ def _traffic_for(url: str, settings: Settings, writes: float, key: str | None) -
     try:
         url = url if "://" in url else f"http://{url}"
         client = httpx.Client(base_url=url, headers=bearing(key), trust_env=False)
-        traffic = _traffic(client, Registry(settings.registry_url), writes)
+        traffic = _traffic(client, Registry.of(settings), writes)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError) as error:
         raise InputError(
             f"No nextpick service is ready at that URL ({type(error).__name__}). "

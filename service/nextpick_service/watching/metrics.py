@@ -116,9 +116,9 @@ class Vitals:
             count("impressions", outcome, times=total - self._outcomes[outcome])
         self._outcomes = outcomes
         MODEL_REFUSED.set(live.refused is not None)
-        if (name := live.view.version.name) != self._version:
-            trained = live.registry.manifest(name).facts["trained"]
-            self._version, self._trained = name, datetime.fromisoformat(trained).timestamp()
+        if (version := live.view.version).hold and version.name != self._version:
+            trained = datetime.fromisoformat(version.hold.facts["trained"])
+            self._version, self._trained = version.name, trained.timestamp()
         MODEL_AGE.set(time.time() - self._trained)
 
 

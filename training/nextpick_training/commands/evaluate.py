@@ -20,6 +20,7 @@ from nextpick_training.evaluation.trial import Trial, run_trial
 from nextpick_training.evaluation.wording import plain_text
 from nextpick_training.reading import read_dataset
 from nextpick_training.report.destination import require_writable
+from nextpick_training.torchrun import leading
 from nextpick_training.training_run import require_training_extra
 
 SEED_LIMIT = 2**32
@@ -53,8 +54,9 @@ def evaluate(
     require_training_extra(*(REPORT_PACKAGES if report else ()))
     if report:
         require_writable(report, [*events, settings.items, settings.users, common.config])
-    holdout = _hold_out(events, settings)
-    trials = _run_trials(holdout, settings, seeds, started)
+    with leading():
+        holdout = _hold_out(events, settings)
+        trials = _run_trials(holdout, settings, seeds, started)
     summary = summarise(holdout, trials)
     common.show(summary, plain_text(summary))
     if report:

@@ -21,6 +21,7 @@ from nextpick_training.gathering.material import gather
 from nextpick_training.gathering.sources import from_files, from_live_version
 from nextpick_training.gathering.tidying import tidy
 from nextpick_training.gating.verdict import scores_in_words
+from nextpick_training.torchrun import leading
 from nextpick_training.training_run import require_training_extra, train_and_publish
 
 
@@ -56,20 +57,21 @@ def train(
         if gate is not None:
             _tell_verdict(result["version"], gate, served_score(result["validation"]))
 
-    if settings.every is None:
-        run()
-    else:
-        repeat(run, seconds_in(settings.every))
+    with leading():
+        if settings.every is None:
+            run()
+        else:
+            repeat(run, seconds_in(settings.every))
 
 
 def train_once(
     events: list[Path], settings: Settings, promote: bool, force: bool = False
 ) -> dict[str, Any]:
-    registry, began = Registry(settings.registry_url), time.time()
+    registry, began = Registry.of(settings), time.time()
     files = from_files(events, registry, settings) if events else None
     reading = time.time() - began
     with registry.training(), closing(open_store(settings)) as store:
-        started, base = time.time() - reading, registry.live()
+        started, base = time.time() - reading, registry.state(exact=True).live
         source = files or from_live_version(registry, settings)
         material = gather(source, store, registry)
         material.check_scenarios(settings.all_scenarios)

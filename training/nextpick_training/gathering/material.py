@@ -27,7 +27,7 @@ def gather(source: Source, store: Store, registry: Registry) -> Material:
     began = now_micros()
     feed, ledger, users = _read_store(store)
     position, names = _end(feed), {stable_hash(user): user for user in users}
-    archive = Archive(registry.archive)
+    archive = Archive(registry.place)
     archive.settle(ledger, names, list(ledger.moves))
     events = chain.from_iterable(store.all_events())
     if added := archive.add(events, position, _moved_since(store, position)):

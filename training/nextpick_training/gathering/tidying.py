@@ -19,7 +19,7 @@ def tidy(registry: Registry, store: Store, settings: Settings) -> dict[str, int]
     pruned = registry.prune(settings.keep_versions, settings.versions_on_trial)
     origins += map(registry.origin, registry.names())
 
-    archive, trimmed = Archive(registry.archive), 0
+    archive, trimmed = Archive(registry.place), 0
     # Someone may have been erased after this run had read their events.
     ledger = Ledger(store.feed(max(origin.position for origin in origins)))
     archive.settle(ledger, {}, list(ledger.moves))

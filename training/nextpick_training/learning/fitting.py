@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from nextpick_training.job import Job
 from nextpick_training.learning.export import export
 from nextpick_training.learning.loop import Outcome, Schedule, optimise
 from nextpick_training.learning.sampler import Sampler
+from nextpick_training.learning.team import summoned
 from nextpick_training.learning.validation import Validator
 from nextpick_training.nets.base import Network
 from nextpick_training.progress import StepProgress
@@ -23,7 +25,10 @@ CATCH_UP_SHARE, LEAST_CATCH_UP_STEPS = 0.25, 40
 """Catching up has nothing to validate on, so it runs for a share of fitting's epochs."""
 
 
-def fit_network(job: Job, net: Network[Any], sampler: Sampler[Any], rate: float) -> dict[str, Any]:
+def fit_network(
+    job: Job, net: Network[Any], sampler: Sampler[Any], rate: float, processes: int = 1
+) -> dict[str, Any]:
+    """With several `processes`, the sampler gives each its own part of a batch."""
     started = time.monotonic()
     validate = None
     if job.fresh is not None:
@@ -38,7 +43,9 @@ def fit_network(job: Job, net: Network[Any], sampler: Sampler[Any], rate: float)
     net.begin(sampler.items, sampler.users)
     device = choose_device(job.settings.device)
     batches = sampler.batches(np.random.default_rng(job.settings.seed))
-    with StepProgress(job.name, schedule.budget) as progress:
+    task = net, sampler, schedule.learning_rate, job.settings.seed, device
+    team = summoned(task) if processes > 1 else nullcontext()
+    with team, StepProgress(job.name, schedule.budget) as progress:
         outcome = optimise(
             net.to(device),
             batches,
@@ -50,7 +57,8 @@ def fit_network(job: Job, net: Network[Any], sampler: Sampler[Any], rate: float)
     if job.fresh is None:
         epochs = (outcome.best_step or outcome.steps) / sampler.steps_per_epoch
         torch.save({"weights": net.state_dict(), "epochs": epochs}, job.checkpoint)
-    return _facts(outcome) | {"device": device, "seconds": round(time.monotonic() - started, 1)}
+    seconds = round(time.monotonic() - started, 1)
+    return _facts(outcome) | {"device": device, "processes": processes, "seconds": seconds}
 
 
 def choose_device(wanted: str) -> str:

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from nextpick.errors import NextpickError
 from nextpick_training.budget import Budget
+from nextpick_training.learning.team import as_leader_says, shared_loss
 from nextpick_training.nets.base import Network
 
 WARM_UP_STEPS = 30
@@ -59,11 +60,11 @@ def optimise(
     average = copy.deepcopy(net, {id(table): table for table in tables}).eval()
     best = average.state_dict()
     budget, check_seconds, finished = schedule.budget, 0.0, False
-    net.train()
+    loss_of = shared_loss(net.train())
     while not finished:
         outcome.steps += 1
         rate = schedule.learning_rate * min(outcome.steps / WARM_UP_STEPS, 1)
-        loss = _step(net, optimisers, next(batches), rate)
+        loss = _step(loss_of(next(batches)), optimisers, rate)
         out_of_time = outcome.steps >= WARM_UP_STEPS and budget.seconds_left <= check_seconds
         finished = out_of_time or outcome.steps == budget.steps
         if finished or outcome.steps % AVERAGE_EVERY == 0:
@@ -76,6 +77,7 @@ def optimise(
             patience = max(PATIENCE_CHECKS * schedule.check_every, PATIENCE_SHARE * outcome.steps)
             outcome.stopped_early = outcome.steps - outcome.best_step >= patience
             finished |= outcome.stopped_early
+        finished = as_leader_says(finished)
         report(outcome)
     if not all(weights.isfinite().all() for weights in best.values()):
         raise NextpickError("Training diverged. Try another --seed.")
@@ -98,10 +100,7 @@ def _optimisers(net: Network[Any], tables: list[Any]) -> dict[Optimizer, float]:
     return optimisers
 
 
-def _step(
-    net: Network[Any], optimisers: dict[Optimizer, float], batch: Any, rate: float
-) -> torch.Tensor:
-    loss = net.loss(batch)
+def _step(loss: torch.Tensor, optimisers: dict[Optimizer, float], rate: float) -> torch.Tensor:
     torch.autograd.backward(loss)
     with torch.sparse.check_sparse_tensor_invariants(enable=False):  # type: ignore[no-untyped-call]
         for optimiser, multiple in optimisers.items():

@@ -1,7 +1,7 @@
 """Batches of next-item examples, cut from users' histories."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from nextpick.kernels import compiled
 from nextpick.kernels.histories import gap_buckets
 from nextpick.paths.sasrec import UNKNOWN_GAP
 from nextpick_training.evaluation.splits import first_meetings
+from nextpick_training.torchrun import Seat
 
 PAD = -2
 """The row of an empty position. Tables end with the padding row, then UNK (-1)."""
@@ -39,6 +40,8 @@ class SequenceBatch:
     log_q: Floats  # [negatives]: the log of each one's chance of being drawn
     ignored: Bools  # [real positions, negatives]
     weights: Floats  # [real positions]: those of the targets' events
+    size: float = 1.0
+    """Its weight, against the mean of all processes' parts."""
 
 
 class WindowCutter:
@@ -82,15 +85,25 @@ class SequenceSampler:
         self._chances = UNIFORM_SHARE * (counts > 0) / len(self.items)
         self._chances += (1 - UNIFORM_SHARE) * counts / len(log)
         self._cumulative, self._columns = np.cumsum(self._chances), np.full(len(counts), -1)
-        self._positions = min(
-            max(len(log) // LEAST_STEPS_PER_EPOCH, LEAST_POSITIONS), MOST_POSITIONS
-        )
+        # Two processes share a usual batch. More would have too little each, so the batch grows.
+        most = MOST_POSITIONS * max(Seat.own().among // 2, 1)
+        self._positions = min(max(len(log) // LEAST_STEPS_PER_EPOCH, LEAST_POSITIONS), most)
         self.steps_per_epoch = float(len(self._epoch(np.random.default_rng(0))))
 
     def batches(self, rng: np.random.Generator) -> Iterator[SequenceBatch]:
+        """Under torchrun, every process draws the same batches and takes its own part of each."""
+        rank, among = Seat.own()
+        weight_before = (
+            np.append(0, np.cumsum(self._log.weights, dtype=float)) if among > 1 else None
+        )
         while True:
             for starts, ends in self._epoch(rng):
-                yield self._batch(starts, ends, rng)
+                own = slice(rank if rank < len(starts) else 0, None, among)
+                batch = self._batch(starts[own], ends[own], rng)
+                if weight_before is not None:
+                    weights = weight_before[ends] - weight_before[starts]
+                    batch = replace(batch, size=among * weights[rank::among].sum() / weights.sum())
+                yield batch
 
     def _epoch(self, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:
         starts, ends = self._windows(rng)

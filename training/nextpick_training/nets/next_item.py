@@ -28,7 +28,7 @@ class NextItemNetwork(Network[SequenceBatch]):
         real = self.tensor(np.flatnonzero(windows.real))
         states = self.states(windows, inputs).flatten(0, 1).index_select(0, real)
         log_q, ignored = self.tensor(batch.log_q), self.tensor(batch.ignored)
-        shares = self.tensor(batch.weights / batch.weights.sum())
+        shares = self.tensor(batch.weights / batch.weights.sum() * np.float32(batch.size))
         return sampled_softmax(states, targets, negatives, log_q, ignored) @ shares
 
     def queries(self, windows: Windows) -> Tensor:

@@ -12,6 +12,7 @@ from nextpick_training.job import Job
 from nextpick_training.learning.fitting import fit_network
 from nextpick_training.learning.sequences import SequenceSampler
 from nextpick_training.nets.two_tower import TwoTowerNet
+from nextpick_training.torchrun import Seat
 
 TIME_SHARE = 0.12
 LEARNING_RATE = 5e-3
@@ -25,4 +26,4 @@ def fit(job: Job) -> dict[str, Any]:
     users = vocabulary.encode(data.users)
     net = TwoTowerNet(len(data.users), users, data.active_items, job.item_features, settings)
     sampler = SequenceSampler(job.events, net.window, job.fresh, predict_first=True)
-    return fit_network(job, net, sampler, LEARNING_RATE)
+    return fit_network(job, net, sampler, LEARNING_RATE, Seat.own().among)

@@ -30,6 +30,7 @@ from nextpick_training.reading.columns import (
 )
 from nextpick_training.reading.events import EventFile, read_event_file
 from nextpick_training.reading.files import load_file
+from nextpick_training.reading.remote import downloading
 from nextpick_training.reading.report import ReadReport
 from nextpick_training.reading.scratch import Scratch, open_scratch
 from nextpick_training.reading.source import quoted
@@ -45,6 +46,16 @@ def read_dataset(
     """Read event files or MovieLens folders, in the order given, with their attributes."""
     if not paths:
         raise InputError("There is no event file to read. Name at least one.")
+    with downloading() as downloads:
+        files = {"items": settings.items, "users": settings.users}
+        copies = {key: downloads.one(path) for key, path in files.items() if path}
+        events = [each for path in paths for each in downloads.all(path)]
+        return _read_dataset(events, settings.model_copy(update=copies), item_kinds)
+
+
+def _read_dataset(
+    paths: Sequence[Path], settings: Settings, item_kinds: Mapping[str, Kind]
+) -> tuple[Dataset, ReadReport]:
     # Unlike `Path.is_dir`, this leaves it to `load_file` to say what is wrong with a path.
     folders = {path: movielens.open_folder(path) for path in filter(os.path.isdir, paths)}
     with open_scratch() as scratch:
@@ -81,10 +92,10 @@ def read_table(
 
     A file with several likely ID columns is keyed as the events were, whose `columns` are given.
     """
-    with open_scratch() as scratch:
+    with open_scratch() as scratch, downloading() as downloads:
         return read_attributes(
             scratch,
-            path,
+            downloads.one(path),
             role,
             encoding=settings.encoding,
             id_name=flagged_names(settings).get(role) or columns.get(role),

@@ -1,0 +1,39 @@
+"""S3-compatible storage, through fsspec. The usual AWS_* variables name its endpoint and keys."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nextpick.errors import BucketUnavailableError, InputError
+
+PATIENCE = {"connect_timeout": 3, "read_timeout": 15, "retries": {"total_max_attempts": 2}}
+
+
+def bucket_url(path: Path) -> str | None:
+    """A Path has made one slash of the two in `s3://`."""
+    return f"s3://{'/'.join(path.parts[1:])}" if path.parts[:1] == ("s3:",) else None
+
+
+@contextmanager
+def using_bucket(url: str) -> Iterator[Any]:
+    """Gives the file system. A missing file raises FileNotFoundError."""
+    try:
+        from aiohttp import ClientError as TransportError
+        from botocore.exceptions import BotoCoreError, ClientError
+        from s3fs import S3FileSystem
+    except ImportError as error:
+        raise InputError(
+            f'{url} needs nextpick\'s `s3` extra. Install it: pip install ".[s3]".'
+        ) from error
+    try:
+        files = S3FileSystem(use_listings_cache=False, config_kwargs=PATIENCE)
+        files.retries = 2
+        yield files
+    except FileNotFoundError:
+        raise
+    except (OSError, BotoCoreError, ClientError, TransportError) as error:
+        raise BucketUnavailableError(
+            f"Cannot use {url}: {str(error).rstrip('.') or type(error).__name__}. Check "
+            "AWS_ENDPOINT_URL, the credentials, that the bucket exists, and free space here."
+        ) from error

@@ -1,0 +1,30 @@
+import pytest
+
+from nextpick.buckets import using_bucket
+from tests.support.bucket import Storage
+
+
+@pytest.fixture(scope="session")
+def storage(tmp_path_factory):
+    storage = Storage(tmp_path_factory.mktemp("storage"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in storage.variables.items():
+            patch.setenv(name, value)
+        try:
+            storage.start()
+            yield storage
+        finally:
+            storage.kill()
+
+
+@pytest.fixture
+def files(storage):
+    with using_bucket("test") as files:
+        return files
+
+
+@pytest.fixture
+def shop_bucket(storage, files, trained):
+    """The URL of a registry that is a copy of the shop's folder."""
+    files.put(f"{trained[0]}/", url := storage.new_url(), recursive=True)
+    return url

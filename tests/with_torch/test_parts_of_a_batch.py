@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+import torch
+
+from nextpick.config import SasrecSettings
+from nextpick_training.learning.sequences import SequenceSampler
+from nextpick_training.nets import next_item
+from nextpick_training.nets.sasrec import SasrecNet
+from nextpick_training.torchrun import Seat
+from tests.support import shop
+from tests.support.jobs import features_of
+
+
+@pytest.mark.parametrize("among", [2, 3, 50])
+def test_the_mean_of_the_parts_gradients_is_the_whole_batch_s(monkeypatch, among):
+    def gradient(seat):
+        monkeypatch.setattr(Seat, "own", lambda: seat)
+        loss = net.loss(next(sampler.batches(np.random.default_rng(0))))
+        return torch.autograd.grad(loss, net.items.ids.weight)[0]
+
+    monkeypatch.setattr(next_item, "UNKNOWN_INPUT_RATE", 0)
+    data = shop.dataset()
+    net = SasrecNet(data.active_items, features_of(data.items), SasrecSettings(), 0.0).eval()
+    sampler = SequenceSampler(data.events, net.window, None, predict_first=False)
+    net.begin(sampler.items, sampler.users)
+    parts = [gradient(Seat(rank, among)) for rank in range(among)]
+    assert not torch.allclose(parts[0], parts[1])
+    torch.testing.assert_close(sum(parts) / among, gradient(Seat()), atol=1e-5, rtol=1e-3)

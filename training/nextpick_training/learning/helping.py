@@ -1,0 +1,19 @@
+"""What every process but the first does under torchrun. It needs none of the leader's files."""
+
+import numpy as np
+import torch
+
+from nextpick_training.budget import Budget
+from nextpick_training.learning.fitting import choose_device
+from nextpick_training.learning.loop import Schedule, optimise
+from nextpick_training.learning.team import tasks
+from nextpick_training.torchrun import Seat
+
+
+def help_leader() -> None:
+    torch.set_flush_denormal(True)
+    for net, sampler, rate, seed, device in tasks():
+        torch.manual_seed(seed + Seat.own().rank)
+        batches = sampler.batches(np.random.default_rng(seed))
+        endless = Schedule(rate, Budget(), check_every=1)
+        optimise(net.to(choose_device(device)), batches, endless, None, lambda _: None)
