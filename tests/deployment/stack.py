@@ -64,6 +64,8 @@ class Stack:
     def _start(self, name, command, output):
         local = self._localiser(name)
         settings = {key: local(value) for key, value in variables(self.services[name]).items()}
+        settings.pop("NUMBA_CACHE_DIR", None)  # Each service would compile the kernels anew.
+        settings["NEXTPICK_RANKER"] = "false"
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
         return subprocess.Popen(
             [local(word) for word in command],
@@ -80,7 +82,6 @@ class Stack:
             "0.0.0.0": "127.0.0.1",
             "6379": str(self.redis_port),
             "8000": str(self.http_port),
-            "/tmp": str(self.folder / f"{name}-tmp"),
         }
         for mount in self.services[name]["volumes"]:
             volume = self.folder / mount["source"]

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from contextlib import closing
 
 import httpx
@@ -5,9 +7,9 @@ import pytest
 import redis
 
 from nextpick.stores.redis import RedisStore
-from tests.deployment.definitions import read_compose
+from tests.deployment.definitions import read_compose, variables
 from tests.deployment.stack import Stack
-from tests.support.processes import wait_until
+from tests.support.processes import Service, environment, wait_until
 from tests.support.programs import require_program
 
 INSTALL_REDIS = "sudo apt-get install redis-server (macOS: brew install redis)"
@@ -74,8 +76,24 @@ def test_a_posted_event_reaches_redis_and_changes_the_next_answer(stack, api):
     assert watched not in items(after)
 
 
-def test_kernels_are_cached_outside_the_installed_code(stack):
-    assert list((stack.folder / "service-tmp").rglob("*.nbc"))
+def test_kernels_can_be_cached_outside_the_installed_code(services, tmp_path):
+    assert variables(services["service"])["NUMBA_CACHE_DIR"].startswith("/tmp/")
+    use = "from nextpick.answering.gate import Gate, np; Gate.all_but(8, np.int32([1]))"
+    subprocess.check_call([sys.executable, "-c", use], env=environment(NUMBA_CACHE_DIR=tmp_path))
+    assert list(tmp_path.rglob("*.nbc"))
+
+
+def test_the_demo_shows_titles_then_serves_what_it_printed(stack, tmp_path):
+    assert "Training on 100,004 events" in stack.log("trainer")
+    registry = stack.folder / "models" / "models"
+    with Service("--home", tmp_path, "--registry", registry, command="demo") as service:
+        printed = service.output()
+        assert f"curl '{service.url}/recommend?user=42'" in printed
+        assert f"in the console: {service.url}/console\n" in printed
+        assert service.http.get("/console").status_code == 200
+        shown = printed.split("nextpick recommends:\n")[1].splitlines()
+        assert "title" in shown[0]
+        assert [line.split()[0] for line in shown[1:11]] == service.ids(user=42)
 
 
 def test_events_and_the_model_outlast_a_crash_of_everything(stack, api):

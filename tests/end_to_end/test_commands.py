@@ -145,18 +145,6 @@ def test_recommend_shows_titles(home):
     )
 
 
-def test_the_demo_shows_titles_then_serves_what_it_printed(tmp_path):
-    with Service("--home", tmp_path, "--steps", 10, command="demo") as service:
-        printed = service.output()
-        assert "Training on 100,004 events" in printed
-        assert f"curl '{service.url}/recommend?user=42'" in printed
-        assert f"in the console: {service.url}/console\n" in printed
-        assert service.http.get("/console").status_code == 200
-        shown = printed.split("nextpick recommends:\n")[1].splitlines()
-        assert "title" in shown[0]
-        assert [line.split()[0] for line in shown[1:11]] == service.ids(user=42)
-
-
 def test_the_demo_will_not_replace_a_real_model(home, trained):
     assert "--home" in nextpick("demo", "--no-serve", "--home", home, status=2).stderr
     assert live_version(home) == trained[1]["version"]

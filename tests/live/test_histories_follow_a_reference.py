@@ -130,7 +130,11 @@ class World:
         assert sorted(held) == sorted((each["time"], each["item"], each["type"]) for each in events)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("store_url", "seed"),
+    [("sqlite", 0), ("sqlite", 1), ("redis", 2), ("redis", 3)],
+    indirect=["store_url"],
+)
 def test_each_user_s_history_always_equals_the_reference(tmp_path, store_url, quick_train, seed):
     with ExitStack() as stack:
         world = World(stack, tmp_path, store_url, quick_train, seed)

@@ -11,10 +11,10 @@ def storage(tmp_path_factory):
         for name, value in storage.variables.items():
             patch.setenv(name, value)
         try:
-            storage.start()
+            storage.come()
             yield storage
         finally:
-            storage.kill()
+            storage.close()
 
 
 @pytest.fixture

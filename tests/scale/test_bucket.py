@@ -135,14 +135,14 @@ def test_shards_in_a_bucket_together_equal_a_single_run(shop_bucket, files, tmp_
 def test_a_replica_serves_and_restarts_while_the_bucket_is_away(storage, shop_bucket, tmp_path):
     flags, publisher = ("--registry", shop_bucket), Registry(shop_bucket, tmp_path / "publisher")
     with Service(*flags, "--home", tmp_path / "a") as service, Load(service, 30) as reads:
-        storage.kill()
+        storage.go_away()
         assert service.http.get("/models").status_code == 503
         with pytest.raises(StoreUnavailableError, match="AWS_ENDPOINT_URL"):
             publisher.names()
         shutil.copytree(tmp_path / "a", tmp_path / "restarted")
         with Service(*flags, "--home", tmp_path / "restarted") as restarted:
             assert restarted.recommend(user="u1")["personalized"]
-        storage.start()
+        storage.come()
         publisher.promote(new := publish_copy(publisher))
         wait_until(lambda: service.recommend()["model"] == new)
     assert {(each.status, *each.answer["degraded"]) for each in reads.outcomes} == {(200,)}

@@ -1,9 +1,8 @@
 """SeaweedFS on loopback, as S3-compatible storage."""
 
 import json
-import signal
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import count
 
 from nextpick.buckets import using_bucket
@@ -21,40 +20,45 @@ class Storage:
         keys = [{"accessKey": KEY, "secretKey": SECRET}]
         identity = {"name": "test", "credentials": keys, "actions": ["Admin"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        parts = ("master", "volume", "filer", "s3")
+        parts = ("master", "volume", "filer")
         ports = {f"{part}.{kind}": free_port() for part in parts for kind in ("port", "port.grpc")}
-        self._folder = folder
-        self._command = [
-            *(program, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"),
-            *(f"-{name}={port}" for name, port in ports.items()),
+        self._folder, port = folder, free_port()
+        self._server = self._start(
+            *(program, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"),
+            *(f"-{name}={number}" for name, number in ports.items()),
             *("-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=200"),
-            *("-s3.config=s3.json", "-s3.port.iceberg=0", "-volume.max=20"),
+            *("-volume.max=20", "-master.electionTimeout=200ms", "-master.heartbeatInterval=50ms"),
+        )
+        self._gateway = [
+            *(program, "s3", "-ip.bind=127.0.0.1", f"-port={port}", f"-port.grpc={free_port()}"),
+            f"-filer=127.0.0.1:{ports['filer.port']}.{ports['filer.port.grpc']}",
+            *("-config=s3.json", "-port.iceberg=0"),
         ]
         self.variables = {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
             "AWS_ACCESS_KEY_ID": KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET,
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
 
-    def start(self):
+    def come(self):
         """The variables must be set by now."""
+        self._process = self._start(*self._gateway)
+        wait_until(self._takes_writes, self._process)
+
+    def go_away(self):
+        self._process.kill()
+        self._process.wait()
+
+    def close(self):
+        self._server.kill()
+        self._server.wait()
+        self.go_away()
+
+    def _start(self, *command):
         with (self._folder / "log").open("a") as log:
-            self.process = subprocess.Popen(self._command, cwd=self._folder, stdout=log, stderr=log)
-        wait_until(self._takes_writes, self.process)
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    @contextmanager
-    def frozen(self):
-        self.process.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
+            return subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
 
     def new_url(self):
         return f"s3://site/folder-{next(PREFIXES)}"

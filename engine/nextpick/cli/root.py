@@ -1,6 +1,7 @@
 """The `nextpick` program. Commands come from entry points and are imported only when called."""
 
 import functools
+import gc
 import inspect
 import signal
 import sys
@@ -81,6 +82,8 @@ def nextpick(
 
 
 def main() -> None:
+    # Imports, and a worker's waiting requests, would set off the default again and again.
+    gc.set_threshold(20_000)
     # Exiting by an exception lets an unfinished run stop its stage and remove its folder.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -80,10 +80,10 @@ class Follower:
             kept = ~np.isin(before.rows, rows)
             rows = np.concatenate((rows, before.rows[kept]))
             counts = np.concatenate((counts, before.counts[kept] * view.fading_at(now)))
-        kept = np.flatnonzero(counts >= LEAST_COUNT)
-        if len(kept) > MOST_TRENDING:
-            kept = kept[np.argpartition(-counts[kept], MOST_TRENDING)[:MOST_TRENDING]]
-        trend = Trend.of(rows[kept], counts[kept], view.version.ties)
+        best = np.flatnonzero(counts >= LEAST_COUNT)
+        if len(best) > MOST_TRENDING:
+            best = best[np.argpartition(-counts[best], MOST_TRENDING)[:MOST_TRENDING]]
+        trend = Trend.of(rows[best], counts[best], view.version.ties)
         self.view, self._heat_position = (
             replace(view, trend=trend, trend_time=now),
             heat[-1].position,

@@ -1,5 +1,6 @@
 """Running stages. torch and faiss can crash when one process loads both, so each gets its own."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -63,6 +64,8 @@ def _exit_with_parent(pipe: int) -> None:
 
 
 def _run_here(stage: str, workspace: Workspace, pipe: int) -> None:
+    # Importing torch makes millions of objects, and by default each few hundred start a collection.
+    gc.set_threshold(100_000)
     threading.Thread(target=_exit_with_parent, args=(pipe,), daemon=True).start()
     try:
         entry_points(group="nextpick.stages")[stage].load()(workspace)
@@ -75,3 +78,4 @@ def _run_here(stage: str, workspace: Workspace, pipe: int) -> None:
 
 if __name__ == "__main__":
     _run_here(sys.argv[1], Workspace(Path(sys.argv[2])), int(sys.argv[3]))
+    gc.freeze()  # The process is ending, and need not collect first.

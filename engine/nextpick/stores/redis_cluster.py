@@ -43,7 +43,9 @@ class ClusterLink(Link):
             if any(node.pop("db", 0) for node in nodes):
                 raise ValueError("a cluster has one database")
         self._seeds = [(node.pop("host", "localhost"), node.pop("port", 6379)) for node in nodes]
-        self._options = nodes[0] | client_options(NODE_TIMEOUT) | {"ssl": scheme == "rediss"}
+        self._options: dict[str, Any] = (
+            nodes[0] | client_options(NODE_TIMEOUT) | {"ssl": scheme == "rediss"}
+        )
         del self._options["connection_class"]
         super().__init__("{}:{}".format(*self._seeds[0]), self._options, health)
         self._cluster: Any = None
@@ -88,7 +90,7 @@ class ClusterLink(Link):
                 raise TimeoutError
             try:
                 self._cluster = self._cluster or RedisCluster(
-                    startup_nodes=[ClusterNode(*seed) for seed in self._seeds],
+                    startup_nodes=[ClusterNode(*seed) for seed in self._seeds],  # type: ignore[no-untyped-call]
                     require_full_coverage=False,
                     dynamic_startup_nodes=False,
                     **self._options,

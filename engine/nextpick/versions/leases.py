@@ -21,7 +21,7 @@ LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 class Lease:
     def __init__(self, url: str) -> None:
-        self._url, self._token, self._lock = url, secrets.token_bytes(16), threading.Lock()
+        self._url, self._token, self._lock = url, secrets.token_hex(16), threading.Lock()
         bucket, _, key = url.removeprefix("s3://").partition("/")
         self._object = {"Bucket": bucket, "Key": key}
 
@@ -39,8 +39,8 @@ class Lease:
 
     def renew(self) -> None:
         with self._lock:
-            tag, mine = self._read()
-            if not (mine and self._write(tag)):
+            tag, owner = self._read()
+            if not (owner == self._token and self._write(tag)):
                 raise NextpickError(
                     f"This process was out of touch for too long, and another took {self._url}. "
                     "Run it again."
@@ -50,26 +50,26 @@ class Lease:
         began = since = time.monotonic()
         seen = None
         while True:
-            tag, mine = self._read()
+            tag, owner = self._read()
             if tag != seen:
                 seen, since = tag, time.monotonic()
-            free = tag is None or mine or time.monotonic() > since + ABANDONED_SECONDS
+            free = owner in (None, self._token) or time.monotonic() > since + ABANDONED_SECONDS
             if free and self._write(tag):
                 return
             if 0 <= timeout <= time.monotonic() - began:
                 raise Timeout(self._url)
             time.sleep(WAIT_SECONDS)
 
-    def _read(self) -> tuple[str | None, bool]:
-        """Its ETag, if it exists, and whether it is this lease."""
+    def _read(self) -> tuple[str | None, str | None]:
+        """Its ETag, if it exists, and its owner. One that was copied from a folder has none."""
         with using_bucket(self._url) as files, suppress(FileNotFoundError):
             head = files.call_s3("head_object", **self._object)
-            return head["ETag"], head["Metadata"].get("owner") == self._token.hex()
-        return None, False
+            return head["ETag"], head["Metadata"].get("owner")
+        return None, None
 
     def _write(self, tag: str | None) -> bool:
         condition = {"IfMatch": tag} if tag else {"IfNoneMatch": "*"}
-        content = {"Body": secrets.token_bytes(16), "Metadata": {"owner": self._token.hex()}}
+        content = {"Body": secrets.token_bytes(16), "Metadata": {"owner": self._token}}
         with using_bucket(self._url) as files:
             try:
                 files.call_s3("put_object", **self._object, **condition, **content)

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import distributed, nn
+from torch.distributed import PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 from torch.nn.parallel import DistributedDataParallel
 
 from nextpick_training.nets.base import Network
@@ -65,9 +66,9 @@ def tasks() -> Iterator[Any]:
 
 
 @contextmanager
-def _group(store: distributed.Store, number: int) -> Iterator[None]:
+def _group(store: Store, number: int) -> Iterator[None]:
     """Unlike NCCL, gloo also adds up the sparse gradients of large tables."""
-    own, (rank, size) = distributed.PrefixStore(f"task-{number}", store), Seat.own()
+    own, (rank, size) = PrefixStore(f"task-{number}", store), Seat.own()
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     distributed.init_process_group("gloo", store=own, rank=rank, world_size=size)
@@ -77,9 +78,9 @@ def _group(store: distributed.Store, number: int) -> Iterator[None]:
         distributed.destroy_process_group()
 
 
-def _store() -> distributed.Store:
-    store = distributed.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
-    return distributed.PrefixStore(f"nextpick-{os.environ['TORCHELASTIC_RESTART_COUNT']}", store)
+def _store() -> Store:
+    store = TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    return PrefixStore(f"nextpick-{os.environ['TORCHELASTIC_RESTART_COUNT']}", store)
 
 
 if __name__ == "__main__":
