@@ -55,7 +55,7 @@ faults: $(STAMPS)/dev
 
 # torch, LightGBM and faiss each bring an OpenMP runtime, and two in one process can crash.
 test: $(STAMPS)/dev
-	$(BIN)/pytest tests -n auto --dist loadfile --ignore tests/with_torch --ignore tests/with_lightgbm
+	$(BIN)/pytest tests -n auto --dist loadfile --ignore-glob 'tests/with_*'
 	$(BIN)/pytest tests/with_torch
 	$(BIN)/pytest tests/with_lightgbm
 

@@ -7,7 +7,7 @@ from itertools import count
 
 from nextpick.buckets import using_bucket
 from nextpick.errors import BucketUnavailableError
-from tests.support.processes import free_port, wait_until
+from tests.support.processes import environment, free_port, wait_until
 from tests.support.programs import require_program
 
 KEY, SECRET = "test-key", "test-secret"
@@ -24,7 +24,7 @@ class Storage:
         ports = {f"{part}.{kind}": free_port() for part in parts for kind in ("port", "port.grpc")}
         self._folder, port = folder, free_port()
         self._server = self._start(
-            *(program, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"),
+            *(program, "server", "-filer", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"),
             *(f"-{name}={number}" for name, number in ports.items()),
             *("-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=200"),
             *("-volume.max=20", "-master.electionTimeout=200ms", "-master.heartbeatInterval=50ms"),
@@ -57,8 +57,9 @@ class Storage:
         self.go_away()
 
     def _start(self, *command):
+        own = environment(WEED_MASTER_VOLUME_GROWTH_COPY_1="1")  # A second volume takes it 15 s.
         with (self._folder / "log").open("a") as log:
-            return subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
+            return subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log, env=own)
 
     def new_url(self):
         return f"s3://site/folder-{next(PREFIXES)}"
