@@ -8,11 +8,11 @@ spec:
     spec:
       backoffLimit: 1
       activeDeadlineSeconds: 14400
-      # Bad input or a refusal by the gate would only come again.
+      # A refusal by the gate would only come again.
       podFailurePolicy:
         rules:
           - action: FailJob
-            onExitCodes: {operator: In, values: [2, 3]}
+            onExitCodes: {operator: In, values: [3]}
       template:
         spec:
           restartPolicy: Never

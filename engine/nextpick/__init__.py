@@ -12,32 +12,47 @@ from nextpick.errors import (
 )
 
 if TYPE_CHECKING:
-    from nextpick.answering.answers import Item, Recommendation, Standing, Why
+    from nextpick.answering.answers import Explanation, Recommendation, RecommendedItem, Why
     from nextpick.api.client import Client
     from nextpick.api.local import Model, load
-    from nextpick.live.bodies import ItemEdit, NewEvent, UserEdit
+    from nextpick.live.bodies import (
+        EventReceipt,
+        EventRecord,
+        ItemEdit,
+        ItemRecord,
+        NewEvent,
+        UserEdit,
+        UserRecord,
+    )
 
 __all__ = [
     "Client",
+    "EventReceipt",
+    "EventRecord",
+    "Explanation",
     "InputError",
-    "Item",
     "ItemEdit",
+    "ItemRecord",
     "Model",
     "NewEvent",
     "NextpickError",
     "OverloadedError",
     "Recommendation",
+    "RecommendedItem",
     "ServiceError",
-    "Standing",
     "StoreUnavailableError",
     "UserEdit",
+    "UserRecord",
     "Why",
     "load",
 ]
 
 _MODULES = {
-    **dict.fromkeys(("Item", "Recommendation", "Standing", "Why"), "answering.answers"),
+    **dict.fromkeys(
+        ("RecommendedItem", "Recommendation", "Explanation", "Why"), "answering.answers"
+    ),
     **dict.fromkeys(("ItemEdit", "NewEvent", "UserEdit"), "live.bodies"),
+    **dict.fromkeys(("EventReceipt", "EventRecord", "ItemRecord", "UserRecord"), "live.bodies"),
     **dict.fromkeys(("Model", "load"), "api.local"),
     "Client": "api.client",
 }

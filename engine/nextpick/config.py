@@ -16,7 +16,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from nextpick.access import Keys, Origins
-from nextpick.errors import InputError
+from nextpick.errors import InputError, message_of
 from nextpick.inputs import Id
 from nextpick.measuring.settings import Experiment, ImpressionSettings
 from nextpick.measuring.trials import arms_of
@@ -77,7 +77,7 @@ class TrendingSettings(Section):
 
 class ConsoleSettings(Section):
     title: Id | None = None
-    """The attribute that names an item. By default, the first that is text."""
+    """The attribute that names an item. By default, one that is named like a title."""
     picture: Id | None = None
     """The attribute that has the URL of an item's picture."""
     picture_origins: Origins = ()
@@ -227,21 +227,12 @@ def _read_toml(path: Path) -> dict[str, Any]:
     return values
 
 
-def _message(text: str) -> str:
-    return text.removeprefix("Value error, ").rstrip(".")
-
-
 def _describe(error: ValidationError) -> str:
-    faults = [
-        ".".join(map(str, fault["loc"]))
-        + ": "
-        + (
-            "there is no such setting"
-            if fault["type"] == "extra_forbidden"
-            else _message(fault["msg"])
-        )
-        for fault in error.errors()
-    ]
+    faults = []
+    for fault in error.errors():
+        unknown = fault["type"] == "extra_forbidden"
+        message = "there is no such setting" if unknown else message_of(fault).rstrip(".")
+        faults.append(f"{'.'.join(map(str, fault['loc']))}: {message}")
     return (
         f"Bad setting: {'; '.join(faults)}. "
         "Correct it in the flag, NEXTPICK_* variable or config file that sets it."

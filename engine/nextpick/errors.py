@@ -1,5 +1,8 @@
 """The errors that nextpick raises on purpose. Each message gives the cause and the cure."""
 
+from collections.abc import Mapping
+from typing import Any
+
 
 class NextpickError(Exception):
     """A failure that its message explains without a traceback."""
@@ -50,3 +53,8 @@ class StoreUnavailableError(NextpickError):
 
 class BucketUnavailableError(StoreUnavailableError):
     """A bucket did not answer, or refused."""
+
+
+def message_of(fault: Mapping[str, Any]) -> str:
+    """Of one entry of a pydantic error."""
+    return str(fault["msg"]).removeprefix("Value error, ")

@@ -1,6 +1,5 @@
 """The sections of the config that describe a site: its events, its catalogue and its pages."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -13,6 +12,7 @@ from pydantic import (
 )
 
 from nextpick.catalogue.filters import check_syntax
+from nextpick.data.saving import Saved
 from nextpick.inputs import Id, PageSize
 
 Seen = Literal["hide", "allow"]
@@ -54,18 +54,11 @@ class CatalogueRules(Section):
     """These exist, and are of these kinds, whatever files and edits hold."""
 
 
-class Rules(Section):
+class Rules(Saved, frozen=True):
     """What a version was trained with. They hold in serving unless the config has its own."""
 
     events: EventRules = EventRules()
     catalogue: CatalogueRules = CatalogueRules()
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        return cls.model_validate_json(path.read_bytes())
-
-    def save(self, path: Path) -> None:
-        path.write_bytes(self.model_dump_json(indent=2).encode())
 
 
 class Boost(Section):

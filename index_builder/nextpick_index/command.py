@@ -11,7 +11,7 @@ from typer import Option
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
-from nextpick.making.stages import REINDEXING, run_stages
+from nextpick.making.stages import run_stages
 from nextpick.making.workspace import Plan, open_workspace
 from nextpick.stores.opening import open_store
 from nextpick.terminal import warn
@@ -66,5 +66,5 @@ def _reindex(base: str, registry: Registry, settings: Settings) -> Manifest:
         if "exact_search_limit" in settings.model_fields_set:
             facts["config"]["exact_search_limit"] = settings.exact_search_limit
         workspace.begin(Plan(settings=settings), **facts)
-        run_stages(workspace, REINDEXING)
+        run_stages(workspace, "read_items", "index")
         return registry.publish(workspace.draft.root, workspace.facts())

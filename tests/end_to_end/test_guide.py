@@ -153,7 +153,7 @@ def test_the_python_page_runs(reader):
         for program in blocks("python.md", "python")
     )
     assert asking.endswith("It is hidden.\n")
-    assert writing.count("Item(") == 3
+    assert writing.count("RecommendedItem(") == 3
 
 
 @pytest.mark.parametrize("page", ["site.md", "commands.md"])

@@ -21,10 +21,15 @@ two_tower.dimensions = 4
 eges.dimensions = 4
 sasrec = { dimensions = 8, layers = 1, window = 8 }
 events.types = { buy = { means = "purchase", weight = 3 }, nope = { means = "dislike" } }
+impressions = { retention_days = 3650, results_days = 3650 }
+scenarios.home = {}
+experiments.e = { scenarios = ["home"], variants = { a = { k = 2 }, b = { k = 3 } } }
 """
 RECORDS = [
     *(f"/users?user={user}" for user in ("early", "late", "visitor", "u1", "u2", "u3")),
     *(f"/items?item={item}" for item in ("a0-0", "a0-1", "a0-2", "made")),
+    "/impressions?user=u5",
+    "/experiments",
 ]
 PATHS = ("ibcf", "two_tower", "sasrec", "eges", "mf", "transitions", "content", "popular")
 LISTS = [
@@ -60,6 +65,10 @@ def write_live(service):
         ("PUT", "/items", {"id": "made", "attributes": {"aisle": "aisle2"}}),
     ]:
         service.http.request(method, route, json=body).raise_for_status()
+    shown = service.ids(user="u5", scenario="home")
+    service.http.post("/events", json={"user": "u5", "item": shown[0], "type": "buy", "value": 2})
+    wait_until(lambda: service.http.get("/results").json()["total"]["value"])
+    wait_until(lambda: '"value":2' in service.http.get("/experiments").text)
 
 
 def make(home, scratch):
@@ -69,16 +78,18 @@ def make(home, scratch):
     nextpick("train", "--items", files[2], *flags)
     with Service(*flags) as service:
         service.http.post("/events", json=sent_by("early")).raise_for_status()
-    nextpick("train", *files, *flags, "--steps", 100, NEXTPICK_KEEP_VERSIONS="1")
-    for file in home.glob("store.sqlite*"):
+    nextpick("train", *files, *flags, "--steps", 30, NEXTPICK_KEEP_VERSIONS="1")
+    for file in home.glob("store*"):
         file.unlink()
 
+    assert list(home.glob("models/versions/*/seen-hide/ranker"))
+    answers = {}
     with RedisServer(scratch) as redis:
-        for store in (["--store", redis.url], []):
+        for kind, store in (("redis", ["--store", redis.url]), ("sqlite", [])):
             with Service(*flags, *store) as service:
                 write_live(service)
                 wait_until(lambda: list(home.glob("checkpoint-*")))
-                answers = ask(service)
+                answers[kind] = ask(service)
         redis.client.save()
     shutil.copy(scratch / "dump.rdb", home)
     next(home.glob("checkpoint-*")).rename(home / "checkpoint.sqlite")

@@ -58,8 +58,8 @@ def routes():
                 "required": [each["name"] for each in given if each["required"]],
             }
             yield from shapes(f"{route} query", query, document, sent=True)
-            bodies = {"body": operation.get("requestBody", {})} | operation["responses"]
-            for name in bodies.keys() & {"body", "200", "204"}:
+            bodies = {"body": operation.get("requestBody")} | operation["responses"]
+            for name in filter(bodies.get, ("body", "200", "204")):
                 yield f"{route} {name}"
                 for content in bodies[name].get("content", {}).values():
                     yield from shapes(
@@ -117,10 +117,10 @@ def members(name, kind):
 
 
 def metrics():
-    for collector, series in OWN._collector_to_names.items():
-        yield from (
-            f"metric {min(series)} {label}".strip() for label in ("", *collector._labelnames)
-        )
+    for collector in OWN._collector_to_names:
+        (family,) = collector.describe()
+        for label in ("", *collector._labelnames):
+            yield f"{family.type} {family.name} {label}".strip()
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def test_what_was_stored_gives_the_answers_that_it_gave(old, kind):
     with RedisServer(old, "--appendonly", "no") as redis:
         store = redis.url if kind == "redis" else f"sqlite:///{old}/store.sqlite"
         with Service("--home", old, "--config", old / "config.toml", "--store", store) as service:
-            assert ask(service) == json.loads((old / "answers.json").read_text())
+            assert ask(service) == json.loads((old / "answers.json").read_text())[kind]
             resent = service.http.post("/events", json=sent_by("early") + sent_by("late"))
     assert resent.json() == {"accepted": 0, "duplicates": 6}
 
@@ -66,6 +66,8 @@ def test_the_newest_specimen_has_today_s_formats(newest):
     assert int(found) == formats.ARCHIVE_FORMAT
     with closing(apsw.Connection(str(newest / "store.sqlite"))) as store:
         assert store.pragma("user_version") == formats.STORE_FORMAT
+    with closing(apsw.Connection(str(newest / "store-impressions.sqlite"))) as journal:
+        assert journal.pragma("user_version") == formats.JOURNAL_FORMAT
 
 
 def test_a_newer_archive_or_pointer_asks_for_an_upgrade(newest):

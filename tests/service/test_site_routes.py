@@ -63,7 +63,7 @@ def test_the_client_and_a_loaded_model_give_the_same_answers(client, model, trai
 
 
 def test_an_edit_reaches_another_process_by_itself(client, model):
-    assert client.put_items([nextpick.ItemEdit(id="né/w ?", attributes={"price": 3})]).accepted == 1
+    assert client.put_items([nextpick.ItemEdit(id="né/w ?", attributes={"price": 3})]) == 1
     wait_until(lambda: model.explain("né/w ?").stage != "unknown")
     assert [item.id for item in model.recommend(filter={"price": 3}).items] == ["né/w ?"]
     client.patch_items([{"id": "né/w ?", "hidden": True}])

@@ -2,7 +2,6 @@
 
 import time
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from nextpick.data.dataset import Dataset
 from nextpick.data.events import NO_TIME, now_micros, to_iso
 from nextpick.errors import InputError
 from nextpick.making.material import Material
-from nextpick.making.stages import CATCHING_UP, FITTING, LEVELLING, STARTING, run_stages
+from nextpick.making.stages import run_stages
 from nextpick.making.workspace import Workspace, open_workspace
 from nextpick.paths import PATHS, TRENDING
 from nextpick.rules import SEEN_MODES
@@ -26,7 +25,6 @@ from nextpick_training.evaluation.splits import has_sequences, validation_split
 from nextpick_training.gating.baseline import Baseline
 from nextpick_training.gating.verdict import scores_worse, verdict_on
 
-TRAINING_PACKAGES = ("torch", "onnx", "scipy", "sparse_dot_topn", "lightgbm")
 RECORDED_SETTINGS = {"minutes", "steps", "seed", "seen", "ranker", "exact_search_limit", *PATHS}
 LEAST_EVENTS = 100
 FOR_A_START = Ordering(
@@ -37,76 +35,6 @@ UNTUNED = Ordering(
         weights={name: float(not path.optional) for name, path in PATHS.items()} | {TRENDING: 0.5}
     )
 )
-
-
-def require_training_extra(*more_packages: str) -> None:
-    if missing := [name for name in (*TRAINING_PACKAGES, *more_packages) if not find_spec(name)]:
-        raise InputError(
-            f"This command needs {', '.join(missing)}, which a plain install leaves out. "
-            'Install nextpick with its `train` extra: pip install ".[train]".'
-        )
-
-
-def make_draft(
-    workspace: Workspace,
-    material: Material,
-    settings: Settings,
-    started: float,
-    may_start: bool = False,
-    baseline: Baseline | None = None,
-) -> None:
-    """With `may_start`, too few events give a version that needs none, rather than an error."""
-    data = material.lessons
-    learnable = has_sequences(data.events, np.ones(len(data.events), bool))
-    if starting := may_start and (not learnable or len(data.events) < LEAST_EVENTS):
-        note(
-            f"The learned paths join once there are {LEAST_EVENTS} events, and users with several."
-        )
-    elif not learnable:
-        raise InputError(
-            "There is nothing to learn from: no user has training events on two different items. "
-            "Export a longer period, or check --user-col, --item-col and the config's [events] "
-            "with `nextpick inspect`. To start without a history, give only --items."
-        )
-    else:
-        validation_split(data.events, settings.split)  # Refused here, before torch loads.
-    plan = make_plan(settings, len(data.events), started, data.active_items)
-    summary = _summary(data)
-    if plan.deadline is None:
-        limit = f"{settings.steps:,} steps for each model"
-    else:
-        limit = f"at most {(plan.deadline - started) / 60:.3g} minutes"
-    note(
-        f"Training on {summary['events']:,} events by {summary['users']:,} users "
-        f"on {summary['items']:,} items, in {limit}"
-    )
-    config = settings.model_dump(mode="json", include=RECORDED_SETTINGS)
-    workspace.begin(
-        plan, nextpick=version("nextpick"), config=config, data=summary, starting=starting
-    )
-    workspace.record(trained=to_iso(now_micros()))
-    material.save(workspace)
-    if baseline is not None:
-        too_few = {"skipped": "there are too few events to hold any out"} if starting else {}
-        workspace.record(gate=baseline.prepare(workspace, material) | too_few)
-    for seen in SEEN_MODES:
-        (FOR_A_START if starting else UNTUNED).save(workspace.draft.ordering(seen))
-    if starting:
-        run_stages(workspace, STARTING)
-    else:
-        _train(workspace, gated=baseline is not None)
-    if plan.deadline is not None and (late := time.time() - plan.deadline) > 1:
-        warn(f"The run was {late:.0f} s late and the models got little time. Raise --minutes.")
-
-
-def _train(workspace: Workspace, gated: bool) -> None:
-    run_stages(workspace, FITTING)
-    if gated:
-        run_stages(workspace, ("compare",))
-        # The live version may be ahead only because it has learned most of the held-out events.
-        if scores_worse(gate := workspace.facts()["gate"]) and gate["head_start"]:
-            run_stages(workspace, LEVELLING)
-    run_stages(workspace, (*CATCHING_UP, "recheck") if gated else CATCHING_UP)
 
 
 def train_and_publish(
@@ -125,6 +53,79 @@ def train_and_publish(
         if baseline is not None:
             workspace.record(gate=verdict_on(workspace.facts()["gate"], force))
         return registry.publish(workspace.draft.root, workspace.facts() | facts)
+
+
+def make_draft(
+    workspace: Workspace,
+    material: Material,
+    settings: Settings,
+    started: float,
+    may_start: bool = False,
+    baseline: Baseline | None = None,
+) -> None:
+    """With `may_start`, too few events give a version that needs none, rather than an error."""
+    starting = _is_starting(material.lessons, settings, may_start)
+    _begin(workspace, material, settings, started, starting)
+    if baseline is not None:
+        too_few = {"skipped": "there are too few events to hold any out"} if starting else {}
+        workspace.record(gate=baseline.prepare(workspace, material) | too_few)
+    run_stages(workspace, "fit", "index")
+    if not starting:
+        run_stages(workspace, "tune", "rank")
+        if baseline is not None:
+            _compare(workspace)
+        run_stages(workspace, "catch_up", "index", *["recheck"] * (baseline is not None))
+    if (deadline := workspace.plan.deadline) and (late := time.time() - deadline) > 1:
+        warn(f"The run was {late:.0f} s late and the models got little time. Raise --minutes.")
+
+
+def _compare(workspace: Workspace) -> None:
+    """The live version may be ahead only because it has learned most of the held-out events."""
+    run_stages(workspace, "compare")
+    if scores_worse(gate := workspace.facts()["gate"]) and gate["head_start"]:
+        run_stages(workspace, "level", "index", "compare")
+
+
+def _is_starting(data: Dataset, settings: Settings, may_start: bool) -> bool:
+    """Then only the paths that need no events are fitted."""
+    learnable = has_sequences(data.events, np.ones(len(data.events), bool))
+    if may_start and (not learnable or len(data.events) < LEAST_EVENTS):
+        note(
+            f"The learned paths join once there are {LEAST_EVENTS} events, and users with several."
+        )
+        return True
+    if not learnable:
+        raise InputError(
+            "There is nothing to learn from: no user has training events on two different items. "
+            "Export a longer period, or check --user-col, --item-col and the config's [events] "
+            "with `nextpick inspect`. To start without a history, give only --items."
+        )
+    validation_split(data.events, settings.split)  # Refused here, before torch loads.
+    return False
+
+
+def _begin(
+    workspace: Workspace, material: Material, settings: Settings, started: float, starting: bool
+) -> None:
+    data = material.lessons
+    plan, summary = (
+        make_plan(settings, len(data.events), started, data.active_items),
+        _summary(data),
+    )
+    if plan.deadline is None:
+        limit = f"{settings.steps:,} steps for each model"
+    else:
+        limit = f"at most {(plan.deadline - started) / 60:.3g} minutes"
+    note(
+        f"Training on {summary['events']:,} events by {summary['users']:,} users "
+        f"on {summary['items']:,} items, in {limit}"
+    )
+    config = settings.model_dump(mode="json", include=RECORDED_SETTINGS)
+    workspace.begin(plan, nextpick=version("nextpick"), config=config, data=summary)
+    workspace.record(starting=starting, trained=to_iso(now_micros()))
+    material.save(workspace)
+    for seen in SEEN_MODES:
+        (FOR_A_START if starting else UNTUNED).save(workspace.draft.ordering(seen))
 
 
 def _summary(data: Dataset) -> dict[str, Any]:

@@ -16,7 +16,7 @@ class Why:
 
 
 @dataclass(slots=True)
-class Item:
+class RecommendedItem:
     id: str
     score: float
     paths: list[str]
@@ -34,14 +34,14 @@ class Recommendation:
     personalized: bool
     degraded: list[str]
     next_cursor: str | None
-    items: list[Item]
+    items: list[RecommendedItem]
     experiment: str | None = None
     variant: str | None = None
     """These two only under an experiment."""
 
 
 @dataclass(slots=True)
-class Standing:
+class Explanation:
     """Where one item stands in an answer, or what kept it out."""
 
     item: str

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nextpick.answering.answers import Item, Recommendation, Standing, Why
+from nextpick.answering.answers import Explanation, Recommendation, RecommendedItem, Why
 from nextpick.answering.barriers import barrier_to, gate_for
 from nextpick.answering.brief import Brief, brief_of, plain_brief
 from nextpick.answering.cursor import cursor_after
@@ -78,11 +78,11 @@ class Recommender:
         count("unknown_items", "request", len(unknown))
         blank = dict.fromkeys(brief.fields) or None
         why = Why({}, None, ["unknown"]) if brief.explain else None
-        answer.items += [Item(item, 0.0, [], blank, why) for item in unknown]
+        answer.items += [RecommendedItem(item, 0.0, [], blank, why) for item in unknown]
         answer.next_cursor = None
         return answer
 
-    def explain(self, query: ExplainQuery) -> Steps[Standing]:
+    def explain(self, query: ExplainQuery) -> Steps[Explanation]:
         view, row = self.view, self.view.catalogue.ids.row(query.item)
         brief, now = brief_of(view, query, self._arm), self._clock()
         past, search = yield from self._begin(query.user, query.recent, now)
@@ -98,7 +98,7 @@ class Recommender:
             uncapped = "ranking" if why.ranks else "recall"
             stage = "cap" if is_capped(view, brief, picks, row) else uncapped
         name = view.version.name
-        return Standing(query.item, name, rank, stage, REASONS[stage], why, search.degraded)
+        return Explanation(query.item, name, rank, stage, REASONS[stage], why, search.degraded)
 
     def _begin(
         self, user: str | None, recent: Sequence[str], now: int
@@ -122,7 +122,7 @@ class Recommender:
     ) -> Recommendation:
         catalogue = self.view.catalogue
         id_of = catalogue.ids.id
-        items = [Item(id_of(pick.row), pick.score, list(pick.paths)) for pick in picks]
+        items = [RecommendedItem(id_of(pick.row), pick.score, list(pick.paths)) for pick in picks]
         if brief.fields or brief.explain:
             columns = {name: catalogue.attributes[name] for name in brief.fields}
             for item, pick in zip(items, picks, strict=True):

@@ -7,9 +7,9 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 
 from pydantic import ValidationError
 
-from nextpick.answering.answers import Recommendation, Standing
+from nextpick.answering.answers import Explanation, Recommendation
 from nextpick.answering.query import ExplainQuery, ListQuery, Query, RankQuery, SimilarQuery
-from nextpick.errors import InputError
+from nextpick.errors import InputError, message_of
 
 
 class RankOptions(TypedDict, total=False):
@@ -70,12 +70,12 @@ class Recommending(ABC):
         user: str | None = None,
         recent: Sequence[str] = (),
         **options: Unpack[Options],
-    ) -> Standing:
+    ) -> Explanation:
         """Where an item stands in what `recommend` would give, or what keeps it out."""
         with checking():
             fields = {"item": item, "user": user, "recent": recent}
             query = ExplainQuery.model_validate({**fields, **options})
-        return self._standing(query)
+        return self._explanation(query)
 
     def __enter__(self) -> Self:
         return self
@@ -90,7 +90,7 @@ class Recommending(ABC):
     def _list(self, query: ListQuery) -> Recommendation: ...
 
     @abstractmethod
-    def _standing(self, query: ExplainQuery) -> Standing: ...
+    def _explanation(self, query: ExplainQuery) -> Explanation: ...
 
 
 @contextmanager
@@ -102,4 +102,4 @@ def checking() -> Iterator[None]:
 
 
 def describe(faults: Sequence[Mapping[str, Any]]) -> str:
-    return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+    return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {message_of(fault)}" for fault in faults)

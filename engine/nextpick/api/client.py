@@ -8,21 +8,20 @@ import httpx
 from pydantic import BaseModel, TypeAdapter
 
 from nextpick.access import bearing
-from nextpick.answering.answers import Recommendation, Standing
+from nextpick.answering.answers import Explanation, Recommendation
 from nextpick.answering.query import ExplainQuery, ListQuery, SimilarQuery
 from nextpick.api.asking import Recommending, checking, describe
 from nextpick.errors import InputError, OverloadedError, ServiceError, StoreUnavailableError
 from nextpick.live.bodies import (
-    Accepted,
+    EventReceipt,
     ItemEdit,
     ItemRecord,
     NewEvent,
-    Receipt,
     UserEdit,
     UserRecord,
 )
 
-LISTS, STANDINGS = TypeAdapter(Recommendation), TypeAdapter(Standing)
+LISTS, EXPLANATIONS = TypeAdapter(Recommendation), TypeAdapter(Explanation)
 CALLERS_FAULTS = (401, 403, 413, 414, 422)
 REASONS = {"store_unavailable": StoreUnavailableError, "overloaded": OverloadedError}
 
@@ -40,14 +39,14 @@ class Client(Recommending):
     def close(self) -> None:
         self._http.close()
 
-    def send_events(self, events: Iterable[NewEvent | Fields]) -> Receipt:
-        return Receipt(**self._call("POST", "/events", json=_batch(NewEvent, events)))
+    def send_events(self, events: Iterable[NewEvent | Fields]) -> EventReceipt:
+        return EventReceipt(**self._call("POST", "/events", json=_batch(NewEvent, events)))
 
-    def put_items(self, items: Iterable[ItemEdit | Fields]) -> Accepted:
-        return Accepted(**self._call("PUT", "/items", json=_batch(ItemEdit, items)))
+    def put_items(self, items: Iterable[ItemEdit | Fields]) -> int:
+        return int(self._call("PUT", "/items", json=_batch(ItemEdit, items))["accepted"])
 
-    def patch_items(self, items: Iterable[ItemEdit | Fields]) -> Accepted:
-        return Accepted(**self._call("PATCH", "/items", json=_batch(ItemEdit, items)))
+    def patch_items(self, items: Iterable[ItemEdit | Fields]) -> int:
+        return int(self._call("PATCH", "/items", json=_batch(ItemEdit, items))["accepted"])
 
     def get_item(self, item: str) -> ItemRecord | None:
         found = self._call("GET", "/items", may_lack=True, params={"item": item})
@@ -56,8 +55,8 @@ class Client(Recommending):
     def delete_item(self, item: str) -> None:
         self._call("DELETE", "/items", params={"item": item})
 
-    def put_users(self, users: Iterable[UserEdit | Fields]) -> Accepted:
-        return Accepted(**self._call("PUT", "/users", json=_batch(UserEdit, users)))
+    def put_users(self, users: Iterable[UserEdit | Fields]) -> int:
+        return int(self._call("PUT", "/users", json=_batch(UserEdit, users))["accepted"])
 
     def get_user(self, user: str) -> UserRecord | None:
         found = self._call("GET", "/users", may_lack=True, params={"user": user})
@@ -75,8 +74,8 @@ class Client(Recommending):
         body = query.model_dump(mode="json", exclude_defaults=True)
         return LISTS.validate_python(self._call("POST", query.route, json=body))
 
-    def _standing(self, query: ExplainQuery) -> Standing:
-        return STANDINGS.validate_python(self._call("GET", "/explain", params=_in_url(query)))
+    def _explanation(self, query: ExplainQuery) -> Explanation:
+        return EXPLANATIONS.validate_python(self._call("GET", "/explain", params=_in_url(query)))
 
     def _call(self, method: str, route: str, may_lack: bool = False, **request: Any) -> Any:
         try:

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from nextpick.answering.answers import Recommendation, Standing
+from nextpick.answering.answers import Explanation, Recommendation
 from nextpick.answering.query import ExplainQuery, ListQuery
 from nextpick.answering.steps import completed
 from nextpick.api.asking import Recommending
@@ -32,7 +32,7 @@ class Model(Recommending):
     def _list(self, query: ListQuery) -> Recommendation:
         return completed(self._dispatcher.answer(query))
 
-    def _standing(self, query: ExplainQuery) -> Standing:
+    def _explanation(self, query: ExplainQuery) -> Explanation:
         return completed(self._dispatcher.explain(query))
 
 

@@ -11,6 +11,7 @@ from nextpick.answering.query import Query
 from nextpick.answering.steps import completed
 from nextpick.api.asking import checking
 from nextpick.catalogue.catalogue import Catalogue
+from nextpick.catalogue.titles import title_among
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
 from nextpick.errors import InputError
@@ -47,7 +48,7 @@ def recommend(
         list[str] | None, Option(metavar="NAME", help="An item attribute to add. Repeats.")
     ] = None,
 ) -> None:
-    """Give one user's recommendations, or everyone's, as the service would answer now."""
+    """Give one user's list as the service would now, or write everyone's to a file."""
     if everyone == (user is not None) or everyone != (out is not None) or (shard and not everyone):
         raise InputError("Give either --user ID, or --all with --out FILE and any --shard.")
     options: dict[str, Any] = {"k": k, "seen": seen, "scenario": scenario, "filter": filter_}
@@ -79,8 +80,8 @@ def _show_one(live: Live, query: Query, common: Common) -> None:
 
 
 def titles(catalogue: Catalogue, ids: list[str]) -> list[str]:
-    """The items' first text attribute, which is the title in most files."""
-    column = next((each for each in catalogue.attributes.values() if each.kind == "text"), None)
+    attributes = catalogue.attributes
+    column = attributes.get(title_among({n: each.kind for n, each in attributes.items()}) or "")
     return [str((column and column.value(catalogue.ids.row(id_))) or "") for id_ in ids]
 
 

@@ -1,16 +1,15 @@
 """Attributes as tokens: the rows of an embedding table that stand for an item or a user."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
-from pydantic import BaseModel
 
 from nextpick.data.arrays import Array, Floats, Rows
 from nextpick.data.attributes import Table
 from nextpick.data.fields import Field, fit_fields
 from nextpick.data.listing import STATES
+from nextpick.data.saving import Saved
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Features:
         return pooled
 
 
-class Vocabulary(BaseModel, frozen=True):
+class Vocabulary(Saved, frozen=True):
     fields: tuple[Field, ...] = ()
 
     @classmethod
@@ -61,13 +60,6 @@ class Vocabulary(BaseModel, frozen=True):
         """Learn the tokens from the rows that have events: no other token could be trained."""
         names = [name for name in table.columns if name not in STATES]
         return cls(fields=tuple(field for name in names for field in fit_fields(table, name, rows)))
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        return cls.model_validate_json(path.read_bytes())
-
-    def save(self, path: Path) -> None:
-        path.write_bytes(self.model_dump_json().encode())
 
     def encode(self, table: Table) -> Features:
         """Every row of the table, then one more with no attributes, for an unknown ID."""

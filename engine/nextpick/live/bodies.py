@@ -1,4 +1,4 @@
-"""What callers write: events, items and users."""
+"""Events, items and users, as callers write them and read them back."""
 
 from typing import Annotated, Any, Self
 
@@ -99,7 +99,7 @@ class Accepted(BaseModel):
     accepted: int
 
 
-class Receipt(Accepted):
+class EventReceipt(Accepted):
     duplicates: int
 
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from nextpick.answering.answers import Recommendation, Standing
+from nextpick.answering.answers import Explanation, Recommendation
 from nextpick.answering.query import ExplainQuery, ListQuery, Paged, Query, SimilarQuery
 from nextpick.answering.recommender import Recommender
 from nextpick.answering.steps import Steps
@@ -36,7 +36,7 @@ class Dispatcher:
             return self._recommender_for(query).similar(query)
         return self.live.recommender.rank(query)
 
-    def explain(self, query: ExplainQuery) -> Steps[Standing]:
+    def explain(self, query: ExplainQuery) -> Steps[Explanation]:
         return self._recommender_for(query).explain(query)
 
     @contextmanager

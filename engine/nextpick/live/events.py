@@ -9,7 +9,7 @@ from nextpick.answering.view import View
 from nextpick.data.events import DAY, to_iso, to_micros
 from nextpick.data.ids import stable_hash
 from nextpick.errors import ParameterError, StoreUnavailableError
-from nextpick.live.bodies import NewEvent, Receipt
+from nextpick.live.bodies import EventReceipt, NewEvent
 from nextpick.live.live import Live
 from nextpick.stores.base import MADE_ID, Event
 from nextpick.tally import count
@@ -19,12 +19,12 @@ MOST_DAYS_AHEAD = 7
 """Recency is reckoned from the latest event, so one from a wrong clock would age all the rest."""
 
 
-def add_events(live: Live, events: Sequence[NewEvent]) -> Steps[Receipt]:
+def add_events(live: Live, events: Sequence[NewEvent]) -> Steps[EventReceipt]:
     view, now = live.view, live.clock()
     _check_types(view, events)
     _check_times(events, now + MOST_DAYS_AHEAD * DAY)
     added = yield Storing(live), _stored(_not_absorbed(view, events), now)
-    return Receipt(accepted=added, duplicates=len(events) - added)
+    return EventReceipt(accepted=added, duplicates=len(events) - added)
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,12 @@ from pathlib import Path
 from nextpick.errors import InputError, NextpickError
 from nextpick.making.workspace import Workspace
 
-FITTING, LEVELLING = ("fit", "index", "tune", "rank"), ("level", "index", "compare")
-CATCHING_UP = ("catch_up", "index")
-STARTING = ("fit", "index")
-"""For a site with too few events: only the paths that need none are fitted."""
-REINDEXING = ("read_items", "index")
 REFUSAL_FILE = "refusal.txt"
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 """Otherwise glibc hands each step's tensors back to the system, and faults them in again."""
 
 
-def run_stages(workspace: Workspace, stages: tuple[str, ...]) -> None:
+def run_stages(workspace: Workspace, *stages: str) -> None:
     for stage in stages:
         started = time.monotonic()
         if status := _run_apart(stage, workspace):

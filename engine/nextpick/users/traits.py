@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from pathlib import Path
-from typing import Self
 
 import orjson
-from pydantic import BaseModel
 
 from nextpick.catalogue.values import Shape, fitted
 from nextpick.data.arrays import Floats
 from nextpick.data.attributes import Table, make_column, table_shapes
 from nextpick.data.features import Vocabulary
 from nextpick.data.ids import IdMap
+from nextpick.data.saving import Saved
 from nextpick.stores.base import Attributes
 
 REMEMBERED = 4096
@@ -35,16 +33,9 @@ def with_live_attributes(users: Table, live: Mapping[str, Attributes]) -> Table:
     return Table(users.ids, columns)
 
 
-class Traits(BaseModel, frozen=True):
+class Traits(Saved, frozen=True):
     shapes: dict[str, Shape]
     vocabulary: Vocabulary
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        return cls.model_validate_json(path.read_bytes())
-
-    def save(self, path: Path) -> None:
-        path.write_bytes(self.model_dump_json().encode())
 
     def embedder(self, tokens: Floats) -> Callable[[Attributes], Floats | None]:
         """The function gives None for attributes that say nothing that the tower knows."""

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from nextpick.answering.query import Query
 from nextpick.data.attributes import Kind
+from nextpick.errors import message_of
 from nextpick.inputs import MAX_K, Id
 from nextpick.live.bodies import Body, EventRecord, ItemRecord
 from nextpick.live.items import read_item
@@ -121,7 +122,7 @@ def filter_fault(request: Request, query: FilterQuery) -> str | None:
         document = Query.model_validate({"filter": query.text}).filter
         live_of(request).view.stock.matching(document or {})
     except ValidationError as error:
-        return error.errors()[0]["msg"].removeprefix("Value error, ")
+        return message_of(error.errors()[0])
     except ValueError as error:
         return str(error)
     return None

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel
 
 from nextpick.answering.view import View
+from nextpick.catalogue.titles import title_among
 from nextpick.catalogue.values import to_json
 from nextpick.data.attributes import Value
 from nextpick.data.listing import HIDDEN
@@ -24,11 +25,9 @@ class Card(BaseModel):
 
 
 def title_attribute(view: View) -> str | None:
-    attributes, settings = view.catalogue.attributes, view.settings.console
-    if settings.title in attributes:
-        return settings.title
-    texts = (name for name, each in attributes.items() if each.kind == "text")
-    return next((name for name in texts if name != settings.picture), None)
+    settings = view.settings.console
+    kinds = {n: each.kind for n, each in view.catalogue.attributes.items() if n != settings.picture}
+    return title_among(kinds, settings.title)
 
 
 def card_of(view: View, item: str) -> Card:

@@ -8,7 +8,13 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from nextpick.errors import InputError, OverloadedError, ParameterError, StoreUnavailableError
+from nextpick.errors import (
+    InputError,
+    OverloadedError,
+    ParameterError,
+    StoreUnavailableError,
+    message_of,
+)
 from nextpick_service.front.bodies import SHAPES
 
 MOST_FAULTS = 20
@@ -49,7 +55,7 @@ async def _invalid(request: Request, error: RequestValidationError) -> JSONRespo
 
 def _fault(fault: Mapping[str, Any]) -> dict[str, Any]:
     """FastAPI's shape without the echoed input, which can be huge or impossible to encode."""
-    message = fault["msg"].removeprefix("Value error, ")
+    message = message_of(fault)
     if isinstance(fault.get("input"), bytes):
         message = "Send the body as JSON, with the header Content-Type: application/json"
     place = [part for part in fault["loc"] if part not in SHAPES]

@@ -6,7 +6,7 @@ import orjson
 from fastapi import APIRouter, Request, Response
 from fastapi import Query as InQuery
 
-from nextpick.answering.answers import Recommendation, Standing
+from nextpick.answering.answers import Explanation, Recommendation
 from nextpick.answering.query import ExplainQuery, ListQuery, Query, RankQuery, SimilarQuery
 from nextpick_service.front.bodies import JsonRoute
 from nextpick_service.routes.common import desk_of, refuse_query_string
@@ -49,9 +49,9 @@ async def rank(request: Request, query: RankQuery) -> Response:
     return await _respond(request, query, size)
 
 
-@router.get("/explain", response_model=Standing)
+@router.get("/explain", response_model=Explanation)
 async def explain(request: Request, query: Annotated[ExplainQuery, InQuery()]) -> Response:
     """Where an item stands in what /recommend would give, or which stage dropped it."""
     desk = desk_of(request)
-    standing = await desk.lists.join(desk.dispatcher.explain(query))
-    return Response(orjson.dumps(standing), media_type="application/json")
+    explanation = await desk.lists.join(desk.dispatcher.explain(query))
+    return Response(orjson.dumps(explanation), media_type="application/json")

@@ -39,7 +39,7 @@ def _found(record: Entry | None, kind: str) -> Entry:
 
 
 @router.post("/events")
-async def add_events(request: Request, body: OneOrMany[NewEvent]) -> bodies.Receipt:
+async def add_events(request: Request, body: OneOrMany[NewEvent]) -> bodies.EventReceipt:
     """Store one event or a list. The user's next answer takes them into account, on any worker."""
     batch, convoy = _batch(request, body), desk_of(request).writing
     return await convoy.join(events.add_events(live_of(request), batch), len(batch))

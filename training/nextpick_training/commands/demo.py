@@ -22,9 +22,10 @@ from nextpick.making.material import Material
 from nextpick.stores.opening import open_store
 from nextpick.terminal import note
 from nextpick.versions.registry import Registry
+from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions
 from nextpick_training.reading import read_dataset
-from nextpick_training.training_run import require_training_extra, train_and_publish
+from nextpick_training.training_run import train_and_publish
 
 MINUTES = 1.25
 USER = "42"

@@ -12,6 +12,7 @@ from nextpick.errors import InputError
 from nextpick.making.material import Material
 from nextpick.rules import Seen
 from nextpick.terminal import note
+from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.splits import split_for_testing
@@ -21,7 +22,6 @@ from nextpick_training.evaluation.wording import plain_text
 from nextpick_training.reading import read_dataset
 from nextpick_training.report.destination import require_writable
 from nextpick_training.torchrun import leading
-from nextpick_training.training_run import require_training_extra
 
 SEED_LIMIT = 2**32
 REPORT_PACKAGES = ("jinja2", "matplotlib")

@@ -10,11 +10,12 @@ from typer import Argument, Option
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
-from nextpick.errors import NextpickError, RefusedError
+from nextpick.errors import InputError, NextpickError, RefusedError
 from nextpick.stores.opening import open_store
 from nextpick.terminal import note, warn
 from nextpick.versions.overview import served_score
 from nextpick.versions.registry import Registry
+from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.commands.schedule import repeat, seconds_in
 from nextpick_training.gathering.material import gather
@@ -22,7 +23,7 @@ from nextpick_training.gathering.sources import from_files, from_live_version
 from nextpick_training.gathering.tidying import tidy
 from nextpick_training.gating.verdict import scores_in_words
 from nextpick_training.torchrun import leading
-from nextpick_training.training_run import require_training_extra, train_and_publish
+from nextpick_training.training_run import train_and_publish
 
 
 def train(
@@ -48,6 +49,8 @@ def train(
 ) -> None:
     """Learn from files and live events together, and publish a model version."""
     settings = common.settings(inputs, budget, split=split, every=every)
+    if settings.split == "sampled":
+        raise InputError("The sampled split is for `evaluate`. Set split to another, or unset it.")
     require_training_extra()
 
     def run() -> None:

@@ -43,9 +43,9 @@ def ratio(totals: Array, counts: Array) -> Array:
     return np.asarray(totals / np.where(counts > 0, counts, np.nan))
 
 
-def mean_of_known(values: Array, axis: int = 0) -> Array:
+def mean_of_known(values: Array) -> Array:
     """Unlike `np.nanmean`, it does not warn when nothing is known."""
-    return ratio(np.nansum(values, axis=axis), (~np.isnan(values)).sum(axis=axis))
+    return ratio(np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0))
 
 
 def _by_user(users: Ints, of_cases: dict[str, Array]) -> dict[str, Array]:

@@ -14,7 +14,7 @@ from nextpick.config import Settings
 from nextpick.data.arrays import Array
 from nextpick.data.attributes import Kind, Table, plain
 from nextpick.data.dataset import Dataset
-from nextpick.data.events import NO_KEY, NO_TIME, SECOND, EventLog, to_iso
+from nextpick.data.events import DAY, NO_KEY, NO_TIME, SECOND, EventLog, to_iso
 from nextpick.data.ids import UNKNOWN, stable_hash
 from nextpick.errors import InputError
 from nextpick.terminal import warn
@@ -37,7 +37,7 @@ from nextpick_training.reading.source import quoted
 from nextpick_training.reading.twins import id_essence, warn_of_twins
 
 STAND_IN = "session:"
-YEAR = 365 * 86_400 * SECOND
+YEAR = 365 * DAY
 
 
 def read_dataset(

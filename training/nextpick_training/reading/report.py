@@ -7,12 +7,12 @@ import numpy as np
 
 from nextpick.data.attributes import Table
 from nextpick.data.dataset import Dataset
-from nextpick.data.events import NO_TIME, NO_TYPE, SECOND, EventLog, to_iso
+from nextpick.data.events import DAY, HOUR, NO_TIME, NO_TYPE, SECOND, EventLog, to_iso
 from nextpick.data.listing import STATES
 
 RESOLUTIONS = {
-    "day": 86_400 * SECOND,
-    "hour": 3_600 * SECOND,
+    "day": DAY,
+    "hour": HOUR,
     "minute": 60 * SECOND,
     "second": SECOND,
     "millisecond": 1_000,

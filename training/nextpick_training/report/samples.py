@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nextpick.catalogue.titles import title_among
 from nextpick.data.arrays import Array, Rows
 from nextpick.data.attributes import Table
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.scoring import NO_ITEM
 
 USERS, MOST_SHOWN = 4, 10
-TITLE_NAMES = ("title", "name", "description")
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,7 @@ class Sample:
 
 
 def titles(items: Table, rows: Array) -> list[str]:
-    """From the attribute that is named like a title, else the first text, else the ID."""
-    labelled = [name for name, kind in items.kinds.items() if kind in ("text", "category")]
-    named = [name for word in TITLE_NAMES for name in labelled if word in name.lower()]
-    texts = [name for name in (*named, *labelled) if items.kinds[name] == "text"]
-    values = items.values(next(iter(texts + named), ""), rows)
+    values = items.values(title_among(items.kinds) or "", rows)
     return [str(value or id_) for value, id_ in zip(values, items.ids.ids(rows), strict=True)]
 
 
