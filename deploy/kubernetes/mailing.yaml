@@ -1,9 +1,10 @@
-# Every user's list, in eight files. It waits until `suspend` is set to false.
+# Every user's list, in eight files. A Job cannot be changed, so its label lets `apply` leave it out.
 apiVersion: batch/v1
 kind: Job
-metadata: {name: nextpick-mailing}
+metadata:
+  name: nextpick-mailing
+  labels: {task: mailing}
 spec:
-  suspend: true
   completionMode: Indexed
   completions: 8
   parallelism: 8

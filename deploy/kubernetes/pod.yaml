@@ -14,7 +14,11 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: nextpick
-          env: [{name: NEXTPICK_CONFIG, value: /config/nextpick.toml}]
+          env:
+            - {name: NEXTPICK_CONFIG, value: /config/nextpick.toml}
+            # Named, so that no pod starts without it and keeps events in a file of its own.
+            - name: NEXTPICK_STORE
+              valueFrom: {secretKeyRef: {name: nextpick, key: NEXTPICK_STORE}}
           envFrom: [{secretRef: {name: nextpick}}]
           securityContext:
             allowPrivilegeEscalation: false

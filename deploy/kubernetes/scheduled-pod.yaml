@@ -15,7 +15,10 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: nextpick
-              env: [{name: NEXTPICK_CONFIG, value: /config/nextpick.toml}]
+              env:
+                - {name: NEXTPICK_CONFIG, value: /config/nextpick.toml}
+                - name: NEXTPICK_STORE
+                  valueFrom: {secretKeyRef: {name: nextpick, key: NEXTPICK_STORE}}
               envFrom: [{secretRef: {name: nextpick}}]
               securityContext:
                 allowPrivilegeEscalation: false

@@ -38,7 +38,7 @@ def test_every_pod_is_unprivileged_has_the_config_and_a_command_that_parses(obje
         assert (pod["securityContext"]["runAsNonRoot"], pod["enableServiceLinks"]) == (True, False)
         assert container["image"].startswith("registry.example.com/")
         assert {"name": "config", "configMap": {"name": config}} in pod["volumes"]
-        assert "NEXTPICK_CONFIG" in {each["name"] for each in container["env"]}
+        assert {"NEXTPICK_CONFIG", "NEXTPICK_STORE"} <= {each["name"] for each in container["env"]}
         _, name, *arguments = container["command"]
         root.get_command(None, name).make_context(name, arguments)
         commands.append(name)
@@ -65,4 +65,5 @@ def test_the_job_has_as_many_shards_as_completions(objects):
     job = only(objects, "Job")["spec"]
     (container,) = job["template"]["spec"]["containers"]
     assert f"--shard=$(SHARD)/{job['completions']}" in container["command"]
+    assert [each["kind"] for each in objects if "task" in each["metadata"]["labels"]] == ["Job"]
     assert "SHARD" in {each["name"] for each in container["env"]}

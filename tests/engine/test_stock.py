@@ -27,6 +27,7 @@ CHANGES = st.tuples(
 
 def allowed(gate, catalogue):
     rows = gate.first(np.arange(len(catalogue), dtype=np.int32), len(catalogue)).tolist()
+    assert gate.share == len(rows) / len(catalogue)
     assert gate.few() is None or sorted(gate.few()) == rows
     return rows
 

@@ -8,6 +8,7 @@ from filelock import Timeout
 
 from nextpick import InputError, NextpickError, StoreUnavailableError
 from nextpick.config import Settings
+from nextpick.live.live import open_live
 from nextpick.live.users import erase_user, read_user
 from nextpick.versions import bucket, leases
 from nextpick.versions.archive import Archive
@@ -129,7 +130,30 @@ def test_shards_in_a_bucket_together_equal_a_single_run(shop_bucket, files, tmp_
     expected = [tuple(json.loads(line).values()) for line in lines]
     assert [row[:3] for row in found] == [row[:3] for row in expected]
     assert [row[3] for row in found] == pytest.approx([row[3] for row in expected], rel=1e-4)
+    assert "a bucket that exists" in nextpick(*flags, "s3://none/x.csv", status=2).stderr
     assert "0/4 to 3/4" in nextpick(*flags, "x.csv", "--shard", "4/4", status=2).stderr
+
+
+def test_a_start_between_a_new_pointer_and_its_version_needs_no_bucket(
+    storage, shop_bucket, tmp_path
+):
+    settings = Settings(registry=shop_bucket, home=tmp_path / "replica")
+    with open_live(settings) as live:
+        old, publisher = live.view.version.name, Registry(shop_bucket, tmp_path / "publisher")
+    publisher.promote(new := publish_copy(publisher))
+    assert Registry.of(settings).live() == new
+    with storage.frozen(), open_live(settings, or_earlier=True) as live:
+        assert (live.view.version.name, live.refused.version) == (old, new)
+
+
+def test_publishing_waits_for_a_bucket_that_is_briefly_away(storage, machines, caplog):
+    one, other, _ = machines
+    storage.go_away()
+    with ThreadPoolExecutor(1) as pool:
+        publishing = pool.submit(publish, one)
+        wait_until(lambda: "Trying again" in caplog.text or publishing.done())
+        storage.come()
+    assert [publishing.result()] == other.names()
 
 
 def test_a_replica_serves_and_restarts_while_the_bucket_is_away(storage, shop_bucket, tmp_path):

@@ -2,21 +2,34 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from nextpick.versions.registry import Registry
 from tests.conftest import STEPS
+from tests.deployment.definitions import ROOT
 from tests.support.processes import environment, free_port
 
 
-def test_two_processes_train_one_version_as_well_as_one(tmp_path, shop_files, trained):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
-    torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port(), "-m", "nextpick"]
-    train = ["train", *shop_files, "--home", tmp_path, "--steps", STEPS, "--json"]
-    command = list(map(str, torchrun + train))
-    done = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=600)
+def torchrun(*module):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
+    command += ["--master-addr", "127.0.0.1", "--master-port", free_port(), "-m", *module]
+    options = {"cwd": ROOT, "env": environment(), "capture_output": True, "text": True}
+    done = subprocess.run(list(map(str, command)), timeout=600, **options)
     assert done.returncode == 0, done.stderr
-    shared, registry = json.loads(done.stdout), Registry(str(tmp_path / "models"))
+    return done.stdout
+
+
+def test_processes_with_different_examples_take_the_same_steps(tmp_path):
+    torchrun("tests.scale.teammate", tmp_path)
+    first, second = (np.load(tmp_path / f"{rank}.npy") for rank in range(2))
+    assert first.any()
+    np.testing.assert_array_equal(first, second)
+
+
+def test_two_processes_train_one_version_as_well_as_one(tmp_path, shop_files, trained):
+    train = "train", *shop_files, "--home", tmp_path, "--steps", STEPS, "--json"
+    shared, registry = json.loads(torchrun("nextpick", *train)), Registry(str(tmp_path / "models"))
     assert registry.names() == [shared["version"]]
     facts = registry.manifest(shared["version"]).facts
     for path in ("sasrec", "two_tower"):

@@ -1,8 +1,9 @@
 """SeaweedFS on loopback, as S3-compatible storage."""
 
 import json
+import signal
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 
 from nextpick.buckets import using_bucket
@@ -50,6 +51,14 @@ class Storage:
     def go_away(self):
         self._process.kill()
         self._process.wait()
+
+    @contextmanager
+    def frozen(self):
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def close(self):
         self._server.kill()

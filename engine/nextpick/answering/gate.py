@@ -48,7 +48,7 @@ class Gate:
         bitmap, admitted = without_bits(padded(self.bitmap, (items + 7) // 8), rows), rows[allowed]
         np.bitwise_or.at(bitmap, admitted >> 3, (1 << (admitted & 7)).astype(np.uint8))
         among = None if self._among is None else np.union1d(self._among, admitted)
-        return Gate(bitmap, among, self.share)
+        return Gate(bitmap, among, int(np.bitwise_count(bitmap).sum()) / max(items, 1))
 
     def __and__(self, other: "Gate") -> "Gate":
         among = other._among if self._among is None else self._among

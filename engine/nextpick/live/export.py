@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import sleep
 from typing import Any, NamedTuple
 
 import orjson
@@ -21,11 +22,14 @@ from nextpick.data.ids import stable_hash
 from nextpick.data.sql import load_rows, open_database
 from nextpick.errors import InputError, NextpickError
 from nextpick.live.live import Live
+from nextpick.stores.health import PAUSE_SECONDS
 from nextpick.terminal import with_progress
 
 OWN_COLUMNS = {"user": "VARCHAR", "rank": "INTEGER", "item": "VARCHAR", "score": "DOUBLE"}
 TYPES = {"number": "DOUBLE", "boolean": "BOOLEAN", "list": "VARCHAR[]", "vector": "FLOAT[]"}
 SYNC_EVERY = 8 * MOST_AT_ONCE
+ATTEMPTS = 30
+"""About a second apart, which outlasts a failover in Redis's default settings."""
 FORMULA = re.compile(r"\A(?![-+][0-9]+\Z)(?=[-+=@\t\r])|(?<=[;\t\r\n])(?=[-+=@])")
 """Where a formula could begin. Many spreadsheets split a line at semicolons, not at commas."""
 
@@ -46,27 +50,25 @@ def export_lists(live: Live, query: Query, out: Path, shard: Shard) -> dict[str,
     """The file appears whole or not at all. All its lists come from one version."""
     if (write := WRITERS.get(out.suffix.lower())) is None:
         raise InputError(f"--out must end in one of {', '.join(WRITERS)}, which says its format.")
-    columns, users, result = _columns(live, query), _users(live, shard), {"rows": 0}
+    columns, result = _columns(live, query), {"users": 0, "rows": 0}
 
     def rows() -> Iterator[list[Any]]:
-        for answer in _answers(live, query, users):
-            if answer.degraded:
-                raise NextpickError(
-                    f"Nothing was written: {', '.join(answer.degraded)}. Try again."
-                )
+        for answer in _answers(live, query, _users(live, shard)):
+            result["users"] += 1
             result["rows"] += len(answer.items)
             for rank, item in enumerate(answer.items, 1):
                 yield [answer.user, rank, item.id, item.score, *(item.attributes or {}).values()]
 
     with _writing(out) as pending:
         write(pending, columns, rows())
-    made = {"out": bucket_url(out) or str(out), "model": live.view.version.name}
-    return made | {"users": len(users), **result}
+    return {"out": bucket_url(out) or str(out), "model": live.view.version.name, **result}
 
 
 @contextmanager
 def _writing(out: Path) -> Iterator[Path]:
-    if not (url := bucket_url(out)) and (out.is_dir() or not out.parent.is_dir()):
+    if url := bucket_url(out):
+        _check_bucket(url, out.parts[1])
+    elif out.is_dir() or not out.parent.is_dir():
         raise InputError(f"Cannot write {out}. Give --out a file in a folder that exists.")
     with TemporaryDirectory(prefix=".nextpick-", dir=None if url else out.parent) as folder:
         yield (pending := Path(folder).absolute() / "lists")
@@ -77,14 +79,32 @@ def _writing(out: Path) -> Iterator[Path]:
                 files.put_file(str(pending), url)
 
 
+def _check_bucket(url: str, bucket: str) -> None:
+    try:
+        with using_bucket(url) as files:
+            files.call_s3("head_bucket", Bucket=bucket)
+    except FileNotFoundError:
+        raise InputError(f"Cannot write {url}. Give --out a bucket that exists.") from None
+
+
 def _answers(live: Live, query: Query, users: list[str]) -> Iterator[Recommendation]:
     for place in with_progress(len(users), "users"):
         if place % SYNC_EVERY == 0:
             live.sync()
         if place % MOST_AT_ONCE == 0:
             some = users[place : place + MOST_AT_ONCE]
-            queries = (query.model_copy(update={"user": user}) for user in some)
-            yield from all_completed(list(map(live.recommender.recommend, queries)))
+            yield from _undegraded(live, [query.model_copy(update={"user": u}) for u in some])
+
+
+def _undegraded(live: Live, queries: list[Query]) -> list[Recommendation]:
+    for _ in range(ATTEMPTS):
+        answers = all_completed(list(map(live.recommender.recommend, queries)))
+        if not (reasons := {reason for answer in answers for reason in answer.degraded}):
+            return answers
+        if not live.store.health.reads_paused:
+            break
+        sleep(PAUSE_SECONDS)
+    raise NextpickError(f"Nothing was written: {', '.join(sorted(reasons))}. Try again.")
 
 
 def _columns(live: Live, query: Query) -> dict[str, str]:

@@ -12,7 +12,7 @@ from nextpick.answering.view import View
 from nextpick.catalogue.checking import check_scenarios
 from nextpick.config import Settings
 from nextpick.data.events import now_micros
-from nextpick.errors import InputError, NextpickError, StoreUnavailableError
+from nextpick.errors import BucketUnavailableError, InputError, NextpickError, StoreUnavailableError
 from nextpick.live.chores import repeating
 from nextpick.live.follower import Follower
 from nextpick.live.heat import HeatCounter
@@ -63,7 +63,7 @@ class Live:
         self._retry_at, self._loaded = 0.0, self._wanted()
         try:
             self._follower = self._load(self._loaded)
-        except InputError as error:
+        except (InputError, BucketUnavailableError) as error:
             if not (or_earlier and self._start_from_earlier()):
                 raise
             self._refuse(self._wanted(), error)
@@ -160,8 +160,11 @@ class Live:
 
     def _start_from_earlier(self) -> bool:
         for name in reversed(self.registry.state().earlier):
-            with suppress(InputError):
-                self._follower = self._load(earlier := self._loaded._replace(version=name))
+            with suppress(InputError, BucketUnavailableError):
+                try:
+                    self._follower = self._load(earlier := self._loaded._replace(version=name))
+                except BucketUnavailableError:  # The newest catalogue has not come here yet.
+                    self._follower = self._load(earlier := Wanted(name, name))
                 self._loaded = earlier
                 return True
         return False

@@ -1,6 +1,10 @@
 """Running an exported ONNX graph."""
 
+import os
 from pathlib import Path
+
+# onnxruntime reports its use to its maker unless this is set when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 

@@ -35,8 +35,6 @@ class VectorIndex:
 
     @classmethod
     def open(cls, path: Path, indexed: Bools, spare: int) -> Self:
-        # One search is too small to share out, and idle OpenMP threads spin on others' cores.
-        faiss.omp_set_num_threads(1)
         flags = faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY
         return cls(faiss.read_index(str(path), flags), indexed, spare)
 
@@ -47,6 +45,8 @@ class VectorIndex:
             if not wanted.all():
                 scores[~wanted] = -np.inf
             return shortlists(self._rows, scores, batch.bitmaps, count)
+        # One search is too small to share out. The setting holds for the calling thread alone.
+        faiss.omp_set_num_threads(1)
         each = zip(queries, batch.gates, wanted, strict=True)
         return stacked([self._ask(query, gate, count) if w else NO_ROWS for query, gate, w in each])
 

@@ -20,6 +20,8 @@ from nextpick.versions.manifest import MANIFEST, Manifest, damaged
 from nextpick.versions.places import Folder, Place
 
 REREAD_SECONDS, AWAY_SECONDS = 1.0, 5.0
+UPLOAD_PAUSES = (2, 5, 10, 20)
+"""Seconds between the attempts to upload a folder, which may be hours of work."""
 UNUSED_SECONDS = 600
 """A copy that nobody holds, and that nobody has asked for in this time, makes room for the next."""
 
@@ -32,7 +34,7 @@ class Bucket(Place):
     def __init__(self, url: str, cache: Path) -> None:
         self.url, self.local, self._copies = url.rstrip("/"), cache, Folder(cache)
         self._leases: list[Lease] = []
-        self._next_read, self._away = -math.inf, False
+        self._next_read, self._trouble = -math.inf, ""
 
     def folders(self, parent: str) -> list[str]:
         return sorted(name.split("/")[0] for name in self._under(parent) if _seals(name))
@@ -40,32 +42,35 @@ class Bucket(Place):
     def files(self, parent: str) -> list[str]:
         return sorted(self._under(parent))
 
-    def read(self, name: str) -> bytes:
-        with using_bucket(self.url) as files:
+    def read(self, name: str, hurried: bool = False) -> bytes:
+        with using_bucket(self.url, hurried) as files:
             return bytes(files.cat_file(f"{self.url}/{name}"))
 
     def read_lately(self, name: str) -> bytes:
         """The copy lets a worker start, and go on, while the bucket is away."""
         if time.monotonic() >= self._next_read:
+            has_copy = (self.local / name).exists()
             try:
-                self._note(name, self.read(name))
-                self._next_read, self._away = time.monotonic() + REREAD_SECONDS, False
+                self._note(name, self.read(name, hurried=has_copy))
+                self._next_read, self._trouble = time.monotonic() + REREAD_SECONDS, ""
             except BucketUnavailableError as error:
-                if not (self.local / name).exists():
+                if not has_copy:
                     raise
-                if not self._away:
+                if not self._trouble:
                     log.warning("%s Until then, the local copy is used.", error)
-                self._next_read, self._away = time.monotonic() + AWAY_SECONDS, True
+                self._next_read, self._trouble = time.monotonic() + AWAY_SECONDS, str(error)
         return self._copies.read(name)
 
     def put(self, new: Path, name: str) -> None:
-        parts = [path for path in new.rglob("*") if path.is_file() and path != new / MANIFEST]
-        last = new / MANIFEST if new.is_dir() else new
-        for paths in filter(None, (parts, [last])):
-            self._check_leases()
-            targets = [f"{self.url}/{Path(name, path.relative_to(new))}" for path in paths]
-            with using_bucket(self.url) as files:
-                files.put(list(map(str, paths)), targets)
+        for pause in (*UPLOAD_PAUSES, None):
+            try:
+                self._upload(new, name)
+                break
+            except BucketUnavailableError as error:
+                if pause is None or not new.is_dir():
+                    raise
+                log.warning("%s Trying again in %s s.", error, pause)
+                time.sleep(pause)
         self._next_read = -math.inf
         if new.is_dir():
             with self._copies.lock("fetch.lock"):
@@ -79,6 +84,8 @@ class Bucket(Place):
                 hold = self._copies.hold(name)
                 os.utime(hold.folder)
                 return hold
+            if self._trouble and time.monotonic() < self._next_read:
+                raise BucketUnavailableError(self._trouble)
             self._keep(self._fetch(name), name)
             return Hold(self.local / name)
 
@@ -119,6 +126,15 @@ class Bucket(Place):
         with using_bucket(self.url) as files, suppress(FileNotFoundError):
             return [path[start:] for path in files.find(f"{self.url}/{parent}")]
         return []
+
+    def _upload(self, new: Path, name: str) -> None:
+        parts = [path for path in new.rglob("*") if path.is_file() and path != new / MANIFEST]
+        last = new / MANIFEST if new.is_dir() else new
+        for paths in filter(None, (parts, [last])):
+            self._check_leases()
+            targets = [f"{self.url}/{Path(name, path.relative_to(new))}" for path in paths]
+            with using_bucket(self.url) as files:
+                files.put(list(map(str, paths)), targets)
 
     def _check_leases(self) -> None:
         for lease in tuple(self._leases):

@@ -40,7 +40,8 @@ class Lease:
     def renew(self) -> None:
         with self._lock:
             tag, owner = self._read()
-            if not (owner == self._token and self._write(tag)):
+            # A write whose answer was lost is sent again, and then loses the race with itself.
+            if owner != self._token or not (self._write(tag) or self._read()[1] == owner):
                 raise NextpickError(
                     f"This process was out of touch for too long, and another took {self._url}. "
                     "Run it again."
