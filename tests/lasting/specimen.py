@@ -11,6 +11,8 @@ import tarfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from tests.support import shop
 from tests.support.processes import RedisServer, Service, nextpick, wait_until
 
@@ -47,6 +49,16 @@ def sent_by(user):
     ]
 
 
+def with_a_crowd():
+    """The shop's events and more, with enough chance in them for a ranker to be worth its trees."""
+    rng, rows = np.random.default_rng(0), shop.events()
+    for seed in range(1, 5):
+        for user, item, time in shop.events(seed):
+            stray = shop.item_id(shop.aisle_of(item), int(rng.zipf(1.5)))
+            rows.append((f"{user}-{seed}", stray if rng.random() < 0.4 else item, time))
+    return rows
+
+
 def ask(service):
     answers = {route: service.http.get(route).json() for route in RECORDS}
     for route in LISTS:
@@ -74,7 +86,7 @@ def write_live(service):
 def make(home, scratch):
     """The version has absorbed one user's events, which are then in the archive alone."""
     (config := home / "config.toml").write_text(CONFIG)
-    files, flags = shop.write_files(scratch), ("--home", home, "--config", config)
+    files, flags = shop.write_files(scratch, with_a_crowd()), ("--home", home, "--config", config)
     nextpick("train", "--items", files[2], *flags)
     with Service(*flags) as service:
         service.http.post("/events", json=sent_by("early")).raise_for_status()
@@ -82,7 +94,8 @@ def make(home, scratch):
     for file in home.glob("store*"):
         file.unlink()
 
-    assert list(home.glob("models/versions/*/seen-hide/ranker"))
+    (splits,) = home.glob("models/versions/*/seen-hide/ranker/splits.npy")
+    assert len(np.load(splits))
     answers = {}
     with RedisServer(scratch) as redis:
         for kind, store in (("redis", ["--store", redis.url]), ("sqlite", [])):

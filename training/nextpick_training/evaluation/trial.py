@@ -44,7 +44,7 @@ def run_trial(holdout: Holdout, settings: Settings, started: float) -> Trial:
         material = Material(data.keep_events(split.learned), settings.rules())
         make_draft(workspace, material, settings, started)
         note("Leaving out each path in turn")
-        run_stages(workspace, ("ablate",))
+        run_stages(workspace, "ablate")
         ablations = {each.name: Ordering.load(each) for each in workspace.ablations.iterdir()}
 
         note(f"Scoring {holdout.user_count:,} users")
