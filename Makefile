@@ -54,7 +54,9 @@ faults: $(STAMPS)/dev
 	FAULTS=full $(BIN)/pytest tests/faults tests/scale/test_cluster.py --capture=no --verbose
 
 # torch, LightGBM and faiss each bring an OpenMP runtime, and two in one process can crash.
+# Hundreds of processes import the source, and under PYTHONDONTWRITEBYTECODE each would compile it.
 test: $(STAMPS)/dev
+	$(BIN)/python -m compileall -q engine training index_builder service
 	$(BIN)/pytest tests -n auto --dist loadfile --ignore-glob 'tests/with_*'
 	$(BIN)/pytest tests/with_torch
 	$(BIN)/pytest tests/with_lightgbm

@@ -23,7 +23,7 @@ def console(trained, tmp_path_factory):
     (config := home / "config.toml").write_text(CONFIG)
     settings = tomllib.loads(CONFIG) | {"home": home}
     publish_copy(Registry(str(home / "models")))
-    simulate(settings, [f"u{n}" for n in range(10, 300)], ["home"], days=3, visits=200)
+    simulate(settings, [f"u{n}" for n in range(10, 600)], ["home"], days=3, visits=400)
     with Service("--home", home, "--config", config) as service:
         service.http.headers["Authorization"] = f"Bearer {ADMIN_KEY}"
         service.http.patch("/items", json=EDITS).raise_for_status()

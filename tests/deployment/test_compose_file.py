@@ -62,10 +62,10 @@ def test_only_the_trainer_image_installs_torch_and_takes_the_cpu_build(services)
     serving = " ".join(instructions(services["service"], "RUN"))
     assert "pip install" in serving
     assert "torch" not in serving
-    assert "[train]" not in serving
+    assert "[train" not in serving
 
     training = " ".join(instructions(services["trainer"], "RUN"))
-    assert training.index("/whl/cpu torch") < training.index("[train]")
+    assert training.index("/whl/cpu torch") < training.index("[train")
 
 
 def test_the_images_install_the_locked_versions(services):
