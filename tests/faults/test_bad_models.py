@@ -5,7 +5,8 @@ import re
 import pytest
 
 from nextpick.versions.registry import Registry
-from tests.faults.rig import sized
+from tests.faults.rig import FULL, sized
+from tests.faults.test_crashes import kill_in_stage
 from tests.support import shop
 from tests.support.processes import nextpick, nextpick_json
 
@@ -57,6 +58,9 @@ def train(home, rows, *flags, status=0):
 )
 def test_a_bad_version_is_refused_with_the_reason_and_both_scores(home, rows, reason):
     live = Registry(str(home / "models")).live()
+    if FULL and rows is poisoned:  # No other run reaches this stage.
+        command = ["train", *shop.write_files(home, rows()), "--home", home, "--steps", 40]
+        kill_in_stage(command, "compare", "level", home, NEXTPICK_RANKER="false")
     result, said = train(home, rows(), status=3)
     assert reason in said
     own = "none" if rows is a_tenth else r"\d\.\d{4}"  # Too few are left to validate on.

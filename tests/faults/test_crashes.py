@@ -101,9 +101,9 @@ def test_every_acknowledged_event_is_there_once_after_kills(home, tmp_path, kind
     figure(f"events through {kills} kills", len(held))
 
 
-def kill_in_stage(command, before, stage, folder):
+def kill_in_stage(command, before, stage, folder, **settings):
     (folder / "sitecustomize.py").write_text(DIE_AT_A_STAGE_S_FIRST_WRITE)
-    variables = environment(BEFORE=before, STAGE=stage)
+    variables = environment(BEFORE=before, STAGE=stage, **settings)
     variables["PYTHONPATH"] = os.pathsep.join([str(folder), *sys.path])
     assert subprocess.run([*PROGRAM, *map(str, command)], env=variables).returncode == -9
 
