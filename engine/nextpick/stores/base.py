@@ -106,7 +106,8 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def set_attributes(self, users: Mapping[str, Attributes]) -> None: ...
+    def set_attributes(self, users: Mapping[str, Attributes | None]) -> None:
+        """None only notes a user who is new here, as a merge into them does."""
 
     @abstractmethod
     def move_user(self, user: str, into: str | None, with_attributes: bool = True) -> None:
@@ -152,6 +153,14 @@ class Store(ABC):
     @abstractmethod
     def remove_heat(self, before: int) -> None:
         """Forget the items whose counts last changed before this position."""
+
+    @abstractmethod
+    def restore_events(self, events: Sequence[Event]) -> None:
+        """Take another store's, even those to which a merge has given one user and ID."""
+
+    @abstractmethod
+    def restore_changes(self, changes: Sequence[Change]) -> None:
+        """Take another store's at their own positions, which versions and the archive refer to."""
 
     def read_user(self, user: str, limit: int | None = None) -> LiveUser:
         (reading,) = self.read_users([(user, None)], limit)

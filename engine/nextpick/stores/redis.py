@@ -76,9 +76,10 @@ class RedisStore(Store):
         replies = self._link.send(commands, quick=bool(limit))
         return [_reading(reply, mark) for reply, (_, mark) in zip(replies, wanted, strict=True)]
 
-    def set_attributes(self, users: Mapping[str, Attributes]) -> None:
+    def set_attributes(self, users: Mapping[str, Attributes | None]) -> None:
         self._link.send(
-            ("HSET", *_keys(user, "user"), "id", user, "attributes", orjson.dumps(attributes))
+            ("HSET", *_keys(user, "user"), "id", user)
+            + (() if attributes is None else ("attributes", orjson.dumps(attributes)))
             for user, attributes in users.items()
         )
 
@@ -159,6 +160,15 @@ class RedisStore(Store):
     def remove_heat(self, before: int) -> None:
         while self._link.run(lua.REMOVE_PAGE, HEAT, before, PAGE):
             pass
+
+    def restore_events(self, events: Sequence[Event]) -> None:
+        self._link.send(
+            script(lua.RESTORE_EVENTS, _event_keys(user), *_arguments(own))
+            for user, own in _by_user(events).items()
+        )
+
+    def restore_changes(self, changes: Sequence[Change]) -> None:
+        self._link.run(lua.RESTORE_CHANGES, CHANGES, *chain.from_iterable(changes))
 
     def _scan(self, part: str) -> Iterator[list[bytes]]:
         keys = self._link.keys_like(f"nextpick:{{*}}:{part}")

@@ -29,6 +29,16 @@ end
 return added
 """
 
+# ARGV: as for ADD_EVENTS.
+RESTORE_EVENTS = f"""#!lua{_EVENTS}
+for i = 1, #ARGV, 4 do
+    if redis.call('HSETNX', KEYS[2], ARGV[i], ARGV[i + 1]) == 0 then
+        redis.call('HSET', KEYS[2], clash_field(ARGV[i + 1]), ARGV[i + 1])
+    end
+    append(ARGV[i + 2], ARGV[i + 3])
+end
+"""
+
 # KEYS[3]: the user's hash. ARGV: the most events or 0, then any earlier count of arrivals and last
 # member. If as many members follow that one as have arrived since, they are all that is new.
 READ_USER = """#!lua flags=no-writes
@@ -109,6 +119,14 @@ for i = 1, #ARGV, 3 do
 end
 for i = 1, #ARGV, 3 do write(ARGV[i + 1], ARGV[i + 2]) end
 return 1
+"""
+
+# ARGV: the position, key and body for each change.
+RESTORE_CHANGES = """#!lua
+for i = 1, #ARGV, 3 do
+    redis.call('ZADD', KEYS[1], ARGV[i], ARGV[i + 1])
+    redis.call('HSET', KEYS[2], ARGV[i + 1], ARGV[i + 2])
+end
 """
 
 # KEYS[3]: the unfinished moves, by position. ARGV: the entry's key and body, and the move.

@@ -41,6 +41,12 @@ PRAGMA user_version = {STORE_FORMAT};
 COLUMNS = ", ".join(Event._fields)
 # OR FAIL spares SQLite a journal for each statement. A failure rolls the transaction back anyway.
 INSERT = f"INSERT OR FAIL INTO events ({COLUMNS}) VALUES {{}} ON CONFLICT DO NOTHING"
+RESTORE = f"""
+INSERT INTO events ({COLUMNS}, clash) VALUES ({", ".join("?" * len(Event._fields))}, iif(
+    EXISTS (SELECT 1 FROM events WHERE (user, id) = (?1, ?2)),
+    (SELECT max(arrival) + 1 FROM events), 0
+))
+"""
 SELECT_END = "SELECT max(arrival) FROM events"
 SELECT_USER = "SELECT attributes, merged FROM users WHERE user = ?"
 SELECT_OWNER = "SELECT user FROM events WHERE arrival = ?"
@@ -125,8 +131,8 @@ class SqliteStore(Store):
             end = reader.execute(SELECT_END).get or 0
             return [_read_user(reader, user, mark, limit or -1, end) for user, mark in wanted]
 
-    def set_attributes(self, users: Mapping[str, Attributes]) -> None:
-        rows = [(user, orjson.dumps(attributes)) for user, attributes in users.items()]
+    def set_attributes(self, users: Mapping[str, Attributes | None]) -> None:
+        rows = [(user, None if own is None else orjson.dumps(own)) for user, own in users.items()]
         with self._file.transaction() as writer:
             writer.executemany(SET_ATTRIBUTES, rows)
 
@@ -193,6 +199,14 @@ class SqliteStore(Store):
     def remove_heat(self, before: int) -> None:
         with self._file.transaction() as writer:
             writer.execute("DELETE FROM heat WHERE position < ?", (before,))
+
+    def restore_events(self, events: Sequence[Event]) -> None:
+        with self._file.transaction() as writer:
+            writer.executemany(RESTORE, events)
+
+    def restore_changes(self, changes: Sequence[Change]) -> None:
+        with self._file.transaction() as writer:
+            insert_rows(writer, "INSERT INTO changes VALUES {}", changes)
 
     def _page(self, table: str, after: int) -> list[Any]:
         query = f"SELECT * FROM {table} WHERE position > :after ORDER BY position LIMIT {PAGE}"

@@ -1,0 +1,63 @@
+"""Copying one store to another of any kind."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple, TypeVar
+
+from nextpick.errors import InputError, NextpickError, StoreUnavailableError
+from nextpick.stores.base import PAGE, Attributes, Change, Store
+
+Entry = TypeVar("Entry")
+AGAIN = "The old store is unchanged. Empty the new one, and copy again."
+
+
+class Contents(NamedTuple):
+    changes: list[Change]
+    users: dict[str, Attributes | None]
+    events: int
+    digest: int
+    """Of the events, in whatever order."""
+
+    @classmethod
+    def of(cls, store: Store) -> "Contents":
+        events = digest = 0
+        for event in chain.from_iterable(store.all_events()):
+            events, digest = events + 1, digest + hash(event)
+        return cls(list(store.feed()), store.all_users(), events, digest)
+
+
+def copy(source: Store, target: Store, half_life: float) -> Contents:
+    if not _is_empty(target):
+        raise InputError("The store that --to names is in use. Give it an empty one.")
+    if _is_empty(source):
+        raise InputError("There is nothing to copy. Check that --home or --store is the old one.")
+    source.finish_moves()
+    try:
+        _fill(target, source, half_life)
+        copied, original = Contents.of(target), Contents.of(source)
+    except StoreUnavailableError as error:
+        raise StoreUnavailableError(f"{error} {AGAIN}") from error
+    if copied != original:
+        raise NextpickError(f"A store changed meanwhile. Stop all that writes to either. {AGAIN}")
+    return copied
+
+
+def _is_empty(store: Store) -> bool:
+    return not (store.changes(0) or any(store.all_events()) or store.all_users())
+
+
+def _fill(target: Store, source: Store, half_life: float) -> None:
+    for changes in _pages(list(source.feed())):
+        target.restore_changes(changes)
+    for users in _pages(list(source.all_users().items())):
+        target.set_attributes(dict(users))
+    for events in chain.from_iterable(map(_pages, source.all_events())):
+        target.restore_events(events)
+    position = 0
+    while heat := source.heat(position):
+        target.add_heat([(each.item, each.total, each.time) for each in heat], half_life)
+        position = heat[-1].position
+
+
+def _pages(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+    return (entries[start : start + PAGE] for start in range(0, len(entries), PAGE))
