@@ -18,6 +18,9 @@ ATTRIBUTE_DROPOUT = 0.1
 UNKNOWN_GAP_RATE = 0.1
 """The share of gaps hidden in training, since a request's `recent` items have no times."""
 
+SERVED_MASK = -60.0
+"""As good as minus infinity, for which onnxruntime's softmax meets slow subnormal numbers."""
+
 
 class Block(nn.Module):
     def __init__(self, settings: SasrecSettings) -> None:
@@ -120,7 +123,7 @@ class LastPosition(nn.Module):
         super().__init__()
         self.net = net
         biases = [block.bias(net.window).detach() for block in net.layers()]
-        self.register_buffer("biases", torch.stack(biases))
+        self.register_buffer("biases", torch.stack(biases).clamp(min=SERVED_MASK))
 
     def forward(self, x: Tensor) -> Tensor:
         length, (*blocks, last) = x.shape[1], self.net.layers()
