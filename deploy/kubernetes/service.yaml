@@ -56,7 +56,7 @@ spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: nextpick}
   minReplicas: 2
   maxReplicas: 20
-  # A busy worker forms larger batches, so at this load it has more than a third in reserve.
+  # A busy worker forms larger batches, so it has more in reserve than its CPU use suggests.
   metrics:
     - type: Resource
       resource:

@@ -17,6 +17,7 @@ def torchrun(*module):
     options = {"cwd": ROOT, "env": environment(), "capture_output": True, "text": True}
     done = subprocess.run(list(map(str, command)), timeout=600, **options)
     assert done.returncode == 0, done.stderr
+    assert "deprecated" not in done.stderr
     return done.stdout
 
 

@@ -34,7 +34,9 @@ def shared_loss(net: Network[Any]) -> Callable[[Any], torch.Tensor]:
     """Its gradients are the mean of the team's, if there is a team."""
     if not distributed.is_initialized():
         return net.loss
-    return DistributedDataParallel(_Loss(net), broadcast_buffers=False, find_unused_parameters=True)
+    return DistributedDataParallel(
+        _Loss(net), forward_sync_buffers=False, find_unused_parameters=True
+    )
 
 
 def as_leader_says(own: bool) -> bool:
