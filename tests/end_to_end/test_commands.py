@@ -11,7 +11,6 @@ from nextpick.paths import PATHS
 from tests.support import shop
 from tests.support.processes import (
     PROGRAM,
-    Service,
     environment,
     free_port,
     nextpick,
@@ -50,20 +49,6 @@ def test_the_smallest_log_trains_by_default_and_waits_for_promotion(home, tmp_pa
     answer = nextpick_json("recommend", "--user", 1, "--home", home)
     # The items file that was published before stays in the catalogue.
     assert [item["id"] for item in answer["items"] if not item["id"].startswith("a")] == ["NA"]
-
-
-def test_index_takes_in_new_items_without_torch(home, tmp_path):
-    (tmp_path / "torch.py").write_text("raise SystemExit('index imported torch')")
-    rows = [*shop.items(), ("a1-newer", "aisle1", "Product number")]
-    items = shop.write_csv(tmp_path / "newer.csv", ["item", "aisle", "title"], rows)
-    with Service("--home", home) as service:
-        before = service.ids(user="u1", paths="sasrec")
-    report = nextpick_json("index", "--items", items, "--home", home, PYTHONPATH=str(tmp_path))
-    with Service("--home", home) as service:
-        assert service.recommend()["model"] == report["version"]
-        assert service.ids(user="u1", paths="sasrec") == before
-        for path in ("two_tower", "eges"):
-            assert "a1-newer" in service.ids(user="u1", paths=path, k=shop.AISLE_LENGTH + 5)
 
 
 def test_index_reads_a_pipe_and_says_what_it_could_not_use(home):

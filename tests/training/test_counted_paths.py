@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from nextpick_training.evaluation.splits import leave_one_out
 from nextpick_training.learning import counts
+from nextpick_training.learning.meetings import first_events
 from nextpick_training.paths import ibcf, transitions
 from nextpick_training.tuning.options import choose_options
 from tests.support import shop
@@ -130,6 +131,6 @@ def test_where_room_is_short_rare_items_keep_only_their_best_neighbours(monkeypa
 def test_each_event_knows_its_user_s_first_on_the_item(rows):
     log = shop.dataset_of(rows).events
     pairs = list(zip(log.users.tolist(), log.items.tolist(), strict=True))
-    assert counts.first_events(log).tolist() == list(map(pairs.index, pairs))
+    assert first_events(log).tolist() == list(map(pairs.index, pairs))
     lasts = {pair: event for event, pair in enumerate(pairs)}
     assert sorted(counts.pairs_of(log)[0]) == sorted(lasts.values())

@@ -13,7 +13,7 @@ from nextpick.data.arrays import NO_ROWS, Array, Bools, Ints, Rows
 from nextpick.data.events import EventLog
 from nextpick.errors import InputError
 from nextpick.rules import SEEN_MODES, Seen
-from nextpick_training.learning.counts import first_events
+from nextpick_training.learning.meetings import first_meetings
 
 TRAINING_SHARE = 0.9
 LEAST_TRAINING_SHARE = 0.5
@@ -102,11 +102,6 @@ def case_weights(cases: list[Case]) -> Array:
         [case.user for case in cases], return_inverse=True, return_counts=True
     )
     return np.asarray(1 / (counts[user] * len(counts)))
-
-
-def first_meetings(log: EventLog) -> Bools:
-    """For each event, whether it is its user's first on that item."""
-    return np.asarray(first_events(log) == np.arange(len(log)))
 
 
 def has_sequences(log: EventLog, mask: Bools) -> bool:

@@ -19,7 +19,7 @@ from nextpick.versions.layout import Layout
 from nextpick.versions.origin import Origin
 from nextpick.versions.overview import served_score
 from nextpick.versions.registry import Registry
-from nextpick_training.evaluation.splits import first_meetings
+from nextpick_training.learning.meetings import first_meetings
 
 
 @dataclass(frozen=True)

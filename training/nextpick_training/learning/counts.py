@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from nextpick.data.arrays import Array, Floats, Ints, Rows
+from nextpick.data.arrays import Array, Floats, Ints
 from nextpick.data.events import DAY, EventLog
-from nextpick.kernels import compiled
+from nextpick_training.learning.meetings import first_events
 
 EVENTS_AT_ONCE = 250_000
 LEAST_NEIGHBOURS = 4
@@ -31,22 +31,6 @@ def pairs_of(log: EventLog) -> tuple[Ints, Floats]:
     np.maximum.at(weights, firsts, log.weights)
     leading = firsts == np.arange(len(log))
     return latest[leading], weights[leading]
-
-
-def first_events(log: EventLog) -> Ints:
-    """For each event, its user's first on that item."""
-    return _first_events(log.offsets, log.items, np.full(log.items.max(initial=0) + 1, -1))
-
-
-@compiled
-def _first_events(offsets: Ints, items: Rows, met: Ints) -> Ints:
-    firsts = np.empty(len(items), np.int64)
-    for user in range(len(offsets) - 1):
-        for event in range(offsets[user], offsets[user + 1]):
-            if met[items[event]] < offsets[user]:
-                met[items[event]] = event
-            firsts[event] = met[items[event]]
-    return firsts
 
 
 def in_blocks(

@@ -10,7 +10,7 @@ from nextpick.data.events import EventLog
 from nextpick.kernels import compiled
 from nextpick.kernels.histories import gap_buckets
 from nextpick.paths.sasrec import UNKNOWN_GAP
-from nextpick_training.evaluation.splits import first_meetings
+from nextpick_training.learning.meetings import first_meetings
 from nextpick_training.torchrun import Seat
 
 PAD = -2
