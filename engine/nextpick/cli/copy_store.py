@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from nextpick.cli.options import Common
+from nextpick.cli.tables import text_table
 from nextpick.data.events import HOUR
 from nextpick.stores.copying import copy
 from nextpick.stores.opening import open_store
@@ -23,5 +24,6 @@ def copy_store(
     ):
         copied = copy(source, target, settings.trending.half_life_hours * HOUR)
     counts = {"events": copied.events, "users": len(copied.users), "changes": len(copied.changes)}
-    text = "Copied and checked {events:,} events, {users:,} users' records, and {changes:,} edits, "
-    common.show(counts, f"{text}merges and erasures".format(**counts))
+    names = "events", "users' records", "edits, merges and erasures"
+    rows = [(name, f"{count:,}") for name, count in zip(names, counts.values(), strict=True)]
+    common.show(counts, text_table(("copied and checked", "count"), rows))
