@@ -75,8 +75,24 @@ def test_a_target_that_fills_up_says_what_to_do(tmp_path, redis_server):
     with sqlite(tmp_path, "old") as old, opened(redis_server.url) as new:
         use(old, seed=1)
         redis_server.client.config_set("maxmemory", 1)
-        with pytest.raises(StoreUnavailableError, match="Empty the new one"):
+        with pytest.raises(StoreUnavailableError, match="keep using the old store"):
             copy(old, new, HOUR)
+
+
+def test_trending_counts_are_not_added_to_those_of_another_copy(tmp_path):
+    with sqlite(tmp_path, "old") as old, sqlite(tmp_path, "new") as new:
+        old.add_heat([("x", 2.0, 0)], HOUR)
+        copy(old, new, HOUR)
+        with pytest.raises(NextpickError, match="is in use"):
+            copy(old, new, HOUR)
+        assert [each.total for each in new.heat(0)] == [2.0]
+
+
+@pytest.mark.parametrize("url", ["", "new.sqlite"])
+def test_a_bad_target_is_put_down_to_its_own_flag(tmp_path, url):
+    said = nextpick("copy-store", "--home", tmp_path, "--to", url, status=2).stderr
+    assert "--to" in said
+    assert "--store" not in said
 
 
 def test_a_site_moves_to_a_cluster_and_gives_the_same_lists(home, cluster_url):

@@ -8,7 +8,7 @@ from nextpick.errors import InputError, NextpickError, StoreUnavailableError
 from nextpick.stores.base import PAGE, Attributes, Change, Store
 
 Entry = TypeVar("Entry")
-AGAIN = "The old store is unchanged. Empty the new one, and copy again."
+AGAIN = "The copy is incomplete: keep using the old store, and copy again into an empty one."
 
 
 class Contents(NamedTuple):
@@ -36,14 +36,14 @@ def copy(source: Store, target: Store, half_life: float) -> Contents:
         _fill(target, source, half_life)
         copied, original = Contents.of(target), Contents.of(source)
     except StoreUnavailableError as error:
-        raise StoreUnavailableError(f"{error} {AGAIN}") from error
+        raise StoreUnavailableError(f"{error} Check --to as well. {AGAIN}") from error
     if copied != original:
         raise NextpickError(f"A store changed meanwhile. Stop all that writes to either. {AGAIN}")
     return copied
 
 
 def _is_empty(store: Store) -> bool:
-    return not (store.changes(0) or any(store.all_events()) or store.all_users())
+    return not (store.changes(0) or store.heat(0) or any(store.all_events()) or store.all_users())
 
 
 def _fill(target: Store, source: Store, half_life: float) -> None:
