@@ -78,6 +78,7 @@ def test_a_second_run_installs_nothing(calls):
     calls("test")
     assert calls("demo", "PORT=9000") == ["nextpick demo --home nextpick-demo --port 9000"]
     assert calls("test") == [
+        "python -m compileall -q engine training index_builder service",
         "pytest tests -n auto --dist loadfile --ignore-glob tests/with_*",
         "pytest tests/with_torch",
         "pytest tests/with_lightgbm",
