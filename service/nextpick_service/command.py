@@ -58,7 +58,7 @@ def _run(settings: Settings) -> None:
         host=settings.host,
         port=settings.port,
         workers=settings.workers,
-        loop="uvloop",
+        loop="nextpick_service.front.sweep:SweepingLoop",
         http="nextpick_service.front.protocol:BoundedProtocol",
         ws="none",
         access_log=False,

@@ -15,6 +15,7 @@ def test_five_times_capacity_is_shed_and_leaves_no_trace(home):
         with Load(service, request=request, callers=32) as steady:
             time.sleep(measured := sized(0.5, 5))
         capacity, sizes = len(steady.outcomes) / measured, [megabytes(service)]
+        probes = []
         with Load(service, capacity / 4, request) as before:
             time.sleep(sized(0.5, 5))
         with Load(service, 5 * capacity, request) as flood:
@@ -22,7 +23,7 @@ def test_five_times_capacity_is_shed_and_leaves_no_trace(home):
             while time.monotonic() < began + seconds or 503 not in flood.statuses():
                 assert time.monotonic() < began + seconds + 30, "nothing was shed"
                 time.sleep(1)
-                assert service.http.get("/healthz").status_code == 200
+                probes.append(service.http.get("/healthz", headers={"Connection": "close"}))
                 sizes.append(megabytes(service))
             ended = time.monotonic()
         with Load(service, capacity / 4, request) as after:
@@ -32,6 +33,7 @@ def test_five_times_capacity_is_shed_and_leaves_no_trace(home):
     assert steady.statuses() == after.statuses() == {200}
     assert flood.statuses() == {200, 503}
     assert {each.answer["reason"] for each in refused} == {"overloaded"}
+    assert {each.status_code for each in probes} == {200}
     figure("capacity, a second", capacity)
     figure("sent, in capacities", len(flood.outcomes) / (ended - began) / capacity)
     figure(
@@ -40,6 +42,9 @@ def test_five_times_capacity_is_shed_and_leaves_no_trace(home):
     figure("median refusal, s", flood.seconds(50, 503), 0.25)
     figure("p99 of refusals, s", flood.seconds(99, 503))
     figure("p99 of answers, s", flood.seconds(99), 2)
+    figure(
+        "slowest probe on a new connection, s", max(p.elapsed for p in probes).total_seconds(), 3
+    )
     figure("growth of memory, MB", max(sizes) - sizes[0], 100)
     figure("until the last answer, s", after.outcomes[0].began - ended, 5)
     figure("median afterwards, against before", after.seconds(50) / before.seconds(50), 2)

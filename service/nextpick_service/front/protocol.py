@@ -18,6 +18,7 @@ MAX_URL_BYTES = 2**16 - 1
 
 MAX_HEADER_BYTES, HEAD_SECONDS = 2**16, 10
 OPEN_FILES, SPARE_FILES = 10_240, 2048
+COMMON_HEADS = STATUS_LINE[200], STATUS_LINE[503]
 
 MALFORMED = refusal(400, "That is no HTTP/1.1 request.")
 LONG_URL = refusal(414, f"The URL is over {MAX_URL_BYTES:,} bytes. Send long lists by POST.")
@@ -44,7 +45,7 @@ class OneWrite:
         self.close, self.is_closing = transport.close, transport.is_closing
 
     def write(self, data: bytes) -> None:
-        if not self._head and data.startswith(STATUS_LINE[200]):
+        if not self._head and data.startswith(COMMON_HEADS):
             self._head = data
         else:
             self._transport.write(self._head + data)
