@@ -1,8 +1,10 @@
 import re
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
+from nextpick_service.watching import logs
 from tests.deployment.definitions import ROOT
 from tests.support import shop
 from tests.support.processes import Service, wait_until
@@ -17,7 +19,7 @@ def service(trained, tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     (home / "config.toml").write_text("[scenarios.picks]\nfallbacks = [['a1-1']]")
     flags = "--registry", trained[0], "--home", home, "--config", home / "config.toml"
-    with Service(*flags, "--workers", 2) as running:
+    with Service(*flags, "--workers", 2, NEXTPICK_LOGGED_REQUESTS_PER_SECOND="1000") as running:
         wait_until(lambda: running.metric("nextpick_workers") == 2)
         yield running
 
@@ -74,6 +76,15 @@ def test_the_log_is_json_and_has_each_request_s_id_but_not_its_user(service):
     assert (first["route"], first["status"], second["status"]) == ("/similar", 200, 422)
     assert (first["caller_request_id"], first["model"]) == ('page "7"', listed.json()["model"])
     assert "someone" not in service.output()
+
+
+def test_each_status_may_log_so_many_requests_a_second(monkeypatch, caplog):
+    log, scope = logs.RequestLog(2), {"method": "GET", "state": {}, "headers": []}
+    caplog.set_level("INFO", logs.requests.name)
+    for now, status in [(1.0, 200), (1.1, 200), (1.2, 200), (1.3, 503), (2.0, 200)]:
+        monkeypatch.setattr(logs, "time", SimpleNamespace(monotonic=lambda now=now: now))
+        log.add(scope, "/recommend", status, 0.001)
+    assert [record.fields["status"] for record in caplog.records] == [200, 200, 503, 200]
 
 
 def test_no_origin_is_allowed_until_listed(service):

@@ -73,7 +73,7 @@ class Service:
         self._environment = environment(**variables)
 
     def __enter__(self):
-        self._log = tempfile.TemporaryFile("a+")
+        self._log = tempfile.TemporaryFile()
         self.process = subprocess.Popen(
             self._command, stdout=self._log, stderr=self._log, env=self._environment
         )
@@ -98,8 +98,9 @@ class Service:
             return False
 
     def output(self):
-        self._log.seek(0)
-        return self._log.read()
+        """The service shares the file's offset, and after a seek would write over its own lines."""
+        log = self._log.fileno()
+        return os.pread(log, os.fstat(log).st_size, 0).decode()
 
     def logged(self, level=None):
         lines = map(json.loads, self.output().splitlines())
