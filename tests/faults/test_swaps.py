@@ -21,6 +21,11 @@ def point_at(registry, name):
     )
 
 
+def open_files(service):
+    """Sockets are left out: after any stall the load opens hundreds more, and keeps them."""
+    return sum(len(each.open_files()) for each in family(service))
+
+
 def test_swaps_under_load_fail_no_request_and_free_the_old_version(home, registry):
     swaps, seconds, sizes, files = sized(4, 100), [], [], []
     with Service("--home", home, "--workers", 2) as service:
@@ -34,11 +39,11 @@ def test_swaps_under_load_fail_no_request_and_free_the_old_version(home, registr
                 seconds.append(time.monotonic() - began)
                 assert service.recommend()["model"] == new
                 sizes.append(megabytes(service))
-                files.append(sum(each.num_fds() for each in family(service)))
+                files.append(open_files(service))
         assert '"error"' not in service.output()
     assert reads.statuses() == writes.statuses() == {200}
     assert not any(each.answer["degraded"] for each in reads.outcomes)
-    assert files[-1] < files[1] + 100
+    assert files[-1] < files[1] + 20
     figure("requests", len(reads.outcomes) + len(writes.outcomes))
     figure("slowest swap, s", max(seconds), 5)
     figure("p99 of reads, s", reads.seconds(99))
