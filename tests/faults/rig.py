@@ -1,6 +1,7 @@
 """What the fault tests share. `make faults` runs them at full size, and only then judges time."""
 
 import asyncio
+import gc
 import os
 import random
 import shutil
@@ -79,12 +80,15 @@ class Load(threading.Thread):
         self._url, self._request, self._callers = httpx.URL(service.url), request, callers
 
     def __enter__(self):
+        """The collector's passes over a flood's outcomes would count as the service's latency."""
+        gc.disable()
         self.start()
         return self
 
     def __exit__(self, *_):
         self._stopping = True
         self.join()
+        gc.enable()
 
     def run(self):
         uvloop.run(self._run())

@@ -45,6 +45,8 @@ class Connections:
                         raise ConnectionResetError
                     reply.parser.feed_data(data)
             finally:
+                # Each holds the other, and collecting such pairs would stall the generator.
+                del reply.parser
                 if reply.keeps_alive:
                     self._idle.append((reader, writer))
                 else:
