@@ -56,7 +56,7 @@ def test_an_unknown_encoding_is_refused(read):
         (b"user,item\n,a\n", '"no user"'),
         (bytes(range(256)), "not text at all"),
         (b"PK\x03\x04....", "xlsx"),
-        (gzip.compress(CLEAN.encode())[:-9], "truncated gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "truncated gzip"),
         (b"PAR1 and no more", "cut short"),
         (b'[{"user": 1, "item": 2}, {"us', "cut short"),
         (b'{\n"user": 1,\n"item": 2\n}', "one JSON object on each line"),
