@@ -36,6 +36,12 @@ def slowest_refusal(service):
         return max(pool.map(refused, range(requests)))
 
 
+def wait_for_backlog(writes):
+    """A write that shares a batch with those queued in an outage is refused with them."""
+    now = time.monotonic()
+    wait_until(lambda: any(each.began > now for each in writes.outcomes))
+
+
 def test_reads_stay_personal_while_redis_is_frozen_killed_and_restarted(home, redis_server):
     def send(number):
         return lambda: redis_server.process.send_signal(number)
@@ -53,8 +59,8 @@ def test_reads_stay_personal_while_redis_is_frozen_killed_and_restarted(home, re
                 refusals.append(slowest_refusal(service))
                 mend()
                 wait_until(lambda: not service.recommend(user="u1")["degraded"])
-                # A write that shares a batch with those queued in the outage is refused with them.
-                wait_until(lambda: service.http.post("/events", json=EDITS[-1][2]).is_success)
+                wait_for_backlog(writes)
+                service.http.post("/events", json=EDITS[-1][2]).raise_for_status()
         wait_until(lambda: service.metric("nextpick_store_errors_total"))
         assert service.metric("nextpick_degraded_answers_total", reason="store_unavailable") >= 2
     assert reads.statuses() == {200}

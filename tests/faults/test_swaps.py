@@ -21,9 +21,12 @@ def point_at(registry, name):
     )
 
 
-def open_files(service):
-    """Sockets are left out: after any stall the load opens hundreds more, and keeps them."""
-    return sum(len(each.open_files()) for each in family(service))
+def descriptors(service):
+    """All but the load's connections, of which any stall brings hundreds more.
+
+    psutil's `open_files` would miss the deleted files of a pruned version.
+    """
+    return sum(each.num_fds() - len(each.net_connections("tcp")) for each in family(service))
 
 
 def test_swaps_under_load_fail_no_request_and_free_the_old_version(home, registry):
@@ -39,7 +42,7 @@ def test_swaps_under_load_fail_no_request_and_free_the_old_version(home, registr
                 seconds.append(time.monotonic() - began)
                 assert service.recommend()["model"] == new
                 sizes.append(megabytes(service))
-                files.append(open_files(service))
+                files.append(descriptors(service))
         assert '"error"' not in service.output()
     assert reads.statuses() == writes.statuses() == {200}
     assert not any(each.answer["degraded"] for each in reads.outcomes)
