@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from tests.support import shop
 from tests.support.cluster import Cluster
-from tests.support.processes import RedisServer, nextpick_json
+from tests.support.processes import STORE_TIMEOUT, RedisServer, nextpick_json
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -31,6 +31,20 @@ def _refuse_skip(report):
     if report.skipped and os.environ.get("NO_SKIPS") == "1":
         report.outcome, report.longrepr = "failed", f"NO_SKIPS=1 forbids this: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def patient_stores():
+    """A pause of a busy machine must not pass for an outage. `make faults` keeps the default."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(STORE_TIMEOUT, "" if os.environ.get("FAULTS") == "full" else "10000")
+        yield
+
+
+@pytest.fixture
+def default_timeouts(monkeypatch):
+    """For a test that waits for one, or that checks which settings were given."""
+    monkeypatch.delenv(STORE_TIMEOUT)
 
 
 @pytest.fixture(scope="session")
@@ -69,7 +83,10 @@ def redis_server(tmp_path):
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
+    """One that does not fail over when the machine pauses."""
     with Cluster(tmp_path_factory.mktemp("cluster")) as running:
+        for node in running.nodes:
+            node.client.config_set("cluster-node-timeout", 60_000)
         yield running
 
 

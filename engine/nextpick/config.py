@@ -128,6 +128,7 @@ class Settings(BaseSettings):
     live_events: PositiveInt = 10_000
     overlay_limit: PositiveInt = 10_000
     sqlite_fsync: bool = False
+    store_timeout_ms: Annotated[float, Field(ge=1, le=10_000)] = 150.0
 
     keys: Keys = Keys()
     allow_no_keys: bool = False

@@ -6,7 +6,8 @@ import httpx
 import pytest
 import redis
 
-from nextpick.stores.redis import RedisStore
+from nextpick.config import Settings
+from nextpick.stores.opening import open_store
 from tests.deployment.definitions import read_compose, variables
 from tests.deployment.stack import Stack
 from tests.support.processes import Service, environment, wait_until
@@ -49,7 +50,7 @@ def items(answer):
 
 
 def items_in_redis(stack, user):
-    with closing(RedisStore(f"redis://127.0.0.1:{stack.redis_port}/0")) as store:
+    with closing(open_store(Settings(store=f"redis://127.0.0.1:{stack.redis_port}/0"))) as store:
         return [event.item for event in store.read_user(user).events]
 
 

@@ -157,6 +157,7 @@ def test_the_python_page_runs(reader):
 
 
 @pytest.mark.parametrize("page", ["site.md", "commands.md"])
+@pytest.mark.usefixtures("default_timeouts")
 def test_the_example_configs_are_accepted(tmp_path, page):
     text = "\n".join(blocks(page, "toml"))
     (tmp_path / "config.toml").write_text(text)

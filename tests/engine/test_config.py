@@ -47,6 +47,7 @@ def test_a_missing_file_names_the_flag(config):
         load_settings(config)
 
 
+@pytest.mark.usefixtures("default_timeouts")
 def test_the_documented_defaults_are_the_defaults(config):
     page = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
     config.write_text(page.split("```toml")[1].split("```")[0])

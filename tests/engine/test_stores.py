@@ -88,6 +88,7 @@ os.kill(os.getpid(), 9)
         assert store.read_user("u", 9).events == [Event("u", "1", "item", 5)]
 
 
+@pytest.mark.usefixtures("default_timeouts")
 def test_sqlite_reads_while_another_writer_holds_the_lock(tmp_path):
     with (
         opened(f"sqlite:///{tmp_path}/s") as store,
@@ -262,6 +263,33 @@ def test_counts_fade_whatever_the_order_of_arrival(store):
     assert store.heat(0) == [a]
 
 
+@pytest.mark.parametrize("kind", ["redis", "cluster"])
+def test_the_timeout_decides_whether_a_slow_store_is_away(request, kind):
+    def opened_with(milliseconds):
+        return closing(open_store(Settings(store=url, store_timeout_ms=milliseconds)))
+
+    if kind == "redis":
+        nodes = [request.getfixturevalue("redis_server")]
+        url = nodes[0].url
+    else:
+        url = request.getfixturevalue("cluster_url")
+        nodes = request.getfixturevalue("cluster").primaries()
+    event = Event("u", "1", "item", 5)
+    with opened_with(300) as hasty, opened_with(10_000) as patient, ThreadPoolExecutor() as pool:
+        patient.add_events([event])
+        try:
+            for node in nodes:
+                node.process.send_signal(signal.SIGSTOP)
+            reading = pool.submit(patient.read_user, "u", 9)
+            with pytest.raises(StoreUnavailableError, match="Timeout"):
+                hasty.read_user("u", 9)
+        finally:
+            for node in nodes:
+                node.process.send_signal(signal.SIGCONT)
+        assert reading.result().events == [event]
+
+
+@pytest.mark.usefixtures("default_timeouts")
 def test_a_host_name_that_never_resolves_holds_up_no_read(monkeypatch):
     released = threading.Event()
     monkeypatch.setattr("socket.getaddrinfo", lambda *_: released.wait(60) and [])

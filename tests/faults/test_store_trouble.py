@@ -42,6 +42,7 @@ def wait_for_backlog(writes):
     wait_until(lambda: any(each.began > now for each in writes.outcomes))
 
 
+@pytest.mark.usefixtures("default_timeouts")
 def test_reads_stay_personal_while_redis_is_frozen_killed_and_restarted(home, redis_server):
     def send(number):
         return lambda: redis_server.process.send_signal(number)
@@ -71,6 +72,7 @@ def test_reads_stay_personal_while_redis_is_frozen_killed_and_restarted(home, re
     figure("slowest refusal of a write, s", max(*refusals, writes.seconds(100, 503)), 2)
 
 
+@pytest.mark.usefixtures("default_timeouts")
 def test_a_locked_sqlite_file_refuses_writes_and_holds_up_no_read(home):
     with Service("--home", home) as service:
         with closing(apsw.Connection(str(home / "store.sqlite"))) as other:

@@ -76,6 +76,7 @@ def test_a_slot_that_moves_is_followed(cluster_url, cluster):
 
 
 @pytest.mark.parametrize("fault", sized(["killed"], ["killed", "frozen", "ahead of its replica"]))
+@pytest.mark.usefixtures("default_timeouts")
 def test_a_replica_fails_no_read_while_all_around_it_changes(shop_bucket, tmp_path, fault):
     """A version is published, the other replica is killed, and a primary fails over."""
     sender, publisher = Sender("a"), Registry(shop_bucket, tmp_path / "publisher")

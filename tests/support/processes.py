@@ -16,6 +16,7 @@ from tests.support.programs import require_program
 
 PROGRAM = [sys.executable, "-m", "nextpick"]
 START_SECONDS = 400
+STORE_TIMEOUT = "NEXTPICK_STORE_TIMEOUT_MS"
 
 
 def free_port():
@@ -24,7 +25,9 @@ def free_port():
 
 
 def environment(**variables):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("NEXTPICK_")}
+    inherited = {
+        k: v for k, v in os.environ.items() if k == STORE_TIMEOUT or not k.startswith("NEXTPICK_")
+    }
     return inherited | {"OMP_NUM_THREADS": "1"} | variables
 
 

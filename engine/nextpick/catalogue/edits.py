@@ -11,7 +11,7 @@ from nextpick.catalogue.values import Shape
 from nextpick.data.events import now_micros
 from nextpick.data.listing import HIDDEN
 from nextpick.errors import StoreUnavailableError
-from nextpick.stores.base import ITEM_KEY, WRITE_TIMEOUT, Change, Store
+from nextpick.stores.base import ITEM_KEY, Change, Store
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def edits_in(changes: Iterable[Change]) -> dict[str, Edit]:
 def write_edits(store: Store, steps: Sequence[tuple[str, Callable[[Edit], Edit]]]) -> None:
     """Apply each step to its item's edit: all at once, and again if another writer came between."""
     keys = list(dict.fromkeys(ITEM_KEY + item for item, _ in steps))
-    deadline = time.monotonic() + WRITE_TIMEOUT
+    deadline = time.monotonic() + store.health.timeouts.write
     while True:
         held = store.read_changes(keys)
         edits = edits_in(held.values())

@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 import orjson
 
 from nextpick.data.ids import stable_hash
-from nextpick.stores.health import Health
+from nextpick.stores.health import Health, Timeouts
 
-READ_TIMEOUT = 0.15
-WRITE_TIMEOUT = 1.5
 PAGE = 2000
 """How many entries one call of a long job handles, so that requests never wait long for it."""
 
@@ -81,8 +79,8 @@ class Store(ABC):
     remote_place: str | None = None
     """Names a store that can be away while this machine runs."""
 
-    def __init__(self) -> None:
-        self.health = Health()
+    def __init__(self, timeouts: Timeouts) -> None:
+        self.health = Health(timeouts)
 
     @abstractmethod
     def check(self) -> None:

@@ -3,19 +3,28 @@
 import math
 import time
 from contextvars import ContextVar
+from typing import NamedTuple
 
 from nextpick.errors import StoreUnavailableError
 
 PAUSE_SECONDS = 1.0
 PATIENCE_SECONDS = 0.25
-"""With one timeout of the store's on top of this, a write is still refused within two seconds."""
+"""With one default timeout on top of this, a write is still refused within two seconds."""
 
 arrival = ContextVar("arrival", default=math.inf)
 """When the request that is being served came in, on the monotonic clock."""
 
 
+class Timeouts(NamedTuple):
+    """In seconds."""
+
+    read: float
+    write: float
+
+
 class Health:
-    def __init__(self) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self.timeouts = timeouts
         self.failures, self._failed_at = 0, -math.inf
         self._paused_until = 0.0
         self.unread: list[str] = []

@@ -7,6 +7,7 @@ from nextpick.config import Settings
 from nextpick.data.events import DAY
 from nextpick.errors import InputError
 from nextpick.stores.base import Store
+from nextpick.stores.health import Timeouts
 from nextpick.stores.journal import Journal, Retention
 
 
@@ -24,10 +25,10 @@ def unchecked_store(settings: Settings) -> Store:
     if file := _sqlite_file(settings.store_url):
         from nextpick.stores.sqlite import SqliteStore
 
-        return SqliteStore(file, settings.sqlite_fsync)
+        return SqliteStore(file, _timeouts(settings), settings.sqlite_fsync)
     from nextpick.stores.redis import RedisStore
 
-    return RedisStore(settings.store_url)
+    return RedisStore(settings.store_url, _timeouts(settings))
 
 
 def open_journal(settings: Settings) -> Journal:
@@ -36,10 +37,16 @@ def open_journal(settings: Settings) -> Journal:
     if file := _sqlite_file(settings.store_url):
         from nextpick.stores.sqlite_journal import SqliteJournal
 
-        return SqliteJournal(file.with_stem(f"{file.stem}-impressions"), retention)
+        beside = file.with_stem(f"{file.stem}-impressions")
+        return SqliteJournal(beside, _timeouts(settings), retention)
     from nextpick.stores.redis_journal import RedisJournal
 
-    return RedisJournal(settings.store_url, retention)
+    return RedisJournal(settings.store_url, _timeouts(settings), retention)
+
+
+def _timeouts(settings: Settings) -> Timeouts:
+    seconds = settings.store_timeout_ms / 1000
+    return Timeouts(read=seconds, write=10 * seconds)
 
 
 def _sqlite_file(url: str) -> Path | None:

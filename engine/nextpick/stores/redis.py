@@ -22,6 +22,7 @@ from nextpick.stores.base import (
     Store,
     ledger_entry,
 )
+from nextpick.stores.health import Timeouts
 from nextpick.stores.redis_link import Command, open_link, script
 
 FORMAT_KEY = "nextpick:format"
@@ -42,8 +43,8 @@ def _keys(user: str, *parts: str) -> list[str]:
 class RedisStore(Store):
     """A user has `events`, `ids`, and a hash `user` with their ID and attributes."""
 
-    def __init__(self, url: str) -> None:
-        super().__init__()
+    def __init__(self, url: str, timeouts: Timeouts) -> None:
+        super().__init__(timeouts)
         self._link = open_link(url, self.health)
         self.remote_place = f"{self._link.address}/{self._link.database}"
 

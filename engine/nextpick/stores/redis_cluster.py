@@ -9,7 +9,7 @@ from typing import Any
 from redis import RedisError, exceptions
 from redis.cluster import ClusterNode, RedisCluster
 
-from nextpick.stores.base import PAGE, READ_TIMEOUT, WRITE_TIMEOUT
+from nextpick.stores.base import PAGE
 from nextpick.stores.health import Health
 from nextpick.stores.redis_link import (
     MAX_CONNECTIONS,
@@ -21,8 +21,8 @@ from nextpick.stores.redis_link import (
 )
 
 REDIRECTED = (exceptions.AskError, exceptions.MovedError, exceptions.TryAgainError)
-NODE_TIMEOUT = 1.0
-"""Less than a write waits, so that one which meets a frozen node ends before it is sent again."""
+NODE_SHARE = 2 / 3
+"""Of a write's timeout, so that one which meets a frozen node ends before it is sent again."""
 
 
 class ClusterLink(Link):
@@ -43,8 +43,11 @@ class ClusterLink(Link):
             if any(node.pop("db", 0) for node in nodes):
                 raise ValueError("a cluster has one database")
         self._seeds = [(node.pop("host", "localhost"), node.pop("port", 6379)) for node in nodes]
+        self._timeouts = health.timeouts
         self._options: dict[str, Any] = (
-            nodes[0] | client_options(NODE_TIMEOUT) | {"ssl": scheme == "rediss"}
+            nodes[0]
+            | client_options(NODE_SHARE * self._timeouts.write)
+            | {"ssl": scheme == "rediss"}
         )
         del self._options["connection_class"]
         super().__init__("{}:{}".format(*self._seeds[0]), self._options, health)
@@ -60,7 +63,7 @@ class ClusterLink(Link):
     def _send(self, commands: Iterable[Command], quick: bool) -> list[Any]:
         call = self._threads.submit(self._pipeline, list(commands))
         try:
-            return call.result(READ_TIMEOUT if quick else WRITE_TIMEOUT)
+            return call.result(self._timeouts.read if quick else self._timeouts.write)
         except BaseException:
             call.cancel()
             self._refresh()
@@ -86,7 +89,7 @@ class ClusterLink(Link):
     def _client(self) -> Any:
         """Making one needs an answer from the cluster."""
         if self._cluster is None:
-            if not self._starting.acquire(timeout=WRITE_TIMEOUT):
+            if not self._starting.acquire(timeout=self._timeouts.write):
                 raise TimeoutError
             try:
                 self._cluster = self._cluster or RedisCluster(

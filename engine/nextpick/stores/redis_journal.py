@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from nextpick.data.events import now_micros
-from nextpick.stores.health import Health
+from nextpick.stores.health import Health, Timeouts
 from nextpick.stores.journal import (
     LISTS_SEARCHED,
     SHELVES,
@@ -119,8 +119,8 @@ redis.call('PEXPIRE', KEYS[1], ARGV[2])
 class RedisJournal(Journal):
     """Lua would round owners and times, so they travel as text."""
 
-    def __init__(self, url: str, retention: Retention) -> None:
-        self._link, self._retention = open_link(url, Health()), retention
+    def __init__(self, url: str, timeouts: Timeouts, retention: Retention) -> None:
+        self._link, self._retention = open_link(url, Health(timeouts)), retention
         self._list_ms, self._count_ms = (max(span // 1000, 1) for span in retention)
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ from redis.exceptions import RedisClusterException
 from redis.retry import Retry
 
 from nextpick.errors import InputError, StoreUnavailableError
-from nextpick.stores.base import PAGE, READ_TIMEOUT, WRITE_TIMEOUT
+from nextpick.stores.base import PAGE
 from nextpick.stores.health import Health
 
 MAX_CONNECTIONS = 128
@@ -128,7 +128,7 @@ class ServerLink(Link):
         super().__init__(address, options, health)
         self._quick, self._patient = (
             redis.Redis.from_pool(redis.ConnectionPool(**client_options(timeout) | options))
-            for timeout in (READ_TIMEOUT, WRITE_TIMEOUT)
+            for timeout in (health.timeouts.read, health.timeouts.write)
         )
 
     def close(self) -> None:

@@ -21,6 +21,7 @@ from nextpick.stores.base import (
     Store,
     ledger_entry,
 )
+from nextpick.stores.health import Timeouts
 from nextpick.stores.sqlite_file import PAUSE_FOR_WRITERS, SqliteFile, insert_rows
 
 # `merged` is the position in the feed of the last merge into a user.
@@ -105,8 +106,8 @@ class Place(NamedTuple):
 
 
 class SqliteStore(Store):
-    def __init__(self, path: Path, survive_power_cuts: bool = False) -> None:
-        super().__init__()
+    def __init__(self, path: Path, timeouts: Timeouts, survive_power_cuts: bool = False) -> None:
+        super().__init__(timeouts)
         self._file = SqliteFile(path, SCHEMA, self.health, survive_power_cuts)
 
     def check(self) -> None:

@@ -12,7 +12,6 @@ from filelock import FileLock
 
 from nextpick.errors import StoreUnavailableError
 from nextpick.formats import check_format
-from nextpick.stores.base import READ_TIMEOUT, WRITE_TIMEOUT
 from nextpick.stores.health import Health
 
 ROWS_AT_ONCE = 100
@@ -29,13 +28,13 @@ class SqliteFile:
     def __init__(
         self, path: Path, schema: str, health: Health, survive_power_cuts: bool = False
     ) -> None:
-        self.path, self._health = path, health
+        self.path, self._health, self._timeouts = path, health, health.timeouts
         self._reading, self._writing = threading.Lock(), threading.Lock()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             # The busy timeout does not cover two processes turning on WAL at once.
             with FileLock(f"{path}.lock"):
-                self._writer = self._connect(WRITE_TIMEOUT, "IMMEDIATE")
+                self._writer = self._connect(self._timeouts.write, "IMMEDIATE")
                 self._writer.pragma("journal_mode", "wal")
                 self._writer.pragma("synchronous", "full" if survive_power_cuts else "normal")
                 self._writer.pragma("secure_delete", "on")
@@ -44,7 +43,7 @@ class SqliteFile:
                 if not self._writer.pragma("user_version"):
                     with self._writer:
                         self._writer.execute(schema)
-            self._reader = self._connect(READ_TIMEOUT, "DEFERRED")
+            self._reader = self._connect(self._timeouts.read, "DEFERRED")
         except (OSError, apsw.Error) as error:
             raise self._unavailable(error) from error
 
@@ -58,22 +57,22 @@ class SqliteFile:
             self._writer.close()
 
     def read(self, query: str, **parameters: Any) -> list[Any]:
-        with self._using(self._reading, READ_TIMEOUT):
+        with self._using(self._reading, self._timeouts.read):
             return self._reader.execute(query, parameters).fetchall()
 
     @contextmanager
     def snapshot(self) -> Iterator[apsw.Connection]:
-        with self._using(self._reading, READ_TIMEOUT), self._reader:
+        with self._using(self._reading, self._timeouts.read), self._reader:
             yield self._reader
 
     @contextmanager
     def transaction(self) -> Iterator[apsw.Connection]:
-        with self._using(self._writing, WRITE_TIMEOUT), self._writer:
+        with self._using(self._writing, self._timeouts.write), self._writer:
             yield self._writer
 
     def empty_log(self) -> None:
         """It still has what was erased. If it is too busy to empty, it is overwritten later."""
-        with self._using(self._writing, WRITE_TIMEOUT), suppress(apsw.BusyError):
+        with self._using(self._writing, self._timeouts.write), suppress(apsw.BusyError):
             self._writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
 
     def _connect(self, timeout: float, transaction_mode: str) -> apsw.Connection:

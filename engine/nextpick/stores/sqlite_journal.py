@@ -15,7 +15,7 @@ import orjson
 from nextpick.data.events import now_micros
 from nextpick.formats import JOURNAL_FORMAT
 from nextpick.stores.base import PAGE
-from nextpick.stores.health import Health
+from nextpick.stores.health import Health, Timeouts
 from nextpick.stores.journal import (
     LISTS_SEARCHED,
     TIME_DIGITS,
@@ -92,8 +92,8 @@ DELETE FROM sheets WHERE touched < :oldest_count
 
 
 class SqliteJournal(Journal):
-    def __init__(self, path: Path, retention: Retention) -> None:
-        self._file, self._retention = SqliteFile(path, SCHEMA, Health()), retention
+    def __init__(self, path: Path, timeouts: Timeouts, retention: Retention) -> None:
+        self._file, self._retention = SqliteFile(path, SCHEMA, Health(timeouts)), retention
         self._file.check(JOURNAL_FORMAT)
 
     def close(self) -> None:
