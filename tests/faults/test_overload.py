@@ -8,16 +8,23 @@ from tests.faults.rig import Load, figure, megabytes, read, sized, write
 from tests.support.processes import Service, wait_until
 
 
+def from_waiting_callers(service, request, callers):
+    """So few may always wait, so a pause of the machine cannot get one of them refused."""
+    with Load(service, request=request, callers=callers) as load:
+        time.sleep(sized(0.3, 5))
+        wait_until(lambda: len(load.outcomes) >= 10 * callers)
+    assert load.statuses() == {200}
+    return load
+
+
 def test_five_times_capacity_is_shed_and_leaves_no_trace(home):
     """The lists are long, or the generator could not ask for five times as many as are served."""
     request, seconds = partial(read, k=150), sized(3, 60)
     with Service("--home", home, NEXTPICK_MAX_WAIT_MS=sized("50", "500")) as service:
-        with Load(service, request=request, callers=32) as steady:
-            time.sleep(measured := sized(0.5, 5))
-        capacity, sizes = len(steady.outcomes) / measured, [megabytes(service)]
-        probes = []
-        with Load(service, capacity / 4, request) as before:
-            time.sleep(sized(0.5, 5))
+        # Little's law. Unlike a count over a time, the median is not moved by a pause.
+        capacity = 32 / from_waiting_callers(service, request, 32).seconds(50)
+        sizes, probes = [megabytes(service)], []
+        before = from_waiting_callers(service, request, 4)
         with Load(service, 5 * capacity, request) as flood:
             began = time.monotonic()
             while time.monotonic() < began + seconds or 503 not in flood.statuses():
@@ -26,11 +33,9 @@ def test_five_times_capacity_is_shed_and_leaves_no_trace(home):
                 probes.append(service.http.get("/healthz", headers={"Connection": "close"}))
                 sizes.append(megabytes(service))
             ended = time.monotonic()
-        with Load(service, capacity / 4, request) as after:
-            time.sleep(sized(0.5, 5))
+        after = from_waiting_callers(service, request, 4)
         refused = [each for each in flood.outcomes if each.status == 503]
         assert service.metric("nextpick_requests_total", status="503") == len(refused)
-    assert steady.statuses() == after.statuses() == {200}
     assert flood.statuses() == {200, 503}
     assert {each.answer["reason"] for each in refused} == {"overloaded"}
     assert {each.status_code for each in probes} == {200}
