@@ -2,7 +2,7 @@
 
 from nextpick.errors import InputError
 
-VERSION_FORMAT = 1
+VERSION_FORMAT = 2
 POINTER_FORMAT = 1
 ARCHIVE_FORMAT = 1
 STORE_FORMAT = 1

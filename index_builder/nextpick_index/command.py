@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +10,9 @@ from typer import Option
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
+from nextpick.making.runs import Run, exclusive_run
 from nextpick.making.stages import run_stages
 from nextpick.making.workspace import Plan, open_workspace
-from nextpick.stores.opening import open_store
 from nextpick.terminal import warn
 from nextpick.versions.manifest import Manifest
 from nextpick.versions.registry import Registry
@@ -29,11 +28,11 @@ def index(
 ) -> None:
     """Publish the live models with new and edited items embedded and indexed, without training."""
     settings = common.settings(items=items, encoding=encoding, item_col=item_col)
-    registry = Registry.of(settings)
-    registry.require_live()
-    with registry.training():
-        manifest = _reindex(base := registry.require_live(), registry, settings)
-        promoted = registry.promote(manifest.version, replacing=base)
+    Registry.of(settings).require_live()
+    with exclusive_run(settings) as run:
+        base = run.registry.require_live()
+        manifest = _reindex(base, run, settings)
+        promoted = run.registry.promote(manifest.version, replacing=base)
     if not promoted:
         warn("Another version went live meanwhile, and stays live. Run `nextpick index` again.")
     indexes = manifest.facts["indexes"]
@@ -53,9 +52,9 @@ def index(
     )
 
 
-def _reindex(base: str, registry: Registry, settings: Settings) -> Manifest:
-    with closing(open_store(settings)) as store:
-        feed = json.dumps(list(store.feed()))
+def _reindex(base: str, run: Run, settings: Settings) -> Manifest:
+    registry = run.registry
+    feed = json.dumps(list(run.store.feed()))
     with open_workspace(registry.drafts) as workspace:
         workspace.feed.write_text(feed)
         hold = registry.hold(base)

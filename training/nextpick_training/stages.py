@@ -173,6 +173,8 @@ def read_items(workspace: Workspace) -> None:
             )
     edits = edits_in(map(Change._make, json.loads(workspace.feed.read_bytes())))
     active = data.items.ids.ids(np.arange(data.active_items))
-    data = data.with_listing(renewed(last, active, file, edits, keep_columns=True, own=data.items))
+    data = data.with_listing(
+        renewed(last, active, file, edits, keep_columns=True, own=data.listing)
+    )
     Material(data, Rules.load(draft.rules), Origin.load(draft.origin), edits).save(workspace)
     workspace.record(data=workspace.facts()["data"] | {"catalogue": len(data.items)})

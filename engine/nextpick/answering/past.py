@@ -9,8 +9,9 @@ import numpy as np
 from nextpick.answering.history import History
 from nextpick.answering.view import View
 from nextpick.data.arrays import NO_ROWS, Array, Rows
-from nextpick.data.events import NO_TIME
+from nextpick.data.events import NO_TIME, EventLog
 from nextpick.data.ids import UNKNOWN
+from nextpick.stores.base import Attributes
 from nextpick.tally import count
 from nextpick.users.live_part import NOBODY, LivePart
 from nextpick.users.matching import places_of
@@ -34,7 +35,30 @@ def build_past(
     owned = () if user_id is None else view.owners.rows(user_id)
     if user_id is not None and not owned and live is NOBODY:
         count("unknown_users")
-    items, times, *details = _events(view, owned, live)
+    user = owned[0] if owned else UNKNOWN
+    return _interpret(view, user, _events(view, owned, live), live.attributes, recent, now)
+
+
+def past_in_log(view: View, user: int, log: EventLog, places: slice, rows: Rows, now: int) -> Past:
+    """Build the past that a request would have, if the user's events were these of a log.
+
+    `rows` has the view's row for each of the log's items, and `user` is the view's row too.
+    """
+    columns: list[Array] = [rows[log.items[places]], log.times[places]]
+    if not view.meaning.is_plain:
+        columns += [view.meaning.rules_in(log, places), log.extra("values", places)]
+    return _interpret(view, user, columns, None, (), now)
+
+
+def _interpret(
+    view: View,
+    user: int,
+    columns: Sequence[Array],
+    attributes: Attributes | None,
+    recent: Sequence[str],
+    now: int,
+) -> Past:
+    items, times, *details = columns
     seen, disliked, weights = items, NO_ROWS, None
     if details:
         meaning, (rules, values), ages = view.meaning, details, now - times
@@ -53,8 +77,7 @@ def build_past(
     if len(view.stock.ignored):
         kept = ~view.stock.is_ignored[items]
         items, times, weights = items[kept], times[kept], None if weights is None else weights[kept]
-    user, fading = owned[0] if owned else UNKNOWN, view.fading_at(now)
-    history = History(user, items, times, weights, live.attributes, view.trend, fading)
+    history = History(user, items, times, weights, attributes, view.trend, view.fading_at(now))
     return Past(history, seen, disliked)
 
 

@@ -18,23 +18,24 @@ def renewed(
     edits: Mapping[str, Edit],
     *,
     keep_columns: bool = False,
-    own: Table | None = None,
+    own: Listing | None = None,
 ) -> Listing:
     """`active` are the items with events. Those that the file leaves out keep their values.
 
     An attribute that the file does not have is dropped, unless `keep_columns`. After a rollback,
-    the version's `own` table has the values of items that the last listing has never heard of.
+    the version's `own` listing has the values of items that the last listing has never heard of.
     """
     listed = last.items.ids.ids(np.flatnonzero(last.listed)) if file is None else list(file.ids)
     made = [item for item, edit in edits.items() if edit.created and not edit.deleted]
     ids = IdMap.of(dict.fromkeys([*active, *listed, *made]))
-    known = _filled(last.items.aligned_to(ids), last.items.ids, own)
+    known = _filled(last.items.aligned_to(ids), last.items.ids, None if own is None else own.items)
+    unconfirmed = _still_unconfirmed(last, own, active)
     if file is None:
         flags = IdMap.of(listed).rows(ids) != UNKNOWN
-        return Listing(known, flags, len(active), last.outdated)
+        return Listing(known, flags, len(active), last.outdated, unconfirmed)
     items = _joined(known, file, keep_columns)
     flags = file.ids.rows(ids) != UNKNOWN
-    return Listing(items, flags, len(active), _outdated(last, file, edits))
+    return Listing(items, flags, len(active), _outdated(last, file, edits), unconfirmed)
 
 
 def edited_items(listing: Listing, edits: Mapping[str, Edit]) -> Table:
@@ -42,6 +43,13 @@ def edited_items(listing: Listing, edits: Mapping[str, Edit]) -> Table:
     if not edits:
         return listing.items
     return Catalogue.of(listing).edited(edits).table(np.arange(len(listing.items)))
+
+
+def _still_unconfirmed(last: Listing, own: Listing | None, active: Sequence[str]) -> list[str]:
+    unconfirmed = set(last.unconfirmed)
+    if own is not None:
+        unconfirmed.update(item for item in own.unconfirmed if last.items.ids.row(item) == UNKNOWN)
+    return [item for item in active if item in unconfirmed]
 
 
 def _filled(table: Table, known: IdMap, own: Table | None) -> Table:

@@ -29,6 +29,7 @@ class Dataset:
     listed_items: Bools
     """Which items an items file names."""
     outdated: Outdated = field(default_factory=dict)
+    unconfirmed: Sequence[str] = ()
 
     @classmethod
     def build(
@@ -49,7 +50,9 @@ class Dataset:
     def load(cls, folder: Path) -> Self:
         users, listing = Table.load(folder / "users"), Listing.load(folder / "items")
         events = EventLog.load(folder / "events")
-        return cls(users, listing.items, events, listing.listed, listing.outdated)
+        return cls(
+            users, listing.items, events, listing.listed, listing.outdated, listing.unconfirmed
+        )
 
     def save(self, folder: Path) -> None:
         if folder.exists():
@@ -60,7 +63,9 @@ class Dataset:
 
     @property
     def listing(self) -> Listing:
-        return Listing(self.items, self.listed_items, self.active_items, self.outdated)
+        return Listing(
+            self.items, self.listed_items, self.active_items, self.outdated, self.unconfirmed
+        )
 
     @cached_property
     def active_items(self) -> int:
@@ -90,5 +95,9 @@ class Dataset:
     def with_listing(self, listing: Listing) -> Self:
         """The listing must begin with this data's items with events."""
         return replace(
-            self, items=listing.items, listed_items=listing.listed, outdated=listing.outdated
+            self,
+            items=listing.items,
+            listed_items=listing.listed,
+            outdated=listing.outdated,
+            unconfirmed=listing.unconfirmed,
         )

@@ -30,6 +30,16 @@ DAY = 24 * HOUR
 NO_TIME = -(2**62)
 """The time of a row from a file without times: before every real one."""
 
+MOST_DAYS_AHEAD = 7
+"""A time that lies further ahead than this comes from a wrong clock or a typing error."""
+
+DATE_ONLY = 1
+"""A flag of a row whose file gives dates without a time of day."""
+NO_ZONE = 2
+"""A flag of a row whose time was written without a zone. It is read as UTC, but may be local."""
+MATCHED = 4
+"""A flag of a row that came from a file, and that a live event was matched with."""
+
 NO_KEY = 0
 NO_TYPE = -1
 BLANKS: dict[str, np.generic] = {
@@ -38,6 +48,7 @@ BLANKS: dict[str, np.generic] = {
     "values": np.float64(np.nan),
     "dwells": np.float64(np.nan),
     "prints": np.int64(NO_KEY),
+    "flags": np.int8(0),
 }
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -66,6 +77,7 @@ class EventLog:
     - `keys`: int64, the `stable_hash` of the event's ID, or NO_KEY
     - `values`, `dwells`: float64, NaN where missing
     - `prints`: int64, the fingerprint of the live event that the row stands for, or NO_KEY
+    - `flags`: int8, the sum of those of DATE_ONLY, NO_ZONE and MATCHED that apply
 
     A log that is learned from holds only positives, and has `weights` (float32) unless all are 1.
     """

@@ -1,6 +1,7 @@
 """The catalogue as files gave it, before any live edit."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -27,6 +28,8 @@ class Listing:
     active: int = 0
     """How many items have events. They take the first rows."""
     outdated: Outdated = field(default_factory=dict)
+    unconfirmed: Sequence[str] = ()
+    """The items that no file names, and that too few users' live events do."""
 
     @classmethod
     def empty(cls) -> Self:
@@ -40,5 +43,5 @@ class Listing:
     def save(self, folder: Path) -> None:
         self.items.save(folder)
         save_arrays(folder, listed=self.listed)
-        facts = {"active": self.active, "outdated": self.outdated}
+        facts = {"active": self.active, "outdated": self.outdated, "unconfirmed": self.unconfirmed}
         (folder / "listing.json").write_text(json.dumps(facts))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nextpick.answering.steps import Steps
 from nextpick.answering.view import View
-from nextpick.data.events import DAY, to_iso, to_micros
+from nextpick.data.events import DAY, MOST_DAYS_AHEAD, to_iso, to_micros
 from nextpick.data.ids import stable_hash
 from nextpick.errors import ParameterError, StoreUnavailableError
 from nextpick.live.bodies import EventReceipt, NewEvent
@@ -14,9 +14,6 @@ from nextpick.live.live import Live
 from nextpick.stores.base import MADE_ID, Event
 from nextpick.tally import count
 from nextpick.users.matching import places_of
-
-MOST_DAYS_AHEAD = 7
-"""Recency is reckoned from the latest event, so one from a wrong clock would age all the rest."""
 
 
 def add_events(live: Live, events: Sequence[NewEvent]) -> Steps[EventReceipt]:

@@ -40,6 +40,7 @@ class Wanted(NamedTuple):
     version: str
     catalogue: str | None
     """The version whose catalogue it serves."""
+    scrubs: int
 
 
 class Live:
@@ -138,7 +139,9 @@ class Live:
 
     def _wanted(self) -> Wanted:
         state = self.registry.state()
-        return Wanted(self.pinned or state.live or self.registry.require_live(), state.catalogue)
+        return Wanted(
+            self.pinned or state.live or self.registry.require_live(), state.catalogue, state.scrubs
+        )
 
     def _switch_to(self, wanted: Wanted) -> None:
         """Requests keep the view that they began with, and the last of them frees it."""
@@ -164,12 +167,13 @@ class Live:
                 try:
                     self._follower = self._load(earlier := self._loaded._replace(version=name))
                 except BucketUnavailableError:  # The newest catalogue has not come here yet.
-                    self._follower = self._load(earlier := Wanted(name, name))
+                    self._follower = self._load(earlier := earlier._replace(catalogue=name))
                 self._loaded = earlier
                 return True
         return False
 
     def _load(self, wanted: Wanted) -> Follower:
+        self.registry.place.refresh_copies()
         version, catalogue = Version.of(self.registry.hold(wanted.version)), wanted.catalogue
         newer = self.registry.catalogue(catalogue) if (catalogue or "") > version.name else None
         place = self.store.remote_place

@@ -29,6 +29,8 @@ class Material:
     edits: Mapping[str, Edit] = field(default_factory=dict)
     user_attributes: Mapping[str, Attributes] = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
+    matched: int = 0
+    """How many live events were found among the exported rows, and so count once."""
 
     @cached_property
     def lessons(self) -> Dataset:

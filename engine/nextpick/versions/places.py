@@ -35,6 +35,9 @@ class Place(ABC):
         """For a file that is read often, and is better old than missing."""
         return self.read(name)
 
+    def refresh_copies(self) -> None:  # noqa: B027
+        """Drop this machine's copies of folders that have been replaced."""
+
     @abstractmethod
     def put(self, new: Path, name: str) -> None:
         """Move a file or a sealed folder here. It appears whole or not at all."""

@@ -37,6 +37,8 @@ class State(BaseModel, frozen=True):
     """The newest version that has been live. A copy of its listing is the catalogue."""
     earlier: tuple[str, ...] = ()
     """The versions that a rollback goes back through, the latest last."""
+    scrubs: int = 0
+    """How often versions have been replaced by copies without erased users."""
 
 
 class Registry:
@@ -134,7 +136,7 @@ class Registry:
                 self._copy_catalogue(folder)
             earlier = [each for each in (*state.earlier, state.live) if each and each != name]
             self._point(
-                State(live=name, catalogue=catalogue, earlier=tuple(earlier[-MOST_EARLIER:]))
+                state, live=name, catalogue=catalogue, earlier=tuple(earlier[-MOST_EARLIER:])
             )
             for old in {*self.place.folders("catalogue")} - {catalogue, state.catalogue}:
                 self.place.discard(f"catalogue/{old}")
@@ -156,7 +158,7 @@ class Registry:
                     "Choose one from `nextpick models list` for `nextpick models promote`."
                 )
             self._published(name := earlier.pop())
-            self._point(State(live=name, catalogue=state.catalogue, earlier=tuple(earlier)))
+            self._point(state, live=name, earlier=tuple(earlier))
         return name
 
     def prune(self, keep: int, spare: Collection[str] = ()) -> list[str]:
@@ -172,6 +174,11 @@ class Registry:
             sound = [name for name in names if not self._was_refused(name)]
             kept = {*names[-keep:], *sound[-keep:], state.live, *spare}
             return [n for n in names if n not in kept and self.place.discard(f"versions/{n}")]
+
+    def announce_scrub(self) -> None:
+        """Tell every worker that versions have been replaced, so that it opens its own again."""
+        with self._changing() as state:
+            self._point(state, scrubs=state.scrubs + 1)
 
     @contextmanager
     def training(self) -> Iterator[None]:
@@ -213,7 +220,8 @@ class Registry:
         with self.place.lock("live.lock"):
             yield self.state(exact=True)
 
-    def _point(self, state: State) -> None:
+    def _point(self, state: State, **changes: Any) -> None:
+        state = state.model_copy(update=changes | {"format": POINTER_FORMAT})
         (pending := self.place.local / "live.pending").write_text(state.model_dump_json(indent=2))
         self.place.put(pending, POINTER)
 

@@ -1,7 +1,6 @@
 """`nextpick train`."""
 
 import time
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,8 +9,8 @@ from typer import Argument, Option
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
-from nextpick.errors import InputError, NextpickError, RefusedError
-from nextpick.stores.opening import open_store
+from nextpick.errors import InputError, RefusedError
+from nextpick.making.runs import exclusive_run
 from nextpick.terminal import note, warn
 from nextpick.versions.overview import served_score
 from nextpick.versions.registry import Registry
@@ -20,7 +19,6 @@ from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.commands.schedule import repeat, seconds_in
 from nextpick_training.gathering.material import gather
 from nextpick_training.gathering.sources import from_files, from_live_version
-from nextpick_training.gathering.tidying import tidy
 from nextpick_training.gating.verdict import scores_in_words
 from nextpick_training.torchrun import leading
 from nextpick_training.training_run import train_and_publish
@@ -73,29 +71,26 @@ def train_once(
     registry, began = Registry.of(settings), time.time()
     files = from_files(events, registry, settings) if events else None
     reading = time.time() - began
-    with registry.training(), closing(open_store(settings)) as store:
+    with exclusive_run(settings) as run:
+        registry = run.registry
         started, base = time.time() - reading, registry.state(exact=True).live
         source = files or from_live_version(registry, settings)
-        material = gather(source, store, registry)
+        material = gather(source, run.store, registry)
         material.check_scenarios(settings.all_scenarios)
         manifest = train_and_publish(material, settings, started, not events, force, **source.facts)
         promote &= not manifest.refused
         promoted = promote and registry.promote(manifest.version, replacing=base)
         if promote and not promoted:
             warn("Someone made another version live meanwhile, and that one stays.")
-        try:
-            tidied = tidy(registry, store, settings)
-        except (NextpickError, OSError) as error:
-            warn(f"The version is published, but tidying up must wait for the next run: {error}")
-            tidied = {"pruned": 0, "trimmed": 0}
     return {
         "version": manifest.version,
         "promoted": promoted,
         "seconds": round(time.time() - started, 1),
         "paths": list(manifest.facts["training"]),
         **{name: manifest.facts[name] for name in ("data", "validation")},
+        "matched": material.matched,
         "gate": manifest.facts.get("gate"),
-        **tidied,
+        **run.cleaned,
     }
 
 

@@ -2,8 +2,6 @@
 
 import time
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from nextpick.making.material import Material
 from nextpick.making.stages import run_stages
 from nextpick.making.workspace import Workspace
 from nextpick.paths.vectors import VectorPath
+from nextpick.temporary import temporary_folder
 from nextpick.terminal import note
 from nextpick.versions.version import Version
 from nextpick_training.evaluation.holdout import Holdout
@@ -39,8 +38,8 @@ class Trial:
 
 def run_trial(holdout: Holdout, settings: Settings, started: float) -> Trial:
     data, split = holdout.data, holdout.split
-    with TemporaryDirectory(prefix="nextpick-") as folder:
-        workspace = Workspace(Path(folder))
+    with temporary_folder() as folder:
+        workspace = Workspace(folder)
         material = Material(data.keep_events(split.learned), settings.rules())
         make_draft(workspace, material, settings, started)
         note("Leaving out each path in turn")

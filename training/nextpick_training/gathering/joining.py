@@ -99,6 +99,7 @@ def _row(event: Event, users: Numbering, items: Numbering, types: Numbering) -> 
         "values": np.nan if event.value is None else event.value,
         "dwells": np.nan if event.dwell is None else event.dwell,
         "prints": event.fingerprint,
+        "flags": 0,
     }
 
 

@@ -35,7 +35,7 @@ class Source:
 def from_files(paths: Sequence[Path], registry: Registry, settings: Settings) -> Source:
     data, report = read_dataset(paths, settings, _firm_kinds(registry))
     facts = {"columns": report.columns}
-    return Source(data, report.item_file, settings.rules(), report.stand_in, facts=facts)
+    return Source(data, report.item_file, report.rules(settings), report.stand_in, facts=facts)
 
 
 def from_live_version(registry: Registry, settings: Settings) -> Source:

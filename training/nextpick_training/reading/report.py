@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from nextpick.config import Settings
 from nextpick.data.attributes import Table
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import DAY, HOUR, NO_TIME, NO_TYPE, SECOND, EventLog, to_iso
 from nextpick.data.listing import STATES
+from nextpick.rules import Rules
 
 RESOLUTIONS = {
     "day": DAY,
@@ -29,6 +31,10 @@ class ReadReport:
     item_file: Table | None = None
     stand_in: str | None = None
     """How the IDs of sessions that stand in for a user begin."""
+
+    def rules(self, settings: Settings) -> Rules:
+        """Give the site rules under which these events are learned from."""
+        return settings.rules()
 
     def summary(self) -> dict[str, Any]:
         events = self.dataset.events

@@ -2,9 +2,7 @@
 
 from itertools import chain
 
-from nextpick.answering.trend import HALF_LIVES
 from nextpick.config import Settings
-from nextpick.data.events import HOUR, now_micros
 from nextpick.stores.base import Store
 from nextpick.terminal import note
 from nextpick.users.ledger import Ledger
@@ -27,8 +25,6 @@ def tidy(registry: Registry, store: Store, settings: Settings) -> dict[str, int]
     for events in archive.among(chain.from_iterable(store.all_events()), held):
         store.remove_events(events)
         trimmed += len(events)
-    faded = now_micros() - int(3 * HALF_LIVES * settings.trending.half_life_hours * HOUR)
-    store.remove_heat(min(faded, *(origin.time for origin in origins)))
     if pruned or trimmed:
         note(f"Pruned {len(pruned):,} old versions, and {trimmed:,} archived events from the store")
     return {"pruned": len(pruned), "trimmed": trimmed}
