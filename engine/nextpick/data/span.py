@@ -1,0 +1,51 @@
+"""When a log starts and ends, by a measure that stray rows cannot move.
+
+Each user has one say, however many rows they have, and the few most extreme users are ignored.
+So a wrong clock, a typing error or a test account does not make every other event look old.
+"""
+
+import math
+
+import numpy as np
+
+from nextpick.data.events import NO_TIME, EventLog, now_micros
+
+LEAST_IGNORED_SHARE = 0.001
+
+
+def data_end(log: EventLog, now: int | None = None) -> int:
+    """The latest time that several users have reached, or NO_TIME if no event has a time.
+
+    It is never later than `now`, which is the present unless given. A few events may lie after it.
+    """
+    last_events = log.offsets[1:][log.lengths > 0] - 1
+    last_times = log.times[last_events]
+    last_times = np.sort(last_times[last_times != NO_TIME])
+    if not len(last_times):
+        return NO_TIME
+    end = int(last_times[-1 - _ignored_users(len(last_times))])
+    return min(end, now_micros() if now is None else now)
+
+
+def data_start(log: EventLog, now: int | None = None) -> int:
+    """The earliest time by which several users had come, or NO_TIME if no event has a time.
+
+    It is never later than `data_end`. A few events may lie before it.
+    """
+    # A user's events without a time come before their others.
+    timeless = np.bincount(log.users[log.times == NO_TIME], minlength=log.user_count)
+    first_events = (log.offsets[:-1] + timeless)[timeless < log.lengths]
+    first_times = np.sort(log.times[first_events])
+    if not len(first_times):
+        return NO_TIME
+    start = int(first_times[_ignored_users(len(first_times))])
+    return min(start, data_end(log, now))
+
+
+def _ignored_users(users: int) -> int:
+    """How many users are ignored at each end: 1 of 2, 3 of 100, 25 of 10,000, 1,000 of a million.
+
+    The only user of a log is not ignored.
+    """
+    ignored = max(math.sqrt(users) / 4, users * LEAST_IGNORED_SHARE)
+    return min(math.ceil(ignored), users - 1)
