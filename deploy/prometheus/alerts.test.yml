@@ -11,6 +11,10 @@ tests:
         values: 0+1x120 150+30x120
       - series: nextpick_store_errors_total
         values: 1x120 2+1x120
+      - series: nextpick_store_recoveries_total
+        values: 0x200 1x40
+      - series: nextpick_batch_failures_total
+        values: 0x120 1+1x120
       - series: nextpick_answers_total
         values: 0+600x241
       - series: nextpick_degraded_answers_total
@@ -33,4 +37,17 @@ tests:
         exp_samples: []
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 4h
-        exp_samples: [{labels: "{}", value: 8}]
+        exp_samples: [{labels: "{}", value: 10}]
+
+  # A replica starts after ten minutes, and has restored the store before its first scrape.
+  - interval: 1m
+    input_series:
+      - series: nextpick_store_recoveries_total
+        values: _x10 1x120
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="NextpickStoreLostData"})
+        eval_time: 15m
+        exp_samples: [{labels: "{}", value: 1}]
+      - expr: count(ALERTS)
+        eval_time: 2h
+        exp_samples: []

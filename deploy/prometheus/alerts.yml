@@ -22,6 +22,20 @@ groups:
         labels: {severity: page}
         annotations: {summary: "The store keeps failing, so events are being refused."}
 
+      # A replica that restores the store as it starts is first seen with a count above zero.
+      - alert: NextpickStoreLostData
+        expr: >
+          increase(nextpick_store_recoveries_total[1h]) > 0
+          or (nextpick_store_recoveries_total > 0 unless nextpick_store_recoveries_total offset 1h)
+        labels: {severity: page}
+        annotations: {summary: "The store had lost data. Edits and erasures were restored, and live events were not."}
+
+      - alert: NextpickBatchesFailing
+        expr: sum(rate(nextpick_batch_failures_total[5m])) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "Batches keep failing, so requests are answered one at a time."}
+
       - alert: NextpickDegraded
         expr: >
           sum(rate(nextpick_degraded_answers_total[5m]))

@@ -1,9 +1,12 @@
 """Work that pauses for errands, so that several requests can have theirs done in one call."""
 
+import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+from nextpick.tally import count
 
 Result = TypeVar("Result")
 Run = Callable[[Sequence[Any]], Sequence[Any]]
@@ -11,6 +14,20 @@ Run = Callable[[Sequence[Any]], Sequence[Any]]
 
 Steps = Generator[tuple[Run, Any], Any, Result]
 """Yields a run and its own argument, and is sent the reply."""
+
+QUIET_SECONDS = 60.0
+"""A bug may fail hundreds of batches a second, so each kind of error is logged only this often."""
+
+log = logging.getLogger("nextpick")
+_quiet_until: dict[type[Exception], float] = {}
+
+
+@runtime_checkable
+class Degradable(Protocol):
+    """A reply that can be made without some of its parts, and names those that failed."""
+
+    @property
+    def failed(self) -> Sequence[str]: ...
 
 
 def completed(steps: Steps[Result]) -> Result:
@@ -53,12 +70,29 @@ def together(works: Sequence[Steps[Result]]) -> list[Result | Exception]:
 
 
 def _replies(run: Run, arguments: list[Any]) -> Sequence[Any]:
-    """If a shared call fails, each is tried alone, which shows whose fault it is."""
-    if len(arguments) > 1:
-        with suppress(Exception):
-            return run(arguments)
-        return [_replies(run, [each])[0] for each in arguments]
+    """Give a reply for each argument. If a shared call fails, each is tried alone."""
     try:
         return run(arguments)
     except Exception as error:
-        return [error]
+        if len(arguments) == 1:
+            return [error]
+        batch_error = error
+    replies = [_replies(run, [each])[0] for each in arguments]
+    if not any(_explains(reply, batch_error) for reply in replies):
+        _report_batch_failure(batch_error, len(arguments))
+    return replies
+
+
+def _explains(reply: object, batch_error: Exception) -> bool:
+    """Say whether a request met the batch's failure alone too, and so reports it by itself."""
+    if isinstance(reply, Degradable):
+        return bool(reply.failed)
+    return type(reply) is type(batch_error)
+
+
+def _report_batch_failure(error: Exception, size: int) -> None:
+    count("batch_failures")
+    now = time.monotonic()
+    if now >= _quiet_until.get(type(error), now):
+        _quiet_until[type(error)] = now + QUIET_SECONDS
+        log.error("A batch of %s requests failed, so each was run alone", size, exc_info=error)

@@ -26,6 +26,8 @@ class Health:
     def __init__(self, timeouts: Timeouts) -> None:
         self.timeouts = timeouts
         self.failures, self._failed_at = 0, -math.inf
+        self.recoveries = 0
+        """How often the store had lost data and was restored."""
         self._paused_until = 0.0
         self.unread: list[str] = []
         """The users whose reading failed, if it has not worked since."""

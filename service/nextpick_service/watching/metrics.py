@@ -50,6 +50,8 @@ COUNTERS = {
         ("events", ["outcome"], "Events sent to the store."),
         ("impressions", ["outcome"], "Lists logged or dropped, and events left uncredited."),
         ("store_errors", [], "Calls to the store that failed."),
+        ("store_recoveries", [], "Times that the store had lost data and was restored."),
+        ("batch_failures", [], "Batches that failed although their requests succeed alone."),
     ]
 }
 WORKERS = Gauge("workers", "Workers that are serving.", multiprocess_mode="livesum", **NAMED)
@@ -102,6 +104,7 @@ class Vitals:
     def __init__(self, live: Live, recorder: Recorder) -> None:
         self._recorder, self._outcomes = recorder, Counts[str]()
         self._live, self._failures, self._version, self._trained = live, 0, "", 0.0
+        self._recoveries = 0
         WORKERS.set(1)
         # A rate of a series that begins at its first event misses that event.
         count("degraded_answers", "store_unavailable", times=0)
@@ -111,6 +114,9 @@ class Vitals:
         live = self._live
         before, self._failures = self._failures, live.store.health.failures
         count("store_errors", times=self._failures - before)
+        recoveries = live.store.health.recoveries
+        count("store_recoveries", times=recoveries - self._recoveries)
+        self._recoveries = recoveries
         outcomes = Counts({each: self._recorder.outcomes[each] for each in OUTCOMES})
         for outcome, total in outcomes.items():
             count("impressions", outcome, times=total - self._outcomes[outcome])
