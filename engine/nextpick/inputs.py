@@ -1,6 +1,5 @@
 """The types of what callers send, with their limits."""
 
-import re
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -8,11 +7,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from nextpick.data.events import to_micros
 from nextpick.data.ids import MAX_ID_LENGTH
+from nextpick.data.moments import read_moment
 
 MAX_K = 500
 MAX_LISTED = 10_000
 EARLIEST, LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
-DATE_IN_DIGITS = re.compile(r"((?:19|20|21)\d\d)(\d\d)(\d\d)(?:(\d\d)(\d\d)(\d\d))?")
+PLAUSIBLE_MICROS = range(to_micros(EARLIEST), to_micros(LATEST))
 
 
 def _integer_as_text(value: Any) -> Any:
@@ -25,14 +25,8 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-def _spell_out_date(value: Any) -> Any:
-    """As in files, `20190616` is a date rather than a second in August 1970."""
-    found = DATE_IN_DIGITS.fullmatch(str(value)) if isinstance(value, str | int) else None
-    return "{}-{}-{}T{}:{}:{}".format(*found.groups("00")) if found else value
-
-
 def _plausible(moment: datetime) -> datetime:
-    if not to_micros(EARLIEST) <= to_micros(moment) < to_micros(LATEST):
+    if to_micros(moment) not in PLAUSIBLE_MICROS:
         raise ValueError(f"should lie in the years {EARLIEST.year} to {LATEST.year - 1}")
     return moment
 
@@ -49,6 +43,6 @@ Number = Annotated[float, Field(allow_inf_nan=False), NotBoolean]
 PageSize = Annotated[int, Field(ge=1, le=MAX_K), NotBoolean]
 Moment = Annotated[
     datetime,
-    BeforeValidator(_spell_out_date, json_schema_input_type=datetime | float),
+    BeforeValidator(read_moment, json_schema_input_type=datetime | float),
     AfterValidator(_plausible),
 ]

@@ -59,6 +59,6 @@ def test_times_outside_the_years_are_skipped_and_the_years_named(read):
     ends = ["1900-01-01T00:00:00Z", "2199-12-31T23:59:59Z"]
     times = [*ends * 20, "1899-12-31T23:59:59Z", "2200-01-01T00:00:00Z", "9" * 30]
     result = read("user,item,time\n" + "".join(f"u,a,{time}\n" for time in times))
-    assert [result.summary["first"], result.summary["last"]] == ends
-    assert result.summary["skipped"] == {"unreadable time": 3}
+    assert result.summary["first"] == ends[0]
+    assert result.summary["skipped"] == {"unreadable time": 3, "future time": 20}
     assert "1900 to 2199" in result.warnings

@@ -1,7 +1,6 @@
 """All the input of one run, joined into a Dataset."""
 
 import os
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -14,7 +13,7 @@ from nextpick.config import Settings
 from nextpick.data.arrays import Array
 from nextpick.data.attributes import Kind, Table, plain
 from nextpick.data.dataset import Dataset
-from nextpick.data.events import DAY, NO_KEY, NO_TIME, SECOND, EventLog, to_iso
+from nextpick.data.events import DAY, NO_KEY, NO_TIME, SECOND, EventLog, now_micros, to_iso
 from nextpick.data.ids import UNKNOWN, stable_hash
 from nextpick.errors import InputError
 from nextpick.terminal import warn
@@ -38,6 +37,8 @@ from nextpick_training.reading.twins import id_essence, warn_of_twins
 
 STAND_IN = "session:"
 YEAR = 365 * DAY
+CLOCK_DRIFT = 300 * SECOND
+"""Two sound clocks may differ by this much."""
 
 
 def read_dataset(
@@ -126,7 +127,8 @@ def _join(
     scratch: Scratch, files: Sequence[EventFile], columns: Mapping[str, str]
 ) -> tuple[list[str], list[str], EventLog, str | None]:
     query = " UNION ALL ".join(
-        f'SELECT "user", session, item, "time"::BIGINT AS "time", type, id FROM ({file.query})'
+        f'SELECT "user", session, item, "time"::BIGINT AS "time", type, id, flags '
+        f"FROM ({file.query})"
         for file in files
     )
     table = scratch.store(query)
@@ -147,6 +149,9 @@ def _join(
         extras["values"] = np.concatenate([file.values for file in files])
     if "dwell" in columns:
         extras["dwells"] = np.concatenate([file.dwells for file in files])
+    flags = scratch.array(f"SELECT flags FROM {table}")
+    if flags.any():
+        extras["flags"] = flags
     times = scratch.array(f'SELECT "time" FROM {table}')
     events = EventLog.from_rows(users, items, times, extras, tuple(type_names))
     return user_ids, item_ids, events, stand_in
@@ -207,10 +212,14 @@ def _warn_of_odd_times(events: EventLog) -> None:
         return
     if (events.times == NO_TIME).any():
         warn("Only some files have times. Events without one count as older than all the others.")
-    if (last := int(events.times.max())) > (time.time() + 2 * 86_400) * SECOND:
+    last = int(events.times.max())
+    ahead = int((events.times > now_micros() + CLOCK_DRIFT).sum())
+    if ahead:
+        some = "1 event lies" if ahead == 1 else f"{ahead:,} events lie"
         warn(
-            f"Some times lie in the future, up to {to_iso(last)}. Such events stay the latest in "
-            "their users' histories, even after live ones. Correct them in the export."
+            f"{some} ahead of this machine's clock, up to {to_iso(last)}. Such events are kept, "
+            "since a local time without its zone is read as UTC. "
+            "Export times with their zone, or check the clocks."
         )
     elif 0 <= last < YEAR:
         warn(

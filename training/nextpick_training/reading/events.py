@@ -8,7 +8,16 @@ import numpy as np
 
 from nextpick.data.arrays import Array
 from nextpick.data.attributes import plain
-from nextpick.data.events import NO_TIME
+from nextpick.data.events import (
+    DATE_ONLY,
+    DAY,
+    MOST_DAYS_AHEAD,
+    NO_TIME,
+    NO_ZONE,
+    SECOND,
+    now_micros,
+    to_iso,
+)
 from nextpick.errors import InputError
 from nextpick.terminal import warn
 from nextpick_training.reading.columns import ROLES, check_candidates, event_candidates
@@ -17,20 +26,23 @@ from nextpick_training.reading.ids import id_faults, id_sql
 from nextpick_training.reading.numbers import not_numbers, parse_numbers
 from nextpick_training.reading.scratch import Scratch
 from nextpick_training.reading.source import Skipped, Source, quoted
-from nextpick_training.reading.times import EARLIEST, LATEST, is_clock, time_sql
+from nextpick_training.reading.times import EARLIEST, LATEST, has_only_dates, is_clock, time_sql
 
 TIME_REASONS = ("no time", "unreadable time")
 MOST_BAD_TIMES = 0.1
 TIME_CURE = (
     "Write times as ISO 8601 (2024-01-05T09:00:00Z) or epoch seconds, in the years 1900 to 2199; "
-    "or describe them with --time-format, or choose another column with --time-col."
+    "or describe them with --time-format, or choose another column with --time-col. "
+    "Write a zone as an offset (+01:00) or a name (Europe/London)."
 )
+FUTURE = "future time"
+WHO = 'coalesce("user", session)'
 
 
 @dataclass(frozen=True)
 class EventFile:
     query: str
-    """Gives the events in file order, with a column for each of ROLES."""
+    """Gives the events in file order, with a column for each of ROLES, and their `flags`."""
     columns: dict[str, str]
     skipped: list[Skipped]
     values: Array
@@ -44,10 +56,12 @@ def read_event_file(
     check_candidates(source, candidates)
     cells = {role: f"c{place}" for role, (place,) in candidates.items()}
     columns = {role: source.names[place] for role, (place,) in candidates.items()}
-    query = _query(scratch, source, cells, time_format)
-    query, skipped = sift(scratch, source, query, _faults(cells))
+    now = now_micros()
+    all_rows = _query(scratch, source, cells, time_format)
+    query, skipped = sift(scratch, source, all_rows, _faults(cells, now))
     (count,) = scratch.one(f"SELECT count(*) FROM ({query})")
     skipped = source.skipped + skipped
+    _check_future(scratch, source, all_rows, count, skipped, now)
     _check_skipped(source, count, skipped)
     if "time" not in cells:
         _warn_of_unused_time(source, columns)
@@ -82,40 +96,75 @@ def _query(
     columns = dict.fromkeys(ROLES, "NULL::VARCHAR") | {"time": f"{NO_TIME}"} | dict(cells)
     for role in cells.keys() & {"user", "item", "id", "session"}:
         columns[role] = id_sql(scratch, source.table, cells[role])
+    columns["flags"] = "0::TINYINT"
     if "time" in cells:
-        columns["time"] = time_sql(scratch, source, cells["time"], time_format)
+        time = time_sql(scratch, source, cells["time"], time_format)
+        date_only = DATE_ONLY if has_only_dates(scratch, source, cells["time"], time) else 0
+        columns["time"] = time.micros
+        columns["flags"] = f"({date_only} + if({time.lacks_zone}, {NO_ZONE}, 0))::TINYINT"
         columns["timeless"] = f"{cells['time']} IS NULL"
     selected = ", ".join(f'{sql} AS "{role}"' for role, sql in columns.items())
     return f"SELECT rowid AS position, {selected} FROM {source.table}"
 
 
-def _faults(cells: Mapping[str, str]) -> list[Fault]:
-    who = 'coalesce("user", session)'
+def _faults(cells: Mapping[str, str], now: int) -> list[Fault]:
     no_user = "To keep such rows, name a column of visits or orders with --session-col."
     faults = [
-        Fault("no user", f"{who} IS NULL", "Fill in the user." if "session" in cells else no_user),
+        Fault("no user", f"{WHO} IS NULL", "Fill in the user." if "session" in cells else no_user),
         Fault("no item", "item IS NULL", "Fill in the item, or check --item-col."),
-        *id_faults(who),
+        *id_faults(WHO),
         *id_faults("item"),
     ]
     if "time" not in cells:
         return faults
     no_time = "Fill in the time, choose another column with --time-col, or remove the column."
     unreadable = f'"time" IS NULL OR "time" < {EARLIEST} OR "time" >= {LATEST}'
+    future = (
+        f"That is over {MOST_DAYS_AHEAD} days ahead of this machine's clock, which says "
+        f"{to_iso(now - now % SECOND)}. Correct the times in the export, or the clock."
+    )
     return [
         *faults,
         Fault("no time", "timeless", no_time),
         Fault("unreadable time", unreadable, TIME_CURE, shows=cells["time"]),
+        Fault(FUTURE, _is_future(now), future, shows=cells["time"]),
     ]
+
+
+def _is_future(now: int) -> str:
+    return f'"time" > {now + MOST_DAYS_AHEAD * DAY}'
+
+
+def _check_future(
+    scratch: Scratch, source: Source, all_rows: str, events: int, skipped: list[Skipped], now: int
+) -> None:
+    """Stop if most of a file lies ahead, since the rest would be a misleading part of it.
+
+    That must hold for its users as well as its rows, so that one busy user cannot stop a run.
+    """
+    future = next((each for each in skipped if each.reason == FUTURE), None)
+    if future is None or future.count <= events:
+        return
+    users, users_ahead = scratch.one(
+        f"SELECT count(DISTINCT {WHO}), count(DISTINCT {WHO}) FILTER ({_is_future(now)}) "
+        f"FROM ({all_rows})"
+    )
+    if users_ahead > users / 2:
+        raise InputError(
+            f"{source.path}: {future.count:,} of {events + future.count:,} rows lie in the future, "
+            f"such as {future.example}. {future.cure} If the times are numbers, check their unit: "
+            "they must be seconds, milliseconds, microseconds or nanoseconds since 1970."
+        )
 
 
 def _check_skipped(source: Source, events: int, skipped: list[Skipped]) -> None:
     bad_times = [each for each in skipped if each.reason in TIME_REASONS]
     affected = sum(each.count for each in bad_times)
-    if affected > MOST_BAD_TIMES * (events + affected):
+    rows = events + affected + sum(each.count for each in skipped if each.reason == FUTURE)
+    if affected > MOST_BAD_TIMES * rows:
         worst = max(bad_times, key=lambda each: each.count)
         raise InputError(
-            f"{source.path}: {affected:,} of {events + affected:,} rows have a blank or "
+            f"{source.path}: {affected:,} of {rows:,} rows have a blank or "
             f"unreadable time, such as {worst.example}. {worst.cure}"
         )
     if not events:

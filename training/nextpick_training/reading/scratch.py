@@ -37,6 +37,12 @@ class Scratch:
         self.run(f"CREATE TABLE {table} AS {query}", **parameters)
         return table
 
+    def constant(self, expression: str, **parameters: object) -> str:
+        """SQL that stands for an expression's value, for use in queries without parameters."""
+        name = self.new_name()
+        self.run(f"SET VARIABLE {name} = {expression}", **parameters)
+        return f"getvariable('{name}')"
+
     def array(self, query: str) -> Array:
         (column,) = self._connection.execute(query).fetchnumpy().values()
         return np.asarray(column)

@@ -38,7 +38,7 @@ def read_state(
         values = {cell: FLAGS.get(cell.lower()) for cell in given if cell}
         cure = "Write true or false, or leave it blank."
     else:
-        time = time_sql(scratch, source, f"c{place}", time_format)
+        time = time_sql(scratch, source, f"c{place}", time_format).micros
         query = f"SELECT DISTINCT c{place}, {time} AS time FROM {source.table}"
         usable = (
             f"time BETWEEN {-FURTHEST // 5} AND {FURTHEST} AND time NOT BETWEEN 1 AND {SERIALS}"
