@@ -40,7 +40,7 @@ class OverloadedError(ServiceError):
 
 
 class RefusedError(NextpickError):
-    """The gate kept a new version from going live."""
+    """The gate kept a new version, or an items file, from going live."""
 
     exit_status = 3
 

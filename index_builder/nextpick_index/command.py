@@ -7,9 +7,11 @@ from typing import Annotated
 
 from typer import Option
 
+from nextpick.catalogue.losses import in_words, refusal_of
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
+from nextpick.errors import RefusedError
 from nextpick.making.runs import Run, exclusive_run
 from nextpick.making.stages import run_stages
 from nextpick.making.workspace import Plan, open_workspace
@@ -25,16 +27,20 @@ def index(
         str | None, Option(metavar="NAME", help="The file's encoding, if not UTF-8.")
     ] = None,
     item_col: Annotated[str | None, Option(metavar="NAME", help="Its column of IDs.")] = None,
+    force: Annotated[
+        bool, Option("--force", help="Take a file that has lost columns or most of its rows.")
+    ] = False,
 ) -> None:
     """Publish the live models with new and edited items embedded and indexed, without training."""
     settings = common.settings(items=items, encoding=encoding, item_col=item_col)
     Registry.of(settings).require_live()
     with exclusive_run(settings) as run:
         base = run.registry.require_live()
-        manifest = _reindex(base, run, settings)
-        promoted = run.registry.promote(manifest.version, replacing=base)
+        catalogue_before = run.registry.state(exact=True).catalogue
+        manifest = _reindex(base, run, settings, force)
+        promoted = run.registry.promote(manifest.version, base, catalogue_before)
     if not promoted:
-        warn("Another version went live meanwhile, and stays live. Run `nextpick index` again.")
+        warn("The live version or the catalogue was changed meanwhile. Run `nextpick index` again.")
     indexes = manifest.facts["indexes"]
     catalogue = manifest.facts["data"]["catalogue"]
     if unindexed := catalogue - max(
@@ -46,13 +52,13 @@ def index(
         )
     rows = [(name, each["kind"], each["items"], each["recall"]) for name, each in indexes.items()]
     common.show(
-        {"version": manifest.version, "promoted": promoted, "indexes": indexes},
+        {"version": manifest.version, "promoted": promoted, "indexes": indexes, **run.cleaned},
         f"{text_table(('path', 'index', 'items', 'recall@100'), rows)}\n\n"
         f"Version {manifest.version} is {'live' if promoted else 'published'}",
     )
 
 
-def _reindex(base: str, run: Run, settings: Settings) -> Manifest:
+def _reindex(base: str, run: Run, settings: Settings, force: bool) -> Manifest:
     registry = run.registry
     feed = json.dumps(list(run.store.feed()))
     with open_workspace(registry.drafts) as workspace:
@@ -65,5 +71,10 @@ def _reindex(base: str, run: Run, settings: Settings) -> Manifest:
         if "exact_search_limit" in settings.model_fields_set:
             facts["config"]["exact_search_limit"] = settings.exact_search_limit
         workspace.begin(Plan(settings=settings), **facts)
-        run_stages(workspace, "read_items", "index")
+        run_stages(workspace, "read_items")
+        if lost := workspace.facts()["item_losses"]:
+            if not force:
+                raise RefusedError(refusal_of(lost))
+            warn(f"The items file has lost {in_words(lost)}, and is taken because of --force.")
+        run_stages(workspace, "index")
         return registry.publish(workspace.draft.root, workspace.facts())

@@ -53,7 +53,13 @@ def test_the_smallest_log_trains_by_default_and_waits_for_promotion(home, tmp_pa
 
 def test_index_reads_a_pipe_and_says_what_it_could_not_use(home):
     done = nextpick(
-        "index", "--items", "/dev/stdin", "--home", home, stdin="item,colour\nx,red\ny,red\n"
+        "index",
+        "--items",
+        "/dev/stdin",
+        "--force",
+        "--home",
+        home,
+        stdin="item,colour\nx,red\ny,red\n",
     )
     assert "trained without colour" in done.stderr
     assert "2 items have no events and no attribute" in done.stderr

@@ -11,7 +11,9 @@ def test_index_takes_in_an_item_that_has_only_a_vector(tmp_path):
     ((newer, vector),) = vector_shop.items("a1-newer")[-1:]
     vector_shop.write_items(items, [(newer, vector[:5])])
     assert "lengths 5 and 48" in nextpick("index", "--items", items, *home, status=2).stderr
-    nextpick("index", "--items", vector_shop.write_items(items, [(newer, vector)]), *home)
+    nextpick(
+        "index", "--items", vector_shop.write_items(items, [(newer, vector)]), "--force", *home
+    )
     with Service(*home) as service:
         for path in ("two_tower", "eges", "content"):
             assert newer in service.ids(user="u1", paths=path, k=shop.AISLE_LENGTH + 5), path

@@ -53,7 +53,7 @@ def test_a_damaged_version_is_refused_by_the_name_of_the_file(registry, file, da
 
 def test_a_newer_format_asks_for_an_upgrade(registry):
     name = publish(registry)
-    (registry.verified(name) / "manifest.json").write_text(json.dumps({"format": 2}))
+    (registry.verified(name) / "manifest.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match="Upgrade nextpick"):
         registry.verified(name)
 

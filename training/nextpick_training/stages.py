@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpick.catalogue.edits import edits_in
+from nextpick.catalogue.losses import file_losses
 from nextpick.catalogue.renewal import renewed
 from nextpick.data.arrays import Bools, load_array
 from nextpick.data.dataset import Dataset
@@ -22,6 +23,7 @@ from nextpick.stores.base import Change
 from nextpick.terminal import note, warn
 from nextpick.versions.origin import Origin
 from nextpick.versions.registry import Registry
+from nextpick.versions.restoring import catalogue_sizes
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.splits import Case, Split, validation_cases, validation_split
 from nextpick_training.gating.cases import Reserve, reserve
@@ -163,10 +165,14 @@ def read_items(workspace: Workspace) -> None:
     from nextpick_training.reading import read_table
 
     settings, draft, file = workspace.plan.settings, workspace.draft, None
-    data, last = Dataset.load(draft.data), Registry.of(settings).catalogue()
+    registry = Registry.of(settings)
+    data, last = Dataset.load(draft.data), registry.catalogue()
+    workspace.record(item_losses=[])
     if settings.items is not None:
         columns = workspace.facts().get("columns", {})
         file = read_table(settings.items, "item", settings, columns, last.items.kinds)
+        sizes = catalogue_sizes(registry, registry.state())
+        workspace.record(item_losses=file_losses(last, file, sizes))
         if untrained := [name for name in file.columns if name not in data.items.kinds | STATES]:
             warn(
                 f"The models were trained without {', '.join(untrained)}. Train again to use them."

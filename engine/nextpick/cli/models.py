@@ -9,6 +9,7 @@ from nextpick.cli.root import spread_groups
 from nextpick.cli.tables import text_table
 from nextpick.versions.overview import overview
 from nextpick.versions.registry import Registry
+from nextpick.versions.restoring import Restoration
 
 models = Typer(
     name="models", help="Manage model versions.", add_completion=False, no_args_is_help=True
@@ -43,9 +44,34 @@ def promote(
 @models.command()
 @spread_groups
 def rollback(common: Common) -> None:
-    """Go back to the version that was live before. The catalogue and live events stay."""
-    version = Registry.of(common.settings()).rollback()
-    common.show({"version": version, "promoted": True}, f"Version {version} is live")
+    """Go back to the version that was live before. Live events stay.
+
+    So does the catalogue, unless an items file has since lost columns or most of its rows.
+    """
+    restored: list[Restoration] = []
+    version = Registry.of(common.settings()).rollback(on_restore=restored.append)
+    source = restored[0].source if restored else None
+    lines = [f"Version {version} is live", *(each.describe() for each in restored)]
+    common.show(
+        {"version": version, "promoted": True, "restored_catalogue": source}, "\n".join(lines)
+    )
+
+
+@models.command("restore-catalogue")
+@spread_groups
+def restore_catalogue(
+    common: Common,
+    version: Annotated[
+        str | None,
+        Argument(
+            help="The version whose catalogue comes back.",
+            show_default="the last before a file lost columns or most of its rows",
+        ),
+    ] = None,
+) -> None:
+    """Bring back an earlier catalogue. The models and edits through the API stay."""
+    restoration = Registry.of(common.settings()).restore_catalogue(version)
+    common.show({"restored_catalogue": restoration.source}, restoration.describe())
 
 
 @models.command()

@@ -2,17 +2,17 @@
 
 import json
 import re
-import secrets
 import shutil
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
 
 from filelock import Timeout
 from pydantic import BaseModel
 
+from nextpick.catalogue.losses import losses, size_of, with_size
 from nextpick.config import Settings
 from nextpick.data.ids import stable_hash
 from nextpick.data.listing import Listing
@@ -23,22 +23,34 @@ from nextpick.versions.bucket import Bucket
 from nextpick.versions.holds import Hold
 from nextpick.versions.layout import Layout
 from nextpick.versions.manifest import MANIFEST, Manifest, checksums_of, damaged
+from nextpick.versions.naming import new_name
 from nextpick.versions.origin import Origin
 from nextpick.versions.places import Folder, Place
+from nextpick.versions.restoring import Restoration, catalogue_sizes, for_rollback, last_sound
 
 POINTER, MOST_EARLIER = "live.json", 100
 NAME = re.compile(r"[0-9][\w-]*")
+MOST_SOUND_CATALOGUES = 3
+REFUSAL_KEPT_FOR = timedelta(days=35)
+"""How long pruning spares the version that the gate refused last, for the next run to compare."""
 
 
 class State(BaseModel, frozen=True):
     format: int = POINTER_FORMAT
     live: str | None = None
     catalogue: str | None = None
-    """The newest version that has been live. A copy of its listing is the catalogue."""
+    """The catalogue's folder. It has the name of the newest version that has been live, or a
+    later name of its own if it was restored, or came with models that the gate refused."""
     earlier: tuple[str, ...] = ()
     """The versions that a rollback goes back through, the latest last."""
     scrubs: int = 0
     """How often versions have been replaced by copies without erased users."""
+    sound_catalogues: tuple[str, ...] = ()
+    """The catalogues that gave way to one that had lost columns or most rows, the latest last."""
+    catalogue_sizes: tuple[int, ...] = ()
+    """How many rows the items file had at first, and after each large change."""
+    items_refused: bool = False
+    """Whether the items file that `train` was last given was refused."""
 
 
 class Registry:
@@ -121,31 +133,63 @@ class Registry:
         return Listing.load(Layout(self.verified(name)).listing)
 
     def publish(self, draft: Path, facts: dict[str, Any]) -> Manifest:
-        now = datetime.now(UTC)
-        name = f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{secrets.token_hex(2)}"
-        return self._seal(draft, "versions", name, facts)
+        return self._seal(draft, "versions", self._new_name(), facts)
 
-    def promote(self, name: str, replacing: str | None = None) -> bool:
-        """Make a version live. With `replacing`, do so only while that one still is."""
+    def promote(
+        self, name: str, replacing: str | None = None, catalogue: str | None = None
+    ) -> bool:
+        """Make a version live.
+
+        With `replacing`, do so only while that one still is. With `catalogue`, do so only while
+        that still is the catalogue.
+        """
         self.manifest(name)
         with self._changing() as state:
-            if replacing is not None and state.live != replacing:
+            if replacing not in (None, state.live) or catalogue not in (None, state.catalogue):
                 return False
-            folder, catalogue = self._published(name), max(name, state.catalogue or "")
-            if catalogue != state.catalogue:
-                self._copy_catalogue(folder)
+            folder = self._published(name)
             earlier = [each for each in (*state.earlier, state.live) if each and each != name]
-            self._point(
-                state, live=name, catalogue=catalogue, earlier=tuple(earlier[-MOST_EARLIER:])
-            )
-            for old in {*self.place.folders("catalogue")} - {catalogue, state.catalogue}:
-                self.place.discard(f"catalogue/{old}")
+            changes = {"live": name, "earlier": tuple(earlier[-MOST_EARLIER:])}
+            if name > (state.catalogue or ""):
+                self._replace_catalogue(state, Listing.load(Layout(folder).listing), name, changes)
+            else:
+                self._point(state, **changes)
         return True
 
-    def rollback(self, leaving: str | None = None) -> str:
-        """Go back to the version that was live before this one. The catalogue stays.
+    def publish_catalogue(self, listing: Listing, replacing: str | None) -> str | None:
+        """Change the catalogue and not the models, if `replacing` still is the catalogue."""
+        with self._changing() as state:
+            if state.catalogue != replacing:
+                return None
+            name = self._new_name()
+            self._replace_catalogue(state, listing, name, {})
+        return name
 
-        With `leaving`, do so only while that one is live.
+    def restore_catalogue(self, version: str | None = None) -> Restoration:
+        """Bring back the last sound catalogue, or that of a kept version. The models stay."""
+        self.require_live()
+        with self._changing() as state:
+            if version is None:
+                restoration = last_sound(self, state)
+            else:
+                listing = Listing.load(Layout(self._published(version)).listing)
+                restoration = Restoration(version, listing, [])
+            if restoration is None:
+                raise InputError(
+                    "The catalogue has lost no column, nor most of its rows, against any that is "
+                    "kept. To restore a version's catalogue, name one from `nextpick models list`."
+                )
+            self._restore(state, restoration, {})
+        return restoration
+
+    def rollback(
+        self, leaving: str | None = None, on_restore: Callable[[Restoration], None] | None = None
+    ) -> str:
+        """Go back to the version that was live before this one.
+
+        The catalogue stays, unless an items file has lost columns or most of its rows since. Then
+        the earlier one comes back, and `on_restore` is told. With `leaving`, do all this only
+        while that version is live.
         """
         self.require_live()
         with self._changing() as state:
@@ -155,11 +199,48 @@ class Registry:
             if not (earlier := [name for name in state.earlier if name in kept]):
                 raise InputError(
                     f"No kept version was live before {state.live}. "
-                    "Choose one from `nextpick models list` for `nextpick models promote`."
+                    "Choose one from `nextpick models list` for `nextpick models promote`. "
+                    "To undo a bad items file, run `nextpick models restore-catalogue`."
                 )
-            self._published(name := earlier.pop())
-            self._point(state, live=name, earlier=tuple(earlier))
+            name = earlier.pop()
+            self._published(name)
+            changes = {"live": name, "earlier": tuple(earlier)}
+            restoration = for_rollback(self, state, name)
+            if restoration is None:
+                self._point(state, **changes)
+            else:
+                self._restore(state, restoration, changes)
+        if restoration is not None and on_restore is not None:
+            on_restore(restoration)
         return name
+
+    def note_items_file(self, refused: bool) -> None:
+        """Remember whether `train` refused its items file, for the next run."""
+        if self.state(exact=True).items_refused != refused:
+            with self._changing() as state:
+                self._point(state, items_refused=refused)
+
+    def last_refused(self) -> Manifest | None:
+        """The version that the gate refused last, unless a later run has settled the matter.
+
+        `index` settles nothing. A run without event files settles nothing about those files.
+        """
+        state = self.state()
+        trained_since = False
+        for name in reversed(self.names()):
+            try:
+                manifest = self.manifest(name)
+            except InputError:
+                continue
+            if "reindexed_from" in manifest.facts:
+                continue
+            from_files = manifest.facts.get("from_files", True)
+            if manifest.refused and name not in (state.live, *state.earlier):
+                return manifest if from_files or not trained_since else None
+            if from_files:
+                return None
+            trained_since = True
+        return None
 
     def prune(self, keep: int, spare: Collection[str] = ()) -> list[str]:
         """Remove all but the newest versions, the live one and any in use, and name them.
@@ -173,6 +254,9 @@ class Registry:
             names = self.names()
             sound = [name for name in names if not self._was_refused(name)]
             kept = {*names[-keep:], *sound[-keep:], state.live, *spare}
+            refused = self.last_refused()
+            if refused is not None and datetime.now(UTC) - refused.created < REFUSAL_KEPT_FOR:
+                kept.add(refused.version)
             return [n for n in names if n not in kept and self.place.discard(f"versions/{n}")]
 
     def announce_scrub(self) -> None:
@@ -225,12 +309,39 @@ class Registry:
         (pending := self.place.local / "live.pending").write_text(state.model_dump_json(indent=2))
         self.place.put(pending, POINTER)
 
-    def _copy_catalogue(self, version: Path) -> None:
+    def _new_name(self) -> str:
+        return new_name([*self.names(), *self.place.folders("catalogue")])
+
+    def _restore(self, state: State, restoration: Restoration, changes: dict[str, Any]) -> None:
+        """The copy gets a new name, as workers serve only a catalogue newer than their version."""
+        older = tuple(name for name in state.sound_catalogues if name < restoration.source)
+        changes = changes | {"sound_catalogues": older}
+        self._replace_catalogue(state, restoration.listing, self._new_name(), changes)
+
+    def _replace_catalogue(
+        self, state: State, listing: Listing, name: str, changes: dict[str, Any]
+    ) -> None:
+        """Store a listing, and point to it in the same write as the other `changes`."""
+        sizes = catalogue_sizes(self, state)
+        sound = state.sound_catalogues
+        with suppress(InputError):  # A damaged catalogue must not block its replacement.
+            if state.catalogue and losses(self.catalogue(state.catalogue), listing, sizes):
+                sound = (*sound, state.catalogue)[-MOST_SOUND_CATALOGUES:]
         pending = self.place.local / "catalogue.pending"
-        for leftover in (pending, self.place.local / "catalogue" / version.name):
+        for leftover in (pending, self.place.local / "catalogue" / name):
             shutil.rmtree(leftover, ignore_errors=True)
-        shutil.copytree(Layout(version).listing, pending)
-        self._seal(pending, "catalogue", version.name, {})
+        listing.save(pending)
+        self._seal(pending, "catalogue", name, {})
+        changes = {
+            "catalogue": name,
+            "sound_catalogues": sound,
+            "catalogue_sizes": with_size(sizes, size_of(listing)),
+            **changes,
+        }
+        self._point(state, **changes)
+        kept = {name, state.catalogue, *changes["sound_catalogues"]}
+        for old in {*self.place.folders("catalogue")} - kept:
+            self.place.discard(f"catalogue/{old}")
 
     def _seal(self, folder: Path, parent: str, name: str, facts: dict[str, Any]) -> Manifest:
         created, checksums = datetime.now(UTC), checksums_of(folder)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from nextpick.inputs import Id
 from nextpick.live.bodies import Body
 from nextpick.versions.overview import overview
+from nextpick.versions.restoring import Restoration
 from nextpick_service.front.bodies import JsonRoute
 from nextpick_service.routes.common import live_of, refuse_parameters, refuse_query_string
 
@@ -19,6 +20,14 @@ class Models(BaseModel):
     previous: str | None = Field(description="What a rollback would go to.")
     serving: str = Field(description="What this worker answers from.")
     versions: list[dict[str, Any]] = Field(description="Oldest first, as `models list` gives them.")
+
+
+class RolledBack(Models):
+    restored_catalogue: str | None = Field(
+        description="The earlier catalogue that came back, if a later items file had lost columns "
+        "or most of its rows."
+    )
+    notice: str | None = Field(description="Why it came back, for people.")
 
 
 class Promotion(Body):
@@ -46,8 +55,16 @@ def promote(request: Request, body: Promotion) -> Models:
 
 
 @router.post("/models/rollback")
-def roll_back(request: Request, body: Rollback) -> Models:
-    """Go back to the version that was live before. The catalogue and live events stay."""
+def roll_back(request: Request, body: Rollback) -> RolledBack:
+    """Go back to the version that was live before. Live events stay.
+
+    So does the catalogue, unless an items file has since lost columns or most of its rows.
+    """
     refuse_query_string(request)
-    live_of(request).registry.rollback(body.leaving)
-    return list_models(request)
+    restored: list[Restoration] = []
+    live_of(request).registry.rollback(body.leaving, restored.append)
+    return RolledBack(
+        restored_catalogue=restored[0].source if restored else None,
+        notice=restored[0].describe() if restored else None,
+        **dict(list_models(request)),
+    )

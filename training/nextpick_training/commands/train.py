@@ -1,11 +1,13 @@
 """`nextpick train`."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from nextpick.catalogue.losses import refusal_of
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
@@ -13,12 +15,13 @@ from nextpick.errors import InputError, RefusedError
 from nextpick.making.runs import exclusive_run
 from nextpick.terminal import note, warn
 from nextpick.versions.overview import served_score
-from nextpick.versions.registry import Registry
+from nextpick.versions.registry import Registry, State
 from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.commands.schedule import repeat, seconds_in
 from nextpick_training.gathering.material import gather
 from nextpick_training.gathering.sources import from_files, from_live_version
+from nextpick_training.gating.items_file import check_items_file, publish_items_file
 from nextpick_training.gating.verdict import scores_in_words
 from nextpick_training.torchrun import leading
 from nextpick_training.training_run import train_and_publish
@@ -40,7 +43,10 @@ def train(
         Option(help="How validation is cut.", show_default="temporal, if there are times"),
     ] = None,
     no_promote: Annotated[bool, Option("--no-promote", help="Publish without going live.")] = False,
-    force: Annotated[bool, Option("--force", help="Go live even if the gate refuses.")] = False,
+    force: Annotated[
+        bool,
+        Option("--force", help="Go live even if the gate refuses the models or the items file."),
+    ] = False,
     every: Annotated[
         str | None, Option(metavar="6h", help="Keep running, and start again this often.")
     ] = None,
@@ -57,6 +63,8 @@ def train(
         common.show(result, f"{scores}\n\n{_outcome(result)}", one_line=bool(settings.every))
         if gate is not None:
             _tell_verdict(result["version"], gate, served_score(result["validation"]))
+        if result["items"]["refused"]:
+            raise RefusedError(refusal_of(result["items"]["lost"]))
 
     with leading():
         if settings.every is None:
@@ -73,15 +81,22 @@ def train_once(
     reading = time.time() - began
     with exclusive_run(settings) as run:
         registry = run.registry
-        started, base = time.time() - reading, registry.state(exact=True).live
+        started = time.time() - reading
+        before = registry.state(exact=True)
         source = files or from_live_version(registry, settings)
+        lost = check_items_file(source.item_file, registry, force, promote)
+        items_refused = bool(lost) and not force
+        if items_refused:
+            source = replace(source, item_file=None)
         material = gather(source, run.store, registry)
         material.check_scenarios(settings.all_scenarios)
         manifest = train_and_publish(material, settings, started, not events, force, **source.facts)
-        promote &= not manifest.refused
-        promoted = promote and registry.promote(manifest.version, replacing=base)
-        if promote and not promoted:
-            warn("Someone made another version live meanwhile, and that one stays.")
+        promoted = promote and not manifest.refused and _promote(manifest.version, registry, before)
+        items_are_live = promoted and source.item_file is not None
+        if promote and manifest.refused and source.item_file is not None:
+            items_are_live = publish_items_file(
+                source.item_file, material.edits, registry, before.catalogue
+            )
     return {
         "version": manifest.version,
         "promoted": promoted,
@@ -90,16 +105,26 @@ def train_once(
         **{name: manifest.facts[name] for name in ("data", "validation")},
         "matched": material.matched,
         "gate": manifest.facts.get("gate"),
+        "items": {"live": items_are_live, "refused": items_refused, "lost": lost},
         **run.cleaned,
     }
+
+
+def _promote(version: str, registry: Registry, before: State) -> bool:
+    """A rollback, or a catalogue that was restored, during the run stands."""
+    promoted = registry.promote(version, before.live, before.catalogue)
+    if not promoted:
+        warn("Someone changed the live version or the catalogue meanwhile, and that stays.")
+    return promoted
 
 
 def _outcome(result: dict[str, Any]) -> str:
     if result["promoted"]:
         return "Version {version} is live".format(**result)
-    return "Version {version} is not live. To use it: nextpick models promote {version}".format(
-        **result
-    )
+    text = "Version {version} is not live. To use it: nextpick models promote {version}"
+    if result["items"]["live"]:
+        text += "\nThe items file is sound and has become the catalogue all the same."
+    return text.format(**result)
 
 
 def _tell_verdict(version: str, gate: dict[str, Any], own_validation: float | None) -> None:
@@ -107,10 +132,13 @@ def _tell_verdict(version: str, gate: dict[str, Any], own_validation: float | No
     if gate["verdict"] == "refused":
         raise RefusedError(
             f"The gate refused version {version}, and {gate['against']} stays live. {findings} "
-            "Check the input with `nextpick inspect`. If the change is meant, train with --force."
+            "Check the input with `nextpick inspect`. If the change is meant, train with --force. "
+            "Without it, a change goes live once several days' runs have shown it to be sound."
         )
     if gate["verdict"] == "forced":
         warn(f"Without --force the gate would have refused it. {findings}")
+    elif "accepted" in gate:
+        warn(f"{gate['accepted']} {scores_in_words(gate, own_validation)}")
     else:
         note(f"It passed the gate. {findings}")
 

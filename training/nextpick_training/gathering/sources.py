@@ -34,7 +34,7 @@ class Source:
 
 def from_files(paths: Sequence[Path], registry: Registry, settings: Settings) -> Source:
     data, report = read_dataset(paths, settings, _firm_kinds(registry))
-    facts = {"columns": report.columns}
+    facts = {"columns": report.columns, "from_files": True}
     return Source(data, report.item_file, report.rules(settings), report.stand_in, facts=facts)
 
 
@@ -51,7 +51,7 @@ def from_live_version(registry: Registry, settings: Settings) -> Source:
         data = replace(data, users=Dataset.build(owners, [], data.events, file).users)
     kinds = {**_firm_kinds(registry), **source.rules.catalogue.attributes}
     items = read_table(settings.items, "item", settings, columns, kinds) if settings.items else None
-    return replace(source, data=data, item_file=items)
+    return replace(source, data=data, item_file=items, facts=source.facts | {"from_files": False})
 
 
 def _firm_kinds(registry: Registry) -> dict[str, Kind]:

@@ -36,7 +36,7 @@ export function models(site, params) {
   });
 
   async function act(route, body) {
-    const done = ({ live }) => `${live} is live.`;
+    const done = ({ live, notice }) => `${live} is live. ${notice ?? ""}`.trim();
     notify(await post(route, body).then(done, (error) => error.message));
     page.refresh();
   }
@@ -48,7 +48,8 @@ export function models(site, params) {
 function rollBackButton({ live, previous }, act) {
   async function onclick() {
     const consequence =
-      `Every worker goes from ${live} back to ${previous}. The catalogue and live events stay.`;
+      `Every worker goes from ${live} back to ${previous}. Live events stay. So does the ` +
+      "catalogue, unless an items file has since lost columns or most of its rows.";
     if (await confirmed("Roll back?", consequence, "Roll back")) {
       act("models/rollback", { from: live });
     }
@@ -128,7 +129,7 @@ function findings(gate) {
   if (typeof overlap === "number") {
     pairs.push(["Catching up", `${share(overlap)} of its items stayed among the best`]);
   }
-  return [facts(pairs), gate.reasons.map(warning)];
+  return [facts(pairs), gate.reasons.map(warning), gate.accepted && hint(gate.accepted)];
 }
 
 function scores({ "ndcg@10": { rrf, ...paths }, fusion, ranker, users }) {

@@ -1,0 +1,97 @@
+"""What an items file has lost against an earlier one: columns, or most of its rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nextpick.data.arrays import Bools
+from nextpick.data.attributes import LabelColumn, Table
+from nextpick.data.listing import HIDDEN, STATES, Listing
+
+LEAST_ROW_SHARE = 0.5
+ALIKE = 0.7
+"""Two numbers of rows are alike if the smaller is at least this share of the larger."""
+MOST_SIZES = 10
+
+
+def file_losses(before: Listing, file: Table, sizes: Sequence[int] = ()) -> list[str]:
+    """As `losses`, for a file that is not yet a listing."""
+    return losses(before, Listing(file, np.ones(len(file), bool)), sizes)
+
+
+def losses(before: Listing, after: Listing, sizes: Sequence[int] = ()) -> list[str]:
+    """Each loss in words, such as "the column 'price'". Only the items that files name count.
+
+    `sizes` are the numbers of rows that the catalogue has had, oldest first. A return to one of
+    them is no loss, or one swollen file would make every sound file after it look truncated.
+    """
+    rows_after = after.items.ids.rows(before.items.ids)
+    stays = np.append(after.listed, False)[rows_after]  # UNKNOWN reads the last entry.
+    lost = [
+        f"the column {name!r}"
+        for name in before.items.columns
+        if _is_column_lost(name, before, after, stays)
+    ]
+    old, new = size_of(before), size_of(after)
+    if new < LEAST_ROW_SHARE * old and not _is_usual_size(new, sizes):
+        lost.append(f"{1 - new / old:.0%} of its rows (from {old:,} to {new:,})")
+    return lost
+
+
+def size_of(listing: Listing) -> int:
+    """How many items the items file names."""
+    return int(np.count_nonzero(listing.listed))
+
+
+def with_size(sizes: Sequence[int], size: int) -> tuple[int, ...]:
+    """Add a size to the record, unless it is like the last one."""
+    if not size or (sizes and _are_alike(size, sizes[-1])):
+        return tuple(sizes)
+    return (*sizes, size)[-MOST_SIZES:]
+
+
+def in_words(lost: Sequence[str]) -> str:
+    """The losses as one phrase."""
+    *others, last = lost
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def refusal_of(lost: Sequence[str]) -> str:
+    """What `train` and `index` say of a file that they refuse."""
+    return (
+        f"The items file is refused, because it has lost {in_words(lost)}. A column that is blank "
+        "throughout counts as lost. The catalogue stays as it is. Check the export that made the "
+        "file. If the change is meant, run again with --force."
+    )
+
+
+def _is_column_lost(name: str, before: Listing, after: Listing, stays: Bools) -> bool:
+    if name in STATES and name not in after.items.columns:
+        return bool((before.items.columns[name].present & before.listed).any())
+    if _filled(name, after).any():
+        return False
+    # A column that few items had may have gone blank only because those items have left.
+    filled = _filled(name, before)
+    return bool((filled & stays).any() or filled.sum() > size_of(before) / 2)
+
+
+def _filled(name: str, listing: Listing) -> Bools:
+    """The listed items whose value says more than a blank would."""
+    column = listing.items.columns.get(name)
+    if column is None:
+        return np.zeros(len(listing.items), bool)
+    if name == HIDDEN and isinstance(column, LabelColumn):
+        return np.asarray(column.having(column.label_texts == "true") & listing.listed)
+    return np.asarray(column.present & listing.listed)
+
+
+def _is_usual_size(size: int, sizes: Sequence[int]) -> bool:
+    """Whether the catalogue once had about this size, other than by losing most of its rows."""
+    return any(
+        _are_alike(size, earlier) and earlier >= LEAST_ROW_SHARE * previous
+        for previous, earlier in zip((0, *sizes), sizes, strict=False)
+    )
+
+
+def _are_alike(one: int, other: int) -> bool:
+    return min(one, other) >= ALIKE * max(one, other)
