@@ -10,11 +10,11 @@ from nextpick_training.gating.verdict import scores_in_words, verdict_on
 from tests.support.shop import dataset_of
 
 DAY = 86_400
-SOUND = {"events": {"candidate": 70, "live": 100}, "missing_pairs": 0.3, "overlap": 0.3}
+SOUND = {"pairs": {"candidate": 70, "live": 100}, "missing_pairs": 0.3, "overlap": 0.3}
 
 
-def known(rows, departed=(), heirs=()):
-    return Known(dataset_of(rows), [*map(stable_hash, departed)], [*map(stable_hash, heirs)])
+def known(rows, heirs=()):
+    return Known(dataset_of(rows), [*map(stable_hash, heirs)])
 
 
 def test_only_what_the_live_version_cannot_hold_is_fresh():
@@ -31,14 +31,6 @@ def test_only_what_the_live_version_cannot_hold_is_fresh():
         ("heir", "c", 0): False,
     }
     assert live.lacks(dataset_of(rows)).tolist() == list(rows.values())
-
-
-def test_pairs_outside_the_new_period_or_of_departed_users_are_not_missing():
-    live = [("u", "old", 0), ("u", "a", 5), ("u", "a", 6), ("u", "b", 7), ("gone", "a", 6)]
-    new = dataset_of([("u", "a", 5), ("u", "c", 9)])
-    assert known(live, departed=["gone"]).share_missing_from(new) == 1 / 2
-    assert known(live).share_missing_from(new) == 2 / 3
-    assert known([row[:2] for row in live]).share_missing_from(new) == 3 / 4
 
 
 @pytest.mark.parametrize(("fresh_users", "compared"), [(199, 0), (200, 200), (900, 450)])
@@ -66,7 +58,10 @@ def test_only_a_sure_loss_of_over_five_percent_is_refused(share_kept, refused):
 @pytest.mark.parametrize(
     ("finding", "reason"),
     [
-        ({"events": {"candidate": 69, "live": 100}}, "shrank by 31%, from 100 to 69"),
+        (
+            {"pairs": {"candidate": 19, "live": 100}, "comparable": 0, "exported": 100},
+            "shrank by 81%, from 100 to 19",
+        ),
         ({"missing_pairs": 0.31}, "31% of the live version's user-item pairs"),
         ({"overlap": 0.29}, "only 29%"),
     ],

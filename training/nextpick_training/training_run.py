@@ -23,7 +23,7 @@ from nextpick.versions.registry import Registry
 from nextpick_training.budget import make_plan
 from nextpick_training.evaluation.splits import has_sequences, validation_split
 from nextpick_training.gating.baseline import Baseline
-from nextpick_training.gating.verdict import scores_worse, verdict_on
+from nextpick_training.gating.verdict import scores_worse
 
 RECORDED_SETTINGS = {"minutes", "steps", "seed", "seen", "ranker", "exact_search_limit", *PATHS}
 LEAST_EVENTS = 100
@@ -51,7 +51,7 @@ def train_and_publish(
     with open_workspace(registry.drafts) as workspace:
         make_draft(workspace, material, settings, started, may_start, baseline)
         if baseline is not None:
-            workspace.record(gate=verdict_on(workspace.facts()["gate"], force))
+            workspace.record(gate=baseline.verdict(workspace.facts(), material, force))
         return registry.publish(workspace.draft.root, workspace.facts() | facts)
 
 

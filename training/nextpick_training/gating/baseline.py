@@ -10,22 +10,61 @@ from nextpick.data.arrays import Bools, Ints, save_arrays
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import DAY
 from nextpick.data.ids import UNKNOWN, IdMap
+from nextpick.data.span import data_end
 from nextpick.errors import InputError
 from nextpick.making.material import Material
 from nextpick.making.workspace import Workspace
 from nextpick.terminal import warn
+from nextpick.users.ledger import Ledger, Move
 from nextpick.versions.holds import Hold
 from nextpick.versions.layout import Layout
 from nextpick.versions.origin import Origin
 from nextpick.versions.overview import served_score
 from nextpick.versions.registry import Registry
+from nextpick_training.gating.coverage import Coverage, Period, from_files
+from nextpick_training.gating.streak import Evidence, Streak, beats_popular
+from nextpick_training.gating.surges import Surge, carried_on, is_undone, surges_of
+from nextpick_training.gating.verdict import (
+    MOST_MISSING,
+    Findings,
+    data_reasons,
+    has_shrunk,
+    is_thinned,
+    reasons_of,
+    verdict_on,
+)
 from nextpick_training.learning.meetings import first_meetings
 
 
 @dataclass(frozen=True)
-class Baseline:
+class Snapshot:
+    """A published version's events and facts."""
+
     hold: Hold
     facts: dict[str, Any]
+
+    @cached_property
+    def data(self) -> Dataset:
+        return Dataset.load(Layout(self.hold.folder).data)
+
+    def moves_since(self, ledger: Ledger) -> list[Move]:
+        """The merges and erasures that it does not reflect."""
+        since = Origin.load(Layout(self.hold.folder).origin).position
+        return [move for own in ledger.moves.values() for move in own if move[0] > since]
+
+    def coverage_by(self, material: Material) -> Coverage:
+        departed = [move[1] for move in self.moves_since(material.ledger)]
+        return Coverage(self.data, material.data, departed)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What the gate compares a run with."""
+
+    live: Snapshot
+    surges: list[Surge]
+    refused: Snapshot | None
+    """The run before this one, if the gate refused it."""
 
     @classmethod
     def of(cls, registry: Registry) -> "Baseline | None":
@@ -34,37 +73,108 @@ class Baseline:
         for name in (state.live, *reversed(state.earlier)):
             try:
                 if name in registry.names():
-                    return cls(registry.hold(name), registry.manifest(name).facts)
+                    live = Snapshot(registry.hold(name), registry.manifest(name).facts)
+                    return cls(live, surges_of(registry, live.facts), _last_refused(registry))
             except InputError as error:
                 warn(f"The gate cannot compare with {name}: {error}")
         return None
 
-    def prepare(self, workspace: Workspace, material: Material) -> dict[str, Any]:
+    def prepare(self, workspace: Workspace, material: Material) -> Findings:
         """Leave what the stages need in the workspace, and give what the data alone shows."""
-        layout = Layout(self.hold.folder)
-        since = Origin.load(layout.origin).position
-        moves = [m for own in material.ledger.moves.values() for m in own if m[0] > since]
-        known = Known(Dataset.load(layout.data), [m[1] for m in moves], [m[2] for m in moves])
+        live = self.live
+        heirs = [move[2] for move in live.moves_since(material.ledger)]
         workspace.baseline.mkdir()
-        (workspace.baseline / "version").symlink_to(self.hold.folder)
-        save_arrays(workspace.baseline, fresh=known.lacks(material.lessons))
-        return {
-            "against": self.hold.folder.name,
+        (workspace.baseline / "version").symlink_to(live.hold.folder)
+        save_arrays(workspace.baseline, fresh=Known(live.data, heirs).lacks(material.lessons))
+
+        events = material.data.events
+        coverage = live.coverage_by(material)
+        was_sound = not live.facts.get("gate", {}).get("reasons")
+        surges = carried_on(self.surges, live.data.events, events, coverage, was_sound)
+        workspace.record(surges=[each.model_dump() for each in surges])
+        findings = {
+            "against": live.hold.folder.name,
             "events": {
                 "candidate": len(material.lessons.events),
-                "live": self.facts["data"]["events"],
+                "live": live.facts["data"]["events"],
             },
-            "missing_pairs": round(known.share_missing_from(material.data), 4),
-            "live_validation": served_score(self.facts["validation"]),
+            "live_validation": served_score(live.facts["validation"]),
+            **coverage.findings(),
         }
+        if data_reasons(findings):
+            if is_undone(self.surges, events, coverage):
+                findings["explained_by"] = "the removal of users who came in a surge"
+            elif not has_shrunk(findings) and coverage.lacks_only_early_rows():
+                findings["explained_by"] = "a window that has moved on"
+        return findings
+
+    def verdict(self, facts: dict[str, Any], material: Material, force: bool) -> Findings:
+        """Judge a finished draft by its `facts`, and by the refused runs before it."""
+        run = self._evidence(facts, material)
+        findings = facts["gate"] | {"beats_popular": run.beats_popular}
+        if self.refused is not None:
+            findings["follows_bad_export"] = bool(data_reasons(self.refused.facts["gate"]))
+        if not reasons_of(findings):
+            return verdict_on(findings, force)
+        streak = self._streak(run, material, has_shrunk(findings))
+        findings["streak"] = streak.model_dump(mode="json")
+        return verdict_on(findings, force, is_lasting=streak.is_convincing(run))
+
+    def _evidence(self, facts: dict[str, Any], material: Material) -> Evidence:
+        findings = facts["gate"]
+        log = material.data.events
+        if has_shrunk(findings):
+            # Live events must not make the same truncated file look as if it moved on.
+            period = Period.of(log)
+            end = None if period is None else period.end
+        else:
+            end = data_end(log) if log.has_times else None
+        own_scores = {
+            "candidate": served_score(facts["validation"]),
+            "live": findings["live_validation"],
+        }
+        scores = findings.get("comparison", own_scores)
+        return Evidence(
+            end=end,
+            is_thinned=is_thinned(findings),
+            beats_popular=beats_popular(facts["validation"], self.live.facts["validation"]),
+            score=scores["candidate"],
+            live_score=scores["live"],
+        )
+
+    def _streak(self, run: Evidence, material: Material, is_smaller: bool) -> Streak:
+        if self.refused is None or "streak" not in self.refused.facts["gate"]:
+            return Streak.begun_by(run)
+        coverage = self.refused.coverage_by(material)
+        findings = coverage.findings()
+        # A mended export holds all that a truncated one did, but is no more of the same.
+        has_grown = (findings["size_in_period"] or 1) > 1 / (1 - MOST_MISSING)
+        # Some sound exports never agree, as when each one has its own pseudonyms for users.
+        is_proven = run.score is not None and run.beats_popular and not is_smaller
+        if has_grown or (data_reasons(findings) and not is_proven):
+            return Streak.begun_by(run)
+        log = material.data.events
+        counted = from_files(log) if is_smaller else np.ones(len(log), bool)
+        streak = Streak.model_validate(self.refused.facts["gate"]["streak"])
+        return streak.continued_by(run, coverage.share_of_new_rows(counted))
+
+
+def _last_refused(registry: Registry) -> Snapshot | None:
+    manifest = registry.last_refused()
+    if manifest is None:
+        return None
+    try:
+        return Snapshot(registry.hold(manifest.version), manifest.facts)
+    except InputError as error:
+        warn(f"The gate cannot compare with the run that it refused last: {error}")
+        return None
 
 
 @dataclass(frozen=True)
 class Known:
-    """The user-item pairs of a snapshot. Users who were merged or erased since do not count."""
+    """The user-item pairs of a snapshot, and the users into whom others were merged since."""
 
     data: Dataset
-    departed: list[int]
     heirs: list[int | None]
 
     def lacks(self, new: Dataset) -> Bools:
@@ -78,15 +188,6 @@ class Known:
         again = ~first_meetings(new.events) & (new.events.times > latest[places] + DAY)
         inherited = np.isin(new.events.users, _rows(new.users.ids, self.heirs))
         return np.asarray(((pairs[places] != keys) | again) & ~inherited)
-
-    def share_missing_from(self, new: Dataset) -> float:
-        """Of the pairs within the new events' time span, so that a rolling window may move on."""
-        log, times = self.data.events, new.events.times
-        wanted = ~np.isin(log.users, _rows(self.data.users.ids, self.departed))
-        if log.has_times and new.events.has_times:
-            wanted &= (log.times >= times.min()) & (log.times <= times.max())
-        pairs = np.unique(self._keys[wanted])
-        return float(np.isin(pairs, self._keys_of(new), invert=True).sum() / max(len(pairs), 1))
 
     @cached_property
     def _keys(self) -> Ints:
@@ -109,5 +210,5 @@ def _key(users: Any, items: Any) -> Ints:
     return np.asarray(users.astype(np.int64) << 32 | items)
 
 
-def _rows(users: IdMap, hashes: list[int] | list[int | None]) -> list[int]:
+def _rows(users: IdMap, hashes: list[int | None]) -> list[int]:
     return [UNKNOWN if each is None else users.row_of_hash(each) for each in hashes]

@@ -1,39 +1,102 @@
 """From the gate's findings to its verdict, and to words."""
 
-from collections.abc import Iterator
 from typing import Any
 
 MOST_LOSS, MOST_SHRINKAGE, MOST_MISSING, LEAST_OVERLAP = 0.05, 0.3, 0.3, 0.3
+MOST_SEASONAL_SHRINKAGE = 0.8
+"""Of two exports with no time in common, the later may be this much smaller, as after a peak."""
+LEAST_COMPARABLE = 100
+"""With fewer pairs in common, two exports can be compared only by their size."""
 
 Findings = dict[str, Any]
 
 
-def verdict_on(findings: Findings, force: bool) -> Findings:
-    reasons = list(_reasons(findings))
+def verdict_on(findings: Findings, force: bool, is_lasting: bool = False) -> Findings:
+    """With `is_lasting`, several runs have shown that the live version is a bad yardstick."""
+    reasons = reasons_of(findings)
+    if reasons and is_lasting and not _own_faults(findings):
+        accepted = (
+            f"The change is accepted as lasting, because {findings['streak']['runs']} runs in a "
+            f"row agree on it, their data moves on and their models are sound. {' '.join(reasons)}"
+        )
+        return {"verdict": "passed", "reasons": [], "accepted": accepted, **findings}
     verdict = "passed" if not reasons else "forced" if force else "refused"
     return {"verdict": verdict, "reasons": reasons, **findings}
+
+
+def reasons_of(findings: Findings) -> list[str]:
+    """Every reason to refuse a version."""
+    reasons = data_reasons(findings)
+    if scores_worse(findings):
+        reasons.append(
+            f"It scores worse than the live version, surely by more than {MOST_LOSS:.0%}."
+        )
+    return reasons + _own_faults(findings)
+
+
+def data_reasons(findings: Findings) -> list[str]:
+    """The reasons to think that the export is truncated or scrambled."""
+    if "explained_by" in findings:
+        return []
+    missing = findings["missing_pairs"]
+    if missing > MOST_MISSING:
+        cause = "truncated" if has_shrunk(findings) else "scrambled or its IDs had changed"
+        reason = (
+            f"{missing:.0%} of the live version's user-item pairs in this period are missing from "
+            f"the new events, as if the export were {cause}."
+        )
+        return [_shrinkage(findings), reason] if has_shrunk(findings) else [reason]
+    if _is_comparable(findings):
+        return []
+    if not findings.get("follows_bad_export"):
+        return [_shrinkage(findings)] if has_shrunk(findings, MOST_SEASONAL_SHRINKAGE) else []
+    # A broken job must not pass merely because its window has left the live version's behind.
+    if has_shrunk(findings):
+        return [_shrinkage(findings)]
+    if not findings["beats_popular"]:
+        return ["The last export was refused, and this one's models do little better than popular."]
+    return []
+
+
+def has_shrunk(findings: Findings, by: float = MOST_SHRINKAGE) -> bool:
+    """Whether the run has far fewer distinct user-item pairs than the live version."""
+    pairs = findings.get("pairs")
+    return bool(pairs and pairs["candidate"] < (1 - by) * pairs["live"])
+
+
+def is_thinned(findings: Findings) -> bool:
+    """Whether the run has far fewer pairs even within the period that both cover."""
+    size = findings["size_in_period"]
+    if size is None or not _is_comparable(findings):
+        return has_shrunk(findings)
+    return bool(size < 1 - MOST_SHRINKAGE)
 
 
 def scores_worse(findings: Findings) -> bool:
     return "comparison" in findings and findings["comparison"]["interval"][1] < -MOST_LOSS
 
 
-def _reasons(findings: Findings) -> Iterator[str]:
-    new, old = findings["events"]["candidate"], findings["events"]["live"]
-    if new < (1 - MOST_SHRINKAGE) * old:
-        yield f"The training events shrank by {1 - new / old:.0%}, from {old:,} to {new:,}."
-    if (missing := findings["missing_pairs"]) > MOST_MISSING:
-        yield (
-            f"{missing:.0%} of the live version's user-item pairs in this period are missing from "
-            "the new events, as if the export were scrambled or its IDs had changed."
-        )
-    if scores_worse(findings):
-        yield f"It scores worse than the live version, surely by more than {MOST_LOSS:.0%}."
-    if (overlap := findings.get("overlap", 1)) < LEAST_OVERLAP:
-        yield (
-            "Catching up on the held-out events changed its lists beyond recognition: only "
-            f"{overlap:.0%} of their items stayed among the best."
-        )
+def _is_comparable(findings: Findings) -> bool:
+    """Whether the two exports have enough time in common for missing pairs to show."""
+    if "comparable" not in findings:
+        return True
+    return bool(findings["comparable"] >= min(LEAST_COMPARABLE, findings["exported"] / 2))
+
+
+def _shrinkage(findings: Findings) -> str:
+    new, old = findings["pairs"]["candidate"], findings["pairs"]["live"]
+    return f"The distinct user-item pairs shrank by {1 - new / old:.0%}, from {old:,} to {new:,}."
+
+
+def _own_faults(findings: Findings) -> list[str]:
+    """The reasons that do not rest on the live version."""
+    overlap = findings.get("overlap", 1)
+    if overlap >= LEAST_OVERLAP:
+        return []
+    return [
+        "Catching up on the held-out events changed its lists beyond recognition: only "
+        f"{overlap:.0%} of their items stayed among the best."
+    ]
 
 
 def scores_in_words(findings: Findings, own_validation: float | None) -> str:

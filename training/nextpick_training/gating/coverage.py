@@ -1,0 +1,197 @@
+"""How much of an earlier snapshot a run's events still hold.
+
+Everything here reads raw events, so it does not matter which of them count as positives.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from nextpick.data.arrays import Array, Bools, Ints
+from nextpick.data.dataset import Dataset
+from nextpick.data.events import DAY, MATCHED, NO_KEY, NO_TIME, EventLog
+from nextpick.data.ids import UNKNOWN
+from nextpick.data.span import data_end, data_start
+
+EARLY, LATE = 0.01, 0.95
+"""The quantiles of the events' times that stand for an export's first and its recent events."""
+MOST_JUMP = 0.3
+"""The share of its length by which a window's start may outrun its end, as calendar months do."""
+HEAVY_USER = 0.9
+"""No user weighs more than the one at this quantile, so a crawler's visits count for little."""
+MOST_CUT_SHORT = 2
+LEAST_HELD_SHARE, MOST_GAPS = 0.1, 0.1
+
+
+@dataclass(frozen=True)
+class Period:
+    """The time that an export covers."""
+
+    start: int
+    recent: int
+    end: int
+
+    @classmethod
+    def of(cls, log: EventLog) -> Self | None:
+        """None without times. Live events are left out, as they outlast any export's window."""
+        exported = from_files(log)
+        if exported.any() and not exported.all():
+            log = log.keep(exported)
+        times = log.times[log.times != NO_TIME]
+        if not len(times):
+            return None
+        early, late = np.quantile(times, [EARLY, LATE], method="nearest").tolist()
+        return cls(max(data_start(log), early), late, data_end(log))
+
+    def start_due_after(self, earlier: "Period") -> int:
+        """From when this export should hold the earlier one's events.
+
+        A rolling window drops about as much time as it gains. A truncated export only drops some.
+        """
+        gained = max(min(self.end - earlier.end, self.recent - earlier.recent), 0)
+        jump = MOST_JUMP * (earlier.recent - earlier.start) if gained else 0
+        if self.start <= earlier.start + gained + jump:
+            return self.start
+        return earlier.start + gained
+
+
+def from_files(log: EventLog) -> Bools:
+    """Which events came from a file, whether or not they were also sent live."""
+    return np.asarray((log.extra("prints") == NO_KEY) | (log.extra("flags") & MATCHED != 0))
+
+
+@dataclass(frozen=True)
+class Visits:
+    """Distinct user-item pairs, each with the number of days on which it has events.
+
+    So a row that is written twice counts once, and a pair that comes back counts each day.
+    """
+
+    pairs: Ints
+    """Sorted. The user's row is in the upper 32 bits."""
+    days: Ints
+
+    @classmethod
+    def of(cls, users: Array, items: Array, days: Array) -> Self:
+        """Each user's events must come oldest first."""
+        keys = users.astype(np.int64) << 32 | items
+        order = np.argsort(keys, kind="stable")
+        keys = keys[order]
+        is_first = np.ones(len(keys), bool)
+        is_first[1:] = (np.diff(keys) != 0) | (np.diff(days[order]) != 0)
+        return cls(*np.unique(keys[is_first], return_counts=True))
+
+    def missing_from(self, other: "Visits") -> Ints:
+        """For each pair, how many of its days the other lacks."""
+        places = other.pairs.searchsorted(self.pairs)
+        found = np.append(other.pairs, -1)[places] == self.pairs
+        held = np.append(other.days, 0)[places] * found
+        return np.asarray((self.days - held).clip(min=0))
+
+
+class Coverage:
+    """Compares a run's events with a snapshot's. The `departed` were erased or merged since."""
+
+    def __init__(self, old: Dataset, new: Dataset, departed: Sequence[int] = ()) -> None:
+        self._old = old.events
+        self._new = new.events
+        self.old_period = Period.of(old.events)
+        self.new_period = Period.of(new.events)
+        self._is_timed = self.old_period is not None and self.new_period is not None
+        self.due_from = NO_TIME
+        """The snapshot's earlier events may have left a rolling window."""
+        if self.old_period is not None and self.new_period is not None:
+            self.due_from = self.new_period.start_due_after(self.old_period)
+        departed_rows = [old.users.ids.row_of_hash(user) for user in departed]
+        self._remains = ~np.isin(old.events.users, departed_rows)
+        self._users = old.users.ids.rows(new.users.ids)[new.events.users]
+        self._items = old.items.ids.rows(new.items.ids)[new.events.items]
+
+    def findings(self) -> dict[str, Any]:
+        """The figures that the verdict rests on."""
+        old, new = self._old, self._new
+        start = self.new_period.start if self._is_timed and self.new_period else NO_TIME
+        shared = self._remains & (old.times >= start)
+        # Live events say nothing of an export, so they do not make two exports comparable.
+        comparable = self._due & from_files(old)
+        in_period = self._visits(shared)
+        until = self.old_period.end if self._is_timed and self.old_period else None
+        new_in_period = np.ones(len(new), bool) if until is None else new.times <= until
+        return {
+            "missing_pairs": round(self._share_missing(self._visits(self._due)), 4),
+            "pairs": {"candidate": _pairs(new), "live": _pairs(old, self._remains)},
+            "comparable": _pairs(old, comparable),
+            "exported": _pairs(old, self._remains & from_files(old)),
+            "size_in_period": round(_pairs(new, new_in_period) / len(in_period.pairs), 4)
+            if len(in_period.pairs)
+            else None,
+        }
+
+    def lacks_only_whole_users(self, tolerance: float) -> bool:
+        """Whether the users who are still there have lost no more than this share."""
+        stayed = np.isin(self._old.users, self._users)
+        if self._is_timed and self.new_period is not None:
+            # A file that was cut at some time lacks whole users too, but also others' last events.
+            late = self._visits(self._due & stayed & (self._old.times > self.new_period.end))
+            cut_short = np.unique(late.pairs[late.missing_from(self._held) > 0] >> 32)
+            if len(cut_short) > MOST_CUT_SHORT:
+                return False
+        visits = self._visits(self._due & stayed)
+        return len(visits.pairs) > 0 and self._share_missing(visits) <= tolerance
+
+    def lacks_only_early_rows(self) -> bool:
+        """Whether the users who are still there lack only the start of their histories.
+
+        This is how a window that has moved on shows in an export without times.
+        """
+        if self._is_timed:
+            return False
+        log = self._old
+        is_held = np.isin(log.users.astype(np.int64) << 32 | log.items, self._held.pairs)
+        if not is_held.any() or is_held.mean() < LEAST_HELD_SHARE:
+            return False
+        held_before = np.append(0, np.cumsum(is_held))
+        has_begun = held_before[1:] > held_before[log.offsets[log.users]]
+        has_none = np.diff(held_before[log.offsets])[log.users] == 0
+        expected = np.isin(log.users, self._users) & (has_begun | has_none)
+        return bool(1 - is_held[expected].mean() <= MOST_GAPS)
+
+    def share_of_new_rows(self, among: Bools) -> float:
+        """The share of the marked new events whose user-item pair the snapshot lacks."""
+        keys = self._users[among].astype(np.int64) << 32 | self._items[among]
+        known = self._old.users.astype(np.int64) << 32 | self._old.items
+        return float(np.isin(keys, known, invert=True).sum() / max(len(keys), 1))
+
+    @cached_property
+    def _due(self) -> Bools:
+        return np.asarray(self._remains & (self._old.times >= self.due_from))
+
+    @cached_property
+    def _held(self) -> Visits:
+        """The new events in the snapshot's rows."""
+        known = (self._users != UNKNOWN) & (self._items != UNKNOWN)
+        days = self._days(self._new.times[known])
+        return Visits.of(self._users[known], self._items[known], days)
+
+    def _visits(self, marked: Bools) -> Visits:
+        log = self._old
+        return Visits.of(log.users[marked], log.items[marked], self._days(log.times[marked]))
+
+    def _days(self, times: Ints) -> Ints:
+        return times // DAY if self._is_timed else np.zeros(len(times), np.int64)
+
+    def _share_missing(self, visits: Visits) -> float:
+        if not len(visits.pairs):
+            return 0.0
+        _, users = np.unique(visits.pairs >> 32, return_inverse=True)
+        totals = np.bincount(users, visits.days)
+        shares = np.bincount(users, visits.missing_from(self._held)) / totals
+        weights = totals.clip(max=np.quantile(totals, HEAVY_USER, method="lower"))
+        return float(np.average(shares, weights=weights))
+
+
+def _pairs(log: EventLog, marked: Bools | slice = slice(None)) -> int:
+    return len(np.unique(log.users[marked].astype(np.int64) << 32 | log.items[marked]))
