@@ -14,6 +14,7 @@ Right = Literal["recommend", "events", "metrics", "admin"]
 SHORTEST_KEY = 16
 KEY = re.compile(rf"[\w.~+/=-]{{{SHORTEST_KEY},512}}", re.ASCII)
 ORIGIN = re.compile(r"https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]+)?")
+HOST_NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 
 
 def _listed(value: Any) -> Any:
@@ -37,6 +38,18 @@ def _check_origin(origin: str) -> str:
     return origin
 
 
+def _check_hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
+    """Give the names in lower case and without a final dot. A stray comma adds none."""
+    names = tuple(host.lower().removesuffix(".") for host in hosts if host)
+    if not all(name == "*" or HOST_NAME.fullmatch(name) for name in names):
+        raise ValueError(
+            "a host is a name with no scheme or port, such as recs.example.com, or * for any "
+            "(IP addresses are always allowed)"
+        )
+    return names
+
+
+Hosts = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_listed), AfterValidator(_check_hosts)]
 KeyList = Annotated[
     tuple[Annotated[str, AfterValidator(_check_key)], ...],
     NoDecode,

@@ -2,8 +2,9 @@
 
 import os
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import (
     Field,
@@ -13,13 +14,22 @@ from pydantic import (
     ValidationInfo,
     field_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import ErrorDetails
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
 
-from nextpick.access import Keys, Origins
+from nextpick.access import Hosts, Keys, Origins
 from nextpick.errors import InputError, message_of
 from nextpick.inputs import Id
 from nextpick.measuring.settings import Experiment, ImpressionSettings
 from nextpick.measuring.trials import arms_of
+from nextpick.overrides import PREFIX, Override, apply_overrides, read_overrides
 from nextpick.rules import (
     CatalogueRules,
     EventRules,
@@ -33,6 +43,10 @@ from nextpick.rules import (
 
 SplitName = Literal["temporal", "leave-one-out", "sampled"]
 WalkBias = Annotated[float, Field(ge=0.1, le=10)]
+RuleSection = TypeVar("RuleSection", bound=Section)
+
+INHERITED_SECTIONS: dict[str, type[Section]] = {"events": EventRules, "catalogue": CatalogueRules}
+INTERNAL_FIELDS = {"rule_overrides"}
 
 
 class IbcfSettings(Section):
@@ -84,10 +98,26 @@ class ConsoleSettings(Section):
     """Where pictures may come from. With none, any HTTPS origin."""
 
 
+class PlainVariables(EnvSettingsSource):
+    """The variables of the settings that lie in no section."""
+
+    def prepare_field_value(
+        self, field_name: str, field: FieldInfo, value: Any, value_is_complex: bool
+    ) -> Any:
+        if _is_section(field) or field_name in INTERNAL_FIELDS:
+            return None
+        return super().prepare_field_value(field_name, field, value, value_is_complex)
+
+
+def _is_section(field: FieldInfo) -> bool:
+    kinds = (field.annotation, *get_args(field.annotation))
+    is_model = any(isinstance(kind, type) and issubclass(kind, Section) for kind in kinds)
+    return is_model or get_origin(field.annotation) is dict
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="NEXTPICK_",
-        env_nested_delimiter="__",
+        env_prefix=PREFIX,
         env_ignore_empty=True,
         extra="forbid",
         frozen=True,
@@ -132,6 +162,7 @@ class Settings(BaseSettings):
 
     keys: Keys = Keys()
     allow_no_keys: bool = False
+    allowed_hosts: Hosts = ()
     cors_origins: Origins = ()
     max_wait_ms: Positive = 500.0
     shutdown_seconds: PositiveInt = 10
@@ -139,6 +170,8 @@ class Settings(BaseSettings):
 
     events: EventRules | None = None
     catalogue: CatalogueRules | None = None
+    rule_overrides: SkipJsonSchema[tuple[Override, ...]] = ()
+    """No setting: the variables for those of these two sections that the config file lacks."""
     scenarios: dict[str, Scenario] = {}
     experiments: dict[Id, Experiment] = {}
     impressions: ImpressionSettings = ImpressionSettings()
@@ -150,6 +183,18 @@ class Settings(BaseSettings):
     sasrec: SasrecSettings = SasrecSettings()
     eges: EgesSettings = EgesSettings()
     trending: TrendingSettings = TrendingSettings()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Only `load_settings` applies variables to sections, so a worker does not do it twice."""
+        return init_settings, PlainVariables(settings_cls)
 
     @field_validator("home", "registry", "items", "users", mode="before")
     @classmethod
@@ -181,11 +226,15 @@ class Settings(BaseSettings):
         return {each.version for each in variants if each.version}
 
     def rules(self, inherited: Rules | None = None) -> Rules:
-        """A section that the config leaves out is inherited whole."""
+        """Give the site rules, starting from a version's own.
+
+        A section in the config file replaces the inherited one. A variable changes one key of it.
+        """
         inherited = inherited or Rules()
-        return Rules(
-            events=self.events or inherited.events, catalogue=self.catalogue or inherited.catalogue
-        )
+        overrides = self.rule_overrides
+        events = self.events or _overridden("events", inherited.events, overrides)
+        catalogue = self.catalogue or _overridden("catalogue", inherited.catalogue, overrides)
+        return inherited.model_copy(update={"events": events, "catalogue": catalogue})
 
     @property
     def store_url(self) -> str:
@@ -203,16 +252,43 @@ class Settings(BaseSettings):
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     """Flags beat `NEXTPICK_*` variables, which beat the file. A flag that is None was not given."""
+    values = _read_toml(config) if config else {}
+    sections = [name for name, field in Settings.model_fields.items() if _is_section(field)]
+    inherited = INHERITED_SECTIONS.keys() - values.keys()
+    values = apply_overrides(values, read_overrides(set(sections) - inherited))
+    values |= PlainVariables(Settings)()
+    values |= {key: flag for key, flag in flags.items() if flag is not None}
+    if rule_overrides := read_overrides(inherited):
+        _check_rule_overrides(rule_overrides)
+        values["rule_overrides"] = rule_overrides
     try:
-        values = _read_toml(config) if config else {}
-        for key, value in EnvSettingsSource(Settings)().items():
-            section = isinstance(value, dict) and isinstance(values.get(key), dict)
-            values[key] = values[key] | value if section else value
-        return Settings(**values | {key: flag for key, flag in flags.items() if flag is not None})
+        return Settings(**values)
     except ValidationError as error:
-        raise InputError(_describe(error)) from error
-    except SettingsError as error:
-        raise InputError(f"A NEXTPICK_* variable is unreadable: {error}. Correct it.") from error
+        raise InputError(_describe(error.errors())) from error
+
+
+def _overridden(name: str, section: RuleSection, overrides: Iterable[Override]) -> RuleSection:
+    own = [override for override in overrides if override.section == name]
+    if not own:
+        return section
+    values = apply_overrides({name: section.model_dump(exclude_unset=True)}, own)
+    try:
+        return section.model_validate(values[name])
+    except ValidationError as error:
+        raise InputError(_describe(error.errors(), name)) from error
+
+
+def _check_rule_overrides(overrides: list[Override]) -> None:
+    """Refuse a wrong key or value. Whether keys suit each other depends on what is inherited."""
+    for name, section in apply_overrides({}, overrides).items():
+        try:
+            INHERITED_SECTIONS[name].model_validate(section)
+        except ValidationError as error:
+            faults = [
+                each for each in error.errors() if each["loc"] or each["type"] != "value_error"
+            ]
+            if faults:
+                raise InputError(_describe(faults, name)) from error
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -223,17 +299,18 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"{path} is not valid UTF-8 TOML: {error}. Correct the file.") from error
     # Settings would take a key such as `_env_file` as an instruction to itself.
-    for key in values.keys() - Settings.model_fields.keys():
+    for key in values.keys() - (Settings.model_fields.keys() - INTERNAL_FIELDS):
         raise InputError(f"Bad setting: {key}: there is no such setting. Correct it in {path}.")
     return values
 
 
-def _describe(error: ValidationError) -> str:
+def _describe(errors: Iterable[ErrorDetails], *within: str) -> str:
     faults = []
-    for fault in error.errors():
+    for fault in errors:
         unknown = fault["type"] == "extra_forbidden"
         message = "there is no such setting" if unknown else message_of(fault).rstrip(".")
-        faults.append(f"{'.'.join(map(str, fault['loc']))}: {message}")
+        key = ".".join(map(str, (*within, *fault["loc"])))
+        faults.append(f"{key}: {message}")
     return (
         f"Bad setting: {'; '.join(faults)}. "
         "Correct it in the flag, NEXTPICK_* variable or config file that sets it."

@@ -72,7 +72,8 @@ class Workspace:
     def begin(self, plan: Plan, **facts: Any) -> None:
         self.checkpoints.mkdir()
         # A stage has no use for the keys, nor for the store's URL, which may hold a password.
-        document = plan.model_dump_json(exclude={"settings": {"store", "keys", "experiments"}})
+        unneeded = {"settings": {"store", "keys", "experiments"}}
+        document = plan.model_dump_json(exclude=unneeded, exclude_unset=True)
         (self.root / "plan.json").write_bytes(document.encode())
         (self.root / "facts.json").write_text(json.dumps(facts))
 
