@@ -68,6 +68,9 @@ services:
       NEXTPICK_WORKERS: ${NEXTPICK_WORKERS:-}
       # The port is published on loopback only. Set keys before you publish it further.
       NEXTPICK_ALLOW_NO_KEYS: "true"
+      # Other containers call it `service`. With a key, and no list of your own, any name will do.
+      NEXTPICK_ALLOWED_HOSTS: "service,${NEXTPICK_ALLOWED_HOSTS:-\
+        ${NEXTPICK_KEYS__ADMIN:+*,}${NEXTPICK_KEYS__RECOMMEND:+*,}${NEXTPICK_KEYS__EVENTS:+*,}}"
       NEXTPICK_KEYS__ADMIN: ${NEXTPICK_KEYS__ADMIN:-}
       NEXTPICK_KEYS__RECOMMEND: ${NEXTPICK_KEYS__RECOMMEND:-}
       NEXTPICK_KEYS__EVENTS: ${NEXTPICK_KEYS__EVENTS:-}

@@ -6,7 +6,6 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
-from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from nextpick.config import Settings
@@ -17,6 +16,7 @@ from nextpick_service.desk import open_desk
 from nextpick_service.front.door import Door
 from nextpick_service.front.express import Express
 from nextpick_service.front.keys import OPEN_ROUTES, RIGHTS
+from nextpick_service.front.origins import Cors
 from nextpick_service.front.refusals import handle_errors
 from nextpick_service.routes import ROUTERS
 from nextpick_service.watching.logs import flush_logs
@@ -28,15 +28,7 @@ ALL_ROUTERS = (*ROUTERS, shell.router, console_api.router)
 def create_app(settings: Settings) -> ASGIApp:
     routes = [route.path for router in ALL_ROUTERS for route in router.routes]  # type: ignore[attr-defined]
     app = Door(Express(create_api(settings)), settings, [*routes, *OPEN_ROUTES])
-    if not settings.cors_origins:
-        return app
-    return CORSMiddleware(
-        app,
-        allow_origins=settings.cors_origins,
-        allow_methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
-        allow_headers=["Authorization", "X-Request-ID"],
-        expose_headers=["Retry-After", "X-Request-ID"],
-    )
+    return Cors(app, settings) if settings.cors_origins else app
 
 
 def create_api(settings: Settings) -> FastAPI:

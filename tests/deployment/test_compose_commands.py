@@ -66,6 +66,11 @@ def test_a_demo_user_gets_a_personal_answer(api):
     assert items(answer) != items(recommend(api, "stranger"))
 
 
+@pytest.mark.parametrize(("host", "status"), [("service:8000", 200), ("other.example", 403)])
+def test_other_containers_can_call_the_service_by_its_name(api, host, status):
+    assert api.get("/recommend", headers={"Host": host}).status_code == status
+
+
 def test_a_posted_event_reaches_redis_and_changes_the_next_answer(stack, api):
     before = recommend(api, "newcomer")
     watched = items(before)[0]

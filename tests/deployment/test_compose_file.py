@@ -2,6 +2,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from nextpick.config import Settings
 from tests.deployment.definitions import instructions, read_compose, variables
 
 
@@ -73,3 +74,17 @@ def test_the_images_install_the_locked_versions(services):
         installs = [line for line in instructions(services[name], "RUN") if "pip install" in line]
         assert installs
         assert all("-c /opt/constraints.txt" in line for line in installs)
+
+
+@pytest.mark.parametrize(
+    ("given", "hosts"),
+    [
+        ({}, ("service",)),
+        ({"NEXTPICK_ALLOWED_HOSTS": "a.example,b"}, ("service", "a.example", "b")),
+        ({"NEXTPICK_KEYS__EVENTS": "k" * 16}, ("service", "*")),
+        ({"NEXTPICK_KEYS__ADMIN": "k" * 16, "NEXTPICK_ALLOWED_HOSTS": "b"}, ("service", "b")),
+    ],
+)
+def test_the_service_answers_to_its_own_name_and_to_those_given(given, hosts):
+    listed = variables(read_compose(**given)["services"]["service"])["NEXTPICK_ALLOWED_HOSTS"]
+    assert Settings(allowed_hosts=listed).allowed_hosts == hosts

@@ -62,12 +62,12 @@ class Outcome(NamedTuple):
 
 def read(k=10):
     query = f"user=u{random.randrange(shop.USERS)}&k={k}"
-    return f"GET /recommend?{query} HTTP/1.1\r\nHost: test\r\n\r\n".encode()
+    return f"GET /recommend?{query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
 
 
 def write():
     body = orjson.dumps({"user": f"w{random.randrange(1000)}", "item": "a1-1"})
-    head = "POST /events HTTP/1.1\r\nHost: test\r\nContent-Type: application/json\r\n"
+    head = "POST /events HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
 
 

@@ -109,7 +109,7 @@ def test_a_head_past_its_limits_is_refused(service, head, status):
 
 
 def test_endless_trailers_end_the_connection(service):
-    head = b"POST /events HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n"
+    head = b"POST /events HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n"
     with (
         socket.create_connection(("127.0.0.1", service.port), 60) as connection,
         pytest.raises(ConnectionError),

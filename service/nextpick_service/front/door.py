@@ -13,7 +13,9 @@ from nextpick.errors import OverloadedError
 from nextpick.stores.health import arrival
 from nextpick.stores.journal import new_request_id
 from nextpick_service.console.shell import page
+from nextpick_service.front.hosts import HostCheck
 from nextpick_service.front.keys import CONSOLE, CONSOLE_FILES, LIST_ROUTES, RIGHTS, Keyring
+from nextpick_service.front.origins import OriginCheck
 from nextpick_service.front.refusals import BROKEN, OVERLOADED
 from nextpick_service.watching import metrics
 from nextpick_service.watching.logs import RequestLog, request_id
@@ -48,6 +50,8 @@ class Door:
     def __init__(self, app: ASGIApp, settings: Settings, routes: Collection[str]) -> None:
         self._app, self._routes = app, frozenset(routes)
         self._keyring, self._open = Keyring(settings.keys), Counter[str | None]()
+        self._hosts = HostCheck(settings)
+        self._origins = OriginCheck(settings)
         self._sign_in = page(settings.console, locked=True)
         self._log = RequestLog(settings.logged_requests_per_second)
 
@@ -76,6 +80,8 @@ class Door:
             self._log.add(scope, route, reply.status, seconds)
 
     def _objection(self, scope: Scope, route: str, lane: str | None) -> Response | None:
+        if objection := self._hosts.objection(scope) or self._origins.objection(scope):
+            return objection
         key = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
         if objection := self._keyring.objection(route, key):
             return self._sign_in if route == CONSOLE else objection
