@@ -1,13 +1,104 @@
-"""Temporary folders."""
+"""Temporary folders. They hold copies of users' data, so the next run removes a killed run's.
 
+Each has a lock file, which its process keeps locked and which the system unlocks when it dies.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+import socket
+import stat
+import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+
+PREFIX = "nextpick-"
+LOCK = "nextpick.lock"
+CONTENT = "files"
+IDLE_SECONDS = 24 * 3600
+"""Where no lock can tell whether a folder is in use, it is spared this long after a change."""
+
+UNLOCKED_FOLDER = re.compile(r"nextpick-read-[a-z0-9_]{8}")
+UNLOCKED_FILE = re.compile(r"t[0-9]+(\..+)?|duckdb_temp_.+")
+"""Release 0.1.0 read input files in such folders, and gave them no lock."""
 
 
 @contextmanager
-def temporary_folder() -> Iterator[Path]:
-    """Give a new folder that only its owner can read, and remove it afterwards."""
-    with TemporaryDirectory(prefix="nextpick-") as folder:
-        yield Path(folder)
+def temporary_folder(*, parent: Path | None = None, prefix: str = PREFIX) -> Iterator[Path]:
+    """Give a new, empty folder that only its owner can read, and remove it afterwards.
+
+    It lies in TMPDIR by default. A prefix begins with `nextpick-`, or with a dot and that.
+    """
+    remove_abandoned(parent)
+    creator = os.getpid()
+    root = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute()
+    with (root / LOCK).open("x", encoding="utf-8") as lock:
+        try:
+            # Only a signed folder is ever swept. One that cannot be locked stays unsigned.
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                lock.write(f"{root.name}\n{socket.gethostname()}")
+                lock.flush()
+            (root / CONTENT).mkdir(0o700)
+            yield root / CONTENT
+        finally:
+            if os.getpid() == creator:
+                shutil.rmtree(root / CONTENT, ignore_errors=True)
+                # NFS keeps a file that is open, and so its folder too.
+                with suppress(OSError):
+                    lock.close()
+                shutil.rmtree(root, ignore_errors=True)
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove a folder that `temporary_folder` gave to a process which has since died."""
+    # The lock goes last, so that the next run can finish if this one is killed.
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(folder.parent, ignore_errors=True)
+
+
+def remove_abandoned(parent: Path | None = None) -> None:
+    """Remove the temporary folders that this user's killed runs left in TMPDIR, or in `parent`."""
+    with suppress(OSError):
+        parent = parent or Path(tempfile.gettempdir())
+        for folder in [*parent.glob(f"{PREFIX}*"), *parent.glob(f".{PREFIX}*")]:
+            with suppress(OSError):
+                if _is_own_folder(folder) and _is_abandoned(folder):
+                    remove_folder(folder / CONTENT)
+
+
+def _is_own_folder(path: Path) -> bool:
+    status = path.lstat()
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+
+
+def _is_abandoned(folder: Path) -> bool:
+    """Raises OSError if the folder is locked, or if its lock is no plain file."""
+    try:
+        descriptor = os.open(folder / LOCK, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return _is_unlocked_copy(folder) and _is_idle(folder)
+    try:
+        # Read first: a folder is signed after it is locked.
+        name, _, machine = os.read(descriptor, 1024).decode(errors="replace").partition("\n")
+        if name != folder.name:
+            return False
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    finally:
+        os.close(descriptor)
+    # A network file system may not show another machine's locks.
+    return machine == socket.gethostname() or _is_idle(folder)
+
+
+def _is_unlocked_copy(folder: Path) -> bool:
+    if not UNLOCKED_FOLDER.fullmatch(folder.name):
+        return False
+    return all(UNLOCKED_FILE.fullmatch(path.name) for path in folder.iterdir())
+
+
+def _is_idle(folder: Path) -> bool:
+    last_change = max(path.lstat().st_mtime for path in [folder, *folder.rglob("*")])
+    return last_change < time.time() - IDLE_SECONDS

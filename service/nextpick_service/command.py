@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import get_context
-from tempfile import TemporaryDirectory
+from pathlib import Path
 from typing import Annotated
 
 import uvicorn
@@ -17,10 +17,11 @@ from typer import Option
 from nextpick.cli.address import Address, check_address
 from nextpick.cli.options import Common
 from nextpick.config import Settings
+from nextpick.temporary import temporary_folder
 from nextpick_service.watching.logs import flush_logs, start_logging
 
 SETTINGS_VARIABLE, METRICS_VARIABLE = "_NEXTPICK_WORKER_SETTINGS", "PROMETHEUS_MULTIPROC_DIR"
-IN_MEMORY = "/dev/shm"
+IN_MEMORY = Path("/dev/shm")
 KEEP_ALIVE_SECONDS = 75
 """Longer than the usual proxy's 60, so that the proxy never sends on a connection being closed."""
 
@@ -80,8 +81,8 @@ def _shared_metrics(workers: int) -> Iterator[None]:
         yield
         return
     place = IN_MEMORY if os.access(IN_MEMORY, os.W_OK) else None
-    with TemporaryDirectory(prefix="nextpick-metrics-", dir=place) as folder:
-        os.environ[METRICS_VARIABLE] = folder
+    with temporary_folder(parent=place, prefix="nextpick-metrics-") as folder:
+        os.environ[METRICS_VARIABLE] = str(folder)
         yield
 
 

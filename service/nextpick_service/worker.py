@@ -2,17 +2,18 @@
 
 import gc
 import os
-import shutil
 import signal
 import sys
 import threading
 from multiprocessing import parent_process
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
 from nextpick.config import Settings
+from nextpick.temporary import remove_folder
 from nextpick_service.app import create_app
 from nextpick_service.command import METRICS_VARIABLE, SETTINGS_VARIABLE
 from nextpick_service.watching.logs import start_logging
@@ -38,4 +39,4 @@ def _stop_with(supervisor: BaseProcess) -> None:
     """A killed supervisor's workers would keep the port from the service that replaces it."""
     supervisor.join()
     os.kill(os.getpid(), signal.SIGTERM)
-    shutil.rmtree(os.environ[METRICS_VARIABLE], ignore_errors=True)
+    remove_folder(Path(os.environ[METRICS_VARIABLE]))

@@ -16,6 +16,7 @@ from typer.main import get_command
 
 from nextpick.cli.options import OptionGroup
 from nextpick.errors import NextpickError
+from nextpick.temporary import remove_abandoned
 from nextpick.terminal import stderr
 
 Command = Callable[..., None]
@@ -86,6 +87,7 @@ def main() -> None:
     gc.set_threshold(20_000)
     # Exiting by an exception lets an unfinished run stop its stage and remove its folder.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    remove_abandoned()
     try:
         app(prog_name="nextpick")
     except NextpickError as error:

@@ -3,30 +3,31 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import orjson
+
+from nextpick.temporary import PREFIX, temporary_folder
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 
 @contextmanager
-def open_database(prefix: str = "nextpick-") -> Iterator[tuple["DuckDBPyConnection", Path]]:
+def open_database(prefix: str = PREFIX) -> Iterator[tuple["DuckDBPyConnection", Path]]:
     """A database that fetches no extensions, and a folder that it may spill into."""
     # A worker needs DuckDB only to export or erase a user, and it is large.
     import duckdb
 
-    with TemporaryDirectory(prefix=prefix) as folder:
+    with temporary_folder(prefix=prefix) as folder:
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
-            "temp_directory": folder,
+            "temp_directory": str(folder),
         }
         with duckdb.connect(config=config) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield connection, Path(folder)
+            yield connection, folder
 
 
 def load_rows(

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import sleep
 from typing import Any, NamedTuple
 
@@ -23,6 +22,7 @@ from nextpick.data.sql import load_rows, open_database
 from nextpick.errors import InputError, NextpickError
 from nextpick.live.live import Live
 from nextpick.stores.health import PAUSE_SECONDS
+from nextpick.temporary import temporary_folder
 from nextpick.terminal import with_progress
 
 OWN_COLUMNS = {"user": "VARCHAR", "rank": "INTEGER", "item": "VARCHAR", "score": "DOUBLE"}
@@ -70,8 +70,9 @@ def _writing(out: Path) -> Iterator[Path]:
         _check_bucket(url, out.parts[1])
     elif out.is_dir() or not out.parent.is_dir():
         raise InputError(f"Cannot write {out}. Give --out a file in a folder that exists.")
-    with TemporaryDirectory(prefix=".nextpick-", dir=None if url else out.parent) as folder:
-        yield (pending := Path(folder).absolute() / "lists")
+    with temporary_folder(parent=None if url else out.parent, prefix=".nextpick-") as folder:
+        pending = folder / "lists"
+        yield pending
         if url is None:
             pending.replace(out)
         else:

@@ -2,7 +2,6 @@
 
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from typer import Option
@@ -20,6 +19,7 @@ from nextpick.errors import InputError
 from nextpick.live.live import open_live
 from nextpick.making.material import Material
 from nextpick.stores.opening import open_store
+from nextpick.temporary import temporary_folder
 from nextpick.terminal import note
 from nextpick.versions.registry import Registry
 from nextpick_training.commands.extras import require_training_extra
@@ -75,8 +75,8 @@ def _make_live(settings: Settings) -> None:
     budget = {} if settings.minutes or settings.steps else {"minutes": MINUTES}
     # In this data few people are still rating at the end, too few to validate on by time.
     settings = settings.model_copy(update={"split": "leave-one-out", **budget})
-    with TemporaryDirectory(prefix="nextpick-") as folder:
-        ratings, movies = _write_files(Path(folder))
+    with temporary_folder() as folder:
+        ratings, movies = _write_files(folder)
         data, _ = read_dataset([ratings], Settings.model_construct(items=movies))
     registry.promote(train_and_publish(Material(data), settings, started, demo=True).version)
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from nextpick.buckets import bucket_url, using_bucket
 from nextpick.errors import InputError
+from nextpick.temporary import temporary_folder
 
 
 class Downloads:
@@ -35,5 +35,5 @@ class Downloads:
 
 @contextmanager
 def downloading() -> Iterator[Downloads]:
-    with TemporaryDirectory(prefix="nextpick-") as folder:
-        yield Downloads(Path(folder))
+    with temporary_folder() as folder:
+        yield Downloads(folder)
