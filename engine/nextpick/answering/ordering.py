@@ -16,6 +16,7 @@ from nextpick.data.arrays import Ints
 from nextpick.kernels.scoring import rescored
 from nextpick.paths import FALLBACK, IMPERSONAL, TRENDING
 from nextpick.paths.base import Candidates
+from nextpick.rules import Seen
 
 FOR_STRANGERS = Fusion(weights={FALLBACK: 1.0, TRENDING: 1.0}, c=10)
 
@@ -25,6 +26,7 @@ Found = Mapping[str, Candidates]
 class _Saved(BaseModel):
     fusion: Fusion
     ranker_paths: tuple[str, ...]
+    tuned_with_seen_days: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,8 @@ class Ordering:
     ranker_paths: tuple[str, ...] = ()
     named: bool = False
     """Whether the caller chose the paths, so that no others may stand in for them."""
+    tuned_with_seen_days: bool = False
+    """Whether seen items could come back after a while in the cases that it was tuned on."""
     _narrowed: dict[frozenset[str], "Ordering"] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -55,7 +59,12 @@ class Ordering:
     def load(cls, folder: Path) -> Self:
         saved = _Saved.model_validate_json((folder / "ordering.json").read_bytes())
         ranker = Ranker.load(folder / "ranker") if saved.ranker_paths else None
-        return cls(saved.fusion, ranker, saved.ranker_paths)
+        return cls(
+            saved.fusion,
+            ranker,
+            saved.ranker_paths,
+            tuned_with_seen_days=saved.tuned_with_seen_days,
+        )
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -99,6 +108,15 @@ class Ordering:
         theirs = FOR_STRANGERS.fuse(lists, requests, ties, count, self.paths)
         rows, scores, sources = (np.where(strangers, theirs[at], fused[at]) for at in range(3))
         return Fused(rows, scores, sources, self.paths)
+
+
+def served_mode(orderings: Mapping[Seen, Ordering], seen: Seen, *, forgets: bool) -> Seen:
+    """Which of a version's orderings serves a request. `forgets` says that `seen_days` is set.
+
+    Seen items then come back, and an ordering that was tuned with all of them hidden has learned
+    nothing about repeats.
+    """
+    return "allow" if forgets and not orderings[seen].tuned_with_seen_days else seen
 
 
 NOTHING = Ordering.of_paths()

@@ -1,7 +1,8 @@
-"""The one Recommender behind HTTP, the command line and the Python API."""
+"""The one Recommender behind HTTP, the command line, the Python API, evaluation and the gate."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from nextpick.answering.brief import Brief, brief_of, plain_brief
 from nextpick.answering.cursor import cursor_after
 from nextpick.answering.explaining import REASONS, is_capped, why_of
 from nextpick.answering.gate import Gate
-from nextpick.answering.ordering import NOTHING, SIMILAR, SIMILAR_TO_NEW, Ordering
+from nextpick.answering.ordering import NOTHING, SIMILAR, SIMILAR_TO_NEW, Ordering, served_mode
 from nextpick.answering.page import fill_page
 from nextpick.answering.past import Past, build_past, for_paths
+from nextpick.answering.past_source import PastSource
 from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
 from nextpick.answering.rounds import Pick
 from nextpick.answering.search import Search
@@ -30,6 +32,14 @@ from nextpick.users.live_part import NOBODY
 from nextpick.users.reader import LiveReader
 
 
+class Chosen(NamedTuple):
+    """A page of recommendations in item rows, before it is written out as an answer."""
+
+    search: Search
+    brief: Brief
+    picks: list[Pick]
+
+
 class Recommender:
     """Each method gives Steps, which `completed` runs for one request and `together` for many."""
 
@@ -39,15 +49,28 @@ class Recommender:
         live: LiveReader | None = None,
         clock: Callable[[], int] = now_micros,
         arm: Arm | None = None,
+        pasts: PastSource | None = None,
     ) -> None:
-        self.view, self._live, self._clock, self._arm = view, live, clock, arm
+        """A user's past is the version's snapshot plus `live` events, unless `pasts` gives it."""
+        self.view = view
+        self._live = live
+        self._clock = clock
+        self._arm = arm
+        self._pasts = pasts
 
     def recommend(self, query: Query) -> Steps[Recommendation]:
+        search, brief, picks = yield from self.page(query)
+        return self._answer(query.user, search, brief, picks)
+
+    def page(self, query: Query, among: Gate | None = None) -> Steps[Chosen]:
+        """Choose the items that `recommend` returns. `among` narrows them as a filter does."""
         brief, now = brief_of(self.view, query, self._arm), self._clock()
         past, search = yield from self._begin(query.user, query.recent, now)
         gate = gate_for(self.view, brief, past, now)
+        if among is not None:
+            gate &= among
         picks = yield from fill_page(search, self._ordering(brief, search), gate, brief)
-        return self._answer(query.user, search, brief, picks)
+        return Chosen(search, brief, picks)
 
     def similar(self, query: SimilarQuery) -> Steps[Recommendation]:
         """The items are the history. The user's own only keeps items out."""
@@ -103,14 +126,19 @@ class Recommender:
     def _begin(
         self, user: str | None, recent: Sequence[str], now: int
     ) -> Steps[tuple[Past, Search]]:
-        live = NOBODY if self._live is None else (yield self._live, (self.view, user))
-        past = build_past(self.view, user, live or NOBODY, recent, now)
-        degraded = [] if live else ["store_unavailable"]
+        degraded = []
+        if self._pasts is not None:
+            past = self._pasts(self.view, user, recent, now)
+        else:
+            live = NOBODY if self._live is None else (yield self._live, (self.view, user))
+            past = build_past(self.view, user, live or NOBODY, recent, now)
+            if not live:
+                degraded.append("store_unavailable")
         return past, Search(self.view, for_paths(self.view, past.history), degraded)
 
     def _ordering(self, brief: Brief, search: Search) -> Ordering:
-        """Where seen items can come back, the ordering that has learned about repeats is used."""
-        ordering = self.view.version.orderings["allow" if self.view.meaning.forgets else brief.seen]
+        orderings = self.view.version.orderings
+        ordering = orderings[served_mode(orderings, brief.seen, forgets=self.view.meaning.forgets)]
         if brief.paths:
             return ordering.of_only(brief.paths)
         if brief.scenario.fallbacks and not self.view.version.knows(search.history):

@@ -70,17 +70,19 @@ def evaluate(
 
 
 def _hold_out(events: list[Path], settings: Settings) -> Holdout:
-    data = Material(read_dataset(events, settings)[0], settings.rules()).lessons
+    everything, reading = read_dataset(events, settings)
+    rules = reading.rules(settings)
+    data = Material(everything, rules).lessons
     if not len(data.events):
         raise InputError("No event counts as a positive. Check [events] in the config.")
-    split = split_for_testing(data.events, settings.split)
+    split = split_for_testing(data.events, settings.split).within(everything, rules)
     cases = split.cases(data.events, settings.seen, settings.seed)
     if not cases:
         raise InputError(
             "There is nothing to test on: no user's held-out events hold an item new to them. "
             "Export a longer period, or use --seen allow."
         )
-    return Holdout(data, split, cases, settings.seen, settings.seed)
+    return Holdout(data, split, cases, settings.seen, settings.seed, rules)
 
 
 def _run_trials(holdout: Holdout, settings: Settings, seeds: int, started: float) -> list[Trial]:

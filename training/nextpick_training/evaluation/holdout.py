@@ -1,13 +1,13 @@
 """The test cases that every seed is scored on, and what training knew of their users and items."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from nextpick.data.arrays import Array, Bools, Ints, Rows
 from nextpick.data.dataset import Dataset
-from nextpick.rules import Seen
+from nextpick.rules import Rules, Seen
 from nextpick_training.evaluation.splits import Case, Split
 
 ABLATION_CASES = 3000
@@ -17,13 +17,19 @@ HEAD_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Holdout:
-    """Users and items are rows of `data`, which holds the test events too."""
+    """Users and items are rows of `data`, which holds all positives, the test events too."""
 
     data: Dataset
     split: Split
     cases: list[Case]
     seen: Seen
     seed: int
+    rules: Rules = field(default_factory=Rules)
+
+    @cached_property
+    def training(self) -> Dataset:
+        """What the models are made from: every event, of any kind, before the test events."""
+        return self.split.timeline_of(self.data).training_part(self.split.learned)
 
     @cached_property
     def users(self) -> Ints:

@@ -7,36 +7,50 @@ import numpy as np
 from nextpick.answering.history import History
 from nextpick.answering.trend import HALF_LIVES, Trend
 from nextpick.answering.view import View
-from nextpick.data.arrays import Rows
+from nextpick.data.arrays import Ints, Rows
 from nextpick.data.events import NO_TIME, EventLog
-from nextpick_training.evaluation.splits import Case
 
 MOST_EVENTS = 10_000
 """Of more than this in the window, evenly spaced ones stand for the rest."""
 
+NEVER = np.iinfo(np.int64).max
+
 
 class Replay:
-    def __init__(self, view: View, log: EventLog, items: Rows) -> None:
-        """`items` has each event's item as a row of the version, which may be UNKNOWN."""
-        self._log, self._ties, self._half_life = log, view.version.ties, view.half_life
-        events = np.flatnonzero((items >= 0) & (log.times != NO_TIME))
-        events = events[np.argsort(log.times[events], kind="stable")]
-        self._items, self._times, self._weights = (
-            items[events],
-            log.times[events],
-            log.weights[events],
-        )
+    """Counts people as serving does: one vote for each user and item, at its latest time."""
 
-    def joined(self, history: History, case: Case) -> History:
-        """Nothing of the case's own moment is counted."""
-        now = int(self._log.times[case.start])
+    def __init__(self, view: View, log: EventLog, items: Rows) -> None:
+        """`log` has all events, and `items` each one's row in the view, which may be UNKNOWN."""
+        self._ties = view.version.ties
+        self._half_life = view.half_life
+        # Each event is weighed alone, as on arrival, so that no later one cancels it.
+        meaning = view.meaning
+        alone = meaning.weigh(np.arange(len(log)), meaning.rules_in(log), log.extra("values"))
+        votes = np.flatnonzero((alone.weights > 0) & (items >= 0) & (log.times != NO_TIME))
+        votes = votes[np.argsort(log.times[votes], kind="stable")]
+        self._items = items[votes]
+        self._times = log.times[votes]
+        self._replaced = _next_times(log.users[votes], self._items, self._times)
+
+    def joined(self, history: History, now: int) -> History:
+        """The history with the counts of a moment. Nothing of that very moment is counted."""
         start, end = self._times.searchsorted([now - int(HALF_LIVES * self._half_life), now])
         if start == end:
             return history
         step = -(-(end - start) // MOST_EVENTS)
-        window = slice(start, end, step)
-        counts = (
-            step * self._weights[window] * 0.5 ** ((now - self._times[window]) / self._half_life)
-        )
-        rows, places = np.unique(self._items[window], return_inverse=True)
-        return replace(history, trend=Trend.of(rows, np.bincount(places, counts), self._ties))
+        votes = np.arange(start, end, step)
+        votes = votes[self._replaced[votes] >= now]
+        counts = step * 0.5 ** ((now - self._times[votes]) / self._half_life)
+        rows, places = np.unique(self._items[votes], return_inverse=True)
+        trend = Trend.of(rows, np.bincount(places, counts), self._ties)
+        return replace(history, trend=trend, fading=1.0)
+
+
+def _next_times(users: Rows, items: Rows, times: Ints) -> Ints:
+    """For events in order of time: when the same user next had the same item, or NEVER."""
+    pairs = users.astype(np.int64) << 32 | items
+    order = np.argsort(pairs, kind="stable")
+    again = pairs[order[1:]] == pairs[order[:-1]]
+    following = np.full(len(times), NEVER)
+    following[order[:-1][again]] = times[order[1:][again]]
+    return following

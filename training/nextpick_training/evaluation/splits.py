@@ -1,18 +1,21 @@
 """Which events are learned from, and which are held out to be predicted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nextpick.answering.batch import Batch
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
+from nextpick.answering.past import Past
 from nextpick.config import SplitName
 from nextpick.data.arrays import NO_ROWS, Array, Bools, Ints, Rows
+from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
 from nextpick.errors import InputError
-from nextpick.rules import SEEN_MODES, Seen
+from nextpick.rules import SEEN_MODES, Rules, Seen
+from nextpick_training.evaluation.timeline import Timeline
 from nextpick_training.learning.meetings import first_meetings
 
 TRAINING_SHARE = 0.9
@@ -33,21 +36,34 @@ class Case:
     targets: Rows
     candidates: Rows | None = None
     """The only items that may be listed, under the sampled protocol."""
+    timeline: Timeline | None = field(default=None, repr=False)
+    """That of its split."""
 
-    def gate(self, items: int, history: History, seen: Seen) -> Gate:
+    def gate(self, items: int, past: Past, seen: Seen) -> Gate:
         if self.candidates is not None:
             return Gate.only(items, self.candidates)
-        return Gate.all_but(items, history.items if seen == "hide" else NO_ROWS)
+        return Gate.all_but(items, kept_out(past, seen))
 
     def history(self, log: EventLog) -> History:
+        return self.past(log).history
+
+    def past(self, log: EventLog) -> Past:
+        if self.timeline is not None:
+            return self.timeline.past(self.start)
         before = slice(int(log.offsets[self.user]), self.start)
         weights = log.weights[before] if "weights" in log.extras else None
-        return History(self.user, log.items[before], log.times[before], weights)
+        history = History(self.user, log.items[before], log.times[before], weights)
+        return Past(history, history.items, NO_ROWS)
 
 
-def batch_of(cases: Sequence[Case], histories: Sequence[History], items: int, seen: Seen) -> Batch:
-    pairs = zip(cases, histories, strict=True)
-    return Batch(histories, [case.gate(items, history, seen) for case, history in pairs])
+def batch_of(cases: Sequence[Case], pasts: Sequence[Past], items: int, seen: Seen) -> Batch:
+    gates = [case.gate(items, past, seen) for case, past in zip(cases, pasts, strict=True)]
+    return Batch([past.history for past in pasts], gates)
+
+
+def kept_out(past: Past, seen: Seen) -> Rows:
+    """The items that a user's own events keep out of their list."""
+    return np.concatenate((past.seen, past.disliked)) if seen == "hide" else past.disliked
 
 
 @dataclass(frozen=True)
@@ -57,21 +73,45 @@ class Split:
     """For each event, whether it is in the training part."""
     baskets: Ints
     """[baskets, 2]: where each run of held-out events that is predicted at once starts and ends."""
+    timeline: Timeline | None = None
+    """Without one, the log holds every event, and each is a positive that stays seen."""
+
+    def within(self, data: Dataset, rules: Rules) -> "Split":
+        """This split of the positives, joined with all the events of `data` and their meaning."""
+        return replace(self, timeline=Timeline(data, rules, by_time=self.name == "temporal"))
+
+    def timeline_of(self, data: Dataset) -> Timeline:
+        """Its own timeline, or else that of the data that it was cut from."""
+        return self.timeline or Timeline(data, Rules(), by_time=self.name == "temporal")
+
+    @property
+    def forgets(self) -> bool:
+        """Whether an item in a history can stop counting as seen."""
+        return self.timeline is not None and self.timeline.forgets
 
     def cases(self, log: EventLog, seen: Seen, seed: int, most: int | None = None) -> list[Case]:
-        """In a seeded random order, with only a sample of a heavy user's baskets."""
-        wanted = first_meetings(log) if seen == "hide" else np.ones(len(log), bool)
+        """In a seeded random order, with only a sample of a heavy user's baskets.
+
+        An item that the user's earlier events would keep out of the list is no target.
+        """
+        wanted = np.ones(len(log), bool)
+        if seen == "hide" and not self.forgets:
+            wanted = first_meetings(log)
         taken = np.zeros(log.user_count, np.int64)
         cases: list[Case] = []
         for start, end in np.random.default_rng(seed).permutation(self.baskets):
             if len(cases) == most:
                 break
             user = int(log.users[start])
-            if taken[user] < BASKETS_PER_USER and wanted[start:end].any():
+            if taken[user] == BASKETS_PER_USER or not wanted[start:end].any():
+                continue
+            targets = np.unique(log.items[start:end][wanted[start:end]])
+            if self.timeline is not None and not self.timeline.is_first[start:end].all():
+                blocked = kept_out(self.timeline.past(start), seen)
+                targets = targets[~np.isin(targets, blocked)] if len(blocked) else targets
+            if len(targets):
                 taken[user] += 1
-                cases.append(
-                    Case(user, int(start), np.unique(log.items[start:end][wanted[start:end]]))
-                )
+                cases.append(Case(user, int(start), targets, timeline=self.timeline))
         return _with_rivals(cases, log, self.learned, seed) if self.name == "sampled" else cases
 
 

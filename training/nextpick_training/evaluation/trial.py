@@ -40,7 +40,7 @@ def run_trial(holdout: Holdout, settings: Settings, started: float) -> Trial:
     data, split = holdout.data, holdout.split
     with temporary_folder() as folder:
         workspace = Workspace(folder)
-        material = Material(data.keep_events(split.learned), settings.rules())
+        material = Material(holdout.training, holdout.rules)
         make_draft(workspace, material, settings, started)
         note("Leaving out each path in turn")
         run_stages(workspace, "ablate")

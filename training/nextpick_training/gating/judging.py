@@ -1,6 +1,6 @@
 """Scoring the draft beside the live version, and checking what catching up has done to it."""
 
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from nextpick.answering.gate import Gate
 from nextpick.answering.view import View
 from nextpick.data.arrays import Array, load_array, save_arrays, stacked
 from nextpick.data.dataset import Dataset
+from nextpick.live.embedding import Embedder
 from nextpick.making.workspace import Workspace
 from nextpick.versions.version import Version
 from nextpick_training.evaluation.intervals import TAILS, resampled_means
@@ -23,10 +24,11 @@ LEAST_SCORE = 1e-9
 class Judge:
     def __init__(self, workspace: Workspace, data: Dataset, split: Split) -> None:
         self._workspace, self._data, self._split = workspace, data, split
-        self._draft = self._scorer(workspace.draft.root)
+        self._draft_view = View.of(Version.open(workspace.draft.root), workspace.plan.settings)
+        self._draft = self._scorer(self._draft_view)
 
     def compare(self, cases: list[Case]) -> dict[str, Any]:
-        live = self._scorer(self._workspace.baseline / "version")
+        live = self._scorer(self._live_view())
         scores = np.column_stack([_by_user(each, cases) for each in (self._draft, live)])
         return comparison(scores, self._workspace.plan.settings.seed)
 
@@ -46,10 +48,20 @@ class Judge:
         items = self._data.events.items[self._split.learned]
         return Gate.of_mask(np.bincount(items, minlength=len(self._data.items)) > 0, list_few=False)
 
-    def _scorer(self, folder: Path) -> Scorer:
+    def _live_view(self) -> View:
+        """The live version with the draft's catalogue, as it would serve after a rollback.
+
+        Otherwise it would score with items that have been hidden since, and the draft could not.
+        """
         settings = self._workspace.plan.settings
-        view = View.of(Version.open(folder), settings)
-        return Scorer(view, self._data, self._split, settings.seen)
+        version = Version.open(self._workspace.baseline / "version")
+        view = View.of(version, settings, self._draft_view.version.data.listing)
+        newer = np.arange(len(version.ties), len(view.catalogue), dtype=np.int32)
+        embedder = Embedder(version, view.catalogue, settings.overlay_limit)
+        return replace(view, version=embedder.cover(view.catalogue, newer))
+
+    def _scorer(self, view: View) -> Scorer:
+        return Scorer(view, self._data, self._split, self._workspace.plan.settings.seen)
 
 
 def comparison(scores: Array, seed: int) -> dict[str, Any]:

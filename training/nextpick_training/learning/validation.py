@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from nextpick.data.arrays import Ints
+from nextpick.data.arrays import Ints, Rows
 from nextpick.data.events import EventLog
 from nextpick.rules import Seen
 from nextpick_training.evaluation.metrics import mean_ndcg
-from nextpick_training.evaluation.splits import Case
+from nextpick_training.evaluation.splits import Case, kept_out
 from nextpick_training.learning.sequences import WindowCutter
 from nextpick_training.nets.base import Network
 
@@ -25,10 +25,17 @@ class Validator:
         self._batches = [
             cases[at : at + CASES_AT_ONCE] for at in range(0, len(cases), CASES_AT_ONCE)
         ]
-        self._cases, self._log, self._seen = cases, log, seen
+        self._cases = cases
         self._cutter, self._rivals = WindowCutter(log), _rivals(log, cases, items)
         self._columns = np.full(items, -1)
         self._columns[self._rivals] = np.arange(len(self._rivals))
+        self._blocked = {
+            case.start: self._columns_of(kept_out(case.past(log), seen)) for case in cases
+        }
+
+    def _columns_of(self, rows: Rows) -> Rows:
+        columns = self._columns[rows[rows < len(self._columns)]]
+        return columns[columns >= 0].astype(np.int32)
 
     @torch.no_grad()
     def __call__(self, net: Network[Any]) -> float:
@@ -45,11 +52,11 @@ class Validator:
             for row, case in enumerate(cases):
                 allowed[row, self._columns[case.candidates]] = True
             scores.masked_fill_(net.tensor(~allowed), -torch.inf)
-        elif self._seen == "hide":
-            histories = [case.history(self._log).items for case in cases]
-            owners = np.repeat(np.arange(len(cases)), list(map(len, histories)))
-            met = self._columns[np.concatenate(histories)]
-            scores[net.tensor(owners[met >= 0]), net.tensor(met[met >= 0])] = -torch.inf
+        else:
+            blocked = [self._blocked[case.start] for case in cases]
+            owners = np.repeat(np.arange(len(cases)), list(map(len, blocked)))
+            columns = np.concatenate(blocked, dtype=np.int64)
+            scores[net.tensor(owners), net.tensor(columns)] = -torch.inf
         best = scores.topk(min(DEPTH, len(vectors)))
         rows = self._rivals[best.indices.cpu().numpy()]
         return np.where(best.values.isinf().cpu().numpy(), -1, rows)

@@ -49,14 +49,16 @@ def tune_draft(
     modes = [seen for seen in SEEN_MODES if len(validation.get(seen, [])) >= LEAST_CASES]
     view, facts = View.of(Version.open(draft.root), settings), {}
     # Under any other split, the counts before a case would hold events that the paths learned from.
-    replay = Replay(view, log, log.items) if split.name == "temporal" else None
+    events = view.version.data.events
+    replay = Replay(view, events, events.items) if split.name == "temporal" else None
     for place, seen in enumerate(sorted(modes, key=lambda seen: seen != settings.seen)):
         share = budget.part(1.0 if place == len(modes) - 1 else 0.6)
         examples = workspace.examples(seen) if settings.ranker else None
         asker = Asker(view, log, replay, seen)
         fusion, facts[seen] = _tune_mode(asker, validation[seen], share, examples)
         for mode in [seen] if place else SEEN_MODES:
-            Ordering(fusion).save(draft.ordering(mode))
+            with_seen_days = mode == seen and split.forgets
+            Ordering(fusion, tuned_with_seen_days=with_seen_days).save(draft.ordering(mode))
     return facts
 
 
@@ -69,7 +71,8 @@ class Asker:
 
     @property
     def paths(self) -> list[str]:
-        idle = {"repeat": self.seen == "hide", TRENDING: self.replay is None}
+        hides_for_ever = self.seen == "hide" and not self.view.meaning.forgets
+        idle = {"repeat": hides_for_ever, TRENDING: self.replay is None}
         return [name for name in PATHS if not idle.get(name)]
 
     def answers(self, cases: list[Case], budget: Budget, sure: int) -> Iterator[Answers]:
@@ -77,11 +80,13 @@ class Asker:
         for some in in_batches(cases):
             if done >= sure and budget.seconds_left <= 0:
                 return
-            histories = [case.history(self.log) for case in some]
+            pasts = [case.past(self.log) for case in some]
             for at, case in enumerate(some):
                 if self.replay is not None and (done + at) % QUIET_EVERY:
-                    histories[at] = self.replay.joined(histories[at], case)
-            batch, done = batch_of(some, histories, items, self.seen), done + len(some)
+                    history = self.replay.joined(pasts[at].history, int(self.log.times[case.start]))
+                    pasts[at] = pasts[at]._replace(history=history)
+            batch = batch_of(some, pasts, items, self.seen)
+            done += len(some)
             yield some, batch, recall(self.view, paths, batch, CANDIDATES)
 
 

@@ -44,14 +44,14 @@ def fit_counted(
     """Tune and save a path that is counted rather than trained. `count` makes its arrays."""
     seen = seen or job.settings.seen
     cases, items = job.validation.get(seen, [])[:MOST_CASES], len(job.data.items)
-    log = job.data.events
+    pasts = [case.past(job.data.events) for case in cases]
 
     def score(options: Options) -> float:
         path = PATHS[job.name](job.folder, job.ties, options, count(options))
         path.arrays |= path.catalogue_arrays(job.item_features)
         batches = (
-            batch_of(some, [c.history(log) for c in some], items, seen)
-            for some in in_batches(cases)
+            batch_of(some, their_pasts, items, seen)
+            for some, their_pasts in zip(in_batches(cases), in_batches(pasts), strict=True)
         )
         lists = [rows for batch in batches for rows in path.recall(batch, DEPTH).rows]
         return mean_ndcg(lists, cases, DEPTH)
