@@ -40,7 +40,10 @@ class Held(NamedTuple):
     @classmethod
     def of(cls, workspace: Workspace, data: Dataset) -> "Held":
         settings, log = workspace.plan.settings, data.events
-        split, seen = validation_split(log, settings.split), settings.seen
+        everything = Dataset.load(workspace.draft.data)
+        rules = Rules.load(workspace.draft.rules)
+        split = validation_split(log, settings.split).within(everything, rules)
+        seen = settings.seen
         cases, for_gate = validation_cases(log, split, seen, settings.seed), Reserve([])
         if workspace.baseline.exists():
             fresh = load_array(workspace.baseline, "fresh")
