@@ -235,7 +235,7 @@ def test_the_ranker_walks_each_tree_to_a_leaf(seed, items):
         for _ in range(3):
             nodes = 2 * nodes + 1 + (features[split[nodes], np.arange(items)] > threshold[nodes])
         expected += leaf[nodes - 7]
-    found = Ranker(weights, rows(splits), thresholds, leaves).scores(features)
+    found = Ranker(weights, rows(splits), thresholds, leaves, tuple("abcde")).scores(features)
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 

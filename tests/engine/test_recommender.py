@@ -110,7 +110,11 @@ def ranked_by(version, feature, sign):
     names = feature_names(list(PATHS))
     weights = sign * (np.array(names) == feature).astype(np.float32)
     ranker = Ranker(
-        weights, np.zeros((0, 1), np.int32), np.zeros((0, 1)), np.zeros((0, 2), np.float32)
+        weights,
+        np.zeros((0, 1), np.int32),
+        np.zeros((0, 1)),
+        np.zeros((0, 2), np.float32),
+        tuple(names),
     )
     ordering = Ordering(version.orderings["hide"].fusion, ranker, tuple(PATHS))
     return replace(version, orderings=version.orderings | {"hide": ordering})

@@ -55,7 +55,7 @@ def test_trees_learn_what_no_line_can(tmp_path, lightgbm):
     ranker.save(tmp_path)
     unseen = examples(1, appeal)
     assert facts["trees"] > 0
-    assert gain(Ranker.load(tmp_path), unseen) > 3 * unseen.gain()
+    assert gain(Ranker.load(tmp_path, PATHS), unseen) > 3 * unseen.gain()
 
 
 def test_a_ranker_that_does_not_beat_the_fusion_on_other_users_is_dropped():
@@ -81,7 +81,7 @@ def test_exported_trees_score_as_lightgbm_does(lightgbm):
     rows = np.random.default_rng(0).normal(size=(3000, WIDTH)).round(1).astype(np.float32)
     labels = rows[:, 0] * rows[:, 1] + (rows[:, 2] > 1)
     booster = lightgbm.train(TREE_SETTINGS, lightgbm.Dataset(rows, labels), 15)
-    ranker = Ranker(np.zeros(WIDTH, np.float32), *tree_arrays(booster))
+    ranker = Ranker(np.zeros(WIDTH, np.float32), *tree_arrays(booster), tuple(feature_names(PATHS)))
     np.testing.assert_allclose(
         ranker.scores(np.ascontiguousarray(rows.T)), booster.predict(rows), atol=1e-5
     )

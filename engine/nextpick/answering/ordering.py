@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from nextpick.answering.batch import Batch
 from nextpick.answering.fusion import Fused, Fusion
-from nextpick.answering.ranker import CANDIDATES, Ranker, features_of
+from nextpick.answering.ranker import CANDIDATES, Ranker, feature_names, features_of
 from nextpick.data.arrays import Ints
 from nextpick.kernels.scoring import rescored
 from nextpick.paths import FALLBACK, IMPERSONAL, TRENDING
@@ -58,7 +58,7 @@ class Ordering:
     @classmethod
     def load(cls, folder: Path) -> Self:
         saved = _Saved.model_validate_json((folder / "ordering.json").read_bytes())
-        ranker = Ranker.load(folder / "ranker") if saved.ranker_paths else None
+        ranker = Ranker.load(folder / "ranker", saved.ranker_paths) if saved.ranker_paths else None
         return cls(
             saved.fusion,
             ranker,
@@ -79,6 +79,13 @@ class Ordering:
         more = () if self.named else FOR_STRANGERS.paths
         return tuple(dict.fromkeys([*self.fusion.paths, *self.ranker_paths, *more]))
 
+    @cached_property
+    def _feature_places(self) -> Ints | None:
+        """Where the ranker's features lie among those that are computed, if they differ."""
+        if self.ranker is None:
+            return None
+        return self.ranker.places_among(feature_names(self.ranker_paths))
+
     def order(self, found: Found, batch: Batch, ties: Ints, count: int) -> Fused:
         """The ranker stands back when a path has failed or the history is empty: it saw neither."""
         complete = all(name in found for name in self.ranker_paths)
@@ -86,7 +93,10 @@ class Ordering:
             return self.fuse(found, len(batch), ties, count)
         fused = self.fuse(found, len(batch), ties, max(count, CANDIDATES))
         rows = np.ascontiguousarray(fused.rows[:, :CANDIDATES])
-        logits = self.ranker.scores(features_of(self.ranker_paths, found, batch, rows))
+        features = features_of(self.ranker_paths, found, batch, rows)
+        if self._feature_places is not None:
+            features = features[self._feature_places]
+        logits = self.ranker.scores(features)
         if TRENDING not in self.ranker_paths and (trend := found.get(TRENDING)) and trend.signals:
             # A logit is a log chance, so it moves with the log of the item's rate.
             logits += np.maximum(trend.signals(rows)[1], 0)

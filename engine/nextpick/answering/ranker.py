@@ -1,8 +1,9 @@
 """The learned ranker: a linear score plus boosted trees, over what the paths say of each item."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
@@ -10,9 +11,11 @@ from typing import Self
 import numpy as np
 
 from nextpick.answering.batch import Batch
+from nextpick.answering.format_1_features import format_1_names
 from nextpick.answering.history import History
 from nextpick.data.arrays import Array, Floats, Ints, Rows, load_arrays, save_arrays
 from nextpick.data.events import NO_TIME, SECOND
+from nextpick.errors import InputError
 from nextpick.kernels.scoring import ranker_scores
 from nextpick.kernels.tallies import look_up
 from nextpick.paths import PATHS
@@ -22,6 +25,7 @@ CANDIDATES = 100
 """How many items each path offers, and how many of the best fused ones the ranker reorders."""
 
 HISTORY_FEATURES = ("history.log_length", "history.log_last_gap")
+NAMES_FILE = "features.json"
 
 
 def feature_names(paths: Sequence[str]) -> list[str]:
@@ -81,16 +85,42 @@ class Ranker:
     splits: Rows  # [trees, inner nodes]: the feature that each node reads
     thresholds: Array  # [trees, inner nodes]: a greater value goes right
     leaves: Floats  # [trees, leaves]
+    names: tuple[str, ...]  # [features]
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        return cls(**load_arrays(folder))
+    def load(cls, folder: Path, paths: Sequence[str]) -> Self:
+        """Load a ranker over these paths, and refuse one that this code cannot feed."""
+        file = folder / NAMES_FILE
+        names = json.loads(file.read_bytes()) if file.exists() else format_1_names(paths)
+        known = set(feature_names([path for path in paths if path in PATHS]))
+        if lacking := [name for name in names if name not in known]:
+            raise InputError(
+                f"The ranker in {folder} needs features that this nextpick does not compute: "
+                f"{', '.join(lacking)}. Use the nextpick that trained it, or train again."
+            )
+        ranker = cls(**load_arrays(folder), names=tuple(names))
+        if len(ranker.weights) != len(names):
+            raise ValueError(f"The ranker has {len(ranker.weights)} weights for {len(names)} names")
+        return ranker
 
     def save(self, folder: Path) -> None:
-        save_arrays(folder, **{each.name: getattr(self, each.name) for each in fields(self)})
+        save_arrays(
+            folder,
+            weights=self.weights,
+            splits=self.splits,
+            thresholds=self.thresholds,
+            leaves=self.leaves,
+        )
+        (folder / NAMES_FILE).write_text(json.dumps(self.names))
+
+    def places_among(self, names: Sequence[str]) -> Ints | None:
+        """The place of each of its features among these, or None if they are just its own."""
+        if tuple(names) == self.names:
+            return None
+        return np.array([names.index(name) for name in self.names])
 
     def scores(self, features: Floats) -> Floats:
-        """The first axis is that of the features, and the scores have the others."""
+        """The first axis is that of its own features, and the scores have the others."""
         flat = features.reshape(len(features), -1)
         scores = ranker_scores(flat, self.weights, self.splits, self._rounded_down, self.leaves)
         return scores.reshape(features.shape[1:])

@@ -46,9 +46,9 @@ class Version:
     def open(cls, folder: Path) -> Self:
         """Open a folder that is trusted: a draft, or one that `Registry.verified` has checked."""
         layout = Layout(folder)
+        orderings = {seen: Ordering.load(layout.ordering(seen)) for seen in SEEN_MODES}
         ties = load_array(layout.paths, "ties")
         paths = {name: PATHS[name](layout.paths / name, ties) for name in layout.path_names()}
-        orderings = {seen: Ordering.load(layout.ordering(seen)) for seen in SEEN_MODES}
         data = Dataset.load(layout.data)
         words = {each: Vocabulary.load(layout.item_vocabulary(each)) for each in (False, True)}
         made = Rules.load(layout.rules), Origin.load(layout.origin)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from nextpick.answering.ranker import Ranker
+from nextpick.answering.ranker import Ranker, feature_names
 from nextpick.data.arrays import Array, Floats
 from nextpick_training.budget import Budget
 from nextpick_training.tuning.examples import Examples
@@ -68,7 +68,8 @@ def fit_ranker(examples: Examples, trees: int, budget: Budget, seed: int) -> Ran
         return slopes.ravel(), curvatures.ravel()
 
     rows = examples.features.reshape(start.size, -1)
-    return Ranker(weights, *grow_trees(rows, derivatives, trees, budget, seed))
+    grown = grow_trees(rows, derivatives, trees, budget, seed)
+    return Ranker(weights, *grown, names=tuple(feature_names(examples.paths)))
 
 
 def _gains(fitted: Examples, judged: Examples, budget: Budget, seed: int) -> list[float]:
@@ -80,7 +81,7 @@ def _gains(fitted: Examples, judged: Examples, budget: Budget, seed: int) -> lis
     for start in range(0, len(ranker.splits), TREES_PER_CHECK):
         part = slice(start, start + TREES_PER_CHECK)
         trees = (ranker.splits[part], ranker.thresholds[part], ranker.leaves[part])
-        scores += Ranker(np.zeros_like(ranker.weights), *trees).scores(features)
+        scores += Ranker(np.zeros_like(ranker.weights), *trees, ranker.names).scores(features)
         gains.append(judged.gain(scores.reshape(judged.real.shape)))
     return gains
 
