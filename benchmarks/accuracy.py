@@ -53,6 +53,7 @@ class Protocol:
     flags: str
     targets: list[Target]
     variables: dict[str, str] = field(default_factory=dict)
+    infers_meanings: bool = False
 
 
 PROTOCOLS = {
@@ -78,8 +79,8 @@ PROTOCOLS = {
         [at_least("two_tower", "hr@10", 0.7003)],
         {"NEXTPICK_TWO_TOWER__ATTRIBUTES": "false"},
     ),
-    "temporal": Protocol("--split temporal", [no_worse_than_any_path]),
-    "repeat": Protocol("--split temporal --seen allow", [above_repeat]),
+    "temporal": Protocol("--split temporal", [no_worse_than_any_path], infers_meanings=True),
+    "repeat": Protocol("--split temporal --seen allow", [above_repeat], infers_meanings=True),
 }
 
 
@@ -91,7 +92,10 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     protocol = PROTOCOLS[args.protocol]
     command = "-m", "nextpick", "evaluate", *protocol.flags.split(), "--json", args.events, *flags
-    summary, gigabytes = measured(*command, **protocol.variables)
+    # The published figures count every event as a positive, whatever its rating.
+    variables = {} if protocol.infers_meanings else {"NEXTPICK_EVENTS__INFER": "false"}
+    variables |= protocol.variables
+    summary, gigabytes = measured(*command, **variables)
     if args.save:
         args.save.write_text(json.dumps(summary))
     verdicts = [target(summary) for target in protocol.targets]

@@ -28,12 +28,15 @@ class Section(BaseModel):
 
 
 class EventType(Section):
-    means: Literal["interest", "purchase", "dislike", "return"] = "interest"
+    means: Literal["interest", "purchase", "dislike", "return", "removal"] | None = None
+    """By default, what the type's name usually means."""
     weight: NotNegative = 1.0
     seen_days: NotNegative | None = None
 
 
 class EventRules(Section):
+    infer: bool = True
+    """Whether usual type names, negative values and low ratings mean what they say."""
     value: Literal["rating", "quantity", "amount"] | None = None
     threshold: Annotated[float, Field(allow_inf_nan=False)] | None = None
     max_weight: Annotated[float, Field(ge=1, le=1000)] = 10.0
@@ -54,11 +57,23 @@ class CatalogueRules(Section):
     """These exist, and are of these kinds, whatever files and edits hold."""
 
 
+class RatingScale(Section):
+    """How to read the ratings that training has found in a log."""
+
+    threshold: float
+    """A rating under this is a dislike."""
+    unrated: float | None = None
+    """The value that stands for no rating, if there is one."""
+    types: tuple[str | None, ...] = ()
+    """The types of event that carry ratings. None stands for events without a type."""
+
+
 class Rules(Saved, frozen=True):
     """What a version was trained with. They hold in serving unless the config has its own."""
 
     events: EventRules = EventRules()
     catalogue: CatalogueRules = CatalogueRules()
+    rating_scale: RatingScale | None = None
 
 
 class Boost(Section):

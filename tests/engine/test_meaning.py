@@ -106,7 +106,9 @@ def test_training_and_a_live_history_read_events_alike(events, values):
         Event("u", str(n), e[1], n * SECOND, *e[2:]) for n, e in enumerate(events) if e[0] == "u"
     ]
     for snapshot, sent in ((data, []), (dataset_of(OTHERS), live), (data, live)):
-        history = past_of(view_of(snapshot, **dict(rules)), sent).history
+        history = past_of(
+            view_of(snapshot, events=rules.events, catalogue=rules.catalogue), sent
+        ).history
         assert history.items.tolist() == log.items[span].tolist()
         assert history.weights.tolist() == log.weights[span].tolist()
         assert data.items.ids.row("c") not in history.items

@@ -9,7 +9,7 @@ import numpy as np
 from nextpick.answering.history import History
 from nextpick.answering.view import View
 from nextpick.data.arrays import NO_ROWS, Array, Rows
-from nextpick.data.events import NO_TIME, EventLog
+from nextpick.data.events import NO_TIME, EventLog, latest_plausible, now_micros
 from nextpick.data.ids import UNKNOWN
 from nextpick.stores.base import Attributes
 from nextpick.tally import count
@@ -30,13 +30,14 @@ def build_past(
     user_id: str | None,
     live: LivePart = NOBODY,
     recent: Sequence[str] = (),
-    now: int = 0,
+    now: int | None = None,
 ) -> Past:
+    now = now_micros() if now is None else now
     owned = () if user_id is None else view.owners.rows(user_id)
     if user_id is not None and not owned and live is NOBODY:
         count("unknown_users")
     user = owned[0] if owned else UNKNOWN
-    return _interpret(view, user, _events(view, owned, live), live.attributes, recent, now)
+    return _interpret(view, user, _events(view, owned, live, now), live.attributes, recent, now)
 
 
 def past_in_log(view: View, user: int, log: EventLog, places: slice, rows: Rows, now: int) -> Past:
@@ -45,7 +46,7 @@ def past_in_log(view: View, user: int, log: EventLog, places: slice, rows: Rows,
     `rows` has the view's row for each of the log's items, and `user` is the view's row too.
     """
     columns: list[Array] = [rows[log.items[places]], log.times[places]]
-    if not view.meaning.is_plain:
+    if not view.meaning.is_plain_in(log):
         columns += [view.meaning.rules_in(log, places), log.extra("values", places)]
     return _interpret(view, user, columns, None, (), now)
 
@@ -65,7 +66,10 @@ def _interpret(
         weights, dislikes = meaning.weigh(items, rules, values)
         seen = items[meaning.still_seen(rules, ages)]
         disliked = items[dislikes & meaning.still_disliked(rules, ages)]
-        items, times, weights = (each[weights > 0] for each in (items, times, weights))
+        positive = weights > 0
+        items = items[positive]
+        times = times[positive]
+        weights = weights[positive] if meaning.has_weights else None
     if recent:
         rows = view.catalogue.ids.rows(recent)
         if unknown := rows.tolist().count(UNKNOWN):
@@ -91,16 +95,25 @@ def for_paths(view: View, history: History) -> History:
     return replace(history, items=np.full(len(items), UNKNOWN, np.int32))
 
 
-def _events(view: View, owned: Sequence[int], live: LivePart) -> list[Array]:
-    """The columns of a LivePart, for the snapshot's events too."""
+def _events(view: View, owned: Sequence[int], live: LivePart, now: int) -> list[Array]:
+    """Give the columns of a LivePart for all of a user's events, without those that say nothing.
+
+    An event that a wrong clock has dated far ahead counts as having no time. Otherwise it would
+    stay the user's latest.
+    """
     log, meaning = view.version.data.events, view.meaning
     places = log.span(owned[0]) if len(owned) == 1 else places_of(log, owned)
     columns: list[Array] = [log.items[places], log.times[places]]
-    if not meaning.is_plain:
+    if not (live.is_plain and meaning.is_plain_in(log)):
         columns += [meaning.rules_in(log, places), log.extra("values", places)]
     in_order = len(owned) < 2
     if live.columns:
-        more = live.columns if live.new.all() else [each[live.new] for each in live.columns]
+        more = list(live.columns[: len(columns)])
+        if not live.new.all():
+            more = [each[live.new] for each in more]
+        if len(more[1]) and more[1][-1] > latest_plausible(now):
+            more[1] = np.where(more[1] > latest_plausible(now), NO_TIME, more[1])
+            in_order = False
         if len(columns[1]) and len(more[1]):
             in_order &= bool(columns[1][-1] <= more[1][0])
         columns = [np.concatenate(pair) for pair in zip(columns, more, strict=True)]

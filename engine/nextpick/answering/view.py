@@ -40,7 +40,7 @@ class View:
         catalogue = Catalogue.of(version.data.listing, newer, rules.catalogue.attributes)
         stock = Stock(catalogue, rules.catalogue)
         owners = Owners(version.data.users.ids, version.origin.position)
-        return cls(version, settings, Meaning(rules.events), stock, owners)
+        return cls(version, settings, Meaning.of(rules), stock, owners)
 
     @property
     def catalogue(self) -> Catalogue:

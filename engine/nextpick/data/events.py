@@ -63,6 +63,11 @@ def now_micros() -> int:
     return time.time_ns() // 1000
 
 
+def latest_plausible(now: int) -> int:
+    """Give the latest time that an event may have."""
+    return now + MOST_DAYS_AHEAD * DAY
+
+
 def to_iso(micros: int) -> str:
     return (EPOCH + timedelta(microseconds=int(micros))).isoformat().replace("+00:00", "Z")
 

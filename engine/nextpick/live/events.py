@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nextpick.answering.steps import Steps
 from nextpick.answering.view import View
-from nextpick.data.events import DAY, MOST_DAYS_AHEAD, to_iso, to_micros
+from nextpick.data.events import MOST_DAYS_AHEAD, latest_plausible, to_iso, to_micros
 from nextpick.data.ids import stable_hash
 from nextpick.errors import ParameterError, StoreUnavailableError
 from nextpick.live.bodies import EventReceipt, NewEvent
@@ -19,7 +19,7 @@ from nextpick.users.matching import places_of
 def add_events(live: Live, events: Sequence[NewEvent]) -> Steps[EventReceipt]:
     view, now = live.view, live.clock()
     _check_types(view, events)
-    _check_times(events, now + MOST_DAYS_AHEAD * DAY)
+    _check_times(events, latest_plausible(now))
     added = yield Storing(live), _stored(_not_absorbed(view, events), now)
     return EventReceipt(accepted=added, duplicates=len(events) - added)
 

@@ -59,7 +59,7 @@ class Follower:
             self._restock(catalogue, catalogue.ids.rows(edits))
         self.view.owners.apply(changes)
         self.ledger.add(changes)
-        self.reader.forget(user for _, user, _ in moves_in(changes))
+        self.reader.forget(move.user for move in moves_in(changes))
         self._change_position = changes[-1].position
 
     def _take_heat(self, heat: Sequence[Heat]) -> None:

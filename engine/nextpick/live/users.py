@@ -8,14 +8,14 @@ from typing import Any
 from nextpick.answering.view import View
 from nextpick.catalogue.values import to_json
 from nextpick.data.attributes import table_shapes
-from nextpick.data.events import NO_KEY, NO_TIME, NO_TYPE, to_iso
+from nextpick.data.events import NO_KEY, NO_TIME, NO_TYPE, latest_plausible, now_micros, to_iso
 from nextpick.data.ids import stable_hash
 from nextpick.errors import NextpickError
 from nextpick.live.bodies import Accepted, EventRecord, UserEdit, UserRecord
 from nextpick.live.items import check_values
 from nextpick.live.live import Live
 from nextpick.stores.base import Event
-from nextpick.users.matching import match_live, places_of
+from nextpick.users.matching import TOLERANCE, match_live, places_of
 from nextpick.versions.archive import Archive
 
 log = logging.getLogger("nextpick")
@@ -35,12 +35,13 @@ def merge_users(live: Live, visitor: str, into: str) -> None:
     brings, filed = not _filed(live.view, into), _filed(live.view, visitor)
     if brings and filed and live.store.read_user(visitor, 1).attributes is None:
         live.store.set_attributes({visitor: filed})
-    live.store.move_user(visitor, into, brings)
+    live.store.move_user(visitor, into, brings, _end_of_events_ahead(live, visitor))
     live.sync()
 
 
 def erase_user(live: Live, user: str) -> None:
-    live.store.move_user(user, None)
+    live.sync()
+    live.store.move_user(user, None, covers_until=_end_of_events_ahead(live, user))
     live.sync()
     try:
         Archive(live.registry.place).settle(live.ledger, {}, live.ledger.leading_to(user))
@@ -59,6 +60,16 @@ def read_user(live: Live, user: str) -> UserRecord | None:
     return UserRecord(id=user, attributes=dict(attributes or {}), events=list(map(_record, held)))
 
 
+def _end_of_events_ahead(live: Live, user: str) -> int:
+    """Give the latest time that an export may have for a user's future-dated events, or 0."""
+    log = live.view.version.data.events
+    times = log.times[places_of(log, live.view.owners.rows(user))].tolist()
+    times += [event.time for event in live.store.read_user(user).events]
+    now = now_micros()
+    ahead = [time + TOLERANCE for time in times if now < time <= latest_plausible(now)]
+    return max(ahead, default=0)
+
+
 def _filed(view: View, user: str) -> dict[str, Any]:
     columns = view.version.data.users.columns.items()
     rows = view.owners.rows(user)[:1]
@@ -69,7 +80,7 @@ def _held_events(live: Live, view: View, user: str, stored: Sequence[Event]) -> 
     """A snapshot keeps no event's ID, so the store's or the archive's copy is shown if any."""
     data, owned = view.version.data, view.owners.rows(user)
     places, rows = places_of(data.events, owned), view.catalogue.ids.rows(e.item for e in stored)
-    matches = match_live(data.events, places, stored, rows.tolist()) if stored else []
+    matches = match_live(data.events, places, stored, rows.tolist(), view.meaning) if stored else []
     fuller = dict(zip(matches, stored, strict=True))
     prints = dict(zip(places.tolist(), data.events.extra("prints", places).tolist(), strict=True))
     archived = {}

@@ -36,7 +36,7 @@ class Material:
     def lessons(self) -> Dataset:
         """What the models learn from, in the same rows: positives, and attributes as edited."""
         data, ignored = self.data, self.data.items.ids.rows(self.rules.catalogue.ignore)
-        events = Meaning(self.rules.events).positives(data.events, ignored[ignored != UNKNOWN])
+        events = Meaning.of(self.rules).positives(data.events, ignored[ignored != UNKNOWN])
         if events is data.events and not self.edits and not self.user_attributes:
             return data
         users = with_live_attributes(data.users, self.user_attributes)

@@ -1,5 +1,6 @@
 """Which list an event is credited to, and as what."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,15 +35,14 @@ def responses_in(
 ) -> list[Response]:
     """From events with their times of arrival."""
     rules = meaning.rules
-    converting = {*settings.conversions}
-    converting |= {name for name, kind in rules.types.items() if kind.means == "purchase"}
     values = np.array([event.value for event, _ in events], np.float64)
     liked = meaning.are_positive(meaning.rules_of(event.type for event, _ in events), values)
     responses = []
     for (event, arrival), is_liked in zip(events, liked.tolist(), strict=True):
-        value = 0.0 if rules.value == "rating" else event.value or 0.0
+        is_rating = not math.isnan(meaning.of_type(event.type).threshold)
+        value = 0.0 if is_rating else event.value or 0.0
         is_order_line = event.type is None and bool(rules.value and value)
-        converts = event.type in converting or is_order_line
+        converts = is_order_line or _is_conversion(event.type, meaning, settings)
         if is_liked and not (converts and value < 0):
             # A time that was cut to whole seconds can lie just before the list that led to it.
             moment = min(event.time + SECOND * (event.time % SECOND == 0), arrival)
@@ -54,13 +54,22 @@ def responses_in(
     return responses
 
 
+def _is_conversion(name: str | None, meaning: Meaning, settings: ImpressionSettings) -> bool:
+    """A site that lists its conversions gets no others from the names of its types."""
+    if name is None or name in settings.conversions:
+        return name is not None
+    if "conversions" in settings.model_fields_set:
+        return name in meaning.rules.types and meaning.rules.types[name].means == "purchase"
+    return meaning.of_type(name).means == "purchase"
+
+
 def owners_of(response: Response, ledger: Ledger) -> list[int]:
     return ledger.leading_to(response.event.user)[:MOST_OWNERS]
 
 
 def is_now_of(shown: Impression, user: int | None, ledger: Ledger) -> bool:
     """On a shared device, one visitor's ID is merged into one account after another."""
-    heir = None if shown.owner is None else ledger.trace(shown.owner, shown.time)[0]
+    heir = None if shown.owner is None else ledger.owner_of_act(shown.owner, shown.time)
     return heir is not None and heir == user
 
 
@@ -79,7 +88,7 @@ def credits_for(
     for (place, _), shown in zip(sought, latest, strict=True):
         if shown and (place not in found or shown.time > found[place].time):
             event, arrival, *_ = responses[place]
-            if is_now_of(shown, ledger.trace(stable_hash(event.user), arrival)[0], ledger):
+            if is_now_of(shown, ledger.owner_of_act(stable_hash(event.user), arrival), ledger):
                 found[place] = shown
     return [
         Credit(shown, shown.items.index(each.event.item), each.converts, each.value)

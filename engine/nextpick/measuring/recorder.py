@@ -5,6 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
+from itertools import takewhile
 from typing import Generic, TypeVar
 
 from nextpick.answering.answers import Recommendation
@@ -75,7 +76,9 @@ class Recorder:
         """`logged` and `dropped` lists, and `uncredited` events, which were dropped too."""
         self._booked, self._counting = Counter[str](), threading.Lock()
         # A worker may have died between an erasure's two steps.
-        self._erased_until = self._live.clock() - HOUR
+        long_ago = self._live.clock() - HOUR
+        settled = takewhile(lambda move: move.time < long_ago, self._live.ledger.erased_after(0))
+        self._erased_until = max((move.position for move in settled), default=0)
 
     def note_list(self, query: ListQuery, answer: Recommendation) -> None:
         """It may change the end of the answer's `request_id`."""
@@ -163,9 +166,9 @@ class Recorder:
     def _repeat_erasures(self) -> None:
         """Another worker took the request, and knew nothing of the lists that waited here."""
         ledger = self._live.ledger
-        for position, owner in ledger.erased_after(self._erased_until):
-            self.journal.erase(ledger.givers_of(owner), position)
-            self._erased_until = position
+        for move in ledger.erased_after(self._erased_until):
+            self.journal.erase(ledger.givers_of(move.user), move.time)
+            self._erased_until = move.position
 
     def _credit(self, events: Sequence[tuple[Event, int]]) -> None:
         ledger, booking = self._live.ledger, self._booking()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from nextpick.data.events import now_micros
 from nextpick.data.ids import stable_hash
 from nextpick.stores.health import Health, Timeouts
 
@@ -108,10 +109,13 @@ class Store(ABC):
         """None only notes a user who is new here, as a merge into them does."""
 
     @abstractmethod
-    def move_user(self, user: str, into: str | None, with_attributes: bool = True) -> None:
+    def move_user(
+        self, user: str, into: str | None, with_attributes: bool = True, covers_until: int = 0
+    ) -> None:
         """Record a merge in the feed and make it. Moving a user into None erases them.
 
         An event is left behind if `into` has its ID and item, and so are attributes if it has any.
+        The move covers the user's exported rows up to now, or up to a later `covers_until`.
         """
 
     @abstractmethod
@@ -170,7 +174,9 @@ class Store(ABC):
             after = page[-1].position
 
 
-def ledger_entry(user: str, into: str | None) -> tuple[str, str]:
+def ledger_entry(user: str, into: str | None, covers_until: int = 0) -> tuple[str, str]:
     """A key and a body. They hold hashes only, so that an erased ID is nowhere in the feed."""
-    body = [stable_hash(user), None if into is None else stable_hash(into)]
+    now = now_micros()
+    heir = None if into is None else stable_hash(into)
+    body = [stable_hash(user), heir, now, max(now, covers_until)]
     return LEDGER_KEY + secrets.token_hex(8), orjson.dumps(body).decode()

@@ -84,9 +84,13 @@ class RedisStore(Store):
             for user, attributes in users.items()
         )
 
-    def move_user(self, user: str, into: str | None, with_attributes: bool = True) -> None:
+    def move_user(
+        self, user: str, into: str | None, with_attributes: bool = True, covers_until: int = 0
+    ) -> None:
         move = orjson.dumps([user, into, with_attributes])
-        self._link.run(lua.RECORD_MOVE, (*CHANGES, MOVES), *ledger_entry(user, into), move)
+        self._link.run(
+            lua.RECORD_MOVE, (*CHANGES, MOVES), *ledger_entry(user, into, covers_until), move
+        )
         self.finish_moves()
 
     def finish_moves(self, older_than: float = 0.0) -> None:

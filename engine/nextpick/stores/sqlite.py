@@ -137,8 +137,10 @@ class SqliteStore(Store):
         with self._file.transaction() as writer:
             writer.executemany(SET_ATTRIBUTES, rows)
 
-    def move_user(self, user: str, into: str | None, with_attributes: bool = True) -> None:
-        key, body = ledger_entry(user, into)
+    def move_user(
+        self, user: str, into: str | None, with_attributes: bool = True, covers_until: int = 0
+    ) -> None:
+        key, body = ledger_entry(user, into, covers_until)
         with self._file.transaction() as writer:
             writer.execute(WRITE_CHANGE, {"now": now_micros(), "key": key, "body": body})
             if into is not None:

@@ -3,24 +3,37 @@
 Users appear here only as the `stable_hash` of their ID.
 """
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import orjson
 
 from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
 from nextpick.stores.base import LEDGER_KEY, Change
 
-Move = tuple[int, int, int | None]
-"""A position, a user, and the user whom they were merged into: None for an erasure."""
+
+class Move(NamedTuple):
+    """A merge or an erasure."""
+
+    position: int
+    user: int
+    into: int | None
+    """The user whom they were merged into. It is None for an erasure."""
+    time: int
+    """When it was made. After a clock has been ahead, positions stay ahead and times do not."""
+    covers_until: int
+    """The user's exported rows up to this time are moved too. Some may be dated after `time`."""
 
 
 def moves_in(changes: Iterable[Change]) -> Iterator[Move]:
     for change in changes:
         if change.key.startswith(LEDGER_KEY):
-            user, into = orjson.loads(change.body)
-            yield change.position, user, into
+            user, into, *times = orjson.loads(change.body)
+            # Format 1 kept no time but the position.
+            time, covers_until = times or (change.position, change.position)
+            yield Move(change.position, user, into, time, covers_until)
 
 
 class Ledger:
@@ -28,20 +41,20 @@ class Ledger:
         self.moves: defaultdict[int, list[Move]] = defaultdict(list)
         """By the user who was moved, oldest first."""
         self._givers: defaultdict[int, list[int]] = defaultdict(list)
-        self._erasures: list[tuple[int, int]] = []
+        self._erasures: list[Move] = []
         self.add(changes)
 
     def add(self, changes: Iterable[Change]) -> None:
-        for position, user, into in moves_in(changes):
-            self.moves[user].append((position, user, into))
-            if into is None:
-                self._erasures.append((position, user))
+        for move in moves_in(changes):
+            self.moves[move.user].append(move)
+            if move.into is None:
+                self._erasures.append(move)
             else:
-                self._givers[into].append(user)
+                self._givers[move.into].append(move.user)
 
-    def erased_after(self, position: int) -> list[tuple[int, int]]:
-        """Each erasure's position and user."""
-        return self._erasures[bisect_left(self._erasures, (position + 1,)) :]
+    def erased_after(self, position: int) -> list[Move]:
+        first = bisect_right(self._erasures, position, key=lambda move: move.position)
+        return self._erasures[first:]
 
     def leading_to(self, user: str) -> list[int]:
         return self.givers_of(stable_hash(user))
@@ -58,12 +71,25 @@ class Ledger:
 
     def trace(self, user: int, position: int) -> tuple[int | None, int]:
         """Who now owns what was this user's at a position, and since when. None if it is erased."""
-        while later := [move for move in self.moves.get(user, ()) if move[0] > position]:
-            position, _, into = later[0]
-            if into is None:
+        while later := [move for move in self.moves.get(user, ()) if move.position > position]:
+            position = later[0].position
+            if later[0].into is None:
                 return None, position
-            user = into
+            user = later[0].into
         return user, position
+
+    def owner_of_act(self, user: int, time: int) -> int | None:
+        """Say who now owns what this user did at a time by the service's clock."""
+        moves = (move for move in self.moves.get(user, ()) if move.time > time)
+        return self._owner_after(user, next(moves, None))
+
+    def owner_of_row(self, user: int, time: int) -> int | None:
+        """Say who now owns an exported row with this user and time."""
+        moves = (move for move in self.moves.get(user, ()) if move.covers_until >= time)
+        return self._owner_after(user, next(moves, None))
+
+    def _owner_after(self, user: int, first: Move | None) -> int | None:
+        return user if first is None else self.trace(user, first.position - 1)[0]
 
 
 class Owners:
@@ -77,7 +103,7 @@ class Owners:
         self._moved: dict[int, tuple[int, ...]] = {}
 
     def apply(self, changes: Iterable[Change]) -> None:
-        for position, user, into in moves_in(changes):
+        for position, user, into, *_ in moves_in(changes):
             if position > self._position and (rows := self._rows(user)):
                 if into is not None:
                     self._moved[into] = self._rows(into) + rows

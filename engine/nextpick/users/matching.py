@@ -1,18 +1,22 @@
 """Finding live events among the rows of a log, so that nothing counts twice."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nextpick.data.arrays import Bools, Ints
-from nextpick.data.events import NO_KEY, NO_TYPE, EventLog
+from nextpick.data.attributes import plain
+from nextpick.data.events import DATE_ONLY, DAY, NO_KEY, NO_TYPE, SECOND, EventLog
 from nextpick.data.ids import stable_hash
 from nextpick.stores.base import MADE_ID, Event
+from nextpick.users.meaning import Meaning
+from nextpick.users.type_names import usual_meaning
 
 LONG_HISTORY = 300
-
-Content = tuple[int, int, str | None]
+TOLERANCE = 300 * SECOND
+"""How far apart the service and an export may date one event."""
 
 
 def places_of(log: EventLog, users: Sequence[int]) -> Ints:
@@ -35,13 +39,12 @@ def copies_among(log: EventLog, places: Ints) -> Bools:
 
 
 def match_live(
-    log: EventLog, places: Ints, live: Sequence[Event], items: Sequence[int]
+    log: EventLog, places: Ints, live: Sequence[Event], items: Sequence[int], meaning: Meaning
 ) -> list[int | None]:
-    """For each live event, whose item has the row in `items`: the place that holds it, if any.
+    """For each live event, whose item has the row in `items`, give the place that holds it, if any.
 
     A row that training took from the store matches on its fingerprint. An exported row with an
-    event ID matches on that. Where either side had no ID, a row matches one live event with its
-    item, its time and, if it has one, its type.
+    event ID matches on that. Where either side had no ID, they are matched on their content.
     """
     found: list[int | None] = [None] * len(live)
     if "prints" in log.extras:
@@ -51,12 +54,15 @@ def match_live(
         places = places[prints == NO_KEY]
 
     def match_content(among: Ints, id_prefix: str = "") -> None:
-        if len(among := among[log.times[among] >= min(event.time for event in live)]):
-            rows = _by_content(log, among)
-            for at in (at for at in _unmatched(found) if live[at].id.startswith(id_prefix)):
-                same = (items[at], live[at].time)
-                alike = rows.get((*same, live[at].type)) or rows.get((*same, None))
-                found[at] = alike.pop() if alike else None
+        among = among[log.times[among] >= min(event.time for event in live) - DAY]
+        if not len(among):
+            return
+        waiting = [at for at in _unmatched(found) if live[at].id.startswith(id_prefix)]
+        among = among[np.isin(log.items[among], [items[at] for at in waiting])]
+        if len(among):
+            events = _describe_live(live, items, waiting, meaning)
+            for at, place in _pair_up(events, _describe_rows(log, among, meaning)).items():
+                found[at] = place
 
     if "keys" in log.extras and (keys := log.extras["keys"][places]).any():
         own_keys = {at: stable_hash(live[at].id) for at in _unmatched(found)}
@@ -80,11 +86,116 @@ def _unmatched(found: list[int | None]) -> list[int]:
     return [at for at, place in enumerate(found) if place is None]
 
 
-def _by_content(log: EventLog, places: Ints) -> dict[Content, list[int]]:
+class Content(NamedTuple):
+    """What a live event or a row says. Sorting puts the oldest first."""
+
+    time: int
+    place: int
+    item: int
+    type: str | None
+    is_positive: bool
+    has_value: bool = False
+    is_date_only: bool = False
+
+
+class Criterion(NamedTuple):
+    """A live event and a row may be one event if these give equal keys. None rules one out."""
+
+    of_event: Callable[[Content], Hashable]
+    of_row: Callable[[Content], Hashable]
+
+
+def _by_type(content: Content) -> Hashable:
+    """`Order Completed` in an export is the `purchase` that was sent live."""
+    name = content.type and (usual_meaning(content.type) or plain(content.type))
+    return name, content.is_positive
+
+
+def _by_sign(content: Content) -> Hashable:
+    return content.is_positive
+
+
+def _by_sign_if_untyped(content: Content) -> Hashable:
+    return content.is_positive if content.type is None else None
+
+
+def _if_bare(content: Content) -> Hashable:
+    return True if content.type is None and not content.has_value else None
+
+
+CRITERIA = (
+    Criterion(_by_type, _by_type),
+    Criterion(_by_sign, _by_sign_if_untyped),
+    Criterion(_by_sign_if_untyped, _by_sign),
+    # An event with neither a type nor a value may be what the export calls a poor rating.
+    Criterion(_if_bare, lambda _: True),
+)
+"""The surest first. A live refund or dislike is never taken for an exported purchase."""
+
+
+def _pair_up(events: list[Content], rows: list[Content]) -> dict[int, int]:
+    """Match one to one: first on equal times, then on near ones, then on the day of a date."""
+    pairs: dict[int, int] = {}
+    timed = [row for row in rows if not row.is_date_only]
+    dated = [row for row in rows if row.is_date_only]
+    for among, before, after in ((rows, 0, 0), (timed, TOLERANCE, TOLERANCE), (dated, 0, DAY - 1)):
+        for criterion in CRITERIA:
+            taken = set(pairs.values())
+            free_rows = [row for row in among if row.place not in taken]
+            free_events = [event for event in events if event.place not in pairs]
+            if not (free_rows and free_events):
+                break
+            pairs |= _pair_in_order(free_events, free_rows, criterion, before, after)
+    return pairs
+
+
+def _pair_in_order(
+    events: list[Content], rows: list[Content], criterion: Criterion, before: int, after: int
+) -> dict[int, int]:
+    """Give each event the oldest free row within reach, which makes as many pairs as can be.
+
+    An event may lie from `before` a row's time to `after` it.
+    """
+    waiting: defaultdict[Hashable, deque[Content]] = defaultdict(deque)
+    for row in rows:
+        key = criterion.of_row(row)
+        if key is not None:
+            waiting[row.item, key].append(row)
+    pairs = {}
+    for event in events:
+        candidates = waiting.get((event.item, criterion.of_event(event)))
+        while candidates and candidates[0].time + after < event.time:
+            candidates.popleft()
+        if candidates and candidates[0].time - before <= event.time:
+            pairs[event.place] = candidates.popleft().place
+    return pairs
+
+
+def _describe_live(
+    live: Sequence[Event], items: Sequence[int], places: list[int], meaning: Meaning
+) -> list[Content]:
+    events = [live[at] for at in places]
+    values = np.array([event.value for event in events], np.float64)
+    positives = meaning.are_positive(meaning.rules_of(event.type for event in events), values)
+    return sorted(
+        Content(event.time, at, items[at], event.type, positive, has_value=event.value is not None)
+        for at, event, positive in zip(places, events, positives.tolist(), strict=True)
+    )
+
+
+def _describe_rows(log: EventLog, places: Ints, meaning: Meaning) -> list[Content]:
     codes = log.extra("types", places).tolist()
-    types = [None if code == NO_TYPE else log.type_names[code] for code in codes]
-    contents = zip(log.items[places].tolist(), log.times[places].tolist(), types, strict=True)
-    rows: defaultdict[Content, list[int]] = defaultdict(list)
-    for place, content in zip(places.tolist(), contents, strict=True):
-        rows[content].append(place)
-    return rows
+    positives = meaning.are_positive(meaning.rules_in(log, places), log.extra("values", places))
+    columns = zip(
+        log.times[places].tolist(),
+        places.tolist(),
+        log.items[places].tolist(),
+        [None if code == NO_TYPE else log.type_names[code] for code in codes],
+        positives.tolist(),
+        (log.extra("flags", places) & DATE_ONLY != 0).tolist(),
+        strict=True,
+    )
+    return sorted(
+        Content(time, place, item, type_name, positive, is_date_only=date_only)
+        for time, place, item, type_name, positive, date_only in columns
+    )

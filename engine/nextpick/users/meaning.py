@@ -1,18 +1,40 @@
-"""What events mean under the config: how much each weighs, and what they keep out of a list."""
+"""What events mean: how much each weighs, and what they keep out of a list."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from nextpick.data.arrays import Array, Bools, Floats, Ints, Rows
 from nextpick.data.events import DAY, EventLog
-from nextpick.kernels import compiled
-from nextpick.rules import EventRules, EventType
+from nextpick.kernels.cancelling import (
+    DISLIKE,
+    INTEREST,
+    NEUTRAL,
+    PURCHASE,
+    REMOVAL,
+    RETURN,
+    cancel_events,
+    classify_events,
+)
+from nextpick.rules import EventRules, EventType, RatingScale, Rules
+from nextpick.users.type_names import usual_meaning
 
-INTEREST, PURCHASE, DISLIKE, RETURN, UNDONE = range(5)
-KINDS = {"interest": INTEREST, "purchase": PURCHASE, "dislike": DISLIKE, "return": RETURN}
+KINDS = {
+    "interest": INTEREST,
+    "like": INTEREST,
+    "rating": INTEREST,
+    "purchase": PURCHASE,
+    "dislike": DISLIKE,
+    "return": RETURN,
+    "removal": REMOVAL,
+    "skip": NEUTRAL,
+    "impression": NEUTRAL,
+}
+FIVE_STARS = RatingScale(threshold=2.5)
+"""The scale that is assumed until training has met ratings. What is low on it is low on any."""
 
 
 class Weighed(NamedTuple):
@@ -22,118 +44,166 @@ class Weighed(NamedTuple):
     """Those that still stand."""
 
 
-class Meaning:
-    """An event's `rule` is its type's place in the config, from 1, or 0 for any other type."""
+class TypeRule(NamedTuple):
+    """How the events of one type are read."""
 
-    def __init__(self, rules: EventRules) -> None:
-        self.rules, types = rules, [EventType(), *rules.types.values()]
-        self._rule_of = {name: rule for rule, name in enumerate(rules.types, 1)}
-        self._kinds = np.array([KINDS[each.means] for each in types], np.int8)
-        self._weights = np.array([each.weight for each in types], np.float32)
-        self._seen_spans = np.array([_span(each.seen_days, rules.seen_days) for each in types])
-        if PURCHASE in self._kinds:
+    means: str
+    weight: float
+    seen_span: float
+    """For how many microseconds such an event makes its item seen."""
+    dislike_span: float
+    threshold: float
+    """A value under this is a dislike. It is NaN if the type's values are no ratings."""
+
+
+class Meaning:
+    """Reads events under the config, and by their usual meanings where the config is silent.
+
+    An event's `rule` is the place of its type's TypeRule in a table.
+    """
+
+    def __init__(self, rules: EventRules, scale: RatingScale | None = None) -> None:
+        self.rules = rules
+        self.scale = scale if scale is not None and rules.infer and not rules.value else FIVE_STARS
+        named = list(dict.fromkeys([None, *rules.types, *self.scale.types]))
+        table = [self._named_rule(name) for name in named]
+        self._rule_of_name = {name: place for place, name in enumerate(named)}
+        self._rule_of_meaning = {means: place for place, means in enumerate(KINDS, len(table))}
+        configured = table[: 1 + len(rules.types)]
+        table += [self._type_rule(means, EventType()) for means in KINDS]
+
+        self._table = table
+        self._kinds = np.array([KINDS[each.means] for each in table], np.int8)
+        self._weights = np.array([each.weight for each in table], np.float32)
+        self._thresholds = np.array([each.threshold for each in table])
+        self._endorses = np.array([each.means in ("purchase", "like") for each in table])
+        self._dislike_spans = np.array([each.dislike_span for each in table])
+        self._seen_spans = np.array([each.seen_span for each in table])
+        self._unrated = math.nan if self.scale.unrated is None else self.scale.unrated
+        self._has_sizes = rules.value in ("quantity", "amount") or rules.infer
+        self._names_purchases = any(each.means == "purchase" for each in configured)
+        if self._names_purchases:
             # Or a refund, or a dislike since undone, would hide an item for longer than buying it.
-            longest = self._seen_spans[self._kinds == PURCHASE].max()
-            unset = (self._kinds > PURCHASE) & np.isinf(self._seen_spans)
-            self._seen_spans[unset] = longest
-        self._dislike_spans = np.array(
-            [_span(each.seen_days if each.means == "dislike" else None) for each in types]
+            longest = max(each.seen_span for each in configured if each.means == "purchase")
+            self._seen_spans[(self._kinds > PURCHASE) & np.isinf(self._seen_spans)] = longest
+
+        self.forgets = any(
+            math.isfinite(each.seen_span)
+            for each in configured
+            if each.means not in ("dislike", "impression")
         )
-        self.forgets = bool(np.isfinite(self._seen_spans[self._kinds != DISLIKE]).any())
         """Whether an item in the history can stop counting as seen."""
-        self.is_plain = not (rules.value or rules.types or self.forgets)
+        self.has_weights = bool(rules.value or rules.types or self.forgets)
+        """Whether the config says anything of events, so that weights may differ from 1."""
+
+    @classmethod
+    def of(cls, rules: Rules) -> Self:
+        return cls(rules.events, rules.rating_scale)
+
+    def is_plain_in(self, log: EventLog) -> bool:
+        """Say whether every event of a log is sure to be a positive of weight 1."""
+        return self.is_plain("types" in log.extras or "values" in log.extras)
+
+    def is_plain(self, has_types_or_values: bool) -> bool:
+        return not (self.has_weights or (self.rules.infer and has_types_or_values))
+
+    def rule_of(self, name: str | None) -> int:
+        if name in self._rule_of_name:
+            return self._rule_of_name[name]
+        return self._rule_of_meaning[self._inferred(name)]
 
     def rules_of(self, types: Iterable[str | None]) -> Ints:
-        return np.array([self._rule_of.get(name or "", 0) for name in types], np.int64)
+        return np.array([self.rule_of(name) for name in types], np.int64)
 
     def rules_in(self, log: EventLog, events: slice | Array = slice(None)) -> Ints:
         return np.asarray(self.rules_of([*log.type_names, None])[log.extra("types", events)])
 
-    def weigh(self, pairs: Array, rules: Ints, values: Array) -> Weighed:
-        """`pairs` is equal for one user's events on one item, and those come oldest first."""
-        kinds, sizes = self._kinds[rules], np.full(len(rules), np.nan)
-        endorses = kinds == PURCHASE
-        if self.rules.threshold is not None:
-            kinds[(values < self.rules.threshold) & (kinds != RETURN)] = DISLIKE
-            endorses |= values >= self.rules.threshold
-        elif self.rules.value:
-            kinds[(values < 0) & (kinds != DISLIKE)], sizes = RETURN, np.abs(values)
-        weights = np.where(kinds <= PURCHASE, self._weights[rules], 0).astype(np.float32)
-        if (kinds > PURCHASE).any():
-            bought = PURCHASE if PURCHASE in self._kinds else INTEREST
-            order = np.argsort(pairs, kind="stable")
-            _cancel(order, pairs.astype(np.int64), kinds, bought, endorses, weights, sizes)
-        weights *= np.where(np.isnan(sizes), 1, np.log2(1 + sizes)).astype(np.float32)
-        return Weighed(weights.clip(max=self.rules.max_weight), kinds == DISLIKE)
+    def of_type(self, name: str | None) -> TypeRule:
+        return self._table[self.rule_of(name)]
+
+    def kinds_of(self, rules: Ints, values: Array) -> Array:
+        """Give each event's kind, taken by itself."""
+        return self._classify(rules, values)[0]
 
     def are_positive(self, rules: Ints, values: Array) -> Bools:
-        """Each by itself, and whatever it weighs for the models."""
-        least = self.rules.threshold if self.rules.threshold is not None else 0
-        return np.asarray(
-            (self._kinds[rules] <= PURCHASE) & ~((values < least) & bool(self.rules.value))
-        )
+        """Judge each event by itself, and whatever it weighs for the models."""
+        return np.asarray(self.kinds_of(rules, values) <= PURCHASE)
+
+    def weigh(self, pairs: Array, rules: Ints, values: Array) -> Weighed:
+        """Weigh events, of which later ones may cancel earlier ones.
+
+        `pairs` is equal for one user's events on one item, and those come oldest first.
+        """
+        kinds, endorses, sizes = self._classify(rules, values)
+        positive = kinds <= PURCHASE
+        weights = self._weights[rules] * positive
+        if not positive.all():
+            order = np.argsort(pairs, kind="stable")
+            any_is_bought = not self._names_purchases
+            cancel_events(
+                order, pairs.astype(np.int64), kinds, any_is_bought, endorses, weights, sizes
+            )
+        if self.rules.value in ("quantity", "amount"):
+            weights *= np.where(np.isnan(sizes), 1, np.log2(1 + sizes)).astype(np.float32)
+        return Weighed(np.minimum(weights, self.rules.max_weight), kinds == DISLIKE)
 
     def still_seen(self, rules: Ints, ages: Ints) -> Bools:
-        return np.asarray(ages.clip(min=0) < self._seen_spans[rules])
+        return np.asarray(np.maximum(ages, 0) < self._seen_spans[rules])
 
     def still_disliked(self, rules: Ints, ages: Ints) -> Bools:
-        return np.asarray(ages.clip(min=0) < self._dislike_spans[rules])
+        return np.asarray(np.maximum(ages, 0) < self._dislike_spans[rules])
 
     def positives(self, log: EventLog, ignored: Rows) -> EventLog:
-        """The events to learn from, with their weights. Users and items keep their rows."""
-        if "weights" in log.extras or (self.is_plain and not len(ignored)):
+        """Give the events to learn from, with their weights. Users and items keep their rows."""
+        if "weights" in log.extras or (self.is_plain_in(log) and not len(ignored)):
             return log
         pairs = log.users.astype(np.int64) << 32 | log.items
         weights = self.weigh(pairs, self.rules_in(log), log.extra("values")).weights
         weights[np.isin(log.items, ignored)] = 0
+        if (weights == 1).all():
+            return log
         if (weights[weights > 0] != 1).any():
             log = replace(log, extras=log.extras | {"weights": weights})
         return log.keep(weights > 0)
 
+    def _classify(self, rules: Ints, values: Array) -> tuple[Array, Bools, Array]:
+        return classify_events(
+            rules,
+            values,
+            self._kinds,
+            self._endorses,
+            self._thresholds,
+            self._unrated,
+            self._has_sizes,
+        )
+
+    def _inferred(self, name: str | None) -> str:
+        if name is None or not self.rules.infer:
+            return "interest"
+        return usual_meaning(name) or "interest"
+
+    def _named_rule(self, name: str | None) -> TypeRule:
+        configured = EventType() if name is None else self.rules.types.get(name, EventType())
+        rule = self._type_rule(configured.means or self._inferred(name), configured)
+        if name in self.scale.types and configured.means is None:
+            return rule._replace(threshold=self.scale.threshold)
+        return rule
+
+    def _type_rule(self, means: str, configured: EventType) -> TypeRule:
+        threshold = self.rules.threshold
+        if threshold is None:
+            threshold = self.scale.threshold if means == "rating" else math.nan
+        # An item that was only listed on a page has not been seen.
+        usual_seen_days = 0.0 if means == "impression" else self.rules.seen_days
+        return TypeRule(
+            means=means,
+            weight=configured.weight,
+            seen_span=_span(configured.seen_days, usual_seen_days),
+            dislike_span=_span(configured.seen_days if means == "dislike" else None),
+            threshold=threshold,
+        )
+
 
 def _span(*days: float | None) -> float:
+    """Give the first that is set, in microseconds, or else infinity."""
     return next((each * DAY for each in days if each is not None), np.inf)
-
-
-@compiled
-def _cancel(
-    order: Ints,
-    pairs: Ints,
-    kinds: Array,
-    bought: int,
-    endorses: Bools,
-    weights: Floats,
-    sizes: Array,
-) -> None:
-    """A dislike cancels all before it, and a return the latest purchases, up to its size.
-
-    A later purchase or good rating undoes a dislike.
-    """
-    positives, purchases, dislikes = order.copy(), order.copy(), order.copy()
-    held = open_ = standing = 0
-    for at, event in enumerate(order):
-        if at and pairs[event] != pairs[order[at - 1]]:
-            held = open_ = standing = 0
-        if kinds[event] == DISLIKE:
-            weights[positives[:held]] = 0
-            dislikes[standing] = event
-            held, open_, standing = 0, 0, standing + 1
-        elif kinds[event] == RETURN:
-            left = sizes[event]
-            while open_ and not left <= 0:
-                latest = purchases[open_ - 1]
-                if sizes[latest] > left:
-                    sizes[latest] -= left
-                    break
-                weights[latest], open_, left = 0, open_ - 1, left - sizes[latest]
-                if np.isnan(left):
-                    break
-        else:
-            positives[held] = event
-            held += 1
-            if kinds[event] == bought:
-                purchases[open_] = event
-                open_ += 1
-            if endorses[event]:
-                kinds[dislikes[:standing]] = UNDONE
-                standing = 0

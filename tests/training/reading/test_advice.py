@@ -9,15 +9,12 @@ from nextpick_training.reading import read_dataset
 @pytest.mark.parametrize(
     ("column", "cells", "config"),
     [
-        ("rating", "1 3 5", {"value": "rating", "threshold": 4}),
-        ("value", "0.5 2 5", {"value": "rating", "threshold": 4}),
-        ("Quantity", "1 5 -2", {"value": "quantity"}),
-        ("amount", "9.99 20", {"value": "amount"}),
-        (
-            "event",
-            "view refund",
-            {"types": {"view": {"means": "interest"}, "refund": {"means": "return"}}},
-        ),
+        ("value", "0.5 2 5", {"value": "rating", "threshold": 2.5}),
+        ("rating", "1 " * 60 + "3 5", {"value": "rating", "threshold": 2.5}),
+        ("rating", "1 3 5", None),
+        ("Quantity", "1 5 -2", None),
+        ("amount", "9.99 20", None),
+        ("event", "view refund", None),
         ("value", "1 1", None),
         ("event", "view buy", None),
     ],

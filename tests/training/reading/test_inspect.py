@@ -30,6 +30,11 @@ def test_json_goes_to_standard_output_and_warnings_do_not(write):
         "skipped": {"no user": 1},
         "columns": {"user": "user", "item": "item", "time": "time", "type": "type"},
         "types": {"view": 1, "buy": 1},
+        "meanings": {
+            "types": {"buy": "purchase", "view": "interest"},
+            "values": None,
+            "events": {"positive": 2},
+        },
         "attributes": {"items": {"price": "number"}, "users": {}},
     }
     assert "no user" in done.stderr

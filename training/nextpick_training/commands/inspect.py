@@ -9,6 +9,7 @@ from typer import Argument
 from nextpick.cli.options import Common
 from nextpick_training.commands.options import InputOptions
 from nextpick_training.reading import read_dataset
+from nextpick_training.reading.meanings import describe_meanings
 
 MOST_LISTED = 12
 
@@ -19,8 +20,10 @@ def inspect(
     inputs: InputOptions,
 ) -> None:
     """Say how the input is understood, without training."""
-    _, report = read_dataset(events, common.settings(inputs))
+    settings = common.settings(inputs)
+    data, report = read_dataset(events, settings)
     summary = report.summary()
+    summary["meanings"] = describe_meanings(data.events, report.rules(settings))
     common.show(summary, _describe(summary))
 
 
@@ -30,7 +33,8 @@ def _describe(summary: dict[str, Any]) -> str:
         _aligned(counts | _times(summary)),
         _section("Skipped rows", _counts(summary["skipped"], summary["rows"])),
         _section("Columns", summary["columns"]),
-        _section("Event types", _counts(summary["types"], summary["events"])),
+        _section("Event types", _types(summary)),
+        _section("What the events mean", _meanings(summary)),
         _section("Item attributes", summary["attributes"]["items"]),
         _section("User attributes", summary["attributes"]["users"]),
     ]
@@ -46,11 +50,28 @@ def _times(summary: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _counts(counts: Mapping[str, int], total: int) -> dict[str, str]:
+def _types(summary: dict[str, Any]) -> dict[str, str]:
+    """A type that is not plain interest is always listed, however rare it is."""
+    meanings = summary["meanings"]["types"]
+    listed = sorted(summary["types"].items(), key=lambda each: meanings[each[0]] == "interest")
+    shown = MOST_LISTED + sum(means != "interest" for means in meanings.values())
+    lines = _counts(dict(listed), summary["events"], shown)
+    return {name: f"{line}  {meanings.get(name, 'interest')}" for name, line in lines.items()}
+
+
+def _meanings(summary: dict[str, Any]) -> dict[str, str]:
+    meanings = summary["meanings"]
+    lines = _counts(meanings["events"], summary["events"])
+    if meanings["values"] is not None:
+        lines[f"({summary['columns']['value']})"] = meanings["values"]
+    return lines
+
+
+def _counts(counts: Mapping[str, int], total: int, most: int = MOST_LISTED) -> dict[str, str]:
     listed = list(counts.items())
-    if len(listed) > MOST_LISTED:
-        others = [count for _, count in listed[MOST_LISTED - 1 :]]
-        listed[MOST_LISTED - 1 :] = [(f"({len(others):,} others)", sum(others))]
+    if len(listed) > most:
+        others = [count for _, count in listed[most - 1 :]]
+        listed[most - 1 :] = [(f"({len(others):,} others)", sum(others))]
     width = max((len(f"{count:,}") for _, count in listed), default=0)
     return {name: f"{count:>{width},}  {count / total:6.1%}" for name, count in listed}
 

@@ -10,11 +10,24 @@ import numpy as np
 
 from nextpick.data.arrays import Array
 from nextpick.data.dataset import Dataset
-from nextpick.data.events import BLANKS, NO_TYPE, EventLog
+from nextpick.data.events import (
+    BLANKS,
+    HOUR,
+    MATCHED,
+    NO_KEY,
+    NO_TIME,
+    NO_TYPE,
+    NO_ZONE,
+    EventLog,
+    latest_plausible,
+)
 from nextpick.data.ids import UNKNOWN, stable_hash
 from nextpick.stores.base import Event
 from nextpick.users.ledger import Ledger
 from nextpick.users.matching import copies_among, match_live, places_of
+from nextpick.users.meaning import Meaning
+
+MAX_ZONE_OFFSET = 14 * HOUR
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,8 @@ class Joined:
     user_ids: list[str]
     item_ids: list[str]
     events: EventLog
+    matched: int
+    """How many of the archived events were found among the exported rows."""
 
 
 class Numbering(dict[str, int]):
@@ -43,6 +58,8 @@ def join(
     ledger: Ledger,
     names: Mapping[int, str],
     archived: Iterable[tuple[str, Sequence[Event]]],
+    meaning: Meaning,
+    now: int,
 ) -> Joined:
     """A snapshot reflects the moves up to its `position`. A file has none: its rows go by time."""
     users, items = Numbering(data.users.ids), Numbering(data.items.ids)
@@ -55,18 +72,19 @@ def join(
     columns: dict[str, Array] = {"users": log.users, "items": log.items, "times": log.times}
     columns |= log.extras
     added: dict[str, array[Any]] = {name: array(each.dtype.char) for name, each in columns.items()}
+    matched = 0
     for user, events in archived:
         rows = [items[event.item] for event in events]
-        places = match_live(log, places_of(log, [users[user]]), events, rows)
+        places = match_live(log, places_of(log, [users[user]]), events, rows, meaning)
         for event, place in zip(events, places, strict=True):
             if place is None:
-                for name, value in _row(event, users, items, types).items():
+                for name, value in _row(event, users, items, types, now).items():
                     added[name].append(value)
-            else:
-                log.extras["keys"][place] = log.extras["keys"][place] or stable_hash(event.id)
-                log.extras["prints"][place] = event.fingerprint
+            elif log.extras["prints"][place] == NO_KEY:
+                _note_match(log, place, _row(event, users, items, types, now))
+                matched += 1
     whole = {name: np.concatenate((each, added[name])) for name, each in columns.items()}
-    return _compacted(whole, list(users), list(items), tuple(types))
+    return _compacted(whole, list(users), list(items), tuple(types), matched)
 
 
 def _owners(
@@ -77,8 +95,12 @@ def _owners(
     inherited: defaultdict[int, list[int]] = defaultdict(list)
     for user in ledger.moves:
         span = log.span(data.users.ids.row_of_hash(user))
-        for at, time in enumerate(log.times[span].tolist(), span.start):
-            heir, _ = ledger.trace(user, time - 1 if position is None else position)
+        rows = zip(log.times[span].tolist(), log.extra("flags", span).tolist(), strict=True)
+        for at, (time, flags) in enumerate(rows, span.start):
+            if position is None:
+                heir = _owner_of_row(ledger, user, time, flags)
+            else:
+                heir = ledger.trace(user, position)[0]
             if heir != user:
                 owners[at] = users[names[heir]] if heir is not None and heir in names else UNKNOWN
                 inherited[int(owners[at])].append(at)
@@ -89,11 +111,34 @@ def _owners(
     return owners
 
 
-def _row(event: Event, users: Numbering, items: Numbering, types: Numbering) -> dict[str, float]:
+def _owner_of_row(ledger: Ledger, user: int, time: int, flags: int) -> int | None:
+    """A time without a zone may be local, so the row is erased if it is in any zone."""
+    if flags & NO_ZONE and ledger.owner_of_row(user, time - MAX_ZONE_OFFSET) is None:
+        return None
+    return ledger.owner_of_row(user, time)
+
+
+def _note_match(log: EventLog, place: int, live: Mapping[str, float]) -> None:
+    """Make an exported row stand for a live event. A bare row takes the event's details."""
+    extras = log.extras
+    extras["keys"][place] = extras["keys"][place] or live["keys"]
+    extras["prints"][place] = live["prints"]
+    extras["flags"][place] |= MATCHED
+    if extras["types"][place] == NO_TYPE and np.isnan(extras["values"][place]):
+        extras["types"][place] = live["types"]
+        extras["values"][place] = live["values"]
+    if np.isnan(extras["dwells"][place]):
+        extras["dwells"][place] = live["dwells"]
+
+
+def _row(
+    event: Event, users: Numbering, items: Numbering, types: Numbering, now: int
+) -> dict[str, float]:
+    """An event that a wrong clock has dated far ahead counts as having no time."""
     return {
         "users": users[event.user],
         "items": items[event.item],
-        "times": event.time,
+        "times": event.time if event.time <= latest_plausible(now) else NO_TIME,
         "types": NO_TYPE if event.type is None else types[event.type],
         "keys": stable_hash(event.id),
         "values": np.nan if event.value is None else event.value,
@@ -104,7 +149,11 @@ def _row(event: Event, users: Numbering, items: Numbering, types: Numbering) -> 
 
 
 def _compacted(
-    columns: dict[str, Array], user_ids: list[str], item_ids: list[str], types: tuple[str, ...]
+    columns: dict[str, Array],
+    user_ids: list[str],
+    item_ids: list[str],
+    types: tuple[str, ...],
+    matched: int,
 ) -> Joined:
     used_users, users = np.unique(columns["users"], return_inverse=True)
     used_items, items = np.unique(columns["items"], return_inverse=True)
@@ -117,4 +166,5 @@ def _compacted(
         [user_ids[row] for row in used_users.tolist()],
         [item_ids[row] for row in used_items.tolist()],
         EventLog.from_rows(users, items, columns["times"], extras, types),
+        matched,
     )

@@ -13,6 +13,8 @@ from nextpick.making.material import Material
 from nextpick.stores.base import Attributes, Change, Store
 from nextpick.terminal import note
 from nextpick.users.ledger import Ledger, moves_in
+from nextpick.users.meaning import Meaning
+from nextpick.users.ratings import with_rating_scale
 from nextpick.versions.archive import Archive
 from nextpick.versions.origin import Origin
 from nextpick.versions.registry import Registry
@@ -35,20 +37,29 @@ def gather(source: Source, store: Store, registry: Registry) -> Material:
 
     data, last, edits = source.data, registry.catalogue(), edits_in(feed)
     attributes = {user: each for user, each in users.items() if each is not None}
+    matched = 0
     if feed or archive.last_part or attributes or len(last.items) or source.origin:
         since, part = (
             (None, 0)
             if source.origin is None
             else (source.origin.position, source.origin.archive_part)
         )
-        joined = join(data, since, ledger, names, archive.by_user(after=part))
+        joined = join(
+            data, since, ledger, names, archive.by_user(after=part), Meaning.of(source.rules), began
+        )
+        matched = joined.matched
+        if matched:
+            note(f"Matched {matched:,} live events with exported rows, so each counts once")
         listing = renewed(last, joined.item_ids, source.item_file, edits)
         table = _users(data.users, joined.user_ids, attributes, ledger)
         data = Dataset(table, listing.items, joined.events, listing.listed, listing.outdated)
     origin = Origin(
         position=position, archive_part=archive.last_part, time=began, stand_in=source.stand_in
     )
-    return Material(data, source.rules, origin, edits, attributes, ledger)
+    rules = with_rating_scale(
+        source.rules, data.events, source.facts.get("columns", {}).get("value")
+    )
+    return Material(data, rules, origin, edits, attributes, ledger, matched)
 
 
 def _read_store(store: Store) -> tuple[list[Change], Ledger, dict[str, Attributes | None]]:
@@ -60,7 +71,7 @@ def _read_store(store: Store) -> tuple[list[Change], Ledger, dict[str, Attribute
         store.finish_moves()
         ledger, users = Ledger(feed), store.all_users()
         known = {None, *map(stable_hash, users)}
-        if all(ledger.trace(user, at - 1)[0] in known for at, user, _ in moves_in(feed)):
+        if all(ledger.trace(user, at - 1)[0] in known for at, user, *_ in moves_in(feed)):
             break
     return feed, ledger, users
 
@@ -71,7 +82,7 @@ def _end(feed: list[Change]) -> int:
 
 def _moved_since(store: Store, position: int) -> Iterator[int]:
     """Their events may have been met twice, or under the wrong name, while the store was read."""
-    for _, user, into in moves_in(store.feed(position)):
+    for _, user, into, *_ in moves_in(store.feed(position)):
         yield from (user,) if into is None else (user, into)
 
 

@@ -11,6 +11,7 @@ from nextpick.data.dataset import Dataset
 from nextpick.data.events import DAY, HOUR, NO_TIME, NO_TYPE, SECOND, EventLog, to_iso
 from nextpick.data.listing import STATES
 from nextpick.rules import Rules
+from nextpick.users.ratings import with_rating_scale
 
 RESOLUTIONS = {
     "day": DAY,
@@ -34,7 +35,7 @@ class ReadReport:
 
     def rules(self, settings: Settings) -> Rules:
         """Give the site rules under which these events are learned from."""
-        return settings.rules()
+        return with_rating_scale(settings.rules(), self.dataset.events, self.columns.get("value"))
 
     def summary(self) -> dict[str, Any]:
         events = self.dataset.events

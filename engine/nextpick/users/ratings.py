@@ -1,0 +1,84 @@
+"""Finding the scale of a log's ratings."""
+
+import re
+
+import numpy as np
+
+from nextpick.data.arrays import Array, Bools
+from nextpick.data.attributes import plain
+from nextpick.data.events import NO_TYPE, EventLog
+from nextpick.rules import RatingScale, Rules
+from nextpick.users.type_names import usual_meaning
+
+RATING_COLUMN = re.compile("rating|stars")
+USUAL_TOPS = (1, 3, 5, 10, 100)
+TOP_QUANTILE = 0.9
+"""The scale's top is judged from this quantile of the users' highest ratings, so that one user's
+absurd rating does not move it."""
+MIN_RATINGS_TO_DOUBT = 50
+
+
+def is_rating_column(name: str | None) -> bool:
+    return name is not None and RATING_COLUMN.search(plain(name)) is not None
+
+
+def with_rating_scale(rules: Rules, log: EventLog, value_column: str | None) -> Rules:
+    """Add the scale of the log's ratings to rules that have none and leave values to inference.
+
+    Values are ratings if their column or their event's type is named so.
+    """
+    if rules.rating_scale is not None or not rules.events.infer or rules.events.value is not None:
+        return rules
+    rated = _rated_events(log, is_rating_column(value_column))
+    if not rated.any():
+        return rules
+    return rules.model_copy(update={"rating_scale": _scale_of(log, rated)})
+
+
+def _rated_events(log: EventLog, in_rating_column: bool) -> Bools:
+    if "values" not in log.extras:
+        return np.zeros(len(log), bool)
+    meanings = [*map(usual_meaning, log.type_names), None]
+    is_rated_type = np.array(
+        [each == "rating" or (in_rating_column and each is None) for each in meanings]
+    )
+    return np.asarray(is_rated_type[log.extra("types")] & ~np.isnan(log.extras["values"]))
+
+
+def _scale_of(log: EventLog, rated: Bools) -> RatingScale | None:
+    """Give None if the values do not look like ratings after all."""
+    values = log.extras["values"][rated]
+    highest = np.full(log.user_count, -np.inf)
+    np.maximum.at(highest, log.users[rated], values)
+    usual_highest = np.quantile(highest[np.isfinite(highest)], TOP_QUANTILE, method="higher")
+    top = next((each for each in USUAL_TOPS if usual_highest <= each), None)
+    # A column of ones only says that something happened.
+    if top is None or (top == 1 and values.min() == values.max()):
+        return None
+
+    unrated = _mark_of_no_rating(values, top)
+    if unrated is not None:
+        values = values[values != unrated]
+    is_signed = (values < 0).mean() > 1 - TOP_QUANTILE if len(values) else False
+    threshold = 0.0 if is_signed else top / 2
+    if top > 1 and _look_like_counts(values, threshold):
+        return None
+    codes = np.unique(log.extra("types", rated)).tolist()
+    types = tuple(None if code == NO_TYPE else log.type_names[code] for code in codes)
+    return RatingScale(threshold=threshold, unrated=unrated, types=types)
+
+
+def _mark_of_no_rating(values: Array, top: int) -> float | None:
+    """Some exports write 0 or -1 for an item that was used and not rated."""
+    if top < 5:
+        return None
+    if values.min() == -1:
+        return -1.0
+    if values.min() == 0 and (values == 0).mean() > 1 / 3:
+        return 0.0
+    return None
+
+
+def _look_like_counts(values: Array, threshold: float) -> bool:
+    """Play counts, and strengths such as 1 for a view and 5 for a purchase, are mostly low."""
+    return len(values) >= MIN_RATINGS_TO_DOUBT and bool((values < threshold).mean() > 0.6)

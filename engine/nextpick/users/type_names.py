@@ -1,0 +1,52 @@
+"""What the usual names of event types mean."""
+
+import re
+from functools import lru_cache
+from typing import Literal
+
+from nextpick.data.attributes import plain
+
+UsualMeaning = Literal[
+    "purchase", "like", "rating", "dislike", "return", "removal", "skip", "impression"
+]
+
+_THING = "(orders?|purchase|transaction|payment|sale|product|item|article|content|video|track|song)"
+_LIST = "(cart|basket|bag|wishlist|watchlist|playlist|list|favou?rites?|library|saved|compare)"
+_DONE = "(completed?|created?|requested|issued|processed|placed|submitted|success|event)"
+
+_VERBS: dict[UsualMeaning, str] = {
+    "return": "(partial(ly)?|full(y)?)?(return|refund)(s|ed)?|cancel(l?ed|l?ation)?|chargeback",
+    "dislike": (
+        "disliked?|thumbs?down|downvoted?|votedown|notinterested|notforme|hated?|hide|"
+        "dismiss(ed)?|swipe(d)?left"
+    ),
+    "removal": (
+        f"{_LIST}?{_THING}?(removed?|removal|deleted?){_THING}?(from)?{_LIST}?|"
+        "un(like|love|favou?rite|save|follow|subscribe|bookmark|star(red)?|wishlist)(e?d)?"
+    ),
+    "skip": "skip(ped)?",
+    "impression": "impressions?|shown|viewitemlist|listviewed",
+    "rating": "rated?|ratings?|starrating|stars|review(ed)?",
+    "like": "liked?|thumbs?up|upvoted?|voteup|loved?|favou?rited?|swipe(d)?right",
+    "purchase": (
+        "purchased?|buy|bought|(placed?|completed?)?order(ed)?|transaction|sale|paid|"
+        "checkoutcompleted?"
+    ),
+}
+_PATTERNS = {
+    meaning: re.compile(f"{_THING}?({verbs}){_THING}?{_DONE}?") for meaning, verbs in _VERBS.items()
+}
+"""A pattern must fit the whole name, so that `view_refund_policy` is no return."""
+
+
+@lru_cache(4096)
+def usual_meaning(name: str) -> UsualMeaning | None:
+    """Say what a type's name usually means, whatever its case and punctuation.
+
+    None stands for any other name, such as `view` or `add_to_cart`, which shows interest.
+    """
+    letters = plain(name)
+    for meaning, pattern in _PATTERNS.items():
+        if pattern.fullmatch(letters):
+            return meaning
+    return None
