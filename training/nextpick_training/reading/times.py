@@ -6,33 +6,22 @@ from datetime import UTC, datetime
 
 from nextpick.data import spellings
 from nextpick.data.events import DAY, SECOND, to_micros
-from nextpick.data.spellings import ISO_CLOCK, ISO_DATE, SHORT_DATE, UP_TO_ZONE
-from nextpick.errors import InputError
+from nextpick.data.spellings import ISO_CLOCK, ISO_DATE
 from nextpick_training.reading.scratch import Scratch
-from nextpick_training.reading.source import Source, quoted
-from nextpick_training.reading.time_formats import format_like, formatted_sql
+from nextpick_training.reading.source import Source
+from nextpick_training.reading.spelled_times import spelled_sql
+from nextpick_training.reading.time_formats import formatted_sql
 from nextpick_training.reading.zones import zoned_sql, zones_in
 
 EARLIEST, LATEST = (to_micros(datetime(year, 1, 1, tzinfo=UTC)) for year in (1900, 2200))
 """Anything outside is a placeholder, such as 9999-12-31, or a misreading."""
 
 ZONED_ISO = rf"{ISO_DATE}{ISO_CLOCK}(Z| UTC|[-+]([01]\d|2[0-3])(:?[0-5]\d)?)"
+ISO_AND_ZONE = rf"{ISO_DATE}{ISO_CLOCK} [-+A-Za-z][-+:/\w]{{2,}}"
 LOCAL_ISO = rf"{ISO_DATE}({ISO_CLOCK})?"
-LOOSE_ISO = r"\d{4}-\d\d?-\d\d?( \d\d?:\d\d?(:\d\d?(\.\d+)?)?)?"
 CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?( ?[-+A-Za-z].*)?"
 MIDNIGHT = r"^[^:]*[T ](0?0:00(:00(\.0+)?)?( ?[-+A-Za-z]|$)|12:00(:00)? ?[Aa][Mm]\b)"
-LONGEST_EXAMPLE = 80
 COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-SPELLED_DATES = ("%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d %Y", "%B %d %Y")
-SPELLED_FORMATS = [
-    date + clock
-    for clocks in (
-        ("", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"),
-        (" %H:%M:%S.%f", " %I:%M:%S.%f %p"),
-    )
-    for date in SPELLED_DATES
-    for clock in clocks
-]
 
 
 @dataclass(frozen=True)
@@ -66,16 +55,24 @@ def time_sql(scratch: Scratch, source: Source, cell: str, time_format: str | Non
         conditions["number"] = f"regexp_full_match({cell}, '{spellings.NUMBER}')"
     conditions["zoned"] = f"regexp_full_match({cell}, '{ZONED_ISO}')"
     conditions["local"] = f"regexp_full_match({cell}, '{LOCAL_ISO}')"
+    conditions["zone apart"] = f"regexp_full_match({cell}, '{ISO_AND_ZONE}')"
     conditions["other"] = f"{cell} IS NOT NULL"
 
     kinds = _kinds_present(scratch, source, conditions)
     if not kinds:
         return TimeSql("NULL::BIGINT", "false")
+
+    def is_of_kind(wanted: str) -> str:
+        return _first_of([(conditions[kind], str(kind == wanted)) for kind in kinds])
+
     if "number" in kinds:
         readers["number"] = _number_sql(scratch, source, cell)
+    if "zone apart" in kinds:
+        readers["zone apart"] = _zone_apart_sql(scratch, source, cell, is_of_kind("zone apart"))
     if "other" in kinds:
-        is_other = _first_of([(conditions[kind], str(kind == "other")) for kind in kinds])
-        readers["other"] = _text_sql(scratch, source, cell, is_other, reorder=time_format is None)
+        rows = is_of_kind("other")
+        spelled = spelled_sql(scratch, source, cell, rows, reorder=time_format is None)
+        readers["other"] = TimeSql(*spelled)
     return TimeSql(
         _first_of([(conditions[kind], readers[kind].micros) for kind in kinds]),
         _first_of([(conditions[kind], readers[kind].lacks_zone) for kind in kinds]),
@@ -132,57 +129,11 @@ def _number_sql(scratch: Scratch, source: Source, cell: str) -> TimeSql:
     return TimeSql(micros, "false")
 
 
-def _text_sql(
-    scratch: Scratch, source: Source, cell: str, condition: str, *, reorder: bool
-) -> TimeSql:
-    """Read the less usual spellings, which the rows that meet the condition have."""
-    text = _rewritten(scratch, source, cell, condition)
-    zone = f"trim(regexp_replace({text}, '{UP_TO_ZONE}|^.*', ''))"
+def _zone_apart_sql(scratch: Scratch, source: Source, cell: str, condition: str) -> TimeSql:
+    """Read ISO times with a space before their zone, at less cost than `spelled_sql` would."""
+    # The date and the character after it are 11 long.
+    space = f"(11 + instr({cell}[12:], ' '))"
+    local = f"try_cast({cell}[:{space} - 1] AS TIMESTAMP)"
+    zone = f"{cell}[{space} + 1:]"
     zones = zones_in(scratch, source, cell, zone, condition)
-    local = f"regexp_extract({text}, '{UP_TO_ZONE}|^.*')" if zones else text
-    if reorder:
-        local = _year_first(scratch, source, cell, local, condition)
-    # Unguarded, the cast takes `1/2/24` for the year 1, and `epoch` for a time.
-    parsed = (
-        f"CASE WHEN regexp_full_match({local}, '{LOOSE_ISO}') THEN try_cast({local} AS TIMESTAMP) "
-        f"ELSE try_strptime({local}, {SPELLED_FORMATS}) END"
-    )
-    if not zones:
-        return TimeSql(f"epoch_us({parsed})", "true")
-    return TimeSql(zoned_sql(scratch, parsed, zone, zones), f"{zone} = ''")
-
-
-def _rewritten(scratch: Scratch, source: Source, cell: str, condition: str) -> str:
-    """The cell after those of the rewrites that some row needs."""
-    text = cell
-    for pattern, replacement in spellings.REWRITES:
-        needs_it = f"CASE WHEN regexp_matches({text}, '{pattern}') THEN {condition} END"
-        if scratch.run(f"SELECT 1 FROM {source.table} WHERE {needs_it} LIMIT 1"):
-            text = f"regexp_replace({text}, '{pattern}', '{replacement}', 'g')"
-    return text
-
-
-def _year_first(scratch: Scratch, source: Source, cell: str, text: str, condition: str) -> str:
-    """Reorder dates such as 25/12/2024, if the file proves which number is the day."""
-    dates = (
-        f"SELECT regexp_extract({text}, '{SHORT_DATE}') AS date, min(rowid) AS position "
-        f"FROM {source.table} WHERE {condition} GROUP BY date HAVING date <> ''"
-    )
-    first, second = (f"regexp_extract(date, '{SHORT_DATE}', {n})::INTEGER" for n in (1, 3))
-    position, day_first, month_first, full_years = scratch.one(
-        f"SELECT min(position), "
-        f"bool_or({first} BETWEEN 13 AND 31), bool_or({second} BETWEEN 13 AND 31), "
-        f"bool_and(length(regexp_extract(date, '{SHORT_DATE}', 4)) = 4) FROM ({dates})"
-    )
-    if position is None:
-        return text
-    if day_first == month_first or not full_years:
-        (example,) = scratch.one(f"SELECT {cell} FROM {source.table} WHERE rowid = {position}")
-        example = " ".join(example.split())[:LONGEST_EXAMPLE]
-        raise InputError(
-            f"{source.path}: a date such as {quoted(example)} could be day-first or month-first. "
-            f"Say which with --time-format '{format_like(example, '%d', '%m')}' "
-            f"or --time-format '{format_like(example, '%m', '%d')}'."
-        )
-    order = r"\4-\3-\1" if day_first else r"\4-\1-\3"
-    return f"regexp_replace({text}, '{SHORT_DATE}', '{order}')"
+    return TimeSql(zoned_sql(scratch, local, zone, zones), "false")
