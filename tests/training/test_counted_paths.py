@@ -25,11 +25,13 @@ DAY = 86_400
 def test_transitions_are_counted_within_a_user_and_discounted_by_distance(rows, discount, backward):
     log = shop.dataset_of(rows).events
     expected = np.zeros([log.items.max() + 1] * 2)
+    pairs = list(zip(log.users, log.items, strict=True))
+    votes = [1 / pairs.count(pair) for pair in pairs]
     for at, first in enumerate(log.items):
         for distance, second in enumerate(log.items[at + 1 :][: transitions.STEPS], 1):
             if log.users[at] == log.users[at + distance] and first != second:
-                expected[first, second] += distance**-discount
-                expected[second, first] += backward * distance**-discount
+                expected[first, second] += votes[at] * distance**-discount
+                expected[second, first] += votes[at + distance] * backward * distance**-discount
     counts = transitions.transition_counts(log, discount, backward).toarray()
     np.testing.assert_allclose(counts, expected, rtol=1e-5)
 

@@ -7,20 +7,21 @@ from scipy import sparse
 
 from nextpick.data.arrays import Array, Floats, Ints
 from nextpick.data.events import DAY, EventLog
-from nextpick_training.learning.meetings import first_events
+from nextpick.data.span import data_end
+from nextpick_training.learning.meetings import first_events, first_meetings
 
 EVENTS_AT_ONCE = 250_000
 LEAST_NEIGHBOURS = 4
 
 
 def log_counts(log: EventLog) -> Floats:
-    return np.log1p(np.bincount(log.items)).astype(np.float32)
+    """The logarithm of one more than each item's number of users."""
+    return np.log1p(np.bincount(log.items[first_meetings(log)])).astype(np.float32)
 
 
 def days_old(log: EventLog) -> Array:
-    """Not from the very latest time: one mistyped year would make every other event ancient."""
-    now = np.quantile(log.times, 0.999, method="lower") if len(log) else 0
-    return np.asarray((now - log.times).clip(min=0) / DAY)
+    """Each event's age at the data's end. An event after the end is as new as one at the end."""
+    return np.asarray((data_end(log) - log.times).clip(min=0) / DAY)
 
 
 def pairs_of(log: EventLog) -> tuple[Ints, Floats]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nextpick.data.arrays import Array
+from nextpick.data.arrays import Array, Floats, Rows
 from nextpick_training.job import Job
 from nextpick_training.learning.counts import days_old, pairs_of
 from nextpick_training.tuning.options import Options, fit_counted
@@ -21,6 +21,7 @@ def fit(job: Job) -> dict[str, Any]:
     # One vote for each user and item, at its latest time, so that no one person can make a hit.
     latest, weights = pairs_of(log)
     items, days = log.items[latest], days_old(log)[latest]
+    weights = _without_lone_extremes(items, weights)
     after = (log.lengths[log.users] - log.positions - 1)[latest]
     stage = ((log.positions + 0.5) / log.lengths[log.users])[latest]
     lasting = [np.bincount(items, each) for each in (None, after == 0, LATENESS**after, stage)]
@@ -30,3 +31,17 @@ def fit(job: Job) -> dict[str, Any]:
         return {"counts": np.array([np.bincount(items, votes), *lasting])}
 
     return fit_counted(job, {"half_life_days": HALF_LIVES_IN_DAYS}, count)
+
+
+def _without_lone_extremes(items: Rows, weights: Floats) -> Floats:
+    """Lower each item's heaviest vote to its second heaviest, though not below 1.
+
+    Otherwise one user with a huge quantity or amount would count as many users.
+    """
+    heaviest = np.zeros(items.max(initial=0) + 1, np.float32)
+    np.maximum.at(heaviest, items, weights)
+    is_heaviest = weights == heaviest[items]
+    is_alone = is_heaviest & (np.bincount(items, is_heaviest)[items] == 1)
+    limits = np.ones_like(heaviest)
+    np.maximum.at(limits, items[~is_alone], weights[~is_alone])
+    return np.minimum(weights, limits[items])

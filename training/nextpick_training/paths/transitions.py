@@ -11,6 +11,7 @@ from nextpick.data.arrays import Array, Ints, offsets_of, save_arrays
 from nextpick.data.events import EventLog
 from nextpick_training.job import Job
 from nextpick_training.learning.counts import in_blocks, log_counts, neighbour_lists
+from nextpick_training.learning.meetings import first_events
 from nextpick_training.tuning.options import Options, fit_counted
 
 TIME_SHARE = 0.03
@@ -39,7 +40,10 @@ def transition_counts(log: EventLog, discount: float, backward: float = 0.0) -> 
 
 def _pair_counts(log: EventLog, steps: Array, weights: Array, most: int) -> sparse.csr_matrix:
     size, weights = int(log.items.max()) + 1, weights.astype(np.float32)
-    by_item = sparse.csr_matrix((np.ones(len(log), bool), (log.items, np.arange(len(log)))))
+    # A user's events on one item share one vote, so that repeating a step adds nothing.
+    firsts = first_events(log)
+    votes = (1 / np.bincount(firsts)[firsts]).astype(np.float32)
+    by_item = sparse.csr_matrix((votes, (log.items, np.arange(len(log)))))
 
     def following(items: Ints, count: int) -> sparse.csr_matrix:
         own = by_item[items]
