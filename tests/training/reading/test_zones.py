@@ -104,6 +104,10 @@ def test_a_format_reads_zones_in_the_same_way(read, layout, time_format):
         read(with_times(layout.format("BST")), time_format=time_format)
 
 
+def test_a_fixed_day_in_a_format_is_no_offset(read):
+    assert read(with_times("24-07-01"), time_format="%y-%m-01").times == ["2024-07-01T00:00:00Z"]
+
+
 def test_an_offset_in_a_format_settles_the_name_beside_it(read):
     result = read(with_times("05/07/24 12:00 BST +0100"), time_format="%d/%m/%y %H:%M %Z %z")
     assert result.times == ["2024-07-05T11:00:00Z"]

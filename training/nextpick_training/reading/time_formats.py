@@ -82,7 +82,8 @@ def _parts(time_format: str) -> list[str]:
         return parts
     for place, part in enumerate(parts):
         word = part.strip(" ,()[]")
-        if is_zone(word):
+        # The end of `%Y-%m-01` is no offset.
+        if is_zone(word) and "%M" in parts[:place]:
             before, _, after = part.partition(word)
             return [*parts[:place], before, "%Z", after, *parts[place + 1 :]]
     return parts
