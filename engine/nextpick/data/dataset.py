@@ -30,6 +30,8 @@ class Dataset:
     """Which items an items file names."""
     outdated: Outdated = field(default_factory=dict)
     unconfirmed: Sequence[str] = ()
+    once_active: int = 0
+    """How many items had events before erased users' events were taken out, if that was more."""
 
     @classmethod
     def build(
@@ -50,9 +52,12 @@ class Dataset:
     def load(cls, folder: Path) -> Self:
         users, listing = Table.load(folder / "users"), Listing.load(folder / "items")
         events = EventLog.load(folder / "events")
-        return cls(
+        data = cls(
             users, listing.items, events, listing.listed, listing.outdated, listing.unconfirmed
         )
+        if listing.active > data.active_items:
+            return replace(data, once_active=listing.active)
+        return data
 
     def save(self, folder: Path) -> None:
         if folder.exists():
@@ -69,8 +74,8 @@ class Dataset:
 
     @cached_property
     def active_items(self) -> int:
-        """How many items have events."""
-        return int(self.events.items.max(initial=-1)) + 1
+        """How many items have events, or had them when the models learned their rows."""
+        return max(int(self.events.items.max(initial=-1)) + 1, self.once_active)
 
     def keep_events(self, mask: Bools) -> "Dataset":
         """The data as if only the marked events had ever been read: even IDs leave no trace."""

@@ -11,6 +11,7 @@ import numpy as np
 from nextpick.data.arrays import Bools, load_array, save_arrays
 from nextpick.data.attributes import Kind, Table
 
+FACTS_FILE = "listing.json"
 HIDDEN = "hidden"
 WINDOW = ("available_from", "available_until")
 STATES: dict[str, Kind] = {HIDDEN: "boolean", **dict.fromkeys(WINDOW, "number")}
@@ -37,11 +38,11 @@ class Listing:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        facts = json.loads((folder / "listing.json").read_bytes())
+        facts = json.loads((folder / FACTS_FILE).read_bytes())
         return cls(Table.load(folder), load_array(folder, "listed"), **facts)
 
     def save(self, folder: Path) -> None:
         self.items.save(folder)
         save_arrays(folder, listed=self.listed)
         facts = {"active": self.active, "outdated": self.outdated, "unconfirmed": self.unconfirmed}
-        (folder / "listing.json").write_text(json.dumps(facts))
+        (folder / FACTS_FILE).write_text(json.dumps(facts))

@@ -50,6 +50,9 @@ class RecallPath(ABC):
 
     extra_signals: ClassVar[tuple[str, ...]] = ()
 
+    user_arrays: ClassVar[tuple[str, ...]] = ()
+    """The arrays that have a row for each user. An erased user's rows are taken out of them."""
+
     def __init__(
         self,
         folder: Path,

@@ -10,6 +10,7 @@ class Mf(VectorPath):
     """An item's last dimension is its bias, which meets a 1 in the user's."""
 
     optional = True
+    user_arrays = ("users", "trained_users")
 
     def embed(self, features: Features, learned: Rows) -> Floats:
         return self.arrays["item_ids"][learned]

@@ -35,6 +35,7 @@ POOLING = np.array([_pooling_weights(length) for length in range(WINDOW + 1)])
 
 class TwoTower(VectorPath):
     new_item_stretch = NEW_ITEM_STRETCH
+    user_arrays = ("users", "user_described")
 
     @cached_property
     def _user_tower(self) -> Graph:

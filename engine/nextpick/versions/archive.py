@@ -38,6 +38,7 @@ SELECT file_name, decode(value)::INTEGER FROM parquet_kv_metadata($files)
 WHERE decode(key) = '{FORMAT_KEY}'
 """
 LOCK_SECONDS = 60
+PENDING = "archive.pending"
 PART = re.compile(r"part-([0-9]+)\.parquet")
 
 
@@ -94,6 +95,14 @@ class Archive:
             for part in {fate[0] for fate in fates}:
                 self._write(database[0], part, SETTLED, self._files(part))
 
+    def remove_pending(self) -> None:
+        """Remove a part that a killed process was writing on this machine."""
+        # DuckDB puts a prefix before the name of a file that it is about to replace.
+        if leftovers := list(self._place.local.glob(f"*{PENDING}")):
+            with self._locked():
+                for file in leftovers:
+                    file.unlink(missing_ok=True)
+
     def by_user(self, after: int = 0) -> Iterator[tuple[str, list[Event]]]:
         """The events of the parts after one, each user's oldest first."""
         rows = self._select(
@@ -134,7 +143,7 @@ class Archive:
     def _write(self, connection: Any, part: int, query: str, parameters: dict[str, Any]) -> None:
         """An emptied part stays, so that its number is never used again."""
         self._place.local.mkdir(parents=True, exist_ok=True)
-        pending = self._place.local / "archive.pending"
+        pending = self._place.local / PENDING
         connection.execute(
             f"COPY ({query} ORDER BY owner) TO $to "
             f"(FORMAT parquet, COMPRESSION zstd, KV_METADATA {{{FORMAT_KEY}: '{ARCHIVE_FORMAT}'}})",

@@ -12,18 +12,26 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from filelock import Timeout
+
 from nextpick.buckets import using_bucket
-from nextpick.errors import BucketUnavailableError, InputError
+from nextpick.errors import BucketUnavailableError, InputError, NextpickError
+from nextpick.versions.archive import Archive
 from nextpick.versions.holds import Hold
 from nextpick.versions.leases import Lease
-from nextpick.versions.manifest import MANIFEST, Manifest, damaged
+from nextpick.versions.manifest import MANIFEST, DamagedError, Manifest, checksums_of, damaged
 from nextpick.versions.places import Folder, Place
+from nextpick.versions.staging import current_objects, is_staged, staged_name
+from nextpick.versions.swapping import finish_swap
 
 REREAD_SECONDS, AWAY_SECONDS = 1.0, 5.0
 UPLOAD_PAUSES = (2, 5, 10, 20)
 """Seconds between the attempts to upload a folder, which may be hours of work."""
 UNUSED_SECONDS = 600
 """A copy that nobody holds, and that nobody has asked for in this time, makes room for the next."""
+REFRESH_AGAIN_SECONDS = 10.0
+FETCH_ATTEMPTS = 5
+PARENTS = ("versions", "catalogue")
 
 log = logging.getLogger("nextpick")
 
@@ -35,6 +43,9 @@ class Bucket(Place):
         self.url, self.local, self._copies = url.rstrip("/"), cache, Folder(cache)
         self._leases: list[Lease] = []
         self._next_read, self._trouble = -math.inf, ""
+        self._next_refresh = math.inf
+        self._obsolete: set[str] = set()
+        """The copies that go as soon as nobody holds them."""
 
     def folders(self, parent: str) -> list[str]:
         return sorted(name.split("/")[0] for name in self._under(parent) if _seals(name))
@@ -59,7 +70,27 @@ class Bucket(Place):
                 if not self._trouble:
                     log.warning("%s Until then, the local copy is used.", error)
                 self._next_read, self._trouble = time.monotonic() + AWAY_SECONDS, str(error)
+            self._resume_refresh()
         return self._copies.read(name)
+
+    def refresh_copies(self) -> None:
+        """What cannot be done now, as when the bucket is away, is resumed by `read_lately`."""
+        self._next_refresh = time.monotonic() + REFRESH_AGAIN_SECONDS
+        if self._is_away():
+            return
+        try:
+            with self._copies.lock("fetch.lock"):
+                self._copies.sweep()
+                for parent in PARENTS:
+                    for name in self._copies.folders(parent):
+                        self._refresh_copy(f"{parent}/{name}")
+                shutil.rmtree(self.local / "fetching", ignore_errors=True)
+                self._drop_obsolete()
+            Archive(self).remove_pending()
+        except (NextpickError, OSError) as error:
+            log.warning("Cannot yet bring the copies in %s up to date: %s", self.local, error)
+        else:
+            self._next_refresh = math.inf
 
     def put(self, new: Path, name: str) -> None:
         for pause in (*UPLOAD_PAUSES, None):
@@ -78,16 +109,33 @@ class Bucket(Place):
         else:
             new.unlink()
 
+    def replace(self, changes: Path, name: str) -> None:
+        """Changed files wait beside the old ones, so writing the manifest switches all at once."""
+        url = f"{self.url}/{name}"
+        manifest = Manifest.read(changes)
+        changed = list(checksums_of(changes))
+        targets = [f"{url}/{staged_name(file, manifest)}" for file in changed]
+        with using_bucket(self.url) as files:
+            files.info(f"{url}/{MANIFEST}")  # A pruned folder must not come back in part.
+            files.put([str(changes / file) for file in changed], targets)
+        self._check_leases()
+        with using_bucket(self.url) as files:
+            files.put_file(str(changes / MANIFEST), f"{url}/{MANIFEST}")
+        with self._copies.lock("fetch.lock"):
+            if (self.local / name).exists():
+                self._copies.replace(changes, name)
+        self._finish_replacing(name)
+
     def hold(self, name: str) -> Hold:
         with self._copies.lock("fetch.lock"):
             with suppress(InputError):
                 hold = self._copies.hold(name)
                 os.utime(hold.folder)
                 return hold
-            if self._trouble and time.monotonic() < self._next_read:
+            if self._is_away():
                 raise BucketUnavailableError(self._trouble)
             self._keep(self._fetch(name), name)
-            return Hold(self.local / name)
+            return Hold(self.local / name, verified=True)
 
     def discard(self, name: str) -> bool:
         """Whoever uses it has a copy."""
@@ -99,13 +147,17 @@ class Bucket(Place):
             self._copies.discard(name)
         return True
 
-    def sweep(self) -> None:
+    def sweep(self, alone: bool = False) -> None:
         """A version's name begins with its date, and a young one may still be on its way."""
         old = f"{datetime.now(UTC) - timedelta(days=1):%Y%m%d}"
-        names = self._under("versions")
-        whole = {name.split("/")[0] for name in names if _seals(name)}
-        for name in {name.split("/")[0] for name in names if name < old} - whole:
-            self.discard(f"versions/{name}")
+        for parent in PARENTS:
+            names = self._under(parent)
+            whole = {name.split("/")[0] for name in names if _seals(name)}
+            for name in {name.split("/")[0] for name in names if alone or name < old} - whole:
+                self.discard(f"{parent}/{name}")
+            for name in {name.split("/")[0] for name in names if is_staged(name)} & whole:
+                with suppress(InputError):  # Without its manifest, no object is known to be spare.
+                    self._finish_replacing(f"{parent}/{name}")
 
     @contextmanager
     def lock(self, name: str, timeout: float = -1) -> Iterator[None]:
@@ -136,6 +188,57 @@ class Bucket(Place):
             with using_bucket(self.url) as files:
                 files.put(list(map(str, paths)), targets)
 
+    def _manifest(self, name: str) -> Manifest:
+        return Manifest.parse(self.read(f"{name}/{MANIFEST}"), f"{self.url}/{name}/{MANIFEST}")
+
+    def _finish_replacing(self, name: str) -> None:
+        """Copy the staged files that the manifest names over the old ones, then delete them all."""
+        url = f"{self.url}/{name}"
+        objects = self._under(name)
+        current = current_objects(self._manifest(name), objects)
+        self._check_leases()
+        with using_bucket(self.url) as files:
+            for file, source in current.items():
+                if source != file:
+                    files.cp_file(f"{url}/{source}", f"{url}/{file}")
+            for staged in filter(is_staged, objects):
+                files.rm_file(f"{url}/{staged}")
+
+    def _is_away(self) -> bool:
+        return bool(self._trouble) and time.monotonic() < self._next_read
+
+    def _resume_refresh(self) -> None:
+        if time.monotonic() >= self._next_refresh and not self._trouble:
+            self.refresh_copies()
+        if self._obsolete:
+            with suppress(Timeout, OSError), self._copies.lock("fetch.lock", timeout=0):
+                self._drop_obsolete()
+
+    def _refresh_copy(self, name: str) -> None:
+        folder = self.local / name
+        self._obsolete.discard(name)
+        try:
+            text = self.read(f"{name}/{MANIFEST}", hurried=True)
+        except FileNotFoundError:
+            self._obsolete.add(name)
+            return
+        try:
+            manifest = Manifest.parse(text, name)
+        except InputError:
+            return  # The copy may be the only sound one.
+        try:
+            finish_swap(folder)
+            copied = Manifest.read(folder)
+            if copied != manifest:
+                self._copies.replace(self._fetch(name, copied), name)
+        except (InputError, FileNotFoundError):
+            self._obsolete.add(name)
+
+    def _drop_obsolete(self) -> None:
+        for name in tuple(self._obsolete):
+            if not (self.local / name).exists() or self._copies.discard(name):
+                self._obsolete.discard(name)
+
     def _check_leases(self) -> None:
         for lease in tuple(self._leases):
             lease.renew()
@@ -148,19 +251,52 @@ class Bucket(Place):
             (pending := self.local / "noted.pending").write_bytes(content)
             self._copies.put(pending, name)
 
-    def _fetch(self, name: str) -> Path:
+    def _fetch(self, name: str, copied: Manifest | None = None) -> Path:
+        """Download a folder, or only the files that differ from a copy's, and verify them.
+
+        It starts again if the folder was being replaced meanwhile.
+        """
         url, pending = f"{self.url}/{name}", self.local / "fetching"
-        shutil.rmtree(pending, ignore_errors=True)
-        parts = [part for part in self._under(name) if ".." not in part.split("/")]
-        if MANIFEST not in parts:
-            raise damaged(f"{url}/{MANIFEST}")
+        seen = self._look_at(name)
+        for _ in range(FETCH_ATTEMPTS):
+            shutil.rmtree(pending, ignore_errors=True)
+            try:
+                self._download(name, *seen, copied, pending)
+            except (DamagedError, FileNotFoundError) as error:
+                shutil.rmtree(pending, ignore_errors=True)
+                before, seen = seen, self._look_at(name)
+                if seen == before:
+                    raise DamagedError(str(error).replace(str(pending), url)) from error
+            else:
+                return pending
+        raise BucketUnavailableError(f"{url} keeps changing. Try again.")
+
+    def _look_at(self, name: str) -> tuple[bytes, list[str]]:
+        """A folder's manifest, and after it the folder's other objects."""
         try:
+            text = self.read(f"{name}/{MANIFEST}")
+        except FileNotFoundError as error:
+            raise damaged(f"{self.url}/{name}/{MANIFEST}") from error
+        objects = [part for part in self._under(name) if ".." not in part.split("/")]
+        return text, sorted(set(objects) - {MANIFEST})
+
+    def _download(
+        self, name: str, text: bytes, objects: list[str], copied: Manifest | None, pending: Path
+    ) -> None:
+        url = f"{self.url}/{name}"
+        manifest = Manifest.parse(text, f"{url}/{MANIFEST}")
+        wanted = current_objects(manifest, objects)
+        if copied is not None:
+            changed = dict(manifest.checksums.items() - copied.checksums.items())
+            wanted = {file: source for file, source in wanted.items() if file in changed}
+            manifest = manifest.model_copy(update={"checksums": changed})
+        pending.mkdir(parents=True)
+        (pending / MANIFEST).write_bytes(text)
+        if wanted:
+            sources = [f"{url}/{source}" for source in wanted.values()]
             with using_bucket(self.url) as files:
-                files.get([f"{url}/{part}" for part in parts], [str(pending / p) for p in parts])
-            Manifest.read(pending).verify(pending)
-        except InputError as error:
-            raise InputError(str(error).replace(str(pending), url)) from error
-        return pending
+                files.get(sources, [str(pending / file) for file in wanted])
+        manifest.verify(pending)
 
     def _keep(self, folder: Path, name: str) -> None:
         for copy in (self.local / name).parent.glob("[0-9]*"):

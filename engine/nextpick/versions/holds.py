@@ -5,30 +5,93 @@ filelock has no shared lock that works on a file which cannot be written.
 
 import fcntl
 import os
+import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from nextpick.errors import InputError
+from nextpick.versions.layout import Layout
 from nextpick.versions.manifest import MANIFEST, Manifest, damaged
+from nextpick.versions.swapping import finish_swap, is_being_swapped
+
+READ_ATTEMPTS, PAUSE_SECONDS = 100, 0.05
+
+Loaded = TypeVar("Loaded")
 
 
 class Hold:
-    """While this object lives, pruning spares the folder."""
+    """While this object lives, pruning spares the folder.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, marker = folder, folder / MANIFEST
-        try:
-            descriptor = os.open(marker, os.O_RDONLY)
-        except OSError as error:
-            raise damaged(marker) from error
-        weakref.finalize(self, os.close, descriptor)
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
+    Scrubbing may still replace the folder's manifest and its users' data, so use `read` to load it.
+    """
+
+    def __init__(self, folder: Path, verified: bool = False) -> None:
+        self.folder = folder
+        self._verified = verified
+        self._closers: list[Callable[[], object]] = []
+        self._lock_files()
 
     @property
     def facts(self) -> dict[str, Any]:
         return Manifest.read(self.folder).facts
+
+    def verify(self) -> None:
+        """Check every file against its checksum, and let go of the folder if one fails."""
+        try:
+            self.read(lambda folder: None)
+        except InputError:
+            for close in self._closers:
+                close()
+            raise
+
+    def read(self, load: Callable[[Path], Loaded]) -> Loaded:
+        """Load from the verified folder, and start again if it was replaced meanwhile."""
+        for _ in range(READ_ATTEMPTS):
+            try:
+                if not self._verified:
+                    Manifest.read(self.folder).verify(self.folder)
+                    self._verified = True
+                loaded = load(self.folder)
+            except Exception:
+                if self._is_current():
+                    raise
+            else:
+                if self._is_current():
+                    return loaded
+            time.sleep(PAUSE_SECONDS)
+            self._verified = False
+            self._lock_files()
+        raise InputError(f"{self.folder} is half replaced. Run `nextpick index` to finish that.")
+
+    def _lock_files(self) -> None:
+        # A process that may not write here must wait for one that may.
+        with suppress(OSError):
+            finish_swap(self.folder)
+        manifest, origin = _markers(self.folder)
+        try:
+            self._manifest = self._lock(manifest)
+        except OSError as error:
+            raise damaged(manifest) from error
+        with suppress(FileNotFoundError):
+            self._lock(origin)
+
+    def _lock(self, marker: Path) -> os.stat_result:
+        descriptor = os.open(marker, os.O_RDONLY)
+        self._closers.append(weakref.finalize(self, os.close, descriptor))
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        return os.fstat(descriptor)
+
+    def _is_current(self) -> bool:
+        """Whether no file has been replaced since the manifest was locked."""
+        if is_being_swapped(self.folder):
+            return False
+        try:
+            return os.path.samestat(self._manifest, (self.folder / MANIFEST).stat())
+        except FileNotFoundError:
+            return False
 
 
 @contextmanager
@@ -36,13 +99,18 @@ def unless_held(folder: Path) -> Iterator[bool]:
     """Says whether nobody holds the folder. If so, nobody comes to until the block ends."""
     with ExitStack() as stack:
         free = True
-        # A version whose manifest cannot be opened cannot be served either.
-        with suppress(FileNotFoundError):
-            marker = folder / MANIFEST
+        for marker in _markers(folder):
             # NFS grants an exclusive lock only on a file that is open for writing.
-            file = stack.enter_context(marker.open("r+b" if os.access(marker, os.W_OK) else "rb"))
+            mode = "r+b" if os.access(marker, os.W_OK) else "rb"
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(stack.enter_context(marker.open(mode)), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except FileNotFoundError:
+                continue
             except BlockingIOError:
                 free = False
         yield free
+
+
+def _markers(folder: Path) -> tuple[Path, Path]:
+    """The files that a hold locks. Scrubbing replaces the manifest, but never the origin."""
+    return folder / MANIFEST, Layout(folder).origin

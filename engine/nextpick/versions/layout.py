@@ -14,6 +14,14 @@ class Layout:
         return self.root / "data"
 
     @property
+    def users(self) -> Path:
+        return self.data / "users"
+
+    @property
+    def events(self) -> Path:
+        return self.data / "events"
+
+    @property
     def listing(self) -> Path:
         return self.data / "items"
 

@@ -17,6 +17,10 @@ UNSIGNED = "0" * 64
 LEFT_BY_FINDER = ".DS_Store"
 
 
+class DamagedError(InputError):
+    """A sealed folder does not match its manifest."""
+
+
 class Manifest(BaseModel, frozen=True):
     format: int = VERSION_FORMAT
     checksum: str = UNSIGNED
@@ -60,14 +64,14 @@ class Manifest(BaseModel, frozen=True):
         """faiss and onnxruntime trust what they read, so this comes before anything is opened."""
         files = _files_in(folder)
         for name in sorted(files.keys() - self.checksums.keys()):
-            raise InputError(f"{files[name]} is no part of its version. Delete it.")
+            raise DamagedError(f"{files[name]} is no part of its version. Delete it.")
         for name, expected in self.checksums.items():
             if name not in files or _checksum(files[name]) != expected:
                 raise damaged(folder / name)
 
 
-def damaged(path: Path | str) -> InputError:
-    return InputError(f"{path} is missing or damaged. {CURE}")
+def damaged(path: Path | str) -> DamagedError:
+    return DamagedError(f"{path} is missing or damaged. {CURE}")
 
 
 def checksums_of(folder: Path) -> dict[str, str]:

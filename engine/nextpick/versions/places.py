@@ -11,11 +11,14 @@ from filelock import FileLock
 
 from nextpick.versions.files import replace_durably
 from nextpick.versions.holds import Hold, unless_held
-from nextpick.versions.manifest import Manifest
+from nextpick.versions.swapping import swap_in, sweep_swaps
+
+POINTER_LOCK = "live.lock"
+"""Held while the pointer moves, and while a sealed folder is replaced or discarded."""
 
 
 class Place(ABC):
-    """A sealed folder is one with a manifest. It never changes."""
+    """A sealed folder is one with a manifest. Only `replace` changes it."""
 
     url: str
     local: Path
@@ -36,11 +39,18 @@ class Place(ABC):
         return self.read(name)
 
     def refresh_copies(self) -> None:  # noqa: B027
-        """Drop this machine's copies of folders that have been replaced."""
+        """Update this machine's copies of replaced folders, and drop those of discarded ones."""
 
     @abstractmethod
     def put(self, new: Path, name: str) -> None:
         """Move a file or a sealed folder here. It appears whole or not at all."""
+
+    @abstractmethod
+    def replace(self, changes: Path, name: str) -> None:
+        """Give a sealed folder new content for some of its files, and the manifest for the whole.
+
+        A hold sees all of the changes or none, and a file that is open keeps its old content.
+        """
 
     @abstractmethod
     def hold(self, name: str) -> Hold:
@@ -51,8 +61,11 @@ class Place(ABC):
         """Remove a sealed folder, unless that would take it from a process that holds it."""
 
     @abstractmethod
-    def sweep(self) -> None:
-        """Remove what a crash has left of a `put` or a `discard`."""
+    def sweep(self, alone: bool = False) -> None:
+        """Remove what a crash has left of a `put` or a `discard`, and finish a `replace`.
+
+        A caller that is `alone` holds the training lock, so no `put` can still be under way.
+        """
 
     @abstractmethod
     def lock(self, name: str, timeout: float = -1) -> AbstractContextManager[Any]:
@@ -79,9 +92,12 @@ class Folder(Place):
     def put(self, new: Path, name: str) -> None:
         replace_durably(new, self.local / name)
 
+    def replace(self, changes: Path, name: str) -> None:
+        swap_in(changes, self.local / name)
+
     def hold(self, name: str) -> Hold:
         hold = Hold(self.local / name)
-        Manifest.read(hold.folder).verify(hold.folder)
+        hold.verify()
         return hold
 
     def discard(self, name: str) -> bool:
@@ -92,9 +108,10 @@ class Folder(Place):
             shutil.rmtree(folder)
         return free
 
-    def sweep(self) -> None:
+    def sweep(self, alone: bool = False) -> None:
         for folder in self.local.glob("*/.pruned-*"):
             shutil.rmtree(folder)
+        sweep_swaps(self.local)
 
     def lock(self, name: str, timeout: float = -1) -> FileLock:
         return FileLock(self.local / name, timeout=timeout)

@@ -1,0 +1,1 @@
+from tests.live.conftest import open_site, quick_train  # noqa: F401

@@ -1,0 +1,139 @@
+from contextlib import closing
+from itertools import count
+
+import pytest
+
+from nextpick.config import Settings
+from nextpick.making.cleanup import tidy
+from nextpick.stores.opening import open_store
+from nextpick.versions import bucket
+from nextpick.versions.registry import Registry
+from nextpick.versions.version import Version
+from tests.erasure.traces import files_with
+from tests.faults.rig import publish_copy
+from tests.live.conftest import open_site, quick_train  # noqa: F401
+from tests.support.processes import wait_until
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture
+def trainer(shop_bucket, tmp_path):
+    """Its settings. All machines' homes are in `tmp_path`."""
+    store = f"sqlite:///{tmp_path}/store.sqlite"
+    return Settings(home=tmp_path / "trainer", registry=shop_bucket, store=store)
+
+
+@pytest.fixture
+def store(trainer):
+    with closing(open_store(trainer)) as store:
+        yield store
+
+
+@pytest.fixture
+def worker(trainer, open_site, tmp_path):  # noqa: F811
+    return open_site(home=tmp_path / "worker", registry=trainer.registry, store=trainer.store)
+
+
+@pytest.fixture
+def traces(files, shop_bucket, tmp_path):
+    """Finds the files that hold a user, in the bucket and in every home."""
+    downloads = count()
+
+    def find(user):
+        folder = tmp_path.with_name(f"{tmp_path.name}-bucket-{next(downloads)}")
+        files.get(f"{shop_bucket}/", str(folder), recursive=True)
+        return files_with(folder, user) + files_with(tmp_path, user)
+
+    return find
+
+
+def test_after_train_neither_the_bucket_nor_a_worker_s_home_holds_an_erased_user(
+    trainer, worker, traces, quick_train  # noqa: F811
+):  # fmt: skip
+    before = worker.ids(user="u200", paths=["two_tower"])
+    worker.store.move_user("u199", None)
+    quick_train(home=trainer.home, registry=trainer.registry, store=trainer.store, promote=False)
+    wait_until(lambda: worker.live.registry.state() == worker.live.registry.state(exact=True))
+    worker.live.pick_up_version()
+    assert traces("u199") == []
+    assert worker.ids(user="u200", paths=["two_tower"]) == before
+
+
+def test_a_pruned_version_s_copy_goes_once_its_worker_has_moved_on(trainer, store, worker, traces):
+    registry = Registry.of(trainer)
+    registry.promote(new := publish_copy(registry))
+    store.move_user("u199", None)
+    assert tidy(registry, store, trainer.model_copy(update={"keep_versions": 1}))["pruned"] == 1
+    wait_until(lambda: worker.live.pick_up_version() or worker.recommend().model == new)
+    wait_until(
+        lambda: worker.live.pick_up_version() or not files_with(worker.settings.home, "u199")
+    )
+    assert traces("u199") == []
+
+
+def test_copies_are_updated_when_the_bucket_is_back(storage, trainer, store, tmp_path, monkeypatch):
+    monkeypatch.setattr(bucket, "REFRESH_AGAIN_SECONDS", 0)
+    other = Registry(trainer.registry, tmp_path / "other")
+    other.hold(name := other.live())
+    store.move_user("u199", None)
+    tidy(Registry.of(trainer), store, trainer)
+    with storage.frozen():
+        other.place.refresh_copies()
+        assert Version.of(other.hold(name)).data.users.ids.row("u199") >= 0
+    wait_until(lambda: other.live() and not files_with(tmp_path / "other", "u199"))
+    with storage.frozen():
+        assert Version.of(other.hold(name)).data.users.ids.row("u199") < 0
+
+
+@pytest.mark.parametrize(
+    ("call", "nth"), [("put_file", 0), ("cp_file", 0), ("cp_file", 5), ("rm_file", 3)]
+)
+def test_a_kill_leaves_a_version_that_fetches_whole_and_the_next_run_finishes(
+    trainer, store, files, traces, tmp_path, monkeypatch, call, nth
+):
+    calls, original = count(), getattr(files, call)
+
+    def dying(*arguments):
+        if "/versions/" in arguments[-1] and next(calls) == nth:
+            raise Killed
+        return original(*arguments)
+
+    store.move_user("u199", None)
+    monkeypatch.setattr(files, call, dying)
+    with pytest.raises(Killed):
+        tidy(Registry.of(trainer), store, trainer)
+    monkeypatch.setattr(files, call, original)
+    other = Registry(trainer.registry, tmp_path / "other")
+    version = Version.of(other.hold(name := other.live()))
+    assert len(version.paths["mf"].arrays["users"]) == len(version.data.users) + 1
+    tidy(Registry.of(trainer), store, trainer)
+    other.place.refresh_copies()
+    assert traces("u199") == []
+    assert (
+        len(files.find(f"{other.url}/versions/{name}")) == len(other.manifest(name).checksums) + 1
+    )
+
+
+def test_a_download_that_the_swap_overtakes_starts_again(
+    trainer, store, files, tmp_path, monkeypatch
+):
+    original = files.get
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(files, "get", original)
+        tidy(Registry.of(trainer), store, trainer)
+        return original(*arguments)
+
+    store.move_user("u199", None)
+    other = Registry(trainer.registry, tmp_path / "other")
+    monkeypatch.setattr(files, "get", overtaken)
+    assert Version.of(other.hold(other.live())).data.users.ids.row("u199") < 0
+
+
+def test_a_killed_run_s_unfinished_upload_is_removed(trainer, store, files, traces):
+    files.pipe_file(f"{trainer.registry}/versions/29990101-000000-0/part", b"killed-run")
+    tidy(Registry.of(trainer), store, trainer)
+    assert traces("killed-run") == []
