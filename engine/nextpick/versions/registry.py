@@ -126,11 +126,11 @@ class Registry:
         if (name := name or self.state().catalogue) is None:
             return Listing.empty()
         try:
-            return Listing.load(self.place.hold(f"catalogue/{name}").folder)
+            return self.place.hold(f"catalogue/{name}").read(Listing.load)
         except InputError:
             if name not in self.names():
                 raise
-        return Listing.load(Layout(self.verified(name)).listing)
+        return self.hold(name).read(lambda folder: Listing.load(Layout(folder).listing))
 
     def publish(self, draft: Path, facts: dict[str, Any]) -> Manifest:
         return self._seal(draft, "versions", self._new_name(), facts)

@@ -38,7 +38,7 @@ class Version:
     @classmethod
     def of(cls, hold: Hold) -> Self:
         try:
-            return replace(cls.open(hold.folder), hold=hold)
+            return replace(hold.read(cls.open), hold=hold)
         except (OSError, ValueError, LookupError) as error:
             raise InputError(f"Cannot open {hold.folder}: {error!r}. {CURE}") from error
 
