@@ -31,7 +31,7 @@ from nextpick.cli.tables import text_table
 from nextpick.config import Settings
 from nextpick.data.attributes import LabelColumn, NumberColumn, Table
 from nextpick.data.dataset import Dataset
-from nextpick.data.events import HOUR, now_micros
+from nextpick.data.events import now_micros
 from nextpick.data.ids import IdMap, stable_hash
 from nextpick.data.listing import Listing
 from nextpick.paths import PATHS
@@ -39,6 +39,7 @@ from nextpick.rules import CatalogueRules
 from nextpick.stores.base import MADE_ID, Change, Event, ledger_entry
 from nextpick.stores.journal import Impression, new_request_id, shelved
 from nextpick.stores.opening import open_journal, open_store
+from nextpick.stores.votes import Vote
 from nextpick.users.ledger import Ledger
 from nextpick.versions.layout import Layout
 from nextpick.versions.registry import Registry
@@ -86,8 +87,10 @@ def redis_costs() -> Iterator[Cost]:
             lists = [_impression(user) for some in users for user in some]
             seconds = (lists[at : at + 400] for at in range(0, USERS, 400))
             yield from spent("for a logged list", USERS, journal.add, seconds)
-            store.add_heat([(f"item-{n}", 1.0, now) for n in range(2000)], HOUR)
-            yield from spent("for a worker's read of a count", 2000 * 50, store.heat, [0] * 50)
+            store.votes.add([Vote(n, f"item-{n}", now) for n in range(2000)])
+            yield from spent(
+                "for a worker's read of a count", 2000 * 50, store.votes.counts, [0] * 50
+            )
 
 
 def _impression(user: str) -> Impression:

@@ -5,7 +5,7 @@ from nextpick.errors import InputError
 VERSION_FORMAT = 2
 POINTER_FORMAT = 1
 ARCHIVE_FORMAT = 1
-STORE_FORMAT = 1
+STORE_FORMAT = 2
 JOURNAL_FORMAT = 1
 """In Redis, the store's number covers the journal."""
 

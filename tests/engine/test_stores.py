@@ -110,8 +110,8 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path, redis_server):
     with closing(apsw.Connection(f"{tmp_path}/s")) as connection:
-        connection.pragma("user_version", 2)
-    redis_server.client.set("nextpick:format", 2)
+        connection.pragma("user_version", 99)
+    redis_server.client.set("nextpick:format", 99)
     for url in (f"sqlite:///{tmp_path}/s", redis_server.url):
         with pytest.raises(InputError, match="Upgrade nextpick"):
             opened(url)
@@ -167,7 +167,7 @@ def test_an_erasure_leaves_a_hash_and_a_time_and_no_other_trace(store):
     store.move_user("visitor", "someone")
     store.move_user("someone", None)
     moves = list(moves_in(store.feed()))
-    assert [move[1:] for move in moves] == [
+    assert [move[1:3] for move in moves] == [
         (stable_hash("visitor"), stable_hash("someone")),
         (stable_hash("someone"), None),
     ]
@@ -250,17 +250,6 @@ def test_racing_edits_of_one_item_all_last(any_store_url):
         list(pool.map(write, range(3)))
     with opened(any_store_url) as store:
         assert len(edits_in(store.feed())["x"].fields) == 30
-
-
-def test_counts_fade_whatever_the_order_of_arrival(store):
-    now = now_micros()
-    store.add_heat([("a", 4, now - 2 * DAY), ("b", 1, now)], DAY)
-    store.add_heat([("a", 1, now), ("a", 2, now - DAY)], DAY)
-    b, a = store.heat(0)
-    assert (b[1:], a[1:]) == (("b", 1, now), ("a", 3, now))
-    assert store.heat(b.position) == [a]
-    store.remove_heat(a.position)
-    assert store.heat(0) == [a]
 
 
 @pytest.mark.parametrize("kind", ["redis", "cluster"])

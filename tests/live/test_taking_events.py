@@ -35,11 +35,12 @@ def test_when_a_shared_write_fails_each_request_hears_of_it(open_site, redis_ser
 
 def test_counts_add_up_before_they_are_written_but_an_unknown_item_does_not_wait(site):
     def stored():
-        return {each.item: each.total for each in site.store.heat(0)}
+        return {each.item: each.total for each in site.store.votes.counts()}
 
-    completed(sending(site, {}, {"time": to_iso(site.now - 6 * HOUR)}, {"item": "unheard of"}))
-    completed(sending(site, {}))
+    earlier = {"user": "v", "time": to_iso(site.now - 6 * HOUR)}
+    completed(sending(site, {}, earlier, {"item": "unheard of"}))
+    completed(sending(site, {"user": "w"}))
     assert stored() == {"unheard of": 1}
     site.now += SECOND
-    site.live.heat.write_if_due(site.now)
+    site.live.votes.write_if_due(site.now)
     assert stored() == pytest.approx({"unheard of": 1, "a0-0": 2.5})

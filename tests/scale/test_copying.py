@@ -4,11 +4,11 @@ from contextlib import closing
 import pytest
 
 from nextpick.config import Settings
-from nextpick.data.events import HOUR
 from nextpick.errors import NextpickError, StoreUnavailableError
 from nextpick.stores.base import PAGE, Change, Event
 from nextpick.stores.copying import copy
 from nextpick.stores.opening import open_store
+from nextpick.stores.votes import Vote
 from tests.support.processes import Service, nextpick, nextpick_json, wait_until
 
 USERS = ["a", "b", "c", "d {e}\0é"]
@@ -38,7 +38,8 @@ def use(store, seed):
 
 def held(store):
     readings = [store.read_user(user) for user in [*USERS, "many", "heir"]]
-    return readings, store.all_users(), list(store.feed()), [each[1:] for each in store.heat(0)]
+    counts = {each.item: each[2:] for each in store.votes.counts()}
+    return readings, store.all_users(), list(store.feed()), counts
 
 
 def test_a_store_goes_there_and_back_whole_and_stays_usable(tmp_path, any_store_url):
@@ -48,10 +49,10 @@ def test_a_store_goes_there_and_back_whole_and_stays_usable(tmp_path, any_store_
         first.add_events([Event("heir", "1", "x", 0), Event("visitor", "1", "y", 0)])
         first.move_user("visitor", "heir")
         first.write_changes([Change(0, f"item:{n}", "{}") for n in range(PAGE + 1)])
-        first.add_heat([("x", 2.5, 10), ("y", 0.1, 20)], HOUR)
-        copy(first, there, HOUR)
+        first.votes.add([Vote(1, "x", 10), Vote(2, "x", 10), Vote(-1, "y", 20)])
+        copy(first, there)
         with sqlite(tmp_path, "b") as back:
-            copy(there, back, HOUR)
+            copy(there, back)
             assert held(first) == held(there) == held(back)
             assert [event.item for event in back.read_user("heir").events] == ["x", "y"]
             for store in (there, back):
@@ -65,10 +66,10 @@ def test_a_store_goes_there_and_back_whole_and_stays_usable(tmp_path, any_store_
 def test_a_write_during_the_copy_is_noticed(tmp_path, monkeypatch):
     with sqlite(tmp_path, "old") as old, sqlite(tmp_path, "new") as new:
         old.add_events([Event("u", "1", "x", 0)])
-        old.add_heat([("x", 1.0, 0)], HOUR)
-        monkeypatch.setattr(new, "add_heat", lambda *_: old.add_events([Event("u", "2", "x", 0)]))
+        old.votes.add([Vote(1, "x", 0)])
+        monkeypatch.setattr(new.votes, "add", lambda *_: old.add_events([Event("u", "2", "x", 0)]))
         with pytest.raises(NextpickError, match="changed meanwhile"):
-            copy(old, new, HOUR)
+            copy(old, new)
 
 
 def test_a_target_that_fills_up_says_what_to_do(tmp_path, redis_server):
@@ -76,16 +77,16 @@ def test_a_target_that_fills_up_says_what_to_do(tmp_path, redis_server):
         use(old, seed=1)
         redis_server.client.config_set("maxmemory", 1)
         with pytest.raises(StoreUnavailableError, match="keep using the old store"):
-            copy(old, new, HOUR)
+            copy(old, new)
 
 
 def test_trending_counts_are_not_added_to_those_of_another_copy(tmp_path):
     with sqlite(tmp_path, "old") as old, sqlite(tmp_path, "new") as new:
-        old.add_heat([("x", 2.0, 0)], HOUR)
-        copy(old, new, HOUR)
+        old.votes.add([Vote(1, "x", 0), Vote(2, "x", 0)])
+        copy(old, new)
         with pytest.raises(NextpickError, match="is in use"):
-            copy(old, new, HOUR)
-        assert [each.total for each in new.heat(0)] == [2.0]
+            copy(old, new)
+        assert [each.total for each in new.votes.counts()] == [2.0]
 
 
 @pytest.mark.parametrize("url", ["", "new.sqlite"])

@@ -10,7 +10,7 @@ from nextpick.data.ids import UNKNOWN
 
 
 def gate_for(view: View, brief: Brief, past: Past, now: int) -> Gate:
-    gate = view.stock.showable(now)
+    gate = view.stock.showable_to(past.history.items, now)
     for matching in brief.filters:
         gate &= matching
     return gate.without(*_blocked(view, brief, past).values())
@@ -19,8 +19,9 @@ def gate_for(view: View, brief: Brief, past: Past, now: int) -> Gate:
 def barrier_to(row: int, view: View, brief: Brief, past: Past, now: int) -> str | None:
     if row == UNKNOWN:
         return "unknown"
+    is_own = row in past.history.items
     barriers = [
-        *view.stock.bars_to(row, now),
+        *(bar for bar in view.stock.bars_to(row, now) if not (bar == "unconfirmed" and is_own)),
         *(name for name, rows in _blocked(view, brief, past).items() if row in rows),
         *("filter" for matching in brief.filters if not matching.allows(row)),
     ]

@@ -8,6 +8,7 @@ from nextpick.answering.page import labels_of
 from nextpick.answering.rounds import Pick
 from nextpick.answering.search import Search
 from nextpick.answering.view import View
+from nextpick.catalogue.catalogue import USERS_TO_CONFIRM
 from nextpick.paths import PATHS
 
 WINDOW = 50
@@ -19,6 +20,10 @@ REASONS = {
     "unlisted": "It has events but is not a listed item (catalogue.only_listed).",
     "hidden": "It is hidden.",
     "unavailable": "The present time is outside its available_from and available_until.",
+    "unconfirmed": (
+        f"Only live events name it, from fewer than {USERS_TO_CONFIRM} users. "
+        "If it is real, add it with PUT /items."
+    ),
     "excluded": "The request or the scenario excludes it.",
     "disliked": "The user dislikes it.",
     "seen": "The user has seen it, and seen items are hidden.",

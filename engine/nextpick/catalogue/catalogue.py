@@ -12,11 +12,14 @@ from nextpick.catalogue.edits import Edit
 from nextpick.catalogue.item_ids import ItemIds
 from nextpick.catalogue.layers import Attribute, Layer
 from nextpick.catalogue.values import Shape, fitted, to_json
-from nextpick.data.arrays import Array, Bools, Rows, padded
+from nextpick.data.arrays import NO_ROWS, Array, Bools, Rows, padded
 from nextpick.data.attributes import Kind, Table, Value, table_shapes
 from nextpick.data.events import to_iso
 from nextpick.data.ids import UNKNOWN, IdMap
 from nextpick.data.listing import HIDDEN, STATES, WINDOW, Listing, Outdated
+
+USERS_TO_CONFIRM = 3
+"""An item that only live events name is shown to others once this many users have had it."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Catalogue:
     active: Bools
     """Having events. It may be left unset for a listed item."""
     deleted: Bools
+    unconfirmed: Bools
+    """Named by too few users' live events, and by no file. It counts for nothing if listed."""
     outdated: Outdated
 
     @classmethod
@@ -52,7 +57,13 @@ class Catalogue:
         states = {name: Attribute(kind) for name, kind in STATES.items()}
         shapes = {name: (kind, 0) for name, kind in STATES.items()} | shapes
         deleted = np.zeros(len(ids), bool)
-        whole = cls(ids, states | columns, shapes, listed, active, deleted, (newer or own).outdated)
+        unconfirmed = np.zeros(len(ids), bool)
+        unconfirmed[ids.rows(own.unconfirmed)] = True
+        if newer is not None:
+            unconfirmed[rows] = False
+            unconfirmed[ids.rows(newer.unconfirmed)] = True
+        outdated = (newer or own).outdated
+        whole = cls(ids, states | columns, shapes, listed, active, deleted, unconfirmed, outdated)
         return whole.with_attributes({name: (kind, 0) for name, kind in (declared or {}).items()})
 
     def __len__(self) -> int:
@@ -73,13 +84,39 @@ class Catalogue:
         row = self.ids.row(item)
         return row != UNKNOWN and bool(self.are_present(row))
 
-    def with_events_on(self, items: Sequence[str]) -> "Catalogue":
-        rows = self.ids.rows(items)
-        if (rows != UNKNOWN).all() and (self.listed[rows] | self.active[rows]).all():
-            return self
-        grown = self._grown(items)
-        grown.active[grown.ids.rows(items)] = True
-        return grown
+    def are_confirmed(self, rows: Rows) -> Bools:
+        """Say which items are known to be real. An unknown row, or one past the end, is not."""
+        confirmed = (rows >= 0) & (rows < len(self))
+        known = rows[confirmed]
+        confirmed[confirmed] = self.listed[known] | (self.active[known] & ~self.unconfirmed[known])
+        return np.asarray(confirmed)
+
+    @cached_property
+    def has_unconfirmed(self) -> bool:
+        return bool((self.unconfirmed & self.active & ~self.listed).any())
+
+    def with_voters(self, voters: Mapping[str, int]) -> tuple["Catalogue", Rows]:
+        """Note how many users have had each item that only live events name.
+
+        Give the catalogue, and the rows of the items whose standing has changed.
+        """
+        changed = [item for item, count in voters.items() if self._is_changed_by(item, count)]
+        if not changed:
+            return self, NO_ROWS
+        grown = self._grown(changed)
+        rows = grown.ids.rows(changed)
+        counts = np.array([voters[item] for item in changed])
+        grown.active[rows] = counts > 0
+        grown.unconfirmed[rows] = counts < USERS_TO_CONFIRM
+        return grown, rows
+
+    def _is_changed_by(self, item: str, voters: int) -> bool:
+        row = self.ids.row(item)
+        if row == UNKNOWN or not (self.active[row] or self.listed[row]):
+            return voters > 0
+        if self.listed[row]:
+            return False
+        return voters == 0 or bool(self.unconfirmed[row] != (voters < USERS_TO_CONFIRM))
 
     def with_attributes(self, shapes: Mapping[str, Shape]) -> "Catalogue":
         """Those that it lacks are added, with no values."""
@@ -138,15 +175,21 @@ class Catalogue:
         }
         ids = ItemIds(IdMap.of(self.ids.ids(rows)))
         listed, active, deleted = self.listed[rows], self.active[rows], self.deleted[rows]
-        return Catalogue(ids, columns, self.shapes, listed, active, deleted, {})
+        return Catalogue(
+            ids, columns, self.shapes, listed, active, deleted, self.unconfirmed[rows], {}
+        )
 
     def _grown(self, items: Sequence[str]) -> "Catalogue":
         """A copy with a row for each item, whose flags may still be written."""
         ids = self.ids.with_ids(items)
-        listed, active, deleted = (
-            padded(a, len(ids)) for a in (self.listed, self.active, self.deleted)
+        return replace(
+            self,
+            ids=ids,
+            listed=padded(self.listed, len(ids)),
+            active=padded(self.active, len(ids)),
+            deleted=padded(self.deleted, len(ids)),
+            unconfirmed=padded(self.unconfirmed, len(ids)),
         )
-        return replace(self, ids=ids, listed=listed, active=active, deleted=deleted)
 
 
 def _newer_columns(own: Table, newer: Table, rows: Rows) -> dict[str, Attribute]:

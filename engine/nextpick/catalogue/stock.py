@@ -85,7 +85,20 @@ class Stock:
             "unlisted": ~catalogue.listed & self.rules.only_listed,
             "hidden": filters.matching(is_hidden, catalogue.columns, size),
             "unavailable": (now < self._windows[0]) | (now >= self._windows[1]),
+            "unconfirmed": catalogue.unconfirmed & ~catalogue.listed,
         }
+
+    def showable_to(self, own: Rows, now: int) -> Gate:
+        """Give what may be shown to a user who has had these items, even if few others have."""
+        gate = self.showable(now)
+        if not self.catalogue.has_unconfirmed:
+            return gate
+        rows = np.unique(own[(own >= 0) & ~self.catalogue.are_confirmed(own)])
+        if not len(rows):
+            return gate
+        barred = Stock(self.catalogue.part(rows), self.rules).barred(now)
+        del barred["unconfirmed"]
+        return gate.patched(len(self.catalogue), rows, ~np.any(list(barred.values()), axis=0))
 
     def bars_to(self, row: int, now: int) -> list[str]:
         part = Stock(self.catalogue.part(np.array([row], np.int32)), self.rules)
@@ -124,10 +137,10 @@ class Stock:
         ]
 
     def _is_unknown(self, row: int) -> bool:
-        """An item can have a row, from an edit or an older file, and be in no catalogue."""
+        """An item can have a row, from an edit, an older file or a stray event, and be unknown."""
         catalogue = self.catalogue
         return row == UNKNOWN or not (
-            catalogue.are_present(row)
+            catalogue.are_confirmed(np.array([row]))[0]
             or catalogue.deleted[row]
             or any(catalogue.columns[name].value(row) for name in STATES)
         )

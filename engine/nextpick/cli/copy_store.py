@@ -8,11 +8,13 @@ from typer import Option
 from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
-from nextpick.data.events import HOUR
 from nextpick.errors import InputError, StoreUnavailableError
+from nextpick.live.recovery import recover_store
 from nextpick.stores.base import Store
 from nextpick.stores.copying import copy
-from nextpick.stores.opening import open_store
+from nextpick.stores.opening import open_checkpoint, open_store
+from nextpick.stores.site_record import record_store, require_recorded_store
+from nextpick.versions.registry import Registry
 
 
 def copy_store(
@@ -21,18 +23,23 @@ def copy_store(
 ) -> None:
     """Copy live events, edits, merges and erasures to another store. Stop all writers first."""
     settings = common.settings()
-    with closing(open_store(settings)) as source, closing(_target(settings, to)) as target:
-        copied = copy(source, target, settings.trending.half_life_hours * HOUR)
+    moved = settings.model_copy(update={"store": to})
+    require_recorded_store(settings)
+    with closing(open_store(settings)) as source, closing(_target(moved)) as target:
+        recover_store(source, open_checkpoint(settings), Registry.of(settings))
+        copied = copy(source, target)
+        open_checkpoint(moved).add(copied.changes, target.stamp().identity)
+        record_store(moved, target)
     counts = {"events": copied.events, "users": len(copied.users), "changes": len(copied.changes)}
     names = "events", "users' records", "edits, merges and erasures"
     rows = [(name, f"{count:,}") for name, count in zip(names, counts.values(), strict=True)]
     common.show(counts, text_table(("copied and checked", "count"), rows))
 
 
-def _target(settings: Settings, url: str) -> Store:
-    if not url:
+def _target(settings: Settings) -> Store:
+    if not settings.store:
         raise InputError("--to is empty. Give it the new store's URL.")
     try:
-        return open_store(settings.model_copy(update={"store": url}))
+        return open_store(settings)
     except (InputError, StoreUnavailableError) as error:
         raise InputError(str(error).replace("--store", "--to")) from error

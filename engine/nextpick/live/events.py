@@ -40,7 +40,7 @@ class Storing:
             live.store.health.resume_reads()
         if added:
             live.on_events(added, live.clock())
-            live.heat.add(live.view, added, live.clock())
+            live.votes.add(live.view, added, live.clock())
         count("events", "accepted", len(added))
         count("events", "duplicate", len(events) - len(added))
         new = set(map(id, added))

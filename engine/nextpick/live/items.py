@@ -64,7 +64,8 @@ def check_values(
 def _patch(catalogue: Catalogue, item: ItemEdit, shapes: Mapping[str, Shape]) -> partial[Edit]:
     clears = "attributes" in item.model_fields_set and item.attributes is None
     values = _values(item, dict.fromkeys(catalogue.attributes if clears else ()))
-    return partial(Edit.patch, values=values, shapes=shapes, create=not catalogue.has(item.id))
+    is_known = catalogue.has(item.id) and catalogue.are_confirmed(catalogue.ids.rows([item.id]))[0]
+    return partial(Edit.patch, values=values, shapes=shapes, create=not is_known)
 
 
 def _values(item: ItemEdit, attributes: dict[str, Any]) -> dict[str, Any]:

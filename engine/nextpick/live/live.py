@@ -14,13 +14,14 @@ from nextpick.config import Settings
 from nextpick.data.events import now_micros
 from nextpick.errors import BucketUnavailableError, InputError, NextpickError, StoreUnavailableError
 from nextpick.live.chores import repeating
-from nextpick.live.follower import Follower
-from nextpick.live.heat import HeatCounter
+from nextpick.live.follower import Follower, StoreReplacedError
+from nextpick.live.recovery import recover_store
+from nextpick.live.votes import VoteWriter, count_stored_events
 from nextpick.live.warming import warm_up
 from nextpick.measuring.trials import Arm
 from nextpick.stores.base import Event, Store
-from nextpick.stores.checkpoint import Checkpoint
-from nextpick.stores.opening import unchecked_store
+from nextpick.stores.opening import open_checkpoint, unchecked_store
+from nextpick.stores.site_record import record_store, require_recorded_store
 from nextpick.users.ledger import Ledger
 from nextpick.versions.registry import Registry
 from nextpick.versions.version import Version
@@ -32,6 +33,9 @@ ABANDONED_SECONDS = 3.0
 """A merge or erasure that is unfinished after this long was cut short."""
 
 LOCK_SECONDS = 0.05
+
+REDATE_SECONDS = 10.0
+"""Mending misdated votes reads all votes, so a clock that stays wrong must not cause it often."""
 
 log = logging.getLogger("nextpick")
 
@@ -61,14 +65,16 @@ class Live:
         self.pinned, self._lock = version, threading.Lock()
         self.refused: Wanted | None = None
         """What should be served, and could not be loaded."""
-        self._retry_at, self._loaded = 0.0, self._wanted()
+        self.votes = VoteWriter(store)
+        self._retry_at = 0.0
+        self._redate_at = 0.0
+        self._loaded = self._wanted()
         try:
             self._follower = self._load(self._loaded)
         except (InputError, BucketUnavailableError) as error:
             if not (or_earlier and self._start_from_earlier()):
                 raise
             self._refuse(self._wanted(), error)
-        self.heat = HeatCounter(store, self.view.half_life)
         self.on_events: Callable[[Sequence[Event], int], None] = lambda events, now: None
         """Is told of the events that were stored, and when."""
 
@@ -90,7 +96,7 @@ class Live:
 
     def sync(self) -> None:
         """Take in what the store has been told, if it answers."""
-        self.heat.write()
+        self.votes.write()
         self._pull()
 
     def pick_up_version(self) -> None:
@@ -112,27 +118,55 @@ class Live:
     def following(self) -> Iterator[None]:
         """Each chore has a thread of its own, so that none holds up another."""
         try:
-            with repeating(self._poll, self.pick_up_version, self._write_heat, self._retry_reads):
+            with repeating(self._poll, self.pick_up_version, self._write_votes, self._retry_reads):
                 yield
         finally:
-            self.heat.write()
+            self.votes.write()
 
     def _pull(self) -> None:
         with suppress(StoreUnavailableError):
             while not self._lock.acquire(timeout=LOCK_SECONDS):
                 self.store.health.check_patience()
             try:
-                self._follower.pull()
+                self._advance()
             finally:
                 self._lock.release()
+
+    def _advance(self) -> None:
+        """Take in what is new, and mend what a lost store or a wrong clock has left behind."""
+        try:
+            self.votes.follow(self._follower.pull())
+            if self._follower.misdated and time.monotonic() >= self._redate_at:
+                self._redate_votes()
+        except StoreReplacedError:
+            follower = self._follower.afresh()
+            self._start(follower)
+            self._follower = follower
+
+    def _redate_votes(self) -> None:
+        """The store's clock has a say, so that a worker that is behind dates nothing back."""
+        self._redate_at = time.monotonic() + REDATE_SECONDS
+        items = self._follower.misdated
+        now = max(self.clock(), self.store.votes.now())
+        self.store.votes.redate(items, now)
+        log.warning("Votes for %d items were dated ahead. Check the servers' clocks.", len(items))
+        items.clear()
+        self.votes.follow(self._follower.pull())
+
+    def _start(self, follower: Follower) -> None:
+        """Restore what the store lacks, and let a new follower take in all of it."""
+        position = follower.view.version.origin.position
+        stamp = recover_store(self.store, follower.checkpoint, self.registry, position)
+        count_stored_events(self.store, follower.view, self.clock())
+        follower.start_at(stamp)
 
     def _poll(self) -> None:
         self._pull()
         with suppress(StoreUnavailableError):
             self.store.finish_moves(older_than=ABANDONED_SECONDS)
 
-    def _write_heat(self) -> None:
-        self.heat.write_if_due(self.clock())
+    def _write_votes(self) -> None:
+        self.votes.write_if_due(self.clock())
 
     def _retry_reads(self) -> None:
         self._follower.reader.retry()
@@ -148,8 +182,8 @@ class Live:
         follower = self._load(wanted)
         warm_up(follower.view)
         with self._lock:
-            with suppress(StoreUnavailableError):
-                follower.pull()
+            with suppress(StoreUnavailableError, StoreReplacedError):
+                self.votes.follow(follower.pull())
             self._follower, self._loaded, self.refused = follower, wanted, None
         log.info("Serving version %s", wanted.version)
 
@@ -176,12 +210,10 @@ class Live:
         self.registry.place.refresh_copies()
         version, catalogue = Version.of(self.registry.hold(wanted.version)), wanted.catalogue
         newer = self.registry.catalogue(catalogue) if (catalogue or "") > version.name else None
-        place = self.store.remote_place
-        checkpoint = None if place is None else Checkpoint(self.settings.home, place)
-        follower = Follower(View.of(version, self.settings, newer), self.store, checkpoint)
+        view = View.of(version, self.settings, newer)
+        follower = Follower(view, self.store, open_checkpoint(self.settings), self.clock)
         try:
-            self.store.check()
-            follower.pull()
+            self._start(follower)
         except StoreUnavailableError as error:
             if not follower.restore():
                 raise
@@ -194,10 +226,19 @@ class Live:
 def open_live(
     settings: Settings, version: str | None = None, or_earlier: bool = False
 ) -> Iterator[Live]:
+    """Open a version together with the store.
+
+    `or_earlier` is for the service, whose store becomes the one that the home is known to use.
+    """
     registry = Registry.of(settings)
     if version is None:  # A wrong --home gets no new store.
         registry.require_live()
     else:
         registry.manifest(version)
+    if not or_earlier:
+        require_recorded_store(settings)
     with closing(unchecked_store(settings)) as store:
-        yield Live(settings, store, version, or_earlier=or_earlier)
+        live = Live(settings, store, version, or_earlier=or_earlier)
+        if or_earlier:
+            record_store(settings, store)
+        yield live

@@ -10,6 +10,7 @@ import orjson
 from nextpick.data.events import now_micros
 from nextpick.data.ids import stable_hash
 from nextpick.stores.health import Health, Timeouts
+from nextpick.stores.votes import VoteStore
 
 PAGE = 2000
 """How many entries one call of a long job handles, so that requests never wait long for it."""
@@ -53,13 +54,11 @@ class Change(NamedTuple):
     body: str
 
 
-class Heat(NamedTuple):
-    """An item's weighted count of live events, faded to the time of its latest."""
+class Stamp(NamedTuple):
+    """Tells a store from an empty one in its place, and from itself before a restore."""
 
-    position: int
-    item: str
-    total: float
-    time: int
+    identity: str
+    restores: int
 
 
 Mark = tuple[Any, ...]
@@ -77,8 +76,7 @@ class Reading(NamedTuple):
 class Store(ABC):
     """Safe to use from several threads and processes. Trouble raises StoreUnavailableError."""
 
-    remote_place: str | None = None
-    """Names a store that can be away while this machine runs."""
+    votes: VoteStore
 
     def __init__(self, timeouts: Timeouts) -> None:
         self.health = Health(timeouts)
@@ -86,6 +84,9 @@ class Store(ABC):
     @abstractmethod
     def check(self) -> None:
         """Make sure that the store answers, and is of a format that this release reads."""
+
+    @abstractmethod
+    def stamp(self) -> Stamp: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -106,7 +107,7 @@ class Store(ABC):
 
     @abstractmethod
     def set_attributes(self, users: Mapping[str, Attributes | None]) -> None:
-        """None only notes a user who is new here, as a merge into them does."""
+        """None only notes a user, as a merge into them does."""
 
     @abstractmethod
     def move_user(
@@ -121,6 +122,10 @@ class Store(ABC):
     @abstractmethod
     def finish_moves(self, older_than: float = 0.0) -> None:
         """Complete the merges and erasures that were recorded this many seconds ago or more."""
+
+    @abstractmethod
+    def purge_erased(self) -> None:
+        """Remove from the store's files in the home what erasures have left there."""
 
     @abstractmethod
     def all_events(self) -> Iterator[list[Event]]:
@@ -145,24 +150,16 @@ class Store(ABC):
         """Write all, or none if a key has moved from the position given (0 for a new key)."""
 
     @abstractmethod
-    def add_heat(self, counts: Sequence[tuple[str, float, int]], half_life: float) -> None:
-        """Count (item, weight, time). Times and the half-life are in microseconds."""
-
-    @abstractmethod
-    def heat(self, after: int) -> list[Heat]:
-        """The next PAGE items, by when their counts last changed."""
-
-    @abstractmethod
-    def remove_heat(self, before: int) -> None:
-        """Forget the items whose counts last changed before this position."""
-
-    @abstractmethod
     def restore_events(self, events: Sequence[Event]) -> None:
         """Take another store's, even those to which a merge has given one user and ID."""
 
     @abstractmethod
     def restore_changes(self, changes: Sequence[Change]) -> None:
-        """Take another store's at their own positions, which versions and the archive refer to."""
+        """Take entries at their own positions, which versions and the archive refer to.
+
+        An entry is passed over if the store has one as late under its key. Taking any changes the
+        stamp, since workers may have read past those positions.
+        """
 
     def read_user(self, user: str, limit: int | None = None) -> LiveUser:
         (reading,) = self.read_users([(user, None)], limit)
@@ -172,6 +169,10 @@ class Store(ABC):
         while page := self.changes(after):
             yield from page
             after = page[-1].position
+
+
+def move_votes(votes: VoteStore, user: str, into: str | None) -> None:
+    votes.move(stable_hash(user), None if into is None else stable_hash(into))
 
 
 def ledger_entry(user: str, into: str | None, covers_until: int = 0) -> tuple[str, str]:

@@ -26,14 +26,14 @@ class Contents(NamedTuple):
         return cls(list(store.feed()), store.all_users(), events, digest)
 
 
-def copy(source: Store, target: Store, half_life: float) -> Contents:
+def copy(source: Store, target: Store) -> Contents:
     if not _is_empty(target):
         raise InputError("The store that --to names is in use. Give it an empty one.")
     if _is_empty(source):
         raise InputError("There is nothing to copy. Check that --home or --store is the old one.")
     source.finish_moves()
     try:
-        _fill(target, source, half_life)
+        _fill(target, source)
         copied, original = Contents.of(target), Contents.of(source)
     except StoreUnavailableError as error:
         raise StoreUnavailableError(f"{error} Check --to as well. {AGAIN}") from error
@@ -43,20 +43,20 @@ def copy(source: Store, target: Store, half_life: float) -> Contents:
 
 
 def _is_empty(store: Store) -> bool:
-    return not (store.changes(0) or store.heat(0) or any(store.all_events()) or store.all_users())
+    return not (
+        store.changes(0) or store.votes.counts() or any(store.all_events()) or store.all_users()
+    )
 
 
-def _fill(target: Store, source: Store, half_life: float) -> None:
+def _fill(target: Store, source: Store) -> None:
     for changes in _pages(list(source.feed())):
         target.restore_changes(changes)
     for users in _pages(list(source.all_users().items())):
         target.set_attributes(dict(users))
     for events in chain.from_iterable(map(_pages, source.all_events())):
         target.restore_events(events)
-    position = 0
-    while heat := source.heat(position):
-        target.add_heat([(each.item, each.total, each.time) for each in heat], half_life)
-        position = heat[-1].position
+    for votes in source.votes.batches():
+        target.votes.add(votes)
 
 
 def _pages(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:

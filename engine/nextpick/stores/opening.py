@@ -1,14 +1,17 @@
 """From a store's URL to the store, and to its journal."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from nextpick.config import Settings
-from nextpick.data.events import DAY
+from nextpick.data.events import DAY, HOUR
 from nextpick.errors import InputError
 from nextpick.stores.base import Store
-from nextpick.stores.health import Timeouts
+from nextpick.stores.checkpoint import Checkpoint
+from nextpick.stores.health import Health, Timeouts
 from nextpick.stores.journal import Journal, Retention
+
+SQLITE = "sqlite:///"
 
 
 def open_store(settings: Settings) -> Store:
@@ -22,13 +25,14 @@ def open_store(settings: Settings) -> Store:
 
 
 def unchecked_store(settings: Settings) -> Store:
+    half_life = settings.trending.half_life_hours * HOUR
     if file := _sqlite_file(settings.store_url):
         from nextpick.stores.sqlite import SqliteStore
 
-        return SqliteStore(file, _timeouts(settings), settings.sqlite_fsync)
+        return SqliteStore(file, _timeouts(settings), half_life, settings.sqlite_fsync)
     from nextpick.stores.redis import RedisStore
 
-    return RedisStore(settings.store_url, _timeouts(settings))
+    return RedisStore(settings.store_url, _timeouts(settings), half_life)
 
 
 def open_journal(settings: Settings) -> Journal:
@@ -42,6 +46,26 @@ def open_journal(settings: Settings) -> Journal:
     from nextpick.stores.redis_journal import RedisJournal
 
     return RedisJournal(settings.store_url, _timeouts(settings), retention)
+
+
+def open_checkpoint(settings: Settings) -> Checkpoint:
+    return Checkpoint(settings.home, store_name(settings).partition("://")[2])
+
+
+def store_name(settings: Settings) -> str:
+    """Give the store's URL in one spelling, and without its password or options.
+
+    The path of a file inside the home is relative to the home, so that the home can be moved.
+    """
+    if file := _sqlite_file(settings.store_url):
+        home = settings.home.resolve()
+        file = file.parent.resolve() / file.name
+        return f"{SQLITE}{file.relative_to(home) if file.is_relative_to(home) else file}"
+    from nextpick.stores.redis_link import open_link
+
+    # A link connects only when it is first used.
+    with closing(open_link(settings.store_url, Health(_timeouts(settings)))) as link:
+        return f"{settings.store_url.partition('://')[0]}://{link.address}/{link.database}"
 
 
 def _timeouts(settings: Settings) -> Timeouts:

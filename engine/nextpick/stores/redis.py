@@ -1,5 +1,6 @@
 """The Redis store, for workers on several machines."""
 
+import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
@@ -16,20 +17,20 @@ from nextpick.stores.base import (
     Attributes,
     Change,
     Event,
-    Heat,
     Mark,
     Reading,
+    Stamp,
     Store,
     ledger_entry,
+    move_votes,
 )
 from nextpick.stores.health import Timeouts
 from nextpick.stores.redis_link import Command, open_link, script
+from nextpick.stores.redis_votes import RedisVotes
 
 FORMAT_KEY = "nextpick:format"
-CHANGES, HEAT = (
-    (f"nextpick:{{shared}}:{feed}", f"nextpick:{{shared}}:{feed}-bodies")
-    for feed in ("changes", "heat")
-)
+CHANGES = ("nextpick:{shared}:changes", "nextpick:{shared}:changes-bodies")
+FORMAT_1_COUNTS = ("nextpick:{shared}:heat", "nextpick:{shared}:heat-bodies")
 MOVES = "nextpick:{shared}:moves"
 USERS_AT_ONCE = 200
 
@@ -43,16 +44,25 @@ def _keys(user: str, *parts: str) -> list[str]:
 class RedisStore(Store):
     """A user has `events`, `ids`, and a hash `user` with their ID and attributes."""
 
-    def __init__(self, url: str, timeouts: Timeouts) -> None:
+    def __init__(self, url: str, timeouts: Timeouts, half_life: float) -> None:
         super().__init__(timeouts)
         self._link = open_link(url, self.health)
-        self.remote_place = f"{self._link.address}/{self._link.database}"
+        self.votes = RedisVotes(self._link, half_life)
 
     def check(self) -> None:
         (found,) = self._link.send([("GET", FORMAT_KEY)])
-        if found is None:
-            self._link.send([("SETNX", FORMAT_KEY, STORE_FORMAT)])
-        check_format(f"The store at {self._link.address}", int(found or STORE_FORMAT), STORE_FORMAT)
+        check_format(f"The store at {self._link.address}", int(found or 0), STORE_FORMAT)
+        if int(found or 0) < STORE_FORMAT:
+            self._link.send([("UNLINK", key) for key in FORMAT_1_COUNTS])
+            self._link.send([("SET", FORMAT_KEY, STORE_FORMAT)])
+
+    def stamp(self) -> Stamp:
+        reading = ("HMGET", lua.FACTS, "identity", "restores")
+        identity, restores = self._link.send([reading])[0]
+        if identity is None:
+            naming = ("HSETNX", lua.FACTS, "identity", secrets.token_hex(16))
+            identity, restores = self._link.send([naming, reading])[1]
+        return Stamp(identity.decode(), int(restores or 0))
 
     def close(self) -> None:
         self._link.close()
@@ -104,6 +114,7 @@ class RedisStore(Store):
                 self._link.run(lua.LEAVE, _move_keys(user), position)
             else:
                 self._merge(int(position), user, into, with_attributes)
+            move_votes(self.votes, user, into)
             self._link.send([("HDEL", MOVES, position)])
 
     def _merge(self, position: int, user: str, into: str, with_attributes: bool) -> None:
@@ -119,6 +130,9 @@ class RedisStore(Store):
         brought = attributes if attributes and with_attributes else ""
         self._link.run(lua.ARRIVE, _move_keys(into), position, into, brought, *events)
         self._link.send([("DEL", *aside)])
+
+    def purge_erased(self) -> None:
+        """Redis keeps its files elsewhere, and rewrites them by itself."""
 
     def all_events(self) -> Iterator[list[Event]]:
         for keys in self._scan("events"):
@@ -153,19 +167,6 @@ class RedisStore(Store):
     def write_changes(self, changes: Sequence[Change]) -> bool:
         return bool(self._link.run(lua.WRITE_CHANGES, CHANGES, *chain.from_iterable(changes)))
 
-    def add_heat(self, counts: Sequence[tuple[str, float, int]], half_life: float) -> None:
-        self._link.run(lua.ADD_HEAT, HEAT, half_life, *chain.from_iterable(counts))
-
-    def heat(self, after: int) -> list[Heat]:
-        return [
-            Heat(position, item, float(body.split()[0]), int(body.split()[1]))
-            for position, item, body in self._entries(lua.READ_PAGE, HEAT, after, PAGE)
-        ]
-
-    def remove_heat(self, before: int) -> None:
-        while self._link.run(lua.REMOVE_PAGE, HEAT, before, PAGE):
-            pass
-
     def restore_events(self, events: Sequence[Event]) -> None:
         self._link.send(
             script(lua.RESTORE_EVENTS, _event_keys(user), *_arguments(own))
@@ -173,7 +174,7 @@ class RedisStore(Store):
         )
 
     def restore_changes(self, changes: Sequence[Change]) -> None:
-        self._link.run(lua.RESTORE_CHANGES, CHANGES, *chain.from_iterable(changes))
+        self._link.run(lua.RESTORE_CHANGES, (*CHANGES, lua.FACTS), *chain.from_iterable(changes))
 
     def _scan(self, part: str) -> Iterator[list[bytes]]:
         keys = self._link.keys_like(f"nextpick:{{*}}:{part}")

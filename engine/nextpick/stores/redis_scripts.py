@@ -3,6 +3,9 @@
 A first line of `#!lua` makes a full Redis refuse a whole script rather than part of it.
 """
 
+FACTS = "nextpick:{shared}:facts"
+"""A hash of what the store knows of itself, such as its identity."""
+
 ARRIVAL_DIGITS = 12
 FENCE_SECONDS = 7 * 86_400
 
@@ -121,11 +124,13 @@ for i = 1, #ARGV, 3 do write(ARGV[i + 1], ARGV[i + 2]) end
 return 1
 """
 
-# ARGV: the position, key and body for each change.
+# KEYS[3]: FACTS. ARGV: the position, key and body for each change.
 RESTORE_CHANGES = """#!lua
 for i = 1, #ARGV, 3 do
-    redis.call('ZADD', KEYS[1], ARGV[i], ARGV[i + 1])
-    redis.call('HSET', KEYS[2], ARGV[i + 1], ARGV[i + 2])
+    if redis.call('ZADD', KEYS[1], 'GT', 'CH', ARGV[i], ARGV[i + 1]) == 1 then
+        redis.call('HSET', KEYS[2], ARGV[i + 1], ARGV[i + 2])
+        redis.call('HINCRBY', KEYS[3], 'restores', 1)
+    end
 end
 """
 
@@ -133,18 +138,6 @@ end
 RECORD_MOVE = f"""#!lua{_FEED}
 write(ARGV[1], ARGV[2])
 redis.call('HSET', KEYS[3], string.format('%d', position), ARGV[3])
-"""
-
-# ARGV: the half-life, then item, weight and time for each count. A body is "total time".
-ADD_HEAT = f"""#!lua{_FEED}
-for i = 2, #ARGV, 3 do
-    local body = redis.call('HGET', KEYS[2], ARGV[i]) or ('0 ' .. ARGV[i + 2])
-    local total, time = string.match(body, '(%S+) (%S+)')
-    local latest = math.max(time, ARGV[i + 2])
-    total = total * 0.5 ^ ((latest - time) / ARGV[1])
-        + ARGV[i + 1] * 0.5 ^ ((latest - ARGV[i + 2]) / ARGV[1])
-    write(ARGV[i], string.format('%.17g %d', total, latest))
-end
 """
 
 # ARGV: a position, and the most entries to give. Returns position, key and body for each.
@@ -169,14 +162,4 @@ for _, key in ipairs(ARGV) do
     end
 end
 return page
-"""
-
-# ARGV: a position, and the most entries to remove from before it. Returns how many it did.
-REMOVE_PAGE = """#!lua flags=allow-oom
-local keys = redis.call('ZRANGE', KEYS[1], '-inf', '(' .. ARGV[1], 'BYSCORE', 'LIMIT', 0, ARGV[2])
-for _, key in ipairs(keys) do
-    redis.call('ZREM', KEYS[1], key)
-    redis.call('HDEL', KEYS[2], key)
-end
-return #keys
 """

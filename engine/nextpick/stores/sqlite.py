@@ -15,18 +15,20 @@ from nextpick.stores.base import (
     Attributes,
     Change,
     Event,
-    Heat,
     Mark,
     Reading,
+    Stamp,
     Store,
     ledger_entry,
+    move_votes,
 )
 from nextpick.stores.health import Timeouts
 from nextpick.stores.sqlite_file import PAUSE_FOR_WRITERS, SqliteFile, insert_rows
+from nextpick.stores.sqlite_votes import VOTE_TABLES, SqliteVotes
 
 # `merged` is the position in the feed of the last merge into a user.
 # `clash` is 0, except for an event that a merge brought to a user who had its ID already.
-SCHEMA = f"""
+FORMAT_1 = """
 CREATE TABLE events (
     arrival INTEGER PRIMARY KEY AUTOINCREMENT,
     user TEXT NOT NULL, id TEXT NOT NULL, item TEXT NOT NULL, time INTEGER NOT NULL,
@@ -37,7 +39,15 @@ CREATE INDEX events_by_time ON events (user, time);
 CREATE TABLE users (user TEXT PRIMARY KEY, attributes BLOB, merged INTEGER DEFAULT 0) STRICT;
 CREATE TABLE changes (position INTEGER PRIMARY KEY, key TEXT UNIQUE, body TEXT NOT NULL) STRICT;
 CREATE TABLE heat (position INTEGER PRIMARY KEY, item TEXT UNIQUE, total REAL, time INTEGER) STRICT;
-PRAGMA user_version = {STORE_FORMAT};
+"""
+TO_FORMAT_2 = f"""
+DROP TABLE heat;
+{VOTE_TABLES}
+CREATE TABLE facts (name TEXT PRIMARY KEY, value ANY) STRICT;
+INSERT INTO facts VALUES ('identity', lower(hex(randomblob(16)))), ('restores', 0);
+"""
+STAMP = """
+SELECT (SELECT value FROM facts WHERE name = 'identity'), value FROM facts WHERE name = 'restores'
 """
 COLUMNS = ", ".join(Event._fields)
 # OR FAIL spares SQLite a journal for each statement. A failure rolls the transaction back anyway.
@@ -77,16 +87,15 @@ ON CONFLICT DO UPDATE SET attributes = coalesce(attributes, excluded.attributes)
 """
 SET_ATTRIBUTES = """
 INSERT INTO users (user, attributes) VALUES (?, ?)
-ON CONFLICT DO UPDATE SET attributes = excluded.attributes
+ON CONFLICT DO UPDATE SET attributes = coalesce(excluded.attributes, attributes)
 """
 FORGET = "DELETE FROM events WHERE user = :user; DELETE FROM users WHERE user = :user"
 NEXT = "max(:now, coalesce((SELECT max(position) + 1 FROM {}), 0))"
 WRITE_CHANGE = f"REPLACE INTO changes VALUES ({NEXT.format('changes')}, :key, :body)"
-ADD_HEAT = """
-INSERT OR FAIL INTO heat VALUES {{}}
-ON CONFLICT (item) DO UPDATE SET position = excluded.position, time = max(time, excluded.time),
-    total = total * pow(0.5, max(excluded.time - time, 0) / {half_life:f})
-        + excluded.total * pow(0.5, max(time - excluded.time, 0) / {half_life:f})
+RESTORE_CHANGES = """
+INSERT OR IGNORE INTO changes VALUES {}
+ON CONFLICT (key) DO UPDATE SET position = excluded.position, body = excluded.body
+WHERE excluded.position > position
 """
 
 
@@ -106,12 +115,18 @@ class Place(NamedTuple):
 
 
 class SqliteStore(Store):
-    def __init__(self, path: Path, timeouts: Timeouts, survive_power_cuts: bool = False) -> None:
+    def __init__(
+        self, path: Path, timeouts: Timeouts, half_life: float, survive_power_cuts: bool = False
+    ) -> None:
         super().__init__(timeouts)
-        self._file = SqliteFile(path, SCHEMA, self.health, survive_power_cuts)
+        self._file = SqliteFile(path, [FORMAT_1, TO_FORMAT_2], self.health, survive_power_cuts)
+        self.votes = SqliteVotes(self._file, half_life)
 
     def check(self) -> None:
         self._file.check(STORE_FORMAT)
+
+    def stamp(self) -> Stamp:
+        return Stamp._make(self._file.read(STAMP)[0])
 
     def close(self) -> None:
         self._file.close()
@@ -146,11 +161,15 @@ class SqliteStore(Store):
             if into is not None:
                 writer.execute(MERGE, {"user": user, "into": into, "brings": with_attributes})
             writer.execute(FORGET, {"user": user})
+        move_votes(self.votes, user, into)
         if into is None:
             self._file.empty_log()
 
     def finish_moves(self, older_than: float = 0.0) -> None:
         """A move is one transaction here, so none is ever left unfinished."""
+
+    def purge_erased(self) -> None:
+        self._file.empty_log()
 
     def all_events(self) -> Iterator[list[Event]]:
         query = f"SELECT arrival, {COLUMNS} FROM events WHERE arrival > :after ORDER BY arrival"
@@ -173,7 +192,8 @@ class SqliteStore(Store):
             time.sleep(PAUSE_FOR_WRITERS)
 
     def changes(self, after: int) -> list[Change]:
-        return list(map(Change._make, self._page("changes", after)))
+        query = f"SELECT * FROM changes WHERE position > :after ORDER BY position LIMIT {PAGE}"
+        return list(map(Change._make, self._file.read(query, after=after)))
 
     def read_changes(self, keys: Sequence[str]) -> dict[str, Change]:
         query = "SELECT * FROM changes WHERE key = ?"
@@ -190,30 +210,14 @@ class SqliteStore(Store):
             writer.executemany(WRITE_CHANGE, rows)
         return True
 
-    def add_heat(self, counts: Sequence[tuple[str, float, int]], half_life: float) -> None:
-        with self._file.transaction() as writer:
-            first = writer.execute(f"SELECT {NEXT.format('heat')}", {"now": now_micros()}).get
-            rows = [(position, *count) for position, count in enumerate(counts, first)]
-            insert_rows(writer, ADD_HEAT.format(half_life=half_life), rows)
-
-    def heat(self, after: int) -> list[Heat]:
-        return list(map(Heat._make, self._page("heat", after)))
-
-    def remove_heat(self, before: int) -> None:
-        with self._file.transaction() as writer:
-            writer.execute("DELETE FROM heat WHERE position < ?", (before,))
-
     def restore_events(self, events: Sequence[Event]) -> None:
         with self._file.transaction() as writer:
             writer.executemany(RESTORE, events)
 
     def restore_changes(self, changes: Sequence[Change]) -> None:
         with self._file.transaction() as writer:
-            insert_rows(writer, "INSERT INTO changes VALUES {}", changes)
-
-    def _page(self, table: str, after: int) -> list[Any]:
-        query = f"SELECT * FROM {table} WHERE position > :after ORDER BY position LIMIT {PAGE}"
-        return self._file.read(query, after=after)
+            if insert_rows(writer, RESTORE_CHANGES, changes):
+                writer.execute("UPDATE facts SET value = value + 1 WHERE name = 'restores'")
 
 
 def _read_user(

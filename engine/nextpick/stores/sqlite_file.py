@@ -1,7 +1,7 @@
 """An SQLite file that threads and processes share: its connections, timeouts and errors."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -22,28 +22,55 @@ PAUSE_FOR_WRITERS = 0.01
 """SQLite queues nobody, so a long job that never paused would starve the service's writes."""
 
 
+class _Session:
+    """One connection, used by one thread at a time. It follows its file if that is replaced."""
+
+    def __init__(self, path: Path, connect: Callable[[], apsw.Connection], timeout: float) -> None:
+        self.lock = threading.Lock()
+        self.timeout = timeout
+        self._path = path
+        self._connect = connect
+        self._connection = connect()
+        self._inode = self._current_inode()
+
+    def connection(self) -> apsw.Connection:
+        """A deleted file would go on taking writes that no other process could read."""
+        if self._current_inode() != self._inode:
+            replaced = self._connection
+            self._connection = self._connect()
+            self._inode = self._current_inode()
+            replaced.close()
+        return self._connection
+
+    def close(self) -> None:
+        with self.lock:
+            self._connection.close()
+
+    def _current_inode(self) -> int | None:
+        try:
+            return self._path.stat().st_ino
+        except FileNotFoundError:
+            return None
+
+
 class SqliteFile:
     """Reads have a connection of their own, so that they never wait behind a write."""
 
     def __init__(
-        self, path: Path, schema: str, health: Health, survive_power_cuts: bool = False
+        self,
+        path: Path,
+        migrations: Sequence[str],
+        health: Health,
+        survive_power_cuts: bool = False,
     ) -> None:
-        self.path, self._health, self._timeouts = path, health, health.timeouts
-        self._reading, self._writing = threading.Lock(), threading.Lock()
+        """The script `migrations[n]` takes a file from format n to the next. A new file has 0."""
+        self.path = path
+        self._migrations = migrations
+        self._health = health
+        self._survive_power_cuts = survive_power_cuts
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # The busy timeout does not cover two processes turning on WAL at once.
-            with FileLock(f"{path}.lock"):
-                self._writer = self._connect(self._timeouts.write, "IMMEDIATE")
-                self._writer.pragma("journal_mode", "wal")
-                self._writer.pragma("synchronous", "full" if survive_power_cuts else "normal")
-                self._writer.pragma("secure_delete", "on")
-                self._writer.pragma("cache_size", -WRITE_CACHE_KIB)
-                self._writer.pragma("wal_autocheckpoint", CHECKPOINT_PAGES)
-                if not self._writer.pragma("user_version"):
-                    with self._writer:
-                        self._writer.execute(schema)
-            self._reader = self._connect(self._timeouts.read, "DEFERRED")
+            self._writer = _Session(path, self._connect_writer, health.timeouts.write)
+            self._reader = _Session(path, self._connect_reader, health.timeouts.read)
         except (OSError, apsw.Error) as error:
             raise self._unavailable(error) from error
 
@@ -52,47 +79,74 @@ class SqliteFile:
         check_format(f"The store at {self.path}", found, newest_format)
 
     def close(self) -> None:
-        with self._reading, self._writing:
-            self._reader.close()
-            self._writer.close()
+        self._reader.close()
+        self._writer.close()
 
     def read(self, query: str, **parameters: Any) -> list[Any]:
-        with self._using(self._reading, self._timeouts.read):
-            return self._reader.execute(query, parameters).fetchall()
+        with self._using(self._reader) as reader:
+            return reader.execute(query, parameters).fetchall()
 
     @contextmanager
     def snapshot(self) -> Iterator[apsw.Connection]:
-        with self._using(self._reading, self._timeouts.read), self._reader:
-            yield self._reader
+        with self._using(self._reader) as reader, reader:
+            yield reader
 
     @contextmanager
     def transaction(self) -> Iterator[apsw.Connection]:
-        with self._using(self._writing, self._timeouts.write), self._writer:
-            yield self._writer
+        with self._using(self._writer) as writer, writer:
+            yield writer
 
     def empty_log(self) -> None:
         """It still has what was erased. If it is too busy to empty, it is overwritten later."""
-        with self._using(self._writing, self._timeouts.write), suppress(apsw.BusyError):
-            self._writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+        with self._using(self._writer) as writer, suppress(apsw.BusyError):
+            writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+
+    def _connect_writer(self) -> apsw.Connection:
+        connection = self._connect(self._health.timeouts.write, "IMMEDIATE")
+        connection.pragma("synchronous", "full" if self._survive_power_cuts else "normal")
+        connection.pragma("cache_size", -WRITE_CACHE_KIB)
+        connection.pragma("wal_autocheckpoint", CHECKPOINT_PAGES)
+        return connection
+
+    def _connect_reader(self) -> apsw.Connection:
+        return self._connect(self._health.timeouts.read, "DEFERRED")
 
     def _connect(self, timeout: float, transaction_mode: str) -> apsw.Connection:
-        connection = apsw.Connection(str(self.path))
+        """Open the file, which is made or brought up to date if need be."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        # The busy timeout does not cover two processes turning on WAL at once.
+        with FileLock(f"{self.path}.lock"):
+            if not self.path.exists():
+                # These belong to a lost file, which other processes may still have open.
+                for suffix in ("-wal", "-shm"):
+                    Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+            connection = apsw.Connection(str(self.path))
+            connection.set_busy_timeout(int(self._health.timeouts.write * 1000))
+            connection.pragma("journal_mode", "wal")
+            connection.pragma("secure_delete", "on")
+            connection.transaction_mode = "IMMEDIATE"
+            found = connection.pragma("user_version")
+            if found < len(self._migrations):
+                with connection:
+                    for script in self._migrations[found:]:
+                        connection.execute(script)
+                    connection.pragma("user_version", len(self._migrations))
         connection.set_busy_timeout(int(timeout * 1000))
         connection.transaction_mode = transaction_mode
         return connection
 
     @contextmanager
-    def _using(self, lock: threading.Lock, timeout: float) -> Iterator[None]:
+    def _using(self, session: _Session) -> Iterator[apsw.Connection]:
         self._health.check_patience()
-        if not lock.acquire(timeout=timeout):
+        if not session.lock.acquire(timeout=session.timeout):
             raise self._unavailable("it is busy")
         try:
             self._health.check_patience()
-            yield
-        except apsw.Error as error:
+            yield session.connection()
+        except (OSError, apsw.Error) as error:
             raise self._unavailable(error) from error
         finally:
-            lock.release()
+            session.lock.release()
 
     def _unavailable(self, cause: object) -> StoreUnavailableError:
         self._health.note_failure()

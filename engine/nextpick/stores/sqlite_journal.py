@@ -34,7 +34,7 @@ from nextpick.stores.sqlite_file import PAUSE_FOR_WRITERS, SqliteFile, insert_ro
 SPARE_BITS = 8
 """A list's `number` is its time, then this much of the rest of its ID. It needs no index."""
 
-SCHEMA = f"""
+SCHEMA = """
 CREATE TABLE lists (number INTEGER PRIMARY KEY, owner INTEGER, body TEXT NOT NULL) STRICT;
 CREATE INDEX lists_by_owner ON lists (owner) WHERE owner IS NOT NULL;
 CREATE TABLE totals (
@@ -44,7 +44,6 @@ CREATE TABLE totals (
 CREATE INDEX totals_by_age ON totals (touched);
 CREATE TABLE counts (sheet TEXT, key TEXT, total REAL, PRIMARY KEY (sheet, key)) WITHOUT ROWID;
 CREATE TABLE sheets (sheet TEXT PRIMARY KEY, touched INTEGER NOT NULL) STRICT;
-PRAGMA user_version = {JOURNAL_FORMAT};
 """
 GIVEN = "json_each(:rows) AS given"
 FOR_EACH = f"SELECT json_group_array(({{}}) ORDER BY given.key) FROM {GIVEN}"
@@ -93,7 +92,7 @@ DELETE FROM sheets WHERE touched < :oldest_count
 
 class SqliteJournal(Journal):
     def __init__(self, path: Path, timeouts: Timeouts, retention: Retention) -> None:
-        self._file, self._retention = SqliteFile(path, SCHEMA, Health(timeouts)), retention
+        self._file, self._retention = SqliteFile(path, [SCHEMA], Health(timeouts)), retention
         self._file.check(JOURNAL_FORMAT)
 
     def close(self) -> None:

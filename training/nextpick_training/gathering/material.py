@@ -1,14 +1,20 @@
 """A source joined with all that the store and the archive hold."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import chain
 
+import numpy as np
+
+from nextpick.catalogue.catalogue import USERS_TO_CONFIRM
 from nextpick.catalogue.edits import edits_in
 from nextpick.catalogue.renewal import renewed
 from nextpick.data.attributes import Table
 from nextpick.data.dataset import Dataset
-from nextpick.data.events import now_micros
-from nextpick.data.ids import IdMap, stable_hash
+from nextpick.data.events import MATCHED, NO_KEY, now_micros
+from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
+from nextpick.data.listing import Listing
+from nextpick.errors import InputError
 from nextpick.making.material import Material
 from nextpick.stores.base import Attributes, Change, Store
 from nextpick.terminal import note
@@ -16,9 +22,10 @@ from nextpick.users.ledger import Ledger, moves_in
 from nextpick.users.meaning import Meaning
 from nextpick.users.ratings import with_rating_scale
 from nextpick.versions.archive import Archive
+from nextpick.versions.layout import Layout
 from nextpick.versions.origin import Origin
 from nextpick.versions.registry import Registry
-from nextpick_training.gathering.joining import join
+from nextpick_training.gathering.joining import Joined, join
 from nextpick_training.gathering.sources import Source
 
 READING_TRIES = 3
@@ -28,7 +35,9 @@ def gather(source: Source, store: Store, registry: Registry) -> Material:
     """Archives the store's new events on the way."""
     began = now_micros()
     feed, ledger, users = _read_store(store)
-    position, names = _end(feed), {stable_hash(user): user for user in users}
+    position = _end(feed)
+    names = {stable_hash(user): user for user in users}
+    names |= _find_lost_accounts(ledger, names, source, store, registry)
     archive = Archive(registry.place)
     archive.settle(ledger, names, list(ledger.moves))
     events = chain.from_iterable(store.all_events())
@@ -52,7 +61,14 @@ def gather(source: Source, store: Store, registry: Registry) -> Material:
             note(f"Matched {matched:,} live events with exported rows, so each counts once")
         listing = renewed(last, joined.item_ids, source.item_file, edits)
         table = _users(data.users, joined.user_ids, attributes, ledger)
-        data = Dataset(table, listing.items, joined.events, listing.listed, listing.outdated)
+        data = Dataset(
+            table,
+            listing.items,
+            joined.events,
+            listing.listed,
+            listing.outdated,
+            _unconfirmed(joined, listing, Meaning.of(source.rules)),
+        )
     origin = Origin(
         position=position, archive_part=archive.last_part, time=began, stand_in=source.stand_in
     )
@@ -74,6 +90,45 @@ def _read_store(store: Store) -> tuple[list[Change], Ledger, dict[str, Attribute
         if all(ledger.trace(user, at - 1)[0] in known for at, user, *_ in moves_in(feed)):
             break
     return feed, ledger, users
+
+
+def _find_lost_accounts(
+    ledger: Ledger, names: Mapping[int, str], source: Source, store: Store, registry: Registry
+) -> dict[int, str]:
+    """Name the accounts that visitors were merged into, if a store that lost data has forgotten."""
+    moves = chain.from_iterable(ledger.moves.values())
+    owners = {ledger.trace(move.user, move.position - 1)[0] for move in moves}
+    lost = {owner for owner in owners if owner is not None and owner not in names}
+    if not lost:
+        return {}
+    id_maps = [source.data.users.ids]
+    if (live := registry.live()) is not None:
+        with suppress(InputError):
+            id_maps.append(Dataset.load(Layout(registry.verified(live)).data).users.ids)
+    found = {
+        owner: ids.id(row)
+        for ids in id_maps
+        for owner in lost
+        if (row := ids.row_of_hash(owner)) != UNKNOWN
+    }
+    store.set_attributes(dict.fromkeys(found.values()))
+    return found
+
+
+def _unconfirmed(joined: Joined, listing: Listing, meaning: Meaning) -> list[str]:
+    """Give the items that no file names, and that too few users' live events do."""
+    log = joined.events
+    is_exported = (log.extra("prints") == NO_KEY) | (log.extra("flags") & MATCHED != 0)
+    unproven = ~listing.listed[: listing.active]
+    unproven[log.items[is_exported]] = False
+    # An item that an earlier items file named keeps its attributes.
+    for column in listing.items.columns.values():
+        unproven &= ~column.present[: listing.active]
+    positive = meaning.are_positive(meaning.rules_in(log), log.extra("values"))
+    events = unproven[log.items] & positive
+    pairs = np.unique(np.column_stack((log.items[events], log.users[events])), axis=0)
+    unproven &= np.bincount(pairs[:, 0], minlength=listing.active) < USERS_TO_CONFIRM
+    return listing.items.ids.ids(np.flatnonzero(unproven))
 
 
 def _end(feed: list[Change]) -> int:
