@@ -36,8 +36,11 @@ def operations(service):
 def ask_app(settings, method, route, headers):
     """Ask a worker's application in this process. It has no model, so it gives no lists."""
 
+    async def app(scope, receive, send):
+        await create_app(load_settings(**settings))(scope | {"state": {}}, receive, send)
+
     async def ask():
-        transport = httpx.ASGITransport(create_app(load_settings(**settings)))
+        transport = httpx.ASGITransport(app)
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
             return await client.request(method, route, headers=headers)
 
