@@ -4,8 +4,8 @@ FROM python:3.11-slim-bookworm AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 # numba caches compiled kernels beside the code by default, where this user cannot write.
 ENV NEXTPICK_HOME=/data NUMBA_CACHE_DIR=/tmp/numba
-# A new named volume takes its owner from the folder that it is mounted on.
-RUN useradd --uid 10001 --create-home nextpick && install -d -o nextpick -g nextpick /data
+# A new named volume takes its owner and mode from the folder that it is mounted on.
+RUN useradd --uid 10001 --create-home nextpick && install -d -m 700 -o nextpick -g nextpick /data
 WORKDIR /home/nextpick
 COPY constraints.txt /opt/constraints.txt
 

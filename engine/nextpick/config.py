@@ -241,6 +241,12 @@ class Settings(BaseSettings):
         return self.store or f"sqlite:///{self.home / 'store.sqlite'}"
 
     @property
+    def store_file(self) -> Path | None:
+        """The store's absolute path, if it is an SQLite file."""
+        path = self.store_url.removeprefix("sqlite:///")
+        return Path(path).absolute() if path != self.store_url and path.strip("/") else None
+
+    @property
     def registry_url(self) -> str:
         return self.registry or str(self.home / "models")
 

@@ -1,5 +1,7 @@
 """Flags that several commands share."""
 
+from contextlib import ExitStack
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +10,10 @@ import orjson
 from typer import Option, echo
 
 from nextpick.config import Settings, load_settings
+from nextpick.permissions import private_command
+
+running_command = ContextVar[ExitStack | None]("running_command", default=None)
+"""Is closed when the command ends. It is None for a command that does not use the home."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,10 @@ class Common(OptionGroup):
         for group in groups:
             flags |= asdict(group)
         places = {"home": self.home, "store": self.store, "registry": self.registry}
-        return load_settings(self.config, **places, **flags)
+        settings = load_settings(self.config, **places, **flags)
+        if (command := running_command.get()) is not None:
+            command.enter_context(private_command(settings))
+        return settings
 
     def show(self, document: dict[str, Any], text: str, one_line: bool = False) -> None:
         """Print a command's result, for a program or for a person."""

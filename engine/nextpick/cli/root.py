@@ -6,6 +6,7 @@ import inspect
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import fields
 from importlib.metadata import entry_points, version
 from typing import Annotated, Any
@@ -14,16 +15,18 @@ from typer import Exit, Option, Typer, echo
 from typer.core import TyperGroup
 from typer.main import get_command
 
-from nextpick.cli.options import OptionGroup
+from nextpick.cli.options import OptionGroup, running_command
 from nextpick.errors import NextpickError
 from nextpick.temporary import remove_abandoned
 from nextpick.terminal import stderr
 
 Command = Callable[..., None]
 COMMANDS = entry_points(group="nextpick.commands")
+WITHOUT_HOME = ("evaluate", "inspect")
+"""These commands write only temporary folders, and the files that the user asks for."""
 
 
-def spread_groups(command: Command) -> Command:
+def spread_groups(command: Command, uses_home: bool = True) -> Command:
     """Show Typer the fields of each OptionGroup parameter, and hand the command the groups."""
     groups: dict[str, type[OptionGroup]] = {}
     parameters: list[inspect.Parameter] = []
@@ -39,7 +42,9 @@ def spread_groups(command: Command) -> Command:
     def spread(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
-        command(**given)
+        with ExitStack() as stack:
+            stack.callback(running_command.reset, running_command.set(stack if uses_home else None))
+            command(**given)
 
     by_keyword = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
     spread.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
@@ -58,7 +63,7 @@ class LazyCommands(TyperGroup):
         if isinstance(loaded, Typer):
             return get_command(loaded)
         single = Typer(add_completion=False)
-        single.command(cmd_name)(spread_groups(loaded))
+        single.command(cmd_name)(spread_groups(loaded, uses_home=cmd_name not in WITHOUT_HOME))
         return get_command(single)
 
 

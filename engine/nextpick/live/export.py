@@ -21,6 +21,7 @@ from nextpick.data.ids import stable_hash
 from nextpick.data.sql import load_rows, open_database
 from nextpick.errors import InputError, NextpickError
 from nextpick.live.live import Live
+from nextpick.permissions import users_umask
 from nextpick.stores.health import PAUSE_SECONDS
 from nextpick.temporary import temporary_folder
 from nextpick.terminal import with_progress
@@ -59,7 +60,7 @@ def export_lists(live: Live, query: Query, out: Path, shard: Shard) -> dict[str,
             for rank, item in enumerate(answer.items, 1):
                 yield [answer.user, rank, item.id, item.score, *(item.attributes or {}).values()]
 
-    with _writing(out) as pending:
+    with users_umask(), _writing(out) as pending:
         write(pending, columns, rows())
     return {"out": bucket_url(out) or str(out), "model": live.view.version.name, **result}
 
