@@ -1,7 +1,9 @@
 """A client for the HTTP service."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import httpx
@@ -34,7 +36,17 @@ class Client(Recommending):
     def __init__(
         self, url: str = "http://127.0.0.1:8000", *, key: str | None = None, timeout: float = 10.0
     ) -> None:
-        self._http = httpx.Client(base_url=url, timeout=timeout, headers=bearing(key))
+        self._connect = partial(httpx.Client, base_url=url, timeout=timeout, headers=bearing(key))
+        self._pool = self._connect()
+        self._process = os.getpid()
+
+    @property
+    def _http(self) -> httpx.Client:
+        """This process's connections. On its parent's, a child could read another's answer."""
+        if self._process != os.getpid() and not self._pool.is_closed:
+            self._pool = self._connect()
+            self._process = os.getpid()
+        return self._pool
 
     def close(self) -> None:
         self._http.close()

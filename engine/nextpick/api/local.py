@@ -1,39 +1,83 @@
 """Recommending in this process."""
 
-from contextlib import ExitStack
+import os
+import threading
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from nextpick import forks
 from nextpick.answering.answers import Explanation, Recommendation
 from nextpick.answering.query import ExplainQuery, ListQuery
 from nextpick.answering.steps import completed
 from nextpick.api.asking import Recommending
 from nextpick.config import Settings, load_settings
+from nextpick.errors import NextpickError
 from nextpick.live.dispatch import Dispatcher
 from nextpick.live.live import open_live
+from nextpick.permissions import private_opening
+from nextpick.stores.reopening import StoreConnection
 
 
 class Model(Recommending):
-    """Made by `load`. It answers as the service would, and may be shared among threads."""
+    """Made by `load`. It answers as the service would, and may be shared among threads.
+
+    In a forked child, it catches up and starts following again when it is first used.
+    """
 
     def __init__(self, settings: Settings, version: str | None) -> None:
-        with ExitStack() as stack:
-            self._live = stack.enter_context(open_live(settings, version))
-            self._dispatcher = Dispatcher(self._live)
-            stack.enter_context(self._dispatcher.following())
+        # A server may change its working directory after it has loaded its application.
+        settings = settings.model_copy(update={"home": settings.home.absolute()})
+        self._resuming = threading.Lock()
+        self._closed = False
+        with forks.requests.working(), ExitStack() as stack:
+            with private_opening(settings):
+                self._live = stack.enter_context(open_live(settings, version))
+            self._connection = StoreConnection(self._live.store, settings)
+            self._follow(stack)
             self._stack = stack.pop_all()
+            forks.listeners.add(self._connection)
 
     @property
     def version(self) -> str:
-        return self._live.view.version.name
+        with forks.requests.working():
+            self._resume()
+            return self._live.view.version.name
 
     def close(self) -> None:
-        self._stack.close()
+        with forks.requests.working(), self._resuming:
+            self._closed = True
+            forks.listeners.discard(self._connection)
+            self._stack.close()
 
     def _list(self, query: ListQuery) -> Recommendation:
-        return completed(self._dispatcher.answer(query))
+        with forks.requests.working():
+            self._resume()
+            return completed(self._dispatcher.answer(query))
 
     def _explanation(self, query: ExplainQuery) -> Explanation:
-        return completed(self._dispatcher.explain(query))
+        with forks.requests.working():
+            self._resume()
+            return completed(self._dispatcher.explain(query))
+
+    def _follow(self, stack: ExitStack) -> None:
+        self._dispatcher = Dispatcher(self._live)
+        stack.enter_context(self._dispatcher.following())
+        self._process = os.getpid()
+
+    def _resume(self) -> None:
+        """Restore what a fork has taken: the store's connection, and in a child the threads."""
+        if self._connection.is_open and self._process == os.getpid():
+            return
+        with self._resuming:
+            if self._closed:
+                return
+            self._connection.open()
+            if self._process != os.getpid():
+                # The background steps try again, and log what still fails.
+                with suppress(NextpickError):
+                    self._live.pick_up_version()
+                self._live.sync()
+                self._follow(self._stack)
 
 
 def load(

@@ -1,11 +1,13 @@
 """Steps that are repeated in the background, each on a thread of its own."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from nextpick import forks
 from nextpick.errors import NextpickError
 
 POLL_SECONDS = 0.2
@@ -18,6 +20,7 @@ log = logging.getLogger("nextpick")
 @contextmanager
 def repeating(*steps: Callable[[], None], seconds: float = POLL_SECONDS) -> Iterator[None]:
     stop = threading.Event()
+    process = os.getpid()
     threads = [
         threading.Thread(target=_repeat, args=(step, seconds, stop), daemon=True) for step in steps
     ]
@@ -26,21 +29,25 @@ def repeating(*steps: Callable[[], None], seconds: float = POLL_SECONDS) -> Iter
     try:
         yield
     finally:
-        stop.set()
-        deadline = time.monotonic() + PARTING_SECONDS
-        for thread in threads:
-            thread.join(max(deadline - time.monotonic(), 0))
+        # A forked child has none of the threads.
+        if os.getpid() == process:
+            stop.set()
+            deadline = time.monotonic() + PARTING_SECONDS
+            for thread in threads:
+                thread.join(max(deadline - time.monotonic(), 0))
 
 
 def _repeat(step: Callable[[], None], seconds: float, stop: threading.Event) -> None:
     """A failure is logged once, however long it lasts."""
     last = ""
     while not stop.wait(seconds):
-        try:
-            step()
-        except Exception as error:
-            if repr(error) != last:
-                log.error("%s", error, exc_info=not isinstance(error, NextpickError))
-            last = repr(error)
-        else:
-            last = ""
+        with forks.steps.working():
+            try:
+                if not stop.is_set():
+                    step()
+            except Exception as error:
+                if repr(error) != last:
+                    log.error("%s", error, exc_info=not isinstance(error, NextpickError))
+                last = repr(error)
+            else:
+                last = ""

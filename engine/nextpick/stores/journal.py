@@ -3,6 +3,7 @@
 Users appear here only as the `stable_hash` of their ID, and are called owners.
 """
 
+import os
 import random
 import re
 from abc import ABC, abstractmethod
@@ -23,6 +24,7 @@ LISTS_SEARCHED = 200
 REQUEST_ID, TIME_DIGITS = re.compile("[0-9a-f]{32}"), 14
 
 _random = random.Random()
+os.register_at_fork(after_in_child=_random.seed)
 
 
 def new_request_id() -> str:

@@ -1,10 +1,12 @@
 """Talking to a Redis Cluster."""
 
+import os
 import threading
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
+from weakref import WeakSet
 
 from redis import RedisError, exceptions
 from redis.cluster import ClusterNode, RedisCluster
@@ -51,11 +53,23 @@ class ClusterLink(Link):
         )
         del self._options["connection_class"]
         super().__init__("{}:{}".format(*self._seeds[0]), self._options, health)
+        self._parents_clients: list[Any] = []
+        self._start_unconnected()
+        _open_links.add(self)
+
+    def after_fork_in_child(self) -> None:
+        """Keep the parent's client unused. Freeing it takes locks that a lost thread may hold."""
+        self._parents_clients.append(self._cluster)
+        self._start_unconnected()
+
+    def _start_unconnected(self) -> None:
         self._cluster: Any = None
-        self._threads, self._starting = ThreadPoolExecutor(MAX_CONNECTIONS), threading.Lock()
+        self._threads = ThreadPoolExecutor(MAX_CONNECTIONS)
+        self._starting = threading.Lock()
         self._refreshing: Future[None] | None = None
 
     def close(self) -> None:
+        _open_links.discard(self)
         self._threads.shutdown(wait=False, cancel_futures=True)
         if self._cluster is not None:
             self._cluster.close()
@@ -109,3 +123,14 @@ class ClusterLink(Link):
 
         if self._cluster is not None and (self._refreshing is None or self._refreshing.done()):
             self._refreshing = self._threads.submit(ask)
+
+
+_open_links = WeakSet[ClusterLink]()
+
+
+def _after_fork_in_child() -> None:
+    for link in _open_links:
+        link.after_fork_in_child()
+
+
+os.register_at_fork(after_in_child=_after_fork_in_child)

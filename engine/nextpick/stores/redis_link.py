@@ -1,9 +1,11 @@
 """Talking to Redis: its URL, its timeouts and its errors."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,9 +20,17 @@ from nextpick.stores.base import PAGE
 from nextpick.stores.health import Health
 
 MAX_CONNECTIONS = 128
-_CONNECTING = ThreadPoolExecutor(MAX_CONNECTIONS)
 
 Command = tuple[Any, ...]
+
+
+@cache
+def _connecting_pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_CONNECTIONS)
+
+
+# A forked child has none of a pool's threads, though the pool would count on them.
+os.register_at_fork(after_in_child=_connecting_pool.cache_clear)
 
 
 def script(text: str, keys: Sequence[str], *arguments: Any) -> Command:
@@ -33,7 +43,7 @@ class _Hurried:
     socket_connect_timeout: Any
 
     def _connect(self) -> Any:
-        connecting = _CONNECTING.submit(super()._connect)  # type: ignore[misc]
+        connecting = _connecting_pool().submit(super()._connect)  # type: ignore[misc]
         return connecting.result(self.socket_connect_timeout)
 
 
