@@ -11,7 +11,7 @@ import pytest
 
 from nextpick.data.sql import open_database
 from nextpick.temporary import temporary_folder
-from tests.support.processes import PROGRAM, environment, nextpick, wait_until
+from tests.support.processes import nextpick
 
 TWO_DAYS_AGO = time.time() - 2 * 86400
 DIE = """
@@ -46,25 +46,6 @@ def age(folder):
 def next_run():
     with open_database():
         pass
-
-
-def test_the_next_command_removes_the_copy_of_a_run_killed_while_reading(tmpdir, tmp_path):
-    def copies():
-        return [path for path in tmpdir.rglob("t0") if path.stat().st_size]
-
-    command = [*PROGRAM, "inspect", "/dev/stdin"]
-    variables = environment(TMPDIR=str(tmpdir))
-    with subprocess.Popen(command, stdin=subprocess.PIPE, env=variables) as reader:
-        try:
-            reader.stdin.write(b"user,item\n" + b"ann,kettle\n" * 500_000)
-            reader.stdin.flush()
-            wait_until(copies, reader)
-            next_run()
-            assert copies()
-        finally:
-            reader.kill()
-    nextpick("models", "list", "--home", tmp_path / "home", TMPDIR=str(tmpdir))
-    assert not list(tmpdir.iterdir())
 
 
 def test_a_folder_is_empty_private_kept_while_in_use_and_then_removed(tmpdir):

@@ -165,7 +165,7 @@ def test_forks_amid_requests_harm_none_and_children_make_their_own_request_ids(h
             answers.append(model.recommend("u1"))
 
     done = threading.Event()
-    answers, endings = [], set()
+    answers = []
     with nextpick.load(home, store=store_url) as model:
         with forked(**questions_for(model)) as one, forked(**questions_for(model)) as other:
             endings = {one("request_id")[-18:], other("request_id")[-18:]}

@@ -1,0 +1,16 @@
+"""A model that is loaded from a bucket before a fork."""
+
+import nextpick
+from tests.live.conftest import open_site  # noqa: F401
+from tests.live.test_forking import eventually, forked, publish_copy, questions_for
+
+
+def test_a_child_fetches_a_new_version_from_the_bucket(shop_bucket, open_site, tmp_path):  # noqa: F811
+    with (
+        nextpick.load(tmp_path / "reader", registry=shop_bucket) as model,
+        forked(**questions_for(model)) as ask,
+    ):
+        model.close()
+        assert ask("items")
+        newer = publish_copy(open_site(home=tmp_path / "writer", registry=shop_bucket))
+        eventually(lambda: ask("version") == newer)
