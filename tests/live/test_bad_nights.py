@@ -72,6 +72,12 @@ def test_a_window_that_has_moved_past_a_peak_goes_live(night, moved):
     assert night(days(moved, 20 + moved))
 
 
+@pytest.mark.parametrize("name", ["first half", "last half", "random tenth"])
+def test_a_cut_export_of_a_later_period_is_no_quiet_season(night, name):
+    assert night(days(0, 20))
+    assert not night(BROKEN[name](days(30, 50, users=60 if "tenth" in name else 20)))
+
+
 def test_a_window_without_times_that_has_moved_on_goes_live(night):
     assert night([row[:2] for row in by_time(days(0, 20))])
     assert night([row[:2] for row in by_time(days(10, 30))])

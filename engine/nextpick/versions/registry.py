@@ -16,7 +16,7 @@ from nextpick.catalogue.losses import losses, size_of, with_size
 from nextpick.config import Settings
 from nextpick.data.ids import stable_hash
 from nextpick.data.listing import Listing
-from nextpick.errors import InputError
+from nextpick.errors import BucketUnavailableError, InputError
 from nextpick.formats import POINTER_FORMAT, check_format
 from nextpick.terminal import note
 from nextpick.versions.bucket import Bucket
@@ -310,7 +310,13 @@ class Registry:
         self.place.put(pending, POINTER)
 
     def _new_name(self) -> str:
-        return new_name([*self.names(), *self.place.folders("catalogue")])
+        """A bucket that is briefly away must not lose a run, so its last pointer may stand in."""
+        existing: list[str] = []
+        with suppress(BucketUnavailableError, InputError):
+            existing.append(self.state().catalogue or "")
+        with suppress(BucketUnavailableError):
+            existing += [*self.names(), *self.place.folders("catalogue")]
+        return new_name(existing)
 
     def _restore(self, state: State, restoration: Restoration, changes: dict[str, Any]) -> None:
         """The copy gets a new name, as workers serve only a catalogue newer than their version."""

@@ -23,7 +23,9 @@ MOST_JUMP = 0.3
 HEAVY_USER = 0.9
 """No user weighs more than the one at this quantile, so a crawler's visits count for little."""
 MOST_CUT_SHORT = 2
+"""How many users may lack their last events before an export counts as cut at some time."""
 LEAST_HELD_SHARE, MOST_GAPS = 0.1, 0.1
+"""A window without times must keep this share of the rows, with at most this share of gaps."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Period:
             return None
         early, late = np.quantile(times, [EARLY, LATE], method="nearest").tolist()
         return cls(max(data_start(log), early), late, data_end(log))
+
+    @property
+    def length(self) -> int:
+        return max(self.end - self.start, 1)
 
     def start_due_after(self, earlier: "Period") -> int:
         """From when this export should hold the earlier one's events.
@@ -112,22 +118,19 @@ class Coverage:
 
     def findings(self) -> dict[str, Any]:
         """The figures that the verdict rests on."""
-        old, new = self._old, self._new
-        start = self.new_period.start if self._is_timed and self.new_period else NO_TIME
-        shared = self._remains & (old.times >= start)
+        old = self._old
         # Live events say nothing of an export, so they do not make two exports comparable.
-        comparable = self._due & from_files(old)
-        in_period = self._visits(shared)
-        until = self.old_period.end if self._is_timed and self.old_period else None
-        new_in_period = np.ones(len(new), bool) if until is None else new.times <= until
+        exported = self._remains & from_files(old)
+        old_pairs = _pairs(old, self._remains)
+        new_pairs = _pairs(self._new)
         return {
             "missing_pairs": round(self._share_missing(self._visits(self._due)), 4),
-            "pairs": {"candidate": _pairs(new), "live": _pairs(old, self._remains)},
-            "comparable": _pairs(old, comparable),
-            "exported": _pairs(old, self._remains & from_files(old)),
-            "size_in_period": round(_pairs(new, new_in_period) / len(in_period.pairs), 4)
-            if len(in_period.pairs)
-            else None,
+            "pairs": {"candidate": len(new_pairs), "live": len(old_pairs)},
+            "comparable": len(_pairs(old, exported & self._due)),
+            "exported": len(_pairs(old, exported)),
+            "size_in_period": self._size_in_period(),
+            "period_length": self._period_length(),
+            "history_length": round(_median_length(new_pairs) / _median_length(old_pairs), 4),
         }
 
     def lacks_only_whole_users(self, tolerance: float) -> bool:
@@ -165,6 +168,20 @@ class Coverage:
         known = self._old.users.astype(np.int64) << 32 | self._old.items
         return float(np.isin(keys, known, invert=True).sum() / max(len(keys), 1))
 
+    def _size_in_period(self) -> float | None:
+        """The new pairs as a share of the snapshot's, in the time that both cover, if any."""
+        start, end = NO_TIME, np.iinfo(np.int64).max
+        if self.old_period is not None and self.new_period is not None:
+            start, end = self.new_period.start, self.old_period.end
+        old = len(_pairs(self._old, self._remains & (self._old.times >= start)))
+        return round(len(_pairs(self._new, self._new.times <= end)) / old, 4) if old else None
+
+    def _period_length(self) -> float:
+        """The new export's length in time as a share of the snapshot's. 1 without times."""
+        if self.old_period is None or self.new_period is None:
+            return 1.0
+        return round(self.new_period.length / self.old_period.length, 4)
+
     @cached_property
     def _due(self) -> Bools:
         return np.asarray(self._remains & (self._old.times >= self.due_from))
@@ -193,5 +210,12 @@ class Coverage:
         return float(np.average(shares, weights=weights))
 
 
-def _pairs(log: EventLog, marked: Bools | slice = slice(None)) -> int:
-    return len(np.unique(log.users[marked].astype(np.int64) << 32 | log.items[marked]))
+def _pairs(log: EventLog, marked: Bools | slice = slice(None)) -> Ints:
+    """The distinct user-item pairs of the marked events."""
+    return np.unique(log.users[marked].astype(np.int64) << 32 | log.items[marked])
+
+
+def _median_length(pairs: Ints) -> float:
+    """How many different items the median user has."""
+    _, lengths = np.unique(pairs >> 32, return_counts=True)
+    return float(np.median(lengths)) if len(lengths) else 1.0

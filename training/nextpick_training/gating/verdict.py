@@ -5,6 +5,7 @@ from typing import Any
 MOST_LOSS, MOST_SHRINKAGE, MOST_MISSING, LEAST_OVERLAP = 0.05, 0.3, 0.3, 0.3
 MOST_SEASONAL_SHRINKAGE = 0.8
 """Of two exports with no time in common, the later may be this much smaller, as after a peak."""
+LEAST_HISTORY_LENGTH = 0.5
 LEAST_COMPARABLE = 100
 """With fewer pairs in common, two exports can be compared only by their size."""
 
@@ -48,12 +49,9 @@ def data_reasons(findings: Findings) -> list[str]:
         return [_shrinkage(findings), reason] if has_shrunk(findings) else [reason]
     if _is_comparable(findings):
         return []
-    if not findings.get("follows_bad_export"):
-        return [_shrinkage(findings)] if has_shrunk(findings, MOST_SEASONAL_SHRINKAGE) else []
-    # A broken job must not pass merely because its window has left the live version's behind.
-    if has_shrunk(findings):
+    if has_shrunk(findings) and not _may_be_seasonal(findings):
         return [_shrinkage(findings)]
-    if not findings["beats_popular"]:
+    if findings.get("follows_bad_export") and not findings["beats_popular"]:
         return ["The last export was refused, and this one's models do little better than popular."]
     return []
 
@@ -81,6 +79,19 @@ def _is_comparable(findings: Findings) -> bool:
     if "comparable" not in findings:
         return True
     return bool(findings["comparable"] >= min(LEAST_COMPARABLE, findings["exported"] / 2))
+
+
+def _may_be_seasonal(findings: Findings) -> bool:
+    """A quiet season has fewer users, over as long a period and with histories much as before.
+
+    A broken job must not pass as one merely because its window has left the live version's behind.
+    """
+    return bool(
+        not has_shrunk(findings, MOST_SEASONAL_SHRINKAGE)
+        and not findings.get("follows_bad_export")
+        and findings["period_length"] >= 1 - MOST_SHRINKAGE
+        and findings["history_length"] >= LEAST_HISTORY_LENGTH
+    )
 
 
 def _shrinkage(findings: Findings) -> str:
