@@ -13,6 +13,7 @@ from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
 from nextpick.errors import InputError
 from nextpick.rules import Rules
+from nextpick.users.ratings import with_rating_scale
 from nextpick.versions.layout import Layout
 from nextpick.versions.origin import Origin
 from nextpick.versions.registry import Registry
@@ -64,7 +65,9 @@ def _snapshot(registry: Registry, name: str, settings: Settings) -> Source:
     layout, facts = Layout(registry.verified(name)), registry.manifest(name).facts
     origin, rules = Origin.load(layout.origin), settings.rules(Rules.load(layout.rules))
     inherited = {key: facts[key] for key in INHERITED_FACTS if key in facts}
-    return Source(Dataset.load(layout.data), None, rules, origin.stand_in, origin, inherited)
+    data = Dataset.load(layout.data)
+    rules = with_rating_scale(rules, data.events, facts.get("columns", {}).get("value"))
+    return Source(data, None, rules, origin.stand_in, origin, inherited)
 
 
 def _nothing(settings: Settings) -> Source:
