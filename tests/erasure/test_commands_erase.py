@@ -78,6 +78,23 @@ def test_a_history_begun_after_an_erasure_is_kept(export, erased_site, quick_tra
     assert snapshot.users.ids.row("u1") < 0
 
 
+def test_an_item_that_only_an_erased_user_had_goes_too_and_is_never_listed(
+    export, quick_train, open_site
+):
+    events, settings = export
+    home = settings["home"]
+    quick_train(events, **settings)
+    site = open_site(home=home, registry=str(home / "models"))
+    site.send({"user": USER, "item": "private-item"})
+    quick_train(events, **settings)
+    erase_user(site.live, USER)
+    quick_train(events, **settings)
+    assert files_with(home, USER, "private-item") == []
+    site.live.registry.rollback()
+    site.live.pick_up_version()
+    assert set(site.ids(k=200)) == {item for item, *_ in shop.items()}
+
+
 def another_user_s_request():
     return b"GET /recommend?user=u250 HTTP/1.1\r\nHost: localhost\r\n\r\n"
 

@@ -280,3 +280,10 @@ def test_a_version_of_a_newer_format_is_left_alone(erased, capsys):
     erased.tidy()
     assert {trace.split("/")[2] for trace in erased.traces()} == {newer}
     assert "Upgrade nextpick" in capsys.readouterr().err
+
+
+def test_the_archive_is_settled_before_there_is_any_version(erased, tmp_path):
+    registry = Registry(str(tmp_path / "new"))
+    Archive(registry.place).add([Event(user, "1", "a1-1", 0) for user in (USER, "u1")], 0, [])
+    tidy(registry, erased.store, erased.settings)
+    assert [user for user, _ in Archive(registry.place).by_user()] == ["u1"]
