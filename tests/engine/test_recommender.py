@@ -121,7 +121,7 @@ def ranked_by(version, feature, sign):
 
 
 @pytest.mark.parametrize("k", [5, 150])
-def test_a_ranker_reorders_the_best_fused_items_and_no_others(version, k):
+def test_a_ranker_reorders_the_best_fused_items_and_lets_no_other_among_them(version, k):
     fused = replace(version, orderings={"hide": Ordering(version.orderings["hide"].fusion)})
     backwards = ranked_by(version, "sasrec.score", -1)
     before = ids(fused, user="u3", k=max(k, 100))
@@ -131,7 +131,7 @@ def test_a_ranker_reorders_the_best_fused_items_and_no_others(version, k):
     answer = completed(Recommender(View.of(backwards)).recommend(Query(user="u3", k=k))).items
     learned = [item.id for item in answer[:100] if item.id in by_sasrec]
     assert learned == by_sasrec[::-1][: len(learned)] != []
-    assert [item.id for item in answer[100:]] == before[100:k]
+    assert [item.id in before[:100] for item in answer] == [place < 100 for place in range(k)]
     assert [item.score for item in answer] == sorted((item.score for item in answer), reverse=True)
 
 

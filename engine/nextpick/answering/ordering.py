@@ -1,6 +1,6 @@
 """From the paths' candidates to ordered lists: fusion, then the ranker if there is one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from nextpick.answering.batch import Batch
 from nextpick.answering.fusion import Fused, Fusion
 from nextpick.answering.ranker import CANDIDATES, Ranker, feature_names, features_of
-from nextpick.data.arrays import Ints
+from nextpick.data.arrays import Floats, Ints, Rows
 from nextpick.kernels.scoring import rescored
 from nextpick.paths import FALLBACK, IMPERSONAL, TRENDING
 from nextpick.paths.base import Candidates
@@ -87,12 +87,22 @@ class Ordering:
         return self.ranker.places_among(feature_names(self.ranker_paths))
 
     def order(self, found: Found, batch: Batch, ties: Ints, count: int) -> Fused:
+        """The best `count` items, of CANDIDATES at most."""
+        if not self.uses_ranker(found, batch):
+            return self.fuse(found, len(batch), ties, count)
+        fused = self.fuse(found, len(batch), ties, CANDIDATES)
+        logits = self.logits(found, batch, fused.rows)
+        scores = rescored(fused.rows, fused.scores, logits, batch.known)
+        return Fused(fused.rows, scores, fused.sources, fused.names).best(ties, count)
+
+    def uses_ranker(self, found: Found, batch: Batch) -> bool:
         """The ranker stands back when a path has failed or the history is empty: it saw neither."""
         complete = all(name in found for name in self.ranker_paths)
-        if self.ranker is None or not complete or not batch.known.any():
-            return self.fuse(found, len(batch), ties, count)
-        fused = self.fuse(found, len(batch), ties, max(count, CANDIDATES))
-        rows = np.ascontiguousarray(fused.rows[:, :CANDIDATES])
+        return self.ranker is not None and complete and bool(batch.known.any())
+
+    def logits(self, found: Found, batch: Batch, rows: Rows) -> Floats:
+        """The ranker's score for each of the rows. None depends on the others."""
+        assert self.ranker is not None
         features = features_of(self.ranker_paths, found, batch, rows)
         if self._feature_places is not None:
             features = features[self._feature_places]
@@ -100,13 +110,28 @@ class Ordering:
         if TRENDING not in self.ranker_paths and (trend := found.get(TRENDING)) and trend.signals:
             # A logit is a log chance, so it moves with the log of the item's rate.
             logits += np.maximum(trend.signals(rows)[1], 0)
-        scores = rescored(fused.rows, fused.scores, logits, batch.known)
-        return Fused(fused.rows, scores, fused.sources, fused.names).best(ties, count)
+        return logits
 
     def fuse(self, found: Found, requests: int, ties: Ints, count: int) -> Fused:
-        """A request for which no personal path has found anything is a stranger's."""
-        lists = {name: each.rows if self.named else each.sure_rows for name, each in found.items()}
-        fused = self.fusion.fuse(lists, requests, ties, count, self.paths)
+        lists = self.lists_in(found)
+
+        def fused(fusion: Fusion) -> Fused:
+            return fusion.fuse(lists, requests, ties, count, self.paths)
+
+        return self.by_request(lists, requests, fused)
+
+    def lists_in(self, found: Found) -> dict[str, Rows]:
+        """The part of each path's candidates that is fused."""
+        return {name: each.rows if self.named else each.sure_rows for name, each in found.items()}
+
+    def by_request(
+        self, lists: Mapping[str, Rows], requests: int, apply: Callable[[Fusion], Fused]
+    ) -> Fused:
+        """Apply to each request the fusion that suits it.
+
+        A request for which no personal path has found anything gets the one for strangers.
+        """
+        fused = apply(self.fusion)
         if self.named:
             return fused
         strangers = np.ones((requests, 1), bool)
@@ -115,7 +140,7 @@ class Ordering:
                 strangers &= lists[name][:, :1] < 0
                 if not strangers.any():
                     return fused
-        theirs = FOR_STRANGERS.fuse(lists, requests, ties, count, self.paths)
+        theirs = apply(FOR_STRANGERS)
         rows, scores, sources = (np.where(strangers, theirs[at], fused[at]) for at in range(3))
         return Fused(rows, scores, sources, self.paths)
 

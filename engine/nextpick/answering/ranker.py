@@ -44,15 +44,15 @@ def features_of(
 ) -> Floats:
     """[features, requests, items], as `feature_names` has them. None depends on an ID or a row.
 
-    A rank past the number of items counts as none. A path that found nothing says nothing.
+    A rank past CANDIDATES counts as none. A path that found nothing says nothing.
     """
     widths = [3 + len(PATHS[name].extra_signals) for name in paths]
     features = np.zeros((len(HISTORY_FEATURES) + sum(widths), *rows.shape), np.float32)
-    at, unranked = len(HISTORY_FEATURES), math.log1p(rows.shape[1])
+    at, unranked = len(HISTORY_FEATURES), math.log1p(CANDIDATES)
     features[:at] = np.array([_history_features(each) for each in batch.histories]).T[:, :, None]
     for name, width in zip(paths, widths, strict=True):
         (listed, scores, signals, _), own = found[name], features[at : at + width]
-        listed = listed[:, : rows.shape[1]]
+        listed = listed[:, :CANDIDATES]
         starts, ranks = _log_ranks(*listed.shape)
         own[0] = look_up(starts, listed.ravel(), ranks, rows, unranked)
         if signals is not None:

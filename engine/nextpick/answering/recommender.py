@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from nextpick.answering.answers import Explanation, Recommendation, RecommendedItem, Why
 from nextpick.answering.barriers import barrier_to, gate_for
 from nextpick.answering.brief import Brief, brief_of, plain_brief
@@ -30,6 +28,8 @@ from nextpick.stores.journal import new_request_id
 from nextpick.tally import count
 from nextpick.users.live_part import NOBODY
 from nextpick.users.reader import LiveReader
+
+PLAIN_QUERY = Query()
 
 
 class Chosen(NamedTuple):
@@ -85,16 +85,21 @@ class Recommender:
         return self._answer(query.user, search, brief, picks)
 
     def rank(self, query: RankQuery) -> Steps[Recommendation]:
-        items, view, now = list(dict.fromkeys(query.items)), self.view, self._clock()
-        rows = view.catalogue.ids.rows(items)
+        """Put items in the order of the user's own recommendations, with disliked ones last.
+
+        The query's filter and exclusions only leave items out. They do not change the order.
+        """
+        view = self.view
+        now = self._clock()
+        items = list(dict.fromkeys(query.items))
         brief = plain_brief(view, query, max(len(items), 1), "allow")
         past, search = yield from self._begin(query.user, query.recent, now)
-        gate = Gate.only(len(view.catalogue), rows)
-        gate &= gate_for(view, brief, past._replace(disliked=NO_ROWS), now)
-        ordering = view.version.orderings[
-            "allow" if np.isin(rows, past.history.items).any() else "hide"
-        ]
-        picks = yield from search.ranked(ordering, gate, brief.k, brief.fallbacks)
+        eligible = gate_for(view, brief, past._replace(disliked=NO_ROWS), now)
+        rows = eligible.first(view.catalogue.ids.rows(items), len(items))
+        usual = brief_of(view, PLAIN_QUERY)
+        gate = gate_for(view, usual, past, now)
+        picks = yield from search.in_order(self._ordering(usual, search), gate, rows)
+        picks = _disliked_last(picks, past)
         answer = self._answer(query.user, search, brief, picks)
         # Nothing is known of these, so they cannot be shown to match a filter.
         unknown = [] if query.filter else view.stock.unknown_among(items, query.exclude)
@@ -172,3 +177,9 @@ class Recommender:
             experiment=self._arm and self._arm.experiment,
             variant=self._arm and self._arm.variant,
         )
+
+
+def _disliked_last(picks: list[Pick], past: Past) -> list[Pick]:
+    disliked = set(past.disliked.tolist())
+    others = [pick for pick in picks if pick.row not in disliked]
+    return others + [replace(pick, score=0.0) for pick in picks if pick.row in disliked]

@@ -15,8 +15,10 @@ from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
 from nextpick.answering.ordering import Found, Ordering
 from nextpick.answering.ranker import CANDIDATES
+from nextpick.answering.tail import Head
 from nextpick.answering.view import View
-from nextpick.data.arrays import stacked
+from nextpick.data.arrays import Rows, stacked
+from nextpick.inputs import MAX_K
 from nextpick.kernels.selecting import all_allowed
 from nextpick.paths.base import Candidates, no_candidates
 from nextpick.tally import lap
@@ -55,11 +57,44 @@ class Round:
         view, ordering, length = self.view, self.ordering, self.length
         batch = Batch(*zip(*requests, strict=True))
         failed: list[str] | None = [] if len(batch) == 1 else None
-        found = recall(view, ordering.paths, batch, max(length, CANDIDATES), failed)
+        found = recall(view, ordering.paths, batch, CANDIDATES, failed)
         began = time.perf_counter()
-        fused = ordering.order(found, batch, view.version.ties, length)
+        head = ordering.order(found, batch, view.version.ties, min(length, CANDIDATES))
         lap("ordering", began)
-        return listed(fused, found, failed or ())
+        if length <= CANDIDATES:
+            return listed(head, found, failed or ())
+        # Every long list is cut from the same deep recall, so that a shorter one is its start.
+        depth = max(length, MAX_K)
+        deep = recall(view, found, batch, depth, failed)
+        began = time.perf_counter()
+        whole = Head(view, ordering, batch, found, head).with_tail(deep, depth)
+        ordered = whole.best(view.version.ties, length)
+        lap("ordering", began)
+        return listed(ordered, deep, failed or ())
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class RankRound:
+    """A round that orders the items that each request brings, by that request's own recall."""
+
+    view: View
+    ordering: Ordering
+    magnitude: int
+    """Of the number of items. All in a batch cost as much as the one with most."""
+
+    def __call__(self, requests: Sequence[tuple[History, Gate, Rows]]) -> list[Ordered]:
+        view = self.view
+        histories, gates, items = zip(*requests, strict=True)
+        batch = Batch(histories, gates)
+        failed: list[str] | None = [] if len(batch) == 1 else None
+        found = recall(view, self.ordering.paths, batch, CANDIDATES, failed)
+        began = time.perf_counter()
+        head = self.ordering.order(found, batch, view.version.ties, CANDIDATES)
+        rows = stacked(items)
+        placed = Head(view, self.ordering, batch, found, head).placed(rows)
+        ordered = placed.best(view.version.ties, rows.shape[1])
+        lap("ordering", began)
+        return listed(ordered, found, failed or ())
 
 
 def recall(

@@ -10,9 +10,11 @@ from nextpick.answering.brief import Fallback
 from nextpick.answering.gate import Gate
 from nextpick.answering.history import History
 from nextpick.answering.ordering import Ordering
-from nextpick.answering.rounds import Ordered, Pick, Ranks, Round
+from nextpick.answering.rounds import Ordered, Pick, RankRound, Ranks, Round
 from nextpick.answering.steps import Steps
 from nextpick.answering.view import View
+from nextpick.data.arrays import Rows
+from nextpick.paths import FALLBACK
 from nextpick.tally import count as tally
 
 FALLBACK_C = 10
@@ -34,10 +36,16 @@ class Search:
 
     def ordered(self, ordering: Ordering, gate: Gate, count: int) -> Steps[Ordered]:
         ordered: Ordered = yield Round(self.view, ordering, count), (self.history, gate)
-        for name in ordered.failed:
-            if (label := f"{name}_failed") not in self.degraded:
-                self.degraded.append(label)
+        self._note_failures(ordered)
         return ordered
+
+    def in_order(self, ordering: Ordering, gate: Gate, rows: Rows) -> Steps[list[Pick]]:
+        """These distinct items, in the order that a list through the gate begins."""
+        errand = RankRound(self.view, ordering, len(rows).bit_length())
+        ordered: Ordered = yield errand, (self.history, gate, rows)
+        self._note_failures(ordered)
+        asked = Gate.only(len(self.view.catalogue), rows)
+        return (yield from self.filled(ordered, asked, len(rows), [FALLBACK]))
 
     def filled(
         self, ordered: Ordered, gate: Gate, count: int, fallbacks: Sequence[Fallback]
@@ -62,6 +70,12 @@ class Search:
                 for place, row in enumerate(rows)
             ]
         return picks
+
+    def _note_failures(self, ordered: Ordered) -> None:
+        for name in ordered.failed:
+            label = f"{name}_failed"
+            if label not in self.degraded:
+                self.degraded.append(label)
 
 
 def _either(first: Ranks, second: Ranks, row: int) -> dict[str, int]:

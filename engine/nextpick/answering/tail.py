@@ -1,0 +1,130 @@
+"""One order over all items for a request: a head of its best candidates, then a tail of the rest.
+
+The head is fused and ranked from lists of a fixed depth. Any other item is scored by itself against
+those lists, so the order of two items never depends on how many others are asked for, or on which.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nextpick.answering.batch import Batch
+from nextpick.answering.fusion import Fused, Fusion
+from nextpick.answering.ordering import Found, Ordering
+from nextpick.answering.rank_estimates import estimated_fusion
+from nextpick.answering.view import View
+from nextpick.data.arrays import Array, Bools, Rows
+from nextpick.kernels import EMPTY
+from nextpick.paths import FALLBACK
+
+LOGIT_LIMITS = (-300.0, 15.0)
+"""Beyond these, distinct scores would round to the same number."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """Each request's best candidates in their final order, and the recall that they came from."""
+
+    view: View
+    ordering: Ordering
+    batch: Batch
+    found: Found
+    best: Fused
+
+    def with_tail(self, deep: Found, depth: int) -> Fused:
+        """The head, and the other items of deeper lists with scores below it, in no order."""
+        ordering = self.ordering
+        lists = ordering.lists_in(deep)
+        requests = len(self.batch)
+
+        def deepest(fusion: Fusion) -> Fused:
+            # With the fallback among the paths, no item follows the tail in an order of its own.
+            fusion = fusion if ordering.named else fusion.of_only([*fusion.paths, FALLBACK])
+            return fusion.fuse(lists, requests, self.view.version.ties, depth, ordering.paths)
+
+        others = ordering.by_request(lists, requests, deepest)
+        fused = others.scores if ordering.named else self._estimates(others.rows).scores
+        scores = self._tail_scores(others.rows, fused)
+        wanted = ~_is_in(others.rows, self.best.rows) & self._is_full
+        return _joined(self.best, _only(others._replace(scores=scores), wanted))
+
+    def placed(self, rows: Rows) -> Fused:
+        """Just these items, with their scores in the order that the head begins, in no order.
+
+        An item that the gate kept out of the recall, such as a seen one, joins the head if its
+        fused score is as good. After a head that is not full, allowed items are left to the
+        fallback, as in a list of recommendations.
+        """
+        head = self.best
+        width = head.rows.shape[1]
+        estimates = self._estimates(np.hstack((head.rows, rows)))
+        fused = estimates.scores[:, width:]
+        scores = self._tail_scores(rows, fused)
+        blocked = ~_is_allowed(rows, self.batch)
+        for at in np.flatnonzero(head.rows[:, 0] >= 0):
+            real = head.rows[at] >= 0
+            rivals = np.sort(estimates.scores[at, :width][real])
+            joining = blocked[at] & (fused[at] >= rivals[0])
+            scores[at, joining] = _level_with(fused[at, joining], rivals, head.scores[at][real])
+        others = Fused(rows, scores, estimates.sources[:, width:], head.names)
+        wanted = ~_is_in(rows, head.rows) & (blocked | self._is_full)
+        return _joined(_only(head, _is_in(head.rows, rows)), _only(others, wanted))
+
+    @property
+    def _is_full(self) -> Bools:
+        """[requests, 1]. If the head is not full, the paths have nothing more to offer."""
+        return np.asarray(self.best.rows[:, -1:] >= 0)
+
+    def _estimates(self, rows: Rows) -> Fused:
+        ordering = self.ordering
+        items = len(self.view.version.data.items)
+        allowed = _is_allowed(rows, self.batch)
+
+        def estimated(fusion: Fusion) -> Fused:
+            return estimated_fusion(fusion, self.found, rows, allowed, items, ordering.paths)
+
+        return ordering.by_request(ordering.lists_in(self.found), len(rows), estimated)
+
+    def _tail_scores(self, rows: Rows, fused: Array) -> Array:
+        """Scores below the head's last, in the order of the fused score times the ranker's odds.
+
+        The ranker has learned from heads only. On the tail the product beats either part.
+        """
+        head = self.best
+        scores = fused
+        if self.ordering.uses_ranker(self.found, self.batch):
+            logits = self.ordering.logits(
+                self.found, self.batch, np.hstack((head.rows[:, :1], rows))
+            )
+            from_first = (logits[:, 1:] - logits[:, :1]).astype(np.float64).clip(*LOGIT_LIMITS)
+            scores = fused * np.exp(from_first * self.batch.known[:, None])
+        floor = head.scores.min(axis=1, keepdims=True, where=head.rows >= 0, initial=1.0)
+        return np.asarray(floor * scores / (floor + scores))
+
+
+def _level_with(fused: Array, rivals: Array, final: Array) -> Array:
+    """Final scores for items that stand at the same places as among the `rivals`' fused scores.
+
+    `rivals` rises, and `final` falls.
+    """
+    lead = np.maximum(fused - rivals[-1], 0)
+    return np.asarray(np.interp(fused, rivals, final[::-1]) + lead)
+
+
+def _is_in(rows: Rows, lists: Rows) -> Bools:
+    return np.array([np.isin(own, listed) for own, listed in zip(rows, lists, strict=True)])
+
+
+def _is_allowed(rows: Rows, batch: Batch) -> Bools:
+    bytes_ = np.take_along_axis(batch.bitmaps, rows >> 3, axis=1)
+    return np.asarray((bytes_ >> (rows & 7)) & 1 == 1)
+
+
+def _only(fused: Fused, wanted: Bools) -> Fused:
+    return fused._replace(rows=np.where(wanted, fused.rows, np.int32(EMPTY)))
+
+
+def _joined(first: Fused, second: Fused) -> Fused:
+    rows = np.hstack((first.rows, second.rows))
+    scores = np.hstack((first.scores, second.scores))
+    return Fused(rows, scores, np.hstack((first.sources, second.sources)), first.names)
