@@ -91,7 +91,7 @@ def _rehearse(settings: Settings) -> str:
     from nextpick.live.live import open_live
     from nextpick.live.warming import warm_up
 
-    with open_live(settings, or_earlier=True) as live:
+    with open_live(settings, serving=True) as live:
         warm_up(live.view)
         return live.view.version.name
 

@@ -32,7 +32,7 @@ class Desk:
 
 @contextmanager
 def open_desk(settings: Settings) -> Iterator[Desk]:
-    with open_live(settings, or_earlier=True) as live:
+    with open_live(settings, serving=True) as live:
         dispatcher = Dispatcher(live)
         with dispatcher.following(), open_recorder(dispatcher) as recorder, recorder.running():
             yield Desk(dispatcher, recorder)

@@ -91,7 +91,7 @@ def make(home, scratch):
     with Service(*flags) as service:
         service.http.post("/events", json=sent_by("early")).raise_for_status()
     nextpick("train", *files, *flags, "--steps", 30, NEXTPICK_KEEP_VERSIONS="1")
-    for file in home.glob("store*"):
+    for file in [*home.glob("store*"), *home.glob("checkpoint-*")]:
         file.unlink()
 
     (splits,) = home.glob("models/versions/*/seen-hide/ranker/splits.npy")
@@ -101,11 +101,11 @@ def make(home, scratch):
         for kind, store in (("redis", ["--store", redis.url]), ("sqlite", [])):
             with Service(*flags, *store) as service:
                 write_live(service)
-                wait_until(lambda: list(home.glob("checkpoint-*")))
                 answers[kind] = ask(service)
+            if kind == "redis":
+                next(home.glob("checkpoint-*")).rename(home / "checkpoint.sqlite")
         redis.client.save()
     shutil.copy(scratch / "dump.rdb", home)
-    next(home.glob("checkpoint-*")).rename(home / "checkpoint.sqlite")
     (home / "answers.json").write_text(json.dumps(answers, indent=1))
 
 

@@ -12,8 +12,16 @@ from nextpick.stores.checkpoint import Checkpoint
 from nextpick.versions.archive import Archive
 from nextpick.versions.manifest import checksums_of
 from nextpick.versions.registry import Registry
-from tests.lasting.specimen import SPECIMENS, ask, sent_by
-from tests.support.processes import RedisServer, Service, free_port, nextpick_json
+from tests.lasting.specimen import SPECIMENS, ask, sent_by, with_a_crowd
+from tests.support import shop
+from tests.support.processes import (
+    RedisServer,
+    Service,
+    free_port,
+    nextpick,
+    nextpick_json,
+    wait_until,
+)
 
 ALL = sorted(SPECIMENS.glob("*.tar.xz"))
 
@@ -47,6 +55,7 @@ def test_what_was_stored_gives_the_answers_that_it_gave(old, kind):
 def test_its_checkpoint_starts_a_worker_without_the_store(old):
     place = f"127.0.0.1:{free_port()}/0"
     (old / "checkpoint.sqlite").rename(Checkpoint(old, place)._path)
+    (old / "store.json").unlink(missing_ok=True)
     with load(old, store=f"redis://{place}") as model:
         assert [model.explain(item).stage for item in ("a0-0", "a0-1")] == ["hidden", "deleted"]
 
@@ -55,6 +64,26 @@ def test_a_new_version_is_made_from_it(old):
     assert nextpick_json("index", "--home", old)["promoted"]
     with load(old) as model:
         assert model.explain("made", user="late", paths=["content"], k=100).stage == "listed"
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+def test_it_retrains_and_rolls_back_with_its_edits_and_erasures(old, kind, tmp_path_factory):
+    files = shop.write_files(tmp_path_factory.mktemp("export"), with_a_crowd())
+    answers = json.loads((old / "answers.json").read_text())[kind]
+    first = Registry(str(old / "models")).live()
+    with RedisServer(old, "--appendonly", "no") as redis:
+        store = redis.url if kind == "redis" else f"sqlite:///{old}/store.sqlite"
+        flags = ("--home", old, "--config", old / "config.toml")
+        with Service(*flags, "--store", store) as service:
+            trained = nextpick_json("train", *files, *flags, "--store", store, "--steps", 30)
+            assert trained["promoted"]
+            wait_until(lambda: service.recommend()["model"] == trained["version"])
+            assert service.http.get("/users?user=u2").json() == answers["/users?user=u2"]
+            assert {"a0-0", "a0-1"}.isdisjoint(service.ids(k=shop.ITEMS))
+
+            nextpick("models", "rollback", *flags)
+            wait_until(lambda: service.recommend()["model"] == first)
+            assert ask(service) == answers
 
 
 def test_the_newest_specimen_has_today_s_formats(newest):

@@ -142,7 +142,7 @@ def test_a_start_between_a_new_pointer_and_its_version_needs_no_bucket(
         old, publisher = live.view.version.name, Registry(shop_bucket, tmp_path / "publisher")
     publisher.promote(new := publish_copy(publisher))
     assert Registry.of(settings).live() == new
-    with storage.frozen(), open_live(settings, or_earlier=True) as live:
+    with storage.frozen(), open_live(settings, serving=True) as live:
         assert (live.view.version.name, live.refused.version) == (old, new)
 
 

@@ -61,6 +61,14 @@ def test_temporal_cuts_at_nine_tenths_and_samples_a_heavy_user():
     )
 
 
+def test_one_busy_user_at_the_end_does_not_take_over_the_held_out_period():
+    people = [(f"u{n % 200}", str(n), n) for n in range(1000)]
+    bot = [("bot", str(n), 1000 + n) for n in range(500)]
+    log = dataset_of(people + bot).events
+    held_out_users = np.unique(log.users[~temporal(log).learned])
+    assert len(held_out_users) > 50
+
+
 @pytest.mark.parametrize("time", [(), (7,)])
 def test_without_usable_times_validation_leaves_one_out_unless_told_otherwise(time):
     log = dataset_of([("u", item, *time) for item in "abc"]).events

@@ -103,6 +103,9 @@ class Recommender:
         answer = self._answer(query.user, search, brief, picks)
         # Nothing is known of these, so they cannot be shown to match a filter.
         unknown = [] if query.filter else view.stock.unknown_among(items, query.exclude)
+        # An unconfirmed item is unknown to others, but is ranked for a user who has had it.
+        ranked = {item.id for item in answer.items}
+        unknown = [item for item in unknown if item not in ranked]
         count("unknown_items", "request", len(unknown))
         blank = dict.fromkeys(brief.fields) or None
         why = Why({}, None, ["unknown"]) if brief.explain else None

@@ -224,21 +224,22 @@ class Live:
 
 @contextmanager
 def open_live(
-    settings: Settings, version: str | None = None, or_earlier: bool = False
+    settings: Settings, version: str | None = None, serving: bool = False
 ) -> Iterator[Live]:
     """Open a version together with the store.
 
-    `or_earlier` is for the service, whose store becomes the one that the home is known to use.
+    The service passes `serving`. It may then start from an earlier version if the live one cannot
+    be used, and its store becomes the one that the home is known to use.
     """
     registry = Registry.of(settings)
     if version is None:  # A wrong --home gets no new store.
         registry.require_live()
     else:
         registry.manifest(version)
-    if not or_earlier:
+    if not serving:
         require_recorded_store(settings)
     with closing(unchecked_store(settings)) as store:
-        live = Live(settings, store, version, or_earlier=or_earlier)
-        if or_earlier:
+        live = Live(settings, store, version, or_earlier=serving)
+        if serving:
             record_store(settings, store)
         yield live

@@ -165,8 +165,9 @@ def temporal(log: EventLog) -> Split:
             "A temporal split needs times, and these events have none. "
             "Name their column with --time-col, or use --split leave-one-out."
         )
-    times, counts = np.unique(log.times, return_counts=True)
-    shares = np.cumsum(counts)[:-1] / len(log)
+    times, time_rows = np.unique(log.times, return_inverse=True)
+    counts = np.bincount(time_rows, _capped_event_weights(log))
+    shares = np.cumsum(counts)[:-1] / counts.sum()
     if not (shares >= LEAST_TRAINING_SHARE).any():
         raise InputError(
             "Most events share the latest time, so there is no moment at which to cut them. "
@@ -176,6 +177,13 @@ def temporal(log: EventLog) -> Split:
     starts = np.flatnonzero((log.positions == 0) | (np.diff(log.times, prepend=0) != 0))
     baskets = np.column_stack((starts, np.append(starts[1:], len(log))))
     return Split("temporal", learned, baskets[~learned[starts]])
+
+
+def _capped_event_weights(log: EventLog) -> Array:
+    """Weigh down the events of a very busy user, so that one bot cannot move the cut."""
+    usual_length = float(np.median(log.lengths[log.lengths > 0]))
+    max_events = max(len(log) / 100, 10 * usual_length)
+    return np.asarray(np.minimum(1, max_events / log.lengths[log.users]))
 
 
 def _predictable_baskets(log: EventLog, split: Split) -> int:
