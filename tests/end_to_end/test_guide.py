@@ -114,10 +114,10 @@ def reader(tmp_path_factory):
             process.wait()
 
 
-def test_inspect_warns_of_guests_and_returns(reader):
-    warnings = reader.output("--items products.csv").stderr
-    assert "--session-col" in warnings
-    assert 'value = "quantity"' in warnings
+def test_inspect_warns_of_guests_and_shows_returns(reader):
+    inspected = reader.output("--items products.csv")
+    assert "--session-col" in inspected.stderr
+    assert "A negative value is a return." in inspected.stdout
 
 
 def test_the_home_page_is_full_and_follows_an_order(reader):
