@@ -64,6 +64,25 @@ def test_an_export_of_dates_is_matched_within_the_day(site, train_on):
     assert sorted(held(site, "me")) == ["a", "b", "b"]
 
 
+@pytest.mark.parametrize(
+    ("hours", "zone", "events"),
+    [
+        ([9] * 6, "", 1),
+        ([-5, -5, -5, -4, -4, -4], "", 1),
+        ([5.75] * 6, "", 1),
+        ([9] * 6, "Z", 2),
+        ([1, 2, 3, 4, 5, 6], "", 2),
+    ],
+    ids=["Tokyo", "summer time", "Nepal", "truly later", "no common offset"],
+)
+def test_an_export_in_local_time_is_matched_at_its_offset(site, train_on, hours, zone, events):
+    users = [f"user{number}" for number in range(len(hours))]
+    site.send(*({"user": user, "item": item} for user in users for item in "ab"))
+    times = [to_iso(site.now + int(each * HOUR) + SECOND).removesuffix("Z") for each in hours]
+    train_on(*((user, "a", time + zone) for user, time in zip(users, times, strict=True)))
+    assert [sorted(held(site, user)) for user in users] == [["a"] * events + ["b"]] * len(users)
+
+
 def test_midnight_in_an_export_of_times_is_only_a_time(site, train_on):
     site.send({"user": "me", "item": "a"})
     train_on(("me", "a", to_iso(site.now - 12 * HOUR)), ("you", "a", to_iso(site.now)))

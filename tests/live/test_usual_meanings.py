@@ -2,6 +2,7 @@
 
 import pytest
 
+from nextpick import load
 from nextpick.data.events import DAY, to_iso
 from tests.support import shop
 from tests.support.processes import nextpick, nextpick_json
@@ -100,6 +101,19 @@ def test_live_ratings_are_read_on_the_scale_of_the_file(tmp_path, quick_train, o
         {"user": "me", "item": "c", "value": 1, "type": "purchase"},
     )
     assert set(site.ids(user="me", seen="allow")) == {"b", "c"}
+
+
+def test_a_log_whose_ratings_are_all_ones_is_of_likes(tmp_path, quick_train):
+    rows = [(f"u{number}", "a", "rating", 1) for number in range(50)]
+    file = shop.write_csv(tmp_path / "events.csv", ["user", "item", "event", "value"], rows)
+    assert quick_train(file, home=tmp_path)["data"]["events"] == 50
+
+
+def test_load_reads_the_config_that_the_commands_read(home, monkeypatch):
+    (home / "site.toml").write_text("scenarios.short = { k = 2 }")
+    monkeypatch.setenv("NEXTPICK_CONFIG", str(home / "site.toml"))
+    with load(home) as model:
+        assert len(model.recommend(scenario="short").items) == 2
 
 
 def test_inspect_shows_each_meaning(tmp_path):

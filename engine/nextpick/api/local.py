@@ -89,5 +89,6 @@ def load(
     registry: str | None = None,
 ) -> Model:
     """Open a version, by default whichever is live. The arguments are the commands' flags."""
-    path = None if config is None else Path(config)
+    config = config or os.environ.get("NEXTPICK_CONFIG")
+    path = Path(config) if config else None
     return Model(load_settings(path, home=home, store=store, registry=registry), version)

@@ -52,8 +52,11 @@ def _scale_of(log: EventLog, rated: Bools) -> RatingScale | None:
     np.maximum.at(highest, log.users[rated], values)
     usual_highest = np.quantile(highest[np.isfinite(highest)], TOP_QUANTILE, method="higher")
     top = next((each for each in USUAL_TOPS if usual_highest <= each), None)
-    # A column of ones only says that something happened.
-    if top is None or (top == 1 and values.min() == values.max()):
+    if top is None:
+        return None
+    # A few ones may be the worst of five stars. Many, and nothing else, are likes.
+    are_many_ones = values.min() == 1 and len(values) >= MIN_RATINGS_TO_DOUBT
+    if top == 1 and values.min() == values.max() and not are_many_ones:
         return None
 
     unrated = _mark_of_no_rating(values, top)

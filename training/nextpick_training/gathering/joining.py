@@ -12,7 +12,6 @@ from nextpick.data.arrays import Array
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import (
     BLANKS,
-    HOUR,
     MATCHED,
     NO_KEY,
     NO_TIME,
@@ -26,8 +25,11 @@ from nextpick.stores.base import Event
 from nextpick.users.ledger import Ledger
 from nextpick.users.matching import copies_among, match_live, places_of
 from nextpick.users.meaning import Meaning
-
-MAX_ZONE_OFFSET = 14 * HOUR
+from nextpick_training.gathering.local_times import (
+    MAX_ZONE_OFFSET,
+    LocalTimeMatcher,
+    UnmatchedEvent,
+)
 
 
 @dataclass(frozen=True)
@@ -73,17 +75,31 @@ def join(
     columns |= log.extras
     added: dict[str, array[Any]] = {name: array(each.dtype.char) for name, each in columns.items()}
     matched = 0
+    local_times = LocalTimeMatcher(log, meaning)
     for user, events in archived:
         rows = [items[event.item] for event in events]
-        places = match_live(log, places_of(log, [users[user]]), events, rows, meaning)
-        for event, place in zip(events, places, strict=True):
+        own_places = places_of(log, [users[user]])
+        places = match_live(log, own_places, events, rows, meaning)
+        unmatched = []
+        for event, row, place in zip(events, rows, places, strict=True):
             if place is None:
+                unmatched.append(UnmatchedEvent(event, row, number=len(added["users"])))
                 for name, value in _row(event, users, items, types, now).items():
                     added[name].append(value)
             elif log.extras["prints"][place] == NO_KEY:
                 _note_match(log, place, _row(event, users, items, types, now))
                 matched += 1
-    whole = {name: np.concatenate((each, added[name])) for name, each in columns.items()}
+        local_times.add_user(own_places, unmatched)
+
+    is_new = np.ones(len(added["users"]), bool)
+    for late_match, place in local_times.matches():
+        _note_match(log, place, _row(late_match.event, users, items, types, now))
+        is_new[late_match.number] = False
+        matched += 1
+    whole = {
+        name: np.concatenate((column, np.asarray(added[name])[is_new]))
+        for name, column in columns.items()
+    }
     return _compacted(whole, list(users), list(items), tuple(types), matched)
 
 
