@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from nextpick.cli.root import app
 from nextpick.errors import InputError, RefusedError
+from nextpick.live.users import erase_user
 from nextpick_service.routes import models as model_routes
 from nextpick_training.commands import train as train_command
 from tests.support import shop
@@ -96,6 +97,21 @@ def test_index_takes_such_a_file_when_forced_and_reports_its_clean_up(site, comm
     printed = json.loads(command("index", "--items", items_file(SOUND[:4]), "--force", "--json"))
     assert (printed["promoted"], printed["pruned"], printed["trimmed"]) == (True, 0, 0)
     assert site.live.registry.catalogue().listed.sum() == 4
+
+
+@pytest.mark.parametrize("run", ["index", "refused train"])
+def test_an_item_that_a_file_has_confirmed_outlasts_its_only_user(
+    site, train, command, items_file, run
+):
+    site.send({"user": "early bird", "item": "new"})
+    train()
+    erase_user(site.live, "early bird")
+    newer = [*SOUND, ("new", "x", 5, "")]
+    if run == "index":
+        command("index", "--items", items_file(newer))
+    else:
+        train(newer, EVENTS[:6])
+    assert prices(site) == PRICES | {"new": 5}
 
 
 def test_a_state_may_go_blank_when_its_items_leave_the_file(site, train):

@@ -29,7 +29,7 @@ def renewed(
     made = [item for item, edit in edits.items() if edit.created and not edit.deleted]
     ids = IdMap.of(dict.fromkeys([*active, *listed, *made]))
     known = _filled(last.items.aligned_to(ids), last.items.ids, None if own is None else own.items)
-    unconfirmed = _still_unconfirmed(last, own, active)
+    unconfirmed = _still_unconfirmed(last, own, active, listed)
     if file is None:
         flags = IdMap.of(listed).rows(ids) != UNKNOWN
         return Listing(known, flags, len(active), last.outdated, unconfirmed)
@@ -45,10 +45,14 @@ def edited_items(listing: Listing, edits: Mapping[str, Edit]) -> Table:
     return Catalogue.of(listing).edited(edits).table(np.arange(len(listing.items)))
 
 
-def _still_unconfirmed(last: Listing, own: Listing | None, active: Sequence[str]) -> list[str]:
+def _still_unconfirmed(
+    last: Listing, own: Listing | None, active: Sequence[str], listed: Sequence[str]
+) -> list[str]:
+    """Leave out the listed items, or a scrub would take their IDs for an erased user's data."""
     unconfirmed = set(last.unconfirmed)
     if own is not None:
         unconfirmed.update(item for item in own.unconfirmed if last.items.ids.row(item) == UNKNOWN)
+    unconfirmed.difference_update(listed)
     return [item for item in active if item in unconfirmed]
 
 
