@@ -119,6 +119,11 @@ def test_a_state_may_go_blank_when_its_items_leave_the_file(site, train):
     assert prices(site) == PRICES
 
 
+def test_the_last_hidden_item_may_be_shown_again(site, train):
+    assert train([(*row[:3], "false") for row in SOUND])["items"]["live"]
+    assert prices(site) == PRICES | {"i0": 10}
+
+
 def test_a_file_that_stays_bad_does_not_stop_the_models(site, train):
     with pytest.raises(RefusedError):
         train(WITHOUT_COLUMNS)

@@ -68,7 +68,7 @@ def refusal_of(lost: Sequence[str]) -> str:
 def _is_column_lost(name: str, before: Listing, after: Listing, stays: Bools) -> bool:
     if name in STATES and name not in after.items.columns:
         return bool((before.items.columns[name].present & before.listed).any())
-    if _filled(name, after).any():
+    if name in after.items.columns and (after.items.columns[name].present & after.listed).any():
         return False
     # A column that few items had may have gone blank only because those items have left.
     filled = _filled(name, before)
