@@ -146,6 +146,15 @@ def test_a_catalogue_that_ballooned_does_not_keep_sound_files_out(site, train):
     assert prices(site) == PRICES
 
 
+def test_a_size_that_the_catalogue_has_slowly_outgrown_is_no_yardstick(site, train):
+    grown = SOUND + [(f"more{n}", "x", 1, "") for n in range(25)]
+    for size in (15, 23, 35):
+        train(grown[:size])
+    for size in (10, 15):
+        with pytest.raises(RefusedError, match="of its rows"):
+            train(grown[:size], promote=False)
+
+
 def test_a_size_that_was_forced_is_no_yardstick(site, train):
     train(SOUND[:2], force=True)
     train(SOUND)

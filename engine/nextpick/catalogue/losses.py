@@ -22,8 +22,8 @@ def file_losses(before: Listing, file: Table, sizes: Sequence[int] = ()) -> list
 def losses(before: Listing, after: Listing, sizes: Sequence[int] = ()) -> list[str]:
     """Each loss in words, such as "the column 'price'". Only the items that files name count.
 
-    `sizes` are the numbers of rows that the catalogue has had, oldest first. A return to one of
-    them is no loss, or one swollen file would make every sound file after it look truncated.
+    `sizes` are the numbers of rows that the catalogue has had, oldest first. A return to the size
+    before a swollen file is no loss, or every sound file after that one would look truncated.
     """
     rows_after = after.items.ids.rows(before.items.ids)
     stays = np.append(after.listed, False)[rows_after]  # UNKNOWN reads the last entry.
@@ -33,7 +33,7 @@ def losses(before: Listing, after: Listing, sizes: Sequence[int] = ()) -> list[s
         if _is_column_lost(name, before, after, stays)
     ]
     old, new = size_of(before), size_of(after)
-    if new < LEAST_ROW_SHARE * old and not _is_usual_size(new, sizes):
+    if new < LEAST_ROW_SHARE * old and not _is_size_before_swelling(new, sizes):
         lost.append(f"{1 - new / old:.0%} of its rows (from {old:,} to {new:,})")
     return lost
 
@@ -85,11 +85,15 @@ def _filled(name: str, listing: Listing) -> Bools:
     return np.asarray(column.present & listing.listed)
 
 
-def _is_usual_size(size: int, sizes: Sequence[int]) -> bool:
-    """Whether the catalogue once had about this size, other than by losing most of its rows."""
+def _is_size_before_swelling(size: int, sizes: Sequence[int]) -> bool:
+    """Whether the catalogue had about this size just before it more than doubled.
+
+    A size that it came to by losing most of its rows does not count.
+    """
     return any(
-        _are_alike(size, earlier) and earlier >= LEAST_ROW_SHARE * previous
-        for previous, earlier in zip((0, *sizes), sizes, strict=False)
+        _are_alike(size, earlier)
+        and LEAST_ROW_SHARE * previous <= earlier < LEAST_ROW_SHARE * following
+        for previous, earlier, following in zip((0, *sizes), sizes, sizes[1:], strict=False)
     )
 
 
