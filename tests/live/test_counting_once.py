@@ -103,6 +103,15 @@ def test_an_event_dated_ahead_does_not_bring_an_erased_user_back(train_on, open_
     assert (held(site, "me"), held(site, "cookie")) == (["later"], [])
 
 
+def test_a_last_event_that_the_export_dates_later_does_not_bring_a_user_back(train_on, open_site):
+    train_on()
+    site = open_site(registry=None)
+    site.send({"user": "me", "item": "a"})
+    erase_user(site.live, "me")
+    train_on(("me", "a", to_iso(site.now + 2 * MINUTE)), ("me", "later", to_iso(site.now + HOUR)))
+    assert held(site, "me") == ["later"]
+
+
 def test_local_times_without_a_zone_do_not_bring_an_erased_user_back(train_on, open_site):
     train_on()
     site = open_site(registry=None)

@@ -61,12 +61,15 @@ def read_user(live: Live, user: str) -> UserRecord | None:
 
 
 def _end_of_events_ahead(live: Live, user: str) -> int:
-    """Give the latest time that an export may have for a user's future-dated events, or 0."""
+    """Give the latest time still to come that an export may have for a user's events, or 0.
+
+    An export may date an event a little later than the service did, so a recent one counts too.
+    """
     log = live.view.version.data.events
     times = log.times[places_of(log, live.view.owners.rows(user))].tolist()
     times += [event.time for event in live.store.read_user(user).events]
     now = now_micros()
-    ahead = [time + TOLERANCE for time in times if now < time <= latest_plausible(now)]
+    ahead = [time + TOLERANCE for time in times if now - TOLERANCE < time <= latest_plausible(now)]
     return max(ahead, default=0)
 
 
