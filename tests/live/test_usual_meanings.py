@@ -102,6 +102,50 @@ def test_live_ratings_are_read_on_the_scale_of_the_file(tmp_path, quick_train, o
     assert set(site.ids(user="me", seen="allow")) == {"b", "c"}
 
 
+def ratings(item, *values):
+    return [
+        {"user": f"{item}{n}", "item": item, "type": "rating", "value": value}
+        for n, value in enumerate(values)
+    ]
+
+
+def disliked(site, *values):
+    """Which of these ratings make a dislike."""
+    site.live.pick_up_version()
+    site.send(*(each | {"item": "a"} for each in ratings("probe", *values)))
+    stages = [site.stage("a", user=f"probe{n}", seen="allow") for n in range(len(values))]
+    return [value for value, stage in zip(values, stages, strict=True) if stage == "disliked"]
+
+
+@pytest.mark.parametrize("first", [[3], [100]], ids=str)
+def test_the_first_live_ratings_do_not_fix_the_scale(tmp_path, quick_train, open_site, first):
+    quick_train(export(tmp_path, "event", [("a", "view")]), home=tmp_path)
+    site = open_site(registry=None)
+    site.send(*ratings("b", *first))
+    quick_train(home=tmp_path)
+    site.send(*ratings("c", *[5, 4, 5, 3] * 5))
+    quick_train(home=tmp_path)
+    assert disliked(site, 1, 2, 3, 5) == [1, 2]
+
+
+def test_one_of_a_few_users_does_not_stretch_the_scale(tmp_path, quick_train, open_site):
+    quick_train(export(tmp_path, "event", [("a", "view")]), home=tmp_path)
+    site = open_site(registry=None)
+    site.send(*ratings("b", 5, 4, 2, 5, 100))
+    quick_train(home=tmp_path)
+    assert disliked(site, 1, 2, 3, 5) == [1, 2]
+
+
+def test_live_values_that_are_no_ratings_leave_the_scale_alone(tmp_path, quick_train, open_site):
+    file = export(tmp_path, "rating", [("a", 2), ("b", 9), ("c", 10)])
+    quick_train(file, home=tmp_path)
+    site = open_site(registry=None)
+    site.send(*(each | {"type": "add_to_cart"} for each in ratings("b", 299, 450, 1)))
+    quick_train(file, home=tmp_path)
+    assert quick_train(home=tmp_path)["data"]["events"] == 5
+    assert disliked(site, 4, 5) == [4]
+
+
 def test_inspect_shows_each_meaning(tmp_path):
     cells = [("view", ""), ("Order Refunded", ""), ("rate", 1), ("rate", 5), ("unlike", "")]
     rows = [("u", "a", *each) for each in cells]

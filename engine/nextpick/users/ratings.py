@@ -6,12 +6,13 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Bools
 from nextpick.data.attributes import plain
-from nextpick.data.events import NO_TYPE, EventLog
+from nextpick.data.events import MATCHED, NO_KEY, NO_TYPE, EventLog
 from nextpick.rules import RatingScale, Rules
 from nextpick.users.type_names import usual_meaning
 
 RATING_COLUMN = re.compile("rating|stars")
 USUAL_TOPS = (1, 3, 5, 10, 100)
+MOST_STARS = 5
 TOP_QUANTILE = 0.9
 """The scale's top is judged from this quantile of the users' highest ratings, so that one user's
 absurd rating does not move it."""
@@ -23,11 +24,12 @@ def is_rating_column(name: str | None) -> bool:
 
 
 def with_rating_scale(rules: Rules, log: EventLog, value_column: str | None) -> Rules:
-    """Add the scale of the log's ratings to rules that have none and leave values to inference.
+    """Give rules that leave values to inference the scale of the log's ratings, if it has any.
 
-    Values are ratings if their column or their event's type is named so.
+    Values are ratings if their column or their event's type is named so. An inherited scale is
+    replaced, since it may rest on a site's first few ratings.
     """
-    if rules.rating_scale is not None or not rules.events.infer or rules.events.value is not None:
+    if not rules.events.infer or rules.events.value is not None:
         return rules
     rated = _rated_events(log, is_rating_column(value_column))
     if not rated.any():
@@ -39,10 +41,13 @@ def _rated_events(log: EventLog, in_rating_column: bool) -> Bools:
     if "values" not in log.extras:
         return np.zeros(len(log), bool)
     meanings = [*map(usual_meaning, log.type_names), None]
-    is_rated_type = np.array(
-        [each == "rating" or (in_rating_column and each is None) for each in meanings]
-    )
-    return np.asarray(is_rated_type[log.extra("types")] & ~np.isnan(log.extras["values"]))
+    types = log.extra("types")
+    rated = np.array([each == "rating" for each in meanings])[types]
+    if in_rating_column:
+        # A column's name says nothing of live events, whose values may be prices or quantities.
+        is_exported = (log.extra("prints") == NO_KEY) | (log.extra("flags") & MATCHED != 0)
+        rated |= np.array([each is None for each in meanings])[types] & is_exported
+    return np.asarray(rated & ~np.isnan(log.extras["values"]))
 
 
 def _scale_of(log: EventLog, rated: Bools) -> RatingScale | None:
@@ -50,7 +55,7 @@ def _scale_of(log: EventLog, rated: Bools) -> RatingScale | None:
     values = log.extras["values"][rated]
     highest = np.full(log.user_count, -np.inf)
     np.maximum.at(highest, log.users[rated], values)
-    usual_highest = np.quantile(highest[np.isfinite(highest)], TOP_QUANTILE, method="higher")
+    usual_highest = _usual_highest(highest[np.isfinite(highest)])
     top = next((each for each in USUAL_TOPS if usual_highest <= each), None)
     # A column of ones only says that something happened.
     if top is None or (top == 1 and values.min() == values.max()):
@@ -66,6 +71,19 @@ def _scale_of(log: EventLog, rated: Bools) -> RatingScale | None:
     codes = np.unique(log.extra("types", rated)).tolist()
     types = tuple(None if code == NO_TYPE else log.type_names[code] for code in codes)
     return RatingScale(threshold=threshold, unrated=unrated, types=types)
+
+
+def _usual_highest(highest: Array) -> float:
+    """Give the rating that shows the scale's top, from each user's highest.
+
+    Among few users the quantile is the greatest value. So beyond five stars, a second user must
+    have gone as high.
+    """
+    quantile = float(np.quantile(highest, TOP_QUANTILE, method="higher"))
+    if len(highest) < 2:
+        return quantile
+    second = float(np.partition(highest, -2)[-2])
+    return min(quantile, max(second, MOST_STARS))
 
 
 def _mark_of_no_rating(values: Array, top: int) -> float | None:
