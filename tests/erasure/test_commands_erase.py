@@ -40,7 +40,7 @@ def erased_site(export, quick_train, open_site):
     return site
 
 
-@pytest.mark.parametrize("outcome", ["live", "refused", "failed"])
+@pytest.mark.parametrize("outcome", ["live", "refused", "failed", "empty"])
 def test_after_train_no_file_holds_an_erased_user_and_rollback_works(
     export, erased_site, quick_train, outcome
 ):
@@ -52,6 +52,10 @@ def test_after_train_no_file_holds_an_erased_user_and_rollback_works(
     elif outcome == "refused":
         shop.write_csv(events, ["user", "item", "timestamp"], shop.events()[::10])
         assert quick_train(events, force=False, **settings)["gate"]["verdict"] == "refused"
+    elif outcome == "empty":
+        shop.write_csv(events, ["user", "item", "timestamp"], [])
+        with pytest.raises(InputError, match="no usable events"):
+            quick_train(events, **settings)
     else:
         with pytest.raises(InputError, match="no_such_attribute"):
             quick_train(events, scenarios={"s": {"filter": {"no_such_attribute": 1}}}, **settings)

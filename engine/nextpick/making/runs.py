@@ -50,6 +50,14 @@ def exclusive_run(settings: Settings) -> Iterator[Run]:
         _clean_up(run, settings)
 
 
+def clean_up_alone(settings: Settings) -> None:
+    """Clean up for a run that has failed before it began. A wrong --home gets no new store."""
+    with _or_next_run():
+        if Registry.of(settings).names():
+            with exclusive_run(settings):
+                pass
+
+
 def _clean_up(run: Run, settings: Settings) -> None:
     """A step that fails holds up no other."""
     if not run.registry.names():

@@ -12,7 +12,7 @@ from nextpick.cli.options import Common
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
 from nextpick.errors import InputError, RefusedError
-from nextpick.making.runs import exclusive_run
+from nextpick.making.runs import clean_up_alone, exclusive_run
 from nextpick.terminal import note, warn
 from nextpick.versions.overview import served_score
 from nextpick.versions.registry import Registry, State
@@ -20,7 +20,7 @@ from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.commands.schedule import repeat, seconds_in
 from nextpick_training.gathering.material import gather
-from nextpick_training.gathering.sources import from_files, from_live_version
+from nextpick_training.gathering.sources import Source, from_files, from_live_version
 from nextpick_training.gating.items_file import check_items_file, publish_items_file
 from nextpick_training.gating.verdict import scores_in_words
 from nextpick_training.torchrun import leading
@@ -77,7 +77,7 @@ def train_once(
     events: list[Path], settings: Settings, promote: bool, force: bool = False
 ) -> dict[str, Any]:
     registry, began = Registry.of(settings), time.time()
-    files = from_files(events, registry, settings) if events else None
+    files = _read_files(events, registry, settings) if events else None
     reading = time.time() - began
     with exclusive_run(settings) as run:
         registry = run.registry
@@ -108,6 +108,15 @@ def train_once(
         "items": {"live": items_are_live, "refused": items_refused, "lost": lost},
         **run.cleaned,
     }
+
+
+def _read_files(events: list[Path], registry: Registry, settings: Settings) -> Source:
+    """Read the files. If they are unusable, clean up all the same, so that erased users go."""
+    try:
+        return from_files(events, registry, settings)
+    except InputError:
+        clean_up_alone(settings)
+        raise
 
 
 def _promote(version: str, registry: Registry, before: State) -> bool:
