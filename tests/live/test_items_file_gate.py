@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from nextpick.cli.root import app
 from nextpick.errors import InputError, RefusedError
+from nextpick.live.users import erase_user
 from nextpick_service.routes import models as model_routes
 from nextpick_training.commands import train as train_command
 from tests.support import shop
@@ -98,9 +99,29 @@ def test_index_takes_such_a_file_when_forced_and_reports_its_clean_up(site, comm
     assert site.live.registry.catalogue().listed.sum() == 4
 
 
+@pytest.mark.parametrize("run", ["index", "refused train"])
+def test_an_item_that_a_file_has_confirmed_outlasts_its_only_user(
+    site, train, command, items_file, run
+):
+    site.send({"user": "early bird", "item": "new"})
+    train()
+    erase_user(site.live, "early bird")
+    newer = [*SOUND, ("new", "x", 5, "")]
+    if run == "index":
+        command("index", "--items", items_file(newer))
+    else:
+        train(newer, EVENTS[:6])
+    assert prices(site) == PRICES | {"new": 5}
+
+
 def test_a_state_may_go_blank_when_its_items_leave_the_file(site, train):
     assert train(SOUND[1:])["promoted"]
     assert prices(site) == PRICES
+
+
+def test_the_last_hidden_item_may_be_shown_again(site, train):
+    assert train([(*row[:3], "false") for row in SOUND])["items"]["live"]
+    assert prices(site) == PRICES | {"i0": 10}
 
 
 def test_a_file_that_stays_bad_does_not_stop_the_models(site, train):
@@ -123,6 +144,15 @@ def test_a_catalogue_that_ballooned_does_not_keep_sound_files_out(site, train):
     assert train(SOUND)["items"]["live"]
     site.live.registry.rollback()
     assert prices(site) == PRICES
+
+
+def test_a_size_that_the_catalogue_has_slowly_outgrown_is_no_yardstick(site, train):
+    grown = SOUND + [(f"more{n}", "x", 1, "") for n in range(25)]
+    for size in (15, 23, 35):
+        train(grown[:size])
+    for size in (10, 15):
+        with pytest.raises(RefusedError, match="of its rows"):
+            train(grown[:size], promote=False)
 
 
 def test_a_size_that_was_forced_is_no_yardstick(site, train):
