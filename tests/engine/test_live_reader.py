@@ -96,7 +96,8 @@ def test_a_merge_there_and_back_is_noticed(store):
 
 def test_each_view_gets_the_rows_of_its_own_catalogue(store):
     older, reader = view_of(dataset_of([("v", "a")])), LiveReader(store, LIMIT)
-    newer = replace(older, stock=Stock(older.catalogue.with_events_on(["z"]), older.stock.rules))
+    grown, _ = older.catalogue.with_voters({"z": 1})
+    newer = replace(older, stock=Stock(grown, older.stock.rules))
     store.add_events([Event("u", str(n), "z", n) for n in range(5)])
     rows = [reader([(view, "u")])[0].columns[0].tolist() for view in (newer, older, newer)]
     assert rows == [[1] * 5, [-1] * 5, [1] * 5]

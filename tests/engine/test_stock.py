@@ -40,15 +40,17 @@ def test_bitmaps_patched_after_edits_equal_those_made_anew(changes, only_listed)
         patch.setattr(stocks, "ITEMS_PER_PATCH", 1)
         for item, change, now in [("a0-0", "event", 5), *changes]:
             if change == "event":
-                catalogue = stock.catalogue.with_events_on([item])
+                voters = 3 if now is None else now % 4
+                catalogue, rows = stock.catalogue.with_voters({item: voters})
             else:
                 old, create = edits.get(item, Edit()), not stock.catalogue.has(item)
                 edits[item] = (
                     old.delete() if change == "delete" else old.patch(change, START.shapes, create)
                 )
                 catalogue = stock.catalogue.edited({item: edits[item]})
+                rows = catalogue.ids.rows([item])
             stock, fresh = (
-                stock.after(catalogue, catalogue.ids.rows([item])),
+                stock.after(catalogue, rows),
                 Stock(catalogue, rules),
             )
             if now is not None:

@@ -129,7 +129,7 @@ def test_a_duplicate_an_old_event_and_a_dislike_do_not_trend(open_site):
 def test_only_listed_keeps_out_an_item_known_by_events_alone(open_site):
     strict, lax = open_site(catalogue={"only_listed": True}), open_site()
     for site in (strict, lax):
-        site.send({"user": "u", "item": "POST"})
+        site.send(*({"user": user, "item": "POST"} for user in "uvw"))
     assert (lax.ids(paths=["trending"]), strict.stage("POST")) == (["POST"], "unlisted")
     strict.put({"id": "POST"})
     assert strict.ids(paths=["trending"]) == ["POST"]
@@ -191,7 +191,8 @@ def test_a_window_that_runs_backwards_is_refused(site):
 def test_an_item_known_by_a_live_event_alone_is_nothing_to_go_on(open_site):
     site = open_site(events={"types": {"hover": {"weight": 0}}})
     site.send({"user": "me", "item": "ghost"}, {"user": "me", "item": "faint", "type": "hover"})
-    assert site.item("faint").attributes == {}
+    assert site.item("ghost").attributes == {}
+    assert site.item("faint") is None
     assert not site.recommend(user="me").personalized
     assert site.ids(user="me") == site.ids(user="stranger")
     assert not completed(site.live.recommender.similar(SimilarQuery(item=["ghost"]))).personalized

@@ -146,7 +146,7 @@ def test_a_fork_in_the_middle_of_a_background_step_leaves_no_lock_held(
         if not in_step.is_set():
             in_step.set()
             time.sleep(0.3)
-        pull(follower)
+        return pull(follower)
 
     pull = Follower.pull
     in_step = threading.Event()

@@ -28,7 +28,10 @@ class World:
         self.histories = {user: [] for user in USERS}
         self.exported, self.sent, self.count = [], [], 0
         for user in USERS:
-            self.exported.append(self._new_event(user))
+            # Only the export has it, so it must be too old to be taken for a live event.
+            first = self._new_event(user)
+            first["time"] = "2002-01-01T00:00:00Z"
+            self.exported.append(first)
         items = shop.write_csv(
             folder / "items.csv", ["item", "tag"], [(i, "x") for i in ITEMS[:-1]]
         )

@@ -20,7 +20,7 @@ EVENTS = [(f"u{user}", f"i{(user + step) % 10}") for user in range(30) for step 
 WITHOUT_COLUMNS = [row[:2] for row in SOUND]
 BAD = {
     "'price' and the column 'hidden'": WITHOUT_COLUMNS,
-    "the column 'hidden'": [(*row[:3], "") for row in SOUND],
+    "the column 'hidden'": [row[:3] for row in SOUND],
     "the column 'price'": [(item, brand, "", hidden) for item, brand, _, hidden in SOUND],
     "the column 'brand'": [(item, "", price, hidden) for item, _, price, hidden in SOUND],
     "60% of its rows": SOUND[:4],
@@ -91,6 +91,20 @@ def test_train_and_index_refuse_a_file_that_has_lost_something(
         command("index", "--items", items_file(BAD[loss]))
     assert len(site.live.registry.names()) == 1
     assert prices(site) == PRICES
+
+
+def test_a_column_that_few_items_had_may_go_blank_unless_it_hid_many(train):
+    def rows(priced, hidden):
+        return [
+            (f"i{n}", "x", 9.5 if n < priced else "", "true" if n < hidden else "")
+            for n in range(10)
+        ]
+
+    train(rows(priced=4, hidden=4))
+    with pytest.raises(RefusedError, match="the column 'hidden'"):
+        train(rows(priced=4, hidden=0))
+    assert train(rows(priced=0, hidden=3))["items"]["live"]
+    assert train(rows(priced=0, hidden=0))["items"]["live"]
 
 
 def test_index_takes_such_a_file_when_forced_and_reports_its_clean_up(site, command, items_file):

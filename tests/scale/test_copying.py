@@ -112,6 +112,8 @@ def test_a_site_moves_to_a_cluster_and_gives_the_same_lists(home, cluster_url):
         before = lists(service)
     assert all(before[user] != untouched[user] for user in ("u1", "u2", "u3"))
     assert nextpick_json(*command) == {"events": 1, "users": 1, "changes": 3}
+    assert "keeps its live events in" in nextpick(*command, status=2).stderr
+    (home / "store.json").unlink()
     assert "is in use" in nextpick(*command, status=2).stderr
     with Service("--home", home, "--store", cluster_url) as service:
         assert lists(service) == before

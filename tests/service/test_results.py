@@ -31,7 +31,7 @@ def test_workers_agree_on_variants_and_add_up_what_they_earn(home, config, store
         replies = [get("/recommend", user=f"u{n % 10}", scenario="home") for n in range(40)]
         answers = [reply.json() for reply in replies]
         assert [a["request_id"] for a in answers] == [r.headers["X-Request-ID"] for r in replies]
-        with nextpick.load(home, config=config) as model:
+        with nextpick.load(home, config=config, store=store_url) as model:
             for answer in answers:
                 assert model.recommend(answer["user"], scenario="home").variant == answer["variant"]
         assert "variant" not in get("/recommend", user="u1", track=False).json()

@@ -46,6 +46,20 @@ def test_a_change_is_accepted_only_on_data_that_moves_on_and_good_models(
     assert first_accepted([score] * 100, **conditions) == accepted
 
 
+@pytest.mark.parametrize(("live_score", "accepted"), [(None, True), (0.1, False)])
+def test_thinned_data_without_a_score_is_accepted_only_if_the_site_never_had_one(
+    live_score, accepted
+):
+    runs = [
+        Evidence(
+            end=day * DAY, is_thinned=True, beats_popular=True, score=None, live_score=live_score
+        )
+        for day in range(3)
+    ]
+    streak = Streak.begun_by(runs[0]).continued_by(runs[1], 1).continued_by(runs[2], 1)
+    assert streak.is_convincing(runs[2]) == accepted
+
+
 def test_lucky_nights_do_not_let_a_thinned_export_in():
     scores = np.random.default_rng(0).normal(0.7, 0.15, 365)
     assert scores.max() > 1

@@ -12,6 +12,8 @@ LEAST_ROW_SHARE = 0.5
 ALIKE = 0.7
 """Two numbers of rows are alike if the smaller is at least this share of the larger."""
 MOST_SIZES = 10
+MAX_ITEMS_RELEASED = 3
+"""A file may show its last few hidden items by leaving their cells blank. More look like a fault."""
 
 
 def file_losses(before: Listing, file: Table, sizes: Sequence[int] = ()) -> list[str]:
@@ -59,8 +61,8 @@ def in_words(lost: Sequence[str]) -> str:
 def refusal_of(lost: Sequence[str]) -> str:
     """What `train` and `index` say of a file that they refuse."""
     return (
-        f"The items file is refused, because it has lost {in_words(lost)}. A column that is blank "
-        "throughout counts as lost. The catalogue stays as it is. Check the export that made the "
+        f"The items file is refused, because it has lost {in_words(lost)}. A column that has gone "
+        "blank can count as lost. The catalogue stays as it is. Check the export that made the "
         "file. If the change is meant, run again with --force."
     )
 
@@ -70,9 +72,14 @@ def _is_column_lost(name: str, before: Listing, after: Listing, stays: Bools) ->
         return bool((before.items.columns[name].present & before.listed).any())
     if name in after.items.columns and (after.items.columns[name].present & after.listed).any():
         return False
-    # A column that few items had may have gone blank only because those items have left.
     filled = _filled(name, before)
-    return bool((filled & stays).any() or filled.sum() > size_of(before) / 2)
+    if filled.sum() > size_of(before) / 2:
+        return True
+    # A column that few items had may be blank because those items have left, or a sale has ended.
+    blanked = int((filled & stays).sum())
+    if name not in after.items.columns:
+        return blanked > 0
+    return name in STATES and blanked > MAX_ITEMS_RELEASED
 
 
 def _filled(name: str, listing: Listing) -> Bools:

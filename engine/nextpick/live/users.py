@@ -35,13 +35,16 @@ def merge_users(live: Live, visitor: str, into: str) -> None:
     brings, filed = not _filed(live.view, into), _filed(live.view, visitor)
     if brings and filed and live.store.read_user(visitor, 1).attributes is None:
         live.store.set_attributes({visitor: filed})
-    live.store.move_user(visitor, into, brings, _end_of_events_ahead(live, visitor))
+    # The visitor may go on browsing, so a merge covers later rows only for events dated ahead.
+    covers_until = _latest_exported_time(live, visitor, since=now_micros())
+    live.store.move_user(visitor, into, brings, covers_until)
     live.sync()
 
 
 def erase_user(live: Live, user: str) -> None:
     live.sync()
-    live.store.move_user(user, None, covers_until=_end_of_events_ahead(live, user))
+    covers_until = _latest_exported_time(live, user, since=now_micros() - TOLERANCE)
+    live.store.move_user(user, None, covers_until=covers_until)
     live.sync()
     try:
         Archive(live.registry.place).settle(live.ledger, {}, live.ledger.leading_to(user))
@@ -60,17 +63,16 @@ def read_user(live: Live, user: str) -> UserRecord | None:
     return UserRecord(id=user, attributes=dict(attributes or {}), events=list(map(_record, held)))
 
 
-def _end_of_events_ahead(live: Live, user: str) -> int:
-    """Give the latest time still to come that an export may have for a user's events, or 0.
+def _latest_exported_time(live: Live, user: str, since: int) -> int:
+    """Give the latest time that an export may have for a user's events after `since`, or 0.
 
-    An export may date an event a little later than the service did, so a recent one counts too.
+    An export may date an event a little later than the service did.
     """
     log = live.view.version.data.events
     times = log.times[places_of(log, live.view.owners.rows(user))].tolist()
     times += [event.time for event in live.store.read_user(user).events]
-    now = now_micros()
-    ahead = [time + TOLERANCE for time in times if now - TOLERANCE < time <= latest_plausible(now)]
-    return max(ahead, default=0)
+    limit = latest_plausible(now_micros())
+    return max((time + TOLERANCE for time in times if since < time <= limit), default=0)
 
 
 def _filed(view: View, user: str) -> dict[str, Any]:

@@ -70,7 +70,8 @@ class Streak(BaseModel, frozen=True):
             return False
         # A thinned export that stays so is a broken job, unless its models are no worse for it.
         if self.is_thinned:
-            return run.score is not None and self._scores_reach(AS_GOOD)
+            has_lost_its_score = run.score is None and run.live_score is not None
+            return not has_lost_its_score and self._scores_reach(AS_GOOD)
         return self._scores_reach(HALF_AS_GOOD if self._has_lasted(run) else AS_GOOD)
 
     def _has_lasted(self, run: Evidence) -> bool:
