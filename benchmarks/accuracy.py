@@ -15,7 +15,7 @@ from typing import Any
 from verdicts import Verdict, measured, report
 
 from nextpick.paths import PATHS
-from nextpick_training.evaluation.wording import plain_text
+from nextpick_training.evaluation.wording import format_summary
 
 Summary = dict[str, Any]
 Target = Callable[[Summary], Verdict]
@@ -100,7 +100,7 @@ def main() -> None:
         args.save.write_text(json.dumps(summary))
     verdicts = [target(summary) for target in protocol.targets]
     verdicts += [(f"under {MOST_GIGABYTES:g} GB", f"{gigabytes:.2f}", gigabytes < MOST_GIGABYTES)]
-    print(plain_text(summary), end="\n\n")
+    print(format_summary(summary), end="\n\n")
     report(verdicts)
 
 

@@ -23,25 +23,25 @@ import numpy as np
 import redis
 from rig import Rig
 
-from nextpick.answering.batch import MOST_AT_ONCE
+from nextpick.answering.batch import REQUEST_BATCH_SIZE
 from nextpick.catalogue.catalogue import Catalogue
-from nextpick.catalogue.edits import Edit
-from nextpick.catalogue.stock import Stock
+from nextpick.catalogue.edits import StoredEdit
+from nextpick.catalogue.stock import Eligibility
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
-from nextpick.data.attributes import LabelColumn, NumberColumn, Table
+from nextpick.data.attributes import AttributeTable, LabelColumn, NumberColumn
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import now_micros
 from nextpick.data.ids import IdMap, stable_hash
-from nextpick.data.listing import Listing
+from nextpick.data.listing import ItemSnapshot
 from nextpick.paths import PATHS
 from nextpick.rules import CatalogueRules
-from nextpick.stores.base import MADE_ID, Change, Event, ledger_entry
-from nextpick.stores.journal import Impression, new_request_id, shelved
-from nextpick.stores.opening import open_journal, open_store
+from nextpick.stores.base import GENERATED_ID_PREFIX, Event, FeedEntry, encode_identity_change
+from nextpick.stores.journal import Impression, new_request_id, with_user_shard
+from nextpick.stores.opening import open_impression_store, open_store
 from nextpick.stores.votes import Vote
-from nextpick.users.ledger import Ledger
-from nextpick.versions.layout import Layout
+from nextpick.users.ledger import IdentityLog
+from nextpick.versions.layout import VersionLayout
 from nextpick.versions.registry import Registry
 
 USERS, EVENTS_EACH = 20_000, 5
@@ -51,7 +51,9 @@ Cost = tuple[str, float]
 def version_bytes(home: Path) -> Iterator[Cost]:
     """An array is put down to the users or the events if it is as long as they are."""
     registry, sizes = Registry(str(home / "models")), Counter[str]()
-    data = Dataset.load(Layout(folder := registry.verified(registry.require_live())).data)
+    data = Dataset.load(
+        VersionLayout(folder := registry.verified_folder(registry.require_live_version())).data
+    )
     counts = {"user": len(data.users), "event": len(data.events), "item": len(data.items)}
     for file in filter(Path.is_file, folder.rglob("*")):
         rows = len(np.load(file, mmap_mode="r")) if file.suffix == ".npy" else 0
@@ -72,12 +74,20 @@ def redis_costs() -> Iterator[Cost]:
             yield f"Redis bytes {what}", gain["used_memory"] / times
 
     keys, now = ("used_cpu_sys", "used_cpu_user", "used_memory"), now_micros()
-    users = np.array([f"user-{n:08}" for n in range(USERS)]).reshape(-1, MOST_AT_ONCE).tolist()
+    users = (
+        np.array([f"user-{n:08}" for n in range(USERS)]).reshape(-1, REQUEST_BATCH_SIZE).tolist()
+    )
     with TemporaryDirectory() as folder, Rig(Path(folder), 1).redis() as url:
         server, settings = redis.Redis.from_url(url), Settings(store=url)
-        with closing(open_store(settings)) as store, closing(open_journal(settings)) as journal:
+        with (
+            closing(open_store(settings)) as store,
+            closing(open_impression_store(settings)) as impression_store,
+        ):
             events = (
-                [Event(user, f"{MADE_ID}{n:033}", "item-0000001", now + n) for user in some]
+                [
+                    Event(user, f"{GENERATED_ID_PREFIX}{n:033}", "item-0000001", now + n)
+                    for user in some
+                ]
                 for n in range(EVENTS_EACH)
                 for some in users
             )
@@ -86,7 +96,7 @@ def redis_costs() -> Iterator[Cost]:
             yield from spent("for a read", USERS, partial(store.read_users, limit=100), wanted)
             lists = [_impression(user) for some in users for user in some]
             seconds = (lists[at : at + 400] for at in range(0, USERS, 400))
-            yield from spent("for a logged list", USERS, journal.add, seconds)
+            yield from spent("for a logged list", USERS, impression_store.add, seconds)
             store.votes.add([Vote(n, f"item-{n}", now) for n in range(2000)])
             yield from spent(
                 "for a worker's read of a count", 2000 * 50, store.votes.counts, [0] * 50
@@ -95,37 +105,57 @@ def redis_costs() -> Iterator[Cost]:
 
 def _impression(user: str) -> Impression:
     owner, items = stable_hash(user), [f"item-{n:07}" for n in range(10)]
-    about = shelved(new_request_id(), owner), owner, "home", "20260301-020000-1049f6e", None, 0
+    about = (
+        with_user_shard(new_request_id(), owner),
+        owner,
+        "home",
+        "20260301-020000-1049f6e",
+        None,
+        0,
+    )
     return Impression(*about, [*PATHS], [500] * 10, items)
 
 
 def ledger_bytes() -> Iterator[Cost]:
     tracemalloc.start()
-    ledger = Ledger(Change(n, *ledger_entry(f"cookie-{n}", f"user-{n}")) for n in range(USERS))
-    yield "a worker's bytes for each merge", tracemalloc.get_traced_memory()[0] / len(ledger.moves)
+    identity_log = IdentityLog(
+        FeedEntry(n, *encode_identity_change(f"cookie-{n}", f"user-{n}")) for n in range(USERS)
+    )
+    yield (
+        "a worker's bytes for each merge",
+        tracemalloc.get_traced_memory()[0] / len(identity_log.changes_by_user),
+    )
     tracemalloc.stop()
 
 
 def edit_costs(items: int) -> Iterator[Cost]:
     """From taking in one edit until a request with a filter has its bitmaps again."""
-    rng, brands = np.random.default_rng(0), IdMap.of(map(str, range(100)))
+    rng, brands = np.random.default_rng(0), IdMap.from_ids(map(str, range(100)))
     codes = rng.integers(100, size=items, dtype=np.int32)
     columns: dict[str, Any] = {
         "price": NumberColumn(rng.random(items)),
         "brand": LabelColumn("category", brands, np.arange(items + 1), codes),
     }
-    table = Table(IdMap.of(map(str, range(items))), columns)
-    catalogue = Catalogue.of(replace(Listing.empty(), items=table, listed=np.ones(items, bool)))
-    stock, rows = Stock(catalogue, CatalogueRules()), count()
+    table = AttributeTable(IdMap.from_ids(map(str, range(items))), columns)
+    catalogue = Catalogue.from_snapshot(
+        replace(ItemSnapshot.empty(), items=table, listed=np.ones(items, bool))
+    )
+    eligibility, rows = Eligibility(catalogue, CatalogueRules()), count()
     for how, carried in (("from scratch", False), ("as served", True)):
         seconds = []
         for _ in range(9):
             began, row = time.perf_counter(), next(rows)
-            edit = Edit().patch({"price": 0.1}, catalogue.shapes, create=False)
-            edited = stock.catalogue.edited({str(row): edit})
+            edit = StoredEdit().patch({"price": 0.1}, catalogue.shapes, create=False)
+            edited = eligibility.catalogue.with_edits({str(row): edit})
             changed = np.array([row], np.int32)
-            stock = stock.after(edited, changed) if carried else Stock(edited, stock.rules)
-            _ = stock.showable(0) & stock.matching({"brand": "7", "price": {"$lt": 0.5}})
+            eligibility = (
+                eligibility.with_catalogue(edited, changed)
+                if carried
+                else Eligibility(edited, eligibility.rules)
+            )
+            _ = eligibility.eligible(0) & eligibility.filter_mask(
+                {"brand": "7", "price": {"$lt": 0.5}}
+            )
             seconds.append(time.perf_counter() - began)
         yield f"a worker's ms for an edit among {items:,}, {how}", 1000 * statistics.median(seconds)
 

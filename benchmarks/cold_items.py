@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from nextpick.answering.batch import Batch
-from nextpick.answering.history import History
+from nextpick.answering.history import RecallContext
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings, load_settings
 from nextpick.data.arrays import Array, Bools, Ints, Rows
@@ -28,8 +28,12 @@ from nextpick.data.features import Vocabulary
 from nextpick.paths import PATHS
 from nextpick.paths.vectors import VectorPath
 from nextpick_training.budget import Budget
-from nextpick_training.evaluation.splits import first_meetings, validation_cases, validation_split
-from nextpick_training.job import Job
+from nextpick_training.evaluation.splits import (
+    first_interactions,
+    sample_validation_cases,
+    validation_split,
+)
+from nextpick_training.job import FitContext
 from nextpick_training.reading import read_dataset
 
 NAMES = ("two_tower", "eges")
@@ -45,53 +49,65 @@ class Task:
 
     data: Dataset
     withheld: Rows
-    cases: list[tuple[History, int]]
+    cases: list[tuple[RecallContext, int]]
 
 
 def make_task(whole: Dataset, seed: int) -> Task:
-    log, listed = whole.events, np.flatnonzero(whole.listed_items[: whole.active_items])
+    log, listed = whole.events, np.flatnonzero(whole.listed_items[: whole.active_item_count])
     count = round(WITHHELD_SHARE * len(listed))
     withheld = np.random.default_rng(seed).choice(listed, count, replace=False)
     cold = np.isin(log.items, withheld)
-    data = whole.keep_events(~cold)
+    data = whole.filter_events(~cold)
     item_rows, user_rows = (
         data.items.ids.rows(whole.items.ids),
         data.users.ids.rows(whole.users.ids),
     )
     cases = []
-    for event in np.flatnonzero(cold & first_meetings(log)).tolist():
+    for event in np.flatnonzero(cold & first_interactions(log)).tolist():
         user = log.users[event]
         before = np.arange(log.offsets[user], event)
         if len(before := before[~cold[before]]):
-            history = History(int(user_rows[user]), item_rows[log.items[before]], log.times[before])
+            history = RecallContext(
+                int(user_rows[user]), item_rows[log.items[before]], log.times[before]
+            )
             cases.append((history, int(item_rows[log.items[event]])))
     return Task(data, item_rows[withheld], cases)
 
 
 def train(
     name: str, data: Dataset, settings: Settings, folder: Path, seconds: float | None
-) -> tuple[Job, dict[str, Any]]:
+) -> tuple[FitContext, dict[str, Any]]:
     """Fit with validation and then catch up, as `nextpick train` does for each path."""
     split = validation_split(data.events, settings.split)
     budget = Budget(settings.steps, None if seconds is None else time.time() + seconds)
-    job = Job(
+    job = FitContext(
         name=name,
         settings=settings,
         data=data,
-        events=data.events.keep(split.learned),
-        item_features=Vocabulary.fit(data.items, np.arange(data.active_items)).encode(data.items),
-        ties=data.items.ids.tie_breakers(settings.seed),
-        validation=validation_cases(data.events, split, settings.seen, settings.seed),
-        fresh=None,
-        budget=budget.part(FITTING_SHARE),
+        events=data.events.filter(split.is_training),
+        item_features=Vocabulary.fit(data.items, np.arange(data.active_item_count)).encode(
+            data.items
+        ),
+        tie_breakers=data.items.ids.tie_breakers(settings.seed),
+        validation=sample_validation_cases(data.events, split, settings.seen, settings.seed),
+        is_new_event=None,
+        budget=budget.portion(FITTING_SHARE),
         folder=folder / name,
         checkpoint=folder / f"{name}.pt",
     )
     fit = import_module(f"nextpick_training.paths.{name}").fit
     torch.manual_seed(settings.seed)
     facts = fit(job)
-    if not split.learned.all():
-        fit(replace(job, events=data.events, validation={}, fresh=~split.learned, budget=budget))
+    if not split.is_training.all():
+        fit(
+            replace(
+                job,
+                events=data.events,
+                validation={},
+                is_new_event=~split.is_training,
+                budget=budget,
+            )
+        )
     return job, facts
 
 
@@ -100,9 +116,9 @@ def is_hit(scores: Array, allowed: Bools, ties: Ints, target: int) -> bool:
     return bool(allowed[target] and np.count_nonzero(ahead & allowed) < K)
 
 
-def hit_rates(job: Job, task: Task) -> Array:
+def hit_rates(job: FitContext, task: Task) -> Array:
     """By exact search: among the withheld items, then in the catalogue."""
-    path = PATHS[job.name](job.folder, job.ties)
+    path = PATHS[job.name](job.folder, job.tie_breakers)
     assert isinstance(path, VectorPath)
     path.arrays |= path.catalogue_arrays(job.item_features)
     # Scoring each distinct vector once makes items with the same attributes tie exactly.
@@ -115,7 +131,9 @@ def hit_rates(job: Job, task: Task) -> Array:
         if able:
             scores, unseen = (vectors @ query)[places.ravel()], searchable.copy()
             unseen[history.items] = False
-            hits += [is_hit(scores, allowed, job.ties, target) for allowed in (cold, unseen)]
+            hits += [
+                is_hit(scores, allowed, job.tie_breakers, target) for allowed in (cold, unseen)
+            ]
     return hits / len(task.cases)
 
 

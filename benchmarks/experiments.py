@@ -12,13 +12,13 @@ from collections.abc import Iterator
 import numpy as np
 from verdicts import Verdict, report
 
-from nextpick.measuring.inference import RATIOS, is_uneven
-from nextpick.measuring.outcomes import Moments, lift_of
+from nextpick.measuring.inference import METRIC_RATIOS, has_sample_ratio_mismatch
+from nextpick.measuring.outcomes import MomentsByVariant, compute_lift
 
 USERS, DAYS, PLANTED = 6000, 28, 0.3
 
 
-def days_of(seed: int, lift: float, share: float = 0.5) -> Iterator[Moments]:
+def days_of(seed: int, lift: float, share: float = 0.5) -> Iterator[MomentsByVariant]:
     rng = np.random.default_rng(seed)
     is_new = rng.random(USERS) < share
     visits, eagerness = rng.lognormal(-1.5, 1.0, USERS), rng.beta(0.8, 25, USERS)
@@ -36,14 +36,16 @@ def days_of(seed: int, lift: float, share: float = 0.5) -> Iterator[Moments]:
 
 
 def false_alarms(runs: int, share: float) -> Iterator[Verdict]:
-    alarms = dict.fromkeys([*RATIOS, "split"], 0)
+    alarms = dict.fromkeys([*METRIC_RATIOS, "split"], 0)
     for seed in range(runs):
         days = list(days_of(seed, 0, share))
-        for metric in RATIOS:
-            verdicts = {lift_of(day, "new", "control", metric).verdict for day in days}
+        for metric in METRIC_RATIOS:
+            verdicts = {compute_lift(day, "new", "control", metric).verdict for day in days}
             alarms[metric] += verdicts != {"undecided"}
         users = ([day["new"][0, 0], day["control"][0, 0]] for day in days)
-        alarms["split"] += any(is_uneven(each, [share, 1 - share]) for each in users)
+        alarms["split"] += any(
+            has_sample_ratio_mismatch(each, [share, 1 - share]) for each in users
+        )
     for name, count in alarms.items():
         wanted = f"equal variants ({share:.0%} new) ever differ in at most 5%: {name}"
         yield wanted, f"{count / runs:.1%}", count <= 0.05 * runs
@@ -52,7 +54,9 @@ def false_alarms(runs: int, share: float) -> Iterator[Verdict]:
 def planted_lift(runs: int) -> Iterator[Verdict]:
     found = covered = 0
     for seed in range(runs):
-        lifts = [lift_of(day, "new", "control", "click_rate") for day in days_of(seed, PLANTED)]
+        lifts = [
+            compute_lift(day, "new", "control", "click_rate") for day in days_of(seed, PLANTED)
+        ]
         found += any(each.verdict == "better" for each in lifts)
         covered += all(i[0] <= PLANTED <= i[1] for each in lifts if (i := each.interval))
     yield f"a lift of {PLANTED:.0%} is found in 80%", f"{found / runs:.1%}", found >= 0.8 * runs

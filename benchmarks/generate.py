@@ -14,7 +14,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
-from nextpick.data.arrays import Array, offsets_of
+from nextpick.data.arrays import Array, lengths_to_offsets
 
 ITEMS_PER_TOPIC, CATEGORIES, WORDS = 500, 100, 5000
 EVENTS_PER_USER, ACTIVITY_SPREAD = 20, 1.0
@@ -53,7 +53,7 @@ class Shop:
 def make_events(shop: Shop, events: int, rng: np.random.Generator) -> dict[str, Array]:
     activity = rng.lognormal(0, ACTIVITY_SPREAD, max(events // EVENTS_PER_USER, 1))
     lengths = rng.multinomial(events, activity / activity.sum())
-    firsts, users = offsets_of(lengths)[:-1], np.repeat(np.arange(len(lengths)), lengths)
+    firsts, users = lengths_to_offsets(lengths)[:-1], np.repeat(np.arange(len(lengths)), lengths)
     favourites = shop.draw_any(2 * len(lengths), rng).reshape(2, -1) // ITEMS_PER_TOPIC
     items, active = np.empty(events, np.int64), np.arange(len(lengths))
     last = shop.draw(favourites[0], rng)

@@ -22,12 +22,12 @@ from scipy.sparse.linalg import svds
 from nextpick.cli.tables import text_table
 from nextpick.config import EgesSettings, Settings
 from nextpick.data.arrays import Array, Bools, Floats, Ints
-from nextpick.data.attributes import Table, VectorColumn
-from nextpick.data.features import Features, Vocabulary
+from nextpick.data.attributes import AttributeTable, VectorColumn
+from nextpick.data.features import TokenFeatures, Vocabulary
 from nextpick.data.ids import IdMap
 from nextpick_training.budget import Budget
-from nextpick_training.learning.loop import Schedule, optimise
-from nextpick_training.learning.speed_ups import starting_vectors
+from nextpick_training.learning.loop import TrainingSchedule, optimise
+from nextpick_training.learning.speed_ups import project_pretrained_vectors
 from nextpick_training.learning.walks import WalkSampler
 from nextpick_training.nets.base import Network
 from nextpick_training.nets.eges import EgesNet
@@ -56,19 +56,19 @@ class Exam:
 class Task:
     graph: sparse.csr_matrix
     seen: Bools
-    features: Features
+    features: TokenFeatures
     validation: Exam
     test: Exam
 
 
-def read_graph(folder: Path) -> tuple[Table, sparse.csr_matrix]:
+def read_graph(folder: Path) -> tuple[AttributeTable, sparse.csr_matrix]:
     with (folder / "edges.csv").open(newline="") as file:
         _, *edges = csv.reader(file)
     sources, targets, counts = zip(*(edge for edge in edges if edge[0] != edge[1]), strict=True)
     listed = read_table(folder / "items.csv", "item", Settings())
-    ids = IdMap.of(dict.fromkeys([*listed.ids, *sources, *targets]))
+    ids = IdMap.from_ids(dict.fromkeys([*listed.ids, *sources, *targets]))
     entries = np.array(counts, float), (ids.rows(sources), ids.rows(targets))
-    return listed.aligned_to(ids), sparse.csr_matrix(entries, shape=(len(ids), len(ids)))
+    return listed.reindex(ids), sparse.csr_matrix(entries, shape=(len(ids), len(ids)))
 
 
 def exam_of(edges: Ints, links: sparse.csr_matrix, rng: np.random.Generator) -> Exam:
@@ -81,7 +81,7 @@ def exam_of(edges: Ints, links: sparse.csr_matrix, rng: np.random.Generator) -> 
     return Exam(np.vstack((edges, others)), np.arange(2 * len(edges)) < len(edges))
 
 
-def make_task(items: Table, graph: sparse.csr_matrix, seed: int) -> Task:
+def make_task(items: AttributeTable, graph: sparse.csr_matrix, seed: int) -> Task:
     rng, links = np.random.default_rng(seed), graph + graph.T
     pairs = rng.permutation(np.column_stack(sparse.triu(links).nonzero()))
     test, training = np.split(pairs, [round(TEST_SHARE * len(pairs))])
@@ -113,7 +113,7 @@ def svd_vectors(task: Task, dimensions: int, seed: int) -> VectorColumn:
 @torch.no_grad()
 def item_vectors(net: Network[Any], task: Task) -> Floats:
     """Zeros for the items that the index would leave out."""
-    described = task.features.described()[:-1] & (len(net.items.tokens) > 0)
+    described = task.features.has_known_attributes()[:-1] & (len(net.items.tokens) > 0)
     return np.asarray(
         net.item_vectors(torch.arange(net.items.size)).numpy() * (task.seen | described)[:, None]
     )
@@ -128,10 +128,12 @@ def measure(task: Task, settings: EgesSettings, args: argparse.Namespace) -> lis
     net = EgesNet(items, task.features, settings)
     if args.start_from_svd:
         pretrained = svd_vectors(task, settings.dimensions, args.seed)
-        net.start_from(starting_vectors(pretrained, items, settings.dimensions))
-    net.begin(sampler.items, sampler.users)
+        net.add_pretrained_vectors(
+            project_pretrained_vectors(pretrained, items, settings.dimensions)
+        )
+    net.mark_trained(sampler.items, sampler.users)
     batches, started = sampler.batches(np.random.default_rng(args.seed)), time.process_time()
-    schedule = Schedule(LEARNING_RATE, Budget(args.steps), CHECK_EVERY)
+    schedule = TrainingSchedule(LEARNING_RATE, Budget(args.steps), CHECK_EVERY)
     outcome = optimise(net, batches, schedule, validate, lambda _: None)
     seconds = round(time.process_time() - started, 1)
     if args.curves:

@@ -17,7 +17,7 @@ from fastapi import FastAPI, Query
 from torch import Tensor, nn
 
 from nextpick.answering.batch import Batch
-from nextpick.answering.history import History
+from nextpick.answering.history import RecallContext
 from nextpick.data.arrays import Array
 from nextpick.data.events import NO_TIME
 from nextpick.kernels.histories import gap_buckets
@@ -42,7 +42,7 @@ torch.backends.mha.set_fastpath_enabled(False)  # It would read the distance bia
 faiss.omp_set_num_threads(1)
 
 version = Version.open(Path(os.environ["PLAIN_VERSION"]))
-data, paths, fusion = version.data, version.paths, version.orderings["hide"].fusion
+data, paths, fusion = version.data, version.paths, version.pipelines["hide"].fusion
 user_rows = {user: row for row, user in enumerate(data.users.ids)}
 item_ids = list(data.items.ids)
 item_rows = {item: row for row, item in enumerate(item_ids)}
@@ -80,7 +80,7 @@ def normed(x: Tensor, name: str) -> Tensor:
     )
 
 
-def sasrec_query(history: History) -> Array:
+def sasrec_query(history: RecallContext) -> Array:
     arrays, window = paths["sasrec"].arrays, sasrec["biases"].shape[-1]
     gaps = gap_buckets(history.times)[-window:]
     x = torch.tensor(arrays["vectors"][history.items[-window:]] + arrays["gaps"][gaps])
@@ -90,19 +90,19 @@ def sasrec_query(history: History) -> Array:
     return normed(x, "output_norm")[-1].numpy()
 
 
-def two_tower_query(history: History) -> Array:
-    arrays, items = paths["two_tower"].arrays, history.items[-two_tower.WINDOW :]
-    pools = two_tower.POOLING[len(items), :, -len(items) :] @ arrays["vectors"][items]
+def two_tower_query(history: RecallContext) -> Array:
+    arrays, items = paths["two_tower"].arrays, history.items[-two_tower.HISTORY_WINDOW :]
+    pools = two_tower.POOLING_WEIGHTS[len(items), :, -len(items) :] @ arrays["vectors"][items]
     return tower(torch.tensor(np.append(arrays["users"][history.user], pools))).numpy()
 
 
-def eges_query(history: History) -> Array:
-    items = history.items[-eges.WINDOW :]
+def eges_query(history: RecallContext) -> Array:
+    items = history.items[-eges.HISTORY_WINDOW :]
     weights = paths["eges"].options["decay"] ** np.arange(len(items))[::-1]
     return weights.astype(np.float32) @ paths["eges"].arrays["vectors"][items]
 
 
-def ibcf_items(history: History) -> list[int]:
+def ibcf_items(history: RecallContext) -> list[int]:
     arrays, scores, weight = paths["ibcf"].arrays, defaultdict(float), 1.0
     for item in history.items[::-1].tolist():
         if weight < 0.01:
@@ -117,10 +117,10 @@ def ibcf_items(history: History) -> list[int]:
     return sorted(scores, key=scores.__getitem__, reverse=True)
 
 
-def history_of(user: int, recent: list[int]) -> History:
-    log, span = data.events, data.events.span(user)
+def history_of(user: int, recent: list[int]) -> RecallContext:
+    log, span = data.events, data.events.user_slice(user)
     items = np.append(log.items[span], recent).astype(np.int32)
-    return History(user, items, np.append(log.times[span], [NO_TIME] * len(recent)))
+    return RecallContext(user, items, np.append(log.times[span], [NO_TIME] * len(recent)))
 
 
 QUERIES = {"sasrec": sasrec_query, "two_tower": two_tower_query, "eges": eges_query}

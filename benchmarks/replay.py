@@ -25,8 +25,8 @@ from typing import Any
 import numpy as np
 
 from nextpick.answering.query import Query
-from nextpick.answering.steps import completed
-from nextpick.catalogue.values import to_json
+from nextpick.answering.steps import run_one
+from nextpick.catalogue.values import value_to_json
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings, load_settings
 from nextpick.data.dataset import Dataset
@@ -34,12 +34,12 @@ from nextpick.data.events import NO_TYPE, to_iso
 from nextpick.live.bodies import ItemEdit, NewEvent
 from nextpick.live.events import add_events
 from nextpick.live.items import edit_items
-from nextpick.live.live import Live
+from nextpick.live.live import Runtime
 from nextpick.rules import Scenario
 from nextpick.stores.opening import open_store
-from nextpick.users.meaning import Meaning
-from nextpick_training.evaluation.intervals import Estimates
-from nextpick_training.evaluation.metrics import K, hits_of, list_metrics
+from nextpick.users.meaning import EventMeanings
+from nextpick_training.evaluation.intervals import BootstrapEstimates
+from nextpick_training.evaluation.metrics import K, build_hit_matrix, list_metrics
 from nextpick_training.evaluation.splits import TRAINING_SHARE
 from nextpick_training.reading import read_dataset
 
@@ -68,7 +68,7 @@ class Log:
 
     def event(self, at: int) -> dict[str, Any]:
         events, one = self.data.events, slice(at, at + 1)
-        kind, value = (events.extra(name, one).item() for name in ("types", "values"))
+        kind, value = (events.extra_column(name, one).item() for name in ("types", "values"))
         return {
             "user": self.data.users.ids.id(events.users[at]),
             "item": self.data.items.ids.id(events.items[at]),
@@ -79,7 +79,7 @@ class Log:
 
     def attributes(self, item: str) -> dict[str, Any]:
         row, columns = self.data.items.ids.row(item), self.data.items.columns
-        return {name: to_json(column.value(row)) for name, column in columns.items()}
+        return {name: value_to_json(column.value(row)) for name, column in columns.items()}
 
     def later_baskets(self) -> Iterator[tuple[int, list[int]]]:
         """Each one's time, and the places of its events."""
@@ -106,11 +106,13 @@ def replay(log: Log, settings: Settings, home: Path) -> Iterator[Basket]:
     now, known, users = log.cut, set(log.earlier_items), set[str]()
     with ExitStack() as stack:
 
-        def site(name: str) -> Live:
+        def site(name: str) -> Runtime:
             scenarios = {RESERVING: Scenario(new_share=0.1)}
             own = {"home": home, "store": f"sqlite:///{home / name}", "scenarios": scenarios}
             moved = settings.model_copy(update=own)
-            return Live(moved, stack.enter_context(closing(open_store(moved))), clock=lambda: now)
+            return Runtime(
+                moved, stack.enter_context(closing(open_store(moved))), clock=lambda: now
+            )
 
         deaf, live = site("deaf.sqlite"), site("live.sqlite")
         for now, places in log.later_baskets():  # noqa: B007 (the sites' clock reads it)
@@ -121,40 +123,42 @@ def replay(log: Log, settings: Settings, home: Path) -> Iterator[Basket]:
                 for each in (deaf, live):
                     edit_items(each, edits, replace=True)
             user = events[0].user
-            if targets := wanted(log, places, live.view.meaning, settings):
+            if targets := wanted(log, places, live.state.meanings, settings):
                 asked = {DEAF: (deaf, None), LIVE: (live, None), RESERVING: (live, RESERVING)}
                 lists = {name: ask(*each, user) for name, each in asked.items()}
                 yield Basket(user, targets, lists, user in users)
             users.add(user)
-            completed(add_events(live, events))
+            run_one(add_events(live, events))
             live.sync()
 
 
-def ask(site: Live, scenario: str | None, user: str) -> list[str]:
-    answer = completed(site.recommender.recommend(Query(user=user, scenario=scenario)))
+def ask(site: Runtime, scenario: str | None, user: str) -> list[str]:
+    answer = run_one(site.recommender.recommend(Query(user=user, scenario=scenario)))
     return [item.id for item in answer.items]
 
 
-def wanted(log: Log, places: list[int], meaning: Meaning, settings: Settings) -> set[str]:
+def wanted(log: Log, places: list[int], meanings: EventMeanings, settings: Settings) -> set[str]:
     """A basket's positives, less any that the site would hide as seen."""
     events, at = log.data.events, np.array(places)
-    weighed = meaning.weigh(at, meaning.rules_in(events, at), events.extra("values", at))
+    weighed = meanings.weigh(
+        at, meanings.log_rule_indices(events, at), events.extra_column("values", at)
+    )
     rows = events.items[at[weighed.weights > 0]]
     if settings.seen == "hide":
         rows = np.setdiff1d(rows, events.items[events.offsets[events.users[at[0]]] : at[0]])
     return set(log.data.items.ids.ids(rows))
 
 
-def estimates(baskets: list[Basket]) -> Estimates:
+def estimates(baskets: list[Basket]) -> BootstrapEstimates:
     """Averaged within each user first."""
     targets = [np.array(sorted(basket.targets)) for basket in baskets]
     _, users, counts = np.unique([b.user for b in baskets], return_inverse=True, return_counts=True)
     figures: dict[str, dict[str, Any]] = defaultdict(dict)
     for row in baskets[0].lists:
-        hits = hits_of([np.array(basket.lists[row]) for basket in baskets], targets)
+        hits = build_hit_matrix([np.array(basket.lists[row]) for basket in baskets], targets)
         for metric, values in list_metrics(hits, np.array(list(map(len, targets)))).items():
             figures[row][metric] = np.bincount(users, values) / counts
-    return Estimates([figures], seed=0)
+    return BootstrapEstimates([figures], seed=0)
 
 
 def report(baskets: list[Basket], earlier: set[str]) -> bool:
@@ -168,7 +172,9 @@ def report(baskets: list[Basket], earlier: set[str]) -> bool:
         share = f"{len(shown[row]) / (K * len(baskets)):.2%}"
         rows.append([row, *(f"{mean:.4f}" for mean in means), len(set(shown[row])), share])
     sold = set().union(*(basket.targets for basket in on_new))
-    print(f"{len(baskets):,} baskets of {whole.users:,} users; {len(on_new):,} of the baskets hold")
+    print(
+        f"{len(baskets):,} baskets of {whole.user_count:,} users; {len(on_new):,} of the baskets hold"
+    )
     print(f"one of the {len(sold):,} items that are first sold after the cut.\n")
     headings = ("", "HR@10", "NDCG@10", "HR@10 on new items", "new items shown", "their slots")
     print(text_table(headings, rows))
@@ -178,11 +184,11 @@ def report(baskets: list[Basket], earlier: set[str]) -> bool:
     return raised and bool(shown[LIVE])
 
 
-def gain_is_sure(among: str, figures: Estimates) -> bool:
+def gain_is_sure(among: str, figures: BootstrapEstimates) -> bool:
     gain = figures.differences(LIVE, DEAF, [NDCG])[NDCG]
     low, high = gain["interval"]
     print(
-        f"{among} ({figures.users:,} users), live events add {gain['difference']:+.4f} to an "
+        f"{among} ({figures.user_count:,} users), live events add {gain['difference']:+.4f} to an "
         f"NDCG@10 of {figures.mean(DEAF, NDCG):.4f} (95%: {low:+.4f} to {high:+.4f})."
     )
     return bool(low > 0)

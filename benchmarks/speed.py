@@ -27,11 +27,11 @@ import numpy as np
 from rig import HERE, KEY, Load, Rig, Server
 from verdicts import Verdict, report
 
-from nextpick.access import bearing
+from nextpick.access import auth_headers
 from nextpick.data.attributes import LabelColumn
 from nextpick.data.dataset import Dataset
-from nextpick.measuring.recorder import WRITE_SECONDS
-from nextpick.versions.layout import Layout
+from nextpick.measuring.recorder import WRITE_INTERVAL_SECONDS
+from nextpick.versions.layout import VersionLayout
 from nextpick.versions.registry import Registry
 
 PARTS = ("reads", "logging", "latency", "narrow", "memory", "writes", "stages")
@@ -49,8 +49,8 @@ class Bench:
             rounds,
         )
         registry, rng = Registry(str(home / "models")), np.random.default_rng(0)
-        self.version = registry.verified(registry.require_live())
-        self.data = Dataset.load(Layout(self.version).data)
+        self.version = registry.verified_folder(registry.require_live_version())
+        self.data = Dataset.load(VersionLayout(self.version).data)
         self.users, self.items = (
             table.ids.ids(rng.permutation(len(table))[:SAMPLE])
             for table in (self.data.users, self.data.items)
@@ -104,7 +104,7 @@ class Bench:
                 rates = []
                 for load in loads:
                     rates.append(self.rig.rate(load, self.seconds, seed))
-                    time.sleep(WRITE_SECONDS)
+                    time.sleep(WRITE_INTERVAL_SECONDS)
                 ratios.append(rates[0] / rates[1])
             cost = 1 - np.median(ratios)
             yield f"logging impressions costs at most 10%, {store}", f"{cost:.1%}", cost <= 0.1
@@ -133,7 +133,7 @@ class Bench:
                 {"user": "busy", "item": self.items[n % 1500 % len(self.items)]}
                 for n in range(MANY_EVENTS)
             ]
-            with httpx.Client(headers=bearing(KEY), trust_env=False, timeout=60) as client:
+            with httpx.Client(headers=auth_headers(KEY), trust_env=False, timeout=60) as client:
                 client.post(f"{usual.server.url}/events", json=events).raise_for_status()
             loads = {f"10,000 live events, {store}": replace(usual, users=["busy"])}
             if store == "SQLite" and (filters := self._narrow_filters()):

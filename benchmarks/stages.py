@@ -14,19 +14,19 @@ from typing import Any
 import numpy as np
 
 from nextpick.answering import ordering, recommender, rounds
-from nextpick.answering.answers import as_json
-from nextpick.answering.batch import MOST_AT_ONCE
+from nextpick.answering.answers import recommendation_to_json
+from nextpick.answering.batch import REQUEST_BATCH_SIZE
 from nextpick.answering.query import Query
 from nextpick.answering.ranker import Ranker
-from nextpick.answering.steps import all_completed
+from nextpick.answering.steps import run_batch_or_raise
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
-from nextpick.live.live import Live, open_live
+from nextpick.live.live import Runtime, open_runtime
 from nextpick.live.warming import warm_up
 from nextpick.paths.vectors import VectorPath
-from nextpick.users.reader import LiveReader
+from nextpick.users.reader import LiveHistoryReader
 
-REQUESTS = 30 * MOST_AT_ONCE
+REQUESTS = 30 * REQUEST_BATCH_SIZE
 
 
 class Stopwatch:
@@ -52,31 +52,43 @@ class Stopwatch:
             setattr(owner, name, self.timed(stage, getattr(owner, name)))
 
 
-def watch_stages(live: Live, watch: Callable[..., None]) -> None:
-    watch("store", LiveReader, "__call__")
-    watch("history and gate", recommender, "brief_of", "build_past", "for_paths", "gate_for")
-    watch("history and gate", rounds, "Batch")
-    for name, path in live.view.version.paths.items():
+def watch_stages(runtime: Runtime, watch: Callable[..., None]) -> None:
+    watch("store", LiveHistoryReader, "__call__")
+    watch(
+        "history and mask",
+        recommender,
+        "build_options",
+        "build_user_history",
+        "drop_uninformative_items",
+        "build_mask",
+    )
+    watch("history and mask", rounds, "Batch")
+    for name, path in runtime.state.version.paths.items():
         watch(f"{name}: search", path, "recall")
         if isinstance(path, VectorPath):
             watch(f"{name}: encode", path, "encode")
-    watch("fusion", ordering.Ordering, "fuse")
-    watch("ranker: features", ordering, "features_of")
+    watch("fusion", ordering.RankingPipeline, "fuse")
+    watch("ranker: features", ordering, "build_ranker_features")
     watch("ranker: scores", Ranker, "scores")
-    watch("ranker: scores", ordering.Ordering, "order")
-    watch("answer", rounds, "listed")
+    watch("ranker: scores", ordering.RankingPipeline, "order")
+    watch("answer", rounds, "to_ranked_lists")
     watch("answer", recommender.Recommender, "_answer")
 
 
-def measure(live: Live, stopwatch: Stopwatch, size: int) -> Counter[str]:
-    data, rng = live.view.version.data, np.random.default_rng(size)
+def measure(runtime: Runtime, stopwatch: Stopwatch, size: int) -> Counter[str]:
+    data, rng = runtime.state.version.data, np.random.default_rng(size)
     users = data.users.ids.ids(rng.integers(len(data.users), size=REQUESTS))
     recents = map(data.items.ids.ids, rng.integers(len(data.items), size=(REQUESTS, 2)))
     queries = [Query(user=user, recent=recent) for user, recent in zip(users, recents, strict=True)]
-    answer, write = stopwatch.timed("the rest", all_completed), stopwatch.timed("answer", as_json)
+    answer, write = (
+        stopwatch.timed("the rest", run_batch_or_raise),
+        stopwatch.timed("answer", recommendation_to_json),
+    )
     stopwatch.seconds = Counter()
     for start in range(0, REQUESTS, size):
-        for each in answer([live.recommender.recommend(q) for q in queries[start : start + size]]):
+        for each in answer(
+            [runtime.recommender.recommend(q) for q in queries[start : start + size]]
+        ):
             write(each)
     stopwatch.seconds["all"] = stopwatch.seconds.total()
     return stopwatch.seconds
@@ -85,13 +97,13 @@ def measure(live: Live, stopwatch: Stopwatch, size: int) -> Counter[str]:
 def main(home: Path) -> None:
     with (
         TemporaryDirectory() as folder,
-        open_live(Settings(home=folder, registry=str(home / "models"))) as live,
+        open_runtime(Settings(home=folder, registry=str(home / "models"))) as runtime,
     ):
-        warm_up(live.view)
-        watch_stages(live, (stopwatch := Stopwatch()).watch)
-        _, *columns = (measure(live, stopwatch, size) for size in (8, 1, MOST_AT_ONCE))
+        warm_up(runtime.state)
+        watch_stages(runtime, (stopwatch := Stopwatch()).watch)
+        _, *columns = (measure(runtime, stopwatch, size) for size in (8, 1, REQUEST_BATCH_SIZE))
     rows = [(stage, *(round(1e6 * c[stage] / REQUESTS) for c in columns)) for stage in columns[0]]
-    print(text_table(("stage", "alone", f"among {MOST_AT_ONCE}"), rows), end="\n\n")
+    print(text_table(("stage", "alone", f"among {REQUEST_BATCH_SIZE}"), rows), end="\n\n")
 
 
 if __name__ == "__main__":

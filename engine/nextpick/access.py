@@ -7,14 +7,14 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_settings import NoDecode
 
 from nextpick.errors import InputError
-from nextpick.rules import Section
+from nextpick.rules import ConfigSection
 
-Right = Literal["recommend", "events", "metrics", "admin"]
+Permission = Literal["recommend", "events", "metrics", "admin"]
 
-SHORTEST_KEY = 16
-KEY = re.compile(rf"[\w.~+/=-]{{{SHORTEST_KEY},512}}", re.ASCII)
-ORIGIN = re.compile(r"https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]+)?")
-HOST_NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+MIN_KEY_LENGTH = 16
+KEY_PATTERN = re.compile(rf"[\w.~+/=-]{{{MIN_KEY_LENGTH},512}}", re.ASCII)
+ORIGIN_PATTERN = re.compile(r"https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]+)?")
+HOST_NAME_PATTERN = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 
 
 def _listed(value: Any) -> Any:
@@ -23,9 +23,9 @@ def _listed(value: Any) -> Any:
 
 
 def _check_key(key: str) -> str:
-    if not KEY.fullmatch(key):
+    if not KEY_PATTERN.fullmatch(key):
         raise ValueError(
-            f"a key is {SHORTEST_KEY} to 512 letters, digits or ._~+/=- "
+            f"a key is {MIN_KEY_LENGTH} to 512 letters, digits or ._~+/=- "
             "(make one with `openssl rand -hex 24`)"
         )
     return key
@@ -33,7 +33,7 @@ def _check_key(key: str) -> str:
 
 def _check_origin(origin: str) -> str:
     """As browsers send it: in lower case, and with no slash at the end."""
-    if (origin := origin.lower().removesuffix("/")) != "*" and not ORIGIN.fullmatch(origin):
+    if (origin := origin.lower().removesuffix("/")) != "*" and not ORIGIN_PATTERN.fullmatch(origin):
         raise ValueError("an origin is a scheme and a host, such as https://shop.example.com, or *")
     return origin
 
@@ -41,7 +41,7 @@ def _check_origin(origin: str) -> str:
 def _check_hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
     """Give the names in lower case and without a final dot. A stray comma adds none."""
     names = tuple(host.lower().removesuffix(".") for host in hosts if host)
-    if not all(name == "*" or HOST_NAME.fullmatch(name) for name in names):
+    if not all(name == "*" or HOST_NAME_PATTERN.fullmatch(name) for name in names):
         raise ValueError(
             "a host is a name with no scheme or port, such as recs.example.com, or * for any "
             "(IP addresses are always allowed)"
@@ -61,7 +61,7 @@ Origins = Annotated[
 ]
 
 
-class Keys(Section):
+class ApiKeys(ConfigSection):
     """Once there is any key, a right that has none is the admin's alone."""
 
     recommend: KeyList = ()
@@ -73,7 +73,7 @@ class Keys(Section):
         return any(keys for _, keys in self)
 
 
-def bearing(key: str | None) -> dict[str, str]:
+def auth_headers(key: str | None) -> dict[str, str]:
     """The headers that carry a key. An HTTP library would quote a malformed one in its error."""
     try:
         return {"Authorization": f"Bearer {_check_key(key.strip())}"} if key else {}

@@ -7,8 +7,8 @@ from typing import Any
 
 from nextpick.errors import BucketUnavailableError, InputError
 
-PATIENCE = {"connect_timeout": 3, "read_timeout": 15, "retries": {"total_max_attempts": 2}}
-HASTE = {"connect_timeout": 2, "read_timeout": 2, "retries": {"total_max_attempts": 1}}
+DEFAULT_TIMEOUTS = {"connect_timeout": 3, "read_timeout": 15, "retries": {"total_max_attempts": 2}}
+SHORT_TIMEOUTS = {"connect_timeout": 2, "read_timeout": 2, "retries": {"total_max_attempts": 1}}
 
 
 def bucket_url(path: Path) -> str | None:
@@ -17,7 +17,7 @@ def bucket_url(path: Path) -> str | None:
 
 
 @contextmanager
-def using_bucket(url: str, hurried: bool = False) -> Iterator[Any]:
+def open_bucket(url: str, hurried: bool = False) -> Iterator[Any]:
     """Gives the file system. A missing file raises FileNotFoundError."""
     try:
         from aiohttp import ClientError as TransportError
@@ -28,7 +28,9 @@ def using_bucket(url: str, hurried: bool = False) -> Iterator[Any]:
             f'{url} needs nextpick\'s `s3` extra. Install it: pip install ".[s3]".'
         ) from error
     try:
-        files = S3FileSystem(use_listings_cache=False, config_kwargs=HASTE if hurried else PATIENCE)
+        files = S3FileSystem(
+            use_listings_cache=False, config_kwargs=SHORT_TIMEOUTS if hurried else DEFAULT_TIMEOUTS
+        )
         files.retries = 1 if hurried else 2
         yield files
     except FileNotFoundError:

@@ -24,59 +24,62 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
-from nextpick.access import Hosts, Keys, Origins
-from nextpick.errors import InputError, message_of
+from nextpick.access import ApiKeys, Hosts, Origins
+from nextpick.errors import InputError, validation_message
 from nextpick.inputs import Id
 from nextpick.measuring.settings import Experiment, ImpressionSettings
-from nextpick.measuring.trials import arms_of
-from nextpick.overrides import PREFIX, Override, apply_overrides, read_overrides
+from nextpick.measuring.trials import build_experiment_arms
+from nextpick.overrides import ENV_PREFIX, EnvOverride, apply_overrides, read_overrides
 from nextpick.rules import (
     CatalogueRules,
+    ConfigSection,
     EventRules,
-    NotNegative,
-    Positive,
-    Rules,
+    NonNegativeNumber,
+    PositiveNumber,
     Scenario,
-    Section,
-    Seen,
+    SeenMode,
+    SiteRules,
 )
 
 SplitName = Literal["temporal", "leave-one-out", "sampled"]
 WalkBias = Annotated[float, Field(ge=0.1, le=10)]
-RuleSection = TypeVar("RuleSection", bound=Section)
+RuleSection = TypeVar("RuleSection", bound=ConfigSection)
 
-INHERITED_SECTIONS: dict[str, type[Section]] = {"events": EventRules, "catalogue": CatalogueRules}
+INHERITED_SECTIONS: dict[str, type[ConfigSection]] = {
+    "events": EventRules,
+    "catalogue": CatalogueRules,
+}
 INTERNAL_FIELDS = {"rule_overrides"}
 
 
-class IbcfSettings(Section):
+class IbcfSettings(ConfigSection):
     """What is left out is tuned on validation."""
 
     neighbours: PositiveInt | None = None
-    shrinkage: NotNegative | None = None
+    shrinkage: NonNegativeNumber | None = None
     decay: Annotated[float, Field(gt=0, le=1)] | None = None
 
 
-class MfSettings(Section):
+class MfSettings(ConfigSection):
     dimensions: PositiveInt = 32
 
 
-class TwoTowerSettings(Section):
+class TwoTowerSettings(ConfigSection):
     dimensions: PositiveInt = 64
     attributes: bool = True
 
 
-class SasrecSettings(Section):
+class SasrecSettings(ConfigSection):
     dimensions: Annotated[int, Field(gt=0, multiple_of=4)] = 64
     layers: PositiveInt = 2
     window: Annotated[int, Field(ge=2, le=1000)] = 50
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
 
 
-class EgesSettings(Section):
+class EgesSettings(ConfigSection):
     dimensions: PositiveInt = 64
     variant: Literal["eges", "ges", "bge"] = "eges"
-    visit_gap_minutes: Positive = 60.0
+    visit_gap_minutes: PositiveNumber = 60.0
     edge_power: Annotated[float, Field(gt=0, le=4)] = 2.0
     max_user_events: PositiveInt = 3500
     walk_return: WalkBias = 1.0
@@ -85,11 +88,11 @@ class EgesSettings(Section):
     share_ids: bool = False
 
 
-class TrendingSettings(Section):
+class TrendingSettings(ConfigSection):
     half_life_hours: Annotated[float, Field(ge=0.01, le=24 * 365)] = 6.0
 
 
-class ConsoleSettings(Section):
+class ConsoleSettings(ConfigSection):
     title: Id | None = None
     """The attribute that names an item. By default, one that is named like a title."""
     picture: Id | None = None
@@ -98,7 +101,7 @@ class ConsoleSettings(Section):
     """Where pictures may come from. With none, any HTTPS origin."""
 
 
-class PlainVariables(EnvSettingsSource):
+class TopLevelEnvSource(EnvSettingsSource):
     """The variables of the settings that lie in no section."""
 
     def prepare_field_value(
@@ -111,13 +114,13 @@ class PlainVariables(EnvSettingsSource):
 
 def _is_section(field: FieldInfo) -> bool:
     kinds = (field.annotation, *get_args(field.annotation))
-    is_model = any(isinstance(kind, type) and issubclass(kind, Section) for kind in kinds)
+    is_model = any(isinstance(kind, type) and issubclass(kind, ConfigSection) for kind in kinds)
     return is_model or get_origin(field.annotation) is dict
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix=PREFIX,
+        env_prefix=ENV_PREFIX,
         env_ignore_empty=True,
         extra="forbid",
         frozen=True,
@@ -141,7 +144,7 @@ class Settings(BaseSettings):
     encoding: str | None = None
     time_format: str | None = None
 
-    minutes: Positive | None = None
+    minutes: PositiveNumber | None = None
     steps: PositiveInt | None = None
     every: str | None = None
     split: SplitName | None = None
@@ -154,23 +157,23 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65535)] = 8000
     workers: PositiveInt = 1
-    seen: Seen = "hide"
+    seen: SeenMode = "hide"
     live_events: PositiveInt = 10_000
     overlay_limit: PositiveInt = 10_000
     sqlite_fsync: bool = False
     store_timeout_ms: Annotated[float, Field(ge=1, le=10_000)] = 150.0
 
-    keys: Keys = Keys()
+    keys: ApiKeys = ApiKeys()
     allow_no_keys: bool = False
     allowed_hosts: Hosts = ()
     cors_origins: Origins = ()
-    max_wait_ms: Positive = 500.0
+    max_wait_ms: PositiveNumber = 500.0
     shutdown_seconds: PositiveInt = 10
     logged_requests_per_second: NonNegativeInt = 10
 
     events: EventRules | None = None
     catalogue: CatalogueRules | None = None
-    rule_overrides: SkipJsonSchema[tuple[Override, ...]] = ()
+    rule_overrides: SkipJsonSchema[tuple[EnvOverride, ...]] = ()
     """No setting: the variables for those of these two sections that the config file lacks."""
     scenarios: dict[str, Scenario] = {}
     experiments: dict[Id, Experiment] = {}
@@ -194,7 +197,7 @@ class Settings(BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         """Only `load_settings` applies variables to sections, so a worker does not do it twice."""
-        return init_settings, PlainVariables(settings_cls)
+        return init_settings, TopLevelEnvSource(settings_cls)
 
     @field_validator("home", "registry", "items", "users", mode="before")
     @classmethod
@@ -208,7 +211,7 @@ class Settings(BaseSettings):
         cls, experiments: dict[str, Experiment], info: ValidationInfo
     ) -> dict[str, Experiment]:
         if "scenarios" in info.data:
-            arms_of(experiments, info.data["scenarios"])
+            build_experiment_arms(experiments, info.data["scenarios"])
         return experiments
 
     @property
@@ -221,16 +224,16 @@ class Settings(BaseSettings):
         }
 
     @property
-    def versions_on_trial(self) -> set[str]:
+    def experiment_versions(self) -> set[str]:
         variants = (v for each in self.experiments.values() for v in each.variants.values())
         return {each.version for each in variants if each.version}
 
-    def rules(self, inherited: Rules | None = None) -> Rules:
+    def rules(self, inherited: SiteRules | None = None) -> SiteRules:
         """Give the site rules, starting from a version's own.
 
         A section in the config file replaces the inherited one. A variable changes one key of it.
         """
-        inherited = inherited or Rules()
+        inherited = inherited or SiteRules()
         overrides = self.rule_overrides
         events = self.events or _overridden("events", inherited.events, overrides)
         catalogue = self.catalogue or _overridden("catalogue", inherited.catalogue, overrides)
@@ -262,7 +265,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     sections = [name for name, field in Settings.model_fields.items() if _is_section(field)]
     inherited = INHERITED_SECTIONS.keys() - values.keys()
     values = apply_overrides(values, read_overrides(set(sections) - inherited))
-    values |= PlainVariables(Settings)()
+    values |= TopLevelEnvSource(Settings)()
     values |= {key: flag for key, flag in flags.items() if flag is not None}
     if rule_overrides := read_overrides(inherited):
         _check_rule_overrides(rule_overrides)
@@ -273,7 +276,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
         raise InputError(_describe(error.errors())) from error
 
 
-def _overridden(name: str, section: RuleSection, overrides: Iterable[Override]) -> RuleSection:
+def _overridden(name: str, section: RuleSection, overrides: Iterable[EnvOverride]) -> RuleSection:
     own = [override for override in overrides if override.section == name]
     if not own:
         return section
@@ -284,7 +287,7 @@ def _overridden(name: str, section: RuleSection, overrides: Iterable[Override]) 
         raise InputError(_describe(error.errors(), name)) from error
 
 
-def _check_rule_overrides(overrides: list[Override]) -> None:
+def _check_rule_overrides(overrides: list[EnvOverride]) -> None:
     """Refuse a wrong key or value. Whether keys suit each other depends on what is inherited."""
     for name, section in apply_overrides({}, overrides).items():
         try:
@@ -314,7 +317,7 @@ def _describe(errors: Iterable[ErrorDetails], *within: str) -> str:
     faults = []
     for fault in errors:
         unknown = fault["type"] == "extra_forbidden"
-        message = "there is no such setting" if unknown else message_of(fault).rstrip(".")
+        message = "there is no such setting" if unknown else validation_message(fault).rstrip(".")
         key = ".".join(map(str, (*within, *fault["loc"])))
         faults.append(f"{key}: {message}")
     return (

@@ -23,12 +23,12 @@ class ParameterError(InputError):
         self,
         parameter: str,
         message: str,
-        place: str | None = None,
-        within: tuple[str | int, ...] = (),
+        request_part: str | None = None,
+        parent_location: tuple[str | int, ...] = (),
     ) -> None:
         super().__init__(message)
-        self.location = (*within, parameter)
-        self.place = place
+        self.location = (*parent_location, parameter)
+        self.request_part = request_part
 
 
 class ServiceError(NextpickError):
@@ -55,6 +55,6 @@ class BucketUnavailableError(StoreUnavailableError):
     """A bucket did not answer, or refused."""
 
 
-def message_of(fault: Mapping[str, Any]) -> str:
+def validation_message(fault: Mapping[str, Any]) -> str:
     """Of one entry of a pydantic error."""
     return str(fault["msg"]).removeprefix("Value error, ")

@@ -38,7 +38,7 @@ class ForkGuard:
         self._paused_by: int | None = None
 
     @contextmanager
-    def working(self) -> Iterator[None]:
+    def block_forks(self) -> Iterator[None]:
         thread = threading.get_ident()
         if thread in self._working:
             yield
@@ -73,17 +73,17 @@ class ForkGuard:
                 self._changed.notify_all()
 
 
-steps = ForkGuard()
-requests = ForkGuard()
+background_guard = ForkGuard()
+request_guard = ForkGuard()
 listeners = WeakSet[ForkListener]()
 
 
 def _before_fork() -> None:
     # Steps come first, so that requests are answered while a large version finishes loading.
-    steps.pause()
-    requests.pause()
+    background_guard.pause()
+    request_guard.pause()
     # A signal handler can fork in the middle of its own thread's request.
-    if steps.is_idle and requests.is_idle:
+    if background_guard.is_idle and request_guard.is_idle:
         for listener in listeners:
             listener.before_fork()
 
@@ -93,13 +93,13 @@ def _after_fork_in_parent() -> None:
         for listener in listeners:
             listener.after_fork_in_parent()
     finally:
-        requests.resume()
-        steps.resume()
+        request_guard.resume()
+        background_guard.resume()
 
 
 def _after_fork_in_child() -> None:
-    steps.reset()
-    requests.reset()
+    background_guard.reset()
+    request_guard.reset()
 
 
 os.register_at_fork(

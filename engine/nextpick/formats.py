@@ -6,7 +6,7 @@ VERSION_FORMAT = 2
 POINTER_FORMAT = 1
 ARCHIVE_FORMAT = 1
 STORE_FORMAT = 2
-JOURNAL_FORMAT = 1
+IMPRESSION_STORE_FORMAT = 1
 """In Redis, the store's number covers the journal."""
 
 

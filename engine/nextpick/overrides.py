@@ -12,41 +12,41 @@ from typing import Any, NamedTuple
 
 from nextpick.errors import InputError
 
-PREFIX = "NEXTPICK_"
-DELIMITER = "__"
+ENV_PREFIX = "NEXTPICK_"
+ENV_DELIMITER = "__"
 FILTER_DEPTHS = {"scenarios": 2, "experiments": 4}
 """How many keys come before `filter`, in the sections that have filters."""
 
-Keys = tuple[str, ...]
+KeyPath = tuple[str, ...]
 
 
-class Override(NamedTuple):
+class EnvOverride(NamedTuple):
     """One variable: its name, and its value as it was written."""
 
     name: str
     text: str
 
     @property
-    def keys(self) -> Keys:
-        return tuple(self.name[len(PREFIX) :].split(DELIMITER))
+    def keys(self) -> KeyPath:
+        return tuple(self.name[len(ENV_PREFIX) :].split(ENV_DELIMITER))
 
     @property
     def section(self) -> str:
         return self.keys[0].lower()
 
 
-def read_overrides(sections: Collection[str]) -> list[Override]:
+def read_overrides(sections: Collection[str]) -> list[EnvOverride]:
     """Give the variables for these sections. The most specific come last, so that they win."""
     found = [
-        Override(name, text)
+        EnvOverride(name, text)
         for name, text in os.environ.items()
-        if text and name.upper().startswith(PREFIX)
+        if text and name.upper().startswith(ENV_PREFIX)
     ]
     wanted = [override for override in found if override.section in sections]
     return sorted(wanted, key=lambda override: (len(override.keys), override.name))
 
 
-def apply_overrides(values: Mapping[str, Any], overrides: Iterable[Override]) -> dict[str, Any]:
+def apply_overrides(values: Mapping[str, Any], overrides: Iterable[EnvOverride]) -> dict[str, Any]:
     """Give a copy of the values, in which each variable has changed its own key."""
     changed = dict(values)
     for override in overrides:
@@ -54,7 +54,7 @@ def apply_overrides(values: Mapping[str, Any], overrides: Iterable[Override]) ->
     return changed
 
 
-def _overridden(old: Any, override: Override, path: Keys) -> Any:
+def _overridden(old: Any, override: EnvOverride, path: KeyPath) -> Any:
     """Apply a variable to `old`, which is the value at `path`."""
     if len(path) == len(override.keys):
         return _merged(old, _decoded(override.text, old, path), path)
@@ -82,7 +82,7 @@ def _spelling(key: str) -> str:
     return re.sub(r"[^\w$]", "_", key.lower())
 
 
-def _decoded(text: str, old: Any, path: Keys) -> Any:
+def _decoded(text: str, old: Any, path: KeyPath) -> Any:
     """Read a list or a table as JSON. Validation converts other text, except in a filter."""
     is_operand = _is_in_filter(path) and not isinstance(old, str)
     if not (is_operand or text.lstrip().startswith(("[", "{"))):
@@ -93,13 +93,13 @@ def _decoded(text: str, old: Any, path: Keys) -> Any:
         return text
 
 
-def _merged(old: Any, new: Any, path: Keys) -> Any:
+def _merged(old: Any, new: Any, path: KeyPath) -> Any:
     """Merge tables key by key. A filter is one expression, so a new one replaces the old."""
     if not (isinstance(old, dict) and isinstance(new, dict)) or _is_in_filter(path):
         return new
     return old | {key: _merged(old.get(key), value, (*path, key)) for key, value in new.items()}
 
 
-def _is_in_filter(path: Keys) -> bool:
+def _is_in_filter(path: KeyPath) -> bool:
     depth = FILTER_DEPTHS.get(path[0], len(path))
     return depth < len(path) and path[depth] == "filter"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from nextpick.config import Settings
 
-OTHERS = stat.S_IRWXG | stat.S_IRWXO
+GROUP_AND_OTHER_BITS = stat.S_IRWXG | stat.S_IRWXO
 HOME_ENTRIES = (
     "models",
     "store.sqlite",
@@ -27,7 +27,7 @@ _replaced_umasks: list[int] = []
 
 
 @contextmanager
-def private_command(settings: Settings) -> Iterator[None]:
+def keep_command_files_private(settings: Settings) -> Iterator[None]:
     """Keep what a command and its child processes create private.
 
     The umask does that, unless a place is shared. Then the other places are created in advance.
@@ -36,7 +36,7 @@ def private_command(settings: Settings) -> Iterator[None]:
     _restrict_empty_folders(places)
     with ExitStack() as stack:
         if places == _places(settings):
-            _replaced_umasks.append(stack.enter_context(_umask(OTHERS)))
+            _replaced_umasks.append(stack.enter_context(_umask(GROUP_AND_OTHER_BITS)))
             stack.callback(_replaced_umasks.pop)
         else:
             stack.enter_context(_created_in_advance(places, settings))
@@ -44,7 +44,7 @@ def private_command(settings: Settings) -> Iterator[None]:
 
 
 @contextmanager
-def private_opening(settings: Settings) -> Iterator[None]:
+def keep_opened_files_private(settings: Settings) -> Iterator[None]:
     """Keep what opening a model creates private. A library must leave the umask alone."""
     places = _private_places(settings)
     _restrict_empty_folders(places)
@@ -59,7 +59,7 @@ def private_opening(settings: Settings) -> Iterator[None]:
 
 
 @contextmanager
-def users_umask() -> Iterator[None]:
+def original_umask() -> Iterator[None]:
     """Create a file that the user has asked for with the modes that their own umask gives."""
     with ExitStack() as stack:
         if _replaced_umasks:
@@ -162,7 +162,9 @@ def _is_shared_data(path: Path) -> bool:
 
 
 def _admits_others(path: Path) -> bool:
-    return path.exists() and (_is_anothers(path) or bool(path.stat().st_mode & OTHERS))
+    return path.exists() and (
+        _is_anothers(path) or bool(path.stat().st_mode & GROUP_AND_OTHER_BITS)
+    )
 
 
 def _is_anothers(path: Path) -> bool:
@@ -204,8 +206,8 @@ def _restrict(path: Path) -> None:
     """Some file systems have no modes, and refuse to change them."""
     with suppress(OSError):
         mode = path.lstat().st_mode
-        if mode & OTHERS and not stat.S_ISLNK(mode):
-            path.chmod(stat.S_IMODE(mode) & ~OTHERS)
+        if mode & GROUP_AND_OTHER_BITS and not stat.S_ISLNK(mode):
+            path.chmod(stat.S_IMODE(mode) & ~GROUP_AND_OTHER_BITS)
 
 
 def _remove_if_unused(place: Path) -> None:

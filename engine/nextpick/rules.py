@@ -11,36 +11,36 @@ from pydantic import (
     model_validator,
 )
 
-from nextpick.catalogue.filters import check_syntax
-from nextpick.data.saving import Saved
+from nextpick.catalogue.filters import check_filter_syntax
+from nextpick.data.saving import JsonModel
 from nextpick.inputs import Id, PageSize
 
-Seen = Literal["hide", "allow"]
-SEEN_MODES: tuple[Seen, ...] = ("hide", "allow")
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+SeenMode = Literal["hide", "allow"]
+SEEN_MODES: tuple[SeenMode, ...] = ("hide", "allow")
+PositiveNumber = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegativeNumber = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
-FilterDocument = Annotated[dict[str, Any], AfterValidator(check_syntax)]
+FilterDocument = Annotated[dict[str, Any], AfterValidator(check_filter_syntax)]
 
 
-class Section(BaseModel):
+class ConfigSection(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class EventType(Section):
+class EventType(ConfigSection):
     means: Literal["interest", "purchase", "dislike", "return", "removal"] | None = None
     """By default, what the type's name usually means."""
-    weight: NotNegative = 1.0
-    seen_days: NotNegative | None = None
+    weight: NonNegativeNumber = 1.0
+    seen_days: NonNegativeNumber | None = None
 
 
-class EventRules(Section):
+class EventRules(ConfigSection):
     infer: bool = True
     """Whether usual type names, negative values and low ratings mean what they say."""
     value: Literal["rating", "quantity", "amount"] | None = None
     threshold: Annotated[float, Field(allow_inf_nan=False)] | None = None
     max_weight: Annotated[float, Field(ge=1, le=1000)] = 10.0
-    seen_days: NotNegative | None = None
+    seen_days: NonNegativeNumber | None = None
     types: dict[Id, EventType] = {}
 
     @model_validator(mode="after")
@@ -50,14 +50,14 @@ class EventRules(Section):
         return self
 
 
-class CatalogueRules(Section):
+class CatalogueRules(ConfigSection):
     ignore: tuple[Id, ...] = ()
     only_listed: bool = False
     attributes: dict[Id, Literal["number", "boolean", "category", "list", "text"]] = {}
     """These exist, and are of these kinds, whatever files and edits hold."""
 
 
-class RatingScale(Section):
+class RatingScale(ConfigSection):
     """How to read the ratings that training has found in a log."""
 
     threshold: float
@@ -68,7 +68,7 @@ class RatingScale(Section):
     """The types of event that carry ratings. None stands for events without a type."""
 
 
-class Rules(Saved, frozen=True):
+class SiteRules(JsonModel, frozen=True):
     """What a version was trained with. They hold in serving unless the config has its own."""
 
     events: EventRules = EventRules()
@@ -76,19 +76,19 @@ class Rules(Saved, frozen=True):
     rating_scale: RatingScale | None = None
 
 
-class Boost(Section):
+class Boost(ConfigSection):
     filter: FilterDocument
     factor: Annotated[float, Field(ge=1e-3, le=1e3)]
 
 
-class Pin(Section):
+class Pin(ConfigSection):
     item: Id
     position: PositiveInt = 1
 
 
-class Scenario(Section):
+class Scenario(ConfigSection):
     k: PageSize | None = None
-    seen: Seen | None = None
+    seen: SeenMode | None = None
     paths: tuple[str, ...] = ()
     fields: tuple[str, ...] = ()
     exclude: tuple[Id, ...] = ()

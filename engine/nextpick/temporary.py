@@ -15,19 +15,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-PREFIX = "nextpick-"
-LOCK = "nextpick.lock"
-CONTENT = "files"
+FOLDER_PREFIX = "nextpick-"
+LOCK_FILE = "nextpick.lock"
+CONTENT_FOLDER = "files"
 IDLE_SECONDS = 24 * 3600
 """Where no lock can tell whether a folder is in use, it is spared this long after a change."""
 
-UNLOCKED_FOLDER = re.compile(r"nextpick-read-[a-z0-9_]{8}")
-UNLOCKED_FILE = re.compile(r"t[0-9]+(\..+)?|duckdb_temp_.+")
+LEGACY_FOLDER_PATTERN = re.compile(r"nextpick-read-[a-z0-9_]{8}")
+LEGACY_FILE_PATTERN = re.compile(r"t[0-9]+(\..+)?|duckdb_temp_.+")
 """Release 0.1.0 read input files in such folders, and gave them no lock."""
 
 
 @contextmanager
-def temporary_folder(*, parent: Path | None = None, prefix: str = PREFIX) -> Iterator[Path]:
+def temporary_folder(*, parent: Path | None = None, prefix: str = FOLDER_PREFIX) -> Iterator[Path]:
     """Give a new, empty folder that only its owner can read, and remove it afterwards.
 
     It lies in TMPDIR by default. A prefix begins with `nextpick-`, or with a dot and that.
@@ -35,18 +35,18 @@ def temporary_folder(*, parent: Path | None = None, prefix: str = PREFIX) -> Ite
     remove_abandoned(parent)
     creator = os.getpid()
     root = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute()
-    with (root / LOCK).open("x", encoding="utf-8") as lock:
+    with (root / LOCK_FILE).open("x", encoding="utf-8") as lock:
         try:
             # Only a signed folder is ever swept. One that cannot be locked stays unsigned.
             with suppress(OSError):
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 lock.write(f"{root.name}\n{socket.gethostname()}")
                 lock.flush()
-            (root / CONTENT).mkdir(0o700)
-            yield root / CONTENT
+            (root / CONTENT_FOLDER).mkdir(0o700)
+            yield root / CONTENT_FOLDER
         finally:
             if os.getpid() == creator:
-                shutil.rmtree(root / CONTENT, ignore_errors=True)
+                shutil.rmtree(root / CONTENT_FOLDER, ignore_errors=True)
                 # NFS keeps a file that is open, and so its folder too.
                 with suppress(OSError):
                     lock.close()
@@ -64,10 +64,10 @@ def remove_abandoned(parent: Path | None = None) -> None:
     """Remove the temporary folders that this user's killed runs left in TMPDIR, or in `parent`."""
     with suppress(OSError):
         parent = parent or Path(tempfile.gettempdir())
-        for folder in [*parent.glob(f"{PREFIX}*"), *parent.glob(f".{PREFIX}*")]:
+        for folder in [*parent.glob(f"{FOLDER_PREFIX}*"), *parent.glob(f".{FOLDER_PREFIX}*")]:
             with suppress(OSError):
                 if _is_own_folder(folder) and _is_abandoned(folder):
-                    remove_folder(folder / CONTENT)
+                    remove_folder(folder / CONTENT_FOLDER)
 
 
 def _is_own_folder(path: Path) -> bool:
@@ -78,7 +78,7 @@ def _is_own_folder(path: Path) -> bool:
 def _is_abandoned(folder: Path) -> bool:
     """Raises OSError if the folder is locked, or if its lock is no plain file."""
     try:
-        descriptor = os.open(folder / LOCK, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
+        descriptor = os.open(folder / LOCK_FILE, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
         return _is_unlocked_copy(folder) and _is_idle(folder)
     try:
@@ -94,9 +94,9 @@ def _is_abandoned(folder: Path) -> bool:
 
 
 def _is_unlocked_copy(folder: Path) -> bool:
-    if not UNLOCKED_FOLDER.fullmatch(folder.name):
+    if not LEGACY_FOLDER_PATTERN.fullmatch(folder.name):
         return False
-    return all(UNLOCKED_FILE.fullmatch(path.name) for path in folder.iterdir())
+    return all(LEGACY_FILE_PATTERN.fullmatch(path.name) for path in folder.iterdir())
 
 
 def _is_idle(folder: Path) -> bool:

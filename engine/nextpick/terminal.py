@@ -19,7 +19,7 @@ def warn(message: str) -> None:
     stderr.print(f"Warning: {message}", style="yellow")
 
 
-def with_progress(count: int, things: str) -> Iterator[int]:
+def track_progress(count: int, things: str) -> Iterator[int]:
     """Counts from 0, with a bar on a terminal and an occasional line in a log."""
     if stderr.is_terminal:
         yield from track(range(count), f"  {things}", console=stderr, transient=True)

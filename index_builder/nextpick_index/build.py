@@ -10,10 +10,10 @@ import numpy as np
 from nextpick.data.arrays import Floats, Ints
 from nextpick_index.recall import RecallCheck
 
-LEAST_RECALL = 0.95
-POINTS_PER_LIST, POINTS_FOR_CODES = 64, 10_000
-LEAST_PROBES, LEAST_SPARE, MOST_SPARE, GROWTH = 4, 2, 40, 1.5
-SCANS_PER_SPARE = 5000
+MIN_RECALL = 0.95
+POINTS_PER_LIST, PQ_TRAINING_POINTS = 64, 10_000
+MIN_PROBES, MIN_REFINE_FACTOR, MAX_REFINE_FACTOR, TUNING_GROWTH_FACTOR = 4, 2, 40, 1.5
+SCANS_PER_REFINE_STEP = 5000
 """A hundred more items to keep and score exactly cost about as much as scanning this many."""
 
 
@@ -21,7 +21,7 @@ def build_index(check: RecallCheck, exact_limit: int, seed: int) -> tuple[Any, d
     """An inner-product index whose IDs are item rows, and the facts about it."""
     rows = np.flatnonzero(check.indexed)
     vectors = check.vectors[rows]
-    if len(rows) > max(exact_limit, 4 * POINTS_PER_LIST) and check.requests:
+    if len(rows) > max(exact_limit, 4 * POINTS_PER_LIST) and check.query_batches:
         index = _inverted_lists(vectors, rows, seed)
         if facts := _tune(index, check):
             return index, {"kind": "ivf", "items": len(rows), "lists": index.nlist, **facts}
@@ -45,7 +45,7 @@ def _inverted_lists(vectors: Floats, rows: Ints, seed: int) -> Any:
         means.index, width, lists, codes, 4, faiss.METRIC_INNER_PRODUCT
     )
     index.by_residual = True
-    index.train(vectors[np.random.default_rng(seed).integers(len(rows), size=POINTS_FOR_CODES)])
+    index.train(vectors[np.random.default_rng(seed).integers(len(rows), size=PQ_TRAINING_POINTS)])
     index.add_with_ids(vectors, rows)
     index.quantizer = centres = faiss.IndexFlatIP(width)
     centres.add(means.centroids)
@@ -59,19 +59,23 @@ def _tune(index: Any, check: RecallCheck) -> dict[str, Any] | None:
     @cache
     def measured(probes: int, spare: int) -> tuple[float, float]:
         index.nprobe = probes
-        return check.recall(index, spare)
+        return check.measure_recall(index, spare)
 
     def worth(setting: tuple[int, int]) -> float:
         scans: float = (setting[0] - probes) * index.ntotal / index.nlist
-        cost = scans + (setting[1] - spare) * SCANS_PER_SPARE
+        cost = scans + (setting[1] - spare) * SCANS_PER_REFINE_STEP
         return (measured(*setting)[0] - measured(probes, spare)[0]) / cost
 
-    probes, spare = LEAST_PROBES, LEAST_SPARE
-    while measured(probes, spare)[1] < LEAST_RECALL:
+    probes, spare = MIN_PROBES, MIN_REFINE_FACTOR
+    while measured(probes, spare)[1] < MIN_RECALL:
         steps = (
-            [(min(math.ceil(GROWTH * probes), index.nlist), spare)] if probes < index.nlist else []
+            [(min(math.ceil(TUNING_GROWTH_FACTOR * probes), index.nlist), spare)]
+            if probes < index.nlist
+            else []
         )
-        steps += [(probes, math.ceil(GROWTH * spare))] if spare < MOST_SPARE else []
+        steps += (
+            [(probes, math.ceil(TUNING_GROWTH_FACTOR * spare))] if spare < MAX_REFINE_FACTOR else []
+        )
         if not steps:
             return None
         probes, spare = max(steps, key=worth)

@@ -7,21 +7,21 @@ from typing import Annotated
 
 from typer import Option
 
-from nextpick.catalogue.losses import in_words, refusal_of
-from nextpick.cli.options import Common
+from nextpick.catalogue.losses import describe_losses, format_loss_refusal
+from nextpick.cli.options import CommonOptions
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
 from nextpick.errors import RefusedError
-from nextpick.making.runs import Run, exclusive_run
+from nextpick.making.runs import ExclusiveRun, exclusive_run
 from nextpick.making.stages import run_stages
-from nextpick.making.workspace import Plan, open_workspace
+from nextpick.making.workspace import RunPlan, open_workspace
 from nextpick.terminal import warn
 from nextpick.versions.manifest import Manifest
 from nextpick.versions.registry import Registry
 
 
 def index(
-    common: Common,
+    common: CommonOptions,
     items: Annotated[Path | None, Option(metavar="FILE", help="A newer items file.")] = None,
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="The file's encoding, if not UTF-8.")
@@ -33,10 +33,10 @@ def index(
 ) -> None:
     """Publish the live models with new and edited items embedded and indexed, without training."""
     settings = common.settings(items=items, encoding=encoding, item_col=item_col)
-    Registry.of(settings).require_live()
+    Registry.from_settings(settings).require_live_version()
     with exclusive_run(settings) as run:
-        base = run.registry.require_live()
-        catalogue_before = run.registry.state(exact=True).catalogue
+        base = run.registry.require_live_version()
+        catalogue_before = run.registry.pointer(fresh=True).catalogue
         manifest = _reindex(base, run, settings, force)
         promoted = run.registry.promote(manifest.version, base, catalogue_before)
     if not promoted:
@@ -51,30 +51,37 @@ def index(
             "`popular` can list them, last. Train again with --items to learn their attributes."
         )
     rows = [(name, each["kind"], each["items"], each["recall"]) for name, each in indexes.items()]
-    common.show(
-        {"version": manifest.version, "promoted": promoted, "indexes": indexes, **run.cleaned},
+    common.print_result(
+        {
+            "version": manifest.version,
+            "promoted": promoted,
+            "indexes": indexes,
+            **run.cleanup_counts,
+        },
         f"{text_table(('path', 'index', 'items', 'recall@100'), rows)}\n\n"
         f"Version {manifest.version} is {'live' if promoted else 'published'}",
     )
 
 
-def _reindex(base: str, run: Run, settings: Settings, force: bool) -> Manifest:
+def _reindex(base: str, run: ExclusiveRun, settings: Settings, force: bool) -> Manifest:
     registry = run.registry
-    feed = json.dumps(list(run.store.feed()))
+    feed = json.dumps(list(run.store.read_feed()))
     with open_workspace(registry.drafts) as workspace:
-        workspace.feed.write_text(feed)
-        hold = registry.hold(base)
+        workspace.feed_file.write_text(feed)
+        hold = registry.lock_version(base)
         shutil.copytree(hold.folder, workspace.draft.root)
         facts = registry.manifest(base).facts
         facts.update(reindexed_from=base, seconds={})
         facts.pop("gate", None)
         if "exact_search_limit" in settings.model_fields_set:
             facts["config"]["exact_search_limit"] = settings.exact_search_limit
-        workspace.begin(Plan(settings=settings), **facts)
+        workspace.initialise(RunPlan(settings=settings), **facts)
         run_stages(workspace, "read_items")
-        if lost := workspace.facts()["item_losses"]:
+        if lost := workspace.read_metadata()["item_losses"]:
             if not force:
-                raise RefusedError(refusal_of(lost))
-            warn(f"The items file has lost {in_words(lost)}, and is taken because of --force.")
+                raise RefusedError(format_loss_refusal(lost))
+            warn(
+                f"The items file has lost {describe_losses(lost)}, and is taken because of --force."
+            )
         run_stages(workspace, "index")
-        return registry.publish(workspace.draft.root, workspace.facts())
+        return registry.publish(workspace.draft.root, workspace.read_metadata())

@@ -7,7 +7,7 @@ import numpy as np
 
 from nextpick.data.arrays import save_arrays
 from nextpick.data.dataset import Dataset
-from nextpick.making.tokens import item_features
+from nextpick.making.tokens import encode_item_features
 from nextpick.making.workspace import Workspace
 from nextpick.paths import PATHS
 from nextpick.paths.vectors import INDEX_FILE, VectorPath
@@ -17,11 +17,11 @@ from nextpick_index.recall import RecallCheck
 
 
 def build_indexes(workspace: Workspace) -> None:
-    draft, config = workspace.draft, workspace.facts()["config"]
+    draft, config = workspace.draft, workspace.read_metadata()["config"]
     seed, limit = config["seed"], config["exact_search_limit"]
-    data = workspace.lessons()
+    data = workspace.training_data()
     note(f"Indexing {len(data.items):,} items")
-    features = item_features(workspace, data.items)
+    features = encode_item_features(workspace, data.items)
     ties = data.items.ids.tie_breakers(seed)
     save_arrays(draft.paths, ties=ties)
     indexes = {}
@@ -32,7 +32,7 @@ def build_indexes(workspace: Workspace) -> None:
         save_arrays(path.folder, **made)
         if isinstance(path, VectorPath):
             indexes[name] = _index_path(path, data, limit, seed)
-    workspace.record(indexes=indexes)
+    workspace.record_metadata(indexes=indexes)
 
 
 def _index_path(path: VectorPath, data: Dataset, exact_limit: int, seed: int) -> dict[str, Any]:

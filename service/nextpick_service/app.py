@@ -9,36 +9,39 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from nextpick.config import Settings
-from nextpick.live.chores import repeating
+from nextpick.live.chores import run_periodically
 from nextpick_service.console import api as console_api
 from nextpick_service.console import shell
-from nextpick_service.desk import open_desk
-from nextpick_service.front.door import Door
-from nextpick_service.front.express import Express
-from nextpick_service.front.keys import OPEN_ROUTES, RIGHTS
-from nextpick_service.front.origins import Cors
-from nextpick_service.front.refusals import handle_errors
+from nextpick_service.desk import open_app_context
+from nextpick_service.front.door import AdmissionMiddleware
+from nextpick_service.front.express import FastPath
+from nextpick_service.front.keys import PUBLIC_ROUTES, ROUTE_PERMISSIONS
+from nextpick_service.front.origins import PerRouteCorsMiddleware
+from nextpick_service.front.refusals import register_error_handlers
 from nextpick_service.routes import ROUTERS
 from nextpick_service.watching.logs import flush_logs
-from nextpick_service.watching.metrics import Vitals
+from nextpick_service.watching.metrics import WorkerGauges
 
 ALL_ROUTERS = (*ROUTERS, shell.router, console_api.router)
 
 
 def create_app(settings: Settings) -> ASGIApp:
     routes = [route.path for router in ALL_ROUTERS for route in router.routes]  # type: ignore[attr-defined]
-    app = Door(Express(create_api(settings)), settings, [*routes, *OPEN_ROUTES])
-    return Cors(app, settings) if settings.cors_origins else app
+    app = AdmissionMiddleware(FastPath(create_api(settings)), settings, [*routes, *PUBLIC_ROUTES])
+    return PerRouteCorsMiddleware(app, settings) if settings.cors_origins else app
 
 
 def create_api(settings: Settings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(api: FastAPI) -> AsyncIterator[dict[str, object]]:
-        with open_desk(settings) as desk, repeating(Vitals(desk.live, desk.recorder).update):
-            yield {"desk": desk}
+        with (
+            open_app_context(settings) as app_context,
+            run_periodically(WorkerGauges(app_context.runtime, app_context.recorder).update),
+        ):
+            yield {"desk": app_context}
         flush_logs()
 
-    api = (KeyedApi if settings.keys else FastAPI)(
+    api = (ApiWithKeyDocs if settings.keys else FastAPI)(
         title="nextpick",
         summary="Recommendations from each user's latest events.",
         version=version("nextpick"),
@@ -47,11 +50,11 @@ def create_api(settings: Settings) -> FastAPI:
     )
     for router in ALL_ROUTERS:
         api.include_router(router)
-    handle_errors(api)
+    register_error_handlers(api)
     return api
 
 
-class KeyedApi(FastAPI):
+class ApiWithKeyDocs(FastAPI):
     """The door checks keys. This only describes them, so that /docs can send one."""
 
     def openapi(self) -> dict[str, Any]:
@@ -59,5 +62,7 @@ class KeyedApi(FastAPI):
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for route, operations in document["paths"].items():
             for operation in operations.values():
-                operation["security"] = [{"key": []}] if RIGHTS.get(route, "admin") else []
+                operation["security"] = (
+                    [{"key": []}] if ROUTE_PERMISSIONS.get(route, "admin") else []
+                )
         return document

@@ -14,26 +14,26 @@ from typing import Annotated
 import uvicorn
 from typer import Option
 
-from nextpick.cli.address import Address, check_address
-from nextpick.cli.options import Common
+from nextpick.cli.address import AddressOptions, check_address
+from nextpick.cli.options import CommonOptions
 from nextpick.config import Settings
 from nextpick.temporary import temporary_folder
 from nextpick_service.watching.logs import flush_logs, start_logging
 
-SETTINGS_VARIABLE, METRICS_VARIABLE = "_NEXTPICK_WORKER_SETTINGS", "PROMETHEUS_MULTIPROC_DIR"
-IN_MEMORY = Path("/dev/shm")
+SETTINGS_ENV_VAR, METRICS_DIR_ENV_VAR = "_NEXTPICK_WORKER_SETTINGS", "PROMETHEUS_MULTIPROC_DIR"
+SHARED_MEMORY_FOLDER = Path("/dev/shm")
 KEEP_ALIVE_SECONDS = 75
 """Longer than the usual proxy's 60, so that the proxy never sends on a connection being closed."""
 
-HUNG_SECONDS = 30
+WORKER_HEALTHCHECK_SECONDS = 30
 """A worker that does not answer its supervisor for this long is replaced."""
 
 log = logging.getLogger("nextpick")
 
 
 def serve(
-    address: Address,
-    common: Common,
+    address: AddressOptions,
+    common: CommonOptions,
     workers: Annotated[int | None, Option(help="Worker processes.", show_default="1")] = None,
 ) -> None:
     """Serve the live version over HTTP, and each new one as it goes live."""
@@ -52,7 +52,7 @@ def serve(
 
 
 def _run(settings: Settings) -> None:
-    os.environ[SETTINGS_VARIABLE] = settings.model_dump_json(exclude_unset=True)
+    os.environ[SETTINGS_ENV_VAR] = settings.model_dump_json(exclude_unset=True)
     uvicorn.run(
         "nextpick_service.worker:worker_app",
         factory=True,
@@ -69,31 +69,31 @@ def _run(settings: Settings) -> None:
         proxy_headers=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=settings.shutdown_seconds,
-        timeout_worker_healthcheck=HUNG_SECONDS,
+        timeout_worker_healthcheck=WORKER_HEALTHCHECK_SECONDS,
     )
 
 
 @contextmanager
 def _shared_metrics(workers: int) -> Iterator[None]:
     """The files are mapped, and on a full disk a write to one would kill the worker."""
-    os.environ.pop(METRICS_VARIABLE, None)
+    os.environ.pop(METRICS_DIR_ENV_VAR, None)
     if workers == 1:
         yield
         return
-    place = IN_MEMORY if os.access(IN_MEMORY, os.W_OK) else None
+    place = SHARED_MEMORY_FOLDER if os.access(SHARED_MEMORY_FOLDER, os.W_OK) else None
     with temporary_folder(parent=place, prefix="nextpick-metrics-") as folder:
-        os.environ[METRICS_VARIABLE] = str(folder)
+        os.environ[METRICS_DIR_ENV_VAR] = str(folder)
         yield
 
 
 def _rehearse(settings: Settings) -> str:
     """Start as a worker would, here where a fault becomes a message and kernels compile once."""
-    from nextpick.live.live import open_live
+    from nextpick.live.live import open_runtime
     from nextpick.live.warming import warm_up
 
-    with open_live(settings, serving=True) as live:
-        warm_up(live.view)
-        return live.view.version.name
+    with open_runtime(settings, serving=True) as runtime:
+        warm_up(runtime.state)
+        return runtime.state.version.name
 
 
 def _rehearse_apart(settings: Settings) -> str:

@@ -10,50 +10,50 @@ from contextvars import Context
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from nextpick.answering.batch import MOST_AT_ONCE
-from nextpick.answering.steps import Result, Steps, together
+from nextpick.answering.batch import REQUEST_BATCH_SIZE
+from nextpick.answering.steps import Batchable, Result, run_batch
 from nextpick.errors import OverloadedError
-from nextpick.stores.health import arrival
-from nextpick.tally import Tally, listener
-from nextpick_service.watching.metrics import count_batch
+from nextpick.stores.health import request_arrival
+from nextpick.tally import RequestStats, current_stats
+from nextpick_service.watching.metrics import observe_batch
 
-QUIET_TURNS = 2
+IDLE_LOOP_ITERATIONS = 2
 """A request needs one turn of the event loop to be read, and one to get here."""
 
-ALWAYS_ROOM, ROOM_AT_FIRST = 2 * MOST_AT_ONCE, 1024
+MIN_QUEUE_LIMIT, INITIAL_QUEUE_LIMIT = 2 * REQUEST_BATCH_SIZE, 1024
 """How many may wait however slow the worker is, and how many until its pace is known."""
 
-LEAST_PACES, PACES = 3, 9
-EVENTS_AT_ONCE, MOST_WAITING_EVENTS = 5000, 50_000
+MIN_PACE_SAMPLES, MAX_PACE_SAMPLES = 3, 9
+EVENT_BATCH_SIZE, MAX_QUEUED_EVENTS = 5000, 50_000
 
 
-class Traveller(NamedTuple):
-    steps: Steps[Any]
+class PendingRequest(NamedTuple):
+    batchable: Batchable[Any]
     size: int
-    outcome: asyncio.Future[Any]
-    joined: float
+    future: asyncio.Future[Any]
+    enqueued_at: float
 
 
-class Convoy(ABC):
+class MicroBatcher(ABC):
     """A batch leaves when it is full, or the event loop has gone round without bringing more."""
 
-    room: int
+    max_batch_size: int
 
     def __init__(self) -> None:
-        self._waiting: list[Traveller] = []
+        self._waiting: list[PendingRequest] = []
         self._loop = asyncio.get_running_loop()
         self._driver: asyncio.Task[None] | None = None
         self._comers = 0
 
-    def check_room(self) -> None:
+    def check_capacity(self) -> None:
         self._comers += 1
         if self.is_full:
             raise OverloadedError
 
-    def join(self, steps: Steps[Result], size: int = 1) -> asyncio.Future[Result]:
-        self.check_room()
+    def submit(self, steps: Batchable[Result], size: int = 1) -> asyncio.Future[Result]:
+        self.check_capacity()
         outcome = self._loop.create_future()
-        self._waiting.append(Traveller(steps, size, outcome, time.monotonic()))
+        self._waiting.append(PendingRequest(steps, size, outcome, time.monotonic()))
         if self._driver is None or self._driver.done():
             self._driver = self._loop.create_task(self._drive(), context=Context())
         return outcome
@@ -63,21 +63,23 @@ class Convoy(ABC):
     def is_full(self) -> bool: ...
 
     @abstractmethod
-    async def run(self, leaving: list[Traveller], tally: Tally) -> list[Any]: ...
+    async def process_batch(
+        self, leaving: list[PendingRequest], stats: RequestStats
+    ) -> list[Any]: ...
 
     async def _drive(self) -> None:
         took = 0.0
         while self._waiting:
             await self._gather(took)
-            began, tally = time.monotonic(), Tally()
-            leaving = [each for each in self._board() if not each.outcome.done()]
-            listener.set(tally)
-            results = await self.run(leaving, tally) if leaving else []
+            began, stats = time.monotonic(), RequestStats()
+            leaving = [each for each in self._board() if not each.future.done()]
+            current_stats.set(stats)
+            results = await self.process_batch(leaving, stats) if leaving else []
             for traveller, result in zip(leaving, results, strict=True):
-                if not (outcome := traveller.outcome).done():
+                if not (outcome := traveller.future).done():
                     failed = isinstance(result, Exception)
                     (outcome.set_exception if failed else outcome.set_result)(result)
-            count_batch(tally, results)
+            observe_batch(stats, results)
             took = time.monotonic() - began
 
     async def _gather(self, seconds: float) -> None:
@@ -87,39 +89,39 @@ class Convoy(ABC):
         kernel, turns go on past a full batch, for as long as the last batch took.
         """
         quiet, end = 0, time.monotonic() + seconds
-        while quiet < QUIET_TURNS:
+        while quiet < IDLE_LOOP_ITERATIONS:
             before = self._comers
             await asyncio.sleep(0)
-            goes_on = len(self._waiting) < MOST_AT_ONCE or time.monotonic() < end
+            goes_on = len(self._waiting) < REQUEST_BATCH_SIZE or time.monotonic() < end
             quiet = 0 if before < self._comers and goes_on else quiet + 1
 
-    def _board(self) -> list[Traveller]:
-        sizes = list(accumulate(each.size for each in self._waiting[: self.room]))
-        count = max(bisect_right(sizes, self.room), 1)
+    def _board(self) -> list[PendingRequest]:
+        sizes = list(accumulate(each.size for each in self._waiting[: self.max_batch_size]))
+        count = max(bisect_right(sizes, self.max_batch_size), 1)
         leaving, self._waiting = self._waiting[:count], self._waiting[count:]
         return leaving
 
 
-class ListConvoy(Convoy):
+class RecommendationBatcher(MicroBatcher):
     """It takes no more requests than it can answer within `max_wait` at its present pace."""
 
-    room = MOST_AT_ONCE
+    max_batch_size = REQUEST_BATCH_SIZE
 
     def __init__(self, max_wait: float) -> None:
         super().__init__()
-        self._max_wait, self._most_waiting = max_wait, float(ROOM_AT_FIRST)
-        self._paces, self._last_end = deque[float](maxlen=PACES), 0.0
+        self._max_wait, self._most_waiting = max_wait, float(INITIAL_QUEUE_LIMIT)
+        self._paces, self._last_end = deque[float](maxlen=MAX_PACE_SAMPLES), 0.0
 
     @property
     def is_full(self) -> bool:
         return len(self._waiting) >= self._most_waiting
 
-    async def run(self, leaving: list[Traveller], tally: Tally) -> list[Any]:
+    async def process_batch(self, leaving: list[PendingRequest], stats: RequestStats) -> list[Any]:
         began = time.monotonic()
-        results = together([each.steps for each in leaving])
+        results = run_batch([each.batchable for each in leaving])
         ended = time.monotonic()
-        tally.seconds["rules"] = ended - began - sum(tally.seconds.values())
-        tally.seconds["queue"] = began - leaving[0].joined
+        stats.seconds["rules"] = ended - began - sum(stats.seconds.values())
+        stats.seconds["queue"] = began - leaving[0].enqueued_at
         self._keep_pace(len(leaving), ended)
         return results
 
@@ -129,34 +131,36 @@ class ListConvoy(Convoy):
             self._paces.clear()
         elif self._last_end:
             self._paces.append((now - self._last_end) / answered)
-        self._last_end, self._most_waiting = now if self._waiting else 0.0, ROOM_AT_FIRST
-        if len(self._paces) >= LEAST_PACES:
-            self._most_waiting = max(self._max_wait / statistics.median(self._paces), ALWAYS_ROOM)
+        self._last_end, self._most_waiting = now if self._waiting else 0.0, INITIAL_QUEUE_LIMIT
+        if len(self._paces) >= MIN_PACE_SAMPLES:
+            self._most_waiting = max(
+                self._max_wait / statistics.median(self._paces), MIN_QUEUE_LIMIT
+            )
 
-    def _board(self) -> list[Traveller]:
+    def _board(self) -> list[PendingRequest]:
         """Whoever was let in on a wrong guess of the pace, and has waited far too long, goes."""
         too_old = time.monotonic() - 2 * self._max_wait
-        late = bisect_right(self._waiting, too_old, key=lambda each: each.joined)
-        if (late := min(late, len(self._waiting) - ALWAYS_ROOM)) > 0:
+        late = bisect_right(self._waiting, too_old, key=lambda each: each.enqueued_at)
+        if (late := min(late, len(self._waiting) - MIN_QUEUE_LIMIT)) > 0:
             for traveller in self._waiting[:late]:
-                if not traveller.outcome.done():
-                    traveller.outcome.set_exception(OverloadedError())
+                if not traveller.future.done():
+                    traveller.future.set_exception(OverloadedError())
             del self._waiting[:late]
         return super()._board()
 
 
-class WritingConvoy(Convoy):
+class EventWriteBatcher(MicroBatcher):
     """Events that arrive during one write to the store share the next."""
 
-    room = EVENTS_AT_ONCE
+    max_batch_size = EVENT_BATCH_SIZE
 
     @property
     def is_full(self) -> bool:
-        return sum(each.size for each in self._waiting) >= MOST_WAITING_EVENTS
+        return sum(each.size for each in self._waiting) >= MAX_QUEUED_EVENTS
 
-    async def run(self, leaving: list[Traveller], tally: Tally) -> list[Any]:
-        arrival.set(leaving[0].joined)
+    async def process_batch(self, leaving: list[PendingRequest], stats: RequestStats) -> list[Any]:
+        request_arrival.set(leaving[0].enqueued_at)
         began = time.monotonic()
-        results = await asyncio.to_thread(together, [each.steps for each in leaving])
-        tally.seconds["write"] = time.monotonic() - began
+        results = await asyncio.to_thread(run_batch, [each.batchable for each in leaving])
+        stats.seconds["write"] = time.monotonic() - began
         return results

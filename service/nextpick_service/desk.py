@@ -4,35 +4,43 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nextpick.answering.answers import as_json
+from nextpick.answering.answers import recommendation_to_json
 from nextpick.answering.query import ListQuery
 from nextpick.config import Settings
-from nextpick.live.dispatch import Dispatcher
-from nextpick.live.live import open_live
-from nextpick.measuring.recorder import Recorder, open_recorder
-from nextpick_service.convoy import ListConvoy, WritingConvoy
-from nextpick_service.watching.logs import request_id
+from nextpick.live.dispatch import ExperimentRouter
+from nextpick.live.live import open_runtime
+from nextpick.measuring.recorder import ImpressionRecorder, open_recorder
+from nextpick_service.convoy import EventWriteBatcher, RecommendationBatcher
+from nextpick_service.watching.logs import current_request_id
 
 
-class Desk:
-    def __init__(self, dispatcher: Dispatcher, recorder: Recorder) -> None:
-        self.live, self.dispatcher, self.recorder = dispatcher.live, dispatcher, recorder
-        self.lists = ListConvoy(self.live.settings.max_wait_ms / 1000)
-        self.writing = WritingConvoy()
-        self.live.on_events = recorder.note_events
+class AppContext:
+    def __init__(self, router: ExperimentRouter, recorder: ImpressionRecorder) -> None:
+        self.runtime, self.experiment_router, self.recorder = router.runtime, router, recorder
+        self.recommendation_batcher = RecommendationBatcher(
+            self.runtime.settings.max_wait_ms / 1000
+        )
+        self.event_batcher = EventWriteBatcher()
+        self.runtime.on_events = recorder.record_events
 
-    async def serve(self, query: ListQuery, state: dict[str, Any], size: int = 1) -> bytes:
+    async def answer_query(self, query: ListQuery, state: dict[str, Any], size: int = 1) -> bytes:
         """`state` is the request's. The answer stays in it for the log."""
-        answer = state["answer"] = await self.lists.join(self.dispatcher.answer(query), size)
-        answer.request_id = request_id.get()
-        self.recorder.note_list(query, answer)
-        request_id.set(answer.request_id)
-        return as_json(answer)
+        answer = state["answer"] = await self.recommendation_batcher.submit(
+            self.experiment_router.answer(query), size
+        )
+        answer.request_id = current_request_id.get()
+        self.recorder.record_list(query, answer)
+        current_request_id.set(answer.request_id)
+        return recommendation_to_json(answer)
 
 
 @contextmanager
-def open_desk(settings: Settings) -> Iterator[Desk]:
-    with open_live(settings, serving=True) as live:
-        dispatcher = Dispatcher(live)
-        with dispatcher.following(), open_recorder(dispatcher) as recorder, recorder.running():
-            yield Desk(dispatcher, recorder)
+def open_app_context(settings: Settings) -> Iterator[AppContext]:
+    with open_runtime(settings, serving=True) as runtime:
+        router = ExperimentRouter(runtime)
+        with (
+            router.sync_in_background(),
+            open_recorder(router) as recorder,
+            recorder.run_in_background(),
+        ):
+            yield AppContext(router, recorder)

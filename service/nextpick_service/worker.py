@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from nextpick.config import Settings
 from nextpick.temporary import remove_folder
 from nextpick_service.app import create_app
-from nextpick_service.command import METRICS_VARIABLE, SETTINGS_VARIABLE
+from nextpick_service.command import METRICS_DIR_ENV_VAR, SETTINGS_ENV_VAR
 from nextpick_service.watching.logs import start_logging
 
 
@@ -32,11 +32,11 @@ def worker_app() -> ASGIApp:
     gc.freeze()
     # Waiting requests alone hold more objects than the default lets pass without a collection.
     gc.set_threshold(20_000)
-    return create_app(Settings.model_validate_json(os.environ[SETTINGS_VARIABLE]))
+    return create_app(Settings.model_validate_json(os.environ[SETTINGS_ENV_VAR]))
 
 
 def _stop_with(supervisor: BaseProcess) -> None:
     """A killed supervisor's workers would keep the port from the service that replaces it."""
     supervisor.join()
     os.kill(os.getpid(), signal.SIGTERM)
-    remove_folder(Path(os.environ[METRICS_VARIABLE]))
+    remove_folder(Path(os.environ[METRICS_DIR_ENV_VAR]))

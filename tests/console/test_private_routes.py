@@ -4,10 +4,10 @@ import pytest
 from nextpick.config import ConsoleSettings
 from nextpick.data.ids import IdMap
 from nextpick_service.console import api, finding, shell
-from nextpick_service.console.cards import picture_in
+from nextpick_service.console.cards import allowed_picture_url
 from tests.console.site import PAGES_KEY, PICTURES
 from tests.support import shop
-from tests.support.views import view_of
+from tests.support.views import serving_state_of
 
 
 def test_the_files_are_open_and_all_data_is_the_admin_s(console):
@@ -39,7 +39,11 @@ def test_the_files_are_open_and_all_data_is_the_admin_s(console):
     ],
 )
 def test_the_policy_allows_only_the_pictures_of_the_config(settings, sources):
-    policy = shell.page(ConsoleSettings(**settings)).headers["Content-Security-Policy"].split("; ")
+    policy = (
+        shell.console_page_response(ConsoleSettings(**settings))
+        .headers["Content-Security-Policy"]
+        .split("; ")
+    )
     assert {f"img-src {sources}", "default-src 'none'", "script-src 'self'"} <= set(policy)
 
 
@@ -56,25 +60,27 @@ def test_the_policy_allows_only_the_pictures_of_the_config(settings, sources):
     ],
 )
 def test_a_picture_that_the_policy_would_block_is_left_out(url, origins, shown):
-    assert picture_in(url, origins) == (url if shown else None)
+    assert allowed_picture_url(url, origins) == (url if shown else None)
 
 
 def test_search_wants_every_word_and_puts_the_busiest_first():
     titles = [("a", "Red\nshoe"), ("b", "Shoe, RED"), ("c", "Red hat"), ("red", "Café")]
     events = [("u1", "a"), ("u1", "b"), ("u2", "b")]
-    view = view_of(shop.dataset_of(events, item_file=shop.table(titles, title="text")))
-    assert finding.find_items(view, "sho red", 9) == ["b", "a"]
-    assert finding.find_items(view, "red", 2) == ["red", "b"]
-    assert finding.find_items(view, "cafe", 9) == ["red"]
-    assert finding.find_items(view, "", 1) == ["b"]
-    assert finding.find_items(view_of(shop.dataset_of([("u", "SKU-1")])), "sku", 9) == ["SKU-1"]
+    state = serving_state_of(shop.dataset_of(events, item_file=shop.table(titles, title="text")))
+    assert finding.find_items(state, "sho red", 9) == ["b", "a"]
+    assert finding.find_items(state, "red", 2) == ["red", "b"]
+    assert finding.find_items(state, "cafe", 9) == ["red"]
+    assert finding.find_items(state, "", 1) == ["b"]
+    assert finding.find_items(serving_state_of(shop.dataset_of([("u", "SKU-1")])), "sku", 9) == [
+        "SKU-1"
+    ]
 
 
 def test_search_finds_rare_words_anywhere_and_gives_up_on_common_ones(monkeypatch):
-    monkeypatch.setattr(finding, "MOST_TRIED", 50)
-    labels = IdMap.of(f"thing {n} of many" for n in range(10_000))
-    assert finding.labels_with(labels, ["thing", "9876"]).nonzero()[0].tolist() == [9876]
-    assert finding.labels_with(labels, ["thing"]).sum() == 50
+    monkeypatch.setattr(finding, "MAX_LABELS_CHECKED", 50)
+    labels = IdMap.from_ids(f"thing {n} of many" for n in range(10_000))
+    assert finding.match_labels(labels, ["thing", "9876"]).nonzero()[0].tolist() == [9876]
+    assert finding.match_labels(labels, ["thing"]).sum() == 50
 
 
 @pytest.mark.parametrize(("item", "learned"), [("a1-1", True), ("a1-new", False), ("late", False)])

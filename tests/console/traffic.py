@@ -4,11 +4,11 @@ import random
 from contextlib import ExitStack
 
 from nextpick.answering.query import Query
-from nextpick.answering.steps import completed
+from nextpick.answering.steps import run_one
 from nextpick.data.events import DAY, SECOND
-from nextpick.live.dispatch import Dispatcher
+from nextpick.live.dispatch import ExperimentRouter
 from nextpick.measuring.recorder import open_recorder
-from nextpick.stores.journal import TIME_DIGITS, id_floor
+from nextpick.stores.journal import TIME_DIGITS, request_id_prefix
 from tests.support.views import Site
 
 
@@ -17,21 +17,21 @@ def simulate(settings, users, scenarios, days, visits):
     rng = random.Random(0)
     with ExitStack() as stack:
         site = Site(stack, **settings)
-        dispatcher, start = Dispatcher(site.live), site.now // DAY - days
-        recorder = stack.enter_context(open_recorder(dispatcher))
-        site.live.on_events = recorder.note_events
+        router, start = ExperimentRouter(site.runtime), site.now // DAY - days
+        recorder = stack.enter_context(open_recorder(router))
+        site.runtime.on_events = recorder.record_events
         for day in range(start, start + days):
             site.now, events = day * DAY, []
             for _ in range(visits):
                 site.now += SECOND
                 query = Query(user=rng.choice(users), scenario=rng.choice(scenarios))
-                answer = completed(dispatcher.answer(query))
-                answer.request_id = id_floor(site.now) + answer.request_id[TIME_DIGITS:]
-                recorder.note_list(query, answer)
+                answer = run_one(router.answer(query))
+                answer.request_id = request_id_prefix(site.now) + answer.request_id[TIME_DIGITS:]
+                recorder.record_list(query, answer)
                 events += _responses(answer, site.now // SECOND + 1, rng)
             site.now += 60 * SECOND
             site.send(*events)
-            recorder.write(delay=0)
+            recorder.flush(delay=0)
 
 
 def _responses(answer, time, rng):

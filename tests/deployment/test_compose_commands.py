@@ -84,7 +84,7 @@ def test_a_posted_event_reaches_redis_and_changes_the_next_answer(stack, api):
 
 def test_kernels_can_be_cached_outside_the_installed_code(services, tmp_path):
     assert variables(services["service"])["NUMBA_CACHE_DIR"].startswith("/tmp/")
-    use = "from nextpick.answering.gate import Gate, np; Gate.all_but(8, np.int32([1]))"
+    use = "from nextpick.answering.gate import ItemMask, np; ItemMask.all_except(8, np.int32([1]))"
     subprocess.check_call([sys.executable, "-c", use], env=environment(NUMBA_CACHE_DIR=tmp_path))
     assert list(tmp_path.rglob("*.nbc"))
 

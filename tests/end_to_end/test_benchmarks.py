@@ -37,7 +37,7 @@ def test_the_plain_baseline_runs_the_same_models(trained):
         "import asyncio, plain_app; print(asyncio.run(plain_app.recommend('x', ['a3-1', 'a3-2'])))"
     )
     assert "a3-3" in python(
-        "-c", ask, PLAIN_VERSION=str(registry.verified(registry.require_live()))
+        "-c", ask, PLAIN_VERSION=str(registry.verified_folder(registry.require_live_version()))
     )
 
 

@@ -5,12 +5,12 @@ import time
 import numpy as np
 import pytest
 
-from nextpick.answering.view import View
+from nextpick.answering.view import ServingState
 from nextpick.paths import PATHS
 from nextpick.versions.registry import Registry
 from nextpick.versions.version import Version
-from nextpick_training.evaluation.scoring import Scorer
-from nextpick_training.evaluation.splits import leave_one_out, temporal
+from nextpick_training.evaluation.scoring import VersionScorer
+from nextpick_training.evaluation.splits import leave_one_out_split, temporal_split
 from tests.support import shop
 from tests.support.processes import Service, nextpick, nextpick_json, wait_until
 
@@ -44,8 +44,8 @@ def home(tmp_path_factory):
 
 def scorer_for(home, data, split):
     registry = Registry(str(home / "models"))
-    version = Version.open(registry.verified(registry.require_live()))
-    return Scorer(View.of(version), data, split, "hide")
+    version = Version.open(registry.verified_folder(registry.require_live_version()))
+    return VersionScorer(ServingState.from_version(version), data, split, "hide")
 
 
 def test_every_path_and_fusion_is_reported_and_beats_popular(report):
@@ -115,7 +115,7 @@ def test_the_figures_are_those_of_a_service_that_never_saw_the_test_events(repor
 
 
 def lists_of(scorer, data, cases):
-    tables = scorer.all_lists(cases, {}, np.zeros(len(cases), bool))
+    tables = scorer.recommend_all_variants(cases, {}, np.zeros(len(cases), bool))
     return [
         {name: data.items.ids.ids(rows[at][rows[at] >= 0]) for name, rows in tables.items()}
         for at in range(len(cases))
@@ -124,10 +124,10 @@ def lists_of(scorer, data, cases):
 
 def test_evaluation_and_http_give_the_same_lists(home):
     data = shop.dataset()
-    split = leave_one_out(data.events)
+    split = leave_one_out_split(data.events)
     scorer = scorer_for(home, data, split)
     with Service("--home", home) as service:
-        cases = split.cases(data.events, "hide", 0)[:50]
+        cases = split.sample_cases(data.events, "hide", 0)[:50]
         for case, lists in zip(cases, lists_of(scorer, data, cases), strict=True):
             user = data.users.ids.id(case.user)
             assert lists["pipeline"] == service.ids(user=user)
@@ -143,10 +143,10 @@ def test_a_temporal_case_sees_earlier_held_out_events_as_live_ones(home, tmp_pat
         for step in range(4)
     ]
     data = shop.dataset(shop.events() + later)
-    split = temporal(data.events)
+    split = temporal_split(data.events)
     scorer = scorer_for(home, data, split)
     case = next(
-        c for c in split.cases(data.events, "hide", 0) if data.events.positions[c.start] == 3
+        c for c in split.sample_cases(data.events, "hide", 0) if data.events.positions[c.start] == 3
     )
     user, (lists,) = data.users.ids.id(case.user), lists_of(scorer, data, [case])
     sent = [{"user": by, "item": item, "time": at} for by, item, at in later if at < late + 3]

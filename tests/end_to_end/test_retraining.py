@@ -86,9 +86,9 @@ def test_only_bad_input_to_the_first_run_ends_the_loop():
         return run
 
     with pytest.raises(InputError):
-        schedule.repeat(failing(InputError("typo")), 0)
+        schedule.run_repeatedly(failing(InputError("typo")), 0)
     with pytest.raises(SystemExit):
-        schedule.repeat(
+        schedule.run_repeatedly(
             failing(NextpickError(), InputError(), OSError(), KeyError(), SystemExit()), 0
         )
 

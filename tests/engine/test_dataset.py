@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextpick.catalogue.renewal import renewed
+from nextpick.catalogue.renewal import merge_items
 from nextpick.data.attributes import make_column
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary
@@ -13,7 +13,7 @@ from tests.support.shop import dataset_of, table
 def histories(data):
     log = data.events
     return {
-        user: data.items.ids.ids(log.items[log.span(row)])
+        user: data.items.ids.ids(log.items[log.user_slice(row)])
         for row, user in enumerate(data.users.ids)
     }
 
@@ -41,7 +41,7 @@ def test_a_saved_data_set_opens_whole(tmp_path):
 def test_dropped_events_leave_only_listed_items_behind():
     rows = [("u", "a", 1), ("u", "unlisted", 2), ("v", "listed", 3), ("w", "b", 4)]
     data = dataset_of(rows, item_file=table([("listed", "red")], colour="category"))
-    kept = data.keep_events(np.array([True, False, False, True]))
+    kept = data.filter_events(np.array([True, False, False, True]))
     assert histories(kept) == {"u": ["a"], "w": ["b"]}
     assert list(kept.items.ids) == ["a", "b", "listed"]
     assert kept.items.values("colour") == [None, None, "red"]
@@ -55,7 +55,7 @@ def test_a_newer_items_file_moves_no_learned_row_and_replaces_the_listed_items()
     )
     data = dataset_of([("u", "a"), ("u", "b")], item_file=old)
     file = table([("new", "pink"), ("b", "green")], colour="category")
-    items = renewed(data.listing, ["a", "b"], file, {}, keep_columns=True).items
+    items = merge_items(data.item_snapshot, ["a", "b"], file, {}, keep_columns=True).items
     assert list(items.ids) == ["a", "b", "new"]
     assert items.values("colour") == ["red", "green", "pink"]
     assert items.values("price") == [1.0, 2.0, None]
@@ -72,7 +72,7 @@ def encoded(kind, known, asked):
 def test_a_rare_new_or_missing_category_is_unk():
     features = encoded("category", ["red", "red", "rare"], ["red", "rare", "new", None])
     assert features.tokens[:, 0].tolist() == [1, 0, 0, 0, 0]
-    assert features.described().tolist() == [True, False, False, False, False]
+    assert features.has_known_attributes().tolist() == [True, False, False, False, False]
 
 
 def test_a_list_is_the_mean_of_its_labels_and_an_empty_one_is_zeros():
@@ -114,7 +114,7 @@ def test_an_aligned_table_is_what_its_values_alone_would_make(wanted):
         ("c", 0.0, "blue", ["q", "r"], False, [3.0, 4.0]),
     ]
     whole = table(rows, n="number", c="category", tags="list", on="boolean", v="vector")
-    aligned = whole.aligned_to(IdMap.of(wanted))
+    aligned = whole.reindex(IdMap.from_ids(wanted))
     for name, column in aligned.columns.items():
         expected = make_column(column.kind, whole.values(name, whole.ids.rows(wanted)))
         for part, array in vars(column).items():

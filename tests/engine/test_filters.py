@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nextpick.catalogue.catalogue import Catalogue
-from nextpick.catalogue.edits import Edit
-from nextpick.catalogue.filters import matching, parse
-from nextpick.data.listing import Listing
+from nextpick.catalogue.edits import StoredEdit
+from nextpick.catalogue.filters import evaluate_filter, parse_filter
+from nextpick.data.listing import ItemSnapshot
 from tests.support.shop import table
 
 KINDS = {"price": "number", "brand": "category", "tags": "list", "sale": "boolean"}
@@ -66,7 +66,7 @@ def reference(item, document):
 
 def catalogue_of(items):
     rows = [(str(n), *(item[name] for name in KINDS)) for n, item in enumerate(items)]
-    return Catalogue.of(Listing(table(rows, **KINDS), np.ones(len(rows), bool)))
+    return Catalogue.from_snapshot(ItemSnapshot(table(rows, **KINDS), np.ones(len(rows), bool)))
 
 
 @settings(max_examples=200)
@@ -78,13 +78,15 @@ def catalogue_of(items):
 def test_a_filter_matches_as_a_plain_reading_does_through_any_edits(filed, batches, document):
     catalogue, items = catalogue_of(filed), {str(n): item for n, item in enumerate(filed)}
     for batch in batches:
-        catalogue = catalogue.edited({id_: Edit().put(item, {}) for id_, item in batch.items()})
+        catalogue = catalogue.with_edits(
+            {id_: StoredEdit().put(item, {}) for id_, item in batch.items()}
+        )
         items |= batch
-    found = matching(parse(document), catalogue.attributes, len(catalogue))
+    found = evaluate_filter(parse_filter(document), catalogue.attributes, len(catalogue))
     wanted = {id_ for id_, item in items.items() if reference(item, document)}
     assert set(catalogue.ids.ids(np.flatnonzero(found))) == wanted
     for id_, item in items.items():
-        assert catalogue.document(id_)["attributes"] == {
+        assert catalogue.item_document(id_)["attributes"] == {
             k: v for k, v in item.items() if v is not None
         }
 
@@ -119,11 +121,11 @@ def nested(depth):
 def test_a_fault_is_named(document, named):
     catalogue = catalogue_of([dict.fromkeys(KINDS)])
     with pytest.raises(ValueError, match=named):
-        matching(parse(document), catalogue.attributes, 1)
+        evaluate_filter(parse_filter(document), catalogue.attributes, 1)
 
 
 def test_many_small_edits_leave_few_layers():
     catalogue = catalogue_of([dict.fromkeys(KINDS)])
     for n in range(500):
-        catalogue = catalogue.edited({f"new{n}": Edit().put({"price": n}, {})})
+        catalogue = catalogue.with_edits({f"new{n}": StoredEdit().put({"price": n}, {})})
     assert len(catalogue.attributes["price"].layers) <= 9

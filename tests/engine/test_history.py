@@ -6,7 +6,7 @@ from nextpick.data.events import SECOND
 from nextpick.data.ids import UNKNOWN, stable_hash
 from nextpick.stores.base import Event
 from tests.support.shop import dataset_of
-from tests.support.views import past_of, view_of
+from tests.support.views import serving_state_of, user_history_of
 
 
 def live(item, seconds, id="e", type=None):
@@ -14,7 +14,7 @@ def live(item, seconds, id="e", type=None):
 
 
 def history(data, events=(), recent=()):
-    rows = past_of(view_of(data), events, recent).history.items.tolist()
+    rows = user_history_of(serving_state_of(data), events, recent).context.items.tolist()
     return ["?" if row == UNKNOWN else data.items.ids.id(row) for row in rows]
 
 
@@ -53,7 +53,9 @@ def test_each_event_counts_once_whichever_of_them_the_export_had(events, choices
     others = [("v", item, 0) for item in "abc"]
     data = dataset_of([*others, *(("u", *event) for event in exported)])
     sent = [live(item, at, str(n)) for n, (item, at) in enumerate(events)]
-    merged = past_of(view_of(data), sorted(sent, key=lambda event: event.time)).history
+    merged = user_history_of(
+        serving_state_of(data), sorted(sent, key=lambda event: event.time)
+    ).context
     times = (merged.times // SECOND).tolist()
     assert times == sorted(times)
     assert sorted(zip(data.items.ids.ids(merged.items), times, strict=True)) == sorted(events)

@@ -12,7 +12,7 @@ from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
 @given(st.lists(st.text(), unique=True), st.text())
 def test_a_saved_map_gives_each_id_its_row_and_back(tmp_path_factory, known, other):
     folder = tmp_path_factory.mktemp("ids")
-    IdMap.of(known).save(folder)
+    IdMap.from_ids(known).save(folder)
     loaded = IdMap.load(folder)
     assert list(loaded) == known
     assert loaded.rows(known).tolist() == list(range(len(known)))
@@ -20,17 +20,22 @@ def test_a_saved_map_gives_each_id_its_row_and_back(tmp_path_factory, known, oth
 
 
 def test_ids_are_text():
-    assert IdMap.of(["007", "7", "NA"]).rows(["7", "007", "NA", "7.0"]).tolist() == [1, 0, 2, -1]
+    assert IdMap.from_ids(["007", "7", "NA"]).rows(["7", "007", "NA", "7.0"]).tolist() == [
+        1,
+        0,
+        2,
+        -1,
+    ]
 
 
 def test_ids_with_one_hash_stay_apart(monkeypatch):
     monkeypatch.setattr(ids, "stable_hash", len)
-    assert IdMap.of(["ab", "cd", "ef"]).rows(["ef", "ab", "gh"]).tolist() == [2, 0, UNKNOWN]
+    assert IdMap.from_ids(["ab", "cd", "ef"]).rows(["ef", "ab", "gh"]).tolist() == [2, 0, UNKNOWN]
 
 
 def test_the_unknown_row_is_not_read_as_the_last_id():
     with pytest.raises(IndexError):
-        IdMap.of(["a", "b"]).ids(np.array([UNKNOWN]))
+        IdMap.from_ids(["a", "b"]).ids(np.array([UNKNOWN]))
 
 
 def test_the_hash_that_versions_store_never_changes():
@@ -38,7 +43,7 @@ def test_the_hash_that_versions_store_never_changes():
 
 
 def test_tie_breakers_follow_the_id_and_the_seed_but_not_the_row():
-    forwards, backwards = IdMap.of("abcdefgh"), IdMap.of("hgfedcba")
+    forwards, backwards = IdMap.from_ids("abcdefgh"), IdMap.from_ids("hgfedcba")
     assert forwards.tie_breakers(1).tolist() == backwards.tie_breakers(1).tolist()[::-1]
     assert (
         forwards.tie_breakers(1).argsort().tolist() != forwards.tie_breakers(2).argsort().tolist()
@@ -53,7 +58,7 @@ def test_tie_breakers_follow_the_id_and_the_seed_but_not_the_row():
 def test_one_map_is_looked_up_in_another_even_if_hashes_collide(hashing, known, wanted):
     with patch.object(ids, "stable_hash", hashing):
         expected = [known.index(each) if each in known else UNKNOWN for each in wanted]
-        assert IdMap.of(known).rows(IdMap.of(wanted)).tolist() == expected
-        some = IdMap.of(known).take(np.array([row for row in expected if row >= 0], int))
+        assert IdMap.from_ids(known).rows(IdMap.from_ids(wanted)).tolist() == expected
+        some = IdMap.from_ids(known).take(np.array([row for row in expected if row >= 0], int))
         assert list(some) == [each for each in wanted if each in known]
         assert some.rows(list(some)).tolist() == list(range(len(some)))

@@ -8,16 +8,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nextpick.answering.batch import Batch
-from nextpick.answering.fusion import Fusion, paths_in
-from nextpick.answering.gate import Gate
-from nextpick.answering.history import History
+from nextpick.answering.fusion import Fusion, decode_path_bits
+from nextpick.answering.gate import ItemMask
+from nextpick.answering.history import RecallContext
 from nextpick.answering.ranker import Ranker
-from nextpick.data.arrays import stacked
+from nextpick.data.arrays import stack_padded
 from nextpick.data.events import NO_TIME, SECOND
-from nextpick.kernels.histories import GAP_EDGES, beside_usual
-from nextpick.kernels.scoring import products, rescored
-from nextpick.kernels.selecting import all_allowed, best_of, best_of_runs, shortlists
-from nextpick.kernels.tallies import look_up, sparse_cosines, sum_neighbours, sum_visits, sums_at
+from nextpick.kernels.histories import GAP_EDGES, candidate_and_history_stats
+from nextpick.kernels.scoring import apply_ranker_scores, dot_products
+from nextpick.kernels.selecting import all_allowed, shortlist_top_k, top_k, top_k_ragged
+from nextpick.kernels.tallies import (
+    look_up_ragged,
+    sparse_cosines,
+    sum_neighbours,
+    sum_neighbours_for_items,
+    sum_visits,
+)
 
 ITEMS = 70
 TIES = np.random.default_rng(0).permutation(ITEMS)
@@ -37,7 +43,7 @@ def rows(values):
 
 
 def table(lists):
-    return stacked(list(map(rows, lists)))
+    return stack_padded(list(map(rows, lists)))
 
 
 def unpadded(found):
@@ -45,7 +51,7 @@ def unpadded(found):
 
 
 def bitmaps(blocked):
-    return np.array([Gate.all_but(ITEMS, rows(each)).bitmap for each in blocked])
+    return np.array([ItemMask.all_except(ITEMS, rows(each)).bitmap for each in blocked])
 
 
 def best(scores, count):
@@ -54,7 +60,7 @@ def best(scores, count):
 
 @given(ranked, with_unknowns, counts)
 def test_the_gate_passes_all_but_the_blocked_in_order(order, blocked, count):
-    passed = Gate.all_but(ITEMS, rows(blocked)).first(rows(order), count)
+    passed = ItemMask.all_except(ITEMS, rows(blocked)).first_allowed(rows(order), count)
     assert passed.tolist() == [item for item in order if item not in blocked][:count]
     assert all_allowed(table([order, []]), bitmaps([blocked, order])) == {*order}.isdisjoint(
         blocked
@@ -63,7 +69,9 @@ def test_the_gate_passes_all_but_the_blocked_in_order(order, blocked, count):
 
 @given(ranked)
 def test_a_gate_can_allow_only_some(allowed):
-    assert Gate.only(ITEMS, rows(allowed)).first(rows(range(ITEMS)), 99).tolist() == sorted(allowed)
+    assert ItemMask.from_rows(ITEMS, rows(allowed)).first_allowed(
+        rows(range(ITEMS)), 99
+    ).tolist() == sorted(allowed)
 
 
 @given(
@@ -75,7 +83,7 @@ def test_a_gate_can_allow_only_some(allowed):
 )
 def test_the_best_are_found_at_any_scale_and_ties_go_by_hash(requests, values, count):
     items, values = table(requests[0]), np.array(values, np.float32)
-    found, scores, places = best_of(items, values[items], TIES, count)
+    found, scores, places = top_k(items, values[items], TIES, count)
     assert unpadded(found) == [best({i: values[i] for i in each}, count) for each in requests[0]]
     real = found >= 0
     assert (scores == values[found])[real].all()
@@ -94,8 +102,11 @@ def test_fusion_sums_weighted_reciprocal_ranks(lists, c, count):
                 scores[item] += weights[name] / (c + rank)
                 sources[item] += (name,)
         assert items == best(scores, count)
-        for item, score, bits in zip(items, fused.scores[at], fused.sources[at], strict=False):
-            assert (score, paths_in(bits, fused.names)) == (scores[item], sources[item])
+        for item, score, bits in zip(items, fused.scores[at], fused.path_bits[at], strict=False):
+            assert (score, decode_path_bits(bits, fused.path_names)) == (
+                scores[item],
+                sources[item],
+            )
 
 
 @given(several(with_unknowns, with_unknowns, ranked), counts, st.sampled_from([ITEMS, 10**6]))
@@ -111,8 +122,11 @@ def test_neighbours_are_summed_and_the_prior_added(requests, count, catalogue):
     expected = (dense[sources] * strengths[:, :, None]).sum(axis=1)
     lists = np.arange(learned + 1) * 5, neighbours.ravel(), weights.ravel()
     sums = sum_neighbours(sources, strengths, *lists, catalogue)
-    found, values = best_of_runs(*sums, prior, bitmaps(blocked), TIES, count)
-    lookups = look_up(*sums, table(wanted), 0.0), sums_at(sources, strengths, *lists, table(wanted))
+    found, values = top_k_ragged(*sums, prior, bitmaps(blocked), TIES, count)
+    lookups = (
+        look_up_ragged(*sums, table(wanted), 0.0),
+        sum_neighbours_for_items(sources, strengths, *lists, table(wanted)),
+    )
     for at, items in enumerate(unpadded(found)):
         reached = set(np.flatnonzero(expected[at]).tolist()) - set(blocked[at])
         scores = {item: expected[at, item] + prior[item : item + 1].sum() for item in reached}
@@ -127,7 +141,7 @@ def test_figures_beside_the_usual_ones(requests):
     (items, wanted), rng = map(table, requests), np.random.default_rng(3)
     figures = rng.random((ITEMS // 2, 5), np.float32)
     recency = rng.random(items.shape, np.float32) * (items >= 0)
-    own, usual = beside_usual(figures, items, recency, wanted)
+    own, usual = candidate_and_history_stats(figures, items, recency, wanted)
     assert (own.transpose(1, 2, 0) == figures.take(wanted, 0, mode="clip"))[wanted >= 0].all()
     sums = np.einsum("rik,ri->kr", figures.take(items, 0, mode="clip"), recency)
     assert usual[:, :, 0] == pytest.approx(sums / recency.sum(axis=1).clip(min=1), rel=1e-5)
@@ -137,7 +151,7 @@ def test_figures_beside_the_usual_ones(requests):
 def test_a_shortlist_holds_the_best_allowed_items_and_their_ties(blocked, size, first, count, seed):
     (blocked,), items = blocked, rows(range(size) if first else sorted(TIES[:size]))
     values = np.random.default_rng(seed).integers(-9, 9, (len(blocked), size)).astype(np.float32)
-    found = shortlists(items, values.copy(), bitmaps(blocked), count)
+    found = shortlist_top_k(items, values.copy(), bitmaps(blocked), count)
     for listed, own, barred in zip(unpadded(found), values, blocked, strict=True):
         allowed = {i: v for i, v in zip(items.tolist(), own, strict=True) if i not in barred}
         assert len(set(listed)) == len(listed)
@@ -151,7 +165,7 @@ EVENTS = st.lists(st.tuples(st.integers(-1, 5), st.integers(0, 6)), max_size=14)
 
 def history_of(events, timed=True, unit=1, **more):
     times = np.array([time * unit if timed else NO_TIME for _, time in events], np.int64)
-    return History(0, rows([item for item, _ in events]), times, **more)
+    return RecallContext(0, rows([item for item, _ in events]), times, **more)
 
 
 @given(several(EVENTS, st.booleans()))
@@ -161,7 +175,7 @@ def test_visits_are_runs_of_one_time_or_single_events_without_times(requests):
         batch.offsets, batch.items, batch.times, batch.weights, 2.0, 0.9
     )
     wanted = table([range(6)] * len(batch))
-    found = np.array([look_up(starts, items, each, wanted, 0.0) for each in sums])
+    found = np.array([look_up_ragged(starts, items, each, wanted, 0.0) for each in sums])
     for at, (events, timed) in enumerate(zip(*requests, strict=True)):
         labels = [time if timed else place for place, (_, time) in enumerate(events)]
         newest_first = sorted(set(labels), reverse=True)
@@ -176,7 +190,9 @@ def test_visits_are_runs_of_one_time_or_single_events_without_times(requests):
 @given(several(EVENTS, st.booleans()), st.integers(1, 9))
 def test_a_tail_has_the_last_items_and_the_gap_before_each(requests, width):
     histories = [history_of(*each, unit=3 * SECOND) for each in zip(*requests, strict=True)]
-    for history, items, gaps in zip(histories, *Batch(histories).tails(width), strict=True):
+    for history, items, gaps in zip(
+        histories, *Batch(histories).last_items_and_gaps(width), strict=True
+    ):
         timed = np.diff(history.times) * (history.times[1:] != NO_TIME) - (
             history.times[1:] == NO_TIME
         )
@@ -195,7 +211,7 @@ def test_the_latest_known_items_fade_until_they_count_for_nothing(requests):
         )
         for events, basket, w in zip(*requests, strict=True)
     ]
-    latest = Batch(histories).latest(0.3)
+    latest = Batch(histories).recent_items(0.3)
     for history, items, recency, total in zip(histories, *latest, strict=True):
         known = np.flatnonzero(history.items >= 0)[0 if history.is_basket else -4 :]
         weights = 1 if history.weights is None else history.weights[known]
@@ -220,7 +236,7 @@ def test_products_are_those_of_the_rows(requests):
     items, rng = table(requests[0]), np.random.default_rng(4)
     vectors, queries = (rng.normal(size=(n, 33)).astype(np.float32) for n in (ITEMS, len(items)))
     expected = np.einsum("rid,rd->ri", vectors[items], queries) * (items >= 0)
-    np.testing.assert_allclose(products(vectors, items, queries), expected, atol=1e-5)
+    np.testing.assert_allclose(dot_products(vectors, items, queries), expected, atol=1e-5)
 
 
 @given(st.integers(0, 99), st.integers(0, 600))
@@ -249,11 +265,13 @@ def test_ranked_items_get_softmax_shares_above_the_rest(requests, width):
         if is_ranked and (size := len(own[:width])):
             chances = np.exp(logits[at, :size])
             expected[at, :size] = chances / chances.sum() + fused[at, size - 1]
-    assert rescored(items, fused, logits, np.array(requests[1])) == pytest.approx(expected)
+    assert apply_ranker_scores(items, fused, logits, np.array(requests[1])) == pytest.approx(
+        expected
+    )
 
 
 def test_a_long_list_of_equal_scores_is_ordered_by_hash():
     items, ties = rows([range(5000)]), np.random.default_rng(0).permutation(5000)
     scores = (items % 3).astype(np.float32)
     expected = np.lexsort((ties, -scores[0]))[:4000]
-    assert best_of(items, scores, ties, 4000)[0].tolist() == [expected.tolist()]
+    assert top_k(items, scores, ties, 4000)[0].tolist() == [expected.tolist()]

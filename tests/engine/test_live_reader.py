@@ -9,15 +9,15 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nextpick.answering.past import build_past
-from nextpick.catalogue.stock import Stock
+from nextpick.answering.past import build_user_history
+from nextpick.catalogue.stock import Eligibility
 from nextpick.config import Settings
 from nextpick.data.events import SECOND
 from nextpick.stores.base import Event
 from nextpick.stores.opening import open_store
-from nextpick.users.reader import LiveReader
+from nextpick.users.reader import LiveHistoryReader
 from tests.support.shop import dataset_of
-from tests.support.views import view_of
+from tests.support.views import serving_state_of
 
 LIMIT = 12
 NUMBERS = count()
@@ -50,7 +50,11 @@ def store(any_store_url):
 def test_what_is_remembered_is_never_stale(store, steps):
     names = {who: f"{who}{next(NUMBERS)}" for who in "uv"}
     data = dataset_of([(names["u"], "a", 2), (names["u"], "b", 4)])
-    view, reader, now = view_of(data, events={"value": "quantity"}), LiveReader(store, LIMIT), 0
+    state, reader, now = (
+        serving_state_of(data, events={"value": "quantity"}),
+        LiveHistoryReader(store, LIMIT),
+        0,
+    )
     for action, who, items, wait in steps:
         user, other, now = names[who], names["uv".replace(who, "")], now + wait
         if action == "send":
@@ -61,10 +65,12 @@ def test_what_is_remembered_is_never_stale(store, steps):
             store.set_attributes({user: {"age": now}})
         else:
             store.move_user(user, other if action == "merge" else None)
-        requests = [(view, user), (view, other), (view, None), (view, user)]
-        parts = zip(requests, reader(requests), LiveReader(store, LIMIT)(requests), strict=True)
+        requests = [(state, user), (state, other), (state, None), (state, user)]
+        parts = zip(
+            requests, reader(requests), LiveHistoryReader(store, LIMIT)(requests), strict=True
+        )
         for (_, name), *both in parts:
-            kept, fresh = (build_past(view, name, part).history for part in both)
+            kept, fresh = (build_user_history(state, name, part).context for part in both)
             for field in ("items", "times", "weights", "attributes"):
                 np.testing.assert_equal(getattr(kept, field), getattr(fresh, field))
 
@@ -75,9 +81,9 @@ def test_only_the_events_since_the_mark_are_read(store, others):
     store.add_events(events[:7])
     (first,) = store.read_users([("u", None)], LIMIT)
     store.add_events([*events[7:], *(Event("v", str(n), "a", n) for n in range(others))])
-    (second,) = store.read_users([("u", first.mark)], LIMIT)
-    (third,) = store.read_users([("u", second.mark)], LIMIT)
-    assert [(each.events, each.continues) for each in (first, second, third)] == [
+    (second,) = store.read_users([("u", first.cursor)], LIMIT)
+    (third,) = store.read_users([("u", second.cursor)], LIMIT)
+    assert [(each.events, each.is_incremental) for each in (first, second, third)] == [
         (events[:7], False),
         (events[7:], True),
         ([], True),
@@ -90,14 +96,14 @@ def test_a_merge_there_and_back_is_noticed(store):
     (before,) = store.read_users([("a", None)], LIMIT)
     store.move_user("a", "b")
     store.move_user("b", "a")
-    (after,) = store.read_users([("a", before.mark)], LIMIT)
-    assert ([event.id for event in after.events], after.continues) == (["2", "1"], False)
+    (after,) = store.read_users([("a", before.cursor)], LIMIT)
+    assert ([event.id for event in after.events], after.is_incremental) == (["2", "1"], False)
 
 
 def test_each_view_gets_the_rows_of_its_own_catalogue(store):
-    older, reader = view_of(dataset_of([("v", "a")])), LiveReader(store, LIMIT)
+    older, reader = serving_state_of(dataset_of([("v", "a")])), LiveHistoryReader(store, LIMIT)
     grown, _ = older.catalogue.with_voters({"z": 1})
-    newer = replace(older, stock=Stock(grown, older.stock.rules))
+    newer = replace(older, eligibility=Eligibility(grown, older.eligibility.rules))
     store.add_events([Event("u", str(n), "z", n) for n in range(5)])
-    rows = [reader([(view, "u")])[0].columns[0].tolist() for view in (newer, older, newer)]
+    rows = [reader([(state, "u")])[0].columns[0].tolist() for state in (newer, older, newer)]
     assert rows == [[1] * 5, [-1] * 5, [1] * 5]

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nextpick.data.events import DAY, NO_TYPE, SECOND
-from nextpick.making.material import Material
-from nextpick.rules import Rules
+from nextpick.making.material import TrainingInput
+from nextpick.rules import SiteRules
 from nextpick.stores.base import Event
 from tests.support.shop import dataset_of
-from tests.support.views import past_of, view_of
+from tests.support.views import serving_state_of, user_history_of
 
 TYPES = {
     "view": {"seen_days": 0},
@@ -23,10 +23,10 @@ OTHERS = [("v", item, 0) for item in "abc"]
 def past(events, now=0, **rules):
     """From live events, each (item, type, value), a second apart."""
     live = [Event("u", str(n), item, n * SECOND, *more) for n, (item, *more) in enumerate(events)]
-    view = view_of(dataset_of(OTHERS), events=rules)
-    found = past_of(view, live, now=now)
-    ids = view.catalogue.ids.ids
-    positives = list(zip(ids(found.history.items), found.history.weights.tolist(), strict=True))
+    state = serving_state_of(dataset_of(OTHERS), events=rules)
+    found = user_history_of(state, live, now=now)
+    ids = state.catalogue.ids.ids
+    positives = list(zip(ids(found.context.items), found.context.weights.tolist(), strict=True))
     return positives, set(ids(found.seen)), set(ids(found.disliked))
 
 
@@ -92,7 +92,7 @@ EVENT = st.tuples(
     st.sampled_from([{}, {"value": "quantity"}, {"value": "rating", "threshold": 3}]),
 )
 def test_training_and_a_live_history_read_events_alike(events, values):
-    rules = Rules(events={"types": TYPES, **values}, catalogue={"ignore": ["c"]})
+    rules = SiteRules(events={"types": TYPES, **values}, catalogue={"ignore": ["c"]})
     codes = [NO_TYPE if kind is None else list(TYPES).index(kind) for _, _, kind, _ in events]
     extras = {
         "types": np.array([NO_TYPE] * 3 + codes, np.int32),
@@ -100,15 +100,15 @@ def test_training_and_a_live_history_read_events_alike(events, values):
     }
     rows = [*OTHERS, *((user, item, n) for n, (user, item, *_) in enumerate(events))]
     data = dataset_of(rows, extras=extras, type_names=tuple(TYPES))
-    log = Material(data, rules).lessons.events
-    span = log.span(data.users.ids.row("u"))
+    log = TrainingInput(data, rules).training_data.events
+    span = log.user_slice(data.users.ids.row("u"))
     live = [
         Event("u", str(n), e[1], n * SECOND, *e[2:]) for n, e in enumerate(events) if e[0] == "u"
     ]
     for snapshot, sent in ((data, []), (dataset_of(OTHERS), live), (data, live)):
-        history = past_of(
-            view_of(snapshot, events=rules.events, catalogue=rules.catalogue), sent
-        ).history
+        history = user_history_of(
+            serving_state_of(snapshot, events=rules.events, catalogue=rules.catalogue), sent
+        ).context
         assert history.items.tolist() == log.items[span].tolist()
         assert history.weights.tolist() == log.weights[span].tolist()
         assert data.items.ids.row("c") not in history.items

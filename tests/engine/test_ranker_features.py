@@ -7,12 +7,12 @@ import tarfile
 import numpy as np
 import pytest
 
-from nextpick.answering.ordering import Ordering
+from nextpick.answering.ordering import RankingPipeline
 from nextpick.answering.query import Query
 from nextpick.answering.ranker import Ranker, feature_names
 from nextpick.answering.recommender import Recommender
-from nextpick.answering.steps import all_completed
-from nextpick.answering.view import View
+from nextpick.answering.steps import run_batch_or_raise
+from nextpick.answering.view import ServingState
 from nextpick.errors import InputError
 from nextpick.paths import PATHS
 from nextpick.versions.registry import Registry
@@ -29,7 +29,7 @@ def released(tmp_path_factory):
     with tarfile.open(SPECIMENS / "1.tar.xz") as archive:
         archive.extractall(home, filter="data")
     registry = Registry(str(home / "models"))
-    return registry.verified(registry.require_live())
+    return registry.verified_folder(registry.require_live_version())
 
 
 @pytest.fixture(params=["format 1", "saved anew"])
@@ -37,13 +37,13 @@ def folder(request, released, tmp_path):
     if request.param == "format 1":
         return released
     copy = shutil.copytree(released, tmp_path / "version")
-    Ordering.load(released / "seen-hide").save(copy / "seen-hide")
+    RankingPipeline.load(released / "seen-hide").save(copy / "seen-hide")
     return copy
 
 
 def lists(folder):
-    recommender = Recommender(View.of(Version.open(folder)))
-    answers = all_completed([recommender.recommend(Query(user=f"u{n}")) for n in range(30)])
+    recommender = Recommender(ServingState.from_version(Version.open(folder)))
+    answers = run_batch_or_raise([recommender.recommend(Query(user=f"u{n}")) for n in range(30)])
     return [[(item.id, item.score) for item in answer.items] for answer in answers]
 
 
@@ -96,4 +96,4 @@ def test_a_ranker_stores_its_names_and_takes_features_that_match_them_as_they_ar
     no_trees = np.zeros((0, 1), np.int32), np.zeros((0, 1)), np.zeros((0, 2), np.float32)
     Ranker(np.ones(len(names), np.float32), *no_trees, tuple(names)).save(tmp_path)
     assert json.loads((tmp_path / "features.json").read_text()) == names
-    assert Ranker.load(tmp_path, ["ibcf"]).places_among(names) is None
+    assert Ranker.load(tmp_path, ["ibcf"]).feature_indices(names) is None

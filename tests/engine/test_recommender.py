@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextpick.answering.ordering import Ordering
+from nextpick.answering.ordering import RankingPipeline
 from nextpick.answering.query import Query
 from nextpick.answering.ranker import Ranker, feature_names
 from nextpick.answering.recommender import Recommender
-from nextpick.answering.steps import all_completed, completed
-from nextpick.answering.view import View
+from nextpick.answering.steps import run_batch_or_raise, run_one
+from nextpick.answering.view import ServingState
 from nextpick.config import Settings
 from nextpick.paths import PATHS
 from nextpick.paths.base import Candidates, RecallPath
@@ -28,17 +28,22 @@ some_items = st.lists(st.sampled_from([*CATALOGUE, "unheard of"]), max_size=60)
 @pytest.fixture(scope="module")
 def version(trained):
     registry = Registry(str(trained[0]))
-    return Version.open(registry.verified(registry.require_live()))
+    return Version.open(registry.verified_folder(registry.require_live_version()))
 
 
 def ids(version, **query):
     return [
-        item.id for item in completed(Recommender(View.of(version)).recommend(Query(**query))).items
+        item.id
+        for item in run_one(
+            Recommender(ServingState.from_version(version)).recommend(Query(**query))
+        ).items
     ]
 
 
 def with_path(version, name, recall):
-    path = type("Path", (RecallPath,), {"recall": staticmethod(recall)})(Path("none"), version.ties)
+    path = type("Path", (RecallPath,), {"recall": staticmethod(recall)})(
+        Path("none"), version.tie_breakers
+    )
     return replace(version, paths=version.paths | {name: path})
 
 
@@ -51,7 +56,7 @@ def with_path(version, name, recall):
     paths=st.lists(st.sampled_from(list(PATHS)), max_size=2),
 )
 def test_a_list_is_full_ordered_and_holds_only_eligible_items(version, **query):
-    answer = completed(Recommender(View.of(version)).recommend(Query(**query)))
+    answer = run_one(Recommender(ServingState.from_version(version)).recommend(Query(**query)))
     listed, scores = [item.id for item in answer.items], [item.score for item in answer.items]
     eligible = set(CATALOGUE) - set(query["exclude"])
     if query["seen"] == "hide":
@@ -116,19 +121,21 @@ def ranked_by(version, feature, sign):
         np.zeros((0, 2), np.float32),
         tuple(names),
     )
-    ordering = Ordering(version.orderings["hide"].fusion, ranker, tuple(PATHS))
-    return replace(version, orderings=version.orderings | {"hide": ordering})
+    pipeline = RankingPipeline(version.pipelines["hide"].fusion, ranker, tuple(PATHS))
+    return replace(version, pipelines=version.pipelines | {"hide": pipeline})
 
 
 @pytest.mark.parametrize("k", [5, 150])
 def test_a_ranker_reorders_the_best_fused_items_and_lets_no_other_among_them(version, k):
-    fused = replace(version, orderings={"hide": Ordering(version.orderings["hide"].fusion)})
+    fused = replace(version, pipelines={"hide": RankingPipeline(version.pipelines["hide"].fusion)})
     backwards = ranked_by(version, "sasrec.score", -1)
     before = ids(fused, user="u3", k=max(k, 100))
     by_sasrec = [
         item for item in ids(version, user="u3", paths=["sasrec"], k=500) if item in before[:100]
     ]
-    answer = completed(Recommender(View.of(backwards)).recommend(Query(user="u3", k=k))).items
+    answer = run_one(
+        Recommender(ServingState.from_version(backwards)).recommend(Query(user="u3", k=k))
+    ).items
     learned = [item.id for item in answer[:100] if item.id in by_sasrec]
     assert learned == by_sasrec[::-1][: len(learned)] != []
     assert [item.id in before[:100] for item in answer] == [place < 100 for place in range(k)]
@@ -145,8 +152,8 @@ def test_the_ranker_stands_back_for_named_paths_a_failed_path_and_the_other_mode
 
 def test_a_user_with_attributes_and_no_events_gets_their_aisle(version):
     for aisle in range(shop.AISLES):
-        answer = completed(
-            Recommender(View.of(version)).recommend(
+        answer = run_one(
+            Recommender(ServingState.from_version(version)).recommend(
                 Query(user=f"new{aisle}", k=5, paths=["two_tower"])
             )
         )
@@ -162,7 +169,7 @@ def test_an_item_with_attributes_and_no_events_is_found_in_its_aisle(version, pa
 
 @pytest.mark.parametrize("query", [{}, {"user": "stranger"}, {"recent": ["unheard of"]}])
 def test_with_nothing_to_go_on_the_list_is_popular_and_says_so(version, query):
-    answer = completed(Recommender(View.of(version)).recommend(Query(**query)))
+    answer = run_one(Recommender(ServingState.from_version(version)).recommend(Query(**query)))
     assert not answer.personalized
     assert [item.paths for item in answer.items] == [["popular"]] * 10
 
@@ -174,9 +181,9 @@ def test_what_was_seen_long_before_the_window_stays_hidden(version):
 
 
 def test_the_configured_default_for_seen_yields_to_the_request(version):
-    recommender = Recommender(View.of(version, Settings(seen="allow")))
+    recommender = Recommender(ServingState.from_version(version, Settings(seen="allow")))
     lengths = [
-        len(completed(recommender.recommend(Query(recent=["a0-0"], k=500, seen=seen))).items)
+        len(run_one(recommender.recommend(Query(recent=["a0-0"], k=500, seen=seen))).items)
         for seen in (None, "hide")
     ]
     assert lengths == [len(CATALOGUE), len(CATALOGUE) - 1]
@@ -189,10 +196,10 @@ def test_a_path_that_ignores_the_gate_gets_nothing_past_it(version):
 
 
 def test_a_failing_path_is_labelled_and_logged(version, caplog):
-    answer = completed(
-        Recommender(View.of(with_path(version, "sasrec", lambda *_: 1 / 0))).recommend(
-            Query(user="u0")
-        )
+    answer = run_one(
+        Recommender(
+            ServingState.from_version(with_path(version, "sasrec", lambda *_: 1 / 0))
+        ).recommend(Query(user="u0"))
     )
     assert (answer.degraded, len(answer.items)) == (["sasrec_failed"], 10)
     assert "ZeroDivisionError" in caplog.text
@@ -213,12 +220,12 @@ QUERIES = st.fixed_dictionaries(
 def test_an_answer_does_not_depend_on_the_requests_beside_it(version, queries, paths):
     names = feature_names(list(PATHS))
     ranked = ranked_by(version, names[0], 1)
-    ranked.orderings["hide"].ranker.weights[:] = np.random.default_rng(0).normal(size=len(names))
-    recommender = Recommender(View.of(ranked))
+    ranked.pipelines["hide"].ranker.weights[:] = np.random.default_rng(0).normal(size=len(names))
+    recommender = Recommender(ServingState.from_version(ranked))
     queries = [Query(**each, paths=paths) for each in queries]
-    beside = all_completed(list(map(recommender.recommend, queries)))
+    beside = run_batch_or_raise(list(map(recommender.recommend, queries)))
     for query, answer in zip(queries, beside, strict=True):
-        alone = completed(recommender.recommend(query))
+        alone = run_one(recommender.recommend(query))
         assert [replace(item, score=0) for item in answer.items] == [
             replace(item, score=0) for item in alone.items
         ]
@@ -232,6 +239,8 @@ def test_a_path_that_fails_on_one_history_degrades_no_other_request(version):
         assert 3 not in batch.lengths
         return version.paths["eges"].recall(batch, count)
 
-    recommender = Recommender(View.of(with_path(version, "eges", choosy)))
-    answers = all_completed([recommender.recommend(Query(recent=CATALOGUE[:n])) for n in (2, 3, 4)])
+    recommender = Recommender(ServingState.from_version(with_path(version, "eges", choosy)))
+    answers = run_batch_or_raise(
+        [recommender.recommend(Query(recent=CATALOGUE[:n])) for n in (2, 3, 4)]
+    )
     assert [answer.degraded for answer in answers] == [[], ["eges_failed"], []]

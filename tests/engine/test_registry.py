@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from nextpick.data.listing import Listing
+from nextpick.data.listing import ItemSnapshot
 from nextpick.errors import InputError
 from nextpick.making.workspace import open_workspace
 from nextpick.versions.registry import Registry
@@ -19,23 +19,23 @@ def publish(registry, **facts):
     with open_workspace(registry.drafts) as workspace:
         (workspace.draft.root / "part").mkdir(parents=True)
         (workspace.draft.root / "part" / "weights").write_text("1 2 3")
-        Listing.empty().save(workspace.draft.listing)
+        ItemSnapshot.empty().save(workspace.draft.item_snapshot)
         return registry.publish(workspace.draft.root, facts).version
 
 
 def test_a_published_version_is_live_only_once_promoted(registry):
     name = publish(registry)
     with pytest.raises(InputError, match=f"nextpick models promote {name}"):
-        registry.require_live()
+        registry.require_live_version()
     assert registry.promote(name)
-    assert registry.require_live() == name
+    assert registry.require_live_version() == name
 
 
 def test_a_promotion_can_yield_to_one_that_came_between(registry):
     first, second, third = (publish(registry) for _ in range(3))
     registry.promote(second)
     assert not registry.promote(third, replacing=first)
-    assert registry.live() == second
+    assert registry.live_version() == second
 
 
 @pytest.mark.parametrize(
@@ -45,17 +45,17 @@ def test_a_promotion_can_yield_to_one_that_came_between(registry):
 def test_a_damaged_version_is_refused_by_the_name_of_the_file(registry, file, damage):
     good, bad = publish(registry), publish(registry)
     registry.promote(good)
-    damage(registry.verified(bad) / file)
+    damage(registry.verified_folder(bad) / file)
     with pytest.raises(InputError, match=f"{file} is missing or damaged"):
         registry.promote(bad)
-    assert registry.live() == good
+    assert registry.live_version() == good
 
 
 def test_a_newer_format_asks_for_an_upgrade(registry):
     name = publish(registry)
-    (registry.verified(name) / "manifest.json").write_text(json.dumps({"format": 99}))
+    (registry.verified_folder(name) / "manifest.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match="Upgrade nextpick"):
-        registry.verified(name)
+        registry.verified_folder(name)
 
 
 def test_a_name_cannot_lead_out_of_the_registry(registry):
@@ -79,7 +79,7 @@ def test_rollbacks_retrace_what_was_live_and_leave_the_catalogue(registry):
     with pytest.raises(InputError, match="No kept version was live before"):
         registry.rollback()
     registry.promote(never_live)
-    assert (registry.live(), registry.state().catalogue) == (never_live, fourth)
+    assert (registry.live_version(), registry.pointer().catalogue) == (never_live, fourth)
 
 
 def test_pruning_spares_the_live_version_and_the_catalogue(registry):
@@ -87,15 +87,15 @@ def test_pruning_spares_the_live_version_and_the_catalogue(registry):
     for name in (names[0], names[2], names[1]):
         registry.promote(name)
     assert registry.prune(keep=2) == [names[0], names[2]]
-    assert registry.names() == [names[1], *names[3:]]
-    assert len(registry.catalogue().items) == 0
+    assert registry.version_names() == [names[1], *names[3:]]
+    assert len(registry.load_catalogue().items) == 0
     with pytest.raises(InputError, match="No kept version"):
         registry.rollback()
 
 
 def test_pruning_spares_a_version_for_as_long_as_it_is_held(registry):
     held, _ = publish(registry), publish(registry)
-    hold = registry.hold(held)
+    hold = registry.lock_version(held)
     assert registry.prune(keep=1) == []
     del hold
     assert registry.prune(keep=1) == [held]
@@ -108,12 +108,12 @@ def test_refused_versions_push_out_no_sound_ones(registry):
 
 
 def test_a_file_that_the_manifest_does_not_list_is_refused(registry):
-    folder = registry.verified(name := publish(registry))
+    folder = registry.verified_folder(name := publish(registry))
     (folder / ".DS_Store").touch()
-    registry.verified(name)
+    registry.verified_folder(name)
     (folder / "part" / "stray.npy").touch()
     with pytest.raises(InputError, match=r"stray\.npy is no part"):
-        registry.verified(name)
+        registry.verified_folder(name)
 
 
 def keep_publishing(root):
@@ -127,7 +127,7 @@ def keep_publishing(root):
 def test_publishers_at_once_leave_a_sound_registry(registry):
     registry.promote(publish(registry))
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(keep_publishing, [str(registry.place.local)] * 3))
-    assert registry.live() in registry.names()
-    assert all(registry.verified(name) for name in registry.names())
-    assert len(registry.catalogue().items) == 0
+        list(pool.map(keep_publishing, [str(registry.backend.local_root)] * 3))
+    assert registry.live_version() in registry.version_names()
+    assert all(registry.verified_folder(name) for name in registry.version_names())
+    assert len(registry.load_catalogue().items) == 0

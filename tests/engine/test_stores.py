@@ -14,14 +14,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nextpick.catalogue.edits import Edit, edits_in, write_edits
+from nextpick.catalogue.edits import StoredEdit, parse_edits, write_edits
 from nextpick.config import Settings
 from nextpick.data.events import DAY, now_micros
 from nextpick.data.ids import stable_hash
 from nextpick.errors import InputError, StoreUnavailableError
-from nextpick.stores.base import PAGE, Change, Event
-from nextpick.stores.opening import open_store, unchecked_store
-from nextpick.users.ledger import moves_in
+from nextpick.stores.base import STORE_BATCH_SIZE, Event, FeedEntry
+from nextpick.stores.opening import open_store, open_store_unchecked
+from nextpick.users.ledger import parse_identity_changes
 from tests.support.processes import RedisServer, free_port
 
 EXAMPLES = count()
@@ -166,7 +166,7 @@ def test_an_erasure_leaves_a_hash_and_a_time_and_no_other_trace(store):
     store.add_events([Event("visitor", "1", "a", 1), Event("other", "1", "a", 1)])
     store.move_user("visitor", "someone")
     store.move_user("someone", None)
-    moves = list(moves_in(store.feed()))
+    moves = list(parse_identity_changes(store.read_feed()))
     assert [move[1:3] for move in moves] == [
         (stable_hash("visitor"), stable_hash("someone")),
         (stable_hash("someone"), None),
@@ -227,14 +227,14 @@ def test_sqlite_s_files_keep_no_trace_of_an_erased_user(tmp_path):
 
 
 def test_the_feed_keeps_each_key_s_latest_and_refuses_a_stale_write(store):
-    many = [Change(0, f"key{n}", "old") for n in range(PAGE + 5)]
-    assert store.write_changes(many)
-    first = store.read_changes(["key0", "no such key"]).pop("key0")
-    assert store.write_changes([first._replace(body="new")])
-    assert not store.write_changes([Change(0, "fresh", ""), first._replace(body="stale")])
-    feed = list(store.feed())
+    many = [FeedEntry(0, f"key{n}", "old") for n in range(STORE_BATCH_SIZE + 5)]
+    assert store.write_feed_entries(many)
+    first = store.read_feed_entries(["key0", "no such key"]).pop("key0")
+    assert store.write_feed_entries([first._replace(body="new")])
+    assert not store.write_feed_entries([FeedEntry(0, "fresh", ""), first._replace(body="stale")])
+    feed = list(store.read_feed())
     assert [change[1:] for change in feed] == [*(each[1:] for each in many[1:]), ("key0", "new")]
-    assert list(store.feed(feed[-2].position)) == feed[-1:]
+    assert list(store.read_feed(feed[-2].position)) == feed[-1:]
 
 
 def test_racing_edits_of_one_item_all_last(any_store_url):
@@ -243,13 +243,20 @@ def test_racing_edits_of_one_item_all_last(any_store_url):
             for turn in range(10):
                 write_edits(
                     store,
-                    [("x", partial(Edit.patch, values={f"{n}-{turn}": 1}, shapes={}, create=True))],
+                    [
+                        (
+                            "x",
+                            partial(
+                                StoredEdit.patch, values={f"{n}-{turn}": 1}, shapes={}, create=True
+                            ),
+                        )
+                    ],
                 )
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(write, range(3)))
     with opened(any_store_url) as store:
-        assert len(edits_in(store.feed())["x"].fields) == 30
+        assert len(parse_edits(store.read_feed())["x"].fields) == 30
 
 
 @pytest.mark.parametrize("kind", ["redis", "cluster"])
@@ -282,7 +289,7 @@ def test_the_timeout_decides_whether_a_slow_store_is_away(request, kind):
 def test_a_host_name_that_never_resolves_holds_up_no_read(monkeypatch):
     released = threading.Event()
     monkeypatch.setattr("socket.getaddrinfo", lambda *_: released.wait(60) and [])
-    with closing(unchecked_store(Settings(store="redis://127.0.0.1:1"))) as store:
+    with closing(open_store_unchecked(Settings(store="redis://127.0.0.1:1"))) as store:
         with pytest.raises(StoreUnavailableError, match="Timeout"):
             store.read_user("u", 1)
         released.set()

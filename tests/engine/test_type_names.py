@@ -1,6 +1,6 @@
 import pytest
 
-from nextpick.users.type_names import usual_meaning
+from nextpick.users.type_names import infer_meaning
 
 NAMES = {
     "return": "refund REFUNDED Order_Refunded orders/cancelled refunds/create partially_refunded",
@@ -18,4 +18,4 @@ NAMES = {
 @pytest.mark.parametrize("meaning", NAMES)
 def test_a_name_has_its_usual_meaning_and_a_longer_one_has_none(meaning):
     names = NAMES[meaning].split()
-    assert {name: usual_meaning(name) for name in names} == dict.fromkeys(names, meaning)
+    assert {name: infer_meaning(name) for name in names} == dict.fromkeys(names, meaning)

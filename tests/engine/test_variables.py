@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from nextpick.config import Settings, load_settings
 from nextpick.errors import InputError
-from nextpick.making.workspace import Plan, open_workspace
-from nextpick.rules import Rules
+from nextpick.making.workspace import RunPlan, open_workspace
+from nextpick.rules import SiteRules
 
 CONFIG = """
 [events]
@@ -63,7 +63,7 @@ CHANGES = [
     ),
 ]
 VALUES = tomllib.loads(CONFIG)
-TRAINED_WITH = Rules(events=VALUES["events"], catalogue=VALUES["catalogue"])
+TRAINED_WITH = SiteRules(events=VALUES["events"], catalogue=VALUES["catalogue"])
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def after_each_trip(settings, folder):
     """Give the settings as the command, a worker and a stage have them."""
     in_worker = Settings.model_validate_json(settings.model_dump_json(exclude_unset=True))
     with open_workspace(folder) as workspace:
-        workspace.begin(Plan(settings=settings))
+        workspace.initialise(RunPlan(settings=settings))
         return settings, in_worker, workspace.plan.settings
 
 
@@ -131,7 +131,7 @@ def test_a_section_in_the_file_replaces_what_a_version_remembers(tmp_path, monke
     config = tmp_path / "nextpick.toml"
     config.write_text("[events]\n")
     monkeypatch.setenv("NEXTPICK_EVENTS__SEEN_DAYS", "30")
-    expected = Rules(events={"seen_days": 30}, catalogue=TRAINED_WITH.catalogue)
+    expected = SiteRules(events={"seen_days": 30}, catalogue=TRAINED_WITH.catalogue)
     assert load_settings(config).rules(TRAINED_WITH) == expected
 
 

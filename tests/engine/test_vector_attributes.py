@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
 
-from nextpick.catalogue.renewal import renewed
+from nextpick.catalogue.renewal import merge_items
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary
-from nextpick.data.projection import LONGEST
+from nextpick.data.projection import MAX_PROJECTED_NORM
 from nextpick.errors import InputError
 from nextpick.paths.content import Content
 from tests.support import shop, vector_shop
 from tests.support.jobs import features_of, history_of, recalled
 
 DATA = vector_shop.dataset()
-VOCABULARY = Vocabulary.fit(DATA.items, np.arange(DATA.active_items))
+VOCABULARY = Vocabulary.fit(DATA.items, np.arange(DATA.active_item_count))
 
 
 def table_of(*vectors):
@@ -29,8 +29,8 @@ def test_vectors_are_saved_as_one_mapped_array(tmp_path):
 def test_a_vector_becomes_32_centred_coordinates_of_about_unit_length(tmp_path):
     VOCABULARY.save(tmp_path / "vocabulary")
     features = Vocabulary.load(tmp_path / "vocabulary").encode(DATA.items)
-    trained = features.weights[: DATA.active_items, features.dense]
-    assert features.dense.tolist() == [False] + [True] * 32
+    trained = features.weights[: DATA.active_item_count, features.is_dense]
+    assert features.is_dense.tolist() == [False] + [True] * 32
     assert features.tokens[0].tolist() == list(range(33))
     np.testing.assert_allclose(trained.mean(axis=0), 0, atol=1e-5)
     assert (trained**2).sum(axis=1).mean() == pytest.approx(1, abs=1e-4)
@@ -39,24 +39,26 @@ def test_a_vector_becomes_32_centred_coordinates_of_about_unit_length(tmp_path):
 
 def test_negative_and_zero_coordinates_count_and_a_missing_vector_is_unk():
     features = features_of(table_of([2, 0], [-2, 0], [0, 1], [0, -1], None))
-    assert features.described().tolist() == [True] * 4 + [False] * 2
+    assert features.has_known_attributes().tolist() == [True] * 4 + [False] * 2
     assert features.weights[4].tolist() == [1, 0, 0]
 
 
 def test_only_trained_rows_shape_the_projection_and_an_outlier_is_shortened():
     table = table_of([1, 0], [-1, 0], [0, 50], [1e30, 0])
     weights = Vocabulary.fit(table, np.arange(2)).encode(table).weights[:, 1:]
-    np.testing.assert_allclose(np.abs(weights), [[1], [1], [0], [LONGEST], [0]], atol=1e-6)
+    np.testing.assert_allclose(
+        np.abs(weights), [[1], [1], [0], [MAX_PROJECTED_NORM], [0]], atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("vectors", [([0.1, 0.7],) * 3, ([0.1, 0.7], None), (None, None)])
 def test_vectors_that_do_not_differ_give_no_field(vectors):
-    assert features_of(table_of(*vectors)).present().shape == (len(vectors) + 1, 0)
+    assert features_of(table_of(*vectors)).field_presence().shape == (len(vectors) + 1, 0)
 
 
 def test_a_newer_file_must_keep_the_length():
     with pytest.raises(InputError, match="lengths 2 and 48"):
-        renewed(DATA.listing, ["a0-0"], table_of([0.5, 1]), {}, keep_columns=True)
+        merge_items(DATA.item_snapshot, ["a0-0"], table_of([0.5, 1]), {}, keep_columns=True)
     with pytest.raises(InputError, match=r"'look' have the length 2, but .* 48"):
         VOCABULARY.encode(table_of([0.5, 1]))
 

@@ -22,6 +22,6 @@ def test_a_version_from_a_clock_that_ran_ahead_holds_nothing_up(tmp_path, monkey
     assert ahead[:8] > f"{datetime.now().astimezone() + timedelta(days=20):%Y%m%d}"
     later = [publish(registry) for _ in range(3)]
     registry.promote(later[-1])
-    assert registry.names() == [ahead, *later]
-    assert registry.state().catalogue == later[-1]
+    assert registry.version_names() == [ahead, *later]
+    assert registry.pointer().catalogue == later[-1]
     assert registry.prune(keep=1) == [ahead, *later[:2]]

@@ -50,14 +50,14 @@ def test_counts_always_equal_those_of_each_user_s_latest_votes(store):
         assert totals == pytest.approx(
             {item: sum(0.5 ** ((NOW - time) / HOUR) for time in own) for item, own in times.items()}
         )
-    held = {vote for batch in store.votes.batches() for vote in batch}
+    held = {vote for batch in store.votes.iter_batches() for vote in batch}
     assert held == {Vote(stable_hash(user), item, time) for (user, item), time in latest.items()}
 
 
 def test_only_changed_counts_are_read_again_even_after_empty_ones_have_gone(store):
     many = [Vote(1, f"item {n}", NOW) for n in range(VOTE_BATCH_SIZE + 1)]
     store.votes.add(many)
-    assert sorted(store.votes.of_user(1)) == sorted(many)
+    assert sorted(store.votes.get_by_user(1)) == sorted(many)
     assert len(store.votes.counts()) == len(many)
     store.votes.remove(many[1:])
     end = store.votes.counts()[-1].position
@@ -69,5 +69,5 @@ def test_only_changed_counts_are_read_again_even_after_empty_ones_have_gone(stor
 
 def test_redating_gives_back_what_a_vote_from_the_future_had_faded(store):
     store.votes.add([Vote(1, "a", NOW - HOUR), Vote(2, "a", NOW + 30 * DAY), Vote(2, "b", NOW)])
-    store.votes.redate({"a"}, NOW)
+    store.votes.clamp_future_votes({"a"}, NOW)
     assert counts_now(store) == ({"a": 1.5, "b": 1}, {"a": 2, "b": 1})

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import product
 from zoneinfo import ZoneInfo, available_timezones
 
-from nextpick.data.zones import AMBIGUOUS, HOURS_EAST
+from nextpick.data.zones import AMBIGUOUS_ZONES, UTC_OFFSET_HOURS
 
 
 def test_abbreviations_mean_what_the_iana_database_says():
@@ -13,7 +13,9 @@ def test_abbreviations_mean_what_the_iana_database_says():
     for name, year, month in product(available_timezones(), (2019, 2024), (1, 7)):
         moment = datetime(year, month, 15, tzinfo=ZoneInfo(name))
         offsets[moment.tzname().upper()].add(moment.utcoffset() / timedelta(hours=1))
-    fixed = HOURS_EAST.keys() & offsets.keys()
+    fixed = UTC_OFFSET_HOURS.keys() & offsets.keys()
     assert len(fixed) > 30
-    assert {name: offsets[name] for name in fixed} == {name: {HOURS_EAST[name]} for name in fixed}
-    assert {name for name, each in offsets.items() if len(each) > 1} <= AMBIGUOUS.keys()
+    assert {name: offsets[name] for name in fixed} == {
+        name: {UTC_OFFSET_HOURS[name]} for name in fixed
+    }
+    assert {name for name, each in offsets.items() if len(each) > 1} <= AMBIGUOUS_ZONES.keys()

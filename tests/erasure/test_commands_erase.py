@@ -32,9 +32,9 @@ def erased_site(export, quick_train, open_site):
     quick_train(events, **settings)
     site = open_site(home=settings["home"], registry=str(settings["home"] / "models"))
     site.send(*({"user": user, "item": "a2-2", "type": "view"} for user in (USER, VISITOR, "u1")))
-    put_users(site.live, [UserEdit(id=USER, attributes={"segment": ADDRESS})])
+    put_users(site.runtime, [UserEdit(id=USER, attributes={"segment": ADDRESS})])
     quick_train(events, **settings)
-    merge_users(site.live, VISITOR, USER)
+    merge_users(site.runtime, VISITOR, USER)
     site.store.move_user(USER, None)  # As by a worker that cannot write the registry.
     assert len(files_with(settings["home"], USER, VISITOR, ADDRESS)) > 6
     return site
@@ -45,8 +45,8 @@ def test_after_train_no_file_holds_an_erased_user_and_rollback_works(
     export, erased_site, quick_train, outcome
 ):
     events, settings = export
-    registry = erased_site.live.registry
-    before = registry.names()
+    registry = erased_site.runtime.registry
+    before = registry.version_names()
     if outcome == "live":
         assert quick_train(events, **settings)["promoted"]
     elif outcome == "refused":
@@ -60,12 +60,12 @@ def test_after_train_no_file_holds_an_erased_user_and_rollback_works(
         with pytest.raises(InputError, match="no_such_attribute"):
             quick_train(events, scenarios={"s": {"filter": {"no_such_attribute": 1}}}, **settings)
     assert files_with(settings["home"], USER, VISITOR, ADDRESS) == []
-    assert registry.names()[:2] == before
+    assert registry.version_names()[:2] == before
     assert registry.rollback() in before
-    erased_site.live.pick_up_version()
-    assert erased_site.recommend(user="u1").model == registry.live()
+    erased_site.runtime.reload_if_changed()
+    assert erased_site.recommend(user="u1").model == registry.live_version()
     assert erased_site.recommend(user="u1").personalized
-    assert read_user(erased_site.live, USER) is None
+    assert read_user(erased_site.runtime, USER) is None
     assert quick_train(home=settings["home"])["data"]["events"] == len(shop.events()) + 1
 
 
@@ -73,11 +73,11 @@ def test_a_history_begun_after_an_erasure_is_kept(export, erased_site, quick_tra
     home = export[1]["home"]
     erased_site.send({"user": USER, "item": "a3-3"})
     quick_train(home=home)
-    erase_user(erased_site.live, "u1")
+    erase_user(erased_site.runtime, "u1")
     quick_train(home=home, promote=False)
-    erased_site.live.pick_up_version()
-    snapshot = erased_site.live.view.version.data
-    items = snapshot.events.items[snapshot.events.span(snapshot.users.ids.row(USER))]
+    erased_site.runtime.reload_if_changed()
+    snapshot = erased_site.runtime.state.version.data
+    items = snapshot.events.items[snapshot.events.user_slice(snapshot.users.ids.row(USER))]
     assert snapshot.items.ids.ids(items) == ["a3-3"]
     assert snapshot.users.ids.row("u1") < 0
 
@@ -91,11 +91,11 @@ def test_an_item_that_only_an_erased_user_had_goes_too_and_is_never_listed(
     site = open_site(home=home, registry=str(home / "models"))
     site.send({"user": USER, "item": "private-item"})
     quick_train(events, **settings)
-    erase_user(site.live, USER)
+    erase_user(site.runtime, USER)
     quick_train(events, **settings)
     assert files_with(home, USER, "private-item") == []
-    site.live.registry.rollback()
-    site.live.pick_up_version()
+    site.runtime.registry.rollback()
+    site.runtime.reload_if_changed()
     assert set(site.ids(k=200)) == {item for item, *_ in shop.items()}
 
 
@@ -105,7 +105,7 @@ def another_user_s_request():
 
 def test_index_scrubs_under_a_running_service_and_changes_nobody_else_s_list(home):
     registry = Registry(str(home / "models"))
-    first = registry.live()
+    first = registry.live_version()
     queries = [
         {"user": user} | paths
         for user in ("u0", "u198", "u200", "u299", "new3")
@@ -131,12 +131,12 @@ def test_index_scrubs_under_a_running_service_and_changes_nobody_else_s_list(hom
 def test_a_released_version_is_scrubbed_and_keeps_its_lists(tmp_path, quick_train, open_site):
     home = unpacked(SPECIMENS / "1.tar.xz", tmp_path)
     registry = Registry(str(home / "models"))
-    released = registry.live()
+    released = registry.live_version()
     with load(home) as model:
         before = [model.recommend(f"u{n}-4").items for n in range(280, 299)]
     site = open_site(registry=registry.url)
     for user in ("early", "u299-3"):
-        erase_user(site.live, user)
+        erase_user(site.runtime, user)
     quick_train(home=home)
     # The word is in the manifest too, as part of "stopped_early".
     manifest = f"versions/{released}/manifest.json"

@@ -15,15 +15,15 @@ import pytest
 from nextpick.config import Settings
 from nextpick.data.dataset import Dataset
 from nextpick.data.ids import IdMap
-from nextpick.making.cleanup import tidy
+from nextpick.making.cleanup import clean_up_after_run
 from nextpick.making.workspace import open_workspace
 from nextpick.paths import PATHS
-from nextpick.paths.two_tower import TRAITS_FILE
+from nextpick.paths.two_tower import USER_ENCODER_FILE
 from nextpick.stores.base import Event
 from nextpick.stores.opening import open_store
 from nextpick.versions import manifest, swapping
-from nextpick.versions.archive import Archive
-from nextpick.versions.layout import Layout
+from nextpick.versions.archive import EventArchive
+from nextpick.versions.layout import VersionLayout
 from nextpick.versions.registry import Registry
 from nextpick.versions.version import Version
 from tests.erasure.traces import files_with
@@ -38,13 +38,13 @@ class Shop:
 
     def __init__(self, store, settings):
         self.store, self.settings = store, settings
-        self.registry = Registry.of(settings)
-        self.name = self.registry.live()
-        self.folder = self.registry.place.local / "versions" / self.name
+        self.registry = Registry.from_settings(settings)
+        self.name = self.registry.live_version()
+        self.folder = self.registry.backend.local_root / "versions" / self.name
         store.move_user(USER, None)
 
     def tidy(self):
-        return tidy(self.registry, self.store, self.settings)
+        return clean_up_after_run(self.registry, self.store, self.settings)
 
     def traces(self, *texts):
         return files_with(self.settings.home, *texts or [USER])
@@ -63,13 +63,16 @@ def any_file_system(request, monkeypatch):
         raise OSError(errno.EINVAL, "Invalid argument")
 
     if request.param == "no exchange":
-        monkeypatch.setattr(swapping, "exchange", refuse)
+        monkeypatch.setattr(swapping, "exchange_paths", refuse)
 
 
 def histories(data):
     log = data.events
     return {
-        user: (data.items.ids.ids(log.items[log.span(row)]), log.times[log.span(row)].tolist())
+        user: (
+            data.items.ids.ids(log.items[log.user_slice(row)]),
+            log.times[log.user_slice(row)].tolist(),
+        )
         for row, user in enumerate(data.users.ids)
     }
 
@@ -77,7 +80,7 @@ def histories(data):
 def test_two_folders_trade_places_on_this_system(tmp_path):
     for name in "ab":
         (tmp_path / name / name).mkdir(parents=True)
-    swapping.exchange(tmp_path / "a", tmp_path / "b")
+    swapping.exchange_paths(tmp_path / "a", tmp_path / "b")
     assert sorted(tmp_path.glob("*/*")) == [tmp_path / "a/b", tmp_path / "b/a"]
 
 
@@ -96,7 +99,7 @@ def test_everyone_else_keeps_their_history_attributes_and_vectors(erased, seed):
     for user in gone:
         erased.store.move_user(str(user), None)
     erased.tidy()
-    new = Version.of(erased.registry.hold(erased.name))
+    new = Version.from_lock(erased.registry.lock_version(erased.name))
     assert histories(new.data) == {u: h for u, h in histories(old.data).items() if u not in gone}
     rows = old.data.users.ids.rows(new.data.users.ids)
     assert new.data.users.values("segment") == old.data.users.values("segment", rows)
@@ -106,12 +109,12 @@ def test_everyone_else_keeps_their_history_attributes_and_vectors(erased, seed):
 
 
 def test_learned_items_keep_their_rows_when_all_their_events_go(erased):
-    old = Dataset.load(Layout(erased.folder).data)
+    old = Dataset.load(VersionLayout(erased.folder).data)
     for user in old.users.ids:
         erased.store.move_user(user, None)
     erased.tidy()
-    new = Version.of(erased.registry.hold(erased.name)).data
-    assert (len(new.users), len(new.events), new.listing.active) == (0, 0, shop.ITEMS)
+    new = Version.from_lock(erased.registry.lock_version(erased.name)).data
+    assert (len(new.users), len(new.events), new.item_snapshot.active) == (0, 0, shop.ITEMS)
 
 
 def test_a_label_goes_with_the_last_user_who_has_it(erased):
@@ -121,7 +124,7 @@ def test_a_label_goes_with_the_last_user_who_has_it(erased):
     erased.store.set_attributes({"newcomer": {"segment": "segment2"}})
     erased.tidy()
     assert erased.traces("segment1") == []
-    traits = json.loads((erased.folder / "paths/two_tower" / TRAITS_FILE).read_text())
+    traits = json.loads((erased.folder / "paths/two_tower" / USER_ENCODER_FILE).read_text())
     labels = traits["vocabulary"]["fields"][0]["labels"]
     assert [labels[0], *labels[2:]] == [f"segment{n}" for n in (0, 2, 3, 4, 5)]
 
@@ -129,7 +132,9 @@ def test_a_label_goes_with_the_last_user_who_has_it(erased):
 def test_an_unconfirmed_item_and_a_type_go_with_the_last_user_who_had_them(erased):
     rows = [(USER, "private-item"), (USER, "shared-item"), ("u1", "shared-item"), ("u1", "x")]
     types = {"extras": {"types": np.int32([0, 1, 1, -1])}, "type_names": ("private-type", "view")}
-    data = replace(shop.dataset_of(rows, **types), unconfirmed=["private-item", "shared-item"])
+    data = replace(
+        shop.dataset_of(rows, **types), unconfirmed_items=["private-item", "shared-item"]
+    )
     with open_workspace(erased.registry.drafts) as workspace:
         shutil.copytree(erased.folder, workspace.draft.root)
         data.save(workspace.draft.data)
@@ -140,25 +145,25 @@ def test_an_unconfirmed_item_and_a_type_go_with_the_last_user_who_had_them(erase
     erased.registry.promote(name)
     erased.tidy()
     assert erased.traces(USER, "private-item", "private-type") == []
-    new = Dataset.load(Layout(erased.registry.verified(name)).data)
+    new = Dataset.load(VersionLayout(erased.registry.verified_folder(name)).data)
     assert (new.events.type_names, new.events.extras["types"].tolist()) == (("view",), [0, -1])
-    for listing in (new.listing, erased.registry.catalogue()):
-        assert list(listing.items.ids) == [*listing.unconfirmed, "x"]
-        assert listing.unconfirmed[1] == "shared-item"
+    for item_snapshot in (new.item_snapshot, erased.registry.load_catalogue()):
+        assert list(item_snapshot.items.ids) == [*item_snapshot.unconfirmed, "x"]
+        assert item_snapshot.unconfirmed[1] == "shared-item"
 
 
 def test_a_run_with_nothing_new_to_erase_verifies_and_announces_nothing(erased, monkeypatch):
     erased.tidy()
-    scrubs = erased.registry.state().scrubs
+    scrubs = erased.registry.pointer().scrubs
     monkeypatch.delattr(manifest.Manifest, "verify")
     erased.tidy()
-    assert erased.registry.state().scrubs == scrubs == 1
+    assert erased.registry.pointer().scrubs == scrubs == 1
 
 
 @pytest.mark.usefixtures("any_file_system")
 def test_a_process_that_has_the_old_copy_keeps_it_whole_and_unpruned(erased, open_site):
     site = open_site(home=erased.settings.home, registry=erased.registry.url)
-    old = site.live.view.version
+    old = site.runtime.state.version
     before = histories(old.data), old.paths["mf"].arrays["users"].copy()
     erased.registry.promote(publish_copy(erased.registry))
     erased.tidy()
@@ -182,7 +187,7 @@ def test_a_reader_that_the_swap_overtakes_starts_again(erased, monkeypatch, duri
         return original(path)
 
     monkeypatch.setattr(owner, name, overtaken)
-    version = Version.of(erased.registry.hold(erased.name))
+    version = Version.from_lock(erased.registry.lock_version(erased.name))
     assert version.data.users.ids.row(USER) < 0
     assert len(version.paths["mf"].arrays["users"]) == len(version.data.users) + 1
 
@@ -208,10 +213,10 @@ def died_at(step, action):
 def test_a_kill_at_any_step_leaves_a_whole_version_and_the_next_run_finishes(erased, tmp_path):
     for name in set(PATHS) - {"mf"}:  # Fewer files make each round quicker.
         shutil.rmtree(erased.folder / "paths" / name)
-    checksums = {"checksums": manifest.checksums_of(erased.folder)}
+    checksums = {"checksums": manifest.compute_checksums(erased.folder)}
     erased.registry.manifest(erased.name).model_copy(update=checksums).write(erased.folder)
     original = shutil.copytree(erased.registry.url, tmp_path / "original")
-    feed = list(erased.store.feed())
+    feed = list(erased.store.read_feed())
 
     class Feed:
         """A child must not use its parent's SQLite connections."""
@@ -225,18 +230,18 @@ def test_a_kill_at_any_step_leaves_a_whole_version_and_the_next_run_finishes(era
     for step in count():
         shutil.rmtree(erased.registry.url)
         shutil.copytree(original, erased.registry.url)
-        if not died_at(step, lambda: tidy(erased.registry, Feed(), erased.settings)):
+        if not died_at(step, lambda: clean_up_after_run(erased.registry, Feed(), erased.settings)):
             break
-        version = Version.of(erased.registry.hold(erased.name))
+        version = Version.from_lock(erased.registry.lock_version(erased.name))
         assert len(version.paths["mf"].arrays["users"]) == len(version.data.users) + 1
         erased.tidy()
         assert erased.traces() == [], step
-        assert erased.registry.state().scrubs > 0, step
+        assert erased.registry.pointer().scrubs > 0, step
     assert step > 4
 
 
 def test_what_killed_runs_left_is_removed(erased):
-    root = erased.registry.place.local
+    root = erased.registry.backend.local_root
     for left in ("drafts/run-x/draft/a", "catalogue.pending/a", "archive.pending"):
         (root / left).parent.mkdir(parents=True, exist_ok=True)
         (root / left).write_text(USER)
@@ -248,12 +253,12 @@ def test_a_failing_step_holds_up_no_other(erased, monkeypatch, capsys):
     def fail(*_):
         raise OSError("The disk failed")
 
-    Archive(erased.registry.place).add([Event(USER, "1", "a1-1", 0)], 0, [])
+    EventArchive(erased.registry.backend).add([Event(USER, "1", "a1-1", 0)], 0, [])
     monkeypatch.setattr(Registry, "prune", fail)
     erased.tidy()
     assert erased.traces() == []
     erased.store.move_user("u200", None)
-    (erased.registry.place.local / "archive/part-000001.parquet").write_text("damaged")
+    (erased.registry.backend.local_root / "archive/part-000001.parquet").write_text("damaged")
     erased.tidy()
     assert erased.traces("u200") == []
     assert "Cannot use the archive" in capsys.readouterr().err
@@ -267,11 +272,11 @@ def test_a_damaged_version_is_deleted_unless_live_and_never_signed(erased, capsy
     for name in (erased.name, damaged):
         (erased.folder.with_name(name) / file).write_text("damaged")
     erased.tidy()
-    assert erased.registry.names() == [erased.name, sound]
+    assert erased.registry.version_names() == [erased.name, sound]
     assert all(erased.name in trace for trace in erased.traces())
     assert f"{erased.name} may still hold erased" in capsys.readouterr().err
-    with pytest.raises(manifest.DamagedError):
-        erased.registry.hold(erased.name)
+    with pytest.raises(manifest.DamagedFolderError):
+        erased.registry.lock_version(erased.name)
 
 
 def test_a_version_of_a_newer_format_is_left_alone(erased, capsys):
@@ -284,6 +289,8 @@ def test_a_version_of_a_newer_format_is_left_alone(erased, capsys):
 
 def test_the_archive_is_settled_before_there_is_any_version(erased, tmp_path):
     registry = Registry(str(tmp_path / "new"))
-    Archive(registry.place).add([Event(user, "1", "a1-1", 0) for user in (USER, "u1")], 0, [])
-    tidy(registry, erased.store, erased.settings)
-    assert [user for user, _ in Archive(registry.place).by_user()] == ["u1"]
+    EventArchive(registry.backend).add(
+        [Event(user, "1", "a1-1", 0) for user in (USER, "u1")], 0, []
+    )
+    clean_up_after_run(registry, erased.store, erased.settings)
+    assert [user for user, _ in EventArchive(registry.backend).iter_events_by_user()] == ["u1"]

@@ -17,7 +17,7 @@ import psutil
 import uvloop
 
 from nextpick.making.workspace import open_workspace
-from nextpick_service.loadtest.connections import Connections
+from nextpick_service.loadtest.connections import HttpConnectionPool
 from tests.support import shop
 
 FULL = os.environ.get("FAULTS") == "full"
@@ -47,9 +47,9 @@ def megabytes(service):
 
 def publish_copy(registry):
     """Of the live version, under a new name."""
-    live = registry.require_live()
+    live = registry.require_live_version()
     with open_workspace(registry.drafts) as workspace:
-        shutil.copytree(registry.verified(live), workspace.draft.root)
+        shutil.copytree(registry.verified_folder(live), workspace.draft.root)
         return registry.publish(workspace.draft.root, registry.manifest(live).facts).version
 
 
@@ -101,7 +101,7 @@ class Load(threading.Thread):
         return np.percentile(found, percentile)
 
     async def _run(self):
-        with closing(Connections(self._url, most=4000)) as connections:
+        with closing(HttpConnectionPool(self._url, max_connections=4000)) as connections:
             async with asyncio.TaskGroup() as group:
                 for _ in range(self._callers):
                     group.create_task(self._keep_asking(connections))
@@ -119,7 +119,7 @@ class Load(threading.Thread):
     async def _ask(self, connections, began):
         try:
             async with asyncio.timeout(60):
-                reply = await connections.ask(self._request())
+                reply = await connections.send(self._request())
             status, answer = reply.status, orjson.loads(reply.body)
             answer.pop("items", None)
         except OSError as error:

@@ -57,7 +57,7 @@ def train(home, rows, *flags, status=0):
     ],
 )
 def test_a_bad_version_is_refused_with_the_reason_and_both_scores(home, rows, reason):
-    live = Registry(str(home / "models")).live()
+    live = Registry(str(home / "models")).live_version()
     if FULL and rows is poisoned:  # No other run reaches this stage.
         command = ["train", *shop.write_files(home, rows()), "--home", home, "--steps", 40]
         kill_in_stage(command, "compare", "level", home, NEXTPICK_RANKER="false")

@@ -118,10 +118,10 @@ def test_a_kill_in_any_stage_leaves_the_live_version_and_the_next_run_succeeds(
     runs = [(train, sized(["fit"], TRAIN_STAGES)), (["index"], ["read_items", "index"])]
     with Service("--home", home) as service, Load(service, 10) as reads:
         for command, stages in runs:
-            live = registry.live()
+            live = registry.live_version()
             for before, stage in pairwise(["", *stages]):
                 kill_in_stage([*command, "--home", home], before, stage, tmp_path)
-                assert service.recommend(user="u1")["model"] == registry.live() == live
+                assert service.recommend(user="u1")["model"] == registry.live_version() == live
             after = nextpick_json(*sized(["index"], command), "--home", home)
             wait_until(lambda: service.recommend()["model"] == after["version"])  # noqa: B023
             assert not list(registry.drafts.glob("run-*"))
@@ -142,7 +142,7 @@ def test_a_kill_before_any_rename_loses_nothing(tmp_path, shop_files, command):
                 list(map(str, program)), env=environment(NEXTPICK_KEEP_VERSIONS="1")
             )
             assert run.returncode in (0, -9)
-            wait_until(lambda: service.recommend(user="me")["model"] == registry.live())
+            wait_until(lambda: service.recommend(user="me")["model"] == registry.live_version())
             if run.returncode == 0:
                 break
         assert turn >= 3

@@ -17,7 +17,7 @@ def registry(home):
 def point_at(registry, name):
     """As if the version had been damaged just after it went live."""
     registry._point(
-        registry.state().model_copy(update={"live": name, "earlier": (registry.live(),)})
+        registry.pointer().model_copy(update={"live": name, "earlier": (registry.live_version(),)})
     )
 
 
@@ -63,25 +63,28 @@ def test_swaps_under_load_fail_no_request_and_free_the_old_version(home, registr
     ids=["truncated", "altered"],
 )
 def test_each_damaged_file_is_refused_by_name(registry, damage):
-    good, bad = registry.live(), publish_copy(registry)
-    files = sorted(path for path in registry.verified(bad).rglob("*") if path.is_file())
+    good, bad = registry.live_version(), publish_copy(registry)
+    files = sorted(path for path in registry.verified_folder(bad).rglob("*") if path.is_file())
     for path in files:
         path.write_bytes(damage(whole := path.read_bytes()))
-        for use in (registry.promote, registry.hold):
+        for use in (registry.promote, registry.lock_version):
             with pytest.raises(InputError) as refusal:
                 use(bad)
             assert str(path) in str(refusal.value)
         path.write_bytes(whole)
-    assert registry.live() == good
+    assert registry.live_version() == good
     assert registry.promote(bad)
     figure("files", len(files))
 
 
 def test_a_version_that_cannot_be_used_is_refused_loudly_while_the_old_one_serves(home, registry):
-    good, damaged, half, newer = registry.live(), *(publish_copy(registry) for _ in range(3))
-    (index := registry.verified(damaged) / "paths/sasrec/index.faiss").write_bytes(b"IxFI")
-    (registry.verified(half) / "manifest.json").unlink()
-    manifest = registry.verified(newer) / "manifest.json"
+    good, damaged, half, newer = (
+        registry.live_version(),
+        *(publish_copy(registry) for _ in range(3)),
+    )
+    (index := registry.verified_folder(damaged) / "paths/sasrec/index.faiss").write_bytes(b"IxFI")
+    (registry.verified_folder(half) / "manifest.json").unlink()
+    manifest = registry.verified_folder(newer) / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
     with Service("--home", home) as service, Load(service, 50) as reads:
         for name, cause in [(half, "manifest.json"), (newer, "Upgrade"), (damaged, str(index))]:

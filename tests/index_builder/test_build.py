@@ -2,9 +2,9 @@ import faiss
 import numpy as np
 import pytest
 
-from nextpick.answering.batch import Batch, in_batches
-from nextpick.answering.gate import Gate
-from nextpick.answering.history import History
+from nextpick.answering.batch import Batch, split_into_batches
+from nextpick.answering.gate import ItemMask
+from nextpick.answering.history import RecallContext
 from nextpick.data.arrays import NO_ROWS
 from nextpick.paths import search
 from nextpick.paths.search import VectorIndex
@@ -13,7 +13,7 @@ from nextpick_index.recall import RecallCheck
 
 ITEMS = 24_000
 INDEXED = np.arange(ITEMS) % 2 == 0
-OPEN = Gate.all_but(ITEMS)
+OPEN = ItemMask.all_except(ITEMS)
 
 
 def clustered(count, seed):
@@ -25,21 +25,23 @@ def clustered(count, seed):
 VECTORS, QUERIES = clustered(ITEMS, 1), clustered(300, 2)
 
 
-def request(queries, gate=OPEN):
-    histories = [History(0, NO_ROWS, np.empty(0, np.int64))] * len(queries)
-    return queries, np.ones(len(queries), bool), Batch(histories, [gate] * len(queries))
+def request(queries, mask=OPEN):
+    histories = [RecallContext(0, NO_ROWS, np.empty(0, np.int64))] * len(queries)
+    return queries, np.ones(len(queries), bool), Batch(histories, [mask] * len(queries))
 
 
 def built(folder, exact_limit, vectors=VECTORS, queries=QUERIES):
-    check = RecallCheck(vectors, INDEXED, np.arange(ITEMS), list(map(request, in_batches(queries))))
+    check = RecallCheck(
+        vectors, INDEXED, np.arange(ITEMS), list(map(request, split_into_batches(queries)))
+    )
     index, facts = build.build_index(check, exact_limit, seed=0)
     faiss.write_index(index, str(folder / "index"))
     return VectorIndex.open(folder / "index", INDEXED, facts.get("spare", 1)), facts
 
 
-def recall(index, allowed=INDEXED, gate=OPEN):
+def recall(index, allowed=INDEXED, mask=OPEN):
     queries, rows = clustered(200, 3), np.flatnonzero(allowed & INDEXED)
-    found = index.search(*request(queries, gate), 100)
+    found = index.search(*request(queries, mask), 100)
     assert np.isin(found[found >= 0], rows).all()
     best = rows[(queries @ VECTORS[rows].T).argsort()[:, -100:]]
     return np.mean(list(map(np.isin, best, found)))
@@ -47,7 +49,7 @@ def recall(index, allowed=INDEXED, gate=OPEN):
 
 @pytest.mark.parametrize("most_scanned", [ITEMS, 0])
 def test_a_small_catalogue_is_searched_exactly(tmp_path, monkeypatch, most_scanned):
-    monkeypatch.setattr(search, "MOST_SCANNED", most_scanned)
+    monkeypatch.setattr(search, "MAX_SCANNED_ITEMS", most_scanned)
     index, facts = built(tmp_path, exact_limit=ITEMS)
     assert (facts["kind"], recall(index)) == ("exact", 1)
 
@@ -62,11 +64,13 @@ def test_a_large_catalogue_keeps_its_recall_on_new_queries_under_any_filter(
     assert facts["kind"] == "ivf"
     assert facts["probes"] < facts["lists"] / 4
     allowed = np.random.default_rng(4).random(ITEMS) < share
-    assert min(facts["recall"], recall(index, allowed, Gate.of_mask(allowed, listed))) >= 0.95
+    assert (
+        min(facts["recall"], recall(index, allowed, ItemMask.from_bools(allowed, listed))) >= 0.95
+    )
 
 
 def test_vectors_that_no_index_can_shortcut_are_searched_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "MOST_SPARE", 2)
+    monkeypatch.setattr(build, "MAX_REFINE_FACTOR", 2)
     noise = np.random.default_rng(0).normal(size=(ITEMS + 30, 32)).astype(np.float32)
     assert built(tmp_path, 1000, noise[30:], noise[:30])[1]["kind"] == "exact"
 
@@ -75,10 +79,10 @@ def test_vectors_that_no_index_can_shortcut_are_searched_exactly(tmp_path, monke
 def test_a_gate_that_leaves_three_distant_items_gets_those_three(tmp_path, exact_limit):
     index, queries = built(tmp_path, exact_limit)[0], clustered(1, 3)
     order = 2 * (VECTORS[INDEXED] @ queries[0]).argsort().astype(np.int32)
-    (rows,) = index.search(*request(queries, Gate.all_but(ITEMS, order[3:])), 5)
+    (rows,) = index.search(*request(queries, ItemMask.all_except(ITEMS, order[3:])), 5)
     assert sorted(rows[rows >= 0]) == sorted(order[:3])
 
 
 def test_a_filter_that_removes_a_query_s_own_region_keeps_its_recall(tmp_path):
     index, allowed = built(tmp_path, exact_limit=1000)[0], VECTORS[:, 0] > 0.5
-    assert recall(index, allowed, Gate.of_mask(allowed, list_few=False)) >= 0.95
+    assert recall(index, allowed, ItemMask.from_bools(allowed, keep_rows_if_few=False)) >= 0.95

@@ -14,7 +14,7 @@ import nextpick
 from nextpick.cli.root import app
 from nextpick.config import Settings
 from nextpick_service.app import create_api
-from nextpick_service.watching.metrics import OWN
+from nextpick_service.watching.metrics import METRICS_REGISTRY
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 
@@ -117,7 +117,7 @@ def members(name, kind):
 
 
 def metrics():
-    for collector in OWN._collector_to_names:
+    for collector in METRICS_REGISTRY._collector_to_names:
         (family,) = collector.describe()
         for label in ("", *collector._labelnames):
             yield f"{family.type} {family.name} {label}".strip()

@@ -9,8 +9,8 @@ import pytest
 
 from nextpick import InputError, formats, load
 from nextpick.stores.checkpoint import Checkpoint
-from nextpick.versions.archive import Archive
-from nextpick.versions.manifest import checksums_of
+from nextpick.versions.archive import EventArchive
+from nextpick.versions.manifest import compute_checksums
 from nextpick.versions.registry import Registry
 from tests.lasting.specimen import SPECIMENS, ask, sent_by, with_a_crowd
 from tests.support import shop
@@ -70,7 +70,7 @@ def test_a_new_version_is_made_from_it(old):
 def test_it_retrains_and_rolls_back_with_its_edits_and_erasures(old, kind, tmp_path_factory):
     files = shop.write_files(tmp_path_factory.mktemp("export"), with_a_crowd())
     answers = json.loads((old / "answers.json").read_text())[kind]
-    first = Registry(str(old / "models")).live()
+    first = Registry(str(old / "models")).live_version()
     with RedisServer(old, "--appendonly", "no") as redis:
         store = redis.url if kind == "redis" else f"sqlite:///{old}/store.sqlite"
         flags = ("--home", old, "--config", old / "config.toml")
@@ -88,26 +88,26 @@ def test_it_retrains_and_rolls_back_with_its_edits_and_erasures(old, kind, tmp_p
 
 def test_the_newest_specimen_has_today_s_formats(newest):
     registry = Registry(str(newest / "models"))
-    assert registry.manifest(registry.live()).format == formats.VERSION_FORMAT
-    assert registry.state().format == formats.POINTER_FORMAT
-    (part,) = (registry.place.local / "archive").glob("*.parquet")
+    assert registry.manifest(registry.live_version()).format == formats.VERSION_FORMAT
+    assert registry.pointer().format == formats.POINTER_FORMAT
+    (part,) = (registry.backend.local_root / "archive").glob("*.parquet")
     ((found,),) = duckdb.sql(f"SELECT value FROM parquet_kv_metadata('{part}')").fetchall()
     assert int(found) == formats.ARCHIVE_FORMAT
     with closing(apsw.Connection(str(newest / "store.sqlite"))) as store:
         assert store.pragma("user_version") == formats.STORE_FORMAT
     with closing(apsw.Connection(str(newest / "store-impressions.sqlite"))) as journal:
-        assert journal.pragma("user_version") == formats.JOURNAL_FORMAT
+        assert journal.pragma("user_version") == formats.IMPRESSION_STORE_FORMAT
 
 
 def test_a_newer_archive_or_pointer_asks_for_an_upgrade(newest):
     registry = Registry(str(newest / "models"))
-    part = (registry.place.local / "archive") / "part-000009.parquet"
+    part = (registry.backend.local_root / "archive") / "part-000009.parquet"
     duckdb.sql(f"COPY (SELECT 1) TO '{part}' (KV_METADATA {{nextpick_format: '99'}})")
     with pytest.raises(InputError, match=r"part-000009\.parquet has format 99.*Upgrade"):
-        Archive(registry.place).events_of([1])
-    (registry.place.local / "live.json").write_text('{"format": 99}')
+        EventArchive(registry.backend).read_user_events([1])
+    (registry.backend.local_root / "live.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match=r"live\.json has format 99.*Upgrade"):
-        registry.live()
+        registry.live_version()
 
 
 class Touch:
@@ -120,10 +120,13 @@ class Touch:
 
 def test_a_pickle_in_a_version_is_not_run_even_with_the_right_checksums(newest):
     registry = Registry(str(newest / "models"))
-    folder, manifest = registry.verified(registry.live()), registry.manifest(registry.live())
+    folder, manifest = (
+        registry.verified_folder(registry.live_version()),
+        registry.manifest(registry.live_version()),
+    )
     assert {file.suffix for file in folder.rglob("*.*")} == {".npy", ".json", ".onnx", ".faiss"}
     (folder / "paths/ties.npy").write_bytes(pickle.dumps(Touch(newest / "ran")))
-    manifest.model_copy(update={"checksums": checksums_of(folder)}).write(folder)
+    manifest.model_copy(update={"checksums": compute_checksums(folder)}).write(folder)
     with pytest.raises(InputError, match="Cannot open"):
         load(newest)
     assert not (newest / "ran").exists()

@@ -30,11 +30,13 @@ def quick_train(monkeypatch):
     def run_here(stage, workspace):
         stages.entry_points(group="nextpick.stages")[stage].load()(workspace)
 
-    def publish(material, settings, started, _, force, **facts):
-        return training_run.train_and_publish(material, settings, started, True, force, **facts)
+    def publish(training_input, settings, started, _, force, **facts):
+        return training_run.train_and_publish(
+            training_input, settings, started, True, force, **facts
+        )
 
     monkeypatch.setattr(stages, "_run_apart", run_here)
-    monkeypatch.setattr(training_run, "LEAST_EVENTS", 10**9)
+    monkeypatch.setattr(training_run, "MIN_TRAINING_EVENTS", 10**9)
     monkeypatch.setattr(train, "train_and_publish", publish)
     return lambda *files, promote=True, force=True, **settings: train.train_once(
         list(files), Settings(**settings), promote, force

@@ -50,7 +50,7 @@ def crawler(ids, events, day):
 def test_the_run_after_an_erased_crawler_goes_live(night, open_site):
     assert night(days(0, 20))
     assert night(days(0, 20) + crawler(1, 1000, day=19))
-    erase_user(open_site(registry=None).live, "bot0")
+    erase_user(open_site(registry=None).runtime, "bot0")
     assert night(days(0, 20) + crawler(1, 1000, day=19))
 
 
@@ -147,7 +147,7 @@ def test_runs_without_files_do_not_break_a_streak(night, tmp_path, quick_train):
         went_live.append(night(days(day, 20 + day, prefix="new")))
         assert quick_train(home=tmp_path, keep_versions=1, force=False)["promoted"]
     assert went_live == [False, False, True]
-    assert len(Registry(str(tmp_path / "models")).names()) == 1
+    assert len(Registry(str(tmp_path / "models")).version_names()) == 1
 
 
 @pytest.mark.parametrize("name", ["cut by user", "random tenth", "last tenth", "scrambled"])

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from nextpick.answering.query import SimilarQuery
-from nextpick.answering.steps import completed
+from nextpick.answering.steps import run_one
 from nextpick.data.events import DAY, HOUR, to_iso
 from nextpick.errors import ParameterError, StoreUnavailableError
 from nextpick.live.items import delete_item
-from nextpick.live.live import open_live
+from nextpick.live.live import open_runtime
 from nextpick.live.users import erase_user
 from tests.support import shop
 from tests.support.views import ids_in
@@ -30,7 +30,7 @@ def test_put_replaces_patch_merges_and_null_removes(site):
 
 
 def test_only_put_brings_a_deleted_item_back(site):
-    delete_item(site.live, "a0-0")
+    delete_item(site.runtime, "a0-0")
     site.patch({"id": "a0-0", "attributes": {"price": 5}})
     site.send({"user": "u", "item": "a0-0"})
     assert (site.item("a0-0"), site.stage("a0-0")) == (None, "deleted")
@@ -62,7 +62,7 @@ def test_a_window_opens_and_closes_with_no_further_edit(site):
 def test_a_new_item_is_found_at_once_by_its_attributes_on_any_worker(open_site, path):
     writer, other = open_site(), open_site()
     writer.put(NEW)
-    other.live.sync()
+    other.runtime.sync()
     for site in (writer, other, open_site()):
         assert "fresh" in site.ids(recent=["a2-0", "a2-1"], paths=[path], k=shop.AISLE_LENGTH + 10)
         assert "fresh" not in site.ids(recent=["a4-0", "a4-1"], paths=[path], k=5)
@@ -70,20 +70,20 @@ def test_a_new_item_is_found_at_once_by_its_attributes_on_any_worker(open_site, 
 
 def test_a_new_item_is_embedded_as_the_index_would_embed_it(site):
     site.put({"id": "twin", "attributes": site.item("a2-new").attributes})
-    view = site.live.view
-    rows = view.catalogue.ids.rows(["a2-new", "twin"])
+    state = site.runtime.state
+    rows = state.catalogue.ids.rows(["a2-new", "twin"])
     for name, array in {
         "content": "tf_idf",
         **dict.fromkeys(("eges", "two_tower", "sasrec"), "vectors"),
     }.items():
-        indexed, overlaid = view.version.paths[name].take(array, rows)
+        indexed, overlaid = state.version.paths[name].take_rows(array, rows)
         assert overlaid == pytest.approx(indexed, abs=1e-5)
 
 
 def test_a_new_item_in_a_history_leads_to_its_aisle(site):
     site.put(NEW)
     site.send({"user": "reader", "item": "fresh"})
-    similar = completed(site.live.recommender.similar(SimilarQuery(item=["fresh"], k=5)))
+    similar = run_one(site.runtime.recommender.similar(SimilarQuery(item=["fresh"], k=5)))
     assert {shop.aisle_of(item) for item in [*ids_in(similar), *site.ids(user="reader", k=3)]} == {
         2
     }
@@ -150,14 +150,14 @@ def test_a_restart_in_an_outage_brings_back_nothing_hidden_or_erased(
 ):
     site = open_site(store=redis_server.url)
     site.patch({"id": "a0-0", "hidden": True})
-    erase_user(site.live, "u0")
+    erase_user(site.runtime, "u0")
     redis_server.kill()
-    with open_live(site.settings) as site.live:
+    with open_runtime(site.settings) as site.runtime:
         answer = site.recommend(user="u0", k=500)
         assert (answer.personalized, answer.degraded) == (False, ["store_unavailable"])
         assert "a0-0" not in ids_in(answer)
     elsewhere = site.settings.model_copy(update={"home": tmp_path / "elsewhere"})
-    with pytest.raises(StoreUnavailableError), open_live(elsewhere):
+    with pytest.raises(StoreUnavailableError), open_runtime(elsewhere):
         pass
 
 
@@ -195,4 +195,4 @@ def test_an_item_known_by_a_live_event_alone_is_nothing_to_go_on(open_site):
     assert site.item("faint") is None
     assert not site.recommend(user="me").personalized
     assert site.ids(user="me") == site.ids(user="stranger")
-    assert not completed(site.live.recommender.similar(SimilarQuery(item=["ghost"]))).personalized
+    assert not run_one(site.runtime.recommender.similar(SimilarQuery(item=["ghost"]))).personalized

@@ -1,7 +1,7 @@
 import pytest
 
 from nextpick.answering.query import RankQuery
-from nextpick.answering.steps import completed
+from nextpick.answering.steps import run_one
 from nextpick.errors import InputError
 from nextpick.live.items import delete_item
 from tests.support import shop
@@ -25,7 +25,7 @@ def site(publish, open_site):
 
 
 def catalogue(site):
-    site.live.pick_up_version()
+    site.runtime.reload_if_changed()
     found = site.recommend(k=500, fields=["price"])
     return {item.id: item.attributes["price"] for item in found.items}
 
@@ -53,19 +53,19 @@ def test_an_edit_wins_until_a_later_file_changes_that_field(site, publish):
 
 def test_hiding_and_deletion_outlast_any_file_and_a_made_item_needs_none(site, publish):
     site.patch({"id": "a", "hidden": True})
-    delete_item(site.live, "b")
+    delete_item(site.runtime, "b")
     site.put({"id": "made", "attributes": {"price": 7}})
     publish(("a", 10, "x", "false"), ("b", 21, "x", "false"), ("c", 30, "y", "false"))
     assert catalogue(site) == {"c": 30, "made": 7}
-    assert site.live.view.version.data.items.ids.row("made") >= 0
+    assert site.runtime.state.version.data.items.ids.row("made") >= 0
 
 
 def test_a_rollback_changes_the_models_and_never_the_catalogue(site, publish):
     first = site.recommend().model
     publish(("a", 11, "x", ""), ("c", 30, "y", ""), ("d", 40, "y", "true"), ("e", 50, "x", ""))
     newer = catalogue(site)
-    site.live.registry.rollback()
-    site.live.registry.prune(keep=1)
+    site.runtime.registry.rollback()
+    site.runtime.registry.prune(keep=1)
     assert catalogue(site) == newer == {"a": 11, "c": 30, "e": 50}
     assert site.recommend().model == first
     assert site.ids(recent=["a"], paths=["content"], k=1) == ["e"]
@@ -78,7 +78,7 @@ def test_a_version_that_is_not_promoted_leaves_the_catalogue(site, publish):
     before = catalogue(site)
     name = publish(("z", 1, "x", ""), promote=False)["version"]
     assert catalogue(site) == before
-    site.live.registry.promote(name)
+    site.runtime.registry.promote(name)
     assert catalogue(site) == {"z": 1}
 
 
@@ -92,8 +92,8 @@ def test_an_item_with_events_keeps_its_row_when_the_file_drops_it(site, publish)
 def test_a_damaged_version_is_refused_and_the_old_one_serves(site, publish, caplog):
     before = site.recommend().model
     name = publish()["version"]
-    (site.live.registry.verified(name) / "rules.json").write_text("{}")
-    site.live.pick_up_version()
+    (site.runtime.registry.verified_folder(name) / "rules.json").write_text("{}")
+    site.runtime.reload_if_changed()
     assert "rules.json is missing or damaged" in caplog.text
     assert site.recommend().model == before
 
@@ -109,7 +109,7 @@ def test_a_file_that_would_break_a_scenario_is_refused_before_training(site, tmp
     renamed = shop.write_csv(tmp_path / "new.csv", ["item", "maker"], [("a", "x")])
     with pytest.raises(InputError, match=r"scenarios\.home\.caps\.brand"):
         quick_train(home=tmp_path, items=renamed, scenarios={"home": {"caps": {"brand": 2}}})
-    assert len(site.live.registry.names()) == 1
+    assert len(site.runtime.registry.version_names()) == 1
 
 
 @pytest.mark.parametrize("with_events", [False, True])
@@ -126,6 +126,6 @@ def test_one_odd_cell_does_not_turn_numbers_into_text(site, tmp_path, quick_trai
 def test_rank_puts_an_item_that_has_left_the_catalogue_last(site, publish):
     site.patch({"id": "b", "attributes": {"price": 1}}, {"id": "d", "hidden": True})
     publish(("a", 10, "x", ""))
-    site.live.pick_up_version()
-    ranked = completed(site.live.recommender.rank(RankQuery(items=["b", "d", "a"])))
+    site.runtime.reload_if_changed()
+    ranked = run_one(site.runtime.recommender.rank(RankQuery(items=["b", "d", "a"])))
     assert [item.id for item in ranked.items] == ["a", "b"]

@@ -29,8 +29,8 @@ def site(train_on, open_site):
 
 
 def held(site, user):
-    site.live.pick_up_version()
-    record = read_user(site.live, user)
+    site.runtime.reload_if_changed()
+    record = read_user(site.runtime, user)
     return [event.item for event in record.events] if record else []
 
 
@@ -116,8 +116,8 @@ def test_an_event_dated_ahead_does_not_bring_an_erased_user_back(train_on, open_
     ahead = site.now + 3 * HOUR
     sender = "cookie" if merged else "me"
     site.send({"user": sender, "item": "a", "time": to_iso(ahead)})
-    merge_users(site.live, sender, "me")
-    erase_user(site.live, "me")
+    merge_users(site.runtime, sender, "me")
+    erase_user(site.runtime, "me")
     train_on((sender, "a", to_iso(ahead + SECOND)), ("me", "later", to_iso(ahead + HOUR)))
     assert (held(site, "me"), held(site, "cookie")) == (["later"], [])
 
@@ -126,7 +126,7 @@ def test_a_last_event_that_the_export_dates_later_does_not_bring_a_user_back(tra
     train_on()
     site = open_site(registry=None)
     site.send({"user": "me", "item": "a"})
-    erase_user(site.live, "me")
+    erase_user(site.runtime, "me")
     train_on(("me", "a", to_iso(site.now + 2 * MINUTE)), ("me", "later", to_iso(site.now + HOUR)))
     assert held(site, "me") == ["later"]
 
@@ -134,7 +134,7 @@ def test_a_last_event_that_the_export_dates_later_does_not_bring_a_user_back(tra
 def test_local_times_without_a_zone_do_not_bring_an_erased_user_back(train_on, open_site):
     train_on()
     site = open_site(registry=None)
-    erase_user(site.live, "me")
+    erase_user(site.runtime, "me")
     in_tokyo, tomorrow = (to_iso(site.now + each).removesuffix("Z") for each in (8 * HOUR, DAY))
     train_on(("me", "a", in_tokyo), ("me", "later", tomorrow))
     assert held(site, "me") == ["later"]

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from nextpick.answering.query import RankQuery
-from nextpick.answering.steps import completed
+from nextpick.answering.steps import run_one
 from nextpick.data.events import DAY, HOUR, now_micros, to_iso
 from nextpick.live.bodies import NewEvent
 from nextpick.live.events import add_events
@@ -19,8 +19,8 @@ def clicks(item, *users):
 
 
 def shows(site, item, **query):
-    site.live.pick_up_version()
-    site.live.sync()
+    site.runtime.reload_if_changed()
+    site.runtime.sync()
     return item in site.ids(k=500, **query)
 
 
@@ -39,18 +39,18 @@ def test_a_visitor_and_their_account_are_one_vote_and_an_erased_user_is_none(ope
     before = site.ids()
     site.send(*clicks("a5-5", "cookie", "account"))
     assert site.ids() != before
-    merge_users(site.live, "cookie", "account")
+    merge_users(site.runtime, "cookie", "account")
     assert (site.ids(), site.ids(paths=["trending"])) == (before, ["a5-5"])
-    erase_user(site.live, "account")
+    erase_user(site.runtime, "account")
     assert site.ids(paths=["trending"]) == []
 
 
 def test_a_vote_that_waited_in_another_worker_is_erased_too(open_site, store_url):
     site, other = open_site(store=store_url), open_site(store=store_url)
-    completed(add_events(other.live, [NewEvent(user="gone", item="a5-5")]))
-    erase_user(site.live, "gone")
-    other.live.sync()
-    site.live.sync()
+    run_one(add_events(other.runtime, [NewEvent(user="gone", item="a5-5")]))
+    erase_user(site.runtime, "gone")
+    other.runtime.sync()
+    site.runtime.sync()
     assert site.ids(paths=["trending"]) == []
 
 
@@ -63,14 +63,14 @@ def test_an_unknown_item_needs_three_users(open_site, store_url):
     assert other.stage("made up") == "unconfirmed"
     assert shows(other, "made up", user="ann", seen="allow")
     for user in ("u1", "ann"):
-        ranked = other.live.recommender.rank(RankQuery(user=user, items=["made up", "a1-1"]))
-        assert sorted(ids_in(completed(ranked))) == ["a1-1", "made up"]
+        ranked = other.runtime.recommender.rank(RankQuery(user=user, items=["made up", "a1-1"]))
+        assert sorted(ids_in(run_one(ranked))) == ["a1-1", "made up"]
     site.send(*clicks("made up", "dan"))
     assert shows(other, "made up")
-    erase_user(site.live, "dan")
+    erase_user(site.runtime, "dan")
     assert not shows(other, "made up")
-    erase_user(site.live, "ann")
-    erase_user(site.live, "bob")
+    erase_user(site.runtime, "ann")
+    erase_user(site.runtime, "bob")
     assert other.item("made up") is None
 
 
@@ -95,7 +95,7 @@ def test_training_confirms_no_item_that_too_few_users_had(
     quick_train(shop.write_csv(export, ["user", "item", "time"], rows), home=tmp_path)
     for _ in range(2):
         quick_train(*[export] * with_file, home=tmp_path, keep_versions=1)
-        site.live.pick_up_version()
+        site.runtime.reload_if_changed()
     assert set(site.ids()) == {"filed", "both", "wanted"}
     site.send(*clicks("made up", "cat"))
     assert shows(site, "made up")
@@ -123,7 +123,7 @@ def test_trending_recovers_from_a_clock_that_was_ahead(open_site, store_url, clo
     clock.ahead = 0
     site.now = now_micros()
     site = open_site(store=store_url) if restarted else site
-    site.live.sync()
+    site.runtime.sync()
     assert site.ids(paths=["trending"]) == ["a1-1", "a2-2", "a3-3"]
     site.now += 6 * HOUR
     site.send(*clicks("a4-4", *"abc"))
@@ -152,7 +152,7 @@ def test_an_erasure_after_the_clock_was_ahead_has_its_own_time(
     clock.ahead = 30 * DAY
     site.patch({"id": "a", "hidden": False})
     clock.ahead = 0
-    erase_user(site.live, "me")
+    erase_user(site.runtime, "me")
     train_on(("me", "before", to_iso(site.now - HOUR)), ("me", "after", to_iso(site.now + HOUR)))
-    site.live.pick_up_version()
-    assert [event.item for event in read_user(site.live, "me").events] == ["after"]
+    site.runtime.reload_if_changed()
+    assert [event.item for event in read_user(site.runtime, "me").events] == ["after"]

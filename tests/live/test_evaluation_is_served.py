@@ -6,20 +6,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nextpick.answering.view import View
+from nextpick.answering.view import ServingState
 from nextpick.config import Settings
 from nextpick.data.arrays import load_array
 from nextpick.data.events import DAY, NO_TYPE, SECOND
-from nextpick.making.material import Material
-from nextpick.making.workspace import Plan, Workspace
+from nextpick.making.material import TrainingInput
+from nextpick.making.workspace import RunPlan, Workspace
 from nextpick.paths import PATHS
 from nextpick.versions.registry import Registry
 from nextpick.versions.version import Version
 from nextpick_training.budget import Budget
-from nextpick_training.evaluation.scoring import Scorer
-from nextpick_training.evaluation.splits import Split, leave_one_out, validation_cases
-from nextpick_training.gating.judging import Judge
-from nextpick_training.tuning.fusion_stage import tune_draft
+from nextpick_training.evaluation.scoring import VersionScorer
+from nextpick_training.evaluation.splits import Split, leave_one_out_split, sample_validation_cases
+from nextpick_training.gating.judging import VersionComparer
+from nextpick_training.tuning.fusion_stage import tune_draft_fusion
 from tests.support import shop
 
 LATER = shop.START + 100 * 86_400
@@ -71,10 +71,10 @@ def workspace_for(tmp_path, trained):
 
     def make(settings):
         registry = Registry(str(trained[0]))
-        live = registry.verified(registry.require_live())
+        live = registry.verified_folder(registry.require_live_version())
         workspace = Workspace(tmp_path / "run")
         shutil.copytree(live, workspace.draft.root)
-        workspace.begin(Plan(settings=settings))
+        workspace.initialise(RunPlan(settings=settings))
         workspace.baseline.mkdir()
         (workspace.baseline / "version").symlink_to(live)
         return workspace
@@ -89,10 +89,12 @@ def test_every_row_of_an_evaluation_is_the_served_list(open_site, rules, seen):
     site = open_site(**RULES[rules], trending={"half_life_hours": 0.01})
     later = later_events()
     everything = shop_with(later)
-    data = Material(everything, site.settings.rules()).lessons
-    split = split_at(data.events, LATER, "temporal").within(everything, site.settings.rules())
-    cases = split.cases(data.events, seen, 0)
-    tables = Scorer(site.live.view, data, split, seen).all_lists(
+    data = TrainingInput(everything, site.settings.rules()).training_data
+    split = split_at(data.events, LATER, "temporal").with_timeline(
+        everything, site.settings.rules()
+    )
+    cases = split.sample_cases(data.events, seen, 0)
+    tables = VersionScorer(site.runtime.state, data, split, seen).recommend_all_variants(
         cases, {}, np.zeros(len(cases), bool)
     )
     place_of = {int(data.events.times[case.start]): at for at, case in enumerate(cases)}
@@ -122,20 +124,20 @@ def test_evaluation_and_the_gate_follow_seen_days(open_site, workspace_for):
     site = open_site(events={"seen_days": 30})
     site.now = LATER * SECOND
     data = returning_users()
-    split = leave_one_out(data.events)
-    cases = split.cases(data.events, "allow", 0)[:100]
+    split = leave_one_out_split(data.events)
+    cases = split.sample_cases(data.events, "allow", 0)[:100]
     served = [site.ids(user=data.users.ids.id(case.user)) for case in cases]
 
-    scorer = Scorer(site.live.view, data, split, "hide")
-    evaluated = scorer.all_lists(cases, {}, np.zeros(len(cases), bool))["pipeline"]
+    scorer = VersionScorer(site.runtime.state, data, split, "hide")
+    evaluated = scorer.recommend_all_variants(cases, {}, np.zeros(len(cases), bool))["pipeline"]
     assert [ids_of(data, rows) for rows in evaluated] == served
 
     workspace = workspace_for(site.settings)
-    Judge(workspace, data, split).note_lists(cases)
+    VersionComparer(workspace, data, split).save_lists(cases)
     for rows, items in zip(load_array(workspace.baseline, "lists"), served, strict=True):
         # The gate notes only items that have events, which moves the others' ranks.
         assert ids_of(data, rows)[0] in items[:3]
-    seen_again = [ids_of(data, case.history(data.events).items) for case in cases]
+    seen_again = [ids_of(data, case.context(data.events).items) for case in cases]
     noted = [ids_of(data, rows) for rows in load_array(workspace.baseline, "lists")]
     assert any(set(own) & set(listed) for own, listed in zip(seen_again, noted, strict=True))
 
@@ -145,10 +147,12 @@ def test_the_gate_gives_the_live_version_no_lead_from_items_hidden_since(workspa
     data = Version.open(workspace.draft.root).data
     hidden = [(*row, shop.aisle_of(row[0]) < 3) for row in shop.items()]
     items = shop.table(hidden, aisle="category", title="text", hidden="boolean")
-    data = replace(data, items=items.aligned_to(data.items.ids))
+    data = replace(data, items=items.reindex(data.items.ids))
     data.save(workspace.draft.data)
-    split = leave_one_out(data.events)
-    found = Judge(workspace, data, split).compare(split.cases(data.events, "hide", 0))
+    split = leave_one_out_split(data.events)
+    found = VersionComparer(workspace, data, split).compare(
+        split.sample_cases(data.events, "hide", 0)
+    )
     assert 0.1 < found["candidate"] == found["live"] < 0.5
 
 
@@ -156,25 +160,27 @@ def test_with_seen_days_the_ordering_that_is_served_is_tuned_on_what_comes_back(
     settings = Settings(events={"seen_days": 30}, ranker=False)
     workspace = workspace_for(settings)
     data = returning_users()
-    split = leave_one_out(data.events).within(data, settings.rules())
-    cases = validation_cases(data.events, split, "hide", 0)
-    facts = tune_draft(workspace, data.events, split, {"hide": cases["hide"]}, Budget())
+    split = leave_one_out_split(data.events).with_timeline(data, settings.rules())
+    cases = sample_validation_cases(data.events, split, "hide", 0)
+    facts = tune_draft_fusion(workspace, data.events, split, {"hide": cases["hide"]}, Budget())
     assert facts["hide"]["users"] == shop.USERS
     assert facts["hide"]["fusion"]["weights"]["repeat"] > 0.1
 
     version = Version.open(workspace.draft.root)
-    hide_alone = replace(version, orderings={"hide": version.orderings["hide"]})
-    scorer = Scorer(View.of(hide_alone, settings), data, split, "hide")
-    pages = scorer.pages(cases["hide"], 20)
+    hide_alone = replace(version, pipelines={"hide": version.pipelines["hide"]})
+    scorer = VersionScorer(ServingState.from_version(hide_alone, settings), data, split, "hide")
+    pages = scorer.recommend(cases["hide"], 20)
     assert all(case.targets[0] in page for case, page in zip(cases["hide"], pages, strict=True))
 
 
 def test_no_model_is_told_when_a_left_out_event_happened(site):
     data = returning_users()
-    split = leave_one_out(data.events)
-    cases = split.cases(data.events, "allow", 0)[:64]
-    soon_after = np.where(split.learned, data.events.times, np.roll(data.events.times, 1) + 1)
+    split = leave_one_out_split(data.events)
+    cases = split.sample_cases(data.events, "allow", 0)[:64]
+    soon_after = np.where(split.is_training, data.events.times, np.roll(data.events.times, 1) + 1)
     assert (data.events.times - soon_after).max() > 30 * DAY
     sooner = replace(data, events=replace(data.events, times=soon_after))
-    one, other = (Scorer(site.live.view, each, split, "allow") for each in (data, sooner))
-    np.testing.assert_array_equal(one.pages(cases, 50), other.pages(cases, 50))
+    one, other = (
+        VersionScorer(site.runtime.state, each, split, "allow") for each in (data, sooner)
+    )
+    np.testing.assert_array_equal(one.recommend(cases, 50), other.recommend(cases, 50))

@@ -13,7 +13,7 @@ from nextpick.live.users import read_user
 )
 def test_an_event_is_stored_at_the_time_that_was_meant(site, time):
     site.send({"user": "newcomer", "item": "anything", "time": time})
-    (event,) = read_user(site.live, "newcomer").events
+    (event,) = read_user(site.runtime, "newcomer").events
     assert event.time == "2024-07-05T10:00:00Z"
 
 

@@ -3,7 +3,7 @@ import pytest
 from nextpick import NextpickError
 from nextpick.answering.query import Query
 from nextpick.live import export
-from nextpick.live.export import Shard, export_lists
+from nextpick.live.export import ExportShard, export_recommendations
 
 
 @pytest.mark.parametrize("returns", [True, False])
@@ -22,13 +22,13 @@ def test_an_export_outlasts_a_short_outage_and_writes_nothing_in_a_long_one(
 
     site, list_users, sleep = open_site(store=redis_server.url), export._users, export.sleep
     site.send({"user": "u1", "item": "a1-1"})
-    export_lists(site.live, Query(), calm := tmp_path / "calm.csv", Shard())
+    export_recommendations(site.runtime, Query(), calm := tmp_path / "calm.csv", ExportShard())
     monkeypatch.setattr(export, "_users", outage_after_listing)
     monkeypatch.setattr(export, "sleep", pause)
     if returns:
-        export_lists(site.live, Query(), tmp_path / "out.csv", Shard())
+        export_recommendations(site.runtime, Query(), tmp_path / "out.csv", ExportShard())
         assert (tmp_path / "out.csv").read_text() == calm.read_text()
     else:
         with pytest.raises(NextpickError, match="Nothing was written: store_unavailable"):
-            export_lists(site.live, Query(), tmp_path / "out.csv", Shard())
+            export_recommendations(site.runtime, Query(), tmp_path / "out.csv", ExportShard())
         assert not (tmp_path / "out.csv").exists()

@@ -15,9 +15,9 @@ import psutil
 import pytest
 
 import nextpick
-from nextpick.live.follower import Follower
+from nextpick.live.follower import StoreSync
 from nextpick.live.users import erase_user
-from nextpick.versions.manifest import MANIFEST
+from nextpick.versions.manifest import MANIFEST_FILE
 from tests.support.views import ids_in
 
 PATIENCE_SECONDS = 60
@@ -90,10 +90,12 @@ def hide(item):
 
 
 def publish_copy(site):
-    registry = site.live.registry
-    draft = shutil.copytree(registry.verified(registry.live()), site.settings.home / "draft")
-    (draft / MANIFEST).unlink()
-    name = registry.publish(draft, registry.manifest(registry.live()).facts).version
+    registry = site.runtime.registry
+    draft = shutil.copytree(
+        registry.verified_folder(registry.live_version()), site.settings.home / "draft"
+    )
+    (draft / MANIFEST_FILE).unlink()
+    name = registry.publish(draft, registry.manifest(registry.live_version()).facts).version
     registry.promote(name)
     return name
 
@@ -110,7 +112,7 @@ def test_a_child_follows_edits_erasures_and_versions(home, any_store_url, write)
             model.close()
             assert ask("knows_u2")
             write(any_store_url, hide(second))
-            write(any_store_url, lambda site: erase_user(site.live, "u2"))
+            write(any_store_url, lambda site: erase_user(site.runtime, "u2"))
             eventually(lambda: second not in ask("items") and not ask("knows_u2"))
             newer = write(any_store_url, publish_copy)
             eventually(lambda: ask("version") == newer)
@@ -142,17 +144,17 @@ def test_a_child_inherits_no_sqlite_connection(home):
 def test_a_fork_in_the_middle_of_a_background_step_leaves_no_lock_held(
     home, store_url, write, monkeypatch
 ):
-    def slow_pull(follower):
+    def slow_pull(store_sync):
         if not in_step.is_set():
             in_step.set()
             time.sleep(0.3)
-        return pull(follower)
+        return pull(store_sync)
 
-    pull = Follower.pull
+    pull = StoreSync.pull
     in_step = threading.Event()
     with nextpick.load(home, store=store_url) as model:
         first = ids_in(model.recommend("u1"))[0]
-        monkeypatch.setattr(Follower, "pull", slow_pull)
+        monkeypatch.setattr(StoreSync, "pull", slow_pull)
         assert in_step.wait(PATIENCE_SECONDS)
         with forked(**questions_for(model)) as ask:
             write(store_url, hide(first))

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from nextpick.answering.past import build_past
+from nextpick.answering.past import build_user_history
 from nextpick.data.events import NO_TIME, now_micros, to_iso
 from nextpick.errors import InputError
 from nextpick.live.users import erase_user, merge_users, read_user
-from nextpick.versions.archive import Archive
+from nextpick.versions.archive import EventArchive
 from tests.support import shop
 from tests.support.views import Site
 
@@ -81,15 +81,15 @@ class World:
 
     def merge(self):
         visitor, into = self.rng.sample(USERS, 2)
-        merge_users(self.site.live, visitor, into)
+        merge_users(self.site.runtime, visitor, into)
         self.histories[into] += self.histories[visitor]
         self.histories[visitor], self._fresh = [], None
 
     def erase(self):
         user = self.rng.choice(USERS)
-        erase_user(self.site.live, user)
+        erase_user(self.site.runtime, user)
         gone, self.histories[user], self._fresh = self.histories[user], [], None
-        archived = Archive(self.site.live.registry.place).by_user()
+        archived = EventArchive(self.site.runtime.registry.backend).iter_events_by_user()
         assert not {each["id"] for each in gone} & {e.id for _, events in archived for e in events}
 
     def train_on_files(self, **more):
@@ -105,29 +105,33 @@ class World:
 
     def roll_back(self):
         try:
-            self.site.live.registry.rollback()
+            self.site.runtime.registry.rollback()
         except InputError:
-            self.site.live.registry.promote(self.rng.choice(self.site.live.registry.names()))
+            self.site.runtime.registry.promote(
+                self.rng.choice(self.site.runtime.registry.version_names())
+            )
 
     def restart(self):
         self.sites[0] = Site(self._stack, **self.places)
 
     def check(self):
         for site in self.sites:
-            site.live.pick_up_version()
-            site.live.sync()
+            site.runtime.reload_if_changed()
+            site.runtime.sync()
             for user, events in self.histories.items():
-                (live,) = site.live._follower.reader([(site.live.view, user)])
-                history = build_past(site.live.view, user, live).history
+                (live,) = site.runtime._follower.history_reader([(site.runtime.state, user)])
+                history = build_user_history(site.runtime.state, user, live).context
                 times = history.times.tolist()
                 served = zip(
-                    map(to_iso, times), site.live.view.catalogue.ids.ids(history.items), strict=True
+                    map(to_iso, times),
+                    site.runtime.state.catalogue.ids.ids(history.items),
+                    strict=True,
                 )
                 assert NO_TIME not in times
                 assert times == sorted(times)
                 assert sorted(served) == sorted((each["time"], each["item"]) for each in events)
         user = self.rng.choice(USERS)
-        record, events = read_user(self.site.live, user), self.histories[user]
+        record, events = read_user(self.site.runtime, user), self.histories[user]
         assert (record is None) == (not events)
         held = [(each.time, each.item, each.type) for each in record.events] if record else []
         assert sorted(held) == sorted((each["time"], each["item"], each["type"]) for each in events)

@@ -60,7 +60,7 @@ def command(tmp_path):
 
 
 def prices(site):
-    site.live.pick_up_version()
+    site.runtime.reload_if_changed()
     found = site.recommend(k=500, fields=["price"])
     return {item.id: item.attributes["price"] for item in found.items}
 
@@ -89,7 +89,7 @@ def test_train_and_index_refuse_a_file_that_has_lost_something(
         train(BAD[loss])
     with pytest.raises(RefusedError, match=f"{loss}.*--force"):
         command("index", "--items", items_file(BAD[loss]))
-    assert len(site.live.registry.names()) == 1
+    assert len(site.runtime.registry.version_names()) == 1
     assert prices(site) == PRICES
 
 
@@ -110,7 +110,7 @@ def test_a_column_that_few_items_had_may_go_blank_unless_it_hid_many(train):
 def test_index_takes_such_a_file_when_forced_and_reports_its_clean_up(site, command, items_file):
     printed = json.loads(command("index", "--items", items_file(SOUND[:4]), "--force", "--json"))
     assert (printed["promoted"], printed["pruned"], printed["trimmed"]) == (True, 0, 0)
-    assert site.live.registry.catalogue().listed.sum() == 4
+    assert site.runtime.registry.load_catalogue().listed.sum() == 4
 
 
 @pytest.mark.parametrize("run", ["index", "refused train"])
@@ -119,7 +119,7 @@ def test_an_item_that_a_file_has_confirmed_outlasts_its_only_user(
 ):
     site.send({"user": "early bird", "item": "new"})
     train()
-    erase_user(site.live, "early bird")
+    erase_user(site.runtime, "early bird")
     newer = [*SOUND, ("new", "x", 5, "")]
     if run == "index":
         command("index", "--items", items_file(newer))
@@ -156,7 +156,7 @@ def test_a_catalogue_that_ballooned_does_not_keep_sound_files_out(site, train):
     with pytest.raises(RefusedError):
         train(swollen[:40])
     assert train(SOUND)["items"]["live"]
-    site.live.registry.rollback()
+    site.runtime.registry.rollback()
     assert prices(site) == PRICES
 
 
@@ -178,7 +178,7 @@ def test_a_size_that_was_forced_is_no_yardstick(site, train):
 
 def forget_the_sound_catalogues(site):
     """Leave only what a pointer has always held."""
-    pointer = site.live.registry.place.local / "live.json"
+    pointer = site.runtime.registry.backend.local_root / "live.json"
     state = json.loads(pointer.read_text())
     kept = {key: state[key] for key in ("format", "live", "catalogue", "earlier")}
     pointer.write_text(json.dumps(kept))
@@ -208,7 +208,7 @@ def test_a_rollback_leaves_a_catalogue_that_has_been_mended(site, train, command
 def test_the_rollback_route_says_that_it_restored_the_catalogue(site, train, monkeypatch):
     first = site.recommend().model
     bad = train(WITHOUT_COLUMNS, force=True)["version"]
-    monkeypatch.setattr(model_routes, "live_of", lambda _: site.live)
+    monkeypatch.setattr(model_routes, "get_runtime", lambda _: site.runtime)
     request = Request({"type": "http", "query_string": b""})
     answer = model_routes.roll_back(request, model_routes.Rollback(**{"from": bad})).model_dump()
     assert (answer["live"], answer["restored_catalogue"]) == (first, first)
@@ -219,11 +219,11 @@ def test_the_last_sound_catalogue_outlasts_its_version(site, train, command):
     first = site.recommend().model
     for _ in range(3):
         train(WITHOUT_COLUMNS, force=True, keep_versions=1)
-        site.live.pick_up_version()
+        site.runtime.reload_if_changed()
     live = site.recommend().model
     assert first in command("models", "restore-catalogue")
     assert (prices(site), site.recommend().model) == (PRICES, live)
-    assert first not in site.live.registry.names()
+    assert first not in site.runtime.registry.version_names()
     with pytest.raises(InputError, match="has lost no column"):
         command("models", "restore-catalogue")
 
@@ -233,13 +233,13 @@ def test_any_kept_version_s_catalogue_can_be_restored_even_during_a_run(
 ):
     first = site.recommend().model
     train([(item, brand, 0, hidden) for item, brand, _, hidden in SOUND])
-    gather = train_command.gather
+    gather = train_command.load_training_input
 
     def gather_then_restore(*arguments):
-        material = gather(*arguments)
+        training_input = gather(*arguments)
         command("models", "restore-catalogue", first)
-        return material
+        return training_input
 
-    monkeypatch.setattr(train_command, "gather", gather_then_restore)
+    monkeypatch.setattr(train_command, "load_training_input", gather_then_restore)
     assert not train()["promoted"]
     assert prices(site) == PRICES

@@ -23,14 +23,14 @@ def losable(request, home):
 
 def make_changes(site):
     site.send({"user": "visitor", "item": "a1-1"})
-    erase_user(site.live, "u2")
-    merge_users(site.live, "u3", "account")
+    erase_user(site.runtime, "u2")
+    merge_users(site.runtime, "u3", "account")
     site.patch({"id": "a0-0", "hidden": True})
     site.put({"id": "made"})
 
 
 def assert_changes_hold(site):
-    assert [read_user(site.live, user) is None for user in ("u2", "u3", "account")] == [1, 1, 0]
+    assert [read_user(site.runtime, user) is None for user in ("u2", "u3", "account")] == [1, 1, 0]
     assert [site.stage(item, k=500) for item in ("a0-0", "made")] == ["hidden", "listed"]
 
 
@@ -44,16 +44,16 @@ def test_running_workers_restore_it_and_go_on(open_site, losable, caplog):
     make_changes(site)
     lose()
     for each in (site, other) * 2:  # The first call may meet a connection that has been closed.
-        each.live.sync()
+        each.runtime.sync()
     (message,) = said(caplog)
     assert "1 erasures, 1 merges and the edits of 2 items were restored" in message
-    assert site.store.health.recoveries == 1
+    assert site.store.breaker.recoveries == 1
     site.send({"user": "later", "item": "a2-2"})
     site.patch({"id": "a0-1", "hidden": True})
     for each in (other, open_site(registry=None, **settings)):
         assert_changes_hold(each)
         assert each.stage("a0-1") == "hidden"
-        assert [read_user(each.live, user) is None for user in ("visitor", "later")] == [1, 0]
+        assert [read_user(each.runtime, user) is None for user in ("visitor", "later")] == [1, 0]
 
 
 @pytest.mark.parametrize("copy", ["checkpoint", "registry"])
@@ -104,7 +104,7 @@ def test_redis_from_an_old_dump_loses_its_erased_users_again(open_site, home):
         redis.kill()
         redis.start()
         for _ in range(2):
-            site.live.sync()
+            site.runtime.sync()
         assert_changes_hold(site)
         assert site.ids(paths=["trending"]) == ["a1-2"]
 

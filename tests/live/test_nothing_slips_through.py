@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
-from nextpick.answering.steps import completed
+from nextpick.answering.steps import run_one
 from nextpick.data.events import DAY, to_iso
 from nextpick.live.items import delete_item
 from nextpick.paths import PATHS
@@ -60,7 +60,7 @@ def write(site, writes):
         elif action == "hot":
             site.send(*({"user": f"fan{n}", "item": id_} for n in range(5)))
         elif action == "delete":
-            delete_item(site.live, id_)
+            delete_item(site.runtime, id_)
         else:
             site.patch({"id": id_, **windows.get(action, {"hidden": action == "hide"})})
         barred["hide"] -= {id_} if action == "show" else set()
@@ -79,7 +79,7 @@ def in_aisles(wanted):
 def pages(ask, kind, **query):
     cursor, found = None, []
     while len(found) < 6 and (cursor or not found):
-        answer = completed(ask(kind(cursor=cursor, **query)))
+        answer = run_one(ask(kind(cursor=cursor, **query)))
         scores = [item.score for item in answer.items]
         assert (answer.degraded, scores) == ([], sorted(scores, reverse=True))
         found, cursor = [*found, ids_in(answer)], answer.next_cursor
@@ -108,7 +108,7 @@ def test_every_list_holds_only_eligible_items_once(
             scenarios={"s": scenario | {"filter": in_aisles(filters[0])}},
             catalogue={"ignore": ["a0-7"]},
         )
-        showable, recommender = write(site, writes), site.live.recommender
+        showable, recommender = write(site, writes), site.runtime.recommender
         history = {each for who, each, _ in shop.events() if who == user}
         history |= {id_ for action, id_, _ in writes if action == "hot" and user == "fan0"}
 
@@ -133,12 +133,12 @@ def test_every_list_holds_only_eligible_items_once(
                 assert {len(page) for page in found[:-1]} <= {k}
                 assert set(listed) == wanted or not ended
 
-        standing = completed(recommender.explain(ExplainQuery(item=basket[0], **query)))
-        first = ids_in(completed(recommender.recommend(Query(**query))))
+        standing = run_one(recommender.explain(ExplainQuery(item=basket[0], **query)))
+        first = ids_in(run_one(recommender.recommend(Query(**query))))
         assert standing.rank == (first.index(basket[0]) + 1 if basket[0] in first else None)
         assert (standing.stage in ("listed", "cap", "recall", "ranking")) == (basket[0] in allowed)
 
-        ranked = ids_in(completed(recommender.rank(RankQuery(items=LIKELY * 2, **asked))))
+        ranked = ids_in(run_one(recommender.rank(RankQuery(items=LIKELY * 2, **asked))))
         known = [id_ for id_ in LIKELY if id_ in eligible(filters[1])]
         unheard = set(LIKELY) - {*FILED, *exclude, *(id_ for _, id_, _ in writes)}
         assert sorted(ranked[: len(known)]) == sorted(known)

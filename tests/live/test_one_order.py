@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from nextpick.answering.query import Query, RankQuery, SimilarQuery
 from nextpick.answering.recommender import Recommender
-from nextpick.answering.steps import all_completed, completed
-from nextpick.inputs import MAX_LISTED
+from nextpick.answering.steps import run_batch_or_raise, run_one
+from nextpick.inputs import MAX_LIST_LENGTH
 from tests.lasting.specimen import SPECIMENS
 from tests.support import shop
 from tests.support.views import Site, ids_in
@@ -63,7 +63,7 @@ def site(request, registries, tmp_path_factory):
 
 
 def ranked(site, items, **query):
-    return ids_in(completed(site.live.recommender.rank(RankQuery(items=items, **query))))
+    return ids_in(run_one(site.runtime.recommender.rank(RankQuery(items=items, **query))))
 
 
 @FEW_EXAMPLES
@@ -93,7 +93,7 @@ def test_a_shorter_list_is_the_start_of_a_longer_one(site, who, k, paths):
 
 def test_a_shorter_list_of_similar_items_is_the_start_of_a_longer_one(site):
     short, longer, longest = (
-        ids_in(completed(site.live.recommender.similar(SimilarQuery(item=["a0-3"], k=k))))
+        ids_in(run_one(site.runtime.recommender.similar(SimilarQuery(item=["a0-3"], k=k))))
         for k in (60, 120, 500)
     )
     assert (short, longer) == (longest[:60], longest[:120])
@@ -102,8 +102,8 @@ def test_a_shorter_list_of_similar_items_is_the_start_of_a_longer_one(site):
 @FEW_EXAMPLES
 @given(asked=st.lists(st.tuples(WHO, SOME), min_size=2, max_size=6))
 def test_a_ranking_does_not_depend_on_the_requests_beside_it(site, asked):
-    recommender = site.live.recommender
-    answers = all_completed([recommender.rank(RankQuery(items=i, **who)) for who, i in asked])
+    recommender = site.runtime.recommender
+    answers = run_batch_or_raise([recommender.rank(RankQuery(items=i, **who)) for who, i in asked])
     for (who, items), answer in zip(asked, answers, strict=True):
         scores = [item.score for item in answer.items]
         assert ids_in(answer) == ranked(site, items, **who)
@@ -122,7 +122,7 @@ def test_seen_items_and_newer_ones_are_ordered_by_the_user_s_taste(site):
 def test_items_beyond_the_recall_are_ordered_by_the_user_s_taste(site, monkeypatch):
     """With a recall of three items, all but those have only the paths' scores to go by."""
     for module in ("rounds", "ordering"):
-        monkeypatch.setattr(f"nextpick.answering.{module}.CANDIDATES", 3)
+        monkeypatch.setattr(f"nextpick.answering.{module}.RECALL_DEPTH", 3)
     shares = []
     for user in range(2 * shop.AISLES):
         beyond = sorted(set(CATALOGUE[: shop.ITEMS]) - set(site.ids(user=f"u{user}", k=3)))
@@ -132,7 +132,7 @@ def test_items_beyond_the_recall_are_ordered_by_the_user_s_taste(site, monkeypat
 
 
 def test_a_stranger_gets_what_is_trending_or_popular_first(site):
-    answer = completed(site.live.recommender.rank(RankQuery(items=[BARE[0], "a5-1"])))
+    answer = run_one(site.runtime.recommender.rank(RankQuery(items=[BARE[0], "a5-1"])))
     assert (ids_in(answer), answer.personalized) == (["a5-1", BARE[0]], False)
 
 
@@ -144,7 +144,7 @@ def test_a_disliked_item_comes_last_of_the_known_ones(open_site):
 
 def test_as_many_items_as_a_request_may_hold_are_ranked(open_site):
     site = open_site()
-    many = [f"a{n % shop.AISLES}-more{n}" for n in range(MAX_LISTED)]
+    many = [f"a{n % shop.AISLES}-more{n}" for n in range(MAX_LIST_LENGTH)]
     site.put(*({"id": item, "attributes": {"aisle": f"aisle{item[1]}"}} for item in many))
     order = ranked(site, many, user="u3")
     assert sorted(order) == sorted(many)
@@ -156,10 +156,10 @@ def test_a_failing_path_leaves_a_labelled_order(site):
         def recall(self, batch, count):
             raise RuntimeError("out of order")
 
-    version = site.live.view.version
+    version = site.runtime.state.version
     broken = replace(version, paths=version.paths | {"sasrec": Failing()})
-    recommender = Recommender(replace(site.live.view, version=broken))
-    own = completed(recommender.recommend(Query(user="u0", k=150)))
-    answer = completed(recommender.rank(RankQuery(user="u0", items=sorted(ids_in(own)))))
+    recommender = Recommender(replace(site.runtime.state, version=broken))
+    own = run_one(recommender.recommend(Query(user="u0", k=150)))
+    answer = run_one(recommender.rank(RankQuery(user="u0", items=sorted(ids_in(own)))))
     assert ids_in(answer) == ids_in(own)
     assert answer.degraded == own.degraded == ["sasrec_failed"]

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from nextpick.answering.query import ExplainQuery, RankQuery, SimilarQuery
-from nextpick.answering.steps import completed
+from nextpick.answering.steps import run_one
 from nextpick.config import load_settings
 from nextpick.errors import InputError, ParameterError
 from tests.support import shop
@@ -134,15 +134,15 @@ def test_any_damage_to_a_cursor_is_noticed(site):
 
 
 def test_similar_serves_each_item_of_a_basket_alike(site):
-    answer = completed(site.live.recommender.similar(SimilarQuery(item=["a1-5", "a4-5"])))
+    answer = run_one(site.runtime.recommender.similar(SimilarQuery(item=["a1-5", "a4-5"])))
     assert set(aisles(answer)) == {1, 4}
     assert answer.personalized
 
 
 def test_rank_puts_the_user_s_aisle_first_and_keeps_what_they_have_seen(site):
     seen = next(item for user, item, _ in shop.events() if user == "u3")
-    answer = completed(
-        site.live.recommender.rank(RankQuery(user="u3", items=["zz", "a0-0", seen, "a1-0"]))
+    answer = run_one(
+        site.runtime.recommender.rank(RankQuery(user="u3", items=["zz", "a0-0", seen, "a1-0"]))
     )
     assert (ids_in(answer)[0], ids_in(answer)[3], answer.next_cursor) == (seen, "zz", None)
 
@@ -177,7 +177,7 @@ def test_explain_names_the_stage_that_dropped_an_item(open_site):
         "ranking": ("a0-9", {}),
     }
     found = [
-        completed(site.live.recommender.explain(ExplainQuery(item=i, **asked, **q)))
+        run_one(site.runtime.recommender.explain(ExplainQuery(item=i, **asked, **q)))
         for i, q in stages.values()
     ]
     assert [each.stage for each in found] == list(stages)

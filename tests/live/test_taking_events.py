@@ -1,6 +1,6 @@
 import pytest
 
-from nextpick.answering.steps import completed, together
+from nextpick.answering.steps import run_batch, run_one
 from nextpick.data.events import HOUR, SECOND, to_iso
 from nextpick.errors import ParameterError, StoreUnavailableError
 from nextpick.live.bodies import NewEvent
@@ -8,13 +8,13 @@ from nextpick.live.events import add_events
 
 
 def sending(site, *events):
-    return add_events(site.live, [NewEvent(**{"user": "u", "item": "a0-0"} | e) for e in events])
+    return add_events(site.runtime, [NewEvent(**{"user": "u", "item": "a0-0"} | e) for e in events])
 
 
 def test_requests_that_share_a_write_each_get_their_own_receipt(open_site, store_url):
     site = open_site(store=store_url, events={"types": {"view": {}}})
     many = [{"id": str(n)} for n in range(250)]
-    first, refused, second = together(
+    first, refused, second = run_batch(
         [
             sending(site, *many, {"id": "7", "item": "a1-1"}),
             sending(site, {"id": "x"}, {"type": "other"}),
@@ -29,7 +29,7 @@ def test_requests_that_share_a_write_each_get_their_own_receipt(open_site, store
 def test_when_a_shared_write_fails_each_request_hears_of_it(open_site, redis_server):
     site = open_site(store=redis_server.url)
     redis_server.kill()
-    outcomes = together([sending(site, {}), sending(site, {})])
+    outcomes = run_batch([sending(site, {}), sending(site, {})])
     assert list(map(type, outcomes)) == [StoreUnavailableError] * 2
 
 
@@ -38,9 +38,9 @@ def test_counts_add_up_before_they_are_written_but_an_unknown_item_does_not_wait
         return {each.item: each.total for each in site.store.votes.counts()}
 
     earlier = {"user": "v", "time": to_iso(site.now - 6 * HOUR)}
-    completed(sending(site, {}, earlier, {"item": "unheard of"}))
-    completed(sending(site, {"user": "w"}))
+    run_one(sending(site, {}, earlier, {"item": "unheard of"}))
+    run_one(sending(site, {"user": "w"}))
     assert stored() == {"unheard of": 1}
     site.now += SECOND
-    site.live.votes.write_if_due(site.now)
+    site.runtime.vote_writer.flush_if_due(site.now)
     assert stored() == pytest.approx({"unheard of": 1, "a0-0": 2.5})

@@ -125,7 +125,7 @@ def ratings(item, *values):
 
 def disliked(site, *values):
     """Which of these ratings make a dislike."""
-    site.live.pick_up_version()
+    site.runtime.reload_if_changed()
     site.send(*(each | {"item": "a"} for each in ratings("probe", *values)))
     stages = [site.stage("a", user=f"probe{n}", seen="allow") for n in range(len(values))]
     return [value for value, stage in zip(values, stages, strict=True) if stage == "disliked"]

@@ -71,22 +71,22 @@ def test_an_event_waits_for_another_worker_s_list(site, open_site):
     answer = other.show(user="u1")
     site.now = other.now
     site.send(event(answer, 0))
-    site.recorder.write()
-    other.recorder.write()
-    site.now += recorder.CREDIT_DELAY
-    site.recorder.write()
+    site.recorder.flush()
+    other.recorder.flush()
+    site.now += recorder.ATTRIBUTION_DELAY
+    site.recorder.flush()
     assert other.results().total.clicks == 1
 
 
 def test_no_list_earns_for_an_earlier_event_or_for_another_user_of_its_device(site):
-    merge_users(site.live, "cookie", "first")
+    merge_users(site.runtime, "cookie", "first")
     site.now += HOUR
     own, later = site.show(user="first"), site.show(user="cookie")
     site.send(event(own, 0, time=to_iso(site.now - 300_001)))
     assert site.results().total.clicks == 0
     site.send(event(later, 1, user="first"))
     site.results()
-    assert [each.marks for each in site.journal.named([own.request_id, later.request_id])] == [
+    assert [each.marks for each in site.journal.get_by_ids([own.request_id, later.request_id])] == [
         ["clicks 1"],
         [],
     ]
@@ -96,17 +96,17 @@ def test_an_account_earns_for_its_visitor_s_lists_and_erasure_covers_both(site, 
     other, owners = open_site(), [stable_hash("cookie"), stable_hash("u1")]
     site.now = other.now = site.now - HOUR // 2
     answer = site.show(user="cookie")
-    merge_users(site.live, "cookie", "u1")
+    merge_users(site.runtime, "cookie", "u1")
     site.send(event(answer, 0, user="u1"))
-    assert site.results().total.clicks == len(site.journal.shown_to(owners)) == 1
+    assert site.results().total.clicks == len(site.journal.get_by_users(owners)) == 1
 
     other.show(user="u1")
-    erase_user(site.live, "u1")
-    site.recorder.erase("u1")
-    assert site.journal.shown_to(owners) == []
-    other.live.sync()
-    other.recorder.write()
-    assert site.journal.shown_to(owners) == []
+    erase_user(site.runtime, "u1")
+    site.recorder.erase_user("u1")
+    assert site.journal.get_by_users(owners) == []
+    other.runtime.sync()
+    other.recorder.flush()
+    assert site.journal.get_by_users(owners) == []
 
 
 def test_sampling_takes_users_whole(open_site):
@@ -115,19 +115,19 @@ def test_sampling_takes_users_whole(open_site):
         site.show(user=user, k=1, paths=["popular"])
     logged = site.results().logged
     assert 30 <= logged <= 70
-    assert {len(site.journal.shown_to([stable_hash(str(n))])) for n in range(100)} == {0, 2}
+    assert {len(site.journal.get_by_users([stable_hash(str(n))])) for n in range(100)} == {0, 2}
 
 
 def test_what_is_not_logged_is_counted(open_site, monkeypatch):
     def away(_):
         raise StoreUnavailableError
 
-    monkeypatch.setattr(recorder, "MOST_WAITING_ITEMS", 45)
+    monkeypatch.setattr(recorder, "MAX_QUEUED_ITEMS", 45)
     site = open_site(impressions={"max_per_day": 4})
     site.show()
     with monkeypatch.context() as patch, pytest.raises(StoreUnavailableError):  # noqa: PT012
         patch.setattr(site.journal, "add", away)
-        site.recorder.write()
+        site.recorder.flush()
     for logged, dropped in [(3, 2), (4, 5)]:
         for _ in range(4):
             site.show()

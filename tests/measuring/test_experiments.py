@@ -12,9 +12,9 @@ from nextpick.data.events import DAY, to_iso
 from nextpick.data.ids import stable_hash
 from nextpick.live.users import merge_users
 from nextpick.measuring import outcomes
-from nextpick.measuring.inference import estimate
+from nextpick.measuring.inference import estimate_ratio
 from nextpick.measuring.settings import Experiment
-from nextpick.measuring.trials import Trial
+from nextpick.measuring.trials import Assignment
 from nextpick.versions.registry import Registry
 from tests.faults.rig import publish_copy
 
@@ -23,17 +23,17 @@ VARIANTS = {"new": {"k": 2}, "control": {"paths": ["popular"]}}
 
 
 def trial(name="e", **weights):
-    return Trial(name, Experiment(variants={v: {"weight": w} for v, w in weights.items()}))
+    return Assignment(name, Experiment(variants={v: {"weight": w} for v, w in weights.items()}))
 
 
 def test_assignment_follows_the_weights_and_is_the_same_for_good():
     owners = [stable_hash(f"u{n}") for n in range(10_000)]
     one, other = trial(a=9, b=1), trial("other", a=1, b=1)
-    pairs = Counter((one.variant_of(owner), other.variant_of(owner)) for owner in owners)
+    pairs = Counter((one.assign_variant(owner), other.assign_variant(owner)) for owner in owners)
     assert [pairs[a, b] for a in "ab" for b in "ab"] == pytest.approx(
         [4500] * 2 + [500] * 2, abs=99
     )
-    assert "".join(map(other.variant_of, owners[:20])) == "aabaabbbbaabaaaabbaa"
+    assert "".join(map(other.assign_variant, owners[:20])) == "aabaabbbbaabaaaabbaa"
     assert (one.key, trial(b=10, a=90).key) == ("e:7abe9f38", "e:7abe9f38")
     assert trial(a=1, b=1).key != one.key
 
@@ -56,12 +56,12 @@ def test_a_variant_changes_only_its_own_keys_of_its_own_scenario(open_site):
 
 def test_a_variant_serves_its_version_or_else_suspends_the_experiment(open_site, home):
     registry = Registry(str(home / "models"))
-    live, other = registry.live(), publish_copy(registry)
+    live, other = registry.live_version(), publish_copy(registry)
 
     def site_with(version):
         variants = {"old": {}, "new": {"version": version}}
         return open_site(
-            registry=str(registry.place.local), experiments={"e": {"variants": variants}}
+            registry=str(registry.backend.local_root), experiments={"e": {"variants": variants}}
         )
 
     site, broken = site_with(other), site_with("gone")
@@ -82,15 +82,17 @@ def test_sums_kept_by_several_workers_give_each_user_s_own_totals(open_site):
         clicked, value = rng.random() < 0.5, rng.choice([0, 0, 7.5])
         site.send(*[{"user": user, "item": answer.items[0].id}] * clicked)
         site.send({"user": user, "item": "never shown", "type": "purchase", "value": value})
-        site.recorder.write(delay=0)
+        site.recorder.flush(delay=0)
         totals[answer.variant, user] += len(answer.items), clicked, value
     for variant in sites[0].experiment("e").variants:
         shown, clicks, value = np.array([t for (v, _), t in totals.items() if v == variant.name]).T
         assert (variant.users, variant.value_per_user) == (len(shown), value.mean())
         assert variant.click_rate == clicks.sum() / shown.sum()
-        *_, moments = outcomes._sums_by_day(site.dispatcher.trials["e"], site.journal).values()
+        *_, moments = outcomes._sums_by_day(site.dispatcher.assignments["e"], site.journal).values()
         expected = ((clicks - variant.click_rate * shown) ** 2).sum() / shown.sum() ** 2
-        assert estimate(moments[variant.name], "click_rate").variance == pytest.approx(expected)
+        assert estimate_ratio(moments[variant.name], "click_rate").variance == pytest.approx(
+            expected
+        )
         assert len(variant.history) in ((2, 3) if variant.name == "new" else (0,))
 
 
@@ -98,7 +100,7 @@ def test_an_order_counts_once_for_a_visitor_who_has_signed_in(open_site):
     site = open_site(experiments={"e": {"variants": VARIANTS}})
     for cookie in ("phone", "laptop"):
         site.show(user=cookie)
-        merge_users(site.live, cookie, "account")
+        merge_users(site.runtime, cookie, "account")
     order = {"item": "x", "type": "buy", "value": 30}
     site.send(order | {"user": "account"}, order | {"user": "took no part"})
     site.send(order | {"user": "account", "time": to_iso(site.now - 5 * 10**6)})
@@ -111,7 +113,7 @@ def test_an_order_counts_once_for_a_visitor_who_has_signed_in(open_site):
 def test_dropped_lists_are_warned_of(open_site):
     site = open_site(experiments={"e": {"variants": VARIANTS}}, impressions={"max_per_day": 1})
     site.show(user="u1"), site.show(user="u2")
-    assert site.experiment("e").warnings == [outcomes.INCOMPLETE]
+    assert site.experiment("e").warnings == [outcomes.DROPPED_LISTS_WARNING]
 
 
 def test_the_result_is_told_in_words_and_an_uneven_split_is_warned_of(open_site):
@@ -125,9 +127,9 @@ def test_the_result_is_told_in_words_and_an_uneven_split_is_warned_of(open_site)
     assert re.match(r"new does worse than control: the change in click rate is -6", result.summary)
     assert result.warnings == []
     for user in range(1500, 2500):
-        if site.dispatcher.trials["e"].variant_of(stable_hash(str(user))) == "new":
+        if site.dispatcher.assignments["e"].assign_variant(stable_hash(str(user))) == "new":
             site.show(user=user)
-    assert site.experiment("e").warnings == [outcomes.UNEVEN]
+    assert site.experiment("e").warnings == [outcomes.SAMPLE_RATIO_WARNING]
 
 
 @pytest.mark.parametrize(

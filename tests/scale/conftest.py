@@ -1,6 +1,6 @@
 import pytest
 
-from nextpick.buckets import using_bucket
+from nextpick.buckets import open_bucket
 from tests.support.bucket import Storage
 
 
@@ -19,7 +19,7 @@ def storage(tmp_path_factory):
 
 @pytest.fixture
 def files(storage):
-    with using_bucket("test") as files:
+    with open_bucket("test") as files:
         return files
 
 

@@ -9,7 +9,7 @@ from torch.nn.utils import parameters_to_vector
 
 from nextpick.config import SasrecSettings
 from nextpick_training.budget import Budget
-from nextpick_training.learning.loop import Schedule, optimise
+from nextpick_training.learning.loop import TrainingSchedule, optimise
 from nextpick_training.learning.sequences import SequenceSampler
 from nextpick_training.nets.sasrec import SasrecNet
 from tests.support import shop
@@ -18,12 +18,15 @@ from tests.support.jobs import features_of
 distributed.init_process_group("gloo")
 torch.manual_seed(0)
 data, rank = shop.dataset(), distributed.get_rank()
-net = SasrecNet(data.active_items, features_of(data.items), SasrecSettings(), 0.2)
+net = SasrecNet(data.active_item_count, features_of(data.items), SasrecSettings(), 0.2)
 sampler = SequenceSampler(data.events, net.window, None, predict_first=False)
-net.begin(sampler.items, sampler.users)
+net.mark_trained(sampler.items, sampler.users)
 before = parameters_to_vector(net.parameters())
 torch.manual_seed(rank)
-batches, schedule = sampler.batches(np.random.default_rng(0)), Schedule(0.01, Budget(steps=4), 1)
+batches, schedule = (
+    sampler.batches(np.random.default_rng(0)),
+    TrainingSchedule(0.01, Budget(steps=4), 1),
+)
 optimise(net, batches, schedule, None, lambda _: None)
 np.save(f"{sys.argv[1]}/{rank}", (parameters_to_vector(net.parameters()) - before).detach())
 distributed.destroy_process_group()

@@ -8,10 +8,10 @@ from filelock import Timeout
 
 from nextpick import InputError, NextpickError, StoreUnavailableError
 from nextpick.config import Settings
-from nextpick.live.live import open_live
+from nextpick.live.live import open_runtime
 from nextpick.live.users import erase_user, read_user
 from nextpick.versions import bucket, leases
-from nextpick.versions.archive import Archive
+from nextpick.versions.archive import EventArchive
 from nextpick.versions.registry import Registry
 from nextpick_training.reading import read_dataset
 from tests.engine.test_registry import publish
@@ -30,11 +30,11 @@ def machines(storage, tmp_path):
 def test_what_one_machine_publishes_another_promotes_rolls_back_and_prunes(machines):
     one, other, _ = machines
     names = [publish(one) for _ in range(3)]
-    held = other.hold(names[0])
+    held = other.lock_version(names[0])
     assert [other.promote(names[1]), one.promote(names[2])] == [True, True]
-    assert (other.rollback(), len(other.catalogue().items)) == (names[1], 0)
+    assert (other.rollback(), len(other.load_catalogue().items)) == (names[1], 0)
     assert one.prune(keep=1) == names[:1]
-    assert other.names() == names[1:]
+    assert other.version_names() == names[1:]
     assert (held.folder / "part/weights").read_text() == "1 2 3"
     with pytest.raises(InputError, match="There is no version"):
         other.promote(names[0])
@@ -42,33 +42,37 @@ def test_what_one_machine_publishes_another_promotes_rolls_back_and_prunes(machi
 
 def test_a_damaged_object_is_refused_by_name_and_a_damaged_copy_is_fetched_again(machines, files):
     one, other, third = machines
-    (other.verified(name := publish(one)) / "part/weights").write_text("1")
-    assert (other.verified(name) / "part/weights").read_text() == "1 2 3"
+    (other.verified_folder(name := publish(one)) / "part/weights").write_text("1")
+    assert (other.verified_folder(name) / "part/weights").read_text() == "1 2 3"
     files.pipe_file(url := f"{one.url}/versions/{name}/part/weights", b"1 2 4")
     with pytest.raises(InputError, match=f"{url} is missing or damaged"):
-        third.hold(name)
+        third.lock_version(name)
 
 
 def test_an_unfinished_upload_is_no_version_and_is_swept_when_old(machines, files):
     one, parts = machines[0], ["20200101-000000-0", "29990101-000000-0"]
     files.pipe({f"{one.url}/versions/{name}/part": b"x" for name in parts})
-    assert [publish(one)] == one.names()
+    assert [publish(one)] == one.version_names()
     one.prune(keep=1)
     assert [files.exists(f"{one.url}/versions/{name}/part") for name in parts] == [False, True]
 
 
 def test_copies_that_nobody_holds_make_room(machines, monkeypatch):
-    monkeypatch.setattr(bucket, "UNUSED_SECONDS", -1)
+    monkeypatch.setattr(bucket, "UNUSED_COPY_SECONDS", -1)
     one, other, _ = machines
     names = [publish(one) for _ in range(3)]
-    held, *_ = other.hold(names[0]), other.verified(names[1]), other.verified(names[2])
+    held, *_ = (
+        other.lock_version(names[0]),
+        other.verified_folder(names[1]),
+        other.verified_folder(names[2]),
+    )
     assert sorted(each.name for each in held.folder.parent.iterdir()) == names[::2]
 
 
 def test_a_lock_has_one_owner_among_machines(machines, files):
     def count_up(registry):
         for _ in range(4):
-            with registry.place.lock("test.lock"):
+            with registry.backend.lock("test.lock"):
                 files.pipe_file(counter, files.cat_file(counter) + b"x")
 
     files.pipe_file(counter := f"{machines[0].url}/counter", b"x")
@@ -80,13 +84,13 @@ def test_a_lock_has_one_owner_among_machines(machines, files):
 def test_an_abandoned_lock_is_taken_and_its_old_owner_writes_nothing(machines, monkeypatch):
     one, other, _ = machines
     monkeypatch.setattr(leases, "RENEW_SECONDS", 1000)
-    with one.training():
-        with pytest.raises(Timeout), other.place.lock("train.lock", timeout=0):
+    with one.training_lock():
+        with pytest.raises(Timeout), other.backend.lock("train.lock", timeout=0):
             pass
         monkeypatch.setattr(leases, "ABANDONED_SECONDS", 0.1)
-        with other.training(), pytest.raises(NextpickError, match="another took"):
+        with other.training_lock(), pytest.raises(NextpickError, match="another took"):
             publish(one)
-    assert other.names() == []
+    assert other.version_names() == []
 
 
 def test_training_archives_in_the_bucket_and_another_machine_erases_there(
@@ -98,10 +102,14 @@ def test_training_archives_in_the_bucket_and_another_machine_erases_there(
     site.send(*({"user": user, "item": "a1-1", "request_id": "r"} for user in "uv"))
     runs = [quick_train(home=tmp_path / home, keep_versions=1, **places) for home in "cd"]
     assert sum(run["trimmed"] for run in runs) == runs[1]["data"]["events"] == 2
-    wait_until(lambda: site.live.pick_up_version() or site.recommend().model == runs[1]["version"])
-    assert [event.request_id for event in read_user(site.live, "u").events] == ["r"]
-    erase_user(site.live, "u")
-    assert [user for user, _ in Archive(site.live.registry.place).by_user()] == ["v"]
+    wait_until(
+        lambda: site.runtime.reload_if_changed() or site.recommend().model == runs[1]["version"]
+    )
+    assert [event.request_id for event in read_user(site.runtime, "u").events] == ["r"]
+    erase_user(site.runtime, "u")
+    assert [
+        user for user, _ in EventArchive(site.runtime.registry.backend).iter_events_by_user()
+    ] == ["v"]
 
 
 def test_input_in_a_bucket_reads_as_the_same_files_here(storage, files, shop_files, tmp_path):
@@ -138,12 +146,12 @@ def test_a_start_between_a_new_pointer_and_its_version_needs_no_bucket(
     storage, shop_bucket, tmp_path
 ):
     settings = Settings(registry=shop_bucket, home=tmp_path / "replica")
-    with open_live(settings) as live:
-        old, publisher = live.view.version.name, Registry(shop_bucket, tmp_path / "publisher")
+    with open_runtime(settings) as live:
+        old, publisher = live.state.version.name, Registry(shop_bucket, tmp_path / "publisher")
     publisher.promote(new := publish_copy(publisher))
-    assert Registry.of(settings).live() == new
-    with storage.frozen(), open_live(settings, serving=True) as live:
-        assert (live.view.version.name, live.refused.version) == (old, new)
+    assert Registry.from_settings(settings).live_version() == new
+    with storage.frozen(), open_runtime(settings, serving=True) as live:
+        assert (live.state.version.name, live.refused_target.version) == (old, new)
 
 
 def test_publishing_waits_for_a_bucket_that_is_briefly_away(storage, machines, caplog):
@@ -153,7 +161,7 @@ def test_publishing_waits_for_a_bucket_that_is_briefly_away(storage, machines, c
         publishing = pool.submit(publish, one)
         wait_until(lambda: "Trying again" in caplog.text or publishing.done())
         storage.come()
-    assert [publishing.result()] == other.names()
+    assert [publishing.result()] == other.version_names()
 
 
 def test_a_replica_serves_and_restarts_while_the_bucket_is_away(storage, shop_bucket, tmp_path):
@@ -162,7 +170,7 @@ def test_a_replica_serves_and_restarts_while_the_bucket_is_away(storage, shop_bu
         storage.go_away()
         assert service.http.get("/models").status_code == 503
         with pytest.raises(StoreUnavailableError, match="AWS_ENDPOINT_URL"):
-            publisher.names()
+            publisher.version_names()
         shutil.copytree(tmp_path / "a", tmp_path / "restarted")
         with Service(*flags, "--home", tmp_path / "restarted") as restarted:
             assert restarted.recommend(user="u1")["personalized"]

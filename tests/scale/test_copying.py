@@ -5,8 +5,8 @@ import pytest
 
 from nextpick.config import Settings
 from nextpick.errors import NextpickError, StoreUnavailableError
-from nextpick.stores.base import PAGE, Change, Event
-from nextpick.stores.copying import copy
+from nextpick.stores.base import STORE_BATCH_SIZE, Event, FeedEntry
+from nextpick.stores.copying import migrate_store
 from nextpick.stores.opening import open_store
 from nextpick.stores.votes import Vote
 from tests.support.processes import Service, nextpick, nextpick_json, wait_until
@@ -39,28 +39,30 @@ def use(store, seed):
 def held(store):
     readings = [store.read_user(user) for user in [*USERS, "many", "heir"]]
     counts = {each.item: each[2:] for each in store.votes.counts()}
-    return readings, store.all_users(), list(store.feed()), counts
+    return readings, store.all_users(), list(store.read_feed()), counts
 
 
 def test_a_store_goes_there_and_back_whole_and_stays_usable(tmp_path, any_store_url):
     with sqlite(tmp_path, "a") as first, opened(any_store_url) as there:
         use(first, seed=0)
-        first.add_events([Event("many", str(n), "x", n % 7) for n in range(PAGE + 1)])
+        first.add_events([Event("many", str(n), "x", n % 7) for n in range(STORE_BATCH_SIZE + 1)])
         first.add_events([Event("heir", "1", "x", 0), Event("visitor", "1", "y", 0)])
         first.move_user("visitor", "heir")
-        first.write_changes([Change(0, f"item:{n}", "{}") for n in range(PAGE + 1)])
+        first.write_feed_entries(
+            [FeedEntry(0, f"item:{n}", "{}") for n in range(STORE_BATCH_SIZE + 1)]
+        )
         first.votes.add([Vote(1, "x", 10), Vote(2, "x", 10), Vote(-1, "y", 20)])
-        copy(first, there)
+        migrate_store(first, there)
         with sqlite(tmp_path, "b") as back:
-            copy(there, back)
+            migrate_store(there, back)
             assert held(first) == held(there) == held(back)
             assert [event.item for event in back.read_user("heir").events] == ["x", "y"]
             for store in (there, back):
                 assert store.add_events([Event("many", "0", "x", 0)]) == []
                 store.remove_events([Event("heir", "1", "y", 0)])
                 store.move_user("heir", "many")
-                assert len(store.read_user("many").events) == PAGE + 1
-                assert list(store.feed())[:-1] == list(first.feed())
+                assert len(store.read_user("many").events) == STORE_BATCH_SIZE + 1
+                assert list(store.read_feed())[:-1] == list(first.read_feed())
 
 
 def test_a_write_during_the_copy_is_noticed(tmp_path, monkeypatch):
@@ -69,7 +71,7 @@ def test_a_write_during_the_copy_is_noticed(tmp_path, monkeypatch):
         old.votes.add([Vote(1, "x", 0)])
         monkeypatch.setattr(new.votes, "add", lambda *_: old.add_events([Event("u", "2", "x", 0)]))
         with pytest.raises(NextpickError, match="changed meanwhile"):
-            copy(old, new)
+            migrate_store(old, new)
 
 
 def test_a_target_that_fills_up_says_what_to_do(tmp_path, redis_server):
@@ -77,15 +79,15 @@ def test_a_target_that_fills_up_says_what_to_do(tmp_path, redis_server):
         use(old, seed=1)
         redis_server.client.config_set("maxmemory", 1)
         with pytest.raises(StoreUnavailableError, match="keep using the old store"):
-            copy(old, new)
+            migrate_store(old, new)
 
 
 def test_trending_counts_are_not_added_to_those_of_another_copy(tmp_path):
     with sqlite(tmp_path, "old") as old, sqlite(tmp_path, "new") as new:
         old.votes.add([Vote(1, "x", 0), Vote(2, "x", 0)])
-        copy(old, new)
+        migrate_store(old, new)
         with pytest.raises(NextpickError, match="is in use"):
-            copy(old, new)
+            migrate_store(old, new)
         assert [each.total for each in new.votes.counts()] == [2.0]
 
 

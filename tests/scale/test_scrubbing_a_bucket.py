@@ -4,7 +4,7 @@ from itertools import count
 import pytest
 
 from nextpick.config import Settings
-from nextpick.making.cleanup import tidy
+from nextpick.making.cleanup import clean_up_after_run
 from nextpick.stores.opening import open_store
 from nextpick.versions import bucket
 from nextpick.versions.registry import Registry
@@ -56,36 +56,43 @@ def test_after_train_neither_the_bucket_nor_a_worker_s_home_holds_an_erased_user
     before = worker.ids(user="u200", paths=["two_tower"])
     worker.store.move_user("u199", None)
     quick_train(home=trainer.home, registry=trainer.registry, store=trainer.store, promote=False)
-    wait_until(lambda: worker.live.registry.state() == worker.live.registry.state(exact=True))
-    worker.live.pick_up_version()
+    wait_until(
+        lambda: worker.runtime.registry.pointer() == worker.runtime.registry.pointer(exact=True)
+    )
+    worker.runtime.reload_if_changed()
     assert traces("u199") == []
     assert worker.ids(user="u200", paths=["two_tower"]) == before
 
 
 def test_a_pruned_version_s_copy_goes_once_its_worker_has_moved_on(trainer, store, worker, traces):
-    registry = Registry.of(trainer)
+    registry = Registry.from_settings(trainer)
     registry.promote(new := publish_copy(registry))
     store.move_user("u199", None)
-    assert tidy(registry, store, trainer.model_copy(update={"keep_versions": 1}))["pruned"] == 1
-    wait_until(lambda: worker.live.pick_up_version() or worker.recommend().model == new)
+    assert (
+        clean_up_after_run(registry, store, trainer.model_copy(update={"keep_versions": 1}))[
+            "pruned"
+        ]
+        == 1
+    )
+    wait_until(lambda: worker.runtime.reload_if_changed() or worker.recommend().model == new)
     wait_until(
-        lambda: worker.live.pick_up_version() or not files_with(worker.settings.home, "u199")
+        lambda: worker.runtime.reload_if_changed() or not files_with(worker.settings.home, "u199")
     )
     assert traces("u199") == []
 
 
 def test_copies_are_updated_when_the_bucket_is_back(storage, trainer, store, tmp_path, monkeypatch):
-    monkeypatch.setattr(bucket, "REFRESH_AGAIN_SECONDS", 0)
+    monkeypatch.setattr(bucket, "REFRESH_RETRY_SECONDS", 0)
     other = Registry(trainer.registry, tmp_path / "other")
-    other.hold(name := other.live())
+    other.lock_version(name := other.live_version())
     store.move_user("u199", None)
-    tidy(Registry.of(trainer), store, trainer)
+    clean_up_after_run(Registry.from_settings(trainer), store, trainer)
     with storage.frozen():
-        other.place.refresh_copies()
-        assert Version.of(other.hold(name)).data.users.ids.row("u199") >= 0
-    wait_until(lambda: other.live() and not files_with(tmp_path / "other", "u199"))
+        other.backend.refresh_local_copies()
+        assert Version.from_lock(other.lock_version(name)).data.users.ids.row("u199") >= 0
+    wait_until(lambda: other.live_version() and not files_with(tmp_path / "other", "u199"))
     with storage.frozen():
-        assert Version.of(other.hold(name)).data.users.ids.row("u199") < 0
+        assert Version.from_lock(other.lock_version(name)).data.users.ids.row("u199") < 0
 
 
 @pytest.mark.parametrize(
@@ -104,13 +111,13 @@ def test_a_kill_leaves_a_version_that_fetches_whole_and_the_next_run_finishes(
     store.move_user("u199", None)
     monkeypatch.setattr(files, call, dying)
     with pytest.raises(Killed):
-        tidy(Registry.of(trainer), store, trainer)
+        clean_up_after_run(Registry.from_settings(trainer), store, trainer)
     monkeypatch.setattr(files, call, original)
     other = Registry(trainer.registry, tmp_path / "other")
-    version = Version.of(other.hold(name := other.live()))
+    version = Version.from_lock(other.lock_version(name := other.live_version()))
     assert len(version.paths["mf"].arrays["users"]) == len(version.data.users) + 1
-    tidy(Registry.of(trainer), store, trainer)
-    other.place.refresh_copies()
+    clean_up_after_run(Registry.from_settings(trainer), store, trainer)
+    other.backend.refresh_local_copies()
     assert traces("u199") == []
     assert (
         len(files.find(f"{other.url}/versions/{name}")) == len(other.manifest(name).checksums) + 1
@@ -124,16 +131,18 @@ def test_a_download_that_the_swap_overtakes_starts_again(
 
     def overtaken(*arguments):
         monkeypatch.setattr(files, "get", original)
-        tidy(Registry.of(trainer), store, trainer)
+        clean_up_after_run(Registry.from_settings(trainer), store, trainer)
         return original(*arguments)
 
     store.move_user("u199", None)
     other = Registry(trainer.registry, tmp_path / "other")
     monkeypatch.setattr(files, "get", overtaken)
-    assert Version.of(other.hold(other.live())).data.users.ids.row("u199") < 0
+    assert (
+        Version.from_lock(other.lock_version(other.live_version())).data.users.ids.row("u199") < 0
+    )
 
 
 def test_a_killed_run_s_unfinished_upload_is_removed(trainer, store, files, traces):
     files.pipe_file(f"{trainer.registry}/versions/29990101-000000-0/part", b"killed-run")
-    tidy(Registry.of(trainer), store, trainer)
+    clean_up_after_run(Registry.from_settings(trainer), store, trainer)
     assert traces("killed-run") == []

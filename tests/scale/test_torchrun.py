@@ -31,7 +31,7 @@ def test_processes_with_different_examples_take_the_same_steps(tmp_path):
 def test_two_processes_train_one_version_as_well_as_one(tmp_path, shop_files, trained):
     train = "train", *shop_files, "--home", tmp_path, "--steps", STEPS, "--json"
     shared, registry = json.loads(torchrun("nextpick", *train)), Registry(str(tmp_path / "models"))
-    assert registry.names() == [shared["version"]]
+    assert registry.version_names() == [shared["version"]]
     facts = registry.manifest(shared["version"]).facts
     for path in ("sasrec", "two_tower"):
         assert facts["training"][path]["processes"] == facts["catch_up"][path]["processes"] == 2

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 import pytest
 
 from nextpick.answering.query import Query
-from nextpick.live.dispatch import Dispatcher
+from nextpick.live.dispatch import ExperimentRouter
 from nextpick.measuring.recorder import open_recorder
-from nextpick_service.convoy import ListConvoy
-from nextpick_service.watching.metrics import OWN, Vitals
+from nextpick_service.convoy import RecommendationBatcher
+from nextpick_service.watching.metrics import METRICS_REGISTRY, WorkerGauges
 from tests.support.views import Site
 
 USERS = ("u1", "u2", "u3")
@@ -22,27 +22,27 @@ def site(home):
 
 
 def total(name):
-    return OWN.get_sample_value(f"nextpick_{name}_total") or 0
+    return METRICS_REGISTRY.get_sample_value(f"nextpick_{name}_total") or 0
 
 
 def in_one_batch(works):
     async def main():
-        convoy = ListConvoy(60)
-        return await asyncio.gather(*map(convoy.join, works), return_exceptions=True)
+        convoy = RecommendationBatcher(60)
+        return await asyncio.gather(*map(convoy.submit, works), return_exceptions=True)
 
     return asyncio.run(main())
 
 
 def lists_in_one_batch(site):
     queries = [Query(user=user, paths=["ibcf"]) for user in USERS]
-    return in_one_batch(map(site.live.recommender.recommend, queries))
+    return in_one_batch(map(site.runtime.recommender.recommend, queries))
 
 
 def break_ibcf(site, monkeypatch, from_size):
     class PathError(Exception):
         pass
 
-    path_class = type(site.live.view.version.paths["ibcf"])
+    path_class = type(site.runtime.state.version.paths["ibcf"])
     sound_recall = path_class.recall
 
     def recall(path, batch, count):
@@ -91,11 +91,11 @@ def test_one_bad_request_is_no_batch_failure_and_hides_none(largest_batch, failu
 
 def test_each_recovery_of_the_store_is_counted_once(site):
     before = total("store_recoveries")
-    site.store.health.recoveries = 1
-    with open_recorder(Dispatcher(site.live)) as recorder:
-        vitals = Vitals(site.live, recorder)
+    site.store.breaker.recoveries = 1
+    with open_recorder(ExperimentRouter(site.runtime)) as recorder:
+        vitals = WorkerGauges(site.runtime, recorder)
         assert total("store_recoveries") == before + 1
-        site.store.health.recoveries += 2
+        site.store.breaker.recoveries += 2
         vitals.update()
         vitals.update()
     assert total("store_recoveries") == before + 3

@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from nextpick.answering.batch import MOST_AT_ONCE
+from nextpick.answering.batch import REQUEST_BATCH_SIZE
 from nextpick.errors import OverloadedError
-from nextpick_service.convoy import ALWAYS_ROOM, ROOM_AT_FIRST, ListConvoy
+from nextpick_service.convoy import INITIAL_QUEUE_LIMIT, MIN_QUEUE_LIMIT, RecommendationBatcher
 
 
 class Inverter(list):
@@ -28,11 +28,11 @@ def test_a_backlog_is_bounded_by_the_pace_and_the_overdue_are_let_go(monkeypatch
         return numbers
 
     async def main():
-        convoy = ListConvoy(max_wait=0.5)
-        crowd = [convoy.join(work(slow, number)) for number in range(ROOM_AT_FIRST)]
+        convoy = RecommendationBatcher(max_wait=0.5)
+        crowd = [convoy.submit(work(slow, number)) for number in range(INITIAL_QUEUE_LIMIT)]
         with pytest.raises(OverloadedError):
-            convoy.join(work(slow, 0))
-        await crowd[5 * MOST_AT_ONCE]
+            convoy.submit(work(slow, 0))
+        await crowd[5 * REQUEST_BATCH_SIZE]
         assert convoy.is_full
         outcomes = await asyncio.gather(*crowd, return_exceptions=True)
         assert not convoy.is_full
@@ -41,15 +41,15 @@ def test_a_backlog_is_bounded_by_the_pace_and_the_overdue_are_let_go(monkeypatch
     clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
     monkeypatch.setattr("nextpick_service.convoy.time", clock)
     # Those answered in the first second, and the newest.
-    assert asyncio.run(main()) == 256 + ALWAYS_ROOM
+    assert asyncio.run(main()) == 256 + MIN_QUEUE_LIMIT
 
 
 def test_waiting_requests_share_a_call_and_fail_alone():
     async def main():
-        convoy = ListConvoy(60)
-        first = [convoy.join(work(run, number)) for number in (1, 0)]
+        convoy = RecommendationBatcher(60)
+        first = [convoy.submit(work(run, number)) for number in (1, 0)]
         await asyncio.sleep(0)
-        return await asyncio.gather(*first, convoy.join(work(run, 4)), return_exceptions=True)
+        return await asyncio.gather(*first, convoy.submit(work(run, 4)), return_exceptions=True)
 
     run = Inverter()
     first, error, last = asyncio.run(main())
@@ -59,11 +59,13 @@ def test_waiting_requests_share_a_call_and_fail_alone():
 
 def test_a_crowd_goes_in_turns_and_whoever_has_left_is_passed_over():
     async def main():
-        convoy = ListConvoy(60)
-        gone, *others = [convoy.join(work(run, number)) for number in range(2 * MOST_AT_ONCE + 1)]
+        convoy = RecommendationBatcher(60)
+        gone, *others = [
+            convoy.submit(work(run, number)) for number in range(2 * REQUEST_BATCH_SIZE + 1)
+        ]
         gone.cancel()
-        return await asyncio.gather(*others), await convoy.join(work(run, 2))
+        return await asyncio.gather(*others), await convoy.submit(work(run, 2))
 
     run = Inverter()
-    assert asyncio.run(main()) == ([1 / n for n in range(1, 2 * MOST_AT_ONCE + 1)], 0.5)
-    assert list(map(len, run)) == [MOST_AT_ONCE - 1, MOST_AT_ONCE, 1, 1]
+    assert asyncio.run(main()) == ([1 / n for n in range(1, 2 * REQUEST_BATCH_SIZE + 1)], 0.5)
+    assert list(map(len, run)) == [REQUEST_BATCH_SIZE - 1, REQUEST_BATCH_SIZE, 1, 1]

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from starlette.datastructures import QueryParams
 
 from nextpick.answering.query import Query
-from nextpick_service.front.express import fields_in
+from nextpick_service.front.express import parse_query_string
 
 PIECES = ["user", "recent", "%75ser", "=", "&", "+", "%", "%26", "%C3%A9", "%FF", "é", ";", "a"]
 
@@ -13,4 +13,4 @@ def test_a_query_string_is_read_as_the_framework_reads_it(pieces):
     text = "".join(pieces).encode()
     given = QueryParams(text)
     expected = {name: given.getlist(name) if name == "recent" else given[name] for name in given}
-    assert fields_in(Query, text) == expected
+    assert parse_query_string(Query, text) == expected

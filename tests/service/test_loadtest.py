@@ -11,8 +11,8 @@ import pytest
 from nextpick.config import Settings
 from nextpick.stores.opening import open_store
 from nextpick_service.loadtest import connections
-from nextpick_service.loadtest.traffic import Traffic
-from nextpick_service.loadtest.trial import run_trial, search
+from nextpick_service.loadtest.traffic import TrafficGenerator
+from nextpick_service.loadtest.trial import run_at_rate, search_highest_rate
 from tests.support.processes import Service, free_port, nextpick, nextpick_json
 
 
@@ -54,7 +54,7 @@ def traffic_to(answer):
         threading.Thread(target=server.serve_forever).start()
         try:
             url = httpx.URL(f"http://127.0.0.1:{server.server_port}/shop/")
-            yield Traffic(url, ["a b&c"], ["item"], writes=0)
+            yield TrafficGenerator(url, ["a b&c"], ["item"], write_share=0)
         finally:
             server.shutdown()
 
@@ -74,14 +74,14 @@ def test_errors_and_degraded_answers_are_counted_apart():
             return answers[len(paths) - 1 if len(paths) <= len(answers) else 2]
 
     with traffic_to(answer) as traffic:
-        trial = run_trial(traffic, rate=100, seconds=0.5)
+        trial = run_at_rate(traffic, rate=100, seconds=0.5)
     assert (trial.error_causes, trial.degraded) == ({"HTTP 503": 1, "JSONDecodeError": 1}, 1)
     assert set(paths) == {"/shop/recommend?user=a+b%26c&recent=item&recent=item&track=false"}
-    assert not trial.holds(10**6)
+    assert not trial.meets_target(10**6)
 
 
 def test_requests_keep_coming_during_a_stall_and_their_wait_is_counted(monkeypatch):
-    monkeypatch.setattr(connections, "MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 1)
     stalls = iter([1.0])
 
     def answer(_):
@@ -89,7 +89,7 @@ def test_requests_keep_coming_during_a_stall_and_their_wait_is_counted(monkeypat
         return 200, '{"degraded": []}'
 
     with traffic_to(answer) as traffic:
-        trial = run_trial(traffic, rate=200, seconds=0.3)
+        trial = run_at_rate(traffic, rate=200, seconds=0.3)
     assert trial.requests > 10
     assert trial.p50 >= 700
 
@@ -97,13 +97,15 @@ def test_requests_keep_coming_during_a_stall_and_their_wait_is_counted(monkeypat
 def test_a_rate_that_it_cannot_send_is_put_down_to_the_generator(monkeypatch):
     monkeypatch.setattr("nextpick_service.loadtest.trial.TIMEOUT_SECONDS", 0.2)
     with traffic_to(lambda _: (200, '{"degraded": []}')) as traffic:
-        assert run_trial(traffic, rate=10**6, seconds=0.3).generator_limited
+        assert run_at_rate(traffic, rate=10**6, seconds=0.3).generator_limited
 
 
 @pytest.mark.parametrize("capacity", [0.1, 7, 100, 5000])
 def test_the_search_closes_in_on_the_highest_rate(capacity):
     trials = list(
-        search(lambda rate: SimpleNamespace(rate=rate, holds=lambda _: rate <= capacity), 100, 20)
+        search_highest_rate(
+            lambda rate: SimpleNamespace(rate=rate, holds=lambda _: rate <= capacity), 100, 20
+        )
     )
-    best = max((each.rate for each in trials if each.holds(20)), default=None)
+    best = max((each.rate for each in trials if each.meets_target(20)), default=None)
     assert best is None if capacity < 1 else capacity / 1.13 <= best <= capacity

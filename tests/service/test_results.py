@@ -56,7 +56,7 @@ def test_workers_agree_on_variants_and_add_up_what_they_earn(home, config, store
 
 def test_versions_are_promoted_and_rolled_back_once(home):
     registry = Registry(str(home / "models"))
-    old, new = registry.live(), publish_copy(registry)
+    old, new = registry.live_version(), publish_copy(registry)
     with Service("--home", home) as service:
         promoted = service.http.post("/models/promote", json={"version": new}).json()
         assert (promoted["live"], promoted["previous"]) == (new, old)
@@ -64,4 +64,4 @@ def test_versions_are_promoted_and_rolled_back_once(home):
         rollbacks = [service.http.post("/models/rollback", json={"from": new}) for _ in range(2)]
         assert [each.status_code for each in rollbacks] == [200, 409]
         assert service.http.post("/models/promote", json={"version": "none"}).status_code == 409
-    assert registry.live() == old
+    assert registry.live_version() == old

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from nextpick_service.front.sweep import PAUSE_SECONDS, SweepingLoop
+from nextpick_service.front.sweep import ACCEPT_INTERVAL_SECONDS, SweepingLoop
 
 CROWD = 100
 
@@ -34,11 +34,11 @@ def test_a_crowd_gets_in_within_a_few_turns_of_a_busy_loop():
         for number, caller in enumerate(crowd):
             caller.sendall(bytes([number]))
         while len(heard) < CROWD:
-            time.sleep(PAUSE_SECONDS)
+            time.sleep(ACCEPT_INTERVAL_SECONDS)
             await asyncio.sleep(0)
             turns += 1
         server.close()
-        await asyncio.sleep(2 * PAUSE_SECONDS)
+        await asyncio.sleep(2 * ACCEPT_INTERVAL_SECONDS)
         assert turns < CROWD / 4
         assert all(heard), "small answers would be held back"
         assert [caller.recv(1)[0] for caller in crowd] == list(range(CROWD))

@@ -80,7 +80,7 @@ def test_the_log_is_json_and_has_each_request_s_id_but_not_its_user(service):
 
 def test_each_status_may_log_so_many_requests_a_second(monkeypatch, caplog):
     log, scope = logs.RequestLog(2), {"method": "GET", "state": {}, "headers": []}
-    caplog.set_level("INFO", logs.requests.name)
+    caplog.set_level("INFO", logs.request_logger.name)
     for now, status in [(1.0, 200), (1.1, 200), (1.2, 200), (1.3, 503), (2.0, 200)]:
         monkeypatch.setattr(logs, "time", SimpleNamespace(monotonic=lambda now=now: now))
         log.add(scope, "/recommend", status, 0.001)

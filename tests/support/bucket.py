@@ -6,7 +6,7 @@ import subprocess
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from nextpick.buckets import using_bucket
+from nextpick.buckets import open_bucket
 from nextpick.errors import BucketUnavailableError
 from tests.support.processes import environment, free_port, wait_until
 from tests.support.programs import require_program
@@ -74,7 +74,7 @@ class Storage:
         return f"s3://site/folder-{next(PREFIXES)}"
 
     def _takes_writes(self):
-        with suppress(BucketUnavailableError, FileNotFoundError), using_bucket("test") as files:
+        with suppress(BucketUnavailableError, FileNotFoundError), open_bucket("test") as files:
             if not files.exists("site"):
                 files.mkdir("site")
             files.pipe_file("site/ready", bytes(5000))

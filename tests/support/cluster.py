@@ -42,7 +42,7 @@ class Cluster(ExitStack):
         )
 
     def _is_settled(self, node):
-        view, own = node.client.cluster("nodes").values(), node.client.info("replication")
-        replicas = sum("slave" in each["flags"] for each in view)
+        state, own = node.client.cluster("nodes").values(), node.client.info("replication")
+        replicas = sum("slave" in each["flags"] for each in state)
         linked = own.get("master_link_status", "up") == "up"
         return node.client.cluster("info")["cluster_state"] == "ok" and replicas == 3 and linked

@@ -4,8 +4,8 @@ from importlib import import_module
 import numpy as np
 
 from nextpick.answering.batch import Batch
-from nextpick.answering.gate import Gate
-from nextpick.answering.history import History
+from nextpick.answering.gate import ItemMask
+from nextpick.answering.history import RecallContext
 from nextpick.config import Settings
 from nextpick.data.events import NO_TIME
 from nextpick.data.features import Vocabulary
@@ -13,7 +13,7 @@ from nextpick.data.ids import UNKNOWN
 from nextpick.paths import PATHS
 from nextpick.paths.base import Candidates
 from nextpick_training.budget import Budget
-from nextpick_training.job import Job
+from nextpick_training.job import FitContext
 
 
 def features_of(table):
@@ -22,8 +22,10 @@ def features_of(table):
 
 def history_of(data, user, recent=()):
     row, log = UNKNOWN if user is None else data.users.ids.row(user), data.events
-    items = np.concatenate((log.items[log.span(row)], data.items.ids.rows(recent)))
-    return History(row, items, np.append(log.times[log.span(row)], np.full(len(recent), NO_TIME)))
+    items = np.concatenate((log.items[log.user_slice(row)], data.items.ids.rows(recent)))
+    return RecallContext(
+        row, items, np.append(log.times[log.user_slice(row)], np.full(len(recent), NO_TIME))
+    )
 
 
 def query_of(path, history):
@@ -34,7 +36,7 @@ def query_of(path, history):
 
 def recalled(path, history, count):
     """With nothing hidden, and without the batch's axis or padding."""
-    batch = Batch([history], [Gate.all_but(len(path.ties))])
+    batch = Batch([history], [ItemMask.all_except(len(path.tie_breakers))])
     (rows,), (scores,), signals, _ = path.recall(batch, count)
 
     def own_signals(wanted):
@@ -45,15 +47,15 @@ def recalled(path, history, count):
 
 def job_for(name, data, folder, steps=20, **settings):
     """A job that learns from all the events and validates on none."""
-    return Job(
+    return FitContext(
         name=name,
         settings=Settings(**settings),
         data=data,
         events=data.events,
         item_features=features_of(data.items),
-        ties=np.arange(len(data.items)),
+        tie_breakers=np.arange(len(data.items)),
         validation={},
-        fresh=None,
+        is_new_event=None,
         budget=Budget(steps),
         folder=folder / name,
         checkpoint=folder / f"{name}.pt",
@@ -64,7 +66,7 @@ def counted_candidates(name, data, folder, options=None, *, user=None, recent=()
     """Fit a path that needs no torch, and serve one history with nothing hidden."""
     job = replace(job_for(name, data, folder), **changes)
     import_module(f"nextpick_training.paths.{name}").fit(job)
-    path = PATHS[name](job.folder, job.ties)
+    path = PATHS[name](job.folder, job.tie_breakers)
     path.options = path.options | (options or {})
     path.arrays |= path.catalogue_arrays(job.item_features)
     return recalled(path, history_of(data, user, recent), 100)

@@ -9,7 +9,7 @@ import csv
 
 import numpy as np
 
-from nextpick.data.attributes import Table, make_column
+from nextpick.data.attributes import AttributeTable, make_column
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import SECOND, EventLog
 from nextpick.data.ids import IdMap
@@ -72,13 +72,18 @@ def write_files(folder, rows=None):
 def table(rows, **kinds):
     ids, *columns = zip(*rows, strict=True)
     made = zip(kinds.items(), columns, strict=True)
-    return Table(IdMap.of(ids), {name: make_column(kind, cells) for (name, kind), cells in made})
+    return AttributeTable(
+        IdMap.from_ids(ids), {name: make_column(kind, cells) for (name, kind), cells in made}
+    )
 
 
 def dataset_of(rows, user_file=None, item_file=None, **log_fields):
     """From (user, item) or (user, item, epoch seconds)."""
     user_ids, item_ids, *times = zip(*rows, strict=True)
-    known_users, known_items = IdMap.of(dict.fromkeys(user_ids)), IdMap.of(dict.fromkeys(item_ids))
+    known_users, known_items = (
+        IdMap.from_ids(dict.fromkeys(user_ids)),
+        IdMap.from_ids(dict.fromkeys(item_ids)),
+    )
     micros = np.array(times[0]) * SECOND if times else None
     log = EventLog.from_rows(
         known_users.rows(user_ids), known_items.rows(item_ids), micros, **log_fields

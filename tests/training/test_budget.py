@@ -4,7 +4,7 @@ from nextpick.config import Settings
 from nextpick.making.workspace import Workspace
 from nextpick_training import budget
 from nextpick_training.budget import Budget, make_plan
-from nextpick_training.timetable import ORDER, Timetable
+from nextpick_training.timetable import STAGE_ORDER, StageSchedule
 from tests.support import shop
 
 
@@ -14,26 +14,28 @@ def test_the_default_budget_suits_the_data(events, minutes):
 
 
 def test_a_budget_of_steps_has_no_deadline():
-    assert Budget.of(make_plan(Settings(steps=7), 1000, started=0)).part(0.5) == Budget(7, None)
+    assert Budget.from_plan(make_plan(Settings(steps=7), 1000, started=0)).portion(0.5) == Budget(
+        7, None
+    )
 
 
 def test_a_part_is_a_share_of_what_is_left_after_the_reserve(monkeypatch):
     monkeypatch.setattr(budget.time, "time", lambda: 100)
-    assert Budget(deadline=200).part(0.5, reserve=20).deadline == 140
-    assert Budget(deadline=110).part(0.5, reserve=20).deadline == 100
+    assert Budget(deadline=200).portion(0.5, reserve=20).deadline == 140
+    assert Budget(deadline=110).portion(0.5, reserve=20).deadline == 100
 
 
 @pytest.mark.parametrize("start_seconds", [0.5, 2])
 def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch, start_seconds):
     clock, workspace = [0.0], Workspace(tmp_path)
     monkeypatch.setattr(budget.time, "time", lambda: clock[0])
-    workspace.begin(make_plan(Settings(minutes=10), 0, started=0))
-    timetable = Timetable.of(
+    workspace.initialise(make_plan(Settings(minutes=10), 0, started=0))
+    timetable = StageSchedule.from_plan(
         workspace.plan, shop.dataset(), 300, {"hide": [None] * 5000}, start_seconds
     )
     spent = {}
-    for stage in ORDER:
-        spent[stage] = timetable.budget(stage, workspace).seconds_left
+    for stage in STAGE_ORDER:
+        spent[stage] = timetable.stage_budget(stage, workspace).seconds_left
         clock[0] += spent[stage] + 1.5
     assert 580 < clock[0] < 600
     assert spent["fit"] > 400

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextpick_training.evaluation.splits import leave_one_out
+from nextpick_training.evaluation.splits import leave_one_out_split
 from nextpick_training.learning import counts
-from nextpick_training.learning.meetings import first_events
+from nextpick_training.learning.meetings import first_interaction_indices
 from nextpick_training.paths import ibcf, transitions
-from nextpick_training.tuning.options import choose_options
+from nextpick_training.tuning.options import search_hyperparameters
 from tests.support import shop
 from tests.support.jobs import counted_scores, counted_signals, job_for
 
@@ -28,7 +28,7 @@ def test_transitions_are_counted_within_a_user_and_discounted_by_distance(rows, 
     pairs = list(zip(log.users, log.items, strict=True))
     votes = [1 / pairs.count(pair) for pair in pairs]
     for at, first in enumerate(log.items):
-        for distance, second in enumerate(log.items[at + 1 :][: transitions.STEPS], 1):
+        for distance, second in enumerate(log.items[at + 1 :][: transitions.MAX_DISTANCE], 1):
             if log.users[at] == log.users[at + distance] and first != second:
                 expected[first, second] += votes[at] * distance**-discount
                 expected[second, first] += votes[at + distance] * backward * distance**-discount
@@ -82,10 +82,13 @@ def test_repeat_counts_visits_rather_than_lines_and_prefers_the_recent(tmp_path)
 
 def test_options_are_improved_one_at_a_time_and_kept_when_catching_up(tmp_path):
     job, grid = job_for("ibcf", shop.dataset(), tmp_path), {"x": (0, 1, 2), "y": (0, 1, 2)}
-    assert choose_options(job, grid, None) == {"x": 0, "y": 0}
-    chosen = choose_options(job, grid, lambda o: -abs(o["x"] - o["y"]) + 1.5 * o["y"])
+    assert search_hyperparameters(job, grid, None) == {"x": 0, "y": 0}
+    chosen = search_hyperparameters(job, grid, lambda o: -abs(o["x"] - o["y"]) + 1.5 * o["y"])
     assert chosen == {"x": 2, "y": 2}
-    assert choose_options(replace(job, fresh=np.ones(1, bool)), grid, lambda _: 0) == chosen
+    assert (
+        search_hyperparameters(replace(job, is_new_event=np.ones(1, bool)), grid, lambda _: 0)
+        == chosen
+    )
 
 
 @pytest.mark.parametrize(("given_decay", "most"), [(None, 0.7), (0.99, 0.99)])
@@ -93,11 +96,11 @@ def test_validation_finds_that_recency_matters_unless_the_config_says_otherwise(
     tmp_path, given_decay, most
 ):
     data = shop.dataset()
-    split = leave_one_out(data.events)
+    split = leave_one_out_split(data.events)
     job = replace(
         job_for("ibcf", data, tmp_path, ibcf={"decay": given_decay}),
-        events=data.events.keep(split.learned),
-        validation={"hide": split.cases(data.events, "hide", 0)},
+        events=data.events.filter(split.is_training),
+        validation={"hide": split.sample_cases(data.events, "hide", 0)},
     )
     ibcf.fit(job)
     decay = json.loads((job.folder / "options.json").read_text())["decay"]
@@ -110,7 +113,7 @@ def test_counting_in_blocks_changes_nothing(monkeypatch):
 
     log = shop.dataset().events
     whole = counted()
-    monkeypatch.setattr(counts, "EVENTS_AT_ONCE", 100)
+    monkeypatch.setattr(counts, "EVENT_BATCH_SIZE", 100)
     for expected, found in zip(whole, counted(), strict=True):
         np.testing.assert_allclose(found.toarray(), expected.toarray(), rtol=1e-6)
 
@@ -120,7 +123,7 @@ def test_where_room_is_short_rare_items_keep_only_their_best_neighbours(monkeypa
     rows = [(str(rng.integers(99)), str(item % 200)) for item in rng.zipf(1.2, 4000)]
     log = shop.dataset_of(rows).events
     whole = ibcf.cosine_neighbours(log, 64).toarray()
-    monkeypatch.setattr(ibcf, "MOST_ENTRIES", 3000)
+    monkeypatch.setattr(ibcf, "MAX_ENTRIES", 3000)
     short = ibcf.cosine_neighbours(log, 64).toarray()
     kept, events = (short > 0).sum(axis=1), np.bincount(log.items)
     assert kept.sum() <= 3000
@@ -133,6 +136,6 @@ def test_where_room_is_short_rare_items_keep_only_their_best_neighbours(monkeypa
 def test_each_event_knows_its_user_s_first_on_the_item(rows):
     log = shop.dataset_of(rows).events
     pairs = list(zip(log.users.tolist(), log.items.tolist(), strict=True))
-    assert first_events(log).tolist() == list(map(pairs.index, pairs))
+    assert first_interaction_indices(log).tolist() == list(map(pairs.index, pairs))
     lasts = {pair: event for event, pair in enumerate(pairs)}
-    assert sorted(counts.pairs_of(log)[0]) == sorted(lasts.values())
+    assert sorted(counts.latest_user_item_events(log)[0]) == sorted(lasts.values())

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from nextpick.answering.fusion import WEIGHT_FLOOR, Fusion
+from nextpick.answering.fusion import MIN_FUSION_WEIGHT, Fusion
 from nextpick_training.evaluation.metrics import mean_ndcg
-from nextpick_training.evaluation.splits import Case
+from nextpick_training.evaluation.splits import HeldOutCase
 from nextpick_training.tuning.weights import tune_fusion
 
 ITEMS = 300
@@ -12,7 +12,7 @@ ITEMS = 300
 def world(seed, **sharpness):
     """Each path ranks by noise of its own, with the target raised by the path's sharpness."""
     rng = np.random.default_rng(seed)
-    cases = [Case(user, 0, rng.integers(ITEMS, size=1)) for user in range(500)]
+    cases = [HeldOutCase(user, 0, rng.integers(ITEMS, size=1)) for user in range(500)]
 
     def ranked(case, lift):
         scores = rng.normal(size=ITEMS) + lift * (np.arange(ITEMS) == case.targets[0])
@@ -35,7 +35,7 @@ def test_tuned_weights_beat_equal_ones_and_the_best_path_on_new_cases():
     paths = {"strong": 2.0, "fair": 1.4, "noise": 0.0, "misleading": -2.0, "spare": -2.0}
     fusion = tune_fusion(*world(0, **paths), optional={"spare"})
     assert fusion.weights["strong"] == 1 > fusion.weights["fair"] > fusion.weights["noise"]
-    assert (fusion.weights["misleading"], fusion.weights["spare"]) == (WEIGHT_FLOOR, 0)
+    assert (fusion.weights["misleading"], fusion.weights["spare"]) == (MIN_FUSION_WEIGHT, 0)
     unseen = world(1, **paths)
     for rival in (dict.fromkeys(paths, 1.0), {"strong": 1.0}):
         assert score(fusion, *unseen) > score(Fusion(weights=rival), *unseen) + 0.03
@@ -49,7 +49,7 @@ def test_an_optional_path_stays_only_if_it_helps():
 
 def test_tuning_ends_with_usable_weights_when_no_path_finds_any_target():
     fusion = tune_fusion(*world(0, first=-99.0, second=-99.0), optional=set())
-    assert sorted(fusion.weights.values()) == pytest.approx([WEIGHT_FLOOR, 1])
+    assert sorted(fusion.weights.values()) == pytest.approx([MIN_FUSION_WEIGHT, 1])
 
 
 def test_when_no_other_path_helps_the_best_one_keeps_its_order():

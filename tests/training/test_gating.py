@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from nextpick.data.ids import stable_hash
-from nextpick_training.evaluation.splits import leave_one_out, validation_cases
-from nextpick_training.gating.baseline import Known
-from nextpick_training.gating.cases import reserve
-from nextpick_training.gating.judging import comparison
-from nextpick_training.gating.verdict import scores_in_words, verdict_on
+from nextpick_training.evaluation.splits import leave_one_out_split, sample_validation_cases
+from nextpick_training.gating.baseline import BaselinePairs
+from nextpick_training.gating.cases import reserve_gate_cases
+from nextpick_training.gating.judging import compare_scores
+from nextpick_training.gating.verdict import build_verdict, describe_scores
 from tests.support.shop import dataset_of
 
 DAY = 86_400
@@ -14,7 +14,7 @@ SOUND = {"pairs": {"candidate": 70, "live": 100}, "missing_pairs": 0.3, "overlap
 
 
 def known(rows, heirs=()):
-    return Known(dataset_of(rows), [*map(stable_hash, heirs)])
+    return BaselinePairs(dataset_of(rows), [*map(stable_hash, heirs)])
 
 
 def test_only_what_the_live_version_cannot_hold_is_fresh():
@@ -30,19 +30,19 @@ def test_only_what_the_live_version_cannot_hold_is_fresh():
         ("newcomer", "a", 0): True,
         ("heir", "c", 0): False,
     }
-    assert live.lacks(dataset_of(rows)).tolist() == list(rows.values())
+    assert live.mark_new_events(dataset_of(rows)).tolist() == list(rows.values())
 
 
 @pytest.mark.parametrize(("fresh_users", "compared"), [(199, 0), (200, 200), (900, 450)])
 def test_the_gate_s_cases_are_fresh_and_nothing_is_tuned_on_them(fresh_users, compared):
     log = dataset_of([(f"u{user}", item) for user in range(1000) for item in "abc"]).events
-    split, fresh = leave_one_out(log), log.users < fresh_users
-    validation = validation_cases(log, split, "hide", 0)
-    taken = reserve(log, split, fresh, validation["hide"], "hide", 0)
-    starts, left = {case.start for case in taken.cases}, taken.taken_from(validation)["hide"]
+    split, fresh = leave_one_out_split(log), log.users < fresh_users
+    validation = sample_validation_cases(log, split, "hide", 0)
+    taken = reserve_gate_cases(log, split, fresh, validation["hide"], "hide", 0)
+    starts, left = {case.start for case in taken.cases}, taken.remove_from(validation)["hide"]
     assert (len(starts), len(left)) == (compared, 1000 - compared)
     assert fresh[list(starts)].all()
-    assert ("199 users" in taken.why_none) == (not compared)
+    assert ("199 users" in taken.skip_reason) == (not compared)
 
 
 @pytest.mark.parametrize(("share_kept", "refused"), [(1.0, 0), (0.98, 0), (0.6, 40)])
@@ -50,8 +50,8 @@ def test_only_a_sure_loss_of_over_five_percent_is_refused(share_kept, refused):
     rng, verdicts = np.random.default_rng(0), []
     for seed in range(40):
         chances = rng.beta(2, 4, (600, 1)) * [share_kept, 1]
-        found = comparison((rng.random((600, 2)) < chances).astype(float), seed)
-        verdicts.append(verdict_on(SOUND | {"comparison": found}, force=False)["verdict"])
+        found = compare_scores((rng.random((600, 2)) < chances).astype(float), seed)
+        verdicts.append(build_verdict(SOUND | {"comparison": found}, force=False)["verdict"])
     assert verdicts.count("refused") == pytest.approx(refused, abs=2)
 
 
@@ -67,12 +67,12 @@ def test_only_a_sure_loss_of_over_five_percent_is_refused(share_kept, refused):
     ],
 )
 def test_each_finding_past_its_limit_refuses_unless_forced(finding, reason):
-    assert verdict_on(SOUND, force=True)["verdict"] == "passed"
-    refused, forced = (verdict_on(SOUND | finding, force) for force in (False, True))
+    assert build_verdict(SOUND, force=True)["verdict"] == "passed"
+    refused, forced = (build_verdict(SOUND | finding, force) for force in (False, True))
     assert (refused["verdict"], forced["verdict"]) == ("refused", "forced")
     assert [reason in each for each in refused["reasons"]] == [True]
 
 
 def test_a_skipped_comparison_is_told_with_both_validation_scores():
-    words = scores_in_words({"skipped": "too few", "live_validation": 0.25}, 0.125)
+    words = describe_scores({"skipped": "too few", "live_validation": 0.25}, 0.125)
     assert all(part in words for part in ("skipped: too few", "0.1250", "0.2500"))

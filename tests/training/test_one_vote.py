@@ -8,7 +8,7 @@ import pytest
 
 from nextpick.config import Settings
 from nextpick.data.arrays import load_arrays
-from nextpick_training.learning.counts import days_old, log_counts
+from nextpick_training.learning.counts import event_age_days, log_user_counts
 from nextpick_training.paths import transitions, trending
 from nextpick_training.reading import read_dataset
 from tests.support.jobs import counted_scores, job_for
@@ -48,7 +48,7 @@ def test_late_rows_of_stray_users_leave_the_popular_items_as_they_were(
 
 def test_a_row_after_the_end_is_as_new_as_one_at_the_end():
     rows = [("a", "x", END - DAY), ("a", "x", END), ("b", "x", END), ("c", "x", END + 900 * DAY)]
-    assert days_old(dataset_of(rows).events).tolist() == [1, 0, 0, 0]
+    assert event_age_days(dataset_of(rows).events).tolist() == [1, 0, 0, 0]
 
 
 def test_one_huge_quantity_counts_as_no_more_than_the_next_user_s(tmp_path):
@@ -61,7 +61,7 @@ def test_one_huge_quantity_counts_as_no_more_than_the_next_user_s(tmp_path):
 
 def test_priors_count_users():
     log = dataset_of([("bot", "spam")] * 50 + [("a", "liked"), ("b", "liked")]).events
-    assert np.expm1(log_counts(log)) == pytest.approx([1, 2])
+    assert np.expm1(log_user_counts(log)) == pytest.approx([1, 2])
 
 
 def test_usual_shares_count_users_whatever_their_weights(tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from nextpick.config import EgesSettings
-from nextpick_training.learning.item_graph import item_graph
+from nextpick_training.learning.item_graph import build_item_graph
 from nextpick_training.learning.pairs import PairSampler
 from nextpick_training.learning.sequences import PAD, SequenceSampler
 from nextpick_training.learning.walks import WalkSampler
@@ -30,8 +30,8 @@ def test_an_epoch_predicts_every_event_from_the_one_before(lengths, window):
     sampler, predicted = SequenceSampler(log, window, None, predict_first=False), set()
     for batch in first_batches(sampler, int(sampler.steps_per_epoch) + 1):
         assert batch.windows.items.shape[1] <= window
-        assert (batch.windows.items[batch.windows.real] == batch.targets - 1).all()
-        assert (batch.windows.items[~batch.windows.real] == PAD).all()
+        assert (batch.windows.items[batch.windows.is_real] == batch.targets - 1).all()
+        assert (batch.windows.items[~batch.windows.is_real] == PAD).all()
         predicted |= set(batch.targets.tolist())
     assert predicted == set(log.items[log.positions > 0].tolist())
 
@@ -39,7 +39,7 @@ def test_an_epoch_predicts_every_event_from_the_one_before(lengths, window):
 def test_a_negative_is_ignored_when_it_is_the_target_or_was_met_before_a_new_one():
     log = shop.dataset_of([("u", item) for item in "abcad"]).events
     (batch,) = first_batches(SequenceSampler(log, 10, None, predict_first=False), 1)
-    ignored = ["".join("abcd"[n] for n in batch.negatives[row]) for row in batch.ignored]
+    ignored = ["".join("abcd"[n] for n in batch.negatives[row]) for row in batch.ignored_negatives]
     assert ignored == ["ab", "abc", "a", "abcd"]
 
 
@@ -52,7 +52,7 @@ def test_log_q_is_each_negative_s_chance_of_being_drawn():
 
 def edges(rows, settings=None, **fields):
     data = shop.dataset_of(rows, **fields)
-    graph = item_graph(data.events, len(data.items), settings or EgesSettings()).todok()
+    graph = build_item_graph(data.events, len(data.items), settings or EgesSettings()).todok()
     return {"".join(data.items.ids.ids(np.array(pair))): count for pair, count in graph.items()}
 
 
@@ -77,14 +77,14 @@ def test_people_who_read_one_item_a_day_still_make_a_graph():
 
 def test_walks_follow_the_weights_and_stop_at_dead_ends():
     graph = sparse.csr_matrix(([1.0, 2, 7], ([0, 0, 0], [1, 2, 3])), shape=(4, 4))
-    walks = WalkSampler(graph).walks(np.zeros(20_000, int), np.random.default_rng(0))
+    walks = WalkSampler(graph).sample_walks(np.zeros(20_000, int), np.random.default_rng(0))
     assert np.bincount(walks[:, 1]) / len(walks) == pytest.approx([0, 0.1, 0.2, 0.7], abs=0.01)
     assert (walks[:, 2:] == PAD).all()
 
 
 def test_the_node2vec_bias_weighs_going_back_and_going_outward():
     graph = sparse.csr_matrix(([1.0] * 5, ([0, 0, 1, 1, 1], [1, 2, 0, 2, 3])), shape=(4, 4))
-    walks = WalkSampler(graph, 4, 0.5).walks(np.zeros(20_000, int), np.random.default_rng(0))
+    walks = WalkSampler(graph, 4, 0.5).sample_walks(np.zeros(20_000, int), np.random.default_rng(0))
     third = Counter(walks[walks[:, 1] == 1, 2].tolist())
     shares = [third[node] / third.total() for node in (0, 2, 3)]
     assert shares == pytest.approx(np.array([4, 1, 0.5]) / 5.5, abs=0.015)
@@ -96,11 +96,11 @@ def test_an_epoch_of_pairs_has_each_touched_item_and_as_many_different_untouched
     sampler, drawn = PairSampler(log), Counter()
     for batch in first_batches(sampler, int(sampler.steps_per_epoch)):
         drawn.update(
-            zip(batch.users.tolist(), batch.items.tolist(), batch.touched.tolist(), strict=True)
+            zip(batch.users.tolist(), batch.items.tolist(), batch.labels.tolist(), strict=True)
         )
     assert set(drawn.values()) == {1}
     for user in range(log.user_count):
-        own = set(log.items[log.span(user)].tolist())
+        own = set(log.items[log.user_slice(user)].tolist())
         touched, untouched = (
             {i for u, i, t in drawn if (u, t) == (user, label)} for label in (1, 0)
         )

@@ -1,7 +1,7 @@
 import numpy as np
 
 from nextpick.data.attributes import make_column
-from nextpick_training.learning.speed_ups import alike_groups, starting_vectors
+from nextpick_training.learning.speed_ups import group_by_attributes, project_pretrained_vectors
 from tests.support import shop
 from tests.support.jobs import features_of
 
@@ -9,7 +9,7 @@ from tests.support.jobs import features_of
 def groups_of(values, kind):
     """For each item, the first item of its group."""
     table = shop.table([(f"i{n}", each) for n, each in enumerate(values)], about=kind)
-    groups = alike_groups(features_of(table), len(table)).tolist()
+    groups = group_by_attributes(features_of(table), len(table)).tolist()
     return [groups.index(group) for group in groups]
 
 
@@ -23,7 +23,9 @@ def test_items_with_vectors_are_alike_only_if_the_vectors_are():
 
 
 def test_starting_vectors_keep_the_distances_and_fill_up_with_zeros():
-    vectors = starting_vectors(make_column("vector", [[0, 0], [3, 0], [3, 4], None]), 4, 5)
+    vectors = project_pretrained_vectors(
+        make_column("vector", [[0, 0], [3, 0], [3, 4], None]), 4, 5
+    )
     sides = np.linalg.norm(vectors[[0, 1, 2]] - vectors[[1, 2, 0]], axis=1)
     np.testing.assert_allclose(sides / sides[2], [0.6, 0.8, 1], atol=1e-6)
     assert not vectors[3].any()

@@ -2,23 +2,25 @@ import numpy as np
 import pytest
 
 from nextpick.data.events import DAY, HOUR
-from nextpick_training.gating.streak import Evidence, Streak, beats_popular
-from nextpick_training.gating.verdict import verdict_on
+from nextpick_training.gating.streak import RefusalStreak, RunEvidence, beats_popular
+from nextpick_training.gating.verdict import build_verdict
 
 
 def first_accepted(scores, step=DAY, is_thinned=False, learns=True, new_share=0.05):
     """The number of the first run that goes live, against a live score of 1."""
     streak = None
     for number, score in enumerate(scores, 1):
-        run = Evidence(
+        run = RunEvidence(
             end=None if step is None else number * step,
             is_thinned=is_thinned,
             beats_popular=learns,
             score=score,
             live_score=1,
         )
-        streak = Streak.begun_by(run) if streak is None else streak.continued_by(run, new_share)
-        if streak.is_convincing(run):
+        streak = (
+            RefusalStreak.from_first_run(run) if streak is None else streak.with_run(run, new_share)
+        )
+        if streak.is_lasting_change(run):
             return number
     return None
 
@@ -51,13 +53,13 @@ def test_thinned_data_without_a_score_is_accepted_only_if_the_site_never_had_one
     live_score, accepted
 ):
     runs = [
-        Evidence(
+        RunEvidence(
             end=day * DAY, is_thinned=True, beats_popular=True, score=None, live_score=live_score
         )
         for day in range(3)
     ]
-    streak = Streak.begun_by(runs[0]).continued_by(runs[1], 1).continued_by(runs[2], 1)
-    assert streak.is_convincing(runs[2]) == accepted
+    streak = RefusalStreak.from_first_run(runs[0]).with_run(runs[1], 1).with_run(runs[2], 1)
+    assert streak.is_lasting_change(runs[2]) == accepted
 
 
 def test_lucky_nights_do_not_let_a_thinned_export_in():
@@ -84,4 +86,4 @@ def test_a_streak_excuses_a_worse_score_but_not_a_model_that_broke(overlap, verd
         "overlap": overlap,
         "streak": {"runs": 15},
     }
-    assert verdict_on(findings, force=False, is_lasting=True)["verdict"] == verdict
+    assert build_verdict(findings, force=False, is_lasting=True)["verdict"] == verdict

@@ -3,12 +3,12 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-from nextpick.answering.ranker import CANDIDATES, Ranker, feature_names
+from nextpick.answering.ranker import RECALL_DEPTH, Ranker, feature_names
 from nextpick_training.budget import Budget
-from nextpick_training.evaluation.splits import Case
-from nextpick_training.tuning.examples import Examples
-from nextpick_training.tuning.ranker import choose_ranker, without_idle_paths
-from nextpick_training.tuning.trees import TREE_SETTINGS, tree_arrays
+from nextpick_training.evaluation.splits import HeldOutCase
+from nextpick_training.tuning.examples import RankerExamples
+from nextpick_training.tuning.ranker import choose_ranker, drop_unhelpful_paths
+from nextpick_training.tuning.trees import TREE_SETTINGS, booster_to_arrays
 
 PATHS = ["popular", "ibcf"]
 WIDTH = len(feature_names(PATHS))
@@ -22,7 +22,7 @@ def lightgbm():
         pytest.skip("OpenMP is missing. Install it with: brew install libomp")
 
 
-def examples(seed, appeal, users=600, length=CANDIDATES // 2):
+def examples(seed, appeal, users=600, length=RECALL_DEPTH // 2):
     """Each user picks one item of a list, by its `appeal` and by chance."""
     rng = np.random.default_rng(seed)
     lists = {}
@@ -32,11 +32,13 @@ def examples(seed, appeal, users=600, length=CANDIDATES // 2):
             features,
             np.arange(length) == np.argmax(appeal(features) + rng.gumbel(size=length)),
         )
-    return Examples.of(PATHS, [Case(user, 0, np.array([0])) for user in range(users)], lists)
+    return RankerExamples.from_lists(
+        PATHS, [HeldOutCase(user, 0, np.array([0])) for user in range(users)], lists
+    )
 
 
 def gain(ranker, lists):
-    return lists.gain(
+    return lists.weighted_ndcg(
         np.array([ranker.scores(np.ascontiguousarray(each.T)) for each in lists.features])
     )
 
@@ -55,7 +57,7 @@ def test_trees_learn_what_no_line_can(tmp_path, lightgbm):
     ranker.save(tmp_path)
     unseen = examples(1, appeal)
     assert facts["trees"] > 0
-    assert gain(Ranker.load(tmp_path, PATHS), unseen) > 3 * unseen.gain()
+    assert gain(Ranker.load(tmp_path, PATHS), unseen) > 3 * unseen.weighted_ndcg()
 
 
 def test_a_ranker_that_does_not_beat_the_fusion_on_other_users_is_dropped():
@@ -69,8 +71,8 @@ def test_a_ranker_that_does_not_beat_the_fusion_on_other_users_is_dropped():
 )
 def test_a_path_that_the_ranker_does_not_need_is_left_out(feature, kept):
     lists = examples(0, lambda x: x[feature_names(PATHS).index(feature)])
-    assert without_idle_paths(lists, PATHS, Budget()).paths == (kept,)
-    assert without_idle_paths(lists, [kept], Budget()).paths == tuple(PATHS)
+    assert drop_unhelpful_paths(lists, PATHS, Budget()).paths == (kept,)
+    assert drop_unhelpful_paths(lists, [kept], Budget()).paths == tuple(PATHS)
 
 
 def test_too_few_users_get_no_ranker():
@@ -81,7 +83,9 @@ def test_exported_trees_score_as_lightgbm_does(lightgbm):
     rows = np.random.default_rng(0).normal(size=(3000, WIDTH)).round(1).astype(np.float32)
     labels = rows[:, 0] * rows[:, 1] + (rows[:, 2] > 1)
     booster = lightgbm.train(TREE_SETTINGS, lightgbm.Dataset(rows, labels), 15)
-    ranker = Ranker(np.zeros(WIDTH, np.float32), *tree_arrays(booster), tuple(feature_names(PATHS)))
+    ranker = Ranker(
+        np.zeros(WIDTH, np.float32), *booster_to_arrays(booster), tuple(feature_names(PATHS))
+    )
     np.testing.assert_allclose(
         ranker.scores(np.ascontiguousarray(rows.T)), booster.predict(rows), atol=1e-5
     )
@@ -92,4 +96,4 @@ def test_leaving_a_path_out_takes_its_features_and_no_others():
     kept = [
         place for place, name in enumerate(feature_names(PATHS)) if not name.startswith("popular")
     ]
-    np.testing.assert_array_equal(lists.of_paths(["ibcf"]).features, lists.features[:, :, kept])
+    np.testing.assert_array_equal(lists.select_paths(["ibcf"]).features, lists.features[:, :, kept])

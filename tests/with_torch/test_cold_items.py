@@ -7,7 +7,7 @@ import torch
 from nextpick.data.arrays import load_array
 from nextpick.errors import InputError
 from nextpick.paths import PATHS
-from nextpick_training.nets.tables import EntityTable
+from nextpick_training.nets.tables import EntityEmbedding
 from nextpick_training.paths import eges, two_tower
 from tests.support import shop, vector_shop
 from tests.support.jobs import features_of, history_of, job_for, query_of
@@ -25,7 +25,7 @@ def seeded():
 def test_a_cold_item_is_found_by_its_vector_alone(tmp_path, name, module):
     job = job_for(name, DATA, tmp_path, steps=120)
     module.fit(job)
-    path = PATHS[name](job.folder, job.ties)
+    path = PATHS[name](job.folder, job.tie_breakers)
     path.arrays |= path.catalogue_arrays(job.item_features)
     vectors = path.arrays["vectors"]
     assert path.arrays["searchable"][:-1].all()
@@ -37,13 +37,13 @@ def test_a_cold_item_is_found_by_its_vector_alone(tmp_path, name, module):
 
 def test_a_vector_is_projected_linearly_and_dropped_whole():
     features, rows = features_of(DATA.items), torch.arange(shop.ITEMS)
-    table = EntityTable(shop.ITEMS, features, 8)
+    table = EntityEmbedding(shop.ITEMS, features, 8)
     whole = torch.as_tensor(features.weights[: shop.ITEMS]) @ table.tokens
-    pooled = table.pooled(rows, dropout=0.5)
+    pooled = table.pool_attributes(rows, dropout=0.5)
     kept = (pooled != table.tokens[0]).any(dim=1)
     assert 0.35 < kept.float().mean() < 0.65
     torch.testing.assert_close(pooled[kept], whole[kept])
-    torch.testing.assert_close(table.eval().pooled(rows, dropout=0.5), whole)
+    torch.testing.assert_close(table.eval().pool_attributes(rows, dropout=0.5), whole)
 
 
 @pytest.mark.parametrize(("start_from", "least", "most"), [(None, 0, 0.3), ("look", 0.99, 1)])
@@ -69,9 +69,9 @@ def test_alike_items_train_one_id_vector_and_keep_it_when_catching_up(tmp_path):
     data = shop.dataset_of(shop.events(), item_file=labels)
     job = job_for("eges", data, tmp_path, eges={"share_ids": True})
     fresh = data.events.items == 0
-    eges.fit(replace(job, events=data.events.keep(~fresh)))
+    eges.fit(replace(job, events=data.events.filter(~fresh)))
     before = np.array(load_array(job.folder, "item_ids"))
-    eges.fit(replace(job, fresh=fresh, budget=job.budget.at_most(1)))
+    eges.fit(replace(job, is_new_event=fresh, budget=job.budget.with_step_limit(1)))
     ids = load_array(job.folder, "item_ids")
     np.testing.assert_allclose(ids, before, atol=0.01)
     assert len(torch.load(job.checkpoint)["weights"]["items.ids.weight"]) == shop.AISLES + 2

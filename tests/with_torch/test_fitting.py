@@ -8,14 +8,14 @@ import torch
 from nextpick.config import SasrecSettings, Settings
 from nextpick.data.arrays import load_array
 from nextpick.data.dataset import Dataset
-from nextpick.making.material import Material
-from nextpick.making.workspace import Plan, Workspace
-from nextpick.rules import Rules
-from nextpick.versions.manifest import checksums_of
+from nextpick.making.material import TrainingInput
+from nextpick.making.workspace import RunPlan, Workspace
+from nextpick.rules import SiteRules
+from nextpick.versions.manifest import compute_checksums
 from nextpick_training import stages
 from nextpick_training.budget import Budget
 from nextpick_training.evaluation.splits import validation_split
-from nextpick_training.learning.loop import Schedule, optimise
+from nextpick_training.learning.loop import TrainingSchedule, optimise
 from nextpick_training.learning.sequences import SequenceSampler
 from nextpick_training.nets.sasrec import SasrecNet
 from tests.support import shop
@@ -28,9 +28,9 @@ def fit(folder, data, **settings):
     torch.set_num_threads(1)
     folder.mkdir()
     workspace = Workspace(folder)
-    plan = Plan(settings=Settings(steps=12, **settings))
-    workspace.begin(plan, seconds={"index": 0}, starting=False)
-    Material(data, Rules()).save(workspace)
+    plan = RunPlan(settings=Settings(steps=12, **settings))
+    workspace.initialise(plan, seconds={"index": 0}, starting=False)
+    TrainingInput(data, SiteRules()).save(workspace)
     stages.fit(workspace)
     return workspace
 
@@ -38,9 +38,9 @@ def fit(folder, data, **settings):
 @pytest.mark.parametrize("split", ["temporal", "leave-one-out"])
 def test_held_out_events_reach_no_model_until_it_catches_up(tmp_path, split, monkeypatch):
     # Choosing among a path's options is what the held-out events are for.
-    monkeypatch.setattr("nextpick_training.tuning.options.MOST_CASES", 0)
-    monkeypatch.setattr("nextpick_training.paths.eges.DECAY_CASES", 0)
-    held_out = ~validation_split(DATA.events, split).learned
+    monkeypatch.setattr("nextpick_training.tuning.options.MAX_SEARCH_CASES", 0)
+    monkeypatch.setattr("nextpick_training.paths.eges.MAX_DECAY_SEARCH_CASES", 0)
+    held_out = ~validation_split(DATA.events, split).is_training
     items = DATA.events.items.copy()
     items[held_out] = np.random.default_rng(0).permutation(items[held_out])
     scrambled = replace(DATA, events=replace(DATA.events, items=items))
@@ -48,12 +48,14 @@ def test_held_out_events_reach_no_model_until_it_catches_up(tmp_path, split, mon
         fit(tmp_path / "a", DATA, split=split),
         fit(tmp_path / "b", scrambled, split=split),
     )
-    assert checksums_of(first.draft.paths) == checksums_of(second.draft.paths)
+    assert compute_checksums(first.draft.paths) == compute_checksums(second.draft.paths)
 
     stages.catch_up(first)
     stages.catch_up(second)
     for name in ("ibcf", "transitions", "mf", "eges", "two_tower", "sasrec"):
-        assert checksums_of(first.draft.paths / name) != checksums_of(second.draft.paths / name)
+        assert compute_checksums(first.draft.paths / name) != compute_checksums(
+            second.draft.paths / name
+        )
     assert "faiss" not in sys.modules
 
 
@@ -75,16 +77,19 @@ def test_catching_up_learns_new_items_and_continues_from_the_fitted_weights(tmp_
 
 
 def test_training_stops_early_and_keeps_the_best_weights():
-    net = SasrecNet(DATA.active_items, features_of(DATA.items), SasrecSettings(dimensions=8))
+    net = SasrecNet(DATA.active_item_count, features_of(DATA.items), SasrecSettings(dimensions=8))
     sampler = SequenceSampler(DATA.events, net.window, None, predict_first=False)
-    net.begin(sampler.items, sampler.users)
+    net.mark_trained(sampler.items, sampler.users)
     scores, checked = iter([0.1, 0.3, 0.2, 0.2, 0.2, 0.2, 0.9]), []
 
     def validate(average):
         checked.append(average.items.ids.weight.detach().clone())
         return next(scores)
 
-    batches, schedule = sampler.batches(np.random.default_rng(0)), Schedule(0.01, Budget(999), 4)
+    batches, schedule = (
+        sampler.batches(np.random.default_rng(0)),
+        TrainingSchedule(0.01, Budget(999), 4),
+    )
     outcome = optimise(net, batches, schedule, validate, lambda _: None)
     assert (outcome.stopped_early, outcome.best_step, outcome.steps) == (True, 8, 24)
     assert torch.equal(net.items.ids.weight, checked[1])

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from nextpick.paths import PATHS
-from nextpick_training.evaluation.splits import leave_one_out
+from nextpick_training.evaluation.splits import leave_one_out_split
 from nextpick_training.learning import validation
 from nextpick_training.nets import tables
 from tests.support import shop
@@ -19,20 +19,20 @@ DATA = shop.dataset()
 
 @pytest.mark.parametrize("name", ["mf", "eges", "two_tower", "sasrec"])
 def test_with_sparse_updates_and_sampled_rivals_each_network_learns(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(tables, "MOST_DENSE_ROWS", 10)
-    monkeypatch.setattr(validation, "MOST_RIVALS", 40)
+    monkeypatch.setattr(tables, "MAX_DENSE_ROWS", 10)
+    monkeypatch.setattr(validation, "MAX_NEGATIVES", 40)
     torch.manual_seed(0)
-    split = leave_one_out(DATA.events)
-    cases = {"hide": split.cases(DATA.events, "hide", 0)[:40]}
+    split = leave_one_out_split(DATA.events)
+    cases = {"hide": split.sample_cases(DATA.events, "hide", 0)[:40]}
     job = job_for(name, DATA, tmp_path, steps=80)
-    job = replace(job, events=DATA.events.keep(split.learned), validation=cases)
+    job = replace(job, events=DATA.events.filter(split.is_training), validation=cases)
     facts = import_module(f"nextpick_training.paths.{name}").fit(job)
     assert facts["curve"][-1][2] > 0.3
 
-    path = PATHS[name](job.folder, job.ties)
+    path = PATHS[name](job.folder, job.tie_breakers)
     path.arrays |= path.catalogue_arrays(job.item_features)
     assert not path.arrays["item_ids"][-2].any()
-    vectors = path.arrays["vectors"][: DATA.active_items]
+    vectors = path.arrays["vectors"][: DATA.active_item_count]
     best = [(vectors @ query_of(path, history_of(DATA, f"u{n}"))).argmax() for n in range(60)]
     aisles = list(map(shop.aisle_of, DATA.items.ids.ids(np.array(best))))
     assert np.mean(aisles == np.arange(60) % shop.AISLES) > 0.8

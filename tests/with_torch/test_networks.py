@@ -8,7 +8,7 @@ from nextpick.config import MfSettings, SasrecSettings
 from nextpick.data.arrays import load_array, save_arrays
 from nextpick.errors import InputError, NextpickError
 from nextpick.paths.eges import Eges
-from nextpick_training.learning.export import check_export, export
+from nextpick_training.learning.export import check_export, export_network
 from nextpick_training.learning.fitting import choose_device
 from nextpick_training.learning.sequences import PAD, WindowCutter
 from nextpick_training.nets.dropout import PooledDropout
@@ -35,8 +35,8 @@ def seeded():
 
 
 def new_sasrec(**settings):
-    net = SasrecNet(DATA.active_items, features_of(DATA.items), SasrecSettings(**settings))
-    net.begin(np.arange(DATA.active_items), np.empty(0, int))
+    net = SasrecNet(DATA.active_item_count, features_of(DATA.items), SasrecSettings(**settings))
+    net.mark_trained(np.arange(DATA.active_item_count), np.empty(0, int))
     return net.eval()
 
 
@@ -53,7 +53,7 @@ def test_no_position_sees_a_later_one():
     later = np.arange(5) >= 3
     changed = replace(windows, items=windows.items + 50 * later, gaps=windows.gaps + later)
     before, after = (
-        net.states(each, *net.vectors_of(each.items))[0] for each in (windows, changed)
+        net.hidden_states(each, *net.embed_items(each.items))[0] for each in (windows, changed)
     )
     assert torch.equal(before[:3], after[:3])
     assert not torch.allclose(before[3], after[3], atol=1e-2)
@@ -61,7 +61,9 @@ def test_no_position_sees_a_later_one():
 
 def test_padding_does_not_change_a_query():
     net, cutter = new_sasrec(), WindowCutter(DATA.events)
-    alone, beside_longer = (net.queries(cutter.before(np.array(at), 50))[0] for at in ([2], [2, 5]))
+    alone, beside_longer = (
+        net.query_vectors(cutter.cut_before(np.array(at), 50))[0] for at in ([2], [2, 5])
+    )
     torch.testing.assert_close(alone, beside_longer)
 
 
@@ -135,7 +137,7 @@ def test_the_id_only_towers_have_no_attribute_vectors(tmp_path):
 @pytest.mark.parametrize("settings", [{"layers": 1}, {"layers": 3, "window": 4, "dimensions": 12}])
 def test_export_passes_for_any_shape_and_fails_when_the_files_disagree(tmp_path, settings):
     net, job = new_sasrec(**settings), job_for("sasrec", DATA, tmp_path)
-    export(net, job)
+    export_network(net, job)
     save_arrays(job.folder, gaps=-50 * load_array(job.folder, "gaps"))
     with pytest.raises(NextpickError, match="disagrees with torch"):
         check_export(net, job)

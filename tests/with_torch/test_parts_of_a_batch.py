@@ -6,7 +6,7 @@ from nextpick.config import SasrecSettings
 from nextpick_training.learning.sequences import SequenceSampler
 from nextpick_training.nets import next_item
 from nextpick_training.nets.sasrec import SasrecNet
-from nextpick_training.torchrun import Seat
+from nextpick_training.torchrun import ProcessRank
 from tests.support import shop
 from tests.support.jobs import features_of
 
@@ -14,15 +14,15 @@ from tests.support.jobs import features_of
 @pytest.mark.parametrize("among", [2, 3, 50])
 def test_the_mean_of_the_parts_gradients_is_the_whole_batch_s(monkeypatch, among):
     def gradient(seat):
-        monkeypatch.setattr(Seat, "own", lambda: seat)
+        monkeypatch.setattr(ProcessRank, "from_environment", lambda: seat)
         loss = net.loss(next(sampler.batches(np.random.default_rng(0))))
         return torch.autograd.grad(loss, net.items.ids.weight)[0]
 
     monkeypatch.setattr(next_item, "UNKNOWN_INPUT_RATE", 0)
     data = shop.dataset()
-    net = SasrecNet(data.active_items, features_of(data.items), SasrecSettings(), 0.0).eval()
+    net = SasrecNet(data.active_item_count, features_of(data.items), SasrecSettings(), 0.0).eval()
     sampler = SequenceSampler(data.events, net.window, None, predict_first=False)
-    net.begin(sampler.items, sampler.users)
-    parts = [gradient(Seat(rank, among)) for rank in range(among)]
+    net.mark_trained(sampler.items, sampler.users)
+    parts = [gradient(ProcessRank(rank, among)) for rank in range(among)]
     assert not torch.allclose(parts[0], parts[1])
-    torch.testing.assert_close(sum(parts) / among, gradient(Seat()), atol=1e-5, rtol=1e-3)
+    torch.testing.assert_close(sum(parts) / among, gradient(ProcessRank()), atol=1e-5, rtol=1e-3)

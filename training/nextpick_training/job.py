@@ -8,24 +8,24 @@ from nextpick.config import Settings
 from nextpick.data.arrays import Bools, Ints
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
-from nextpick.data.features import Features
-from nextpick.rules import Seen
+from nextpick.data.features import TokenFeatures
+from nextpick.rules import SeenMode
 from nextpick_training.budget import Budget
-from nextpick_training.evaluation.splits import Case
+from nextpick_training.evaluation.splits import HeldOutCase
 
 
 @dataclass(frozen=True)
-class Job:
+class FitContext:
     name: str
     settings: Settings
     data: Dataset
     """IDs and attributes. Its events include the held-out ones, so nothing may learn from them."""
     events: EventLog
     """The events to learn from."""
-    item_features: Features
-    ties: Ints
-    validation: Mapping[Seen, list[Case]]
-    fresh: Bools | None
+    item_features: TokenFeatures
+    tie_breakers: Ints
+    validation: Mapping[SeenMode, list[HeldOutCase]]
+    is_new_event: Bools | None
     """When catching up: which of `events` the checkpoint has not learned from."""
     budget: Budget
     folder: Path

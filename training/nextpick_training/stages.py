@@ -10,143 +10,152 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpick.catalogue.edits import edits_in
-from nextpick.catalogue.losses import file_losses
-from nextpick.catalogue.renewal import renewed
+from nextpick.catalogue.edits import parse_edits
+from nextpick.catalogue.losses import find_file_losses
+from nextpick.catalogue.renewal import merge_items
 from nextpick.data.arrays import Bools, load_array
 from nextpick.data.dataset import Dataset
-from nextpick.data.listing import STATES
-from nextpick.making.material import Material
+from nextpick.data.listing import ELIGIBILITY_COLUMNS
+from nextpick.making.material import TrainingInput
 from nextpick.making.workspace import Workspace
-from nextpick.rules import Rules, Seen
-from nextpick.stores.base import Change
+from nextpick.rules import SeenMode, SiteRules
+from nextpick.stores.base import FeedEntry
 from nextpick.terminal import note, warn
-from nextpick.versions.origin import Origin
+from nextpick.versions.origin import Watermark
 from nextpick.versions.registry import Registry
-from nextpick.versions.restoring import catalogue_sizes
+from nextpick.versions.restoring import read_catalogue_sizes
 from nextpick_training.budget import Budget
-from nextpick_training.evaluation.splits import Case, Split, validation_cases, validation_split
-from nextpick_training.gating.cases import Reserve, reserve
-from nextpick_training.timetable import Timetable
+from nextpick_training.evaluation.splits import (
+    HeldOutCase,
+    Split,
+    sample_validation_cases,
+    validation_split,
+)
+from nextpick_training.gating.cases import GateCases, reserve_gate_cases
+from nextpick_training.timetable import StageSchedule
 
 
-class Held(NamedTuple):
+class ValidationData(NamedTuple):
     """The held-out events, as every stage of a run cuts them."""
 
     split: Split
-    validation: dict[Seen, list[Case]]
-    for_gate: Reserve
+    validation: dict[SeenMode, list[HeldOutCase]]
+    gate_cases: GateCases
 
     @classmethod
-    def of(cls, workspace: Workspace, data: Dataset) -> "Held":
+    def from_workspace(cls, workspace: Workspace, data: Dataset) -> "ValidationData":
         settings, log = workspace.plan.settings, data.events
         everything = Dataset.load(workspace.draft.data)
-        rules = Rules.load(workspace.draft.rules)
-        split = validation_split(log, settings.split).within(everything, rules)
+        rules = SiteRules.load(workspace.draft.rules)
+        split = validation_split(log, settings.split).with_timeline(everything, rules)
         seen = settings.seen
-        cases, for_gate = validation_cases(log, split, seen, settings.seed), Reserve([])
+        cases, for_gate = sample_validation_cases(log, split, seen, settings.seed), GateCases([])
         if workspace.baseline.exists():
             fresh = load_array(workspace.baseline, "fresh")
-            for_gate = reserve(log, split, fresh, cases[seen], seen, settings.seed)
-        return cls(split, for_gate.taken_from(cases), for_gate)
+            for_gate = reserve_gate_cases(log, split, fresh, cases[seen], seen, settings.seed)
+        return cls(split, for_gate.remove_from(cases), for_gate)
 
 
 def _budget(workspace: Workspace, stage: str) -> Budget:
-    return Timetable(**workspace.facts()["timetable"]).budget(stage, workspace)
+    return StageSchedule(**workspace.read_metadata()["timetable"]).stage_budget(stage, workspace)
 
 
 def fit(workspace: Workspace) -> None:
     from nextpick_training.fit_paths import fit_paths
 
-    start_seconds, data = time.process_time(), workspace.lessons()
-    if workspace.facts()["starting"]:
-        everything, budget = np.ones(len(data.events), bool), Budget.of(workspace.plan)
-        training = fit_paths(workspace, data, budget, learned=everything, validation={})
-        workspace.record(training=training, validation={"split": "none", "events": 0, "modes": {}})
+    start_seconds, data = time.process_time(), workspace.training_data()
+    if workspace.read_metadata()["starting"]:
+        everything, budget = np.ones(len(data.events), bool), Budget.from_plan(workspace.plan)
+        training = fit_paths(workspace, data, budget, is_training=everything, validation={})
+        workspace.record_metadata(
+            training=training, validation={"split": "none", "events": 0, "modes": {}}
+        )
         return
-    split, cases, for_gate = Held.of(workspace, data)
-    held_out = int((~split.learned).sum())
+    split, cases, for_gate = ValidationData.from_workspace(workspace, data)
+    held_out = int((~split.is_training).sum())
     note(f"Fitting; {held_out:,} events are held out for validation ({split.name})")
-    timetable = Timetable.of(workspace.plan, data, held_out, cases, start_seconds)
+    timetable = StageSchedule.from_plan(workspace.plan, data, held_out, cases, start_seconds)
     if workspace.baseline.exists():
         may_level = bool(for_gate.cases and _head_start(workspace, split).any())
         timetable = timetable.with_gate(len(for_gate.cases), may_level)
-    workspace.record(timetable=vars(timetable))
+    workspace.record_metadata(timetable=vars(timetable))
     training = fit_paths(
-        workspace, data, _budget(workspace, "fit"), learned=split.learned, validation=cases
+        workspace, data, _budget(workspace, "fit"), is_training=split.is_training, validation=cases
     )
-    workspace.record(training=training, validation={"split": split.name, "events": held_out})
+    workspace.record_metadata(
+        training=training, validation={"split": split.name, "events": held_out}
+    )
 
 
 def tune(workspace: Workspace) -> None:
-    from nextpick_training.tuning.fusion_stage import tune_draft
+    from nextpick_training.tuning.fusion_stage import tune_draft_fusion
 
-    data = workspace.lessons()
-    split, cases, _ = Held.of(workspace, data)
+    data = workspace.training_data()
+    split, cases, _ = ValidationData.from_workspace(workspace, data)
     note("Tuning the fusion")
-    modes = tune_draft(workspace, data.events, split, cases, _budget(workspace, "tune"))
-    workspace.record(validation=workspace.facts()["validation"] | {"modes": modes})
+    modes = tune_draft_fusion(workspace, data.events, split, cases, _budget(workspace, "tune"))
+    workspace.record_metadata(validation=workspace.read_metadata()["validation"] | {"modes": modes})
 
 
 def rank(workspace: Workspace) -> None:
     from nextpick_training.tuning.ranker_stage import add_rankers
 
     note("Fitting the ranker")
-    validation = workspace.facts()["validation"]
+    validation = workspace.read_metadata()["validation"]
     for seen, facts in add_rankers(workspace, _budget(workspace, "rank")).items():
         validation["modes"][seen]["ranker"] = facts
-    workspace.record(validation=validation)
+    workspace.record_metadata(validation=validation)
 
 
 def compare(workspace: Workspace) -> None:
     """For the gate: score the draft, and note its lists, before it learns the held-out events."""
-    from nextpick_training.gating.judging import Judge
+    from nextpick_training.gating.judging import VersionComparer
 
-    data = workspace.lessons()
-    split, validation, for_gate = Held.of(workspace, data)
-    judge, gate = Judge(workspace, data, split), workspace.facts()["gate"]
+    data = workspace.training_data()
+    split, validation, for_gate = ValidationData.from_workspace(workspace, data)
+    judge, gate = VersionComparer(workspace, data, split), workspace.read_metadata()["gate"]
     if cases := validation[workspace.plan.settings.seen]:
-        judge.note_lists(cases)
+        judge.save_lists(cases)
     if for_gate.cases:
         note("Comparing it with the live version")
         gate["comparison"] = judge.compare(for_gate.cases)
         gate["head_start"] = int(_head_start(workspace, split).sum())
     else:
-        gate["skipped"] = for_gate.why_none
-    workspace.record(gate=gate)
+        gate["skipped"] = for_gate.skip_reason
+    workspace.record_metadata(gate=gate)
 
 
 def level(workspace: Workspace) -> None:
     """For the gate: take away the live version's head start."""
     note("Catching up on the held-out events that the live version holds, to compare again")
-    data = workspace.lessons()
+    data = workspace.training_data()
     split = validation_split(data.events, workspace.plan.settings.split)
-    budget = _budget(workspace, "catch_up").part(0.4)
+    budget = _budget(workspace, "catch_up").portion(0.4)
     _learn_more(workspace, data, split, _head_start(workspace, split), budget)
-    workspace.record(gate=workspace.facts()["gate"] | {"levelled": True})
+    workspace.record_metadata(gate=workspace.read_metadata()["gate"] | {"levelled": True})
 
 
 def catch_up(workspace: Workspace) -> None:
-    data = workspace.lessons()
+    data = workspace.training_data()
     split = validation_split(data.events, workspace.plan.settings.split)
-    if not split.learned.all():
+    if not split.is_training.all():
         note("Catching up on the held-out events")
-        _learn_more(workspace, data, split, ~split.learned, _budget(workspace, "catch_up"))
+        _learn_more(workspace, data, split, ~split.is_training, _budget(workspace, "catch_up"))
 
 
 def recheck(workspace: Workspace) -> None:
     """For the gate: see that the finished version is still the one that was scored."""
-    from nextpick_training.gating.judging import Judge
+    from nextpick_training.gating.judging import VersionComparer
 
-    data = workspace.lessons()
-    split, validation, _ = Held.of(workspace, data)
+    data = workspace.training_data()
+    split, validation, _ = ValidationData.from_workspace(workspace, data)
     if cases := validation[workspace.plan.settings.seen]:
-        overlap = Judge(workspace, data, split).overlap(cases)
-        workspace.record(gate=workspace.facts()["gate"] | {"overlap": overlap})
+        overlap = VersionComparer(workspace, data, split).measure_overlap(cases)
+        workspace.record_metadata(gate=workspace.read_metadata()["gate"] | {"overlap": overlap})
 
 
 def _head_start(workspace: Workspace, split: Split) -> Bools:
-    return np.asarray(~split.learned & ~load_array(workspace.baseline, "fresh"))
+    return np.asarray(~split.is_training & ~load_array(workspace.baseline, "fresh"))
 
 
 def _learn_more(
@@ -154,7 +163,9 @@ def _learn_more(
 ) -> None:
     from nextpick_training.fit_paths import fit_paths
 
-    workspace.record(catch_up=fit_paths(workspace, data, budget, learned=split.learned, more=more))
+    workspace.record_metadata(
+        catch_up=fit_paths(workspace, data, budget, is_training=split.is_training, catch_up_on=more)
+    )
 
 
 def ablate(workspace: Workspace) -> None:
@@ -168,22 +179,30 @@ def read_items(workspace: Workspace) -> None:
     from nextpick_training.reading import read_table
 
     settings, draft, file = workspace.plan.settings, workspace.draft, None
-    registry = Registry.of(settings)
-    data, last = Dataset.load(draft.data), registry.catalogue()
-    workspace.record(item_losses=[])
+    registry = Registry.from_settings(settings)
+    data, last = Dataset.load(draft.data), registry.load_catalogue()
+    workspace.record_metadata(item_losses=[])
     if settings.items is not None:
-        columns = workspace.facts().get("columns", {})
+        columns = workspace.read_metadata().get("columns", {})
         file = read_table(settings.items, "item", settings, columns, last.items.kinds)
-        sizes = catalogue_sizes(registry, registry.state())
-        workspace.record(item_losses=file_losses(last, file, sizes))
-        if untrained := [name for name in file.columns if name not in data.items.kinds | STATES]:
+        sizes = read_catalogue_sizes(registry, registry.pointer())
+        workspace.record_metadata(item_losses=find_file_losses(last, file, sizes))
+        if untrained := [
+            name for name in file.columns if name not in data.items.kinds | ELIGIBILITY_COLUMNS
+        ]:
             warn(
                 f"The models were trained without {', '.join(untrained)}. Train again to use them."
             )
-    edits = edits_in(map(Change._make, json.loads(workspace.feed.read_bytes())))
-    active = data.items.ids.ids(np.arange(data.active_items))
-    data = data.with_listing(
-        renewed(last, active, file, edits, keep_columns=True, own=data.listing)
+    edits = parse_edits(map(FeedEntry._make, json.loads(workspace.feed_file.read_bytes())))
+    active = data.items.ids.ids(np.arange(data.active_item_count))
+    data = data.with_item_snapshot(
+        merge_items(
+            last, active, file, edits, keep_columns=True, version_snapshot=data.item_snapshot
+        )
     )
-    Material(data, Rules.load(draft.rules), Origin.load(draft.origin), edits).save(workspace)
-    workspace.record(data=workspace.facts()["data"] | {"catalogue": len(data.items)})
+    TrainingInput(data, SiteRules.load(draft.rules), Watermark.load(draft.watermark), edits).save(
+        workspace
+    )
+    workspace.record_metadata(
+        data=workspace.read_metadata()["data"] | {"catalogue": len(data.items)}
+    )

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from nextpick.data.dataset import Dataset
-from nextpick.making.workspace import Plan, Workspace
-from nextpick.rules import Seen
+from nextpick.making.workspace import RunPlan, Workspace
+from nextpick.rules import SeenMode
 from nextpick_training.budget import Budget
-from nextpick_training.evaluation.splits import Case
+from nextpick_training.evaluation.splits import HeldOutCase
 
-ORDER = ("fit", "tune", "rank", "catch_up")
-USUAL_START_SECONDS, MOST_SLOWNESS = 0.8, 2.5
+STAGE_ORDER = ("fit", "tune", "rank", "catch_up")
+USUAL_START_SECONDS, MAX_SLOWDOWN = 0.8, 2.5
 START_SECONDS = {"tune": 1.5, "rank": 1.5, "catch_up": 5.0}
 INDEX_SECONDS, INDEX_SECONDS_PER_ITEM, PUBLISH_SECONDS = 1.5, 5e-5, 3.0
 PUBLISHING_SHARE = 0.6
@@ -19,11 +19,11 @@ PUBLISHING_SHARE = 0.6
 
 COUNTING_SECONDS_PER_EVENT = 5e-6
 TUNE_SECONDS_PER_CASE, RANK_SECONDS_PER_CASE = 1.5e-3, 1.6e-3
-JUDGING_SECONDS, JUDGING_SHARE, COMPARING_SECONDS_PER_CASE = 2.0, 0.1, 2e-3
+GATE_CHECK_SECONDS, GATE_CHECK_SHARE, COMPARING_SECONDS_PER_CASE = 2.0, 0.1, 2e-3
 
 
 @dataclass(frozen=True)
-class Timetable:
+class StageSchedule:
     """Each stage's claim. A stage gets its share of what is left, so savings pass to the next."""
 
     claims: dict[str, float]
@@ -33,17 +33,17 @@ class Timetable:
     rechecking_seconds: float = 0.0
 
     @classmethod
-    def of(
+    def from_plan(
         cls,
-        plan: Plan,
+        plan: RunPlan,
         data: Dataset,
         held_out: int,
-        validation: Mapping[Seen, list[Case]],
+        validation: Mapping[SeenMode, list[HeldOutCase]],
         start_seconds: float,
     ) -> Self:
         """How long a stage's imports took says how much slower than usual this machine is."""
-        slowness = min(max(start_seconds / USUAL_START_SECONDS, 1.0), MOST_SLOWNESS)
-        seconds = max(Budget.of(plan).seconds_left, 1.0) / slowness
+        slowness = min(max(start_seconds / USUAL_START_SECONDS, 1.0), MAX_SLOWDOWN)
+        seconds = max(Budget.from_plan(plan).seconds_left, 1.0) / slowness
         cases = sum(map(len, validation.values()))
         counting = min(COUNTING_SECONDS_PER_EVENT * len(data.events) / seconds, 0.15)
         claims = {
@@ -55,15 +55,15 @@ class Timetable:
         return cls(claims | {"fit": 1 - sum(claims.values())}, slowness * index_seconds, slowness)
 
     def with_gate(self, cases: int, may_level: bool) -> Self:
-        judging = self.slowness * JUDGING_SECONDS + JUDGING_SHARE * self.index_seconds
+        judging = self.slowness * GATE_CHECK_SECONDS + GATE_CHECK_SHARE * self.index_seconds
         scoring = self.slowness * COMPARING_SECONDS_PER_CASE * cases
         levelling = 2 * self.slowness * START_SECONDS["catch_up"] + self.index_seconds
         comparing = judging + scoring + may_level * (levelling + judging + scoring)
         return replace(self, comparing_seconds=comparing, rechecking_seconds=judging)
 
-    def budget(self, stage: str, workspace: Workspace) -> Budget:
-        later = ORDER[ORDER.index(stage) + 1 :]
-        measured = workspace.facts().get("seconds", {}).get("index")
+    def stage_budget(self, stage: str, workspace: Workspace) -> Budget:
+        later = STAGE_ORDER[STAGE_ORDER.index(stage) + 1 :]
+        measured = workspace.read_metadata().get("seconds", {}).get("index")
         indexing = 2 * self.index_seconds if measured is None else 1.1 * measured
         reserve = (
             indexing + PUBLISH_SECONDS + PUBLISHING_SHARE * (self.index_seconds - INDEX_SECONDS)
@@ -71,4 +71,4 @@ class Timetable:
         reserve += self.slowness * sum(START_SECONDS[name] for name in later)
         reserve += self.rechecking_seconds + (self.comparing_seconds if later else 0)
         claims = self.claims[stage] + sum(self.claims[name] for name in later)
-        return Budget.of(workspace.plan).part(self.claims[stage] / claims, reserve)
+        return Budget.from_plan(workspace.plan).portion(self.claims[stage] / claims, reserve)

@@ -7,38 +7,39 @@ from typing import Any
 import numpy as np
 
 from nextpick.answering.fusion import Fusion
-from nextpick.answering.ordering import Ordering
+from nextpick.answering.ordering import RankingPipeline
 from nextpick.config import Settings
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import NO_TIME, now_micros, to_iso
 from nextpick.errors import InputError
-from nextpick.making.material import Material
+from nextpick.making.material import TrainingInput
 from nextpick.making.stages import run_stages
 from nextpick.making.workspace import Workspace, open_workspace
-from nextpick.paths import PATHS, TRENDING
+from nextpick.paths import PATHS, TRENDING_PATH
 from nextpick.rules import SEEN_MODES
 from nextpick.terminal import note, warn
 from nextpick.versions.manifest import Manifest
 from nextpick.versions.registry import Registry
 from nextpick_training.budget import make_plan
 from nextpick_training.evaluation.splits import has_sequences, validation_split
-from nextpick_training.gating.baseline import Baseline
-from nextpick_training.gating.verdict import scores_worse
+from nextpick_training.gating.baseline import GateBaseline
+from nextpick_training.gating.verdict import is_score_worse
 
 RECORDED_SETTINGS = {"minutes", "steps", "seed", "seen", "ranker", "exact_search_limit", *PATHS}
-LEAST_EVENTS = 100
-FOR_A_START = Ordering(
-    Fusion(weights={"content": 1, "repeat": 0.5, TRENDING: 0.5, "popular": 0.02}, c=10)
+MIN_TRAINING_EVENTS = 100
+COLD_START_PIPELINE = RankingPipeline(
+    Fusion(weights={"content": 1, "repeat": 0.5, TRENDING_PATH: 0.5, "popular": 0.02}, c=10)
 )
-UNTUNED = Ordering(
+UNTUNED_PIPELINE = RankingPipeline(
     Fusion(
-        weights={name: float(not path.optional) for name, path in PATHS.items()} | {TRENDING: 0.5}
+        weights={name: float(not path.optional) for name, path in PATHS.items()}
+        | {TRENDING_PATH: 0.5}
     )
 )
 
 
 def train_and_publish(
-    material: Material,
+    training_input: TrainingInput,
     settings: Settings,
     started: float,
     may_start: bool = False,
@@ -46,29 +47,31 @@ def train_and_publish(
     **facts: Any,
 ) -> Manifest:
     """The version is published whatever the gate says, and carries its verdict."""
-    registry = Registry.of(settings)
-    baseline = Baseline.of(registry)
+    registry = Registry.from_settings(settings)
+    baseline = GateBaseline.from_registry(registry)
     with open_workspace(registry.drafts) as workspace:
-        make_draft(workspace, material, settings, started, may_start, baseline)
+        train_draft(workspace, training_input, settings, started, may_start, baseline)
         if baseline is not None:
-            workspace.record(gate=baseline.verdict(workspace.facts(), material, force))
-        return registry.publish(workspace.draft.root, workspace.facts() | facts)
+            workspace.record_metadata(
+                gate=baseline.decide_verdict(workspace.read_metadata(), training_input, force)
+            )
+        return registry.publish(workspace.draft.root, workspace.read_metadata() | facts)
 
 
-def make_draft(
+def train_draft(
     workspace: Workspace,
-    material: Material,
+    training_input: TrainingInput,
     settings: Settings,
     started: float,
     may_start: bool = False,
-    baseline: Baseline | None = None,
+    baseline: GateBaseline | None = None,
 ) -> None:
     """With `may_start`, too few events give a version that needs none, rather than an error."""
-    starting = _is_starting(material.lessons, settings, may_start)
-    _begin(workspace, material, settings, started, starting)
+    starting = _is_starting(training_input.training_data, settings, may_start)
+    _begin(workspace, training_input, settings, started, starting)
     if baseline is not None:
         too_few = {"skipped": "there are too few events to hold any out"} if starting else {}
-        workspace.record(gate=baseline.prepare(workspace, material) | too_few)
+        workspace.record_metadata(gate=baseline.prepare(workspace, training_input) | too_few)
     run_stages(workspace, "fit", "index")
     if not starting:
         run_stages(workspace, "tune", "rank")
@@ -82,16 +85,16 @@ def make_draft(
 def _compare(workspace: Workspace) -> None:
     """The live version may be ahead only because it has learned most of the held-out events."""
     run_stages(workspace, "compare")
-    if scores_worse(gate := workspace.facts()["gate"]) and gate["head_start"]:
+    if is_score_worse(gate := workspace.read_metadata()["gate"]) and gate["head_start"]:
         run_stages(workspace, "level", "index", "compare")
 
 
 def _is_starting(data: Dataset, settings: Settings, may_start: bool) -> bool:
     """Then only the paths that need no events are fitted."""
     learnable = has_sequences(data.events, np.ones(len(data.events), bool))
-    if may_start and (not learnable or len(data.events) < LEAST_EVENTS):
+    if may_start and (not learnable or len(data.events) < MIN_TRAINING_EVENTS):
         note(
-            f"The learned paths join once there are {LEAST_EVENTS} events, and users with several."
+            f"The learned paths join once there are {MIN_TRAINING_EVENTS} events, and users with several."
         )
         return True
     if not learnable:
@@ -105,11 +108,15 @@ def _is_starting(data: Dataset, settings: Settings, may_start: bool) -> bool:
 
 
 def _begin(
-    workspace: Workspace, material: Material, settings: Settings, started: float, starting: bool
+    workspace: Workspace,
+    training_input: TrainingInput,
+    settings: Settings,
+    started: float,
+    starting: bool,
 ) -> None:
-    data = material.lessons
+    data = training_input.training_data
     plan, summary = (
-        make_plan(settings, len(data.events), started, data.active_items),
+        make_plan(settings, len(data.events), started, data.active_item_count),
         _summary(data),
     )
     if plan.deadline is None:
@@ -121,11 +128,11 @@ def _begin(
         f"on {summary['items']:,} items, in {limit}"
     )
     config = settings.model_dump(mode="json", include=RECORDED_SETTINGS)
-    workspace.begin(plan, nextpick=version("nextpick"), config=config, data=summary)
-    workspace.record(starting=starting, trained=to_iso(now_micros()))
-    material.save(workspace)
+    workspace.initialise(plan, nextpick=version("nextpick"), config=config, data=summary)
+    workspace.record_metadata(starting=starting, trained=to_iso(now_micros()))
+    training_input.save(workspace)
     for seen in SEEN_MODES:
-        (FOR_A_START if starting else UNTUNED).save(workspace.draft.ordering(seen))
+        (COLD_START_PIPELINE if starting else UNTUNED_PIPELINE).save(workspace.draft.pipeline(seen))
 
 
 def _summary(data: Dataset) -> dict[str, Any]:

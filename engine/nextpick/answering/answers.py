@@ -53,11 +53,11 @@ class Explanation:
     degraded: list[str]
 
 
-def as_json(answer: Recommendation) -> bytes:
-    return orjson.dumps(as_document(answer))
+def recommendation_to_json(answer: Recommendation) -> bytes:
+    return orjson.dumps(recommendation_to_dict(answer))
 
 
-def as_document(answer: Recommendation) -> dict[str, Any]:
+def recommendation_to_dict(answer: Recommendation) -> dict[str, Any]:
     """For orjson. An item has `attributes` and `why` only when they were asked for."""
     items = []
     for item in answer.items:

@@ -7,76 +7,83 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from nextpick.answering.gate import Gate
-from nextpick.answering.history import History
+from nextpick.answering.gate import ItemMask
+from nextpick.answering.history import RecallContext
 from nextpick.data.arrays import Floats, Ints, Rows
-from nextpick.kernels.histories import latest_known, tails
+from nextpick.kernels.histories import last_items_and_gaps, recent_known_items
 
-MOST_AT_ONCE = 32
-MAX_WINDOW = 1000
-LEAST_WEIGHT = 0.01
+REQUEST_BATCH_SIZE = 32
+MAX_HISTORY_WINDOW = 1000
+MIN_RECENCY_WEIGHT = 0.01
 NO_WEIGHTS = np.empty(0, np.float32)
 
 
-Each = TypeVar("Each")
+Element = TypeVar("Element")
 
 
-def in_batches(many: Sequence[Each]) -> Iterator[Sequence[Each]]:
-    return (many[start : start + MOST_AT_ONCE] for start in range(0, len(many), MOST_AT_ONCE))
+def split_into_batches(many: Sequence[Element]) -> Iterator[Sequence[Element]]:
+    return (
+        many[start : start + REQUEST_BATCH_SIZE]
+        for start in range(0, len(many), REQUEST_BATCH_SIZE)
+    )
 
 
-class Latest(NamedTuple):
+class RecentItems(NamedTuple):
     """[requests, items], oldest first, after any padding."""
 
     items: Rows
-    recency: Floats
+    recency_weights: Floats
     """What each counts, for its age and its event's weight."""
-    totals: Floats  # [requests, 1]
+    weight_totals: Floats  # [requests, 1]
 
     @property
-    def shares(self) -> Floats:
-        return np.asarray(self.recency / np.maximum(self.totals, np.float32(1e-30)))
+    def normalised_weights(self) -> Floats:
+        return np.asarray(self.recency_weights / np.maximum(self.weight_totals, np.float32(1e-30)))
 
 
 class Batch:
     """The histories lie end to end. Encoding them needs no gates."""
 
-    def __init__(self, histories: Sequence[History], gates: Sequence[Gate] = ()) -> None:
-        self.histories, self.gates = histories, gates
-        self.bitmaps = np.array([gate.bitmap for gate in gates])
-        self.lengths = [len(each.items) for each in histories]
+    def __init__(self, contexts: Sequence[RecallContext], masks: Sequence[ItemMask] = ()) -> None:
+        self.contexts, self.masks = contexts, masks
+        self.bitmaps = np.array([mask.bitmap for mask in masks])
+        self.lengths = [len(each.items) for each in contexts]
         self.offsets = np.array([0, *accumulate(self.lengths)])
-        self.items = np.concatenate([each.items for each in histories])
-        self.times = np.concatenate([each.times for each in histories])
-        self.weights = _weights_of(histories)
+        self.items = np.concatenate([each.items for each in contexts])
+        self.times = np.concatenate([each.times for each in contexts])
+        self.weights = _weights_of(contexts)
         """Empty if all are 1."""
-        self.users = np.array([each.user for each in histories])
-        self.known = np.array([each.has_known_items for each in histories])
-        self._baskets = np.array([each.is_basket for each in histories])
-        self._has_baskets = any(each.is_basket for each in histories)
+        self.users = np.array([each.user for each in contexts])
+        self.has_known_items = np.array([each.has_known_items for each in contexts])
+        self._baskets = np.array([each.is_basket for each in contexts])
+        self._has_baskets = any(each.is_basket for each in contexts)
         self._tails: dict[int, tuple[Rows, Ints]] = {}
 
     def __len__(self) -> int:
-        return len(self.histories)
+        return len(self.contexts)
 
-    def tails(self, width: int) -> tuple[Rows, Ints]:
+    def last_items_and_gaps(self, width: int) -> tuple[Rows, Ints]:
         """The last items, unknown ones too, and the buckets of their gaps. Padding comes first."""
         if width not in self._tails:
-            self._tails[width] = tails(self.offsets, self.items, self.times, width)
+            self._tails[width] = last_items_and_gaps(self.offsets, self.items, self.times, width)
         return self._tails[width]
 
-    def latest(self, decay: float, width: int | None = None) -> Latest:
+    def recent_items(self, decay: float, width: int | None = None) -> RecentItems:
         """The last known items: `width` of them, or as many as count for anything."""
-        reach = width or MAX_WINDOW
+        reach = width or MAX_HISTORY_WINDOW
         if width is None:
-            reach = reach if decay == 1 else min(math.ceil(math.log(LEAST_WEIGHT, decay)), reach)
-            width = max(min(MAX_WINDOW if self._has_baskets else reach, max(self.lengths)), 1)
+            reach = (
+                reach if decay == 1 else min(math.ceil(math.log(MIN_RECENCY_WEIGHT, decay)), reach)
+            )
+            width = max(
+                min(MAX_HISTORY_WINDOW if self._has_baskets else reach, max(self.lengths)), 1
+            )
         events = self.offsets, self.items, self.weights, self._baskets
-        return Latest(*latest_known(*events, float(decay), width, reach))
+        return RecentItems(*recent_known_items(*events, float(decay), width, reach))
 
 
-def _weights_of(histories: Sequence[History]) -> Floats:
-    if all(each.weights is None for each in histories):
+def _weights_of(contexts: Sequence[RecallContext]) -> Floats:
+    if all(each.weights is None for each in contexts):
         return NO_WEIGHTS
-    weights = [np.ones(len(h.items)) if h.weights is None else h.weights for h in histories]
+    weights = [np.ones(len(h.items)) if h.weights is None else h.weights for h in contexts]
     return np.concatenate(weights, dtype=np.float32)

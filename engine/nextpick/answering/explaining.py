@@ -3,16 +3,16 @@
 from collections import Counter
 
 from nextpick.answering.answers import Why
-from nextpick.answering.brief import Brief
-from nextpick.answering.page import labels_of
-from nextpick.answering.rounds import Pick
-from nextpick.answering.search import Search
-from nextpick.answering.view import View
-from nextpick.catalogue.catalogue import USERS_TO_CONFIRM
+from nextpick.answering.brief import RequestOptions
+from nextpick.answering.page import attribute_labels
+from nextpick.answering.rounds import ScoredItem
+from nextpick.answering.search import CandidateGenerator
+from nextpick.answering.view import ServingState
+from nextpick.catalogue.catalogue import MIN_USERS_TO_CONFIRM
 from nextpick.paths import PATHS
 
-WINDOW = 50
-REASONS = {
+EXPLANATION_WINDOW = 50
+STAGE_REASONS = {
     "listed": "It is in the list.",
     "unknown": "It has no events, is not in the items file, and was not made through the API.",
     "deleted": "It was deleted. PUT /items brings it back.",
@@ -21,7 +21,7 @@ REASONS = {
     "hidden": "It is hidden.",
     "unavailable": "The present time is outside its available_from and available_until.",
     "unconfirmed": (
-        f"Only live events name it, from fewer than {USERS_TO_CONFIRM} users. "
+        f"Only live events name it, from fewer than {MIN_USERS_TO_CONFIRM} users. "
         "If it is real, add it with PUT /items."
     ),
     "excluded": "The request or the scenario excludes it.",
@@ -35,27 +35,35 @@ REASONS = {
 }
 
 
-def why_of(search: Search, row: int, ranks: dict[str, int], rules: tuple[str, ...] = ()) -> Why:
-    return Why(ranks, _because(search, row, ranks), list(rules))
+def build_why(
+    generator: CandidateGenerator, row: int, ranks: dict[str, int], rules: tuple[str, ...] = ()
+) -> Why:
+    return Why(ranks, _because(generator, row, ranks), list(rules))
 
 
-def _because(search: Search, row: int, ranks: dict[str, int]) -> str | None:
+def _because(generator: CandidateGenerator, row: int, ranks: dict[str, int]) -> str | None:
     """The counted paths are asked first: their links are the easiest to believe."""
-    view, history = search.view, search.history
-    latest_first = history.items[history.items >= 0][: -WINDOW - 1 : -1].copy()
-    if row in history.items:
-        return view.catalogue.ids.id(row)
+    state, context = generator.state, generator.context
+    latest_first = context.items[context.items >= 0][: -EXPLANATION_WINDOW - 1 : -1].copy()
+    if row in context.items:
+        return state.catalogue.ids.id(row)
     for name in (name for name in PATHS if name in ranks and len(latest_first)):
-        links = view.version.paths[name].links(latest_first, row)
+        links = state.version.paths[name].link_strengths(latest_first, row)
         if links.max() > 0:
-            return view.catalogue.ids.id(int(latest_first[links.argmax()]))
+            return state.catalogue.ids.id(int(latest_first[links.argmax()]))
     return None
 
 
-def is_capped(view: View, brief: Brief, picks: list[Pick], row: int) -> bool:
-    for name, cap in brief.scenario.caps.items():
-        value = view.catalogue.attributes[name].value
-        counts = Counter(label for pick in picks for label in labels_of(value(pick.row)))
-        if any(counts[label] >= cap for label in labels_of(value(row))):
+def is_capped(
+    state: ServingState, options: RequestOptions, scored_items: list[ScoredItem], row: int
+) -> bool:
+    for name, cap in options.scenario.caps.items():
+        value = state.catalogue.attributes[name].value
+        counts = Counter(
+            label
+            for scored_item in scored_items
+            for label in attribute_labels(value(scored_item.row))
+        )
+        if any(counts[label] >= cap for label in attribute_labels(value(row))):
             return True
     return False

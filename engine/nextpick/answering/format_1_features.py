@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from nextpick.paths import PATHS
 
-OF_HISTORY = ("history.log_length", "history.log_last_gap")
-OF_EVERY_PATH = ("log_rank", "below_best", "score")
-OF_PATH = {
+FORMAT_1_HISTORY_FEATURES = ("history.log_length", "history.log_last_gap")
+FORMAT_1_COMMON_FEATURES = ("log_rank", "below_best", "score")
+FORMAT_1_PATH_FEATURES = {
     "popular": ("all_time", "as_last", "late", "stage", "usual", "from_usual", "from_stage"),
     "trending": ("lift",),
     "ibcf": ("from_last",),
@@ -23,11 +23,14 @@ OF_PATH = {
 }
 
 
-def format_1_names(paths: Sequence[str]) -> list[str]:
+def format_1_feature_names(paths: Sequence[str]) -> list[str]:
     """The features of a ranker over these paths, in the order in which it reads them."""
-    names = list(OF_HISTORY)
+    names = list(FORMAT_1_HISTORY_FEATURES)
     for path in paths:
         # Of a path that a site added itself, only its own code can tell.
         declared = PATHS[path].extra_signals if path in PATHS else ()
-        names += [f"{path}.{name}" for name in (*OF_EVERY_PATH, *OF_PATH.get(path, declared))]
+        names += [
+            f"{path}.{name}"
+            for name in (*FORMAT_1_COMMON_FEATURES, *FORMAT_1_PATH_FEATURES.get(path, declared))
+        ]
     return names

@@ -8,32 +8,34 @@ import numpy as np
 from pydantic import BaseModel
 
 from nextpick.data.arrays import Array, Ints, Rows
-from nextpick.kernels.selecting import best_of
+from nextpick.kernels.selecting import top_k
 from nextpick.kernels.tallies import reciprocal_rank_fusion
 
-WEIGHT_FLOOR = 0.002
+MIN_FUSION_WEIGHT = 0.002
 """The least weight of a path that takes part. The greatest is 1."""
 
 
-USUAL_COLUMNS = 2000
+MAX_CACHED_COLUMNS = 2000
 
 
-class Fused(NamedTuple):
+class FusedCandidates(NamedTuple):
     """[requests, items]. Bit `i` of an item's `sources` says that the path `names[i]` found it."""
 
     rows: Rows
     scores: Array
-    sources: Ints
-    names: tuple[str, ...]
+    path_bits: Ints
+    path_names: tuple[str, ...]
 
-    def best(self, ties: Ints, count: int) -> "Fused":
+    def top_k(self, ties: Ints, count: int) -> "FusedCandidates":
         """Best first, and padded to `count`."""
-        rows, scores, places = best_of(self.rows, self.scores, ties, count)
-        return Fused(rows, scores, self.sources[np.arange(len(rows))[:, None], places], self.names)
+        rows, scores, places = top_k(self.rows, self.scores, ties, count)
+        return FusedCandidates(
+            rows, scores, self.path_bits[np.arange(len(rows))[:, None], places], self.path_names
+        )
 
 
 @lru_cache(4096)
-def paths_in(sources: int, names: tuple[str, ...]) -> tuple[str, ...]:
+def decode_path_bits(sources: int, names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name for bit, name in enumerate(names) if sources >> bit & 1)
 
 
@@ -49,9 +51,9 @@ class Fusion(BaseModel, frozen=True):
         taking_part = [name for name, weight in self.weights.items() if weight > 0]
         return tuple(sorted(taking_part, key=lambda name: (-self.weights[name], name)))
 
-    def of_only(self, names: Iterable[str]) -> "Fusion":
+    def restrict_to(self, names: Iterable[str]) -> "Fusion":
         """A path that is asked for takes part even if tuning gave it no weight."""
-        weights = {name: max(self.weights.get(name, 0), WEIGHT_FLOOR) for name in names}
+        weights = {name: max(self.weights.get(name, 0), MIN_FUSION_WEIGHT) for name in names}
         return Fusion(weights=weights, c=self.c)
 
     def fuse(
@@ -61,15 +63,15 @@ class Fusion(BaseModel, frozen=True):
         ties: Ints,
         count: int,
         names: tuple[str, ...] | None = None,
-    ) -> Fused:
+    ) -> FusedCandidates:
         names = names or self.paths
         taking_part = [name for name in self.paths if name in found]
         layout = tuple((self.weights[n], found[n].shape[1], names.index(n)) for n in taking_part)
         lists = [*(found[name] for name in taking_part), np.full((requests, 1), -1, np.int32)]
         joined = np.concatenate(lists, axis=1)
-        columns = _usual_columns if joined.shape[1] <= USUAL_COLUMNS else _columns
+        columns = _usual_columns if joined.shape[1] <= MAX_CACHED_COLUMNS else _columns
         merged = reciprocal_rank_fusion(joined, *columns(layout, self.c))
-        return Fused(*merged, names).best(ties, count)
+        return FusedCandidates(*merged, names).top_k(ties, count)
 
 
 def _columns(layout: tuple[tuple[float, int, int], ...], c: float) -> tuple[Array, Ints]:

@@ -8,7 +8,7 @@ from nextpick.stores.base import Attributes
 
 
 @dataclass(slots=True)
-class History:
+class RecallContext:
     """All that the paths go on. The user, or an item, that is not known is UNKNOWN."""
 
     user: int
@@ -20,7 +20,7 @@ class History:
     attributes: Attributes | None = None
     """The user's live ones, which replace the version's."""
     trend: Trend | None = None
-    fading: float = 1.0
+    trend_decay: float = 1.0
     """What brings the trend's counts to the moment of the request."""
     is_basket: bool = False
     """Whether the items all count alike, whatever their order."""

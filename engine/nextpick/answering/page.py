@@ -8,118 +8,151 @@ from typing import Any
 
 import numpy as np
 
-from nextpick.answering.brief import Brief
-from nextpick.answering.gate import Gate
-from nextpick.answering.ordering import Ordering
-from nextpick.answering.ranker import CANDIDATES
-from nextpick.answering.rounds import Pick
-from nextpick.answering.search import Search
-from nextpick.answering.steps import Steps
-from nextpick.catalogue.values import to_json
-from nextpick.paths import FALLBACK
+from nextpick.answering.brief import RequestOptions
+from nextpick.answering.gate import ItemMask
+from nextpick.answering.ordering import RankingPipeline
+from nextpick.answering.ranker import RECALL_DEPTH
+from nextpick.answering.rounds import ScoredItem
+from nextpick.answering.search import CandidateGenerator
+from nextpick.answering.steps import Batchable
+from nextpick.catalogue.values import value_to_json
+from nextpick.paths import FALLBACK_PATH
 
 NEW_ITEM_PATHS = ("content", "two_tower", "eges", "trending")
 
-Source = Callable[[Gate, int], Steps[list[Pick]]]
+ItemSupplier = Callable[[ItemMask, int], Batchable[list[ScoredItem]]]
 
 
-def fill_page(search: Search, ordering: Ordering, gate: Gate, brief: Brief) -> Steps[list[Pick]]:
-    scenario = brief.scenario
+def fill_page(
+    generator: CandidateGenerator,
+    pipeline: RankingPipeline,
+    mask: ItemMask,
+    options: RequestOptions,
+) -> Batchable[list[ScoredItem]]:
+    scenario = options.scenario
     if not any(
         (scenario.pins, scenario.quotas, scenario.new_share, scenario.caps, scenario.boosts)
     ):
-        return (yield from search.ranked(ordering, gate, brief.k, brief.fallbacks))
-    page = Page(search, gate, brief)
-    page.pin()
-    for rule, share, source in _reserves(search, brief):
-        yield from page.fill(page.spread(share), source, rule)
-    rest = partial(search.ranked, ordering, fallbacks=brief.fallbacks)
+        return (yield from generator.generate(pipeline, mask, options.k, options.fallbacks))
+    page = PageBuilder(generator, mask, options)
+    page.place_pins()
+    for rule, share, source in _reserves(generator, options):
+        yield from page.fill(page.choose_reserved_slots(share), source, rule)
+    rest = partial(generator.generate, pipeline, fallbacks=options.fallbacks)
     yield from page.fill(page.free_slots(), rest)
-    return page.picks()
+    return page.scored_items()
 
 
-def _reserves(search: Search, brief: Brief) -> Iterator[tuple[str, float, Source]]:
+def _reserves(
+    generator: CandidateGenerator, options: RequestOptions
+) -> Iterator[tuple[str, float, ItemSupplier]]:
     """Where only some paths may be used, a reserve keeps to them too."""
-    allowed = set(search.view.version.paths if brief.fallbacks else brief.paths)
-    for name, share in brief.scenario.quotas.items():
+    allowed = set(generator.state.version.paths if options.fallbacks else options.paths)
+    for name, share in options.scenario.quotas.items():
         if name in allowed:
-            yield f"quota:{name}", share, partial(search.ranked, Ordering.of_paths(name))
+            yield (
+                f"quota:{name}",
+                share,
+                partial(generator.generate, RankingPipeline.from_paths(name)),
+            )
     if names := [name for name in NEW_ITEM_PATHS if name in allowed]:
-        ordering, last = Ordering.of_paths(*names), [FALLBACK] if brief.fallbacks else []
+        pipeline, last = (
+            RankingPipeline.from_paths(*names),
+            [FALLBACK_PATH] if options.fallbacks else [],
+        )
         yield (
             "new",
-            brief.scenario.new_share,
-            lambda gate, count: search.ranked(ordering, gate & search.view.new_items, count, last),
+            options.scenario.new_share,
+            lambda mask, count: generator.generate(
+                pipeline, mask & generator.state.new_item_mask, count, last
+            ),
         )
 
 
-class Page:
-    def __init__(self, search: Search, gate: Gate, brief: Brief) -> None:
-        self._stock, self._gate, self._brief = search.view.stock, gate, brief
-        self._slots: list[Pick | None] = [None] * brief.k
+class PageBuilder:
+    def __init__(
+        self, generator: CandidateGenerator, mask: ItemMask, options: RequestOptions
+    ) -> None:
+        self._stock, self._gate, self._brief = generator.state.eligibility, mask, options
+        self._slots: list[ScoredItem | None] = [None] * options.k
         self._placed: set[int] = set()
         """The slots that a rule filled, whose scores say nothing about their neighbours'."""
         self._counts: Counter[tuple[str, Any]] = Counter()
 
-    def pin(self) -> None:
+    def place_pins(self) -> None:
         """Positions count through all pages. A pin passes the gate, but no cap holds it back."""
-        gate = self._gate
+        mask = self._gate
         for pin in self._brief.scenario.pins:
-            slot = pin.position - 1 - len(self._brief.shown)
+            slot = pin.position - 1 - len(self._brief.shown_hashes)
             row = self._stock.catalogue.ids.row(pin.item)
-            if 0 <= slot < len(self._slots) and gate.allows(row):
-                gate = gate.without(np.array([row], np.int32))
-                self._put(slot, Pick(row, 1.0, (), lambda _: {}), "pin")
+            if 0 <= slot < len(self._slots) and mask.allows(row):
+                mask = mask.without(np.array([row], np.int32))
+                self._put(slot, ScoredItem(row, 1.0, (), lambda _: {}), "pin")
 
     def free_slots(self) -> list[int]:
-        return [slot for slot, pick in enumerate(self._slots) if pick is None]
+        return [slot for slot, scored_item in enumerate(self._slots) if scored_item is None]
 
-    def spread(self, share: float) -> list[int]:
+    def choose_reserved_slots(self, share: float) -> list[int]:
         """Free slots at even steps for a share of the page, rounded up over all pages so far."""
-        before, free = len(self._brief.shown), self.free_slots()
+        before, free = len(self._brief.shown_hashes), self.free_slots()
         due = [math.ceil(share * shown - 1e-9) for shown in (before, before + len(self._slots))]
         count = min(due[1] - due[0], len(free))
         return [free[int((nth + 0.5) * len(free) / count)] for nth in range(count)]
 
-    def fill(self, slots: list[int], source: Source, rule: str | None = None) -> Steps[None]:
+    def fill(
+        self, slots: list[int], source: ItemSupplier, rule: str | None = None
+    ) -> Batchable[None]:
         """Ask again while caps turn items away: the gate then keeps their like out."""
-        wanted, waiting = max(len(slots), CANDIDATES), slots[::-1]
+        wanted, waiting = max(len(slots), RECALL_DEPTH), slots[::-1]
         while waiting:
-            picks = self._boosted((yield from source(self._gate, wanted)))
-            for pick in picks:
-                if waiting and self._gate.allows(pick.row):
-                    self._put(waiting.pop(), pick, rule)
-            if len(picks) < wanted:
+            scored_items = self._boosted((yield from source(self._gate, wanted)))
+            for scored_item in scored_items:
+                if waiting and self._gate.allows(scored_item.row):
+                    self._put(waiting.pop(), scored_item, rule)
+            if len(scored_items) < wanted:
                 return
 
-    def picks(self) -> list[Pick]:
+    def scored_items(self) -> list[ScoredItem]:
         """Scores are lowered where needed so that they never rise down the page."""
-        filled = [(slot, pick) for slot, pick in enumerate(self._slots) if pick is not None]
-        ceiling = next((pick.score for slot, pick in filled if slot not in self._placed), 1.0)
-        for slot, pick in filled:
-            ceiling = pick.score = ceiling if slot in self._placed else min(pick.score, ceiling)
-        return [pick for _, pick in filled]
+        filled = [
+            (slot, scored_item)
+            for slot, scored_item in enumerate(self._slots)
+            if scored_item is not None
+        ]
+        ceiling = next(
+            (scored_item.score for slot, scored_item in filled if slot not in self._placed), 1.0
+        )
+        for slot, scored_item in filled:
+            ceiling = scored_item.score = (
+                ceiling if slot in self._placed else min(scored_item.score, ceiling)
+            )
+        return [scored_item for _, scored_item in filled]
 
-    def _boosted(self, picks: list[Pick]) -> list[Pick]:
+    def _boosted(self, scored_items: list[ScoredItem]) -> list[ScoredItem]:
         for boost in self._brief.scenario.boosts:
-            matching = self._stock.matching(boost.filter)
-            for pick in picks:
-                if matching.allows(pick.row):
-                    pick.score *= boost.factor
-                    pick.rules += (f"boost:{boost.factor:g}",)
-        return sorted(picks, key=lambda pick: -pick.score)
+            matching = self._stock.filter_mask(boost.filter)
+            for scored_item in scored_items:
+                if matching.allows(scored_item.row):
+                    scored_item.score *= boost.factor
+                    scored_item.rules += (f"boost:{boost.factor:g}",)
+        return sorted(scored_items, key=lambda scored_item: -scored_item.score)
 
-    def _put(self, slot: int, pick: Pick, rule: str | None) -> None:
-        self._slots[slot], self._gate = pick, self._gate.without(np.array([pick.row], np.int32))
+    def _put(self, slot: int, scored_item: ScoredItem, rule: str | None) -> None:
+        self._slots[slot], self._gate = (
+            scored_item,
+            self._gate.without(np.array([scored_item.row], np.int32)),
+        )
         if rule is not None:
             self._placed.add(slot)
-            pick.rules += (rule,)
+            scored_item.rules += (rule,)
         for name, cap in self._brief.scenario.caps.items():
-            for label in labels_of(self._stock.catalogue.attributes[name].value(pick.row)):
+            for label in attribute_labels(
+                self._stock.catalogue.attributes[name].value(scored_item.row)
+            ):
                 self._counts[name, label] += 1
                 if self._counts[name, label] == cap:
-                    self._gate &= self._stock.matching({name: {"$ne": label}})
+                    self._gate &= self._stock.filter_mask({name: {"$ne": label}})
 
 
-def labels_of(value: Any) -> list[Any]:
-    return [] if value is None else value if isinstance(value, list) else [to_json(value)]
+def attribute_labels(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value_to_json(value)]

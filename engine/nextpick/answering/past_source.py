@@ -4,21 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from nextpick.answering.past import Past
-from nextpick.answering.view import View
+from nextpick.answering.past import UserHistory
+from nextpick.answering.view import ServingState
 
 
-class PastSource(Protocol):
+class UserHistorySource(Protocol):
     """Gives a user's past in place of the version's snapshot and the store."""
 
-    def __call__(self, view: View, user: str | None, recent: Sequence[str], now: int) -> Past: ...
+    def __call__(
+        self, state: ServingState, user: str | None, recent: Sequence[str], now: int
+    ) -> UserHistory: ...
 
 
 @dataclass(frozen=True, slots=True)
-class FixedPast:
+class FixedUserHistory:
     """A source that gives one past, built beforehand, to every request."""
 
-    past: Past
+    user_history: UserHistory
 
-    def __call__(self, view: View, user: str | None, recent: Sequence[str], now: int) -> Past:
-        return self.past
+    def __call__(
+        self, state: ServingState, user: str | None, recent: Sequence[str], now: int
+    ) -> UserHistory:
+        return self.user_history

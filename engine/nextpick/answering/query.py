@@ -6,9 +6,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import from_json
 
 from nextpick.inputs import Id, Ids, PageSize
-from nextpick.rules import FilterDocument, Seen
+from nextpick.rules import FilterDocument, SeenMode
 
-MAX_BASKET = 200
+MAX_BASKET_ITEMS = 200
 
 
 def _from_text(value: Any) -> Any:
@@ -20,7 +20,7 @@ def _from_text(value: Any) -> Any:
         raise ValueError(f"should be JSON: {error}") from error
 
 
-class Asking(BaseModel):
+class BaseQuery(BaseModel):
     """What every request for a list may say."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -35,25 +35,25 @@ class Asking(BaseModel):
     track: bool = Field(True, description="False keeps the list out of the impression log.")
 
 
-class Paged(Asking):
+class PagedQuery(BaseQuery):
     k: PageSize | None = Field(None, description="How many items: 10, or the scenario's number.")
-    seen: Seen | None = Field(None, description="Whether items in the history may be returned.")
+    seen: SeenMode | None = Field(None, description="Whether items in the history may be returned.")
     paths: Ids = Field([], description="Use only these recall paths, with no fallback.")
     cursor: str | None = Field(None, description="The previous page's next_cursor.")
     scenario: Id | None = Field(None, description="A set of defaults and rules from the config.")
     variant: Id | None = Field(None, description="Preview an experiment's variant, uncounted.")
 
 
-class Query(Paged):
+class Query(PagedQuery):
     route: ClassVar[str] = "/recommend"
 
     recent: Ids = Field([], description="Items just seen, oldest first; for this request only.")
 
 
-class SimilarQuery(Paged):
+class SimilarQuery(PagedQuery):
     route: ClassVar[str] = "/similar"
 
-    item: Annotated[list[Id], Field(min_length=1, max_length=MAX_BASKET)] = Field(
+    item: Annotated[list[Id], Field(min_length=1, max_length=MAX_BASKET_ITEMS)] = Field(
         description="One item, or each item of a basket."
     )
 
@@ -62,7 +62,7 @@ class ExplainQuery(Query):
     item: Id = Field(description="The item to look for.")
 
 
-class RankQuery(Asking):
+class RankQuery(BaseQuery):
     route: ClassVar[str] = "/rank"
 
     items: Ids = Field(description="The items to put in order.")

@@ -2,31 +2,36 @@
 
 import numpy as np
 
-from nextpick.answering.fusion import Fused, Fusion
-from nextpick.answering.ordering import Found
-from nextpick.answering.ranker import CANDIDATES
+from nextpick.answering.fusion import FusedCandidates, Fusion
+from nextpick.answering.ordering import CandidatesByPath
+from nextpick.answering.ranker import RECALL_DEPTH
 from nextpick.data.arrays import Array, Bools, Rows
-from nextpick.kernels.tallies import look_up
-from nextpick.paths import IMPERSONAL, TRENDING
+from nextpick.kernels.tallies import look_up_ragged
+from nextpick.paths import NON_PERSONAL_PATHS, TRENDING_PATH
 from nextpick.paths.base import Candidates
-from nextpick.paths.trending import SURE_COUNT
+from nextpick.paths.trending import MIN_FUSABLE_COUNT
 
-SAMPLED_ITEMS = 512
+RANK_SAMPLE_SIZE = 512
 """So many evenly spaced items show how a path's scores fall over the rest of the catalogue."""
 
-LEAST_SCORES = {TRENDING: np.log1p(np.float32(SURE_COUNT))}
+MIN_FUSABLE_SCORES = {TRENDING_PATH: np.log1p(np.float32(MIN_FUSABLE_COUNT))}
 """An item with a lower score takes no part in the fusion."""
 
-LEAST_WEIGHT = 0.5
+MIN_PERSONAL_PATH_WEIGHT = 0.5
 """Of a personal path. Weights are tuned for the first places, which one path may decide alone.
 Further down, that path may know no more of an item than its popularity."""
 
 UNRANKED = np.inf
 
 
-def estimated_fusion(
-    fusion: Fusion, found: Found, rows: Rows, allowed: Bools, items: int, names: tuple[str, ...]
-) -> Fused:
+def estimate_fused_scores(
+    fusion: Fusion,
+    found: CandidatesByPath,
+    rows: Rows,
+    allowed: Bools,
+    items: int,
+    names: tuple[str, ...],
+) -> FusedCandidates:
     """The fused score of each of the rows, in their order, in a catalogue of so many items.
 
     `allowed` marks the rows that the paths were free to list.
@@ -40,25 +45,29 @@ def estimated_fusion(
         if name not in found:
             continue
         bit = 1 << names.index(name)
-        ranks = estimated_ranks(found[name], rows, allowed, items, LEAST_SCORES.get(name, -np.inf))
-        weight = max(fusion.weights[name], 0 if name in IMPERSONAL else LEAST_WEIGHT)
+        ranks = estimate_ranks(
+            found[name], rows, allowed, items, MIN_FUSABLE_SCORES.get(name, -np.inf)
+        )
+        weight = max(
+            fusion.weights[name], 0 if name in NON_PERSONAL_PATHS else MIN_PERSONAL_PATH_WEIGHT
+        )
         worth = weight / (fusion.c + ranks)
         scores += worth
-        sources[ranks <= CANDIDATES] |= bit
+        sources[ranks <= RECALL_DEPTH] |= bit
         leader[worth > most] = bit
         most = np.maximum(most, worth)
-    return Fused(rows, scores, sources | leader, names)
+    return FusedCandidates(rows, scores, sources | leader, names)
 
 
-def estimated_ranks(
+def estimate_ranks(
     found: Candidates, rows: Rows, allowed: Bools, items: int, least_score: float
 ) -> Array:
     """[requests, rows]: each item's rank in a path's list, or the rank that its score implies.
 
     No item's rank depends on the other rows. A path that found nothing ranks nothing.
     """
-    listed = found.sure_rows
-    sample = np.linspace(0, items - 1, min(items, SAMPLED_ITEMS)).astype(np.int32)
+    listed = found.fusable_rows
+    sample = np.linspace(0, items - 1, min(items, RANK_SAMPLE_SIZE)).astype(np.int32)
     joined = np.hstack((listed, np.tile(sample, (len(rows), 1)), rows))
     ranks = _listed_ranks(listed, joined)
     own = slice(listed.shape[1])
@@ -73,8 +82,8 @@ def estimated_ranks(
         rest = scores[at, sampled][unlisted[sampled]]
         implied = _implied_ranks(scores[at, wanted], best, rest, items / len(sample))
         # An item that the path passed over comes after its list, though a prior may lift its score.
-        passed_over = allowed[at] & (implied <= CANDIDATES)
-        implied[passed_over] = CANDIDATES + implied[passed_over] / CANDIDATES
+        passed_over = allowed[at] & (implied <= RECALL_DEPTH)
+        implied[passed_over] = RECALL_DEPTH + implied[passed_over] / RECALL_DEPTH
         ranks[at, wanted] = np.where(unlisted[wanted], implied, ranks[at, wanted])
     return ranks[:, wanted]
 
@@ -83,7 +92,7 @@ def _listed_ranks(listed: Rows, rows: Rows) -> Array:
     requests, depth = listed.shape
     starts = np.arange(requests + 1) * depth
     places = np.tile(np.arange(1, depth + 1, dtype=np.float32), requests)
-    return look_up(starts, listed.ravel(), places, rows, UNRANKED).astype(np.float64)
+    return look_up_ragged(starts, listed.ravel(), places, rows, UNRANKED).astype(np.float64)
 
 
 def _implied_ranks(scores: Array, best: Array, rest: Array, step: float) -> Array:

@@ -11,21 +11,21 @@ from typing import Self
 import numpy as np
 
 from nextpick.answering.batch import Batch
-from nextpick.answering.format_1_features import format_1_names
-from nextpick.answering.history import History
+from nextpick.answering.format_1_features import format_1_feature_names
+from nextpick.answering.history import RecallContext
 from nextpick.data.arrays import Array, Floats, Ints, Rows, load_arrays, save_arrays
 from nextpick.data.events import NO_TIME, SECOND
 from nextpick.errors import InputError
 from nextpick.kernels.scoring import ranker_scores
-from nextpick.kernels.tallies import look_up
+from nextpick.kernels.tallies import look_up_ragged
 from nextpick.paths import PATHS
 from nextpick.paths.base import Candidates
 
-CANDIDATES = 100
+RECALL_DEPTH = 100
 """How many items each path offers, and how many of the best fused ones the ranker reorders."""
 
 HISTORY_FEATURES = ("history.log_length", "history.log_last_gap")
-NAMES_FILE = "features.json"
+FEATURE_NAMES_FILE = "features.json"
 
 
 def feature_names(paths: Sequence[str]) -> list[str]:
@@ -39,7 +39,7 @@ def feature_names(paths: Sequence[str]) -> list[str]:
     ]
 
 
-def features_of(
+def build_ranker_features(
     paths: Sequence[str], found: Mapping[str, Candidates], batch: Batch, rows: Rows
 ) -> Floats:
     """[features, requests, items], as `feature_names` has them. None depends on an ID or a row.
@@ -48,13 +48,13 @@ def features_of(
     """
     widths = [3 + len(PATHS[name].extra_signals) for name in paths]
     features = np.zeros((len(HISTORY_FEATURES) + sum(widths), *rows.shape), np.float32)
-    at, unranked = len(HISTORY_FEATURES), math.log1p(CANDIDATES)
-    features[:at] = np.array([_history_features(each) for each in batch.histories]).T[:, :, None]
+    at, unranked = len(HISTORY_FEATURES), math.log1p(RECALL_DEPTH)
+    features[:at] = np.array([_history_features(each) for each in batch.contexts]).T[:, :, None]
     for name, width in zip(paths, widths, strict=True):
         (listed, scores, signals, _), own = found[name], features[at : at + width]
-        listed = listed[:, :CANDIDATES]
+        listed = listed[:, :RECALL_DEPTH]
         starts, ranks = _log_ranks(*listed.shape)
-        own[0] = look_up(starts, listed.ravel(), ranks, rows, unranked)
+        own[0] = look_up_ragged(starts, listed.ravel(), ranks, rows, unranked)
         if signals is not None:
             for place, signal in enumerate(signals(rows), 2):
                 own[place] = signal
@@ -71,10 +71,10 @@ def _log_ranks(requests: int, depth: int) -> tuple[Ints, Floats]:
     return np.arange(requests + 1) * depth, np.tile(ranks, requests)
 
 
-def _history_features(history: History) -> tuple[float, float]:
-    times = history.times[-2:].tolist()
+def _history_features(context: RecallContext) -> tuple[float, float]:
+    times = context.times[-2:].tolist()
     gap = -1.0 if len(times) < 2 or NO_TIME in times else math.log1p((times[1] - times[0]) / SECOND)
-    return math.log1p(len(history.items)), gap
+    return math.log1p(len(context.items)), gap
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,8 @@ class Ranker:
     @classmethod
     def load(cls, folder: Path, paths: Sequence[str]) -> Self:
         """Load a ranker over these paths, and refuse one that this code cannot feed."""
-        file = folder / NAMES_FILE
-        names = json.loads(file.read_bytes()) if file.exists() else format_1_names(paths)
+        file = folder / FEATURE_NAMES_FILE
+        names = json.loads(file.read_bytes()) if file.exists() else format_1_feature_names(paths)
         known = set(feature_names([path for path in paths if path in PATHS]))
         if lacking := [name for name in names if name not in known]:
             raise InputError(
@@ -111,9 +111,9 @@ class Ranker:
             thresholds=self.thresholds,
             leaves=self.leaves,
         )
-        (folder / NAMES_FILE).write_text(json.dumps(self.names))
+        (folder / FEATURE_NAMES_FILE).write_text(json.dumps(self.names))
 
-    def places_among(self, names: Sequence[str]) -> Ints | None:
+    def feature_indices(self, names: Sequence[str]) -> Ints | None:
         """The place of each of its features among these, or None if they are just its own."""
         if tuple(names) == self.names:
             return None

@@ -5,39 +5,45 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nextpick.answering.answers import Explanation, Recommendation, RecommendedItem, Why
-from nextpick.answering.barriers import barrier_to, gate_for
-from nextpick.answering.brief import Brief, brief_of, plain_brief
-from nextpick.answering.cursor import cursor_after
-from nextpick.answering.explaining import REASONS, is_capped, why_of
-from nextpick.answering.gate import Gate
-from nextpick.answering.ordering import NOTHING, SIMILAR, SIMILAR_TO_NEW, Ordering, served_mode
+from nextpick.answering.barriers import build_mask, find_exclusion_reason
+from nextpick.answering.brief import RequestOptions, build_base_options, build_options
+from nextpick.answering.cursor import encode_cursor
+from nextpick.answering.explaining import STAGE_REASONS, build_why, is_capped
+from nextpick.answering.gate import ItemMask
+from nextpick.answering.ordering import (
+    EMPTY_PIPELINE,
+    SIMILAR_ITEMS_PIPELINE,
+    SIMILAR_TO_NEW_ITEM_PIPELINE,
+    RankingPipeline,
+    choose_seen_mode,
+)
 from nextpick.answering.page import fill_page
-from nextpick.answering.past import Past, build_past, for_paths
-from nextpick.answering.past_source import PastSource
+from nextpick.answering.past import UserHistory, build_user_history, drop_uninformative_items
+from nextpick.answering.past_source import UserHistorySource
 from nextpick.answering.query import ExplainQuery, Query, RankQuery, SimilarQuery
-from nextpick.answering.rounds import Pick
-from nextpick.answering.search import Search
-from nextpick.answering.steps import Steps
-from nextpick.answering.view import View
-from nextpick.catalogue.values import to_json
+from nextpick.answering.rounds import ScoredItem
+from nextpick.answering.search import CandidateGenerator
+from nextpick.answering.steps import Batchable
+from nextpick.answering.view import ServingState
+from nextpick.catalogue.values import value_to_json
 from nextpick.data.arrays import NO_ROWS
 from nextpick.data.events import now_micros
-from nextpick.measuring.trials import Arm
-from nextpick.paths import IMPERSONAL
+from nextpick.measuring.trials import ExperimentArm
+from nextpick.paths import NON_PERSONAL_PATHS
 from nextpick.stores.journal import new_request_id
-from nextpick.tally import count
-from nextpick.users.live_part import NOBODY
-from nextpick.users.reader import LiveReader
+from nextpick.tally import record_count
+from nextpick.users.live_part import EMPTY_LIVE_HISTORY
+from nextpick.users.reader import LiveHistoryReader
 
-PLAIN_QUERY = Query()
+DEFAULT_QUERY = Query()
 
 
-class Chosen(NamedTuple):
+class SelectedPage(NamedTuple):
     """A page of recommendations in item rows, before it is written out as an answer."""
 
-    search: Search
-    brief: Brief
-    picks: list[Pick]
+    generator: CandidateGenerator
+    options: RequestOptions
+    scored_items: list[ScoredItem]
 
 
 class Recommender:
@@ -45,144 +51,202 @@ class Recommender:
 
     def __init__(
         self,
-        view: View,
-        live: LiveReader | None = None,
+        state: ServingState,
+        live: LiveHistoryReader | None = None,
         clock: Callable[[], int] = now_micros,
-        arm: Arm | None = None,
-        pasts: PastSource | None = None,
+        arm: ExperimentArm | None = None,
+        history_source: UserHistorySource | None = None,
     ) -> None:
         """A user's past is the version's snapshot plus `live` events, unless `pasts` gives it."""
-        self.view = view
+        self.state = state
         self._live = live
         self._clock = clock
         self._arm = arm
-        self._pasts = pasts
+        self._pasts = history_source
 
-    def recommend(self, query: Query) -> Steps[Recommendation]:
-        search, brief, picks = yield from self.page(query)
-        return self._answer(query.user, search, brief, picks)
+    def recommend(self, query: Query) -> Batchable[Recommendation]:
+        generator, options, scored_items = yield from self.select_page(query)
+        return self._answer(query.user, generator, options, scored_items)
 
-    def page(self, query: Query, among: Gate | None = None) -> Steps[Chosen]:
+    def select_page(self, query: Query, among: ItemMask | None = None) -> Batchable[SelectedPage]:
         """Choose the items that `recommend` returns. `among` narrows them as a filter does."""
-        brief, now = brief_of(self.view, query, self._arm), self._clock()
-        past, search = yield from self._begin(query.user, query.recent, now)
-        gate = gate_for(self.view, brief, past, now)
+        options, now = build_options(self.state, query, self._arm), self._clock()
+        user_history, generator = yield from self._begin(query.user, query.recent, now)
+        mask = build_mask(self.state, options, user_history, now)
         if among is not None:
-            gate &= among
-        picks = yield from fill_page(search, self._ordering(brief, search), gate, brief)
-        return Chosen(search, brief, picks)
+            mask &= among
+        scored_items = yield from fill_page(
+            generator, self._ordering(options, generator), mask, options
+        )
+        return SelectedPage(generator, options, scored_items)
 
-    def similar(self, query: SimilarQuery) -> Steps[Recommendation]:
+    def similar(self, query: SimilarQuery) -> Batchable[Recommendation]:
         """The items are the history. The user's own only keeps items out."""
-        brief, now = brief_of(self.view, query, self._arm), self._clock()
-        brief.exclude = [*brief.exclude, *query.item]
-        past, search = yield from self._begin(query.user, (), now)
-        basket = build_past(self.view, None, recent=list(dict.fromkeys(query.item)), now=now)
-        search.history = replace(for_paths(self.view, basket.history), is_basket=True)
-        ordering = SIMILAR if self.view.has_learned(basket.history.items) else SIMILAR_TO_NEW
-        ordering = Ordering.of_paths(*sorted({*brief.paths})) if brief.paths else ordering
-        picks = yield from fill_page(search, ordering, gate_for(self.view, brief, past, now), brief)
-        return self._answer(query.user, search, brief, picks)
+        options, now = build_options(self.state, query, self._arm), self._clock()
+        options.exclude = [*options.exclude, *query.item]
+        user_history, generator = yield from self._begin(query.user, (), now)
+        basket = build_user_history(
+            self.state, None, recent=list(dict.fromkeys(query.item)), now=now
+        )
+        generator.context = replace(
+            drop_uninformative_items(self.state, basket.context), is_basket=True
+        )
+        pipeline = (
+            SIMILAR_ITEMS_PIPELINE
+            if self.state.has_learned_any(basket.context.items)
+            else SIMILAR_TO_NEW_ITEM_PIPELINE
+        )
+        pipeline = (
+            RankingPipeline.from_paths(*sorted({*options.paths})) if options.paths else pipeline
+        )
+        scored_items = yield from fill_page(
+            generator, pipeline, build_mask(self.state, options, user_history, now), options
+        )
+        return self._answer(query.user, generator, options, scored_items)
 
-    def rank(self, query: RankQuery) -> Steps[Recommendation]:
+    def rank(self, query: RankQuery) -> Batchable[Recommendation]:
         """Put items in the order of the user's own recommendations, with disliked ones last.
 
         The query's filter and exclusions only leave items out. They do not change the order.
         """
-        view = self.view
+        state = self.state
         now = self._clock()
         items = list(dict.fromkeys(query.items))
-        brief = plain_brief(view, query, max(len(items), 1), "allow")
-        past, search = yield from self._begin(query.user, query.recent, now)
-        eligible = gate_for(view, brief, past._replace(disliked=NO_ROWS), now)
-        rows = eligible.first(view.catalogue.ids.rows(items), len(items))
-        usual = brief_of(view, PLAIN_QUERY)
-        gate = gate_for(view, usual, past, now)
-        picks = yield from search.in_order(self._ordering(usual, search), gate, rows)
-        picks = _disliked_last(picks, past)
-        answer = self._answer(query.user, search, brief, picks)
+        options = build_base_options(state, query, max(len(items), 1), "allow")
+        user_history, generator = yield from self._begin(query.user, query.recent, now)
+        eligible = build_mask(state, options, user_history._replace(disliked=NO_ROWS), now)
+        rows = eligible.first_allowed(state.catalogue.ids.rows(items), len(items))
+        usual = build_options(state, DEFAULT_QUERY)
+        mask = build_mask(state, usual, user_history, now)
+        scored_items = yield from generator.rank_given_items(
+            self._ordering(usual, generator), mask, rows
+        )
+        scored_items = _disliked_last(scored_items, user_history)
+        answer = self._answer(query.user, generator, options, scored_items)
         # Nothing is known of these, so they cannot be shown to match a filter.
-        unknown = [] if query.filter else view.stock.unknown_among(items, query.exclude)
+        unknown = [] if query.filter else state.eligibility.find_unknown_items(items, query.exclude)
         # An unconfirmed item is unknown to others, but is ranked for a user who has had it.
         ranked = {item.id for item in answer.items}
         unknown = [item for item in unknown if item not in ranked]
-        count("unknown_items", "request", len(unknown))
-        blank = dict.fromkeys(brief.fields) or None
-        why = Why({}, None, ["unknown"]) if brief.explain else None
+        record_count("unknown_items", "request", len(unknown))
+        blank = dict.fromkeys(options.fields) or None
+        why = Why({}, None, ["unknown"]) if options.explain else None
         answer.items += [RecommendedItem(item, 0.0, [], blank, why) for item in unknown]
         answer.next_cursor = None
         return answer
 
-    def explain(self, query: ExplainQuery) -> Steps[Explanation]:
-        view, row = self.view, self.view.catalogue.ids.row(query.item)
-        brief, now = brief_of(view, query, self._arm), self._clock()
-        past, search = yield from self._begin(query.user, query.recent, now)
-        gate, ordering = gate_for(view, brief, past, now), self._ordering(brief, search)
-        picks = yield from fill_page(search, ordering, gate, brief)
+    def explain(self, query: ExplainQuery) -> Batchable[Explanation]:
+        state, row = self.state, self.state.catalogue.ids.row(query.item)
+        options, now = build_options(state, query, self._arm), self._clock()
+        user_history, generator = yield from self._begin(query.user, query.recent, now)
+        mask, pipeline = (
+            build_mask(state, options, user_history, now),
+            self._ordering(options, generator),
+        )
+        scored_items = yield from fill_page(generator, pipeline, mask, options)
         rank, why = None, Why({}, None, [])
-        if places := [at for at, pick in enumerate(picks) if pick.row == row]:
-            stage, rank, pick = "listed", len(brief.shown) + places[0] + 1, picks[places[0]]
-            why = why_of(search, row, pick.ranks(row), pick.rules)
-        elif not (stage := barrier_to(row, view, brief, past, now) or ""):
-            ordered = yield from search.ordered(ordering, gate, brief.k)
-            why = why_of(search, row, ordered.ranks(row))
+        if places := [at for at, scored_item in enumerate(scored_items) if scored_item.row == row]:
+            stage, rank, scored_item = (
+                "listed",
+                len(options.shown_hashes) + places[0] + 1,
+                scored_items[places[0]],
+            )
+            why = build_why(generator, row, scored_item.path_ranks(row), scored_item.rules)
+        elif not (stage := find_exclusion_reason(row, state, options, user_history, now) or ""):
+            ordered = yield from generator.recall_and_rank(pipeline, mask, options.k)
+            why = build_why(generator, row, ordered.path_ranks(row))
             uncapped = "ranking" if why.ranks else "recall"
-            stage = "cap" if is_capped(view, brief, picks, row) else uncapped
-        name = view.version.name
-        return Explanation(query.item, name, rank, stage, REASONS[stage], why, search.degraded)
+            stage = "cap" if is_capped(state, options, scored_items, row) else uncapped
+        name = state.version.name
+        return Explanation(
+            query.item, name, rank, stage, STAGE_REASONS[stage], why, generator.degraded
+        )
 
     def _begin(
         self, user: str | None, recent: Sequence[str], now: int
-    ) -> Steps[tuple[Past, Search]]:
+    ) -> Batchable[tuple[UserHistory, CandidateGenerator]]:
         degraded = []
         if self._pasts is not None:
-            past = self._pasts(self.view, user, recent, now)
+            user_history = self._pasts(self.state, user, recent, now)
         else:
-            live = NOBODY if self._live is None else (yield self._live, (self.view, user))
-            past = build_past(self.view, user, live or NOBODY, recent, now)
+            live = (
+                EMPTY_LIVE_HISTORY if self._live is None else (yield self._live, (self.state, user))
+            )
+            user_history = build_user_history(
+                self.state, user, live or EMPTY_LIVE_HISTORY, recent, now
+            )
             if not live:
                 degraded.append("store_unavailable")
-        return past, Search(self.view, for_paths(self.view, past.history), degraded)
+        return user_history, CandidateGenerator(
+            self.state, drop_uninformative_items(self.state, user_history.context), degraded
+        )
 
-    def _ordering(self, brief: Brief, search: Search) -> Ordering:
-        orderings = self.view.version.orderings
-        ordering = orderings[served_mode(orderings, brief.seen, forgets=self.view.meaning.forgets)]
-        if brief.paths:
-            return ordering.of_only(brief.paths)
-        if brief.scenario.fallbacks and not self.view.version.knows(search.history):
-            return NOTHING
-        return ordering
+    def _ordering(self, options: RequestOptions, generator: CandidateGenerator) -> RankingPipeline:
+        pipelines = self.state.version.pipelines
+        pipeline = pipelines[
+            choose_seen_mode(
+                pipelines, options.seen, seen_expires=self.state.meanings.has_seen_expiry
+            )
+        ]
+        if options.paths:
+            return pipeline.restrict_to(options.paths)
+        if options.scenario.fallbacks and not self.state.version.can_personalise(generator.context):
+            return EMPTY_PIPELINE
+        return pipeline
 
     def _answer(
-        self, user: str | None, search: Search, brief: Brief, picks: list[Pick]
+        self,
+        user: str | None,
+        generator: CandidateGenerator,
+        options: RequestOptions,
+        scored_items: list[ScoredItem],
     ) -> Recommendation:
-        catalogue = self.view.catalogue
+        catalogue = self.state.catalogue
         id_of = catalogue.ids.id
-        items = [RecommendedItem(id_of(pick.row), pick.score, list(pick.paths)) for pick in picks]
-        if brief.fields or brief.explain:
-            columns = {name: catalogue.attributes[name] for name in brief.fields}
-            for item, pick in zip(items, picks, strict=True):
-                values = {name: to_json(each.value(pick.row)) for name, each in columns.items()}
+        items = [
+            RecommendedItem(id_of(scored_item.row), scored_item.score, list(scored_item.paths))
+            for scored_item in scored_items
+        ]
+        if options.fields or options.explain:
+            columns = {name: catalogue.attributes[name] for name in options.fields}
+            for item, scored_item in zip(items, scored_items, strict=True):
+                values = {
+                    name: value_to_json(each.value(scored_item.row))
+                    for name, each in columns.items()
+                }
                 item.attributes = values or None
-                if brief.explain:
-                    item.why = why_of(search, pick.row, pick.ranks(pick.row), pick.rules)
+                if options.explain:
+                    item.why = build_why(
+                        generator,
+                        scored_item.row,
+                        scored_item.path_ranks(scored_item.row),
+                        scored_item.rules,
+                    )
         # A cap can cut a page short although more items are eligible.
-        more = len(picks) == brief.k or bool(picks and brief.scenario.caps)
+        more = len(scored_items) == options.k or bool(scored_items and options.scenario.caps)
         return Recommendation(
             request_id=new_request_id(),
-            model=self.view.version.name,
+            model=self.state.version.name,
             user=user,
-            personalized=search.history.has_known_items
-            or any(not IMPERSONAL.issuperset(pick.paths) for pick in picks),
-            degraded=search.degraded,
-            next_cursor=cursor_after(brief.shown, [item.id for item in items]) if more else None,
+            personalized=generator.context.has_known_items
+            or any(
+                not NON_PERSONAL_PATHS.issuperset(scored_item.paths) for scored_item in scored_items
+            ),
+            degraded=generator.degraded,
+            next_cursor=encode_cursor(options.shown_hashes, [item.id for item in items])
+            if more
+            else None,
             items=items,
             experiment=self._arm and self._arm.experiment,
             variant=self._arm and self._arm.variant,
         )
 
 
-def _disliked_last(picks: list[Pick], past: Past) -> list[Pick]:
-    disliked = set(past.disliked.tolist())
-    others = [pick for pick in picks if pick.row not in disliked]
-    return others + [replace(pick, score=0.0) for pick in picks if pick.row in disliked]
+def _disliked_last(scored_items: list[ScoredItem], user_history: UserHistory) -> list[ScoredItem]:
+    disliked = set(user_history.disliked.tolist())
+    others = [scored_item for scored_item in scored_items if scored_item.row not in disliked]
+    return others + [
+        replace(scored_item, score=0.0)
+        for scored_item in scored_items
+        if scored_item.row in disliked
+    ]

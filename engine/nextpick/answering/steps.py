@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from nextpick.tally import count
+from nextpick.tally import record_count
 
 Result = TypeVar("Result")
-Run = Callable[[Sequence[Any]], Sequence[Any]]
+BatchedCall = Callable[[Sequence[Any]], Sequence[Any]]
 """From arguments to a reply for each. Errands whose runs are equal share a call."""
 
-Steps = Generator[tuple[Run, Any], Any, Result]
+Batchable = Generator[tuple[BatchedCall, Any], Any, Result]
 """Yields a run and its own argument, and is sent the reply."""
 
-QUIET_SECONDS = 60.0
+ERROR_LOG_INTERVAL_SECONDS = 60.0
 """A bug may fail hundreds of batches a second, so each kind of error is logged only this often."""
 
 log = logging.getLogger("nextpick")
@@ -23,32 +23,32 @@ _quiet_until: dict[type[Exception], float] = {}
 
 
 @runtime_checkable
-class Degradable(Protocol):
+class DegradableReply(Protocol):
     """A reply that can be made without some of its parts, and names those that failed."""
 
     @property
     def failed(self) -> Sequence[str]: ...
 
 
-def completed(steps: Steps[Result]) -> Result:
-    return all_completed([steps])[0]
+def run_one(steps: Batchable[Result]) -> Result:
+    return run_batch_or_raise([steps])[0]
 
 
-def all_completed(works: Sequence[Steps[Result]]) -> list[Result]:
+def run_batch_or_raise(works: Sequence[Batchable[Result]]) -> list[Result]:
     results = []
-    for outcome in together(works):
+    for outcome in run_batch(works):
         if isinstance(outcome, Exception):
             raise outcome
         results.append(outcome)
     return results
 
 
-def together(works: Sequence[Steps[Result]]) -> list[Result | Exception]:
+def run_batch(works: Sequence[Batchable[Result]]) -> list[Result | Exception]:
     """One that fails gives its error, and takes no other with it."""
     outcomes: list[Any] = [None] * len(works)
     replies: list[tuple[int, Any]] = [(place, None) for place in range(len(works))]
     while replies:
-        errands: defaultdict[Run, dict[int, Any]] = defaultdict(dict)
+        errands: defaultdict[BatchedCall, dict[int, Any]] = defaultdict(dict)
         for place, reply in replies:
             try:
                 work = works[place]
@@ -69,7 +69,7 @@ def together(works: Sequence[Steps[Result]]) -> list[Result | Exception]:
     return outcomes
 
 
-def _replies(run: Run, arguments: list[Any]) -> Sequence[Any]:
+def _replies(run: BatchedCall, arguments: list[Any]) -> Sequence[Any]:
     """Give a reply for each argument. If a shared call fails, each is tried alone."""
     try:
         return run(arguments)
@@ -85,14 +85,14 @@ def _replies(run: Run, arguments: list[Any]) -> Sequence[Any]:
 
 def _explains(reply: object, batch_error: Exception) -> bool:
     """Say whether a request met the batch's failure alone too, and so reports it by itself."""
-    if isinstance(reply, Degradable):
+    if isinstance(reply, DegradableReply):
         return bool(reply.failed)
     return type(reply) is type(batch_error)
 
 
 def _report_batch_failure(error: Exception, size: int) -> None:
-    count("batch_failures")
+    record_count("batch_failures")
     now = time.monotonic()
     if now >= _quiet_until.get(type(error), now):
-        _quiet_until[type(error)] = now + QUIET_SECONDS
+        _quiet_until[type(error)] = now + ERROR_LOG_INTERVAL_SECONDS
         log.error("A batch of %s requests failed, so each was run alone", size, exc_info=error)

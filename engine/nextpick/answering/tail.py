@@ -9,53 +9,61 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextpick.answering.batch import Batch
-from nextpick.answering.fusion import Fused, Fusion
-from nextpick.answering.ordering import Found, Ordering
-from nextpick.answering.rank_estimates import estimated_fusion
-from nextpick.answering.view import View
+from nextpick.answering.fusion import FusedCandidates, Fusion
+from nextpick.answering.ordering import CandidatesByPath, RankingPipeline
+from nextpick.answering.rank_estimates import estimate_fused_scores
+from nextpick.answering.view import ServingState
 from nextpick.data.arrays import Array, Bools, Rows
 from nextpick.kernels import EMPTY
-from nextpick.paths import FALLBACK
+from nextpick.paths import FALLBACK_PATH
 
 LOGIT_LIMITS = (-300.0, 15.0)
 """Beyond these, distinct scores would round to the same number."""
 
 
 @dataclass(frozen=True)
-class Head:
+class RankedHead:
     """Each request's best candidates in their final order, and the recall that they came from."""
 
-    view: View
-    ordering: Ordering
+    state: ServingState
+    pipeline: RankingPipeline
     batch: Batch
-    found: Found
-    best: Fused
+    candidates: CandidatesByPath
+    top_items: FusedCandidates
 
-    def with_tail(self, deep: Found, depth: int) -> Fused:
+    def with_tail(self, deep: CandidatesByPath, depth: int) -> FusedCandidates:
         """The head, and the other items of deeper lists with scores below it, in no order."""
-        ordering = self.ordering
-        lists = ordering.lists_in(deep)
+        pipeline = self.pipeline
+        lists = pipeline.fusable_rows_by_path(deep)
         requests = len(self.batch)
 
-        def deepest(fusion: Fusion) -> Fused:
+        def deepest(fusion: Fusion) -> FusedCandidates:
             # With the fallback among the paths, no item follows the tail in an order of its own.
-            fusion = fusion if ordering.named else fusion.of_only([*fusion.paths, FALLBACK])
-            return fusion.fuse(lists, requests, self.view.version.ties, depth, ordering.paths)
+            fusion = (
+                fusion
+                if pipeline.has_explicit_paths
+                else fusion.restrict_to([*fusion.paths, FALLBACK_PATH])
+            )
+            return fusion.fuse(
+                lists, requests, self.state.version.tie_breakers, depth, pipeline.paths
+            )
 
-        others = ordering.by_request(lists, requests, deepest)
-        fused = others.scores if ordering.named else self._estimates(others.rows).scores
+        others = pipeline.apply_fusion_per_request(lists, requests, deepest)
+        fused = (
+            others.scores if pipeline.has_explicit_paths else self._estimates(others.rows).scores
+        )
         scores = self._tail_scores(others.rows, fused)
-        wanted = ~_is_in(others.rows, self.best.rows) & self._is_full
-        return _joined(self.best, _only(others._replace(scores=scores), wanted))
+        wanted = ~_is_in(others.rows, self.top_items.rows) & self._is_full
+        return _joined(self.top_items, _only(others._replace(scores=scores), wanted))
 
-    def placed(self, rows: Rows) -> Fused:
+    def score_given_items(self, rows: Rows) -> FusedCandidates:
         """Just these items, with their scores in the order that the head begins, in no order.
 
         An item that the gate kept out of the recall, such as a seen one, joins the head if its
         fused score is as good. After a head that is not full, allowed items are left to the
         fallback, as in a list of recommendations.
         """
-        head = self.best
+        head = self.top_items
         width = head.rows.shape[1]
         estimates = self._estimates(np.hstack((head.rows, rows)))
         fused = estimates.scores[:, width:]
@@ -66,38 +74,42 @@ class Head:
             rivals = np.sort(estimates.scores[at, :width][real])
             joining = blocked[at] & (fused[at] >= rivals[0])
             scores[at, joining] = _level_with(fused[at, joining], rivals, head.scores[at][real])
-        others = Fused(rows, scores, estimates.sources[:, width:], head.names)
+        others = FusedCandidates(rows, scores, estimates.path_bits[:, width:], head.path_names)
         wanted = ~_is_in(rows, head.rows) & (blocked | self._is_full)
         return _joined(_only(head, _is_in(head.rows, rows)), _only(others, wanted))
 
     @property
     def _is_full(self) -> Bools:
         """[requests, 1]. If the head is not full, the paths have nothing more to offer."""
-        return np.asarray(self.best.rows[:, -1:] >= 0)
+        return np.asarray(self.top_items.rows[:, -1:] >= 0)
 
-    def _estimates(self, rows: Rows) -> Fused:
-        ordering = self.ordering
-        items = len(self.view.version.data.items)
+    def _estimates(self, rows: Rows) -> FusedCandidates:
+        pipeline = self.pipeline
+        items = len(self.state.version.data.items)
         allowed = _is_allowed(rows, self.batch)
 
-        def estimated(fusion: Fusion) -> Fused:
-            return estimated_fusion(fusion, self.found, rows, allowed, items, ordering.paths)
+        def estimated(fusion: Fusion) -> FusedCandidates:
+            return estimate_fused_scores(
+                fusion, self.candidates, rows, allowed, items, pipeline.paths
+            )
 
-        return ordering.by_request(ordering.lists_in(self.found), len(rows), estimated)
+        return pipeline.apply_fusion_per_request(
+            pipeline.fusable_rows_by_path(self.candidates), len(rows), estimated
+        )
 
     def _tail_scores(self, rows: Rows, fused: Array) -> Array:
         """Scores below the head's last, in the order of the fused score times the ranker's odds.
 
         The ranker has learned from heads only. On the tail the product beats either part.
         """
-        head = self.best
+        head = self.top_items
         scores = fused
-        if self.ordering.uses_ranker(self.found, self.batch):
-            logits = self.ordering.logits(
-                self.found, self.batch, np.hstack((head.rows[:, :1], rows))
+        if self.pipeline.uses_ranker(self.candidates, self.batch):
+            logits = self.pipeline.ranker_logits(
+                self.candidates, self.batch, np.hstack((head.rows[:, :1], rows))
             )
             from_first = (logits[:, 1:] - logits[:, :1]).astype(np.float64).clip(*LOGIT_LIMITS)
-            scores = fused * np.exp(from_first * self.batch.known[:, None])
+            scores = fused * np.exp(from_first * self.batch.has_known_items[:, None])
         floor = head.scores.min(axis=1, keepdims=True, where=head.rows >= 0, initial=1.0)
         return np.asarray(floor * scores / (floor + scores))
 
@@ -120,11 +132,13 @@ def _is_allowed(rows: Rows, batch: Batch) -> Bools:
     return np.asarray((bytes_ >> (rows & 7)) & 1 == 1)
 
 
-def _only(fused: Fused, wanted: Bools) -> Fused:
+def _only(fused: FusedCandidates, wanted: Bools) -> FusedCandidates:
     return fused._replace(rows=np.where(wanted, fused.rows, np.int32(EMPTY)))
 
 
-def _joined(first: Fused, second: Fused) -> Fused:
+def _joined(first: FusedCandidates, second: FusedCandidates) -> FusedCandidates:
     rows = np.hstack((first.rows, second.rows))
     scores = np.hstack((first.scores, second.scores))
-    return Fused(rows, scores, np.hstack((first.sources, second.sources)), first.names)
+    return FusedCandidates(
+        rows, scores, np.hstack((first.path_bits, second.path_bits)), first.path_names
+    )

@@ -7,8 +7,8 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Ints, Rows
 
-HALF_LIVES = 8
-LEAST_COUNT = 0.5**HALF_LIVES
+TREND_HALF_LIVES = 8
+MIN_TREND_COUNT = 0.5**TREND_HALF_LIVES
 """An item stops trending when its count has faded to this."""
 
 
@@ -18,15 +18,15 @@ class Trend:
 
     rows: Rows  # sorted
     counts: Array
-    best_rows: Rows  # the same, the most counted first
+    rows_by_count: Rows  # the same, the most counted first
     total: float
 
     @classmethod
-    def of(cls, rows: Rows, counts: Array, ties: Ints) -> Self:
+    def from_counts(cls, rows: Rows, counts: Array, ties: Ints) -> Self:
         """The rows are distinct."""
         by_row, best = np.argsort(rows), np.lexsort((ties[rows], -counts))
         return cls(rows[by_row], counts[by_row], rows[best], float(counts.sum()))
 
-    def counts_of(self, rows: Rows) -> Array:
+    def look_up_counts(self, rows: Rows) -> Array:
         places = np.minimum(self.rows.searchsorted(rows), len(self.rows) - 1)
         return np.asarray(self.counts[places] * (self.rows[places] == rows))

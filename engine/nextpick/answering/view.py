@@ -6,66 +6,68 @@ from typing import Self
 
 import numpy as np
 
-from nextpick.answering.gate import Gate
+from nextpick.answering.gate import ItemMask
 from nextpick.answering.trend import Trend
 from nextpick.catalogue.catalogue import Catalogue
-from nextpick.catalogue.stock import Stock
+from nextpick.catalogue.stock import Eligibility
 from nextpick.config import Settings
 from nextpick.data.arrays import Rows
 from nextpick.data.events import HOUR
-from nextpick.data.listing import Listing
-from nextpick.users.ledger import Owners
-from nextpick.users.meaning import Meaning
+from nextpick.data.listing import ItemSnapshot
+from nextpick.users.ledger import UserRows
+from nextpick.users.meaning import EventMeanings
 from nextpick.versions.version import Version
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class ServingState:
     version: Version
     """Its paths and tie-breakers cover the whole catalogue."""
     settings: Settings
-    meaning: Meaning
-    stock: Stock
-    owners: Owners
+    meanings: EventMeanings
+    eligibility: Eligibility
+    user_rows: UserRows
     trend: Trend | None = None
     trend_time: int = 0
 
     @classmethod
-    def of(
-        cls, version: Version, settings: Settings | None = None, newer: Listing | None = None
+    def from_version(
+        cls, version: Version, settings: Settings | None = None, newer: ItemSnapshot | None = None
     ) -> Self:
         """Before any live write. With a `newer` listing, the paths do not yet cover its items."""
         settings = settings or Settings.model_construct()
         rules = settings.rules(version.rules)
-        catalogue = Catalogue.of(version.data.listing, newer, rules.catalogue.attributes)
-        stock = Stock(catalogue, rules.catalogue)
-        owners = Owners(version.data.users.ids, version.origin.position)
-        return cls(version, settings, Meaning.of(rules), stock, owners)
+        catalogue = Catalogue.from_snapshot(
+            version.data.item_snapshot, newer, rules.catalogue.attributes
+        )
+        eligibility = Eligibility(catalogue, rules.catalogue)
+        owners = UserRows(version.data.users.ids, version.watermark.position)
+        return cls(version, settings, EventMeanings.from_rules(rules), eligibility, owners)
 
     @property
     def catalogue(self) -> Catalogue:
-        return self.stock.catalogue
+        return self.eligibility.catalogue
 
     @property
     def half_life(self) -> float:
         return self.settings.trending.half_life_hours * HOUR
 
-    def fading_at(self, now: int) -> float:
+    def trend_decay_at(self, now: int) -> float:
         return float(0.5 ** (max(now - self.trend_time, 0) / self.half_life))
 
-    def has_learned(self, items: Rows) -> bool:
+    def has_learned_any(self, items: Rows) -> bool:
         """Whether the version has learned from events on any of them."""
-        learned = self.version.data.active_items
+        learned = self.version.data.active_item_count
         return len(items) > 0 and bool(
             0 <= items[-1] < learned or ((items >= 0) & (items < learned)).any()
         )
 
     @property
-    def new_items(self) -> Gate:
+    def new_item_mask(self) -> ItemMask:
         """Those on which the version has learned from no event."""
-        return _from_row(self.version.data.active_items, len(self.catalogue))
+        return _from_row(self.version.data.active_item_count, len(self.catalogue))
 
 
 @lru_cache(4)
-def _from_row(first: int, items: int) -> Gate:
-    return Gate.of_mask(np.repeat([False, True], [first, items - first]))
+def _from_row(first: int, items: int) -> ItemMask:
+    return ItemMask.from_bools(np.repeat([False, True], [first, items - first]))

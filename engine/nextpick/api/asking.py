@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from nextpick.answering.answers import Explanation, Recommendation
 from nextpick.answering.query import ExplainQuery, ListQuery, Query, RankQuery, SimilarQuery
-from nextpick.errors import InputError, message_of
+from nextpick.errors import InputError, validation_message
 
 
 class RankOptions(TypedDict, total=False):
@@ -29,14 +29,14 @@ class Options(RankOptions, total=False):
     variant: str | None
 
 
-class Recommending(ABC):
+class BaseRecommender(ABC):
     """The options are the HTTP parameters of the same names. Bad ones raise InputError."""
 
     def recommend(
         self, user: str | None = None, *, recent: Sequence[str] = (), **options: Unpack[Options]
     ) -> Recommendation:
         """What a user wants next."""
-        with checking():
+        with as_input_error():
             query = Query.model_validate({"user": user, "recent": recent, **options})
         return self._list(query)
 
@@ -45,7 +45,7 @@ class Recommending(ABC):
     ) -> Recommendation:
         """What goes with an item, or with a basket."""
         basket = [items] if isinstance(items, str) else items
-        with checking():
+        with as_input_error():
             query = SimilarQuery.model_validate({"item": basket, "user": user, **options})
         return self._list(query)
 
@@ -58,7 +58,7 @@ class Recommending(ABC):
         **options: Unpack[RankOptions],
     ) -> Recommendation:
         """These items, the best for the user first."""
-        with checking():
+        with as_input_error():
             fields = {"items": items, "user": user, "recent": recent}
             query = RankQuery.model_validate({**fields, **options})
         return self._list(query)
@@ -72,7 +72,7 @@ class Recommending(ABC):
         **options: Unpack[Options],
     ) -> Explanation:
         """Where an item stands in what `recommend` would give, or what keeps it out."""
-        with checking():
+        with as_input_error():
             fields = {"item": item, "user": user, "recent": recent}
             query = ExplainQuery.model_validate({**fields, **options})
         return self._explanation(query)
@@ -94,12 +94,14 @@ class Recommending(ABC):
 
 
 @contextmanager
-def checking() -> Iterator[None]:
+def as_input_error() -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        raise InputError(describe(error.errors())) from error
+        raise InputError(describe_validation_errors(error.errors())) from error
 
 
-def describe(faults: Sequence[Mapping[str, Any]]) -> str:
-    return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {message_of(fault)}" for fault in faults)
+def describe_validation_errors(faults: Sequence[Mapping[str, Any]]) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc']))}: {validation_message(fault)}" for fault in faults
+    )

@@ -9,10 +9,10 @@ from typing import Any
 import httpx
 from pydantic import BaseModel, TypeAdapter
 
-from nextpick.access import bearing
+from nextpick.access import auth_headers
 from nextpick.answering.answers import Explanation, Recommendation
 from nextpick.answering.query import ExplainQuery, ListQuery, SimilarQuery
-from nextpick.api.asking import Recommending, checking, describe
+from nextpick.api.asking import BaseRecommender, as_input_error, describe_validation_errors
 from nextpick.errors import InputError, OverloadedError, ServiceError, StoreUnavailableError
 from nextpick.live.bodies import (
     EventReceipt,
@@ -23,20 +23,22 @@ from nextpick.live.bodies import (
     UserRecord,
 )
 
-LISTS, EXPLANATIONS = TypeAdapter(Recommendation), TypeAdapter(Explanation)
-CALLERS_FAULTS = (401, 403, 413, 414, 422)
-REASONS = {"store_unavailable": StoreUnavailableError, "overloaded": OverloadedError}
+RECOMMENDATION_ADAPTER, EXPLANATION_ADAPTER = TypeAdapter(Recommendation), TypeAdapter(Explanation)
+INPUT_ERROR_STATUSES = (401, 403, 413, 414, 422)
+ERRORS_BY_REASON = {"store_unavailable": StoreUnavailableError, "overloaded": OverloadedError}
 
 Fields = Mapping[str, Any]
 
 
-class Client(Recommending):
+class Client(BaseRecommender):
     """It retries nothing. Events with IDs can safely be sent again."""
 
     def __init__(
         self, url: str = "http://127.0.0.1:8000", *, key: str | None = None, timeout: float = 10.0
     ) -> None:
-        self._connect = partial(httpx.Client, base_url=url, timeout=timeout, headers=bearing(key))
+        self._connect = partial(
+            httpx.Client, base_url=url, timeout=timeout, headers=auth_headers(key)
+        )
         self._pool = self._connect()
         self._process = os.getpid()
 
@@ -82,12 +84,16 @@ class Client(Recommending):
 
     def _list(self, query: ListQuery) -> Recommendation:
         if isinstance(query, SimilarQuery):
-            return LISTS.validate_python(self._call("GET", "/similar", params=_in_url(query)))
+            return RECOMMENDATION_ADAPTER.validate_python(
+                self._call("GET", "/similar", params=_in_url(query))
+            )
         body = query.model_dump(mode="json", exclude_defaults=True)
-        return LISTS.validate_python(self._call("POST", query.route, json=body))
+        return RECOMMENDATION_ADAPTER.validate_python(self._call("POST", query.route, json=body))
 
     def _explanation(self, query: ExplainQuery) -> Explanation:
-        return EXPLANATIONS.validate_python(self._call("GET", "/explain", params=_in_url(query)))
+        return EXPLANATION_ADAPTER.validate_python(
+            self._call("GET", "/explain", params=_in_url(query))
+        )
 
     def _call(self, method: str, route: str, may_lack: bool = False, **request: Any) -> Any:
         try:
@@ -101,15 +107,19 @@ class Client(Recommending):
             return response.json()
         refusal = response.json() if is_json else {}
         detail = refusal.get("detail", response.reason_phrase)
-        message = describe(detail) if isinstance(detail, list) else str(detail)
-        kind = InputError if status in CALLERS_FAULTS else REASONS.get(refusal.get("reason", ""))
+        message = describe_validation_errors(detail) if isinstance(detail, list) else str(detail)
+        kind = (
+            InputError
+            if status in INPUT_ERROR_STATUSES
+            else ERRORS_BY_REASON.get(refusal.get("reason", ""))
+        )
         raise kind(message) if kind else ServiceError(f"{method} {route} got {status}: {message}")
 
 
 def _batch(kind: type[BaseModel], entries: Iterable[BaseModel | Fields]) -> Any:
     batch: TypeAdapter[Any] = TypeAdapter(list[kind])  # type: ignore[valid-type]
     entries = [entries] if isinstance(entries, BaseModel | Mapping) else entries
-    with checking():
+    with as_input_error():
         return batch.dump_python(batch.validate_python(entries), mode="json", exclude_unset=True)
 
 

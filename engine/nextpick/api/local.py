@@ -8,17 +8,17 @@ from pathlib import Path
 from nextpick import forks
 from nextpick.answering.answers import Explanation, Recommendation
 from nextpick.answering.query import ExplainQuery, ListQuery
-from nextpick.answering.steps import completed
-from nextpick.api.asking import Recommending
+from nextpick.answering.steps import run_one
+from nextpick.api.asking import BaseRecommender
 from nextpick.config import Settings, load_settings
 from nextpick.errors import NextpickError
-from nextpick.live.dispatch import Dispatcher
-from nextpick.live.live import open_live
-from nextpick.permissions import private_opening
-from nextpick.stores.reopening import StoreConnection
+from nextpick.live.dispatch import ExperimentRouter
+from nextpick.live.live import open_runtime
+from nextpick.permissions import keep_opened_files_private
+from nextpick.stores.reopening import ForkSafeStore
 
 
-class Model(Recommending):
+class Model(BaseRecommender):
     """Made by `load`. It answers as the service would, and may be shared among threads.
 
     In a forked child, it catches up and starts following again when it is first used.
@@ -29,39 +29,39 @@ class Model(Recommending):
         settings = settings.model_copy(update={"home": settings.home.absolute()})
         self._resuming = threading.Lock()
         self._closed = False
-        with forks.requests.working(), ExitStack() as stack:
-            with private_opening(settings):
-                self._live = stack.enter_context(open_live(settings, version))
-            self._connection = StoreConnection(self._live.store, settings)
+        with forks.request_guard.block_forks(), ExitStack() as stack:
+            with keep_opened_files_private(settings):
+                self._live = stack.enter_context(open_runtime(settings, version))
+            self._connection = ForkSafeStore(self._live.store, settings)
             self._follow(stack)
             self._stack = stack.pop_all()
             forks.listeners.add(self._connection)
 
     @property
     def version(self) -> str:
-        with forks.requests.working():
+        with forks.request_guard.block_forks():
             self._resume()
-            return self._live.view.version.name
+            return self._live.state.version.name
 
     def close(self) -> None:
-        with forks.requests.working(), self._resuming:
+        with forks.request_guard.block_forks(), self._resuming:
             self._closed = True
             forks.listeners.discard(self._connection)
             self._stack.close()
 
     def _list(self, query: ListQuery) -> Recommendation:
-        with forks.requests.working():
+        with forks.request_guard.block_forks():
             self._resume()
-            return completed(self._dispatcher.answer(query))
+            return run_one(self._dispatcher.answer(query))
 
     def _explanation(self, query: ExplainQuery) -> Explanation:
-        with forks.requests.working():
+        with forks.request_guard.block_forks():
             self._resume()
-            return completed(self._dispatcher.explain(query))
+            return run_one(self._dispatcher.explain(query))
 
     def _follow(self, stack: ExitStack) -> None:
-        self._dispatcher = Dispatcher(self._live)
-        stack.enter_context(self._dispatcher.following())
+        self._dispatcher = ExperimentRouter(self._live)
+        stack.enter_context(self._dispatcher.sync_in_background())
         self._process = os.getpid()
 
     def _resume(self) -> None:
@@ -75,7 +75,7 @@ class Model(Recommending):
             if self._process != os.getpid():
                 # The background steps try again, and log what still fails.
                 with suppress(NextpickError):
-                    self._live.pick_up_version()
+                    self._live.reload_if_changed()
                 self._live.sync()
                 self._follow(self._stack)
 

@@ -8,26 +8,32 @@ from typing import Any
 
 import numpy as np
 
-from nextpick.catalogue.edits import Edit
-from nextpick.catalogue.item_ids import ItemIds
-from nextpick.catalogue.layers import Attribute, Layer
-from nextpick.catalogue.values import Shape, fitted, to_json
-from nextpick.data.arrays import NO_ROWS, Array, Bools, Rows, padded
-from nextpick.data.attributes import Kind, Table, Value, table_shapes
+from nextpick.catalogue.edits import StoredEdit
+from nextpick.catalogue.item_ids import ItemIdMap
+from nextpick.catalogue.layers import ColumnLayer, LayeredColumn
+from nextpick.catalogue.values import AttributeShape, coerce_attributes, value_to_json
+from nextpick.data.arrays import NO_ROWS, Array, Bools, Rows, pad_with_zeros
+from nextpick.data.attributes import AttributeKind, AttributeTable, AttributeValue, column_shapes
 from nextpick.data.events import to_iso
 from nextpick.data.ids import UNKNOWN, IdMap
-from nextpick.data.listing import HIDDEN, STATES, WINDOW, Listing, Outdated
+from nextpick.data.listing import (
+    AVAILABILITY_COLUMNS,
+    ELIGIBILITY_COLUMNS,
+    HIDDEN,
+    ItemSnapshot,
+    OutdatedEdits,
+)
 
-USERS_TO_CONFIRM = 3
+MIN_USERS_TO_CONFIRM = 3
 """An item that only live events name is shown to others once this many users have had it."""
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    ids: ItemIds
-    columns: dict[str, Attribute]
+    ids: ItemIdMap
+    columns: dict[str, LayeredColumn]
     """The attributes, and the STATES."""
-    shapes: dict[str, Shape]
+    shapes: dict[str, AttributeShape]
     listed: Bools
     """In the items file, or made through the API."""
     active: Bools
@@ -35,27 +41,30 @@ class Catalogue:
     deleted: Bools
     unconfirmed: Bools
     """Named by too few users' live events, and by no file. It counts for nothing if listed."""
-    outdated: Outdated
+    outdated_edits: OutdatedEdits
 
     @classmethod
-    def of(
-        cls, own: Listing, newer: Listing | None = None, declared: Mapping[str, Kind] | None = None
+    def from_snapshot(
+        cls,
+        own: ItemSnapshot,
+        newer: ItemSnapshot | None = None,
+        declared: Mapping[str, AttributeKind] | None = None,
     ) -> "Catalogue":
         """A version's own listing or, after a rollback, a newer one in the version's rows."""
-        ids, listed = ItemIds(own.items.ids), own.listed
-        columns = {name: Attribute(each.kind, each) for name, each in own.items.columns.items()}
-        shapes, active = table_shapes(own.items), np.arange(len(ids)) < own.active
+        ids, listed = ItemIdMap(own.items.ids), own.listed
+        columns = {name: LayeredColumn(each.kind, each) for name, each in own.items.columns.items()}
+        shapes, active = column_shapes(own.items), np.arange(len(ids)) < own.active
         if newer is not None:
             ids = ids.with_ids(newer.items.ids)
             rows = ids.rows(newer.items.ids)
-            listed, active = np.zeros(len(ids), bool), padded(active, len(ids))
+            listed, active = np.zeros(len(ids), bool), pad_with_zeros(active, len(ids))
             listed[rows], active[rows[: newer.active]] = newer.listed, True
             columns, shapes = (
                 _newer_columns(own.items, newer.items, rows),
-                table_shapes(newer.items),
+                column_shapes(newer.items),
             )
-        states = {name: Attribute(kind) for name, kind in STATES.items()}
-        shapes = {name: (kind, 0) for name, kind in STATES.items()} | shapes
+        states = {name: LayeredColumn(kind) for name, kind in ELIGIBILITY_COLUMNS.items()}
+        shapes = {name: (kind, 0) for name, kind in ELIGIBILITY_COLUMNS.items()} | shapes
         deleted = np.zeros(len(ids), bool)
         unconfirmed = np.zeros(len(ids), bool)
         unconfirmed[ids.rows(own.unconfirmed)] = True
@@ -70,8 +79,10 @@ class Catalogue:
         return len(self.listed)
 
     @cached_property
-    def attributes(self) -> dict[str, Attribute]:
-        return {name: column for name, column in self.columns.items() if name not in STATES}
+    def attributes(self) -> dict[str, LayeredColumn]:
+        return {
+            name: column for name, column in self.columns.items() if name not in ELIGIBILITY_COLUMNS
+        }
 
     @cached_property
     def present(self) -> Bools:
@@ -80,7 +91,7 @@ class Catalogue:
     def are_present(self, rows: Rows | slice | int) -> Bools:
         return np.asarray((self.listed[rows] | self.active[rows]) & ~self.deleted[rows])
 
-    def has(self, item: str) -> bool:
+    def has_item(self, item: str) -> bool:
         row = self.ids.row(item)
         return row != UNKNOWN and bool(self.are_present(row))
 
@@ -107,7 +118,7 @@ class Catalogue:
         rows = grown.ids.rows(changed)
         counts = np.array([voters[item] for item in changed])
         grown.active[rows] = counts > 0
-        grown.unconfirmed[rows] = counts < USERS_TO_CONFIRM
+        grown.unconfirmed[rows] = counts < MIN_USERS_TO_CONFIRM
         return grown, rows
 
     def _is_changed_by(self, item: str, voters: int) -> bool:
@@ -116,15 +127,15 @@ class Catalogue:
             return voters > 0
         if self.listed[row]:
             return False
-        return voters == 0 or bool(self.unconfirmed[row] != (voters < USERS_TO_CONFIRM))
+        return voters == 0 or bool(self.unconfirmed[row] != (voters < MIN_USERS_TO_CONFIRM))
 
-    def with_attributes(self, shapes: Mapping[str, Shape]) -> "Catalogue":
+    def with_attributes(self, shapes: Mapping[str, AttributeShape]) -> "Catalogue":
         """Those that it lacks are added, with no values."""
         new = {name: shape for name, shape in shapes.items() if name not in self.shapes}
-        columns = {name: Attribute(kind) for name, (kind, _) in new.items()}
+        columns = {name: LayeredColumn(kind) for name, (kind, _) in new.items()}
         return replace(self, columns=self.columns | columns, shapes=self.shapes | new)
 
-    def edited(self, edits: Mapping[str, Edit]) -> "Catalogue":
+    def with_edits(self, edits: Mapping[str, StoredEdit]) -> "Catalogue":
         if not edits:
             return self
         named = {name: shape for edit in edits.values() for name, shape in edit.shapes.items()}
@@ -135,45 +146,46 @@ class Catalogue:
         )
         grown = (self if keeps_flags else self._grown(list(edits))).with_attributes(named)
         shapes = dict(grown.shapes)
-        values: defaultdict[str, dict[int, Value]] = defaultdict(dict)
+        values: defaultdict[str, dict[int, AttributeValue]] = defaultdict(dict)
         for item, edit in edits.items():
             row = grown.ids.row(item)
             if not keeps_flags:
                 grown.listed[row] |= edit.created
                 grown.deleted[row] = edit.deleted
-            winning = edit.values(shapes, self.outdated.get(item, {}))
-            for name, value in fitted(shapes, winning).items():
+            winning = edit.effective_values(shapes, self.outdated_edits.get(item, {}))
+            for name, value in coerce_attributes(shapes, winning).items():
                 values[name][row] = value
         columns = {
-            name: self.columns.get(name, Attribute(shapes[name][0])).edited(changed)
+            name: self.columns.get(name, LayeredColumn(shapes[name][0])).with_edits(changed)
             for name, changed in values.items()
         }
         return replace(grown, columns=grown.columns | columns, shapes=shapes)
 
-    def document(self, item: str) -> dict[str, Any] | None:
+    def item_document(self, item: str) -> dict[str, Any] | None:
         """The item as `GET /items` shows it."""
-        if not self.has(item):
+        if not self.has_item(item):
             return None
         row = self.ids.row(item)
-        values = {name: to_json(column.value(row)) for name, column in self.columns.items()}
+        values = {name: value_to_json(column.value(row)) for name, column in self.columns.items()}
         return {
             "id": item,
             HIDDEN: bool(values[HIDDEN]),
-            **{name: None if values[name] is None else to_iso(values[name]) for name in WINDOW},
+            **{
+                name: None if values[name] is None else to_iso(values[name])
+                for name in AVAILABILITY_COLUMNS
+            },
             "attributes": {n: values[n] for n in self.attributes if values[n] is not None},
         }
 
-    def table(self, rows: Array) -> Table:
+    def to_table(self, rows: Array) -> AttributeTable:
         """Some items' attributes, for the models."""
-        columns = {name: each.column_of(rows) for name, each in self.attributes.items()}
-        return Table(IdMap.of(self.ids.ids(rows)), columns)
+        columns = {name: each.take(rows) for name, each in self.attributes.items()}
+        return AttributeTable(IdMap.from_ids(self.ids.ids(rows)), columns)
 
-    def part(self, rows: Rows) -> "Catalogue":
+    def subset(self, rows: Rows) -> "Catalogue":
         """A catalogue of these items alone, for filters and rules."""
-        columns = {
-            n: Attribute(each.kind, each.column_of(rows)) for n, each in self.columns.items()
-        }
-        ids = ItemIds(IdMap.of(self.ids.ids(rows)))
+        columns = {n: LayeredColumn(each.kind, each.take(rows)) for n, each in self.columns.items()}
+        ids = ItemIdMap(IdMap.from_ids(self.ids.ids(rows)))
         listed, active, deleted = self.listed[rows], self.active[rows], self.deleted[rows]
         return Catalogue(
             ids, columns, self.shapes, listed, active, deleted, self.unconfirmed[rows], {}
@@ -185,17 +197,21 @@ class Catalogue:
         return replace(
             self,
             ids=ids,
-            listed=padded(self.listed, len(ids)),
-            active=padded(self.active, len(ids)),
-            deleted=padded(self.deleted, len(ids)),
-            unconfirmed=padded(self.unconfirmed, len(ids)),
+            listed=pad_with_zeros(self.listed, len(ids)),
+            active=pad_with_zeros(self.active, len(ids)),
+            deleted=pad_with_zeros(self.deleted, len(ids)),
+            unconfirmed=pad_with_zeros(self.unconfirmed, len(ids)),
         )
 
 
-def _newer_columns(own: Table, newer: Table, rows: Rows) -> dict[str, Attribute]:
+def _newer_columns(
+    own: AttributeTable, newer: AttributeTable, rows: Rows
+) -> dict[str, LayeredColumn]:
     """An item that the newer listing has never heard of keeps the version's values."""
-    order, shapes, columns = np.argsort(rows), table_shapes(own), {}
-    for name, shape in table_shapes(newer).items():
+    order, shapes, columns = np.argsort(rows), column_shapes(own), {}
+    for name, shape in column_shapes(newer).items():
         base = own.columns[name] if shapes.get(name) == shape else None
-        columns[name] = Attribute(shape[0], base, (Layer(newer.columns[name], rows[order], order),))
+        columns[name] = LayeredColumn(
+            shape[0], base, (ColumnLayer(newer.columns[name], rows[order], order),)
+        )
     return columns

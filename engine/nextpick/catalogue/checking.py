@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from nextpick.catalogue.filters import attribute_named
-from nextpick.catalogue.stock import Stock
+from nextpick.catalogue.filters import require_attribute
+from nextpick.catalogue.stock import Eligibility
 from nextpick.errors import InputError
 from nextpick.paths import PATHS
 from nextpick.rules import Scenario
 
 
-def check_scenarios(scenarios: Mapping[str, Scenario], stock: Stock) -> None:
+def check_scenarios(scenarios: Mapping[str, Scenario], eligibility: Eligibility) -> None:
     for name, scenario in scenarios.items():
-        for key, check in _checks(stock, scenario):
+        for key, check in _checks(eligibility, scenario):
             try:
                 check()
             except ValueError as error:
@@ -23,21 +23,23 @@ def check_scenarios(scenarios: Mapping[str, Scenario], stock: Stock) -> None:
                 ) from error
 
 
-def _checks(stock: Stock, scenario: Scenario) -> Iterator[tuple[str, Callable[[], Any]]]:
-    yield "filter", partial(stock.matching, scenario.filter)
+def _checks(
+    eligibility: Eligibility, scenario: Scenario
+) -> Iterator[tuple[str, Callable[[], Any]]]:
+    yield "filter", partial(eligibility.filter_mask, scenario.filter)
     for place, boost in enumerate(scenario.boosts):
-        yield f"boosts.{place}.filter", partial(stock.matching, boost.filter)
+        yield f"boosts.{place}.filter", partial(eligibility.filter_mask, boost.filter)
     for name in scenario.fields:
-        yield "fields", partial(attribute_named, stock.catalogue.attributes, name)
+        yield "fields", partial(require_attribute, eligibility.catalogue.attributes, name)
     for name in scenario.caps:
-        yield f"caps.{name}", partial(_check_cap, stock, name)
+        yield f"caps.{name}", partial(_check_cap, eligibility, name)
     for key in ("paths", "quotas", "fallbacks"):
         for name in getattr(scenario, key):
             yield key, partial(_check_path, name)
 
 
-def _check_cap(stock: Stock, name: str) -> None:
-    if attribute_named(stock.catalogue.attributes, name).kind == "vector":
+def _check_cap(eligibility: Eligibility, name: str) -> None:
+    if require_attribute(eligibility.catalogue.attributes, name).kind == "vector":
         raise ValueError("A vector cannot have a cap.")
 
 

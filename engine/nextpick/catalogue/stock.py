@@ -13,121 +13,121 @@ from typing import Any, NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from nextpick.answering.gate import Gate
+from nextpick.answering.gate import ItemMask
 from nextpick.catalogue import filters
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.arrays import Array, Bools, Rows
 from nextpick.data.attributes import Column, NumberColumn
 from nextpick.data.ids import UNKNOWN
-from nextpick.data.listing import HIDDEN, STATES, WINDOW
+from nextpick.data.listing import AVAILABILITY_COLUMNS, ELIGIBILITY_COLUMNS, HIDDEN
 from nextpick.rules import CatalogueRules
 
-REMEMBERED_FILTERS = 256
+FILTER_CACHE_SIZE = 256
 ITEMS_PER_PATCH = 1000
 """One edited item costs as much as this many do when all are done at once."""
 
 
-class Remembered(NamedTuple):
-    gate: Gate
-    changes: tuple[Rows, ...] = ()
+class CachedMask(NamedTuple):
+    mask: ItemMask
+    changed_rows: tuple[Rows, ...] = ()
     """The items that have changed since."""
-    start: float = -np.inf
-    end: float = np.inf
+    valid_from: float = -np.inf
+    valid_until: float = np.inf
     """Between these times, no item's window opens or closes."""
 
 
-class Stock:
+class Eligibility:
     def __init__(self, catalogue: Catalogue, rules: CatalogueRules) -> None:
         self.catalogue, self.rules = catalogue, rules
         rows = catalogue.ids.rows(rules.ignore)
-        self.ignored = rows[rows != UNKNOWN]
-        self._showable: Remembered | None = None
-        self._filters = LRUCache[str, Remembered](REMEMBERED_FILTERS)
+        self.ignored_rows = rows[rows != UNKNOWN]
+        self._showable: CachedMask | None = None
+        self._filters = LRUCache[str, CachedMask](FILTER_CACHE_SIZE)
         self._lock = threading.Lock()
 
-    def after(self, catalogue: Catalogue, changed: Rows) -> "Stock":
+    def with_catalogue(self, catalogue: Catalogue, changed: Rows) -> "Eligibility":
         """For a catalogue that differs only in these items, any new ones among them."""
 
-        def carried(old: Remembered) -> Remembered | None:
-            changes = (*old.changes, changed)
+        def carried(old: CachedMask) -> CachedMask | None:
+            changes = (*old.changed_rows, changed)
             worthwhile = sum(map(len, changes)) * ITEMS_PER_PATCH <= len(catalogue)
-            return old._replace(changes=changes) if worthwhile else None
+            return old._replace(changed_rows=changes) if worthwhile else None
 
-        stock = Stock(catalogue, self.rules)
-        stock._showable = self._showable and carried(self._showable)
+        eligibility = Eligibility(catalogue, self.rules)
+        eligibility._showable = self._showable and carried(self._showable)
         with self._lock:
             known = list(self._filters.items())
-        stock._filters.update({text: new for text, old in known if (new := carried(old))})
-        return stock
+        eligibility._filters.update({text: new for text, old in known if (new := carried(old))})
+        return eligibility
 
-    def showable(self, now: int) -> Gate:
+    def eligible(self, now: int) -> ItemMask:
         known = self._showable
-        if known is None or not known.start <= now < known.end:
-            gate = Gate.of_mask(self._may_show(now), list_few=False)
-            known = Remembered(gate, (), *self._calm_around(now))
-        elif known.changes:
-            rows = np.unique(np.concatenate(known.changes))
-            part = Stock(self.catalogue.part(rows), self.rules)
+        if known is None or not known.valid_from <= now < known.valid_until:
+            mask = ItemMask.from_bools(self._may_show(now), keep_rows_if_few=False)
+            known = CachedMask(mask, (), *self._calm_around(now))
+        elif known.changed_rows:
+            rows = np.unique(np.concatenate(known.changed_rows))
+            part = Eligibility(self.catalogue.subset(rows), self.rules)
             start, end = part._calm_around(now)
-            gate = known.gate.patched(len(self.catalogue), rows, part._may_show(now))
-            known = Remembered(gate, (), max(start, known.start), min(end, known.end))
+            mask = known.mask.with_changes(len(self.catalogue), rows, part._may_show(now))
+            known = CachedMask(mask, (), max(start, known.valid_from), min(end, known.valid_until))
         self._showable = known
-        return known.gate
+        return known.mask
 
-    def barred(self, now: int) -> dict[str, Bools]:
+    def ineligible_by_reason(self, now: int) -> dict[str, Bools]:
         """The items that nobody is shown, by reason."""
         catalogue, size = self.catalogue, len(self.catalogue)
-        is_hidden = filters.Condition(HIDDEN, "$eq", [True])
+        is_hidden = filters.FilterCondition(HIDDEN, "$eq", [True])
         return {
             "deleted": catalogue.deleted,
             "unknown": ~catalogue.present,
             "ignored": self.is_ignored[:-1],
             "unlisted": ~catalogue.listed & self.rules.only_listed,
-            "hidden": filters.matching(is_hidden, catalogue.columns, size),
+            "hidden": filters.evaluate_filter(is_hidden, catalogue.columns, size),
             "unavailable": (now < self._windows[0]) | (now >= self._windows[1]),
             "unconfirmed": catalogue.unconfirmed & ~catalogue.listed,
         }
 
-    def showable_to(self, own: Rows, now: int) -> Gate:
+    def eligible_for_user(self, own: Rows, now: int) -> ItemMask:
         """Give what may be shown to a user who has had these items, even if few others have."""
-        gate = self.showable(now)
+        mask = self.eligible(now)
         if not self.catalogue.has_unconfirmed:
-            return gate
+            return mask
         rows = np.unique(own[(own >= 0) & ~self.catalogue.are_confirmed(own)])
         if not len(rows):
-            return gate
-        barred = Stock(self.catalogue.part(rows), self.rules).barred(now)
+            return mask
+        barred = Eligibility(self.catalogue.subset(rows), self.rules).ineligible_by_reason(now)
         del barred["unconfirmed"]
-        return gate.patched(len(self.catalogue), rows, ~np.any(list(barred.values()), axis=0))
+        return mask.with_changes(len(self.catalogue), rows, ~np.any(list(barred.values()), axis=0))
 
-    def bars_to(self, row: int, now: int) -> list[str]:
-        part = Stock(self.catalogue.part(np.array([row], np.int32)), self.rules)
-        return [reason for reason, barred in part.barred(now).items() if barred[0]]
+    def ineligibility_reasons(self, row: int, now: int) -> list[str]:
+        part = Eligibility(self.catalogue.subset(np.array([row], np.int32)), self.rules)
+        return [reason for reason, barred in part.ineligible_by_reason(now).items() if barred[0]]
 
     @cached_property
     def is_ignored(self) -> Bools:
         """For each item, and then for UNKNOWN."""
         ignored = np.zeros(len(self.catalogue) + 1, bool)
-        ignored[self.ignored] = True
+        ignored[self.ignored_rows] = True
         return ignored
 
-    def matching(self, document: dict[str, Any]) -> Gate:
+    def filter_mask(self, document: dict[str, Any]) -> ItemMask:
         """Raises ValueError for an unknown attribute, or a comparison with the wrong type."""
         with self._lock:
             known = self._filters.get(text := json.dumps(document))
-        if known is not None and not known.changes:
-            return known.gate
+        if known is not None and not known.changed_rows:
+            return known.mask
         if known is None:
-            gate = Gate.of_mask(_matches(document, self.catalogue))
+            mask = ItemMask.from_bools(_matches(document, self.catalogue))
         else:
-            rows = np.unique(np.concatenate(known.changes))
-            found = _matches(document, self.catalogue.part(rows))
-            gate = known.gate.patched(len(self.catalogue), rows, found)
+            rows = np.unique(np.concatenate(known.changed_rows))
+            found = _matches(document, self.catalogue.subset(rows))
+            mask = known.mask.with_changes(len(self.catalogue), rows, found)
         with self._lock:
-            self._filters[text] = Remembered(gate)
-        return gate
+            self._filters[text] = CachedMask(mask)
+        return mask
 
-    def unknown_among(self, items: Sequence[str], excluded: Sequence[str]) -> list[str]:
+    def find_unknown_items(self, items: Sequence[str], excluded: Sequence[str]) -> list[str]:
         """Those that the catalogue does not have, and that no rule keeps out."""
         barred = {*excluded, *self.rules.ignore}
         return [
@@ -142,11 +142,11 @@ class Stock:
         return row == UNKNOWN or not (
             catalogue.are_confirmed(np.array([row]))[0]
             or catalogue.deleted[row]
-            or any(catalogue.columns[name].value(row) for name in STATES)
+            or any(catalogue.columns[name].value(row) for name in ELIGIBILITY_COLUMNS)
         )
 
     def _may_show(self, now: int) -> Bools:
-        return np.asarray(~np.any(list(self.barred(now).values()), axis=0))
+        return np.asarray(~np.any(list(self.ineligible_by_reason(now).values()), axis=0))
 
     def _calm_around(self, now: int) -> tuple[float, float]:
         edges = np.concatenate(self._windows)
@@ -155,12 +155,12 @@ class Stock:
     @cached_property
     def _windows(self) -> list[Array]:
         """Each item's start and end: NaN where it has none. A state of no item takes no room."""
-        columns = [self.catalogue.columns[name] for name in WINDOW]
+        columns = [self.catalogue.columns[name] for name in AVAILABILITY_COLUMNS]
         used = any(each.base is not None or each.layers for each in columns)
         size = len(self.catalogue)
         if not used:
-            return [np.broadcast_to(np.nan, size)] * len(WINDOW)
-        return [each.where(_numbers, size, np.nan) for each in columns]
+            return [np.broadcast_to(np.nan, size)] * len(AVAILABILITY_COLUMNS)
+        return [each.evaluate(_numbers, size, np.nan) for each in columns]
 
 
 def _numbers(column: Column) -> Array:
@@ -169,4 +169,6 @@ def _numbers(column: Column) -> Array:
 
 
 def _matches(document: dict[str, Any], catalogue: Catalogue) -> Bools:
-    return filters.matching(filters.parse(document), catalogue.attributes, len(catalogue))
+    return filters.evaluate_filter(
+        filters.parse_filter(document), catalogue.attributes, len(catalogue)
+    )

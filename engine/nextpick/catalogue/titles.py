@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
-from nextpick.data.attributes import Kind
+from nextpick.data.attributes import AttributeKind
 
 TITLE_WORDS = ("title", "name", "description")
 
 
-def title_among(kinds: Mapping[str, Kind], preferred: str | None = None) -> str | None:
+def find_title_attribute(
+    kinds: Mapping[str, AttributeKind], preferred: str | None = None
+) -> str | None:
     """The attribute that is named like a title, or else the first text."""
     if preferred in kinds:
         return preferred

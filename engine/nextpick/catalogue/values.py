@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nextpick.data.attributes import BOOLEANS, Kind, Value, is_text_name
+from nextpick.data.attributes import BOOLEANS, AttributeKind, AttributeValue, is_text_name
 
-LARGEST_EXACT = 2**53
-LARGEST_COORDINATE = float(np.finfo(np.float32).max)
-WANTED = {
+MAX_EXACT_INTEGER = 2**53
+MAX_COORDINATE = float(np.finfo(np.float32).max)
+EXPECTED_BY_KIND = {
     "number": "a number",
     "boolean": "true or false",
     "list": "a list of text",
@@ -18,11 +18,11 @@ WANTED = {
     "text": "one text",
 }
 
-Shape = tuple[Kind, int]
+AttributeShape = tuple[AttributeKind, int]
 """An attribute's kind, and the length of its vectors if it has any."""
 
 
-def shape_of(name: str, value: Any) -> Shape:
+def infer_shape(name: str, value: Any) -> AttributeShape:
     """What a new attribute becomes. As in files, a list of whole numbers is a list of codes."""
     if isinstance(value, list):
         numbers = all(type(each) in (int, float) for each in value)
@@ -33,7 +33,7 @@ def shape_of(name: str, value: Any) -> Shape:
     return "boolean" if isinstance(value, bool) else "number", 0
 
 
-def from_json(name: str, shape: Shape, value: Any) -> Value:
+def value_from_json(name: str, shape: AttributeShape, value: Any) -> AttributeValue:
     """Raises ValueError, which names the attribute, for a value of another kind."""
     kind, length = shape
     parts = value if isinstance(value, list) else [value]
@@ -51,32 +51,34 @@ def from_json(name: str, shape: Shape, value: Any) -> Value:
             return labels or None
         if len(labels) == 1:
             return labels[0]
-    wanted = WANTED.get(kind, f"a list of {length:,} numbers")
+    wanted = EXPECTED_BY_KIND.get(kind, f"a list of {length:,} numbers")
     raise ValueError(f"{name!r} takes {wanted}, not {repr(value)[:80]}.")
 
 
-def fitted(shapes: dict[str, Shape], attributes: Mapping[str, Any]) -> dict[str, Value]:
+def coerce_attributes(
+    shapes: dict[str, AttributeShape], attributes: Mapping[str, Any]
+) -> dict[str, AttributeValue]:
     """Stored values as columns take them. New names join `shapes`.
 
     A value is blank if a later file has given its attribute another kind.
     """
-    values: dict[str, Value] = {}
+    values: dict[str, AttributeValue] = {}
     for name, value in attributes.items():
         if name in shapes or value not in (None, []):
             values[name] = None
             with suppress(ValueError):
-                values[name] = from_json(
-                    name, shapes.setdefault(name, shape_of(name, value)), value
+                values[name] = value_from_json(
+                    name, shapes.setdefault(name, infer_shape(name, value)), value
                 )
     return values
 
 
-def to_json(value: Value) -> Any:
+def value_to_json(value: AttributeValue) -> Any:
     if isinstance(value, np.ndarray):
         return [float(str(each)) for each in value]
-    whole = isinstance(value, float) and value.is_integer() and abs(value) < LARGEST_EXACT
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < MAX_EXACT_INTEGER
     return int(value) if whole else value  # type: ignore[arg-type]
 
 
 def _is_coordinate(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) <= LARGEST_COORDINATE
+    return type(value) in (int, float) and abs(value) <= MAX_COORDINATE

@@ -14,7 +14,7 @@ from nextpick.errors import InputError
 
 
 @dataclass(frozen=True)
-class Address(OptionGroup):
+class AddressOptions(OptionGroup):
     host: Annotated[
         str | None, Option(help="Listen on this address.", show_default="127.0.0.1")
     ] = None

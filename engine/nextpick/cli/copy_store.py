@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Option
 
-from nextpick.cli.options import Common
+from nextpick.cli.options import CommonOptions
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
 from nextpick.errors import InputError, StoreUnavailableError
 from nextpick.live.recovery import recover_store
 from nextpick.stores.base import Store
-from nextpick.stores.copying import copy
+from nextpick.stores.copying import migrate_store
 from nextpick.stores.opening import open_checkpoint, open_store
 from nextpick.stores.site_record import record_store, require_recorded_store
 from nextpick.versions.registry import Registry
@@ -19,21 +19,25 @@ from nextpick.versions.registry import Registry
 
 def copy_store(
     to: Annotated[str, Option(metavar="URL", help="An empty store, written as for --store.")],
-    common: Common,
+    common: CommonOptions,
 ) -> None:
     """Copy live events, edits, merges and erasures to another store. Stop all writers first."""
     settings = common.settings()
     moved = settings.model_copy(update={"store": to})
     require_recorded_store(settings)
     with closing(open_store(settings)) as source, closing(_target(moved)) as target:
-        recover_store(source, open_checkpoint(settings), Registry.of(settings))
-        copied = copy(source, target)
+        recover_store(source, open_checkpoint(settings), Registry.from_settings(settings))
+        copied = migrate_store(source, target)
         open_checkpoint(moved).add(copied.changes, target.stamp().identity)
         record_store(moved, target)
-    counts = {"events": copied.events, "users": len(copied.users), "changes": len(copied.changes)}
+    counts = {
+        "events": copied.event_count,
+        "users": len(copied.users),
+        "changes": len(copied.changes),
+    }
     names = "events", "users' records", "edits, merges and erasures"
     rows = [(name, f"{count:,}") for name, count in zip(names, counts.values(), strict=True)]
-    common.show(counts, text_table(("copied and checked", "count"), rows))
+    common.print_result(counts, text_table(("copied and checked", "count"), rows))
 
 
 def _target(settings: Settings) -> Store:

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from nextpick.cli.options import Common
-from nextpick.cli.root import spread_groups
+from nextpick.cli.options import CommonOptions
+from nextpick.cli.root import expand_option_groups
 from nextpick.cli.tables import text_table
-from nextpick.versions.overview import overview
+from nextpick.versions.overview import describe_versions
 from nextpick.versions.registry import Registry
-from nextpick.versions.restoring import Restoration
+from nextpick.versions.restoring import CatalogueRestoration
 
 models = Typer(
     name="models", help="Manage model versions.", add_completion=False, no_args_is_help=True
@@ -17,13 +17,13 @@ models = Typer(
 
 
 @models.command("list")
-@spread_groups
-def list_versions(common: Common) -> None:
+@expand_option_groups
+def list_versions(common: CommonOptions) -> None:
     """List the published versions, oldest first."""
-    registry = Registry.of(common.settings())
-    document = overview(registry)
+    registry = Registry.from_settings(common.settings())
+    document = describe_versions(registry)
     headings = ("version", "", "events", "users", "items", "validation NDCG@10", "gate")
-    common.show(
+    common.print_result(
         document,
         text_table(headings, map(_row, document["versions"]))
         if document["versions"]
@@ -32,35 +32,35 @@ def list_versions(common: Common) -> None:
 
 
 @models.command()
-@spread_groups
+@expand_option_groups
 def promote(
-    version: Annotated[str, Argument(help="A name from `models list`.")], common: Common
+    version: Annotated[str, Argument(help="A name from `models list`.")], common: CommonOptions
 ) -> None:
     """Make a published version the live one."""
-    Registry.of(common.settings()).promote(version)
-    common.show({"version": version, "promoted": True}, f"Version {version} is live")
+    Registry.from_settings(common.settings()).promote(version)
+    common.print_result({"version": version, "promoted": True}, f"Version {version} is live")
 
 
 @models.command()
-@spread_groups
-def rollback(common: Common) -> None:
+@expand_option_groups
+def rollback(common: CommonOptions) -> None:
     """Go back to the version that was live before. Live events stay.
 
     So does the catalogue, unless an items file has since lost columns or most of its rows.
     """
-    restored: list[Restoration] = []
-    version = Registry.of(common.settings()).rollback(on_restore=restored.append)
+    restored: list[CatalogueRestoration] = []
+    version = Registry.from_settings(common.settings()).rollback(on_restore=restored.append)
     source = restored[0].source if restored else None
     lines = [f"Version {version} is live", *(each.describe() for each in restored)]
-    common.show(
+    common.print_result(
         {"version": version, "promoted": True, "restored_catalogue": source}, "\n".join(lines)
     )
 
 
 @models.command("restore-catalogue")
-@spread_groups
+@expand_option_groups
 def restore_catalogue(
-    common: Common,
+    common: CommonOptions,
     version: Annotated[
         str | None,
         Argument(
@@ -70,24 +70,24 @@ def restore_catalogue(
     ] = None,
 ) -> None:
     """Bring back an earlier catalogue. The models and edits through the API stay."""
-    restoration = Registry.of(common.settings()).restore_catalogue(version)
-    common.show({"restored_catalogue": restoration.source}, restoration.describe())
+    restoration = Registry.from_settings(common.settings()).restore_catalogue(version)
+    common.print_result({"restored_catalogue": restoration.source}, restoration.describe())
 
 
 @models.command()
-@spread_groups
+@expand_option_groups
 def prune(
-    common: Common,
+    common: CommonOptions,
     keep: Annotated[
         int | None, Option(metavar="N", help="How many of the newest stay.", show_default="5")
     ] = None,
 ) -> None:
     """Delete old versions. The live one stays, and so does any that is in use."""
     settings = common.settings(keep_versions=keep)
-    registry = Registry.of(settings)
-    removed = registry.prune(settings.keep_versions, settings.versions_on_trial)
+    registry = Registry.from_settings(settings)
+    removed = registry.prune(settings.keep_versions, settings.experiment_versions)
     text = f"Deleted {', '.join(removed)}" if removed else "There is nothing to delete"
-    common.show({"removed": removed, "kept": registry.names()}, text)
+    common.print_result({"removed": removed, "kept": registry.version_names()}, text)
 
 
 def _row(version: dict[str, Any]) -> list[str]:

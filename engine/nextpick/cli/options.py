@@ -10,7 +10,7 @@ import orjson
 from typer import Option, echo
 
 from nextpick.config import Settings, load_settings
-from nextpick.permissions import private_command
+from nextpick.permissions import keep_command_files_private
 
 running_command = ContextVar[ExitStack | None]("running_command", default=None)
 """Is closed when the command ends. It is None for a command that does not use the home."""
@@ -22,7 +22,7 @@ class OptionGroup:
 
 
 @dataclass(frozen=True)
-class Common(OptionGroup):
+class CommonOptions(OptionGroup):
     home: Annotated[
         Path | None,
         Option(metavar="DIR", help="Holds models and live events.", show_default="nextpick-home"),
@@ -45,10 +45,10 @@ class Common(OptionGroup):
         places = {"home": self.home, "store": self.store, "registry": self.registry}
         settings = load_settings(self.config, **places, **flags)
         if (command := running_command.get()) is not None:
-            command.enter_context(private_command(settings))
+            command.enter_context(keep_command_files_private(settings))
         return settings
 
-    def show(self, document: dict[str, Any], text: str, one_line: bool = False) -> None:
+    def print_result(self, document: dict[str, Any], text: str, one_line: bool = False) -> None:
         """Print a command's result, for a program or for a person."""
         layout = None if one_line else orjson.OPT_INDENT_2
         echo(orjson.dumps(document, option=layout) if self.json else text)

@@ -6,25 +6,25 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from nextpick.answering.answers import Recommendation, as_document
+from nextpick.answering.answers import Recommendation, recommendation_to_dict
 from nextpick.answering.query import Query
-from nextpick.answering.steps import completed
-from nextpick.api.asking import checking
+from nextpick.answering.steps import run_one
+from nextpick.api.asking import as_input_error
 from nextpick.catalogue.catalogue import Catalogue
-from nextpick.catalogue.titles import title_among
-from nextpick.cli.options import Common
+from nextpick.catalogue.titles import find_title_attribute
+from nextpick.cli.options import CommonOptions
 from nextpick.cli.tables import text_table
 from nextpick.errors import InputError
 from nextpick.inputs import MAX_K
-from nextpick.live.dispatch import Dispatcher
-from nextpick.live.export import Shard, export_lists
-from nextpick.live.live import Live, open_live
-from nextpick.rules import Seen
+from nextpick.live.dispatch import ExperimentRouter
+from nextpick.live.export import ExportShard, export_recommendations
+from nextpick.live.live import Runtime, open_runtime
+from nextpick.rules import SeenMode
 from nextpick.terminal import note, warn
 
 
 def recommend(
-    common: Common,
+    common: CommonOptions,
     user: Annotated[str | None, Option(metavar="ID", help="Any user, known or not.")] = None,
     everyone: Annotated[bool, Option("--all", help="Write every user's list to --out.")] = False,
     out: Annotated[Path | None, Option(metavar="FILE", help=".parquet, .csv or .jsonl")] = None,
@@ -38,7 +38,7 @@ def recommend(
         int | None, Option("-k", min=1, max=MAX_K, help="How many items.", show_default="10")
     ] = None,
     seen: Annotated[
-        Seen | None, Option(help="Whether the user's own items may come.", show_default="hide")
+        SeenMode | None, Option(help="Whether the user's own items may come.", show_default="hide")
     ] = None,
     scenario: Annotated[str | None, Option(metavar="NAME", help="One from the config.")] = None,
     filter_: Annotated[
@@ -52,43 +52,49 @@ def recommend(
     if everyone == (user is not None) or everyone != (out is not None) or (shard and not everyone):
         raise InputError("Give either --user ID, or --all with --out FILE and any --shard.")
     options: dict[str, Any] = {"k": k, "seen": seen, "scenario": scenario, "filter": filter_}
-    with checking():
+    with as_input_error():
         query = Query(user=user, fields=fields or [], **options)
     part = _shard("0/1" if shard is None else shard)
-    with open_live(common.settings(), version) as live:
+    with open_runtime(common.settings(), version) as runtime:
         if out is None:
-            _show_one(live, query, common)
+            _show_one(runtime, query, common)
         else:
-            result = export_lists(live, query, out, part)
-            common.show(result, "Wrote {rows:,} rows for {users:,} users to {out}".format(**result))
+            result = export_recommendations(runtime, query, out, part)
+            common.print_result(
+                result, "Wrote {rows:,} rows for {users:,} users to {out}".format(**result)
+            )
 
 
-def _shard(text: str) -> Shard:
+def _shard(text: str) -> ExportShard:
     found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
     if not found or int(found[1]) >= int(found[2]):
         raise InputError(f"--shard {text} is no part. The four parts of four are 0/4 to 3/4.")
-    return Shard(int(found[1]), int(found[2]))
+    return ExportShard(int(found[1]), int(found[2]))
 
 
-def _show_one(live: Live, query: Query, common: Common) -> None:
-    answer = completed(Dispatcher(live).answer(query))
+def _show_one(runtime: Runtime, query: Query, common: CommonOptions) -> None:
+    answer = run_one(ExperimentRouter(runtime).answer(query))
     if answer.degraded:
         warn(f"This answer is degraded: {', '.join(answer.degraded)}.")
     if not answer.personalized:
         note(f"Nothing is known of user {query.user}, so this list is not personal.")
-    common.show(as_document(answer), recommendation_table(answer, live.view.catalogue))
+    common.print_result(
+        recommendation_to_dict(answer), recommendation_table(answer, runtime.state.catalogue)
+    )
 
 
-def titles(catalogue: Catalogue, ids: list[str]) -> list[str]:
+def look_up_titles(catalogue: Catalogue, ids: list[str]) -> list[str]:
     attributes = catalogue.attributes
-    column = attributes.get(title_among({n: each.kind for n, each in attributes.items()}) or "")
+    column = attributes.get(
+        find_title_attribute({n: each.kind for n, each in attributes.items()}) or ""
+    )
     return [str((column and column.value(catalogue.ids.row(id_))) or "") for id_ in ids]
 
 
 def recommendation_table(answer: Recommendation, catalogue: Catalogue) -> str:
     ids = [item.id for item in answer.items]
     fields = [item.attributes or {} for item in answer.items]
-    if not any(fields) and any(names := titles(catalogue, ids)):
+    if not any(fields) and any(names := look_up_titles(catalogue, ids)):
         fields = [{"title": name} for name in names]
     rows = [
         (item.id, f"{item.score:.4f}", ", ".join(item.paths), *values.values())

@@ -22,11 +22,11 @@ from nextpick.terminal import stderr
 
 Command = Callable[..., None]
 COMMANDS = entry_points(group="nextpick.commands")
-WITHOUT_HOME = ("evaluate", "inspect")
+COMMANDS_WITHOUT_HOME = ("evaluate", "inspect")
 """These commands write only temporary folders, and the files that the user asks for."""
 
 
-def spread_groups(command: Command, uses_home: bool = True) -> Command:
+def expand_option_groups(command: Command, uses_home: bool = True) -> Command:
     """Show Typer the fields of each OptionGroup parameter, and hand the command the groups."""
     groups: dict[str, type[OptionGroup]] = {}
     parameters: list[inspect.Parameter] = []
@@ -63,7 +63,9 @@ class LazyCommands(TyperGroup):
         if isinstance(loaded, Typer):
             return get_command(loaded)
         single = Typer(add_completion=False)
-        single.command(cmd_name)(spread_groups(loaded, uses_home=cmd_name not in WITHOUT_HOME))
+        single.command(cmd_name)(
+            expand_option_groups(loaded, uses_home=cmd_name not in COMMANDS_WITHOUT_HOME)
+        )
         return get_command(single)
 
 

@@ -38,14 +38,14 @@ def load_arrays(folder: Path) -> dict[str, Array]:
     return {path.stem: load_array(folder, path.stem) for path in folder.glob("*.npy")}
 
 
-def padded(array: Array, size: int) -> Array:
+def pad_with_zeros(array: Array, size: int) -> Array:
     """A copy with zeros at its end."""
     longer = np.zeros(size, array.dtype)
     longer[: len(array)] = array
     return longer
 
 
-def stacked(lists: Sequence[Rows]) -> Rows:
+def stack_padded(lists: Sequence[Rows]) -> Rows:
     """[lists, the longest's length or 1], padded with -1."""
     table = np.full((len(lists), max(1, *map(len, lists))), -1, np.int32)
     for at, rows in enumerate(lists):
@@ -53,15 +53,15 @@ def stacked(lists: Sequence[Rows]) -> Rows:
     return table
 
 
-def runs_of(values: Array, offsets: Ints, rows: Array) -> tuple[Array, Ints]:
+def gather_ragged(values: Array, offsets: Ints, rows: Array) -> tuple[Array, Ints]:
     """These rows' runs, end to end, and their offsets. A negative row has an empty run."""
     starts = offsets[rows]
     lengths = np.where(rows < 0, 0, offsets[rows + 1] - starts)
-    taken = offsets_of(lengths)
+    taken = lengths_to_offsets(lengths)
     return values[np.arange(taken[-1]) + (starts - taken[:-1]).repeat(lengths)], taken
 
 
-def offsets_of(lengths: Array | list[int]) -> Ints:
+def lengths_to_offsets(lengths: Array | list[int]) -> Ints:
     """Where each run starts when runs of these lengths lie end to end, then where the last ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])

@@ -17,30 +17,32 @@ from nextpick.data.arrays import (
     Floats,
     Ints,
     Rows,
+    gather_ragged,
+    lengths_to_offsets,
     load_array,
-    offsets_of,
-    runs_of,
     save_arrays,
 )
 from nextpick.data.ids import UNKNOWN, IdMap
 from nextpick.errors import InputError
 
 LabelKind = Literal["category", "list", "text", "boolean"]
-Kind = Literal["number", "vector"] | LabelKind
-Value = float | bool | str | list[str] | Floats | None
+AttributeKind = Literal["number", "vector"] | LabelKind
+AttributeValue = float | bool | str | list[str] | Floats | None
 """None is a missing value."""
 
 BOOLEANS = {"true": True, "false": False}
-TEXT_NAMES = re.compile(r".*(title|description|summary|headline)|(item|product)?name|text|body")
+TEXT_NAME_PATTERN = re.compile(
+    r".*(title|description|summary|headline)|(item|product)?name|text|body"
+)
 
 
-def plain(name: str) -> str:
+def normalise_name(name: str) -> str:
     """A name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold()) or name
 
 
 def is_text_name(name: str) -> bool:
-    return bool(TEXT_NAMES.fullmatch(plain(name)))
+    return bool(TEXT_NAME_PATTERN.fullmatch(normalise_name(name)))
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class NumberColumn:
     def present(self) -> Bools:
         return np.asarray(~np.isnan(self.numbers))
 
-    def value(self, row: int) -> Value:
+    def value(self, row: int) -> AttributeValue:
         number = float(self.numbers[row])
         return None if math.isnan(number) else number
 
@@ -86,13 +88,13 @@ class LabelColumn:
     def label_texts(self) -> Array:
         return np.array(list(self.labels), object)
 
-    def having(self, wanted: Bools) -> Bools:
+    def has_any_label(self, wanted: Bools) -> Bools:
         """Which rows have any of the labels that are marked."""
         rows = np.zeros(len(self), bool)
         rows[self.offsets.searchsorted(np.flatnonzero(wanted[self.codes]), "right") - 1] = True
         return rows
 
-    def value(self, row: int) -> Value:
+    def value(self, row: int) -> AttributeValue:
         labels = self.labels.ids(self.codes[self.offsets[row] : self.offsets[row + 1]])
         if not labels:
             return None
@@ -102,7 +104,7 @@ class LabelColumn:
 
     def take(self, rows: Array) -> "LabelColumn":
         """A label that none of the rows has leaves no trace."""
-        codes, offsets = runs_of(self.codes, self.offsets, rows)
+        codes, offsets = gather_ragged(self.codes, self.offsets, rows)
         used, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
         order = np.argsort(firsts)
         codes = np.argsort(order).astype(np.int32)[places]
@@ -125,7 +127,7 @@ class VectorColumn:
     def present(self) -> Bools:
         return np.asarray(np.isfinite(self.vectors[:, :1]).any(axis=1))
 
-    def value(self, row: int) -> Value:
+    def value(self, row: int) -> AttributeValue:
         vector: Floats = self.vectors[row]
         return vector if len(vector) and not math.isnan(vector[0]) else None
 
@@ -142,7 +144,7 @@ class VectorColumn:
 Column = NumberColumn | LabelColumn | VectorColumn
 
 
-def make_column(kind: Kind, values: Sequence[Any]) -> Column:
+def make_column(kind: AttributeKind, values: Sequence[Any]) -> Column:
     if kind == "number":
         return NumberColumn(np.array(values, np.float64))
     if kind == "vector":
@@ -152,8 +154,8 @@ def make_column(kind: Kind, values: Sequence[Any]) -> Column:
     lists = [[] if each is None else each if kind == "list" else [each] for each in values]
     places: dict[str, int] = {}
     codes = [places.setdefault(label, len(places)) for labels in lists for label in labels]
-    offsets = offsets_of([len(labels) for labels in lists])
-    return LabelColumn(kind, IdMap.of(places), offsets, np.array(codes, np.int32))
+    offsets = lengths_to_offsets([len(labels) for labels in lists])
+    return LabelColumn(kind, IdMap.from_ids(places), offsets, np.array(codes, np.int32))
 
 
 def _stack_vectors(values: Sequence[Any]) -> VectorColumn:
@@ -170,7 +172,7 @@ def _stack_vectors(values: Sequence[Any]) -> VectorColumn:
     return VectorColumn(vectors)
 
 
-def _load_column(kind: Kind, folder: Path) -> Column:
+def _load_column(kind: AttributeKind, folder: Path) -> Column:
     if kind == "vector":
         return VectorColumn(load_array(folder, "vectors"))
     if kind == "number":
@@ -180,7 +182,7 @@ def _load_column(kind: Kind, folder: Path) -> Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class AttributeTable:
     """Items or users: their IDs, and columns with one value for each ID."""
 
     ids: IdMap
@@ -188,7 +190,7 @@ class Table:
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(IdMap.of([]), {})
+        return cls(IdMap.from_ids([]), {})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -210,21 +212,23 @@ class Table:
         return len(self.ids)
 
     @property
-    def kinds(self) -> dict[str, Kind]:
+    def kinds(self) -> dict[str, AttributeKind]:
         return {name: column.kind for name, column in self.columns.items()}
 
-    def values(self, name: str, rows: Array | None = None) -> list[Value]:
+    def values(self, name: str, rows: Array | None = None) -> list[AttributeValue]:
         """One attribute of the given rows, or of all. An unknown row or name gives None."""
         wanted = range(len(self)) if rows is None else rows.tolist()
         column = self.columns.get(name)
         return [None if column is None or row == UNKNOWN else column.value(row) for row in wanted]
 
-    def aligned_to(self, ids: IdMap) -> "Table":
+    def reindex(self, ids: IdMap) -> "AttributeTable":
         rows = self.ids.rows(ids)
-        return Table(ids, {name: column.take(rows) for name, column in self.columns.items()})
+        return AttributeTable(
+            ids, {name: column.take(rows) for name, column in self.columns.items()}
+        )
 
 
-def table_shapes(table: Table) -> dict[str, tuple[Kind, int]]:
+def column_shapes(table: AttributeTable) -> dict[str, tuple[AttributeKind, int]]:
     """Each column's kind, and the length of its vectors if it has any."""
     return {
         name: (column.kind, column.vectors.shape[1] if isinstance(column, VectorColumn) else 0)

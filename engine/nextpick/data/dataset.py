@@ -9,11 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from nextpick.data.arrays import Bools, offsets_of
-from nextpick.data.attributes import Table
+from nextpick.data.arrays import Bools, lengths_to_offsets
+from nextpick.data.attributes import AttributeTable
 from nextpick.data.events import EventLog
 from nextpick.data.ids import UNKNOWN, IdMap
-from nextpick.data.listing import Listing, Outdated
+from nextpick.data.listing import ItemSnapshot, OutdatedEdits
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,14 @@ class Dataset:
     The listed items can therefore be replaced without moving a row that a model has learned.
     """
 
-    users: Table
-    items: Table
+    users: AttributeTable
+    items: AttributeTable
     events: EventLog
     listed_items: Bools
     """Which items an items file names."""
-    outdated: Outdated = field(default_factory=dict)
-    unconfirmed: Sequence[str] = ()
-    once_active: int = 0
+    outdated_edits: OutdatedEdits = field(default_factory=dict)
+    unconfirmed_items: Sequence[str] = ()
+    former_active_item_count: int = 0
     """How many items had events before erased users' events were taken out, if that was more."""
 
     @classmethod
@@ -39,70 +39,85 @@ class Dataset:
         user_ids: Sequence[str],
         item_ids: Sequence[str],
         events: EventLog,
-        user_file: Table | None = None,
-        item_file: Table | None = None,
+        user_file: AttributeTable | None = None,
+        item_file: AttributeTable | None = None,
     ) -> Self:
         """Join events, whose rows point into `user_ids` and `item_ids`, with attribute files."""
-        user_file, item_file = user_file or Table.empty(), item_file or Table.empty()
-        users = user_file.aligned_to(IdMap.of(dict.fromkeys([*user_ids, *user_file.ids])))
-        items = item_file.aligned_to(IdMap.of(dict.fromkeys([*item_ids, *item_file.ids])))
+        user_file, item_file = (
+            user_file or AttributeTable.empty(),
+            item_file or AttributeTable.empty(),
+        )
+        users = user_file.reindex(IdMap.from_ids(dict.fromkeys([*user_ids, *user_file.ids])))
+        items = item_file.reindex(IdMap.from_ids(dict.fromkeys([*item_ids, *item_file.ids])))
         return cls(users, items, events, item_file.ids.rows(items.ids) != UNKNOWN)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        users, listing = Table.load(folder / "users"), Listing.load(folder / "items")
+        users, item_snapshot = (
+            AttributeTable.load(folder / "users"),
+            ItemSnapshot.load(folder / "items"),
+        )
         events = EventLog.load(folder / "events")
         data = cls(
-            users, listing.items, events, listing.listed, listing.outdated, listing.unconfirmed
+            users,
+            item_snapshot.items,
+            events,
+            item_snapshot.listed,
+            item_snapshot.outdated,
+            item_snapshot.unconfirmed,
         )
-        if listing.active > data.active_items:
-            return replace(data, once_active=listing.active)
+        if item_snapshot.active > data.active_item_count:
+            return replace(data, former_active_item_count=item_snapshot.active)
         return data
 
     def save(self, folder: Path) -> None:
         if folder.exists():
             shutil.rmtree(folder)
         self.users.save(folder / "users")
-        self.listing.save(folder / "items")
+        self.item_snapshot.save(folder / "items")
         self.events.save(folder / "events")
 
     @property
-    def listing(self) -> Listing:
-        return Listing(
-            self.items, self.listed_items, self.active_items, self.outdated, self.unconfirmed
+    def item_snapshot(self) -> ItemSnapshot:
+        return ItemSnapshot(
+            self.items,
+            self.listed_items,
+            self.active_item_count,
+            self.outdated_edits,
+            self.unconfirmed_items,
         )
 
     @cached_property
-    def active_items(self) -> int:
+    def active_item_count(self) -> int:
         """How many items have events, or had them when the models learned their rows."""
-        return max(int(self.events.items.max(initial=-1)) + 1, self.once_active)
+        return max(int(self.events.items.max(initial=-1)) + 1, self.former_active_item_count)
 
-    def keep_events(self, mask: Bools) -> "Dataset":
+    def filter_events(self, mask: Bools) -> "Dataset":
         """The data as if only the marked events had ever been read: even IDs leave no trace."""
-        events = self.events.keep(mask)
+        events = self.events.filter(mask)
         users = np.flatnonzero(events.lengths)
         _, firsts = np.unique(events.items, return_index=True)
         items = events.items[np.sort(firsts)]
         new_row = np.zeros(len(self.items), np.int32)
         new_row[items] = np.arange(len(items))
         events = replace(
-            events, offsets=offsets_of(events.lengths[users]), items=new_row[events.items]
+            events, offsets=lengths_to_offsets(events.lengths[users]), items=new_row[events.items]
         )
-        listed = IdMap.of(sorted(self.items.ids.ids(np.flatnonzero(self.listed_items))))
+        listed = IdMap.from_ids(sorted(self.items.ids.ids(np.flatnonzero(self.listed_items))))
         return self.build(
             self.users.ids.ids(users),
             self.items.ids.ids(items),
             events,
             self.users if self.users.columns else None,
-            self.items.aligned_to(listed),
+            self.items.reindex(listed),
         )
 
-    def with_listing(self, listing: Listing) -> Self:
+    def with_item_snapshot(self, item_snapshot: ItemSnapshot) -> Self:
         """The listing must begin with this data's items with events."""
         return replace(
             self,
-            items=listing.items,
-            listed_items=listing.listed,
-            outdated=listing.outdated,
-            unconfirmed=listing.unconfirmed,
+            items=item_snapshot.items,
+            listed_items=item_snapshot.listed,
+            outdated_edits=item_snapshot.outdated,
+            unconfirmed_items=item_snapshot.unconfirmed,
         )

@@ -16,8 +16,8 @@ from nextpick.data.arrays import (
     Floats,
     Ints,
     Rows,
+    lengths_to_offsets,
     load_arrays,
-    offsets_of,
     save_arrays,
 )
 
@@ -30,7 +30,7 @@ DAY = 24 * HOUR
 NO_TIME = -(2**62)
 """The time of a row from a file without times: before every real one."""
 
-MOST_DAYS_AHEAD = 7
+MAX_DAYS_AHEAD = 7
 """A time that lies further ahead than this comes from a wrong clock or a typing error."""
 
 DATE_ONLY = 1
@@ -42,7 +42,7 @@ MATCHED = 4
 
 NO_KEY = 0
 NO_TYPE = -1
-BLANKS: dict[str, np.generic] = {
+MISSING_VALUES: dict[str, np.generic] = {
     "types": np.int32(NO_TYPE),
     "keys": np.int64(NO_KEY),
     "values": np.float64(np.nan),
@@ -63,9 +63,9 @@ def now_micros() -> int:
     return time.time_ns() // 1000
 
 
-def latest_plausible(now: int) -> int:
+def max_plausible_time(now: int) -> int:
     """Give the latest time that an event may have."""
-    return now + MOST_DAYS_AHEAD * DAY
+    return now + MAX_DAYS_AHEAD * DAY
 
 
 def to_iso(micros: int) -> str:
@@ -106,7 +106,7 @@ class EventLog:
         times = np.full(len(users), NO_TIME) if times is None else times
         order = np.lexsort((times, users))
         return cls(
-            offsets_of(np.bincount(users)),
+            lengths_to_offsets(np.bincount(users)),
             items[order].astype(np.int32),
             times[order],
             {name: column[order] for name, column in (extras or {}).items()},
@@ -139,11 +139,11 @@ class EventLog:
     def weights(self) -> Floats:
         return self.extras.get("weights", np.ones(len(self), np.float32))
 
-    def extra(self, name: str, events: slice | Array = slice(None)) -> Array:
+    def extra_column(self, name: str, events: slice | Array = slice(None)) -> Array:
         """Part of an optional column, blank if the input did not have it."""
         if name in self.extras:
             return np.asarray(self.extras[name][events])
-        return np.full(len(self.items[events]), BLANKS[name])
+        return np.full(len(self.items[events]), MISSING_VALUES[name])
 
     @cached_property
     def lengths(self) -> Ints:
@@ -159,17 +159,17 @@ class EventLog:
         """How many of its user's events come before each event."""
         return np.arange(len(self)) - self.offsets[self.users]
 
-    def span(self, user: int) -> slice:
+    def user_slice(self, user: int) -> slice:
         """Where a user's events lie. A user who is unknown, or has none, gets an empty span."""
         if 0 <= user < self.user_count:
             return slice(int(self.offsets[user]), int(self.offsets[user + 1]))
         return slice(0, 0)
 
-    def keep(self, mask: Bools) -> Self:
+    def filter(self, mask: Bools) -> Self:
         """Only the marked events. Users and items keep their rows."""
         return replace(
             self,
-            offsets=offsets_of(np.bincount(self.users[mask], minlength=self.user_count)),
+            offsets=lengths_to_offsets(np.bincount(self.users[mask], minlength=self.user_count)),
             items=self.items[mask],
             times=self.times[mask],
             extras={name: column[mask] for name, column in self.extras.items()},

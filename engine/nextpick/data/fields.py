@@ -10,21 +10,27 @@ import numpy as np
 from pydantic import BaseModel
 
 from nextpick.data.arrays import Array, Floats, Rows
-from nextpick.data.attributes import LabelColumn, NumberColumn, Table, Value, VectorColumn
+from nextpick.data.attributes import (
+    AttributeTable,
+    AttributeValue,
+    LabelColumn,
+    NumberColumn,
+    VectorColumn,
+)
 from nextpick.data.ids import stable_hash
-from nextpick.data.projection import Projection
+from nextpick.data.projection import PcaProjection
 from nextpick.errors import InputError
 
-BUCKETS = 16
+NUMBER_BUCKETS = 16
 MAX_LABELS = 50_000
 MAX_WORD_HASHES = 2**15
 MAX_SLOTS = 16
 MAX_COMPONENTS = 32
-MIN_USES = 2
+MIN_LABEL_COUNT = 2
 """A label that only one row has says no more than that row's ID, so it trains UNK instead."""
 
 
-class Field(BaseModel, frozen=True):
+class FieldEncoder(BaseModel, frozen=True):
     """One attribute's tokens. Token 0 is its UNK: a missing, rare or new value."""
 
     name: str
@@ -33,7 +39,7 @@ class Field(BaseModel, frozen=True):
     slots: int = 1
     labels: tuple[str, ...] = ()
     edges: tuple[float, ...] = ()
-    projection: Projection | None = None
+    projection: PcaProjection | None = None
     """A vector is UNK, then a token for each of its components, weighted by the coordinate.
 
     UNK is the learned projection's bias, and so stands for the centre. Without it, what all items
@@ -41,14 +47,14 @@ class Field(BaseModel, frozen=True):
     """
 
     @property
-    def dense(self) -> list[bool]:
+    def dense_slots(self) -> list[bool]:
         return [self.projection is not None and slot > 0 for slot in range(self.slots)]
 
     @cached_property
     def _token_of(self) -> dict[str, int]:
         return {label: token for token, label in enumerate(self.labels, 1)}
 
-    def encode(self, table: Table) -> tuple[Rows, Floats]:
+    def encode(self, table: AttributeTable) -> tuple[Rows, Floats]:
         """Tokens and weights, [rows + 1, slots]. The last row has no value."""
         if self.projection is not None:
             tokens = np.zeros((len(table) + 1, self.slots), np.int32)
@@ -57,14 +63,14 @@ class Field(BaseModel, frozen=True):
             weights[:-1, 1:] = self._coordinates(table, self.projection)
             return tokens, weights
         values, places = _distinct(table, self.name, np.arange(len(table)))
-        lists = [self.tokens(value) for value in values]
+        lists = [self.tokenise(value) for value in values]
         counts = np.array(list(map(len, lists)))[:, None]
         used = np.arange(self.slots) < counts
         distinct, places = np.zeros(used.shape, np.int32), np.append(places, -1)
         distinct[used] = [token for each in lists for token in each]
         return distinct[places], (used / counts.clip(min=1)).astype(np.float32)[places]
 
-    def _coordinates(self, table: Table, projection: Projection) -> Floats:
+    def _coordinates(self, table: AttributeTable, projection: PcaProjection) -> Floats:
         column = table.columns.get(self.name)
         if not isinstance(column, VectorColumn) or not column.present.any():
             return np.zeros((len(table), len(projection.axes)), np.float32)
@@ -75,7 +81,7 @@ class Field(BaseModel, frozen=True):
             )
         return projection.apply(column)
 
-    def tokens(self, value: Value) -> list[int]:
+    def tokenise(self, value: AttributeValue) -> list[int]:
         """An empty list or text has no tokens, and so adds zeros."""
         if self.encoding == "bucket":
             return [1 + bisect_left(self.edges, value) if isinstance(value, float) else 0]
@@ -88,7 +94,7 @@ class Field(BaseModel, frozen=True):
 _word_hash = lru_cache(2**16)(stable_hash)
 
 
-def _distinct(table: Table, name: str, rows: Array) -> tuple[list[Value], Array]:
+def _distinct(table: AttributeTable, name: str, rows: Array) -> tuple[list[AttributeValue], Array]:
     """Values, of which the last is None, and each row's place. Few are repeated, but for lists."""
     column = table.columns.get(name)
     if isinstance(column, NumberColumn):
@@ -103,15 +109,15 @@ def _distinct(table: Table, name: str, rows: Array) -> tuple[list[Value], Array]
     return [*values, None], places
 
 
-def _labels(value: Value) -> list[str]:
+def _labels(value: AttributeValue) -> list[str]:
     return [] if value is None else value if isinstance(value, list) else [str(value)]
 
 
-def _words(value: Value) -> list[str]:
+def _words(value: AttributeValue) -> list[str]:
     return list(dict.fromkeys(re.findall(r"\w+", " ".join(_labels(value)).casefold())))
 
 
-def fit_fields(table: Table, name: str, rows: Array) -> list[Field]:
+def fit_field_encoders(table: AttributeTable, name: str, rows: Array) -> list[FieldEncoder]:
     """The fields that one attribute gives: none if these rows' values say nothing."""
     column = table.columns[name]
     if isinstance(column, VectorColumn):
@@ -121,45 +127,51 @@ def fit_fields(table: Table, name: str, rows: Array) -> list[Field]:
     return fit(name, values if column.kind == "text" else [values[at] for at in places.tolist()])
 
 
-def _vector_field(name: str, column: VectorColumn, rows: Array) -> list[Field]:
-    projection = Projection.fit(column, rows, MAX_COMPONENTS)
+def _vector_field(name: str, column: VectorColumn, rows: Array) -> list[FieldEncoder]:
+    projection = PcaProjection.fit(column, rows, MAX_COMPONENTS)
     if projection is None:
         return []
     slots = 1 + len(projection.axes)
-    return [Field(name=name, encoding="vector", size=slots, slots=slots, projection=projection)]
+    return [
+        FieldEncoder(name=name, encoding="vector", size=slots, slots=slots, projection=projection)
+    ]
 
 
-def _number_fields(name: str, values: list[Value]) -> list[Field]:
+def _number_fields(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
     numbers = np.array([value for value in values if value is not None], np.float64)
     distinct = len(np.unique(numbers))
     if distinct < 2:
         return []
-    if distinct <= BUCKETS:
+    if distinct <= NUMBER_BUCKETS:
         edges = np.unique(numbers)[:-1]
     else:
-        edges = np.unique(np.quantile(numbers, np.arange(1, BUCKETS) / BUCKETS, method="lower"))
-    bucket = Field(name=name, encoding="bucket", size=len(edges) + 2, edges=tuple(edges))
+        edges = np.unique(
+            np.quantile(numbers, np.arange(1, NUMBER_BUCKETS) / NUMBER_BUCKETS, method="lower")
+        )
+    bucket = FieldEncoder(name=name, encoding="bucket", size=len(edges) + 2, edges=tuple(edges))
     # Whole numbers may be codes (brand 804), whose neighbours in value have nothing in common.
-    may_be_codes = distinct > BUCKETS and bool((numbers == np.round(numbers)).all())
+    may_be_codes = distinct > NUMBER_BUCKETS and bool((numbers == np.round(numbers)).all())
     return [bucket, *(_label_field(name, values) if may_be_codes else [])]
 
 
-def _label_field(name: str, values: list[Value]) -> list[Field]:
+def _label_field(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
     lists = [_labels(value) for value in values]
     uses = Counter(label for labels in lists for label in labels)
-    labels = tuple(label for label, n in uses.most_common(MAX_LABELS) if n >= MIN_USES)
+    labels = tuple(label for label, n in uses.most_common(MAX_LABELS) if n >= MIN_LABEL_COUNT)
     if not labels:
         return []
     is_list = any(isinstance(value, list) for value in values)
     slots = min(max(map(len, lists)), MAX_SLOTS)
     encoding: Literal["label", "labels"] = "labels" if is_list else "label"
-    return [Field(name=name, encoding=encoding, size=len(labels) + 1, slots=slots, labels=labels)]
+    return [
+        FieldEncoder(name=name, encoding=encoding, size=len(labels) + 1, slots=slots, labels=labels)
+    ]
 
 
-def _word_field(name: str, values: list[Value]) -> list[Field]:
+def _word_field(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
     texts = [_words(value)[:MAX_SLOTS] for value in values]
     distinct = len({word for words in texts for word in words})
     if not distinct:
         return []
     size = 1 + min(max(4 * distinct, 256), MAX_WORD_HASHES)
-    return [Field(name=name, encoding="words", size=size, slots=max(map(len, texts)))]
+    return [FieldEncoder(name=name, encoding="words", size=size, slots=max(map(len, texts)))]

@@ -9,7 +9,15 @@ from typing import Self
 
 import numpy as np
 
-from nextpick.data.arrays import Array, Ints, Rows, load_arrays, offsets_of, runs_of, save_arrays
+from nextpick.data.arrays import (
+    Array,
+    Ints,
+    Rows,
+    gather_ragged,
+    lengths_to_offsets,
+    load_arrays,
+    save_arrays,
+)
 
 UNKNOWN = -1
 """The row of an ID that a map does not hold."""
@@ -39,13 +47,13 @@ class IdMap:
         self._hashes, self._hash_rows = hashes.data, hash_rows.data
 
     @classmethod
-    def of(cls, ids: Iterable[str]) -> Self:
+    def from_ids(cls, ids: Iterable[str]) -> Self:
         ids = list(ids)
         encoded = [id_.encode() for id_ in ids]
         hashes = np.fromiter(map(stable_hash, ids), np.int64, len(ids))
         order = np.argsort(hashes).astype(np.int32)
         text = np.frombuffer(b"".join(encoded), np.uint8)
-        return cls(text, offsets_of([len(id_) for id_ in encoded]), hashes[order], order)
+        return cls(text, lengths_to_offsets([len(id_) for id_ in encoded]), hashes[order], order)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -91,7 +99,8 @@ class IdMap:
         rows[theirs["hash_rows"][met]] = own["hash_rows"][places[met]]
         found = np.flatnonzero(rows != UNKNOWN)
         texts = (
-            runs_of(a["text"], a["offsets"], r) for a, r in ((own, rows[found]), (theirs, found))
+            gather_ragged(a["text"], a["offsets"], r)
+            for a, r in ((own, rows[found]), (theirs, found))
         )
         return rows if all(map(np.array_equal, *texts)) else None
 
@@ -100,7 +109,9 @@ class IdMap:
         own, places = self._arrays, np.full(len(self), UNKNOWN, np.int32)
         places[rows] = np.arange(len(rows))
         kept = (places := places[own["hash_rows"]]) != UNKNOWN
-        return IdMap(*runs_of(own["text"], own["offsets"], rows), own["hashes"][kept], places[kept])
+        return IdMap(
+            *gather_ragged(own["text"], own["offsets"], rows), own["hashes"][kept], places[kept]
+        )
 
     def row_of_hash(self, wanted: int) -> int:
         place = bisect_left(self._hashes, wanted)

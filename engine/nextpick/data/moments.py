@@ -10,13 +10,13 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from nextpick.data import spellings
 from nextpick.data.events import EPOCH
-from nextpick.data.zones import read_zone
+from nextpick.data.zones import parse_zone
 
-LONGEST_TEXT = 200
-USUAL_ISO = re.compile(
+MAX_TIME_TEXT_LENGTH = 200
+COMMON_ISO_PATTERN = re.compile(
     rf"{spellings.ISO_DATE}(?:{spellings.ISO_CLOCK}(?:Z|[-+][01]\d:[0-5]\d)?)?", re.ASCII
 )
-USUAL_EPOCH = re.compile(r"(?:\d{10}|\d{13})(?:\.\d+)?")
+COMMON_EPOCH_PATTERN = re.compile(r"(?:\d{10}|\d{13})(?:\.\d+)?")
 NUMBER = re.compile(spellings.NUMBER, re.ASCII)
 COMPACT = re.compile(
     rf"({spellings.COMPACT_YEAR})(\d\d)(\d\d)(?:(\d\d)(\d\d)(\d\d)?)?(?:\.0+)?", re.ASCII
@@ -49,19 +49,19 @@ MONTHS = {
 }
 
 
-def read_moment(value: Any) -> Any:
+def parse_timestamp(value: Any) -> Any:
     """Turn the spellings that pydantic misreads or refuses into what it reads.
 
     Usual ISO 8601 and epoch times pass unchanged, for speed. So does anything that is no time,
     which pydantic then refuses. An ambiguous zone or date is a ValueError.
     """
     if isinstance(value, str):
-        if USUAL_ISO.fullmatch(value):
+        if COMMON_ISO_PATTERN.fullmatch(value):
             return value
     elif not isinstance(value, int | float):
         return value
     text = str(value)
-    if USUAL_EPOCH.fullmatch(text) or len(text) > LONGEST_TEXT:
+    if COMMON_EPOCH_PATTERN.fullmatch(text) or len(text) > MAX_TIME_TEXT_LENGTH:
         return value
     with suppress(ArithmeticError):
         if NUMBER.fullmatch(text):
@@ -76,10 +76,10 @@ def _from_number(text: str) -> datetime | float:
         year, month, day, hour, minute, second = map(int, compact.groups("0"))
         return datetime(year, month, day, hour, minute, second)  # noqa: DTZ001
     number = float(text)
-    if abs(number) < spellings.LEAST_MICROSECONDS:
+    if abs(number) < spellings.MIN_EPOCH_MICROSECONDS:
         # Pydantic tells seconds from milliseconds.
         return number
-    if abs(number) < spellings.LEAST_NANOSECONDS:
+    if abs(number) < spellings.MIN_EPOCH_NANOSECONDS:
         return EPOCH + timedelta(microseconds=round(number))
     return EPOCH + timedelta(microseconds=int(Decimal(text) // 1000))
 
@@ -90,7 +90,7 @@ def _from_text(text: str) -> datetime | None:
     found = UP_TO_ZONE.match(text)
     zone_start = found.end() if found else len(text)
     zone_text = text[zone_start:].strip()
-    zone = read_zone(zone_text)
+    zone = parse_zone(zone_text)
     local = _local_time(_year_first(text[:zone_start]).lower())
     if local is None or not zone_text:
         return local

@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import BaseModel
 
 
-class Saved(BaseModel, frozen=True):
+class JsonModel(BaseModel, frozen=True):
     @classmethod
     def load(cls, path: Path) -> Self:
         return cls.model_validate_json(path.read_bytes())

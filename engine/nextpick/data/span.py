@@ -10,7 +10,7 @@ import numpy as np
 
 from nextpick.data.events import NO_TIME, EventLog, now_micros
 
-LEAST_IGNORED_SHARE = 0.001
+MIN_IGNORED_SHARE = 0.001
 
 
 def data_end(log: EventLog, now: int | None = None) -> int:
@@ -47,5 +47,5 @@ def _ignored_users(users: int) -> int:
 
     The only user of a log is not ignored.
     """
-    ignored = max(math.sqrt(users) / 4, users * LEAST_IGNORED_SHARE)
+    ignored = max(math.sqrt(users) / 4, users * MIN_IGNORED_SHARE)
     return min(math.ceil(ignored), users - 1)

@@ -4,9 +4,9 @@ Files are read in SQL and requests in Python. Both use these, so that they agree
 """
 
 NUMBER = r"-?\d+([.,]\d+)?(e\+?\d+)?"
-LEAST_MILLISECONDS = 10**11
-LEAST_MICROSECONDS = 10**14
-LEAST_NANOSECONDS = 10**17
+MIN_EPOCH_MILLISECONDS = 10**11
+MIN_EPOCH_MICROSECONDS = 10**14
+MIN_EPOCH_NANOSECONDS = 10**17
 """An epoch number's unit is told by its size. Each of these is a day in March 1973."""
 
 COMPACT_YEAR = r"(?:19|20|21)\d\d|9999"

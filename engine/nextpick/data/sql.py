@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from nextpick.temporary import PREFIX, temporary_folder
+from nextpick.temporary import FOLDER_PREFIX, temporary_folder
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 
 @contextmanager
-def open_database(prefix: str = PREFIX) -> Iterator[tuple["DuckDBPyConnection", Path]]:
+def open_database(prefix: str = FOLDER_PREFIX) -> Iterator[tuple["DuckDBPyConnection", Path]]:
     """A database that fetches no extensions, and a folder that it may spill into."""
     # A worker needs DuckDB only to export or erase a user, and it is large.
     import duckdb

@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 
 # fmt: off
-HOURS_EAST = {
+UTC_OFFSET_HOURS = {
     "Z": 0, "UT": 0, "UTC": 0, "GMT": 0,
     # Europe and Africa
     "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MET": 1, "MEST": 2, "MEZ": 1, "MESZ": 2,
@@ -22,10 +22,10 @@ HOURS_EAST = {
 """Abbreviations with one meaning. Each is a fixed offset, so `CET` is +01:00 in July too."""
 # fmt: on
 
-PLACES = {"MSK": "Europe/Moscow"}
+IANA_ZONE_ALIASES = {"MSK": "Europe/Moscow"}
 """Abbreviations whose offset has changed over the years."""
 
-AMBIGUOUS = {
+AMBIGUOUS_ZONES = {
     "AST": {"Atlantic Standard Time": "-04:00", "Arabia Standard Time": "+03:00"},
     "BST": {"British Summer Time": "+01:00", "Bangladesh Standard Time": "+06:00"},
     "CDT": {"Central Daylight Time": "-05:00", "Cuba Daylight Time": "-04:00"},
@@ -44,7 +44,7 @@ AMBIGUOUS = {
     "SST": {"Singapore Standard Time": "+08:00", "Samoa Standard Time": "-11:00"},
 }
 
-OFFSET = re.compile(
+OFFSET_PATTERN = re.compile(
     r"""
     (?:GMT|UTC?)?\ ?
     (?P<sign>[-+])(?P<hours>[01]\d|2[0-3]|\d)
@@ -54,7 +54,7 @@ OFFSET = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
-NAME = re.compile(r"[A-Za-z][\w/+-]{3,}", re.ASCII)
+ZONE_NAME_PATTERN = re.compile(r"[A-Za-z][\w/+-]{3,}", re.ASCII)
 """Shorter names are left out: DuckDB takes `BST` for Dhaka, and has other aliases like it."""
 
 
@@ -62,30 +62,32 @@ class AmbiguousZoneError(ValueError):
     """An abbreviation that stands for several zones. The message lists them."""
 
 
-def read_zone(text: str) -> timedelta | str | None:
+def parse_zone(text: str) -> timedelta | str | None:
     """A zone's offset from UTC, or a name to look up in the IANA database, or else None."""
     upper = text.upper()
-    if upper in HOURS_EAST:
-        return timedelta(hours=HOURS_EAST[upper])
-    if upper in PLACES:
-        return PLACES[upper]
-    if upper in AMBIGUOUS:
-        meanings = (f"{name} ({offset})" for name, offset in AMBIGUOUS[upper].items())
+    if upper in UTC_OFFSET_HOURS:
+        return timedelta(hours=UTC_OFFSET_HOURS[upper])
+    if upper in IANA_ZONE_ALIASES:
+        return IANA_ZONE_ALIASES[upper]
+    if upper in AMBIGUOUS_ZONES:
+        meanings = (f"{name} ({offset})" for name, offset in AMBIGUOUS_ZONES[upper].items())
         raise AmbiguousZoneError(
             f"the time zone {text} is ambiguous: it can mean {' or '.join(meanings)}. "
             f"Replace {text} with the offset that you mean, or with a name such as Europe/London"
         )
-    found = OFFSET.fullmatch(upper)
+    found = OFFSET_PATTERN.fullmatch(upper)
     if found:
         hours, minutes, seconds = (int(part) for part in found.groups("0")[1:])
         offset = timedelta(hours=hours, minutes=minutes, seconds=seconds)
         return -offset if found["sign"] == "-" else offset
-    return text if NAME.fullmatch(text) else None
+    return text if ZONE_NAME_PATTERN.fullmatch(text) else None
 
 
 def is_zone(text: str) -> bool:
     """Whether a text is an offset, a known abbreviation, or a name such as `Europe/London`."""
     upper = text.upper()
-    if upper in HOURS_EAST or upper in PLACES or upper in AMBIGUOUS:
+    if upper in UTC_OFFSET_HOURS or upper in IANA_ZONE_ALIASES or upper in AMBIGUOUS_ZONES:
         return True
-    return bool(OFFSET.fullmatch(upper) or ("/" in text and NAME.fullmatch(text)))
+    return bool(
+        OFFSET_PATTERN.fullmatch(upper) or ("/" in text and ZONE_NAME_PATTERN.fullmatch(text))
+    )

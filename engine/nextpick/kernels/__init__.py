@@ -13,7 +13,7 @@ from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., object])
 EMPTY = -1
-OPTIONS: dict[str, Any] = {
+NUMBA_OPTIONS: dict[str, Any] = {
     "cache": True,
     "nogil": True,
     "error_model": "numpy",
@@ -22,14 +22,14 @@ OPTIONS: dict[str, Any] = {
 
 
 def compiled(function: F) -> F:
-    return cast(F, numba.njit(**OPTIONS)(function))
+    return cast(F, numba.njit(**NUMBA_OPTIONS)(function))
 
 
-def compiled_part(function: F) -> F:
+def compiled_helper(function: F) -> F:
     """For what only kernels call. It needs no way in from Python, and so compiles sooner."""
     return register_jitable(error_model="numpy")(function)
 
 
-def compiled_in_any_order(function: F) -> F:
+def compiled_fastmath(function: F) -> F:
     """Sums may be regrouped, which lets the processor add several terms at once."""
-    return cast(F, numba.njit(**OPTIONS, fastmath={"reassoc", "contract"})(function))
+    return cast(F, numba.njit(**NUMBA_OPTIONS, fastmath={"reassoc", "contract"})(function))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nextpick.data.arrays import Array, Bools, Floats, Ints
-from nextpick.kernels import compiled, compiled_part
+from nextpick.kernels import compiled, compiled_helper
 
 INTEREST, PURCHASE, DISLIKE, RETURN, REMOVAL, NEUTRAL = range(6)
 """The kinds of event. Those up to PURCHASE are positives."""
@@ -41,7 +41,7 @@ def classify_events(
     return kinds, endorses, sizes
 
 
-@compiled_part
+@compiled_helper
 def _take_back(events: Ints, count: int, size: float, weights: Floats, sizes: Array) -> int:
     """Cancel the latest of the first `count` events up to a size, or one event if it is NaN.
 

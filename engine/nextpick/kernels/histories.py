@@ -21,7 +21,7 @@ def gap_buckets(times: Ints) -> Ints:
 
 
 @compiled
-def tails(offsets: Ints, items: Rows, times: Ints, width: int) -> tuple[Rows, Ints]:
+def last_items_and_gaps(offsets: Ints, items: Rows, times: Ints, width: int) -> tuple[Rows, Ints]:
     """The last items, unknown ones too, and their gaps' buckets. Padding comes first."""
     shape = len(offsets) - 1, width
     latest, gaps = np.full(shape, EMPTY, np.int32), np.zeros(shape, np.int64)
@@ -37,7 +37,7 @@ def tails(offsets: Ints, items: Rows, times: Ints, width: int) -> tuple[Rows, In
 
 
 @compiled
-def latest_known(
+def recent_known_items(
     offsets: Ints,
     items: Rows,
     weights: Floats,
@@ -68,7 +68,7 @@ def latest_known(
 
 
 @compiled
-def beside_usual(
+def candidate_and_history_stats(
     figures: Floats, items: Rows, recency: Floats, rows: Rows
 ) -> tuple[Floats, Floats]:
     """[figures, requests, rows], and [figures, requests, 1]: the items' weighted mean.

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from nextpick.data.arrays import Array, Bools, Floats, Rows
-from nextpick.kernels import compiled, compiled_in_any_order
+from nextpick.kernels import compiled, compiled_fastmath
 
-ITEMS_AT_ONCE = 256
+RANKER_BATCH_SIZE = 256
 
 
-@compiled_in_any_order
-def products(vectors: Floats, rows: Rows, queries: Floats) -> Floats:
+@compiled_fastmath
+def dot_products(vectors: Floats, rows: Rows, queries: Floats) -> Floats:
     """Each request's query times the vectors of its rows. Equal vectors get equal scores."""
     scores = np.zeros(rows.shape, np.float32)
     for at in range(len(rows)):
@@ -34,18 +34,18 @@ def ranker_scores(
     that are at it and go right, which the processor does for many items at once.
     """
     scores = np.zeros(features.shape[1], np.float32)
-    places = np.empty(ITEMS_AT_ONCE, np.uint32)
-    for start in range(0, len(scores), ITEMS_AT_ONCE):
-        sums = scores[start : start + ITEMS_AT_ONCE]
+    places = np.empty(RANKER_BATCH_SIZE, np.uint32)
+    for start in range(0, len(scores), RANKER_BATCH_SIZE):
+        sums = scores[start : start + RANKER_BATCH_SIZE]
         for feature, weight in enumerate(weights):
-            values = features[feature][start : start + ITEMS_AT_ONCE]
+            values = features[feature][start : start + RANKER_BATCH_SIZE]
             for item in range(len(sums)):
                 sums[item] += weight * values[item]
         for tree in range(len(splits)):
             places[:], first, span = 0, 0, leaves.shape[1]
             for node, threshold in enumerate(thresholds[tree]):
                 if threshold < np.inf:
-                    values = features[splits[tree, node]][start : start + ITEMS_AT_ONCE]
+                    values = features[splits[tree, node]][start : start + RANKER_BATCH_SIZE]
                     here, step = np.uint32(first), np.uint32(span // 2)
                     for item in range(len(sums)):
                         moves = (places[item] == here) & (values[item] > threshold)
@@ -59,7 +59,7 @@ def ranker_scores(
 
 
 @compiled
-def rescored(rows: Rows, fused: Array, logits: Floats, ranked: Bools) -> Array:
+def apply_ranker_scores(rows: Rows, fused: Array, logits: Floats, ranked: Bools) -> Array:
     """Where `ranked`, the first items get their softmax shares, on top of the last one's score.
 
     That keeps them above any items that follow.

@@ -3,17 +3,17 @@
 import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Ints, Rows
-from nextpick.kernels import EMPTY, compiled, compiled_part
+from nextpick.kernels import EMPTY, compiled, compiled_helper
 
-BANDS, FEW_PLACES = 256, 300
-LANES_PER_ITEM, HALVINGS = 4, 8
-LOWEST = float(np.finfo(np.float32).min)
-ROUNDING = 1e-5
+SCORE_BANDS, MAX_INSERTION_SORT_SIZE = 256, 300
+LANES_PER_ITEM, BISECTION_STEPS = 4, 8
+LOWEST_FLOAT32 = float(np.finfo(np.float32).min)
+ROUNDING_TOLERANCE = 1e-5
 """A matrix product rounds differently for each size of batch, so a shortlist errs on this side."""
 
 
 @compiled
-def without_bits(bitmap: Array, rows: Rows) -> Array:
+def clear_bits(bitmap: Array, rows: Rows) -> Array:
     left = bitmap.copy()
     for row in rows:
         if row >= 0:
@@ -21,7 +21,7 @@ def without_bits(bitmap: Array, rows: Rows) -> Array:
     return left
 
 
-@compiled_part
+@compiled_helper
 def _allows(bitmap: Array, row: int) -> bool:
     return (bitmap[np.uint32(row >> 3)] >> (row & 7)) & 1 == 1  # type: ignore[no-any-return]
 
@@ -49,21 +49,27 @@ def all_allowed(rows: Rows, bitmaps: Array) -> bool:
     return allowed
 
 
-@compiled_part
+@compiled_helper
 def _roughly_best(rows: Rows, scores: Array, count: int) -> Rows:
     """A counting sort into bands of score, cut after the band that completes `count`."""
     low, high = np.inf, -np.inf
     for place in range(len(rows)):
         if rows[place] >= 0:
             low, high = min(low, scores[place]), max(high, scores[place])
-    scale = (BANDS - 1) / (high - low) if high > low else 0.0
-    bands, starts = np.empty(len(rows), np.uint32), np.zeros(BANDS + 2, np.uint32)
+    scale = (SCORE_BANDS - 1) / (high - low) if high > low else 0.0
+    bands, starts = np.empty(len(rows), np.uint32), np.zeros(SCORE_BANDS + 2, np.uint32)
     for place in range(len(rows)):
         band = (high - scores[place]) * scale
-        bands[place] = BANDS if rows[place] < 0 else int(band) if 0 <= band < BANDS else BANDS - 1
+        bands[place] = (
+            SCORE_BANDS
+            if rows[place] < 0
+            else int(band)
+            if 0 <= band < SCORE_BANDS
+            else SCORE_BANDS - 1
+        )
         starts[bands[place] + 1] += 1
     kept = 0
-    while kept < BANDS and starts[kept] < count:
+    while kept < SCORE_BANDS and starts[kept] < count:
         kept += 1
         starts[kept] += starts[kept - 1]
     places = np.empty(starts[kept], np.int32)
@@ -74,11 +80,11 @@ def _roughly_best(rows: Rows, scores: Array, count: int) -> Rows:
     return places
 
 
-@compiled_part
+@compiled_helper
 def _best_places(rows: Rows, scores: Array, ties: Ints, count: int) -> Rows:
     """Shell's sort of places that are roughly in order. Few need only its last pass."""
     places = _roughly_best(rows, scores, count)
-    gap = len(places) // 4 if len(places) > FEW_PLACES else 1
+    gap = len(places) // 4 if len(places) > MAX_INSERTION_SORT_SIZE else 1
     while gap:
         for at in range(gap, len(places)):
             place, slot = places[at], at
@@ -97,7 +103,7 @@ def _best_places(rows: Rows, scores: Array, ties: Ints, count: int) -> Rows:
 
 
 @compiled
-def best_of(rows: Rows, scores: Array, ties: Ints, count: int) -> tuple[Rows, Array, Rows]:
+def top_k(rows: Rows, scores: Array, ties: Ints, count: int) -> tuple[Rows, Array, Rows]:
     """Each request's `count` highest scores, best first: their rows, scores and places."""
     shape = len(rows), count
     best, values = np.full(shape, EMPTY, np.int32), np.zeros(shape, scores.dtype)
@@ -109,7 +115,7 @@ def best_of(rows: Rows, scores: Array, ties: Ints, count: int) -> tuple[Rows, Ar
     return best, values, places
 
 
-@compiled_part
+@compiled_helper
 def _bar_reached_by(peaks: Floats, count: int) -> float:
     """A bar that `count` of the finite peaks reach, and not many more; or one that all do."""
     low, high, finite = np.float32(np.inf), np.float32(-np.inf), 0
@@ -117,17 +123,17 @@ def _bar_reached_by(peaks: Floats, count: int) -> float:
         if peak > -np.inf:
             low, high, finite = min(low, peak), max(high, peak), finite + 1
     if finite < count:
-        return LOWEST
-    slack = ROUNDING * max(abs(low), abs(high))
-    for _ in range(HALVINGS):
+        return LOWEST_FLOAT32
+    slack = ROUNDING_TOLERANCE * max(abs(low), abs(high))
+    for _ in range(BISECTION_STEPS):
         middle, reaching = np.float32((low + high) / 2), np.int32(0)
         for place in range(len(peaks)):
             reaching += np.int32(peaks[place] >= middle)
         low, high = (middle, high) if reaching >= count else (low, middle)
-    return max(float(low - slack), LOWEST)
+    return max(float(low - slack), LOWEST_FLOAT32)
 
 
-@compiled_part
+@compiled_helper
 def _shortlist(scores: Floats, count: int, places: Rows) -> int:
     """Write rising places that include the `count` best and their ties, and say how many.
 
@@ -154,7 +160,7 @@ def _shortlist(scores: Floats, count: int, places: Rows) -> int:
 
 
 @compiled
-def shortlists(rows: Rows, scores: Floats, bitmaps: Array, count: int) -> Rows:
+def shortlist_top_k(rows: Rows, scores: Floats, bitmaps: Array, count: int) -> Rows:
     """Allowed items among which are the `count` best, in no order. Spoils `scores`.
 
     `scores` is [requests, rows], and the rows are sorted.
@@ -185,7 +191,7 @@ def shortlists(rows: Rows, scores: Floats, bitmaps: Array, count: int) -> Rows:
 
 
 @compiled
-def best_of_runs(
+def top_k_ragged(
     starts: Ints, rows: Rows, sums: Floats, prior: Floats, bitmaps: Array, ties: Ints, count: int
 ) -> tuple[Rows, Floats]:
     """From each request's run of items, the allowed ones with the highest sum plus prior."""

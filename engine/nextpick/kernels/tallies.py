@@ -7,16 +7,16 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.data.events import NO_TIME
-from nextpick.kernels import EMPTY, compiled, compiled_part
+from nextpick.kernels import EMPTY, compiled, compiled_helper
 
-ITEMS_PER_ENTRY = 6
+MAX_DENSE_ITEMS_PER_ENTRY = 6
 """With up to so many items for each term of a sum, a plain array is quicker than a table."""
 
-ROOMY = 32
+LOOKUP_SLOTS_PER_KEY = 32
 """Slots for each key in a table that is mostly asked for keys which it lacks."""
 
 
-@compiled_part
+@compiled_helper
 def _table_for(slots: int) -> Rows:
     size = 16
     while size < slots:
@@ -26,7 +26,7 @@ def _table_for(slots: int) -> Rows:
     return table
 
 
-@compiled_part
+@compiled_helper
 def _slot_of(table: Rows, key: int) -> np.uint32:
     """The slot that holds a key, or the free one that would. A table is never full."""
     slot = np.uint32((key * 40503) & (len(table) - 1))
@@ -35,14 +35,14 @@ def _slot_of(table: Rows, key: int) -> np.uint32:
     return slot
 
 
-@compiled_part
+@compiled_helper
 def _claim(table: Rows, key: int) -> np.uint32:
     slot = _slot_of(table, key)
     table[slot] = key
     return slot
 
 
-@compiled_part
+@compiled_helper
 def _edges(offsets: Ints, source: int) -> tuple[int, int]:
     return (offsets[source], offsets[source + 1]) if 0 <= source < len(offsets) - 1 else (0, 0)
 
@@ -61,7 +61,7 @@ def sum_neighbours(
     starts = np.zeros(len(sources) + 1, np.int64)
     rows, sums, size = np.empty(room, np.int32), np.empty(room, np.float32), 0
     for at in range(len(sources)):
-        plain = items <= ITEMS_PER_ENTRY * entries[at]
+        plain = items <= MAX_DENSE_ITEMS_PER_ENTRY * entries[at]
         table = _table_for(0 if plain else 2 * entries[at])
         own = np.zeros(items if plain else len(table), np.float32)
         for place, source in enumerate(sources[at]):
@@ -81,7 +81,7 @@ def sum_neighbours(
     return starts, rows[:size], sums[:size]
 
 
-@compiled_part
+@compiled_helper
 def _enter(table: Rows, rows: Rows, slots: Array, values: Floats, start: float) -> None:
     """Give each row a slot, whose value begins at `start`."""
     for place, row in enumerate(rows):
@@ -89,7 +89,7 @@ def _enter(table: Rows, rows: Rows, slots: Array, values: Floats, start: float) 
         values[slots[place]] = start
 
 
-@compiled_part
+@compiled_helper
 def _collect(table: Rows, slots: Array, values: Floats, found: Floats) -> None:
     """Read the slots' values, and leave the table empty for the next request."""
     for place, slot in enumerate(slots):
@@ -97,12 +97,15 @@ def _collect(table: Rows, slots: Array, values: Floats, found: Floats) -> None:
 
 
 @compiled
-def sums_at(
+def sum_neighbours_for_items(
     sources: Rows, strengths: Floats, offsets: Ints, neighbours: Rows, weights: Floats, wanted: Rows
 ) -> Floats:
     """What `sum_neighbours` gives the wanted items. Any other's terms go to a free slot."""
     found = np.zeros(wanted.shape, np.float32)
-    table, slots = _table_for(ROOMY * wanted.shape[1]), np.empty(wanted.shape[1], np.uint32)
+    table, slots = (
+        _table_for(LOOKUP_SLOTS_PER_KEY * wanted.shape[1]),
+        np.empty(wanted.shape[1], np.uint32),
+    )
     sums = np.zeros(len(table), np.float32)
     for at in range(len(sources)):
         _enter(table, wanted[at], slots, sums, 0.0)
@@ -116,10 +119,15 @@ def sums_at(
 
 
 @compiled
-def look_up(starts: Ints, rows: Rows, values: Floats, wanted: Rows, missing: float) -> Floats:
+def look_up_ragged(
+    starts: Ints, rows: Rows, values: Floats, wanted: Rows, missing: float
+) -> Floats:
     """The value that each request's run has for each of its wanted items."""
     found = np.empty(wanted.shape, np.float32)
-    table, slots = _table_for(ROOMY * wanted.shape[1]), np.empty(wanted.shape[1], np.uint32)
+    table, slots = (
+        _table_for(LOOKUP_SLOTS_PER_KEY * wanted.shape[1]),
+        np.empty(wanted.shape[1], np.uint32),
+    )
     held = np.empty(len(table), np.float32)
     for at in range(len(wanted)):
         _enter(table, wanted[at], slots, held, missing)

@@ -13,12 +13,17 @@ from pydantic import (
     model_validator,
 )
 
-from nextpick.catalogue.values import from_json, shape_of
+from nextpick.catalogue.values import infer_shape, value_from_json
 from nextpick.data.events import to_micros
-from nextpick.data.listing import STATES
-from nextpick.inputs import Id, Moment, Number
+from nextpick.data.listing import ELIGIBILITY_COLUMNS
+from nextpick.inputs import Id, Number, Timestamp
 
-MAX_ATTRIBUTES, MAX_NAME, MAX_TEXT, MAX_ELEMENTS = 200, 200, 100_000, 10_000
+MAX_ATTRIBUTES, MAX_ATTRIBUTE_NAME_LENGTH, MAX_ATTRIBUTE_TEXT_LENGTH, MAX_ATTRIBUTE_ELEMENTS = (
+    200,
+    200,
+    100_000,
+    10_000,
+)
 
 
 def _check_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -28,37 +33,42 @@ def _check_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
     }
     for name, value in attributes.items():
         parts = value if isinstance(value, list) else [value]
-        if name in STATES or name.startswith("$"):
+        if name in ELIGIBILITY_COLUMNS or name.startswith("$"):
             raise ValueError(f"an attribute cannot be called {name!r}")
-        if len(parts) > MAX_ELEMENTS or sum(len(p) for p in parts if isinstance(p, str)) > MAX_TEXT:
+        if (
+            len(parts) > MAX_ATTRIBUTE_ELEMENTS
+            or sum(len(p) for p in parts if isinstance(p, str)) > MAX_ATTRIBUTE_TEXT_LENGTH
+        ):
             raise ValueError(
-                f"{name!r} is over {MAX_ELEMENTS:,} elements or {MAX_TEXT:,} characters"
+                f"{name!r} is over {MAX_ATTRIBUTE_ELEMENTS:,} elements or {MAX_ATTRIBUTE_TEXT_LENGTH:,} characters"
             )
         if any(type(part) is int and not -(2**63) <= part < 2**63 for part in parts):
             raise ValueError(f"{name!r} has an integer of over 64 bits; send it as text")
         if isinstance(value, dict):
             raise ValueError(f"{name!r} is an object; give each of its fields a name of its own")
         # Whether it fits the attribute's kind is for the catalogue to say.
-        from_json(name, shape_of(name, value), value)
+        value_from_json(name, infer_shape(name, value), value)
     return attributes
 
 
 AttributeValues = Annotated[
-    dict[Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME)], Any],
+    dict[
+        Annotated[str, StringConstraints(min_length=1, max_length=MAX_ATTRIBUTE_NAME_LENGTH)], Any
+    ],
     Field(max_length=MAX_ATTRIBUTES, description="Text, numbers, booleans, lists or vectors."),
     AfterValidator(_check_attributes),
 ]
 
 
-class Body(BaseModel):
+class StrictBody(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class NewEvent(Body):
+class NewEvent(StrictBody):
     user: Id
     item: Id = Field(description="It need not be known to the model.")
     type: Id | None = None
-    time: Moment | None = Field(
+    time: Timestamp | None = Field(
         default=None,
         description="ISO 8601 (UTC without a zone), epoch seconds or milliseconds. Default: now.",
     )
@@ -68,13 +78,13 @@ class NewEvent(Body):
     request_id: Id | None = Field(default=None, description="The answer that led to this event.")
 
 
-class ItemEdit(Body):
+class ItemEdit(StrictBody):
     """In a PATCH, what is left out stays, and null removes."""
 
     id: Id
     hidden: StrictBool | None = None
-    available_from: Moment | None = None
-    available_until: Moment | None = None
+    available_from: Timestamp | None = None
+    available_until: Timestamp | None = None
     attributes: AttributeValues | None = None
 
     @model_validator(mode="after")
@@ -85,21 +95,21 @@ class ItemEdit(Body):
         return self
 
 
-class UserEdit(Body):
+class UserEdit(StrictBody):
     id: Id
     attributes: AttributeValues
 
 
-class Merge(Body):
+class UserMerge(StrictBody):
     visitor: Id = Field(alias="from")
     into: Id
 
 
-class Accepted(BaseModel):
+class WriteReceipt(BaseModel):
     accepted: int
 
 
-class EventReceipt(Accepted):
+class EventReceipt(WriteReceipt):
     duplicates: int
 
 

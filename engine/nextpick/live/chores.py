@@ -11,14 +11,14 @@ from nextpick import forks
 from nextpick.errors import NextpickError
 
 POLL_SECONDS = 0.2
-PARTING_SECONDS = 2.0
+SHUTDOWN_WAIT_SECONDS = 2.0
 """A step that takes longer, such as loading a large version, is not waited for at the end."""
 
 log = logging.getLogger("nextpick")
 
 
 @contextmanager
-def repeating(*steps: Callable[[], None], seconds: float = POLL_SECONDS) -> Iterator[None]:
+def run_periodically(*steps: Callable[[], None], seconds: float = POLL_SECONDS) -> Iterator[None]:
     stop = threading.Event()
     process = os.getpid()
     threads = [
@@ -32,7 +32,7 @@ def repeating(*steps: Callable[[], None], seconds: float = POLL_SECONDS) -> Iter
         # A forked child has none of the threads.
         if os.getpid() == process:
             stop.set()
-            deadline = time.monotonic() + PARTING_SECONDS
+            deadline = time.monotonic() + SHUTDOWN_WAIT_SECONDS
             for thread in threads:
                 thread.join(max(deadline - time.monotonic(), 0))
 
@@ -41,7 +41,7 @@ def _repeat(step: Callable[[], None], seconds: float, stop: threading.Event) -> 
     """A failure is logged once, however long it lasts."""
     last = ""
     while not stop.wait(seconds):
-        with forks.steps.working():
+        with forks.background_guard.block_forks():
             try:
                 if not stop.is_set():
                     step()

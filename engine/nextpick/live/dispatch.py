@@ -5,54 +5,58 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from nextpick.answering.answers import Explanation, Recommendation
-from nextpick.answering.query import ExplainQuery, ListQuery, Paged, Query, SimilarQuery
+from nextpick.answering.query import ExplainQuery, ListQuery, PagedQuery, Query, SimilarQuery
 from nextpick.answering.recommender import Recommender
-from nextpick.answering.steps import Steps
+from nextpick.answering.steps import Batchable
 from nextpick.data.ids import stable_hash
 from nextpick.errors import InputError, ParameterError
-from nextpick.live.live import Live
+from nextpick.live.live import Runtime
 from nextpick.live.warming import warm_up
-from nextpick.measuring.trials import Arm, Trial, arms_of
+from nextpick.measuring.trials import Assignment, ExperimentArm, build_experiment_arms
 
 log = logging.getLogger("nextpick")
 
 
-class Dispatcher:
-    def __init__(self, live: Live) -> None:
-        self.live, settings = live, live.settings
-        experiments = {} if live.pinned else settings.experiments
-        self.trials = {name: Trial(name, each) for name, each in experiments.items()}
+class ExperimentRouter:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime, settings = runtime, runtime.settings
+        experiments = {} if runtime.pinned_version else settings.experiments
+        self.assignments = {name: Assignment(name, each) for name, each in experiments.items()}
         self.suspended: dict[str, str] = {}
         """Why each experiment that cannot run cannot. Its users get the usual lists."""
-        self._lives: dict[str | None, Live] = {None: live}
-        for trial in self.trials.values():
+        self._lives: dict[str | None, Runtime] = {None: runtime}
+        for trial in self.assignments.values():
             self._load_versions(trial)
-        self._arms = arms_of(experiments, settings.scenarios)
+        self._arms = build_experiment_arms(experiments, settings.scenarios)
 
-    def answer(self, query: ListQuery) -> Steps[Recommendation]:
+    def answer(self, query: ListQuery) -> Batchable[Recommendation]:
         if isinstance(query, Query):
             return self._recommender_for(query).recommend(query)
         if isinstance(query, SimilarQuery):
             return self._recommender_for(query).similar(query)
-        return self.live.recommender.rank(query)
+        return self.runtime.recommender.rank(query)
 
-    def explain(self, query: ExplainQuery) -> Steps[Explanation]:
+    def explain(self, query: ExplainQuery) -> Batchable[Explanation]:
         return self._recommender_for(query).explain(query)
 
     @contextmanager
-    def following(self) -> Iterator[None]:
+    def sync_in_background(self) -> Iterator[None]:
         """Every version that it answers from is warm, and kept current."""
         with ExitStack() as stack:
-            for live in self._lives.values():
-                warm_up(live.view)
-                stack.enter_context(live.following())
+            for runtime in self._lives.values():
+                warm_up(runtime.state)
+                stack.enter_context(runtime.sync_in_background())
             yield
 
-    def _recommender_for(self, query: Paged) -> Recommender:
+    def _recommender_for(self, query: PagedQuery) -> Recommender:
         arm = self._arm_for(query)
-        return self.live.recommender if arm is None else self._lives[arm.version].under(arm)
+        return (
+            self.runtime.recommender
+            if arm is None
+            else self._lives[arm.version].recommender_for(arm)
+        )
 
-    def _arm_for(self, query: Paged) -> Arm | None:
+    def _arm_for(self, query: PagedQuery) -> ExperimentArm | None:
         arms = self._arms_for(query)
         if query.variant is not None:
             if query.variant not in arms:
@@ -62,23 +66,25 @@ class Dispatcher:
             return arms[query.variant]
         if not arms or query.user is None or query.paths:
             return None
-        trial = self.trials[next(iter(arms.values())).experiment]
-        return arms[trial.variant_of(stable_hash(query.user))]
+        trial = self.assignments[next(iter(arms.values())).experiment]
+        return arms[trial.assign_variant(stable_hash(query.user))]
 
-    def _arms_for(self, query: Paged) -> dict[str, Arm]:
+    def _arms_for(self, query: PagedQuery) -> dict[str, ExperimentArm]:
         if arms := self._arms.get(query.scenario):
-            trial = self.trials[next(iter(arms.values())).experiment]
+            trial = self.assignments[next(iter(arms.values())).experiment]
             covered = trial.experiment.scenarios or isinstance(query, Query)
             if covered and trial.name not in self.suspended:
                 return arms
         return {}
 
-    def _load_versions(self, trial: Trial) -> None:
+    def _load_versions(self, trial: Assignment) -> None:
         """A version that has gone must not keep the service from starting."""
         try:
             for variant in trial.experiment.variants.values():
                 if (version := variant.version) not in self._lives:
-                    self._lives[version] = Live(self.live.settings, self.live.store, version)
+                    self._lives[version] = Runtime(
+                        self.runtime.settings, self.runtime.store, version
+                    )
         except InputError as error:
             self.suspended[trial.name] = str(error)
             log.error("The experiment %s is suspended: %s", trial.name, error)

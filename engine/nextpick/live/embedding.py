@@ -7,33 +7,33 @@ import numpy as np
 
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.arrays import NO_ROWS, Rows
-from nextpick.data.attributes import Table
-from nextpick.data.features import Features, Vocabulary
-from nextpick.paths.overlay import Overlay
+from nextpick.data.attributes import AttributeTable
+from nextpick.data.features import TokenFeatures, Vocabulary
+from nextpick.paths.overlay import NewItemOverlay
 from nextpick.versions.version import Version
 
 log = logging.getLogger("nextpick")
 
 
-class Embedder:
+class NewItemEmbedder:
     """Of more than `limit` such items, those that were edited last are kept."""
 
     def __init__(self, version: Version, catalogue: Catalogue, limit: int) -> None:
         self._version, self._limit, self._warned = version, limit, False
-        self._queue, self._ties = NO_ROWS, version.ties
+        self._queue, self._ties = NO_ROWS, version.tie_breakers
         self._overlays = self._embed(catalogue, NO_ROWS)
 
-    def cover(self, catalogue: Catalogue, changed: Rows) -> Version:
+    def extend_version(self, catalogue: Catalogue, changed: Rows) -> Version:
         """The version with paths for the whole catalogue, in which these items have changed."""
         version = self._version
-        if len(catalogue) == len(version.ties):
+        if len(catalogue) == len(version.tie_breakers):
             return version
-        if len(changed := changed[changed >= len(version.ties)]):
+        if len(changed := changed[changed >= len(version.tie_breakers)]):
             self._take_in(catalogue, changed)
         if len(ties := self._ties) != len(catalogue):
-            ties = self._ties = np.concatenate((version.ties, catalogue.ids.later_hashes))
+            ties = self._ties = np.concatenate((version.tie_breakers, catalogue.ids.added_hashes))
         paths = {n: path.with_overlay(self._overlays[n], ties) for n, path in version.paths.items()}
-        return replace(version, ties=ties, paths=paths)
+        return replace(version, tie_breakers=ties, paths=paths)
 
     def _take_in(self, catalogue: Catalogue, changed: Rows) -> None:
         wanted = changed[catalogue.are_present(changed)]
@@ -48,21 +48,21 @@ class Embedder:
         self._queue = queue[-self._limit :]
         newer, kept = self._embed(catalogue, np.sort(wanted[-self._limit :])), np.sort(self._queue)
         self._overlays = {
-            name: each.joined(newer[name], kept) for name, each in self._overlays.items()
+            name: each.merge(newer[name], kept) for name, each in self._overlays.items()
         }
 
-    def _embed(self, catalogue: Catalogue, rows: Rows) -> dict[str, Overlay]:
-        table, version = catalogue.table(rows), self._version
+    def _embed(self, catalogue: Catalogue, rows: Rows) -> dict[str, NewItemOverlay]:
+        table, version = catalogue.to_table(rows), self._version
         features = {
             key: _encode(words, table, catalogue) for key, words in version.vocabularies.items()
         }
         return {
-            name: Overlay(rows, path.overlay_arrays(features[path.reads_all_labels]))
+            name: NewItemOverlay(rows, path.overlay_arrays(features[path.reads_all_labels]))
             for name, path in version.paths.items()
         }
 
 
-def _encode(vocabulary: Vocabulary, table: Table, catalogue: Catalogue) -> Features:
+def _encode(vocabulary: Vocabulary, table: AttributeTable, catalogue: Catalogue) -> TokenFeatures:
     """After a rollback, the catalogue's vectors may come from another model than the version's."""
     unusable = {
         field.name
@@ -71,4 +71,4 @@ def _encode(vocabulary: Vocabulary, table: Table, catalogue: Catalogue) -> Featu
         and catalogue.shapes.get(field.name) != ("vector", len(field.projection.centre))
     }
     columns = {name: column for name, column in table.columns.items() if name not in unusable}
-    return vocabulary.encode(Table(table.ids, columns))
+    return vocabulary.encode(AttributeTable(table.ids, columns))

@@ -12,57 +12,59 @@ from typing import Any, NamedTuple
 import orjson
 
 from nextpick.answering.answers import Recommendation
-from nextpick.answering.batch import MOST_AT_ONCE
-from nextpick.answering.brief import brief_of
+from nextpick.answering.batch import REQUEST_BATCH_SIZE
+from nextpick.answering.brief import build_options
 from nextpick.answering.query import Query
-from nextpick.answering.steps import all_completed
-from nextpick.buckets import bucket_url, using_bucket
+from nextpick.answering.steps import run_batch_or_raise
+from nextpick.buckets import bucket_url, open_bucket
 from nextpick.data.ids import stable_hash
 from nextpick.data.sql import load_rows, open_database
 from nextpick.errors import InputError, NextpickError
-from nextpick.live.live import Live
-from nextpick.permissions import users_umask
-from nextpick.stores.health import PAUSE_SECONDS
+from nextpick.live.live import Runtime
+from nextpick.permissions import original_umask
+from nextpick.stores.health import READ_PAUSE_SECONDS
 from nextpick.temporary import temporary_folder
-from nextpick.terminal import with_progress
+from nextpick.terminal import track_progress
 
-OWN_COLUMNS = {"user": "VARCHAR", "rank": "INTEGER", "item": "VARCHAR", "score": "DOUBLE"}
-TYPES = {"number": "DOUBLE", "boolean": "BOOLEAN", "list": "VARCHAR[]", "vector": "FLOAT[]"}
-SYNC_EVERY = 8 * MOST_AT_ONCE
-ATTEMPTS = 30
+BASE_COLUMNS = {"user": "VARCHAR", "rank": "INTEGER", "item": "VARCHAR", "score": "DOUBLE"}
+SQL_TYPES = {"number": "DOUBLE", "boolean": "BOOLEAN", "list": "VARCHAR[]", "vector": "FLOAT[]"}
+USERS_PER_SYNC = 8 * REQUEST_BATCH_SIZE
+MAX_ATTEMPTS = 30
 """About a second apart, which outlasts a failover in Redis's default settings."""
-FORMULA = re.compile(r"\A(?![-+][0-9]+\Z)(?=[-+=@\t\r])|(?<=[;\t\r\n])(?=[-+=@])")
+FORMULA_START = re.compile(r"\A(?![-+][0-9]+\Z)(?=[-+=@\t\r])|(?<=[;\t\r\n])(?=[-+=@])")
 """Where a formula could begin. Many spreadsheets split a line at semicolons, not at commas."""
 
-Rows = Iterable[list[Any]]
+ExportRows = Iterable[list[Any]]
 
 
-class Shard(NamedTuple):
+class ExportShard(NamedTuple):
     """Each user is in one of the shards, by their ID alone."""
 
-    place: int = 0
-    among: int = 1
+    number: int = 0
+    total: int = 1
 
     def has(self, user: str) -> bool:
-        return self.among == 1 or stable_hash(user) % self.among == self.place
+        return self.total == 1 or stable_hash(user) % self.total == self.number
 
 
-def export_lists(live: Live, query: Query, out: Path, shard: Shard) -> dict[str, Any]:
+def export_recommendations(
+    runtime: Runtime, query: Query, out: Path, shard: ExportShard
+) -> dict[str, Any]:
     """The file appears whole or not at all. All its lists come from one version."""
     if (write := WRITERS.get(out.suffix.lower())) is None:
         raise InputError(f"--out must end in one of {', '.join(WRITERS)}, which says its format.")
-    columns, result = _columns(live, query), {"users": 0, "rows": 0}
+    columns, result = _columns(runtime, query), {"users": 0, "rows": 0}
 
     def rows() -> Iterator[list[Any]]:
-        for answer in _answers(live, query, _users(live, shard)):
+        for answer in _answers(runtime, query, _users(runtime, shard)):
             result["users"] += 1
             result["rows"] += len(answer.items)
             for rank, item in enumerate(answer.items, 1):
                 yield [answer.user, rank, item.id, item.score, *(item.attributes or {}).values()]
 
-    with users_umask(), _writing(out) as pending:
+    with original_umask(), _writing(out) as pending:
         write(pending, columns, rows())
-    return {"out": bucket_url(out) or str(out), "model": live.view.version.name, **result}
+    return {"out": bucket_url(out) or str(out), "model": runtime.state.version.name, **result}
 
 
 @contextmanager
@@ -77,65 +79,65 @@ def _writing(out: Path) -> Iterator[Path]:
         if url is None:
             pending.replace(out)
         else:
-            with using_bucket(url) as files:
+            with open_bucket(url) as files:
                 files.put_file(str(pending), url)
 
 
 def _check_bucket(url: str, bucket: str) -> None:
     try:
-        with using_bucket(url) as files:
+        with open_bucket(url) as files:
             files.call_s3("head_bucket", Bucket=bucket)
     except FileNotFoundError:
         raise InputError(f"Cannot write {url}. Give --out a bucket that exists.") from None
 
 
-def _answers(live: Live, query: Query, users: list[str]) -> Iterator[Recommendation]:
-    for place in with_progress(len(users), "users"):
-        if place % SYNC_EVERY == 0:
-            live.sync()
-        if place % MOST_AT_ONCE == 0:
-            some = users[place : place + MOST_AT_ONCE]
-            yield from _undegraded(live, [query.model_copy(update={"user": u}) for u in some])
+def _answers(runtime: Runtime, query: Query, users: list[str]) -> Iterator[Recommendation]:
+    for place in track_progress(len(users), "users"):
+        if place % USERS_PER_SYNC == 0:
+            runtime.sync()
+        if place % REQUEST_BATCH_SIZE == 0:
+            some = users[place : place + REQUEST_BATCH_SIZE]
+            yield from _undegraded(runtime, [query.model_copy(update={"user": u}) for u in some])
 
 
-def _undegraded(live: Live, queries: list[Query]) -> list[Recommendation]:
-    for _ in range(ATTEMPTS):
-        answers = all_completed(list(map(live.recommender.recommend, queries)))
+def _undegraded(runtime: Runtime, queries: list[Query]) -> list[Recommendation]:
+    for _ in range(MAX_ATTEMPTS):
+        answers = run_batch_or_raise(list(map(runtime.recommender.recommend, queries)))
         if not (reasons := {reason for answer in answers for reason in answer.degraded}):
             return answers
-        if not live.store.health.reads_paused:
+        if not runtime.store.breaker.reads_paused:
             break
-        sleep(PAUSE_SECONDS)
+        sleep(READ_PAUSE_SECONDS)
     raise NextpickError(f"Nothing was written: {', '.join(sorted(reasons))}. Try again.")
 
 
-def _columns(live: Live, query: Query) -> dict[str, str]:
-    columns = dict(OWN_COLUMNS)
-    for field in dict.fromkeys(brief_of(live.view, query).fields):
+def _columns(runtime: Runtime, query: Query) -> dict[str, str]:
+    columns = dict(BASE_COLUMNS)
+    for field in dict.fromkeys(build_options(runtime.state, query).fields):
         name = field
         while name.lower() in map(str.lower, columns):
             name = f"item_{name}"
-        columns[name] = TYPES.get(live.view.catalogue.attributes[field].kind, "VARCHAR")
+        columns[name] = SQL_TYPES.get(runtime.state.catalogue.attributes[field].kind, "VARCHAR")
     return columns
 
 
-def _users(live: Live, shard: Shard) -> list[str]:
+def _users(runtime: Runtime, shard: ExportShard) -> list[str]:
     """Everyone of whom something is held, but for sessions that stand in for a missing user."""
-    version, owners = live.view.version, live.view.owners
+    version, owners = runtime.state.version, runtime.state.user_rows
     users = {user for user in version.data.users.ids if shard.has(user) and owners.rows(user)}
-    with_events = (event.user for events in live.store.all_events() for event in events)
-    users.update(filter(shard.has, chain(with_events, live.store.all_users())))
-    stand_in = version.origin.stand_in
+    with_events = (event.user for events in runtime.store.all_events() for event in events)
+    users.update(filter(shard.has, chain(with_events, runtime.store.all_users())))
+    stand_in = version.watermark.stand_in
     return sorted(user for user in users if stand_in is None or not user.startswith(stand_in))
 
 
-def _write_json_lines(path: Path, columns: dict[str, str], rows: Rows) -> None:
+def _write_json_lines(path: Path, columns: dict[str, str], rows: ExportRows) -> None:
     with path.open("wb") as file:
         for row in rows:
             file.write(orjson.dumps(dict(zip(columns, row, strict=True))) + b"\n")
 
 
-def _write_csv(path: Path, columns: dict[str, str], rows: Rows) -> None:
+def _write_csv(path: Path, columns: dict[str, str], rows: ExportRows) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_cell, columns))
@@ -145,16 +147,16 @@ def _write_csv(path: Path, columns: dict[str, str], rows: Rows) -> None:
 def _cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula. A signed integer is none."""
     value = "|".join(map(str, value)) if isinstance(value, list) else value
-    return FORMULA.sub("'", value) if isinstance(value, str) else value
+    return FORMULA_START.sub("'", value) if isinstance(value, str) else value
 
 
-def _write_parquet(path: Path, columns: dict[str, str], rows: Rows) -> None:
+def _write_parquet(path: Path, columns: dict[str, str], rows: ExportRows) -> None:
     with open_database() as database:
         load_rows(database, "lists", columns, rows)
         database[0].execute("COPY lists TO ? (FORMAT parquet)", [str(path)])
 
 
-WRITERS: dict[str, Callable[[Path, dict[str, str], Rows], None]] = {
+WRITERS: dict[str, Callable[[Path, dict[str, str], ExportRows], None]] = {
     ".parquet": _write_parquet,
     ".csv": _write_csv,
     ".jsonl": _write_json_lines,

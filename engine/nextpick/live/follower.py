@@ -6,21 +6,21 @@ from itertools import compress
 
 import numpy as np
 
-from nextpick.answering.trend import LEAST_COUNT, Trend
-from nextpick.answering.view import View
+from nextpick.answering.trend import MIN_TREND_COUNT, Trend
+from nextpick.answering.view import ServingState
 from nextpick.catalogue.catalogue import Catalogue
-from nextpick.catalogue.edits import edits_in
-from nextpick.catalogue.stock import Stock
+from nextpick.catalogue.edits import parse_edits
+from nextpick.catalogue.stock import Eligibility
 from nextpick.data.arrays import NO_ROWS, Rows
 from nextpick.data.events import SECOND
-from nextpick.live.embedding import Embedder
-from nextpick.stores.base import Change, Stamp, Store
+from nextpick.live.embedding import NewItemEmbedder
+from nextpick.stores.base import FeedEntry, Store, StoreStamp
 from nextpick.stores.checkpoint import Checkpoint
 from nextpick.stores.votes import VoteCount
-from nextpick.users.ledger import Ledger, Move, Owners, moves_in
-from nextpick.users.reader import LiveReader
+from nextpick.users.ledger import IdentityChange, IdentityLog, UserRows, parse_identity_changes
+from nextpick.users.reader import LiveHistoryReader
 
-MOST_TRENDING = 50_000
+MAX_TRENDING_ITEMS = 50_000
 """They are sorted after every poll. One that is left out has its whole count at its next event."""
 
 CLOCK_TOLERANCE = 300 * SECOND
@@ -31,36 +31,42 @@ class StoreReplacedError(Exception):
     """The store is not the one that was followed so far: it has lost data, or has been restored."""
 
 
-class Follower:
+class StoreSync:
     """Any thread may read `view`, but only one at a time may advance it."""
 
     def __init__(
-        self, view: View, store: Store, checkpoint: Checkpoint, clock: Callable[[], int]
+        self, state: ServingState, store: Store, checkpoint: Checkpoint, clock: Callable[[], int]
     ) -> None:
-        self.view = view
-        self.ledger = Ledger()
-        self.reader = LiveReader(store, view.settings.live_events)
-        self.misdated: set[str] = set()
+        self.state = state
+        self.identity_log = IdentityLog()
+        self.history_reader = LiveHistoryReader(store, state.settings.live_events)
+        self.future_dated_items: set[str] = set()
         """The items whose counts are dated ahead, and are passed over until they are mended."""
-        self._first_view = view
+        self._first_view = state
         self._store = store
         self.checkpoint = checkpoint
         self._clock = clock
-        self._stamp: Stamp | None = None
-        self._last_change: Change | None = None
+        self._stamp: StoreStamp | None = None
+        self._last_change: FeedEntry | None = None
         self._count_position = 0
-        self._embedder = Embedder(view.version, view.catalogue, view.settings.overlay_limit)
-        later = np.arange(len(view.version.ties), len(view.catalogue), dtype=np.int32)
-        self._restock(view.catalogue, later)
+        self._embedder = NewItemEmbedder(
+            state.version, state.catalogue, state.settings.overlay_limit
+        )
+        later = np.arange(len(state.version.tie_breakers), len(state.catalogue), dtype=np.int32)
+        self._restock(state.catalogue, later)
 
-    def afresh(self) -> "Follower":
+    def fresh_copy(self) -> "StoreSync":
         """Make a follower of the same version that has taken nothing from the store yet."""
         first = self._first_view
-        owners = Owners(first.version.data.users.ids, first.version.origin.position)
-        view = replace(first, owners=owners, stock=Stock(first.catalogue, first.stock.rules))
-        return Follower(view, self._store, self.checkpoint, self._clock)
+        owners = UserRows(first.version.data.users.ids, first.version.watermark.position)
+        state = replace(
+            first,
+            user_rows=owners,
+            eligibility=Eligibility(first.catalogue, first.eligibility.rules),
+        )
+        return StoreSync(state, self._store, self.checkpoint, self._clock)
 
-    def start_at(self, stamp: Stamp) -> None:
+    def start_at(self, stamp: StoreStamp) -> None:
         """Take in the whole store, which has just been checked against its copies.
 
         If another process has restored entries since, the next `pull` notices that.
@@ -68,27 +74,27 @@ class Follower:
         self._take(self._new_changes(), self._store.votes.counts())
         self._stamp = stamp
 
-    def pull(self) -> list[Move]:
+    def pull(self) -> list[IdentityChange]:
         """Take in what is new in the store, and give the merges and erasures among it."""
         changes = self._new_changes()
         counts = self._store.votes.counts(self._position_to_count_from())
         if self._store.stamp() != self._stamp:
             raise StoreReplacedError
         self._take(changes, counts)
-        return list(moves_in(changes))
+        return list(parse_identity_changes(changes))
 
-    def restore(self) -> bool:
+    def restore_from_checkpoint(self) -> bool:
         """Start from the checkpoint, if there is one."""
         changes = self.checkpoint.read()
         self._take_changes(changes or [])
         return changes is not None
 
-    def _new_changes(self) -> list[Change]:
+    def _new_changes(self) -> list[FeedEntry]:
         """The last entry is read again, since a store that lacks it has gone back in time."""
         last = self._last_change
         if last is None:
-            return list(self._store.feed())
-        changes = list(self._store.feed(last.position - 1))
+            return list(self._store.read_feed())
+        changes = list(self._store.read_feed(last.position - 1))
         if all(change.key != last.key for change in changes):
             raise StoreReplacedError
         return [change for change in changes if change.position > last.position]
@@ -98,67 +104,71 @@ class Follower:
         return 0 if self._clock_went_back() else self._count_position
 
     def _clock_went_back(self) -> bool:
-        return self.view.trend_time > self._clock() + CLOCK_TOLERANCE
+        return self.state.trend_time > self._clock() + CLOCK_TOLERANCE
 
-    def _take(self, changes: Sequence[Change], counts: Sequence[VoteCount]) -> None:
+    def _take(self, changes: Sequence[FeedEntry], counts: Sequence[VoteCount]) -> None:
         self._take_changes(changes)
         self.checkpoint.add(changes)
         self._take_counts(counts)
 
-    def _take_changes(self, changes: Sequence[Change]) -> None:
+    def _take_changes(self, changes: Sequence[FeedEntry]) -> None:
         if not changes:
             return
-        if edits := edits_in(changes):
-            catalogue = self.view.catalogue.edited(edits)
+        if edits := parse_edits(changes):
+            catalogue = self.state.catalogue.with_edits(edits)
             self._restock(catalogue, catalogue.ids.rows(edits))
-        self.view.owners.apply(changes)
-        self.ledger.add(changes)
-        self.reader.forget(move.user for move in moves_in(changes))
+        self.state.user_rows.apply(changes)
+        self.identity_log.add(changes)
+        self.history_reader.evict(move.user_hash for move in parse_identity_changes(changes))
         self._last_change = changes[-1]
 
     def _take_counts(self, counts: Sequence[VoteCount]) -> None:
         if self._clock_went_back():
-            self.view = replace(self.view, trend=None, trend_time=0)
+            self.state = replace(self.state, trend=None, trend_time=0)
         if not counts:
             return
         latest = list({count.item: count for count in counts}.values())
         self._confirm_items(latest)
-        now = max(self._clock(), self.view.trend_time)
-        self.misdated.update(each.item for each in latest if each.time > now + CLOCK_TOLERANCE)
+        now = max(self._clock(), self.state.trend_time)
+        self.future_dated_items.update(
+            each.item for each in latest if each.time > now + CLOCK_TOLERANCE
+        )
         self._update_trend([each for each in latest if each.time <= now + CLOCK_TOLERANCE], now)
         self._count_position = counts[-1].position
 
     def _confirm_items(self, counts: Sequence[VoteCount]) -> None:
         """Let the items that only live events name join the catalogue, or leave it again."""
         first = self._first_view.catalogue
-        catalogue = self.view.catalogue
+        catalogue = self.state.catalogue
         rows = catalogue.ids.rows(count.item for count in counts)
         unproven = list(compress(counts, ~first.are_confirmed(rows)))
         # An item on which the version has events keeps its place, whatever the store has.
-        voters = {each.item: max(each.voters, first.has(each.item)) for each in unproven}
+        voters = {each.item: max(each.voters, first.has_item(each.item)) for each in unproven}
         changed, rows = catalogue.with_voters(voters)
         if len(rows):
             self._restock(changed, NO_ROWS, rows)
 
     def _update_trend(self, counts: Sequence[VoteCount], now: int) -> None:
-        view = self.view
-        rows = view.catalogue.ids.rows(count.item for count in counts)
+        state = self.state
+        rows = state.catalogue.ids.rows(count.item for count in counts)
         ages = np.maximum(now - np.array([count.time for count in counts], np.int64), 0)
-        totals = np.array([count.total for count in counts]) * 0.5 ** (ages / view.half_life)
-        if (before := view.trend) is not None:
+        totals = np.array([count.total for count in counts]) * 0.5 ** (ages / state.half_life)
+        if (before := state.trend) is not None:
             kept = ~np.isin(before.rows, rows)
             rows = np.concatenate((rows, before.rows[kept]))
-            totals = np.concatenate((totals, before.counts[kept] * view.fading_at(now)))
-        best = np.flatnonzero(totals >= LEAST_COUNT)
-        if len(best) > MOST_TRENDING:
-            best = best[np.argpartition(-totals[best], MOST_TRENDING)[:MOST_TRENDING]]
-        trend = Trend.of(rows[best], totals[best], view.version.ties)
+            totals = np.concatenate((totals, before.counts[kept] * state.trend_decay_at(now)))
+        best = np.flatnonzero(totals >= MIN_TREND_COUNT)
+        if len(best) > MAX_TRENDING_ITEMS:
+            best = best[np.argpartition(-totals[best], MAX_TRENDING_ITEMS)[:MAX_TRENDING_ITEMS]]
+        trend = Trend.from_counts(rows[best], totals[best], state.version.tie_breakers)
         # Made-up items must not change what is expected of the real ones.
-        total = trend.counts[view.catalogue.are_confirmed(trend.rows)].sum()
-        self.view = replace(view, trend=replace(trend, total=float(total)), trend_time=now)
+        total = trend.counts[state.catalogue.are_confirmed(trend.rows)].sum()
+        self.state = replace(state, trend=replace(trend, total=float(total)), trend_time=now)
 
     def _restock(self, catalogue: Catalogue, edited: Rows, met: Rows = NO_ROWS) -> None:
         """Items that were only `met` in events have no attributes to embed."""
-        version = self._embedder.cover(catalogue, edited)
-        stock = self.view.stock.after(catalogue, np.concatenate((edited, met)))
-        self.view = replace(self.view, version=version, stock=stock)
+        version = self._embedder.extend_version(catalogue, edited)
+        eligibility = self.state.eligibility.with_catalogue(
+            catalogue, np.concatenate((edited, met))
+        )
+        self.state = replace(self.state, version=version, eligibility=eligibility)

@@ -8,25 +8,25 @@ from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
 from nextpick.answering.recommender import Recommender
-from nextpick.answering.view import View
+from nextpick.answering.view import ServingState
 from nextpick.catalogue.checking import check_scenarios
 from nextpick.config import Settings
 from nextpick.data.events import now_micros
 from nextpick.errors import BucketUnavailableError, InputError, NextpickError, StoreUnavailableError
-from nextpick.live.chores import repeating
-from nextpick.live.follower import Follower, StoreReplacedError
+from nextpick.live.chores import run_periodically
+from nextpick.live.follower import StoreReplacedError, StoreSync
 from nextpick.live.recovery import recover_store
-from nextpick.live.votes import VoteWriter, count_stored_events
+from nextpick.live.votes import VoteWriter, backfill_votes
 from nextpick.live.warming import warm_up
-from nextpick.measuring.trials import Arm
+from nextpick.measuring.trials import ExperimentArm
 from nextpick.stores.base import Event, Store
-from nextpick.stores.opening import open_checkpoint, unchecked_store
+from nextpick.stores.opening import open_checkpoint, open_store_unchecked
 from nextpick.stores.site_record import record_store, require_recorded_store
-from nextpick.users.ledger import Ledger
+from nextpick.users.ledger import IdentityLog
 from nextpick.versions.registry import Registry
 from nextpick.versions.version import Version
 
-RETRY_SECONDS = 30.0
+LOAD_RETRY_SECONDS = 30.0
 """How long a version that could not be loaded is left alone."""
 
 ABANDONED_SECONDS = 3.0
@@ -40,14 +40,14 @@ REDATE_SECONDS = 10.0
 log = logging.getLogger("nextpick")
 
 
-class Wanted(NamedTuple):
+class ServingTarget(NamedTuple):
     version: str
     catalogue: str | None
     """The version whose catalogue it serves."""
     scrubs: int
 
 
-class Live:
+class Runtime:
     def __init__(
         self,
         settings: Settings,
@@ -61,11 +61,11 @@ class Live:
         With `or_earlier`, a live version that cannot be used gives way to one that was live before.
         """
         self.settings, self.store, self.clock = settings, store, clock
-        self.registry = Registry.of(settings)
-        self.pinned, self._lock = version, threading.Lock()
-        self.refused: Wanted | None = None
+        self.registry = Registry.from_settings(settings)
+        self.pinned_version, self._lock = version, threading.Lock()
+        self.refused_target: ServingTarget | None = None
         """What should be served, and could not be loaded."""
-        self.votes = VoteWriter(store)
+        self.vote_writer = VoteWriter(store)
         self._retry_at = 0.0
         self._redate_at = 0.0
         self._loaded = self._wanted()
@@ -79,54 +79,56 @@ class Live:
         """Is told of the events that were stored, and when."""
 
     @property
-    def view(self) -> View:
-        return self._follower.view
+    def state(self) -> ServingState:
+        return self._follower.state
 
     @property
-    def ledger(self) -> Ledger:
-        return self._follower.ledger
+    def identity_log(self) -> IdentityLog:
+        return self._follower.identity_log
 
     @property
     def recommender(self) -> Recommender:
-        return self.under(None)
+        return self.recommender_for(None)
 
-    def under(self, arm: Arm | None) -> Recommender:
-        follower = self._follower
-        return Recommender(follower.view, follower.reader, self.clock, arm)
+    def recommender_for(self, arm: ExperimentArm | None) -> Recommender:
+        store_sync = self._follower
+        return Recommender(store_sync.state, store_sync.history_reader, self.clock, arm)
 
     def sync(self) -> None:
         """Take in what the store has been told, if it answers."""
-        self.votes.write()
+        self.vote_writer.flush()
         self._pull()
 
-    def pick_up_version(self) -> None:
+    def reload_if_changed(self) -> None:
         """A version that cannot be used is refused in the log, and the old one keeps serving."""
         try:
             wanted = self._wanted()
         except InputError:
-            self.refused = self._loaded
+            self.refused_target = self._loaded
             raise
         if wanted == self._loaded:
-            self.refused = None
-        elif wanted != self.refused or time.monotonic() > self._retry_at:
+            self.refused_target = None
+        elif wanted != self.refused_target or time.monotonic() > self._retry_at:
             try:
                 self._switch_to(wanted)
             except Exception as error:
                 self._refuse(wanted, error)
 
     @contextmanager
-    def following(self) -> Iterator[None]:
+    def sync_in_background(self) -> Iterator[None]:
         """Each chore has a thread of its own, so that none holds up another."""
         try:
-            with repeating(self._poll, self.pick_up_version, self._write_votes, self._retry_reads):
+            with run_periodically(
+                self._poll, self.reload_if_changed, self._write_votes, self._retry_reads
+            ):
                 yield
         finally:
-            self.votes.write()
+            self.vote_writer.flush()
 
     def _pull(self) -> None:
         with suppress(StoreUnavailableError):
             while not self._lock.acquire(timeout=LOCK_SECONDS):
-                self.store.health.check_patience()
+                self.store.breaker.raise_if_failed_while_waiting()
             try:
                 self._advance()
             finally:
@@ -135,30 +137,30 @@ class Live:
     def _advance(self) -> None:
         """Take in what is new, and mend what a lost store or a wrong clock has left behind."""
         try:
-            self.votes.follow(self._follower.pull())
-            if self._follower.misdated and time.monotonic() >= self._redate_at:
+            self.vote_writer.apply_identity_changes(self._follower.pull())
+            if self._follower.future_dated_items and time.monotonic() >= self._redate_at:
                 self._redate_votes()
         except StoreReplacedError:
-            follower = self._follower.afresh()
-            self._start(follower)
-            self._follower = follower
+            store_sync = self._follower.fresh_copy()
+            self._start(store_sync)
+            self._follower = store_sync
 
     def _redate_votes(self) -> None:
         """The store's clock has a say, so that a worker that is behind dates nothing back."""
         self._redate_at = time.monotonic() + REDATE_SECONDS
-        items = self._follower.misdated
+        items = self._follower.future_dated_items
         now = max(self.clock(), self.store.votes.now())
-        self.store.votes.redate(items, now)
+        self.store.votes.clamp_future_votes(items, now)
         log.warning("Votes for %d items were dated ahead. Check the servers' clocks.", len(items))
         items.clear()
-        self.votes.follow(self._follower.pull())
+        self.vote_writer.apply_identity_changes(self._follower.pull())
 
-    def _start(self, follower: Follower) -> None:
+    def _start(self, store_sync: StoreSync) -> None:
         """Restore what the store lacks, and let a new follower take in all of it."""
-        position = follower.view.version.origin.position
-        stamp = recover_store(self.store, follower.checkpoint, self.registry, position)
-        count_stored_events(self.store, follower.view, self.clock())
-        follower.start_at(stamp)
+        position = store_sync.state.version.watermark.position
+        stamp = recover_store(self.store, store_sync.checkpoint, self.registry, position)
+        backfill_votes(self.store, store_sync.state, self.clock())
+        store_sync.start_at(stamp)
 
     def _poll(self) -> None:
         self._pull()
@@ -166,29 +168,31 @@ class Live:
             self.store.finish_moves(older_than=ABANDONED_SECONDS)
 
     def _write_votes(self) -> None:
-        self.votes.write_if_due(self.clock())
+        self.vote_writer.flush_if_due(self.clock())
 
     def _retry_reads(self) -> None:
-        self._follower.reader.retry()
+        self._follower.history_reader.retry_store()
 
-    def _wanted(self) -> Wanted:
-        state = self.registry.state()
-        return Wanted(
-            self.pinned or state.live or self.registry.require_live(), state.catalogue, state.scrubs
+    def _wanted(self) -> ServingTarget:
+        pointer = self.registry.pointer()
+        return ServingTarget(
+            self.pinned_version or pointer.live or self.registry.require_live_version(),
+            pointer.catalogue,
+            pointer.scrubs,
         )
 
-    def _switch_to(self, wanted: Wanted) -> None:
+    def _switch_to(self, wanted: ServingTarget) -> None:
         """Requests keep the view that they began with, and the last of them frees it."""
-        follower = self._load(wanted)
-        warm_up(follower.view)
+        store_sync = self._load(wanted)
+        warm_up(store_sync.state)
         with self._lock:
             with suppress(StoreUnavailableError, StoreReplacedError):
-                self.votes.follow(follower.pull())
-            self._follower, self._loaded, self.refused = follower, wanted, None
+                self.vote_writer.apply_identity_changes(store_sync.pull())
+            self._follower, self._loaded, self.refused_target = store_sync, wanted, None
         log.info("Serving version %s", wanted.version)
 
-    def _refuse(self, wanted: Wanted, error: Exception) -> None:
-        self.refused, self._retry_at = wanted, time.monotonic() + RETRY_SECONDS
+    def _refuse(self, wanted: ServingTarget, error: Exception) -> None:
+        self.refused_target, self._retry_at = wanted, time.monotonic() + LOAD_RETRY_SECONDS
         log.error(
             "Version %s is refused, and %s keeps serving: %s",
             *(wanted.version, self._loaded.version, error),
@@ -196,7 +200,7 @@ class Live:
         )
 
     def _start_from_earlier(self) -> bool:
-        for name in reversed(self.registry.state().earlier):
+        for name in reversed(self.registry.pointer().earlier):
             with suppress(InputError, BucketUnavailableError):
                 try:
                     self._follower = self._load(earlier := self._loaded._replace(version=name))
@@ -206,40 +210,45 @@ class Live:
                 return True
         return False
 
-    def _load(self, wanted: Wanted) -> Follower:
-        self.registry.place.refresh_copies()
-        version, catalogue = Version.of(self.registry.hold(wanted.version)), wanted.catalogue
-        newer = self.registry.catalogue(catalogue) if (catalogue or "") > version.name else None
-        view = View.of(version, self.settings, newer)
-        follower = Follower(view, self.store, open_checkpoint(self.settings), self.clock)
+    def _load(self, wanted: ServingTarget) -> StoreSync:
+        self.registry.backend.refresh_local_copies()
+        version, catalogue = (
+            Version.from_lock(self.registry.lock_version(wanted.version)),
+            wanted.catalogue,
+        )
+        newer = (
+            self.registry.load_catalogue(catalogue) if (catalogue or "") > version.name else None
+        )
+        state = ServingState.from_version(version, self.settings, newer)
+        store_sync = StoreSync(state, self.store, open_checkpoint(self.settings), self.clock)
         try:
-            self._start(follower)
+            self._start(store_sync)
         except StoreUnavailableError as error:
-            if not follower.restore():
+            if not store_sync.restore_from_checkpoint():
                 raise
             log.warning("%s Until then, edits and erasures come from the local checkpoint.", error)
-        check_scenarios(self.settings.all_scenarios, follower.view.stock)
-        return follower
+        check_scenarios(self.settings.all_scenarios, store_sync.state.eligibility)
+        return store_sync
 
 
 @contextmanager
-def open_live(
+def open_runtime(
     settings: Settings, version: str | None = None, serving: bool = False
-) -> Iterator[Live]:
+) -> Iterator[Runtime]:
     """Open a version together with the store.
 
     The service passes `serving`. It may then start from an earlier version if the live one cannot
     be used, and its store becomes the one that the home is known to use.
     """
-    registry = Registry.of(settings)
+    registry = Registry.from_settings(settings)
     if version is None:  # A wrong --home gets no new store.
-        registry.require_live()
+        registry.require_live_version()
     else:
         registry.manifest(version)
     if not serving:
         require_recorded_store(settings)
-    with closing(unchecked_store(settings)) as store:
-        live = Live(settings, store, version, or_earlier=serving)
+    with closing(open_store_unchecked(settings)) as store:
+        runtime = Runtime(settings, store, version, or_earlier=serving)
         if serving:
             record_store(settings, store)
-        yield live
+        yield runtime

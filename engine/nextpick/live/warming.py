@@ -3,37 +3,39 @@
 from dataclasses import replace
 
 from nextpick.answering.batch import Batch
-from nextpick.answering.gate import Gate
-from nextpick.answering.past import build_past
+from nextpick.answering.gate import ItemMask
+from nextpick.answering.past import build_user_history
 from nextpick.answering.query import Query
 from nextpick.answering.recommender import Recommender
-from nextpick.answering.rounds import recall
-from nextpick.answering.steps import completed
-from nextpick.answering.view import View
+from nextpick.answering.rounds import run_recall_paths
+from nextpick.answering.steps import run_one
+from nextpick.answering.view import ServingState
 from nextpick.data.events import NO_TIME
 from nextpick.paths.vectors import VectorPath
 from nextpick.rules import SEEN_MODES
 from nextpick.stores.base import Event
-from nextpick.users.live_part import LivePart
+from nextpick.users.live_part import LiveHistory
 
 
-def warm_up(view: View) -> None:
-    item, users = view.catalogue.ids.id(0), view.version.data.users.ids
-    user, recommender = users.id(0) if len(users) else None, Recommender(view)
+def warm_up(state: ServingState) -> None:
+    item, users = state.catalogue.ids.id(0), state.version.data.users.ids
+    user, recommender = users.id(0) if len(users) else None, Recommender(state)
     # A negative value is a dislike or a return, if values mean anything.
-    types = [None, *view.meaning.rules.types]
+    types = [None, *state.meanings.rules.types]
     events = [Event("", "", item, NO_TIME, name, -1.0) for name in types]
-    build_past(view, user, LivePart.of(view, "", events))
+    build_user_history(state, user, LiveHistory.from_events(state, "", events))
     # An index takes memory in each worker, so one that no list needs waits until it is named.
-    used = {name for each in view.version.orderings.values() for name in each.paths}
-    paths = [n for n, p in view.version.paths.items() if n in used or not isinstance(p, VectorPath)]
+    used = {name for each in state.version.pipelines.values() for name in each.paths}
+    paths = [
+        n for n, p in state.version.paths.items() if n in used or not isinstance(p, VectorPath)
+    ]
     for recent in ([], [item]):
-        history = replace(build_past(view, user, recent=recent).history, attributes={})
-        batch = Batch([history], [Gate.all_but(len(view.catalogue))])
-        for found in recall(view, paths, batch, 1).values():
+        context = replace(build_user_history(state, user, recent=recent).context, attributes={})
+        batch = Batch([context], [ItemMask.all_except(len(state.catalogue))])
+        for found in run_recall_paths(state, paths, batch, 1).values():
             if found.signals is not None:
                 found.signals(found.rows)
         for seen in SEEN_MODES:
             query = Query(user=user, recent=recent, exclude=[item], seen=seen)
-            completed(recommender.recommend(query))
-    completed(recommender.recommend(Query()))
+            run_one(recommender.recommend(query))
+    run_one(recommender.recommend(Query()))

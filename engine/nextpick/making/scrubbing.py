@@ -10,36 +10,41 @@ from pathlib import Path
 
 import numpy as np
 
-from nextpick.data.listing import FACTS_FILE, Listing
+from nextpick.data.listing import SNAPSHOT_METADATA_FILE, ItemSnapshot
 from nextpick.errors import InputError, NextpickError
 from nextpick.making.scrubbed_files import (
-    LiveUsers,
-    without_placeholders,
+    LiveUsersReader,
+    drop_placeholders,
     write_without_items,
     write_without_users,
 )
 from nextpick.making.workspace import open_workspace
 from nextpick.terminal import note, warn
-from nextpick.users.ledger import Ledger
-from nextpick.versions.holds import Hold
-from nextpick.versions.layout import Layout
-from nextpick.versions.manifest import MANIFEST, DamagedError, Manifest, checksums_of
-from nextpick.versions.origin import Origin
+from nextpick.users.ledger import IdentityLog
+from nextpick.versions.holds import VersionLock
+from nextpick.versions.layout import VersionLayout
+from nextpick.versions.manifest import (
+    MANIFEST_FILE,
+    DamagedFolderError,
+    Manifest,
+    compute_checksums,
+)
+from nextpick.versions.origin import Watermark
 from nextpick.versions.places import POINTER_LOCK
 from nextpick.versions.registry import Registry
 
-ANNOUNCED = "scrubbed.json"
+ANNOUNCED_SCRUB_FILE = "scrubbed.json"
 """Holds the position of the last erasure that workers were told of after a scrub."""
 
-WITHIN = Layout(Path())
-USER_HASHES = (WITHIN.users / "ids" / "hashes.npy").as_posix()
+RELATIVE_LAYOUT = VersionLayout(Path())
+USER_HASHES_FILE = (RELATIVE_LAYOUT.users / "ids" / "hashes.npy").as_posix()
 
 
-def erased_since(ledger: Ledger, position: int) -> set[int]:
+def find_users_erased_since(identity_log: IdentityLog, position: int) -> set[int]:
     """The users whose data as of a position is erased, under their own ID or after a merge."""
-    erased = {erasure[1] for erasure in ledger.erased_after(position)}
-    merged = {giver for user in erased for giver in ledger.givers_of(user)}
-    return {user for user in merged if ledger.trace(user, position)[0] is None}
+    erased = {erasure[1] for erasure in identity_log.erasures_after(position)}
+    merged = {giver for user in erased for giver in identity_log.merged_hashes(user)}
+    return {user for user in merged if identity_log.resolve_user(user, position)[0] is None}
 
 
 class Scrubber:
@@ -48,27 +53,31 @@ class Scrubber:
     It goes by what each folder holds, so a run also finishes whatever an earlier one left undone.
     """
 
-    def __init__(self, registry: Registry, ledger: Ledger, live_users: LiveUsers) -> None:
+    def __init__(
+        self, registry: Registry, identity_log: IdentityLog, live_users: LiveUsersReader
+    ) -> None:
         self._registry = registry
-        self._place = registry.place
-        self._ledger = ledger
+        self._place = registry.backend
+        self._ledger = identity_log
         self._live_users = cache(live_users)
         self._replaced = 0
 
     def run(self) -> None:
-        erasures = self._ledger.erased_after(0)
+        erasures = self._ledger.erasures_after(0)
         if not erasures:
             return
-        self._place.refresh_copies()
+        self._place.refresh_local_copies()
         try:
-            for name in reversed(self._registry.names()):
+            for name in reversed(self._registry.version_names()):
                 with self._handling_faults(f"versions/{name}"):
                     self._scrub_version(name)
             in_versions = set[str]()
-            for name in self._registry.names():
+            for name in self._registry.version_names():
                 with suppress(FileNotFoundError, ValueError):
-                    in_versions |= self._unconfirmed(f"versions/{name}/{WITHIN.listing}")
-            for name in self._place.folders("catalogue"):
+                    in_versions |= self._unconfirmed(
+                        f"versions/{name}/{RELATIVE_LAYOUT.item_snapshot}"
+                    )
+            for name in self._place.list_folders("catalogue"):
                 with self._handling_faults(f"catalogue/{name}"):
                     self._scrub_catalogue(f"catalogue/{name}", in_versions)
         finally:
@@ -77,22 +86,24 @@ class Scrubber:
             note(f"Removed erased users from {self._replaced:,} versions and catalogues")
 
     def _scrub_version(self, name: str) -> None:
-        erased = erased_since(self._ledger, self._registry.origin(name).position)
+        erased = find_users_erased_since(self._ledger, self._registry.watermark(name).position)
         if not erased or self._surely_lacks(name, erased):
             return
 
         def write(old: Path, new: Path) -> None:
             # The origin above was not verified, and a wrong one would take a new history too.
-            users = erased_since(self._ledger, Origin.load(Layout(old).origin).position)
-            write_without_users(Layout(old), Layout(new), users, self._live_users)
+            users = find_users_erased_since(
+                self._ledger, Watermark.load(VersionLayout(old).watermark).position
+            )
+            write_without_users(VersionLayout(old), VersionLayout(new), users, self._live_users)
 
         self._replace(f"versions/{name}", write)
 
     def _surely_lacks(self, name: str, users: set[int]) -> bool:
         """Check the hashes of a version's users alone, which spares reading all its files."""
-        checksum = self._registry.manifest(name).checksums.get(USER_HASHES)
+        checksum = self._registry.manifest(name).checksums.get(USER_HASHES_FILE)
         try:
-            content = self._place.read(f"versions/{name}/{USER_HASHES}")
+            content = self._place.read(f"versions/{name}/{USER_HASHES_FILE}")
         except FileNotFoundError:
             return False
         if hashlib.sha256(content).hexdigest() != checksum:
@@ -105,20 +116,26 @@ class Scrubber:
         try:
             unconfirmed = self._unconfirmed(folder)
         except (FileNotFoundError, ValueError) as error:
-            raise DamagedError(f"Its {FACTS_FILE} is missing or damaged.") from error
-        orphaned = without_placeholders(unconfirmed - in_versions)
+            raise DamagedFolderError(
+                f"Its {SNAPSHOT_METADATA_FILE} is missing or damaged."
+            ) from error
+        orphaned = drop_placeholders(unconfirmed - in_versions)
 
         def write(old: Path, new: Path) -> None:
-            write_without_items(Listing.load(old), new, orphaned)
+            write_without_items(ItemSnapshot.load(old), new, orphaned)
 
         if orphaned:
             self._replace(folder, write)
 
-    def _unconfirmed(self, listing: str) -> set[str]:
-        return set(json.loads(self._place.read(f"{listing}/{FACTS_FILE}")).get("unconfirmed", ()))
+    def _unconfirmed(self, item_snapshot: str) -> set[str]:
+        return set(
+            json.loads(self._place.read(f"{item_snapshot}/{SNAPSHOT_METADATA_FILE}")).get(
+                "unconfirmed", ()
+            )
+        )
 
     def _replace(self, folder: str, write: Callable[[Path, Path], None]) -> None:
-        hold = self._place.hold(folder)
+        hold = self._place.lock_folder(folder)
         manifest = self._manifest_of(folder, hold)
         with open_workspace(self._registry.drafts) as workspace:
             changes = workspace.draft.root
@@ -131,8 +148,8 @@ class Scrubber:
                 self._place.replace(changes, folder)
         self._replaced += 1
 
-    def _manifest_of(self, folder: str, hold: Hold) -> Manifest:
-        path = f"{folder}/{MANIFEST}"
+    def _manifest_of(self, folder: str, hold: VersionLock) -> Manifest:
+        path = f"{folder}/{MANIFEST_FILE}"
         manifest = Manifest.parse(self._place.read(path), f"{self._place.url}/{path}")
         if manifest != Manifest.read(hold.folder):
             raise NextpickError("This machine's copy of it is out of date.")
@@ -144,7 +161,7 @@ class Scrubber:
         try:
             try:
                 yield
-            except DamagedError as error:
+            except DamagedFolderError as error:
                 if not self._delete_damaged(folder, error):
                     raise
         except (NextpickError, OSError, ValueError, LookupError) as error:
@@ -153,13 +170,13 @@ class Scrubber:
                 f"and the next run will try again: {error}"
             )
 
-    def _delete_damaged(self, folder: str, error: DamagedError) -> bool:
+    def _delete_damaged(self, folder: str, error: DamagedFolderError) -> bool:
         """Delete a folder that cannot be scrubbed, unless it is live or in use."""
         cause = error.__cause__
         if isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError):
             raise InputError(str(cause)) from error  # It is unreadable, but may well be sound.
         with self._place.lock(POINTER_LOCK):
-            state = self._registry.state(exact=True)
+            state = self._registry.pointer(fresh=True)
             if folder in (f"versions/{state.live}", f"catalogue/{state.catalogue}"):
                 return False
             self._record_announced(0)
@@ -173,23 +190,23 @@ class Scrubber:
     def _announce(self, position: int) -> None:
         """Make workers reload after any new erasure: they may have copies of pruned versions."""
         with suppress(FileNotFoundError, ValueError):
-            if json.loads(self._place.read(ANNOUNCED)) == {"position": position}:
+            if json.loads(self._place.read(ANNOUNCED_SCRUB_FILE)) == {"position": position}:
                 return
-        if self._registry.state(exact=True).live:
+        if self._registry.pointer(fresh=True).live:
             self._registry.announce_scrub()
         self._record_announced(position)
 
     def _record_announced(self, position: int) -> None:
-        pending = self._place.local / "scrubbed.pending"
+        pending = self._place.local_root / "scrubbed.pending"
         pending.parent.mkdir(parents=True, exist_ok=True)
         pending.write_text(json.dumps({"position": position}))
-        self._place.put(pending, ANNOUNCED)
+        self._place.put(pending, ANNOUNCED_SCRUB_FILE)
 
 
 def _seal_changes(changes: Path, manifest: Manifest) -> bool:
     """Drop the files that came out as they were, and add a manifest if any are left."""
     checksums = dict(manifest.checksums)
-    for name, checksum in checksums_of(changes).items():
+    for name, checksum in compute_checksums(changes).items():
         if checksums.get(name) == checksum:
             (changes / name).unlink()
         checksums[name] = checksum

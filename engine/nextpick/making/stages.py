@@ -12,8 +12,8 @@ from pathlib import Path
 from nextpick.errors import InputError, NextpickError
 from nextpick.making.workspace import Workspace
 
-REFUSAL_FILE = "refusal.txt"
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+STAGE_ERROR_FILE = "refusal.txt"
+MALLOC_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 """Otherwise glibc hands each step's tensors back to the system, and faults them in again."""
 
 
@@ -22,9 +22,9 @@ def run_stages(workspace: Workspace, *stages: str) -> None:
         started = time.monotonic()
         if status := _run_apart(stage, workspace):
             raise _failure(workspace, stage, status)
-        seconds = workspace.facts().get("seconds", {})
+        seconds = workspace.read_metadata().get("seconds", {})
         spent = seconds.get(stage, 0) + time.monotonic() - started
-        workspace.record(seconds=seconds | {stage: round(spent, 1)})
+        workspace.record_metadata(seconds=seconds | {stage: round(spent, 1)})
 
 
 def _run_apart(stage: str, workspace: Workspace) -> int:
@@ -33,7 +33,7 @@ def _run_apart(stage: str, workspace: Workspace) -> int:
     os.set_inheritable(theirs, True)
     # -P keeps the working directory off the path. Descriptors stay open for `--items <(...)`.
     command = [sys.executable, "-P", "-m", __name__, stage, str(workspace.root), str(theirs)]
-    variables = KEEP_FREED_MEMORY | dict(os.environ)
+    variables = MALLOC_ENVIRONMENT | dict(os.environ)
     with subprocess.Popen(
         command, stdout=2, env=variables, close_fds=False, process_group=0
     ) as process:
@@ -45,7 +45,7 @@ def _run_apart(stage: str, workspace: Workspace) -> int:
 
 
 def _failure(workspace: Workspace, stage: str, status: int) -> NextpickError:
-    refusal = workspace.root / REFUSAL_FILE
+    refusal = workspace.root / STAGE_ERROR_FILE
     if refusal.exists():
         kind = InputError if status == InputError.exit_status else NextpickError
         return kind(refusal.read_text(encoding="utf-8"))
@@ -65,7 +65,7 @@ def _run_here(stage: str, workspace: Workspace, pipe: int) -> None:
     try:
         entry_points(group="nextpick.stages")[stage].load()(workspace)
     except NextpickError as error:
-        (workspace.root / REFUSAL_FILE).write_text(str(error), encoding="utf-8")
+        (workspace.root / STAGE_ERROR_FILE).write_text(str(error), encoding="utf-8")
         sys.exit(error.exit_status)
     except OSError as error:
         sys.exit(f"Error: {error}. Check the path, its permissions and free space.")

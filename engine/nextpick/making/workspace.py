@@ -15,10 +15,10 @@ from pydantic import BaseModel
 
 from nextpick.config import Settings
 from nextpick.data.dataset import Dataset
-from nextpick.versions.layout import Layout
+from nextpick.versions.layout import VersionLayout
 
 
-class Plan(BaseModel, frozen=True):
+class RunPlan(BaseModel, frozen=True):
     settings: Settings
     deadline: float | None = None
     """When the whole run must be over, in epoch seconds. None under a budget of steps."""
@@ -29,20 +29,22 @@ class Workspace:
     root: Path
 
     @property
-    def draft(self) -> Layout:
+    def draft(self) -> VersionLayout:
         """The version being made."""
-        return Layout(self.root / "draft")
+        return VersionLayout(self.root / "draft")
 
     @property
-    def own_lessons(self) -> Path:
+    def training_data_folder(self) -> Path:
         return self.root / "lessons"
 
-    def lessons(self) -> Dataset:
+    def training_data(self) -> Dataset:
         """What the models learn from, which is often just the draft's snapshot."""
-        return Dataset.load(self.own_lessons if self.own_lessons.exists() else self.draft.data)
+        return Dataset.load(
+            self.training_data_folder if self.training_data_folder.exists() else self.draft.data
+        )
 
     @property
-    def feed(self) -> Path:
+    def feed_file(self) -> Path:
         """For reindexing: the store's feed, as JSON."""
         return self.root / "feed.json"
 
@@ -56,7 +58,7 @@ class Workspace:
         """For the gate: the live version, and which events it lacks. A first run has none."""
         return self.root / "baseline"
 
-    def examples(self, seen: str) -> Path:
+    def ranker_examples(self, seen: str) -> Path:
         """What the ranker for one way of treating seen items learns from."""
         return self.root / f"examples-{seen}"
 
@@ -66,10 +68,10 @@ class Workspace:
         return self.root / "ablations"
 
     @cached_property
-    def plan(self) -> Plan:
-        return Plan.model_validate_json((self.root / "plan.json").read_bytes())
+    def plan(self) -> RunPlan:
+        return RunPlan.model_validate_json((self.root / "plan.json").read_bytes())
 
-    def begin(self, plan: Plan, **facts: Any) -> None:
+    def initialise(self, plan: RunPlan, **facts: Any) -> None:
         self.checkpoints.mkdir()
         # A stage has no use for the keys, nor for the store's URL, which may hold a password.
         unneeded = {"settings": {"store", "keys", "experiments"}}
@@ -77,12 +79,12 @@ class Workspace:
         (self.root / "plan.json").write_bytes(document.encode())
         (self.root / "facts.json").write_text(json.dumps(facts))
 
-    def facts(self) -> dict[str, Any]:
+    def read_metadata(self) -> dict[str, Any]:
         """What the stages have recorded for the manifest."""
         return dict(json.loads((self.root / "facts.json").read_bytes()))
 
-    def record(self, **facts: Any) -> None:
-        (self.root / "facts.json").write_text(json.dumps(self.facts() | facts))
+    def record_metadata(self, **facts: Any) -> None:
+        (self.root / "facts.json").write_text(json.dumps(self.read_metadata() | facts))
 
 
 @contextmanager

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nextpick.data.arrays import Array
-from nextpick.measuring.settings import Metric
-from nextpick.measuring.sheets import MOMENTS
+from nextpick.measuring.settings import ExperimentMetric
+from nextpick.measuring.sheets import MOMENT_VARIABLES
 
-ERROR_RATE = 0.05
+SIGNIFICANCE_LEVEL = 0.05
 TIGHTEST_AT_USERS = 10_000
-LEAST_USERS = 30
-UNEVEN_ODDS, SPLIT_CONCENTRATION = 1000, 100
+MIN_USERS = 30
+SAMPLE_RATIO_MISMATCH_ODDS, SPLIT_CONCENTRATION = 1000, 100
 
-RATIOS: dict[Metric, tuple[str, str]] = {
+METRIC_RATIOS: dict[ExperimentMetric, tuple[str, str]] = {
     "click_rate": ("clicks", "shown"),
     "conversion_rate": ("conversions", "shown"),
     "clicks_per_user": ("clicks", "users"),
@@ -21,40 +21,42 @@ RATIOS: dict[Metric, tuple[str, str]] = {
 }
 
 
-class Estimate(NamedTuple):
+class RatioEstimate(NamedTuple):
     users: float
     mean: float
     variance: float
     """Of the mean."""
 
 
-def estimate(moments: Array, metric: Metric) -> Estimate:
+def estimate_ratio(moments: Array, metric: ExperimentMetric) -> RatioEstimate:
     """The delta method for a ratio of sums, so that a user's many lists count as one draw."""
-    top, bottom = map(MOMENTS.index, RATIOS[metric])
+    top, bottom = map(MOMENT_VARIABLES.index, METRIC_RATIOS[metric])
     if not (total := float(moments[0, bottom])):
-        return Estimate(0, 0, 0)
+        return RatioEstimate(0, 0, 0)
     mean = float(moments[0, top]) / total
     squares = (
         moments[top, top] - 2 * mean * moments[top, bottom] + mean**2 * moments[bottom, bottom]
     )
-    return Estimate(float(moments[0, 0]), mean, max(float(squares), 0) / total**2)
+    return RatioEstimate(float(moments[0, 0]), mean, max(float(squares), 0) / total**2)
 
 
-def reach(users: float, error_rate: float) -> float:
+def confidence_sequence_radius(users: float, error_rate: float) -> float:
     """In standard errors: the asymptotic confidence sequence of Waudby-Smith et al. (2021)."""
     doubt = -2 * math.log(error_rate)
     spread = users * (doubt + math.log1p(doubt)) / TIGHTEST_AT_USERS
     return math.sqrt((1 + 1 / spread) * (math.log1p(spread) + doubt))
 
 
-def lift_interval(own: Estimate, control: Estimate, rivals: int) -> tuple[float, float] | None:
+def lift_interval(
+    own: RatioEstimate, control: RatioEstimate, rivals: int
+) -> tuple[float, float] | None:
     """Fieller's, for own / control - 1. None while the control could still be zero.
 
     The error rate is shared among the `rivals` of the control.
     """
-    if min(own.users, control.users) < LEAST_USERS:
+    if min(own.users, control.users) < MIN_USERS:
         return None
-    square = reach(own.users + control.users, ERROR_RATE / rivals) ** 2
+    square = confidence_sequence_radius(own.users + control.users, SIGNIFICANCE_LEVEL / rivals) ** 2
     # A small group that has not yet had one of the rare, large values looks steadier than it is.
     spread = max(own.variance * own.users, control.variance * control.users)
     if (sure := control.mean**2 - square * spread / control.users) <= 0:
@@ -64,10 +66,10 @@ def lift_interval(own: Estimate, control: Estimate, rivals: int) -> tuple[float,
     return max((centre - half) / sure, 0) - 1, (centre + half) / sure - 1
 
 
-def is_uneven(users: Sequence[float], shares: Sequence[float]) -> bool:
+def has_sample_ratio_mismatch(users: Sequence[float], shares: Sequence[float]) -> bool:
     """The sequential test of Lindon and Malek (2020): a Dirichlet mixture against the shares."""
     log_odds = math.lgamma(SPLIT_CONCENTRATION) - math.lgamma(SPLIT_CONCENTRATION + sum(users))
     for count, share in zip(users, shares, strict=True):
         prior = SPLIT_CONCENTRATION * share
         log_odds += math.lgamma(prior + count) - math.lgamma(prior) - count * math.log(share)
-    return log_odds > math.log(UNEVEN_ODDS)
+    return log_odds > math.log(SAMPLE_RATIO_MISMATCH_ODDS)

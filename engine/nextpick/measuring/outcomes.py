@@ -9,28 +9,38 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from nextpick.data.arrays import Array
-from nextpick.measuring.inference import RATIOS, estimate, is_uneven, lift_interval
-from nextpick.measuring.rates import date_of
-from nextpick.measuring.settings import Experiment, Metric
-from nextpick.measuring.sheets import MOMENTS, entries, log_sheet, trial_sheet
-from nextpick.measuring.trials import Trial
-from nextpick.stores.journal import Journal
+from nextpick.measuring.inference import (
+    METRIC_RATIOS,
+    estimate_ratio,
+    has_sample_ratio_mismatch,
+    lift_interval,
+)
+from nextpick.measuring.rates import day_to_date
+from nextpick.measuring.settings import Experiment, ExperimentMetric
+from nextpick.measuring.sheets import (
+    MOMENT_VARIABLES,
+    decode_counters,
+    experiment_counters_name,
+    logging_counters_name,
+)
+from nextpick.measuring.trials import Assignment
+from nextpick.stores.journal import ImpressionStore
 
-Verdict = Literal["better", "worse", "undecided"]
-Moments = dict[str, Array]
+LiftVerdict = Literal["better", "worse", "undecided"]
+MomentsByVariant = dict[str, Array]
 """By variant."""
 
-IN_WORDS: dict[Metric, str] = {
+METRIC_LABELS: dict[ExperimentMetric, str] = {
     "click_rate": "click rate",
     "conversion_rate": "conversion rate",
     "clicks_per_user": "clicks per user",
     "value_per_user": "value per user",
 }
-UNEVEN = (
+SAMPLE_RATIO_WARNING = (
     "The users are not split as the weights say, so the result cannot be trusted. "
     "Look for a variant that fails or is slow, and for workers with different configs."
 )
-INCOMPLETE = (
+DROPPED_LISTS_WARNING = (
     "Some lists of these days were dropped from the log, so the counts are too low. "
     "If that keeps happening, lower impressions.sample or raise impressions.max_per_day."
 )
@@ -39,7 +49,7 @@ INCOMPLETE = (
 class Lift(BaseModel):
     lift: float | None = Field(description="The change against the control: 0.1 is 10% more.")
     interval: tuple[float, float] | None = Field(description="95%, however often it is read.")
-    verdict: Verdict
+    verdict: LiftVerdict
 
 
 class DailyLift(Lift):
@@ -59,39 +69,48 @@ class VariantResult(BaseModel):
     conversion_rate: float
     clicks_per_user: float
     value_per_user: float
-    lifts: dict[Metric, Lift] = Field(description="Empty for the control.")
+    lifts: dict[ExperimentMetric, Lift] = Field(description="Empty for the control.")
     history: list[DailyLift] = Field(description="The experiment's metric, up to each day's end.")
 
 
 class ExperimentResult(BaseModel):
     name: str
     scenarios: list[str]
-    metric: Metric
+    metric: ExperimentMetric
     control: str
     summary: str
     warnings: list[str]
     variants: list[VariantResult]
 
 
-def result_of(trial: Trial, journal: Journal, warnings: Sequence[str] = ()) -> ExperimentResult:
+def build_experiment_result(
+    trial: Assignment, impression_store: ImpressionStore, warnings: Sequence[str] = ()
+) -> ExperimentResult:
     experiment, shares = trial.experiment, trial.experiment.shares
-    days = _sums_by_day(trial, journal)
+    days = _sums_by_day(trial, impression_store)
     variants = [_variant(experiment, name, days) for name in experiment.variants]
-    uneven = is_uneven([each.users for each in variants], [shares[each.name] for each in variants])
-    dropped = any(each.get("dropped") for each in journal.counts([*map(log_sheet, days)]).values())
+    uneven = has_sample_ratio_mismatch(
+        [each.users for each in variants], [shares[each.name] for each in variants]
+    )
+    dropped = any(
+        each.get("dropped")
+        for each in impression_store.read_counts([*map(logging_counters_name, days)]).values()
+    )
     return ExperimentResult(
         name=trial.name,
         scenarios=list(experiment.scenarios),
         metric=experiment.metric,
         control=experiment.control,
         summary=" ".join(_in_words(each, experiment) for each in variants if each.lifts),
-        warnings=[*warnings, *[UNEVEN] * uneven, *[INCOMPLETE] * dropped],
+        warnings=[*warnings, *[SAMPLE_RATIO_WARNING] * uneven, *[DROPPED_LISTS_WARNING] * dropped],
         variants=variants,
     )
 
 
-def lift_of(moments: Moments, variant: str, control: str, metric: Metric) -> Lift:
-    own, base = estimate(moments[variant], metric), estimate(moments[control], metric)
+def compute_lift(
+    moments: MomentsByVariant, variant: str, control: str, metric: ExperimentMetric
+) -> Lift:
+    own, base = estimate_ratio(moments[variant], metric), estimate_ratio(moments[control], metric)
     low, high = (interval := lift_interval(own, base, len(moments) - 1)) or (0, 0)
     return Lift(
         lift=own.mean / base.mean - 1 if base.mean and own.users else None,
@@ -100,15 +119,20 @@ def lift_of(moments: Moments, variant: str, control: str, metric: Metric) -> Lif
     )
 
 
-def _nothing(experiment: Experiment) -> Moments:
-    return {name: np.zeros((len(MOMENTS), len(MOMENTS))) for name in experiment.variants}
+def _nothing(experiment: Experiment) -> MomentsByVariant:
+    return {
+        name: np.zeros((len(MOMENT_VARIABLES), len(MOMENT_VARIABLES)))
+        for name in experiment.variants
+    }
 
 
-def _sums_by_day(trial: Trial, journal: Journal) -> dict[int, Moments]:
+def _sums_by_day(
+    trial: Assignment, impression_store: ImpressionStore
+) -> dict[int, MomentsByVariant]:
     """Each day's include those before it."""
-    (sheet,) = journal.counts([trial_sheet(trial.key)]).values()
-    gained = defaultdict[int, Moments](lambda: _nothing(trial.experiment))
-    for (day, variant, row, column), total in entries(sheet):
+    (sheet,) = impression_store.read_counts([experiment_counters_name(trial.key)]).values()
+    gained = defaultdict[int, MomentsByVariant](lambda: _nothing(trial.experiment))
+    for (day, variant, row, column), total in decode_counters(sheet):
         gained[day][variant][[row, column], [column, row]] = total
     days, sums = {}, _nothing(trial.experiment)
     for day in sorted(gained):
@@ -116,16 +140,18 @@ def _sums_by_day(trial: Trial, journal: Journal) -> dict[int, Moments]:
     return days
 
 
-def _variant(experiment: Experiment, name: str, days: dict[int, Moments]) -> VariantResult:
+def _variant(experiment: Experiment, name: str, days: dict[int, MomentsByVariant]) -> VariantResult:
     moments, control = days[max(days)] if days else _nothing(experiment), experiment.control
-    sums = dict(zip(MOMENTS, moments[name][0].tolist(), strict=True))
+    sums = dict(zip(MOMENT_VARIABLES, moments[name][0].tolist(), strict=True))
     fields = {key: total if key == "value" else round(total) for key, total in sums.items()}
-    fields |= {metric: estimate(moments[name], metric).mean for metric in RATIOS}
+    fields |= {metric: estimate_ratio(moments[name], metric).mean for metric in METRIC_RATIOS}
     lifts, history = {}, []
     if name != control:
-        lifts = {metric: lift_of(moments, name, control, metric) for metric in RATIOS}
+        lifts = {metric: compute_lift(moments, name, control, metric) for metric in METRIC_RATIOS}
         history = [
-            DailyLift(day=date_of(day), **dict(lift_of(each, name, control, experiment.metric)))
+            DailyLift(
+                day=day_to_date(day), **dict(compute_lift(each, name, control, experiment.metric))
+            )
             for day, each in days.items()
         ]
     about = {"name": name, "share": experiment.shares[name], "lifts": lifts, "history": history}
@@ -133,7 +159,7 @@ def _variant(experiment: Experiment, name: str, days: dict[int, Moments]) -> Var
 
 
 def _in_words(variant: VariantResult, experiment: Experiment) -> str:
-    found, metric = variant.lifts[experiment.metric], IN_WORDS[experiment.metric]
+    found, metric = variant.lifts[experiment.metric], METRIC_LABELS[experiment.metric]
     if found.interval is None or found.lift is None:
         return f"There is too little data to compare {variant.name} with {experiment.control}."
     span = "{:+.1%} to {:+.1%}".format(*found.interval)

@@ -7,17 +7,24 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from nextpick.inputs import Id
-from nextpick.live.bodies import Body
-from nextpick.measuring.sheets import CLICK, CONVERSION, MEASURES, day_sheet, entries, log_sheet
-from nextpick.stores.journal import Journal
+from nextpick.live.bodies import StrictBody
+from nextpick.measuring.sheets import (
+    CLICK,
+    CONVERSION,
+    MEASURES,
+    daily_counters_name,
+    decode_counters,
+    logging_counters_name,
+)
+from nextpick.stores.journal import ImpressionStore
 
-OUTCOMES = ("logged", "dropped", "uncredited")
+LOGGING_OUTCOMES = ("logged", "dropped", "uncredited")
 FACETS = ("day", "scenario", "version", "path", "position")
 
-Sums = dict[str, float]
+MeasureTotals = dict[str, float]
 
 
-class RatesQuery(Body):
+class RatesQuery(StrictBody):
     days: Annotated[int, Field(ge=1, le=366)] = Field(7, description="Up to today, in UTC.")
     scenario: Id | None = Field(None, description="Only this one. A route stands for none.")
     version: Id | None = Field(None, description="Only this one.")
@@ -46,21 +53,28 @@ class Results(BaseModel):
     by_position: list[Rates] = Field(description="From 1. The 100th stands for later ones too.")
 
 
-def date_of(day: int) -> date:
+def day_to_date(day: int) -> date:
     return date(1970, 1, 1) + timedelta(day)
 
 
-def results(journal: Journal, query: RatesQuery, today: int) -> Results:
+def build_rates_report(impression_store: ImpressionStore, query: RatesQuery, today: int) -> Results:
     days = range(today - query.days + 1, today + 1)
-    sheets = journal.counts([name(day) for day in days for name in (day_sheet, log_sheet)])
-    tables = {facet: defaultdict[Any, Sums](_zeros) for facet in ("all", *FACETS)}
+    sheets = impression_store.read_counts(
+        [name(day) for day in days for name in (daily_counters_name, logging_counters_name)]
+    )
+    tables = {facet: defaultdict[Any, MeasureTotals](_zeros) for facet in ("all", *FACETS)}
     for day in days:
-        for (scenario, version, facet, label, measure), total in entries(sheets[day_sheet(day)]):
+        for (scenario, version, facet, label, measure), total in decode_counters(
+            sheets[daily_counters_name(day)]
+        ):
             if query.scenario in (None, scenario) and query.version in (None, version):
-                whole = {"day": date_of(day), "scenario": scenario, "version": version}
+                whole = {"day": day_to_date(day), "scenario": scenario, "version": version}
                 for table, row in ({facet: label} | (whole if facet == "all" else {})).items():
                     tables[table][row][measure] += total
-    log = {each: sum(sheets[log_sheet(day)].get(each, 0) for day in days) for each in OUTCOMES}
+    log = {
+        each: sum(sheets[logging_counters_name(day)].get(each, 0) for day in days)
+        for each in LOGGING_OUTCOMES
+    }
     rows = {
         f"by_{facet}": [_rates(*each, facet) for each in sorted(tables[facet].items())]
         for facet in FACETS
@@ -68,11 +82,11 @@ def results(journal: Journal, query: RatesQuery, today: int) -> Results:
     return Results.model_validate(log | rows | {"total": _rates("all", tables["all"][""], "all")})
 
 
-def _zeros() -> Sums:
+def _zeros() -> MeasureTotals:
     return dict.fromkeys(MEASURES, 0.0)
 
 
-def _rates(name: object, sums: Sums, facet: str) -> dict[str, Any]:
+def _rates(name: object, sums: MeasureTotals, facet: str) -> dict[str, Any]:
     return sums | {
         "name": str(name),
         "lists": None if facet in ("path", "position") else sums["lists"],

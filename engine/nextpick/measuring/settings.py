@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 
 from nextpick.inputs import Id
-from nextpick.rules import Scenario, Section, Share
+from nextpick.rules import ConfigSection, Scenario, Share
 
-Metric = Literal["click_rate", "conversion_rate", "clicks_per_user", "value_per_user"]
+ExperimentMetric = Literal["click_rate", "conversion_rate", "clicks_per_user", "value_per_user"]
 Days = Annotated[float, Field(gt=0, le=3650)]
 
 
-class ImpressionSettings(Section):
+class ImpressionSettings(ConfigSection):
     sample: Share = 1.0
     """Of the users, so that each is followed whole or not at all."""
     max_per_day: PositiveInt = 500_000
@@ -29,16 +29,16 @@ class Variant(Scenario):
     weight: Annotated[float, Field(ge=1e-3, le=1e6)] = 1.0
     version: Id | None = None
 
-    def applied_to(self, scenario: Scenario) -> Scenario:
+    def apply_to(self, scenario: Scenario) -> Scenario:
         changed = self.model_fields_set & Scenario.model_fields.keys()
         return Scenario(**dict(scenario) | {key: getattr(self, key) for key in changed})
 
 
-class Experiment(Section):
+class Experiment(ConfigSection):
     variants: Annotated[dict[Id, Variant], Field(min_length=2, max_length=20)]
     scenarios: tuple[Id, ...] = ()
     """With none, it has the requests to /recommend that no other experiment has."""
-    metric: Metric = "click_rate"
+    metric: ExperimentMetric = "click_rate"
 
     @property
     def control(self) -> str:

@@ -12,7 +12,7 @@ from nextpick.rules import Scenario
 Scenarios = Mapping[str, Scenario]
 
 
-class Arm(NamedTuple):
+class ExperimentArm(NamedTuple):
     """A variant, for the requests of one scenario."""
 
     experiment: str
@@ -21,12 +21,12 @@ class Arm(NamedTuple):
     version: str | None
 
 
-def chance_of(owner: int, purpose: str) -> float:
+def hash_to_unit_interval(owner: int, purpose: str) -> float:
     """From 0 up to 1, the same in every process, and unrelated from one purpose to the next."""
     return stable_hash(f"{purpose}:{owner}") % 2**53 / 2**53
 
 
-class Trial:
+class Assignment:
     def __init__(self, name: str, experiment: Experiment) -> None:
         self.name, self.experiment, shares = name, experiment, experiment.shares
         self._variants, self._edges = list(shares), list(accumulate(shares.values()))[:-1]
@@ -34,12 +34,14 @@ class Trial:
         self.key = f"{name}:{stable_hash(split) % 2**32:08x}"
         """Its results are kept under this. Another split moves users, so it starts them anew."""
 
-    def variant_of(self, owner: int) -> str:
-        place = bisect_right(self._edges, chance_of(owner, f"experiment {self.name}"))
+    def assign_variant(self, owner: int) -> str:
+        place = bisect_right(self._edges, hash_to_unit_interval(owner, f"experiment {self.name}"))
         return self._variants[place]
 
 
-def scopes(experiments: Mapping[str, Experiment], scenarios: Scenarios) -> dict[str | None, str]:
+def map_scenarios_to_experiments(
+    experiments: Mapping[str, Experiment], scenarios: Scenarios
+) -> dict[str | None, str]:
     """The experiment on each scenario that has one. None stands for requests that name none."""
     claims = [(s, name) for name, each in experiments.items() for s in each.scenarios or [None]]
     claimed: dict[str | None, str] = {}
@@ -51,15 +53,15 @@ def scopes(experiments: Mapping[str, Experiment], scenarios: Scenarios) -> dict[
     return dict.fromkeys(scenarios, claimed[None]) | claimed if None in claimed else claimed
 
 
-def arms_of(
+def build_experiment_arms(
     experiments: Mapping[str, Experiment], scenarios: Scenarios
-) -> dict[str | None, dict[str, Arm]]:
+) -> dict[str | None, dict[str, ExperimentArm]]:
     """By scenario, then by variant."""
     return {
         scenario: {
-            variant: Arm(name, variant, own.applied_to(base), own.version)
+            variant: ExperimentArm(name, variant, own.apply_to(base), own.version)
             for variant, own in experiments[name].variants.items()
         }
-        for scenario, name in scopes(experiments, scenarios).items()
+        for scenario, name in map_scenarios_to_experiments(experiments, scenarios).items()
         for base in [Scenario() if scenario is None else scenarios[scenario]]
     }

@@ -24,6 +24,6 @@ PATHS: dict[str, type[RecallPath]] = {
 }
 """The module `two_tower` has the class `TwoTower`."""
 
-FALLBACK, TRENDING = "popular", "trending"
-IMPERSONAL = frozenset({FALLBACK, TRENDING, "listed"})
+FALLBACK_PATH, TRENDING_PATH = "popular", "trending"
+NON_PERSONAL_PATHS = frozenset({FALLBACK_PATH, TRENDING_PATH, "listed"})
 """Where an item can come from when nothing is known of the user."""

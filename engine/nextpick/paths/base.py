@@ -11,9 +11,9 @@ import numpy as np
 
 from nextpick.answering.batch import Batch
 from nextpick.data.arrays import Array, Floats, Ints, Rows, load_arrays
-from nextpick.data.features import Features
+from nextpick.data.features import TokenFeatures
 from nextpick.kernels import EMPTY
-from nextpick.paths.overlay import Overlay
+from nextpick.paths.overlay import NewItemOverlay
 
 OPTIONS_FILE = "options.json"
 
@@ -25,12 +25,12 @@ class Candidates(NamedTuple):
     scores: Floats
     signals: Callable[[Rows], Sequence[Array]] | None = None
     """For the ranker: the path's score for any items, then each of its `extra_signals`."""
-    sure: Rows | None = None
+    confident_rows: Rows | None = None
     """If not all, the rows that are fused when the path was not asked for by name."""
 
     @property
-    def sure_rows(self) -> Rows:
-        return self.rows if self.sure is None else self.sure
+    def fusable_rows(self) -> Rows:
+        return self.rows if self.confident_rows is None else self.confident_rows
 
 
 def no_candidates(batch: Batch) -> Candidates:
@@ -61,8 +61,8 @@ class RecallPath(ABC):
         arrays: Mapping[str, Array] | None = None,
     ) -> None:
         """Tuning gives `options` and `arrays` to try in place of those in the folder."""
-        self.folder, self.ties, self.indexed = folder, ties, len(ties)
-        self.overlay: Overlay | None = None
+        self.folder, self.tie_breakers, self.indexed_item_count = folder, ties, len(ties)
+        self.overlay: NewItemOverlay | None = None
         self.arrays = load_arrays(folder) if arrays is None else dict(arrays)
         saved = folder / OPTIONS_FILE
         self.options: Mapping[str, float] = options or (
@@ -73,36 +73,40 @@ class RecallPath(ABC):
     def recall(self, batch: Batch, count: int) -> Candidates:
         """Up to `count` items that each request's gate allows; none with nothing to go on."""
 
-    def catalogue_arrays(self, features: Features) -> dict[str, Array]:
+    def catalogue_arrays(self, features: TokenFeatures) -> dict[str, Array]:
         """Arrays that cover new items too, which the index stage makes anew without training."""
         return {}
 
-    def overlay_arrays(self, features: Features) -> dict[str, Array]:
+    def overlay_arrays(self, features: TokenFeatures) -> dict[str, Array]:
         """The same for items that are newer than the version: a row for each of the features'."""
         return {}
 
-    def with_overlay(self, overlay: Overlay, ties: Ints) -> Self:
+    def with_overlay(self, overlay: NewItemOverlay, ties: Ints) -> Self:
         """This path for a larger catalogue, which `ties` covers."""
         larger = copy.copy(self)
-        larger.overlay, larger.ties = overlay, ties
+        larger.overlay, larger.tie_breakers = overlay, ties
         return larger
 
-    def take(self, name: str, rows: Rows) -> Array:
+    def take_rows(self, name: str, rows: Rows) -> Array:
         """Rows of an array that the overlay continues."""
-        if self.overlay is None or not (new := rows >= self.indexed).any():
+        if self.overlay is None or not (new := rows >= self.indexed_item_count).any():
             return self.arrays[name].take(rows, axis=0)
         taken = self.arrays[name].take(np.where(new, 0, rows), axis=0)
-        taken[new] = self.overlay.arrays[name][self.overlay.places(rows[new])]
+        taken[new] = self.overlay.arrays[name][self.overlay.find_positions(rows[new])]
         return taken
 
-    def gathered(self, names: list[str], rows: list[Rows]) -> tuple[list[Array], list[Rows]]:
+    def gather_for_kernel(
+        self, names: list[str], rows: list[Rows]
+    ) -> tuple[list[Array], list[Rows]]:
         """For a kernel: arrays that hold all these rows, and the rows' places in them."""
-        if self.overlay is None or all(each.max(initial=0) < self.indexed for each in rows):
+        if self.overlay is None or all(
+            each.max(initial=0) < self.indexed_item_count for each in rows
+        ):
             return [self.arrays[name] for name in names], rows
         distinct = np.unique(np.concatenate(rows, axis=None))
         places = [np.where(r < 0, EMPTY, distinct.searchsorted(r)).astype(np.int32) for r in rows]
-        return [self.take(name, distinct) for name in names], places
+        return [self.take_rows(name, distinct) for name in names], places
 
-    def links(self, items: Rows, row: int) -> Array:
+    def link_strengths(self, items: Rows, row: int) -> Array:
         """For an explanation: how strongly each of the items leads to one, or 0 for not at all."""
         return np.zeros(len(items))

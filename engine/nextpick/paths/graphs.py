@@ -11,7 +11,7 @@ import onnxruntime
 from nextpick.data.arrays import Floats
 
 
-class Graph:
+class OnnxGraph:
     """A graph with one input, `x`, and one output, run on the calling thread."""
 
     def __init__(self, path: Path) -> None:

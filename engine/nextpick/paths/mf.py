@@ -2,7 +2,7 @@
 
 from nextpick.answering.batch import Batch
 from nextpick.data.arrays import Bools, Floats, Rows
-from nextpick.data.features import Features
+from nextpick.data.features import TokenFeatures
 from nextpick.paths.vectors import VectorPath
 
 
@@ -12,7 +12,7 @@ class Mf(VectorPath):
     optional = True
     user_arrays = ("users", "trained_users")
 
-    def embed(self, features: Features, learned: Rows) -> Floats:
+    def embed(self, features: TokenFeatures, learned: Rows) -> Floats:
         return self.arrays["item_ids"][learned]
 
     def encode(self, batch: Batch) -> tuple[Floats, Bools]:

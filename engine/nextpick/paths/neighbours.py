@@ -4,10 +4,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from nextpick.answering.batch import Batch, Latest
+from nextpick.answering.batch import Batch, RecentItems
 from nextpick.data.arrays import Array, Floats, Ints, Rows
-from nextpick.kernels.selecting import best_of_runs
-from nextpick.kernels.tallies import look_up, sum_neighbours, sums_at
+from nextpick.kernels.selecting import top_k_ragged
+from nextpick.kernels.tallies import look_up_ragged, sum_neighbours, sum_neighbours_for_items
 from nextpick.paths.base import Candidates, RecallPath
 
 NO_PRIOR = np.empty(0, np.float32)
@@ -16,35 +16,46 @@ NO_PRIOR = np.empty(0, np.float32)
 class NeighbourPath(RecallPath):
     extra_signals: ClassVar[tuple[str, ...]] = ("from_last",)
 
-    def weights(self, latest: Latest) -> Floats:
-        return latest.recency
+    def history_weights(self, latest: RecentItems) -> Floats:
+        return latest.recency_weights
 
     def recall(self, batch: Batch, count: int) -> Candidates:
-        latest, prior = batch.latest(self.options["decay"]), self.arrays.get("prior", NO_PRIOR)
-        sums = sum_neighbours(latest.items, self.weights(latest), *self._lists(), len(self.ties))
-        best, scores = best_of_runs(*sums, prior, batch.bitmaps, self.ties, count)
+        latest, prior = (
+            batch.recent_items(self.options["decay"]),
+            self.arrays.get("prior", NO_PRIOR),
+        )
+        sums = sum_neighbours(
+            latest.items, self.history_weights(latest), *self._lists(), len(self.tie_breakers)
+        )
+        best, scores = top_k_ragged(*sums, prior, batch.bitmaps, self.tie_breakers, count)
 
         def signals(rows: Rows) -> list[Array]:
-            own, last = look_up(*sums, rows, 0.0), latest.items[:, -1:].copy()
+            own, last = look_up_ragged(*sums, rows, 0.0), latest.items[:, -1:].copy()
             if len(prior):
                 own += prior.take(rows, mode="clip") * (rows < len(prior))
-            return [own, self.reach(last, rows), *self.further_signals(last, best, rows)]
+            return [
+                own,
+                self.neighbour_scores(last, rows),
+                *self.compute_extra_signals(last, best, rows),
+            ]
 
         return Candidates(best, scores, signals)
 
-    def links(self, items: Rows, row: int) -> Array:
-        return self.reach(items[:, None].copy(), np.full((len(items), 1), row, np.int32))[:, 0]
+    def link_strengths(self, items: Rows, row: int) -> Array:
+        return self.neighbour_scores(
+            items[:, None].copy(), np.full((len(items), 1), row, np.int32)
+        )[:, 0]
 
-    def further_signals(self, last: Rows, best: Rows, rows: Rows) -> list[Array]:
+    def compute_extra_signals(self, last: Rows, best: Rows, rows: Rows) -> list[Array]:
         return []
 
-    def reach(
+    def neighbour_scores(
         self, items: Rows, rows: Rows, table: str = "", weights: Floats | float = 1
     ) -> Floats:
         """How strongly each request's items lead to each of its rows."""
         strengths = np.empty(items.shape, np.float32)
         strengths[:] = weights
-        return sums_at(items, strengths, *self._lists(table), rows)
+        return sum_neighbours_for_items(items, strengths, *self._lists(table), rows)
 
     def _lists(self, table: str = "") -> tuple[Ints, Rows, Floats]:
         arrays = self.arrays

@@ -9,22 +9,22 @@ from nextpick.data.arrays import Array, Rows
 
 
 @dataclass(frozen=True)
-class Overlay:
+class NewItemOverlay:
     rows: Rows
     """The items that have been embedded, sorted."""
     arrays: Mapping[str, Array]
     """A row for each, then one that stands for any item that has not been."""
 
-    def places(self, rows: Rows) -> Array:
+    def find_positions(self, rows: Rows) -> Array:
         places = self.rows.searchsorted(rows)
         return np.where(np.append(self.rows, -1)[places] == rows, places, -1)
 
-    def joined(self, newer: "Overlay", wanted: Rows) -> "Overlay":
+    def merge(self, newer: "NewItemOverlay", wanted: Rows) -> "NewItemOverlay":
         """The wanted items, each from the newer overlay if that has it."""
-        new, old = newer.places(wanted), self.places(wanted)
+        new, old = newer.find_positions(wanted), self.find_positions(wanted)
         places = np.append(np.where(new >= 0, len(self.rows) + 1 + new, old), -1)
         arrays = {
             name: np.concatenate((array, newer.arrays[name]))[places]
             for name, array in self.arrays.items()
         }
-        return Overlay(wanted, arrays)
+        return NewItemOverlay(wanted, arrays)

@@ -5,8 +5,8 @@ import numpy as np
 from nextpick.answering.batch import Batch
 from nextpick.data.arrays import Array, Rows
 from nextpick.data.events import DAY
-from nextpick.kernels.selecting import best_of_runs
-from nextpick.kernels.tallies import look_up, sum_visits
+from nextpick.kernels.selecting import top_k_ragged
+from nextpick.kernels.tallies import look_up_ragged, sum_visits
 from nextpick.paths.base import Candidates, RecallPath
 
 
@@ -23,7 +23,7 @@ class Repeat(RecallPath):
 
         def signals(rows: Rows) -> list[Array]:
             score, visits, share, since, waited = (
-                look_up(starts, items, each, rows, 0.0) for each in sums
+                look_up_ragged(starts, items, each, rows, 0.0) for each in sums
             )
             return [
                 np.log1p(score),
@@ -35,5 +35,7 @@ class Repeat(RecallPath):
             ]
 
         prior = self.arrays["prior"]
-        rows, scores = best_of_runs(starts, items, sums[0], prior, batch.bitmaps, self.ties, count)
+        rows, scores = top_k_ragged(
+            starts, items, sums[0], prior, batch.bitmaps, self.tie_breakers, count
+        )
         return Candidates(rows, np.log1p(scores), signals)

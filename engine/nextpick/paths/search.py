@@ -7,18 +7,18 @@ import faiss
 import numpy as np
 
 from nextpick.answering.batch import Batch
-from nextpick.answering.gate import Gate
-from nextpick.data.arrays import NO_ROWS, Bools, Floats, Rows, stacked
-from nextpick.kernels.selecting import shortlists
+from nextpick.answering.gate import ItemMask
+from nextpick.data.arrays import NO_ROWS, Bools, Floats, Rows, stack_padded
+from nextpick.kernels.selecting import shortlist_top_k
 
-MOST_SCANNED = 50_000
+MAX_SCANNED_ITEMS = 50_000
 """An exact index of up to this many items is copied into the layout that multiplies quickest."""
 
-SMALL_PRODUCT = 1_000_000
+SMALL_MATMUL_SIZE = 1_000_000
 """Below so many multiplications, OpenBLAS does not stop to repack the matrix."""
 
-USUAL_COUNT, WIDENING, MARGIN = 100, 8, 1.5
-NEARLY_ALL = 0.98
+TYPICAL_CANDIDATE_COUNT, PROBE_GROWTH_FACTOR, PROBE_SCORE_MARGIN = 100, 8, 1.5
+MIN_UNFILTERED_SHARE = 0.98
 """A gate that allows less of the catalogue than this counts as a filter."""
 
 
@@ -29,7 +29,7 @@ class VectorIndex:
         """It holds the `indexed` rows. IVF's scores are coarse, so it gives `spare` times more."""
         self._index, self._indexed, self._spare = index, indexed, spare
         self._is_ivf, self._columns = isinstance(index, faiss.IndexIVF), None
-        if not self._is_ivf and index.ntotal <= MOST_SCANNED:
+        if not self._is_ivf and index.ntotal <= MAX_SCANNED_ITEMS:
             self._rows = faiss.vector_to_array(index.id_map).astype(np.int32)
             self._columns = index.index.reconstruct_n().T.copy()
 
@@ -44,27 +44,31 @@ class VectorIndex:
             scores = self._scan(queries, self._columns)
             if not wanted.all():
                 scores[~wanted] = -np.inf
-            return shortlists(self._rows, scores, batch.bitmaps, count)
+            return shortlist_top_k(self._rows, scores, batch.bitmaps, count)
         # One search is too small to share out. The setting holds for the calling thread alone.
         faiss.omp_set_num_threads(1)
-        each = zip(queries, batch.gates, wanted, strict=True)
-        return stacked([self._ask(query, gate, count) if w else NO_ROWS for query, gate, w in each])
+        each = zip(queries, batch.masks, wanted, strict=True)
+        return stack_padded(
+            [self._ask(query, mask, count) if w else NO_ROWS for query, mask, w in each]
+        )
 
     def _scan(self, queries: Floats, columns: Floats) -> Floats:
         """FAISS's own `search` takes one selector for all queries, and spends most on its heap."""
         scores = np.empty((len(queries), columns.shape[1]), np.float32)
-        step = max(SMALL_PRODUCT // queries.size, 1)
+        step = max(SMALL_MATMUL_SIZE // queries.size, 1)
         for part in (slice(at, at + step) for at in range(0, columns.shape[1], step)):
             np.matmul(queries, columns[:, part], out=scores[:, part])
         return scores
 
-    def _ask(self, query: Floats, gate: Gate, count: int) -> Rows:
-        if (few := gate.few()) is not None:
+    def _ask(self, query: Floats, mask: ItemMask, count: int) -> Rows:
+        if (few := mask.rows_if_few()) is not None:
             few = few[few < len(self._indexed)]
             return np.asarray(few[self._indexed[few]])
-        allowed = faiss.IDSelectorBitmap(gate.bitmap)
+        allowed = faiss.IDSelectorBitmap(mask.bitmap)
         if self._is_ivf:
-            return self._probe(query[None], allowed, count, gate.share < NEARLY_ALL)
+            return self._probe(
+                query[None], allowed, count, mask.allowed_share < MIN_UNFILTERED_SHARE
+            )
         _, (rows,) = self._index.search(
             query[None], count, params=faiss.SearchParameters(sel=allowed)
         )
@@ -73,7 +77,9 @@ class VectorIndex:
     def _probe(self, query: Floats, allowed: Any, count: int, filtered: bool) -> Rows:
         """faiss looks no further by itself when the gate turns the nearest items away."""
         index, probes = self._index, self._index.nprobe
-        proposed = (1 + filtered) * (count + (self._spare - 1) * max(count, USUAL_COUNT))
+        proposed = (1 + filtered) * (
+            count + (self._spare - 1) * max(count, TYPICAL_CANDIDATE_COUNT)
+        )
 
         def nearest(selector: Any, size: int) -> tuple[Rows, float]:
             """With the score of the last that is wanted: the lowest float if too few are found."""
@@ -89,7 +95,9 @@ class VectorIndex:
             rows, score = nearest(allowed, proposed)
             needed = index.nlist if rows[count - 1] < 0 else probes
             if filtered and rows[count - 1] >= 0:
-                needed = int((centres >= last_centre - MARGIN * max(usual - score, 0)).sum())
+                needed = int(
+                    (centres >= last_centre - PROBE_SCORE_MARGIN * max(usual - score, 0)).sum()
+                )
             if needed <= probes:
                 return rows
-            probes = min(needed, WIDENING * probes)
+            probes = min(needed, PROBE_GROWTH_FACTOR * probes)

@@ -8,17 +8,17 @@ import numpy as np
 
 from nextpick.answering.batch import Batch
 from nextpick.data.arrays import Array, Bools, Floats, Rows
-from nextpick.data.features import Features
+from nextpick.data.features import TokenFeatures
 from nextpick.data.ids import UNKNOWN
-from nextpick.kernels.scoring import products
-from nextpick.kernels.selecting import best_of, shortlists
+from nextpick.kernels.scoring import dot_products
+from nextpick.kernels.selecting import shortlist_top_k, top_k
 from nextpick.paths.base import Candidates, RecallPath, no_candidates
 
 if TYPE_CHECKING:
     from nextpick.paths.search import VectorIndex
 
 INDEX_FILE = "index.faiss"
-ITEMS_AT_ONCE = 2048
+ITEM_BATCH_SIZE = 2048
 
 
 class VectorPath(RecallPath):
@@ -30,42 +30,44 @@ class VectorPath(RecallPath):
 
     optional = False
     extra_signals = ("to_last",)
-    new_item_stretch: ClassVar[float] = 1.0
+    new_item_vector_scale: ClassVar[float] = 1.0
 
-    def catalogue_arrays(self, features: Features) -> dict[str, Array]:
-        return self.described(features, self.learned_rows(features))
+    def catalogue_arrays(self, features: TokenFeatures) -> dict[str, Array]:
+        return self.build_item_arrays(features, self.learned_rows(features))
 
-    def overlay_arrays(self, features: Features) -> dict[str, Array]:
-        return self.described(features, np.full(len(features.tokens), UNKNOWN, np.int32))
+    def overlay_arrays(self, features: TokenFeatures) -> dict[str, Array]:
+        return self.build_item_arrays(features, np.full(len(features.tokens), UNKNOWN, np.int32))
 
-    def described(self, features: Features, learned: Rows) -> dict[str, Array]:
+    def build_item_arrays(self, features: TokenFeatures, learned: Rows) -> dict[str, Array]:
         """The features' last row is UNK's."""
-        parts = [slice(at, at + ITEMS_AT_ONCE) for at in range(0, len(learned), ITEMS_AT_ONCE)]
+        parts = [slice(at, at + ITEM_BATCH_SIZE) for at in range(0, len(learned), ITEM_BATCH_SIZE)]
         vectors = np.vstack([self.embed(features.take(part), learned[part]) for part in parts])
-        vectors[:-1][learned[:-1] == UNKNOWN] *= self.new_item_stretch
-        return {"vectors": vectors, "searchable": self.searchable(features, learned)}
+        vectors[:-1][learned[:-1] == UNKNOWN] *= self.new_item_vector_scale
+        return {"vectors": vectors, "searchable": self.are_searchable(features, learned)}
 
     @abstractmethod
     def encode(self, batch: Batch) -> tuple[Floats, Bools]:
         """Each request's vector to search with, and whether it had anything to go on."""
 
     @abstractmethod
-    def embed(self, features: Features, learned: Rows) -> Floats:
+    def embed(self, features: TokenFeatures, learned: Rows) -> Floats:
         """A vector for each row of the features, given its row in `item_ids`."""
 
-    def searchable(self, features: Features, learned: Rows) -> Bools:
+    def are_searchable(self, features: TokenFeatures, learned: Rows) -> Bools:
         """Which items have a vector worth finding: learned, or made from known attributes."""
-        described = features.described() & (len(self.arrays["item_tokens"]) > 0)
+        described = features.has_known_attributes() & (len(self.arrays["item_tokens"]) > 0)
         return np.asarray(described | (learned != UNKNOWN))
 
-    def learned_rows(self, features: Features) -> Rows:
+    def learned_rows(self, features: TokenFeatures) -> Rows:
         """For each item, its row in `item_ids`: UNKNOWN if training saw no event on it."""
         rows = np.full(len(features.tokens), UNKNOWN, np.int32)
         trained = np.flatnonzero(self.arrays["trained"])
         rows[trained] = trained
         return rows
 
-    def pooled_attributes(self, features: Features, field_weights: Floats | None = None) -> Floats:
+    def pool_attributes(
+        self, features: TokenFeatures, field_weights: Floats | None = None
+    ) -> Floats:
         table = self.arrays["item_tokens"]
         if not len(table):
             return np.zeros((len(features.tokens), table.shape[1]), np.float32)
@@ -84,16 +86,16 @@ class VectorPath(RecallPath):
         if not able.any():
             return no_candidates(batch)
         rows = self._proposals(queries, able, batch, count)
-        best, scores, _ = best_of(rows, self._products(rows, queries), self.ties, count)
+        best, scores, _ = top_k(rows, self._products(rows, queries), self.tie_breakers, count)
 
         def signals(rows: Rows) -> list[Array]:
-            last = self.take("vectors", batch.tails(1)[0].ravel())
+            last = self.take_rows("vectors", batch.last_items_and_gaps(1)[0].ravel())
             return [self._products(rows, queries), self._products(rows, last)]
 
         return Candidates(best, scores, signals)
 
-    def links(self, items: Rows, row: int) -> Array:
-        vectors = self.take("vectors", np.append(items, row).astype(np.int32))
+    def link_strengths(self, items: Rows, row: int) -> Array:
+        vectors = self.take_rows("vectors", np.append(items, row).astype(np.int32))
         lengths = np.linalg.norm(vectors[:-1], axis=1).clip(min=1e-12)
         return np.asarray(vectors[:-1] @ vectors[-1] / lengths)
 
@@ -104,9 +106,9 @@ class VectorPath(RecallPath):
             arrays = self.overlay.arrays
             scores = queries @ arrays["vectors"][:-1].T
             scores[:, ~arrays["searchable"][:-1]] = scores[~able] = -np.inf
-            rows = np.hstack((rows, shortlists(later, scores, batch.bitmaps, count)))
+            rows = np.hstack((rows, shortlist_top_k(later, scores, batch.bitmaps, count)))
         return rows
 
     def _products(self, rows: Rows, queries: Floats) -> Floats:
-        (vectors,), (places,) = self.gathered(["vectors"], [rows])
-        return products(vectors, places, queries)
+        (vectors,), (places,) = self.gather_for_kernel(["vectors"], [rows])
+        return dot_products(vectors, places, queries)

@@ -9,14 +9,14 @@ import orjson
 
 from nextpick.data.events import now_micros
 from nextpick.data.ids import stable_hash
-from nextpick.stores.health import Health, Timeouts
+from nextpick.stores.health import CircuitBreaker, StoreTimeouts
 from nextpick.stores.votes import VoteStore
 
-PAGE = 2000
+STORE_BATCH_SIZE = 2000
 """How many entries one call of a long job handles, so that requests never wait long for it."""
 
-ITEM_KEY, LEDGER_KEY = "item:", "ledger:"
-MADE_ID = "nextpick-"
+ITEM_KEY_PREFIX, IDENTITY_KEY_PREFIX = "item:", "ledger:"
+GENERATED_ID_PREFIX = "nextpick-"
 """How the ID begins that an event is given if it comes without one."""
 
 Attributes = Mapping[str, Any]
@@ -39,13 +39,13 @@ class Event(NamedTuple):
         return stable_hash(f"{self.time} {len(self.id)} {self.id}{self.item}")
 
 
-class LiveUser(NamedTuple):
+class StoredUser(NamedTuple):
     events: Sequence[Event] = ()
     """Oldest first, and equal times in the order of arrival."""
     attributes: Attributes | None = None
 
 
-class Change(NamedTuple):
+class FeedEntry(NamedTuple):
     """The latest body under one key of the feed: an item's edits, or a merge or erasure."""
 
     position: int
@@ -54,22 +54,22 @@ class Change(NamedTuple):
     body: str
 
 
-class Stamp(NamedTuple):
+class StoreStamp(NamedTuple):
     """Tells a store from an empty one in its place, and from itself before a restore."""
 
     identity: str
     restores: int
 
 
-Mark = tuple[Any, ...]
+ReadCursor = tuple[Any, ...]
 """How far a user has been read. Only the store that gave it knows what it means."""
 
 
-class Reading(NamedTuple):
+class UserReadResult(NamedTuple):
     events: Sequence[Event]
     attributes: Attributes | None
-    mark: Mark
-    continues: bool = False
+    cursor: ReadCursor
+    is_incremental: bool = False
     """Whether the events are only those that follow the ones read before."""
 
 
@@ -78,15 +78,15 @@ class Store(ABC):
 
     votes: VoteStore
 
-    def __init__(self, timeouts: Timeouts) -> None:
-        self.health = Health(timeouts)
+    def __init__(self, timeouts: StoreTimeouts) -> None:
+        self.breaker = CircuitBreaker(timeouts)
 
     @abstractmethod
     def check(self) -> None:
         """Make sure that the store answers, and is of a format that this release reads."""
 
     @abstractmethod
-    def stamp(self) -> Stamp: ...
+    def stamp(self) -> StoreStamp: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -97,8 +97,8 @@ class Store(ABC):
 
     @abstractmethod
     def read_users(
-        self, wanted: Sequence[tuple[str, Mark | None]], limit: int | None = None
-    ) -> list[Reading]:
+        self, wanted: Sequence[tuple[str, ReadCursor | None]], limit: int | None = None
+    ) -> list[UserReadResult]:
         """Each user's newest events and attributes, all in one round trip.
 
         A reading continues from its mark if the user has only gained later events since. The
@@ -139,14 +139,14 @@ class Store(ABC):
     def remove_events(self, events: Sequence[Event]) -> None: ...
 
     @abstractmethod
-    def changes(self, after: int) -> list[Change]:
+    def read_feed_page(self, after: int) -> list[FeedEntry]:
         """The next PAGE entries of the feed."""
 
     @abstractmethod
-    def read_changes(self, keys: Sequence[str]) -> dict[str, Change]: ...
+    def read_feed_entries(self, keys: Sequence[str]) -> dict[str, FeedEntry]: ...
 
     @abstractmethod
-    def write_changes(self, changes: Sequence[Change]) -> bool:
+    def write_feed_entries(self, changes: Sequence[FeedEntry]) -> bool:
         """Write all, or none if a key has moved from the position given (0 for a new key)."""
 
     @abstractmethod
@@ -154,19 +154,19 @@ class Store(ABC):
         """Take another store's, even those to which a merge has given one user and ID."""
 
     @abstractmethod
-    def restore_changes(self, changes: Sequence[Change]) -> None:
+    def restore_feed_entries(self, changes: Sequence[FeedEntry]) -> None:
         """Take entries at their own positions, which versions and the archive refer to.
 
         An entry is passed over if the store has one as late under its key. Taking any changes the
         stamp, since workers may have read past those positions.
         """
 
-    def read_user(self, user: str, limit: int | None = None) -> LiveUser:
+    def read_user(self, user: str, limit: int | None = None) -> StoredUser:
         (reading,) = self.read_users([(user, None)], limit)
-        return LiveUser(reading.events, reading.attributes)
+        return StoredUser(reading.events, reading.attributes)
 
-    def feed(self, after: int = 0) -> Iterator[Change]:
-        while page := self.changes(after):
+    def read_feed(self, after: int = 0) -> Iterator[FeedEntry]:
+        while page := self.read_feed_page(after):
             yield from page
             after = page[-1].position
 
@@ -175,9 +175,9 @@ def move_votes(votes: VoteStore, user: str, into: str | None) -> None:
     votes.move(stable_hash(user), None if into is None else stable_hash(into))
 
 
-def ledger_entry(user: str, into: str | None, covers_until: int = 0) -> tuple[str, str]:
+def encode_identity_change(user: str, into: str | None, covers_until: int = 0) -> tuple[str, str]:
     """A key and a body. They hold hashes only, so that an erased ID is nowhere in the feed."""
     now = now_micros()
     heir = None if into is None else stable_hash(into)
     body = [stable_hash(user), heir, now, max(now, covers_until)]
-    return LEDGER_KEY + secrets.token_hex(8), orjson.dumps(body).decode()
+    return IDENTITY_KEY_PREFIX + secrets.token_hex(8), orjson.dumps(body).decode()

@@ -12,9 +12,9 @@ import apsw
 
 from nextpick.data.ids import stable_hash
 from nextpick.formats import STORE_FORMAT
-from nextpick.stores.base import Change
+from nextpick.stores.base import FeedEntry
 
-BUSY_MILLISECONDS = 200
+BUSY_TIMEOUT_MS = 200
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS changes (position INTEGER, key TEXT PRIMARY KEY, body TEXT) STRICT;
 CREATE TABLE IF NOT EXISTS store (identity TEXT) STRICT;
@@ -33,21 +33,21 @@ class Checkpoint:
 
     def __init__(self, home: Path, store_place: str) -> None:
         self._path = home / f"checkpoint-{stable_hash(store_place) % 2**32:08x}.sqlite"
-        self._unsaved: dict[str, Change] = {}
+        self._unsaved: dict[str, FeedEntry] = {}
         self._unsaved_identity: str | None = None
         self._failing = False
 
-    def read(self) -> list[Change] | None:
+    def read(self) -> list[FeedEntry] | None:
         """Give the entries in the feed's order, or None if there is no usable checkpoint."""
         return _read_changes(self._path)
 
-    def read_all(self) -> Iterator[Change]:
+    def read_all(self) -> Iterator[FeedEntry]:
         """Give the entries of every store that the home has used, and any that wait to be saved."""
         for path in self._path.parent.glob("checkpoint-*.sqlite"):
             yield from _read_changes(path) or ()
         yield from list(self._unsaved.values())
 
-    def identity(self) -> str | None:
+    def store_identity(self) -> str | None:
         """Say which store this is a copy of."""
         if self._unsaved_identity is not None:
             return self._unsaved_identity
@@ -56,7 +56,7 @@ class Checkpoint:
             return identity
         return None
 
-    def add(self, changes: Sequence[Change], identity: str | None = None) -> None:
+    def add(self, changes: Sequence[FeedEntry], identity: str | None = None) -> None:
         """What cannot be written now is written by a later call."""
         self._unsaved |= {change.key: change for change in changes}
         self._unsaved_identity = identity or self._unsaved_identity
@@ -76,7 +76,7 @@ class Checkpoint:
     def _write(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with closing(apsw.Connection(str(self._path))) as file:
-            file.set_busy_timeout(BUSY_MILLISECONDS)
+            file.set_busy_timeout(BUSY_TIMEOUT_MS)
             file.transaction_mode = "IMMEDIATE"
             with file:
                 file.execute(SCHEMA)
@@ -89,12 +89,14 @@ class Checkpoint:
 @contextmanager
 def _reading(path: Path) -> Iterator[apsw.Connection]:
     with closing(apsw.Connection(str(path), apsw.SQLITE_OPEN_READWRITE)) as file:
-        file.set_busy_timeout(10 * BUSY_MILLISECONDS)
+        file.set_busy_timeout(10 * BUSY_TIMEOUT_MS)
         yield file
 
 
-def _read_changes(path: Path) -> list[Change] | None:
+def _read_changes(path: Path) -> list[FeedEntry] | None:
     with suppress(apsw.Error), _reading(path) as file:
         if 0 < file.pragma("user_version") <= STORE_FORMAT:
-            return list(map(Change._make, file.execute("SELECT * FROM changes ORDER BY position")))
+            return list(
+                map(FeedEntry._make, file.execute("SELECT * FROM changes ORDER BY position"))
+            )
     return None

@@ -12,16 +12,16 @@ from typing import NamedTuple, Self
 
 import orjson
 
-from nextpick.answering.fusion import paths_in
+from nextpick.answering.fusion import decode_path_bits
 from nextpick.data.events import now_micros
 
-SHELVES = 64
+SHARD_COUNT = 64
 """In Redis, lists and their owners are spread over this many hash tags."""
 
-LISTS_SEARCHED = 200
+MAX_IMPRESSIONS_SEARCHED = 200
 """An event without a `request_id` is looked for in this many of its user's newest lists."""
 
-REQUEST_ID, TIME_DIGITS = re.compile("[0-9a-f]{32}"), 14
+REQUEST_ID_PATTERN, TIME_DIGITS = re.compile("[0-9a-f]{32}"), 14
 
 _random = random.Random()
 os.register_at_fork(after_in_child=_random.seed)
@@ -29,30 +29,30 @@ os.register_at_fork(after_in_child=_random.seed)
 
 def new_request_id() -> str:
     """It begins with its time, so that lists are stored and removed in order."""
-    return f"{id_floor(now_micros())}{_random.getrandbits(72):018x}"
+    return f"{request_id_prefix(now_micros())}{_random.getrandbits(72):018x}"
 
 
-def id_floor(time: int) -> str:
+def request_id_prefix(time: int) -> str:
     return f"{max(time, 0):0{TIME_DIGITS}x}"
 
 
-def shelved(request_id: str, owner: int) -> str:
+def with_user_shard(request_id: str, owner: int) -> str:
     """A user's list has an ID whose end leads to the same shelf as the user does."""
-    return f"{request_id[:-2]}{owner % SHELVES:02x}"
+    return f"{request_id[:-2]}{owner % SHARD_COUNT:02x}"
 
 
 class Impression(NamedTuple):
     id: str
-    owner: int | None
+    user_hash: int | None
     scenario: str
     """Or the route, if the request named none."""
     model: str
     arm: Sequence[str] | None
     """The experiment's key, and the variant."""
-    start: int
+    offset: int
     """How many items earlier pages had."""
-    names: Sequence[str]
-    sources: Sequence[int]
+    path_names: Sequence[str]
+    path_bits: Sequence[int]
     """Bit `i` of an item's says that the path `names[i]` found it."""
     items: Sequence[str]
     marks: Sequence[str] = ()
@@ -62,35 +62,35 @@ class Impression(NamedTuple):
         return int(self.id[:TIME_DIGITS], 16)
 
     def paths_at(self, place: int) -> tuple[str, ...]:
-        return paths_in(self.sources[place], tuple(self.names))
+        return decode_path_bits(self.path_bits[place], tuple(self.path_names))
 
-    def body(self) -> str:
+    def to_body(self) -> str:
         """JSON holds no tab or line break, so a store can search this for an item or a mark."""
         return b"\t".join([orjson.dumps(self[:-2]), *map(orjson.dumps, self.items), b""]).decode()
 
     @classmethod
-    def of(cls, body: str) -> Self:
+    def from_body(cls, body: str) -> Self:
         line, *marks = body.split("\n")
         head, *items = map(orjson.loads, line.split("\t")[:-1])
         return cls._make([*head, items, [mark.removesuffix(";") for mark in marks]])
 
 
-def item_in_body(item: str) -> str:
+def encode_item(item: str) -> str:
     return f"\t{orjson.dumps(item).decode()}\t"
 
 
-def mark_in_body(mark: str) -> str:
+def encode_mark(mark: str) -> str:
     return f"\n{mark};"
 
 
-class Sought(NamedTuple):
-    owner: int
+class ImpressionQuery(NamedTuple):
+    user_hash: int
     item: str
     since: int
     until: int
 
 
-class Totals(NamedTuple):
+class UserTotals(NamedTuple):
     """What one user has done under an experiment."""
 
     lists: float = 0
@@ -100,24 +100,24 @@ class Totals(NamedTuple):
     value: float = 0
 
 
-class Gain(NamedTuple):
-    totals: Totals
+class TotalsDelta(NamedTuple):
+    totals: UserTotals
     time: int
 
 
-Counts = Mapping[str, Mapping[str, float]]
+CounterGroups = Mapping[str, Mapping[str, float]]
 """By sheet, then by key."""
 
 
 class Retention(NamedTuple):
     """In microseconds."""
 
-    lists: int
+    impressions: int
     counts: int
     """A sheet or a user's totals last this long after their last change."""
 
 
-class Journal(ABC):
+class ImpressionStore(ABC):
     """Safe to use from several threads and processes. Trouble raises StoreUnavailableError."""
 
     @abstractmethod
@@ -127,33 +127,33 @@ class Journal(ABC):
     def add(self, impressions: Sequence[Impression]) -> None: ...
 
     @abstractmethod
-    def named(self, ids: Sequence[str]) -> list[Impression | None]: ...
+    def get_by_ids(self, ids: Sequence[str]) -> list[Impression | None]: ...
 
     @abstractmethod
-    def latest(self, sought: Sequence[Sought]) -> list[Impression | None]:
+    def find_latest(self, sought: Sequence[ImpressionQuery]) -> list[Impression | None]:
         """For each, the owner's last list in that time that has the item."""
 
     @abstractmethod
-    def shown_to(self, owners: Sequence[int]) -> list[Impression]: ...
+    def get_by_users(self, owners: Sequence[int]) -> list[Impression]: ...
 
     @abstractmethod
-    def mark(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
+    def add_marks(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
         """Give lists, by their IDs, a mark each. Says which of them had not had it."""
 
     @abstractmethod
-    def add_totals(self, gains: Mapping[tuple[int, str], Gain]) -> list[Totals | None]:
+    def add_totals(self, gains: Mapping[tuple[int, str], TotalsDelta]) -> list[UserTotals | None]:
         """By owner and experiment. Gives the new totals, or None for who had no list by then."""
 
     @abstractmethod
-    def add_counts(self, counts: Counts) -> None: ...
+    def add_counts(self, counts: CounterGroups) -> None: ...
 
     @abstractmethod
-    def counts(self, sheets: Sequence[str]) -> Counts: ...
+    def read_counts(self, sheets: Sequence[str]) -> CounterGroups: ...
 
     @abstractmethod
     def erase(self, owners: Sequence[int], before: int) -> None:
         """Their lists up to a time, and their totals that began before it."""
 
     @abstractmethod
-    def sweep(self) -> None:
+    def remove_expired(self) -> None:
         """Remove what is past its retention."""

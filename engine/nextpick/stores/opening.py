@@ -8,15 +8,15 @@ from nextpick.data.events import DAY, HOUR
 from nextpick.errors import InputError
 from nextpick.stores.base import Store
 from nextpick.stores.checkpoint import Checkpoint
-from nextpick.stores.health import Health, Timeouts
-from nextpick.stores.journal import Journal, Retention
+from nextpick.stores.health import CircuitBreaker, StoreTimeouts
+from nextpick.stores.journal import ImpressionStore, Retention
 
-SQLITE = "sqlite:///"
+SQLITE_URL_PREFIX = "sqlite:///"
 
 
 def open_store(settings: Settings) -> Store:
     """A store that has answered."""
-    store = unchecked_store(settings)
+    store = open_store_unchecked(settings)
     with ExitStack() as on_failure:
         on_failure.callback(store.close)
         store.check()
@@ -24,7 +24,7 @@ def open_store(settings: Settings) -> Store:
     return store
 
 
-def unchecked_store(settings: Settings) -> Store:
+def open_store_unchecked(settings: Settings) -> Store:
     half_life = settings.trending.half_life_hours * HOUR
     if file := _sqlite_file(settings.store_url):
         from nextpick.stores.sqlite import SqliteStore
@@ -35,24 +35,24 @@ def unchecked_store(settings: Settings) -> Store:
     return RedisStore(settings.store_url, _timeouts(settings), half_life)
 
 
-def open_journal(settings: Settings) -> Journal:
+def open_impression_store(settings: Settings) -> ImpressionStore:
     days = settings.impressions.retention_days, settings.impressions.results_days
     retention = Retention._make(int(each * DAY) for each in days)
     if file := _sqlite_file(settings.store_url):
-        from nextpick.stores.sqlite_journal import SqliteJournal
+        from nextpick.stores.sqlite_journal import SqliteImpressionStore
 
         beside = file.with_stem(f"{file.stem}-impressions")
-        return SqliteJournal(beside, _timeouts(settings), retention)
-    from nextpick.stores.redis_journal import RedisJournal
+        return SqliteImpressionStore(beside, _timeouts(settings), retention)
+    from nextpick.stores.redis_journal import RedisImpressionStore
 
-    return RedisJournal(settings.store_url, _timeouts(settings), retention)
+    return RedisImpressionStore(settings.store_url, _timeouts(settings), retention)
 
 
 def open_checkpoint(settings: Settings) -> Checkpoint:
-    return Checkpoint(settings.home, store_name(settings).partition("://")[2])
+    return Checkpoint(settings.home, canonical_store_url(settings).partition("://")[2])
 
 
-def store_name(settings: Settings) -> str:
+def canonical_store_url(settings: Settings) -> str:
     """Give the store's URL in one spelling, and without its password or options.
 
     The path of a file inside the home is relative to the home, so that the home can be moved.
@@ -60,17 +60,21 @@ def store_name(settings: Settings) -> str:
     if file := _sqlite_file(settings.store_url):
         home = settings.home.resolve()
         file = file.parent.resolve() / file.name
-        return f"{SQLITE}{file.relative_to(home) if file.is_relative_to(home) else file}"
-    from nextpick.stores.redis_link import open_link
+        return f"{SQLITE_URL_PREFIX}{file.relative_to(home) if file.is_relative_to(home) else file}"
+    from nextpick.stores.redis_link import open_redis_connection
 
     # A link connects only when it is first used.
-    with closing(open_link(settings.store_url, Health(_timeouts(settings)))) as link:
-        return f"{settings.store_url.partition('://')[0]}://{link.address}/{link.database}"
+    with closing(
+        open_redis_connection(settings.store_url, CircuitBreaker(_timeouts(settings)))
+    ) as connection:
+        return (
+            f"{settings.store_url.partition('://')[0]}://{connection.address}/{connection.database}"
+        )
 
 
-def _timeouts(settings: Settings) -> Timeouts:
+def _timeouts(settings: Settings) -> StoreTimeouts:
     seconds = settings.store_timeout_ms / 1000
-    return Timeouts(read=seconds, write=10 * seconds)
+    return StoreTimeouts(read=seconds, write=10 * seconds)
 
 
 def _sqlite_file(url: str) -> Path | None:

@@ -13,26 +13,26 @@ from nextpick.data.events import SECOND, now_micros
 from nextpick.formats import STORE_FORMAT, check_format
 from nextpick.stores import redis_scripts as lua
 from nextpick.stores.base import (
-    PAGE,
+    STORE_BATCH_SIZE,
     Attributes,
-    Change,
     Event,
-    Mark,
-    Reading,
-    Stamp,
+    FeedEntry,
+    ReadCursor,
     Store,
-    ledger_entry,
+    StoreStamp,
+    UserReadResult,
+    encode_identity_change,
     move_votes,
 )
-from nextpick.stores.health import Timeouts
-from nextpick.stores.redis_link import Command, open_link, script
-from nextpick.stores.redis_votes import RedisVotes
+from nextpick.stores.health import StoreTimeouts
+from nextpick.stores.redis_link import RedisCommand, open_redis_connection, script_command
+from nextpick.stores.redis_votes import RedisVoteStore
 
 FORMAT_KEY = "nextpick:format"
-CHANGES = ("nextpick:{shared}:changes", "nextpick:{shared}:changes-bodies")
-FORMAT_1_COUNTS = ("nextpick:{shared}:heat", "nextpick:{shared}:heat-bodies")
-MOVES = "nextpick:{shared}:moves"
-USERS_AT_ONCE = 200
+FEED_KEYS = ("nextpick:{shared}:changes", "nextpick:{shared}:changes-bodies")
+FORMAT_1_COUNT_KEYS = ("nextpick:{shared}:heat", "nextpick:{shared}:heat-bodies")
+PENDING_IDENTITY_CHANGES_KEY = "nextpick:{shared}:moves"
+USER_BATCH_SIZE = 200
 
 
 def _keys(user: str, *parts: str) -> list[str]:
@@ -44,25 +44,25 @@ def _keys(user: str, *parts: str) -> list[str]:
 class RedisStore(Store):
     """A user has `events`, `ids`, and a hash `user` with their ID and attributes."""
 
-    def __init__(self, url: str, timeouts: Timeouts, half_life: float) -> None:
+    def __init__(self, url: str, timeouts: StoreTimeouts, half_life: float) -> None:
         super().__init__(timeouts)
-        self._link = open_link(url, self.health)
-        self.votes = RedisVotes(self._link, half_life)
+        self._link = open_redis_connection(url, self.breaker)
+        self.votes = RedisVoteStore(self._link, half_life)
 
     def check(self) -> None:
         (found,) = self._link.send([("GET", FORMAT_KEY)])
         check_format(f"The store at {self._link.address}", int(found or 0), STORE_FORMAT)
         if int(found or 0) < STORE_FORMAT:
-            self._link.send([("UNLINK", key) for key in FORMAT_1_COUNTS])
+            self._link.send([("UNLINK", key) for key in FORMAT_1_COUNT_KEYS])
             self._link.send([("SET", FORMAT_KEY, STORE_FORMAT)])
 
-    def stamp(self) -> Stamp:
-        reading = ("HMGET", lua.FACTS, "identity", "restores")
+    def stamp(self) -> StoreStamp:
+        reading = ("HMGET", lua.METADATA_KEY, "identity", "restores")
         identity, restores = self._link.send([reading])[0]
         if identity is None:
-            naming = ("HSETNX", lua.FACTS, "identity", secrets.token_hex(16))
+            naming = ("HSETNX", lua.METADATA_KEY, "identity", secrets.token_hex(16))
             identity, restores = self._link.send([naming, reading])[1]
-        return Stamp(identity.decode(), int(restores or 0))
+        return StoreStamp(identity.decode(), int(restores or 0))
 
     def close(self) -> None:
         self._link.close()
@@ -70,18 +70,18 @@ class RedisStore(Store):
     def add_events(self, events: Sequence[Event]) -> list[Event]:
         by_user = _by_user(events)
         added = self._link.send(
-            script(lua.ADD_EVENTS, _event_keys(user), *_arguments(own))
+            script_command(lua.ADD_EVENTS, _event_keys(user), *_arguments(own))
             for user, own in by_user.items()
         )
         owned = zip(by_user.values(), added, strict=True)
         return [own[place] for own, places in owned for place in places]
 
     def read_users(
-        self, wanted: Sequence[tuple[str, Mark | None]], limit: int | None = None
-    ) -> list[Reading]:
+        self, wanted: Sequence[tuple[str, ReadCursor | None]], limit: int | None = None
+    ) -> list[UserReadResult]:
         parts = "events", "ids", "user"
         commands = (
-            script(lua.READ_USER, _keys(user, *parts), limit or 0, *(mark or ()))
+            script_command(lua.READ_USER, _keys(user, *parts), limit or 0, *(mark or ()))
             for user, mark in wanted
         )
         replies = self._link.send(commands, quick=bool(limit))
@@ -98,29 +98,32 @@ class RedisStore(Store):
         self, user: str, into: str | None, with_attributes: bool = True, covers_until: int = 0
     ) -> None:
         move = orjson.dumps([user, into, with_attributes])
-        self._link.run(
-            lua.RECORD_MOVE, (*CHANGES, MOVES), *ledger_entry(user, into, covers_until), move
+        self._link.run_script(
+            lua.RECORD_IDENTITY_CHANGE,
+            (*FEED_KEYS, PENDING_IDENTITY_CHANGES_KEY),
+            *encode_identity_change(user, into, covers_until),
+            move,
         )
         self.finish_moves()
 
     def finish_moves(self, older_than: float = 0.0) -> None:
         """Whoever meets unfinished moves makes them all in order, as one may follow on another."""
-        moves = sorted(self._link.send([("HGETALL", MOVES)])[0].items())
+        moves = sorted(self._link.send([("HGETALL", PENDING_IDENTITY_CHANGES_KEY)])[0].items())
         if older_than and moves and now_micros() - int(moves[0][0]) < older_than * SECOND:
             return
         for position, move in moves:
             user, into, with_attributes = orjson.loads(move)
             if into is None:
-                self._link.run(lua.LEAVE, _move_keys(user), position)
+                self._link.run_script(lua.DETACH_USER, _move_keys(user), position)
             else:
                 self._merge(int(position), user, into, with_attributes)
             move_votes(self.votes, user, into)
-            self._link.send([("HDEL", MOVES, position)])
+            self._link.send([("HDEL", PENDING_IDENTITY_CHANGES_KEY, position)])
 
     def _merge(self, position: int, user: str, into: str, with_attributes: bool) -> None:
         """The events are set aside, copied and only then removed, so a crash loses nothing."""
         aside = _keys(user, f"events-leaving-{position}", f"user-leaving-{position}")
-        self._link.run(lua.LEAVE, (*_move_keys(user), *aside), position)
+        self._link.run_script(lua.DETACH_USER, (*_move_keys(user), *aside), position)
         members, attributes, own = self._link.send(
             [("ZRANGE", aside[0], 0, -1), ("HGET", aside[1], "attributes"), _members(into)]
         )
@@ -128,7 +131,9 @@ class RedisStore(Store):
         moved = (each._replace(user=into) for each in map(_event, members))
         events = _arguments(each for each in moved if (each.id, each.item) not in held)
         brought = attributes if attributes and with_attributes else ""
-        self._link.run(lua.ARRIVE, _move_keys(into), position, into, brought, *events)
+        self._link.run_script(
+            lua.MERGE_INTO_USER, _move_keys(into), position, into, brought, *events
+        )
         self._link.send([("DEL", *aside)])
 
     def purge_erased(self) -> None:
@@ -151,39 +156,43 @@ class RedisStore(Store):
 
     def remove_events(self, events: Sequence[Event]) -> None:
         owners = list(_by_user(events).items())
-        for start in range(0, len(owners), USERS_AT_ONCE):
-            some = owners[start : start + USERS_AT_ONCE]
+        for start in range(0, len(owners), USER_BATCH_SIZE):
+            some = owners[start : start + USER_BATCH_SIZE]
             held = self._link.send(_members(user) for user, _ in some)
             self._link.send(
                 _removal(*each, members) for each, members in zip(some, held, strict=True)
             )
 
-    def changes(self, after: int) -> list[Change]:
-        return self._entries(lua.READ_PAGE, CHANGES, after, PAGE)
+    def read_feed_page(self, after: int) -> list[FeedEntry]:
+        return self._entries(lua.READ_PAGE, FEED_KEYS, after, STORE_BATCH_SIZE)
 
-    def read_changes(self, keys: Sequence[str]) -> dict[str, Change]:
-        return {change.key: change for change in self._entries(lua.READ_KEYS, CHANGES, *keys)}
+    def read_feed_entries(self, keys: Sequence[str]) -> dict[str, FeedEntry]:
+        return {change.key: change for change in self._entries(lua.READ_KEYS, FEED_KEYS, *keys)}
 
-    def write_changes(self, changes: Sequence[Change]) -> bool:
-        return bool(self._link.run(lua.WRITE_CHANGES, CHANGES, *chain.from_iterable(changes)))
+    def write_feed_entries(self, changes: Sequence[FeedEntry]) -> bool:
+        return bool(
+            self._link.run_script(lua.WRITE_CHANGES, FEED_KEYS, *chain.from_iterable(changes))
+        )
 
     def restore_events(self, events: Sequence[Event]) -> None:
         self._link.send(
-            script(lua.RESTORE_EVENTS, _event_keys(user), *_arguments(own))
+            script_command(lua.RESTORE_EVENTS, _event_keys(user), *_arguments(own))
             for user, own in _by_user(events).items()
         )
 
-    def restore_changes(self, changes: Sequence[Change]) -> None:
-        self._link.run(lua.RESTORE_CHANGES, (*CHANGES, lua.FACTS), *chain.from_iterable(changes))
+    def restore_feed_entries(self, changes: Sequence[FeedEntry]) -> None:
+        self._link.run_script(
+            lua.RESTORE_CHANGES, (*FEED_KEYS, lua.METADATA_KEY), *chain.from_iterable(changes)
+        )
 
     def _scan(self, part: str) -> Iterator[list[bytes]]:
-        keys = self._link.keys_like(f"nextpick:{{*}}:{part}")
-        for start in range(0, len(keys), USERS_AT_ONCE):
-            yield keys[start : start + USERS_AT_ONCE]
+        keys = self._link.scan_keys(f"nextpick:{{*}}:{part}")
+        for start in range(0, len(keys), USER_BATCH_SIZE):
+            yield keys[start : start + USER_BATCH_SIZE]
 
-    def _entries(self, text: str, keys: Sequence[str], *arguments: Any) -> list[Change]:
-        found = self._link.run(text, keys, *arguments)
-        return [Change(position, key.decode(), body.decode()) for position, key, body in found]
+    def _entries(self, text: str, keys: Sequence[str], *arguments: Any) -> list[FeedEntry]:
+        found = self._link.run_script(text, keys, *arguments)
+        return [FeedEntry(position, key.decode(), body.decode()) for position, key, body in found]
 
 
 def _event_keys(user: str) -> list[str]:
@@ -205,16 +214,18 @@ def _event(member: bytes) -> Event:
     return Event._make(orjson.loads(member[lua.ARRIVAL_DIGITS :]))
 
 
-def _members(user: str) -> Command:
+def _members(user: str) -> RedisCommand:
     return "ZRANGE", *_keys(user, "events"), 0, -1
 
 
-def _reading(reply: list[Any], mark: Mark | None) -> Reading:
+def _reading(reply: list[Any], mark: ReadCursor | None) -> UserReadResult:
     """A mark has the user's count of arrivals, and their last member."""
     continues, arrivals, attributes, members = reply
     last = members[-1] if members else mark[1] if mark and continues else b""
     events = list(map(_event, members))
-    return Reading(events, orjson.loads(attributes or "null"), (arrivals, last), bool(continues))
+    return UserReadResult(
+        events, orjson.loads(attributes or "null"), (arrivals, last), bool(continues)
+    )
 
 
 def _arguments(events: Iterable[Event]) -> Iterator[Any]:
@@ -223,11 +234,11 @@ def _arguments(events: Iterable[Event]) -> Iterator[Any]:
     )
 
 
-def _removal(user: str, events: list[Event], members: list[bytes]) -> Command:
+def _removal(user: str, events: list[Event], members: list[bytes]) -> RedisCommand:
     unwanted = {event.fingerprint for event in events}
     arguments = (
         (event.id, event.fingerprint, member)
         for member in members
         if (event := _event(member)).fingerprint in unwanted
     )
-    return script(lua.REMOVE_EVENTS, _event_keys(user), *chain.from_iterable(arguments))
+    return script_command(lua.REMOVE_EVENTS, _event_keys(user), *chain.from_iterable(arguments))

@@ -11,33 +11,33 @@ from weakref import WeakSet
 from redis import RedisError, exceptions
 from redis.cluster import ClusterNode, RedisCluster
 
-from nextpick.stores.base import PAGE
-from nextpick.stores.health import Health
+from nextpick.stores.base import STORE_BATCH_SIZE
+from nextpick.stores.health import CircuitBreaker
 from nextpick.stores.redis_link import (
     MAX_CONNECTIONS,
-    Command,
-    Link,
+    RedisCommand,
+    RedisConnection,
     client_options,
-    reading_url,
+    translate_url_errors,
     url_options,
 )
 
-REDIRECTED = (exceptions.AskError, exceptions.MovedError, exceptions.TryAgainError)
-NODE_SHARE = 2 / 3
+REDIRECT_ERRORS = (exceptions.AskError, exceptions.MovedError, exceptions.TryAgainError)
+NODE_TIMEOUT_SHARE = 2 / 3
 """Of a write's timeout, so that one which meets a frozen node ends before it is sent again."""
 
 
-class ClusterLink(Link):
+class RedisClusterConnection(RedisConnection):
     """redis-py looks for the new primary on the caller's time, so calls are made in threads.
 
     Its pipelines would also send each command that timed out again, one after the other.
     """
 
-    def __init__(self, url: str, health: Health) -> None:
+    def __init__(self, url: str, breaker: CircuitBreaker) -> None:
         scheme, _, rest = url.replace("+cluster://", "://", 1).partition("://")
         user, at, rest = rest.rpartition("@")
         hosts, mark, query = rest.partition("?")
-        with reading_url():
+        with translate_url_errors():
             nodes = [
                 url_options(f"{scheme}://{user}{at}{host}{mark}{query}")
                 for host in hosts.split(",")
@@ -45,14 +45,14 @@ class ClusterLink(Link):
             if any(node.pop("db", 0) for node in nodes):
                 raise ValueError("a cluster has one database")
         self._seeds = [(node.pop("host", "localhost"), node.pop("port", 6379)) for node in nodes]
-        self._timeouts = health.timeouts
+        self._timeouts = breaker.timeouts
         self._options: dict[str, Any] = (
             nodes[0]
-            | client_options(NODE_SHARE * self._timeouts.write)
+            | client_options(NODE_TIMEOUT_SHARE * self._timeouts.write)
             | {"ssl": scheme == "rediss"}
         )
         del self._options["connection_class"]
-        super().__init__("{}:{}".format(*self._seeds[0]), self._options, health)
+        super().__init__("{}:{}".format(*self._seeds[0]), self._options, breaker)
         self._parents_clients: list[Any] = []
         self._start_unconnected()
         _open_links.add(self)
@@ -74,7 +74,7 @@ class ClusterLink(Link):
         if self._cluster is not None:
             self._cluster.close()
 
-    def _send(self, commands: Iterable[Command], quick: bool) -> list[Any]:
+    def _send(self, commands: Iterable[RedisCommand], quick: bool) -> list[Any]:
         call = self._threads.submit(self._pipeline, list(commands))
         try:
             return call.result(self._timeouts.read if quick else self._timeouts.write)
@@ -84,9 +84,9 @@ class ClusterLink(Link):
             raise
 
     def _scan(self, pattern: str) -> Iterable[bytes]:
-        return list(self._client().scan_iter(pattern, count=PAGE))
+        return list(self._client().scan_iter(pattern, count=STORE_BATCH_SIZE))
 
-    def _pipeline(self, commands: list[Command]) -> list[Any]:
+    def _pipeline(self, commands: list[RedisCommand]) -> list[Any]:
         client = self._client()
         with client.pipeline() as pipeline:
             for command in commands:
@@ -94,7 +94,7 @@ class ClusterLink(Link):
             queue = pipeline._execution_strategy.command_queue
             replies = pipeline.send_cluster_commands(queue, False, allow_redirections=False)
         for place, reply in enumerate(replies):
-            if isinstance(reply, REDIRECTED):
+            if isinstance(reply, REDIRECT_ERRORS):
                 replies[place] = client.execute_command(*commands[place])
             elif isinstance(reply, Exception):
                 raise reply
@@ -125,12 +125,12 @@ class ClusterLink(Link):
             self._refreshing = self._threads.submit(ask)
 
 
-_open_links = WeakSet[ClusterLink]()
+_open_links = WeakSet[RedisClusterConnection]()
 
 
 def _after_fork_in_child() -> None:
-    for link in _open_links:
-        link.after_fork_in_child()
+    for connection in _open_links:
+        connection.after_fork_in_child()
 
 
 os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -11,22 +11,22 @@ from typing import Any
 import orjson
 
 from nextpick.data.events import now_micros
-from nextpick.stores.health import Health, Timeouts
+from nextpick.stores.health import CircuitBreaker, StoreTimeouts
 from nextpick.stores.journal import (
-    LISTS_SEARCHED,
-    SHELVES,
-    Counts,
-    Gain,
+    MAX_IMPRESSIONS_SEARCHED,
+    SHARD_COUNT,
+    CounterGroups,
     Impression,
-    Journal,
+    ImpressionQuery,
+    ImpressionStore,
     Retention,
-    Sought,
-    Totals,
-    id_floor,
-    item_in_body,
-    mark_in_body,
+    TotalsDelta,
+    UserTotals,
+    encode_item,
+    encode_mark,
+    request_id_prefix,
 )
-from nextpick.stores.redis_link import open_link, script
+from nextpick.stores.redis_link import open_redis_connection, script_command
 
 # KEYS[1]: how the shelf's keys begin. ARGV[1]: JSON rows. Each of these gives a reply for one row.
 FOR_EACH = """#!lua flags={flags}
@@ -50,15 +50,15 @@ redis.call('ZREMRANGEBYLEX', shown, '-', '(' .. ARGV[3])
 redis.call('PEXPIRE', shown, ARGV[2])
 """,
 )
-NAMED = FOR_EACH.format(
+GET_BY_IDS = FOR_EACH.format(
     flags="no-writes", row="id", body="return redis.call('GET', shelf .. 'list:' .. id)"
 )
-SHOWN = FOR_EACH.format(
+GET_IDS_BY_USER = FOR_EACH.format(
     flags="no-writes",
     row="owner",
     body="return redis.call('ZRANGE', shelf .. 'shown:' .. owner, 0, -1)",
 )
-LATEST = FOR_EACH.format(
+FIND_LATEST = FOR_EACH.format(
     flags="no-writes",
     row="owner, item, since, till",
     body="""
@@ -70,7 +70,7 @@ for _, id in ipairs(ids) do
 end
 """,
 )
-MARK = FOR_EACH.format(
+ADD_MARK = FOR_EACH.format(
     flags="",
     row="id, mark",
     body="""
@@ -116,11 +116,14 @@ redis.call('PEXPIRE', KEYS[1], ARGV[2])
 """
 
 
-class RedisJournal(Journal):
+class RedisImpressionStore(ImpressionStore):
     """Lua would round owners and times, so they travel as text."""
 
-    def __init__(self, url: str, timeouts: Timeouts, retention: Retention) -> None:
-        self._link, self._retention = open_link(url, Health(timeouts)), retention
+    def __init__(self, url: str, timeouts: StoreTimeouts, retention: Retention) -> None:
+        self._link, self._retention = (
+            open_redis_connection(url, CircuitBreaker(timeouts)),
+            retention,
+        )
         self._list_ms, self._count_ms = (max(span // 1000, 1) for span in retention)
 
     def close(self) -> None:
@@ -128,43 +131,46 @@ class RedisJournal(Journal):
 
     def add(self, impressions: Sequence[Impression]) -> None:
         rows = (
-            (_shelf_of(each.id), each.id, str(each.owner or ""), each.body())
+            (_shelf_of(each.id), each.id, str(each.user_hash or ""), each.to_body())
             for each in impressions
         )
-        self._for_each(ADD, rows, self._list_ms, id_floor(now_micros() - self._retention.lists))
-
-    def named(self, ids: Sequence[str]) -> list[Impression | None]:
-        return _parsed(self._for_each(NAMED, ((_shelf_of(id_), id_) for id_ in ids)))
-
-    def latest(self, sought: Sequence[Sought]) -> list[Impression | None]:
-        rows = (
-            (s.owner, str(s.owner), item_in_body(s.item), *map(id_floor, s[2:])) for s in sought
+        self._for_each(
+            ADD, rows, self._list_ms, request_id_prefix(now_micros() - self._retention.impressions)
         )
-        return _parsed(self._for_each(LATEST, rows, LISTS_SEARCHED))
 
-    def shown_to(self, owners: Sequence[int]) -> list[Impression]:
-        found = self._for_each(SHOWN, ((owner, str(owner)) for owner in owners))
-        return list(filter(None, self.named([id_.decode() for ids in found for id_ in ids])))
+    def get_by_ids(self, ids: Sequence[str]) -> list[Impression | None]:
+        return _parsed(self._for_each(GET_BY_IDS, ((_shelf_of(id_), id_) for id_ in ids)))
 
-    def mark(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
-        rows = ((_shelf_of(id_), id_, mark_in_body(mark)) for id_, mark in marks)
-        return list(map(bool, self._for_each(MARK, rows)))
+    def find_latest(self, sought: Sequence[ImpressionQuery]) -> list[Impression | None]:
+        rows = (
+            (s.user_hash, str(s.user_hash), encode_item(s.item), *map(request_id_prefix, s[2:]))
+            for s in sought
+        )
+        return _parsed(self._for_each(FIND_LATEST, rows, MAX_IMPRESSIONS_SEARCHED))
 
-    def add_totals(self, gains: Mapping[tuple[int, str], Gain]) -> list[Totals | None]:
+    def get_by_users(self, owners: Sequence[int]) -> list[Impression]:
+        found = self._for_each(GET_IDS_BY_USER, ((owner, str(owner)) for owner in owners))
+        return list(filter(None, self.get_by_ids([id_.decode() for ids in found for id_ in ids])))
+
+    def add_marks(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
+        rows = ((_shelf_of(id_), id_, encode_mark(mark)) for id_, mark in marks)
+        return list(map(bool, self._for_each(ADD_MARK, rows)))
+
+    def add_totals(self, gains: Mapping[tuple[int, str], TotalsDelta]) -> list[UserTotals | None]:
         rows = (
             (owner, str(owner), key, tuple(gain.totals), str(gain.time))
             for (owner, key), gain in gains.items()
         )
         found = self._for_each(ADD_TOTALS, rows, self._count_ms)
-        return [each and Totals._make(orjson.loads(each)) for each in found]
+        return [each and UserTotals._make(orjson.loads(each)) for each in found]
 
-    def add_counts(self, counts: Counts) -> None:
+    def add_counts(self, counts: CounterGroups) -> None:
         self._link.send(
-            script(ADD_COUNTS, [_sheet(name)], orjson.dumps(own), self._count_ms)
+            script_command(ADD_COUNTS, [_sheet(name)], orjson.dumps(own), self._count_ms)
             for name, own in counts.items()
         )
 
-    def counts(self, sheets: Sequence[str]) -> Counts:
+    def read_counts(self, sheets: Sequence[str]) -> CounterGroups:
         found = self._link.send(("HGETALL", _sheet(name)) for name in sheets)
         return {
             name: {key.decode(): float(total) for key, total in own.items()}
@@ -172,18 +178,22 @@ class RedisJournal(Journal):
         }
 
     def erase(self, owners: Sequence[int], before: int) -> None:
-        self._for_each(ERASE, ((owner, str(owner)) for owner in owners), id_floor(before), before)
+        self._for_each(
+            ERASE, ((owner, str(owner)) for owner in owners), request_id_prefix(before), before
+        )
 
-    def sweep(self) -> None:
+    def remove_expired(self) -> None:
         """Redis does this."""
 
     def _for_each(self, text: str, rows: Iterable[tuple[Any, ...]], *arguments: Any) -> list[Any]:
         """Each row begins with a number that names its shelf. The replies keep their order."""
         shelves = defaultdict[int, dict[int, tuple[Any, ...]]](dict)
         for place, row in enumerate(rows):
-            shelves[row[0] % SHELVES][place] = row[1:]
+            shelves[row[0] % SHARD_COUNT][place] = row[1:]
         found = self._link.send(
-            script(text, [f"nextpick:{{shelf{at}}}:"], orjson.dumps([*own.values()]), *arguments)
+            script_command(
+                text, [f"nextpick:{{shelf{at}}}:"], orjson.dumps([*own.values()]), *arguments
+            )
             for at, own in shelves.items()
         )
         replies: dict[int, Any] = {}
@@ -201,4 +211,4 @@ def _sheet(name: str) -> str:
 
 
 def _parsed(bodies: Iterable[bytes | None]) -> list[Impression | None]:
-    return [Impression.of(body.decode()) if body else None for body in bodies]
+    return [Impression.from_body(body.decode()) if body else None for body in bodies]

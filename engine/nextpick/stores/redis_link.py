@@ -16,12 +16,12 @@ from redis.exceptions import RedisClusterException
 from redis.retry import Retry
 
 from nextpick.errors import InputError, StoreUnavailableError
-from nextpick.stores.base import PAGE
-from nextpick.stores.health import Health
+from nextpick.stores.base import STORE_BATCH_SIZE
+from nextpick.stores.health import CircuitBreaker
 
 MAX_CONNECTIONS = 128
 
-Command = tuple[Any, ...]
+RedisCommand = tuple[Any, ...]
 
 
 @cache
@@ -33,7 +33,7 @@ def _connecting_pool() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_connecting_pool.cache_clear)
 
 
-def script(text: str, keys: Sequence[str], *arguments: Any) -> Command:
+def script_command(text: str, keys: Sequence[str], *arguments: Any) -> RedisCommand:
     return "EVAL", text, len(keys), *keys, *arguments
 
 
@@ -47,11 +47,11 @@ class _Hurried:
         return connecting.result(self.socket_connect_timeout)
 
 
-class HurriedConnection(_Hurried, redis.Connection):
+class TimeLimitedConnection(_Hurried, redis.Connection):
     pass
 
 
-class HurriedTlsConnection(_Hurried, redis.SSLConnection):
+class TimeLimitedTlsConnection(_Hurried, redis.SSLConnection):
     pass
 
 
@@ -68,14 +68,16 @@ def url_options(url: str) -> dict[str, Any]:
     if url.count("@") != urlsplit(url).netloc.count("@"):
         raise ValueError("part of a password would be taken for the host")
     options = dict(parse_url(url))  # type: ignore[no-untyped-call]
-    kind = HurriedTlsConnection if options.pop("connection_class", None) else HurriedConnection
+    kind = (
+        TimeLimitedTlsConnection if options.pop("connection_class", None) else TimeLimitedConnection
+    )
     # An unknown option in the URL shows only when a connection is built.
     kind(**options)
     return options | {"connection_class": kind}
 
 
 @contextmanager
-def reading_url() -> Iterator[None]:
+def translate_url_errors() -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, redis.RedisError):
@@ -87,20 +89,20 @@ def reading_url() -> Iterator[None]:
         ) from None
 
 
-class Link(ABC):
-    def __init__(self, address: str, options: Mapping[str, Any], health: Health) -> None:
+class RedisConnection(ABC):
+    def __init__(self, address: str, options: Mapping[str, Any], breaker: CircuitBreaker) -> None:
         self.address, self.database = address, options.get("db", 0)
-        self._password, self._health = options.get("password"), health
+        self._password, self._health = options.get("password"), breaker
 
-    def send(self, commands: Iterable[Command], quick: bool = False) -> list[Any]:
+    def send(self, commands: Iterable[RedisCommand], quick: bool = False) -> list[Any]:
         """In one round trip. A request for a list is `quick`, and waits less."""
         with self._translating_errors():
             return self._send(commands, quick)
 
-    def run(self, text: str, keys: Sequence[str], *arguments: Any) -> Any:
-        return self.send([script(text, keys, *arguments)])[0]
+    def run_script(self, text: str, keys: Sequence[str], *arguments: Any) -> Any:
+        return self.send([script_command(text, keys, *arguments)])[0]
 
-    def keys_like(self, pattern: str) -> list[bytes]:
+    def scan_keys(self, pattern: str) -> list[bytes]:
         """SCAN may give a key twice."""
         with self._translating_errors():
             return list(set(self._scan(pattern)))
@@ -109,18 +111,18 @@ class Link(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _send(self, commands: Iterable[Command], quick: bool) -> list[Any]: ...
+    def _send(self, commands: Iterable[RedisCommand], quick: bool) -> list[Any]: ...
 
     @abstractmethod
     def _scan(self, pattern: str) -> Iterable[bytes]: ...
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
-        self._health.check_patience()
+        self._health.raise_if_failed_while_waiting()
         try:
             yield
         except (redis.RedisError, RedisClusterException, TimeoutError) as error:
-            self._health.note_failure()
+            self._health.record_failure()
             cause = str(error) or "Timeout"
             # A server that does not know a command quotes its arguments.
             cause = cause.replace(self._password, "***") if self._password else cause
@@ -130,22 +132,22 @@ class Link(ABC):
             ) from None
 
 
-class ServerLink(Link):
-    def __init__(self, url: str, health: Health) -> None:
-        with reading_url():
+class RedisServerConnection(RedisConnection):
+    def __init__(self, url: str, breaker: CircuitBreaker) -> None:
+        with translate_url_errors():
             options = url_options(url)
         address = f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
-        super().__init__(address, options, health)
+        super().__init__(address, options, breaker)
         self._quick, self._patient = (
             redis.Redis.from_pool(redis.ConnectionPool(**client_options(timeout) | options))
-            for timeout in (health.timeouts.read, health.timeouts.write)
+            for timeout in (breaker.timeouts.read, breaker.timeouts.write)
         )
 
     def close(self) -> None:
         self._quick.close()
         self._patient.close()
 
-    def _send(self, commands: Iterable[Command], quick: bool) -> list[Any]:
+    def _send(self, commands: Iterable[RedisCommand], quick: bool) -> list[Any]:
         client: Any = self._quick if quick else self._patient
         with client.pipeline(False) as pipeline:
             for command in commands:
@@ -153,12 +155,12 @@ class ServerLink(Link):
             return list(pipeline.execute())
 
     def _scan(self, pattern: str) -> Iterable[bytes]:
-        return self._patient.scan_iter(pattern, count=PAGE)
+        return self._patient.scan_iter(pattern, count=STORE_BATCH_SIZE)
 
 
-def open_link(url: str, health: Health) -> Link:
+def open_redis_connection(url: str, breaker: CircuitBreaker) -> RedisConnection:
     if url.partition("://")[0].endswith("+cluster"):
-        from nextpick.stores.redis_cluster import ClusterLink
+        from nextpick.stores.redis_cluster import RedisClusterConnection
 
-        return ClusterLink(url, health)
-    return ServerLink(url, health)
+        return RedisClusterConnection(url, breaker)
+    return RedisServerConnection(url, breaker)

@@ -3,7 +3,7 @@
 A first line of `#!lua` makes a full Redis refuse a whole script rather than part of it.
 """
 
-FACTS = "nextpick:{shared}:facts"
+METADATA_KEY = "nextpick:{shared}:facts"
 """A hash of what the store knows of itself, such as its identity."""
 
 ARRIVAL_DIGITS = 12
@@ -70,7 +70,7 @@ end
 """
 
 # Empties a user. In a merge, KEYS[5] and KEYS[6] hold their events and their hash on the way.
-LEAVE = f"""#!lua flags=allow-oom{_FENCE}
+DETACH_USER = f"""#!lua flags=allow-oom{_FENCE}
 if not is_first('left') then return end
 for held, on_the_way in pairs({{[1] = KEYS[5], [3] = KEYS[6]}}) do
     if redis.call('EXISTS', KEYS[held]) == 1 then redis.call('RENAME', KEYS[held], on_the_way) end
@@ -79,7 +79,7 @@ redis.call('DEL', KEYS[1], KEYS[2], KEYS[3])
 """
 
 # ARGV: the position, the user's ID, attributes or '', and then as for ADD_EVENTS.
-ARRIVE = f"""#!lua{_EVENTS}{_FENCE}
+MERGE_INTO_USER = f"""#!lua{_EVENTS}{_FENCE}
 if not is_first('arrived') then return end
 redis.call('HSET', KEYS[3], 'id', ARGV[2])
 if ARGV[3] ~= '' then redis.call('HSETNX', KEYS[3], 'attributes', ARGV[3]) end
@@ -135,7 +135,7 @@ end
 """
 
 # KEYS[3]: the unfinished moves, by position. ARGV: the entry's key and body, and the move.
-RECORD_MOVE = f"""#!lua{_FEED}
+RECORD_IDENTITY_CHANGE = f"""#!lua{_FEED}
 write(ARGV[1], ARGV[2])
 redis.call('HSET', KEYS[3], string.format('%d', position), ARGV[3])
 """

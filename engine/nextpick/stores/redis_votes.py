@@ -11,12 +11,12 @@ from itertools import chain
 import orjson
 
 from nextpick.data.events import SECOND
-from nextpick.stores.redis_link import Link
-from nextpick.stores.redis_scripts import FACTS, READ_PAGE
+from nextpick.stores.redis_link import RedisConnection
+from nextpick.stores.redis_scripts import METADATA_KEY, READ_PAGE
 from nextpick.stores.votes import VOTE_BATCH_SIZE, Vote, VoteCount, VoteStore
 
-COUNTS = ("nextpick:{shared}:vote-counts", "nextpick:{shared}:vote-counts-bodies")
-VOTES = "nextpick:{shared}:votes"
+VOTE_COUNT_KEYS = ("nextpick:{shared}:vote-counts", "nextpick:{shared}:vote-counts-bodies")
+VOTES_KEY = "nextpick:{shared}:votes"
 USER_DIGITS = 16
 
 # KEYS: COUNTS, VOTES and FACTS. ARGV: the half-life, then the start of each vote's member, its item
@@ -100,41 +100,45 @@ return redis.call('TIME')
 """
 
 
-class RedisVotes(VoteStore):
-    def __init__(self, link: Link, half_life: float) -> None:
-        self._link = link
+class RedisVoteStore(VoteStore):
+    def __init__(self, connection: RedisConnection, half_life: float) -> None:
+        self._link = connection
         self._half_life = half_life
 
     def now(self) -> int:
-        seconds, microseconds = self._link.run(READ_CLOCK, [VOTES])
+        seconds, microseconds = self._link.run_script(READ_CLOCK, [VOTES_KEY])
         return int(seconds) * SECOND + int(microseconds)
 
     def is_complete(self) -> bool:
-        return bool(self._link.send([("HGET", FACTS, "votes complete")])[0])
+        return bool(self._link.send([("HGET", METADATA_KEY, "votes complete")])[0])
 
     def mark_complete(self) -> None:
-        self._link.send([("HSET", FACTS, "votes complete", 1)])
+        self._link.send([("HSET", METADATA_KEY, "votes complete", 1)])
 
     def drop_empty_counts(self) -> None:
         empty = [count.item for count in self.counts() if not count.voters]
         for start in range(0, len(empty), VOTE_BATCH_SIZE):
-            self._link.run(DROP_EMPTY, COUNTS, *empty[start : start + VOTE_BATCH_SIZE])
+            self._link.run_script(
+                DROP_EMPTY, VOTE_COUNT_KEYS, *empty[start : start + VOTE_BATCH_SIZE]
+            )
 
-    def of_user(self, user: int) -> list[Vote]:
+    def get_by_user(self, user: int) -> list[Vote]:
         digits = _user_digits(user)
         return list(chain.from_iterable(self._between(b"(" + digits, b"(" + digits + b"~")))
 
-    def batches(self) -> Iterator[list[Vote]]:
+    def iter_batches(self) -> Iterator[list[Vote]]:
         return self._between(b"-", b"+")
 
     def _between(self, low: bytes, high: bytes) -> Iterator[list[Vote]]:
-        while members := self._link.run(READ_VOTES, [VOTES], low, high, VOTE_BATCH_SIZE):
+        while members := self._link.run_script(READ_VOTES, [VOTES_KEY], low, high, VOTE_BATCH_SIZE):
             yield list(map(_parse_vote, members))
             low = b"(" + members[-1]
 
     def _count_batch(self, after: int) -> list[VoteCount]:
         counts = []
-        for position, item, body in self._link.run(READ_PAGE, COUNTS, after, VOTE_BATCH_SIZE):
+        for position, item, body in self._link.run_script(
+            READ_PAGE, VOTE_COUNT_KEYS, after, VOTE_BATCH_SIZE
+        ):
             total, time, voters = body.split()
             counts.append(VoteCount(position, item.decode(), float(total), int(time), int(voters)))
         return counts
@@ -150,7 +154,9 @@ class RedisVotes(VoteStore):
             (_user_digits(vote.user) + orjson.dumps(vote.item), vote.item, vote.time)
             for vote in votes
         )
-        self._link.run(script, (*COUNTS, VOTES, FACTS), self._half_life, *arguments)
+        self._link.run_script(
+            script, (*VOTE_COUNT_KEYS, VOTES_KEY, METADATA_KEY), self._half_life, *arguments
+        )
 
 
 def _user_digits(user: int) -> bytes:

@@ -10,10 +10,10 @@ from contextlib import suppress
 from nextpick.config import Settings
 from nextpick.errors import StoreUnavailableError
 from nextpick.stores.base import Store
-from nextpick.stores.opening import unchecked_store
+from nextpick.stores.opening import open_store_unchecked
 
 
-class StoreConnection:
+class ForkSafeStore:
     """Keeps track of whether a store is open, across forks."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
@@ -25,7 +25,7 @@ class StoreConnection:
     def open(self) -> None:
         """The store is renewed in place, since every view's reader and follower refer to it."""
         if not self.is_open:
-            vars(self._store).update(vars(unchecked_store(self._settings)))
+            vars(self._store).update(vars(open_store_unchecked(self._settings)))
             self.is_open = True
 
     def before_fork(self) -> None:

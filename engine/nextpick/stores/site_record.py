@@ -11,18 +11,18 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from nextpick.config import Settings
-from nextpick.data.saving import Saved
+from nextpick.data.saving import JsonModel
 from nextpick.errors import InputError, StoreUnavailableError
 from nextpick.formats import STORE_FORMAT, check_format
 from nextpick.stores.base import Store
-from nextpick.stores.opening import SQLITE, open_store, store_name
+from nextpick.stores.opening import SQLITE_URL_PREFIX, canonical_store_url, open_store
 
-RECORD = "store.json"
+STORE_RECORD_FILE = "store.json"
 
 log = logging.getLogger("nextpick")
 
 
-class StoreRecord(Saved, frozen=True):
+class StoreRecord(JsonModel, frozen=True):
     format: int = STORE_FORMAT
     store: str
     """Its URL without a password. The path of a file inside the home is relative to the home."""
@@ -35,7 +35,7 @@ def record_store(settings: Settings, store: Store) -> None:
     identity = None
     with suppress(StoreUnavailableError):
         identity = store.stamp().identity
-    record = StoreRecord(store=store_name(settings), identity=identity)
+    record = StoreRecord(store=canonical_store_url(settings), identity=identity)
     earlier = None
     with suppress(InputError):
         earlier = _read_record(settings.home)
@@ -45,13 +45,15 @@ def record_store(settings: Settings, store: Store) -> None:
         and identity in (None, earlier.identity)
     ):
         return
-    pending = settings.home / f"{RECORD}.{secrets.token_hex(4)}.pending"
+    pending = settings.home / f"{STORE_RECORD_FILE}.{secrets.token_hex(4)}.pending"
     try:
         settings.home.mkdir(parents=True, exist_ok=True)
         record.save(pending)
-        pending.replace(settings.home / RECORD)
+        pending.replace(settings.home / STORE_RECORD_FILE)
     except OSError as error:
-        log.warning("Cannot write %s: %s. Make the home writable.", settings.home / RECORD, error)
+        log.warning(
+            "Cannot write %s: %s. Make the home writable.", settings.home / STORE_RECORD_FILE, error
+        )
     if earlier is not None and earlier.store != record.store:
         names = (_in_full(each.store, settings.home) for each in (record, earlier))
         log.warning("The home's store is %s from here on, and was %s.", *names)
@@ -60,7 +62,7 @@ def record_store(settings: Settings, store: Store) -> None:
 def require_recorded_store(settings: Settings) -> None:
     """Refuse a store other than the one that the home is known to use."""
     record = _read_record(settings.home)
-    given = store_name(settings)
+    given = canonical_store_url(settings)
     if record is None or record.store == given or _is_same_redis(record, given, settings):
         return
     raise InputError(
@@ -74,20 +76,24 @@ def require_recorded_store(settings: Settings) -> None:
 
 def _read_record(home: Path) -> StoreRecord | None:
     try:
-        record = StoreRecord.load(home / RECORD)
+        record = StoreRecord.load(home / STORE_RECORD_FILE)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except ValidationError as error:
         raise InputError(
-            f"{home / RECORD} is damaged. Start `nextpick serve`, which writes it again."
+            f"{home / STORE_RECORD_FILE} is damaged. Start `nextpick serve`, which writes it again."
         ) from error
-    check_format(str(home / RECORD), record.format, STORE_FORMAT)
+    check_format(str(home / STORE_RECORD_FILE), record.format, STORE_FORMAT)
     return record
 
 
 def _is_same_redis(record: StoreRecord, given: str, settings: Settings) -> bool:
     """A copy of an SQLite file has the same identity, so a file is known by its path alone."""
-    if record.identity is None or record.store.startswith(SQLITE) or given.startswith(SQLITE):
+    if (
+        record.identity is None
+        or record.store.startswith(SQLITE_URL_PREFIX)
+        or given.startswith(SQLITE_URL_PREFIX)
+    ):
         return False
     with suppress(StoreUnavailableError), closing(open_store(settings)) as store:
         return store.stamp().identity == record.identity
@@ -96,4 +102,8 @@ def _is_same_redis(record: StoreRecord, given: str, settings: Settings) -> bool:
 
 def _in_full(name: str, home: Path) -> str:
     """Give a store's name as --store takes it."""
-    return f"{SQLITE}{home / name.removeprefix(SQLITE)}" if name.startswith(SQLITE) else name
+    return (
+        f"{SQLITE_URL_PREFIX}{home / name.removeprefix(SQLITE_URL_PREFIX)}"
+        if name.startswith(SQLITE_URL_PREFIX)
+        else name
+    )

@@ -11,20 +11,20 @@ import orjson
 from nextpick.data.events import NO_TIME, now_micros
 from nextpick.formats import STORE_FORMAT
 from nextpick.stores.base import (
-    PAGE,
+    STORE_BATCH_SIZE,
     Attributes,
-    Change,
     Event,
-    Mark,
-    Reading,
-    Stamp,
+    FeedEntry,
+    ReadCursor,
     Store,
-    ledger_entry,
+    StoreStamp,
+    UserReadResult,
+    encode_identity_change,
     move_votes,
 )
-from nextpick.stores.health import Timeouts
-from nextpick.stores.sqlite_file import PAUSE_FOR_WRITERS, SqliteFile, insert_rows
-from nextpick.stores.sqlite_votes import VOTE_TABLES, SqliteVotes
+from nextpick.stores.health import StoreTimeouts
+from nextpick.stores.sqlite_file import WRITER_PAUSE_SECONDS, SqliteConnection, insert_rows
+from nextpick.stores.sqlite_votes import VOTE_TABLES, SqliteVoteStore
 
 # `merged` is the position in the feed of the last merge into a user.
 # `clash` is 0, except for an event that a merge brought to a user who had its ID already.
@@ -58,18 +58,18 @@ INSERT INTO events ({COLUMNS}, clash) VALUES ({", ".join("?" * len(Event._fields
     (SELECT max(arrival) + 1 FROM events), 0
 ))
 """
-SELECT_END = "SELECT max(arrival) FROM events"
+SELECT_LAST_ARRIVAL = "SELECT max(arrival) FROM events"
 SELECT_USER = "SELECT attributes, merged FROM users WHERE user = ?"
-SELECT_OWNER = "SELECT user FROM events WHERE arrival = ?"
+SELECT_USER_BY_ARRIVAL = "SELECT user FROM events WHERE arrival = ?"
 NEWEST = f"SELECT {COLUMNS}, arrival FROM events {{}} ORDER BY time DESC, arrival DESC LIMIT ?2"
 SELECT_EVENTS = NEWEST.format("WHERE user = ?1")
 ARRIVED = "WHERE user = ?1 AND arrival > ?3 AND time >= ?4"
-SELECT_OWN_ARRIVALS = NEWEST.format(f"INDEXED BY events_by_time {ARRIVED}")
+SELECT_ARRIVALS_BY_USER_INDEX = NEWEST.format(f"INDEXED BY events_by_time {ARRIVED}")
 SELECT_ARRIVALS = NEWEST.format(f"NOT INDEXED {ARRIVED}")
-FEW_ARRIVALS = 500
+MAX_SCANNED_ARRIVALS = 500
 """So few of everyone's events are looked through sooner than all of a busy user's."""
 
-TIME = Event._fields.index("time")
+TIME_INDEX = Event._fields.index("time")
 MERGE = """
 UPDATE events AS moved SET user = :into, clash = iif(
     EXISTS (SELECT 1 FROM events WHERE (user, id, clash) = (:into, moved.id, moved.clash)),
@@ -89,9 +89,9 @@ SET_ATTRIBUTES = """
 INSERT INTO users (user, attributes) VALUES (?, ?)
 ON CONFLICT DO UPDATE SET attributes = coalesce(excluded.attributes, attributes)
 """
-FORGET = "DELETE FROM events WHERE user = :user; DELETE FROM users WHERE user = :user"
-NEXT = "max(:now, coalesce((SELECT max(position) + 1 FROM {}), 0))"
-WRITE_CHANGE = f"REPLACE INTO changes VALUES ({NEXT.format('changes')}, :key, :body)"
+DELETE_USER = "DELETE FROM events WHERE user = :user; DELETE FROM users WHERE user = :user"
+NEXT_POSITION = "max(:now, coalesce((SELECT max(position) + 1 FROM {}), 0))"
+WRITE_CHANGE = f"REPLACE INTO changes VALUES ({NEXT_POSITION.format('changes')}, :key, :body)"
 RESTORE_CHANGES = """
 INSERT OR IGNORE INTO changes VALUES {}
 ON CONFLICT (key) DO UPDATE SET position = excluded.position, body = excluded.body
@@ -99,41 +99,47 @@ WHERE excluded.position > position
 """
 
 
-class Place(NamedTuple):
+class SqliteReadCursor(NamedTuple):
     """This store's Mark."""
 
-    end: int
+    store_last_arrival: int
     """Everyone's last arrival."""
-    merged: int
-    last: int
+    merge_position: int
+    user_last_arrival: int
     """The arrival of the user's newest event. An erasure or a merge away takes it for good."""
     time: int
-    floor: int
+    min_time: int
     """An event before this time is too old to be read."""
-    gained: int = 0
+    new_event_count: int = 0
     """How many events have come since the floor was set."""
 
 
 class SqliteStore(Store):
     def __init__(
-        self, path: Path, timeouts: Timeouts, half_life: float, survive_power_cuts: bool = False
+        self,
+        path: Path,
+        timeouts: StoreTimeouts,
+        half_life: float,
+        survive_power_cuts: bool = False,
     ) -> None:
         super().__init__(timeouts)
-        self._file = SqliteFile(path, [FORMAT_1, TO_FORMAT_2], self.health, survive_power_cuts)
-        self.votes = SqliteVotes(self._file, half_life)
+        self._file = SqliteConnection(
+            path, [FORMAT_1, TO_FORMAT_2], self.breaker, survive_power_cuts
+        )
+        self.votes = SqliteVoteStore(self._file, half_life)
 
     def check(self) -> None:
         self._file.check(STORE_FORMAT)
 
-    def stamp(self) -> Stamp:
-        return Stamp._make(self._file.read(STAMP)[0])
+    def stamp(self) -> StoreStamp:
+        return StoreStamp._make(self._file.read(STAMP)[0])
 
     def close(self) -> None:
         self._file.close()
 
     def add_events(self, events: Sequence[Event]) -> list[Event]:
-        with self._file.transaction() as writer:
-            end = writer.execute(SELECT_END).get or 0
+        with self._file.write_transaction() as writer:
+            end = writer.execute(SELECT_LAST_ARRIVAL).get or 0
             if insert_rows(writer, INSERT, events) == len(events):
                 return list(events)
             added = writer.execute("SELECT user, id FROM events WHERE arrival > ?", (end,))
@@ -141,40 +147,40 @@ class SqliteStore(Store):
             return [firsts[key] for key in added]
 
     def read_users(
-        self, wanted: Sequence[tuple[str, Mark | None]], limit: int | None = None
-    ) -> list[Reading]:
-        with self._file.snapshot() as reader:
-            end = reader.execute(SELECT_END).get or 0
+        self, wanted: Sequence[tuple[str, ReadCursor | None]], limit: int | None = None
+    ) -> list[UserReadResult]:
+        with self._file.read_transaction() as reader:
+            end = reader.execute(SELECT_LAST_ARRIVAL).get or 0
             return [_read_user(reader, user, mark, limit or -1, end) for user, mark in wanted]
 
     def set_attributes(self, users: Mapping[str, Attributes | None]) -> None:
         rows = [(user, None if own is None else orjson.dumps(own)) for user, own in users.items()]
-        with self._file.transaction() as writer:
+        with self._file.write_transaction() as writer:
             writer.executemany(SET_ATTRIBUTES, rows)
 
     def move_user(
         self, user: str, into: str | None, with_attributes: bool = True, covers_until: int = 0
     ) -> None:
-        key, body = ledger_entry(user, into, covers_until)
-        with self._file.transaction() as writer:
+        key, body = encode_identity_change(user, into, covers_until)
+        with self._file.write_transaction() as writer:
             writer.execute(WRITE_CHANGE, {"now": now_micros(), "key": key, "body": body})
             if into is not None:
                 writer.execute(MERGE, {"user": user, "into": into, "brings": with_attributes})
-            writer.execute(FORGET, {"user": user})
+            writer.execute(DELETE_USER, {"user": user})
         move_votes(self.votes, user, into)
         if into is None:
-            self._file.empty_log()
+            self._file.truncate_wal()
 
     def finish_moves(self, older_than: float = 0.0) -> None:
         """A move is one transaction here, so none is ever left unfinished."""
 
     def purge_erased(self) -> None:
-        self._file.empty_log()
+        self._file.truncate_wal()
 
     def all_events(self) -> Iterator[list[Event]]:
         query = f"SELECT arrival, {COLUMNS} FROM events WHERE arrival > :after ORDER BY arrival"
         after = 0
-        while rows := self._file.read(f"{query} LIMIT {PAGE}", after=after):
+        while rows := self._file.read(f"{query} LIMIT {STORE_BATCH_SIZE}", after=after):
             yield [Event._make(row[1:]) for row in rows]
             after = rows[-1][0]
 
@@ -183,27 +189,27 @@ class SqliteStore(Store):
         return {user: _parsed(attributes) for user, attributes in rows}
 
     def remove_events(self, events: Sequence[Event]) -> None:
-        for start in range(0, len(events), PAGE):
-            with self._file.transaction() as writer:
+        for start in range(0, len(events), STORE_BATCH_SIZE):
+            with self._file.write_transaction() as writer:
                 writer.executemany(
                     "DELETE FROM events WHERE (user, id, item, time) = (?, ?, ?, ?)",
-                    [event[:4] for event in events[start : start + PAGE]],
+                    [event[:4] for event in events[start : start + STORE_BATCH_SIZE]],
                 )
-            time.sleep(PAUSE_FOR_WRITERS)
+            time.sleep(WRITER_PAUSE_SECONDS)
 
-    def changes(self, after: int) -> list[Change]:
-        query = f"SELECT * FROM changes WHERE position > :after ORDER BY position LIMIT {PAGE}"
-        return list(map(Change._make, self._file.read(query, after=after)))
+    def read_feed_page(self, after: int) -> list[FeedEntry]:
+        query = f"SELECT * FROM changes WHERE position > :after ORDER BY position LIMIT {STORE_BATCH_SIZE}"
+        return list(map(FeedEntry._make, self._file.read(query, after=after)))
 
-    def read_changes(self, keys: Sequence[str]) -> dict[str, Change]:
+    def read_feed_entries(self, keys: Sequence[str]) -> dict[str, FeedEntry]:
         query = "SELECT * FROM changes WHERE key = ?"
-        with self._file.transaction() as writer:
+        with self._file.write_transaction() as writer:
             rows = writer.executemany(query, [(key,) for key in keys]).fetchall()
-        return {change.key: change for change in map(Change._make, rows)}
+        return {change.key: change for change in map(FeedEntry._make, rows)}
 
-    def write_changes(self, changes: Sequence[Change]) -> bool:
+    def write_feed_entries(self, changes: Sequence[FeedEntry]) -> bool:
         query, now = "SELECT position FROM changes WHERE key = ?", now_micros()
-        with self._file.transaction() as writer:
+        with self._file.write_transaction() as writer:
             if any((writer.execute(query, (c.key,)).get or 0) != c.position for c in changes):
                 return False
             rows = [{"now": now, "key": change.key, "body": change.body} for change in changes]
@@ -211,44 +217,57 @@ class SqliteStore(Store):
         return True
 
     def restore_events(self, events: Sequence[Event]) -> None:
-        with self._file.transaction() as writer:
+        with self._file.write_transaction() as writer:
             writer.executemany(RESTORE, events)
 
-    def restore_changes(self, changes: Sequence[Change]) -> None:
-        with self._file.transaction() as writer:
+    def restore_feed_entries(self, changes: Sequence[FeedEntry]) -> None:
+        with self._file.write_transaction() as writer:
             if insert_rows(writer, RESTORE_CHANGES, changes):
                 writer.execute("UPDATE facts SET value = value + 1 WHERE name = 'restores'")
 
 
 def _read_user(
-    reader: apsw.Connection, user: str, mark: Mark | None, limit: int, end: int
-) -> Reading:
+    reader: apsw.Connection, user: str, mark: ReadCursor | None, limit: int, end: int
+) -> UserReadResult:
     attributes, merged = reader.execute(SELECT_USER, (user,)).fetchone() or (None, 0)
-    rows = None if mark is None else _rows_since(reader, Place(*mark), user, merged, limit, end)
+    rows = (
+        None
+        if mark is None
+        else _rows_since(reader, SqliteReadCursor(*mark), user, merged, limit, end)
+    )
     if mark is not None and rows is not None:
         *newest, floor, gained = mark[2:]
         continues, gained = True, gained + len(rows)
     else:
         rows = list[Any](reader.execute(SELECT_EVENTS, (user, limit)))
-        floor = rows[-1][TIME] if len(rows) == limit else NO_TIME
+        floor = rows[-1][TIME_INDEX] if len(rows) == limit else NO_TIME
         continues, newest, gained = False, [0, 0], 0
-    last, time = (rows[0][-1], rows[0][TIME]) if rows else newest
+    last, time = (rows[0][-1], rows[0][TIME_INDEX]) if rows else newest
     events = [Event._make(row[:-1]) for row in reversed(rows)]
-    place = Place(end, merged, last, time, floor, gained)
-    return Reading(events, _parsed(attributes), place, continues)
+    place = SqliteReadCursor(end, merged, last, time, floor, gained)
+    return UserReadResult(events, _parsed(attributes), place, continues)
 
 
 def _rows_since(
-    reader: apsw.Connection, place: Place, user: str, merged: int, limit: int, end: int
+    reader: apsw.Connection, place: SqliteReadCursor, user: str, merged: int, limit: int, end: int
 ) -> list[Any] | None:
     """Newest first. None if they do not simply follow what was read."""
     execute = reader.execute
-    if place.merged != merged or execute(SELECT_OWNER, (place.last,)).get != user:
+    if (
+        place.merge_position != merged
+        or execute(SELECT_USER_BY_ARRIVAL, (place.user_last_arrival,)).get != user
+    ):
         return None
-    query = SELECT_ARRIVALS if end - place.end < FEW_ARRIVALS else SELECT_OWN_ARRIVALS
-    rows: list[Any] = execute(query, (user, limit, place.end, place.floor)).fetchall()
-    too_many = 0 < limit <= place.gained + len(rows)
-    return None if too_many or (rows and rows[-1][TIME] < place.time) else rows
+    query = (
+        SELECT_ARRIVALS
+        if end - place.store_last_arrival < MAX_SCANNED_ARRIVALS
+        else SELECT_ARRIVALS_BY_USER_INDEX
+    )
+    rows: list[Any] = execute(
+        query, (user, limit, place.store_last_arrival, place.min_time)
+    ).fetchall()
+    too_many = 0 < limit <= place.new_event_count + len(rows)
+    return None if too_many or (rows and rows[-1][TIME_INDEX] < place.time) else rows
 
 
 def _parsed(attributes: bytes | None) -> Attributes | None:

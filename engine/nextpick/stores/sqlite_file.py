@@ -12,13 +12,13 @@ from filelock import FileLock
 
 from nextpick.errors import StoreUnavailableError
 from nextpick.formats import check_format
-from nextpick.stores.health import Health
+from nextpick.stores.health import CircuitBreaker
 
-ROWS_AT_ONCE = 100
+INSERT_BATCH_SIZE = 100
 WRITE_CACHE_KIB, CHECKPOINT_PAGES = 32_000, 8000
 """Each row touches a page of each index, and these let a page be touched often for one write."""
 
-PAUSE_FOR_WRITERS = 0.01
+WRITER_PAUSE_SECONDS = 0.01
 """SQLite queues nobody, so a long job that never paused would starve the service's writes."""
 
 
@@ -53,24 +53,24 @@ class _Session:
             return None
 
 
-class SqliteFile:
+class SqliteConnection:
     """Reads have a connection of their own, so that they never wait behind a write."""
 
     def __init__(
         self,
         path: Path,
         migrations: Sequence[str],
-        health: Health,
+        breaker: CircuitBreaker,
         survive_power_cuts: bool = False,
     ) -> None:
         """The script `migrations[n]` takes a file from format n to the next. A new file has 0."""
         self.path = path
         self._migrations = migrations
-        self._health = health
+        self._health = breaker
         self._survive_power_cuts = survive_power_cuts
         try:
-            self._writer = _Session(path, self._connect_writer, health.timeouts.write)
-            self._reader = _Session(path, self._connect_reader, health.timeouts.read)
+            self._writer = _Session(path, self._connect_writer, breaker.timeouts.write)
+            self._reader = _Session(path, self._connect_reader, breaker.timeouts.read)
         except (OSError, apsw.Error) as error:
             raise self._unavailable(error) from error
 
@@ -87,16 +87,16 @@ class SqliteFile:
             return reader.execute(query, parameters).fetchall()
 
     @contextmanager
-    def snapshot(self) -> Iterator[apsw.Connection]:
+    def read_transaction(self) -> Iterator[apsw.Connection]:
         with self._using(self._reader) as reader, reader:
             yield reader
 
     @contextmanager
-    def transaction(self) -> Iterator[apsw.Connection]:
+    def write_transaction(self) -> Iterator[apsw.Connection]:
         with self._using(self._writer) as writer, writer:
             yield writer
 
-    def empty_log(self) -> None:
+    def truncate_wal(self) -> None:
         """It still has what was erased. If it is too busy to empty, it is overwritten later."""
         with self._using(self._writer) as writer, suppress(apsw.BusyError):
             writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
@@ -137,11 +137,11 @@ class SqliteFile:
 
     @contextmanager
     def _using(self, session: _Session) -> Iterator[apsw.Connection]:
-        self._health.check_patience()
+        self._health.raise_if_failed_while_waiting()
         if not session.lock.acquire(timeout=session.timeout):
             raise self._unavailable("it is busy")
         try:
-            self._health.check_patience()
+            self._health.raise_if_failed_while_waiting()
             yield session.connection()
         except (OSError, apsw.Error) as error:
             raise self._unavailable(error) from error
@@ -149,7 +149,7 @@ class SqliteFile:
             session.lock.release()
 
     def _unavailable(self, cause: object) -> StoreUnavailableError:
-        self._health.note_failure()
+        self._health.record_failure()
         return StoreUnavailableError(
             f"Cannot use the SQLite store at {self.path}: {cause}. "
             "Check --store, the folder's permissions and free space."
@@ -159,8 +159,8 @@ class SqliteFile:
 def insert_rows(writer: apsw.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> int:
     """Many rows to a statement: after each one, this thread must wait its turn for Python again."""
     changes = 0
-    for start in range(0, len(rows), ROWS_AT_ONCE):
-        some = rows[start : start + ROWS_AT_ONCE]
+    for start in range(0, len(rows), INSERT_BATCH_SIZE):
+        some = rows[start : start + INSERT_BATCH_SIZE]
         values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
         writer.execute(statement.format(values), list(chain.from_iterable(some)))
         changes += writer.changes()

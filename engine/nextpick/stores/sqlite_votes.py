@@ -12,7 +12,7 @@ import apsw
 import orjson
 
 from nextpick.data.events import now_micros
-from nextpick.stores.sqlite_file import SqliteFile
+from nextpick.stores.sqlite_file import SqliteConnection
 from nextpick.stores.votes import VOTE_BATCH_SIZE, Vote, VoteCount, VoteStore
 
 VOTE_TABLES = """
@@ -23,23 +23,23 @@ CREATE TABLE vote_counts (
     position INTEGER PRIMARY KEY, item TEXT UNIQUE, total REAL, time INTEGER, voters INTEGER
 ) STRICT;
 """
-GIVEN = "json_each(:rows) AS given"
-HELD_TIMES = f"""
+JSON_ROWS = "json_each(:rows) AS given"
+SELECT_VOTE_TIMES = f"""
 SELECT json_group_array(
     (SELECT time FROM votes WHERE (user, item) = (value ->> 0, value ->> 1)) ORDER BY given.key
-) FROM {GIVEN}
+) FROM {JSON_ROWS}
 """
-SET_VOTES = f"REPLACE INTO votes SELECT value ->> 0, value ->> 1, value ->> 2 FROM {GIVEN}"
+SET_VOTES = f"REPLACE INTO votes SELECT value ->> 0, value ->> 1, value ->> 2 FROM {JSON_ROWS}"
 DELETE_VOTES = f"""
-DELETE FROM votes WHERE (user, item) IN (SELECT value ->> 0, value ->> 1 FROM {GIVEN})
+DELETE FROM votes WHERE (user, item) IN (SELECT value ->> 0, value ->> 1 FROM {JSON_ROWS})
 """
-TAKE_POSITIONS = """
+RESERVE_POSITIONS = """
 INSERT INTO facts VALUES ('vote position', :now + :count)
 ON CONFLICT DO UPDATE SET value = max(value, :now) + :count RETURNING value - :count
 """
 CHANGE_COUNTS = f"""
 INSERT INTO vote_counts
-SELECT :first + given.key, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM {GIVEN}
+SELECT :first + given.key, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM {JSON_ROWS}
 WHERE true ON CONFLICT (item) DO UPDATE SET
     position = excluded.position,
     voters = voters + excluded.voters,
@@ -60,8 +60,8 @@ SELECT * FROM vote_counts WHERE position > :after ORDER BY position LIMIT {VOTE_
 """
 
 
-class SqliteVotes(VoteStore):
-    def __init__(self, file: SqliteFile, half_life: float) -> None:
+class SqliteVoteStore(VoteStore):
+    def __init__(self, file: SqliteConnection, half_life: float) -> None:
         self._file = file
         self._half_life = float(half_life)
 
@@ -72,18 +72,18 @@ class SqliteVotes(VoteStore):
         return bool(self._file.read("SELECT 1 FROM facts WHERE name = 'votes complete'"))
 
     def mark_complete(self) -> None:
-        with self._file.transaction() as writer:
+        with self._file.write_transaction() as writer:
             writer.execute("REPLACE INTO facts VALUES ('votes complete', 1)")
 
     def drop_empty_counts(self) -> None:
-        with self._file.transaction() as writer:
+        with self._file.write_transaction() as writer:
             writer.execute("DELETE FROM vote_counts WHERE voters = 0")
 
-    def of_user(self, user: int) -> list[Vote]:
+    def get_by_user(self, user: int) -> list[Vote]:
         rows = self._file.read("SELECT * FROM votes WHERE user = :user", user=user)
         return list(map(Vote._make, rows))
 
-    def batches(self) -> Iterator[list[Vote]]:
+    def iter_batches(self) -> Iterator[list[Vote]]:
         last = Vote(user=-(2**63), item="", time=0)
         while True:
             ((found,),) = self._file.read(VOTES_AFTER, user=last.user, item=last.item)
@@ -99,7 +99,7 @@ class SqliteVotes(VoteStore):
     def _add_batch(self, votes: Sequence[Vote]) -> None:
         # Sorting leaves each user's latest vote on an item, in the order of the table's pages.
         latest = list({(vote.user, vote.item): vote for vote in sorted(votes)}.values())
-        with self._file.transaction() as writer:
+        with self._file.write_transaction() as writer:
             added = []
             replaced = []
             for vote, held in zip(latest, _held_times(writer, latest), strict=True):
@@ -112,7 +112,7 @@ class SqliteVotes(VoteStore):
 
     def _remove_batch(self, votes: Sequence[Vote]) -> None:
         distinct = list(set(votes))
-        with self._file.transaction() as writer:
+        with self._file.write_transaction() as writer:
             held = zip(distinct, _held_times(writer, distinct), strict=True)
             removed = [vote for vote, time in held if time == vote.time]
             writer.execute(DELETE_VOTES, _given(removed))
@@ -131,14 +131,14 @@ class SqliteVotes(VoteStore):
             total = sum(sign * 0.5 ** ((latest - time) / self._half_life) for time, sign in changes)
             rows.append((item, total, latest, sum(sign for _, sign in changes)))
         if rows:
-            first = writer.execute(TAKE_POSITIONS, {"now": now_micros(), "count": len(rows)}).get
+            first = writer.execute(RESERVE_POSITIONS, {"now": now_micros(), "count": len(rows)}).get
             writer.execute(
                 CHANGE_COUNTS, _given(rows) | {"first": first, "half_life": self._half_life}
             )
 
 
 def _held_times(writer: apsw.Connection, votes: Sequence[Vote]) -> list[int | None]:
-    return list(orjson.loads(writer.execute(HELD_TIMES, _given(votes)).get))
+    return list(orjson.loads(writer.execute(SELECT_VOTE_TIMES, _given(votes)).get))
 
 
 def _given(rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:

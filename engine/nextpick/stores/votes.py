@@ -48,10 +48,10 @@ class VoteStore(ABC):
         """Forget the items that have no voters left."""
 
     @abstractmethod
-    def of_user(self, user: int) -> list[Vote]: ...
+    def get_by_user(self, user: int) -> list[Vote]: ...
 
     @abstractmethod
-    def batches(self) -> Iterator[list[Vote]]:
+    def iter_batches(self) -> Iterator[list[Vote]]:
         """Give all votes. The caller may add and remove votes meanwhile."""
 
     @abstractmethod
@@ -83,16 +83,16 @@ class VoteStore(ABC):
 
     def move(self, user: int, into: int | None, until: float = float("inf")) -> None:
         """Give a user's votes up to a time to another user, or erase them if that is None."""
-        votes = [vote for vote in self.of_user(user) if vote.time <= until]
+        votes = [vote for vote in self.get_by_user(user) if vote.time <= until]
         if into is not None:
             self.add([vote._replace(user=into) for vote in votes])
         self.remove(votes)
 
-    def redate(self, items: Collection[str], now: int) -> None:
+    def clamp_future_votes(self, items: Collection[str], now: int) -> None:
         """Count these items afresh, with any votes that are dated after `now` dated `now`.
 
         A vote from the future has faded all the item's others to nothing, so no sum can mend it.
         """
-        votes = [vote for batch in self.batches() for vote in batch if vote.item in items]
+        votes = [vote for batch in self.iter_batches() for vote in batch if vote.item in items]
         self.remove(votes)
         self.add([vote._replace(time=min(vote.time, now)) for vote in votes])

@@ -11,15 +11,15 @@ from typing import NamedTuple
 import orjson
 
 from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
-from nextpick.stores.base import LEDGER_KEY, Change
+from nextpick.stores.base import IDENTITY_KEY_PREFIX, FeedEntry
 
 
-class Move(NamedTuple):
+class IdentityChange(NamedTuple):
     """A merge or an erasure."""
 
     position: int
-    user: int
-    into: int | None
+    user_hash: int
+    merge_target: int | None
     """The user whom they were merged into. It is None for an erasure."""
     time: int
     """When it was made. After a clock has been ahead, positions stay ahead and times do not."""
@@ -27,39 +27,39 @@ class Move(NamedTuple):
     """The user's exported rows up to this time are moved too. Some may be dated after `time`."""
 
 
-def moves_in(changes: Iterable[Change]) -> Iterator[Move]:
+def parse_identity_changes(changes: Iterable[FeedEntry]) -> Iterator[IdentityChange]:
     for change in changes:
-        if change.key.startswith(LEDGER_KEY):
+        if change.key.startswith(IDENTITY_KEY_PREFIX):
             user, into, *times = orjson.loads(change.body)
             # Format 1 kept no time but the position.
             time, covers_until = times or (change.position, change.position)
-            yield Move(change.position, user, into, time, covers_until)
+            yield IdentityChange(change.position, user, into, time, covers_until)
 
 
-class Ledger:
-    def __init__(self, changes: Iterable[Change] = ()) -> None:
-        self.moves: defaultdict[int, list[Move]] = defaultdict(list)
+class IdentityLog:
+    def __init__(self, changes: Iterable[FeedEntry] = ()) -> None:
+        self.changes_by_user: defaultdict[int, list[IdentityChange]] = defaultdict(list)
         """By the user who was moved, oldest first."""
         self._givers: defaultdict[int, list[int]] = defaultdict(list)
-        self._erasures: list[Move] = []
+        self._erasures: list[IdentityChange] = []
         self.add(changes)
 
-    def add(self, changes: Iterable[Change]) -> None:
-        for move in moves_in(changes):
-            self.moves[move.user].append(move)
-            if move.into is None:
+    def add(self, changes: Iterable[FeedEntry]) -> None:
+        for move in parse_identity_changes(changes):
+            self.changes_by_user[move.user_hash].append(move)
+            if move.merge_target is None:
                 self._erasures.append(move)
             else:
-                self._givers[move.into].append(move.user)
+                self._givers[move.merge_target].append(move.user_hash)
 
-    def erased_after(self, position: int) -> list[Move]:
+    def erasures_after(self, position: int) -> list[IdentityChange]:
         first = bisect_right(self._erasures, position, key=lambda move: move.position)
         return self._erasures[first:]
 
-    def leading_to(self, user: str) -> list[int]:
-        return self.givers_of(stable_hash(user))
+    def merged_hashes_for_id(self, user: str) -> list[int]:
+        return self.merged_hashes(stable_hash(user))
 
-    def givers_of(self, user: int) -> list[int]:
+    def merged_hashes(self, user: int) -> list[int]:
         """A user, then all who were merged into them, directly or not, the latest first."""
         found: dict[int, None] = {}
         waiting = [user]
@@ -69,30 +69,32 @@ class Ledger:
                 waiting += self._givers.get(next_, ())
         return list(found)
 
-    def trace(self, user: int, position: int) -> tuple[int | None, int]:
+    def resolve_user(self, user: int, position: int) -> tuple[int | None, int]:
         """Who now owns what was this user's at a position, and since when. None if it is erased."""
-        while later := [move for move in self.moves.get(user, ()) if move.position > position]:
+        while later := [
+            move for move in self.changes_by_user.get(user, ()) if move.position > position
+        ]:
             position = later[0].position
-            if later[0].into is None:
+            if later[0].merge_target is None:
                 return None, position
-            user = later[0].into
+            user = later[0].merge_target
         return user, position
 
-    def owner_of_act(self, user: int, time: int) -> int | None:
+    def resolve_user_at_time(self, user: int, time: int) -> int | None:
         """Say who now owns what this user did at a time by the service's clock."""
-        moves = (move for move in self.moves.get(user, ()) if move.time > time)
+        moves = (move for move in self.changes_by_user.get(user, ()) if move.time > time)
         return self._owner_after(user, next(moves, None))
 
-    def owner_of_row(self, user: int, time: int) -> int | None:
+    def resolve_exported_user(self, user: int, time: int) -> int | None:
         """Say who now owns an exported row with this user and time."""
-        moves = (move for move in self.moves.get(user, ()) if move.covers_until >= time)
+        moves = (move for move in self.changes_by_user.get(user, ()) if move.covers_until >= time)
         return self._owner_after(user, next(moves, None))
 
-    def _owner_after(self, user: int, first: Move | None) -> int | None:
-        return user if first is None else self.trace(user, first.position - 1)[0]
+    def _owner_after(self, user: int, first: IdentityChange | None) -> int | None:
+        return user if first is None else self.resolve_user(user, first.position - 1)[0]
 
 
-class Owners:
+class UserRows:
     """Which of a snapshot's histories are each user's, after the moves that it does not hold.
 
     One thread may `apply` while others read.
@@ -102,8 +104,8 @@ class Owners:
         self._users, self._position = users, position
         self._moved: dict[int, tuple[int, ...]] = {}
 
-    def apply(self, changes: Iterable[Change]) -> None:
-        for position, user, into, *_ in moves_in(changes):
+    def apply(self, changes: Iterable[FeedEntry]) -> None:
+        for position, user, into, *_ in parse_identity_changes(changes):
             if position > self._position and (rows := self._rows(user)):
                 if into is not None:
                     self._moved[into] = self._rows(into) + rows

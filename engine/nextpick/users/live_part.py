@@ -6,47 +6,59 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from nextpick.answering.view import View
+from nextpick.answering.view import ServingState
 from nextpick.data.arrays import Array, Bools
 from nextpick.stores.base import Attributes, Event
-from nextpick.users.matching import match_live, places_of
+from nextpick.users.matching import match_live_events, user_event_indices
 
 
-class LivePart(NamedTuple):
+class LiveHistory(NamedTuple):
     columns: Sequence[Array] = ()
     """Items, times, rules and values, oldest first."""
-    new: Bools = np.empty(0, bool)
+    is_new: Bools = np.empty(0, bool)
     """Which of the events the snapshot does not hold."""
     attributes: Attributes | None = None
-    is_plain: bool = True
+    is_unweighted: bool = True
     """Whether every event is sure to be a positive of weight 1."""
 
     @classmethod
-    def of(
-        cls, view: View, user: str, events: Sequence[Event], attributes: Attributes | None = None
+    def from_events(
+        cls,
+        state: ServingState,
+        user: str,
+        events: Sequence[Event],
+        attributes: Attributes | None = None,
     ) -> Self:
         if not events:
             return cls(attributes=attributes)
-        log, meaning, row_of = view.version.data.events, view.meaning, cache(view.catalogue.ids.row)
+        log, meanings, row_of = (
+            state.version.data.events,
+            state.meanings,
+            cache(state.catalogue.ids.row),
+        )
         rows = [row_of(event.item) for event in events]
-        matches = match_live(log, places_of(log, view.owners.rows(user)), events, rows, meaning)
+        matches = match_live_events(
+            log, user_event_indices(log, state.user_rows.rows(user)), events, rows, meanings
+        )
         columns: list[Array] = [
             np.array(rows, np.int32),
             np.array([event.time for event in events]),
-            meaning.rules_of(event.type for event in events),
+            meanings.rule_indices(event.type for event in events),
             np.array([event.value for event in events], np.float64),
         ]
         new = np.array([place is None for place in matches])
         has_details = any(event.type is not None or event.value is not None for event in events)
-        return cls(columns, new, attributes, meaning.is_plain(has_details))
+        return cls(columns, new, attributes, meanings.is_unweighted(has_details))
 
-    def followed_by(self, later: "LivePart", limit: int) -> "LivePart":
+    def concatenate(self, later: "LiveHistory", limit: int) -> "LiveHistory":
         """The newest events of both, with the later attributes."""
         if not later.columns:
             return self._replace(attributes=later.attributes)
-        pairs = zip((*self.columns, self.new), (*later.columns, later.new), strict=True)
+        pairs = zip((*self.columns, self.is_new), (*later.columns, later.is_new), strict=True)
         *columns, new = (np.concatenate(pair)[-limit:] for pair in pairs)
-        return LivePart(columns, new, later.attributes, self.is_plain and later.is_plain)
+        return LiveHistory(
+            columns, new, later.attributes, self.is_unweighted and later.is_unweighted
+        )
 
 
-NOBODY = LivePart()
+EMPTY_LIVE_HISTORY = LiveHistory()

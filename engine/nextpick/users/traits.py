@@ -5,21 +5,21 @@ from functools import lru_cache
 
 import orjson
 
-from nextpick.catalogue.values import Shape, fitted
+from nextpick.catalogue.values import AttributeShape, coerce_attributes
 from nextpick.data.arrays import Floats
-from nextpick.data.attributes import Table, make_column, table_shapes
+from nextpick.data.attributes import AttributeTable, column_shapes, make_column
 from nextpick.data.features import Vocabulary
 from nextpick.data.ids import IdMap
-from nextpick.data.saving import Saved
+from nextpick.data.saving import JsonModel
 from nextpick.stores.base import Attributes
 
-REMEMBERED = 4096
+EMBEDDING_CACHE_SIZE = 4096
 
 
-def with_live_attributes(users: Table, live: Mapping[str, Attributes]) -> Table:
+def with_live_attributes(users: AttributeTable, live: Mapping[str, Attributes]) -> AttributeTable:
     """A user's live attributes replace all of those from a file."""
-    shapes = table_shapes(users)
-    given = {users.ids.row(user): fitted(shapes, each) for user, each in live.items()}
+    shapes = column_shapes(users)
+    given = {users.ids.row(user): coerce_attributes(shapes, each) for user, each in live.items()}
     columns = {
         name: make_column(
             kind,
@@ -30,23 +30,27 @@ def with_live_attributes(users: Table, live: Mapping[str, Attributes]) -> Table:
         )
         for name, (kind, _) in shapes.items()
     }
-    return Table(users.ids, columns)
+    return AttributeTable(users.ids, columns)
 
 
-class Traits(Saved, frozen=True):
-    shapes: dict[str, Shape]
+class UserEncoder(JsonModel, frozen=True):
+    shapes: dict[str, AttributeShape]
     vocabulary: Vocabulary
 
-    def embedder(self, tokens: Floats) -> Callable[[Attributes], Floats | None]:
+    def make_embedder(self, tokens: Floats) -> Callable[[Attributes], Floats | None]:
         """The function gives None for attributes that say nothing that the tower knows."""
 
-        @lru_cache(REMEMBERED)
+        @lru_cache(EMBEDDING_CACHE_SIZE)
         def embed(text: bytes) -> Floats | None:
-            values = fitted(dict(self.shapes), orjson.loads(text))
+            values = coerce_attributes(dict(self.shapes), orjson.loads(text))
             columns = {
                 n: make_column(kind, [values.get(n)]) for n, (kind, _) in self.shapes.items()
             }
-            features = self.vocabulary.encode(Table(IdMap.of([""]), columns))
-            return features.pool(tokens)[0] if len(tokens) and features.described()[0] else None
+            features = self.vocabulary.encode(AttributeTable(IdMap.from_ids([""]), columns))
+            return (
+                features.pool(tokens)[0]
+                if len(tokens) and features.has_known_attributes()[0]
+                else None
+            )
 
         return lambda attributes: embed(orjson.dumps(attributes))

@@ -4,9 +4,9 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from nextpick.data.attributes import plain
+from nextpick.data.attributes import normalise_name
 
-UsualMeaning = Literal[
+InferredMeaning = Literal[
     "purchase", "like", "rating", "dislike", "return", "removal", "skip", "impression"
 ]
 
@@ -14,7 +14,7 @@ _THING = "(orders?|purchase|transaction|payment|sale|product|item|article|conten
 _LIST = "(cart|basket|bag|wishlist|watchlist|playlist|list|favou?rites?|library|saved|compare)"
 _DONE = "(completed?|created?|requested|issued|processed|placed|submitted|success|event)"
 
-_VERBS: dict[UsualMeaning, str] = {
+_VERBS: dict[InferredMeaning, str] = {
     "return": "(partial(ly)?|full(y)?)?(return|refund)(s|ed)?|cancel(l?ed|l?ation)?|chargeback",
     "dislike": (
         "disliked?|thumbs?down|downvoted?|votedown|notinterested|notforme|hated?|hide|"
@@ -40,12 +40,12 @@ _PATTERNS = {
 
 
 @lru_cache(4096)
-def usual_meaning(name: str) -> UsualMeaning | None:
+def infer_meaning(name: str) -> InferredMeaning | None:
     """Say what a type's name usually means, whatever its case and punctuation.
 
     None stands for any other name, such as `view` or `add_to_cart`, which shows interest.
     """
-    letters = plain(name)
+    letters = normalise_name(name)
     for meaning, pattern in _PATTERNS.items():
         if pattern.fullmatch(letters):
             return meaning

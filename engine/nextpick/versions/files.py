@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 
-def sync(*paths: Path) -> None:
+def fsync_paths(*paths: Path) -> None:
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -15,7 +15,7 @@ def sync(*paths: Path) -> None:
 
 def replace_durably(new: Path, place: Path) -> None:
     """Put a file or a folder in its place by one rename."""
-    sync(*new.rglob("*"), new)
+    fsync_paths(*new.rglob("*"), new)
     place.parent.mkdir(parents=True, exist_ok=True)
     new.replace(place)
-    sync(place.parent)
+    fsync_paths(place.parent)

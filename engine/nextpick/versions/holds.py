@@ -13,16 +13,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from nextpick.errors import InputError
-from nextpick.versions.layout import Layout
-from nextpick.versions.manifest import MANIFEST, Manifest, damaged
+from nextpick.versions.layout import VersionLayout
+from nextpick.versions.manifest import MANIFEST_FILE, Manifest, damaged_file_error
 from nextpick.versions.swapping import finish_swap, is_being_swapped
 
-READ_ATTEMPTS, PAUSE_SECONDS = 100, 0.05
+READ_ATTEMPTS, READ_RETRY_SECONDS = 100, 0.05
 
 Loaded = TypeVar("Loaded")
 
 
-class Hold:
+class VersionLock:
     """While this object lives, pruning spares the folder.
 
     Scrubbing may still replace the folder's manifest and its users' data, so use `read` to load it.
@@ -35,7 +35,7 @@ class Hold:
         self._lock_files()
 
     @property
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         return Manifest.read(self.folder).facts
 
     def verify(self) -> None:
@@ -61,7 +61,7 @@ class Hold:
             else:
                 if self._is_current():
                     return loaded
-            time.sleep(PAUSE_SECONDS)
+            time.sleep(READ_RETRY_SECONDS)
             self._verified = False
             self._lock_files()
         raise InputError(f"{self.folder} is half replaced. Run `nextpick index` to finish that.")
@@ -70,13 +70,13 @@ class Hold:
         # A process that may not write here must wait for one that may.
         with suppress(OSError):
             finish_swap(self.folder)
-        manifest, origin = _markers(self.folder)
+        manifest, watermark = _markers(self.folder)
         try:
             self._manifest = self._lock(manifest)
         except OSError as error:
-            raise damaged(manifest) from error
+            raise damaged_file_error(manifest) from error
         with suppress(FileNotFoundError):
-            self._lock(origin)
+            self._lock(watermark)
 
     def _lock(self, marker: Path) -> os.stat_result:
         descriptor = os.open(marker, os.O_RDONLY)
@@ -89,13 +89,13 @@ class Hold:
         if is_being_swapped(self.folder):
             return False
         try:
-            return os.path.samestat(self._manifest, (self.folder / MANIFEST).stat())
+            return os.path.samestat(self._manifest, (self.folder / MANIFEST_FILE).stat())
         except FileNotFoundError:
             return False
 
 
 @contextmanager
-def unless_held(folder: Path) -> Iterator[bool]:
+def try_exclusive_lock(folder: Path) -> Iterator[bool]:
     """Says whether nobody holds the folder. If so, nobody comes to until the block ends."""
     with ExitStack() as stack:
         free = True
@@ -113,4 +113,4 @@ def unless_held(folder: Path) -> Iterator[bool]:
 
 def _markers(folder: Path) -> tuple[Path, Path]:
     """The files that a hold locks. Scrubbing replaces the manifest, but never the origin."""
-    return folder / MANIFEST, Layout(folder).origin
+    return folder / MANIFEST_FILE, VersionLayout(folder).watermark

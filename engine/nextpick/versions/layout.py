@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Layout:
+class VersionLayout:
     root: Path
 
     @property
@@ -22,7 +22,7 @@ class Layout:
         return self.data / "events"
 
     @property
-    def listing(self) -> Path:
+    def item_snapshot(self) -> Path:
         return self.data / "items"
 
     @property
@@ -30,13 +30,13 @@ class Layout:
         return self.root / "rules.json"
 
     @property
-    def origin(self) -> Path:
+    def watermark(self) -> Path:
         return self.root / "origin.json"
 
     def item_vocabulary(self, all_labels: bool) -> Path:
         return self.root / ("all-item-tokens.json" if all_labels else "learned-item-tokens.json")
 
-    def ordering(self, seen: str) -> Path:
+    def pipeline(self, seen: str) -> Path:
         """The fusion weights and ranker for one way of treating seen items."""
         return self.root / f"seen-{seen}"
 

@@ -11,30 +11,30 @@ from contextlib import contextmanager, suppress
 
 from filelock import Timeout
 
-from nextpick.buckets import using_bucket
+from nextpick.buckets import open_bucket
 from nextpick.errors import NextpickError
-from nextpick.live.chores import repeating
+from nextpick.live.chores import run_periodically
 
-RENEW_SECONDS, ABANDONED_SECONDS, WAIT_SECONDS = 5.0, 45.0, 0.3
-LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+RENEW_SECONDS, ABANDONED_SECONDS, LEASE_POLL_SECONDS = 5.0, 45.0, 0.3
+LOST_RACE_ERROR_CODES = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 
-class Lease:
+class S3Lease:
     def __init__(self, url: str) -> None:
         self._url, self._token, self._lock = url, secrets.token_hex(16), threading.Lock()
         bucket, _, key = url.removeprefix("s3://").partition("/")
         self._object = {"Bucket": bucket, "Key": key}
 
     @contextmanager
-    def held(self, timeout: float) -> Iterator[None]:
+    def acquire(self, timeout: float) -> Iterator[None]:
         self._acquire(timeout)
         try:
-            with repeating(self.renew, seconds=RENEW_SECONDS):
+            with run_periodically(self.renew, seconds=RENEW_SECONDS):
                 yield
         finally:
             with suppress(NextpickError):
                 self.renew()
-                with self._lock, using_bucket(self._url) as files:
+                with self._lock, open_bucket(self._url) as files:
                     files.rm_file(self._url)
 
     def renew(self) -> None:
@@ -59,11 +59,11 @@ class Lease:
                 return
             if 0 <= timeout <= time.monotonic() - began:
                 raise Timeout(self._url)
-            time.sleep(WAIT_SECONDS)
+            time.sleep(LEASE_POLL_SECONDS)
 
     def _read(self) -> tuple[str | None, str | None]:
         """Its ETag, if it exists, and its owner. One that was copied from a folder has none."""
-        with using_bucket(self._url) as files, suppress(FileNotFoundError):
+        with open_bucket(self._url) as files, suppress(FileNotFoundError):
             head = files.call_s3("head_object", **self._object)
             return head["ETag"], head["Metadata"].get("owner")
         return None, None
@@ -71,12 +71,12 @@ class Lease:
     def _write(self, tag: str | None) -> bool:
         condition = {"IfMatch": tag} if tag else {"IfNoneMatch": "*"}
         content = {"Body": secrets.token_bytes(16), "Metadata": {"owner": self._token}}
-        with using_bucket(self._url) as files:
+        with open_bucket(self._url) as files:
             try:
                 files.call_s3("put_object", **self._object, **condition, **content)
             except OSError as error:
                 code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
-                if code not in LOST_RACE:
+                if code not in LOST_RACE_ERROR_CODES:
                     raise
                 return False
         return True

@@ -11,19 +11,19 @@ from pydantic import BaseModel
 from nextpick.errors import InputError
 from nextpick.formats import VERSION_FORMAT, check_format
 
-MANIFEST = "manifest.json"
-CURE = "Promote another version (see `nextpick models list`) or train again."
-UNSIGNED = "0" * 64
-LEFT_BY_FINDER = ".DS_Store"
+MANIFEST_FILE = "manifest.json"
+DAMAGED_VERSION_HINT = "Promote another version (see `nextpick models list`) or train again."
+BLANK_CHECKSUM = "0" * 64
+MACOS_FINDER_FILE = ".DS_Store"
 
 
-class DamagedError(InputError):
+class DamagedFolderError(InputError):
     """A sealed folder does not match its manifest."""
 
 
 class Manifest(BaseModel, frozen=True):
     format: int = VERSION_FORMAT
-    checksum: str = UNSIGNED
+    checksum: str = BLANK_CHECKSUM
     """Of this very file, with zeros here."""
     version: str
     created: datetime
@@ -34,9 +34,9 @@ class Manifest(BaseModel, frozen=True):
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            return cls.parse((folder / MANIFEST).read_bytes(), str(folder / MANIFEST))
+            return cls.parse((folder / MANIFEST_FILE).read_bytes(), str(folder / MANIFEST_FILE))
         except OSError as error:
-            raise damaged(folder / MANIFEST) from error
+            raise damaged_file_error(folder / MANIFEST_FILE) from error
 
     @classmethod
     def parse(cls, text: bytes, path: str) -> Self:
@@ -45,36 +45,36 @@ class Manifest(BaseModel, frozen=True):
             check_format(path, document["format"], VERSION_FORMAT)
             manifest = cls.model_validate(document)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise damaged(path) from error
-        unsigned = text.replace(manifest.checksum.encode(), UNSIGNED.encode(), 1)
+            raise damaged_file_error(path) from error
+        unsigned = text.replace(manifest.checksum.encode(), BLANK_CHECKSUM.encode(), 1)
         if hashlib.sha256(unsigned).hexdigest() != manifest.checksum:
-            raise damaged(path)
+            raise damaged_file_error(path)
         return manifest
 
     def write(self, folder: Path) -> None:
-        text = self.model_copy(update={"checksum": UNSIGNED}).model_dump_json(indent=2)
+        text = self.model_copy(update={"checksum": BLANK_CHECKSUM}).model_dump_json(indent=2)
         checksum = hashlib.sha256(text.encode()).hexdigest()
-        (folder / MANIFEST).write_bytes(text.replace(UNSIGNED, checksum, 1).encode())
+        (folder / MANIFEST_FILE).write_bytes(text.replace(BLANK_CHECKSUM, checksum, 1).encode())
 
     @property
-    def refused(self) -> bool:
+    def is_refused(self) -> bool:
         return bool(self.facts.get("gate", {}).get("verdict") == "refused")
 
     def verify(self, folder: Path) -> None:
         """faiss and onnxruntime trust what they read, so this comes before anything is opened."""
         files = _files_in(folder)
         for name in sorted(files.keys() - self.checksums.keys()):
-            raise DamagedError(f"{files[name]} is no part of its version. Delete it.")
+            raise DamagedFolderError(f"{files[name]} is no part of its version. Delete it.")
         for name, expected in self.checksums.items():
             if name not in files or _checksum(files[name]) != expected:
-                raise damaged(folder / name)
+                raise damaged_file_error(folder / name)
 
 
-def damaged(path: Path | str) -> DamagedError:
-    return DamagedError(f"{path} is missing or damaged. {CURE}")
+def damaged_file_error(path: Path | str) -> DamagedFolderError:
+    return DamagedFolderError(f"{path} is missing or damaged. {DAMAGED_VERSION_HINT}")
 
 
-def checksums_of(folder: Path) -> dict[str, str]:
+def compute_checksums(folder: Path) -> dict[str, str]:
     return {name: _checksum(path) for name, path in sorted(_files_in(folder).items())}
 
 
@@ -82,7 +82,7 @@ def _files_in(folder: Path) -> dict[str, Path]:
     return {
         path.relative_to(folder).as_posix(): path
         for path in folder.rglob("*")
-        if path != folder / MANIFEST and path.name != LEFT_BY_FINDER and path.is_file()
+        if path != folder / MANIFEST_FILE and path.name != MACOS_FINDER_FILE and path.is_file()
     }
 
 

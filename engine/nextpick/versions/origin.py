@@ -1,9 +1,9 @@
 """How much of the store a version holds."""
 
-from nextpick.data.saving import Saved
+from nextpick.data.saving import JsonModel
 
 
-class Origin(Saved, frozen=True):
+class Watermark(JsonModel, frozen=True):
     position: int = 0
     """Its snapshot reflects the merges and erasures up to this position in the feed."""
     archive_part: int = 0

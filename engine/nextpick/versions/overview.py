@@ -5,19 +5,19 @@ from typing import Any
 from nextpick.errors import InputError
 from nextpick.versions.registry import Registry
 
-SHOWN_FACTS = ("trained", "reindexed_from", "data", "validation", "indexes", "gate")
+SHOWN_METADATA_KEYS = ("trained", "reindexed_from", "data", "validation", "indexes", "gate")
 
 
-def overview(registry: Registry) -> dict[str, Any]:
-    state, names = registry.state(), registry.names()
-    live, earlier = state.live, [name for name in state.earlier if name in names]
+def describe_versions(registry: Registry) -> dict[str, Any]:
+    pointer, names = registry.pointer(), registry.version_names()
+    live, earlier = pointer.live, [name for name in pointer.earlier if name in names]
     versions = [
         {"version": name, "live": name == live, **_describe(registry, name)} for name in names
     ]
     return {"live": live, "previous": earlier[-1] if earlier else None, "versions": versions}
 
 
-def served_score(validation: dict[str, Any]) -> float | None:
+def served_ndcg(validation: dict[str, Any]) -> float | None:
     """The validation NDCG@10 of the lists as they are served, in the mode that was trained for."""
     for mode in validation["modes"].values():
         ranker = mode.get("ranker", {})
@@ -30,6 +30,6 @@ def _describe(registry: Registry, name: str) -> dict[str, Any]:
         manifest = registry.manifest(name)
     except InputError as error:
         return {"error": str(error)}
-    facts = {key: manifest.facts.get(key) for key in SHOWN_FACTS}
-    score = served_score(manifest.facts["validation"])
+    facts = {key: manifest.facts.get(key) for key in SHOWN_METADATA_KEYS}
+    score = served_ndcg(manifest.facts["validation"])
     return {"created": manifest.created, "metrics": {"ndcg@10": score}, **facts}

@@ -10,35 +10,35 @@ from typing import Any
 from filelock import FileLock
 
 from nextpick.versions.files import replace_durably
-from nextpick.versions.holds import Hold, unless_held
-from nextpick.versions.swapping import swap_in, sweep_swaps
+from nextpick.versions.holds import VersionLock, try_exclusive_lock
+from nextpick.versions.swapping import clean_up_swaps, swap_in_changes
 
 POINTER_LOCK = "live.lock"
 """Held while the pointer moves, and while a sealed folder is replaced or discarded."""
 
 
-class Place(ABC):
+class RegistryBackend(ABC):
     """A sealed folder is one with a manifest. Only `replace` changes it."""
 
     url: str
-    local: Path
+    local_root: Path
     """A folder on this machine, from which `put` can take things quickly."""
 
     @abstractmethod
-    def folders(self, parent: str) -> list[str]: ...
+    def list_folders(self, parent: str) -> list[str]: ...
 
     @abstractmethod
-    def files(self, parent: str) -> list[str]: ...
+    def list_files(self, parent: str) -> list[str]: ...
 
     @abstractmethod
     def read(self, name: str) -> bytes:
         """Raises FileNotFoundError."""
 
-    def read_lately(self, name: str) -> bytes:
+    def read_cached(self, name: str) -> bytes:
         """For a file that is read often, and is better old than missing."""
         return self.read(name)
 
-    def refresh_copies(self) -> None:  # noqa: B027
+    def refresh_local_copies(self) -> None:  # noqa: B027
         """Update this machine's copies of replaced folders, and drop those of discarded ones."""
 
     @abstractmethod
@@ -53,7 +53,7 @@ class Place(ABC):
         """
 
     @abstractmethod
-    def hold(self, name: str) -> Hold:
+    def lock_folder(self, name: str) -> VersionLock:
         """A sealed folder on this machine, whose files all match their checksums."""
 
     @abstractmethod
@@ -61,7 +61,7 @@ class Place(ABC):
         """Remove a sealed folder, unless that would take it from a process that holds it."""
 
     @abstractmethod
-    def sweep(self, alone: bool = False) -> None:
+    def clean_up(self, has_training_lock: bool = False) -> None:
         """Remove what a crash has left of a `put` or a `discard`, and finish a `replace`.
 
         A caller that is `alone` holds the training lock, so no `put` can still be under way.
@@ -72,49 +72,49 @@ class Place(ABC):
         """Raises filelock's Timeout. A crash leaves no lock behind for long."""
 
     @abstractmethod
-    def for_duckdb(self, connection: Any) -> str:
+    def attach_to_duckdb(self, connection: Any) -> str:
         """Let a connection read the files, and give the pattern that their names follow."""
 
 
-class Folder(Place):
+class LocalBackend(RegistryBackend):
     def __init__(self, root: Path) -> None:
-        self.url, self.local = str(root), root
+        self.url, self.local_root = str(root), root
 
-    def folders(self, parent: str) -> list[str]:
-        return sorted(path.name for path in (self.local / parent).glob("[0-9]*"))
+    def list_folders(self, parent: str) -> list[str]:
+        return sorted(path.name for path in (self.local_root / parent).glob("[0-9]*"))
 
-    def files(self, parent: str) -> list[str]:
-        return sorted(path.name for path in (self.local / parent).glob("*"))
+    def list_files(self, parent: str) -> list[str]:
+        return sorted(path.name for path in (self.local_root / parent).glob("*"))
 
     def read(self, name: str) -> bytes:
-        return (self.local / name).read_bytes()
+        return (self.local_root / name).read_bytes()
 
     def put(self, new: Path, name: str) -> None:
-        replace_durably(new, self.local / name)
+        replace_durably(new, self.local_root / name)
 
     def replace(self, changes: Path, name: str) -> None:
-        swap_in(changes, self.local / name)
+        swap_in_changes(changes, self.local_root / name)
 
-    def hold(self, name: str) -> Hold:
-        hold = Hold(self.local / name)
+    def lock_folder(self, name: str) -> VersionLock:
+        hold = VersionLock(self.local_root / name)
         hold.verify()
         return hold
 
     def discard(self, name: str) -> bool:
-        with unless_held(folder := self.local / name) as free:
+        with try_exclusive_lock(folder := self.local_root / name) as free:
             if free:
                 folder = folder.rename(folder.with_name(f".pruned-{folder.name}"))
         if free:
             shutil.rmtree(folder)
         return free
 
-    def sweep(self, alone: bool = False) -> None:
-        for folder in self.local.glob("*/.pruned-*"):
+    def clean_up(self, has_training_lock: bool = False) -> None:
+        for folder in self.local_root.glob("*/.pruned-*"):
             shutil.rmtree(folder)
-        sweep_swaps(self.local)
+        clean_up_swaps(self.local_root)
 
     def lock(self, name: str, timeout: float = -1) -> FileLock:
-        return FileLock(self.local / name, timeout=timeout)
+        return FileLock(self.local_root / name, timeout=timeout)
 
-    def for_duckdb(self, connection: Any) -> str:
+    def attach_to_duckdb(self, connection: Any) -> str:
         return glob.escape(self.url)

@@ -12,30 +12,40 @@ from typing import Any, Self
 from filelock import Timeout
 from pydantic import BaseModel
 
-from nextpick.catalogue.losses import losses, size_of, with_size
+from nextpick.catalogue.losses import append_size, count_listed_items, find_losses
 from nextpick.config import Settings
 from nextpick.data.ids import stable_hash
-from nextpick.data.listing import Listing
+from nextpick.data.listing import ItemSnapshot
 from nextpick.errors import BucketUnavailableError, InputError
 from nextpick.formats import POINTER_FORMAT, check_format
 from nextpick.terminal import note
-from nextpick.versions.bucket import Bucket
-from nextpick.versions.holds import Hold
-from nextpick.versions.layout import Layout
-from nextpick.versions.manifest import MANIFEST, Manifest, checksums_of, damaged
-from nextpick.versions.naming import new_name
-from nextpick.versions.origin import Origin
-from nextpick.versions.places import Folder, Place
-from nextpick.versions.restoring import Restoration, catalogue_sizes, for_rollback, last_sound
+from nextpick.versions.bucket import S3Backend
+from nextpick.versions.holds import VersionLock
+from nextpick.versions.layout import VersionLayout
+from nextpick.versions.manifest import (
+    MANIFEST_FILE,
+    Manifest,
+    compute_checksums,
+    damaged_file_error,
+)
+from nextpick.versions.naming import new_version_name
+from nextpick.versions.origin import Watermark
+from nextpick.versions.places import LocalBackend, RegistryBackend
+from nextpick.versions.restoring import (
+    CatalogueRestoration,
+    find_catalogue_for_rollback,
+    find_last_intact_catalogue,
+    read_catalogue_sizes,
+)
 
-POINTER, MOST_EARLIER = "live.json", 100
-NAME = re.compile(r"[0-9][\w-]*")
-MOST_SOUND_CATALOGUES = 3
-REFUSAL_KEPT_FOR = timedelta(days=35)
+POINTER_FILE, MAX_EARLIER_VERSIONS = "live.json", 100
+VERSION_NAME_PATTERN = re.compile(r"[0-9][\w-]*")
+MAX_INTACT_CATALOGUES = 3
+REFUSED_VERSION_RETENTION = timedelta(days=35)
 """How long pruning spares the version that the gate refused last, for the next run to compare."""
 
 
-class State(BaseModel, frozen=True):
+class Pointer(BaseModel, frozen=True):
     format: int = POINTER_FORMAT
     live: str | None = None
     catalogue: str | None = None
@@ -57,80 +67,84 @@ class Registry:
     """A version appears by one write and goes live by another, so a crash leaves no half."""
 
     def __init__(self, url: str, home: Path = Path()) -> None:
-        self.place = _place(url, home)
-        self.url = self.place.url
-        self.drafts = self.place.local / "drafts"
+        self.backend = _place(url, home)
+        self.url = self.backend.url
+        self.drafts = self.backend.local_root / "drafts"
         """Where versions are made: on the same file system, so that publishing is a rename."""
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
+    def from_settings(cls, settings: Settings) -> Self:
         return cls(settings.registry_url, settings.home)
 
-    def names(self) -> list[str]:
+    def version_names(self) -> list[str]:
         """Oldest first."""
-        return self.place.folders("versions")
+        return self.backend.list_folders("versions")
 
-    def state(self, exact: bool = False) -> State:
+    def pointer(self, fresh: bool = False) -> Pointer:
         """A bucket's may be a second old, or the last known, unless it must be `exact`."""
-        pointer = f"{self.url}/{POINTER}"
+        pointer = f"{self.url}/{POINTER_FILE}"
         try:
-            document = json.loads((self.place.read if exact else self.place.read_lately)(POINTER))
+            document = json.loads(
+                (self.backend.read if fresh else self.backend.read_cached)(POINTER_FILE)
+            )
             check_format(pointer, document["format"], POINTER_FORMAT)
-            return State.model_validate(document)
+            return Pointer.model_validate(document)
         except (FileNotFoundError, NotADirectoryError):
-            return State()
+            return Pointer()
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{pointer} is damaged. Delete it, then run `nextpick models promote`."
             ) from error
 
-    def live(self) -> str | None:
-        return self.state().live
+    def live_version(self) -> str | None:
+        return self.pointer().live
 
-    def require_live(self) -> str:
-        if live := self.live():
+    def require_live_version(self) -> str:
+        if live := self.live_version():
             return live
         cure = (
             f"Run `nextpick models promote {names[-1]}`"
-            if (names := self.names())
+            if (names := self.version_names())
             else "Run `nextpick train EVENTS` first"
         )
         raise InputError(f"There is no live model in {self.url}. {cure}, or check --home.")
 
     def manifest(self, name: str) -> Manifest:
         with self._version(name) as folder:
-            file = f"{folder}/{MANIFEST}"
+            file = f"{folder}/{MANIFEST_FILE}"
             try:
-                return Manifest.parse(self.place.read(file), f"{self.url}/{file}")
+                return Manifest.parse(self.backend.read(file), f"{self.url}/{file}")
             except OSError as error:
-                raise damaged(f"{self.url}/{file}") from error
+                raise damaged_file_error(f"{self.url}/{file}") from error
 
-    def hold(self, name: str) -> Hold:
+    def lock_version(self, name: str) -> VersionLock:
         """A version whose files match their checksums, and stay while the result is kept."""
         with self._version(name) as folder:
-            return self.place.hold(folder)
+            return self.backend.lock_folder(folder)
 
-    def verified(self, name: str) -> Path:
-        return self.hold(name).folder
+    def verified_folder(self, name: str) -> Path:
+        return self.lock_version(name).folder
 
-    def origin(self, name: str) -> Origin:
+    def watermark(self, name: str) -> Watermark:
         """One that cannot be read holds nothing, so no event leaves the store on its word."""
         try:
-            file = Layout(Path("versions", name)).origin
-            return Origin.model_validate_json(self.place.read(str(file)))
+            file = VersionLayout(Path("versions", name)).watermark
+            return Watermark.model_validate_json(self.backend.read(str(file)))
         except (OSError, ValueError):
-            return Origin()
+            return Watermark()
 
-    def catalogue(self, name: str | None = None) -> Listing:
+    def load_catalogue(self, name: str | None = None) -> ItemSnapshot:
         """The catalogue as files gave it. Empty before any version has been live."""
-        if (name := name or self.state().catalogue) is None:
-            return Listing.empty()
+        if (name := name or self.pointer().catalogue) is None:
+            return ItemSnapshot.empty()
         try:
-            return self.place.hold(f"catalogue/{name}").read(Listing.load)
+            return self.backend.lock_folder(f"catalogue/{name}").read(ItemSnapshot.load)
         except InputError:
-            if name not in self.names():
+            if name not in self.version_names():
                 raise
-        return self.hold(name).read(lambda folder: Listing.load(Layout(folder).listing))
+        return self.lock_version(name).read(
+            lambda folder: ItemSnapshot.load(VersionLayout(folder).item_snapshot)
+        )
 
     def publish(self, draft: Path, facts: dict[str, Any]) -> Manifest:
         return self._seal(draft, "versions", self._new_name(), facts)
@@ -144,46 +158,52 @@ class Registry:
         that still is the catalogue.
         """
         self.manifest(name)
-        with self._changing() as state:
-            if replacing not in (None, state.live) or catalogue not in (None, state.catalogue):
+        with self._changing() as pointer:
+            if replacing not in (None, pointer.live) or catalogue not in (None, pointer.catalogue):
                 return False
             folder = self._published(name)
-            earlier = [each for each in (*state.earlier, state.live) if each and each != name]
-            changes = {"live": name, "earlier": tuple(earlier[-MOST_EARLIER:])}
-            if name > (state.catalogue or ""):
-                self._replace_catalogue(state, Listing.load(Layout(folder).listing), name, changes)
+            earlier = [each for each in (*pointer.earlier, pointer.live) if each and each != name]
+            changes = {"live": name, "earlier": tuple(earlier[-MAX_EARLIER_VERSIONS:])}
+            if name > (pointer.catalogue or ""):
+                self._replace_catalogue(
+                    pointer, ItemSnapshot.load(VersionLayout(folder).item_snapshot), name, changes
+                )
             else:
-                self._point(state, **changes)
+                self._point(pointer, **changes)
         return True
 
-    def publish_catalogue(self, listing: Listing, replacing: str | None) -> str | None:
+    def publish_catalogue(self, item_snapshot: ItemSnapshot, replacing: str | None) -> str | None:
         """Change the catalogue and not the models, if `replacing` still is the catalogue."""
-        with self._changing() as state:
-            if state.catalogue != replacing:
+        with self._changing() as pointer:
+            if pointer.catalogue != replacing:
                 return None
             name = self._new_name()
-            self._replace_catalogue(state, listing, name, {})
+            self._replace_catalogue(pointer, item_snapshot, name, {})
         return name
 
-    def restore_catalogue(self, version: str | None = None) -> Restoration:
+    def restore_catalogue(self, version: str | None = None) -> CatalogueRestoration:
         """Bring back the last sound catalogue, or that of a kept version. The models stay."""
-        self.require_live()
-        with self._changing() as state:
+        self.require_live_version()
+        with self._changing() as pointer:
             if version is None:
-                restoration = last_sound(self, state)
+                restoration = find_last_intact_catalogue(self, pointer)
             else:
-                listing = Listing.load(Layout(self._published(version)).listing)
-                restoration = Restoration(version, listing, [])
+                item_snapshot = ItemSnapshot.load(
+                    VersionLayout(self._published(version)).item_snapshot
+                )
+                restoration = CatalogueRestoration(version, item_snapshot, [])
             if restoration is None:
                 raise InputError(
                     "The catalogue has lost no column, nor most of its rows, against any that is "
                     "kept. To restore a version's catalogue, name one from `nextpick models list`."
                 )
-            self._restore(state, restoration, {})
+            self._restore(pointer, restoration, {})
         return restoration
 
     def rollback(
-        self, leaving: str | None = None, on_restore: Callable[[Restoration], None] | None = None
+        self,
+        leaving: str | None = None,
+        on_restore: Callable[[CatalogueRestoration], None] | None = None,
     ) -> str:
         """Go back to the version that was live before this one.
 
@@ -191,43 +211,43 @@ class Registry:
         the earlier one comes back, and `on_restore` is told. With `leaving`, do all this only
         while that version is live.
         """
-        self.require_live()
-        with self._changing() as state:
-            if leaving not in (None, state.live):
-                raise InputError(f"The live version is {state.live}, not {leaving}.")
-            kept = self.names()
-            if not (earlier := [name for name in state.earlier if name in kept]):
+        self.require_live_version()
+        with self._changing() as pointer:
+            if leaving not in (None, pointer.live):
+                raise InputError(f"The live version is {pointer.live}, not {leaving}.")
+            kept = self.version_names()
+            if not (earlier := [name for name in pointer.earlier if name in kept]):
                 raise InputError(
-                    f"No kept version was live before {state.live}. "
+                    f"No kept version was live before {pointer.live}. "
                     "Choose one from `nextpick models list` for `nextpick models promote`. "
                     "To undo a bad items file, run `nextpick models restore-catalogue`."
                 )
             name = earlier.pop()
             self._published(name)
             changes = {"live": name, "earlier": tuple(earlier)}
-            restoration = for_rollback(self, state, name)
+            restoration = find_catalogue_for_rollback(self, pointer, name)
             if restoration is None:
-                self._point(state, **changes)
+                self._point(pointer, **changes)
             else:
-                self._restore(state, restoration, changes)
+                self._restore(pointer, restoration, changes)
         if restoration is not None and on_restore is not None:
             on_restore(restoration)
         return name
 
-    def note_items_file(self, refused: bool) -> None:
+    def record_items_file_outcome(self, refused: bool) -> None:
         """Remember whether `train` refused its items file, for the next run."""
-        if self.state(exact=True).items_refused != refused:
-            with self._changing() as state:
-                self._point(state, items_refused=refused)
+        if self.pointer(fresh=True).items_refused != refused:
+            with self._changing() as pointer:
+                self._point(pointer, items_refused=refused)
 
-    def last_refused(self) -> Manifest | None:
+    def last_refused_manifest(self) -> Manifest | None:
         """The version that the gate refused last, unless a later run has settled the matter.
 
         `index` settles nothing. A run without event files settles nothing about those files.
         """
-        state = self.state()
+        pointer = self.pointer()
         trained_since = False
-        for name in reversed(self.names()):
+        for name in reversed(self.version_names()):
             try:
                 manifest = self.manifest(name)
             except InputError:
@@ -235,7 +255,7 @@ class Registry:
             if "reindexed_from" in manifest.facts:
                 continue
             from_files = manifest.facts.get("from_files", True)
-            if manifest.refused and name not in (state.live, *state.earlier):
+            if manifest.is_refused and name not in (pointer.live, *pointer.earlier):
                 return manifest if from_files or not trained_since else None
             if from_files:
                 return None
@@ -247,119 +267,128 @@ class Registry:
 
         Those that the gate refused push out no others, or a bad week would leave no way back.
         """
-        if not self.names():
+        if not self.version_names():
             return []
-        with self._changing() as state:
-            self.place.sweep()
-            names = self.names()
+        with self._changing() as pointer:
+            self.backend.clean_up()
+            names = self.version_names()
             sound = [name for name in names if not self._was_refused(name)]
-            kept = {*names[-keep:], *sound[-keep:], state.live, *spare}
-            refused = self.last_refused()
-            if refused is not None and datetime.now(UTC) - refused.created < REFUSAL_KEPT_FOR:
+            kept = {*names[-keep:], *sound[-keep:], pointer.live, *spare}
+            refused = self.last_refused_manifest()
+            if (
+                refused is not None
+                and datetime.now(UTC) - refused.created < REFUSED_VERSION_RETENTION
+            ):
                 kept.add(refused.version)
-            return [n for n in names if n not in kept and self.place.discard(f"versions/{n}")]
+            return [n for n in names if n not in kept and self.backend.discard(f"versions/{n}")]
 
     def announce_scrub(self) -> None:
         """Tell every worker that versions have been replaced, so that it opens its own again."""
-        with self._changing() as state:
-            self._point(state, scrubs=state.scrubs + 1)
+        with self._changing() as pointer:
+            self._point(pointer, scrubs=pointer.scrubs + 1)
 
     @contextmanager
-    def training(self) -> Iterator[None]:
+    def training_lock(self) -> Iterator[None]:
         """One run at a time, or one might undo the other's catalogue, or trim events it lacks."""
         with ExitStack() as stack:
             try:
-                stack.enter_context(self.place.lock("train.lock", timeout=0))
+                stack.enter_context(self.backend.lock("train.lock", timeout=0))
             except Timeout:
                 note(f"Waiting for another run in {self.url}")
-                stack.enter_context(self.place.lock("train.lock"))
+                stack.enter_context(self.backend.lock("train.lock"))
             yield
 
     @contextmanager
     def _version(self, name: str) -> Iterator[str]:
         """The list of versions is asked only if one fails, since a bucket may be away."""
         unknown = f"There is no version {name!r} in {self.url}. See `nextpick models list`."
-        if not NAME.fullmatch(name):
+        if not VERSION_NAME_PATTERN.fullmatch(name):
             raise InputError(unknown)
         try:
             yield f"versions/{name}"
         except InputError:
-            if name in self.names():
+            if name in self.version_names():
                 raise
             raise InputError(unknown) from None
 
     def _published(self, name: str) -> Path:
         """A copy on this machine may have outlasted the version."""
         self.manifest(name)
-        return self.verified(name)
+        return self.verified_folder(name)
 
     def _was_refused(self, name: str) -> bool:
         try:
-            return self.manifest(name).refused
+            return self.manifest(name).is_refused
         except InputError:
             return False
 
     @contextmanager
-    def _changing(self) -> Iterator[State]:
-        with self.place.lock("live.lock"):
-            yield self.state(exact=True)
+    def _changing(self) -> Iterator[Pointer]:
+        with self.backend.lock("live.lock"):
+            yield self.pointer(fresh=True)
 
-    def _point(self, state: State, **changes: Any) -> None:
-        state = state.model_copy(update=changes | {"format": POINTER_FORMAT})
-        (pending := self.place.local / "live.pending").write_text(state.model_dump_json(indent=2))
-        self.place.put(pending, POINTER)
+    def _point(self, pointer: Pointer, **changes: Any) -> None:
+        pointer = pointer.model_copy(update=changes | {"format": POINTER_FORMAT})
+        (pending := self.backend.local_root / "live.pending").write_text(
+            pointer.model_dump_json(indent=2)
+        )
+        self.backend.put(pending, POINTER_FILE)
 
     def _new_name(self) -> str:
         """A bucket that is briefly away must not lose a run, so its last pointer may stand in."""
         existing: list[str] = []
         with suppress(BucketUnavailableError, InputError):
-            existing.append(self.state().catalogue or "")
+            existing.append(self.pointer().catalogue or "")
         with suppress(BucketUnavailableError):
-            existing += [*self.names(), *self.place.folders("catalogue")]
-        return new_name(existing)
+            existing += [*self.version_names(), *self.backend.list_folders("catalogue")]
+        return new_version_name(existing)
 
-    def _restore(self, state: State, restoration: Restoration, changes: dict[str, Any]) -> None:
+    def _restore(
+        self, pointer: Pointer, restoration: CatalogueRestoration, changes: dict[str, Any]
+    ) -> None:
         """The copy gets a new name, as workers serve only a catalogue newer than their version."""
-        older = tuple(name for name in state.sound_catalogues if name < restoration.source)
+        older = tuple(name for name in pointer.sound_catalogues if name < restoration.source)
         changes = changes | {"sound_catalogues": older}
-        self._replace_catalogue(state, restoration.listing, self._new_name(), changes)
+        self._replace_catalogue(pointer, restoration.item_snapshot, self._new_name(), changes)
 
     def _replace_catalogue(
-        self, state: State, listing: Listing, name: str, changes: dict[str, Any]
+        self, pointer: Pointer, item_snapshot: ItemSnapshot, name: str, changes: dict[str, Any]
     ) -> None:
         """Store a listing, and point to it in the same write as the other `changes`."""
-        sizes = catalogue_sizes(self, state)
-        sound = state.sound_catalogues
+        sizes = read_catalogue_sizes(self, pointer)
+        sound = pointer.sound_catalogues
         with suppress(InputError):  # A damaged catalogue must not block its replacement.
-            if state.catalogue and losses(self.catalogue(state.catalogue), listing, sizes):
-                sound = (*sound, state.catalogue)[-MOST_SOUND_CATALOGUES:]
-        pending = self.place.local / "catalogue.pending"
-        for leftover in (pending, self.place.local / "catalogue" / name):
+            if pointer.catalogue and find_losses(
+                self.load_catalogue(pointer.catalogue), item_snapshot, sizes
+            ):
+                sound = (*sound, pointer.catalogue)[-MAX_INTACT_CATALOGUES:]
+        pending = self.backend.local_root / "catalogue.pending"
+        for leftover in (pending, self.backend.local_root / "catalogue" / name):
             shutil.rmtree(leftover, ignore_errors=True)
-        listing.save(pending)
+        item_snapshot.save(pending)
         self._seal(pending, "catalogue", name, {})
         changes = {
             "catalogue": name,
             "sound_catalogues": sound,
-            "catalogue_sizes": with_size(sizes, size_of(listing)),
+            "catalogue_sizes": append_size(sizes, count_listed_items(item_snapshot)),
             **changes,
         }
-        self._point(state, **changes)
-        kept = {name, state.catalogue, *changes["sound_catalogues"]}
-        for old in {*self.place.folders("catalogue")} - kept:
-            self.place.discard(f"catalogue/{old}")
+        self._point(pointer, **changes)
+        kept = {name, pointer.catalogue, *changes["sound_catalogues"]}
+        for old in {*self.backend.list_folders("catalogue")} - kept:
+            self.backend.discard(f"catalogue/{old}")
 
     def _seal(self, folder: Path, parent: str, name: str, facts: dict[str, Any]) -> Manifest:
-        created, checksums = datetime.now(UTC), checksums_of(folder)
+        created, checksums = datetime.now(UTC), compute_checksums(folder)
         manifest = Manifest(version=name, created=created, facts=facts, checksums=checksums)
         manifest.write(folder)
-        self.place.put(folder, f"{parent}/{name}")
+        self.backend.put(folder, f"{parent}/{name}")
         return manifest
 
 
-def _place(url: str, home: Path) -> Place:
+def _place(url: str, home: Path) -> RegistryBackend:
     if "://" not in url:
-        return Folder(Path(url).absolute())
+        return LocalBackend(Path(url).absolute())
     if not re.fullmatch(r"s3://[\w.-]+(/[^/?*]+)*/?", url):
         raise InputError("Give --registry a folder, or s3://BUCKET/PREFIX.")
-    return Bucket(url, home.absolute() / f"copies-{stable_hash(url.rstrip('/')) % 2**32:08x}")
+    return S3Backend(url, home.absolute() / f"copies-{stable_hash(url.rstrip('/')) % 2**32:08x}")

@@ -5,66 +5,86 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from nextpick.catalogue.losses import in_words, losses, size_of, with_size
-from nextpick.data.listing import Listing
+from nextpick.catalogue.losses import append_size, count_listed_items, describe_losses, find_losses
+from nextpick.data.listing import ItemSnapshot
 from nextpick.errors import InputError
 
 if TYPE_CHECKING:
-    from nextpick.versions.registry import Registry, State
+    from nextpick.versions.registry import Pointer, Registry
 
 
 @dataclass(frozen=True)
-class Restoration:
+class CatalogueRestoration:
     """An earlier catalogue that takes the place of the present one."""
 
     source: str
     """The name of the catalogue, or of the version that holds it."""
-    listing: Listing
-    lost: list[str]
+    item_snapshot: ItemSnapshot
+    losses: list[str]
     """What the present catalogue has lost against it."""
 
     def describe(self) -> str:
-        reason = f", because a later items file lost {in_words(self.lost)}" if self.lost else ""
+        reason = (
+            f", because a later items file lost {describe_losses(self.losses)}"
+            if self.losses
+            else ""
+        )
         return f"The catalogue of {self.source} is restored{reason}."
 
 
-def catalogue_sizes(registry: "Registry", state: "State") -> tuple[int, ...]:
+def read_catalogue_sizes(registry: "Registry", pointer: "Pointer") -> tuple[int, ...]:
     """The sizes that the catalogue has had. A pointer without them gets those of kept versions."""
-    sizes = state.catalogue_sizes
+    sizes = pointer.catalogue_sizes
     if not sizes:
-        for name in sorted({*state.earlier, *filter(None, (state.live, state.catalogue))}):
+        for name in sorted({*pointer.earlier, *filter(None, (pointer.live, pointer.catalogue))}):
             with suppress(InputError):
-                sizes = with_size(sizes, size_of(registry.catalogue(name)))
+                sizes = append_size(sizes, count_listed_items(registry.load_catalogue(name)))
     return sizes
 
 
-def last_sound(registry: "Registry", state: "State") -> Restoration | None:
+def find_last_intact_catalogue(
+    registry: "Registry", pointer: "Pointer"
+) -> CatalogueRestoration | None:
     """The newest catalogue against which the present one has lost columns or most rows."""
-    names = {*state.sound_catalogues, *state.earlier, *registry.place.folders("catalogue")}
-    older = [name for name in names if name < (state.catalogue or "")]
-    return next(_fuller(registry, state, sorted(older, reverse=True)), None)
+    names = {
+        *pointer.sound_catalogues,
+        *pointer.earlier,
+        *registry.backend.list_folders("catalogue"),
+    }
+    older = [name for name in names if name < (pointer.catalogue or "")]
+    return next(_fuller(registry, pointer, sorted(older, reverse=True)), None)
 
 
-def for_rollback(registry: "Registry", state: "State", target: str) -> Restoration | None:
+def find_catalogue_for_rollback(
+    registry: "Registry", pointer: "Pointer", target: str
+) -> CatalogueRestoration | None:
     """What a rollback to `target` restores: nothing, unless a bad file has come since then."""
-    displaced = [name for name in state.sound_catalogues if name >= target]
-    if found := next(_fuller(registry, state, displaced), None):
+    displaced = [name for name in pointer.sound_catalogues if name >= target]
+    if found := next(_fuller(registry, pointer, displaced), None):
         return found
     # A pointer may not name the sound catalogue. The two versions then show the loss.
     with suppress(InputError):
-        if state.live is not None and state.live > target:
-            earlier, leaving = registry.catalogue(target), registry.catalogue(state.live)
-            if losses(earlier, leaving, catalogue_sizes(registry, state)):
-                return next(_fuller(registry, state, [target]), None)
+        if pointer.live is not None and pointer.live > target:
+            earlier, leaving = (
+                registry.load_catalogue(target),
+                registry.load_catalogue(pointer.live),
+            )
+            if find_losses(earlier, leaving, read_catalogue_sizes(registry, pointer)):
+                return next(_fuller(registry, pointer, [target]), None)
     return None
 
 
-def _fuller(registry: "Registry", state: "State", names: list[str]) -> Iterator[Restoration]:
+def _fuller(
+    registry: "Registry", pointer: "Pointer", names: list[str]
+) -> Iterator[CatalogueRestoration]:
     """Those of the named catalogues that can be read, and have what the present one has lost."""
     for name in names:
         try:
-            listing, present = registry.catalogue(name), registry.catalogue(state.catalogue)
+            item_snapshot, present = (
+                registry.load_catalogue(name),
+                registry.load_catalogue(pointer.catalogue),
+            )
         except InputError:
             continue
-        if lost := losses(listing, present, catalogue_sizes(registry, state)):
-            yield Restoration(name, listing, lost)
+        if lost := find_losses(item_snapshot, present, read_catalogue_sizes(registry, pointer)):
+            yield CatalogueRestoration(name, item_snapshot, lost)

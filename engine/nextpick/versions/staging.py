@@ -4,7 +4,7 @@ import re
 
 from nextpick.versions.manifest import Manifest
 
-STAGED = re.compile(r".+\.[0-9a-f]{64}")
+STAGED_NAME_PATTERN = re.compile(r".+\.[0-9a-f]{64}")
 
 
 def staged_name(file: str, manifest: Manifest) -> str:
@@ -12,10 +12,10 @@ def staged_name(file: str, manifest: Manifest) -> str:
 
 
 def is_staged(name: str) -> bool:
-    return STAGED.fullmatch(name) is not None
+    return STAGED_NAME_PATTERN.fullmatch(name) is not None
 
 
-def current_objects(manifest: Manifest, objects: list[str]) -> dict[str, str]:
+def resolve_current_objects(manifest: Manifest, objects: list[str]) -> dict[str, str]:
     """For each file among a folder's objects, the object that has the manifest's content."""
     current = {name: name for name in objects if not is_staged(name)}
     for file in manifest.checksums.keys() & current.keys():

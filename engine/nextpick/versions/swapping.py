@@ -8,33 +8,33 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from nextpick.versions.files import replace_durably, sync
-from nextpick.versions.manifest import MANIFEST
+from nextpick.versions.files import fsync_paths, replace_durably
+from nextpick.versions.manifest import MANIFEST_FILE
 
-SPARE, INCOMING = ".spare-", ".incoming-"
+SPARE_PREFIX, INCOMING_PREFIX = ".spare-", ".incoming-"
 AT_FDCWD, RENAME_EXCHANGE, RENAME_SWAP = -100, 2, 2
 """From Linux's fcntl.h and fs.h, and from macOS's stdio.h."""
 
 
-def swap_in(changes: Path, folder: Path) -> None:
+def swap_in_changes(changes: Path, folder: Path) -> None:
     """Give a folder the files in `changes`, of which one is its new manifest.
 
     Two folders are exchanged by one call where the file system can do that. Elsewhere, `changes`
     is first moved beside the folder, so that any process can finish the job after a crash.
     """
     finish_swap(folder)
-    for file in files_under(changes):
+    for file in list_files_recursively(changes):
         shutil.copymode(folder / file.relative_to(changes), file)
-    spare = folder.with_name(SPARE + folder.name)
+    spare = folder.with_name(SPARE_PREFIX + folder.name)
     shutil.rmtree(spare, ignore_errors=True)
     try:
         _link_together(folder, changes, spare)
-        exchange(spare, folder)
+        exchange_paths(spare, folder)
     except OSError:
         replace_durably(changes, _incoming(folder))
         finish_swap(folder)
     else:
-        sync(folder.parent)
+        fsync_paths(folder.parent)
         shutil.rmtree(changes)
     if spare.exists():
         shutil.rmtree(spare)
@@ -42,7 +42,7 @@ def swap_in(changes: Path, folder: Path) -> None:
 
 def is_being_swapped(folder: Path) -> bool:
     """Whether the folder may hold both old and new files."""
-    return (_incoming(folder) / MANIFEST).exists()
+    return (_incoming(folder) / MANIFEST_FILE).exists()
 
 
 def finish_swap(folder: Path) -> None:
@@ -52,20 +52,22 @@ def finish_swap(folder: Path) -> None:
         return
     with FileLock(folder.parent / ".swap.lock"):
         if is_being_swapped(folder) and folder.exists():
-            for file in sorted(files_under(incoming), key=lambda file: file.name == MANIFEST):
+            for file in sorted(
+                list_files_recursively(incoming), key=lambda file: file.name == MANIFEST_FILE
+            ):
                 replace_durably(file, folder / file.relative_to(incoming))
         shutil.rmtree(incoming, ignore_errors=True)
 
 
-def sweep_swaps(root: Path) -> None:
+def clean_up_swaps(root: Path) -> None:
     """Finish or remove what a crash has left of swaps anywhere in a registry."""
-    for incoming in root.glob(f"*/{INCOMING}*"):
-        finish_swap(incoming.with_name(incoming.name.removeprefix(INCOMING)))
-    for spare in root.glob(f"*/{SPARE}*"):
+    for incoming in root.glob(f"*/{INCOMING_PREFIX}*"):
+        finish_swap(incoming.with_name(incoming.name.removeprefix(INCOMING_PREFIX)))
+    for spare in root.glob(f"*/{SPARE_PREFIX}*"):
         shutil.rmtree(spare)
 
 
-def exchange(one: Path, other: Path) -> None:
+def exchange_paths(one: Path, other: Path) -> None:
     """Make two paths trade places atomically. Raises OSError if the system cannot."""
     libc = ctypes.CDLL(None, use_errno=True)
     first, second = os.fsencode(one), os.fsencode(other)
@@ -80,18 +82,18 @@ def exchange(one: Path, other: Path) -> None:
         raise OSError(code, os.strerror(code), str(other))
 
 
-def files_under(folder: Path) -> list[Path]:
+def list_files_recursively(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
 def _incoming(folder: Path) -> Path:
-    return folder.with_name(INCOMING + folder.name)
+    return folder.with_name(INCOMING_PREFIX + folder.name)
 
 
 def _link_together(folder: Path, changes: Path, copy: Path) -> None:
     shutil.copytree(folder, copy, copy_function=os.link)
-    for file in files_under(changes):
+    for file in list_files_recursively(changes):
         link = copy / file.relative_to(changes)
         link.unlink()
         link.hardlink_to(file)
-    sync(*copy.rglob("*"), copy)
+    fsync_paths(*copy.rglob("*"), copy)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Self
 
 from nextpick.answering.batch import Batch
-from nextpick.answering.history import History
-from nextpick.answering.ordering import Ordering
+from nextpick.answering.history import RecallContext
+from nextpick.answering.ordering import RankingPipeline
 from nextpick.data.arrays import Ints, load_array
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary
@@ -14,49 +14,51 @@ from nextpick.errors import InputError
 from nextpick.paths import PATHS
 from nextpick.paths.base import RecallPath
 from nextpick.paths.vectors import VectorPath
-from nextpick.rules import SEEN_MODES, Rules, Seen
-from nextpick.versions.holds import Hold
-from nextpick.versions.layout import Layout
-from nextpick.versions.manifest import CURE
-from nextpick.versions.origin import Origin
+from nextpick.rules import SEEN_MODES, SeenMode, SiteRules
+from nextpick.versions.holds import VersionLock
+from nextpick.versions.layout import VersionLayout
+from nextpick.versions.manifest import DAMAGED_VERSION_HINT
+from nextpick.versions.origin import Watermark
 
 
 @dataclass(frozen=True)
 class Version:
     name: str
     data: Dataset
-    ties: Ints
+    tie_breakers: Ints
     paths: dict[str, RecallPath]
-    orderings: dict[Seen, Ordering]
-    rules: Rules
-    origin: Origin
+    pipelines: dict[SeenMode, RankingPipeline]
+    rules: SiteRules
+    watermark: Watermark
     vocabularies: dict[bool, Vocabulary]
     """By `RecallPath.reads_all_labels`."""
-    hold: Hold | None = None
+    lock: VersionLock | None = None
     """Some files are opened only when first needed, so the folder must outlast this object."""
 
     @classmethod
-    def of(cls, hold: Hold) -> Self:
+    def from_lock(cls, hold: VersionLock) -> Self:
         try:
-            return replace(hold.read(cls.open), hold=hold)
+            return replace(hold.read(cls.open), lock=hold)
         except (OSError, ValueError, LookupError) as error:
-            raise InputError(f"Cannot open {hold.folder}: {error!r}. {CURE}") from error
+            raise InputError(
+                f"Cannot open {hold.folder}: {error!r}. {DAMAGED_VERSION_HINT}"
+            ) from error
 
     @classmethod
     def open(cls, folder: Path) -> Self:
         """Open a folder that is trusted: a draft, or one that `Registry.verified` has checked."""
-        layout = Layout(folder)
-        orderings = {seen: Ordering.load(layout.ordering(seen)) for seen in SEEN_MODES}
+        layout = VersionLayout(folder)
+        pipelines = {seen: RankingPipeline.load(layout.pipeline(seen)) for seen in SEEN_MODES}
         ties = load_array(layout.paths, "ties")
         paths = {name: PATHS[name](layout.paths / name, ties) for name in layout.path_names()}
         data = Dataset.load(layout.data)
         words = {each: Vocabulary.load(layout.item_vocabulary(each)) for each in (False, True)}
-        made = Rules.load(layout.rules), Origin.load(layout.origin)
-        return cls(folder.name, data, ties, paths, orderings, *made, words)
+        made = SiteRules.load(layout.rules), Watermark.load(layout.watermark)
+        return cls(folder.name, data, ties, paths, pipelines, *made, words)
 
-    def knows(self, history: History) -> bool:
+    def can_personalise(self, context: RecallContext) -> bool:
         """Whether any path has something personal to go on."""
-        if history.has_known_items:
+        if context.has_known_items:
             return True
         vector_paths = (path for path in self.paths.values() if isinstance(path, VectorPath))
-        return any(path.encode(Batch([history]))[1][0] for path in vector_paths)
+        return any(path.encode(Batch([context]))[1][0] for path in vector_paths)

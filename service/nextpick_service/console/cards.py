@@ -5,17 +5,17 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from nextpick.answering.view import View
-from nextpick.catalogue.titles import title_among
-from nextpick.catalogue.values import to_json
-from nextpick.data.attributes import Value
+from nextpick.answering.view import ServingState
+from nextpick.catalogue.titles import find_title_attribute
+from nextpick.catalogue.values import value_to_json
+from nextpick.data.attributes import AttributeValue
 from nextpick.data.listing import HIDDEN
 
-LONGEST_TITLE, LONGEST_DETAIL, MOST_DETAILS = 200, 60, 3
+MAX_TITLE_LENGTH, MAX_DETAIL_LENGTH, MAX_DETAILS = 200, 60, 3
 DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
-class Card(BaseModel):
+class ItemCard(BaseModel):
     id: str
     title: str
     known: bool = False
@@ -24,19 +24,21 @@ class Card(BaseModel):
     details: list[str] = []
 
 
-def title_attribute(view: View) -> str | None:
-    settings = view.settings.console
-    kinds = {n: each.kind for n, each in view.catalogue.attributes.items() if n != settings.picture}
-    return title_among(kinds, settings.title)
+def title_attribute(state: ServingState) -> str | None:
+    settings = state.settings.console
+    kinds = {
+        n: each.kind for n, each in state.catalogue.attributes.items() if n != settings.picture
+    }
+    return find_title_attribute(kinds, settings.title)
 
 
-def card_of(view: View, item: str) -> Card:
-    catalogue, settings, title = view.catalogue, view.settings.console, title_attribute(view)
-    if not catalogue.has(item):
-        return Card(id=item, title=item)
+def build_item_card(state: ServingState, item: str) -> ItemCard:
+    catalogue, settings, title = state.catalogue, state.settings.console, title_attribute(state)
+    if not catalogue.has_item(item):
+        return ItemCard(id=item, title=item)
     row = catalogue.ids.row(item)
 
-    def value(name: str | None) -> Value:
+    def value(name: str | None) -> AttributeValue:
         return catalogue.attributes[name].value(row) if name in catalogue.attributes else None
 
     details = (
@@ -45,17 +47,17 @@ def card_of(view: View, item: str) -> Card:
         if each.kind not in ("text", "vector") and name not in (title, settings.picture)
         if (found := value(name)) is not None
     )
-    return Card(
+    return ItemCard(
         id=item,
-        title=_in_words(value(title))[:LONGEST_TITLE] or item,
+        title=_in_words(value(title))[:MAX_TITLE_LENGTH] or item,
         known=True,
         hidden=bool(catalogue.columns[HIDDEN].value(row)),
-        picture=picture_in(value(settings.picture), settings.picture_origins),
-        details=[each[:LONGEST_DETAIL] for each in islice(details, MOST_DETAILS)],
+        picture=allowed_picture_url(value(settings.picture), settings.picture_origins),
+        details=[each[:MAX_DETAIL_LENGTH] for each in islice(details, MAX_DETAILS)],
     )
 
 
-def picture_in(value: Value, origins: tuple[str, ...]) -> str | None:
+def allowed_picture_url(value: AttributeValue, origins: tuple[str, ...]) -> str | None:
     """The URL, or the first of a list, if the page's policy would let the browser load it."""
     url = value[0] if isinstance(value, list) else value
     if not isinstance(url, str):
@@ -71,7 +73,7 @@ def picture_in(value: Value, origins: tuple[str, ...]) -> str | None:
     return url if allowed else None
 
 
-def _in_words(value: Value) -> str:
+def _in_words(value: AttributeValue) -> str:
     if isinstance(value, list):
         return ", ".join(value)
-    return "" if value is None else str(to_json(value))
+    return "" if value is None else str(value_to_json(value))

@@ -8,12 +8,12 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from nextpick.config import ConsoleSettings
-from nextpick_service.front.keys import CONSOLE, CONSOLE_FILES
-from nextpick_service.routes.common import live_of
+from nextpick_service.front.keys import CONSOLE_ROUTE, CONSOLE_STATIC_PREFIX
+from nextpick_service.routes.common import get_runtime
 
-FOLDER = Path(__file__).with_name("static")
+STATIC_FOLDER = Path(__file__).with_name("static")
 MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-POLICY = (
+CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src {}; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
@@ -22,28 +22,30 @@ POLICY = (
 router = APIRouter(include_in_schema=False)
 
 
-def page(settings: ConsoleSettings, *, locked: bool = False) -> Response:
+def console_page_response(settings: ConsoleSettings, *, locked: bool = False) -> Response:
     """A browser sends no key when it navigates, so the refusal is the page too, which asks."""
     headers = _headers(settings) | ({"WWW-Authenticate": "Bearer"} if locked else {})
-    return HTMLResponse((FOLDER / "index.html").read_bytes(), 401 if locked else 200, headers)
+    return HTMLResponse(
+        (STATIC_FOLDER / "index.html").read_bytes(), 401 if locked else 200, headers
+    )
 
 
-@router.get(CONSOLE)
+@router.get(CONSOLE_ROUTE)
 def get_page(request: Request) -> Response:
-    return page(live_of(request).settings.console)
+    return console_page_response(get_runtime(request).settings.console)
 
 
-@router.get(f"{CONSOLE}/")
+@router.get(f"{CONSOLE_ROUTE}/")
 async def drop_slash() -> Response:
     """Every address in the console is relative, so that a proxy may put it under a prefix."""
-    return RedirectResponse(f"..{CONSOLE}")
+    return RedirectResponse(f"..{CONSOLE_ROUTE}")
 
 
-@router.get(CONSOLE_FILES + "{name}")
+@router.get(CONSOLE_STATIC_PREFIX + "{name}")
 def get_file(request: Request, name: str) -> Response:
     if (body := _files().get(name)) is None:
         raise HTTPException(404, "The console has no such file.")
-    headers = _headers(live_of(request).settings.console)
+    headers = _headers(get_runtime(request).settings.console)
     headers["ETag"] = f'"{sha256(body).hexdigest()[:16]}"'
     if request.headers.get("If-None-Match") == headers["ETag"]:
         return Response(status_code=304, headers=headers)
@@ -52,13 +54,17 @@ def get_file(request: Request, name: str) -> Response:
 
 @cache
 def _files() -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in FOLDER.iterdir() if path.suffix in MEDIA_TYPES}
+    return {
+        path.name: path.read_bytes()
+        for path in STATIC_FOLDER.iterdir()
+        if path.suffix in MEDIA_TYPES
+    }
 
 
 def _headers(settings: ConsoleSettings) -> dict[str, str]:
     pictures = settings.picture_origins or (("https:",) if settings.picture else ())
     return {
-        "Content-Security-Policy": POLICY.format(" ".join(("'self'", *pictures))),
+        "Content-Security-Policy": CONTENT_SECURITY_POLICY.format(" ".join(("'self'", *pictures))),
         "X-Content-Type-Options": "nosniff",
         "Referrer-Policy": "no-referrer",
         "Cache-Control": "no-cache",

@@ -11,28 +11,28 @@ from starlette.requests import ClientDisconnect
 
 from nextpick.errors import OverloadedError
 
-MAX_BODY_BYTES, BODY_SECONDS = 8 * 2**20, 30
-SMALL_BODY_BYTES, MOST_HELD_BYTES = 2**16, 32 * 2**20
+MAX_BODY_BYTES, BODY_TIMEOUT_SECONDS = 8 * 2**20, 30
+SMALL_BODY_BYTES, MAX_BUFFERED_BYTES = 2**16, 32 * 2**20
 """A worker holds only so much of all bodies together, but always has room for a small one."""
 
-MOST_FIELDS = 100
-SHAPES = ONE, MANY = "one entry", "many entries"
+MAX_FIELDS = 100
+BODY_SHAPE_TAGS = ONE_ENTRY_TAG, MANY_ENTRIES_TAG = "one entry", "many entries"
 
 
 class JsonRequest(Request):
-    held_by_all: ClassVar[int] = 0
-    held = 0
+    total_buffered_bytes: ClassVar[int] = 0
+    buffered_bytes = 0
 
-    async def read(self) -> None:
+    async def read_body(self) -> None:
         _check_size(int(self.headers.get("content-length", 0)))
         body = bytearray()
         try:
-            async with asyncio.timeout(BODY_SECONDS):
+            async with asyncio.timeout(BODY_TIMEOUT_SECONDS):
                 async for chunk in self.stream():
                     self._hold(len(chunk))
                     body += chunk
         except (TimeoutError, ClientDisconnect) as error:
-            detail = f"The whole body did not come within {BODY_SECONDS} seconds."
+            detail = f"The whole body did not come within {BODY_TIMEOUT_SECONDS} seconds."
             raise HTTPException(408, detail, {"Connection": "close"}) from error
         self._body = bytes(body)
 
@@ -44,15 +44,18 @@ class JsonRequest(Request):
             raise _invalid("json_invalid", f"Invalid JSON: {error}") from error
         # Validation would describe each unknown field, which takes far more than the field does.
         for entry in document if isinstance(document, list) else [document]:
-            if isinstance(entry, dict) and len(entry) > MOST_FIELDS:
+            if isinstance(entry, dict) and len(entry) > MAX_FIELDS:
                 raise _invalid("too_long", f"An entry has {len(entry):,} fields")
         return document
 
     def _hold(self, size: int) -> None:
-        self.held += size
-        JsonRequest.held_by_all += size
-        _check_size(self.held)
-        if self.held > SMALL_BODY_BYTES and self.held_by_all > MOST_HELD_BYTES:
+        self.buffered_bytes += size
+        JsonRequest.total_buffered_bytes += size
+        _check_size(self.buffered_bytes)
+        if (
+            self.buffered_bytes > SMALL_BODY_BYTES
+            and self.total_buffered_bytes > MAX_BUFFERED_BYTES
+        ):
             raise OverloadedError
 
 
@@ -74,9 +77,9 @@ class JsonRoute(APIRoute):
         async def handle_strictly(request: Request) -> Response:
             strict = JsonRequest(request.scope, request.receive)
             try:
-                await strict.read()
+                await strict.read_body()
                 return await handle(strict)
             finally:
-                JsonRequest.held_by_all -= strict.held
+                JsonRequest.total_buffered_bytes -= strict.buffered_bytes
 
         return handle_strictly if self.body_field else handle

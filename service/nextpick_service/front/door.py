@@ -10,23 +10,29 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from nextpick.config import Settings
 from nextpick.errors import OverloadedError
-from nextpick.stores.health import arrival
+from nextpick.stores.health import request_arrival
 from nextpick.stores.journal import new_request_id
-from nextpick_service.console.shell import page
+from nextpick_service.console.shell import console_page_response
 from nextpick_service.front.hosts import HostCheck
-from nextpick_service.front.keys import CONSOLE, CONSOLE_FILES, LIST_ROUTES, RIGHTS, Keyring
+from nextpick_service.front.keys import (
+    CONSOLE_ROUTE,
+    CONSOLE_STATIC_PREFIX,
+    LIST_ROUTES,
+    ROUTE_PERMISSIONS,
+    ApiKeyCheck,
+)
 from nextpick_service.front.origins import OriginCheck
-from nextpick_service.front.refusals import BROKEN, OVERLOADED
+from nextpick_service.front.refusals import INTERNAL_ERROR_RESPONSE, OVERLOADED_RESPONSE
 from nextpick_service.watching import metrics
-from nextpick_service.watching.logs import RequestLog, request_id
+from nextpick_service.watching.logs import RequestLog, current_request_id
 
-MOST_OPEN: dict[str | None, int] = {"events": 512, "admin": 128}
+MAX_CONCURRENT_REQUESTS: dict[str | None, int] = {"events": 512, "admin": 128}
 """By the right that they need. Lists are bounded by their convoy, and probes not at all."""
 
 log = logging.getLogger("nextpick")
 
 
-class Reply:
+class ResponseSender:
     """Stands in for `send`, to add the request's ID and learn the status."""
 
     __slots__ = ("_send", "status")
@@ -37,54 +43,58 @@ class Reply:
     async def __call__(self, message: Message) -> None:
         if not self.status:
             self.status = message["status"]
-            own = b"x-request-id", request_id.get().encode()
+            own = b"x-request-id", current_request_id.get().encode()
             message["headers"] = [*message["headers"], own]
         await self._send(message)
 
 
 def _family_of(path: str) -> str:
-    return CONSOLE_FILES if path.startswith(CONSOLE_FILES) else "other"
+    return CONSOLE_STATIC_PREFIX if path.startswith(CONSOLE_STATIC_PREFIX) else "other"
 
 
-class Door:
+class AdmissionMiddleware:
     def __init__(self, app: ASGIApp, settings: Settings, routes: Collection[str]) -> None:
         self._app, self._routes = app, frozenset(routes)
-        self._keyring, self._open = Keyring(settings.keys), Counter[str | None]()
+        self._keyring, self._open = ApiKeyCheck(settings.keys), Counter[str | None]()
         self._hosts = HostCheck(settings)
         self._origins = OriginCheck(settings)
-        self._sign_in = page(settings.console, locked=True)
+        self._sign_in = console_page_response(settings.console, locked=True)
         self._log = RequestLog(settings.logged_requests_per_second)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        began, reply = time.monotonic(), Reply(send)
+        began, reply = time.monotonic(), ResponseSender(send)
         route = scope["path"] if scope["path"] in self._routes else _family_of(scope["path"])
-        lane = RIGHTS.get(route, "admin")
-        arrival.set(began)
-        request_id.set(new_request_id())
+        lane = ROUTE_PERMISSIONS.get(route, "admin")
+        request_arrival.set(began)
+        current_request_id.set(new_request_id())
         self._open[lane] += 1
         try:
             await (self._objection(scope, route, lane) or self._app)(scope, receive, reply)
         except OverloadedError:
-            await OVERLOADED(scope, receive, reply)
+            await OVERLOADED_RESPONSE(scope, receive, reply)
         except Exception:
             log.exception("%s %s failed", scope["method"], route)
             if not reply.status:
-                await BROKEN(scope, receive, reply)
+                await INTERNAL_ERROR_RESPONSE(scope, receive, reply)
         finally:
             self._open[lane] -= 1
             seconds = time.monotonic() - began
-            metrics.count_request(route, reply.status, seconds)
+            metrics.observe_request(route, reply.status, seconds)
             self._log.add(scope, route, reply.status, seconds)
 
     def _objection(self, scope: Scope, route: str, lane: str | None) -> Response | None:
-        if objection := self._hosts.objection(scope) or self._origins.objection(scope):
+        if objection := self._hosts.find_rejection(scope) or self._origins.find_rejection(scope):
             return objection
         key = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
-        if objection := self._keyring.objection(route, key):
-            return self._sign_in if route == CONSOLE else objection
+        if objection := self._keyring.find_rejection(route, key):
+            return self._sign_in if route == CONSOLE_ROUTE else objection
         if route in LIST_ROUTES:
-            scope["state"]["desk"].lists.check_room()
-        return OVERLOADED if lane in MOST_OPEN and self._open[lane] > MOST_OPEN[lane] else None
+            scope["state"]["desk"].recommendation_batcher.check_capacity()
+        return (
+            OVERLOADED_RESPONSE
+            if lane in MAX_CONCURRENT_REQUESTS and self._open[lane] > MAX_CONCURRENT_REQUESTS[lane]
+            else None
+        )

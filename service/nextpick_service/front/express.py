@@ -15,30 +15,30 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from nextpick.answering.query import Query, SimilarQuery
 from nextpick.errors import ParameterError
 
-ROUTES = {each.route: each for each in (Query, SimilarQuery)}
-JSON = (b"content-type", b"application/json")
+FAST_PATH_ROUTES = {each.route: each for each in (Query, SimilarQuery)}
+JSON_CONTENT_TYPE = (b"content-type", b"application/json")
 
 
-class Express:
+class FastPath:
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = None
-        if scope.get("method") == "GET" and scope["path"] in ROUTES:
-            model, state = ROUTES[scope["path"]], scope["state"]
+        if scope.get("method") == "GET" and scope["path"] in FAST_PATH_ROUTES:
+            model, state = FAST_PATH_ROUTES[scope["path"]], scope["state"]
             with suppress(ValidationError, ParameterError):
-                query = model.model_validate(fields_in(model, scope["query_string"]))
-                body = await state["desk"].serve(query, state)
+                query = model.model_validate(parse_query_string(model, scope["query_string"]))
+                body = await state["desk"].answer_query(query, state)
         if body is None:
             await self.app(scope, receive, send)
             return
-        headers = [(b"content-length", b"%d" % len(body)), JSON]
+        headers = [(b"content-length", b"%d" % len(body)), JSON_CONTENT_TYPE]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
 
-def fields_in(model: type[BaseModel], query_string: bytes) -> dict[str, Any]:
+def parse_query_string(model: type[BaseModel], query_string: bytes) -> dict[str, Any]:
     lists = _lists_of(model)
     fields: dict[str, Any] = {}
     for pair in filter(None, query_string.decode("latin-1").split("&")):

@@ -12,19 +12,19 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from nextpick.config import Settings
-from nextpick_service.front.refusals import refusal
+from nextpick_service.front.refusals import error_response
 
-HOST_HEADER = re.compile(rb"(?:(?P<name>[\w.-]+)|\[(?P<ipv6>[0-9A-Fa-f:.]+)\])(?::[0-9]*)?")
-LONGEST_HEADER = 300
-REMEMBERED_HEADERS = 256
+HOST_HEADER_PATTERN = re.compile(rb"(?:(?P<name>[\w.-]+)|\[(?P<ipv6>[0-9A-Fa-f:.]+)\])(?::[0-9]*)?")
+MAX_HOST_HEADER_BYTES = 300
+HOST_CACHE_SIZE = 256
 
-UNKNOWN_HOST = refusal(
+UNKNOWN_HOST_RESPONSE = error_response(
     403,
     "The service does not answer to the name in this request's Host header. Call it by its IP "
     "address or as localhost, or add the name to the setting allowed_hosts "
     "(NEXTPICK_ALLOWED_HOSTS).",
 )
-NOT_ONE_HOST = refusal(
+NOT_ONE_HOST_RESPONSE = error_response(
     400, "Send one Host header: an IP address, localhost or a name in the setting allowed_hosts."
 )
 
@@ -36,20 +36,20 @@ class HostCheck:
         listed = settings.allowed_hosts
         self._applies = "*" not in listed and bool(listed or not settings.keys)
         self._names = {"localhost", settings.host.lower().removesuffix("."), *listed}
-        self._is_allowed = lru_cache(REMEMBERED_HEADERS)(self._judge)
+        self._is_allowed = lru_cache(HOST_CACHE_SIZE)(self._judge)
 
-    def objection(self, scope: Scope) -> Response | None:
+    def find_rejection(self, scope: Scope) -> Response | None:
         if not self._applies:
             return None
         hosts = [value for name, value in scope["headers"] if name == b"host"]
         if len(hosts) == 1:
-            allowed = len(hosts[0]) <= LONGEST_HEADER and self._is_allowed(hosts[0])
-            return None if allowed else UNKNOWN_HOST
+            allowed = len(hosts[0]) <= MAX_HOST_HEADER_BYTES and self._is_allowed(hosts[0])
+            return None if allowed else UNKNOWN_HOST_RESPONSE
         # Load balancers check health in HTTP/1.0, which needs no Host. Browsers always send one.
-        return None if not hosts and scope["http_version"] == "1.0" else NOT_ONE_HOST
+        return None if not hosts and scope["http_version"] == "1.0" else NOT_ONE_HOST_RESPONSE
 
     def _judge(self, header: bytes) -> bool:
-        match = HOST_HEADER.fullmatch(header.strip())
+        match = HOST_HEADER_PATTERN.fullmatch(header.strip())
         if match is None:
             return False
         host = (match["name"] or match["ipv6"]).decode().lower().removesuffix(".")

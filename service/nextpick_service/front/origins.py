@@ -11,10 +11,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from nextpick.config import Settings
 from nextpick_service.front.hosts import HostCheck
 from nextpick_service.front.keys import LIST_ROUTES
-from nextpick_service.front.refusals import refusal
+from nextpick_service.front.refusals import error_response
 
-OTHER_SITES = (b"cross-site", b"same-site")
-UNKNOWN_ORIGIN = refusal(
+CROSS_ORIGIN_FETCH_SITES = (b"cross-site", b"same-site")
+UNKNOWN_ORIGIN_RESPONSE = error_response(
     403,
     "Without API keys, a page of another origin may call the service only if the setting "
     "cors_origins names that origin. There, * opens only the routes that give lists.",
@@ -28,19 +28,19 @@ class OriginCheck:
         self._applies = not settings.keys
         self._origins = {origin.encode() for origin in settings.cors_origins}
 
-    def objection(self, scope: Scope) -> Response | None:
+    def find_rejection(self, scope: Scope) -> Response | None:
         if not self._applies:
             return None
         headers = dict(scope["headers"])
-        if headers.get(b"sec-fetch-site") not in OTHER_SITES:
+        if headers.get(b"sec-fetch-site") not in CROSS_ORIGIN_FETCH_SITES:
             return None
         follows_link = scope["method"] == "GET" and headers.get(b"sec-fetch-dest") == b"document"
         is_public = b"*" in self._origins and scope["path"] in LIST_ROUTES
         is_named = headers.get(b"origin") in self._origins
-        return None if follows_link or is_public or is_named else UNKNOWN_ORIGIN
+        return None if follows_link or is_public or is_named else UNKNOWN_ORIGIN_RESPONSE
 
 
-class Cors:
+class PerRouteCorsMiddleware:
     """Tells browsers which origins may call each route.
 
     Without keys, `*` covers only the lists. Otherwise any page could read and erase users.
@@ -56,7 +56,7 @@ class Cors:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The middleware would answer a preflight request itself, for any host.
-        if scope["type"] != "http" or self._hosts.objection(scope):
+        if scope["type"] != "http" or self._hosts.find_rejection(scope):
             await self._app(scope, receive, send)
         elif scope["path"] in LIST_ROUTES:
             await self._for_lists(scope, receive, send)

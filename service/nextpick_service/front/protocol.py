@@ -9,35 +9,39 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from starlette.responses import Response
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from nextpick_service.front.express import ROUTES
-from nextpick_service.front.refusals import OVERLOADED, refusal
+from nextpick_service.front.express import FAST_PATH_ROUTES
+from nextpick_service.front.refusals import OVERLOADED_RESPONSE, error_response
 from nextpick_service.watching import metrics
 
 MAX_URL_BYTES = 2**16 - 1
 """All that httptools can parse."""
 
-MAX_HEADER_BYTES, HEAD_SECONDS = 2**16, 10
-OPEN_FILES, SPARE_FILES = 10_240, 2048
-COMMON_HEADS = STATUS_LINE[200], STATUS_LINE[503]
+MAX_HEADER_BYTES, HEADER_TIMEOUT_SECONDS = 2**16, 10
+MAX_OPEN_FILES, RESERVED_FILES = 10_240, 2048
+COMMON_STATUS_LINES = STATUS_LINE[200], STATUS_LINE[503]
 
-MALFORMED = refusal(400, "That is no HTTP/1.1 request.")
-LONG_URL = refusal(414, f"The URL is over {MAX_URL_BYTES:,} bytes. Send long lists by POST.")
-LONG_HEADERS = refusal(431, f"The headers are over {MAX_HEADER_BYTES:,} bytes.")
-SLOW_HEAD = refusal(408, f"The request's headers took over {HEAD_SECONDS} seconds.")
+MALFORMED_RESPONSE = error_response(400, "That is no HTTP/1.1 request.")
+LONG_URL_RESPONSE = error_response(
+    414, f"The URL is over {MAX_URL_BYTES:,} bytes. Send long lists by POST."
+)
+LONG_HEADERS_RESPONSE = error_response(431, f"The headers are over {MAX_HEADER_BYTES:,} bytes.")
+HEADER_TIMEOUT_RESPONSE = error_response(
+    408, f"The request's headers took over {HEADER_TIMEOUT_SECONDS} seconds."
+)
 
 
 @cache
-def most_connections() -> int:
+def max_connections() -> int:
     """Some descriptors must be left for the next version's files, and for the store."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
-        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+        wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(MAX_OPEN_FILES, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], OPEN_FILES)
-    return max(files - SPARE_FILES, files // 4)
+    files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], MAX_OPEN_FILES)
+    return max(files - RESERVED_FILES, files // 4)
 
 
-class OneWrite:
+class CoalescingTransport:
     """uvicorn sends an answer's head and its body apart, and each send costs 4% of a list."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
@@ -45,7 +49,7 @@ class OneWrite:
         self.close, self.is_closing = transport.close, transport.is_closing
 
     def write(self, data: bytes) -> None:
-        if not self._head and data.startswith(COMMON_HEADS):
+        if not self._head and data.startswith(COMMON_STATUS_LINES):
             self._head = data
         else:
             self._transport.write(self._head + data)
@@ -53,7 +57,7 @@ class OneWrite:
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    _refusal: Response = MALFORMED
+    _refusal: Response = MALFORMED_RESPONSE
     _head_timer: asyncio.TimerHandle | None = None
     _in_head, _plain_head = False, b""
     _idle_bytes = 0
@@ -61,8 +65,8 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        if len(self.connections) > most_connections():
-            self._refuse(OVERLOADED)
+        if len(self.connections) > max_connections():
+            self._refuse(OVERLOADED_RESPONSE)
         else:
             self._close_if_idle()
 
@@ -77,18 +81,20 @@ class BoundedProtocol(HttpToolsProtocol):
         while data:
             data = self._parse(data)
         if self._idle_bytes > MAX_URL_BYTES + 2 * MAX_HEADER_BYTES:
-            self._refuse(LONG_HEADERS)
+            self._refuse(LONG_HEADERS_RESPONSE)
         elif not self._in_head:
             if self.cycle is None or self.cycle.response_complete:
                 self._close_if_idle()
         elif self._head_timer is None:
-            self._head_timer = self.loop.call_later(HEAD_SECONDS, self._refuse, SLOW_HEAD)
+            self._head_timer = self.loop.call_later(
+                HEADER_TIMEOUT_SECONDS, self._refuse, HEADER_TIMEOUT_RESPONSE
+            )
 
     def on_url(self, url: bytes) -> None:
         super().on_url(url)
         self._in_head = True
         if len(self.url) > MAX_URL_BYTES:
-            self._stop_parsing(LONG_URL)
+            self._stop_parsing(LONG_URL_RESPONSE)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._in_head:
@@ -97,13 +103,13 @@ class BoundedProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._end_head()
         if sum(len(name) + len(value) for name, value in self.headers) > MAX_HEADER_BYTES:
-            self._stop_parsing(LONG_HEADERS)
+            self._stop_parsing(LONG_HEADERS_RESPONSE)
         if not self.parser.should_upgrade():
             super().on_headers_complete()
-            if self.scope["method"] == "GET" and self.scope["path"] in ROUTES:
-                self.cycle.transport = OneWrite(self.transport)  # type: ignore[assignment]
+            if self.scope["method"] == "GET" and self.scope["path"] in FAST_PATH_ROUTES:
+                self.cycle.transport = CoalescingTransport(self.transport)  # type: ignore[assignment]
         elif (method := self.parser.get_method()) == b"CONNECT":
-            self._stop_parsing(MALFORMED)
+            self._stop_parsing(MALFORMED_RESPONSE)
         else:
             kept = b"".join(b"%s: %s\r\n" % each for each in self.headers if each[0] != b"upgrade")
             self._plain_head = b"%s %s HTTP/1.1\r\n%s\r\n" % (method, self.url, kept)
@@ -152,4 +158,4 @@ class BoundedProtocol(HttpToolsProtocol):
             head = STATUS_LINE[response.status_code] + headers + b"connection: close\r\n\r\n"
             self.transport.write(head + response.body)
             self.transport.close()
-            metrics.count("requests", "other", response.status_code)
+            metrics.increment_counter("requests", "other", response.status_code)

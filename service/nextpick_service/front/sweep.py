@@ -12,14 +12,14 @@ from typing import Any
 
 import uvloop
 
-from nextpick_service.front.protocol import most_connections
+from nextpick_service.front.protocol import max_connections
 
-PAUSE_SECONDS = 0.05
+ACCEPT_INTERVAL_SECONDS = 0.05
 """Sweeping at every turn would give a whole burst of connections to one worker."""
 
-MOST_IN_A_SWEEP = 512
+ACCEPT_BATCH_SIZE = 512
 
-Factory = Callable[[], asyncio.Protocol]
+ProtocolFactory = Callable[[], asyncio.Protocol]
 
 
 class SweepingLoop(uvloop.Loop):
@@ -27,15 +27,15 @@ class SweepingLoop(uvloop.Loop):
         super().__init__()
         self._own_tasks = set[asyncio.Task[Any]]()
 
-    async def create_server(self, factory: Factory, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+    async def create_server(self, factory: ProtocolFactory, *args: Any, **options: Any) -> Any:  # type: ignore[override]
         server = await super().create_server(factory, *args, **options)
         self._sweep(server, factory)
         return server
 
-    def _sweep(self, server: Any, factory: Factory) -> None:
+    def _sweep(self, server: Any, factory: ProtocolFactory) -> None:
         if not server.is_serving():
             return
-        self.call_later(PAUSE_SECONDS, self._sweep, server, factory)
+        self.call_later(ACCEPT_INTERVAL_SECONDS, self._sweep, server, factory)
         for listener in server.sockets:
             for connection in _waiting_at(listener):
                 task = self.create_task(self.connect_accepted_socket(factory, connection))
@@ -47,6 +47,6 @@ def _waiting_at(listener: socket.socket) -> list[socket.socket]:
     """Each holds a descriptor until it is counted against the limit, a turn or two later."""
     connections = []
     with suppress(OSError), listener.dup() as own:
-        for _ in range(min(MOST_IN_A_SWEEP, most_connections() // 4)):
+        for _ in range(min(ACCEPT_BATCH_SIZE, max_connections() // 4)):
             connections.append(own.accept()[0])
     return connections

@@ -10,25 +10,25 @@ from typing import Annotated
 import httpx
 from typer import Argument, Option
 
-from nextpick.access import bearing
-from nextpick.cli.options import Common
+from nextpick.access import auth_headers
+from nextpick.cli.options import CommonOptions
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
 from nextpick.data.dataset import Dataset
 from nextpick.errors import InputError
 from nextpick.terminal import note, warn
-from nextpick.versions.layout import Layout
+from nextpick.versions.layout import VersionLayout
 from nextpick.versions.registry import Registry
-from nextpick_service.loadtest.traffic import Traffic
-from nextpick_service.loadtest.trial import Trial, run_trial, search
+from nextpick_service.loadtest.traffic import TrafficGenerator
+from nextpick_service.loadtest.trial import LoadResult, run_at_rate, search_highest_rate
 
-MOST_RATE, MOST_SECONDS = 1_000_000, 3600
+MAX_RATE, MAX_SECONDS = 1_000_000, 3600
 COLUMNS = ("rate", "answered/s", "p50 ms", "p95 ms", "p99 ms", "errors", "degraded")
 
 
 def loadtest(
     url: Annotated[str, Argument(help="The service, such as http://127.0.0.1:8000.")],
-    common: Common,
+    common: CommonOptions,
     rate: Annotated[float, Option(help="Requests a second.")] = 100,
     seconds: Annotated[float, Option(help="How long each rate is held.")] = 10,
     writes: Annotated[float, Option(help="The share of requests that send an event.")] = 0.1,
@@ -40,17 +40,19 @@ def loadtest(
     ] = None,
 ) -> None:
     """Load-test a running service, with the users and items of its version in --home."""
-    _check("--rate", rate, 0.01, MOST_RATE)
-    _check("--seconds", seconds, 0.01, MOST_SECONDS)
+    _check("--rate", rate, 0.01, MAX_RATE)
+    _check("--seconds", seconds, 0.01, MAX_SECONDS)
     _check("--writes", writes, 0, 1)
     _check("--p99", 0 if p99 is None else p99, 0, math.inf)
     trials = []
     with _traffic_for(url, common.settings(), writes, key) as traffic:
-        trial_at = partial(run_trial, traffic, seconds=seconds)
-        for trial in map(trial_at, [rate]) if p99 is None else search(trial_at, rate, p99):
+        trial_at = partial(run_at_rate, traffic, seconds=seconds)
+        for trial in (
+            map(trial_at, [rate]) if p99 is None else search_highest_rate(trial_at, rate, p99)
+        ):
             note(f"Answered {trial.throughput:,.0f} a second of {trial.rate:,g}")
             trials.append(trial)
-    held = [each for each in trials if p99 is not None and each.holds(p99)]
+    held = [each for each in trials if p99 is not None and each.meets_target(p99)]
     best = max(held, key=lambda each: each.rate, default=trials[-1])
     document, lines = asdict(best), [text_table(COLUMNS, list(map(_row, trials)))]
     if p99 is not None:
@@ -63,7 +65,7 @@ def loadtest(
             f"At {', '.join(limited)} the generator itself was the limit, so the service may do "
             "better. Give the generator a core of its own, or run several."
         )
-    common.show(document, "\n\n".join(lines))
+    common.print_result(document, "\n\n".join(lines))
 
 
 def _check(flag: str, value: float, least: float, most: float) -> None:
@@ -71,18 +73,20 @@ def _check(flag: str, value: float, least: float, most: float) -> None:
         raise InputError(f"{flag} should be from {least:,} to {most:,}, and is {value:g}.")
 
 
-def _row(trial: Trial) -> list[object]:
+def _row(trial: LoadResult) -> list[object]:
     times = ("-" if each is None else each for each in (trial.p50, trial.p95, trial.p99))
     return [f"{trial.rate:,g}", f"{trial.throughput:,.0f}", *times, trial.errors, trial.degraded]
 
 
 @contextmanager
-def _traffic_for(url: str, settings: Settings, writes: float, key: str | None) -> Iterator[Traffic]:
+def _traffic_for(
+    url: str, settings: Settings, writes: float, key: str | None
+) -> Iterator[TrafficGenerator]:
     """The made-up visitors are erased afterwards."""
     try:
         url = url if "://" in url else f"http://{url}"
-        client = httpx.Client(base_url=url, headers=bearing(key), trust_env=False)
-        traffic = _traffic(client, Registry.of(settings), writes)
+        client = httpx.Client(base_url=url, headers=auth_headers(key), trust_env=False)
+        traffic = _traffic(client, Registry.from_settings(settings), writes)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError) as error:
         raise InputError(
             f"No nextpick service is ready at that URL ({type(error).__name__}). "
@@ -97,7 +101,7 @@ def _traffic_for(url: str, settings: Settings, writes: float, key: str | None) -
             _erase(client, traffic.visitors if writes else [])
 
 
-def _traffic(client: httpx.Client, registry: Registry, writes: float) -> Traffic:
+def _traffic(client: httpx.Client, registry: Registry, writes: float) -> TrafficGenerator:
     """An event on another site's item would add that item to this one's catalogue."""
     served = client.get("readyz").raise_for_status().json()["model"]
     if client.get("models" if writes else "recommend?track=false").status_code in (401, 403):
@@ -105,11 +109,11 @@ def _traffic(client: httpx.Client, registry: Registry, writes: float) -> Traffic
             "The service has keys. Give --key an admin key, which can erase the test's visitors, "
             "or a recommend key with --writes 0."
         )
-    if served not in registry.names():
+    if served not in registry.version_names():
         warn("--home lacks the version that is served, so made-up visitors stand in for its users.")
-        return Traffic.of_strangers(client, writes)
-    data = Dataset.load(Layout(registry.verified(served)).data)
-    return Traffic.of_data(client, data, writes)
+        return TrafficGenerator.from_recommended_items(client, writes)
+    data = Dataset.load(VersionLayout(registry.verified_folder(served)).data)
+    return TrafficGenerator.from_dataset(client, data, writes)
 
 
 def _erase(client: httpx.Client, visitors: list[str]) -> None:

@@ -6,14 +6,14 @@ from collections import deque
 import httptools
 import httpx
 
-MOST_CONNECTIONS = 256
+MAX_CONNECTIONS = 256
 
 
-class Reply:
+class ParsedResponse:
     """Filled in by the parser."""
 
     def __init__(self) -> None:
-        self.body, self.status, self.is_whole, self.keeps_alive = b"", 0, False, False
+        self.body, self.status, self.is_complete, self.keeps_alive = b"", 0, False, False
         self.parser = httptools.HttpResponseParser(self)
 
     def on_body(self, part: bytes) -> None:
@@ -24,23 +24,23 @@ class Reply:
             self.parser.get_status_code(),
             self.parser.should_keep_alive(),
         )
-        self.is_whole = True
+        self.is_complete = True
 
 
-class Connections:
-    def __init__(self, url: httpx.URL, most: int | None = None) -> None:
+class HttpConnectionPool:
+    def __init__(self, url: httpx.URL, max_connections: int | None = None) -> None:
         self._secure = url.scheme == "https"
         self._address = url.host, url.port or (443 if self._secure else 80)
         self._idle: deque[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = deque()
-        self._room = asyncio.Semaphore(most or MOST_CONNECTIONS)
+        self._room = asyncio.Semaphore(max_connections or MAX_CONNECTIONS)
 
-    async def ask(self, request: bytes) -> Reply:
+    async def send(self, request: bytes) -> ParsedResponse:
         async with self._room:
             reader, writer = await self._connection()
-            reply = Reply()
+            reply = ParsedResponse()
             try:
                 writer.write(request)
-                while not reply.is_whole:
+                while not reply.is_complete:
                     if not (data := await reader.read(2**16)):
                         raise ConnectionResetError
                     reply.parser.feed_data(data)

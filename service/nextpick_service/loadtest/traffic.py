@@ -15,49 +15,51 @@ from nextpick.data.dataset import Dataset
 from nextpick.data.events import DAY, now_micros, to_iso
 from nextpick.inputs import MAX_K
 
-SAMPLE, VISITORS = 50_000, 32
+ID_SAMPLE_SIZE, VISITOR_COUNT = 50_000, 32
 
 
 def _visitors() -> list[str]:
-    return [f"nextpick-loadtest-{secrets.token_hex(8)}" for _ in range(VISITORS)]
+    return [f"nextpick-loadtest-{secrets.token_hex(8)}" for _ in range(VISITOR_COUNT)]
 
 
 @dataclass(frozen=True)
-class Traffic:
+class TrafficGenerator:
     """Events go to made-up visitors and are a year old, so that no real user's list changes."""
 
     url: httpx.URL
     users: Sequence[str]
     items: Sequence[str]
-    writes: float
+    write_share: float
     authorization: str | None = field(default=None, repr=False)
     visitors: list[str] = field(default_factory=_visitors)
     rng: random.Random = field(default_factory=random.Random)
 
     @classmethod
-    def of_data(cls, client: httpx.Client, data: Dataset, writes: float) -> Self:
+    def from_dataset(cls, client: httpx.Client, data: Dataset, writes: float) -> Self:
         rng = np.random.default_rng()
         users, items = (
-            t.ids.ids(rng.permutation(len(t))[:SAMPLE]) for t in (data.users, data.items)
+            t.ids.ids(rng.permutation(len(t))[:ID_SAMPLE_SIZE]) for t in (data.users, data.items)
         )
         return cls(client.base_url, users, items, writes, client.headers.get("authorization"))
 
     @classmethod
-    def of_strangers(cls, client: httpx.Client, writes: float) -> Self:
+    def from_recommended_items(cls, client: httpx.Client, writes: float) -> Self:
         answer = (
             client.get("recommend", params={"k": MAX_K, "track": False}).raise_for_status().json()
         )
         items = [item["id"] for item in answer["items"]]
         return cls(client.base_url, [], items, writes, client.headers.get("authorization"))
 
-    def next(self) -> tuple[str, bytes]:
+    def next_request(self) -> tuple[str, bytes]:
         """Its kind and its bytes. A read adds two items to the history, so it is always new."""
         rng, visitor = self.rng, self.rng.choice(self.visitors)
-        if rng.random() < self.writes:
+        if rng.random() < self.write_share:
             time = to_iso(now_micros() - 365 * DAY)
             event = {"user": visitor, "item": rng.choice(self.items), "time": time}
             return "writes", self._request("POST", "events", orjson.dumps(event))
-        user = rng.choice(self.users) if self.users and rng.random() >= self.writes else visitor
+        user = (
+            rng.choice(self.users) if self.users and rng.random() >= self.write_share else visitor
+        )
         fields = {"user": user, "recent": rng.choices(self.items, k=2), "track": "false"}
         query = urlencode(fields, doseq=True)
         return "reads", self._request("GET", f"recommend?{query}")

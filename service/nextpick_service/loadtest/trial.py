@@ -14,18 +14,18 @@ import httptools
 import numpy as np
 import orjson
 
-from nextpick_service.loadtest.connections import Connections
-from nextpick_service.loadtest.traffic import Traffic
+from nextpick_service.loadtest.connections import HttpConnectionPool
+from nextpick_service.loadtest.traffic import TrafficGenerator
 
 TIMEOUT_SECONDS = 5.0
-MOST_BUSY, MOST_LATENESS, LEAST_LATE_MS = 0.9, 0.5, 2.0
+MAX_BUSY_SHARE, MAX_LATENESS_SHARE, MIN_LATENESS_MS = 0.9, 0.5, 2.0
 """The generator is the limit if it is this busy, or its own delays are this share of the p99."""
 
-HALVINGS, LEAST_RATE = 3, 1.0
+BISECTION_STEPS, MIN_RATE = 3, 1.0
 
 
 @dataclass(frozen=True)
-class Trial:
+class LoadResult:
     """Times are milliseconds from each request's planned start, for those that were answered."""
 
     rate: float
@@ -40,36 +40,38 @@ class Trial:
     by_kind: dict[str, dict[str, Any]]
     error_causes: dict[str, int]
 
-    def holds(self, p99: float) -> bool:
+    def meets_target(self, p99: float) -> bool:
         return not (self.errors or self.degraded) and self.p99 is not None and self.p99 <= p99
 
 
-def run_trial(traffic: Traffic, rate: float, seconds: float) -> Trial:
+def run_at_rate(traffic: TrafficGenerator, rate: float, seconds: float) -> LoadResult:
     gc.freeze()  # A full collection would hold up the requests that are due.
     # epoll and uvloop round timers to a millisecond, which is as long as an answer takes.
     with closing(asyncio.SelectorEventLoop(selectors.SelectSelector())) as loop:
         return loop.run_until_complete(_Run(traffic).at(rate, seconds))
 
 
-def search(trial_at: Callable[[float], Trial], rate: float, p99: float) -> Iterator[Trial]:
+def search_highest_rate(
+    trial_at: Callable[[float], LoadResult], rate: float, p99: float
+) -> Iterator[LoadResult]:
     """Double or halve the rate until the outcome changes, and then close in."""
     low, high, halvings = 0.0, np.inf, 0
-    while halvings <= HALVINGS and rate >= LEAST_RATE:
+    while halvings <= BISECTION_STEPS and rate >= MIN_RATE:
         yield (trial := trial_at(rate))
-        low, high = (rate, high) if trial.holds(p99) else (low, rate)
+        low, high = (rate, high) if trial.meets_target(p99) else (low, rate)
         halvings += low > 0 and high < np.inf
         rate = min(2 * rate, (low + high) / 2)
 
 
 class _Run:
-    def __init__(self, traffic: Traffic) -> None:
-        self._traffic, self._connections = traffic, Connections(traffic.url)
+    def __init__(self, traffic: TrafficGenerator) -> None:
+        self._traffic, self._connections = traffic, HttpConnectionPool(traffic.url)
         self._latencies: defaultdict[str, list[float]] = defaultdict(list)
         self._errors: Counter[str] = Counter()
         self._lateness: list[float] = []
         self._degraded = 0
 
-    async def at(self, rate: float, seconds: float) -> Trial:
+    async def at(self, rate: float, seconds: float) -> LoadResult:
         """Arrivals are a Poisson process. Those that are too late to be answered are not sent."""
         started, worked, rng = time.monotonic(), time.process_time(), self._traffic.rng
         planned, end = started, started + seconds
@@ -80,14 +82,16 @@ class _Run:
                     planned += rng.expovariate(rate)
                     await asyncio.sleep(min(planned, end) - time.monotonic())
                 busy = (time.process_time() - worked) / (time.monotonic() - started)
-        return self._outcome(rate, time.monotonic() - started, busy > MOST_BUSY or planned < end)
+        return self._outcome(
+            rate, time.monotonic() - started, busy > MAX_BUSY_SHARE or planned < end
+        )
 
     async def _send(self, planned: float) -> None:
-        kind, request = self._traffic.next()
+        kind, request = self._traffic.next_request()
         self._lateness.append(time.monotonic() - planned)
         try:
             async with asyncio.timeout_at(planned + TIMEOUT_SECONDS):
-                reply = await self._connections.ask(request)
+                reply = await self._connections.send(request)
             if reply.status != 200:
                 self._errors[f"HTTP {reply.status}"] += 1
                 return
@@ -97,10 +101,10 @@ class _Run:
         except (OSError, ValueError, LookupError, httptools.HttpParserError) as error:
             self._errors[type(error).__name__] += 1
 
-    def _outcome(self, rate: float, seconds: float, too_busy: bool) -> Trial:
+    def _outcome(self, rate: float, seconds: float, too_busy: bool) -> LoadResult:
         answered = [each for kind in self._latencies.values() for each in kind]
         times, late = _percentiles(answered), _percentiles(self._lateness)["p99"] or 0
-        return Trial(
+        return LoadResult(
             rate=round(rate, 1),
             requests=len(self._lateness),
             throughput=round(len(answered) / seconds, 1),
@@ -108,7 +112,7 @@ class _Run:
             errors=self._errors.total(),
             degraded=self._degraded,
             generator_limited=too_busy
-            or late > max(MOST_LATENESS * (times["p99"] or 0), LEAST_LATE_MS),
+            or late > max(MAX_LATENESS_SHARE * (times["p99"] or 0), MIN_LATENESS_MS),
             by_kind={
                 k: {"answered": len(v), **_percentiles(v)} for k, v in self._latencies.items()
             },

@@ -4,34 +4,34 @@ from fastapi import Request
 
 from nextpick.errors import ParameterError
 from nextpick.inputs import Id
-from nextpick.live.bodies import Body
-from nextpick.live.live import Live
-from nextpick_service.desk import Desk
+from nextpick.live.bodies import StrictBody
+from nextpick.live.live import Runtime
+from nextpick_service.desk import AppContext
 
 
-class OneItem(Body):
+class ItemIdQuery(StrictBody):
     item: Id
 
 
-class OneUser(Body):
+class UserIdQuery(StrictBody):
     user: Id
 
 
-def desk_of(request: Request) -> Desk:
-    desk: Desk = request.state.desk
-    return desk
+def get_app_context(request: Request) -> AppContext:
+    app_context: AppContext = request.state.desk
+    return app_context
 
 
-def live_of(request: Request) -> Live:
-    return desk_of(request).live
+def get_runtime(request: Request) -> Runtime:
+    return get_app_context(request).runtime
 
 
-def refuse_query_string(
+def reject_query_string(
     request: Request, message: str = "This route takes its fields in the body."
 ) -> None:
     for name in request.query_params:
-        raise ParameterError(name, message, place="query")
+        raise ParameterError(name, message, request_part="query")
 
 
-def refuse_parameters(request: Request) -> None:
-    refuse_query_string(request, "This route takes no parameters.")
+def reject_parameters(request: Request) -> None:
+    reject_query_string(request, "This route takes no parameters.")

@@ -9,16 +9,16 @@ from fastapi import Query as InQuery
 from nextpick.answering.answers import Explanation, Recommendation
 from nextpick.answering.query import ExplainQuery, ListQuery, Query, RankQuery, SimilarQuery
 from nextpick_service.front.bodies import JsonRoute
-from nextpick_service.routes.common import desk_of, refuse_query_string
+from nextpick_service.routes.common import get_app_context, reject_query_string
 
-ITEMS_PER_SEAT = 100
+ITEMS_PER_BATCH_SLOT = 100
 """Ranking this many items costs about as much as one usual list."""
 
 router = APIRouter(route_class=JsonRoute, tags=["Recommendations"])
 
 
 async def _respond(request: Request, query: ListQuery, size: int = 1) -> Response:
-    body = await desk_of(request).serve(query, request.scope["state"], size)
+    body = await get_app_context(request).answer_query(query, request.scope["state"], size)
     return Response(body, media_type="application/json")
 
 
@@ -31,7 +31,7 @@ async def recommend(request: Request, query: Annotated[Query, InQuery()]) -> Res
 @router.post("/recommend", response_model=Recommendation)
 async def recommend_by_body(request: Request, query: Query) -> Response:
     """The same as GET, for lists too long for a URL."""
-    refuse_query_string(request)
+    reject_query_string(request)
     return await _respond(request, query)
 
 
@@ -44,14 +44,16 @@ async def similar(request: Request, query: Annotated[SimilarQuery, InQuery()]) -
 @router.post("/rank", response_model=Recommendation)
 async def rank(request: Request, query: RankQuery) -> Response:
     """Your own items, the best for this user first. Hidden ones are left out."""
-    refuse_query_string(request)
-    size = 1 + len(query.items) // ITEMS_PER_SEAT
+    reject_query_string(request)
+    size = 1 + len(query.items) // ITEMS_PER_BATCH_SLOT
     return await _respond(request, query, size)
 
 
 @router.get("/explain", response_model=Explanation)
 async def explain(request: Request, query: Annotated[ExplainQuery, InQuery()]) -> Response:
     """Where an item stands in what /recommend would give, or which stage dropped it."""
-    desk = desk_of(request)
-    explanation = await desk.lists.join(desk.dispatcher.explain(query))
+    app_context = get_app_context(request)
+    explanation = await app_context.recommendation_batcher.submit(
+        app_context.experiment_router.explain(query)
+    )
     return Response(orjson.dumps(explanation), media_type="application/json")

@@ -6,11 +6,11 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
 from nextpick.inputs import Id
-from nextpick.live.bodies import Body
-from nextpick.versions.overview import overview
-from nextpick.versions.restoring import Restoration
+from nextpick.live.bodies import StrictBody
+from nextpick.versions.overview import describe_versions
+from nextpick.versions.restoring import CatalogueRestoration
 from nextpick_service.front.bodies import JsonRoute
-from nextpick_service.routes.common import live_of, refuse_parameters, refuse_query_string
+from nextpick_service.routes.common import get_runtime, reject_parameters, reject_query_string
 
 router = APIRouter(route_class=JsonRoute, tags=["Models"])
 
@@ -30,27 +30,27 @@ class RolledBack(Models):
     notice: str | None = Field(description="Why it came back, for people.")
 
 
-class Promotion(Body):
+class Promotion(StrictBody):
     version: Id
 
 
-class Rollback(Body):
+class Rollback(StrictBody):
     leaving: Id = Field(alias="from", description="The live version, so that a retry is safe.")
 
 
 @router.get("/models")
 def list_models(request: Request) -> Models:
     """The published versions, with their scores and the gate's verdicts."""
-    refuse_parameters(request)
-    live = live_of(request)
-    return Models(serving=live.view.version.name, **overview(live.registry))
+    reject_parameters(request)
+    live = get_runtime(request)
+    return Models(serving=live.state.version.name, **describe_versions(live.registry))
 
 
 @router.post("/models/promote")
 def promote(request: Request, body: Promotion) -> Models:
     """Make a published version live, whatever the gate said. Workers then switch to it."""
-    refuse_query_string(request)
-    live_of(request).registry.promote(body.version)
+    reject_query_string(request)
+    get_runtime(request).registry.promote(body.version)
     return list_models(request)
 
 
@@ -60,9 +60,9 @@ def roll_back(request: Request, body: Rollback) -> RolledBack:
 
     So does the catalogue, unless an items file has since lost columns or most of its rows.
     """
-    refuse_query_string(request)
-    restored: list[Restoration] = []
-    live_of(request).registry.rollback(body.leaving, restored.append)
+    reject_query_string(request)
+    restored: list[CatalogueRestoration] = []
+    get_runtime(request).registry.rollback(body.leaving, restored.append)
     return RolledBack(
         restored_catalogue=restored[0].source if restored else None,
         notice=restored[0].describe() if restored else None,

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from nextpick_service.routes.common import live_of
-from nextpick_service.watching.metrics import exposition
+from nextpick_service.routes.common import get_runtime
+from nextpick_service.watching.metrics import render_metrics
 
 router = APIRouter(tags=["Probes"])
 
@@ -19,10 +19,10 @@ async def alive() -> dict[str, str]:
 @router.get("/readyz")
 async def ready(request: Request) -> dict[str, str]:
     """A version is loaded and warm. A worker takes no connection before that."""
-    return {"status": "ready", "model": live_of(request).view.version.name}
+    return {"status": "ready", "model": get_runtime(request).state.version.name}
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics() -> Response:
     """All workers' metrics, for Prometheus."""
-    return Response(exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(render_metrics(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

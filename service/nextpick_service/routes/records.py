@@ -6,16 +6,23 @@ from fastapi import APIRouter, Body, HTTPException, Request
 from fastapi import Query as InQuery
 from pydantic import Discriminator, Tag
 
-from nextpick.inputs import Bounded
+from nextpick.inputs import BoundedLength
 from nextpick.live import bodies, events, items, users
-from nextpick.live.bodies import Accepted, ItemEdit, ItemRecord, NewEvent, UserEdit, UserRecord
-from nextpick_service.front.bodies import MANY, ONE, JsonRoute
-from nextpick_service.routes.common import OneItem, OneUser, desk_of, live_of, refuse_query_string
+from nextpick.live.bodies import ItemEdit, ItemRecord, NewEvent, UserEdit, UserRecord, WriteReceipt
+from nextpick_service.front.bodies import MANY_ENTRIES_TAG, ONE_ENTRY_TAG, JsonRoute
+from nextpick_service.routes.common import (
+    ItemIdQuery,
+    UserIdQuery,
+    get_app_context,
+    get_runtime,
+    reject_query_string,
+)
 
 Entry = TypeVar("Entry")
 OneOrMany = Annotated[
-    Annotated[Entry, Tag(ONE)] | Annotated[list[Entry], Bounded, Tag(MANY)],
-    Discriminator(lambda body: MANY if isinstance(body, list) else ONE),
+    Annotated[Entry, Tag(ONE_ENTRY_TAG)]
+    | Annotated[list[Entry], BoundedLength, Tag(MANY_ENTRIES_TAG)],
+    Discriminator(lambda body: MANY_ENTRIES_TAG if isinstance(body, list) else ONE_ENTRY_TAG),
     Body(),
 ]
 NOT_FOUND: dict[int | str, dict[str, Any]] = {404: {"description": "Nothing is held of this ID."}}
@@ -28,7 +35,7 @@ router = APIRouter(
 
 
 def _batch(request: Request, body: Entry | list[Entry]) -> list[Entry]:
-    refuse_query_string(request)
+    reject_query_string(request)
     return body if isinstance(body, list) else [body]
 
 
@@ -41,56 +48,56 @@ def _found(record: Entry | None, kind: str) -> Entry:
 @router.post("/events")
 async def add_events(request: Request, body: OneOrMany[NewEvent]) -> bodies.EventReceipt:
     """Store one event or a list. The user's next answer takes them into account, on any worker."""
-    batch, convoy = _batch(request, body), desk_of(request).writing
-    return await convoy.join(events.add_events(live_of(request), batch), len(batch))
+    batch, convoy = _batch(request, body), get_app_context(request).event_batcher
+    return await convoy.submit(events.add_events(get_runtime(request), batch), len(batch))
 
 
 @router.put("/items")
-def put_items(request: Request, body: OneOrMany[ItemEdit]) -> Accepted:
+def put_items(request: Request, body: OneOrMany[ItemEdit]) -> WriteReceipt:
     """Add items, or replace all that is known of them."""
-    return items.edit_items(live_of(request), _batch(request, body), replace=True)
+    return items.edit_items(get_runtime(request), _batch(request, body), replace=True)
 
 
 @router.patch("/items")
-def patch_items(request: Request, body: OneOrMany[ItemEdit]) -> Accepted:
+def patch_items(request: Request, body: OneOrMany[ItemEdit]) -> WriteReceipt:
     """Change the fields and attributes that are given. Null removes one."""
-    return items.edit_items(live_of(request), _batch(request, body), replace=False)
+    return items.edit_items(get_runtime(request), _batch(request, body), replace=False)
 
 
 @router.get("/items", responses=NOT_FOUND)
-def get_item(request: Request, query: Annotated[OneItem, InQuery()]) -> ItemRecord:
+def get_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> ItemRecord:
     """An item as it stands now."""
-    return _found(items.read_item(live_of(request), query.item), "item")
+    return _found(items.read_item(get_runtime(request), query.item), "item")
 
 
 @router.delete("/items", status_code=204)
-def delete_item(request: Request, query: Annotated[OneItem, InQuery()]) -> None:
+def delete_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> None:
     """Take an item out of the catalogue until it is PUT again, whatever later files say."""
-    items.delete_item(live_of(request), query.item)
+    items.delete_item(get_runtime(request), query.item)
 
 
 @router.put("/users")
-def put_users(request: Request, body: OneOrMany[UserEdit]) -> Accepted:
+def put_users(request: Request, body: OneOrMany[UserEdit]) -> WriteReceipt:
     """Replace users' attributes."""
-    return users.put_users(live_of(request), _batch(request, body))
+    return users.put_users(get_runtime(request), _batch(request, body))
 
 
 @router.get("/users", responses=NOT_FOUND)
-def get_user(request: Request, query: Annotated[OneUser, InQuery()]) -> UserRecord:
+def get_user(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> UserRecord:
     """All that is held of a user, oldest event first."""
-    return _found(users.read_user(live_of(request), query.user), "user")
+    return _found(users.read_user(get_runtime(request), query.user), "user")
 
 
 @router.delete("/users", status_code=204)
-def erase_user(request: Request, query: Annotated[OneUser, InQuery()]) -> None:
+def erase_user(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> None:
     """Erase a user from the store, the archive and the impression log, and from all later use."""
-    users.erase_user(live_of(request), query.user)
-    desk_of(request).recorder.erase(query.user)
+    users.erase_user(get_runtime(request), query.user)
+    get_app_context(request).recorder.erase_user(query.user)
 
 
 @router.post("/users/merge")
-def merge_users(request: Request, body: bodies.Merge) -> bodies.Merge:
+def merge_users(request: Request, body: bodies.UserMerge) -> bodies.UserMerge:
     """Move a visitor's history to an account."""
-    refuse_query_string(request)
-    users.merge_users(live_of(request), body.visitor, body.into)
+    reject_query_string(request)
+    users.merge_users(get_runtime(request), body.visitor, body.into)
     return body

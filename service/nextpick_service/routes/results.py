@@ -8,12 +8,12 @@ from pydantic import BaseModel
 
 from nextpick.data.events import DAY, to_iso
 from nextpick.data.ids import stable_hash
-from nextpick.measuring.crediting import is_now_of
-from nextpick.measuring.outcomes import ExperimentResult, result_of
-from nextpick.measuring.rates import RatesQuery, Results, results
+from nextpick.measuring.crediting import belongs_to_user
+from nextpick.measuring.outcomes import ExperimentResult, build_experiment_result
+from nextpick.measuring.rates import RatesQuery, Results, build_rates_report
 from nextpick.measuring.sheets import CLICK, CONVERSION
 from nextpick.stores.journal import Impression
-from nextpick_service.routes.common import OneUser, desk_of, refuse_parameters
+from nextpick_service.routes.common import UserIdQuery, get_app_context, reject_parameters
 
 router = APIRouter(tags=["Results"])
 
@@ -47,30 +47,37 @@ class Impressions(BaseModel):
 @router.get("/results")
 def get_results(request: Request, query: Annotated[RatesQuery, InQuery()]) -> Results:
     """Click and conversion rates by day, scenario, version, path and position."""
-    desk = desk_of(request)
-    return results(desk.recorder.journal, query, desk.live.clock() // DAY)
+    app_context = get_app_context(request)
+    return build_rates_report(
+        app_context.recorder.impression_store, query, app_context.runtime.clock() // DAY
+    )
 
 
 @router.get("/experiments")
 def get_experiments(request: Request) -> Experiments:
     """Each variant's users, rates and value per user, and its lift over the control."""
-    refuse_parameters(request)
-    desk, found = desk_of(request), []
-    for name, trial in desk.dispatcher.trials.items():
-        cause = desk.dispatcher.suspended.get(name)
+    reject_parameters(request)
+    app_context, found = get_app_context(request), []
+    for name, trial in app_context.experiment_router.assignments.items():
+        cause = app_context.experiment_router.suspended.get(name)
         warnings = [f"It is suspended: {cause}"] if cause else []
-        if not desk.live.settings.impressions.sample:
+        if not app_context.runtime.settings.impressions.sample:
             warnings.append("Nothing is being measured, as impressions.sample is 0.")
-        found.append(result_of(trial, desk.recorder.journal, warnings))
+        found.append(
+            build_experiment_result(trial, app_context.recorder.impression_store, warnings)
+        )
     return Experiments(experiments=found)
 
 
 @router.get("/impressions")
-def get_impressions(request: Request, query: Annotated[OneUser, InQuery()]) -> Impressions:
+def get_impressions(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> Impressions:
     """The logged lists that a user was served, oldest first."""
-    journal, ledger = desk_of(request).recorder.journal, desk_of(request).live.ledger
-    shown = journal.shown_to(ledger.leading_to(query.user))
-    shown = [each for each in shown if is_now_of(each, stable_hash(query.user), ledger)]
+    impression_store, identity_log = (
+        get_app_context(request).recorder.impression_store,
+        get_app_context(request).runtime.identity_log,
+    )
+    shown = impression_store.get_by_users(identity_log.merged_hashes_for_id(query.user))
+    shown = [each for each in shown if belongs_to_user(each, stable_hash(query.user), identity_log)]
     return Impressions(impressions=list(map(_record, sorted(shown, key=lambda each: each.id))))
 
 
@@ -78,7 +85,7 @@ def _record(shown: Impression) -> ShownList:
     items = [
         ShownItem(
             id=item,
-            position=shown.start + place + 1,
+            position=shown.offset + place + 1,
             paths=list(shown.paths_at(place)),
             clicked=f"{CLICK} {place}" in shown.marks,
             converted=f"{CONVERSION} {place}" in shown.marks,

@@ -18,20 +18,20 @@ from typing import Any
 import orjson
 from starlette.types import Scope
 
-MOST_WAITING, ALIKE_PER_SECOND, FLUSH_SECONDS = 1000, 10, 1.0
-LONGEST_TRACE = 128
+MAX_QUEUED_RECORDS, MAX_SIMILAR_RECORDS_PER_SECOND, FLUSH_TIMEOUT_SECONDS = 1000, 10, 1.0
+MAX_CALLER_REQUEST_ID_LENGTH = 128
 POLLED_ROUTES = ("/healthz", "/readyz", "/metrics")
 
-request_id = ContextVar("request_id", default="")
-requests = logging.getLogger("nextpick.requests")
-_waiting = queue.Queue[logging.LogRecord](MOST_WAITING)
+current_request_id = ContextVar("request_id", default="")
+request_logger = logging.getLogger("nextpick.requests")
+_waiting = queue.Queue[logging.LogRecord](MAX_QUEUED_RECORDS)
 
 
-class Allowance:
-    def __init__(self, per_second: int = ALIKE_PER_SECOND) -> None:
+class RateLimiter:
+    def __init__(self, per_second: int = MAX_SIMILAR_RECORDS_PER_SECOND) -> None:
         self._per_second, self._second, self._taken = per_second, 0, 0
 
-    def take(self) -> bool:
+    def try_acquire(self) -> bool:
         if (second := int(time.monotonic())) != self._second:
             self._second, self._taken = second, 0
         self._taken += 1
@@ -42,30 +42,32 @@ class RequestLog:
     """Only the route is told: a query string holds users' IDs, and could hold a misplaced key."""
 
     def __init__(self, per_second: int) -> None:
-        self._allowances = defaultdict[int, Allowance](lambda: Allowance(per_second))
+        self._allowances = defaultdict[int, RateLimiter](lambda: RateLimiter(per_second))
 
     def add(self, scope: Scope, route: str, status: int, seconds: float) -> None:
         """Each status has an allowance of its own, so that rare ones are always seen."""
-        if (status == 200 and route in POLLED_ROUTES) or not self._allowances[status].take():
+        if (status == 200 and route in POLLED_ROUTES) or not self._allowances[status].try_acquire():
             return
         fields = {"method": scope["method"], "route": route, "status": status}
         fields["ms"] = round(1000 * seconds, 1)
         if answer := scope["state"].get("answer"):
             fields |= {"model": answer.model, "degraded": answer.degraded}
         if trace := dict(scope["headers"]).get(b"x-request-id"):
-            fields["caller_request_id"] = trace[:LONGEST_TRACE].decode("latin-1")
+            fields["caller_request_id"] = trace[:MAX_CALLER_REQUEST_ID_LENGTH].decode("latin-1")
         level = logging.WARNING if status >= 500 else logging.INFO
-        requests.log(level, "%s %s %s", scope["method"], route, status, extra={"fields": fields})
+        request_logger.log(
+            level, "%s %s %s", scope["method"], route, status, extra={"fields": fields}
+        )
 
 
-class JsonLines(logging.Formatter):
+class JsonLinesFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line: dict[str, Any] = {
             "time": datetime.fromtimestamp(record.created, UTC),
             "level": record.levelname.lower(),
             "message": record.getMessage().encode(errors="replace").decode(),
             "pid": record.process,
-            **({"request_id": own} if (own := request_id.get()) else {}),
+            **({"request_id": own} if (own := current_request_id.get()) else {}),
             **getattr(record, "fields", {}),
         }
         if record.exc_info:
@@ -73,13 +75,16 @@ class JsonLines(logging.Formatter):
         return orjson.dumps(line, option=orjson.OPT_UTC_Z).decode()
 
 
-class Dropping(QueueHandler):
+class DroppingQueueHandler(QueueHandler):
     def __init__(self) -> None:
         super().__init__(_waiting)
-        self._allowances = defaultdict[tuple[str, int], Allowance](Allowance)
+        self._allowances = defaultdict[tuple[str, int], RateLimiter](RateLimiter)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name == requests.name or self._allowances[record.pathname, record.lineno].take():
+        if (
+            record.name == request_logger.name
+            or self._allowances[record.pathname, record.lineno].try_acquire()
+        ):
             super().emit(record)
 
     def enqueue(self, record: logging.LogRecord) -> None:
@@ -89,8 +94,8 @@ class Dropping(QueueHandler):
 
 @cache
 def start_logging() -> None:
-    handler = Dropping()
-    handler.setFormatter(logging.Formatter() if sys.stderr.isatty() else JsonLines())
+    handler = DroppingQueueHandler()
+    handler.setFormatter(logging.Formatter() if sys.stderr.isatty() else JsonLinesFormatter())
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("nextpick").setLevel(logging.INFO)
     logging.captureWarnings(True)
@@ -108,6 +113,6 @@ class _Unbuffered:
 
 
 def flush_logs() -> None:
-    deadline = time.monotonic() + FLUSH_SECONDS
+    deadline = time.monotonic() + FLUSH_TIMEOUT_SECONDS
     while _waiting.unfinished_tasks and time.monotonic() < deadline:
         time.sleep(0.01)

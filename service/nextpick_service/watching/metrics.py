@@ -14,30 +14,34 @@ from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
 
 from nextpick.answering.answers import Recommendation
-from nextpick.live.live import Live
-from nextpick.measuring.rates import OUTCOMES
-from nextpick.measuring.recorder import Recorder
-from nextpick.tally import Tally
-from nextpick_service.command import METRICS_VARIABLE
+from nextpick.live.live import Runtime
+from nextpick.measuring.rates import LOGGING_OUTCOMES
+from nextpick.measuring.recorder import ImpressionRecorder
+from nextpick.tally import RequestStats
+from nextpick_service.command import METRICS_DIR_ENV_VAR
 
-SECONDS = [round(step * 10.0**power, 5) for power in range(-4, 1) for step in (1, 2.5, 5)]
-OWN = CollectorRegistry()
-NAMED: dict[str, Any] = {"namespace": "nextpick", "registry": OWN}
+LATENCY_BUCKETS = [round(step * 10.0**power, 5) for power in range(-4, 1) for step in (1, 2.5, 5)]
+METRICS_REGISTRY = CollectorRegistry()
+METRIC_OPTIONS: dict[str, Any] = {"namespace": "nextpick", "registry": METRICS_REGISTRY}
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 REQUEST_SECONDS = Histogram(
-    "request_seconds", "From a request's head to its answer.", ["route"], buckets=SECONDS, **NAMED
+    "request_seconds",
+    "From a request's head to its answer.",
+    ["route"],
+    buckets=LATENCY_BUCKETS,
+    **METRIC_OPTIONS,
 )
 STAGE_SECONDS = Histogram(
     "stage_seconds",
     "What a stage took for one batch of lists.",
     ["stage"],
-    buckets=SECONDS,
-    **NAMED,
+    buckets=LATENCY_BUCKETS,
+    **METRIC_OPTIONS,
 )
 COUNTERS = {
-    name: Counter(name, text, labels, **NAMED)
+    name: Counter(name, text, labels, **METRIC_OPTIONS)
     for name, labels, text in [
         ("requests", ["route", "status"], "Requests answered."),
         ("answers", ["personalized"], "Lists served."),
@@ -54,18 +58,20 @@ COUNTERS = {
         ("batch_failures", [], "Batches that failed although their requests succeed alone."),
     ]
 }
-WORKERS = Gauge("workers", "Workers that are serving.", multiprocess_mode="livesum", **NAMED)
+WORKERS = Gauge(
+    "workers", "Workers that are serving.", multiprocess_mode="livesum", **METRIC_OPTIONS
+)
 MODEL_AGE = Gauge(
     "model_age_seconds",
     "Since the oldest version being served was trained.",
     multiprocess_mode="livemax",
-    **NAMED,
+    **METRIC_OPTIONS,
 )
 MODEL_REFUSED = Gauge(
     "model_refused",
     "1 while a worker cannot load the live version, and serves an older one.",
     multiprocess_mode="livemax",
-    **NAMED,
+    **METRIC_OPTIONS,
 )
 
 
@@ -74,19 +80,19 @@ def _child(metric: Any, *labels: object) -> Any:
     return metric.labels(*labels) if labels else metric
 
 
-def count(name: str, *labels: object, times: float = 1) -> None:
+def increment_counter(name: str, *labels: object, times: float = 1) -> None:
     _child(COUNTERS[name], *labels).inc(times)
 
 
-def count_request(route: str, status: int, seconds: float) -> None:
-    count("requests", route, status)
+def observe_request(route: str, status: int, seconds: float) -> None:
+    increment_counter("requests", route, status)
     _child(REQUEST_SECONDS, route).observe(seconds)
 
 
-def count_batch(tally: Tally, results: Iterable[object]) -> None:
-    for stage, seconds in tally.seconds.items():
+def observe_batch(stats: RequestStats, results: Iterable[object]) -> None:
+    for stage, seconds in stats.seconds.items():
         _child(STAGE_SECONDS, stage).observe(seconds)
-    answers, counts = [each for each in results if isinstance(each, Recommendation)], tally.counts
+    answers, counts = [each for each in results if isinstance(each, Recommendation)], stats.counts
     for answer in answers:
         counts["answers", "true" if answer.personalized else "false"] += 1
         counts["served_items", ""] += len(answer.items)
@@ -95,42 +101,42 @@ def count_batch(tally: Tally, results: Iterable[object]) -> None:
     found = Counts([path for answer in answers for item in answer.items for path in item.paths])
     counts |= {("path_items", path): times for path, times in found.items()}
     for (name, which), times in counts.items():
-        count(name, *([which] if which else []), times=times)
+        increment_counter(name, *([which] if which else []), times=times)
 
 
-class Vitals:
+class WorkerGauges:
     """What is read off the worker from time to time, rather than counted as it happens."""
 
-    def __init__(self, live: Live, recorder: Recorder) -> None:
+    def __init__(self, runtime: Runtime, recorder: ImpressionRecorder) -> None:
         self._recorder, self._outcomes = recorder, Counts[str]()
-        self._live, self._failures, self._version, self._trained = live, 0, "", 0.0
+        self._live, self._failures, self._version, self._trained = runtime, 0, "", 0.0
         self._recoveries = 0
         WORKERS.set(1)
         # A rate of a series that begins at its first event misses that event.
-        count("degraded_answers", "store_unavailable", times=0)
+        increment_counter("degraded_answers", "store_unavailable", times=0)
         self.update()
 
     def update(self) -> None:
-        live = self._live
-        before, self._failures = self._failures, live.store.health.failures
-        count("store_errors", times=self._failures - before)
-        recoveries = live.store.health.recoveries
-        count("store_recoveries", times=recoveries - self._recoveries)
+        runtime = self._live
+        before, self._failures = self._failures, runtime.store.breaker.failures
+        increment_counter("store_errors", times=self._failures - before)
+        recoveries = runtime.store.breaker.recoveries
+        increment_counter("store_recoveries", times=recoveries - self._recoveries)
         self._recoveries = recoveries
-        outcomes = Counts({each: self._recorder.outcomes[each] for each in OUTCOMES})
+        outcomes = Counts({each: self._recorder.outcome_counts[each] for each in LOGGING_OUTCOMES})
         for outcome, total in outcomes.items():
-            count("impressions", outcome, times=total - self._outcomes[outcome])
+            increment_counter("impressions", outcome, times=total - self._outcomes[outcome])
         self._outcomes = outcomes
-        MODEL_REFUSED.set(live.refused is not None)
-        if (version := live.view.version).hold and version.name != self._version:
-            trained = datetime.fromisoformat(version.hold.facts["trained"])
+        MODEL_REFUSED.set(runtime.refused_target is not None)
+        if (version := runtime.state.version).lock and version.name != self._version:
+            trained = datetime.fromisoformat(version.lock.metadata["trained"])
             self._version, self._trained = version.name, trained.timestamp()
         MODEL_AGE.set(time.time() - self._trained)
 
 
-def exposition() -> bytes:
-    if (folder := os.environ.get(METRICS_VARIABLE)) is None:
-        return generate_latest(OWN)
+def render_metrics() -> bytes:
+    if (folder := os.environ.get(METRICS_DIR_ENV_VAR)) is None:
+        return generate_latest(METRICS_REGISTRY)
     for file in Path(folder).glob("gauge_livesum_*.db"):
         if not _is_running(worker := int(file.stem.rpartition("_")[2])):
             mark_process_dead(worker)  # type: ignore[no-untyped-call]

@@ -4,8 +4,8 @@ import numpy as np
 
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.scoring import NO_ITEM
-from nextpick_training.evaluation.splits import Split, leave_one_out
-from nextpick_training.evaluation.trial import Trial
+from nextpick_training.evaluation.splits import Split, leave_one_out_split
+from nextpick_training.evaluation.trial import SeedRun
 from tests.support import shop
 
 ROWS = ("pipeline", "rrf", "rrf_equal", "popular", "sasrec", "without:nothing", "without:sasrec")
@@ -21,13 +21,13 @@ def holdout_of(histories, item_file=None):
             learned += [not place] * len(part)
     data = shop.dataset_of(rows, item_file=item_file)
     split = Split("temporal", np.array(learned), np.array(baskets))
-    cases = sorted(split.cases(data.events, "hide", 0), key=lambda case: case.start)
+    cases = sorted(split.sample_cases(data.events, "hide", 0), key=lambda case: case.start)
     return Holdout(data, split, cases, "hide", 0)
 
 
 def last_events_of(data):
-    split = leave_one_out(data.events)
-    return Holdout(data, split, split.cases(data.events, "hide", 0), "hide", 0)
+    split = leave_one_out_split(data.events)
+    return Holdout(data, split, split.sample_cases(data.events, "hide", 0), "hide", 0)
 
 
 def lists_of(holdout, *texts):
@@ -46,13 +46,16 @@ def right_for(holdout, count):
 
 def trial_of(holdout, lists, seed=0, curve=None):
     """A row that `lists` does not name finds nothing."""
-    mapped = np.flatnonzero(holdout.item_events)
+    mapped = np.flatnonzero(holdout.item_event_counts)
     facts = {
         "nextpick": "0",
-        "data": {"events": int(holdout.split.learned.sum()), "catalogue": holdout.catalogue},
+        "data": {
+            "events": int(holdout.split.is_training.sum()),
+            "catalogue": holdout.catalogue_size,
+        },
         "validation": {},
         "training": {"popular": {}, "sasrec": {"steps": 300} | ({"curve": curve} if curve else {})},
         "seconds": {},
     }
     vectors = {"sasrec": np.random.default_rng(0).normal(size=(len(mapped), 8))}
-    return Trial(seed, dict.fromkeys(ROWS, right_for(holdout, 0)) | lists, facts, mapped, vectors)
+    return SeedRun(seed, dict.fromkeys(ROWS, right_for(holdout, 0)) | lists, facts, mapped, vectors)

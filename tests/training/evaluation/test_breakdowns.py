@@ -1,14 +1,14 @@
 import numpy as np
 
-from nextpick_training.evaluation.breakdowns import breakdowns
+from nextpick_training.evaluation.breakdowns import build_breakdowns
 from tests.training.evaluation.made import holdout_of
 
 
 def members(holdout, breakdown):
-    users = holdout.data.users.ids.ids(holdout.users[holdout.target_cases])
+    users = holdout.data.users.ids.ids(holdout.case_users[holdout.target_cases])
     targets = holdout.data.items.ids.ids(holdout.targets)
     pairs = np.array([f"{user}:{item}" for user, item in zip(users, targets, strict=True)])
-    return {label: set(pairs[each]) for label, each in breakdowns(holdout)[breakdown].items()}
+    return {label: set(pairs[each]) for label, each in build_breakdowns(holdout)[breakdown].items()}
 
 
 def items(count):
@@ -58,5 +58,7 @@ def test_popularity_goes_by_rank_in_training():
 
 def test_ablations_take_whole_users_up_to_their_limit():
     holdout = holdout_of({f"u{n}": "a | b | c | d | e | f | g | h" for n in range(500)})
-    assert holdout.ablated.sum() == 7 * (3000 // 7)
-    assert set(holdout.users[holdout.ablated]).isdisjoint(holdout.users[~holdout.ablated])
+    assert holdout.is_ablation_case.sum() == 7 * (3000 // 7)
+    assert set(holdout.case_users[holdout.is_ablation_case]).isdisjoint(
+        holdout.case_users[~holdout.is_ablation_case]
+    )

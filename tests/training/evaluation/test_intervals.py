@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from nextpick_training.evaluation.intervals import Estimates, seed_interval
+from nextpick_training.evaluation.intervals import BootstrapEstimates, seed_interval
 
 USERS, WORLDS = 300, 600
 
 
 def estimates(seed=0, **rows):
-    return Estimates([{row: {"x": values} for row, values in rows.items()}], seed)
+    return BootstrapEstimates([{row: {"x": values} for row, values in rows.items()}], seed)
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ import pytest
 
 from nextpick_training.evaluation.summary import summarise
 from nextpick_training.report.destination import require_writable
-from nextpick_training.report.item_map import colouring, flatten
+from nextpick_training.report.item_map import choose_colour_attribute, project_to_plane
 from nextpick_training.report.page import render_page
-from nextpick_training.report.samples import sample_users, titles
+from nextpick_training.report.samples import item_titles, sample_users
 from tests.support import shop
 from tests.support.programs import require_program
 from tests.training.evaluation.made import holdout_of, last_events_of, lists_of, right_for, trial_of
@@ -93,19 +93,22 @@ def test_sample_users_do_not_depend_on_how_good_their_lists_are():
 def test_an_item_goes_by_its_title_or_else_its_id():
     rows = [("1", "Long words", "Acme", "Kettle"), ("2", "More words", "Acme", None)]
     items = shop.table(rows, description="text", brand_name="category", Title="text")
-    assert titles(items, np.arange(2)) == ["Kettle", "2"]
+    assert item_titles(items, np.arange(2)) == ["Kettle", "2"]
 
 
 def test_the_map_is_coloured_by_an_attribute_that_tells_items_apart():
     rows = [(str(n), "same", f"code{n}", ["all", f"kind{n % 3}"]) for n in range(30)]
     items = shop.table(rows, shop="category", code="category", tags="list")
-    assert colouring(items, np.arange(30)) == ("tags", [f"kind{n % 3}" for n in range(30)])
+    assert choose_colour_attribute(items, np.arange(30)) == (
+        "tags",
+        [f"kind{n % 3}" for n in range(30)],
+    )
     plain = shop.table([row[:3] for row in rows], shop="category", code="category")
-    assert colouring(plain, np.arange(30))[0] is None
+    assert choose_colour_attribute(plain, np.arange(30))[0] is None
 
 
 def test_the_map_keeps_the_angles_of_vectors_that_lie_in_a_plane():
-    points, variance = flatten(np.array([[0, 2, 0], [0, -9, 0], [0, 0, 1], [0, 0, -4]]))
+    points, variance = project_to_plane(np.array([[0, 2, 0], [0, -9, 0], [0, 0, 1], [0, 0, -4]]))
     assert variance == pytest.approx(1)
     assert points @ points[0] == pytest.approx([1, -1, 0, 0])
 

@@ -1,7 +1,7 @@
 import pytest
 
 from nextpick_training.evaluation.summary import summarise
-from nextpick_training.evaluation.wording import plain_text, verdict
+from nextpick_training.evaluation.wording import describe_verdict, format_summary
 from tests.training.evaluation.made import holdout_of, right_for, trial_of
 
 HOLDOUT = holdout_of({f"u{n}": "a | b" if n < 60 else "| a" for n in range(100)} | {"x": "b"})
@@ -26,7 +26,7 @@ def test_seeds_are_averaged_and_their_spread_has_its_own_interval():
     assert [run["results"]["pipeline"]["hr@10"] for run in summary["seeds"]["runs"]] == [0.4, 0.42]
     assert summary["seeds"]["intervals"]["pipeline"]["hr@10"] == [0.28294, 0.53706]
     assert summary["intervals"]["pipeline"]["hr@10"] == pytest.approx([0.315, 0.505], abs=0.011)
-    assert "95% over seeds" in plain_text(summary)
+    assert "95% over seeds" in format_summary(summary)
 
 
 def test_each_group_has_its_own_users_and_figures():
@@ -58,9 +58,9 @@ def test_a_path_adds_what_the_common_baseline_loses_without_it():
     ],
 )
 def test_the_verdict_says_how_the_pipeline_compares_with_popular(pipeline, popular, words):
-    assert words in verdict(summary_of({"pipeline": pipeline, "popular": popular}))
+    assert words in describe_verdict(summary_of({"pipeline": pipeline, "popular": popular}))
 
 
 def test_the_verdict_warns_of_too_few_users():
     summary = summary_of({"pipeline": 1}, holdout=holdout_of({"ann": "a | b"}))
-    assert verdict(summary).endswith("but a test on 1 user is too small to rely on.")
+    assert describe_verdict(summary).endswith("but a test on 1 user is too small to rely on.")

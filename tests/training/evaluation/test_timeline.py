@@ -7,16 +7,16 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from nextpick.answering.history import History
+from nextpick.answering.history import RecallContext
 from nextpick.config import Settings
 from nextpick.data.arrays import NO_ROWS
 from nextpick.data.events import HOUR, SECOND
-from nextpick.making.material import Material
+from nextpick.making.material import TrainingInput
 from nextpick_training.commands.evaluate import _hold_out
-from nextpick_training.evaluation.replay import Replay
-from nextpick_training.evaluation.splits import leave_one_out
+from nextpick_training.evaluation.replay import TrendReplay
+from nextpick_training.evaluation.splits import leave_one_out_split
 from tests.support import shop
-from tests.support.views import view_of
+from tests.support.views import serving_state_of
 
 TYPES = {
     "buy": {"means": "purchase", "weight": 4},
@@ -46,20 +46,22 @@ def test_a_later_return_takes_nothing_from_a_history_or_from_training(tmp_path):
     holdout = held_out(tmp_path, rows, split="leave-one-out")
     ids = holdout.data.items.ids
     (case,) = holdout.cases
-    assert ids.ids(case.history(holdout.data.events).items) == ["a", "b"]
+    assert ids.ids(case.context(holdout.data.events).items) == ["a", "b"]
     assert ids.ids(case.targets) == ["c"]
-    lessons = Material(holdout.training, holdout.rules).lessons
-    assert lessons.items.ids.ids(lessons.events.items) == ["a", "b"]
+    training_data = TrainingInput(holdout.training_dataset, holdout.rules).training_data
+    assert training_data.items.ids.ids(training_data.events.items) == ["a", "b"]
 
 
 def test_training_for_a_temporal_test_has_the_earlier_dislikes_and_no_later_one(tmp_path):
     rows = [("u", f"i{n}", n, "buy") for n in range(22)]
     rows += [("u", "i0", 5, "boo"), ("u", "i1", 21, "boo")]
     holdout = held_out(tmp_path, rows, split="temporal")
-    lessons = Material(holdout.training, holdout.rules).lessons
-    assert lessons.items.ids.ids(lessons.events.items) == [f"i{n}" for n in range(1, 20)]
+    training_data = TrainingInput(holdout.training_dataset, holdout.rules).training_data
+    assert training_data.items.ids.ids(training_data.events.items) == [
+        f"i{n}" for n in range(1, 20)
+    ]
     for case in holdout.cases:
-        disliked = case.past(holdout.data.events).disliked
+        disliked = case.user_history(holdout.data.events).disliked
         assert holdout.data.items.ids.ids(disliked) == ["i0"]
 
 
@@ -69,8 +71,8 @@ def test_an_item_is_a_target_once_it_is_no_longer_seen(seen_days, targets):
         [("u", "a", 0), ("u", "a", 2 * 86_400), ("v", "b", 0), ("v", "c", 1)]
     )
     rules = Settings(events={"seen_days": seen_days}).rules()
-    split = leave_one_out(everything.events).within(everything, rules)
-    cases = split.cases(everything.events, "hide", 0)
+    split = leave_one_out_split(everything.events).with_timeline(everything, rules)
+    cases = split.sample_cases(everything.events, "hide", 0)
     assert sorted(everything.items.ids.id(case.targets[0]) for case in cases) == targets
 
 
@@ -89,7 +91,7 @@ ROWS = st.lists(
 @given(ROWS, st.integers(0, 31))
 def test_replayed_counts_are_of_people_at_their_latest_time(rows, hours):
     data = dataset_of(rows)
-    view = view_of(data, events=EVENTS)
+    state = serving_state_of(data, events=EVENTS)
     now = hours * HOUR
     latest = {}
     for user, item, seconds, kind in sorted(rows, key=lambda row: row[2]):
@@ -97,27 +99,28 @@ def test_replayed_counts_are_of_people_at_their_latest_time(rows, hours):
             latest[user, item] = seconds * SECOND
     expected = {}
     for (_, item), time in latest.items():
-        expected[item] = expected.get(item, 0) + 0.5 ** ((now - time) / view.half_life)
+        expected[item] = expected.get(item, 0) + 0.5 ** ((now - time) / state.half_life)
 
-    nobody = History(-1, NO_ROWS, np.empty(0, np.int64), fading=0.0)
-    history = Replay(view, data.events, data.events.items).joined(nobody, now)
+    nobody = RecallContext(-1, NO_ROWS, np.empty(0, np.int64), trend_decay=0.0)
+    history = TrendReplay(state, data.events, data.events.items).with_trend(nobody, now)
     counts = {}
     if history.trend is not None:
         items = data.items.ids.ids(history.trend.rows)
-        counts = dict(zip(items, history.trend.counts * history.fading, strict=True))
+        counts = dict(zip(items, history.trend.counts * history.trend_decay, strict=True))
     assert counts == pytest.approx(expected)
 
 
 @given(ROWS)
 def test_a_past_is_the_same_without_the_events_that_follow_it(rows):
     everything = dataset_of(rows)
-    log = Material(everything, RULES).lessons.events
+    log = TrainingInput(everything, RULES).training_data.events
     assume((log.lengths > 1).any())
-    split = leave_one_out(log).within(everything, RULES)
-    for case in split.cases(log, "allow", 0):
-        place = split.timeline.places[case.start]
-        so_far = everything.events.keep(np.arange(len(everything.events)) < place)
-        positives = Material(replace(everything, events=so_far), RULES).lessons.events
+    split = leave_one_out_split(log).with_timeline(everything, RULES)
+    for case in split.sample_cases(log, "allow", 0):
+        place = split.timeline.positive_indices[case.start]
+        so_far = everything.events.filter(np.arange(len(everything.events)) < place)
+        positives = TrainingInput(replace(everything, events=so_far), RULES).training_data.events
         assert (
-            case.history(log).items.tolist() == positives.items[positives.span(case.user)].tolist()
+            case.context(log).items.tolist()
+            == positives.items[positives.user_slice(case.user)].tolist()
         )

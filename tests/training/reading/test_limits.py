@@ -3,15 +3,15 @@ import json
 import pytest
 
 from nextpick.errors import InputError
-from nextpick_training.reading.dialect import LONGEST_HEADER
-from nextpick_training.reading.lines import LONGEST_LINE
-from nextpick_training.reading.source import MOST_COLUMNS
+from nextpick_training.reading.dialect import MAX_HEADER_BYTES
+from nextpick_training.reading.lines import MAX_LINE_BYTES
+from nextpick_training.reading.source import MAX_COLUMNS
 
 EVENTS = "user,item\na,1\n"
 
 
 def test_a_line_may_reach_the_limit_and_not_pass_it(read):
-    line = "b,2,".ljust(LONGEST_LINE, "x")
+    line = "b,2,".ljust(MAX_LINE_BYTES, "x")
     assert read(f"user,item,note\n{line}\n").pairs == [("b", "2")]
     with pytest.raises(InputError, match=r"line 2 is too long.*1,000,000 bytes"):
         read(f"user,item,note\n{line}x\nc,3,\n")
@@ -21,11 +21,11 @@ def test_a_line_may_reach_the_limit_and_not_pass_it(read):
 
 def test_a_header_is_not_cut_short(read):
     with pytest.raises(InputError, match=r"header is too long.*100,000 bytes"):
-        read(f"user,item,{'x' * LONGEST_HEADER},time\na,1,,2024-01-05\n")
+        read(f"user,item,{'x' * MAX_HEADER_BYTES},time\na,1,,2024-01-05\n")
 
 
 def test_too_many_columns_are_refused_in_every_format(read, write, write_parquet):
-    row = dict.fromkeys(["user", "item", *(f"a{n}" for n in range(MOST_COLUMNS - 1))], "1")
+    row = dict.fromkeys(["user", "item", *(f"a{n}" for n in range(MAX_COLUMNS - 1))], "1")
     files = [
         write(f"{','.join(row)}\n{','.join(row.values())}\n"),
         write(json.dumps(row)),

@@ -11,7 +11,7 @@ DATE = DATE_ONLY + NO_ZONE
 
 def flags_of(result):
     events = result.dataset.events
-    return events.extra("flags")[np.argsort(events.items)].tolist()
+    return events.extra_column("flags")[np.argsort(events.items)].tolist()
 
 
 @pytest.mark.parametrize(

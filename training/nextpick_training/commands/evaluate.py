@@ -6,22 +6,22 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from nextpick.cli.options import Common
+from nextpick.cli.options import CommonOptions
 from nextpick.config import Settings, SplitName
 from nextpick.errors import InputError
-from nextpick.making.material import Material
-from nextpick.rules import Seen
+from nextpick.making.material import TrainingInput
+from nextpick.rules import SeenMode
 from nextpick.terminal import note
 from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.splits import split_for_testing
 from nextpick_training.evaluation.summary import summarise
-from nextpick_training.evaluation.trial import Trial, run_trial
-from nextpick_training.evaluation.wording import plain_text
+from nextpick_training.evaluation.trial import SeedRun, run_seed
+from nextpick_training.evaluation.wording import format_summary
 from nextpick_training.reading import read_dataset
 from nextpick_training.report.destination import require_writable
-from nextpick_training.torchrun import leading
+from nextpick_training.torchrun import run_as_leader
 
 SEED_LIMIT = 2**32
 REPORT_PACKAGES = ("jinja2", "matplotlib")
@@ -31,13 +31,13 @@ def evaluate(
     events: Annotated[list[Path], Argument(help="Event files, or a MovieLens folder.")],
     budget: BudgetOptions,
     inputs: InputOptions,
-    common: Common,
+    common: CommonOptions,
     split: Annotated[
         SplitName | None,
         Option(help="How test events are cut.", show_default="temporal, if there are times"),
     ] = None,
     seen: Annotated[
-        Seen | None, Option(help="Whether a user's own items count.", show_default="hide")
+        SeenMode | None, Option(help="Whether a user's own items count.", show_default="hide")
     ] = None,
     seeds: Annotated[
         int, Option(min=1, metavar="N", help="Train N times, each with the next seed.")
@@ -54,11 +54,11 @@ def evaluate(
     require_training_extra(*(REPORT_PACKAGES if report else ()))
     if report:
         require_writable(report, [*events, settings.items, settings.users, common.config])
-    with leading():
+    with run_as_leader():
         holdout = _hold_out(events, settings)
         trials = _run_trials(holdout, settings, seeds, started)
     summary = summarise(holdout, trials)
-    common.show(summary, plain_text(summary))
+    common.print_result(summary, format_summary(summary))
     if report:
         # A plain install has neither of the packages that this imports.
         from nextpick_training.report.page import render_page
@@ -72,11 +72,11 @@ def evaluate(
 def _hold_out(events: list[Path], settings: Settings) -> Holdout:
     everything, reading = read_dataset(events, settings)
     rules = reading.rules(settings)
-    data = Material(everything, rules).lessons
+    data = TrainingInput(everything, rules).training_data
     if not len(data.events):
         raise InputError("No event counts as a positive. Check [events] in the config.")
-    split = split_for_testing(data.events, settings.split).within(everything, rules)
-    cases = split.cases(data.events, settings.seen, settings.seed)
+    split = split_for_testing(data.events, settings.split).with_timeline(everything, rules)
+    cases = split.sample_cases(data.events, settings.seen, settings.seed)
     if not cases:
         raise InputError(
             "There is nothing to test on: no user's held-out events hold an item new to them. "
@@ -85,12 +85,12 @@ def _hold_out(events: list[Path], settings: Settings) -> Holdout:
     return Holdout(data, split, cases, settings.seen, settings.seed, rules)
 
 
-def _run_trials(holdout: Holdout, settings: Settings, seeds: int, started: float) -> list[Trial]:
+def _run_trials(holdout: Holdout, settings: Settings, seeds: int, started: float) -> list[SeedRun]:
     """Reading the input counts against the first seed's minutes, as it does in `train`."""
     trials = []
     for place in range(seeds):
         seeded = settings.model_copy(update={"seed": settings.seed + place})
         if seeds > 1:
             note(f"Seed {seeded.seed} ({place + 1} of {seeds})")
-        trials.append(run_trial(holdout, seeded, time.time() if place else started))
+        trials.append(run_seed(holdout, seeded, time.time() if place else started))
     return trials

@@ -6,17 +6,17 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from nextpick.cli.options import Common
+from nextpick.cli.options import CommonOptions
 from nextpick_training.commands.options import InputOptions
 from nextpick_training.reading import read_dataset
 from nextpick_training.reading.meanings import describe_meanings
 
-MOST_LISTED = 12
+MAX_LISTED = 12
 
 
 def inspect(
     events: Annotated[list[Path], Argument(help="Event files, or a MovieLens folder.")],
-    common: Common,
+    common: CommonOptions,
     inputs: InputOptions,
 ) -> None:
     """Say how the input is understood, without training."""
@@ -24,7 +24,7 @@ def inspect(
     data, report = read_dataset(events, settings)
     summary = report.summary()
     summary["meanings"] = describe_meanings(data.events, report.rules(settings))
-    common.show(summary, _describe(summary))
+    common.print_result(summary, _describe(summary))
 
 
 def _describe(summary: dict[str, Any]) -> str:
@@ -54,7 +54,7 @@ def _types(summary: dict[str, Any]) -> dict[str, str]:
     """A type that is not plain interest is always listed, however rare it is."""
     meanings = summary["meanings"]["types"]
     listed = sorted(summary["types"].items(), key=lambda each: meanings[each[0]] == "interest")
-    shown = MOST_LISTED + sum(means != "interest" for means in meanings.values())
+    shown = MAX_LISTED + sum(means != "interest" for means in meanings.values())
     lines = _counts(dict(listed), summary["events"], shown)
     return {name: f"{line}  {meanings.get(name, 'interest')}" for name, line in lines.items()}
 
@@ -67,7 +67,7 @@ def _meanings(summary: dict[str, Any]) -> dict[str, str]:
     return lines
 
 
-def _counts(counts: Mapping[str, int], total: int, most: int = MOST_LISTED) -> dict[str, str]:
+def _counts(counts: Mapping[str, int], total: int, most: int = MAX_LISTED) -> dict[str, str]:
     listed = list(counts.items())
     if len(listed) > most:
         others = [count for _, count in listed[most - 1 :]]

@@ -9,14 +9,14 @@ from itertools import count
 from nextpick.errors import InputError, NextpickError, StoreUnavailableError
 from nextpick.terminal import note, warn
 
-UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-LONGEST_DAYS = 366
+SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+MAX_INTERVAL_DAYS = 366
 
 
-def seconds_in(interval: str) -> float:
+def parse_interval(interval: str) -> float:
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", interval.strip().lower())
-    seconds = float(found[1]) * UNITS[found[2]] if found else 0
-    if not 1 <= seconds <= LONGEST_DAYS * UNITS["d"]:
+    seconds = float(found[1]) * SECONDS_PER_UNIT[found[2]] if found else 0
+    if not 1 <= seconds <= MAX_INTERVAL_DAYS * SECONDS_PER_UNIT["d"]:
         raise InputError(
             f"--every {interval!r} is not a time from a second to a year. "
             "Write a number with s, m, h or d, such as 30m or 6h."
@@ -24,7 +24,7 @@ def seconds_in(interval: str) -> float:
     return seconds
 
 
-def repeat(run: Callable[[], None], seconds: float) -> None:
+def run_repeatedly(run: Callable[[], None], seconds: float) -> None:
     """Starts are `seconds` apart. Only bad input to the first run ends it."""
     for turn in count():
         due = time.monotonic() + seconds

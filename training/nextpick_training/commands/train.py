@@ -7,30 +7,34 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from nextpick.catalogue.losses import refusal_of
-from nextpick.cli.options import Common
+from nextpick.catalogue.losses import format_loss_refusal
+from nextpick.cli.options import CommonOptions
 from nextpick.cli.tables import text_table
 from nextpick.config import Settings
 from nextpick.errors import InputError, RefusedError
 from nextpick.making.runs import clean_up_alone, exclusive_run
 from nextpick.terminal import note, warn
-from nextpick.versions.overview import served_score
-from nextpick.versions.registry import Registry, State
+from nextpick.versions.overview import served_ndcg
+from nextpick.versions.registry import Pointer, Registry
 from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions, InputOptions
-from nextpick_training.commands.schedule import repeat, seconds_in
-from nextpick_training.gathering.material import gather
-from nextpick_training.gathering.sources import Source, from_files, from_live_version
+from nextpick_training.commands.schedule import parse_interval, run_repeatedly
+from nextpick_training.gathering.material import load_training_input
+from nextpick_training.gathering.sources import (
+    TrainingSource,
+    read_source_from_files,
+    read_source_from_live_version,
+)
 from nextpick_training.gating.items_file import check_items_file, publish_items_file
-from nextpick_training.gating.verdict import scores_in_words
-from nextpick_training.torchrun import leading
+from nextpick_training.gating.verdict import describe_scores
+from nextpick_training.torchrun import run_as_leader
 from nextpick_training.training_run import train_and_publish
 
 
 def train(
     budget: BudgetOptions,
     inputs: InputOptions,
-    common: Common,
+    common: CommonOptions,
     events: Annotated[
         list[Path] | None,
         Argument(
@@ -60,42 +64,48 @@ def train(
     def run() -> None:
         result = train_once(events or [], settings, promote=not no_promote, force=force)
         scores, gate = _scores(result["validation"], settings.seen), result["gate"]
-        common.show(result, f"{scores}\n\n{_outcome(result)}", one_line=bool(settings.every))
+        common.print_result(
+            result, f"{scores}\n\n{_outcome(result)}", one_line=bool(settings.every)
+        )
         if gate is not None:
-            _tell_verdict(result["version"], gate, served_score(result["validation"]))
+            _tell_verdict(result["version"], gate, served_ndcg(result["validation"]))
         if result["items"]["refused"]:
-            raise RefusedError(refusal_of(result["items"]["lost"]))
+            raise RefusedError(format_loss_refusal(result["items"]["lost"]))
 
-    with leading():
+    with run_as_leader():
         if settings.every is None:
             run()
         else:
-            repeat(run, seconds_in(settings.every))
+            run_repeatedly(run, parse_interval(settings.every))
 
 
 def train_once(
     events: list[Path], settings: Settings, promote: bool, force: bool = False
 ) -> dict[str, Any]:
-    registry, began = Registry.of(settings), time.time()
+    registry, began = Registry.from_settings(settings), time.time()
     files = _read_files(events, registry, settings) if events else None
     reading = time.time() - began
     with exclusive_run(settings) as run:
         registry = run.registry
         started = time.time() - reading
-        before = registry.state(exact=True)
-        source = files or from_live_version(registry, settings)
+        before = registry.pointer(fresh=True)
+        source = files or read_source_from_live_version(registry, settings)
         lost = check_items_file(source.item_file, registry, force, promote)
         items_refused = bool(lost) and not force
         if items_refused:
             source = replace(source, item_file=None)
-        material = gather(source, run.store, registry)
-        material.check_scenarios(settings.all_scenarios)
-        manifest = train_and_publish(material, settings, started, not events, force, **source.facts)
-        promoted = promote and not manifest.refused and _promote(manifest.version, registry, before)
+        training_input = load_training_input(source, run.store, registry)
+        training_input.check_scenarios(settings.all_scenarios)
+        manifest = train_and_publish(
+            training_input, settings, started, not events, force, **source.metadata
+        )
+        promoted = (
+            promote and not manifest.is_refused and _promote(manifest.version, registry, before)
+        )
         items_are_live = promoted and source.item_file is not None
-        if promote and manifest.refused and source.item_file is not None:
+        if promote and manifest.is_refused and source.item_file is not None:
             items_are_live = publish_items_file(
-                source.item_file, material.edits, registry, before.catalogue
+                source.item_file, training_input.edits, registry, before.catalogue
             )
     return {
         "version": manifest.version,
@@ -103,23 +113,23 @@ def train_once(
         "seconds": round(time.time() - started, 1),
         "paths": list(manifest.facts["training"]),
         **{name: manifest.facts[name] for name in ("data", "validation")},
-        "matched": material.matched,
+        "matched": training_input.matched_live_events,
         "gate": manifest.facts.get("gate"),
         "items": {"live": items_are_live, "refused": items_refused, "lost": lost},
-        **run.cleaned,
+        **run.cleanup_counts,
     }
 
 
-def _read_files(events: list[Path], registry: Registry, settings: Settings) -> Source:
+def _read_files(events: list[Path], registry: Registry, settings: Settings) -> TrainingSource:
     """Read the files. If they are unusable, clean up all the same, so that erased users go."""
     try:
-        return from_files(events, registry, settings)
+        return read_source_from_files(events, registry, settings)
     except InputError:
         clean_up_alone(settings)
         raise
 
 
-def _promote(version: str, registry: Registry, before: State) -> bool:
+def _promote(version: str, registry: Registry, before: Pointer) -> bool:
     """A rollback, or a catalogue that was restored, during the run stands."""
     promoted = registry.promote(version, before.live, before.catalogue)
     if not promoted:
@@ -137,7 +147,7 @@ def _outcome(result: dict[str, Any]) -> str:
 
 
 def _tell_verdict(version: str, gate: dict[str, Any], own_validation: float | None) -> None:
-    findings = " ".join([*gate["reasons"], scores_in_words(gate, own_validation)])
+    findings = " ".join([*gate["reasons"], describe_scores(gate, own_validation)])
     if gate["verdict"] == "refused":
         raise RefusedError(
             f"The gate refused version {version}, and {gate['against']} stays live. {findings} "
@@ -147,7 +157,7 @@ def _tell_verdict(version: str, gate: dict[str, Any], own_validation: float | No
     if gate["verdict"] == "forced":
         warn(f"Without --force the gate would have refused it. {findings}")
     elif "accepted" in gate:
-        warn(f"{gate['accepted']} {scores_in_words(gate, own_validation)}")
+        warn(f"{gate['accepted']} {describe_scores(gate, own_validation)}")
     else:
         note(f"It passed the gate. {findings}")
 

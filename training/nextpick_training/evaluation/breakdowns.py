@@ -9,13 +9,13 @@ from nextpick_training.evaluation.holdout import HEAD_SHARE, Holdout
 
 TOP_SHARE = 0.05
 
-Groups = dict[str, Bools]
+TargetGroups = dict[str, Bools]
 
 
-def breakdowns(holdout: Holdout) -> dict[str, Groups]:
+def build_breakdowns(holdout: Holdout) -> dict[str, TargetGroups]:
     """Groups without a target are left out."""
-    warm_user = holdout.user_events[holdout.users[holdout.target_cases]] > 0
-    warm_item = holdout.item_events[holdout.targets] > 0
+    warm_user = holdout.user_event_counts[holdout.case_users[holdout.target_cases]] > 0
+    warm_item = holdout.item_event_counts[holdout.targets] > 0
     every = {
         "user_activity": _by_activity(holdout),
         "item_popularity": _by_popularity(holdout),
@@ -28,12 +28,12 @@ def breakdowns(holdout: Holdout) -> dict[str, Groups]:
     }
 
 
-def _by_activity(holdout: Holdout) -> Groups:
+def _by_activity(holdout: Holdout) -> TargetGroups:
     """No training events, then quarters of the other test users, as far as equal counts allow."""
-    of_users = holdout.user_events[np.unique(holdout.users)]
+    of_users = holdout.user_event_counts[np.unique(holdout.case_users)]
     warm = of_users[of_users > 0]
     quartiles = np.quantile(warm if len(warm) else [0], [0.25, 0.5, 0.75, 1], method="lower")
-    events, groups = holdout.user_events[holdout.users[holdout.target_cases]], {}
+    events, groups = holdout.user_event_counts[holdout.case_users[holdout.target_cases]], {}
     for below, most in pairwise(sorted({-1, 0, *map(int, quartiles)})):
         least = int(of_users[of_users > below].min())
         span = f"{least:,} to {most:,}" if least < most else f"{most:,}"
@@ -41,8 +41,8 @@ def _by_activity(holdout: Holdout) -> Groups:
     return groups
 
 
-def _by_popularity(holdout: Holdout) -> Groups:
-    standing = holdout.standing[holdout.targets]
+def _by_popularity(holdout: Holdout) -> TargetGroups:
+    standing = holdout.popularity_quantile[holdout.targets]
     return {
         f"top {TOP_SHARE:.0%}": standing < TOP_SHARE,
         f"next {HEAD_SHARE - TOP_SHARE:.0%}": (standing >= TOP_SHARE) & (standing < HEAD_SHARE),

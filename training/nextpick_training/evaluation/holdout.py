@@ -7,8 +7,8 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Bools, Ints, Rows
 from nextpick.data.dataset import Dataset
-from nextpick.rules import Rules, Seen
-from nextpick_training.evaluation.splits import Case, Split
+from nextpick.rules import SeenMode, SiteRules
+from nextpick_training.evaluation.splits import HeldOutCase, Split
 
 ABLATION_CASES = 3000
 HEAD_SHARE = 0.2
@@ -21,24 +21,24 @@ class Holdout:
 
     data: Dataset
     split: Split
-    cases: list[Case]
-    seen: Seen
+    cases: list[HeldOutCase]
+    seen: SeenMode
     seed: int
-    rules: Rules = field(default_factory=Rules)
+    rules: SiteRules = field(default_factory=SiteRules)
 
     @cached_property
-    def training(self) -> Dataset:
+    def training_dataset(self) -> Dataset:
         """What the models are made from: every event, of any kind, before the test events."""
-        return self.split.timeline_of(self.data).training_part(self.split.learned)
+        return self.split.resolve_timeline(self.data).training_part(self.split.is_training)
 
     @cached_property
-    def users(self) -> Ints:
+    def case_users(self) -> Ints:
         """The user of each case."""
         return np.array([case.user for case in self.cases], np.int64)
 
     @cached_property
     def user_count(self) -> int:
-        return len(np.unique(self.users))
+        return len(np.unique(self.case_users))
 
     @cached_property
     def targets(self) -> Rows:
@@ -51,33 +51,34 @@ class Holdout:
         return np.repeat(np.arange(len(self.cases)), [len(case.targets) for case in self.cases])
 
     @cached_property
-    def user_events(self) -> Ints:
+    def user_event_counts(self) -> Ints:
         """How many training events each user has."""
         log = self.data.events
-        return np.bincount(log.users[self.split.learned], minlength=log.user_count)
+        return np.bincount(log.users[self.split.is_training], minlength=log.user_count)
 
     @cached_property
-    def item_events(self) -> Ints:
+    def item_event_counts(self) -> Ints:
         """How many training events each item has."""
         log = self.data.events
-        return np.bincount(log.items[self.split.learned], minlength=len(self.data.items))
+        return np.bincount(log.items[self.split.is_training], minlength=len(self.data.items))
 
     @cached_property
-    def standing(self) -> Array:
+    def popularity_quantile(self) -> Array:
         """For each item, the share of those with training events that have more than it."""
-        counts = np.sort(self.item_events[self.item_events > 0])
+        counts = np.sort(self.item_event_counts[self.item_event_counts > 0])
         return np.asarray(
-            (len(counts) - np.searchsorted(counts, self.item_events, side="right")) / len(counts)
+            (len(counts) - np.searchsorted(counts, self.item_event_counts, side="right"))
+            / len(counts)
         )
 
     @cached_property
-    def catalogue(self) -> int:
+    def catalogue_size(self) -> int:
         """How many items could be recommended: those with training events or in the items file."""
-        return int(((self.item_events > 0) | self.data.listed_items).sum())
+        return int(((self.item_event_counts > 0) | self.data.listed_items).sum())
 
     @cached_property
-    def ablated(self) -> Bools:
+    def is_ablation_case(self) -> Bools:
         """Which cases the ablations are scored on: all those of a seeded sample of users."""
-        users, counts = np.unique(self.users, return_counts=True)
+        users, counts = np.unique(self.case_users, return_counts=True)
         order = np.random.default_rng(self.seed).permutation(len(users))
-        return np.isin(self.users, users[order][np.cumsum(counts[order]) <= ABLATION_CASES])
+        return np.isin(self.case_users, users[order][np.cumsum(counts[order]) <= ABLATION_CASES])

@@ -11,7 +11,9 @@ HR, NDCG = f"hr@{K}", f"ndcg@{K}"
 COVERAGE, NOVELTY, LONG_TAIL = f"coverage@{K}", f"novelty@{K}", f"long_tail@{K}"
 
 
-def accuracy(holdout: Holdout, lists: Rows, wanted: Bools | None = None) -> dict[str, Array]:
+def accuracy_by_user(
+    holdout: Holdout, lists: Rows, wanted: Bools | None = None
+) -> dict[str, Array]:
     """Only the targets that `wanted` marks count, and only the cases and users that have one."""
     marked = slice(None) if wanted is None else wanted
     owners, targets = holdout.target_cases[marked], holdout.targets[marked]
@@ -19,38 +21,40 @@ def accuracy(holdout: Holdout, lists: Rows, wanted: Bools | None = None) -> dict
     found, ranks = np.nonzero(lists[owners] == targets[:, None])
     hits = np.zeros((len(cases), K), bool)
     hits[places[found], ranks] = True
-    return _by_user(holdout.users[cases], list_metrics(hits, counts))
+    return _by_user(holdout.case_users[cases], list_metrics(hits, counts))
 
 
-def variety(holdout: Holdout, lists: Rows) -> dict[str, Array]:
+def novelty_by_user(holdout: Holdout, lists: Rows) -> dict[str, Array]:
     """Adding one to each count gives an item without events a finite self-information."""
-    events = holdout.item_events
-    bits = -np.log2((events + 1) / (events.sum() + holdout.catalogue))
+    events = holdout.item_event_counts
+    bits = -np.log2((events + 1) / (events.sum() + holdout.catalogue_size))
     listed = lists != NO_ITEM
-    of_items = {NOVELTY: bits, LONG_TAIL: holdout.standing >= HEAD_SHARE}
+    of_items = {NOVELTY: bits, LONG_TAIL: holdout.popularity_quantile >= HEAD_SHARE}
     of_lists = {
-        metric: ratio((values[lists] * listed).sum(axis=1), listed.sum(axis=1))
+        metric: divide_or_nan((values[lists] * listed).sum(axis=1), listed.sum(axis=1))
         for metric, values in of_items.items()
     }
-    return _by_user(holdout.users, of_lists)
+    return _by_user(holdout.case_users, of_lists)
 
 
-def coverage(holdout: Holdout, lists: Rows) -> float:
-    return len(np.unique(lists[lists != NO_ITEM])) / holdout.catalogue
+def catalogue_coverage(holdout: Holdout, lists: Rows) -> float:
+    return len(np.unique(lists[lists != NO_ITEM])) / holdout.catalogue_size
 
 
-def ratio(totals: Array, counts: Array) -> Array:
+def divide_or_nan(totals: Array, counts: Array) -> Array:
     return np.asarray(totals / np.where(counts > 0, counts, np.nan))
 
 
-def mean_of_known(values: Array) -> Array:
+def mean_ignoring_nan(values: Array) -> Array:
     """Unlike `np.nanmean`, it does not warn when nothing is known."""
-    return ratio(np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0))
+    return divide_or_nan(np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0))
 
 
 def _by_user(users: Ints, of_cases: dict[str, Array]) -> dict[str, Array]:
     _, user = np.unique(users, return_inverse=True)
     return {
-        metric: ratio(np.bincount(user, np.nan_to_num(each)), np.bincount(user, ~np.isnan(each)))
+        metric: divide_or_nan(
+            np.bincount(user, np.nan_to_num(each)), np.bincount(user, ~np.isnan(each))
+        )
         for metric, each in of_cases.items()
     }

@@ -6,8 +6,8 @@ from typing import cast
 import numpy as np
 
 from nextpick.answering.batch import Batch
-from nextpick.answering.history import History
-from nextpick.answering.view import View
+from nextpick.answering.history import RecallContext
+from nextpick.answering.view import ServingState
 from nextpick.paths.base import Candidates, RecallPath
 
 
@@ -27,19 +27,19 @@ class CachedPath:
         return found
 
 
-def with_cached_paths(view: View) -> View:
+def with_cached_paths(state: ServingState) -> ServingState:
     """A view for one batch of plain requests. It keeps all that its paths find."""
-    paths = {name: cast(RecallPath, CachedPath(path)) for name, path in view.version.paths.items()}
-    return replace(view, version=replace(view.version, paths=paths))
+    paths = {name: cast(RecallPath, CachedPath(path)) for name, path in state.version.paths.items()}
+    return replace(state, version=replace(state.version, paths=paths))
 
 
 def _are_same(one: Batch, other: Batch) -> bool:
     if len(one) != len(other) or one.bitmaps.tobytes() != other.bitmaps.tobytes():
         return False
-    return all(map(_is_same, one.histories, other.histories))
+    return all(map(_is_same, one.contexts, other.contexts))
 
 
-def _is_same(one: History, other: History) -> bool:
+def _is_same(one: RecallContext, other: RecallContext) -> bool:
     """Whether they are of one case. Each request may have a copy with unknown items blanked."""
     return one is other or (
         one.times is other.times

@@ -6,29 +6,29 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nextpick.answering.batch import Batch
-from nextpick.answering.gate import Gate
-from nextpick.answering.history import History
-from nextpick.answering.past import Past
+from nextpick.answering.gate import ItemMask
+from nextpick.answering.history import RecallContext
+from nextpick.answering.past import UserHistory
 from nextpick.config import SplitName
 from nextpick.data.arrays import NO_ROWS, Array, Bools, Ints, Rows
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
 from nextpick.errors import InputError
-from nextpick.rules import SEEN_MODES, Rules, Seen
-from nextpick_training.evaluation.timeline import Timeline
-from nextpick_training.learning.meetings import first_meetings
+from nextpick.rules import SEEN_MODES, SeenMode, SiteRules
+from nextpick_training.evaluation.timeline import EventTimeline
+from nextpick_training.learning.meetings import first_interactions
 
 TRAINING_SHARE = 0.9
-LEAST_TRAINING_SHARE = 0.5
-BASKETS_PER_USER = 20
-SAMPLED_TRAINING_SHARE, SAMPLED_RIVALS = 0.8, 99
-MOST_VALIDATION_CASES = 30_000
-LEAST_CASES = 30
+MIN_TRAINING_SHARE = 0.5
+MAX_BASKETS_PER_USER = 20
+SAMPLED_TRAINING_SHARE, SAMPLED_NEGATIVES = 0.8, 99
+MAX_VALIDATION_CASES = 30_000
+MIN_VALIDATION_CASES = 30
 """With fewer validation cases a choice would be chance, and the defaults stand."""
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class HeldOutCase:
     """One question: given the user's events before `start`, which items come next?"""
 
     user: int
@@ -36,107 +36,125 @@ class Case:
     targets: Rows
     candidates: Rows | None = None
     """The only items that may be listed, under the sampled protocol."""
-    timeline: Timeline | None = field(default=None, repr=False)
+    timeline: EventTimeline | None = field(default=None, repr=False)
     """That of its split."""
 
-    def gate(self, items: int, past: Past, seen: Seen) -> Gate:
+    def build_mask(self, items: int, user_history: UserHistory, seen: SeenMode) -> ItemMask:
         if self.candidates is not None:
-            return Gate.only(items, self.candidates)
-        return Gate.all_but(items, kept_out(past, seen))
+            return ItemMask.from_rows(items, self.candidates)
+        return ItemMask.all_except(items, excluded_items(user_history, seen))
 
-    def history(self, log: EventLog) -> History:
-        return self.past(log).history
+    def context(self, log: EventLog) -> RecallContext:
+        return self.user_history(log).context
 
-    def past(self, log: EventLog) -> Past:
+    def user_history(self, log: EventLog) -> UserHistory:
         if self.timeline is not None:
-            return self.timeline.past(self.start)
+            return self.timeline.user_history(self.start)
         before = slice(int(log.offsets[self.user]), self.start)
         weights = log.weights[before] if "weights" in log.extras else None
-        history = History(self.user, log.items[before], log.times[before], weights)
-        return Past(history, history.items, NO_ROWS)
+        history = RecallContext(self.user, log.items[before], log.times[before], weights)
+        return UserHistory(history, history.items, NO_ROWS)
 
 
-def batch_of(cases: Sequence[Case], pasts: Sequence[Past], items: int, seen: Seen) -> Batch:
-    gates = [case.gate(items, past, seen) for case, past in zip(cases, pasts, strict=True)]
-    return Batch([past.history for past in pasts], gates)
+def build_case_batch(
+    cases: Sequence[HeldOutCase], user_histories: Sequence[UserHistory], items: int, seen: SeenMode
+) -> Batch:
+    masks = [
+        case.build_mask(items, user_history, seen)
+        for case, user_history in zip(cases, user_histories, strict=True)
+    ]
+    return Batch([user_history.context for user_history in user_histories], masks)
 
 
-def kept_out(past: Past, seen: Seen) -> Rows:
+def excluded_items(user_history: UserHistory, seen: SeenMode) -> Rows:
     """The items that a user's own events keep out of their list."""
-    return np.concatenate((past.seen, past.disliked)) if seen == "hide" else past.disliked
+    return (
+        np.concatenate((user_history.seen, user_history.disliked))
+        if seen == "hide"
+        else user_history.disliked
+    )
 
 
 @dataclass(frozen=True)
 class Split:
     name: str
-    learned: Bools
+    is_training: Bools
     """For each event, whether it is in the training part."""
     baskets: Ints
     """[baskets, 2]: where each run of held-out events that is predicted at once starts and ends."""
-    timeline: Timeline | None = None
+    timeline: EventTimeline | None = None
     """Without one, the log holds every event, and each is a positive that stays seen."""
 
-    def within(self, data: Dataset, rules: Rules) -> "Split":
+    def with_timeline(self, data: Dataset, rules: SiteRules) -> "Split":
         """This split of the positives, joined with all the events of `data` and their meaning."""
-        return replace(self, timeline=Timeline(data, rules, by_time=self.name == "temporal"))
+        return replace(self, timeline=EventTimeline(data, rules, by_time=self.name == "temporal"))
 
-    def timeline_of(self, data: Dataset) -> Timeline:
+    def resolve_timeline(self, data: Dataset) -> EventTimeline:
         """Its own timeline, or else that of the data that it was cut from."""
-        return self.timeline or Timeline(data, Rules(), by_time=self.name == "temporal")
+        return self.timeline or EventTimeline(data, SiteRules(), by_time=self.name == "temporal")
 
     @property
-    def forgets(self) -> bool:
+    def seen_expires(self) -> bool:
         """Whether an item in a history can stop counting as seen."""
-        return self.timeline is not None and self.timeline.forgets
+        return self.timeline is not None and self.timeline.seen_expires
 
-    def cases(self, log: EventLog, seen: Seen, seed: int, most: int | None = None) -> list[Case]:
+    def sample_cases(
+        self, log: EventLog, seen: SeenMode, seed: int, most: int | None = None
+    ) -> list[HeldOutCase]:
         """In a seeded random order, with only a sample of a heavy user's baskets.
 
         An item that the user's earlier events would keep out of the list is no target.
         """
         wanted = np.ones(len(log), bool)
-        if seen == "hide" and not self.forgets:
-            wanted = first_meetings(log)
+        if seen == "hide" and not self.seen_expires:
+            wanted = first_interactions(log)
         taken = np.zeros(log.user_count, np.int64)
-        cases: list[Case] = []
+        cases: list[HeldOutCase] = []
         for start, end in np.random.default_rng(seed).permutation(self.baskets):
             if len(cases) == most:
                 break
             user = int(log.users[start])
-            if taken[user] == BASKETS_PER_USER or not wanted[start:end].any():
+            if taken[user] == MAX_BASKETS_PER_USER or not wanted[start:end].any():
                 continue
             targets = np.unique(log.items[start:end][wanted[start:end]])
-            if self.timeline is not None and not self.timeline.is_first[start:end].all():
-                blocked = kept_out(self.timeline.past(start), seen)
+            if (
+                self.timeline is not None
+                and not self.timeline.is_first_interaction[start:end].all()
+            ):
+                blocked = excluded_items(self.timeline.user_history(start), seen)
                 targets = targets[~np.isin(targets, blocked)] if len(blocked) else targets
             if len(targets):
                 taken[user] += 1
-                cases.append(Case(user, int(start), targets, timeline=self.timeline))
-        return _with_rivals(cases, log, self.learned, seed) if self.name == "sampled" else cases
+                cases.append(HeldOutCase(user, int(start), targets, timeline=self.timeline))
+        return _with_rivals(cases, log, self.is_training, seed) if self.name == "sampled" else cases
 
 
-def _with_rivals(cases: list[Case], log: EventLog, learned: Bools, seed: int) -> list[Case]:
+def _with_rivals(
+    cases: list[HeldOutCase], log: EventLog, learned: Bools, seed: int
+) -> list[HeldOutCase]:
     """Rivals are items seen in training that the user never touched."""
     rng, trained = np.random.default_rng(seed), np.unique(log.items[learned])
     sampled = []
     for case in cases:
-        own = log.items[log.span(case.user)]
-        drawn = rng.choice(trained, min(SAMPLED_RIVALS + len(own), len(trained)), replace=False)
-        rivals = drawn[~np.isin(drawn, own)][:SAMPLED_RIVALS]
+        own = log.items[log.user_slice(case.user)]
+        drawn = rng.choice(trained, min(SAMPLED_NEGATIVES + len(own), len(trained)), replace=False)
+        rivals = drawn[~np.isin(drawn, own)][:SAMPLED_NEGATIVES]
         sampled.append(replace(case, candidates=np.concatenate((case.targets, rivals))))
     return sampled
 
 
-def validation_cases(log: EventLog, split: Split, main: Seen, seed: int) -> dict[Seen, list[Case]]:
+def sample_validation_cases(
+    log: EventLog, split: Split, main: SeenMode, seed: int
+) -> dict[SeenMode, list[HeldOutCase]]:
     """The cases with a history. Where nobody comes back to an item, only `main` has any."""
-    drawn = {seen: split.cases(log, seen, seed, MOST_VALIDATION_CASES) for seen in SEEN_MODES}
+    drawn = {seen: split.sample_cases(log, seen, seed, MAX_VALIDATION_CASES) for seen in SEEN_MODES}
     cases = {seen: [c for c in each if log.positions[c.start] > 0] for seen, each in drawn.items()}
-    met_before = np.append(0, np.cumsum(~first_meetings(log)))
+    met_before = np.append(0, np.cumsum(~first_interactions(log)))
     returns = (met_before[split.baskets[:, 1]] > met_before[split.baskets[:, 0]]).sum()
-    return cases if returns >= LEAST_CASES else {main: cases[main]}
+    return cases if returns >= MIN_VALIDATION_CASES else {main: cases[main]}
 
 
-def case_weights(cases: list[Case]) -> Array:
+def case_weights(cases: list[HeldOutCase]) -> Array:
     """Weights that average within each user first, then over users."""
     _, user, counts = np.unique(
         [case.user for case in cases], return_inverse=True, return_counts=True
@@ -150,7 +168,7 @@ def has_sequences(log: EventLog, mask: Bools) -> bool:
     return bool(((users[1:] == users[:-1]) & (items[1:] != items[:-1])).any())
 
 
-def leave_one_out(log: EventLog, keep: int = 1) -> Split:
+def leave_one_out_split(log: EventLog, keep: int = 1) -> Split:
     """Hold out the last event of each user who still has `keep` without it."""
     last = log.offsets[1:][log.lengths > keep] - 1
     learned = np.ones(len(log), bool)
@@ -158,7 +176,7 @@ def leave_one_out(log: EventLog, keep: int = 1) -> Split:
     return Split("leave-one-out", learned, np.column_stack((last, last + 1)))
 
 
-def temporal(log: EventLog) -> Split:
+def temporal_split(log: EventLog) -> Split:
     """Hold out everything after one moment. A user's events at one time stay together."""
     if not log.has_times:
         raise InputError(
@@ -168,7 +186,7 @@ def temporal(log: EventLog) -> Split:
     times, time_rows = np.unique(log.times, return_inverse=True)
     counts = np.bincount(time_rows, _capped_event_weights(log))
     shares = np.cumsum(counts)[:-1] / counts.sum()
-    if not (shares >= LEAST_TRAINING_SHARE).any():
+    if not (shares >= MIN_TRAINING_SHARE).any():
         raise InputError(
             "Most events share the latest time, so there is no moment at which to cut them. "
             "Use --split leave-one-out."
@@ -189,12 +207,12 @@ def _capped_event_weights(log: EventLog) -> Array:
 def _predictable_baskets(log: EventLog, split: Split) -> int:
     """How many have a history before them and a new item in them, counting as `cases` samples."""
     starts, ends = split.baskets.T
-    new_before = np.append(0, np.cumsum(first_meetings(log)))
+    new_before = np.append(0, np.cumsum(first_interactions(log)))
     predictable = (log.positions[starts] > 0) & (new_before[ends] > new_before[starts])
-    return int(np.bincount(log.users[starts[predictable]]).clip(max=BASKETS_PER_USER).sum())
+    return int(np.bincount(log.users[starts[predictable]]).clip(max=MAX_BASKETS_PER_USER).sum())
 
 
-def sampled(log: EventLog) -> Split:
+def sampled_split(log: EventLog) -> Split:
     """Hold out the end of each history, and predict its first item that was seen in training."""
     kept = (log.lengths * SAMPLED_TRAINING_SHARE).round(6).astype(np.int64)
     learned = log.positions < kept[log.users]
@@ -208,25 +226,25 @@ def sampled(log: EventLog) -> Split:
 def split_for_testing(log: EventLog, name: SplitName | None) -> Split:
     name = name or ("temporal" if log.has_times else "leave-one-out")
     if name == "leave-one-out":
-        return leave_one_out(log)
-    return sampled(log) if name == "sampled" else temporal(log)
+        return leave_one_out_split(log)
+    return sampled_split(log) if name == "sampled" else temporal_split(log)
 
 
 def validation_split(log: EventLog, name: SplitName | None) -> Split:
     """Unless told, by time where that leaves something to learn and enough to predict."""
-    if name == "sampled" and has_sequences(log, (split := sampled(log)).learned):
+    if name == "sampled" and has_sequences(log, (split := sampled_split(log)).is_training):
         return split
     if name in (None, "temporal"):
         try:
-            split = temporal(log)
+            split = temporal_split(log)
         except InputError:
             if name == "temporal":
                 raise
         else:
-            enough = name == "temporal" or _predictable_baskets(log, split) >= LEAST_CASES
-            if enough and has_sequences(log, split.learned):
+            enough = name == "temporal" or _predictable_baskets(log, split) >= MIN_VALIDATION_CASES
+            if enough and has_sequences(log, split.is_training):
                 return split
-    split = leave_one_out(log, keep=2)
-    if has_sequences(log, split.learned):
+    split = leave_one_out_split(log, keep=2)
+    if has_sequences(log, split.is_training):
         return split
     return Split("none", np.ones(len(log), bool), np.empty((0, 2), np.int64))

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nextpick.answering.ordering import Ordering
-from nextpick.answering.view import View
+from nextpick.answering.ordering import RankingPipeline
+from nextpick.answering.view import ServingState
 from nextpick.config import Settings
 from nextpick.data.arrays import Floats, Rows
-from nextpick.making.material import Material
+from nextpick.making.material import TrainingInput
 from nextpick.making.stages import run_stages
 from nextpick.making.workspace import Workspace
 from nextpick.paths.vectors import VectorPath
@@ -18,41 +18,43 @@ from nextpick.temporary import temporary_folder
 from nextpick.terminal import note
 from nextpick.versions.version import Version
 from nextpick_training.evaluation.holdout import Holdout
-from nextpick_training.evaluation.scoring import Scorer
-from nextpick_training.training_run import make_draft
+from nextpick_training.evaluation.scoring import VersionScorer
+from nextpick_training.training_run import train_draft
 
-MAPPED_ITEMS = 1000
+ITEM_MAP_SIZE = 1000
 
 
 @dataclass(frozen=True)
-class Trial:
+class SeedRun:
     seed: int
     lists: dict[str, Rows]
-    """As `Scorer.all_lists` gives them."""
+    """As `VersionScorer.all_lists` gives them."""
     facts: dict[str, Any]
-    mapped: Rows
+    map_items: Rows
     """A sample of the items with training events, as rows of the data."""
     vectors: dict[str, Floats]
     """The vectors of those items, from each path that has any."""
 
 
-def run_trial(holdout: Holdout, settings: Settings, started: float) -> Trial:
+def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
     data, split = holdout.data, holdout.split
     with temporary_folder() as folder:
         workspace = Workspace(folder)
-        material = Material(holdout.training, holdout.rules)
-        make_draft(workspace, material, settings, started)
+        training_input = TrainingInput(holdout.training_dataset, holdout.rules)
+        train_draft(workspace, training_input, settings, started)
         note("Leaving out each path in turn")
         run_stages(workspace, "ablate")
-        ablations = {each.name: Ordering.load(each) for each in workspace.ablations.iterdir()}
+        ablations = {
+            each.name: RankingPipeline.load(each) for each in workspace.ablations.iterdir()
+        }
 
         note(f"Scoring {holdout.user_count:,} users")
-        facts, version = workspace.facts(), Version.open(workspace.draft.root)
+        facts, version = workspace.read_metadata(), Version.open(workspace.draft.root)
         scorer, began = (
-            Scorer(View.of(version, settings), data, split, holdout.seen),
+            VersionScorer(ServingState.from_version(version, settings), data, split, holdout.seen),
             time.monotonic(),
         )
-        lists = scorer.all_lists(holdout.cases, ablations, holdout.ablated)
+        lists = scorer.recommend_all_variants(holdout.cases, ablations, holdout.is_ablation_case)
         facts["seconds"]["score"] = round(time.monotonic() - began, 1)
         mapped = _items_to_map(holdout)
         vectors = {
@@ -60,11 +62,11 @@ def run_trial(holdout: Holdout, settings: Settings, started: float) -> Trial:
             for name, path in version.paths.items()
             if isinstance(path, VectorPath)
         }
-    return Trial(settings.seed, lists, facts, mapped, vectors)
+    return SeedRun(settings.seed, lists, facts, mapped, vectors)
 
 
 def _items_to_map(holdout: Holdout) -> Rows:
     """Drawn by their events, as the vector of an item that was met once is mostly noise."""
-    counts, rng = holdout.item_events, np.random.default_rng(holdout.seed)
-    size = min(MAPPED_ITEMS, int(np.count_nonzero(counts)))
+    counts, rng = holdout.item_event_counts, np.random.default_rng(holdout.seed)
+    size = min(ITEM_MAP_SIZE, int(np.count_nonzero(counts)))
     return rng.choice(len(counts), size, replace=False, p=counts / counts.sum()).astype(np.int32)

@@ -11,20 +11,20 @@ import numpy as np
 from nextpick.data.arrays import Array
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import (
-    BLANKS,
     MATCHED,
+    MISSING_VALUES,
     NO_KEY,
     NO_TIME,
     NO_TYPE,
     NO_ZONE,
     EventLog,
-    latest_plausible,
+    max_plausible_time,
 )
 from nextpick.data.ids import UNKNOWN, stable_hash
 from nextpick.stores.base import Event
-from nextpick.users.ledger import Ledger
-from nextpick.users.matching import copies_among, match_live, places_of
-from nextpick.users.meaning import Meaning
+from nextpick.users.ledger import IdentityLog
+from nextpick.users.matching import find_merge_duplicates, match_live_events, user_event_indices
+from nextpick.users.meaning import EventMeanings
 from nextpick_training.gathering.local_times import (
     MAX_ZONE_OFFSET,
     LocalTimeMatcher,
@@ -33,17 +33,17 @@ from nextpick_training.gathering.local_times import (
 
 
 @dataclass(frozen=True)
-class Joined:
+class JoinedEvents:
     """Only users and items with events have an ID here."""
 
     user_ids: list[str]
     item_ids: list[str]
     events: EventLog
-    matched: int
+    matched_count: int
     """How many of the archived events were found among the exported rows."""
 
 
-class Numbering(dict[str, int]):
+class IdNumbering(dict[str, int]):
     """Gives a new name the next number."""
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -54,20 +54,20 @@ class Numbering(dict[str, int]):
         return self[name]
 
 
-def join(
+def join_events(
     data: Dataset,
     position: int | None,
-    ledger: Ledger,
+    identity_log: IdentityLog,
     names: Mapping[int, str],
     archived: Iterable[tuple[str, Sequence[Event]]],
-    meaning: Meaning,
+    meanings: EventMeanings,
     now: int,
-) -> Joined:
+) -> JoinedEvents:
     """A snapshot reflects the moves up to its `position`. A file has none: its rows go by time."""
-    users, items = Numbering(data.users.ids), Numbering(data.items.ids)
-    owners = _owners(data, position, ledger, names, users)
-    kept, types = owners != UNKNOWN, Numbering(data.events.type_names)
-    extras = {name: data.events.extra(name, kept) for name in BLANKS}
+    users, items = IdNumbering(data.users.ids), IdNumbering(data.items.ids)
+    owners = _owners(data, position, identity_log, names, users)
+    kept, types = owners != UNKNOWN, IdNumbering(data.events.type_names)
+    extras = {name: data.events.extra_column(name, kept) for name in MISSING_VALUES}
     log = EventLog.from_rows(
         owners[kept], data.events.items[kept], data.events.times[kept], extras, tuple(types)
     )
@@ -75,11 +75,11 @@ def join(
     columns |= log.extras
     added: dict[str, array[Any]] = {name: array(each.dtype.char) for name, each in columns.items()}
     matched = 0
-    local_times = LocalTimeMatcher(log, meaning)
+    local_times = LocalTimeMatcher(log, meanings)
     for user, events in archived:
         rows = [items[event.item] for event in events]
-        own_places = places_of(log, [users[user]])
-        places = match_live(log, own_places, events, rows, meaning)
+        own_places = user_event_indices(log, [users[user]])
+        places = match_live_events(log, own_places, events, rows, meanings)
         unmatched = []
         for event, row, place in zip(events, rows, places, strict=True):
             if place is None:
@@ -104,34 +104,38 @@ def join(
 
 
 def _owners(
-    data: Dataset, position: int | None, ledger: Ledger, names: Mapping[int, str], users: Numbering
+    data: Dataset,
+    position: int | None,
+    identity_log: IdentityLog,
+    names: Mapping[int, str],
+    users: IdNumbering,
 ) -> Array:
     """Each event's user now, or UNKNOWN if it has been erased or a merge has doubled it."""
     log, owners = data.events, data.events.users.copy()
     inherited: defaultdict[int, list[int]] = defaultdict(list)
-    for user in ledger.moves:
-        span = log.span(data.users.ids.row_of_hash(user))
-        rows = zip(log.times[span].tolist(), log.extra("flags", span).tolist(), strict=True)
+    for user in identity_log.changes_by_user:
+        span = log.user_slice(data.users.ids.row_of_hash(user))
+        rows = zip(log.times[span].tolist(), log.extra_column("flags", span).tolist(), strict=True)
         for at, (time, flags) in enumerate(rows, span.start):
             if position is None:
-                heir = _owner_of_row(ledger, user, time, flags)
+                heir = _owner_of_row(identity_log, user, time, flags)
             else:
-                heir = ledger.trace(user, position)[0]
+                heir = identity_log.resolve_user(user, position)[0]
             if heir != user:
                 owners[at] = users[names[heir]] if heir is not None and heir in names else UNKNOWN
                 inherited[int(owners[at])].append(at)
     for row, gained in inherited.items():
-        own = places_of(log, [row])
+        own = user_event_indices(log, [row])
         places = np.append(own[owners[own] == row], gained)
-        owners[places[copies_among(log, places)]] = UNKNOWN
+        owners[places[find_merge_duplicates(log, places)]] = UNKNOWN
     return owners
 
 
-def _owner_of_row(ledger: Ledger, user: int, time: int, flags: int) -> int | None:
+def _owner_of_row(identity_log: IdentityLog, user: int, time: int, flags: int) -> int | None:
     """A time without a zone may be local, so the row is erased if it is in any zone."""
-    if flags & NO_ZONE and ledger.owner_of_row(user, time - MAX_ZONE_OFFSET) is None:
+    if flags & NO_ZONE and identity_log.resolve_exported_user(user, time - MAX_ZONE_OFFSET) is None:
         return None
-    return ledger.owner_of_row(user, time)
+    return identity_log.resolve_exported_user(user, time)
 
 
 def _note_match(log: EventLog, place: int, live: Mapping[str, float]) -> None:
@@ -148,13 +152,13 @@ def _note_match(log: EventLog, place: int, live: Mapping[str, float]) -> None:
 
 
 def _row(
-    event: Event, users: Numbering, items: Numbering, types: Numbering, now: int
+    event: Event, users: IdNumbering, items: IdNumbering, types: IdNumbering, now: int
 ) -> dict[str, float]:
     """An event that a wrong clock has dated far ahead counts as having no time."""
     return {
         "users": users[event.user],
         "items": items[event.item],
-        "times": event.time if event.time <= latest_plausible(now) else NO_TIME,
+        "times": event.time if event.time <= max_plausible_time(now) else NO_TIME,
         "types": NO_TYPE if event.type is None else types[event.type],
         "keys": stable_hash(event.id),
         "values": np.nan if event.value is None else event.value,
@@ -170,15 +174,15 @@ def _compacted(
     item_ids: list[str],
     types: tuple[str, ...],
     matched: int,
-) -> Joined:
+) -> JoinedEvents:
     used_users, users = np.unique(columns["users"], return_inverse=True)
     used_items, items = np.unique(columns["items"], return_inverse=True)
     extras = {
         name: columns[name]
-        for name, blank in BLANKS.items()
+        for name, blank in MISSING_VALUES.items()
         if not np.array_equal(columns[name], np.broadcast_to(blank, len(users)), equal_nan=True)
     }
-    return Joined(
+    return JoinedEvents(
         [user_ids[row] for row in used_users.tolist()],
         [item_ids[row] for row in used_items.tolist()],
         EventLog.from_rows(users, items, columns["times"], extras, types),

@@ -13,8 +13,8 @@ import numpy as np
 from nextpick.data.arrays import Ints
 from nextpick.data.events import DATE_ONLY, HOUR, NO_KEY, NO_ZONE, SECOND, EventLog
 from nextpick.stores.base import Event
-from nextpick.users.matching import TOLERANCE, match_live
-from nextpick.users.meaning import Meaning
+from nextpick.users.matching import MATCH_TIME_TOLERANCE, match_live_events
+from nextpick.users.meaning import EventMeanings
 
 MAX_ZONE_OFFSET = 14 * HOUR
 OFFSET_STEP = HOUR // 4
@@ -36,9 +36,9 @@ class UnmatchedEvent(NamedTuple):
 class LocalTimeMatcher:
     """Collects users' unmatched events, and then matches them at the export's offsets."""
 
-    def __init__(self, log: EventLog, meaning: Meaning) -> None:
+    def __init__(self, log: EventLog, meanings: EventMeanings) -> None:
         self._log = log
-        self._meaning = meaning
+        self._meaning = meanings
         self._waiting: list[tuple[Ints, list[UnmatchedEvent]]] = []
         self._users_by_offset: Counter[int] = Counter()
 
@@ -55,7 +55,7 @@ class LocalTimeMatcher:
         offsets: set[int] = set()
         for candidate in unmatched:
             gaps = times[items == candidate.item_row] - candidate.event.time
-            gaps = gaps[np.abs(gaps) <= MAX_ZONE_OFFSET + TOLERANCE]
+            gaps = gaps[np.abs(gaps) <= MAX_ZONE_OFFSET + MATCH_TIME_TOLERANCE]
             if len(gaps):
                 in_reach.append(candidate)
                 nearest = np.rint(gaps / OFFSET_STEP).astype(np.int64) * OFFSET_STEP
@@ -73,7 +73,7 @@ class LocalTimeMatcher:
                     break
                 shifted = [each.event._replace(time=each.event.time + offset) for each in unmatched]
                 item_rows = [each.item_row for each in unmatched]
-                found = match_live(self._log, places, shifted, item_rows, self._meaning)
+                found = match_live_events(self._log, places, shifted, item_rows, self._meaning)
                 pairs = list(zip(unmatched, found, strict=True))
                 yield from ((each, place) for each, place in pairs if place is not None)
                 unmatched = [each for each, place in pairs if place is None]

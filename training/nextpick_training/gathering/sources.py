@@ -8,69 +8,78 @@ from typing import Any
 import numpy as np
 
 from nextpick.config import Settings
-from nextpick.data.attributes import Kind, Table
+from nextpick.data.attributes import AttributeKind, AttributeTable
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
 from nextpick.errors import InputError
-from nextpick.rules import Rules
+from nextpick.rules import SiteRules
 from nextpick.users.ratings import with_rating_scale
-from nextpick.versions.layout import Layout
-from nextpick.versions.origin import Origin
+from nextpick.versions.layout import VersionLayout
+from nextpick.versions.origin import Watermark
 from nextpick.versions.registry import Registry
 from nextpick_training.reading import read_dataset, read_table
 
-INHERITED_FACTS = ("columns", "demo")
+INHERITED_METADATA_KEYS = ("columns", "demo")
 
 
 @dataclass(frozen=True)
-class Source:
+class TrainingSource:
     data: Dataset
-    item_file: Table | None
-    rules: Rules
-    stand_in: str | None = None
-    origin: Origin | None = None
+    item_file: AttributeTable | None
+    rules: SiteRules
+    guest_prefix: str | None = None
+    watermark: Watermark | None = None
     """How much of the store the data holds, if it is a version's snapshot."""
-    facts: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
-def from_files(paths: Sequence[Path], registry: Registry, settings: Settings) -> Source:
+def read_source_from_files(
+    paths: Sequence[Path], registry: Registry, settings: Settings
+) -> TrainingSource:
     data, report = read_dataset(paths, settings, _firm_kinds(registry))
     facts = {"columns": report.columns, "from_files": True}
-    return Source(data, report.item_file, report.rules(settings), report.stand_in, facts=facts)
+    return TrainingSource(
+        data, report.item_file, report.rules(settings), report.guest_prefix, metadata=facts
+    )
 
 
-def from_live_version(registry: Registry, settings: Settings) -> Source:
+def read_source_from_live_version(registry: Registry, settings: Settings) -> TrainingSource:
     source = (
         _nothing(settings)
-        if (live := registry.live()) is None
+        if (live := registry.live_version()) is None
         else _snapshot(registry, live, settings)
     )
-    columns, data = source.facts.get("columns", {}), source.data
+    columns, data = source.metadata.get("columns", {}), source.data
     if settings.users is not None:
         file = read_table(settings.users, "user", settings, columns)
         owners = data.users.ids.ids(np.arange(data.events.user_count))
         data = replace(data, users=Dataset.build(owners, [], data.events, file).users)
     kinds = {**_firm_kinds(registry), **source.rules.catalogue.attributes}
     items = read_table(settings.items, "item", settings, columns, kinds) if settings.items else None
-    return replace(source, data=data, item_file=items, facts=source.facts | {"from_files": False})
+    return replace(
+        source, data=data, item_file=items, metadata=source.metadata | {"from_files": False}
+    )
 
 
-def _firm_kinds(registry: Registry) -> dict[str, Kind]:
+def _firm_kinds(registry: Registry) -> dict[str, AttributeKind]:
     """One odd export must not turn these into text, which would break the filters on them."""
-    kinds = registry.catalogue().items.kinds
+    kinds = registry.load_catalogue().items.kinds
     return {name: kind for name, kind in kinds.items() if kind not in ("category", "text")}
 
 
-def _snapshot(registry: Registry, name: str, settings: Settings) -> Source:
-    layout, facts = Layout(registry.verified(name)), registry.manifest(name).facts
-    origin, rules = Origin.load(layout.origin), settings.rules(Rules.load(layout.rules))
-    inherited = {key: facts[key] for key in INHERITED_FACTS if key in facts}
+def _snapshot(registry: Registry, name: str, settings: Settings) -> TrainingSource:
+    layout, facts = VersionLayout(registry.verified_folder(name)), registry.manifest(name).facts
+    watermark, rules = (
+        Watermark.load(layout.watermark),
+        settings.rules(SiteRules.load(layout.rules)),
+    )
+    inherited = {key: facts[key] for key in INHERITED_METADATA_KEYS if key in facts}
     data = Dataset.load(layout.data)
     rules = with_rating_scale(rules, data.events, facts.get("columns", {}).get("value"))
-    return Source(data, None, rules, origin.stand_in, origin, inherited)
+    return TrainingSource(data, None, rules, watermark.stand_in, watermark, inherited)
 
 
-def _nothing(settings: Settings) -> Source:
+def _nothing(settings: Settings) -> TrainingSource:
     if settings.items is None:
         raise InputError(
             f"There is no live model in {settings.registry_url} to continue from. Name an event "
@@ -78,4 +87,4 @@ def _nothing(settings: Settings) -> Source:
         )
     none = np.empty(0, np.int64)
     data = Dataset.build([], [], EventLog.from_rows(none, none))
-    return Source(data, None, settings.rules(), origin=Origin())
+    return TrainingSource(data, None, settings.rules(), watermark=Watermark())

@@ -12,172 +12,185 @@ from nextpick.data.events import DAY
 from nextpick.data.ids import UNKNOWN, IdMap
 from nextpick.data.span import data_end
 from nextpick.errors import InputError
-from nextpick.making.material import Material
+from nextpick.making.material import TrainingInput
 from nextpick.making.workspace import Workspace
 from nextpick.terminal import warn
-from nextpick.users.ledger import Ledger, Move
-from nextpick.versions.holds import Hold
-from nextpick.versions.layout import Layout
-from nextpick.versions.origin import Origin
-from nextpick.versions.overview import served_score
+from nextpick.users.ledger import IdentityChange, IdentityLog
+from nextpick.versions.holds import VersionLock
+from nextpick.versions.layout import VersionLayout
+from nextpick.versions.origin import Watermark
+from nextpick.versions.overview import served_ndcg
 from nextpick.versions.registry import Registry
-from nextpick_training.gating.coverage import Coverage, Period, from_files
-from nextpick_training.gating.streak import Evidence, Streak, beats_popular
-from nextpick_training.gating.surges import Surge, carried_on, is_undone, surges_of
+from nextpick_training.gating.coverage import ExportPeriod, SnapshotCoverage, is_from_file
+from nextpick_training.gating.streak import RefusalStreak, RunEvidence, beats_popular
+from nextpick_training.gating.surges import DataSurge, is_surge_undone, load_surges, update_surges
 from nextpick_training.gating.verdict import (
-    MOST_MISSING,
-    Findings,
-    data_reasons,
+    MAX_MISSING_PAIR_SHARE,
+    GateFindings,
+    build_verdict,
+    find_data_problems,
+    find_refusal_reasons,
     has_shrunk,
     is_thinned,
-    reasons_of,
-    verdict_on,
 )
-from nextpick_training.learning.meetings import first_meetings
+from nextpick_training.learning.meetings import first_interactions
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class PublishedSnapshot:
     """A published version's events and facts."""
 
-    hold: Hold
-    facts: dict[str, Any]
+    lock: VersionLock
+    metadata: dict[str, Any]
 
     @cached_property
     def data(self) -> Dataset:
-        return Dataset.load(Layout(self.hold.folder).data)
+        return Dataset.load(VersionLayout(self.lock.folder).data)
 
-    def moves_since(self, ledger: Ledger) -> list[Move]:
+    def later_identity_changes(self, identity_log: IdentityLog) -> list[IdentityChange]:
         """The merges and erasures that it does not reflect."""
-        since = Origin.load(Layout(self.hold.folder).origin).position
-        return [move for own in ledger.moves.values() for move in own if move[0] > since]
+        since = Watermark.load(VersionLayout(self.lock.folder).watermark).position
+        return [
+            move for own in identity_log.changes_by_user.values() for move in own if move[0] > since
+        ]
 
-    def coverage_by(self, material: Material) -> Coverage:
-        departed = [move[1] for move in self.moves_since(material.ledger)]
-        return Coverage(self.data, material.data, departed)
+    def measure_coverage(self, training_input: TrainingInput) -> SnapshotCoverage:
+        departed = [move[1] for move in self.later_identity_changes(training_input.identity_log)]
+        return SnapshotCoverage(self.data, training_input.data, departed)
 
 
 @dataclass(frozen=True)
-class Baseline:
+class GateBaseline:
     """What the gate compares a run with."""
 
-    live: Snapshot
-    surges: list[Surge]
-    refused: Snapshot | None
+    live: PublishedSnapshot
+    surges: list[DataSurge]
+    last_refused: PublishedSnapshot | None
     """The run before this one, if the gate refused it."""
 
     @classmethod
-    def of(cls, registry: Registry) -> "Baseline | None":
+    def from_registry(cls, registry: Registry) -> "GateBaseline | None":
         """A damaged live version gives way, as in the workers, to one that was live before."""
-        state = registry.state()
+        state = registry.pointer()
         for name in (state.live, *reversed(state.earlier)):
             try:
-                if name in registry.names():
-                    live = Snapshot(registry.hold(name), registry.manifest(name).facts)
-                    return cls(live, surges_of(registry, live.facts), _last_refused(registry))
+                if name in registry.version_names():
+                    live = PublishedSnapshot(
+                        registry.lock_version(name), registry.manifest(name).facts
+                    )
+                    return cls(live, load_surges(registry, live.metadata), _last_refused(registry))
             except InputError as error:
                 warn(f"The gate cannot compare with {name}: {error}")
         return None
 
-    def prepare(self, workspace: Workspace, material: Material) -> Findings:
+    def prepare(self, workspace: Workspace, training_input: TrainingInput) -> GateFindings:
         """Leave what the stages need in the workspace, and give what the data alone shows."""
         live = self.live
-        heirs = [move[2] for move in live.moves_since(material.ledger)]
+        heirs = [move[2] for move in live.later_identity_changes(training_input.identity_log)]
         workspace.baseline.mkdir()
-        (workspace.baseline / "version").symlink_to(live.hold.folder)
-        save_arrays(workspace.baseline, fresh=Known(live.data, heirs).lacks(material.lessons))
+        (workspace.baseline / "version").symlink_to(live.lock.folder)
+        save_arrays(
+            workspace.baseline,
+            fresh=BaselinePairs(live.data, heirs).mark_new_events(training_input.training_data),
+        )
 
-        events = material.data.events
-        coverage = live.coverage_by(material)
-        was_sound = not live.facts.get("gate", {}).get("reasons")
-        surges = carried_on(self.surges, live.data.events, events, coverage, was_sound)
-        workspace.record(surges=[each.model_dump() for each in surges])
+        events = training_input.data.events
+        coverage = live.measure_coverage(training_input)
+        was_sound = not live.metadata.get("gate", {}).get("reasons")
+        surges = update_surges(self.surges, live.data.events, events, coverage, was_sound)
+        workspace.record_metadata(surges=[each.model_dump() for each in surges])
         findings = {
-            "against": live.hold.folder.name,
+            "against": live.lock.folder.name,
             "events": {
-                "candidate": len(material.lessons.events),
-                "live": live.facts["data"]["events"],
+                "candidate": len(training_input.training_data.events),
+                "live": live.metadata["data"]["events"],
             },
-            "live_validation": served_score(live.facts["validation"]),
+            "live_validation": served_ndcg(live.metadata["validation"]),
             **coverage.findings(),
         }
-        if data_reasons(findings):
-            if is_undone(self.surges, events, coverage):
+        if find_data_problems(findings):
+            if is_surge_undone(self.surges, events, coverage):
                 findings["explained_by"] = "the removal of users who came in a surge"
             elif not has_shrunk(findings) and coverage.lacks_only_early_rows():
                 findings["explained_by"] = "a window that has moved on"
         return findings
 
-    def verdict(self, facts: dict[str, Any], material: Material, force: bool) -> Findings:
+    def decide_verdict(
+        self, facts: dict[str, Any], training_input: TrainingInput, force: bool
+    ) -> GateFindings:
         """Judge a finished draft by its `facts`, and by the refused runs before it."""
-        run = self._evidence(facts, material)
+        run = self._evidence(facts, training_input)
         findings = facts["gate"] | {"beats_popular": run.beats_popular}
-        if self.refused is not None:
-            findings["follows_bad_export"] = bool(data_reasons(self.refused.facts["gate"]))
-        if not reasons_of(findings):
-            return verdict_on(findings, force)
-        streak = self._streak(run, material, has_shrunk(findings))
+        if self.last_refused is not None:
+            findings["follows_bad_export"] = bool(
+                find_data_problems(self.last_refused.metadata["gate"])
+            )
+        if not find_refusal_reasons(findings):
+            return build_verdict(findings, force)
+        streak = self._streak(run, training_input, has_shrunk(findings))
         findings["streak"] = streak.model_dump(mode="json")
-        return verdict_on(findings, force, is_lasting=streak.is_convincing(run))
+        return build_verdict(findings, force, is_lasting=streak.is_lasting_change(run))
 
-    def _evidence(self, facts: dict[str, Any], material: Material) -> Evidence:
+    def _evidence(self, facts: dict[str, Any], training_input: TrainingInput) -> RunEvidence:
         findings = facts["gate"]
-        log = material.data.events
+        log = training_input.data.events
         if has_shrunk(findings):
             # Live events must not make the same truncated file look as if it moved on.
-            period = Period.of(log)
+            period = ExportPeriod.from_log(log)
             end = None if period is None else period.end
         else:
             end = data_end(log) if log.has_times else None
         own_scores = {
-            "candidate": served_score(facts["validation"]),
+            "candidate": served_ndcg(facts["validation"]),
             "live": findings["live_validation"],
         }
         scores = findings.get("comparison", own_scores)
-        return Evidence(
+        return RunEvidence(
             end=end,
             is_thinned=is_thinned(findings),
-            beats_popular=beats_popular(facts["validation"], self.live.facts["validation"]),
+            beats_popular=beats_popular(facts["validation"], self.live.metadata["validation"]),
             score=scores["candidate"],
             live_score=scores["live"],
         )
 
-    def _streak(self, run: Evidence, material: Material, is_smaller: bool) -> Streak:
-        if self.refused is None or "streak" not in self.refused.facts["gate"]:
-            return Streak.begun_by(run)
-        coverage = self.refused.coverage_by(material)
+    def _streak(
+        self, run: RunEvidence, training_input: TrainingInput, is_smaller: bool
+    ) -> RefusalStreak:
+        if self.last_refused is None or "streak" not in self.last_refused.metadata["gate"]:
+            return RefusalStreak.from_first_run(run)
+        coverage = self.last_refused.measure_coverage(training_input)
         findings = coverage.findings()
         # A mended export holds all that a truncated one did, but is no more of the same.
-        has_grown = (findings["size_in_period"] or 1) > 1 / (1 - MOST_MISSING)
+        has_grown = (findings["size_in_period"] or 1) > 1 / (1 - MAX_MISSING_PAIR_SHARE)
         # Some sound exports never agree, as when each one has its own pseudonyms for users.
         is_proven = run.score is not None and run.beats_popular and not is_smaller
-        if has_grown or (data_reasons(findings) and not is_proven):
-            return Streak.begun_by(run)
-        log = material.data.events
-        counted = from_files(log) if is_smaller else np.ones(len(log), bool)
-        streak = Streak.model_validate(self.refused.facts["gate"]["streak"])
-        return streak.continued_by(run, coverage.share_of_new_rows(counted))
+        if has_grown or (find_data_problems(findings) and not is_proven):
+            return RefusalStreak.from_first_run(run)
+        log = training_input.data.events
+        counted = is_from_file(log) if is_smaller else np.ones(len(log), bool)
+        streak = RefusalStreak.model_validate(self.last_refused.metadata["gate"]["streak"])
+        return streak.with_run(run, coverage.share_of_new_rows(counted))
 
 
-def _last_refused(registry: Registry) -> Snapshot | None:
-    manifest = registry.last_refused()
+def _last_refused(registry: Registry) -> PublishedSnapshot | None:
+    manifest = registry.last_refused_manifest()
     if manifest is None:
         return None
     try:
-        return Snapshot(registry.hold(manifest.version), manifest.facts)
+        return PublishedSnapshot(registry.lock_version(manifest.version), manifest.facts)
     except InputError as error:
         warn(f"The gate cannot compare with the run that it refused last: {error}")
         return None
 
 
 @dataclass(frozen=True)
-class Known:
+class BaselinePairs:
     """The user-item pairs of a snapshot, and the users into whom others were merged since."""
 
     data: Dataset
-    heirs: list[int | None]
+    merge_targets: list[int | None]
 
-    def lacks(self, new: Dataset) -> Bools:
+    def mark_new_events(self, new: Dataset) -> Bools:
         """For each new event, whether the snapshot surely does not hold it.
 
         A pair that it knows must have come again a day later, as exports can shift time zones.
@@ -185,8 +198,8 @@ class Known:
         pairs, latest = self._pairs
         keys = self._keys_of(new)
         places = pairs.searchsorted(keys).clip(max=len(pairs) - 1)
-        again = ~first_meetings(new.events) & (new.events.times > latest[places] + DAY)
-        inherited = np.isin(new.events.users, _rows(new.users.ids, self.heirs))
+        again = ~first_interactions(new.events) & (new.events.times > latest[places] + DAY)
+        inherited = np.isin(new.events.users, _rows(new.users.ids, self.merge_targets))
         return np.asarray(((pairs[places] != keys) | again) & ~inherited)
 
     @cached_property

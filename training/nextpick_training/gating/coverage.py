@@ -16,20 +16,20 @@ from nextpick.data.events import DAY, MATCHED, NO_KEY, NO_TIME, EventLog
 from nextpick.data.ids import UNKNOWN
 from nextpick.data.span import data_end, data_start
 
-EARLY, LATE = 0.01, 0.95
+START_QUANTILE, RECENT_QUANTILE = 0.01, 0.95
 """The quantiles of the events' times that stand for an export's first and its recent events."""
-MOST_JUMP = 0.3
+MAX_START_JUMP = 0.3
 """The share of its length by which a window's start may outrun its end, as calendar months do."""
-HEAVY_USER = 0.9
+HEAVY_USER_QUANTILE = 0.9
 """No user weighs more than the one at this quantile, so a crawler's visits count for little."""
-MOST_CUT_SHORT = 2
+MAX_TRUNCATED_USERS = 2
 """How many users may lack their last events before an export counts as cut at some time."""
-LEAST_HELD_SHARE, MOST_GAPS = 0.1, 0.1
+MIN_RETAINED_SHARE, MAX_GAP_SHARE = 0.1, 0.1
 """A window without times must keep this share of the rows, with at most this share of gaps."""
 
 
 @dataclass(frozen=True)
-class Period:
+class ExportPeriod:
     """The time that an export covers."""
 
     start: int
@@ -37,40 +37,44 @@ class Period:
     end: int
 
     @classmethod
-    def of(cls, log: EventLog) -> Self | None:
+    def from_log(cls, log: EventLog) -> Self | None:
         """None without times. Live events are left out, as they outlast any export's window."""
-        exported = from_files(log)
+        exported = is_from_file(log)
         if exported.any() and not exported.all():
-            log = log.keep(exported)
+            log = log.filter(exported)
         times = log.times[log.times != NO_TIME]
         if not len(times):
             return None
-        early, late = np.quantile(times, [EARLY, LATE], method="nearest").tolist()
+        early, late = np.quantile(
+            times, [START_QUANTILE, RECENT_QUANTILE], method="nearest"
+        ).tolist()
         return cls(max(data_start(log), early), late, data_end(log))
 
     @property
     def length(self) -> int:
         return max(self.end - self.start, 1)
 
-    def start_due_after(self, earlier: "Period") -> int:
+    def expected_start(self, earlier: "ExportPeriod") -> int:
         """From when this export should hold the earlier one's events.
 
         A rolling window drops about as much time as it gains. A truncated export only drops some.
         """
         gained = max(min(self.end - earlier.end, self.recent - earlier.recent), 0)
-        jump = MOST_JUMP * (earlier.recent - earlier.start) if gained else 0
+        jump = MAX_START_JUMP * (earlier.recent - earlier.start) if gained else 0
         if self.start <= earlier.start + gained + jump:
             return self.start
         return earlier.start + gained
 
 
-def from_files(log: EventLog) -> Bools:
+def is_from_file(log: EventLog) -> Bools:
     """Which events came from a file, whether or not they were also sent live."""
-    return np.asarray((log.extra("prints") == NO_KEY) | (log.extra("flags") & MATCHED != 0))
+    return np.asarray(
+        (log.extra_column("prints") == NO_KEY) | (log.extra_column("flags") & MATCHED != 0)
+    )
 
 
 @dataclass(frozen=True)
-class Visits:
+class PairDayCounts:
     """Distinct user-item pairs, each with the number of days on which it has events.
 
     So a row that is written twice counts once, and a pair that comes back counts each day.
@@ -81,7 +85,7 @@ class Visits:
     days: Ints
 
     @classmethod
-    def of(cls, users: Array, items: Array, days: Array) -> Self:
+    def from_events(cls, users: Array, items: Array, days: Array) -> Self:
         """Each user's events must come oldest first."""
         keys = users.astype(np.int64) << 32 | items
         order = np.argsort(keys, kind="stable")
@@ -90,7 +94,7 @@ class Visits:
         is_first[1:] = (np.diff(keys) != 0) | (np.diff(days[order]) != 0)
         return cls(*np.unique(keys[is_first], return_counts=True))
 
-    def missing_from(self, other: "Visits") -> Ints:
+    def days_missing_from(self, other: "PairDayCounts") -> Ints:
         """For each pair, how many of its days the other lacks."""
         places = other.pairs.searchsorted(self.pairs)
         found = np.append(other.pairs, -1)[places] == self.pairs
@@ -98,19 +102,19 @@ class Visits:
         return np.asarray((self.days - held).clip(min=0))
 
 
-class Coverage:
+class SnapshotCoverage:
     """Compares a run's events with a snapshot's. The `departed` were erased or merged since."""
 
     def __init__(self, old: Dataset, new: Dataset, departed: Sequence[int] = ()) -> None:
         self._old = old.events
         self._new = new.events
-        self.old_period = Period.of(old.events)
-        self.new_period = Period.of(new.events)
+        self.old_period = ExportPeriod.from_log(old.events)
+        self.new_period = ExportPeriod.from_log(new.events)
         self._is_timed = self.old_period is not None and self.new_period is not None
-        self.due_from = NO_TIME
+        self.expected_from = NO_TIME
         """The snapshot's earlier events may have left a rolling window."""
         if self.old_period is not None and self.new_period is not None:
-            self.due_from = self.new_period.start_due_after(self.old_period)
+            self.expected_from = self.new_period.expected_start(self.old_period)
         departed_rows = [old.users.ids.row_of_hash(user) for user in departed]
         self._remains = ~np.isin(old.events.users, departed_rows)
         self._users = old.users.ids.rows(new.users.ids)[new.events.users]
@@ -120,7 +124,7 @@ class Coverage:
         """The figures that the verdict rests on."""
         old = self._old
         # Live events say nothing of an export, so they do not make two exports comparable.
-        exported = self._remains & from_files(old)
+        exported = self._remains & is_from_file(old)
         old_pairs = _pairs(old, self._remains)
         new_pairs = _pairs(self._new)
         return {
@@ -139,8 +143,8 @@ class Coverage:
         if self._is_timed and self.new_period is not None:
             # A file that was cut at some time lacks whole users too, but also others' last events.
             late = self._visits(self._due & stayed & (self._old.times > self.new_period.end))
-            cut_short = np.unique(late.pairs[late.missing_from(self._held) > 0] >> 32)
-            if len(cut_short) > MOST_CUT_SHORT:
+            cut_short = np.unique(late.pairs[late.days_missing_from(self._held) > 0] >> 32)
+            if len(cut_short) > MAX_TRUNCATED_USERS:
                 return False
         visits = self._visits(self._due & stayed)
         return len(visits.pairs) > 0 and self._share_missing(visits) <= tolerance
@@ -154,13 +158,13 @@ class Coverage:
             return False
         log = self._old
         is_held = np.isin(log.users.astype(np.int64) << 32 | log.items, self._held.pairs)
-        if not is_held.any() or is_held.mean() < LEAST_HELD_SHARE:
+        if not is_held.any() or is_held.mean() < MIN_RETAINED_SHARE:
             return False
         held_before = np.append(0, np.cumsum(is_held))
         has_begun = held_before[1:] > held_before[log.offsets[log.users]]
         has_none = np.diff(held_before[log.offsets])[log.users] == 0
         expected = np.isin(log.users, self._users) & (has_begun | has_none)
-        return bool(1 - is_held[expected].mean() <= MOST_GAPS)
+        return bool(1 - is_held[expected].mean() <= MAX_GAP_SHARE)
 
     def share_of_new_rows(self, among: Bools) -> float:
         """The share of the marked new events whose user-item pair the snapshot lacks."""
@@ -184,29 +188,31 @@ class Coverage:
 
     @cached_property
     def _due(self) -> Bools:
-        return np.asarray(self._remains & (self._old.times >= self.due_from))
+        return np.asarray(self._remains & (self._old.times >= self.expected_from))
 
     @cached_property
-    def _held(self) -> Visits:
+    def _held(self) -> PairDayCounts:
         """The new events in the snapshot's rows."""
         known = (self._users != UNKNOWN) & (self._items != UNKNOWN)
         days = self._days(self._new.times[known])
-        return Visits.of(self._users[known], self._items[known], days)
+        return PairDayCounts.from_events(self._users[known], self._items[known], days)
 
-    def _visits(self, marked: Bools) -> Visits:
+    def _visits(self, marked: Bools) -> PairDayCounts:
         log = self._old
-        return Visits.of(log.users[marked], log.items[marked], self._days(log.times[marked]))
+        return PairDayCounts.from_events(
+            log.users[marked], log.items[marked], self._days(log.times[marked])
+        )
 
     def _days(self, times: Ints) -> Ints:
         return times // DAY if self._is_timed else np.zeros(len(times), np.int64)
 
-    def _share_missing(self, visits: Visits) -> float:
+    def _share_missing(self, visits: PairDayCounts) -> float:
         if not len(visits.pairs):
             return 0.0
         _, users = np.unique(visits.pairs >> 32, return_inverse=True)
         totals = np.bincount(users, visits.days)
-        shares = np.bincount(users, visits.missing_from(self._held)) / totals
-        weights = totals.clip(max=np.quantile(totals, HEAVY_USER, method="lower"))
+        shares = np.bincount(users, visits.days_missing_from(self._held)) / totals
+        weights = totals.clip(max=np.quantile(totals, HEAVY_USER_QUANTILE, method="lower"))
         return float(np.average(shares, weights=weights))
 
 

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nextpick.catalogue.edits import Edit
-from nextpick.catalogue.losses import file_losses, in_words, refusal_of
-from nextpick.catalogue.renewal import renewed
-from nextpick.data.attributes import Table
+from nextpick.catalogue.edits import StoredEdit
+from nextpick.catalogue.losses import describe_losses, find_file_losses, format_loss_refusal
+from nextpick.catalogue.renewal import merge_items
+from nextpick.data.attributes import AttributeTable
 from nextpick.errors import RefusedError
 from nextpick.terminal import warn
 from nextpick.versions.registry import Registry
-from nextpick.versions.restoring import catalogue_sizes
+from nextpick.versions.restoring import read_catalogue_sizes
 
 
 def check_items_file(
-    file: Table | None, registry: Registry, force: bool, promote: bool
+    file: AttributeTable | None, registry: Registry, force: bool, promote: bool
 ) -> list[str]:
     """Give what the file has lost against the catalogue. Unless forced, it must not be used then.
 
@@ -24,28 +24,32 @@ def check_items_file(
     """
     if file is None:
         return []
-    state = registry.state(exact=True)
-    lost = file_losses(registry.catalogue(state.catalogue), file, catalogue_sizes(registry, state))
+    state = registry.pointer(fresh=True)
+    lost = find_file_losses(
+        registry.load_catalogue(state.catalogue), file, read_catalogue_sizes(registry, state)
+    )
     if promote:
-        registry.note_items_file(refused=bool(lost) and not force)
+        registry.record_items_file_outcome(refused=bool(lost) and not force)
     if not lost:
         return []
     if force:
-        warn(f"The items file has lost {in_words(lost)}, and is taken because of --force.")
+        warn(f"The items file has lost {describe_losses(lost)}, and is taken because of --force.")
     elif promote and state.items_refused:
-        warn(f"{refusal_of(lost)} The last file was refused too, so training goes on without it.")
+        warn(
+            f"{format_loss_refusal(lost)} The last file was refused too, so training goes on without it."
+        )
     else:
-        raise RefusedError(refusal_of(lost))
+        raise RefusedError(format_loss_refusal(lost))
     return lost
 
 
 def publish_items_file(
-    file: Table, edits: Mapping[str, Edit], registry: Registry, replacing: str | None
+    file: AttributeTable, edits: Mapping[str, StoredEdit], registry: Registry, replacing: str | None
 ) -> bool:
     """Make a sound file the catalogue although the models were refused.
 
     The items with events stay those of the last catalogue, since the run's events are in doubt.
     """
-    last = registry.catalogue()
+    last = registry.load_catalogue()
     active = last.items.ids.ids(np.arange(last.active))
-    return registry.publish_catalogue(renewed(last, active, file, edits), replacing) is not None
+    return registry.publish_catalogue(merge_items(last, active, file, edits), replacing) is not None

@@ -11,20 +11,20 @@ from pydantic import BaseModel
 
 from nextpick.data.events import DAY, HOUR
 
-LEAST_RUNS = 3
+MIN_RUNS = 3
 """For a change whose models score as well as the live version."""
-PATIENT_RUNS, PATIENT_DAYS = 7, 14
+MIN_RUNS_IF_WORSE, MIN_DAYS_IF_WORSE = 7, 14
 """For one whose models score worse. The live version may be favoured, as users choose among the
 items that it shows."""
-LEAST_STEP = 12 * HOUR
-LEAST_NEW_SHARE = 0.005
+MIN_TIME_ADVANCE = 12 * HOUR
+MIN_NEW_SHARE = 0.005
 """How far the data must move on for a run to count: in time or, without times, in new rows."""
-AS_GOOD, HALF_AS_GOOD = 0.95, 0.5
-LEAST_GAIN_SHARE = 1 / 3
+MIN_SCORE_RATIO, MIN_SCORE_RATIO_IF_LASTING = 0.95, 0.5
+MIN_GAIN_SHARE = 1 / 3
 """Of the live version's lead over `popular`. Scrambled events give next to none."""
 
 
-class Evidence(BaseModel, frozen=True):
+class RunEvidence(BaseModel, frozen=True):
     """What one run shows."""
 
     end: int | None
@@ -36,48 +36,52 @@ class Evidence(BaseModel, frozen=True):
     live_score: float | None
 
 
-class Streak(BaseModel, frozen=True):
+class RefusalStreak(BaseModel, frozen=True):
     """Refused runs in a row, each holding what the one before it held."""
 
     runs: int
     first_end: int | None
     is_thinned: bool
     """As the first run showed, when the two versions had the most time in common."""
-    recent: tuple[Evidence, ...]
+    recent: tuple[RunEvidence, ...]
     """The last runs that counted."""
 
     @classmethod
-    def begun_by(cls, run: Evidence) -> "Streak":
+    def from_first_run(cls, run: RunEvidence) -> "RefusalStreak":
         return cls(runs=1, first_end=run.end, is_thinned=run.is_thinned, recent=(run,))
 
-    def continued_by(self, run: Evidence, new_share: float) -> "Streak":
+    def with_run(self, run: RunEvidence, new_share: float) -> "RefusalStreak":
         """A run whose data has not moved on leaves the streak as it is."""
         last_end = self.recent[-1].end
         if run.end is None or last_end is None:
-            has_moved_on = new_share >= LEAST_NEW_SHARE
+            has_moved_on = new_share >= MIN_NEW_SHARE
         else:
-            has_moved_on = run.end >= last_end + LEAST_STEP
+            has_moved_on = run.end >= last_end + MIN_TIME_ADVANCE
         if not has_moved_on:
             return self
-        recent = (*self.recent, run)[-PATIENT_RUNS:]
+        recent = (*self.recent, run)[-MIN_RUNS_IF_WORSE:]
         return self.model_copy(update={"runs": self.runs + 1, "recent": recent})
 
-    def is_convincing(self, run: Evidence) -> bool:
+    def is_lasting_change(self, run: RunEvidence) -> bool:
         """Whether the change should go live with this run, which is the streak's latest."""
-        if run != self.recent[-1] or self.runs < LEAST_RUNS:
+        if run != self.recent[-1] or self.runs < MIN_RUNS:
             return False
-        if not all(each.beats_popular for each in self.recent[-LEAST_RUNS:]):
+        if not all(each.beats_popular for each in self.recent[-MIN_RUNS:]):
             return False
         # A thinned export that stays so is a broken job, unless its models are no worse for it.
         if self.is_thinned:
             has_lost_its_score = run.score is None and run.live_score is not None
-            return not has_lost_its_score and self._scores_reach(AS_GOOD)
-        return self._scores_reach(HALF_AS_GOOD if self._has_lasted(run) else AS_GOOD)
+            return not has_lost_its_score and self._scores_reach(MIN_SCORE_RATIO)
+        return self._scores_reach(
+            MIN_SCORE_RATIO_IF_LASTING if self._has_lasted(run) else MIN_SCORE_RATIO
+        )
 
-    def _has_lasted(self, run: Evidence) -> bool:
+    def _has_lasted(self, run: RunEvidence) -> bool:
         if run.end is None or self.first_end is None:
-            return self.runs >= PATIENT_DAYS
-        return self.runs >= PATIENT_RUNS and run.end - self.first_end >= PATIENT_DAYS * DAY
+            return self.runs >= MIN_DAYS_IF_WORSE
+        return (
+            self.runs >= MIN_RUNS_IF_WORSE and run.end - self.first_end >= MIN_DAYS_IF_WORSE * DAY
+        )
 
     def _scores_reach(self, share: float) -> bool:
         """Over all the recent runs, so that one lucky night decides nothing."""
@@ -88,7 +92,7 @@ class Streak(BaseModel, frozen=True):
 def beats_popular(validation: dict[str, Any], live_validation: dict[str, Any]) -> bool:
     """Whether a run's lead over `popular` is a fair part of the live version's, if that has one."""
     live_gain = _gain(live_validation)
-    return live_gain <= 0 or _gain(validation) >= LEAST_GAIN_SHARE * live_gain
+    return live_gain <= 0 or _gain(validation) >= MIN_GAIN_SHARE * live_gain
 
 
 def _gain(validation: dict[str, Any]) -> float:

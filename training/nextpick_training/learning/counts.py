@@ -8,25 +8,25 @@ from scipy import sparse
 from nextpick.data.arrays import Array, Floats, Ints
 from nextpick.data.events import DAY, EventLog
 from nextpick.data.span import data_end
-from nextpick_training.learning.meetings import first_events, first_meetings
+from nextpick_training.learning.meetings import first_interaction_indices, first_interactions
 
-EVENTS_AT_ONCE = 250_000
-LEAST_NEIGHBOURS = 4
+EVENT_BATCH_SIZE = 250_000
+MIN_NEIGHBOURS = 4
 
 
-def log_counts(log: EventLog) -> Floats:
+def log_user_counts(log: EventLog) -> Floats:
     """The logarithm of one more than each item's number of users."""
-    return np.log1p(np.bincount(log.items[first_meetings(log)])).astype(np.float32)
+    return np.log1p(np.bincount(log.items[first_interactions(log)])).astype(np.float32)
 
 
-def days_old(log: EventLog) -> Array:
+def event_age_days(log: EventLog) -> Array:
     """Each event's age at the data's end. An event after the end is as new as one at the end."""
     return np.asarray((data_end(log) - log.times).clip(min=0) / DAY)
 
 
-def pairs_of(log: EventLog) -> tuple[Ints, Floats]:
+def latest_user_item_events(log: EventLog) -> tuple[Ints, Floats]:
     """For each user and item that have met: their latest event, and their greatest weight."""
-    firsts = first_events(log)
+    firsts = first_interaction_indices(log)
     latest, weights = np.zeros(len(log), np.int64), np.zeros(len(log), np.float32)
     np.maximum.at(latest, firsts, np.arange(len(log)))
     np.maximum.at(weights, firsts, log.weights)
@@ -34,7 +34,7 @@ def pairs_of(log: EventLog) -> tuple[Ints, Floats]:
     return latest[leading], weights[leading]
 
 
-def in_blocks(
+def build_neighbours_in_blocks(
     log: EventLog, neighbours: Callable[[Ints, int], sparse.csr_matrix], most: int, entries: int
 ) -> sparse.csr_matrix:
     """A matrix of items by items, from a function that gives some items' best few neighbours.
@@ -44,7 +44,7 @@ def in_blocks(
     counts = np.bincount(log.items)
     order = np.argsort(counts, kind="stable")
     allowed = _allowances(counts[order], most, entries)
-    ends = np.diff(np.cumsum(counts[order]) // EVENTS_AT_ONCE) | np.diff(allowed)
+    ends = np.diff(np.cumsum(counts[order]) // EVENT_BATCH_SIZE) | np.diff(allowed)
     blocks = np.split(np.arange(len(order)), np.flatnonzero(ends) + 1)
     parts = [neighbours(order[block], int(allowed[block[0]])) for block in blocks]
     return sparse.vstack(parts, "csr")[np.argsort(order)]
@@ -53,14 +53,14 @@ def in_blocks(
 def _allowances(counts: Ints, most: int, entries: int) -> Ints:
     """About in proportion to the counts, in powers of two so that blocks stay large."""
     allowed, each = np.full(len(counts), most), float(most)
-    while allowed.sum() > max(entries, LEAST_NEIGHBOURS * len(counts)):
+    while allowed.sum() > max(entries, MIN_NEIGHBOURS * len(counts)):
         each *= 0.8
-        doubled = 2 ** np.log2((each * counts).clip(LEAST_NEIGHBOURS)).astype(np.int64)
+        doubled = 2 ** np.log2((each * counts).clip(MIN_NEIGHBOURS)).astype(np.int64)
         allowed = doubled.clip(max=most)
     return allowed
 
 
-def neighbour_lists(matrix: sparse.csr_matrix, table: str = "") -> dict[str, Array]:
+def to_neighbour_arrays(matrix: sparse.csr_matrix, table: str = "") -> dict[str, Array]:
     """A matrix of items by items, as a NeighbourPath reads it."""
     return {
         f"{table}offsets": matrix.indptr.astype(np.int64),

@@ -14,8 +14,8 @@ from nextpick.data.arrays import Array, save_arrays
 from nextpick.errors import NextpickError
 from nextpick.paths import PATHS
 from nextpick.paths.vectors import VectorPath
-from nextpick_training.evaluation.splits import Case
-from nextpick_training.job import Job
+from nextpick_training.evaluation.splits import HeldOutCase
+from nextpick_training.job import FitContext
 from nextpick_training.learning.sequences import WindowCutter
 from nextpick_training.nets.base import Network
 
@@ -24,13 +24,15 @@ TOLERANCE = 1e-3
 
 
 @torch.no_grad()
-def export(net: Network[Any], job: Job) -> None:
+def export_network(net: Network[Any], context: FitContext) -> None:
     """Write the tables and graphs, and fail unless the engine gets from them what torch gets."""
     net.cpu().eval()
-    save_arrays(job.folder, **{name: table.numpy() for name, table in net.tables().items()})
-    for name, (module, example) in net.graphs().items():
-        _write_graph(module.eval(), example, job.folder / f"{name}.onnx")
-    check_export(net, job)
+    save_arrays(
+        context.folder, **{name: table.numpy() for name, table in net.export_arrays().items()}
+    )
+    for name, (module, example) in net.export_modules().items():
+        _write_graph(module.eval(), example, context.folder / f"{name}.onnx")
+    check_export(net, context)
 
 
 def _write_graph(module: nn.Module, example: torch.Tensor, path: Path) -> None:
@@ -51,24 +53,33 @@ def _write_graph(module: nn.Module, example: torch.Tensor, path: Path) -> None:
 
 
 @torch.no_grad()
-def check_export(net: Network[Any], job: Job) -> None:
-    path = PATHS[job.name](job.folder, job.ties, net.options)
+def check_export(net: Network[Any], context: FitContext) -> None:
+    path = PATHS[context.name](context.folder, context.tie_breakers, net.options)
     assert isinstance(path, VectorPath)
-    log = job.events
+    log = context.events
     events = np.flatnonzero(log.positions > 0)
     events = events[np.linspace(0, len(events) - 1, CHECKED_HISTORIES).astype(int)]
-    histories = [Case(log.users[at], at, log.items[at : at + 1]).history(log) for at in events]
+    histories = [
+        HeldOutCase(log.users[at], at, log.items[at : at + 1]).context(log) for at in events
+    ]
     batch = Batch([replace(each, weights=None) for each in histories])
 
     spread = np.linspace(0, net.items.size - 1, CHECKED_ITEMS).astype(int)
-    rows, features = np.append(np.union1d(spread, batch.items), -1), job.item_features
-    served = path.described(features.take(rows), path.learned_rows(features)[rows])["vectors"]
-    _compare(job.name, "item vectors", served[:-1], net.item_vectors(net.tensor(rows[:-1])).numpy())
+    rows, features = np.append(np.union1d(spread, batch.items), -1), context.item_features
+    served = path.build_item_arrays(features.take(rows), path.learned_rows(features)[rows])[
+        "vectors"
+    ]
+    _compare(
+        context.name,
+        "item vectors",
+        served[:-1],
+        net.item_vectors(net.to_tensor(rows[:-1])).numpy(),
+    )
 
     path.arrays["vectors"] = np.zeros((len(features.tokens), served.shape[1]), np.float32)
     path.arrays["vectors"][rows] = served
-    expected = net.queries(WindowCutter(log).before(events, net.window)).numpy()
-    _compare(job.name, "queries", path.encode(batch)[0], expected)
+    expected = net.query_vectors(WindowCutter(log).cut_before(events, net.window)).numpy()
+    _compare(context.name, "queries", path.encode(batch)[0], expected)
 
 
 def _compare(name: str, what: str, served: Array, trained: Array) -> None:

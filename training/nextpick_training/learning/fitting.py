@@ -9,43 +9,45 @@ import numpy as np
 import torch
 
 from nextpick.errors import InputError
-from nextpick_training.evaluation.splits import LEAST_CASES
-from nextpick_training.job import Job
-from nextpick_training.learning.export import export
-from nextpick_training.learning.loop import Outcome, Schedule, optimise
+from nextpick_training.evaluation.splits import MIN_VALIDATION_CASES
+from nextpick_training.job import FitContext
+from nextpick_training.learning.export import export_network
+from nextpick_training.learning.loop import TrainingResult, TrainingSchedule, optimise
 from nextpick_training.learning.sampler import Sampler
-from nextpick_training.learning.team import summoned
-from nextpick_training.learning.validation import Validator
+from nextpick_training.learning.team import process_group
+from nextpick_training.learning.validation import NetworkValidator
 from nextpick_training.nets.base import Network
 from nextpick_training.progress import StepProgress
 
-LEAST_STEPS_PER_CHECK, MOST_STEPS_PER_CHECK = 100, 600
+MIN_STEPS_PER_CHECK, MAX_STEPS_PER_CHECK = 100, 600
 STEPS_WITHOUT_VALIDATION = 300
-CATCH_UP_SHARE, LEAST_CATCH_UP_STEPS = 0.25, 40
+CATCH_UP_SHARE, MIN_CATCH_UP_STEPS = 0.25, 40
 """Catching up has nothing to validate on, so it runs for a share of fitting's epochs."""
 
 
 def fit_network(
-    job: Job, net: Network[Any], sampler: Sampler[Any], rate: float, processes: int = 1
+    context: FitContext, net: Network[Any], sampler: Sampler[Any], rate: float, processes: int = 1
 ) -> dict[str, Any]:
     """With several `processes`, the sampler gives each its own part of a batch."""
     started = time.monotonic()
     validate = None
-    if job.fresh is not None:
-        schedule = _resume(job, net, sampler, rate)
-    elif len(cases := job.validation.get(job.settings.seen, [])) >= LEAST_CASES:
-        every = min(max(sampler.steps_per_epoch, LEAST_STEPS_PER_CHECK), MOST_STEPS_PER_CHECK)
-        schedule = Schedule(rate, job.budget, int(every))
-        validate = Validator(job.data.events, cases, job.data.active_items, job.settings.seen)
+    if context.is_new_event is not None:
+        schedule = _resume(context, net, sampler, rate)
+    elif len(cases := context.validation.get(context.settings.seen, [])) >= MIN_VALIDATION_CASES:
+        every = min(max(sampler.steps_per_epoch, MIN_STEPS_PER_CHECK), MAX_STEPS_PER_CHECK)
+        schedule = TrainingSchedule(rate, context.budget, int(every))
+        validate = NetworkValidator(
+            context.data.events, cases, context.data.active_item_count, context.settings.seen
+        )
     else:
         steps = max(STEPS_WITHOUT_VALIDATION, math.ceil(10 * sampler.steps_per_epoch))
-        schedule = Schedule(rate, job.budget.at_most(steps), steps)
-    net.begin(sampler.items, sampler.users)
-    device = choose_device(job.settings.device)
-    batches = sampler.batches(np.random.default_rng(job.settings.seed))
-    task = net, sampler, schedule.learning_rate, job.settings.seed, device
-    team = summoned(task) if processes > 1 else nullcontext()
-    with team, StepProgress(job.name, schedule.budget) as progress:
+        schedule = TrainingSchedule(rate, context.budget.with_step_limit(steps), steps)
+    net.mark_trained(sampler.items, sampler.users)
+    device = choose_device(context.settings.device)
+    batches = sampler.batches(np.random.default_rng(context.settings.seed))
+    task = net, sampler, schedule.learning_rate, context.settings.seed, device
+    team = process_group(task) if processes > 1 else nullcontext()
+    with team, StepProgress(context.name, schedule.budget) as progress:
         outcome = optimise(
             net.to(device),
             batches,
@@ -53,10 +55,10 @@ def fit_network(
             validate,
             lambda o: progress.update(o.steps, o.best_score),
         )
-    export(net, job)
-    if job.fresh is None:
+    export_network(net, context)
+    if context.is_new_event is None:
         epochs = (outcome.best_step or outcome.steps) / sampler.steps_per_epoch
-        torch.save({"weights": net.state_dict(), "epochs": epochs}, job.checkpoint)
+        torch.save({"weights": net.state_dict(), "epochs": epochs}, context.checkpoint)
     seconds = round(time.monotonic() - started, 1)
     return _facts(outcome) | {"device": device, "processes": processes, "seconds": seconds}
 
@@ -72,15 +74,19 @@ def choose_device(wanted: str) -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def _resume(job: Job, net: Network[Any], sampler: Sampler[Any], rate: float) -> Schedule:
-    checkpoint = torch.load(job.checkpoint, weights_only=True)
+def _resume(
+    context: FitContext, net: Network[Any], sampler: Sampler[Any], rate: float
+) -> TrainingSchedule:
+    checkpoint = torch.load(context.checkpoint, weights_only=True)
     net.load_state_dict(checkpoint["weights"])
     steps = math.ceil(max(CATCH_UP_SHARE * checkpoint["epochs"], 1) * sampler.steps_per_epoch)
-    steps = max(steps, LEAST_CATCH_UP_STEPS)
-    return Schedule(rate / 2, job.budget.at_most(steps), steps, averaged_share=0.4)
+    steps = max(steps, MIN_CATCH_UP_STEPS)
+    return TrainingSchedule(
+        rate / 2, context.budget.with_step_limit(steps), steps, averaged_share=0.4
+    )
 
 
-def _facts(outcome: Outcome) -> dict[str, Any]:
+def _facts(outcome: TrainingResult) -> dict[str, Any]:
     facts: dict[str, Any] = {"steps": outcome.steps}
     if outcome.curve:
         facts |= {"stopped_early": outcome.stopped_early, "curve": outcome.curve}

@@ -5,15 +5,15 @@ import torch
 
 from nextpick_training.budget import Budget
 from nextpick_training.learning.fitting import choose_device
-from nextpick_training.learning.loop import Schedule, optimise
-from nextpick_training.learning.team import tasks
-from nextpick_training.torchrun import Seat
+from nextpick_training.learning.loop import TrainingSchedule, optimise
+from nextpick_training.learning.team import receive_tasks
+from nextpick_training.torchrun import ProcessRank
 
 
-def help_leader() -> None:
+def run_ddp_worker() -> None:
     torch.set_flush_denormal(True)
-    for net, sampler, rate, seed, device in tasks():
-        torch.manual_seed(seed + Seat.own().rank)
+    for net, sampler, rate, seed, device in receive_tasks():
+        torch.manual_seed(seed + ProcessRank.from_environment().rank)
         batches = sampler.batches(np.random.default_rng(seed))
-        endless = Schedule(rate, Budget(), check_every=1)
+        endless = TrainingSchedule(rate, Budget(), check_every=1)
         optimise(net.to(choose_device(device)), batches, endless, None, lambda _: None)

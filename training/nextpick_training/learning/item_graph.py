@@ -6,15 +6,15 @@ from scipy import sparse
 from nextpick.config import EgesSettings
 from nextpick.data.events import SECOND, EventLog
 
-LEAST_DWELL_SECONDS = 1.0
+MIN_DWELL_SECONDS = 1.0
 
 
-def item_graph(log: EventLog, items: int, settings: EgesSettings) -> sparse.csr_matrix:
+def build_item_graph(log: EventLog, items: int, settings: EgesSettings) -> sparse.csr_matrix:
     """If filters and cuts leave most items unlinked, as with one read a day, neither is made."""
     signal = log.lengths[log.users] <= settings.max_user_events
     if "dwells" in log.extras:
-        signal &= ~(log.extras["dwells"] < LEAST_DWELL_SECONDS)
-    graph = _count_pairs(log.keep(signal), items, settings.visit_gap_minutes * 60 * SECOND)
+        signal &= ~(log.extras["dwells"] < MIN_DWELL_SECONDS)
+    graph = _count_pairs(log.filter(signal), items, settings.visit_gap_minutes * 60 * SECOND)
     whole = _count_pairs(log, items, np.inf)
     return graph if 2 * _linked_items(graph) >= _linked_items(whole) else whole
 

@@ -12,12 +12,12 @@ from torch.optim import Optimizer
 
 from nextpick.errors import NextpickError
 from nextpick_training.budget import Budget
-from nextpick_training.learning.team import as_leader_says, shared_loss
+from nextpick_training.learning.team import broadcast_from_leader, make_distributed_loss
 from nextpick_training.nets.base import Network
 
 WARM_UP_STEPS = 30
 WEIGHT_DECAY = 0.05
-SPARSE_RATE = 10.0
+SPARSE_RATE_MULTIPLIER = 10.0
 """Adagrad's rate over Adam's, whose momentum would carry a rare row about as far."""
 
 AVERAGE_EVERY = 4
@@ -25,7 +25,7 @@ PATIENCE_CHECKS, PATIENCE_SHARE = 4, 0.25
 
 
 @dataclass(frozen=True)
-class Schedule:
+class TrainingSchedule:
     learning_rate: float
     budget: Budget
     check_every: int
@@ -37,7 +37,7 @@ class Schedule:
 
 
 @dataclass
-class Outcome:
+class TrainingResult:
     steps: int = 0
     best_step: int = 0
     best_score: float = -math.inf
@@ -49,18 +49,18 @@ class Outcome:
 def optimise(
     net: Network[Any],
     batches: Iterator[Any],
-    schedule: Schedule,
+    schedule: TrainingSchedule,
     validate: Callable[[Network[Any]], float] | None,
-    report: Callable[[Outcome], None],
-) -> Outcome:
+    report: Callable[[TrainingResult], None],
+) -> TrainingResult:
     """Leave `net` with the averaged weights that validated best, or the last without validation."""
     tables = [each.weight for each in net.modules() if getattr(each, "sparse", False)]
-    optimisers, outcome = _optimisers(net, tables), Outcome()
+    optimisers, outcome = _optimisers(net, tables), TrainingResult()
     # Adagrad's steps shrink by themselves, so a large table needs no average, nor a copy for one.
     average = copy.deepcopy(net, {id(table): table for table in tables}).eval()
     best = average.state_dict()
     budget, check_seconds, finished = schedule.budget, 0.0, False
-    loss_of = shared_loss(net.train())
+    loss_of = make_distributed_loss(net.train())
     while not finished:
         outcome.steps += 1
         rate = schedule.learning_rate * min(outcome.steps / WARM_UP_STEPS, 1)
@@ -77,7 +77,7 @@ def optimise(
             patience = max(PATIENCE_CHECKS * schedule.check_every, PATIENCE_SHARE * outcome.steps)
             outcome.stopped_early = outcome.steps - outcome.best_step >= patience
             finished |= outcome.stopped_early
-        finished = as_leader_says(finished)
+        finished = broadcast_from_leader(finished)
         report(outcome)
     if not all(weights.isfinite().all() for weights in best.values()):
         raise NextpickError("Training diverged. Try another --seed.")
@@ -96,7 +96,7 @@ def _optimisers(net: Network[Any], tables: list[Any]) -> dict[Optimizer, float]:
     adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
     optimisers: dict[Optimizer, float] = {adam: 1.0}
     if tables:
-        optimisers[torch.optim.Adagrad(tables)] = SPARSE_RATE
+        optimisers[torch.optim.Adagrad(tables)] = SPARSE_RATE_MULTIPLIER
     return optimisers
 
 
@@ -118,7 +118,7 @@ def _blend(average: Network[Any], net: Network[Any], share: float) -> None:
             kept.lerp_(current, min(share, 1.0))
 
 
-def _improved(outcome: Outcome, loss: float, score: float) -> bool:
+def _improved(outcome: TrainingResult, loss: float, score: float) -> bool:
     """Record a check. An equal score takes the newer weights, but does not renew patience."""
     outcome.curve.append((outcome.steps, round(loss, 4), round(score, 5)))
     if score > outcome.best_score:

@@ -7,12 +7,12 @@ from nextpick.data.events import EventLog
 from nextpick.kernels import compiled
 
 
-def first_meetings(log: EventLog) -> Bools:
+def first_interactions(log: EventLog) -> Bools:
     """For each event, whether it is its user's first on that item."""
-    return np.asarray(first_events(log) == np.arange(len(log)))
+    return np.asarray(first_interaction_indices(log) == np.arange(len(log)))
 
 
-def first_events(log: EventLog) -> Ints:
+def first_interaction_indices(log: EventLog) -> Ints:
     """For each event, its user's first on that item."""
     return _first_events(log.offsets, log.items, np.full(log.items.max(initial=0) + 1, -1))
 

@@ -9,21 +9,21 @@ from scipy import sparse
 from nextpick.data.arrays import Floats, Ints
 from nextpick.data.events import EventLog
 from nextpick.kernels import compiled
-from nextpick_training.learning.counts import pairs_of
+from nextpick_training.learning.counts import latest_user_item_events
 
-MOST_PAIRS, LEAST_STEPS_PER_EPOCH = 16_384, 20
+MAX_BATCH_PAIRS, MIN_STEPS_PER_EPOCH = 16_384, 20
 
 
 @dataclass(frozen=True)
 class PairBatch:
     users: Ints
     items: Ints
-    touched: Floats
+    labels: Floats
     weights: Floats
 
 
 @compiled
-def draw_untouched(offsets: Ints, touched: Ints, items: int, counts: Ints, seed: int) -> Ints:
+def sample_negatives(offsets: Ints, touched: Ints, items: int, counts: Ints, seed: int) -> Ints:
     """For each user in turn, `counts[user]` different items that they have not touched."""
     np.random.seed(seed)  # noqa: NPY002 (numba's own generator)
     drawn, taken_by = np.empty(counts.sum(), np.int64), np.full(items, -1)
@@ -42,7 +42,7 @@ def draw_untouched(offsets: Ints, touched: Ints, items: int, counts: Ints, seed:
 
 class PairSampler:
     def __init__(self, log: EventLog) -> None:
-        events, weights = pairs_of(log)
+        events, weights = latest_user_item_events(log)
         self.items, columns = np.unique(log.items[events].astype(np.int64), return_inverse=True)
         touched = sparse.csr_matrix((weights / weights.mean(), (log.users[events], columns)))
         self._weights = np.append(touched.data, np.float32(1))
@@ -54,13 +54,13 @@ class PairSampler:
         self.users, everyone = np.flatnonzero(positives), np.arange(len(positives))
         self._owners = np.concatenate([everyone.repeat(n) for n in (positives, self._negatives)])
         self.steps_per_epoch = float(
-            min(max(len(self._owners) // MOST_PAIRS, LEAST_STEPS_PER_EPOCH), len(self._owners))
+            min(max(len(self._owners) // MAX_BATCH_PAIRS, MIN_STEPS_PER_EPOCH), len(self._owners))
         )
 
     def batches(self, rng: np.random.Generator) -> Iterator[PairBatch]:
         while True:
             seed = int(rng.integers(2**31))
-            drawn = draw_untouched(
+            drawn = sample_negatives(
                 self._offsets, self._touched, len(self.items), self._negatives, seed
             )
             items = self.items[np.concatenate((self._touched, drawn))]

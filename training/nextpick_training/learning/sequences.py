@@ -10,37 +10,37 @@ from nextpick.data.events import EventLog
 from nextpick.kernels import compiled
 from nextpick.kernels.histories import gap_buckets
 from nextpick.paths.sasrec import UNKNOWN_GAP
-from nextpick_training.learning.meetings import first_meetings
-from nextpick_training.torchrun import Seat
+from nextpick_training.learning.meetings import first_interactions
+from nextpick_training.torchrun import ProcessRank
 
 PAD = -2
 """The row of an empty position. Tables end with the padding row, then UNK (-1)."""
 
-MOST_POSITIONS, LEAST_POSITIONS = 2048, 256
-LEAST_STEPS_PER_EPOCH = 40
+MAX_BATCH_POSITIONS, MIN_BATCH_POSITIONS = 2048, 256
+MIN_STEPS_PER_EPOCH = 40
 NEGATIVES = 512
 UNIFORM_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Windows:
+class HistoryWindows:
     """Stretches of history, padded on the right. A position predicts the event that follows it."""
 
     users: Ints  # [windows]
     items: Ints  # [windows, length]
     gaps: Ints  # [windows, length]
-    real: Bools  # [windows, length]
+    is_real: Bools  # [windows, length]
 
 
 @dataclass(frozen=True)
 class SequenceBatch:
-    windows: Windows
+    windows: HistoryWindows
     targets: Ints  # [real positions]
     negatives: Ints  # [negatives], shared by the batch
     log_q: Floats  # [negatives]: the log of each one's chance of being drawn
-    ignored: Bools  # [real positions, negatives]
+    ignored_negatives: Bools  # [real positions, negatives]
     weights: Floats  # [real positions]: those of the targets' events
-    size: float = 1.0
+    process_weight: float = 1.0
     """Its weight, against the mean of all processes' parts."""
 
 
@@ -49,22 +49,22 @@ class WindowCutter:
         self._log = log
         self._gaps = np.where(log.positions == 0, UNKNOWN_GAP, gap_buckets(log.times))
 
-    def cut(self, starts: Ints, ends: Ints) -> tuple[Windows, Ints]:
+    def cut(self, starts: Ints, ends: Ints) -> tuple[HistoryWindows, Ints]:
         """The inputs that predict the events `starts[w]:ends[w]`, and those events' places."""
         log = self._log
         events = starts[:, None] + np.arange((ends - starts).max())
         real = events < ends[:, None]
         events = np.where(real, events, starts[:, None])
         has_input = real & (log.positions[events] > 0)
-        windows = Windows(
+        windows = HistoryWindows(
             users=log.users[starts].astype(np.int64),
             items=np.where(has_input, log.items[events - 1], PAD).astype(np.int64),
             gaps=np.where(has_input, self._gaps[events - 1], UNKNOWN_GAP),
-            real=real,
+            is_real=real,
         )
         return windows, events[real]
 
-    def before(self, events: Ints, window: int) -> Windows:
+    def cut_before(self, events: Ints, window: int) -> HistoryWindows:
         """For each event, the window whose last position predicts it."""
         inputs = self._log.positions[events].clip(1, window)
         return self.cut(events - inputs + 1, events + 1)[0]
@@ -79,20 +79,20 @@ class SequenceSampler:
         self._log, self._window, self._cutter = log, window, WindowCutter(log)
         self._skipped = 0 if predict_first else 1
         self._fresh_before = None if fresh is None else np.append(0, np.cumsum(fresh))
-        self._is_first = first_meetings(log)
+        self._is_first = first_interactions(log)
         counts = np.bincount(log.items)
         self.items, self.users = np.flatnonzero(counts), np.flatnonzero(log.lengths)
         self._chances = UNIFORM_SHARE * (counts > 0) / len(self.items)
         self._chances += (1 - UNIFORM_SHARE) * counts / len(log)
         self._cumulative, self._columns = np.cumsum(self._chances), np.full(len(counts), -1)
         # Two processes share a usual batch. More would have too little each, so the batch grows.
-        most = MOST_POSITIONS * max(Seat.own().among // 2, 1)
-        self._positions = min(max(len(log) // LEAST_STEPS_PER_EPOCH, LEAST_POSITIONS), most)
+        most = MAX_BATCH_POSITIONS * max(ProcessRank.from_environment().world_size // 2, 1)
+        self._positions = min(max(len(log) // MIN_STEPS_PER_EPOCH, MIN_BATCH_POSITIONS), most)
         self.steps_per_epoch = float(len(self._epoch(np.random.default_rng(0))))
 
     def batches(self, rng: np.random.Generator) -> Iterator[SequenceBatch]:
         """Under torchrun, every process draws the same batches and takes its own part of each."""
-        rank, among = Seat.own()
+        rank, among = ProcessRank.from_environment()
         weight_before = (
             np.append(0, np.cumsum(self._log.weights, dtype=float)) if among > 1 else None
         )
@@ -102,7 +102,9 @@ class SequenceSampler:
                 batch = self._batch(starts[own], ends[own], rng)
                 if weight_before is not None:
                     weights = weight_before[ends] - weight_before[starts]
-                    batch = replace(batch, size=among * weights[rank::among].sum() / weights.sum())
+                    batch = replace(
+                        batch, process_weight=among * weights[rank::among].sum() / weights.sum()
+                    )
                 yield batch
 
     def _epoch(self, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:

@@ -3,16 +3,16 @@
 import numpy as np
 
 from nextpick.data.arrays import Floats, Ints
-from nextpick.data.attributes import Table, VectorColumn
-from nextpick.data.features import Features
-from nextpick.data.projection import Projection
+from nextpick.data.attributes import AttributeTable, VectorColumn
+from nextpick.data.features import TokenFeatures
+from nextpick.data.projection import PcaProjection
 from nextpick.errors import InputError
 
-ALIKE_DECIMALS = 1
+GROUPING_DECIMALS = 1
 """Vector attributes, which have about unit length, are the same if they round alike."""
 
 
-def pretrained_column(items: Table, name: str) -> VectorColumn:
+def pretrained_column(items: AttributeTable, name: str) -> VectorColumn:
     column = items.columns.get(name)
     if isinstance(column, VectorColumn):
         return column
@@ -24,26 +24,26 @@ def pretrained_column(items: Table, name: str) -> VectorColumn:
     raise InputError(f"Bad setting: eges.start_from: {name!r} {cause}. {cure}, or leave it unset.")
 
 
-def starting_vectors(column: VectorColumn, items: int, dimensions: int) -> Floats:
+def project_pretrained_vectors(column: VectorColumn, items: int, dimensions: int) -> Floats:
     """[items, dimensions]: the principal components, and zeros where there are none."""
     vectors = np.zeros((items, dimensions), np.float32)
-    if projection := Projection.fit(column, np.arange(items), dimensions):
+    if projection := PcaProjection.fit(column, np.arange(items), dimensions):
         vectors[:, : len(projection.axes)] = projection.apply(column)[:items]
     return vectors
 
 
-def alike_groups(features: Features, items: int) -> Ints:
+def group_by_attributes(features: TokenFeatures, items: int) -> Ints:
     """A number for each item, shared by those with the same known tokens in any order.
 
     An item with no known attribute is like no other.
     """
     tokens, weights = features.tokens[:items], features.weights[:items]
-    known = (tokens != features.unknowns) & (weights != 0)
+    known = (tokens != features.unknown_tokens) & (weights != 0)
     keys = np.column_stack(
         (
             np.where(known.any(axis=1), -1, np.arange(items)),
-            np.sort(np.where(known, tokens, -1)[:, ~features.dense], axis=1),
-            np.rint(weights[:, features.dense] * 10**ALIKE_DECIMALS).astype(np.int64),
+            np.sort(np.where(known, tokens, -1)[:, ~features.is_dense], axis=1),
+            np.rint(weights[:, features.is_dense] * 10**GROUPING_DECIMALS).astype(np.int64),
         )
     )
     return np.asarray(np.unique(keys, axis=0, return_inverse=True)[1].ravel(), np.int64)

@@ -16,7 +16,7 @@ from torch.distributed import PrefixStore, Store, TCPStore  # type: ignore[attr-
 from torch.nn.parallel import DistributedDataParallel
 
 from nextpick_training.nets.base import Network
-from nextpick_training.torchrun import Seat
+from nextpick_training.torchrun import ProcessRank
 
 POLL_SECONDS = 0.1
 
@@ -30,7 +30,7 @@ class _Loss(nn.Module):
         return self.net.loss(batch)
 
 
-def shared_loss(net: Network[Any]) -> Callable[[Any], torch.Tensor]:
+def make_distributed_loss(net: Network[Any]) -> Callable[[Any], torch.Tensor]:
     """Its gradients are the mean of the team's, if there is a team."""
     if not distributed.is_initialized():
         return net.loss
@@ -39,7 +39,7 @@ def shared_loss(net: Network[Any]) -> Callable[[Any], torch.Tensor]:
     )
 
 
-def as_leader_says(own: bool) -> bool:
+def broadcast_from_leader(own: bool) -> bool:
     if not distributed.is_initialized():
         return own
     distributed.broadcast(said := torch.tensor(int(own)), 0)
@@ -47,7 +47,7 @@ def as_leader_says(own: bool) -> bool:
 
 
 @contextmanager
-def summoned(task: Any) -> Iterator[None]:
+def process_group(task: Any) -> Iterator[None]:
     """For the leader: the helpers are given the task, and work on it until the block ends."""
     store = _store()
     with _group(store, store.add("tasks", 1)):
@@ -55,7 +55,7 @@ def summoned(task: Any) -> Iterator[None]:
         yield
 
 
-def tasks() -> Iterator[Any]:
+def receive_tasks() -> Iterator[Any]:
     """For a helper: it is in the team while it works on each."""
     store, done = _store(), 0
     while not store.add("dismissed", 0):
@@ -70,7 +70,7 @@ def tasks() -> Iterator[Any]:
 @contextmanager
 def _group(store: Store, number: int) -> Iterator[None]:
     """Unlike NCCL, gloo also adds up the sparse gradients of large tables."""
-    own, (rank, size) = PrefixStore(f"task-{number}", store), Seat.own()
+    own, (rank, size) = PrefixStore(f"task-{number}", store), ProcessRank.from_environment()
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     distributed.init_process_group("gloo", store=own, rank=rank, world_size=size)

@@ -7,30 +7,31 @@ import torch
 
 from nextpick.data.arrays import Ints, Rows
 from nextpick.data.events import EventLog
-from nextpick.rules import Seen
+from nextpick.rules import SeenMode
 from nextpick_training.evaluation.metrics import mean_ndcg
-from nextpick_training.evaluation.splits import Case, kept_out
+from nextpick_training.evaluation.splits import HeldOutCase, excluded_items
 from nextpick_training.learning.sequences import WindowCutter
 from nextpick_training.nets.base import Network
 
-MOST_CASES, CASES_AT_ONCE = 4000, 256
-MOST_RIVALS = 40_000
-DEPTH = 50
+MAX_EARLY_STOPPING_CASES, CASE_BATCH_SIZE = 4000, 256
+MAX_NEGATIVES = 40_000
+VALIDATION_NDCG_DEPTH = 50
 """NDCG this deep is steadier from one check to the next than NDCG@10, and moves with it."""
 
 
-class Validator:
-    def __init__(self, log: EventLog, cases: list[Case], items: int, seen: Seen) -> None:
-        cases = sorted(cases[:MOST_CASES], key=lambda case: log.positions[case.start])
+class NetworkValidator:
+    def __init__(self, log: EventLog, cases: list[HeldOutCase], items: int, seen: SeenMode) -> None:
+        cases = sorted(cases[:MAX_EARLY_STOPPING_CASES], key=lambda case: log.positions[case.start])
         self._batches = [
-            cases[at : at + CASES_AT_ONCE] for at in range(0, len(cases), CASES_AT_ONCE)
+            cases[at : at + CASE_BATCH_SIZE] for at in range(0, len(cases), CASE_BATCH_SIZE)
         ]
         self._cases = cases
         self._cutter, self._rivals = WindowCutter(log), _rivals(log, cases, items)
         self._columns = np.full(items, -1)
         self._columns[self._rivals] = np.arange(len(self._rivals))
         self._blocked = {
-            case.start: self._columns_of(kept_out(case.past(log), seen)) for case in cases
+            case.start: self._columns_of(excluded_items(case.user_history(log), seen))
+            for case in cases
         }
 
     def _columns_of(self, rows: Rows) -> Rows:
@@ -39,33 +40,33 @@ class Validator:
 
     @torch.no_grad()
     def __call__(self, net: Network[Any]) -> float:
-        vectors = net.item_vectors(net.tensor(self._rivals))
+        vectors = net.item_vectors(net.to_tensor(self._rivals))
         lists = [ranked for cases in self._batches for ranked in self._rank(net, vectors, cases)]
-        return mean_ndcg(lists, self._cases, DEPTH)
+        return mean_ndcg(lists, self._cases, VALIDATION_NDCG_DEPTH)
 
-    def _rank(self, net: Network[Any], vectors: torch.Tensor, cases: list[Case]) -> Any:
-        windows = self._cutter.before(np.array([case.start for case in cases]), net.window)
-        scores = net.queries(windows) @ vectors.T
-        scores.masked_fill_(~net.items.trained[net.tensor(self._rivals)], -torch.inf)
+    def _rank(self, net: Network[Any], vectors: torch.Tensor, cases: list[HeldOutCase]) -> Any:
+        windows = self._cutter.cut_before(np.array([case.start for case in cases]), net.window)
+        scores = net.query_vectors(windows) @ vectors.T
+        scores.masked_fill_(~net.items.trained[net.to_tensor(self._rivals)], -torch.inf)
         if cases[0].candidates is not None:
             allowed = np.zeros(scores.shape, bool)
             for row, case in enumerate(cases):
                 allowed[row, self._columns[case.candidates]] = True
-            scores.masked_fill_(net.tensor(~allowed), -torch.inf)
+            scores.masked_fill_(net.to_tensor(~allowed), -torch.inf)
         else:
             blocked = [self._blocked[case.start] for case in cases]
             owners = np.repeat(np.arange(len(cases)), list(map(len, blocked)))
             columns = np.concatenate(blocked, dtype=np.int64)
-            scores[net.tensor(owners), net.tensor(columns)] = -torch.inf
-        best = scores.topk(min(DEPTH, len(vectors)))
+            scores[net.to_tensor(owners), net.to_tensor(columns)] = -torch.inf
+        best = scores.topk(min(VALIDATION_NDCG_DEPTH, len(vectors)))
         rows = self._rivals[best.indices.cpu().numpy()]
         return np.where(best.values.isinf().cpu().numpy(), -1, rows)
 
 
-def _rivals(log: EventLog, cases: list[Case], items: int) -> Ints:
+def _rivals(log: EventLog, cases: list[HeldOutCase], items: int) -> Ints:
     """Every item or, of very many, the targets beside a sample of the events' items."""
-    if items <= MOST_RIVALS:
+    if items <= MAX_NEGATIVES:
         return np.arange(items)
-    drawn = np.random.default_rng(0).choice(log.items, MOST_RIVALS)
+    drawn = np.random.default_rng(0).choice(log.items, MAX_NEGATIVES)
     own = [case.targets if case.candidates is None else case.candidates for case in cases]
     return np.unique(np.concatenate([drawn, *own])).astype(np.int64)

@@ -22,7 +22,7 @@ class WalkBatch:
 
 
 @compiled
-def alias_tables(offsets: Ints, weights: Array) -> tuple[Array, Ints]:
+def build_alias_tables(offsets: Ints, weights: Array) -> tuple[Array, Ints]:
     """Vose's method for each node: keep the edge drawn with its chance, or else take its alias."""
     chances, aliases = np.empty(len(weights)), np.arange(len(weights))
     for node in range(len(offsets) - 1):
@@ -48,7 +48,7 @@ class WalkSampler:
         self._graph, self._back, self._outward = graph, back, outward
         self._offsets = graph.indptr.astype(np.int64)
         self._degrees = np.diff(self._offsets)
-        self._chances, self._aliases = alias_tables(self._offsets, graph.data)
+        self._chances, self._aliases = build_alias_tables(self._offsets, graph.data)
         self._starts = np.flatnonzero(self._degrees)
         traffic = np.asarray(graph.sum(axis=0)).ravel() + np.asarray(graph.sum(axis=1)).ravel()
         self._noise = np.cumsum(traffic**0.75)
@@ -58,9 +58,11 @@ class WalkSampler:
     def batches(self, rng: np.random.Generator) -> Iterator[WalkBatch]:
         while True:
             negatives = self._noise.searchsorted(rng.random(NEGATIVES) * self._noise[-1], "right")
-            yield WalkBatch(self.walks(rng.choice(self._starts, WALKS_PER_BATCH), rng), negatives)
+            yield WalkBatch(
+                self.sample_walks(rng.choice(self._starts, WALKS_PER_BATCH), rng), negatives
+            )
 
-    def walks(self, starts: Ints, rng: np.random.Generator) -> Ints:
+    def sample_walks(self, starts: Ints, rng: np.random.Generator) -> Ints:
         walks = np.full((len(starts), WALK_LENGTH), PAD)
         walks[:, 0] = starts
         alive = np.arange(len(starts))

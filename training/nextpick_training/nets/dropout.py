@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 
-def suitable_dropout(events: int, items: int) -> float:
+def choose_dropout_rate(events: int, items: int) -> float:
     """The fewer events an item has, the sooner a network learns them by heart."""
     return float(np.interp(np.log(events / items), np.log([15, 250]), [0.5, 0.1]))
 

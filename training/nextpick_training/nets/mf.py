@@ -8,12 +8,12 @@ from torch.nn import functional
 from nextpick.config import MfSettings
 from nextpick.data.arrays import Ints
 from nextpick_training.learning.pairs import PairBatch
-from nextpick_training.learning.sequences import Windows
+from nextpick_training.learning.sequences import HistoryWindows
 from nextpick_training.nets.base import Network
-from nextpick_training.nets.tables import EntityTable
+from nextpick_training.nets.tables import EntityEmbedding
 
 ID_DROPOUT = 0.01
-PENALTY = 0.005
+L2_PENALTY = 0.005
 
 
 class MfNet(Network[PairBatch]):
@@ -23,43 +23,43 @@ class MfNet(Network[PairBatch]):
 
     def __init__(self, users: int, items: int, settings: MfSettings) -> None:
         super().__init__()
-        self.users = EntityTable(users, None, settings.dimensions + 1)
-        self.items = EntityTable(items, None, settings.dimensions + 1)
+        self.users = EntityEmbedding(users, None, settings.dimensions + 1)
+        self.items = EntityEmbedding(items, None, settings.dimensions + 1)
         self.bias = nn.Parameter(torch.zeros(()))
 
-    def begin(self, items: Ints, users: Ints) -> None:
-        super().begin(items, users)
+    def mark_trained(self, items: Ints, users: Ints) -> None:
+        super().mark_trained(items, users)
         self.users.mark_trained(users)
 
     def item_vectors(self, rows: Tensor) -> Tensor:
         return _looked_up(self.items, rows)
 
     def loss(self, batch: PairBatch) -> Tensor:
-        users = _looked_up(self.users, self.tensor(batch.users))
-        items = self.item_vectors(self.tensor(batch.items))
+        users = _looked_up(self.users, self.to_tensor(batch.users))
+        items = self.item_vectors(self.to_tensor(batch.items))
         p, q = users[:, :-1], items[:, :-1]
         logits = self.bias + users[:, -1] + items[:, -1] + (p * q).sum(dim=1)
-        touched, weights = self.tensor(batch.touched), self.tensor(batch.weights)
+        touched, weights = self.to_tensor(batch.labels), self.to_tensor(batch.weights)
         error = functional.binary_cross_entropy_with_logits(logits, touched, weights)
-        return error + PENALTY * (p.square().sum() + q.square().sum()) / len(logits)
+        return error + L2_PENALTY * (p.square().sum() + q.square().sum()) / len(logits)
 
-    def queries(self, windows: Windows) -> Tensor:
-        return self._user_vectors(self.tensor(windows.users))
+    def query_vectors(self, windows: HistoryWindows) -> Tensor:
+        return self._user_vectors(self.to_tensor(windows.users))
 
-    def tables(self) -> dict[str, Tensor]:
-        rows = self.tensor(np.append(np.arange(self.users.size), -1))
+    def export_arrays(self) -> dict[str, Tensor]:
+        rows = self.to_tensor(np.append(np.arange(self.users.size), -1))
         users = {
             "users": self._user_vectors(rows).detach(),
             "trained_users": self.users.trained[rows],
         }
-        return super().tables() | users
+        return super().export_arrays() | users
 
     def _user_vectors(self, rows: Tensor) -> Tensor:
         """The other two biases are the same for every item, so they order nothing."""
         return functional.pad(self.users.ids(self.users.id_rows(rows))[:, :-1], (0, 1), value=1.0)
 
 
-def _looked_up(table: EntityTable, rows: Tensor) -> Tensor:
+def _looked_up(table: EntityEmbedding, rows: Tensor) -> Tensor:
     """For so many rows, a dense gradient comes sooner through `index_select`."""
     rows = table.id_rows(rows, ID_DROPOUT)
     return table.ids(rows) if table.ids.sparse else table.ids.weight.index_select(0, rows)

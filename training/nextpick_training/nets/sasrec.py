@@ -5,38 +5,38 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nextpick.config import SasrecSettings
-from nextpick.data.features import Features
+from nextpick.data.features import TokenFeatures
 from nextpick.paths.sasrec import GAP_BUCKETS, UNKNOWN_GAP
-from nextpick_training.learning.sequences import Windows
+from nextpick_training.learning.sequences import HistoryWindows
 from nextpick_training.nets.dropout import PooledDropout
 from nextpick_training.nets.next_item import NextItemNetwork
-from nextpick_training.nets.tables import INITIAL_SCALE, EntityTable
+from nextpick_training.nets.tables import INITIAL_SCALE, EntityEmbedding
 
 HEADS = 2
-WIDENING = 2
+FEED_FORWARD_MULTIPLIER = 2
 ATTRIBUTE_DROPOUT = 0.1
 UNKNOWN_GAP_RATE = 0.1
 """The share of gaps hidden in training, since a request's `recent` items have no times."""
 
-SERVED_MASK = -60.0
+SERVING_MASK_LOGIT = -60.0
 """As good as minus infinity, for which onnxruntime's softmax meets slow subnormal numbers."""
 
 
-class Block(nn.Module):
+class TransformerBlock(nn.Module):
     def __init__(self, settings: SasrecSettings) -> None:
         super().__init__()
         width = settings.dimensions
         self.attention_norm, self.feed_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.query, self.key = nn.Linear(width, width), nn.Linear(width, width, bias=False)
         self.value, self.mix = nn.Linear(width, width, bias=False), nn.Linear(width, width)
-        self.widen = nn.Linear(width, WIDENING * width)
-        self.narrow = nn.Linear(WIDENING * width, width)
+        self.widen = nn.Linear(width, FEED_FORWARD_MULTIPLIER * width)
+        self.narrow = nn.Linear(FEED_FORWARD_MULTIPLIER * width, width)
         # Heads start with different reaches, from the last few items to the whole window.
         slopes = torch.linspace(1.5, 0.5, HEADS)[:, None]
         self.distance_bias = nn.Parameter(-slopes * torch.arange(settings.window).log1p())
         self.head_width = width // HEADS
 
-    def bias(self, length: int) -> Tensor:
+    def attention_bias(self, length: int) -> Tensor:
         """[heads, length, length], minus infinity wherever a position would see a later one."""
         places = torch.arange(length, device=self.distance_bias.device)
         distances = places[:, None] - places
@@ -52,7 +52,7 @@ class Block(nn.Module):
         x = x + dropout(self.mix(attended.transpose(1, 2).reshape(x.shape)))
         return x + dropout(self._fed(x))  # type: ignore[no-any-return]
 
-    def last(self, x: Tensor, bias: Tensor) -> Tensor:
+    def forward_last_position(self, x: Tensor, bias: Tensor) -> Tensor:
         """[windows, width]: what `forward` gives the last position, whose bias is [heads, length].
 
         The one query is taken through the keys' weights, and the positions are pooled before the
@@ -76,45 +76,45 @@ class Block(nn.Module):
 
 class SasrecNet(NextItemNetwork):
     def __init__(
-        self, items: int, features: Features, settings: SasrecSettings, dropout: float = 0.0
+        self, items: int, features: TokenFeatures, settings: SasrecSettings, dropout: float = 0.0
     ) -> None:
         super().__init__()
         self.window = settings.window
-        self.items = EntityTable(items, features, settings.dimensions)
+        self.items = EntityEmbedding(items, features, settings.dimensions)
         self.gaps = nn.Embedding(GAP_BUCKETS, settings.dimensions)
         nn.init.normal_(self.gaps.weight, std=INITIAL_SCALE / 10)
         self.input_norm = nn.LayerNorm(settings.dimensions)
-        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
+        self.blocks = nn.ModuleList(TransformerBlock(settings) for _ in range(settings.layers))
         self.output_norm = nn.LayerNorm(settings.dimensions)
         self.dropout = PooledDropout(dropout)
 
     def item_vectors(self, rows: Tensor) -> Tensor:
         ids: Tensor = self.items.ids(self.items.id_rows(rows))
-        return ids + self.items.pooled(rows, ATTRIBUTE_DROPOUT)
+        return ids + self.items.pool_attributes(rows, ATTRIBUTE_DROPOUT)
 
-    def states(self, windows: Windows, inputs: Tensor) -> Tensor:
-        gaps = self.tensor(windows.gaps)
+    def hidden_states(self, windows: HistoryWindows, inputs: Tensor) -> Tensor:
+        gaps = self.to_tensor(windows.gaps)
         if self.training:
             gaps = gaps.masked_fill(
                 torch.rand(gaps.shape, device=gaps.device) < UNKNOWN_GAP_RATE, UNKNOWN_GAP
             )
         x = self.dropout(self.input_norm(inputs + self.gaps(gaps)))
         for block in self.layers():
-            x = block(x, block.bias(x.shape[1]), self.dropout)
+            x = block(x, block.attention_bias(x.shape[1]), self.dropout)
         return self.output_norm(x)  # type: ignore[no-any-return]
 
-    def layers(self) -> list[Block]:
-        return [block for block in self.blocks if isinstance(block, Block)]
+    def layers(self) -> list[TransformerBlock]:
+        return [block for block in self.blocks if isinstance(block, TransformerBlock)]
 
-    def tables(self) -> dict[str, Tensor]:
+    def export_arrays(self) -> dict[str, Tensor]:
         window = torch.tensor([self.window])
-        return super().tables() | {"gaps": self.gaps.weight.detach(), "window": window}
+        return super().export_arrays() | {"gaps": self.gaps.weight.detach(), "window": window}
 
-    def graphs(self) -> dict[str, tuple[nn.Module, Tensor]]:
-        return {"encoder": (LastPosition(self), torch.zeros(3, 2, self.gaps.embedding_dim))}
+    def export_modules(self) -> dict[str, tuple[nn.Module, Tensor]]:
+        return {"encoder": (LastPositionEncoder(self), torch.zeros(3, 2, self.gaps.embedding_dim))}
 
 
-class LastPosition(nn.Module):
+class LastPositionEncoder(nn.Module):
     """The encoder as it is served: histories of one length in, their last states out."""
 
     biases: Tensor
@@ -122,12 +122,13 @@ class LastPosition(nn.Module):
     def __init__(self, net: SasrecNet) -> None:
         super().__init__()
         self.net = net
-        biases = [block.bias(net.window).detach() for block in net.layers()]
-        self.register_buffer("biases", torch.stack(biases).clamp(min=SERVED_MASK))
+        biases = [block.attention_bias(net.window).detach() for block in net.layers()]
+        self.register_buffer("biases", torch.stack(biases).clamp(min=SERVING_MASK_LOGIT))
 
     def forward(self, x: Tensor) -> Tensor:
         length, (*blocks, last) = x.shape[1], self.net.layers()
         x = self.net.input_norm(x)
         for place, block in enumerate(blocks):
             x = block(x, self.biases[place][:, :length, :length], self.net.dropout)
-        return self.net.output_norm(last.last(x, self.biases[len(blocks)][:, -1][:, -length:]))  # type: ignore[no-any-return]
+        x = last.forward_last_position(x, self.biases[len(blocks)][:, -1][:, -length:])
+        return self.net.output_norm(x)  # type: ignore[no-any-return]

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-LEAST_LOGIT = -60.0
+MIN_LOGIT = -60.0
 """As good as minus infinity, without leaving the range in which `exp` is quick."""
 
 
@@ -19,7 +19,7 @@ class _SampledSoftmax(torch.autograd.Function):
         positive = (states * targets).sum(dim=1, keepdim=True)
         others = torch.addmm(-log_q, states, negatives.T).masked_fill_(ignored, -torch.inf)
         top = torch.maximum(others.amax(dim=1, keepdim=True), positive)
-        others.sub_(top).clamp_(min=LEAST_LOGIT).exp_()
+        others.sub_(top).clamp_(min=MIN_LOGIT).exp_()
         own = (positive - top).exp()
         total = others.sum(dim=1, keepdim=True) + own
         ctx.save_for_backward(states, targets, negatives, others, own, total)

@@ -6,18 +6,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nextpick.data.arrays import Ints
-from nextpick.data.features import Features
+from nextpick.data.features import TokenFeatures
 
 INITIAL_SCALE = 0.02
-MOST_DENSE_ROWS = 60_000
+MAX_DENSE_ROWS = 60_000
 """In a longer table, a step updates only the rows that it has used."""
 
 
-def embedding(rows: int, dimensions: int, padding: int | None = None) -> nn.Embedding:
-    return nn.Embedding(rows, dimensions, padding, sparse=rows > MOST_DENSE_ROWS)
+def make_embedding(rows: int, dimensions: int, padding: int | None = None) -> nn.Embedding:
+    return nn.Embedding(rows, dimensions, padding, sparse=rows > MAX_DENSE_ROWS)
 
 
-class EntityTable(nn.Module):
+class EntityEmbedding(nn.Module):
     """Rows `0..size-1` are real. The padding row (-2) stays zero; the last (-1) is UNK.
 
     Rows with the same number in `groups` share an ID vector, which `id_vectors` looks up.
@@ -33,36 +33,36 @@ class EntityTable(nn.Module):
     slot_leaders: Tensor
 
     def __init__(
-        self, size: int, features: Features | None, dimensions: int, groups: Ints | None = None
+        self, size: int, features: TokenFeatures | None, dimensions: int, groups: Ints | None = None
     ) -> None:
         super().__init__()
         self.size = size
-        features = features or Features.none(size)
+        features = features or TokenFeatures.empty(size)
         groups = np.arange(size) if groups is None else groups
         padding = int(groups.max(initial=-1)) + 1
-        self.ids = embedding(padding + 2, dimensions, padding)
-        self.tokens = nn.Parameter(torch.empty(features.size, dimensions))
+        self.ids = make_embedding(padding + 2, dimensions, padding)
+        self.tokens = nn.Parameter(torch.empty(features.token_count, dimensions))
         with torch.no_grad():
             nn.init.normal_(self.tokens, std=INITIAL_SCALE)
             nn.init.normal_(self.ids.weight, std=INITIAL_SCALE)[padding] = 0
         self.register_buffer("trained", torch.zeros(size + 2, dtype=torch.bool))
         places = torch.as_tensor(np.append(groups, [padding, padding + 1]))
         self.register_buffer("id_places", places, persistent=False)
-        self._has_vectors = bool(features.dense.any())
+        self._has_vectors = bool(features.is_dense.any())
         self._register_slots(features)
 
-    def _register_slots(self, features: Features) -> None:
+    def _register_slots(self, features: TokenFeatures) -> None:
         rows = np.append(np.arange(self.size), [-1, -1])
         weights = features.weights[rows]
         weights[self.size] = 0
-        firsts = features.fields.searchsorted(features.fields)
+        firsts = features.slot_fields.searchsorted(features.slot_fields)
         for name, array in {
             "slot_tokens": features.tokens[rows].astype(np.int64),
             "slot_weights": weights,
-            "slot_fields": features.fields.astype(np.int64),
-            "slot_unknowns": features.unknowns.astype(np.int64),
-            "slot_dense": features.dense,
-            "slot_leaders": np.where(features.dense, firsts, np.arange(len(firsts))),
+            "slot_fields": features.slot_fields.astype(np.int64),
+            "slot_unknowns": features.unknown_tokens.astype(np.int64),
+            "slot_dense": features.is_dense,
+            "slot_leaders": np.where(features.is_dense, firsts, np.arange(len(firsts))),
         }.items():
             self.register_buffer(name, torch.as_tensor(array), persistent=False)
 
@@ -87,7 +87,7 @@ class EntityTable(nn.Module):
     def id_vectors(self, id_rows: Tensor) -> Tensor:
         return self.ids(self.id_places[id_rows])  # type: ignore[no-any-return]
 
-    def pooled(
+    def pool_attributes(
         self, rows: Tensor, dropout: float = 0.0, field_weights: Tensor | None = None
     ) -> Tensor:
         """[rows, dimensions]: the sum over fields of each field's weighted tokens."""

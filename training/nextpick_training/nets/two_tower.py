@@ -6,12 +6,12 @@ from torch import Tensor, nn
 
 from nextpick.config import TwoTowerSettings
 from nextpick.data.arrays import Ints
-from nextpick.data.features import Features
-from nextpick.paths.two_tower import DECAYS, NEW_ITEM_STRETCH, WINDOW
-from nextpick_training.learning.sequences import PAD, Windows
+from nextpick.data.features import TokenFeatures
+from nextpick.paths.two_tower import HISTORY_WINDOW, NEW_ITEM_VECTOR_SCALE, POOLING_DECAYS
+from nextpick_training.learning.sequences import PAD, HistoryWindows
 from nextpick_training.nets.dropout import PooledDropout
 from nextpick_training.nets.next_item import NextItemNetwork
-from nextpick_training.nets.tables import EntityTable
+from nextpick_training.nets.tables import EntityEmbedding
 
 USER_DIMENSIONS = 16
 USER_ID_DROPOUT, ITEM_ID_DROPOUT, ATTRIBUTE_DROPOUT = 0.5, 0.1, 0.1
@@ -34,64 +34,67 @@ class Tower(nn.Module):
 
 
 class TwoTowerNet(NextItemNetwork):
-    window = WINDOW
+    window = HISTORY_WINDOW
     recency: Tensor
 
     def __init__(
         self,
         users: int,
-        user_features: Features,
+        user_features: TokenFeatures,
         items: int,
-        item_features: Features,
+        item_features: TokenFeatures,
         settings: TwoTowerSettings,
     ) -> None:
         super().__init__()
         width = settings.dimensions
         if not settings.attributes:
-            user_features, item_features = Features.none(users), Features.none(items)
-        self.users = EntityTable(users, user_features, USER_DIMENSIONS)
-        self.items = EntityTable(items, item_features, width)
-        self.user_tower = Tower(2 * USER_DIMENSIONS + len(DECAYS) * width, 2 * width, width)
+            user_features, item_features = TokenFeatures.empty(users), TokenFeatures.empty(items)
+        self.users = EntityEmbedding(users, user_features, USER_DIMENSIONS)
+        self.items = EntityEmbedding(items, item_features, width)
+        self.user_tower = Tower(2 * USER_DIMENSIONS + len(POOLING_DECAYS) * width, 2 * width, width)
         self.item_tower = Tower(2 * width, width, width)
         self.dropout = PooledDropout(DROPOUT)
-        self._described = user_features.described()
-        ages = torch.arange(WINDOW)[:, None] - torch.arange(WINDOW)
-        recency = torch.tensor(DECAYS)[:, None] ** ages.clamp(min=0)[:, None] * (ages >= 0)[:, None]
+        self._described = user_features.has_known_attributes()
+        ages = torch.arange(HISTORY_WINDOW)[:, None] - torch.arange(HISTORY_WINDOW)
+        recency = (
+            torch.tensor(POOLING_DECAYS)[:, None] ** ages.clamp(min=0)[:, None]
+            * (ages >= 0)[:, None]
+        )
         self.register_buffer("recency", recency, persistent=False)  # [position, decay, item]
 
-    def begin(self, items: Ints, users: Ints) -> None:
-        super().begin(items, users)
+    def mark_trained(self, items: Ints, users: Ints) -> None:
+        super().mark_trained(items, users)
         self.users.mark_trained(users)
 
     def item_vectors(self, rows: Tensor) -> Tensor:
         vectors: Tensor = self.item_tower(_tower_input(self.items, rows, ITEM_ID_DROPOUT))
         new = (rows >= 0) & ~self.items.trained[rows]
-        return vectors * torch.where(new, NEW_ITEM_STRETCH, 1.0)[:, None]
+        return vectors * torch.where(new, NEW_ITEM_VECTOR_SCALE, 1.0)[:, None]
 
-    def states(self, windows: Windows, inputs: Tensor) -> Tensor:
+    def hidden_states(self, windows: HistoryWindows, inputs: Tensor) -> Tensor:
         length = inputs.shape[1]
         weights = self.recency[:length, :, :length].flatten(0, 1)
-        present = self.tensor(windows.items != PAD)[:, :, None].to(inputs.dtype)
+        present = self.to_tensor(windows.items != PAD)[:, :, None].to(inputs.dtype)
         pools = weights @ (inputs * present) / (weights @ present).clamp(min=1)
-        users = _tower_input(self.users, self.tensor(windows.users), USER_ID_DROPOUT)
+        users = _tower_input(self.users, self.to_tensor(windows.users), USER_ID_DROPOUT)
         x = torch.cat(
             (users[:, None].expand(-1, length, -1), pools.view(len(users), length, -1)), dim=2
         )
         return self.user_tower(self.dropout(x))  # type: ignore[no-any-return]
 
-    def tables(self) -> dict[str, Tensor]:
-        rows = self.tensor(np.append(np.arange(self.users.size), -1))
-        return super().tables() | {
+    def export_arrays(self) -> dict[str, Tensor]:
+        rows = self.to_tensor(np.append(np.arange(self.users.size), -1))
+        return super().export_arrays() | {
             "users": _tower_input(self.users, rows).detach(),
             "user_tokens": self.users.tokens.detach(),
-            "user_described": self.tensor(self._described),
+            "user_described": self.to_tensor(self._described),
         }
 
-    def graphs(self) -> dict[str, tuple[nn.Module, Tensor]]:
+    def export_modules(self) -> dict[str, tuple[nn.Module, Tensor]]:
         towers = {"user_tower": self.user_tower, "item_tower": self.item_tower}
         return {name: (tower, torch.zeros(2, tower.inputs)) for name, tower in towers.items()}
 
 
-def _tower_input(table: EntityTable, rows: Tensor, id_dropout: float = 0.0) -> Tensor:
+def _tower_input(table: EntityEmbedding, rows: Tensor, id_dropout: float = 0.0) -> Tensor:
     ids = table.ids(table.id_rows(rows, id_dropout))
-    return torch.cat((ids, table.pooled(rows, ATTRIBUTE_DROPOUT)), dim=1)
+    return torch.cat((ids, table.pool_attributes(rows, ATTRIBUTE_DROPOUT)), dim=1)

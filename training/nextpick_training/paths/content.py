@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from nextpick_training.job import Job
-from nextpick_training.learning.counts import log_counts
-from nextpick_training.tuning.options import fit_counted
+from nextpick_training.job import FitContext
+from nextpick_training.learning.counts import log_user_counts
+from nextpick_training.tuning.options import fit_count_model
 
 TIME_SHARE = 0.01
 GRID = {"popularity": (0.01, 0.0, 0.03), "decay": (0.7, 0.4, 0.9)}
 
 
-def fit(job: Job) -> dict[str, Any]:
-    arrays = {"log_counts": log_counts(job.events)}
-    return fit_counted(job, GRID, lambda _: arrays)
+def fit(context: FitContext) -> dict[str, Any]:
+    arrays = {"log_counts": log_user_counts(context.events)}
+    return fit_count_model(context, GRID, lambda _: arrays)

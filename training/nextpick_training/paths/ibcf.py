@@ -9,13 +9,17 @@ from sparse_dot_topn import sp_matmul_topn
 
 from nextpick.data.arrays import Array, Ints
 from nextpick.data.events import EventLog
-from nextpick_training.job import Job
-from nextpick_training.learning.counts import in_blocks, neighbour_lists, pairs_of
-from nextpick_training.tuning.options import fit_counted
+from nextpick_training.job import FitContext
+from nextpick_training.learning.counts import (
+    build_neighbours_in_blocks,
+    latest_user_item_events,
+    to_neighbour_arrays,
+)
+from nextpick_training.tuning.options import fit_count_model
 
 TIME_SHARE = 0.02
-MOST_ENTRIES = 20_000_000
-MOST_USER_EVENTS = 5000
+MAX_ENTRIES = 20_000_000
+MAX_USER_EVENTS = 5000
 """A user costs the square of their events, so only their latest count."""
 
 GRID = {
@@ -27,8 +31,8 @@ GRID = {
 
 def cosine_neighbours(log: EventLog, neighbours: int, shrinkage: float = 0.0) -> sparse.csr_matrix:
     """Row `i` holds item `i`'s neighbours. Shrinkage is added to each item's count of users."""
-    events, weights = pairs_of(log)
-    kept = (log.offsets[1:][log.users[events]] - events) <= MOST_USER_EVENTS
+    events, weights = latest_user_item_events(log)
+    kept = (log.offsets[1:][log.users[events]] - events) <= MAX_USER_EVENTS
     events, weights, shape = events[kept], weights[kept], (log.user_count, log.items.max() + 1)
     touched = sparse.csr_matrix((weights, (log.users[events], log.items[events])), shape)
     users = np.bincount(touched.indices, touched.data**2)
@@ -41,13 +45,15 @@ def cosine_neighbours(log: EventLog, neighbours: int, shrinkage: float = 0.0) ->
         similar.eliminate_zeros()
         return similar
 
-    return in_blocks(log, nearest, neighbours, MOST_ENTRIES)
+    return build_neighbours_in_blocks(log, nearest, neighbours, MAX_ENTRIES)
 
 
-def fit(job: Job) -> dict[str, Any]:
+def fit(context: FitContext) -> dict[str, Any]:
     @lru_cache(2)
     def count(neighbours: int, shrinkage: float) -> dict[str, Array]:
-        return neighbour_lists(cosine_neighbours(job.events, neighbours, shrinkage))
+        return to_neighbour_arrays(cosine_neighbours(context.events, neighbours, shrinkage))
 
-    given = {name: (value,) for name, value in job.settings.ibcf if value is not None}
-    return fit_counted(job, GRID | given, lambda o: count(int(o["neighbours"]), o["shrinkage"]))
+    given = {name: (value,) for name, value in context.settings.ibcf if value is not None}
+    return fit_count_model(
+        context, GRID | given, lambda o: count(int(o["neighbours"]), o["shrinkage"])
+    )

@@ -5,32 +5,34 @@ from typing import Any
 import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Rows
-from nextpick_training.job import Job
-from nextpick_training.learning.counts import days_old, pairs_of
-from nextpick_training.tuning.options import Options, fit_counted
+from nextpick_training.job import FitContext
+from nextpick_training.learning.counts import event_age_days, latest_user_item_events
+from nextpick_training.tuning.options import Hyperparameters, fit_count_model
 
 TIME_SHARE = 0.005
 HALF_LIVES_IN_DAYS = (30.0, 7.0, 1.0, 180.0, 3650.0)
-LATENESS = 0.6
-LEAST_WEIGHT = 1e-9
+POSITION_DECAY = 0.6
+MIN_WEIGHT = 1e-9
 """However old they are, two users count for more than one."""
 
 
-def fit(job: Job) -> dict[str, Any]:
-    log = job.events
+def fit(context: FitContext) -> dict[str, Any]:
+    log = context.events
     # One vote for each user and item, at its latest time, so that no one person can make a hit.
-    latest, weights = pairs_of(log)
-    items, days = log.items[latest], days_old(log)[latest]
+    latest, weights = latest_user_item_events(log)
+    items, days = log.items[latest], event_age_days(log)[latest]
     weights = _without_lone_extremes(items, weights)
     after = (log.lengths[log.users] - log.positions - 1)[latest]
     stage = ((log.positions + 0.5) / log.lengths[log.users])[latest]
-    lasting = [np.bincount(items, each) for each in (None, after == 0, LATENESS**after, stage)]
+    lasting = [
+        np.bincount(items, each) for each in (None, after == 0, POSITION_DECAY**after, stage)
+    ]
 
-    def count(options: Options) -> dict[str, Array]:
-        votes = weights * np.maximum(0.5 ** (days / options["half_life_days"]), LEAST_WEIGHT)
+    def count(options: Hyperparameters) -> dict[str, Array]:
+        votes = weights * np.maximum(0.5 ** (days / options["half_life_days"]), MIN_WEIGHT)
         return {"counts": np.array([np.bincount(items, votes), *lasting])}
 
-    return fit_counted(job, {"half_life_days": HALF_LIVES_IN_DAYS}, count)
+    return fit_count_model(context, {"half_life_days": HALF_LIVES_IN_DAYS}, count)
 
 
 def _without_lone_extremes(items: Rows, weights: Floats) -> Floats:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from nextpick_training.job import Job
-from nextpick_training.learning.counts import log_counts
-from nextpick_training.tuning.options import fit_counted
+from nextpick_training.job import FitContext
+from nextpick_training.learning.counts import log_user_counts
+from nextpick_training.tuning.options import fit_count_model
 
 TIME_SHARE = 0.005
 GRID = {
@@ -16,8 +16,11 @@ GRID = {
 }
 
 
-def fit(job: Job) -> dict[str, Any]:
-    counts = log_counts(job.events)
-    return fit_counted(
-        job, GRID, lambda options: {"prior": np.float32(options["popularity"]) * counts}, "allow"
+def fit(context: FitContext) -> dict[str, Any]:
+    counts = log_user_counts(context.events)
+    return fit_count_model(
+        context,
+        GRID,
+        lambda options: {"prior": np.float32(options["popularity"]) * counts},
+        "allow",
     )

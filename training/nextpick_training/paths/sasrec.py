@@ -2,22 +2,24 @@
 
 from typing import Any
 
-from nextpick_training.job import Job
+from nextpick_training.job import FitContext
 from nextpick_training.learning.fitting import fit_network
 from nextpick_training.learning.sequences import SequenceSampler
-from nextpick_training.nets.dropout import suitable_dropout
+from nextpick_training.nets.dropout import choose_dropout_rate
 from nextpick_training.nets.sasrec import SasrecNet
-from nextpick_training.torchrun import Seat
+from nextpick_training.torchrun import ProcessRank
 
 TIME_SHARE = 0.72
 LEARNING_RATE = 3e-3
 
 
-def fit(job: Job) -> dict[str, Any]:
-    settings, items = job.settings.sasrec, job.data.active_items
+def fit(context: FitContext) -> dict[str, Any]:
+    settings, items = context.settings.sasrec, context.data.active_item_count
     dropout = settings.dropout
     if dropout is None:
-        dropout = suitable_dropout(len(job.data.events), items)
-    net = SasrecNet(items, job.item_features, settings, dropout)
-    sampler = SequenceSampler(job.events, net.window, job.fresh, predict_first=False)
-    return fit_network(job, net, sampler, LEARNING_RATE, Seat.own().among)
+        dropout = choose_dropout_rate(len(context.data.events), items)
+    net = SasrecNet(items, context.item_features, settings, dropout)
+    sampler = SequenceSampler(context.events, net.window, context.is_new_event, predict_first=False)
+    return fit_network(
+        context, net, sampler, LEARNING_RATE, ProcessRank.from_environment().world_size
+    )

@@ -7,19 +7,23 @@ import numpy as np
 from scipy import sparse
 from sparse_dot_topn import sp_matmul_topn
 
-from nextpick.data.arrays import Array, Ints, offsets_of, save_arrays
+from nextpick.data.arrays import Array, Ints, lengths_to_offsets, save_arrays
 from nextpick.data.events import EventLog
-from nextpick_training.job import Job
-from nextpick_training.learning.counts import in_blocks, log_counts, neighbour_lists
-from nextpick_training.learning.meetings import first_events
-from nextpick_training.tuning.options import Options, fit_counted
+from nextpick_training.job import FitContext
+from nextpick_training.learning.counts import (
+    build_neighbours_in_blocks,
+    log_user_counts,
+    to_neighbour_arrays,
+)
+from nextpick_training.learning.meetings import first_interaction_indices
+from nextpick_training.tuning.options import Hyperparameters, fit_count_model
 
 TIME_SHARE = 0.03
-NEIGHBOURS, RANKER_NEIGHBOURS, STEPS = 500, 150, 15
-FULL_LISTS = 50_000
+NEIGHBOURS, RANKER_NEIGHBOURS, MAX_DISTANCE = 500, 150, 15
+MAX_FULL_LISTS = 50_000
 """A table has room for so many lists of full length."""
 
-AHEAD = np.arange(1, STEPS + 1, dtype=np.int32)
+FORWARD_DISTANCES = np.arange(1, MAX_DISTANCE + 1, dtype=np.int32)
 GRID = {
     "popularity": (0.0, -0.04, -0.15, -0.3, -0.45, 0.05),
     "decay": (0.7, 0.5, 0.8, 0.9, 0.97),
@@ -33,7 +37,9 @@ GRID = {
 
 def transition_counts(log: EventLog, discount: float, backward: float = 0.0) -> sparse.csr_matrix:
     """Row `a` holds the items that most often follow `a`."""
-    steps = np.concatenate((AHEAD, -AHEAD)) if backward else AHEAD
+    steps = (
+        np.concatenate((FORWARD_DISTANCES, -FORWARD_DISTANCES)) if backward else FORWARD_DISTANCES
+    )
     weights = np.where(steps > 0, 1, backward) / np.abs(steps) ** discount
     return _pair_counts(log, steps, weights, NEIGHBOURS)
 
@@ -41,7 +47,7 @@ def transition_counts(log: EventLog, discount: float, backward: float = 0.0) -> 
 def _pair_counts(log: EventLog, steps: Array, weights: Array, most: int) -> sparse.csr_matrix:
     size, weights = int(log.items.max()) + 1, weights.astype(np.float32)
     # A user's events on one item share one vote, so that repeating a step adds nothing.
-    firsts = first_events(log)
+    firsts = first_interaction_indices(log)
     votes = (1 / np.bincount(firsts)[firsts]).astype(np.float32)
     by_item = sparse.csr_matrix((votes, (log.items, np.arange(len(log)))))
 
@@ -53,7 +59,7 @@ def _pair_counts(log: EventLog, steps: Array, weights: Array, most: int) -> spar
         own = sparse.csr_matrix((own.data, np.arange(len(events)), own.indptr), shape, np.float32)
         return sp_matmul_topn(own, sparse.csr_matrix(followers, (len(events), size)), top_n=count)
 
-    return in_blocks(log, following, most, most * FULL_LISTS)
+    return build_neighbours_in_blocks(log, following, most, most * MAX_FULL_LISTS)
 
 
 def _followers(log: EventLog, events: Array, steps: Array, weights: Array) -> tuple[Array, ...]:
@@ -64,34 +70,42 @@ def _followers(log: EventLog, events: Array, steps: Array, weights: Array) -> tu
         weights = weights * log.weights.take(others, mode="clip")
     others = log.items.take(others, mode="clip")
     near &= others != log.items[events, None]
-    return np.broadcast_to(weights, near.shape)[near], others[near], offsets_of(near.sum(axis=1))
+    return (
+        np.broadcast_to(weights, near.shape)[near],
+        others[near],
+        lengths_to_offsets(near.sum(axis=1)),
+    )
 
 
 def _ranker_tables(log: EventLog) -> dict[str, Array]:
-    steps = {"next": AHEAD[:1], "after": AHEAD, "before": -AHEAD}
+    steps = {
+        "next": FORWARD_DISTANCES[:1],
+        "after": FORWARD_DISTANCES,
+        "before": -FORWARD_DISTANCES,
+    }
     counts = {
         name: _pair_counts(log, each, 1 / np.abs(each), RANKER_NEIGHBOURS)
         for name, each in steps.items()
     }
     both = counts["after"] + counts["before"]
     shares = both.multiply(1 / np.asarray(both.sum(axis=1)).clip(min=1e-9)).tocsr()
-    tables = neighbour_lists(shares, "onward_")
+    tables = to_neighbour_arrays(shares, "onward_")
     for name, matrix in counts.items():
-        tables |= neighbour_lists(matrix.log1p(), f"{name}_")
+        tables |= to_neighbour_arrays(matrix.log1p(), f"{name}_")
     return tables
 
 
-def fit(job: Job) -> dict[str, Any]:
-    popularity = log_counts(job.events)
-    save_arrays(job.folder, **_ranker_tables(job.events))
+def fit(context: FitContext) -> dict[str, Any]:
+    popularity = log_user_counts(context.events)
+    save_arrays(context.folder, **_ranker_tables(context.events))
 
     @lru_cache(2)
     def counted(discount: float, backward: float) -> dict[str, Array]:
-        return neighbour_lists(transition_counts(job.events, discount, backward))
+        return to_neighbour_arrays(transition_counts(context.events, discount, backward))
 
-    def count(options: Options) -> dict[str, Array]:
+    def count(options: Hyperparameters) -> dict[str, Array]:
         lists = counted(options["discount"], options["backward"])
         weights = np.log1p(lists["weights"] * np.float32(options["gain"]))
         return lists | {"weights": weights, "prior": np.float32(options["popularity"]) * popularity}
 
-    return fit_counted(job, GRID, count)
+    return fit_count_model(context, GRID, count)

@@ -5,20 +5,20 @@ from typing import Any
 import numpy as np
 
 from nextpick.data.arrays import save_arrays
-from nextpick_training.job import Job
-from nextpick_training.learning.counts import days_old, pairs_of
+from nextpick_training.job import FitContext
+from nextpick_training.learning.counts import event_age_days, latest_user_item_events
 
 TIME_SHARE = 0.0
 HALF_LIFE_DAYS = 30.0
 
 
-def fit(job: Job) -> dict[str, Any]:
-    log = job.events
+def fit(context: FitContext) -> dict[str, Any]:
+    log = context.events
     # As in the live counts, a user has one vote for an item, at its latest time.
-    latest, _ = pairs_of(log)
-    counts = np.bincount(log.items[latest], 0.5 ** (days_old(log)[latest] / HALF_LIFE_DAYS))
+    latest, _ = latest_user_item_events(log)
+    counts = np.bincount(log.items[latest], 0.5 ** (event_age_days(log)[latest] / HALF_LIFE_DAYS))
     # The last share is that of any item without events.
     save_arrays(
-        job.folder, shares=np.append(counts / max(counts.sum(), 1e-9), 0).astype(np.float32)
+        context.folder, shares=np.append(counts / max(counts.sum(), 1e-9), 0).astype(np.float32)
     )
     return {}

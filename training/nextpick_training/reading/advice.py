@@ -4,23 +4,23 @@ import re
 
 import numpy as np
 
-from nextpick.data.attributes import plain
+from nextpick.data.attributes import normalise_name
 from nextpick.data.events import EventLog
-from nextpick.rules import EventRules, Rules
+from nextpick.rules import EventRules, SiteRules
 from nextpick.terminal import warn
 from nextpick.users.ratings import is_rating_column, with_rating_scale
-from nextpick_training.reading.source import quoted
+from nextpick_training.reading.source import quote_value
 
-MOST_TYPES = 20
-SIZE_COLUMN = re.compile("quantity|qty|amount|price")
+MAX_LISTED_TYPES = 20
+QUANTITY_COLUMN_PATTERN = re.compile("quantity|qty|amount|price")
 
 
-def advise(events: EventLog, value_name: str, rules: EventRules) -> None:
+def warn_of_unclear_events(events: EventLog, value_name: str, rules: EventRules) -> None:
     if rules.infer and rules.value is None:
         _advise_on_values(events, value_name, rules)
     unlisted = [name for name in events.type_names if rules.types and name not in rules.types]
     if unlisted:
-        names = ", ".join(map(quoted, unlisted[:MOST_TYPES]))
+        names = ", ".join(map(quote_value, unlisted[:MAX_LISTED_TYPES]))
         warn(
             f"The config does not list the event types {names}. "
             "In files they have the weight 1, but live ones are refused."
@@ -29,17 +29,17 @@ def advise(events: EventLog, value_name: str, rules: EventRules) -> None:
 
 def _advise_on_values(events: EventLog, name: str, rules: EventRules) -> None:
     """Values from 1 to 5 under a name such as `value` could as well be quantities."""
-    values = events.extra("values")
+    values = events.extra_column("values")
     values = values[~np.isnan(values)]
-    if not len(values) or with_rating_scale(Rules(events=rules), events, name).rating_scale:
+    if not len(values) or with_rating_scale(SiteRules(events=rules), events, name).rating_scale:
         return
     low = values.min()
     high = values.max()
     on_a_scale = low >= 0 and high in (5, 10) and bool((values * 2 % 1 == 0).all())
-    could_be_ratings = on_a_scale and not SIZE_COLUMN.search(plain(name))
+    could_be_ratings = on_a_scale and not QUANTITY_COLUMN_PATTERN.search(normalise_name(name))
     if low < high and (could_be_ratings or is_rating_column(name)):
         warn(
-            f"{quoted(name)} runs from {low:g} to {high:g}, and could hold ratings or counts. "
+            f"{quote_value(name)} runs from {low:g} to {high:g}, and could hold ratings or counts. "
             "Low values are no dislikes unless the config says:\n"
             "    [events]\n"
             '    value = "rating"\n'

@@ -11,7 +11,7 @@ import numpy as np
 
 from nextpick.config import Settings
 from nextpick.data.arrays import Array
-from nextpick.data.attributes import Kind, Table, plain
+from nextpick.data.attributes import AttributeKind, AttributeTable, normalise_name
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import DAY, NO_KEY, NO_TIME, SECOND, EventLog, now_micros, to_iso
 from nextpick.data.ids import UNKNOWN, stable_hash
@@ -19,61 +19,63 @@ from nextpick.errors import InputError
 from nextpick.terminal import warn
 from nextpick_training.learning.speed_ups import pretrained_column
 from nextpick_training.reading import movielens
-from nextpick_training.reading.advice import advise
+from nextpick_training.reading.advice import warn_of_unclear_events
 from nextpick_training.reading.attributes import read_attributes
 from nextpick_training.reading.columns import (
     ROLES,
-    check_flags,
-    event_header_score,
-    flagged_names,
+    check_column_flags,
+    column_names_from_settings,
+    score_event_header,
 )
 from nextpick_training.reading.events import EventFile, read_event_file
 from nextpick_training.reading.files import load_file
-from nextpick_training.reading.remote import downloading
+from nextpick_training.reading.remote import open_downloader
 from nextpick_training.reading.report import ReadReport
-from nextpick_training.reading.scratch import Scratch, open_scratch
-from nextpick_training.reading.source import quoted
-from nextpick_training.reading.twins import id_essence, warn_of_twins
+from nextpick_training.reading.scratch import StagingDatabase, open_staging_database
+from nextpick_training.reading.source import quote_value
+from nextpick_training.reading.twins import canonical_id, warn_of_near_duplicates
 
-STAND_IN = "session:"
+GUEST_USER_PREFIX = "session:"
 YEAR = 365 * DAY
-CLOCK_DRIFT = 300 * SECOND
+MAX_CLOCK_DRIFT = 300 * SECOND
 """Two sound clocks may differ by this much."""
 
 
 def read_dataset(
-    paths: Sequence[Path], settings: Settings, item_kinds: Mapping[str, Kind] = MappingProxyType({})
+    paths: Sequence[Path],
+    settings: Settings,
+    item_kinds: Mapping[str, AttributeKind] = MappingProxyType({}),
 ) -> tuple[Dataset, ReadReport]:
     """Read event files or MovieLens folders, in the order given, with their attributes."""
     if not paths:
         raise InputError("There is no event file to read. Name at least one.")
-    with downloading() as downloads:
+    with open_downloader() as downloads:
         files = {"items": settings.items, "users": settings.users}
-        copies = {key: downloads.one(path) for key, path in files.items() if path}
-        events = [each for path in paths for each in downloads.all(path)]
+        copies = {key: downloads.fetch_one(path) for key, path in files.items() if path}
+        events = [each for path in paths for each in downloads.fetch_all(path)]
         return _read_dataset(events, settings.model_copy(update=copies), item_kinds)
 
 
 def _read_dataset(
-    paths: Sequence[Path], settings: Settings, item_kinds: Mapping[str, Kind]
+    paths: Sequence[Path], settings: Settings, item_kinds: Mapping[str, AttributeKind]
 ) -> tuple[Dataset, ReadReport]:
     # Unlike `Path.is_dir`, this leaves it to `load_file` to say what is wrong with a path.
     folders = {path: movielens.open_folder(path) for path in filter(os.path.isdir, paths)}
-    with open_scratch() as scratch:
-        files = _read_event_files(scratch, paths, folders, settings)
+    with open_staging_database() as staging:
+        files = _read_event_files(staging, paths, folders, settings)
         columns = {role: name for file in files[::-1] for role, name in file.columns.items()}
-        user_ids, item_ids, events, stand_in = _join(scratch, files, columns)
+        user_ids, item_ids, events, stand_in = _join(staging, files, columns)
         brought = next(iter(folders.values()), None)
         item_kinds = {**item_kinds, **settings.rules().catalogue.attributes}
         users, items = (
-            _attributes(scratch, role, ids, columns.get(role), settings, brought, kinds)
+            _attributes(staging, role, ids, columns.get(role), settings, brought, kinds)
             for role, ids, kinds in (("user", user_ids, {}), ("item", item_ids, item_kinds))
         )
     if settings.eges.start_from is not None:
         # EGES is fitted late, and a wrong name should not cost the minutes before it.
-        pretrained_column(items or Table.empty(), settings.eges.start_from)
+        pretrained_column(items or AttributeTable.empty(), settings.eges.start_from)
     _warn_of_odd_times(events)
-    advise(events, columns.get("value", ""), settings.rules().events)
+    warn_of_unclear_events(events, columns.get("value", ""), settings.rules().events)
     skipped: Counter[str] = Counter()
     for file in files:
         skipped.update({each.reason: each.count for each in file.skipped})
@@ -87,97 +89,97 @@ def read_table(
     role: str,
     settings: Settings,
     columns: Mapping[str, str] = MappingProxyType({}),
-    kinds: Mapping[str, Kind] = MappingProxyType({}),
-) -> Table:
+    kinds: Mapping[str, AttributeKind] = MappingProxyType({}),
+) -> AttributeTable:
     """Read an items or users file alone. A column that `kinds` names keeps that kind.
 
     A file with several likely ID columns is keyed as the events were, whose `columns` are given.
     """
-    with open_scratch() as scratch, downloading() as downloads:
+    with open_staging_database() as staging, open_downloader() as downloads:
         return read_attributes(
-            scratch,
-            downloads.one(path),
+            staging,
+            downloads.fetch_one(path),
             role,
             encoding=settings.encoding,
-            id_name=flagged_names(settings).get(role) or columns.get(role),
+            id_name=column_names_from_settings(settings).get(role) or columns.get(role),
             kinds=kinds,
             time_format=settings.time_format,
         )
 
 
 def _read_event_files(
-    scratch: Scratch,
+    staging: StagingDatabase,
     paths: Sequence[Path],
-    folders: Mapping[Path, movielens.Folder],
+    folders: Mapping[Path, movielens.MovieLensFolder],
     settings: Settings,
 ) -> list[EventFile]:
-    flags = flagged_names(settings)
-    score = partial(event_header_score, flags)
+    flags = column_names_from_settings(settings)
+    score = partial(score_event_header, flags)
     sources = [
-        load_file(scratch, folders[path].ratings, None, score)
+        load_file(staging, folders[path].ratings, None, score)
         if path in folders
-        else load_file(scratch, path, settings.encoding, score)
+        else load_file(staging, path, settings.encoding, score)
         for path in paths
     ]
-    check_flags(sources, flags)
-    return [read_event_file(scratch, source, flags, settings.time_format) for source in sources]
+    check_column_flags(sources, flags)
+    return [read_event_file(staging, source, flags, settings.time_format) for source in sources]
 
 
 def _join(
-    scratch: Scratch, files: Sequence[EventFile], columns: Mapping[str, str]
+    staging: StagingDatabase, files: Sequence[EventFile], columns: Mapping[str, str]
 ) -> tuple[list[str], list[str], EventLog, str | None]:
     query = " UNION ALL ".join(
         f'SELECT "user", session, item, "time"::BIGINT AS "time", type, id, flags '
         f"FROM ({file.query})"
         for file in files
     )
-    table = scratch.store(query)
-    stand_in = _add_stand_ins(scratch, table) if "session" in columns else None
-    user_ids, users = scratch.numbered(table, "user")
-    item_ids, items = scratch.numbered(table, "item")
-    warn_of_twins("users", user_ids, id_essence)
-    warn_of_twins("items", item_ids, id_essence)
+    table = staging.create_table(query)
+    stand_in = _add_stand_ins(staging, table) if "session" in columns else None
+    user_ids, users = staging.factorise(table, "user")
+    item_ids, items = staging.factorise(table, "item")
+    warn_of_near_duplicates("users", user_ids, canonical_id)
+    warn_of_near_duplicates("items", item_ids, canonical_id)
     extras: dict[str, Array] = {}
     type_names: list[str] = []
     if "type" in columns:
-        type_names, extras["types"] = scratch.numbered(table, "type")
-        warn_of_twins("event types", type_names, plain)
+        type_names, extras["types"] = staging.factorise(table, "type")
+        warn_of_near_duplicates("event types", type_names, normalise_name)
     if "id" in columns:
-        ids, places = scratch.numbered(table, "id")
+        ids, places = staging.factorise(table, "id")
         extras["keys"] = np.array([*map(stable_hash, ids), NO_KEY], np.int64)[places]
     if "value" in columns:
         extras["values"] = np.concatenate([file.values for file in files])
     if "dwell" in columns:
         extras["dwells"] = np.concatenate([file.dwells for file in files])
-    flags = scratch.array(f"SELECT flags FROM {table}")
+    flags = staging.fetch_array(f"SELECT flags FROM {table}")
     if flags.any():
         extras["flags"] = flags
-    times = scratch.array(f'SELECT "time" FROM {table}')
+    times = staging.fetch_array(f'SELECT "time" FROM {table}')
     events = EventLog.from_rows(users, items, times, extras, tuple(type_names))
     return user_ids, item_ids, events, stand_in
 
 
-def _add_stand_ins(scratch: Scratch, table: str) -> str:
+def _add_stand_ins(staging: StagingDatabase, table: str) -> str:
     """Give each session without a user an ID that no real user has, and say how they begin."""
-    prefix = STAND_IN
+    prefix = GUEST_USER_PREFIX
     clash = f'SELECT 1 FROM {table} WHERE starts_with("user", $prefix) LIMIT 1'
-    while scratch.run(clash, prefix=prefix):
+    while staging.fetch_all(clash, prefix=prefix):
         prefix = f"_{prefix}"
-    scratch.run(
+    staging.fetch_all(
         f'UPDATE {table} SET "user" = $prefix || session WHERE "user" IS NULL', prefix=prefix
     )
     return prefix
 
 
 def _attributes(
-    scratch: Scratch,
+    staging: StagingDatabase,
     role: str,
     ids: list[str],
     id_name: str | None,
     settings: Settings,
-    folder: movielens.Folder | None,
-    kinds: Mapping[str, Kind],
-) -> Table | None:
+    folder: movielens.MovieLensFolder | None,
+    kinds: Mapping[str, AttributeKind],
+) -> AttributeTable | None:
     """The file that a flag names, or else the one that a MovieLens folder brings."""
     given = settings.items if role == "item" else settings.users
     brought = (folder.items if role == "item" else folder.users) if folder else None
@@ -185,7 +187,7 @@ def _attributes(
         return None
     encoding = settings.encoding if given else None
     table = read_attributes(
-        scratch,
+        staging,
         path,
         role,
         encoding=encoding,
@@ -197,13 +199,13 @@ def _attributes(
     return table
 
 
-def _warn_of_few_matches(path: Path, role: str, table: Table, ids: list[str]) -> None:
+def _warn_of_few_matches(path: Path, role: str, table: AttributeTable, ids: list[str]) -> None:
     missing = np.flatnonzero(table.ids.rows(ids) == UNKNOWN)
     if len(missing) > len(ids) / 2:
         warn(
             f"{path} matches only {len(ids) - len(missing):,} of the {len(ids):,} {role}s with "
-            f"events. Its IDs look like {quoted(table.ids.id(0))}, and the events' like "
-            f"{quoted(ids[missing[0]])}. Check that both files use the same IDs."
+            f"events. Its IDs look like {quote_value(table.ids.id(0))}, and the events' like "
+            f"{quote_value(ids[missing[0]])}. Check that both files use the same IDs."
         )
 
 
@@ -213,7 +215,7 @@ def _warn_of_odd_times(events: EventLog) -> None:
     if (events.times == NO_TIME).any():
         warn("Only some files have times. Events without one count as older than all the others.")
     last = int(events.times.max())
-    ahead = int((events.times > now_micros() + CLOCK_DRIFT).sum())
+    ahead = int((events.times > now_micros() + MAX_CLOCK_DRIFT).sum())
     if ahead:
         some = "1 event lies" if ahead == 1 else f"{ahead:,} events lie"
         warn(

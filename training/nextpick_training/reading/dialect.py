@@ -10,17 +10,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median_low
 
-HeaderScore = Callable[[list[str]], int]
+HeaderScorer = Callable[[list[str]], int]
 """How many of the columns that a file must have are among these names."""
 
 DELIMITERS = (",", "\t", ";", "|", "::")
-HEADER_WITHIN = 30
-LONGEST_HEADER = 100_000
-ID_ENDINGS = ("id", "sku", "code", "asin", "isbn")
+MAX_HEADER_LINE = 30
+MAX_HEADER_BYTES = 100_000
+ID_SUFFIXES = ("id", "sku", "code", "asin", "isbn")
 
 
 @dataclass(frozen=True)
-class Dialect:
+class CsvDialect:
     names: list[str]
     delimiter: str
     quote: str = '"'
@@ -29,8 +29,8 @@ class Dialect:
     """Counted from 1; 0 when the file has no header."""
 
 
-def find_dialect(head: str, score: HeaderScore) -> Dialect:
-    lines = [line[:LONGEST_HEADER] for line in head.split("\n")[:HEADER_WITHIN]]
+def detect_dialect(head: str, score: HeaderScorer) -> CsvDialect:
+    lines = [line[:MAX_HEADER_BYTES] for line in head.split("\n")[:MAX_HEADER_LINE]]
     delimiters = [each for each in DELIMITERS if each in head] or [",", " "]
     splits = {each: [_split(line, each) for line in lines] for each in delimiters}
 
@@ -40,10 +40,10 @@ def find_dialect(head: str, score: HeaderScore) -> Dialect:
     )
     quote = _quote_of(lines[place])
     escape = _escape_of(head, delimiter, quote)
-    return Dialect(splits[delimiter][place], delimiter, quote, escape, place + 1)
+    return CsvDialect(splits[delimiter][place], delimiter, quote, escape, place + 1)
 
 
-def _likelihood(rows: list[list[str]], place: int, score: HeaderScore) -> tuple[int, ...]:
+def _likelihood(rows: list[list[str]], place: int, score: HeaderScorer) -> tuple[int, ...]:
     """Orders lines by how much they look like the header, rather than a title or a row."""
     width = len(rows[place])
     known = score(rows[place])
@@ -53,12 +53,12 @@ def _likelihood(rows: list[list[str]], place: int, score: HeaderScore) -> tuple[
     return known, width >= max(2, below), width > 0, -place, min(width, below), width
 
 
-def _is_chance(rows: list[list[str]], place: int, score: HeaderScore) -> bool:
+def _is_chance(rows: list[list[str]], place: int, score: HeaderScorer) -> bool:
     """Whether a line's one usual name is a label, as in `Product:`, or a value, as `book` is."""
     first = rows[place][0]
     if first.endswith(":"):
         return True
-    if first.lower().endswith(ID_ENDINGS) and score([first]):
+    if first.lower().endswith(ID_SUFFIXES) and score([first]):
         return False
     return any(len(row) >= max(len(rows[place]), 2) for row in rows[:place])
 

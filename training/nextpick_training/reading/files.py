@@ -11,29 +11,33 @@ import duckdb
 
 from nextpick.errors import InputError
 from nextpick_training.reading import movielens
-from nextpick_training.reading.delimited import load_delimited
-from nextpick_training.reading.dialect import HeaderScore, find_dialect
-from nextpick_training.reading.scratch import Scratch
-from nextpick_training.reading.source import Source
+from nextpick_training.reading.delimited import load_csv
+from nextpick_training.reading.dialect import HeaderScorer, detect_dialect
+from nextpick_training.reading.scratch import StagingDatabase
+from nextpick_training.reading.source import RawTable
 from nextpick_training.reading.structured import load_json, load_parquet
 
 HEAD_LENGTH = 2**18
-OBJECT = r"""\{\s*["'}]"""
-JSON_OPENING = re.compile(rf'\s*+(?:{OBJECT}|(?P<array>\[\s*(?:{OBJECT}|\]\s*\Z))|.*\n\{{".*\}}\n)')
-FORMATS = "CSV, TSV, JSON Lines or Parquet"
-NOT_TEXT = (
-    "{} is not {} text. Name its encoding with --encoding, such as cp1252 or utf-16; "
-    f"if it is not text at all, export it as {FORMATS}."
+JSON_OBJECT_START = r"""\{\s*["'}]"""
+JSON_OPENING = re.compile(
+    rf'\s*+(?:{JSON_OBJECT_START}|(?P<array>\[\s*(?:{JSON_OBJECT_START}|\]\s*\Z))|.*\n\{{".*\}}\n)'
 )
-OTHER_FORMATS = {
+SUPPORTED_FORMATS = "CSV, TSV, JSON Lines or Parquet"
+NOT_TEXT_MESSAGE = (
+    "{} is not {} text. Name its encoding with --encoding, such as cp1252 or utf-16; "
+    f"if it is not text at all, export it as {SUPPORTED_FORMATS}."
+)
+UNSUPPORTED_SIGNATURES = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a spreadsheet (.xlsx, .xls) or a zip archive",
     (b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed with something other than gzip",
 }
 
 
-def load_file(scratch: Scratch, path: Path, encoding: str | None, score: HeaderScore) -> Source:
+def load_file(
+    staging: StagingDatabase, path: Path, encoding: str | None, score: HeaderScorer
+) -> RawTable:
     try:
-        return _load(scratch, path, encoding, score)
+        return _load(staging, path, encoding, score)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(
             f"{path} is a damaged or truncated gzip file ({error}). Copy or export it again."
@@ -43,32 +47,34 @@ def load_file(scratch: Scratch, path: Path, encoding: str | None, score: HeaderS
             raise
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except duckdb.Error as error:
-        cause = re.sub(re.escape(str(scratch.folder)) + r"/\w+", path.stem, str(error))
+        cause = re.sub(re.escape(str(staging.folder)) + r"/\w+", path.stem, str(error))
         raise InputError(
             f"Cannot read {path}: {cause.splitlines()[0]} "
-            f"If the file is damaged or cut short, export it again as {FORMATS}."
+            f"If the file is damaged or cut short, export it again as {SUPPORTED_FORMATS}."
         ) from error
 
 
-def _load(scratch: Scratch, path: Path, encoding: str | None, score: HeaderScore) -> Source:
+def _load(
+    staging: StagingDatabase, path: Path, encoding: str | None, score: HeaderScorer
+) -> RawTable:
     # DuckDB sees only this name, so it never takes the user's for a glob or a URL.
-    staged = scratch.folder / scratch.new_name()
+    staged = staging.folder / staging.new_name()
     with path.open("rb") as file:
         start = file.peek(8)
         if start.startswith(b"PAR1"):
             staged.symlink_to(path.resolve())
-            return load_parquet(scratch, path, staged)
-        for signatures, kind in OTHER_FORMATS.items():
+            return load_parquet(staging, path, staged)
+        for signatures, kind in UNSUPPORTED_SIGNATURES.items():
             if start.startswith(signatures):
-                raise InputError(f"{path} is {kind}. Unpack it, or save it as {FORMATS}.")
+                raise InputError(f"{path} is {kind}. Unpack it, or save it as {SUPPORTED_FORMATS}.")
         data = gzip.GzipFile(fileobj=file) if start.startswith(b"\x1f\x8b") else file
-        head = _copy_text(path, data, encoding or movielens.encoding_of(path), staged)
+        head = _copy_text(path, data, encoding or movielens.default_encoding(path), staged)
     if not head.strip():
         raise InputError(f"{path} is empty. Check the export that made it.")
     if opening := JSON_OPENING.match(head):
-        return load_json(scratch, path, staged, is_array=opening["array"] is not None)
-    dialect = movielens.dialect_of(path, head) or find_dialect(head, score)
-    return load_delimited(scratch, path, staged, dialect)
+        return load_json(staging, path, staged, is_array=opening["array"] is not None)
+    dialect = movielens.detect_headerless_dialect(path, head) or detect_dialect(head, score)
+    return load_csv(staging, path, staged, dialect)
 
 
 def _copy_text(path: Path, data: io.BufferedReader | gzip.GzipFile, encoding: str, to: Path) -> str:
@@ -77,11 +83,13 @@ def _copy_text(path: Path, data: io.BufferedReader | gzip.GzipFile, encoding: st
         with io.TextIOWrapper(data, encoding) as text, to.open("w", encoding="utf-8") as copy:
             head = text.read(HEAD_LENGTH).lstrip("\ufeff")
             if "\0" in head:
-                raise InputError(f"{NOT_TEXT.format(path, encoding)} It has NUL characters.")
+                raise InputError(
+                    f"{NOT_TEXT_MESSAGE.format(path, encoding)} It has NUL characters."
+                )
             copy.write(head)
             shutil.copyfileobj(text, copy)
     except UnicodeError as error:
-        raise InputError(NOT_TEXT.format(path, encoding)) from error
+        raise InputError(NOT_TEXT_MESSAGE.format(path, encoding)) from error
     except (LookupError, ValueError) as error:
         raise InputError(
             f"There is no text encoding called {encoding!r}. "

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from nextpick.data.attributes import Kind
+from nextpick.data.attributes import AttributeKind
 from nextpick.errors import InputError
-from nextpick_training.reading.dialect import Dialect
-from nextpick_training.reading.source import Source
+from nextpick_training.reading.dialect import CsvDialect
+from nextpick_training.reading.source import RawTable
 
 Columns = dict[str, list[str | None]]
 
@@ -17,14 +17,14 @@ GENRES = [
     *("Romance", "Sci-Fi", "Thriller", "War", "Western"),
 ]
 NO_GENRES = "(no genres listed)"
-RATING_NAMES = ["userId", "movieId", "rating", "timestamp"]
-MOVIE_NAMES = ["movieId", "title", "genres"]
-HEADERLESS = {
-    "u.data": ("\t", RATING_NAMES),
+RATING_COLUMNS = ["userId", "movieId", "rating", "timestamp"]
+MOVIE_COLUMNS = ["movieId", "title", "genres"]
+HEADERLESS_FILES = {
+    "u.data": ("\t", RATING_COLUMNS),
     "u.item": ("|", ["movieId", "title", "released", "on video", "url", *GENRES]),
     "u.user": ("|", ["userId", "age", "gender", "occupation", "zip"]),
-    "ratings.dat": ("::", RATING_NAMES),
-    "movies.dat": ("::", MOVIE_NAMES),
+    "ratings.dat": ("::", RATING_COLUMNS),
+    "movies.dat": ("::", MOVIE_COLUMNS),
     "users.dat": ("::", ["userId", "gender", "age", "occupation", "zip"]),
 }
 LAYOUTS = (
@@ -35,49 +35,51 @@ LAYOUTS = (
 
 
 @dataclass(frozen=True)
-class Folder:
+class MovieLensFolder:
     ratings: Path
     items: Path | None
     users: Path | None
 
 
-def open_folder(folder: Path) -> Folder:
+def open_folder(folder: Path) -> MovieLensFolder:
     for names in LAYOUTS:
         ratings, items, users = (
             folder / name if name and (folder / name).is_file() else None for name in names
         )
         if ratings:
-            return Folder(ratings, items, users)
+            return MovieLensFolder(ratings, items, users)
     raise InputError(
         f"{folder} is a folder, but not a MovieLens one: it has no ratings.csv, ratings.dat or "
         "u.data. Name the event files themselves, and an items file with --items."
     )
 
 
-def encoding_of(path: Path) -> str:
+def default_encoding(path: Path) -> str:
     """A file's encoding when none is given."""
     return "latin-1" if path.name.removesuffix(".gz") in ("movies.dat", "u.item") else "utf-8"
 
 
-def dialect_of(path: Path, head: str) -> Dialect | None:
+def detect_headerless_dialect(path: Path, head: str) -> CsvDialect | None:
     """The dialect of a file that has both the name and the look of a headerless MovieLens file."""
-    delimiter, names = HEADERLESS.get(path.name.removesuffix(".gz"), ("", []))
+    delimiter, names = HEADERLESS_FILES.get(path.name.removesuffix(".gz"), ("", []))
     if names and re.match(rf"\s*\d+{re.escape(delimiter)}", head):
-        return Dialect(names, delimiter, quote="", escape="")
+        return CsvDialect(names, delimiter, quote="", escape="")
     return None
 
 
-def attributes_of(source: Source, columns: Columns) -> tuple[Columns, dict[str, Kind]]:
+def convert_attributes(
+    source: RawTable, columns: Columns
+) -> tuple[Columns, dict[str, AttributeKind]]:
     """The attributes of a MovieLens file, with their kinds. Other files' pass through."""
-    if source.names in (HEADERLESS["u.user"][1], HEADERLESS["users.dat"][1]):
+    if source.names in (HEADERLESS_FILES["u.user"][1], HEADERLESS_FILES["users.dat"][1]):
         return columns, {"occupation": "category", "zip": "category"}
     genres: list[str | None]
-    if source.names == HEADERLESS["u.item"][1]:
+    if source.names == HEADERLESS_FILES["u.item"][1]:
         genres = [
             "|".join(genre for genre in GENRES[1:] if columns[genre][row] == "1") or None
             for row in range(len(columns["title"]))
         ]
-    elif source.names == MOVIE_NAMES:
+    elif source.names == MOVIE_COLUMNS:
         genres = [None if cell == NO_GENRES else cell for cell in columns["genres"]]
     else:
         return columns, {}

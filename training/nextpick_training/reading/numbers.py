@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Mapping
 
 from nextpick.terminal import warn
-from nextpick_training.reading.source import Source, quoted
+from nextpick_training.reading.source import RawTable, quote_value
 
-NO_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
+MISSING_VALUE_WORDS = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
 """How exports write a missing number. As IDs and labels, these words stay what they are."""
 
 TO_ASCII = str.maketrans(
@@ -18,7 +18,7 @@ TO_ASCII = str.maketrans(
 """Full-width and typeset forms. NFKC would do more, such as turn 10² into 102."""
 
 
-def parse_numbers(source: Source, name: str, texts: Collection[str]) -> dict[str, float]:
+def parse_numbers(source: RawTable, name: str, texts: Collection[str]) -> dict[str, float]:
     """Those of a column's values that are numbers, under the decimal mark that fits the most."""
     forms = {text: text.translate(TO_ASCII).strip() for text in texts}
     with_point = _parse(forms, decimal=".", thousands=",")
@@ -32,15 +32,17 @@ def parse_numbers(source: Source, name: str, texts: Collection[str]) -> dict[str
     numbers, other = (with_comma, with_point) if comma_expected else (with_point, with_comma)
     if example := next((text for text in numbers if numbers[text] != other.get(text)), None):
         warn(
-            f"{source.path}: {quoted(example)} in {quoted(name)} is read as "
+            f"{source.path}: {quote_value(example)} in {quote_value(name)} is read as "
             f"{numbers[example]:.15g}. If that is wrong, write the column without thousands "
             "separators and with other than three decimals."
         )
     return numbers
 
 
-def not_numbers(texts: Collection[str], numbers: Collection[str]) -> list[str]:
-    return [text for text in texts if text not in numbers and text.lower() not in NO_NUMBER]
+def find_non_numbers(texts: Collection[str], numbers: Collection[str]) -> list[str]:
+    return [
+        text for text in texts if text not in numbers and text.lower() not in MISSING_VALUE_WORDS
+    ]
 
 
 def _parse(forms: Mapping[str, str], decimal: str, thousands: str) -> dict[str, float]:

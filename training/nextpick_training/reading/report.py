@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from nextpick.config import Settings
-from nextpick.data.attributes import Table
+from nextpick.data.attributes import AttributeTable
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import DAY, HOUR, NO_TIME, NO_TYPE, SECOND, EventLog, to_iso
-from nextpick.data.listing import STATES
-from nextpick.rules import Rules
+from nextpick.data.listing import ELIGIBILITY_COLUMNS
+from nextpick.rules import SiteRules
 from nextpick.users.ratings import with_rating_scale
 
 RESOLUTIONS = {
@@ -29,24 +29,26 @@ class ReadReport:
     columns: dict[str, str]
     """For each role, its column in the first file that has one."""
     skipped: dict[str, int]
-    item_file: Table | None = None
-    stand_in: str | None = None
+    item_file: AttributeTable | None = None
+    guest_prefix: str | None = None
     """How the IDs of sessions that stand in for a user begin."""
 
-    def rules(self, settings: Settings) -> Rules:
+    def rules(self, settings: Settings) -> SiteRules:
         """Give the site rules under which these events are learned from."""
         return with_rating_scale(settings.rules(), self.dataset.events, self.columns.get("value"))
 
     def summary(self) -> dict[str, Any]:
         events = self.dataset.events
         items = {
-            name: kind for name, kind in self.dataset.items.kinds.items() if name not in STATES
+            name: kind
+            for name, kind in self.dataset.items.kinds.items()
+            if name not in ELIGIBILITY_COLUMNS
         }
         return {
             "rows": len(events) + sum(self.skipped.values()),
             "events": len(events),
             "users": events.user_count,
-            "items": self.dataset.active_items,
+            "items": self.dataset.active_item_count,
             **_times(events),
             "skipped": self.skipped,
             "columns": self.columns,

@@ -7,9 +7,9 @@ import duckdb
 from nextpick.data.spellings import SHORT_DATE, UP_TO_ZONE
 from nextpick.data.zones import is_zone
 from nextpick.errors import InputError
-from nextpick_training.reading.scratch import Scratch
-from nextpick_training.reading.source import Source
-from nextpick_training.reading.zones import zoned_sql, zones_in
+from nextpick_training.reading.scratch import StagingDatabase
+from nextpick_training.reading.source import RawTable
+from nextpick_training.reading.zones import find_zones, zoned_time_sql
 
 DIRECTIVE = re.compile(r"(%-?.)")
 DIRECTIVE_PATTERNS = {
@@ -24,16 +24,16 @@ ZONE_MARK = "@"
 """Takes the place of the zone in both the format and the text, so that DuckDB passes over it."""
 
 
-def formatted_sql(
-    scratch: Scratch, source: Source, cell: str, time_format: str
+def formatted_time_sql(
+    staging: StagingDatabase, source: RawTable, cell: str, time_format: str
 ) -> tuple[str, bool]:
     """SQL for the microseconds of the cells that fit a format, and whether it has a zone."""
     parts = _parts(time_format)
     text = f"replace(replace({cell}, '\xa0', ' '), '\u202f', ' ')"
     marked = [ZONE_MARK if part == "%Z" else part for part in parts]
-    strptime_format = scratch.constant("$text", text="".join(marked))
+    strptime_format = staging.define_constant("$text", text="".join(marked))
     try:
-        scratch.run(f"SELECT try_strptime('', {strptime_format})")
+        staging.fetch_all(f"SELECT try_strptime('', {strptime_format})")
     except duckdb.Error as error:
         raise InputError(
             f"--time-format {time_format!r} is not a strftime format. "
@@ -44,18 +44,18 @@ def formatted_sql(
     place = parts.index("%Z")
     before = "".join(map(_pattern_of, parts[:place]))
     after = "".join(map(_pattern_of, parts[place + 1 :]))
-    pattern = scratch.constant("$text", text=rf"^(\s*{before})([-+A-Za-z].*?)({after}\s*)$")
+    pattern = staging.define_constant("$text", text=rf"^(\s*{before})([-+A-Za-z].*?)({after}\s*)$")
     without_zone = rf"regexp_replace({text}, {pattern}, '\1{ZONE_MARK}\3')"
     parsed = f"try_strptime({without_zone}, {strptime_format})"
     if "%z" in parts:
         # The offset says all that the name could.
         return f"epoch_us({parsed})", True
     zone = f"regexp_extract({text}, {pattern}, 2)"
-    zones = zones_in(scratch, source, cell, zone, "true")
-    return zoned_sql(scratch, parsed, zone, zones), True
+    zones = find_zones(staging, source, cell, zone, "true")
+    return zoned_time_sql(staging, parsed, zone, zones), True
 
 
-def format_like(example: str, first: str, second: str) -> str:
+def suggest_time_format(example: str, first: str, second: str) -> str:
     """The strftime format of a short date and of the time and zone that follow it."""
     found = re.match(UP_TO_ZONE, example)
     local = found[0] if found else example

@@ -2,20 +2,22 @@
 
 import re
 
-from nextpick.data.attributes import plain
-from nextpick_training.reading.scratch import Scratch
-from nextpick_training.reading.source import Skipped, quoted
+from nextpick.data.attributes import normalise_name
+from nextpick_training.reading.scratch import StagingDatabase
+from nextpick_training.reading.source import SkippedRows, quote_value
 
-LABEL = re.compile(r"(grand)?totals?|gesamt(ergebnis)?|summe")
-CURE = "Remove it from the export. If it is no total, move it up from the last line."
+TOTAL_LABEL_PATTERN = re.compile(r"(grand)?totals?|gesamt(ergebnis)?|summe")
+TOTAL_ROW_HINT = "Remove it from the export. If it is no total, move it up from the last line."
 
 
-def drop_total_row(scratch: Scratch, table: str, delimiter: str) -> list[Skipped]:
+def drop_total_row(staging: StagingDatabase, table: str, delimiter: str) -> list[SkippedRows]:
     """It is the last row, and has no word but its label."""
     last = f"FROM {table} WHERE rowid = (SELECT max(rowid) FROM {table})"
-    row = [cell or "" for found in scratch.run(last) for cell in found]
+    row = [cell or "" for found in staging.fetch_all(last) for cell in found]
     label, *others = [cell for cell in row if cell] or [""]
-    if not LABEL.fullmatch(plain(label)) or any(map(str.isalpha, "".join(others))):
+    if not TOTAL_LABEL_PATTERN.fullmatch(normalise_name(label)) or any(
+        map(str.isalpha, "".join(others))
+    ):
         return []
-    scratch.run(f"DELETE {last}")
-    return [Skipped("total row", 1, quoted(delimiter.join(row)), CURE)]
+    staging.fetch_all(f"DELETE {last}")
+    return [SkippedRows("total row", 1, quote_value(delimiter.join(row)), TOTAL_ROW_HINT)]

@@ -11,28 +11,28 @@ from markupsafe import Markup
 from matplotlib import style
 from matplotlib.figure import Figure
 
-INK, MUTED, FAINT, GRID = "#1f2933", "#5f6b7a", "#aab3bf", "#e6e9ed"
+TEXT_COLOUR, MUTED_COLOUR, FAINT_COLOUR, GRID_COLOUR = "#1f2933", "#5f6b7a", "#aab3bf", "#e6e9ed"
 BLUE, ORANGE = "#1d63b8", "#c9680a"
-WIDTH = 4.0
+PLOT_WIDTH = 4.0
 """In inches: about a phone's width, so that a plot's text is readable wherever it is shown."""
 
-STYLE: dict[str, Any] = {
+PLOT_STYLE: dict[str, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "nextpick",
     "text.parse_math": False,
-    "text.color": INK,
+    "text.color": TEXT_COLOUR,
     "font.size": 9,
     "figure.constrained_layout.use": True,
     "axes.axisbelow": True,
-    "axes.edgecolor": FAINT,
-    "axes.labelcolor": MUTED,
+    "axes.edgecolor": FAINT_COLOUR,
+    "axes.labelcolor": MUTED_COLOUR,
     "axes.spines.left": False,
     "axes.spines.right": False,
     "axes.spines.top": False,
-    "grid.color": GRID,
-    "xtick.color": FAINT,
-    "xtick.labelcolor": MUTED,
-    "ytick.labelcolor": INK,
+    "grid.color": GRID_COLOUR,
+    "xtick.color": FAINT_COLOUR,
+    "xtick.labelcolor": MUTED_COLOUR,
+    "ytick.labelcolor": TEXT_COLOUR,
     "ytick.left": False,
 }
 
@@ -40,13 +40,13 @@ STYLE: dict[str, Any] = {
 @contextmanager
 def page_style() -> Iterator[None]:
     """Plots are drawn inside this, so that nobody's matplotlibrc changes them."""
-    with style.context(["default", STYLE]), warnings.catch_warnings():
+    with style.context(["default", PLOT_STYLE]), warnings.catch_warnings():
         # The browser draws the text, with fonts of its own.
         warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently does not support")
         yield
 
 
-def inline(figure: Figure) -> Markup:
+def to_inline_svg(figure: Figure) -> Markup:
     """matplotlib escapes the text. Its groups' IDs go, as they would repeat from plot to plot."""
     file = StringIO()
     nothing = dict.fromkeys(("Creator", "Date", "Format", "Type"))

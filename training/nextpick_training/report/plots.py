@@ -8,54 +8,61 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nextpick.paths import FALLBACK
+from nextpick.paths import FALLBACK_PATH
 from nextpick_training.evaluation.measures import NDCG
-from nextpick_training.evaluation.summary import PIPELINE, Summary
-from nextpick_training.evaluation.wording import TITLES, counted
-from nextpick_training.report.drawing import BLUE, FAINT, MUTED, ORANGE, WIDTH, inline
+from nextpick_training.evaluation.summary import PIPELINE_ROW, EvaluationSummary
+from nextpick_training.evaluation.wording import METRIC_TITLES, format_count
+from nextpick_training.report.drawing import (
+    BLUE,
+    FAINT_COLOUR,
+    MUTED_COLOUR,
+    ORANGE,
+    PLOT_WIDTH,
+    to_inline_svg,
+)
 
-ROW_COLOURS = {PIPELINE: BLUE, FALLBACK: ORANGE}
+ROW_COLOURS = {PIPELINE_ROW: BLUE, FALLBACK_PATH: ORANGE}
 LINE_HEIGHT, DOT_SPACING = 0.25, 0.22
 
 
-class Dot(NamedTuple):
+class PlotPoint(NamedTuple):
     value: float
     interval: list[float]
     colour: str
     hollow: bool = False
 
 
-def results_plot(summary: Summary, metric: str) -> Markup:
+def results_plot(summary: EvaluationSummary, metric: str) -> Markup:
     lines = {row: [_dot(summary, row, metric)] for row in summary["results"]}
-    return _dot_plot(lines, TITLES[metric])
+    return _dot_plot(lines, METRIC_TITLES[metric])
 
 
 def breakdown_plot(groups: Mapping[str, Any], rows: Sequence[str]) -> Markup:
     lines = {
-        f"{label}\n{counted(group['users'], 'user')}": [_dot(group, row, NDCG) for row in rows]
+        f"{label}\n{format_count(group['users'], 'user')}": [_dot(group, row, NDCG) for row in rows]
         for label, group in groups.items()
     }
-    return _dot_plot(lines, TITLES[NDCG], line_height=2.2 * LINE_HEIGHT)
+    return _dot_plot(lines, METRIC_TITLES[NDCG], line_height=2.2 * LINE_HEIGHT)
 
 
 def differences_plot(differences: Mapping[str, Any], metric: str) -> Markup:
     lines = {}
     for row, gaps in differences.items():
         gap = gaps[metric]
-        colour = MUTED if gap["within_noise"] else BLUE if gap["difference"] > 0 else ORANGE
-        lines[row] = [Dot(gap["difference"], gap["interval"], colour, gap["within_noise"])]
-    return _dot_plot(lines, f"Difference in {TITLES[metric]}")
+        colour = MUTED_COLOUR if gap["within_noise"] else BLUE if gap["difference"] > 0 else ORANGE
+        lines[row] = [PlotPoint(gap["difference"], gap["interval"], colour, gap["within_noise"])]
+    return _dot_plot(lines, f"Difference in {METRIC_TITLES[metric]}")
 
 
 def curve_plot(curve: Sequence[Sequence[float]]) -> Markup:
     steps, losses, scores = np.array(curve).T
-    figure = Figure(figsize=(WIDTH, 2.7))
+    figure = Figure(figsize=(PLOT_WIDTH, 2.7))
     upper, lower = figure.subplots(2, sharex=True)
     upper.plot(steps, scores, ".-", color=BLUE, linewidth=1.4)
     upper.plot(
         steps[scores.argmax()], scores.max(), "o", color=BLUE, markersize=9, fillstyle="none"
     )
-    lower.plot(steps, losses, ".-", color=MUTED, linewidth=1.4)
+    lower.plot(steps, losses, ".-", color=MUTED_COLOUR, linewidth=1.4)
     for axes, label in ((upper, "NDCG@50"), (lower, "Loss")):
         axes.set_ylabel(label)
         axes.margins(y=0.15)
@@ -65,20 +72,20 @@ def curve_plot(curve: Sequence[Sequence[float]]) -> Markup:
     lower.set(xlabel="Step", xlim=(0, 1.05 * steps.max()))
     lower.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     figure.align_ylabels()
-    return inline(figure)
+    return to_inline_svg(figure)
 
 
-def _dot(tables: Mapping[str, Any], row: str, metric: str) -> Dot:
-    colour = ROW_COLOURS.get(row, MUTED)
-    return Dot(tables["results"][row][metric], tables["intervals"][row][metric], colour)
+def _dot(tables: Mapping[str, Any], row: str, metric: str) -> PlotPoint:
+    colour = ROW_COLOURS.get(row, MUTED_COLOUR)
+    return PlotPoint(tables["results"][row][metric], tables["intervals"][row][metric], colour)
 
 
 def _dot_plot(
-    lines: Mapping[str, list[Dot]], label: str, line_height: float = LINE_HEIGHT
+    lines: Mapping[str, list[PlotPoint]], label: str, line_height: float = LINE_HEIGHT
 ) -> Markup:
-    figure = Figure(figsize=(WIDTH, 0.55 + line_height * len(lines)))
+    figure = Figure(figsize=(PLOT_WIDTH, 0.55 + line_height * len(lines)))
     axes = figure.subplots()
-    axes.axvline(0, color=FAINT, linewidth=1)
+    axes.axvline(0, color=FAINT_COLOUR, linewidth=1)
     for line, dots in enumerate(lines.values()):
         for place, dot in enumerate(dots):
             level = line + DOT_SPACING * (place - (len(dots) - 1) / 2)
@@ -91,4 +98,4 @@ def _dot_plot(
     axes.set(xlabel=label, ylim=(len(lines) - 0.5, -0.5))
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.grid(axis="x")
-    return inline(figure)
+    return to_inline_svg(figure)

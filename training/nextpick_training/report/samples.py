@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextpick.catalogue.titles import title_among
+from nextpick.catalogue.titles import find_title_attribute
 from nextpick.data.arrays import Array, Rows
-from nextpick.data.attributes import Table
+from nextpick.data.attributes import AttributeTable
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.scoring import NO_ITEM
 
-USERS, MOST_SHOWN = 4, 10
+SAMPLE_USER_COUNT, MAX_SHOWN_ITEMS = 4, 10
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleUser:
     user: str
     events: int
     history: list[str]
@@ -26,30 +26,32 @@ class Sample:
     targets: int
 
 
-def titles(items: Table, rows: Array) -> list[str]:
-    values = items.values(title_among(items.kinds) or "", rows)
+def item_titles(items: AttributeTable, rows: Array) -> list[str]:
+    values = items.values(find_title_attribute(items.kinds) or "", rows)
     return [str(value or id_) for value, id_ in zip(values, items.ids.ids(rows), strict=True)]
 
 
-def sample_users(holdout: Holdout, lists: Rows) -> list[Sample]:
+def sample_users(holdout: Holdout, lists: Rows) -> list[SampleUser]:
     """Every user is as likely as any other, however good their list or many their cases."""
-    _, firsts = np.unique(holdout.users, return_index=True)
-    places = np.random.default_rng(holdout.seed).permutation(firsts)[:USERS]
+    _, firsts = np.unique(holdout.case_users, return_index=True)
+    places = np.random.default_rng(holdout.seed).permutation(firsts)[:SAMPLE_USER_COUNT]
     return [_sample(holdout, place, lists[place]) for place in places.tolist()]
 
 
-def _sample(holdout: Holdout, place: int, listed: Rows) -> Sample:
+def _sample(holdout: Holdout, place: int, listed: Rows) -> SampleUser:
     data, case, listed = holdout.data, holdout.cases[place], listed[listed != NO_ITEM]
-    history = case.history(data.events).items
-    chosen = case.targets[np.argsort(~np.isin(case.targets, listed), kind="stable")][:MOST_SHOWN]
+    history = case.context(data.events).items
+    chosen = case.targets[np.argsort(~np.isin(case.targets, listed), kind="stable")][
+        :MAX_SHOWN_ITEMS
+    ]
 
     def marked(rows: Rows, among: Rows) -> list[tuple[str, bool]]:
-        return list(zip(titles(data.items, rows), np.isin(rows, among).tolist(), strict=True))
+        return list(zip(item_titles(data.items, rows), np.isin(rows, among).tolist(), strict=True))
 
-    return Sample(
+    return SampleUser(
         user=data.users.ids.id(case.user),
         events=len(history),
-        history=titles(data.items, history[::-1][:MOST_SHOWN]),
+        history=item_titles(data.items, history[::-1][:MAX_SHOWN_ITEMS]),
         recommended=marked(listed, case.targets),
         chosen=marked(chosen, listed),
         targets=len(case.targets),

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from nextpick.answering.ranker import CANDIDATES, feature_names
+from nextpick.answering.ranker import RECALL_DEPTH, feature_names
 from nextpick.data.arrays import Array, Bools, Floats, Ints, load_arrays, save_arrays
 from nextpick_training.evaluation.metrics import K, ndcg
-from nextpick_training.evaluation.splits import Case, case_weights
+from nextpick_training.evaluation.splits import HeldOutCase, case_weights
 
 
 @dataclass(frozen=True)
-class Examples:
+class RankerExamples:
     """Lists are in fused order, padded to one length."""
 
     paths: tuple[str, ...]
@@ -27,12 +27,15 @@ class Examples:
     weights: Array  # [lists]: its share of the mean over all cases
 
     @classmethod
-    def of(
-        cls, paths: Sequence[str], cases: list[Case], lists: Mapping[int, tuple[Floats, Bools]]
+    def from_lists(
+        cls,
+        paths: Sequence[str],
+        cases: list[HeldOutCase],
+        lists: Mapping[int, tuple[Floats, Bools]],
     ) -> Self:
         """`lists` has the features and the hits of some cases, by their place."""
-        features = np.zeros((len(lists), CANDIDATES, len(feature_names(paths))), np.float32)
-        real, hits = np.zeros((2, len(lists), CANDIDATES), bool)
+        features = np.zeros((len(lists), RECALL_DEPTH, len(feature_names(paths))), np.float32)
+        real, hits = np.zeros((2, len(lists), RECALL_DEPTH), bool)
         for row, (columns, found) in enumerate(lists.values()):
             features[row, : len(found)], hits[row, : len(found)] = columns.T, found
             real[row, : len(found)] = True
@@ -56,11 +59,11 @@ class Examples:
     def take(self, lists: Array | slice) -> Self:
         return replace(self, **{name: array[lists] for name, array in self._arrays().items()})
 
-    def of_paths(self, paths: Sequence[str]) -> Self:
+    def select_paths(self, paths: Sequence[str]) -> Self:
         columns = list(map(feature_names(self.paths).index, feature_names(paths)))
         return replace(self, paths=tuple(paths), features=self.features.take(columns, axis=2))
 
-    def gain(self, scores: Array | None = None) -> float:
+    def weighted_ndcg(self, scores: Array | None = None) -> float:
         """These lists' part of the mean NDCG when ordered by `scores`, or left as fused."""
         hits = self.hits
         if scores is not None:

@@ -3,59 +3,68 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 
-from nextpick.answering.batch import in_batches
+from nextpick.answering.batch import split_into_batches
 from nextpick.data.arrays import Array, save_arrays
 from nextpick.paths import PATHS
 from nextpick.paths.base import OPTIONS_FILE
-from nextpick.rules import Seen
+from nextpick.rules import SeenMode
 from nextpick_training.evaluation.metrics import mean_ndcg
-from nextpick_training.evaluation.splits import LEAST_CASES, batch_of
-from nextpick_training.job import Job
+from nextpick_training.evaluation.splits import MIN_VALIDATION_CASES, build_case_batch
+from nextpick_training.job import FitContext
 
-Options = Mapping[str, float]
-Grid = Mapping[str, Sequence[float]]
+Hyperparameters = Mapping[str, float]
+HyperparameterGrid = Mapping[str, Sequence[float]]
 """Each option's values to try. The first is its default."""
 
-MOST_CASES, DEPTH, ROUNDS = 2000, 20, 2
+MAX_SEARCH_CASES, SEARCH_NDCG_DEPTH, SEARCH_ROUNDS = 2000, 20, 2
 
 
-def choose_options(job: Job, grid: Grid, score: Callable[[Options], float] | None) -> Options:
+def search_hyperparameters(
+    context: FitContext, grid: HyperparameterGrid, score: Callable[[Hyperparameters], float] | None
+) -> Hyperparameters:
     """Improve one option at a time while time lasts. Catching up keeps what fitting chose."""
-    saved = job.folder / OPTIONS_FILE
-    if job.fresh is not None:
+    saved = context.folder / OPTIONS_FILE
+    if context.is_new_event is not None:
         return dict(json.loads(saved.read_bytes()))
     best = {name: values[0] for name, values in grid.items()}
     if score is not None:
         moves = [(name, value) for name, values in grid.items() for value in values]
         scores = {tuple(best.values()): score(best)}
-        for name, value in moves * ROUNDS:
+        for name, value in moves * SEARCH_ROUNDS:
             trial = best | {name: value}
-            if (key := tuple(trial.values())) not in scores and job.budget.seconds_left > 0:
+            if (key := tuple(trial.values())) not in scores and context.budget.seconds_left > 0:
                 scores[key] = score(trial)
                 best = trial if scores[key] > scores[tuple(best.values())] else best
-    job.folder.mkdir(parents=True, exist_ok=True)
+    context.folder.mkdir(parents=True, exist_ok=True)
     saved.write_text(json.dumps(best))
     return best
 
 
-def fit_counted(
-    job: Job, grid: Grid, count: Callable[[Options], Mapping[str, Array]], seen: Seen | None = None
-) -> dict[str, Options]:
+def fit_count_model(
+    context: FitContext,
+    grid: HyperparameterGrid,
+    count: Callable[[Hyperparameters], Mapping[str, Array]],
+    seen: SeenMode | None = None,
+) -> dict[str, Hyperparameters]:
     """Tune and save a path that is counted rather than trained. `count` makes its arrays."""
-    seen = seen or job.settings.seen
-    cases, items = job.validation.get(seen, [])[:MOST_CASES], len(job.data.items)
-    pasts = [case.past(job.data.events) for case in cases]
+    seen = seen or context.settings.seen
+    cases, items = context.validation.get(seen, [])[:MAX_SEARCH_CASES], len(context.data.items)
+    user_histories = [case.user_history(context.data.events) for case in cases]
 
-    def score(options: Options) -> float:
-        path = PATHS[job.name](job.folder, job.ties, options, count(options))
-        path.arrays |= path.catalogue_arrays(job.item_features)
+    def score(options: Hyperparameters) -> float:
+        path = PATHS[context.name](context.folder, context.tie_breakers, options, count(options))
+        path.arrays |= path.catalogue_arrays(context.item_features)
         batches = (
-            batch_of(some, their_pasts, items, seen)
-            for some, their_pasts in zip(in_batches(cases), in_batches(pasts), strict=True)
+            build_case_batch(some, their_pasts, items, seen)
+            for some, their_pasts in zip(
+                split_into_batches(cases), split_into_batches(user_histories), strict=True
+            )
         )
-        lists = [rows for batch in batches for rows in path.recall(batch, DEPTH).rows]
-        return mean_ndcg(lists, cases, DEPTH)
+        lists = [rows for batch in batches for rows in path.recall(batch, SEARCH_NDCG_DEPTH).rows]
+        return mean_ndcg(lists, cases, SEARCH_NDCG_DEPTH)
 
-    options = choose_options(job, grid, score if len(cases) >= LEAST_CASES else None)
-    save_arrays(job.folder, **count(options))
+    options = search_hyperparameters(
+        context, grid, score if len(cases) >= MIN_VALIDATION_CASES else None
+    )
+    save_arrays(context.folder, **count(options))
     return {"options": options}

@@ -12,46 +12,48 @@ from scipy import optimize
 from nextpick.answering.ranker import Ranker, feature_names
 from nextpick.data.arrays import Array, Floats
 from nextpick_training.budget import Budget
-from nextpick_training.tuning.examples import Examples
+from nextpick_training.tuning.examples import RankerExamples
 from nextpick_training.tuning.trees import grow_trees
 
-LEAST_USERS = 50
-MOST_TREES, TREES_PER_CHECK = 200, 20
-RIDGE = 5.0
-TRIAL_LISTS = 2500
-LEAST_WORTH = 0.01
+MIN_RANKER_USERS = 50
+MAX_TREES, TREES_PER_CHECK = 200, 20
+RIDGE_PENALTY = 5.0
+PATH_SELECTION_LISTS = 2500
+MIN_PATH_LOSS_REDUCTION = 0.01
 """What a path must take off a list's loss to be run in every request: 1% of likelihood."""
 
 
-def without_idle_paths(examples: Examples, optional: Sequence[str], budget: Budget) -> Examples:
+def drop_unhelpful_paths(
+    examples: RankerExamples, optional: Sequence[str], budget: Budget
+) -> RankerExamples:
     """Leave out each optional path that the linear ranker hardly misses."""
-    if not optional or len(np.unique(examples.users)) < LEAST_USERS:
+    if not optional or len(np.unique(examples.users)) < MIN_RANKER_USERS:
         return examples
-    trial = examples.take(slice(TRIAL_LISTS))
+    trial = examples.take(slice(PATH_SELECTION_LISTS))
     whole = _linear_loss(trial)
     for name in optional:
         if budget.seconds_left <= 0:
             break
-        fewer = trial.of_paths([each for each in trial.paths if each != name])
-        if (loss := _linear_loss(fewer)) < whole + LEAST_WORTH:
+        fewer = trial.select_paths([each for each in trial.paths if each != name])
+        if (loss := _linear_loss(fewer)) < whole + MIN_PATH_LOSS_REDUCTION:
             trial, whole = fewer, loss
-    return examples if trial.paths == examples.paths else examples.of_paths(trial.paths)
+    return examples if trial.paths == examples.paths else examples.select_paths(trial.paths)
 
 
 def choose_ranker(
-    examples: Examples, budget: Budget, seed: int
+    examples: RankerExamples, budget: Budget, seed: int
 ) -> tuple[Ranker | None, dict[str, Any]]:
     """A ranker, if one beats the fusion on users that it was not fitted on: each half judges."""
     users = np.unique(examples.users)
-    if len(users) < LEAST_USERS:
+    if len(users) < MIN_RANKER_USERS:
         return None, {"kept": False}
     half = np.isin(examples.users, np.random.default_rng(seed).permutation(users)[::2])
     curves = [
-        _gains(examples.take(side), examples.take(~side), budget.part(share), seed)
+        _gains(examples.take(side), examples.take(~side), budget.portion(share), seed)
         for side, share in ((half, 0.25), (~half, 0.33))
     ]
     gains = [a + b for a, b in zip(*curves, strict=False)]
-    trees, fused = TREES_PER_CHECK * int(np.argmax(gains)), examples.gain()
+    trees, fused = TREES_PER_CHECK * int(np.argmax(gains)), examples.weighted_ndcg()
     facts = {"kept": max(gains) > fused, "fused": round(fused, 5), "ranked": round(max(gains), 5)}
     if not facts["kept"]:
         return None, facts
@@ -59,7 +61,7 @@ def choose_ranker(
     return ranker, facts | {"trees": len(ranker.splits)}
 
 
-def fit_ranker(examples: Examples, trees: int, budget: Budget, seed: int) -> Ranker:
+def fit_ranker(examples: RankerExamples, trees: int, budget: Budget, seed: int) -> Ranker:
     weights = _fit_linear(examples)
     start, loss = examples.features @ weights, _softmax_loss(examples)
 
@@ -72,21 +74,23 @@ def fit_ranker(examples: Examples, trees: int, budget: Budget, seed: int) -> Ran
     return Ranker(weights, *grown, names=tuple(feature_names(examples.paths)))
 
 
-def _gains(fitted: Examples, judged: Examples, budget: Budget, seed: int) -> list[float]:
+def _gains(
+    fitted: RankerExamples, judged: RankerExamples, budget: Budget, seed: int
+) -> list[float]:
     """The judged lists' gain with no trees, and then at each check."""
-    ranker = fit_ranker(fitted, MOST_TREES, budget, seed)
+    ranker = fit_ranker(fitted, MAX_TREES, budget, seed)
     features = np.ascontiguousarray(judged.features.reshape(-1, len(ranker.weights)).T)
     scores = ranker.weights @ features
-    gains = [judged.gain(scores.reshape(judged.real.shape))]
+    gains = [judged.weighted_ndcg(scores.reshape(judged.real.shape))]
     for start in range(0, len(ranker.splits), TREES_PER_CHECK):
         part = slice(start, start + TREES_PER_CHECK)
         trees = (ranker.splits[part], ranker.thresholds[part], ranker.leaves[part])
         scores += Ranker(np.zeros_like(ranker.weights), *trees, ranker.names).scores(features)
-        gains.append(judged.gain(scores.reshape(judged.real.shape)))
+        gains.append(judged.weighted_ndcg(scores.reshape(judged.real.shape)))
     return gains
 
 
-def _softmax_loss(examples: Examples) -> Callable[[Array], tuple[float, Array, Array]]:
+def _softmax_loss(examples: RankerExamples) -> Callable[[Array], tuple[float, Array, Array]]:
     """A function from scores to the loss and its first and second derivatives."""
     # A basket says more than one click, but not in proportion to its size.
     found = examples.hits.sum(axis=1, keepdims=True)
@@ -106,14 +110,14 @@ def _softmax_loss(examples: Examples) -> Callable[[Array], tuple[float, Array, A
     return loss
 
 
-def _linear_loss(examples: Examples) -> float:
+def _linear_loss(examples: RankerExamples) -> float:
     """For each list. A feature fitted to noise takes off about half, so it is charged that."""
     weights = _fit_linear(examples)
     loss = _softmax_loss(examples)(examples.features @ weights)[0]
     return (loss + len(weights) / 2) / len(examples)
 
 
-def _fit_linear(examples: Examples) -> Floats:
+def _fit_linear(examples: RankerExamples) -> Floats:
     # Only differences within a list matter, so features are measured from its first item's.
     spread = (examples.features - examples.features[:, :1]) * examples.real[:, :, None]
     spread = spread.reshape(-1, spread.shape[2])
@@ -124,7 +128,9 @@ def _fit_linear(examples: Examples) -> Floats:
         scores = spread @ (weights / scale).astype(np.float32)
         value, slopes, _ = loss(scores.reshape(examples.real.shape))
         gradient = slopes.ravel() @ spread / scale
-        return value + RIDGE * float(weights @ weights), gradient + 2 * RIDGE * weights
+        return value + RIDGE_PENALTY * float(
+            weights @ weights
+        ), gradient + 2 * RIDGE_PENALTY * weights
 
     start = np.zeros(len(scale))
     best = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 40})

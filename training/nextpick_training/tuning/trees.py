@@ -27,7 +27,7 @@ TREE_SETTINGS = {
     "verbosity": -1,
 }
 
-Trees = tuple[Rows, Array, Floats]
+TreeArrays = tuple[Rows, Array, Floats]
 """The splits, thresholds and leaves of a Ranker."""
 
 
@@ -37,9 +37,9 @@ def grow_trees(
     count: int,
     budget: Budget,
     seed: int,
-) -> Trees:
+) -> TreeArrays:
     if not count or budget.seconds_left <= 0 or (lightgbm := _lightgbm()) is None:
-        return tree_arrays(None)
+        return booster_to_arrays(None)
     settings = TREE_SETTINGS | {"seed": seed % 2**31, "objective": "none"}
     booster = lightgbm.Booster(
         settings, lightgbm.Dataset(rows, np.zeros(len(rows)), params=settings)
@@ -47,7 +47,7 @@ def grow_trees(
     for _ in range(count):
         if budget.seconds_left <= 0 or booster.update(fobj=derivatives):
             break
-    return tree_arrays(booster)
+    return booster_to_arrays(booster)
 
 
 @cache
@@ -64,7 +64,7 @@ def _lightgbm() -> ModuleType | None:
     return lightgbm
 
 
-def tree_arrays(booster: Any) -> Trees:
+def booster_to_arrays(booster: Any) -> TreeArrays:
     trees = [] if booster is None else booster.dump_model()["tree_info"]
     splits = np.zeros((len(trees), INNER_NODES), np.int32)
     thresholds = np.full(splits.shape, np.inf)
