@@ -14,8 +14,8 @@ from typing import Any
 
 from verdicts import Verdict, measured, report
 
-from nextpick.paths import PATHS
-from nextpick_training.evaluation.wording import format_summary
+from nextpick.recall.paths import PATHS
+from nextpick_training.report.text import format_summary
 
 Summary = dict[str, Any]
 Target = Callable[[Summary], Verdict]

@@ -23,26 +23,25 @@ import numpy as np
 import redis
 from rig import Rig
 
-from nextpick.answering.batch import REQUEST_BATCH_SIZE
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.edits import StoredEdit
-from nextpick.catalogue.stock import Eligibility
-from nextpick.cli.tables import text_table
-from nextpick.config import Settings
+from nextpick.catalogue.eligibility import Eligibility
+from nextpick.config.rules import CatalogueRules
+from nextpick.config.settings import Settings
 from nextpick.data.attributes import AttributeTable, LabelColumn, NumberColumn
-from nextpick.data.dataset import Dataset
+from nextpick.data.dataset import Dataset, ItemSnapshot
 from nextpick.data.events import now_micros
 from nextpick.data.ids import IdMap, stable_hash
-from nextpick.data.listing import ItemSnapshot
-from nextpick.paths import PATHS
-from nextpick.rules import CatalogueRules
-from nextpick.stores.base import GENERATED_ID_PREFIX, Event, FeedEntry, encode_identity_change
-from nextpick.stores.journal import Impression, new_request_id, with_user_shard
-from nextpick.stores.opening import open_impression_store, open_store
-from nextpick.stores.votes import Vote
-from nextpick.users.ledger import IdentityLog
-from nextpick.versions.layout import VersionLayout
-from nextpick.versions.registry import Registry
+from nextpick.recall.context import REQUEST_BATCH_SIZE
+from nextpick.recall.paths import PATHS
+from nextpick.registry.layout import VersionLayout
+from nextpick.registry.registry import Registry
+from nextpick.storage.base import GENERATED_ID_PREFIX, Event, FeedEntry, encode_identity_change
+from nextpick.storage.factory import open_impression_store, open_store
+from nextpick.storage.impressions import Impression, new_request_id, with_user_shard
+from nextpick.storage.votes import Vote
+from nextpick.users.identity import IdentityLog
+from nextpick.util.console import text_table
 
 USERS, EVENTS_EACH = 20_000, 5
 Cost = tuple[str, float]

@@ -18,23 +18,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from nextpick.answering.batch import Batch
-from nextpick.answering.history import RecallContext
-from nextpick.cli.tables import text_table
-from nextpick.config import Settings, load_settings
+from nextpick.config.settings import Settings, load_settings
 from nextpick.data.arrays import Array, Bools, Ints, Rows
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary
-from nextpick.paths import PATHS
-from nextpick.paths.vectors import VectorPath
-from nextpick_training.budget import Budget
-from nextpick_training.evaluation.splits import (
+from nextpick.recall.context import Batch, RecallContext
+from nextpick.recall.paths import PATHS
+from nextpick.recall.vectors import VectorPath
+from nextpick.util.console import text_table
+from nextpick_training.common.budget import Budget
+from nextpick_training.common.context import FitContext
+from nextpick_training.common.splits import (
     first_interactions,
     sample_validation_cases,
     validation_split,
 )
-from nextpick_training.job import FitContext
-from nextpick_training.reading import read_dataset
+from nextpick_training.ingest.dataset import read_dataset
 
 NAMES = ("two_tower", "eges")
 WITHHELD_SHARE, FITTING_SHARE = 0.1, 0.85
@@ -95,7 +94,7 @@ def train(
         folder=folder / name,
         checkpoint=folder / f"{name}.pt",
     )
-    fit = import_module(f"nextpick_training.paths.{name}").fit
+    fit = import_module(f"nextpick_training.models.{name}").fit
     torch.manual_seed(settings.seed)
     facts = fit(job)
     if not split.is_training.all():

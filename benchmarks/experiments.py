@@ -12,8 +12,8 @@ from collections.abc import Iterator
 import numpy as np
 from verdicts import Verdict, report
 
-from nextpick.measuring.inference import METRIC_RATIOS, has_sample_ratio_mismatch
-from nextpick.measuring.outcomes import MomentsByVariant, compute_lift
+from nextpick.analytics.reports import MomentsByVariant, compute_lift
+from nextpick.analytics.statistics import METRIC_RATIOS, has_sample_ratio_mismatch
 
 USERS, DAYS, PLANTED = 6000, 28, 0.3
 

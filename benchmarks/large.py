@@ -16,10 +16,10 @@ from pathlib import Path
 from generate import write_shop
 from verdicts import Verdict, measured, report
 
-from nextpick.config import Settings
-from nextpick.versions.registry import Registry
-from nextpick_training.paths import ibcf, transitions
-from nextpick_training.reading import read_dataset
+from nextpick.config.settings import Settings
+from nextpick.registry.registry import Registry
+from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.models import ibcf, transitions
 
 EVENTS, ITEMS = 10_000_000, 1_000_000
 

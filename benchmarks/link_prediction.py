@@ -19,20 +19,19 @@ import torch
 from scipy import sparse, stats
 from scipy.sparse.linalg import svds
 
-from nextpick.cli.tables import text_table
-from nextpick.config import EgesSettings, Settings
+from nextpick.config.settings import EgesSettings, Settings
 from nextpick.data.arrays import Array, Bools, Floats, Ints
 from nextpick.data.attributes import AttributeTable, VectorColumn
 from nextpick.data.features import TokenFeatures, Vocabulary
 from nextpick.data.ids import IdMap
-from nextpick_training.budget import Budget
-from nextpick_training.learning.loop import TrainingSchedule, optimise
-from nextpick_training.learning.speed_ups import project_pretrained_vectors
-from nextpick_training.learning.walks import WalkSampler
-from nextpick_training.nets.base import Network
-from nextpick_training.nets.eges import EgesNet
-from nextpick_training.paths.eges import LEARNING_RATE
-from nextpick_training.reading import read_table
+from nextpick.util.console import text_table
+from nextpick_training.common.budget import Budget
+from nextpick_training.ingest.dataset import read_table
+from nextpick_training.models.eges import LEARNING_RATE, EgesNet
+from nextpick_training.models.eges_warm_start import project_pretrained_vectors
+from nextpick_training.nn.base import Network
+from nextpick_training.sampling.walks import WalkSampler
+from nextpick_training.trainer.loop import TrainingSchedule, optimise
 
 VARIANTS = ("bge", "ges", "eges")
 TEST_SHARE, VALIDATION_SHARE = 1 / 3, 0.1

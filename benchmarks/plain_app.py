@@ -16,16 +16,15 @@ import torch
 from fastapi import FastAPI, Query
 from torch import Tensor, nn
 
-from nextpick.answering.batch import Batch
-from nextpick.answering.history import RecallContext
 from nextpick.data.arrays import Array
 from nextpick.data.events import NO_TIME
 from nextpick.kernels.histories import gap_buckets
-from nextpick.paths import eges, two_tower
-from nextpick.paths.vectors import INDEX_FILE
-from nextpick.versions.version import Version
-from nextpick_training.nets.sasrec import HEADS
-from nextpick_training.nets.two_tower import Tower
+from nextpick.recall.context import Batch, RecallContext
+from nextpick.recall.paths import eges, two_tower
+from nextpick.recall.vectors import INDEX_FILE
+from nextpick.registry.version import Version
+from nextpick_training.models.sasrec import HEADS
+from nextpick_training.models.two_tower import Tower
 
 DEPTH = 100
 PARTS = {

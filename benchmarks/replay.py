@@ -24,24 +24,24 @@ from typing import Any
 
 import numpy as np
 
-from nextpick.answering.query import Query
-from nextpick.answering.steps import run_one
-from nextpick.catalogue.values import value_to_json
-from nextpick.cli.tables import text_table
-from nextpick.config import Settings, load_settings
+from nextpick.config.rules import Scenario
+from nextpick.config.settings import Settings, load_settings
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import NO_TYPE, to_iso
-from nextpick.live.bodies import ItemEdit, NewEvent
-from nextpick.live.events import add_events
-from nextpick.live.items import edit_items
-from nextpick.live.live import Runtime
-from nextpick.rules import Scenario
-from nextpick.stores.opening import open_store
-from nextpick.users.meaning import EventMeanings
+from nextpick.data.values import value_to_json
+from nextpick.runtime.events import add_events
+from nextpick.runtime.items import edit_items
+from nextpick.runtime.runtime import Runtime
+from nextpick.schemas.records import ItemEdit, NewEvent
+from nextpick.schemas.requests import Query
+from nextpick.storage.factory import open_store
+from nextpick.users.event_meanings import EventMeanings
+from nextpick.util.batching import run_one
+from nextpick.util.console import text_table
+from nextpick_training.common.metrics import K, build_hit_matrix, list_metrics
+from nextpick_training.common.splits import TRAINING_SHARE
 from nextpick_training.evaluation.intervals import BootstrapEstimates
-from nextpick_training.evaluation.metrics import K, build_hit_matrix, list_metrics
-from nextpick_training.evaluation.splits import TRAINING_SHARE
-from nextpick_training.reading import read_dataset
+from nextpick_training.ingest.dataset import read_dataset
 
 DEAF, LIVE, RESERVING = "without live events", "with live events", "and new_share = 0.1"
 HR, NDCG = f"hr@{K}", f"ndcg@{K}"

@@ -27,12 +27,12 @@ import numpy as np
 from rig import HERE, KEY, Load, Rig, Server
 from verdicts import Verdict, report
 
-from nextpick.access import auth_headers
+from nextpick.analytics.recorder import WRITE_INTERVAL_SECONDS
+from nextpick.config.auth import auth_headers
 from nextpick.data.attributes import LabelColumn
 from nextpick.data.dataset import Dataset
-from nextpick.measuring.recorder import WRITE_INTERVAL_SECONDS
-from nextpick.versions.layout import VersionLayout
-from nextpick.versions.registry import Registry
+from nextpick.registry.layout import VersionLayout
+from nextpick.registry.registry import Registry
 
 PARTS = ("reads", "logging", "latency", "narrow", "memory", "writes", "stages")
 SHARES, LARGE_SHARE = {"SQLite": 0.2, "Redis": 0.15}, 0.04

@@ -13,18 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from nextpick.answering import ordering, recommender, rounds
-from nextpick.answering.answers import recommendation_to_json
-from nextpick.answering.batch import REQUEST_BATCH_SIZE
-from nextpick.answering.query import Query
-from nextpick.answering.ranker import Ranker
-from nextpick.answering.steps import run_batch_or_raise
-from nextpick.cli.tables import text_table
-from nextpick.config import Settings
-from nextpick.live.live import Runtime, open_runtime
-from nextpick.live.warming import warm_up
-from nextpick.paths.vectors import VectorPath
-from nextpick.users.reader import LiveHistoryReader
+from nextpick.config.settings import Settings
+from nextpick.ranking import pipeline
+from nextpick.ranking.ranker import Ranker
+from nextpick.recall.context import REQUEST_BATCH_SIZE
+from nextpick.recall.vectors import VectorPath
+from nextpick.recommender import candidates, recommender
+from nextpick.recommender.live_history import LiveHistoryReader
+from nextpick.runtime.runtime import Runtime, open_runtime
+from nextpick.runtime.warmup import warm_up
+from nextpick.schemas.requests import Query
+from nextpick.schemas.responses import recommendation_to_json
+from nextpick.util.batching import run_batch_or_raise
+from nextpick.util.console import text_table
 
 REQUESTS = 30 * REQUEST_BATCH_SIZE
 
@@ -62,16 +63,16 @@ def watch_stages(runtime: Runtime, watch: Callable[..., None]) -> None:
         "drop_uninformative_items",
         "build_mask",
     )
-    watch("history and mask", rounds, "Batch")
+    watch("history and mask", candidates, "Batch")
     for name, path in runtime.state.version.paths.items():
         watch(f"{name}: search", path, "recall")
         if isinstance(path, VectorPath):
             watch(f"{name}: encode", path, "encode")
-    watch("fusion", ordering.RankingPipeline, "fuse")
-    watch("ranker: features", ordering, "build_ranker_features")
+    watch("fusion", pipeline.RankingPipeline, "fuse")
+    watch("ranker: features", pipeline, "build_ranker_features")
     watch("ranker: scores", Ranker, "scores")
-    watch("ranker: scores", ordering.RankingPipeline, "order")
-    watch("answer", rounds, "to_ranked_lists")
+    watch("ranker: scores", pipeline.RankingPipeline, "order")
+    watch("answer", candidates, "to_ranked_lists")
     watch("answer", recommender.Recommender, "_answer")
 
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import psutil
 
-from nextpick.cli.tables import text_table
+from nextpick.util.console import text_table
 
 Verdict = tuple[str, str, bool]
 """What is wanted, what was measured, and whether that is enough."""

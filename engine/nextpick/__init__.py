@@ -12,10 +12,9 @@ from nextpick.errors import (
 )
 
 if TYPE_CHECKING:
-    from nextpick.answering.answers import Explanation, Recommendation, RecommendedItem, Why
     from nextpick.api.client import Client
     from nextpick.api.local import Model, load
-    from nextpick.live.bodies import (
+    from nextpick.schemas.records import (
         EventReceipt,
         EventRecord,
         ItemEdit,
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
         UserEdit,
         UserRecord,
     )
+    from nextpick.schemas.responses import Explanation, Recommendation, RecommendedItem, Why
 
 __all__ = [
     "Client",
@@ -49,10 +49,10 @@ __all__ = [
 
 _MODULES = {
     **dict.fromkeys(
-        ("RecommendedItem", "Recommendation", "Explanation", "Why"), "answering.answers"
+        ("RecommendedItem", "Recommendation", "Explanation", "Why"), "schemas.responses"
     ),
-    **dict.fromkeys(("ItemEdit", "NewEvent", "UserEdit"), "live.bodies"),
-    **dict.fromkeys(("EventReceipt", "EventRecord", "ItemRecord", "UserRecord"), "live.bodies"),
+    **dict.fromkeys(("ItemEdit", "NewEvent", "UserEdit"), "schemas.records"),
+    **dict.fromkeys(("EventReceipt", "EventRecord", "ItemRecord", "UserRecord"), "schemas.records"),
     **dict.fromkeys(("Model", "load"), "api.local"),
     "Client": "api.client",
 }

@@ -9,15 +9,14 @@ from typer import Option
 
 from nextpick.catalogue.losses import describe_losses, format_loss_refusal
 from nextpick.cli.options import CommonOptions
-from nextpick.cli.tables import text_table
-from nextpick.config import Settings
+from nextpick.config.settings import Settings
 from nextpick.errors import RefusedError
-from nextpick.making.runs import ExclusiveRun, exclusive_run
-from nextpick.making.stages import run_stages
-from nextpick.making.workspace import RunPlan, open_workspace
-from nextpick.terminal import warn
-from nextpick.versions.manifest import Manifest
-from nextpick.versions.registry import Registry
+from nextpick.registry.manifest import Manifest
+from nextpick.registry.registry import Registry
+from nextpick.stages.run import ExclusiveRun, exclusive_run
+from nextpick.stages.runner import run_stages
+from nextpick.stages.workspace import RunPlan, open_workspace
+from nextpick.util.console import text_table, warn
 
 
 def index(

@@ -6,16 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from nextpick.answering.batch import Batch, split_into_batches
-from nextpick.answering.gate import ItemMask
-from nextpick.answering.history import RecallContext
-from nextpick.answering.ranker import RECALL_DEPTH
+from nextpick.catalogue.mask import ItemMask
 from nextpick.data.arrays import Bools, Floats, Ints, Rows
 from nextpick.data.dataset import Dataset
 from nextpick.kernels.scoring import dot_products
-from nextpick.kernels.selecting import shortlist_top_k, top_k
-from nextpick.paths.search import VectorIndex
-from nextpick.paths.vectors import VectorPath
+from nextpick.kernels.topk import shortlist_top_k, top_k
+from nextpick.ranking.ranker import RECALL_DEPTH
+from nextpick.recall.ann import VectorIndex
+from nextpick.recall.context import Batch, RecallContext, split_into_batches
+from nextpick.recall.vectors import VectorPath
 
 SAMPLE_QUERY_COUNT = 300
 STANDARD_ERRORS = 2

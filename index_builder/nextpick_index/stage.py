@@ -7,11 +7,11 @@ import numpy as np
 
 from nextpick.data.arrays import save_arrays
 from nextpick.data.dataset import Dataset
-from nextpick.making.tokens import encode_item_features
-from nextpick.making.workspace import Workspace
-from nextpick.paths import PATHS
-from nextpick.paths.vectors import INDEX_FILE, VectorPath
-from nextpick.terminal import note
+from nextpick.recall.paths import PATHS
+from nextpick.recall.vectors import INDEX_FILE, VectorPath
+from nextpick.stages.inputs import encode_item_features
+from nextpick.stages.workspace import Workspace
+from nextpick.util.console import note
 from nextpick_index.build import build_index
 from nextpick_index.recall import RecallCheck
 

@@ -8,21 +8,21 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-from nextpick.config import Settings
-from nextpick.live.chores import run_periodically
+from nextpick.config.settings import Settings
+from nextpick.util.periodic import run_periodically
 from nextpick_service.console import api as console_api
-from nextpick_service.console import shell
-from nextpick_service.desk import open_app_context
-from nextpick_service.front.door import AdmissionMiddleware
-from nextpick_service.front.express import FastPath
-from nextpick_service.front.keys import PUBLIC_ROUTES, ROUTE_PERMISSIONS
-from nextpick_service.front.origins import PerRouteCorsMiddleware
-from nextpick_service.front.refusals import register_error_handlers
+from nextpick_service.console import static_files
+from nextpick_service.context import open_app_context
+from nextpick_service.http.auth import PUBLIC_ROUTES, ROUTE_PERMISSIONS
+from nextpick_service.http.errors import register_error_handlers
+from nextpick_service.http.origins import PerRouteCorsMiddleware
 from nextpick_service.routes import ROUTERS
-from nextpick_service.watching.logs import flush_logs
-from nextpick_service.watching.metrics import WorkerGauges
+from nextpick_service.server.fast_path import FastPath
+from nextpick_service.server.middleware import AdmissionMiddleware
+from nextpick_service.telemetry.logs import flush_logs
+from nextpick_service.telemetry.metrics import WorkerGauges
 
-ALL_ROUTERS = (*ROUTERS, shell.router, console_api.router)
+ALL_ROUTERS = (*ROUTERS, static_files.router, console_api.router)
 
 
 def create_app(settings: Settings) -> ASGIApp:

@@ -16,11 +16,11 @@ from typer import Option
 
 from nextpick.cli.address import AddressOptions, check_address
 from nextpick.cli.options import CommonOptions
-from nextpick.config import Settings
-from nextpick.temporary import temporary_folder
-from nextpick_service.watching.logs import flush_logs, start_logging
+from nextpick.config.settings import Settings
+from nextpick.util.temporary import temporary_folder
+from nextpick_service.telemetry.logs import flush_logs, start_logging
+from nextpick_service.telemetry.variables import METRICS_DIR_ENV_VAR, SETTINGS_ENV_VAR
 
-SETTINGS_ENV_VAR, METRICS_DIR_ENV_VAR = "_NEXTPICK_WORKER_SETTINGS", "PROMETHEUS_MULTIPROC_DIR"
 SHARED_MEMORY_FOLDER = Path("/dev/shm")
 KEEP_ALIVE_SECONDS = 75
 """Longer than the usual proxy's 60, so that the proxy never sends on a connection being closed."""
@@ -59,8 +59,8 @@ def _run(settings: Settings) -> None:
         host=settings.host,
         port=settings.port,
         workers=settings.workers,
-        loop="nextpick_service.front.sweep:SweepingLoop",
-        http="nextpick_service.front.protocol:BoundedProtocol",
+        loop="nextpick_service.server.accept_loop:SweepingLoop",
+        http="nextpick_service.server.protocol:BoundedProtocol",
         ws="none",
         access_log=False,
         log_config=None,
@@ -88,8 +88,8 @@ def _shared_metrics(workers: int) -> Iterator[None]:
 
 def _rehearse(settings: Settings) -> str:
     """Start as a worker would, here where a fault becomes a message and kernels compile once."""
-    from nextpick.live.live import open_runtime
-    from nextpick.live.warming import warm_up
+    from nextpick.runtime.runtime import open_runtime
+    from nextpick.runtime.warmup import warm_up
 
     with open_runtime(settings, serving=True) as runtime:
         warm_up(runtime.state)

@@ -12,11 +12,11 @@ from pathlib import Path
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
-from nextpick.config import Settings
-from nextpick.temporary import remove_folder
+from nextpick.config.settings import Settings
+from nextpick.util.temporary import remove_folder
 from nextpick_service.app import create_app
-from nextpick_service.command import METRICS_DIR_ENV_VAR, SETTINGS_ENV_VAR
-from nextpick_service.watching.logs import start_logging
+from nextpick_service.telemetry.logs import start_logging
+from nextpick_service.telemetry.variables import METRICS_DIR_ENV_VAR, SETTINGS_ENV_VAR
 
 
 def worker_app() -> ASGIApp:

@@ -6,8 +6,8 @@ import httpx
 import pytest
 import redis
 
-from nextpick.config import Settings
-from nextpick.stores.opening import open_store
+from nextpick.config.settings import Settings
+from nextpick.storage.factory import open_store
 from tests.deployment.definitions import read_compose, variables
 from tests.deployment.stack import Stack
 from tests.support.processes import Service, environment, wait_until
@@ -84,7 +84,7 @@ def test_a_posted_event_reaches_redis_and_changes_the_next_answer(stack, api):
 
 def test_kernels_can_be_cached_outside_the_installed_code(services, tmp_path):
     assert variables(services["service"])["NUMBA_CACHE_DIR"].startswith("/tmp/")
-    use = "from nextpick.answering.gate import ItemMask, np; ItemMask.all_except(8, np.int32([1]))"
+    use = "from nextpick.catalogue.mask import ItemMask, np; ItemMask.all_except(8, np.int32([1]))"
     subprocess.check_call([sys.executable, "-c", use], env=environment(NUMBA_CACHE_DIR=tmp_path))
     assert list(tmp_path.rglob("*.nbc"))
 

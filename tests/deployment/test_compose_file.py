@@ -2,7 +2,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from nextpick.config import Settings
+from nextpick.config.settings import Settings
 from tests.deployment.definitions import instructions, read_compose, variables
 
 

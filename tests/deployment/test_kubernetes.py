@@ -7,8 +7,8 @@ import yaml
 from typer.main import get_command
 
 from nextpick.cli.root import app
-from nextpick.config import load_settings
-from nextpick_service.front.keys import PUBLIC_ROUTES
+from nextpick.config.settings import load_settings
+from nextpick_service.http.auth import PUBLIC_ROUTES
 from tests.deployment.definitions import ROOT
 from tests.support.programs import require_program
 

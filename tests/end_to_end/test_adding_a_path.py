@@ -10,10 +10,11 @@ from tests.support.processes import nextpick_json
 
 def test_the_documented_path_takes_two_files_and_a_line(tmp_path, shop_files):
     packages = ["training/nextpick_training", "engine/nextpick"]
-    for package, code in zip(packages, blocks("architecture.md", "python"), strict=True):
+    examples = blocks("architecture.md", "python")
+    for package, folder, code in zip(packages, ["models", "recall/paths"], examples, strict=True):
         shutil.copytree(ROOT / package, tmp_path / package)
-        (tmp_path / package / "paths/steady.py").write_text(code)
-    names = tmp_path / "engine/nextpick/paths/__init__.py"
+        (tmp_path / package / folder / "steady.py").write_text(code)
+    names = tmp_path / "engine/nextpick/recall/paths/__init__.py"
     names.write_text(names.read_text().replace("NAMES = (\n", 'NAMES = (\n    "steady",\n'))
 
     copy = {"PYTHONPATH": os.pathsep.join(str(tmp_path / each) for each in ("engine", "training"))}

@@ -5,9 +5,9 @@ import sys
 
 import numpy as np
 
-from nextpick.config import Settings
-from nextpick.versions.registry import Registry
-from nextpick_training.reading import read_dataset
+from nextpick.config.settings import Settings
+from nextpick.registry.registry import Registry
+from nextpick_training.ingest.dataset import read_dataset
 from tests.deployment.definitions import ROOT
 from tests.support.processes import environment
 

@@ -7,7 +7,7 @@ from functools import partial
 import psutil
 import pytest
 
-from nextpick.paths import PATHS
+from nextpick.recall.paths import PATHS
 from tests.support import shop
 from tests.support.processes import (
     PROGRAM,

@@ -5,12 +5,12 @@ import time
 import numpy as np
 import pytest
 
-from nextpick.answering.view import ServingState
-from nextpick.paths import PATHS
-from nextpick.versions.registry import Registry
-from nextpick.versions.version import Version
-from nextpick_training.evaluation.scoring import VersionScorer
-from nextpick_training.evaluation.splits import leave_one_out_split, temporal_split
+from nextpick.recall.paths import PATHS
+from nextpick.recommender.state import ServingState
+from nextpick.registry.registry import Registry
+from nextpick.registry.version import Version
+from nextpick_training.common.splits import leave_one_out_split, temporal_split
+from nextpick_training.evaluation.scorer import VersionScorer
 from tests.support import shop
 from tests.support.processes import Service, nextpick, nextpick_json, wait_until
 

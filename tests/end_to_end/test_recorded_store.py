@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from nextpick import InputError, load
-from nextpick.config import Settings
-from nextpick.stores.opening import open_store
+from nextpick.config.settings import Settings
+from nextpick.storage.factory import open_store
 from tests.support.processes import RedisServer, Service, nextpick
 
 PASSWORD = "a-secret-word"

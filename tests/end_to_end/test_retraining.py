@@ -6,8 +6,8 @@ import duckdb
 import pytest
 
 from nextpick.errors import InputError, NextpickError
-from nextpick.live import export
-from nextpick_training.commands import schedule
+from nextpick.runtime import export
+from nextpick_training.commands import repeat as schedule
 from tests.support import shop
 from tests.support.processes import (
     PROGRAM,

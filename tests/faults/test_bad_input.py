@@ -9,8 +9,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from nextpick_service.front.bodies import MAX_BODY_BYTES
-from tests.faults.rig import figure, sized
+from nextpick_service.http.body import MAX_BODY_BYTES
+from tests.support.load import figure, sized
 from tests.support.processes import Service, environment
 
 SPARE_BYTES = 700_000_000

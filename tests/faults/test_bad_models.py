@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from nextpick.versions.registry import Registry
-from tests.faults.rig import FULL, sized
+from nextpick.registry.registry import Registry
 from tests.faults.test_crashes import kill_in_stage
 from tests.support import shop
+from tests.support.load import FULL, sized
 from tests.support.processes import nextpick, nextpick_json
 
 

@@ -11,10 +11,10 @@ from itertools import chain, count, pairwise
 import httpx
 import pytest
 
-from nextpick.config import Settings
-from nextpick.stores.opening import open_store
-from nextpick.versions.registry import Registry
-from tests.faults.rig import Load, family, figure, sized
+from nextpick.config.settings import Settings
+from nextpick.registry.registry import Registry
+from nextpick.storage.factory import open_store
+from tests.support.load import Load, family, figure, sized
 from tests.support.processes import (
     PROGRAM,
     RedisServer,
@@ -40,7 +40,7 @@ def hook(event, args):
     if event == "open" and str(args[0]).startswith(root) and args[2] & os.O_WRONLY:
         os.kill(os.getppid(), 9)
         os.kill(os.getpid(), 9)
-if sys.orig_argv[-4:-2] == ["nextpick.making.stages", os.environ["STAGE"]]:
+if sys.orig_argv[-4:-2] == ["nextpick.stages.runner", os.environ["STAGE"]]:
     root = sys.orig_argv[-2]
     done = json.loads(pathlib.Path(root, "facts.json").read_text()).get("seconds", {})
     if os.environ["BEFORE"] in ["", *done]:

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tests.faults.rig import Load, figure, megabytes, read, sized, write
+from tests.support.load import Load, figure, megabytes, read, sized, write
 from tests.support.processes import Service, wait_until
 
 

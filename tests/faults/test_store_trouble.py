@@ -7,7 +7,7 @@ import apsw
 import psutil
 import pytest
 
-from tests.faults.rig import Load, figure, sized, write
+from tests.support.load import Load, figure, sized, write
 from tests.support.processes import Service, wait_until
 
 EDITS = [

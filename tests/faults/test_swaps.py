@@ -4,8 +4,8 @@ import time
 import pytest
 
 from nextpick.errors import InputError
-from nextpick.versions.registry import Registry
-from tests.faults.rig import Load, family, figure, megabytes, publish_copy, sized, write
+from nextpick.registry.registry import Registry
+from tests.support.load import Load, family, figure, megabytes, publish_copy, sized, write
 from tests.support.processes import Service, nextpick, wait_until
 
 

@@ -2,12 +2,11 @@ import faiss
 import numpy as np
 import pytest
 
-from nextpick.answering.batch import Batch, split_into_batches
-from nextpick.answering.gate import ItemMask
-from nextpick.answering.history import RecallContext
+from nextpick.catalogue.mask import ItemMask
 from nextpick.data.arrays import NO_ROWS
-from nextpick.paths import search
-from nextpick.paths.search import VectorIndex
+from nextpick.recall import ann
+from nextpick.recall.ann import VectorIndex
+from nextpick.recall.context import Batch, RecallContext, split_into_batches
 from nextpick_index import build
 from nextpick_index.recall import RecallCheck
 
@@ -49,7 +48,7 @@ def recall(index, allowed=INDEXED, mask=OPEN):
 
 @pytest.mark.parametrize("most_scanned", [ITEMS, 0])
 def test_a_small_catalogue_is_searched_exactly(tmp_path, monkeypatch, most_scanned):
-    monkeypatch.setattr(search, "MAX_SCANNED_ITEMS", most_scanned)
+    monkeypatch.setattr(ann, "MAX_SCANNED_ITEMS", most_scanned)
     index, facts = built(tmp_path, exact_limit=ITEMS)
     assert (facts["kind"], recall(index)) == ("exact", 1)
 

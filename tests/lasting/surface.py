@@ -12,9 +12,9 @@ from typer.main import get_command
 
 import nextpick
 from nextpick.cli.root import app
-from nextpick.config import Settings
+from nextpick.config.settings import Settings
 from nextpick_service.app import create_api
-from nextpick_service.watching.metrics import METRICS_REGISTRY
+from nextpick_service.telemetry.metrics import METRICS_REGISTRY
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 

@@ -8,10 +8,10 @@ import duckdb
 import pytest
 
 from nextpick import InputError, formats, load
-from nextpick.stores.checkpoint import Checkpoint
-from nextpick.versions.archive import EventArchive
-from nextpick.versions.manifest import compute_checksums
-from nextpick.versions.registry import Registry
+from nextpick.registry.archive import EventArchive
+from nextpick.registry.manifest import compute_checksums
+from nextpick.registry.registry import Registry
+from nextpick.storage.checkpoint import Checkpoint
 from tests.lasting.specimen import SPECIMENS, ask, sent_by, with_a_crowd
 from tests.support import shop
 from tests.support.processes import (

@@ -1,6 +1,6 @@
 import pytest
 
-from nextpick.buckets import open_bucket
+from nextpick.util.s3 import open_bucket
 from tests.support.bucket import Storage
 
 

@@ -7,11 +7,11 @@ import torch
 from torch import distributed
 from torch.nn.utils import parameters_to_vector
 
-from nextpick.config import SasrecSettings
-from nextpick_training.budget import Budget
-from nextpick_training.learning.loop import TrainingSchedule, optimise
-from nextpick_training.learning.sequences import SequenceSampler
-from nextpick_training.nets.sasrec import SasrecNet
+from nextpick.config.settings import SasrecSettings
+from nextpick_training.common.budget import Budget
+from nextpick_training.models.sasrec import SasrecNet
+from nextpick_training.sampling.sequences import SequenceSampler
+from nextpick_training.trainer.loop import TrainingSchedule, optimise
 from tests.support import shop
 from tests.support.jobs import features_of
 

@@ -7,17 +7,17 @@ import pytest
 from filelock import Timeout
 
 from nextpick import InputError, NextpickError, StoreUnavailableError
-from nextpick.config import Settings
-from nextpick.live.live import open_runtime
-from nextpick.live.users import erase_user, read_user
-from nextpick.versions import bucket, leases
-from nextpick.versions.archive import EventArchive
-from nextpick.versions.registry import Registry
-from nextpick_training.reading import read_dataset
-from tests.engine.test_registry import publish
-from tests.faults.rig import Load, publish_copy
-from tests.live.conftest import open_site, quick_train  # noqa: F401
+from nextpick.config.settings import Settings
+from nextpick.registry import leases
+from nextpick.registry import s3 as bucket
+from nextpick.registry.archive import EventArchive
+from nextpick.registry.registry import Registry
+from nextpick.runtime.runtime import open_runtime
+from nextpick.runtime.users import erase_user, read_user
+from nextpick_training.ingest.dataset import read_dataset
+from tests.engine.registry.test_registry import publish
 from tests.support import shop
+from tests.support.load import Load, publish_copy
 from tests.support.processes import Service, nextpick, nextpick_json, wait_until
 
 
@@ -94,7 +94,7 @@ def test_an_abandoned_lock_is_taken_and_its_old_owner_writes_nothing(machines, m
 
 
 def test_training_archives_in_the_bucket_and_another_machine_erases_there(
-    storage, tmp_path, shop_files, quick_train, open_site,  # noqa: F811
+    storage, tmp_path, shop_files, quick_train, open_site,
 ):  # fmt: skip
     places = {"registry": storage.new_url(), "store": f"sqlite:///{tmp_path}/store.sqlite"}
     quick_train(home=tmp_path / "a", items=shop_files[2], **places)

@@ -7,13 +7,13 @@ from itertools import chain
 import pytest
 
 from nextpick import InputError, StoreUnavailableError
-from nextpick.config import Settings
-from nextpick.stores.base import Event
-from nextpick.stores.opening import open_store
-from nextpick.versions.registry import Registry
-from tests.faults.rig import Load, figure, publish_copy, sized
+from nextpick.config.settings import Settings
+from nextpick.registry.registry import Registry
+from nextpick.storage.base import Event
+from nextpick.storage.factory import open_store
 from tests.faults.test_crashes import Sender
 from tests.support.cluster import Cluster
+from tests.support.load import Load, figure, publish_copy, sized
 from tests.support.processes import RedisServer, Service, free_port, wait_until
 from tests.support.programs import require_program
 

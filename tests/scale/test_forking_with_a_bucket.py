@@ -1,11 +1,10 @@
 """A model that is loaded from a bucket before a fork."""
 
 import nextpick
-from tests.live.conftest import open_site  # noqa: F401
-from tests.live.test_forking import eventually, forked, publish_copy, questions_for
+from tests.engine.api.test_forking import eventually, forked, publish_copy, questions_for
 
 
-def test_a_child_fetches_a_new_version_from_the_bucket(shop_bucket, open_site, tmp_path):  # noqa: F811
+def test_a_child_fetches_a_new_version_from_the_bucket(shop_bucket, open_site, tmp_path):
     with (
         nextpick.load(tmp_path / "reader", registry=shop_bucket) as model,
         forked(**questions_for(model)) as ask,

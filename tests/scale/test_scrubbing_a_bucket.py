@@ -3,16 +3,15 @@ from itertools import count
 
 import pytest
 
-from nextpick.config import Settings
-from nextpick.making.cleanup import clean_up_after_run
-from nextpick.stores.opening import open_store
-from nextpick.versions import bucket
-from nextpick.versions.registry import Registry
-from nextpick.versions.version import Version
-from tests.erasure.traces import files_with
-from tests.faults.rig import publish_copy
-from tests.live.conftest import open_site, quick_train  # noqa: F401
+from nextpick.config.settings import Settings
+from nextpick.registry import s3
+from nextpick.registry.registry import Registry
+from nextpick.registry.version import Version
+from nextpick.stages.cleanup import clean_up_after_run
+from nextpick.storage.factory import open_store
+from tests.support.load import publish_copy
 from tests.support.processes import wait_until
+from tests.support.traces import files_with
 
 
 class Killed(BaseException):
@@ -33,7 +32,7 @@ def store(trainer):
 
 
 @pytest.fixture
-def worker(trainer, open_site, tmp_path):  # noqa: F811
+def worker(trainer, open_site, tmp_path):
     return open_site(home=tmp_path / "worker", registry=trainer.registry, store=trainer.store)
 
 
@@ -51,7 +50,7 @@ def traces(files, shop_bucket, tmp_path):
 
 
 def test_after_train_neither_the_bucket_nor_a_worker_s_home_holds_an_erased_user(
-    trainer, worker, traces, quick_train  # noqa: F811
+    trainer, worker, traces, quick_train
 ):  # fmt: skip
     before = worker.ids(user="u200", paths=["two_tower"])
     worker.store.move_user("u199", None)
@@ -82,7 +81,7 @@ def test_a_pruned_version_s_copy_goes_once_its_worker_has_moved_on(trainer, stor
 
 
 def test_copies_are_updated_when_the_bucket_is_back(storage, trainer, store, tmp_path, monkeypatch):
-    monkeypatch.setattr(bucket, "REFRESH_RETRY_SECONDS", 0)
+    monkeypatch.setattr(s3, "REFRESH_RETRY_SECONDS", 0)
     other = Registry(trainer.registry, tmp_path / "other")
     other.lock_version(name := other.live_version())
     store.move_user("u199", None)

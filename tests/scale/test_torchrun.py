@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from nextpick.versions.registry import Registry
+from nextpick.registry.registry import Registry
 from tests.conftest import STEPS
 from tests.deployment.definitions import ROOT
 from tests.support.processes import environment, free_port

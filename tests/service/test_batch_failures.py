@@ -5,11 +5,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from nextpick.answering.query import Query
-from nextpick.live.dispatch import ExperimentRouter
-from nextpick.measuring.recorder import open_recorder
-from nextpick_service.convoy import RecommendationBatcher
-from nextpick_service.watching.metrics import METRICS_REGISTRY, WorkerGauges
+from nextpick.analytics.recorder import open_recorder
+from nextpick.runtime.router import ExperimentRouter
+from nextpick.schemas.requests import Query
+from nextpick_service.batching import RecommendationBatcher
+from nextpick_service.telemetry.metrics import METRICS_REGISTRY, WorkerGauges
 from tests.support.views import Site
 
 USERS = ("u1", "u2", "u3")

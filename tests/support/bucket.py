@@ -6,8 +6,8 @@ import subprocess
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from nextpick.buckets import open_bucket
 from nextpick.errors import BucketUnavailableError
+from nextpick.util.s3 import open_bucket
 from tests.support.processes import environment, free_port, wait_until
 from tests.support.programs import require_program
 

@@ -3,17 +3,16 @@ from importlib import import_module
 
 import numpy as np
 
-from nextpick.answering.batch import Batch
-from nextpick.answering.gate import ItemMask
-from nextpick.answering.history import RecallContext
-from nextpick.config import Settings
+from nextpick.catalogue.mask import ItemMask
+from nextpick.config.settings import Settings
 from nextpick.data.events import NO_TIME
 from nextpick.data.features import Vocabulary
 from nextpick.data.ids import UNKNOWN
-from nextpick.paths import PATHS
-from nextpick.paths.base import Candidates
-from nextpick_training.budget import Budget
-from nextpick_training.job import FitContext
+from nextpick.recall.base import Candidates
+from nextpick.recall.context import Batch, RecallContext
+from nextpick.recall.paths import PATHS
+from nextpick_training.common.budget import Budget
+from nextpick_training.common.context import FitContext
 
 
 def features_of(table):
@@ -65,7 +64,7 @@ def job_for(name, data, folder, steps=20, **settings):
 def counted_candidates(name, data, folder, options=None, *, user=None, recent=(), **changes):
     """Fit a path that needs no torch, and serve one history with nothing hidden."""
     job = replace(job_for(name, data, folder), **changes)
-    import_module(f"nextpick_training.paths.{name}").fit(job)
+    import_module(f"nextpick_training.models.{name}").fit(job)
     path = PATHS[name](job.folder, job.tie_breakers)
     path.options = path.options | (options or {})
     path.arrays |= path.catalogue_arrays(job.item_features)

@@ -4,21 +4,21 @@ from contextlib import closing
 
 import numpy as np
 
-from nextpick.answering.past import build_user_history
-from nextpick.answering.query import ExplainQuery, Query
-from nextpick.answering.steps import run_one
-from nextpick.answering.view import ServingState
-from nextpick.config import Settings
+from nextpick.config.rules import SiteRules
+from nextpick.config.settings import Settings
 from nextpick.data.events import now_micros
-from nextpick.live.bodies import ItemEdit, NewEvent
-from nextpick.live.events import add_events
-from nextpick.live.items import edit_items, read_item
-from nextpick.live.live import Runtime
-from nextpick.rules import SiteRules
-from nextpick.stores.opening import open_store
-from nextpick.users.live_part import LiveHistory
-from nextpick.versions.origin import Watermark
-from nextpick.versions.version import Version
+from nextpick.recommender.history import build_user_history
+from nextpick.recommender.live_history import LiveHistory
+from nextpick.recommender.state import ServingState
+from nextpick.registry.layout import Watermark
+from nextpick.registry.version import Version
+from nextpick.runtime.events import add_events
+from nextpick.runtime.items import edit_items, read_item
+from nextpick.runtime.runtime import Runtime
+from nextpick.schemas.records import ItemEdit, NewEvent
+from nextpick.schemas.requests import ExplainQuery, Query
+from nextpick.storage.factory import open_store
+from nextpick.util.batching import run_one
 
 
 def serving_state_of(data, **settings):

@@ -3,12 +3,12 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-from nextpick.answering.ranker import RECALL_DEPTH, Ranker, feature_names
-from nextpick_training.budget import Budget
-from nextpick_training.evaluation.splits import HeldOutCase
-from nextpick_training.tuning.examples import RankerExamples
-from nextpick_training.tuning.ranker import choose_ranker, drop_unhelpful_paths
-from nextpick_training.tuning.trees import TREE_SETTINGS, booster_to_arrays
+from nextpick.ranking.ranker import RECALL_DEPTH, Ranker, feature_names
+from nextpick_training.common.budget import Budget
+from nextpick_training.common.splits import HeldOutCase
+from nextpick_training.ranking.examples import RankerExamples
+from nextpick_training.ranking.ranker import choose_ranker, drop_unhelpful_paths
+from nextpick_training.ranking.trees import TREE_SETTINGS, booster_to_arrays
 
 PATHS = ["popular", "ibcf"]
 WIDTH = len(feature_names(PATHS))

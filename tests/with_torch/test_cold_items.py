@@ -6,9 +6,9 @@ import torch
 
 from nextpick.data.arrays import load_array
 from nextpick.errors import InputError
-from nextpick.paths import PATHS
-from nextpick_training.nets.tables import EntityEmbedding
-from nextpick_training.paths import eges, two_tower
+from nextpick.recall.paths import PATHS
+from nextpick_training.models import eges, two_tower
+from nextpick_training.nn.embeddings import EntityEmbedding
 from tests.support import shop, vector_shop
 from tests.support.jobs import features_of, history_of, job_for, query_of
 

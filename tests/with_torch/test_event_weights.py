@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from nextpick.paths import PATHS
-from nextpick.paths.vectors import VectorPath
+from nextpick.recall.paths import PATHS
+from nextpick.recall.vectors import VectorPath
 from tests.support import shop
 from tests.support.jobs import counted_scores, history_of, job_for, query_of, recalled
 
@@ -31,7 +31,7 @@ def test_the_heavier_event_s_item_comes_first(tmp_path, name, heavy, light):
     if issubclass(PATHS[name], VectorPath):
         torch.manual_seed(0)
         job = job_for(name, data, tmp_path, steps=150)
-        import_module(f"nextpick_training.paths.{name}").fit(job)
+        import_module(f"nextpick_training.models.{name}").fit(job)
         path = PATHS[name](job.folder, job.tie_breakers)
         path.arrays |= path.catalogue_arrays(job.item_features)
         found = path.arrays["vectors"][:-1] @ query_of(path, history_of(data, "asker"))
@@ -50,7 +50,7 @@ def test_ibcf_is_the_cosine_of_the_weighted_columns(tmp_path):
 def test_a_heavier_event_in_a_history_counts_for_more(tmp_path):
     data = shop.dataset_of([("u", "a"), ("u", "x"), ("v", "b"), ("v", "y")])
     job = job_for("ibcf", data, tmp_path)
-    import_module("nextpick_training.paths.ibcf").fit(job)
+    import_module("nextpick_training.models.ibcf").fit(job)
     history = replace(history_of(data, None, ["a", "b"]), weights=np.array([5, 1], np.float32))
     found = recalled(PATHS["ibcf"](job.folder, job.tie_breakers), history, 2)
     assert (data.items.ids.ids(found.rows), found.scores.tolist()) == (["x", "y"], [5, 1])

@@ -5,19 +5,19 @@ import numpy as np
 import pytest
 import torch
 
-from nextpick.config import SasrecSettings, Settings
+from nextpick.config.rules import SiteRules
+from nextpick.config.settings import SasrecSettings, Settings
 from nextpick.data.arrays import load_array
 from nextpick.data.dataset import Dataset
-from nextpick.making.material import TrainingInput
-from nextpick.making.workspace import RunPlan, Workspace
-from nextpick.rules import SiteRules
-from nextpick.versions.manifest import compute_checksums
-from nextpick_training import stages
-from nextpick_training.budget import Budget
-from nextpick_training.evaluation.splits import validation_split
-from nextpick_training.learning.loop import TrainingSchedule, optimise
-from nextpick_training.learning.sequences import SequenceSampler
-from nextpick_training.nets.sasrec import SasrecNet
+from nextpick.registry.manifest import compute_checksums
+from nextpick.stages.inputs import TrainingInput
+from nextpick.stages.workspace import RunPlan, Workspace
+from nextpick_training.common.budget import Budget
+from nextpick_training.common.splits import validation_split
+from nextpick_training.models.sasrec import SasrecNet
+from nextpick_training.pipeline import stages
+from nextpick_training.sampling.sequences import SequenceSampler
+from nextpick_training.trainer.loop import TrainingSchedule, optimise
 from tests.support import shop
 from tests.support.jobs import features_of
 
@@ -38,8 +38,8 @@ def fit(folder, data, **settings):
 @pytest.mark.parametrize("split", ["temporal", "leave-one-out"])
 def test_held_out_events_reach_no_model_until_it_catches_up(tmp_path, split, monkeypatch):
     # Choosing among a path's options is what the held-out events are for.
-    monkeypatch.setattr("nextpick_training.tuning.options.MAX_SEARCH_CASES", 0)
-    monkeypatch.setattr("nextpick_training.paths.eges.MAX_DECAY_SEARCH_CASES", 0)
+    monkeypatch.setattr("nextpick_training.trainer.search.MAX_SEARCH_CASES", 0)
+    monkeypatch.setattr("nextpick_training.models.eges.MAX_DECAY_SEARCH_CASES", 0)
     held_out = ~validation_split(DATA.events, split).is_training
     items = DATA.events.items.copy()
     items[held_out] = np.random.default_rng(0).permutation(items[held_out])

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from nextpick.paths import PATHS
-from nextpick_training.evaluation.splits import leave_one_out_split
-from nextpick_training.learning import validation
-from nextpick_training.nets import tables
+from nextpick.recall.paths import PATHS
+from nextpick_training.common.splits import leave_one_out_split
+from nextpick_training.nn import embeddings
+from nextpick_training.trainer import validation
 from tests.support import shop
 from tests.support.jobs import history_of, job_for, query_of
 
@@ -19,14 +19,14 @@ DATA = shop.dataset()
 
 @pytest.mark.parametrize("name", ["mf", "eges", "two_tower", "sasrec"])
 def test_with_sparse_updates_and_sampled_rivals_each_network_learns(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(tables, "MAX_DENSE_ROWS", 10)
+    monkeypatch.setattr(embeddings, "MAX_DENSE_ROWS", 10)
     monkeypatch.setattr(validation, "MAX_NEGATIVES", 40)
     torch.manual_seed(0)
     split = leave_one_out_split(DATA.events)
     cases = {"hide": split.sample_cases(DATA.events, "hide", 0)[:40]}
     job = job_for(name, DATA, tmp_path, steps=80)
     job = replace(job, events=DATA.events.filter(split.is_training), validation=cases)
-    facts = import_module(f"nextpick_training.paths.{name}").fit(job)
+    facts = import_module(f"nextpick_training.models.{name}").fit(job)
     assert facts["curve"][-1][2] > 0.3
 
     path = PATHS[name](job.folder, job.tie_breakers)

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from nextpick.config import MfSettings, SasrecSettings
+from nextpick.config.settings import MfSettings, SasrecSettings
 from nextpick.data.arrays import load_array, save_arrays
 from nextpick.errors import InputError, NextpickError
-from nextpick.paths.eges import Eges
-from nextpick_training.learning.export import check_export, export_network
-from nextpick_training.learning.fitting import choose_device
-from nextpick_training.learning.sequences import PAD, WindowCutter
-from nextpick_training.nets.dropout import PooledDropout
-from nextpick_training.nets.mf import MfNet
-from nextpick_training.nets.sasrec import SasrecNet
-from nextpick_training.nets.softmax import sampled_softmax
-from nextpick_training.paths import eges, mf, sasrec, two_tower
+from nextpick.recall.paths.eges import Eges
+from nextpick_training.models import eges, mf, sasrec, two_tower
+from nextpick_training.models.mf import MfNet
+from nextpick_training.models.sasrec import SasrecNet
+from nextpick_training.nn.dropout import PooledDropout
+from nextpick_training.nn.losses import sampled_softmax
+from nextpick_training.sampling.sequences import PAD, WindowCutter
+from nextpick_training.trainer.export import check_export, export_network
+from nextpick_training.trainer.fit import choose_device
 from tests.support import shop
 from tests.support.jobs import features_of, job_for
 

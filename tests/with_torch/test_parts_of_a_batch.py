@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from nextpick.config import SasrecSettings
-from nextpick_training.learning.sequences import SequenceSampler
-from nextpick_training.nets import next_item
-from nextpick_training.nets.sasrec import SasrecNet
-from nextpick_training.torchrun import ProcessRank
+from nextpick.config.settings import SasrecSettings
+from nextpick_training.common.distributed import ProcessRank
+from nextpick_training.models.sasrec import SasrecNet
+from nextpick_training.nn import losses
+from nextpick_training.sampling.sequences import SequenceSampler
 from tests.support import shop
 from tests.support.jobs import features_of
 
@@ -18,7 +18,7 @@ def test_the_mean_of_the_parts_gradients_is_the_whole_batch_s(monkeypatch, among
         loss = net.loss(next(sampler.batches(np.random.default_rng(0))))
         return torch.autograd.grad(loss, net.items.ids.weight)[0]
 
-    monkeypatch.setattr(next_item, "UNKNOWN_INPUT_RATE", 0)
+    monkeypatch.setattr(losses, "UNKNOWN_INPUT_RATE", 0)
     data = shop.dataset()
     net = SasrecNet(data.active_item_count, features_of(data.items), SasrecSettings(), 0.0).eval()
     sampler = SequenceSampler(data.events, net.window, None, predict_first=False)

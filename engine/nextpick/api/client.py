@@ -9,12 +9,10 @@ from typing import Any
 import httpx
 from pydantic import BaseModel, TypeAdapter
 
-from nextpick.access import auth_headers
-from nextpick.answering.answers import Explanation, Recommendation
-from nextpick.answering.query import ExplainQuery, ListQuery, SimilarQuery
-from nextpick.api.asking import BaseRecommender, as_input_error, describe_validation_errors
+from nextpick.api.base import BaseRecommender, as_input_error, describe_validation_errors
+from nextpick.config.auth import auth_headers
 from nextpick.errors import InputError, OverloadedError, ServiceError, StoreUnavailableError
-from nextpick.live.bodies import (
+from nextpick.schemas.records import (
     EventReceipt,
     ItemEdit,
     ItemRecord,
@@ -22,6 +20,8 @@ from nextpick.live.bodies import (
     UserEdit,
     UserRecord,
 )
+from nextpick.schemas.requests import ExplainQuery, ListQuery, SimilarQuery
+from nextpick.schemas.responses import Explanation, Recommendation
 
 RECOMMENDATION_ADAPTER, EXPLANATION_ADAPTER = TypeAdapter(Recommendation), TypeAdapter(Explanation)
 INPUT_ERROR_STATUSES = (401, 403, 413, 414, 422)

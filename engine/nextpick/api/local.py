@@ -5,17 +5,17 @@ import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from nextpick import forks
-from nextpick.answering.answers import Explanation, Recommendation
-from nextpick.answering.query import ExplainQuery, ListQuery
-from nextpick.answering.steps import run_one
-from nextpick.api.asking import BaseRecommender
-from nextpick.config import Settings, load_settings
+from nextpick.api.base import BaseRecommender
+from nextpick.config.settings import Settings, load_settings
 from nextpick.errors import NextpickError
-from nextpick.live.dispatch import ExperimentRouter
-from nextpick.live.live import open_runtime
-from nextpick.permissions import keep_opened_files_private
-from nextpick.stores.reopening import ForkSafeStore
+from nextpick.runtime.router import ExperimentRouter
+from nextpick.runtime.runtime import open_runtime
+from nextpick.schemas.requests import ExplainQuery, ListQuery
+from nextpick.schemas.responses import Explanation, Recommendation
+from nextpick.storage.forking import ForkSafeStore
+from nextpick.storage.permissions import keep_opened_files_private
+from nextpick.util import forks
+from nextpick.util.batching import run_one
 
 
 class Model(BaseRecommender):

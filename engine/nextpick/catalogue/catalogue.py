@@ -8,21 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from nextpick.catalogue.columns import ColumnLayer, ItemIdMap, LayeredColumn
 from nextpick.catalogue.edits import StoredEdit
-from nextpick.catalogue.item_ids import ItemIdMap
-from nextpick.catalogue.layers import ColumnLayer, LayeredColumn
-from nextpick.catalogue.values import AttributeShape, coerce_attributes, value_to_json
 from nextpick.data.arrays import NO_ROWS, Array, Bools, Rows, pad_with_zeros
 from nextpick.data.attributes import AttributeKind, AttributeTable, AttributeValue, column_shapes
-from nextpick.data.events import to_iso
-from nextpick.data.ids import UNKNOWN, IdMap
-from nextpick.data.listing import (
+from nextpick.data.dataset import (
     AVAILABILITY_COLUMNS,
     ELIGIBILITY_COLUMNS,
     HIDDEN,
     ItemSnapshot,
     OutdatedEdits,
 )
+from nextpick.data.events import to_iso
+from nextpick.data.ids import UNKNOWN, IdMap
+from nextpick.data.values import AttributeShape, coerce_attributes, value_to_json
 
 MIN_USERS_TO_CONFIRM = 3
 """An item that only live events name is shown to others once this many users have had it."""

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import orjson
 
-from nextpick.catalogue.values import AttributeShape
+from nextpick.data.dataset import HIDDEN
 from nextpick.data.events import now_micros
-from nextpick.data.listing import HIDDEN
+from nextpick.data.values import AttributeShape
 from nextpick.errors import StoreUnavailableError
-from nextpick.stores.base import ITEM_KEY_PREFIX, FeedEntry, Store
+from nextpick.storage.base import ITEM_KEY_PREFIX, FeedEntry, Store
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from nextpick.data.arrays import Bools
 from nextpick.data.attributes import AttributeTable, LabelColumn
-from nextpick.data.listing import ELIGIBILITY_COLUMNS, HIDDEN, ItemSnapshot
+from nextpick.data.dataset import ELIGIBILITY_COLUMNS, HIDDEN, ItemSnapshot
 
 MIN_ROW_SHARE = 0.5
 SIMILAR_SIZE_RATIO = 0.7

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from nextpick.cli.options import OptionGroup
-from nextpick.config import Settings
+from nextpick.config.settings import Settings
 from nextpick.errors import InputError
 
 

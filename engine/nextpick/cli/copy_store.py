@@ -6,15 +6,15 @@ from typing import Annotated
 from typer import Option
 
 from nextpick.cli.options import CommonOptions
-from nextpick.cli.tables import text_table
-from nextpick.config import Settings
+from nextpick.config.settings import Settings
 from nextpick.errors import InputError, StoreUnavailableError
-from nextpick.live.recovery import recover_store
-from nextpick.stores.base import Store
-from nextpick.stores.copying import migrate_store
-from nextpick.stores.opening import open_checkpoint, open_store
-from nextpick.stores.site_record import record_store, require_recorded_store
-from nextpick.versions.registry import Registry
+from nextpick.registry.registry import Registry
+from nextpick.runtime.recovery import recover_store
+from nextpick.storage.base import Store
+from nextpick.storage.factory import open_checkpoint, open_store
+from nextpick.storage.migrate import migrate_store
+from nextpick.storage.store_record import record_store, require_recorded_store
+from nextpick.util.console import text_table
 
 
 def copy_store(

@@ -6,10 +6,10 @@ from typer import Argument, Option, Typer
 
 from nextpick.cli.options import CommonOptions
 from nextpick.cli.root import expand_option_groups
-from nextpick.cli.tables import text_table
-from nextpick.versions.overview import describe_versions
-from nextpick.versions.registry import Registry
-from nextpick.versions.restoring import CatalogueRestoration
+from nextpick.registry.overview import describe_versions
+from nextpick.registry.registry import Registry
+from nextpick.registry.restoring import CatalogueRestoration
+from nextpick.util.console import text_table
 
 models = Typer(
     name="models", help="Manage model versions.", add_completion=False, no_args_is_help=True

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import orjson
 from typer import Option, echo
 
-from nextpick.config import Settings, load_settings
-from nextpick.permissions import keep_command_files_private
+from nextpick.config.settings import Settings, load_settings
+from nextpick.storage.permissions import keep_command_files_private
 
 running_command = ContextVar[ExitStack | None]("running_command", default=None)
 """Is closed when the command ends. It is None for a command that does not use the home."""

@@ -6,21 +6,20 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from nextpick.answering.answers import Recommendation, recommendation_to_dict
-from nextpick.answering.query import Query
-from nextpick.answering.steps import run_one
-from nextpick.api.asking import as_input_error
+from nextpick.api.base import as_input_error
 from nextpick.catalogue.catalogue import Catalogue
-from nextpick.catalogue.titles import find_title_attribute
 from nextpick.cli.options import CommonOptions
-from nextpick.cli.tables import text_table
+from nextpick.config.rules import SeenMode
+from nextpick.config.types import MAX_K
+from nextpick.data.values import find_title_attribute
 from nextpick.errors import InputError
-from nextpick.inputs import MAX_K
-from nextpick.live.dispatch import ExperimentRouter
-from nextpick.live.export import ExportShard, export_recommendations
-from nextpick.live.live import Runtime, open_runtime
-from nextpick.rules import SeenMode
-from nextpick.terminal import note, warn
+from nextpick.runtime.export import ExportShard, export_recommendations
+from nextpick.runtime.router import ExperimentRouter
+from nextpick.runtime.runtime import Runtime, open_runtime
+from nextpick.schemas.requests import Query
+from nextpick.schemas.responses import Recommendation, recommendation_to_dict
+from nextpick.util.batching import run_one
+from nextpick.util.console import note, text_table, warn
 
 
 def recommend(

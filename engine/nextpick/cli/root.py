@@ -17,8 +17,8 @@ from typer.main import get_command
 
 from nextpick.cli.options import OptionGroup, running_command
 from nextpick.errors import NextpickError
-from nextpick.temporary import remove_abandoned
-from nextpick.terminal import stderr
+from nextpick.util.console import stderr
+from nextpick.util.temporary import remove_abandoned
 
 Command = Callable[..., None]
 COMMANDS = entry_points(group="nextpick.commands")

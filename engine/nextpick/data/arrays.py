@@ -1,11 +1,13 @@
-"""Array types, and the plain files in which arrays are kept."""
+"""Array types, and the plain files in which arrays and small records are kept."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 Array = NDArray[Any]
 Bools = NDArray[np.bool_]
@@ -66,3 +68,17 @@ def lengths_to_offsets(lengths: Array | list[int]) -> Ints:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+class JsonModel(BaseModel, frozen=True):
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls.model_validate_json(path.read_bytes())
+
+    def save(self, path: Path) -> None:
+        path.write_bytes(self.model_dump_json(indent=1).encode())
+
+
+@lru_cache(4096)
+def decode_path_bits(sources: int, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for bit, name in enumerate(names) if sources >> bit & 1)

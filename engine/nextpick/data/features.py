@@ -5,11 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from nextpick.data.arrays import Array, Floats, Rows
+from nextpick.data.arrays import Array, Floats, JsonModel, Rows
 from nextpick.data.attributes import AttributeTable
-from nextpick.data.fields import FieldEncoder, fit_field_encoders
-from nextpick.data.listing import ELIGIBILITY_COLUMNS
-from nextpick.data.saving import JsonModel
+from nextpick.data.dataset import ELIGIBILITY_COLUMNS
+from nextpick.data.encoders import FieldEncoder, fit_field_encoders
 
 
 @dataclass(frozen=True)

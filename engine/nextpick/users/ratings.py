@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
+from nextpick.config.rules import RatingScale, SiteRules
 from nextpick.data.arrays import Array, Bools
 from nextpick.data.attributes import normalise_name
 from nextpick.data.events import MATCHED, NO_KEY, NO_TYPE, EventLog
-from nextpick.rules import RatingScale, SiteRules
 from nextpick.users.type_names import infer_meaning
 
 RATING_COLUMN_PATTERN = re.compile("rating|stars")

@@ -10,21 +10,21 @@ from fastapi import APIRouter, Request
 from fastapi import Query as InQuery
 from pydantic import BaseModel, Field, ValidationError
 
-from nextpick.answering.query import Query
+from nextpick.config.experiments import map_scenarios_to_experiments
+from nextpick.config.types import MAX_K, Id
 from nextpick.data.attributes import AttributeKind
 from nextpick.errors import validation_message
-from nextpick.inputs import MAX_K, Id
-from nextpick.live.bodies import EventRecord, ItemRecord, StrictBody
-from nextpick.live.items import read_item
-from nextpick.live.users import read_user
-from nextpick.measuring.trials import map_scenarios_to_experiments
-from nextpick.paths import PATHS
+from nextpick.recall.paths import PATHS
+from nextpick.runtime.items import read_item
+from nextpick.runtime.users import read_user
+from nextpick.schemas.records import EventRecord, ItemRecord, StrictBody
+from nextpick.schemas.requests import Query
 from nextpick_service.console.cards import ItemCard, build_item_card
-from nextpick_service.console.finding import count_events_by_item, find_items
+from nextpick_service.console.search import count_events_by_item, find_items
 from nextpick_service.console.weights import AttributeWeight, eges_weights
-from nextpick_service.front.bodies import JsonRoute
-from nextpick_service.front.keys import CONSOLE_ROUTE
-from nextpick_service.routes.common import ItemIdQuery, UserIdQuery, get_app_context, get_runtime
+from nextpick_service.context import ItemIdQuery, UserIdQuery, get_app_context, get_runtime
+from nextpick_service.http.auth import CONSOLE_ROUTE
+from nextpick_service.http.body import JsonRoute
 
 MAX_LATEST_EVENTS, RANDOM_USER_DRAWS = 8, 100
 

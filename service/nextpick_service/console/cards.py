@@ -5,11 +5,10 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from nextpick.answering.view import ServingState
-from nextpick.catalogue.titles import find_title_attribute
-from nextpick.catalogue.values import value_to_json
 from nextpick.data.attributes import AttributeValue
-from nextpick.data.listing import HIDDEN
+from nextpick.data.dataset import HIDDEN
+from nextpick.data.values import find_title_attribute, value_to_json
+from nextpick.recommender.state import ServingState
 
 MAX_TITLE_LENGTH, MAX_DETAIL_LENGTH, MAX_DETAILS = 200, 60, 3
 DEFAULT_PORTS = {"http": ":80", "https": ":443"}

@@ -3,11 +3,11 @@
 import numpy as np
 from pydantic import BaseModel
 
-from nextpick.answering.view import ServingState
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.attributes import AttributeTable
 from nextpick.data.ids import UNKNOWN
-from nextpick.paths.eges import Eges
+from nextpick.recall.paths.eges import Eges
+from nextpick.recommender.state import ServingState
 
 
 class AttributeWeight(BaseModel):

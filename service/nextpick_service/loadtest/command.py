@@ -10,17 +10,16 @@ from typing import Annotated
 import httpx
 from typer import Argument, Option
 
-from nextpick.access import auth_headers
 from nextpick.cli.options import CommonOptions
-from nextpick.cli.tables import text_table
-from nextpick.config import Settings
+from nextpick.config.auth import auth_headers
+from nextpick.config.settings import Settings
 from nextpick.data.dataset import Dataset
 from nextpick.errors import InputError
-from nextpick.terminal import note, warn
-from nextpick.versions.layout import VersionLayout
-from nextpick.versions.registry import Registry
+from nextpick.registry.layout import VersionLayout
+from nextpick.registry.registry import Registry
+from nextpick.util.console import note, text_table, warn
+from nextpick_service.loadtest.runner import LoadResult, run_at_rate, search_highest_rate
 from nextpick_service.loadtest.traffic import TrafficGenerator
-from nextpick_service.loadtest.trial import LoadResult, run_at_rate, search_highest_rate
 
 MAX_RATE, MAX_SECONDS = 1_000_000, 3600
 COLUMNS = ("rate", "answered/s", "p50 ms", "p95 ms", "p99 ms", "errors", "degraded")

@@ -11,9 +11,9 @@ import httpx
 import numpy as np
 import orjson
 
+from nextpick.config.types import MAX_K
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import DAY, now_micros, to_iso
-from nextpick.inputs import MAX_K
 
 ID_SAMPLE_SIZE, VISITOR_COUNT = 50_000, 32
 

@@ -6,10 +6,10 @@ import orjson
 from fastapi import APIRouter, Request, Response
 from fastapi import Query as InQuery
 
-from nextpick.answering.answers import Explanation, Recommendation
-from nextpick.answering.query import ExplainQuery, ListQuery, Query, RankQuery, SimilarQuery
-from nextpick_service.front.bodies import JsonRoute
-from nextpick_service.routes.common import get_app_context, reject_query_string
+from nextpick.schemas.requests import ExplainQuery, ListQuery, Query, RankQuery, SimilarQuery
+from nextpick.schemas.responses import Explanation, Recommendation
+from nextpick_service.context import get_app_context, reject_query_string
+from nextpick_service.http.body import JsonRoute
 
 ITEMS_PER_BATCH_SLOT = 100
 """Ranking this many items costs about as much as one usual list."""

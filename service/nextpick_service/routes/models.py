@@ -5,12 +5,12 @@ from typing import Any
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
-from nextpick.inputs import Id
-from nextpick.live.bodies import StrictBody
-from nextpick.versions.overview import describe_versions
-from nextpick.versions.restoring import CatalogueRestoration
-from nextpick_service.front.bodies import JsonRoute
-from nextpick_service.routes.common import get_runtime, reject_parameters, reject_query_string
+from nextpick.config.types import Id
+from nextpick.registry.overview import describe_versions
+from nextpick.registry.restoring import CatalogueRestoration
+from nextpick.schemas.records import StrictBody
+from nextpick_service.context import get_runtime, reject_parameters, reject_query_string
+from nextpick_service.http.body import JsonRoute
 
 router = APIRouter(route_class=JsonRoute, tags=["Models"])
 

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from nextpick_service.routes.common import get_runtime
-from nextpick_service.watching.metrics import render_metrics
+from nextpick_service.context import get_runtime
+from nextpick_service.telemetry.metrics import render_metrics
 
 router = APIRouter(tags=["Probes"])
 

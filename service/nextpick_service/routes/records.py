@@ -6,17 +6,25 @@ from fastapi import APIRouter, Body, HTTPException, Request
 from fastapi import Query as InQuery
 from pydantic import Discriminator, Tag
 
-from nextpick.inputs import BoundedLength
-from nextpick.live import bodies, events, items, users
-from nextpick.live.bodies import ItemEdit, ItemRecord, NewEvent, UserEdit, UserRecord, WriteReceipt
-from nextpick_service.front.bodies import MANY_ENTRIES_TAG, ONE_ENTRY_TAG, JsonRoute
-from nextpick_service.routes.common import (
+from nextpick.config.types import BoundedLength
+from nextpick.runtime import events, items, users
+from nextpick.schemas import records
+from nextpick.schemas.records import (
+    ItemEdit,
+    ItemRecord,
+    NewEvent,
+    UserEdit,
+    UserRecord,
+    WriteReceipt,
+)
+from nextpick_service.context import (
     ItemIdQuery,
     UserIdQuery,
     get_app_context,
     get_runtime,
     reject_query_string,
 )
+from nextpick_service.http.body import MANY_ENTRIES_TAG, ONE_ENTRY_TAG, JsonRoute
 
 Entry = TypeVar("Entry")
 OneOrMany = Annotated[
@@ -46,7 +54,7 @@ def _found(record: Entry | None, kind: str) -> Entry:
 
 
 @router.post("/events")
-async def add_events(request: Request, body: OneOrMany[NewEvent]) -> bodies.EventReceipt:
+async def add_events(request: Request, body: OneOrMany[NewEvent]) -> records.EventReceipt:
     """Store one event or a list. The user's next answer takes them into account, on any worker."""
     batch, convoy = _batch(request, body), get_app_context(request).event_batcher
     return await convoy.submit(events.add_events(get_runtime(request), batch), len(batch))
@@ -96,7 +104,7 @@ def erase_user(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> No
 
 
 @router.post("/users/merge")
-def merge_users(request: Request, body: bodies.UserMerge) -> bodies.UserMerge:
+def merge_users(request: Request, body: records.UserMerge) -> records.UserMerge:
     """Move a visitor's history to an account."""
     reject_query_string(request)
     users.merge_users(get_runtime(request), body.visitor, body.into)

@@ -6,14 +6,19 @@ from fastapi import APIRouter, Request
 from fastapi import Query as InQuery
 from pydantic import BaseModel
 
+from nextpick.analytics.attribution import belongs_to_user
+from nextpick.analytics.counters import CLICK, CONVERSION
+from nextpick.analytics.reports import (
+    ExperimentResult,
+    RatesQuery,
+    Results,
+    build_experiment_result,
+    build_rates_report,
+)
 from nextpick.data.events import DAY, to_iso
 from nextpick.data.ids import stable_hash
-from nextpick.measuring.crediting import belongs_to_user
-from nextpick.measuring.outcomes import ExperimentResult, build_experiment_result
-from nextpick.measuring.rates import RatesQuery, Results, build_rates_report
-from nextpick.measuring.sheets import CLICK, CONVERSION
-from nextpick.stores.journal import Impression
-from nextpick_service.routes.common import UserIdQuery, get_app_context, reject_parameters
+from nextpick.storage.impressions import Impression
+from nextpick_service.context import UserIdQuery, get_app_context, reject_parameters
 
 router = APIRouter(tags=["Results"])
 

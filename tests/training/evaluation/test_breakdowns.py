@@ -1,7 +1,7 @@
 import numpy as np
 
 from nextpick_training.evaluation.breakdowns import build_breakdowns
-from tests.training.evaluation.made import holdout_of
+from tests.support.holdouts import holdout_of
 
 
 def members(holdout, breakdown):

@@ -6,26 +6,25 @@ from typing import Annotated
 
 from typer import Option
 
-from nextpick.answering.answers import recommendation_to_dict
-from nextpick.answering.query import Query
-from nextpick.answering.steps import run_one
 from nextpick.cli.address import AddressOptions, check_address
 from nextpick.cli.options import CommonOptions
 from nextpick.cli.recommend import look_up_titles, recommendation_table
 from nextpick.cli.root import COMMANDS
-from nextpick.cli.tables import text_table
-from nextpick.config import Settings
+from nextpick.config.settings import Settings
 from nextpick.errors import InputError
-from nextpick.live.live import open_runtime
-from nextpick.making.material import TrainingInput
-from nextpick.stores.opening import open_store
-from nextpick.temporary import temporary_folder
-from nextpick.terminal import note
-from nextpick.versions.registry import Registry
+from nextpick.registry.registry import Registry
+from nextpick.runtime.runtime import open_runtime
+from nextpick.schemas.requests import Query
+from nextpick.schemas.responses import recommendation_to_dict
+from nextpick.stages.inputs import TrainingInput
+from nextpick.storage.factory import open_store
+from nextpick.util.batching import run_one
+from nextpick.util.console import note, text_table
+from nextpick.util.temporary import temporary_folder
 from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions
-from nextpick_training.reading import read_dataset
-from nextpick_training.training_run import train_and_publish
+from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.pipeline.run import train_and_publish
 
 DEMO_MINUTES = 1.25
 DEMO_USER = "42"

@@ -7,21 +7,21 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nextpick.cli.options import CommonOptions
-from nextpick.config import Settings, SplitName
+from nextpick.config.rules import SeenMode
+from nextpick.config.settings import Settings, SplitName
 from nextpick.errors import InputError
-from nextpick.making.material import TrainingInput
-from nextpick.rules import SeenMode
-from nextpick.terminal import note
+from nextpick.stages.inputs import TrainingInput
+from nextpick.util.console import note
 from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions, InputOptions
+from nextpick_training.commands.torchrun import run_as_leader
+from nextpick_training.common.splits import split_for_testing
 from nextpick_training.evaluation.holdout import Holdout
-from nextpick_training.evaluation.splits import split_for_testing
-from nextpick_training.evaluation.summary import summarise
-from nextpick_training.evaluation.trial import SeedRun, run_seed
-from nextpick_training.evaluation.wording import format_summary
-from nextpick_training.reading import read_dataset
+from nextpick_training.ingest.dataset import read_dataset
 from nextpick_training.report.destination import require_writable
-from nextpick_training.torchrun import run_as_leader
+from nextpick_training.report.runs import SeedRun, run_seed
+from nextpick_training.report.summary import summarise
+from nextpick_training.report.text import format_summary
 
 SEED_LIMIT = 2**32
 REPORT_PACKAGES = ("jinja2", "matplotlib")
@@ -61,7 +61,7 @@ def evaluate(
     common.print_result(summary, format_summary(summary))
     if report:
         # A plain install has neither of the packages that this imports.
-        from nextpick_training.report.page import render_page
+        from nextpick_training.report.html import render_page
 
         source = ", ".join(path.absolute().name for path in events)
         page = render_page(summary, holdout, trials[0], source)

@@ -8,8 +8,8 @@ from typer import Argument
 
 from nextpick.cli.options import CommonOptions
 from nextpick_training.commands.options import InputOptions
-from nextpick_training.reading import read_dataset
-from nextpick_training.reading.meanings import describe_meanings
+from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.ingest.meanings import describe_meanings
 
 MAX_LISTED = 12
 

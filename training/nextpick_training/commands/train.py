@@ -9,26 +9,26 @@ from typer import Argument, Option
 
 from nextpick.catalogue.losses import format_loss_refusal
 from nextpick.cli.options import CommonOptions
-from nextpick.cli.tables import text_table
-from nextpick.config import Settings
+from nextpick.config.settings import Settings
 from nextpick.errors import InputError, RefusedError
-from nextpick.making.runs import clean_up_alone, exclusive_run
-from nextpick.terminal import note, warn
-from nextpick.versions.overview import served_ndcg
-from nextpick.versions.registry import Pointer, Registry
+from nextpick.registry.overview import served_ndcg
+from nextpick.registry.pointer import Pointer
+from nextpick.registry.registry import Registry
+from nextpick.stages.run import clean_up_alone, exclusive_run
+from nextpick.util.console import note, text_table, warn
 from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions, InputOptions
-from nextpick_training.commands.schedule import parse_interval, run_repeatedly
-from nextpick_training.gathering.material import load_training_input
-from nextpick_training.gathering.sources import (
+from nextpick_training.commands.repeat import parse_interval, run_repeatedly
+from nextpick_training.commands.torchrun import run_as_leader
+from nextpick_training.pipeline.join import load_training_input
+from nextpick_training.pipeline.run import train_and_publish
+from nextpick_training.pipeline.sources import (
     TrainingSource,
     read_source_from_files,
     read_source_from_live_version,
 )
-from nextpick_training.gating.items_file import check_items_file, publish_items_file
-from nextpick_training.gating.verdict import describe_scores
-from nextpick_training.torchrun import run_as_leader
-from nextpick_training.training_run import train_and_publish
+from nextpick_training.promotion.items_file import check_items_file, publish_items_file
+from nextpick_training.promotion.verdict import describe_scores
 
 
 def train(

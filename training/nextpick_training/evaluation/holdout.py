@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from nextpick.config.rules import SeenMode, SiteRules
 from nextpick.data.arrays import Array, Bools, Ints, Rows
 from nextpick.data.dataset import Dataset
-from nextpick.rules import SeenMode, SiteRules
-from nextpick_training.evaluation.splits import HeldOutCase, Split
+from nextpick_training.common.splits import HeldOutCase, Split
 
 ABLATION_CASES = 3000
 HEAD_SHARE = 0.2

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nextpick.data.arrays import Array
-from nextpick_training.evaluation.measures import divide_or_nan, mean_ignoring_nan
+from nextpick_training.evaluation.user_metrics import divide_or_nan, mean_ignoring_nan
 
 RESAMPLES, RESAMPLE_BATCH_SIZE = 2000, 50
 INTERVAL_QUANTILES = (0.025, 0.975)

@@ -1,1 +1,1 @@
-"""The page that `evaluate --report` writes."""
+"""What `evaluate` prints and writes: its runs, their summary, a text table and an HTML page."""

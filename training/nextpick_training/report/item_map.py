@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from nextpick.data.arrays import Array, Rows
 from nextpick.data.attributes import AttributeTable
 from nextpick_training.evaluation.holdout import Holdout
-from nextpick_training.evaluation.trial import SeedRun
-from nextpick_training.report.drawing import FAINT_COLOUR, to_inline_svg
+from nextpick_training.report.plots import FAINT_COLOUR, to_inline_svg
+from nextpick_training.report.runs import SeedRun
 from nextpick_training.report.samples import item_titles
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#5b3f9e")

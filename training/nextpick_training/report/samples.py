@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextpick.catalogue.titles import find_title_attribute
 from nextpick.data.arrays import Array, Rows
 from nextpick.data.attributes import AttributeTable
+from nextpick.data.values import find_title_attribute
 from nextpick_training.evaluation.holdout import Holdout
-from nextpick_training.evaluation.scoring import NO_ITEM
+from nextpick_training.evaluation.scorer import NO_ITEM
 
 SAMPLE_USER_COUNT, MAX_SHOWN_ITEMS = 4, 10
 

@@ -1,0 +1,1 @@
+"""Measuring served lists: logging them, attributing events to them, and experiments."""

@@ -1,0 +1,110 @@
+"""The sections of the config that describe a site: its events, its catalogue and its pages."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    model_validator,
+)
+
+from nextpick.config.filter_syntax import check_filter_syntax
+from nextpick.config.types import Id, PageSize
+from nextpick.data.arrays import JsonModel
+
+SeenMode = Literal["hide", "allow"]
+SEEN_MODES: tuple[SeenMode, ...] = ("hide", "allow")
+PositiveNumber = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegativeNumber = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
+FilterDocument = Annotated[dict[str, Any], AfterValidator(check_filter_syntax)]
+
+
+class ConfigSection(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class EventType(ConfigSection):
+    means: Literal["interest", "purchase", "dislike", "return", "removal"] | None = None
+    """By default, what the type's name usually means."""
+    weight: NonNegativeNumber = 1.0
+    seen_days: NonNegativeNumber | None = None
+
+
+class EventRules(ConfigSection):
+    infer: bool = True
+    """Whether usual type names, negative values and low ratings mean what they say."""
+    value: Literal["rating", "quantity", "amount"] | None = None
+    threshold: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    max_weight: Annotated[float, Field(ge=1, le=1000)] = 10.0
+    seen_days: NonNegativeNumber | None = None
+    types: dict[Id, EventType] = {}
+
+    @model_validator(mode="after")
+    def _threshold_goes_with_ratings(self) -> Self:
+        if (self.value == "rating") != (self.threshold is not None):
+            raise ValueError('value = "rating" and threshold (the least liking rating) go together')
+        return self
+
+
+class CatalogueRules(ConfigSection):
+    ignore: tuple[Id, ...] = ()
+    only_listed: bool = False
+    attributes: dict[Id, Literal["number", "boolean", "category", "list", "text"]] = {}
+    """These exist, and are of these kinds, whatever files and edits hold."""
+
+
+class RatingScale(ConfigSection):
+    """How to read the ratings that training has found in a log."""
+
+    threshold: float
+    """A rating under this is a dislike."""
+    unrated: float | None = None
+    """The value that stands for no rating, if there is one."""
+    types: tuple[str | None, ...] = ()
+    """The types of event that carry ratings. None stands for events without a type."""
+
+
+class SiteRules(JsonModel, frozen=True):
+    """What a version was trained with. They hold in serving unless the config has its own."""
+
+    events: EventRules = EventRules()
+    catalogue: CatalogueRules = CatalogueRules()
+    rating_scale: RatingScale | None = None
+
+
+class Boost(ConfigSection):
+    filter: FilterDocument
+    factor: Annotated[float, Field(ge=1e-3, le=1e3)]
+
+
+class Pin(ConfigSection):
+    item: Id
+    position: PositiveInt = 1
+
+
+class Scenario(ConfigSection):
+    k: PageSize | None = None
+    seen: SeenMode | None = None
+    paths: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
+    exclude: tuple[Id, ...] = ()
+    filter: FilterDocument = {}
+    quotas: dict[str, Share] = {}
+    caps: dict[str, PositiveInt] = {}
+    boosts: tuple[Boost, ...] = ()
+    pins: tuple[Pin, ...] = ()
+    new_share: Share = 0.0
+    fallbacks: tuple[str | tuple[Id, ...], ...] = ()
+    """Each is a path's name, or a list of items."""
+
+    @model_validator(mode="after")
+    def _slots_suffice(self) -> Self:
+        if sum(self.quotas.values()) + self.new_share > 1 + 1e-9:
+            raise ValueError("quotas and new_share add up to more than 1")
+        if len({pin.position for pin in self.pins}) < len(self.pins):
+            raise ValueError("two pins have the same position")
+        return self

@@ -1,0 +1,325 @@
+"""Settings. A flag `--user-col` is also `NEXTPICK_USER_COL`, and `user_col` in the config file."""
+
+import os
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import ErrorDetails
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
+
+from nextpick.config.auth import ApiKeys, Hosts, Origins
+from nextpick.config.experiments import Experiment, ImpressionSettings, build_experiment_arms
+from nextpick.config.overrides import ENV_PREFIX, EnvOverride, apply_overrides, read_overrides
+from nextpick.config.rules import (
+    CatalogueRules,
+    ConfigSection,
+    EventRules,
+    NonNegativeNumber,
+    PositiveNumber,
+    Scenario,
+    SeenMode,
+    SiteRules,
+)
+from nextpick.config.types import Id
+from nextpick.errors import InputError, validation_message
+
+SplitName = Literal["temporal", "leave-one-out", "sampled"]
+WalkBias = Annotated[float, Field(ge=0.1, le=10)]
+RuleSection = TypeVar("RuleSection", bound=ConfigSection)
+
+INHERITED_SECTIONS: dict[str, type[ConfigSection]] = {
+    "events": EventRules,
+    "catalogue": CatalogueRules,
+}
+INTERNAL_FIELDS = {"rule_overrides"}
+
+
+class IbcfSettings(ConfigSection):
+    """What is left out is tuned on validation."""
+
+    neighbours: PositiveInt | None = None
+    shrinkage: NonNegativeNumber | None = None
+    decay: Annotated[float, Field(gt=0, le=1)] | None = None
+
+
+class MfSettings(ConfigSection):
+    dimensions: PositiveInt = 32
+
+
+class TwoTowerSettings(ConfigSection):
+    dimensions: PositiveInt = 64
+    attributes: bool = True
+
+
+class SasrecSettings(ConfigSection):
+    dimensions: Annotated[int, Field(gt=0, multiple_of=4)] = 64
+    layers: PositiveInt = 2
+    window: Annotated[int, Field(ge=2, le=1000)] = 50
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+
+
+class EgesSettings(ConfigSection):
+    dimensions: PositiveInt = 64
+    variant: Literal["eges", "ges", "bge"] = "eges"
+    visit_gap_minutes: PositiveNumber = 60.0
+    edge_power: Annotated[float, Field(gt=0, le=4)] = 2.0
+    max_user_events: PositiveInt = 3500
+    walk_return: WalkBias = 1.0
+    walk_outward: WalkBias = 1.0
+    start_from: str | None = None
+    share_ids: bool = False
+
+
+class TrendingSettings(ConfigSection):
+    half_life_hours: Annotated[float, Field(ge=0.01, le=24 * 365)] = 6.0
+
+
+class ConsoleSettings(ConfigSection):
+    title: Id | None = None
+    """The attribute that names an item. By default, one that is named like a title."""
+    picture: Id | None = None
+    """The attribute that has the URL of an item's picture."""
+    picture_origins: Origins = ()
+    """Where pictures may come from. With none, any HTTPS origin."""
+
+
+class TopLevelEnvSource(EnvSettingsSource):
+    """The variables of the settings that lie in no section."""
+
+    def prepare_field_value(
+        self, field_name: str, field: FieldInfo, value: Any, value_is_complex: bool
+    ) -> Any:
+        if _is_section(field) or field_name in INTERNAL_FIELDS:
+            return None
+        return super().prepare_field_value(field_name, field, value, value_is_complex)
+
+
+def _is_section(field: FieldInfo) -> bool:
+    kinds = (field.annotation, *get_args(field.annotation))
+    is_model = any(isinstance(kind, type) and issubclass(kind, ConfigSection) for kind in kinds)
+    return is_model or get_origin(field.annotation) is dict
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX,
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+    )
+
+    home: Path = Path("nextpick-home")
+    store: str | None = Field(None, repr=False)
+    registry: str | None = None
+
+    items: Path | None = None
+    users: Path | None = None
+    user_col: str | None = None
+    item_col: str | None = None
+    time_col: str | None = None
+    type_col: str | None = None
+    value_col: str | None = None
+    id_col: str | None = None
+    dwell_col: str | None = None
+    session_col: str | None = None
+    encoding: str | None = None
+    time_format: str | None = None
+
+    minutes: PositiveNumber | None = None
+    steps: PositiveInt | None = None
+    every: str | None = None
+    split: SplitName | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    ranker: bool = True
+    exact_search_limit: PositiveInt = 50_000
+    keep_versions: PositiveInt = 5
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65535)] = 8000
+    workers: PositiveInt = 1
+    seen: SeenMode = "hide"
+    live_events: PositiveInt = 10_000
+    overlay_limit: PositiveInt = 10_000
+    sqlite_fsync: bool = False
+    store_timeout_ms: Annotated[float, Field(ge=1, le=10_000)] = 150.0
+
+    keys: ApiKeys = ApiKeys()
+    allow_no_keys: bool = False
+    allowed_hosts: Hosts = ()
+    cors_origins: Origins = ()
+    max_wait_ms: PositiveNumber = 500.0
+    shutdown_seconds: PositiveInt = 10
+    logged_requests_per_second: NonNegativeInt = 10
+
+    events: EventRules | None = None
+    catalogue: CatalogueRules | None = None
+    rule_overrides: SkipJsonSchema[tuple[EnvOverride, ...]] = ()
+    """No setting: the variables for those of these two sections that the config file lacks."""
+    scenarios: dict[str, Scenario] = {}
+    experiments: dict[Id, Experiment] = {}
+    impressions: ImpressionSettings = ImpressionSettings()
+    console: ConsoleSettings = ConsoleSettings()
+
+    ibcf: IbcfSettings = IbcfSettings()
+    mf: MfSettings = MfSettings()
+    two_tower: TwoTowerSettings = TwoTowerSettings()
+    sasrec: SasrecSettings = SasrecSettings()
+    eges: EgesSettings = EgesSettings()
+    trending: TrendingSettings = TrendingSettings()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Only `load_settings` applies variables to sections, so a worker does not do it twice."""
+        return init_settings, TopLevelEnvSource(settings_cls)
+
+    @field_validator("home", "registry", "items", "users", mode="before")
+    @classmethod
+    def _expand_tilde(cls, path: object) -> object:
+        """No shell has done so for the config file. Unlike Path's, this version never raises."""
+        return os.path.expanduser(path) if isinstance(path, str) else path  # noqa: PTH111
+
+    @field_validator("experiments")
+    @classmethod
+    def _fit_the_scenarios(
+        cls, experiments: dict[str, Experiment], info: ValidationInfo
+    ) -> dict[str, Experiment]:
+        if "scenarios" in info.data:
+            build_experiment_arms(experiments, info.data["scenarios"])
+        return experiments
+
+    @property
+    def all_scenarios(self) -> dict[str, Scenario]:
+        """With the variants' too, by their place in the config."""
+        return {f"scenarios.{name}": each for name, each in self.scenarios.items()} | {
+            f"experiments.{name}.variants.{variant}": each
+            for name, experiment in self.experiments.items()
+            for variant, each in experiment.variants.items()
+        }
+
+    @property
+    def experiment_versions(self) -> set[str]:
+        variants = (v for each in self.experiments.values() for v in each.variants.values())
+        return {each.version for each in variants if each.version}
+
+    def rules(self, inherited: SiteRules | None = None) -> SiteRules:
+        """Give the site rules, starting from a version's own.
+
+        A section in the config file replaces the inherited one. A variable changes one key of it.
+        """
+        inherited = inherited or SiteRules()
+        overrides = self.rule_overrides
+        events = self.events or _overridden("events", inherited.events, overrides)
+        catalogue = self.catalogue or _overridden("catalogue", inherited.catalogue, overrides)
+        return inherited.model_copy(update={"events": events, "catalogue": catalogue})
+
+    @property
+    def store_url(self) -> str:
+        return self.store or f"sqlite:///{self.home / 'store.sqlite'}"
+
+    @property
+    def store_file(self) -> Path | None:
+        """The store's absolute path, if it is an SQLite file."""
+        path = self.store_url.removeprefix("sqlite:///")
+        return Path(path).absolute() if path != self.store_url and path.strip("/") else None
+
+    @property
+    def registry_url(self) -> str:
+        return self.registry or str(self.home / "models")
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"http://{host}:{self.port}"
+
+
+def load_settings(config: Path | None = None, **flags: Any) -> Settings:
+    """Flags beat `NEXTPICK_*` variables, which beat the file. A flag that is None was not given."""
+    values = _read_toml(config) if config else {}
+    sections = [name for name, field in Settings.model_fields.items() if _is_section(field)]
+    inherited = INHERITED_SECTIONS.keys() - values.keys()
+    values = apply_overrides(values, read_overrides(set(sections) - inherited))
+    values |= TopLevelEnvSource(Settings)()
+    values |= {key: flag for key, flag in flags.items() if flag is not None}
+    if rule_overrides := read_overrides(inherited):
+        _check_rule_overrides(rule_overrides)
+        values["rule_overrides"] = rule_overrides
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise InputError(_describe(error.errors())) from error
+
+
+def _overridden(name: str, section: RuleSection, overrides: Iterable[EnvOverride]) -> RuleSection:
+    own = [override for override in overrides if override.section == name]
+    if not own:
+        return section
+    values = apply_overrides({name: section.model_dump(exclude_unset=True)}, own)
+    try:
+        return section.model_validate(values[name])
+    except ValidationError as error:
+        raise InputError(_describe(error.errors(), name)) from error
+
+
+def _check_rule_overrides(overrides: list[EnvOverride]) -> None:
+    """Refuse a wrong key or value. Whether keys suit each other depends on what is inherited."""
+    for name, section in apply_overrides({}, overrides).items():
+        try:
+            INHERITED_SECTIONS[name].model_validate(section)
+        except ValidationError as error:
+            faults = [
+                each for each in error.errors() if each["loc"] or each["type"] != "value_error"
+            ]
+            if faults:
+                raise InputError(_describe(faults, name)) from error
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid UTF-8 TOML: {error}. Correct the file.") from error
+    # Settings would take a key such as `_env_file` as an instruction to itself.
+    for key in values.keys() - (Settings.model_fields.keys() - INTERNAL_FIELDS):
+        raise InputError(f"Bad setting: {key}: there is no such setting. Correct it in {path}.")
+    return values
+
+
+def _describe(errors: Iterable[ErrorDetails], *within: str) -> str:
+    faults = []
+    for fault in errors:
+        unknown = fault["type"] == "extra_forbidden"
+        message = "there is no such setting" if unknown else validation_message(fault).rstrip(".")
+        key = ".".join(map(str, (*within, *fault["loc"])))
+        faults.append(f"{key}: {message}")
+    return (
+        f"Bad setting: {'; '.join(faults)}. "
+        "Correct it in the flag, NEXTPICK_* variable or config file that sets it."
+    )

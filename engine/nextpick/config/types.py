@@ -1,0 +1,48 @@
+"""The types of what callers send, with their limits."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
+
+from nextpick.data.events import to_micros
+from nextpick.data.ids import MAX_ID_LENGTH
+from nextpick.data.time_parsing import parse_timestamp
+
+MAX_K = 500
+MAX_LIST_LENGTH = 10_000
+MIN_TIME, MAX_TIME = datetime(1900, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
+PLAUSIBLE_MICROS = range(to_micros(MIN_TIME), to_micros(MAX_TIME))
+
+
+def _integer_as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _plausible(moment: datetime) -> datetime:
+    if to_micros(moment) not in PLAUSIBLE_MICROS:
+        raise ValueError(f"should lie in the years {MIN_TIME.year} to {MAX_TIME.year - 1}")
+    return moment
+
+
+NotBoolean = BeforeValidator(_not_boolean)
+BoundedLength = Field(max_length=MAX_LIST_LENGTH, fail_fast=True)
+Id = Annotated[
+    str,
+    StringConstraints(min_length=1, max_length=MAX_ID_LENGTH),
+    BeforeValidator(_integer_as_text, json_schema_input_type=str | int),
+]
+Ids = Annotated[list[Id], BoundedLength]
+Number = Annotated[float, Field(allow_inf_nan=False), NotBoolean]
+PageSize = Annotated[int, Field(ge=1, le=MAX_K), NotBoolean]
+Timestamp = Annotated[
+    datetime,
+    BeforeValidator(parse_timestamp, json_schema_input_type=datetime | float),
+    AfterValidator(_plausible),
+]

@@ -1,1 +1,0 @@
-"""A version joined to the store: following its changes, and writing to it."""

@@ -1,1 +1,0 @@
-"""What the lists earn: logging them, crediting events to them, and experiments."""

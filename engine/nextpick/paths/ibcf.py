@@ -1,7 +1,0 @@
-"""Item-based collaborative filtering: an item's score is its summed similarity to the history."""
-
-from nextpick.paths.neighbours import NeighbourPath
-
-
-class Ibcf(NeighbourPath):
-    optional = False

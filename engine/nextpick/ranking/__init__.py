@@ -1,0 +1,1 @@
+"""Putting candidates in order: reciprocal rank fusion, and then the learned ranker."""

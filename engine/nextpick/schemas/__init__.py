@@ -1,0 +1,1 @@
+"""The requests, responses and records that callers send and receive."""

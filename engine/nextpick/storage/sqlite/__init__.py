@@ -1,0 +1,1 @@
+"""The SQLite back end, which the workers on one machine share."""

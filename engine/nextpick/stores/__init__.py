@@ -1,1 +1,0 @@
-"""Where live events are kept: SQLite on one machine, Redis for several."""

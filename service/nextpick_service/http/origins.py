@@ -1,0 +1,74 @@
+"""What web pages of other origins may ask of the service.
+
+A browser asks the service before it lets such a page send JSON, or use PUT, PATCH or DELETE, and no
+route takes a body of another type. That leaves GET, whose list is logged as an impression.
+"""
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from nextpick.config.settings import Settings
+from nextpick_service.http.auth import LIST_ROUTES
+from nextpick_service.http.errors import error_response
+from nextpick_service.http.hosts import HostCheck
+
+CROSS_ORIGIN_FETCH_SITES = (b"cross-site", b"same-site")
+UNKNOWN_ORIGIN_RESPONSE = error_response(
+    403,
+    "Without API keys, a page of another origin may call the service only if the setting "
+    "cors_origins names that origin. There, * opens only the routes that give lists.",
+)
+
+
+class OriginCheck:
+    """Refuses what a browser says that another origin's page has sent, if there are no keys."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._applies = not settings.keys
+        self._origins = {origin.encode() for origin in settings.cors_origins}
+
+    def find_rejection(self, scope: Scope) -> Response | None:
+        if not self._applies:
+            return None
+        headers = dict(scope["headers"])
+        if headers.get(b"sec-fetch-site") not in CROSS_ORIGIN_FETCH_SITES:
+            return None
+        follows_link = scope["method"] == "GET" and headers.get(b"sec-fetch-dest") == b"document"
+        is_public = b"*" in self._origins and scope["path"] in LIST_ROUTES
+        is_named = headers.get(b"origin") in self._origins
+        return None if follows_link or is_public or is_named else UNKNOWN_ORIGIN_RESPONSE
+
+
+class PerRouteCorsMiddleware:
+    """Tells browsers which origins may call each route.
+
+    Without keys, `*` covers only the lists. Otherwise any page could read and erase users.
+    """
+
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        origins = settings.cors_origins
+        named = tuple(origin for origin in origins if origin != "*")
+        self._app = app
+        self._hosts = HostCheck(settings)
+        self._for_lists = _allowing(app, origins)
+        self._for_others = _allowing(app, origins if settings.keys else named)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # The middleware would answer a preflight request itself, for any host.
+        if scope["type"] != "http" or self._hosts.find_rejection(scope):
+            await self._app(scope, receive, send)
+        elif scope["path"] in LIST_ROUTES:
+            await self._for_lists(scope, receive, send)
+        else:
+            await self._for_others(scope, receive, send)
+
+
+def _allowing(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
+    return CORSMiddleware(
+        app,
+        allow_origins=origins,
+        allow_methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
+        allow_headers=["Authorization", "X-Request-ID"],
+        expose_headers=["Retry-After", "X-Request-ID"],
+    )

@@ -1,0 +1,1 @@
+"""The service's logs and Prometheus metrics."""

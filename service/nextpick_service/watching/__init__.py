@@ -1,1 +1,0 @@
-"""Seeing what the service does: metrics and logs."""

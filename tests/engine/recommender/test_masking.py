@@ -1,0 +1,145 @@
+"""No route, fallback, pin or page returns an item that it must not, or one twice."""
+
+from contextlib import ExitStack
+from itertools import count
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nextpick.data.events import DAY, to_iso
+from nextpick.recall.paths import PATHS
+from nextpick.runtime.items import delete_item
+from nextpick.schemas.requests import ExplainQuery, Query, RankQuery, SimilarQuery
+from nextpick.util.batching import run_one
+from tests.support import shop
+from tests.support.views import Site, ids_in
+
+FILED = {item: aisle for item, aisle, _ in shop.items()}
+LIKELY = [*(shop.item_id(0, n) for n in range(8)), "a1-0", "a0-new", "live0", "live1", "live2"]
+EXAMPLES = count()
+item = st.sampled_from(LIKELY)
+items = st.lists(item, max_size=4)
+aisle = st.sampled_from(["aisle0", "aisle1", "aisle2"])
+aisles = st.none() | st.lists(aisle, max_size=2)
+path = st.sampled_from(list(PATHS))
+WRITES = st.lists(
+    st.tuples(
+        st.sampled_from(["hide", "show", "delete", "put", "early", "late", "hot"]), item, aisle
+    ),
+    max_size=10,
+)
+SCENARIOS = st.fixed_dictionaries(
+    {},
+    optional={
+        "pins": st.dictionaries(st.integers(1, 12), item, max_size=4).map(
+            lambda pins: [{"position": at, "item": each} for at, each in pins.items()]
+        ),
+        "quotas": st.dictionaries(path, st.just(0.3), max_size=2),
+        "new_share": st.just(0.3),
+        "caps": st.just({"aisle": 2}),
+        "boosts": aisle.map(lambda each: [{"filter": {"aisle": each}, "factor": 50}]),
+        "fallbacks": st.lists(path | items, max_size=3),
+        "paths": st.lists(path, max_size=2),
+        "exclude": items,
+    },
+)
+
+
+def write(site, writes):
+    """Make the writes, and give each showable item's aisle."""
+    aisle_of, barred = dict(FILED), {name: set() for name in ("hide", "delete", "early", "late")}
+    windows = {
+        "early": {"available_from": to_iso(site.now + DAY)},
+        "late": {"available_until": to_iso(site.now)},
+    }
+    for action, id_, aisle in writes:
+        aisle_of.setdefault(id_, None)
+        if action == "put":
+            site.put({"id": id_, "attributes": {"aisle": aisle}})
+            aisle_of[id_], barred = aisle, {name: ids - {id_} for name, ids in barred.items()}
+        elif action == "hot":
+            site.send(*({"user": f"fan{n}", "item": id_} for n in range(5)))
+        elif action == "delete":
+            delete_item(site.runtime, id_)
+        else:
+            site.patch({"id": id_, **windows.get(action, {"hidden": action == "hide"})})
+        barred["hide"] -= {id_} if action == "show" else set()
+        barred.get(action, set()).add(id_)
+    return {
+        id_: each
+        for id_, each in aisle_of.items()
+        if not any(id_ in ids for ids in barred.values())
+    }
+
+
+def in_aisles(wanted):
+    return {} if wanted is None else {"aisle": {"$in": wanted}}
+
+
+def pages(ask, kind, **query):
+    cursor, found = None, []
+    while len(found) < 6 and (cursor or not found):
+        answer = run_one(ask(kind(cursor=cursor, **query)))
+        scores = [item.score for item in answer.items]
+        assert (answer.degraded, scores) == ([], sorted(scores, reverse=True))
+        found, cursor = [*found, ids_in(answer)], answer.next_cursor
+    return found, cursor is None
+
+
+@settings(max_examples=120)
+@given(
+    writes=WRITES,
+    scenario=SCENARIOS,
+    filters=st.tuples(aisles, aisles),
+    user=st.sampled_from([None, "u0", "u6", "fan0", "stranger"]),
+    exclude=items,
+    k=st.sampled_from([1, 4, 10, 120]),
+    seen=st.sampled_from(["hide", "allow"]),
+    basket=st.lists(item, min_size=1, max_size=2),
+)
+def test_every_list_holds_only_eligible_items_once(
+    trained, tmp_path_factory, writes, scenario, filters, user, exclude, k, seen, basket
+):
+    with ExitStack() as stack:
+        site = Site(
+            stack,
+            home=tmp_path_factory.getbasetemp() / f"slips-{next(EXAMPLES)}",
+            registry=str(trained[0]),
+            scenarios={"s": scenario | {"filter": in_aisles(filters[0])}},
+            catalogue={"ignore": ["a0-7"]},
+        )
+        showable, recommender = write(site, writes), site.runtime.recommender
+        history = {each for who, each, _ in shop.events() if who == user}
+        history |= {id_ for action, id_, _ in writes if action == "hot" and user == "fan0"}
+
+        def eligible(*wanted):
+            found = {id_ for id_, a in showable.items() if all(w is None or a in w for w in wanted)}
+            return found - {*exclude, "a0-7"}
+
+        asked = {"user": user, "exclude": exclude, "filter": in_aisles(filters[1])}
+        query = asked | {"k": k, "seen": seen, "scenario": "s"}
+        allowed = eligible(*filters) - {
+            *scenario.get("exclude", ()),
+            *(history if seen == "hide" else ()),
+        }
+        for (found, ended), wanted in (
+            (pages(recommender.recommend, Query, **query), allowed),
+            (pages(recommender.similar, SimilarQuery, item=basket, **query), allowed - set(basket)),
+        ):
+            listed = [id_ for page in found for id_ in page]
+            assert len(set(listed)) == len(listed)
+            assert set(listed) <= wanted
+            if "caps" not in scenario and not scenario.get("paths"):
+                assert {len(page) for page in found[:-1]} <= {k}
+                assert set(listed) == wanted or not ended
+
+        standing = run_one(recommender.explain(ExplainQuery(item=basket[0], **query)))
+        first = ids_in(run_one(recommender.recommend(Query(**query))))
+        assert standing.rank == (first.index(basket[0]) + 1 if basket[0] in first else None)
+        assert (standing.stage in ("listed", "cap", "recall", "ranking")) == (basket[0] in allowed)
+
+        ranked = ids_in(run_one(recommender.rank(RankQuery(items=LIKELY * 2, **asked))))
+        known = [id_ for id_ in LIKELY if id_ in eligible(filters[1])]
+        unheard = set(LIKELY) - {*FILED, *exclude, *(id_ for _, id_, _ in writes)}
+        assert sorted(ranked[: len(known)]) == sorted(known)
+        assert sorted(ranked[len(known) :]) == sorted(unheard if filters[1] is None else [])

@@ -1,1 +1,0 @@
-from tests.live.conftest import open_site, quick_train  # noqa: F401

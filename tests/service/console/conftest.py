@@ -1,0 +1,51 @@
+"""One service with keys and one browser, for all of the console's tests."""
+
+import shutil
+import tomllib
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from nextpick.registry.registry import Registry
+from tests.service.console.site import ADMIN_KEY, CONFIG, EDITS, PICTURES, Tab
+from tests.service.console.traffic import simulate
+from tests.support.load import publish_copy
+from tests.support.processes import Service
+from tests.support.programs import require_program
+
+PICTURE = '<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8"/>'
+
+
+@pytest.fixture(scope="package")
+def console(trained, tmp_path_factory):
+    home = tmp_path_factory.mktemp("console")
+    shutil.copytree(trained[0], home / "models")
+    (config := home / "config.toml").write_text(CONFIG)
+    settings = tomllib.loads(CONFIG) | {"home": home}
+    publish_copy(Registry(str(home / "models")))
+    simulate(settings, [f"u{n}" for n in range(10, 600)], ["home"], days=3, visits=400)
+    with Service("--home", home, "--config", config) as service:
+        service.http.headers["Authorization"] = f"Bearer {ADMIN_KEY}"
+        service.http.patch("/items", json=EDITS).raise_for_status()
+        yield service
+
+
+@pytest.fixture(scope="package")
+def browser():
+    """Playwright holds this thread's event loop, so it must end before other folders' tests."""
+    chromium = require_program("chromium", "sudo apt-get install chromium")
+    expect.set_options(timeout=20_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def tab(browser, console):
+    """A test fails if the page logs an error, breaks its policy, or opens an alert."""
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        context.route(
+            f"{PICTURES}/*", lambda route: route.fulfill(body=PICTURE, content_type="image/svg+xml")
+        )
+        tab = Tab(context.new_page(), console.url)
+        yield tab
+        assert tab.faults == []

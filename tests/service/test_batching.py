@@ -1,0 +1,71 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from nextpick.errors import OverloadedError
+from nextpick.recall.context import REQUEST_BATCH_SIZE
+from nextpick_service.batching import INITIAL_QUEUE_LIMIT, MIN_QUEUE_LIMIT, RecommendationBatcher
+
+
+class Inverter(list):
+    """Keeps each batch that it was given."""
+
+    __hash__ = object.__hash__
+
+    def __call__(self, numbers):
+        self.append(list(numbers))
+        return [1 / number for number in numbers]
+
+
+def work(run, number):
+    return (yield run, number)
+
+
+def test_a_backlog_is_bounded_by_the_pace_and_the_overdue_are_let_go(monkeypatch):
+    def slow(numbers):
+        clock.now += len(numbers) / 256
+        return numbers
+
+    async def main():
+        convoy = RecommendationBatcher(max_wait=0.5)
+        crowd = [convoy.submit(work(slow, number)) for number in range(INITIAL_QUEUE_LIMIT)]
+        with pytest.raises(OverloadedError):
+            convoy.submit(work(slow, 0))
+        await crowd[5 * REQUEST_BATCH_SIZE]
+        assert convoy.is_full
+        outcomes = await asyncio.gather(*crowd, return_exceptions=True)
+        assert not convoy.is_full
+        return sum(not isinstance(each, OverloadedError) for each in outcomes)
+
+    clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("nextpick_service.batching.time", clock)
+    # Those answered in the first second, and the newest.
+    assert asyncio.run(main()) == 256 + MIN_QUEUE_LIMIT
+
+
+def test_waiting_requests_share_a_call_and_fail_alone():
+    async def main():
+        convoy = RecommendationBatcher(60)
+        first = [convoy.submit(work(run, number)) for number in (1, 0)]
+        await asyncio.sleep(0)
+        return await asyncio.gather(*first, convoy.submit(work(run, 4)), return_exceptions=True)
+
+    run = Inverter()
+    first, error, last = asyncio.run(main())
+    assert (first, type(error), last) == (1, ZeroDivisionError, 0.25)
+    assert run == [[1, 0, 4], [1], [0], [4]]
+
+
+def test_a_crowd_goes_in_turns_and_whoever_has_left_is_passed_over():
+    async def main():
+        convoy = RecommendationBatcher(60)
+        gone, *others = [
+            convoy.submit(work(run, number)) for number in range(2 * REQUEST_BATCH_SIZE + 1)
+        ]
+        gone.cancel()
+        return await asyncio.gather(*others), await convoy.submit(work(run, 2))
+
+    run = Inverter()
+    assert asyncio.run(main()) == ([1 / n for n in range(1, 2 * REQUEST_BATCH_SIZE + 1)], 0.5)
+    assert list(map(len, run)) == [REQUEST_BATCH_SIZE - 1, REQUEST_BATCH_SIZE, 1, 1]

@@ -1,0 +1,46 @@
+import pytest
+
+from nextpick.config.settings import Settings
+from nextpick.stages.workspace import Workspace
+from nextpick_training.common import budget
+from nextpick_training.common.budget import Budget, make_plan
+from nextpick_training.pipeline.schedule import STAGE_ORDER, StageSchedule
+from tests.support import shop
+
+
+@pytest.mark.parametrize(("events", "minutes"), [(10, 1.5), (700_000, 10), (10**8, 30)])
+def test_the_default_budget_suits_the_data(events, minutes):
+    assert make_plan(Settings(), events, started=100).deadline == 100 + 60 * minutes
+
+
+def test_a_budget_of_steps_has_no_deadline():
+    assert Budget.from_plan(make_plan(Settings(steps=7), 1000, started=0)).portion(0.5) == Budget(
+        7, None
+    )
+
+
+def test_a_part_is_a_share_of_what_is_left_after_the_reserve(monkeypatch):
+    monkeypatch.setattr(budget.time, "time", lambda: 100)
+    assert Budget(deadline=200).portion(0.5, reserve=20).deadline == 140
+    assert Budget(deadline=110).portion(0.5, reserve=20).deadline == 100
+
+
+@pytest.mark.parametrize("start_seconds", [0.5, 2])
+def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch, start_seconds):
+    clock, workspace = [0.0], Workspace(tmp_path)
+    monkeypatch.setattr(budget.time, "time", lambda: clock[0])
+    workspace.initialise(make_plan(Settings(minutes=10), 0, started=0))
+    timetable = StageSchedule.from_plan(
+        workspace.plan, shop.dataset(), 300, {"hide": [None] * 5000}, start_seconds
+    )
+    spent = {}
+    for stage in STAGE_ORDER:
+        spent[stage] = timetable.stage_budget(stage, workspace).seconds_left
+        clock[0] += spent[stage] + 1.5
+    assert 580 < clock[0] < 600
+    assert spent["fit"] > 400
+    assert min(spent.values()) > 10
+
+
+def test_a_large_catalogue_lengthens_the_default_budget():
+    assert make_plan(Settings(), 70_000, started=0, items=40_000).deadline == 3 * 60

@@ -1,0 +1,64 @@
+from dataclasses import dataclass
+from itertools import count
+
+import duckdb
+import pytest
+
+from nextpick.config.settings import Settings
+from nextpick.data.dataset import Dataset
+from nextpick.data.events import to_iso
+from nextpick_training.ingest.dataset import read_dataset
+
+
+@dataclass
+class Result:
+    dataset: Dataset
+    summary: dict
+    warnings: str
+
+    @property
+    def pairs(self):
+        events = self.dataset.events
+        users, items = self.dataset.users.ids, self.dataset.items.ids
+        return list(zip(users.ids(events.users), items.ids(events.items), strict=True))
+
+    @property
+    def times(self):
+        return [to_iso(time) for time in self.dataset.events.times]
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write text or bytes to a new file."""
+    numbers = count()
+
+    def write(content, name=None):
+        path = tmp_path / (name or f"file-{next(numbers)}")
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def write_parquet(write):
+    def write_parquet(query):
+        path = write(b"")
+        with duckdb.connect() as connection:
+            connection.sql(query).write_parquet(str(path))
+        return path
+
+    return write_parquet
+
+
+@pytest.fixture
+def read(write, capsys):
+    """Read event files, each given as a path or as its content."""
+
+    def read(*files, **settings):
+        paths = [write(file) if isinstance(file, str | bytes) else file for file in files]
+        dataset, report = read_dataset(paths, Settings(**settings))
+        return Result(dataset, report.summary(), capsys.readouterr().err)
+
+    return read

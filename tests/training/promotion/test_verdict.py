@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from nextpick.data.ids import stable_hash
+from nextpick_training.common.splits import leave_one_out_split, sample_validation_cases
+from nextpick_training.promotion.baseline import BaselinePairs
+from nextpick_training.promotion.comparison import compare_scores, reserve_gate_cases
+from nextpick_training.promotion.verdict import build_verdict, describe_scores
+from tests.support.shop import dataset_of
+
+DAY = 86_400
+SOUND = {"pairs": {"candidate": 70, "live": 100}, "missing_pairs": 0.3, "overlap": 0.3}
+
+
+def known(rows, heirs=()):
+    return BaselinePairs(dataset_of(rows), [*map(stable_hash, heirs)])
+
+
+def test_only_what_the_live_version_cannot_hold_is_fresh():
+    live = known([("u", "a", 0), ("u", "b", DAY), ("v", "c", 0)], heirs=["heir"])
+    rows = {
+        ("u", "a", 3600): False,
+        ("u", "c", DAY): True,
+        ("u", "b", DAY + 3600): False,
+        ("u", "b", DAY + 7200): False,
+        ("u", "a", 3 * DAY): True,
+        ("u", "new", 4 * DAY): True,
+        ("v", "c", 9 * DAY): False,
+        ("newcomer", "a", 0): True,
+        ("heir", "c", 0): False,
+    }
+    assert live.mark_new_events(dataset_of(rows)).tolist() == list(rows.values())
+
+
+@pytest.mark.parametrize(("fresh_users", "compared"), [(199, 0), (200, 200), (900, 450)])
+def test_the_gate_s_cases_are_fresh_and_nothing_is_tuned_on_them(fresh_users, compared):
+    log = dataset_of([(f"u{user}", item) for user in range(1000) for item in "abc"]).events
+    split, fresh = leave_one_out_split(log), log.users < fresh_users
+    validation = sample_validation_cases(log, split, "hide", 0)
+    taken = reserve_gate_cases(log, split, fresh, validation["hide"], "hide", 0)
+    starts, left = {case.start for case in taken.cases}, taken.remove_from(validation)["hide"]
+    assert (len(starts), len(left)) == (compared, 1000 - compared)
+    assert fresh[list(starts)].all()
+    assert ("199 users" in taken.skip_reason) == (not compared)
+
+
+@pytest.mark.parametrize(("share_kept", "refused"), [(1.0, 0), (0.98, 0), (0.6, 40)])
+def test_only_a_sure_loss_of_over_five_percent_is_refused(share_kept, refused):
+    rng, verdicts = np.random.default_rng(0), []
+    for seed in range(40):
+        chances = rng.beta(2, 4, (600, 1)) * [share_kept, 1]
+        found = compare_scores((rng.random((600, 2)) < chances).astype(float), seed)
+        verdicts.append(build_verdict(SOUND | {"comparison": found}, force=False)["verdict"])
+    assert verdicts.count("refused") == pytest.approx(refused, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("finding", "reason"),
+    [
+        (
+            {"pairs": {"candidate": 19, "live": 100}, "comparable": 0, "exported": 100},
+            "shrank by 81%, from 100 to 19",
+        ),
+        ({"missing_pairs": 0.31}, "31% of the live version's user-item pairs"),
+        ({"overlap": 0.29}, "only 29%"),
+    ],
+)
+def test_each_finding_past_its_limit_refuses_unless_forced(finding, reason):
+    assert build_verdict(SOUND, force=True)["verdict"] == "passed"
+    refused, forced = (build_verdict(SOUND | finding, force) for force in (False, True))
+    assert (refused["verdict"], forced["verdict"]) == ("refused", "forced")
+    assert [reason in each for each in refused["reasons"]] == [True]
+
+
+def test_a_skipped_comparison_is_told_with_both_validation_scores():
+    words = describe_scores({"skipped": "too few", "live_validation": 0.25}, 0.125)
+    assert all(part in words for part in ("skipped: too few", "0.1250", "0.2500"))

@@ -1,0 +1,24 @@
+"""Trending learns only each item's usual share of votes, to tell a rise from steady demand."""
+
+from typing import Any
+
+import numpy as np
+
+from nextpick.data.arrays import save_arrays
+from nextpick_training.common.context import FitContext
+from nextpick_training.sampling.counts import event_age_days, latest_user_item_events
+
+TIME_SHARE = 0.0
+HALF_LIFE_DAYS = 30.0
+
+
+def fit(context: FitContext) -> dict[str, Any]:
+    log = context.events
+    # As in the live counts, a user has one vote for an item, at its latest time.
+    latest, _ = latest_user_item_events(log)
+    counts = np.bincount(log.items[latest], 0.5 ** (event_age_days(log)[latest] / HALF_LIFE_DAYS))
+    # The last share is that of any item without events.
+    save_arrays(
+        context.folder, shares=np.append(counts / max(counts.sum(), 1e-9), 0).astype(np.float32)
+    )
+    return {}

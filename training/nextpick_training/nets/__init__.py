@@ -1,1 +1,0 @@
-"""The torch networks. Only the processes that fit them import this package."""

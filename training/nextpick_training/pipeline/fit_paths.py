@@ -1,0 +1,72 @@
+"""Fitting every path in turn, first on the training part and then on the held-out events too."""
+
+from importlib import import_module
+from typing import Any
+
+from nextpick.config.rules import SeenMode
+from nextpick.data.arrays import Bools
+from nextpick.data.dataset import Dataset
+from nextpick.recall.paths import PATHS
+from nextpick.stages.inputs import encode_item_features, fit_vocabularies
+from nextpick.stages.workspace import Workspace
+from nextpick_training.common.budget import Budget
+from nextpick_training.common.context import FitContext
+from nextpick_training.common.splits import HeldOutCase
+
+MAX_THREADS = 8
+"""These networks are small: more threads would mostly wait for each other."""
+
+
+def fit_paths(
+    workspace: Workspace,
+    data: Dataset,
+    budget: Budget,
+    *,
+    is_training: Bools,
+    validation: dict[SeenMode, list[HeldOutCase]] | None = None,
+    catch_up_on: Bools | None = None,
+) -> dict[str, Any]:
+    """With `validation`, fit on the `learned` events. Without, catch up on `more`."""
+    settings, draft = workspace.plan.settings, workspace.draft
+    if validation is not None:
+        fit_vocabularies(draft, data)
+    features, starting = (
+        encode_item_features(workspace, data.items),
+        workspace.read_metadata()["starting"],
+    )
+    names = [name for name, path in PATHS.items() if not (starting and path.needs_events)]
+    known = is_training if catch_up_on is None else is_training | catch_up_on
+    events = data.events if known.all() else data.events.filter(known)
+    modules = {name: import_module(f"nextpick_training.models.{name}") for name in names}
+    claims = sum(module.TIME_SHARE for module in modules.values())
+    ties, facts = data.items.ids.tie_breakers(settings.seed), {}
+    for name, module in modules.items():
+        if not starting:
+            _prepare_torch(settings.seed)
+        context = FitContext(
+            name=name,
+            settings=settings,
+            data=data,
+            events=events,
+            item_features=features[PATHS[name].reads_all_labels],
+            tie_breakers=ties,
+            validation=validation or {},
+            is_new_event=None if catch_up_on is None else ~is_training[known],
+            budget=budget.portion(min(module.TIME_SHARE / max(claims, 1e-9), 1)),
+            folder=draft.paths / name,
+            checkpoint=workspace.checkpoints / f"{name}.pt",
+        )
+        facts[name] = module.fit(context)
+        claims -= module.TIME_SHARE
+    return facts
+
+
+def _prepare_torch(seed: int) -> None:
+    import torch
+
+    torch.manual_seed(seed)
+    torch.set_num_threads(min(torch.get_num_threads(), MAX_THREADS))
+    # Weights that decay towards zero would otherwise slow every product many times over.
+    torch.set_flush_denormal(True)
+    # The first optimiser takes seconds to import what it needs, which no path should pay alone.
+    torch.optim.AdamW([torch.zeros(1)])

@@ -1,0 +1,1 @@
+"""Tuning the fusion weights and fitting the ranker, both on validation cases."""

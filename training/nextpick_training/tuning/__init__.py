@@ -1,1 +1,0 @@
-"""Choices made on validation: each path's options, the fusion weights, and the ranker."""
