@@ -71,6 +71,13 @@ def test_a_failed_index_job_leaves_the_live_version(home, tmp_path, trained):
     assert live_version(home) == trained[1]["version"]
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_train_leaves_the_live_version_and_no_process(
     home, shop_files, trained, number
@@ -82,11 +89,12 @@ def test_an_interrupted_train_leaves_the_live_version_and_no_process(
         command, stderr=subprocess.PIPE, text=True, env=environment(), preexec_fn=listen
     ) as train:
         wait_until(lambda: any(home.glob("models/drafts/*/draft/paths/ibcf")), train)
-        (stage,) = psutil.Process(train.pid).children()
+        descendants = psutil.Process(train.pid).children(recursive=True)
         os.kill(train.pid, number)
         assert "Traceback" not in train.stderr.read()
     assert train.returncode != 0
-    wait_until(lambda: not stage.is_running() or stage.status() == psutil.STATUS_ZOMBIE)
+    assert descendants
+    wait_until(lambda: all(map(has_ended, descendants)))
     listed = nextpick_json("models", "list", "--home", home)
     assert [each["version"] for each in listed["versions"]] == [listed["live"]]
     assert listed["live"] == trained[1]["version"]

@@ -36,15 +36,21 @@ main()
 """
 DIE_AT_A_STAGE_S_FIRST_WRITE = """
 import json, os, pathlib, sys
+command = int(os.environ.setdefault("COMMAND_PID", str(os.getpid())))
 def hook(event, args):
-    if event == "open" and str(args[0]).startswith(root) and args[2] & os.O_WRONLY:
-        os.kill(os.getppid(), 9)
-        os.kill(os.getpid(), 9)
-if sys.orig_argv[-4:-2] == ["nextpick.stages.runner", os.environ["STAGE"]]:
-    root = sys.orig_argv[-2]
-    done = json.loads(pathlib.Path(root, "facts.json").read_text()).get("seconds", {})
-    if os.environ["BEFORE"] in ["", *done]:
-        sys.addaudithook(hook)
+    if event != "open" or not args[2] & os.O_WRONLY:
+        return
+    frame = sys._getframe()
+    while frame and frame.f_code.co_name != "_run_stage":
+        frame = frame.f_back
+    if frame and frame.f_locals["stage"] == os.environ["STAGE"]:
+        root = frame.f_locals["workspace"].root
+        done = json.loads((root / "facts.json").read_text()).get("seconds", {})
+        if str(args[0]).startswith(str(root)) and os.environ["BEFORE"] in ["", *done]:
+            os.kill(command, 9)
+            os.kill(os.getpid(), 9)
+if "nextpick.stages.fork_server" in sys.orig_argv:
+    sys.addaudithook(hook)
 """
 
 

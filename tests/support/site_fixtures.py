@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from importlib.metadata import entry_points
 
 import pytest
 
@@ -7,6 +8,20 @@ from nextpick.stages import runner
 from nextpick_training.commands import train
 from nextpick_training.pipeline import run
 from tests.support.views import Site
+
+
+class InProcessRunner(runner.StageRunner):
+    """Runs stages in the test's own process, and starts no server."""
+
+    def __init__(self, *_):
+        self._import_seconds = 0.0
+
+    def __exit__(self, *_):
+        pass
+
+    def _run_in_child(self, workspace, stage, library):
+        entry_points(group="nextpick.stages")[stage].load()(workspace)
+        return 0
 
 
 @pytest.fixture
@@ -27,13 +42,11 @@ def site(open_site):
 def quick_train(monkeypatch):
     """`train` in this process, which fits only the paths that need no torch."""
 
-    def run_here(stage, workspace):
-        runner.entry_points(group="nextpick.stages")[stage].load()(workspace)
-
     def publish(training_input, settings, started, _, force, **facts):
         return run.train_and_publish(training_input, settings, started, True, force, **facts)
 
-    monkeypatch.setattr(runner, "_run_apart", run_here)
+    monkeypatch.setattr(run, "StageRunner", InProcessRunner)
+    monkeypatch.setattr(runner, "StageRunner", InProcessRunner)
     monkeypatch.setattr(run, "MIN_TRAINING_EVENTS", 10**9)
     monkeypatch.setattr(train, "train_and_publish", publish)
     return lambda *files, promote=True, force=True, **settings: train.train_once(

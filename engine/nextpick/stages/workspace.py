@@ -22,6 +22,8 @@ class RunPlan(BaseModel, frozen=True):
     settings: Settings
     deadline: float | None = None
     """When the whole run must be over, in epoch seconds. None under a budget of steps."""
+    import_seconds: float = 0.0
+    """How long the stages' shared imports took, which shows how fast this machine is."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ class Workspace:
     def feed_file(self) -> Path:
         """For reindexing: the store's feed, as JSON."""
         return self.root / "feed.json"
+
+    @property
+    def error_file(self) -> Path:
+        """Where a stage that fails leaves its message for the user."""
+        return self.root / "error.txt"
 
     @property
     def checkpoints(self) -> Path:

@@ -25,13 +25,14 @@ def test_a_part_is_a_share_of_what_is_left_after_the_reserve(monkeypatch):
     assert Budget(deadline=110).portion(0.5, reserve=20).deadline == 100
 
 
-@pytest.mark.parametrize("start_seconds", [0.5, 2])
-def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch, start_seconds):
+@pytest.mark.parametrize("import_seconds", [0.5, 2])
+def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch, import_seconds):
     clock, workspace = [0.0], Workspace(tmp_path)
     monkeypatch.setattr(budget.time, "time", lambda: clock[0])
-    workspace.initialise(make_plan(Settings(minutes=10), 0, started=0))
+    plan = make_plan(Settings(minutes=10), 0, started=0)
+    workspace.initialise(plan.model_copy(update={"import_seconds": import_seconds}))
     timetable = StageSchedule.from_plan(
-        workspace.plan, shop.dataset(), 300, {"hide": [None] * 5000}, start_seconds
+        workspace.plan, shop.dataset(), 300, {"hide": [None] * 5000}
     )
     spent = {}
     for stage in STAGE_ORDER:

@@ -68,5 +68,3 @@ def _prepare_torch(seed: int) -> None:
     torch.set_num_threads(min(torch.get_num_threads(), MAX_THREADS))
     # Weights that decay towards zero would otherwise slow every product many times over.
     torch.set_flush_denormal(True)
-    # The first optimiser takes seconds to import what it needs, which no path should pay alone.
-    torch.optim.AdamW([torch.zeros(1)])

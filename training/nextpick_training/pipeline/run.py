@@ -17,11 +17,12 @@ from nextpick.recall.paths import PATHS, TRENDING_PATH
 from nextpick.registry.manifest import Manifest
 from nextpick.registry.registry import Registry
 from nextpick.stages.inputs import TrainingInput
-from nextpick.stages.runner import run_stages
+from nextpick.stages.runner import StageRunner
 from nextpick.stages.workspace import Workspace, open_workspace
 from nextpick.util.console import note, warn
 from nextpick_training.common.budget import make_plan
 from nextpick_training.common.splits import has_sequences, validation_split
+from nextpick_training.pipeline.preload import LIBRARY_LOADERS, SHARED_LOADER
 from nextpick_training.promotion.baseline import GateBaseline
 from nextpick_training.promotion.verdict import is_score_worse
 
@@ -68,25 +69,33 @@ def train_draft(
 ) -> None:
     """With `may_start`, too few events give a version that needs none, rather than an error."""
     starting = _is_starting(training_input.training_data, settings, may_start)
-    _begin(workspace, training_input, settings, started, starting)
-    if baseline is not None:
-        too_few = {"skipped": "there are too few events to hold any out"} if starting else {}
-        workspace.record_metadata(gate=baseline.prepare(workspace, training_input) | too_few)
-    run_stages(workspace, "fit", "index")
-    if not starting:
-        run_stages(workspace, "tune", "rank")
+    with StageRunner(SHARED_LOADER, None if starting else LIBRARY_LOADERS) as runner:
+        _begin(workspace, training_input, settings, started, starting, runner.wait_until_ready())
         if baseline is not None:
-            _compare(workspace)
-        run_stages(workspace, "catch_up", "index", *["recheck"] * (baseline is not None))
+            too_few = {"skipped": "there are too few events to hold any out"} if starting else {}
+            workspace.record_metadata(gate=baseline.prepare(workspace, training_input) | too_few)
+        runner.run(workspace, "fit", library=None if starting else "torch")
+        runner.run(workspace, "index")
+        if not starting:
+            runner.run(workspace, "tune")
+            runner.run(workspace, "rank", library="lightgbm")
+            if baseline is not None:
+                _compare(runner, workspace)
+            runner.run(workspace, "catch_up", library="torch")
+            runner.run(workspace, "index")
+            if baseline is not None:
+                runner.run(workspace, "recheck")
     if (deadline := workspace.plan.deadline) and (late := time.time() - deadline) > 1:
         warn(f"The run was {late:.0f} s late and the models got little time. Raise --minutes.")
 
 
-def _compare(workspace: Workspace) -> None:
+def _compare(runner: StageRunner, workspace: Workspace) -> None:
     """The live version may be ahead only because it has learned most of the held-out events."""
-    run_stages(workspace, "compare")
+    runner.run(workspace, "compare")
     if is_score_worse(gate := workspace.read_metadata()["gate"]) and gate["head_start"]:
-        run_stages(workspace, "level", "index", "compare")
+        runner.run(workspace, "level", library="torch")
+        runner.run(workspace, "index")
+        runner.run(workspace, "compare")
 
 
 def _is_starting(data: Dataset, settings: Settings, may_start: bool) -> bool:
@@ -113,12 +122,14 @@ def _begin(
     settings: Settings,
     started: float,
     starting: bool,
+    import_seconds: float,
 ) -> None:
     data = training_input.training_data
     plan, summary = (
         make_plan(settings, len(data.events), started, data.active_item_count),
         _summary(data),
     )
+    plan = plan.model_copy(update={"import_seconds": import_seconds})
     if plan.deadline is None:
         limit = f"{settings.steps:,} steps for each model"
     else:

@@ -11,7 +11,7 @@ from nextpick_training.common.budget import Budget
 from nextpick_training.common.splits import HeldOutCase
 
 STAGE_ORDER = ("fit", "tune", "rank", "catch_up")
-USUAL_START_SECONDS, MAX_SLOWDOWN = 0.8, 2.5
+USUAL_IMPORT_SECONDS, MAX_SLOWDOWN = 1.3, 2.5
 START_SECONDS = {"tune": 1.5, "rank": 1.5, "catch_up": 5.0}
 INDEX_SECONDS, INDEX_SECONDS_PER_ITEM, PUBLISH_SECONDS = 1.5, 5e-5, 3.0
 PUBLISHING_SHARE = 0.6
@@ -39,10 +39,9 @@ class StageSchedule:
         data: Dataset,
         held_out: int,
         validation: Mapping[SeenMode, list[HeldOutCase]],
-        start_seconds: float,
     ) -> Self:
         """How long a stage's imports took says how much slower than usual this machine is."""
-        slowness = min(max(start_seconds / USUAL_START_SECONDS, 1.0), MAX_SLOWDOWN)
+        slowness = min(max(plan.import_seconds / USUAL_IMPORT_SECONDS, 1.0), MAX_SLOWDOWN)
         seconds = max(Budget.from_plan(plan).seconds_left, 1.0) / slowness
         cases = sum(map(len, validation.values()))
         counting = min(COUNTING_SECONDS_PER_EVENT * len(data.events) / seconds, 0.15)

@@ -5,7 +5,6 @@
 """
 
 import json
-import time
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +61,7 @@ def _budget(workspace: Workspace, stage: str) -> Budget:
 def fit(workspace: Workspace) -> None:
     from nextpick_training.pipeline.fit_paths import fit_paths
 
-    start_seconds, data = time.process_time(), workspace.training_data()
+    data = workspace.training_data()
     if workspace.read_metadata()["starting"]:
         everything, budget = np.ones(len(data.events), bool), Budget.from_plan(workspace.plan)
         training = fit_paths(workspace, data, budget, is_training=everything, validation={})
@@ -73,7 +72,7 @@ def fit(workspace: Workspace) -> None:
     split, cases, for_gate = ValidationData.from_workspace(workspace, data)
     held_out = int((~split.is_training).sum())
     note(f"Fitting; {held_out:,} events are held out for validation ({split.name})")
-    timetable = StageSchedule.from_plan(workspace.plan, data, held_out, cases, start_seconds)
+    timetable = StageSchedule.from_plan(workspace.plan, data, held_out, cases)
     if workspace.baseline.exists():
         may_level = bool(for_gate.cases and _head_start(workspace, split).any())
         timetable = timetable.with_gate(len(for_gate.cases), may_level)

@@ -1,0 +1,33 @@
+"""What the fork servers import once for all the stages of a training run."""
+
+from importlib import import_module
+
+import numpy as np
+
+from nextpick.catalogue.mask import ItemMask
+
+SHARED_LOADER = f"{__name__}:load_shared"
+LIBRARY_LOADERS = {"torch": f"{__name__}:load_torch", "lightgbm": f"{__name__}:load_lightgbm"}
+
+
+def load_shared() -> None:
+    """Import what most stages use, and call one kernel, since the first call sets up numba."""
+    import_module("nextpick_training.pipeline.stages")
+    import_module("nextpick_training.pipeline.fit_paths")
+    import_module("onnxruntime")
+    ItemMask.all_except(1, np.zeros(1, np.int32))
+
+
+def load_torch() -> None:
+    """Import torch, and the parts of it that the first optimiser and the first export load."""
+    import_module("torch")
+    import_module("torch._dynamo")
+    import_module("torch.onnx")
+    import_module("onnx")
+    import_module("scipy.sparse")
+
+
+def load_lightgbm() -> None:
+    """Import what fitting the ranker needs."""
+    import_module("nextpick_training.ranking.ranker")
+    import_module("lightgbm")
