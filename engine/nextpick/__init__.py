@@ -47,19 +47,26 @@ __all__ = [
     "load",
 ]
 
-_MODULES = {
-    **dict.fromkeys(
-        ("RecommendedItem", "Recommendation", "Explanation", "Why"), "schemas.responses"
-    ),
-    **dict.fromkeys(("ItemEdit", "NewEvent", "UserEdit"), "schemas.records"),
-    **dict.fromkeys(("EventReceipt", "EventRecord", "ItemRecord", "UserRecord"), "schemas.records"),
-    **dict.fromkeys(("Model", "load"), "api.local"),
+_MODULE_BY_NAME = {
     "Client": "api.client",
+    "Model": "api.local",
+    "load": "api.local",
+    "EventReceipt": "schemas.records",
+    "EventRecord": "schemas.records",
+    "ItemEdit": "schemas.records",
+    "ItemRecord": "schemas.records",
+    "NewEvent": "schemas.records",
+    "UserEdit": "schemas.records",
+    "UserRecord": "schemas.records",
+    "Explanation": "schemas.responses",
+    "Recommendation": "schemas.responses",
+    "RecommendedItem": "schemas.responses",
+    "Why": "schemas.responses",
 }
 
 
 def __getattr__(name: str) -> Any:
-    """A program that needs only the client does not wait for the models' libraries."""
-    if name not in _MODULES:
+    """Import a public name at its first use, so that a client never loads the models' libraries."""
+    if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module 'nextpick' has no attribute {name!r}")
-    return getattr(import_module(f"nextpick.{_MODULES[name]}"), name)
+    return getattr(import_module(f"nextpick.{_MODULE_BY_NAME[name]}"), name)

@@ -1,4 +1,4 @@
-"""The errors that nextpick raises on purpose. Each message gives the cause and the cure."""
+"""The errors that nextpick raises on purpose. Each message says what is wrong and what to do."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,11 @@ class InputError(NextpickError):
 
 
 class ParameterError(InputError):
-    """One named parameter of a request cannot be used."""
+    """One named parameter of a request cannot be used.
+
+    `location` is the path to the parameter, such as `(1, "attributes", "price")`, and
+    `request_part` names the part of the HTTP request that holds it, if that is known.
+    """
 
     def __init__(
         self,
@@ -32,7 +36,7 @@ class ParameterError(InputError):
 
 
 class ServiceError(NextpickError):
-    """The service did not answer a client, or not as it should."""
+    """The service did not answer a client, or its answer was not the expected one."""
 
 
 class OverloadedError(ServiceError):
@@ -40,7 +44,7 @@ class OverloadedError(ServiceError):
 
 
 class RefusedError(NextpickError):
-    """The gate kept a new version, or an items file, from going live."""
+    """The promotion gate kept a new version, or an items file, from going live."""
 
     exit_status = 3
 
@@ -52,9 +56,9 @@ class StoreUnavailableError(NextpickError):
 
 
 class BucketUnavailableError(StoreUnavailableError):
-    """A bucket did not answer, or refused."""
+    """An S3 bucket did not answer, or refused a request."""
 
 
 def validation_message(fault: Mapping[str, Any]) -> str:
-    """Of one entry of a pydantic error."""
+    """Return the message of one entry of a pydantic error, without pydantic's prefix."""
     return str(fault["msg"]).removeprefix("Value error, ")

@@ -1,4 +1,4 @@
-"""The format numbers of all that is stored. A release reads its own, and every earlier one."""
+"""The format numbers of everything that is stored. A release reads its own and all earlier ones."""
 
 from nextpick.errors import InputError
 
@@ -7,10 +7,11 @@ POINTER_FORMAT = 1
 ARCHIVE_FORMAT = 1
 STORE_FORMAT = 2
 IMPRESSION_STORE_FORMAT = 1
-"""In Redis, the store's number covers the journal."""
+"""In Redis, STORE_FORMAT covers the impression store too."""
 
 
 def check_format(what: str, found: int, newest: int) -> None:
+    """Raise InputError if stored data has a newer format than this release can read."""
     if found > newest:
         raise InputError(
             f"{what} has format {found}, and this nextpick reads formats up to {newest}. "

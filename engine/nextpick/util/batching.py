@@ -1,4 +1,9 @@
-"""Work that pauses for errands, so that several requests can have theirs done in one call."""
+"""Runs several requests side by side, so that their expensive calls can be made as one.
+
+A request's work is a generator, a `Batchable`. Where it needs an expensive call, it writes
+`reply = yield call, argument`. `run_batch` advances every generator to its next `yield`, makes each
+distinct call once with all the arguments that wait for it, and sends each generator its reply.
+"""
 
 import logging
 import time
@@ -10,16 +15,16 @@ from nextpick.util.instrumentation import record_count
 
 Result = TypeVar("Result")
 BatchedCall = Callable[[Sequence[Any]], Sequence[Any]]
-"""From arguments to a reply for each. Errands whose runs are equal share a call."""
+"""Takes arguments and returns a reply for each. Requests that yield equal calls share one."""
 
 Batchable = Generator[tuple[BatchedCall, Any], Any, Result]
-"""Yields a run and its own argument, and is sent the reply."""
+"""Yields a batched call with one argument, is sent the reply, and finally returns its result."""
 
 ERROR_LOG_INTERVAL_SECONDS = 60.0
 """A bug may fail hundreds of batches a second, so each kind of error is logged only this often."""
 
 log = logging.getLogger("nextpick")
-_quiet_until: dict[type[Exception], float] = {}
+_next_log_time: dict[type[Exception], float] = {}
 
 
 @runtime_checkable
@@ -31,10 +36,12 @@ class DegradableReply(Protocol):
 
 
 def run_one(steps: Batchable[Result]) -> Result:
+    """Run one generator to its end, and return its result or raise its error."""
     return run_batch_or_raise([steps])[0]
 
 
 def run_batch_or_raise(works: Sequence[Batchable[Result]]) -> list[Result]:
+    """Run the generators as one batch, and return their results or raise the first error."""
     results = []
     for outcome in run_batch(works):
         if isinstance(outcome, Exception):
@@ -44,46 +51,50 @@ def run_batch_or_raise(works: Sequence[Batchable[Result]]) -> list[Result]:
 
 
 def run_batch(works: Sequence[Batchable[Result]]) -> list[Result | Exception]:
-    """One that fails gives its error, and takes no other with it."""
+    """Run the generators as one batch, and return each one's result or the error that it raised.
+
+    A generator that fails does not affect the others.
+    """
     outcomes: list[Any] = [None] * len(works)
-    replies: list[tuple[int, Any]] = [(place, None) for place in range(len(works))]
+    replies: list[tuple[int, Any]] = [(index, None) for index in range(len(works))]
     while replies:
-        errands: defaultdict[BatchedCall, dict[int, Any]] = defaultdict(dict)
-        for place, reply in replies:
+        # For each call, the arguments that wait for it, by the index of their generator.
+        pending: defaultdict[BatchedCall, dict[int, Any]] = defaultdict(dict)
+        for index, reply in replies:
             try:
-                work = works[place]
-                run, argument = (
-                    work.throw(reply) if isinstance(reply, Exception) else work.send(reply)
-                )
+                generator = works[index]
+                if isinstance(reply, Exception):
+                    call, argument = generator.throw(reply)
+                else:
+                    call, argument = generator.send(reply)
             except StopIteration as end:
-                outcomes[place] = end.value
+                outcomes[index] = end.value
             except Exception as error:
-                outcomes[place] = error
+                outcomes[index] = error
             else:
-                errands[run][place] = argument
-        replies = [
-            pair
-            for run, waiting in errands.items()
-            for pair in zip(waiting, _replies(run, list(waiting.values())), strict=True)
-        ]
+                pending[call][index] = argument
+        replies = []
+        for call, arguments in pending.items():
+            call_replies = _call_with_fallback(call, list(arguments.values()))
+            replies.extend(zip(arguments, call_replies, strict=True))
     return outcomes
 
 
-def _replies(run: BatchedCall, arguments: list[Any]) -> Sequence[Any]:
-    """Give a reply for each argument. If a shared call fails, each is tried alone."""
+def _call_with_fallback(call: BatchedCall, arguments: list[Any]) -> Sequence[Any]:
+    """Return a reply or an error for each argument. If the shared call fails, try each alone."""
     try:
-        return run(arguments)
+        return call(arguments)
     except Exception as error:
         if len(arguments) == 1:
             return [error]
         batch_error = error
-    replies = [_replies(run, [each])[0] for each in arguments]
-    if not any(_explains(reply, batch_error) for reply in replies):
+    replies = [_call_with_fallback(call, [argument])[0] for argument in arguments]
+    if not any(_reports_same_failure(reply, batch_error) for reply in replies):
         _report_batch_failure(batch_error, len(arguments))
     return replies
 
 
-def _explains(reply: object, batch_error: Exception) -> bool:
+def _reports_same_failure(reply: object, batch_error: Exception) -> bool:
     """Say whether a request met the batch's failure alone too, and so reports it by itself."""
     if isinstance(reply, DegradableReply):
         return bool(reply.failed)
@@ -93,6 +104,6 @@ def _explains(reply: object, batch_error: Exception) -> bool:
 def _report_batch_failure(error: Exception, size: int) -> None:
     record_count("batch_failures")
     now = time.monotonic()
-    if now >= _quiet_until.get(type(error), now):
-        _quiet_until[type(error)] = now + ERROR_LOG_INTERVAL_SECONDS
+    if now >= _next_log_time.get(type(error), now):
+        _next_log_time[type(error)] = now + ERROR_LOG_INTERVAL_SECONDS
         log.error("A batch of %s requests failed, so each was run alone", size, exc_info=error)

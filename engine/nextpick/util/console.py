@@ -9,35 +9,45 @@ from rich.progress import track
 from rich.table import Table
 
 SECONDS_BETWEEN_LINES = 30
+MAX_TABLE_WIDTH = 1000
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def note(message: str) -> None:
+    """Print a message on standard error."""
     stderr.print(message)
 
 
 def warn(message: str) -> None:
+    """Print a warning on standard error."""
     stderr.print(f"Warning: {message}", style="yellow")
 
 
 def track_progress(count: int, things: str) -> Iterator[int]:
-    """Counts from 0, with a bar on a terminal and an occasional line in a log."""
+    """Yield `range(count)`, and show a bar on a terminal or an occasional line in a log."""
     if stderr.is_terminal:
         yield from track(range(count), f"  {things}", console=stderr, transient=True)
         return
-    started = last_line = time.monotonic()
-    for place in range(count):
-        yield place
-        if (now := time.monotonic()) - last_line > SECONDS_BETWEEN_LINES or place == count - 1:
-            last_line = now
-            note(f"  {place + 1:,} of {count:,} {things} ({now - started:.0f} s)")
+    started = time.monotonic()
+    last_line_time = started
+    for index in range(count):
+        yield index
+        now = time.monotonic()
+        is_last = index == count - 1
+        if is_last or now - last_line_time > SECONDS_BETWEEN_LINES:
+            last_line_time = now
+            note(f"  {index + 1:,} of {count:,} {things} ({now - started:.0f} s)")
 
 
 def text_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Format rows as aligned columns of plain text, without borders."""
     table = Table(*headings, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(str, row))
     text = StringIO()
-    Console(file=text, width=1000, markup=False, emoji=False, color_system=None).print(table)
+    console = Console(
+        file=text, width=MAX_TABLE_WIDTH, markup=False, emoji=False, color_system=None
+    )
+    console.print(table)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

@@ -1,4 +1,4 @@
-"""Making `os.fork` safe for a process that has loaded a model, as under `gunicorn --preload`.
+"""Makes `os.fork` safe for a process that has loaded a model, as under `gunicorn --preload`.
 
 A child gets only the thread that forked. Whatever another thread had locked or half changed would
 stay so for good. A fork therefore waits until no background step or request is running.
@@ -19,7 +19,7 @@ import filelock  # noqa: F401
 
 
 class ForkListener(Protocol):
-    """Has something to put away before a fork. It is called while no step or request runs."""
+    """An object that must release something before a fork. No step or request runs meanwhile."""
 
     def before_fork(self) -> None: ...
 
@@ -27,50 +27,53 @@ class ForkListener(Protocol):
 
 
 class ForkGuard:
-    """Work that any number of threads may do at once, but that no fork may interrupt."""
+    """A shared lock for work that many threads may do at once, but that no fork may interrupt."""
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self._changed = threading.Condition()
-        self._working: set[int] = set()
+        """Start with no thread working and no pause, as a forked child must."""
+        self._state_changed = threading.Condition()
+        self._working_threads: set[int] = set()
         self._paused_by: int | None = None
 
     @contextmanager
     def block_forks(self) -> Iterator[None]:
+        """Make forks wait until the block ends. A thread may nest such blocks."""
         thread = threading.get_ident()
-        if thread in self._working:
+        if thread in self._working_threads:
             yield
             return
         try:
-            with self._changed:
-                self._changed.wait_for(lambda: self._paused_by in (None, thread))
-                self._working.add(thread)
+            with self._state_changed:
+                self._state_changed.wait_for(lambda: self._paused_by in (None, thread))
+                self._working_threads.add(thread)
             yield
         finally:
-            with self._changed:
-                self._working.discard(thread)
+            with self._state_changed:
+                self._working_threads.discard(thread)
                 if self._paused_by is not None:
-                    self._changed.notify_all()
+                    self._state_changed.notify_all()
 
     @property
     def is_idle(self) -> bool:
-        return not self._working
+        return not self._working_threads
 
     def pause(self) -> None:
-        """Keep other threads from starting such work, and wait for those that are doing it."""
+        """Keep other threads from starting guarded work, and wait for those that are doing it."""
         thread = threading.get_ident()
-        with self._changed:
-            self._changed.wait_for(lambda: self._paused_by is None)
+        with self._state_changed:
+            self._state_changed.wait_for(lambda: self._paused_by is None)
             self._paused_by = thread
-            self._changed.wait_for(lambda: self._working <= {thread})
+            self._state_changed.wait_for(lambda: self._working_threads <= {thread})
 
     def resume(self) -> None:
-        with self._changed:
+        """End this thread's pause, if it began one."""
+        with self._state_changed:
             if self._paused_by == threading.get_ident():
                 self._paused_by = None
-                self._changed.notify_all()
+                self._state_changed.notify_all()
 
 
 background_guard = ForkGuard()

@@ -1,4 +1,7 @@
-"""What the engine notes while it answers, for whoever is listening. Usually nobody is."""
+"""Timings and counts that the engine records while it answers.
+
+They are kept only while a caller has put a `RequestStats` into `current_stats`.
+"""
 
 import time
 from collections import defaultdict
@@ -8,23 +11,28 @@ from dataclasses import dataclass, field
 
 @dataclass
 class RequestStats:
+    """The timings and counts that were recorded while requests were answered."""
+
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    """By stage."""
+    """The time spent, by stage."""
     counts: defaultdict[tuple[str, str], int] = field(default_factory=lambda: defaultdict(int))
-    """By what is counted, and which of its kind."""
+    """The counts, by counter name and label."""
 
 
-current_stats = ContextVar[RequestStats | None]("listener", default=None)
+current_stats = ContextVar[RequestStats | None]("current_stats", default=None)
 
 
 def record_count(what: str, which: str = "", times: int = 1) -> None:
-    if (stats := current_stats.get()) is not None:
+    """Add to the counter with this name and label, if stats are being collected."""
+    stats = current_stats.get()
+    if stats is not None:
         stats.counts[what, which] += times
 
 
 def record_time(stage: str, since: float) -> float:
-    """Note the time since a reading of `perf_counter`, and give the next."""
+    """Add the time since a `perf_counter` reading to a stage, and return a new reading."""
     now = time.perf_counter()
-    if (stats := current_stats.get()) is not None:
+    stats = current_stats.get()
+    if stats is not None:
         stats.seconds[stage] += now - since
     return now

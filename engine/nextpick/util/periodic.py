@@ -19,8 +19,9 @@ log = logging.getLogger("nextpick")
 
 @contextmanager
 def run_periodically(*steps: Callable[[], None], seconds: float = POLL_SECONDS) -> Iterator[None]:
+    """Repeat each step on its own thread until the block ends, waiting `seconds` before a run."""
     stop = threading.Event()
-    process = os.getpid()
+    starting_pid = os.getpid()
     threads = [
         threading.Thread(target=_repeat, args=(step, seconds, stop), daemon=True) for step in steps
     ]
@@ -30,7 +31,7 @@ def run_periodically(*steps: Callable[[], None], seconds: float = POLL_SECONDS) 
         yield
     finally:
         # A forked child has none of the threads.
-        if os.getpid() == process:
+        if os.getpid() == starting_pid:
             stop.set()
             deadline = time.monotonic() + SHUTDOWN_WAIT_SECONDS
             for thread in threads:
@@ -38,16 +39,17 @@ def run_periodically(*steps: Callable[[], None], seconds: float = POLL_SECONDS) 
 
 
 def _repeat(step: Callable[[], None], seconds: float, stop: threading.Event) -> None:
-    """A failure is logged once, however long it lasts."""
-    last = ""
+    """Run a step until `stop` is set. An error that repeats is logged only the first time."""
+    last_error = ""
     while not stop.wait(seconds):
         with forks.background_guard.block_forks():
             try:
                 if not stop.is_set():
                     step()
             except Exception as error:
-                if repr(error) != last:
-                    log.error("%s", error, exc_info=not isinstance(error, NextpickError))
-                last = repr(error)
+                if repr(error) != last_error:
+                    is_unexpected = not isinstance(error, NextpickError)
+                    log.error("%s", error, exc_info=is_unexpected)
+                last_error = repr(error)
             else:
-                last = ""
+                last_error = ""

@@ -12,13 +12,19 @@ SHORT_TIMEOUTS = {"connect_timeout": 2, "read_timeout": 2, "retries": {"total_ma
 
 
 def bucket_url(path: Path) -> str | None:
-    """A Path has made one slash of the two in `s3://`."""
-    return f"s3://{'/'.join(path.parts[1:])}" if path.parts[:1] == ("s3:",) else None
+    """Return the `s3://` URL that a path stands for, or None if it is a local path."""
+    # `Path` has collapsed the two slashes of `s3://` into one.
+    if path.parts[:1] != ("s3:",):
+        return None
+    return f"s3://{'/'.join(path.parts[1:])}"
 
 
 @contextmanager
 def open_bucket(url: str, hurried: bool = False) -> Iterator[Any]:
-    """Gives the file system. A missing file raises FileNotFoundError."""
+    """Yield an S3 file system, and turn its failures into BucketUnavailableError.
+
+    A missing file still raises FileNotFoundError. The flag chooses short timeouts and one attempt.
+    """
     try:
         from aiohttp import ClientError as TransportError
         from botocore.exceptions import BotoCoreError, ClientError
@@ -28,15 +34,15 @@ def open_bucket(url: str, hurried: bool = False) -> Iterator[Any]:
             f'{url} needs nextpick\'s `s3` extra. Install it: pip install ".[s3]".'
         ) from error
     try:
-        files = S3FileSystem(
-            use_listings_cache=False, config_kwargs=SHORT_TIMEOUTS if hurried else DEFAULT_TIMEOUTS
-        )
-        files.retries = 1 if hurried else 2
-        yield files
+        timeouts = SHORT_TIMEOUTS if hurried else DEFAULT_TIMEOUTS
+        file_system = S3FileSystem(use_listings_cache=False, config_kwargs=timeouts)
+        file_system.retries = 1 if hurried else 2
+        yield file_system
     except FileNotFoundError:
         raise
     except (OSError, BotoCoreError, ClientError, TransportError) as error:
+        reason = str(error).rstrip(".") or type(error).__name__
         raise BucketUnavailableError(
-            f"Cannot use {url}: {str(error).rstrip('.') or type(error).__name__}. Check "
+            f"Cannot use {url}: {reason}. Check "
             "AWS_ENDPOINT_URL, the credentials, that the bucket exists, and free space here."
         ) from error

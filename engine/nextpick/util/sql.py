@@ -1,4 +1,4 @@
-"""DuckDB for files that nextpick writes itself."""
+"""Temporary DuckDB databases, for querying the files that nextpick writes itself."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def open_database(prefix: str = FOLDER_PREFIX) -> Iterator[tuple["DuckDBPyConnection", Path]]:
-    """A database that fetches no extensions, and a folder that it may spill into."""
+    """Yield an in-memory database that fetches no extensions, and a folder to spill into."""
     # A worker needs DuckDB only to export or erase a user, and it is large.
     import duckdb
 
@@ -36,11 +36,16 @@ def load_rows(
     columns: Mapping[str, str],
     rows: Iterable[Sequence[Any]],
 ) -> None:
-    """Make a table, by way of a file: binding rows one by one is hundreds of times slower."""
+    """Create a table from rows. `columns` gives each column's name and SQL type.
+
+    The rows go through a file, because binding them one by one is hundreds of times slower.
+    """
     connection, folder = database
-    with (staged := folder / f"{table}.jsonl").open("wb") as file:
+    staged = folder / f"{table}.jsonl"
+    with staged.open("wb") as file:
         for row in rows:
-            file.write(orjson.dumps(dict(zip(columns, row, strict=True))) + b"\n")
+            record = dict(zip(columns, row, strict=True))
+            file.write(orjson.dumps(record) + b"\n")
     connection.execute(
         f"CREATE TABLE {table} AS FROM read_json(?, format = 'newline_delimited', columns = ?)",
         [str(staged), dict(columns)],

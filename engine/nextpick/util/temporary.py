@@ -1,6 +1,8 @@
-"""Temporary folders. They hold copies of users' data, so the next run removes a killed run's.
+"""Temporary folders that are removed even if their process is killed, as they hold users' data.
 
-Each has a lock file, which its process keeps locked and which the system unlocks when it dies.
+Each has a lock file, which its process keeps locked and which the system unlocks when it dies. The
+next run removes the folders whose lock is free. The lock file holds a signature: the folder's name
+and the host's. A folder without one is never taken for nextpick's.
 """
 
 import fcntl
@@ -18,8 +20,9 @@ from pathlib import Path
 FOLDER_PREFIX = "nextpick-"
 LOCK_FILE = "nextpick.lock"
 CONTENT_FOLDER = "files"
+MAX_SIGNATURE_BYTES = 1024
 IDLE_SECONDS = 24 * 3600
-"""Where no lock can tell whether a folder is in use, it is spared this long after a change."""
+"""Where no lock can tell whether a folder is in use, it is kept this long after a change."""
 
 LEGACY_FOLDER_PATTERN = re.compile(r"nextpick-read-[a-z0-9_]{8}")
 LEGACY_FILE_PATTERN = re.compile(r"t[0-9]+(\..+)?|duckdb_temp_.+")
@@ -28,24 +31,25 @@ LEGACY_FILE_PATTERN = re.compile(r"t[0-9]+(\..+)?|duckdb_temp_.+")
 
 @contextmanager
 def temporary_folder(*, parent: Path | None = None, prefix: str = FOLDER_PREFIX) -> Iterator[Path]:
-    """Give a new, empty folder that only its owner can read, and remove it afterwards.
+    """Yield a new, empty folder that only its owner can read, and remove it afterwards.
 
     It lies in TMPDIR by default. A prefix begins with `nextpick-`, or with a dot and that.
     """
     remove_abandoned(parent)
-    creator = os.getpid()
+    creator_pid = os.getpid()
     root = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute()
     with (root / LOCK_FILE).open("x", encoding="utf-8") as lock:
         try:
-            # Only a signed folder is ever swept. One that cannot be locked stays unsigned.
+            # A folder that cannot be locked gets no signature, so no other run removes it.
             with suppress(OSError):
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 lock.write(f"{root.name}\n{socket.gethostname()}")
                 lock.flush()
-            (root / CONTENT_FOLDER).mkdir(0o700)
+            (root / CONTENT_FOLDER).mkdir(mode=0o700)
             yield root / CONTENT_FOLDER
         finally:
-            if os.getpid() == creator:
+            # A forked child leaves the folder to its parent.
+            if os.getpid() == creator_pid:
                 shutil.rmtree(root / CONTENT_FOLDER, ignore_errors=True)
                 # NFS keeps a file that is open, and so its folder too.
                 with suppress(OSError):
@@ -66,24 +70,28 @@ def remove_abandoned(parent: Path | None = None) -> None:
         parent = parent or Path(tempfile.gettempdir())
         for folder in [*parent.glob(f"{FOLDER_PREFIX}*"), *parent.glob(f".{FOLDER_PREFIX}*")]:
             with suppress(OSError):
-                if _is_own_folder(folder) and _is_abandoned(folder):
+                if _is_this_users_folder(folder) and _is_abandoned(folder):
                     remove_folder(folder / CONTENT_FOLDER)
 
 
-def _is_own_folder(path: Path) -> bool:
+def _is_this_users_folder(path: Path) -> bool:
     status = path.lstat()
     return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
 
 
 def _is_abandoned(folder: Path) -> bool:
-    """Raises OSError if the folder is locked, or if its lock is no plain file."""
+    """Say whether a killed run left this folder.
+
+    Raises OSError if the folder is locked, or if its lock file is not a plain file.
+    """
     try:
         descriptor = os.open(folder / LOCK_FILE, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
-        return _is_unlocked_copy(folder) and _is_idle(folder)
+        return _is_legacy_folder(folder) and _is_idle(folder)
     try:
         # Read first: a folder is signed after it is locked.
-        name, _, machine = os.read(descriptor, 1024).decode(errors="replace").partition("\n")
+        signature = os.read(descriptor, MAX_SIGNATURE_BYTES).decode(errors="replace")
+        name, _, machine = signature.partition("\n")
         if name != folder.name:
             return False
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -93,7 +101,7 @@ def _is_abandoned(folder: Path) -> bool:
     return machine == socket.gethostname() or _is_idle(folder)
 
 
-def _is_unlocked_copy(folder: Path) -> bool:
+def _is_legacy_folder(folder: Path) -> bool:
     if not LEGACY_FOLDER_PATTERN.fullmatch(folder.name):
         return False
     return all(LEGACY_FILE_PATTERN.fullmatch(path.name) for path in folder.iterdir())
