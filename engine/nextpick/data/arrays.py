@@ -1,4 +1,8 @@
-"""Array types, and the plain files in which arrays and small records are kept."""
+"""Array types and helpers, and the plain files in which arrays and small records are kept.
+
+A ragged array holds lists of uneven length end to end: list `n` is
+`values[offsets[n]:offsets[n + 1]]`.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,12 +18,13 @@ Bools = NDArray[np.bool_]
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Rows = NDArray[np.int32]
-"""Row numbers: the inside form of user and item IDs."""
+"""Row numbers: the internal form of user and item IDs."""
 
 NO_ROWS = np.empty(0, np.int32)
 
 
 def save_arrays(folder: Path, **arrays: Array) -> None:
+    """Write each array to `<name>.npy` in the folder, which is created if need be."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, array in arrays.items():
         path = folder / f"{name}.npy"
@@ -29,7 +34,7 @@ def save_arrays(folder: Path, **arrays: Array) -> None:
 
 
 def load_array(folder: Path, name: str) -> Array:
-    """Map an array, so that all workers share one copy.
+    """Memory-map a saved array, so that all workers share one copy.
 
     The map is copy-on-write because numba compiles a second time for read-only arrays.
     """
@@ -37,40 +42,48 @@ def load_array(folder: Path, name: str) -> Array:
 
 
 def load_arrays(folder: Path) -> dict[str, Array]:
+    """Memory-map every array in a folder, and return them by name."""
     return {path.stem: load_array(folder, path.stem) for path in folder.glob("*.npy")}
 
 
 def pad_with_zeros(array: Array, size: int) -> Array:
-    """A copy with zeros at its end."""
+    """Return a copy of a 1-D array, lengthened to `size` with zeros."""
     longer = np.zeros(size, array.dtype)
     longer[: len(array)] = array
     return longer
 
 
 def stack_padded(lists: Sequence[Rows]) -> Rows:
-    """[lists, the longest's length or 1], padded with -1."""
-    table = np.full((len(lists), max(1, *map(len, lists))), -1, np.int32)
-    for at, rows in enumerate(lists):
-        table[at, : len(rows)] = rows
+    """Stack lists into [lists, longest length], padded on the right with -1 and at least 1 wide."""
+    width = max(1, *map(len, lists))
+    table = np.full((len(lists), width), -1, np.int32)
+    for index, rows in enumerate(lists):
+        table[index, : len(rows)] = rows
     return table
 
 
 def gather_ragged(values: Array, offsets: Ints, rows: Array) -> tuple[Array, Ints]:
-    """These rows' runs, end to end, and their offsets. A negative row has an empty run."""
+    """Select lists from a ragged array, and return their values and their new offsets.
+
+    A negative row gives an empty list.
+    """
     starts = offsets[rows]
     lengths = np.where(rows < 0, 0, offsets[rows + 1] - starts)
-    taken = lengths_to_offsets(lengths)
-    return values[np.arange(taken[-1]) + (starts - taken[:-1]).repeat(lengths)], taken
+    new_offsets = lengths_to_offsets(lengths)
+    shifts = (starts - new_offsets[:-1]).repeat(lengths)
+    return values[np.arange(new_offsets[-1]) + shifts], new_offsets
 
 
 def lengths_to_offsets(lengths: Array | list[int]) -> Ints:
-    """Where each run starts when runs of these lengths lie end to end, then where the last ends."""
+    """Return a ragged array's offsets: where each list starts, and then where the last ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 class JsonModel(BaseModel, frozen=True):
+    """An immutable record that can be saved to a JSON file and loaded from it."""
+
     @classmethod
     def load(cls, path: Path) -> Self:
         return cls.model_validate_json(path.read_bytes())
@@ -81,4 +94,5 @@ class JsonModel(BaseModel, frozen=True):
 
 @lru_cache(4096)
 def decode_path_bits(sources: int, names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(name for bit, name in enumerate(names) if sources >> bit & 1)
+    """Return the names of the recall paths whose bits are set. Bit `n` stands for `names[n]`."""
+    return tuple(name for bit, name in enumerate(names) if (sources >> bit) & 1)

@@ -1,4 +1,7 @@
-"""Events with their users and items: what is trained on, and what a version keeps as a snapshot."""
+"""Events with their users and items: what is trained on, and what a version keeps as a snapshot.
+
+An item is *listed* if the items file names it, and *active* if it has events.
+"""
 
 import json
 import shutil
@@ -25,11 +28,13 @@ ELIGIBILITY_COLUMNS: dict[str, AttributeKind] = {
 """Columns that say whether an item may be shown. No model reads them. Times are microseconds."""
 
 OutdatedEdits = dict[str, dict[str, int]]
-"""By item and field: edits up to this revision have given way to a later file."""
+"""A revision for each item and field. A later file has overridden the live edits up to it."""
 
 
 @dataclass(frozen=True)
 class ItemSnapshot:
+    """The catalogue as a version stores it: every item's attributes, and why it is there."""
+
     items: AttributeTable
     listed: Bools
     """Which items the items file names."""
@@ -37,7 +42,7 @@ class ItemSnapshot:
     """How many items have events. They take the first rows."""
     outdated: OutdatedEdits = field(default_factory=dict)
     unconfirmed: Sequence[str] = ()
-    """The items that no file names, and that too few users' live events do."""
+    """The items that no file names, and that appear in too few users' live events."""
 
     @classmethod
     def empty(cls) -> Self:
@@ -45,21 +50,26 @@ class ItemSnapshot:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        facts = json.loads((folder / SNAPSHOT_METADATA_FILE).read_bytes())
-        return cls(AttributeTable.load(folder), load_array(folder, "listed"), **facts)
+        metadata = json.loads((folder / SNAPSHOT_METADATA_FILE).read_bytes())
+        return cls(AttributeTable.load(folder), load_array(folder, "listed"), **metadata)
 
     def save(self, folder: Path) -> None:
         self.items.save(folder)
         save_arrays(folder, listed=self.listed)
-        facts = {"active": self.active, "outdated": self.outdated, "unconfirmed": self.unconfirmed}
-        (folder / SNAPSHOT_METADATA_FILE).write_text(json.dumps(facts))
+        metadata = {
+            "active": self.active,
+            "outdated": self.outdated,
+            "unconfirmed": self.unconfirmed,
+        }
+        (folder / SNAPSHOT_METADATA_FILE).write_text(json.dumps(metadata))
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Users and items with events take the first rows; those only listed in a file follow.
+    """An event log with the attribute tables of its users and items.
 
-    The listed items can therefore be replaced without moving a row that a model has learned.
+    Users and items with events take the first rows, and those that are only listed in a file
+    follow. The listed items can therefore be replaced without moving a row that a model learned.
     """
 
     users: AttributeTable
@@ -82,20 +92,21 @@ class Dataset:
         item_file: AttributeTable | None = None,
     ) -> Self:
         """Join events, whose rows point into `user_ids` and `item_ids`, with attribute files."""
-        user_file, item_file = (
-            user_file or AttributeTable.empty(),
-            item_file or AttributeTable.empty(),
+        user_file = user_file or AttributeTable.empty()
+        item_file = item_file or AttributeTable.empty()
+        all_user_ids = IdMap.from_ids(dict.fromkeys([*user_ids, *user_file.ids]))
+        all_item_ids = IdMap.from_ids(dict.fromkeys([*item_ids, *item_file.ids]))
+        return cls(
+            users=user_file.reindex(all_user_ids),
+            items=item_file.reindex(all_item_ids),
+            events=events,
+            listed_items=item_file.ids.rows(all_item_ids) != UNKNOWN,
         )
-        users = user_file.reindex(IdMap.from_ids(dict.fromkeys([*user_ids, *user_file.ids])))
-        items = item_file.reindex(IdMap.from_ids(dict.fromkeys([*item_ids, *item_file.ids])))
-        return cls(users, items, events, item_file.ids.rows(items.ids) != UNKNOWN)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        users, item_snapshot = (
-            AttributeTable.load(folder / "users"),
-            ItemSnapshot.load(folder / "items"),
-        )
+        users = AttributeTable.load(folder / "users")
+        item_snapshot = ItemSnapshot.load(folder / "items")
         events = EventLog.load(folder / "events")
         data = cls(
             users,
@@ -110,6 +121,7 @@ class Dataset:
         return data
 
     def save(self, folder: Path) -> None:
+        """Write the dataset to a folder, replacing everything that the folder held."""
         if folder.exists():
             shutil.rmtree(folder)
         self.users.save(folder / "users")
@@ -129,30 +141,37 @@ class Dataset:
     @cached_property
     def active_item_count(self) -> int:
         """How many items have events, or had them when the models learned their rows."""
-        return max(int(self.events.items.max(initial=-1)) + 1, self.former_active_item_count)
+        last_active_row = int(self.events.items.max(initial=-1))
+        return max(last_active_row + 1, self.former_active_item_count)
 
     def filter_events(self, mask: Bools) -> "Dataset":
-        """The data as if only the marked events had ever been read: even IDs leave no trace."""
+        """Return the dataset as if only the marked events had ever been read.
+
+        Users and items are numbered afresh, so that not even an ID of a dropped event remains,
+        unless an attribute file names it.
+        """
         events = self.events.filter(mask)
-        users = np.flatnonzero(events.lengths)
-        _, firsts = np.unique(events.items, return_index=True)
-        items = events.items[np.sort(firsts)]
-        new_row = np.zeros(len(self.items), np.int32)
-        new_row[items] = np.arange(len(items))
-        events = replace(
-            events, offsets=lengths_to_offsets(events.lengths[users]), items=new_row[events.items]
-        )
-        listed = IdMap.from_ids(sorted(self.items.ids.ids(np.flatnonzero(self.listed_items))))
-        return self.build(
-            self.users.ids.ids(users),
-            self.items.ids.ids(items),
+        user_rows = np.flatnonzero(events.lengths)
+        _, first_events = np.unique(events.items, return_index=True)
+        item_rows = events.items[np.sort(first_events)]
+        new_item_rows = np.zeros(len(self.items), np.int32)
+        new_item_rows[item_rows] = np.arange(len(item_rows))
+        renumbered_events = replace(
             events,
-            self.users if self.users.columns else None,
-            self.items.reindex(listed),
+            offsets=lengths_to_offsets(events.lengths[user_rows]),
+            items=new_item_rows[events.items],
+        )
+        listed_ids = sorted(self.items.ids.ids(np.flatnonzero(self.listed_items)))
+        return self.build(
+            user_ids=self.users.ids.ids(user_rows),
+            item_ids=self.items.ids.ids(item_rows),
+            events=renumbered_events,
+            user_file=self.users if self.users.columns else None,
+            item_file=self.items.reindex(IdMap.from_ids(listed_ids)),
         )
 
     def with_item_snapshot(self, item_snapshot: ItemSnapshot) -> Self:
-        """The listing must begin with this data's items with events."""
+        """Return a copy with other items. They must begin with this dataset's active items."""
         return replace(
             self,
             items=item_snapshot.items,

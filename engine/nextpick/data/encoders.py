@@ -1,4 +1,7 @@
-"""How each kind of attribute becomes tokens or a dense vector."""
+"""Encoders that turn each kind of attribute into tokens with weights.
+
+`nextpick.data.features` defines fields, slots and UNK, and joins the encoders of a whole table.
+"""
 
 import re
 from bisect import bisect_left
@@ -23,13 +26,15 @@ from nextpick.errors import InputError
 MAX_FITTED_ROWS = 20_000
 PROJECTION_BATCH_SIZE = 8192
 MIN_VARIANCE_SHARE = 1e-9
-"""Against the first component's variance. Anything smaller is rounding."""
+"""A component with less than this share of the first one's variance is only rounding error."""
 
 MAX_PROJECTED_NORM = 3.0
 """An outlier is shortened to this, so that it cannot win every dot product."""
 
 NUMBER_BUCKETS = 16
 MAX_LABELS = 50_000
+HASHES_PER_WORD = 4
+MIN_WORD_HASHES = 256
 MAX_WORD_HASHES = 2**15
 MAX_SLOTS = 16
 MAX_COMPONENTS = 32
@@ -38,22 +43,28 @@ MIN_LABEL_COUNT = 2
 
 
 class PcaProjection(BaseModel, frozen=True):
-    """The axes are scaled so that the fitted rows' mean squared length becomes 1."""
+    """A projection of a vector attribute onto its principal components.
+
+    The axes are scaled so that the fitted rows' mean squared length becomes 1.
+    """
 
     centre: tuple[float, ...]
     axes: tuple[tuple[float, ...], ...]
 
     @classmethod
     def fit(cls, column: VectorColumn, rows: Array, components: int) -> Self | None:
-        """None if the rows' vectors do not differ."""
+        """Fit up to `components` axes to these rows. Return None if their vectors do not differ."""
         rows = rows[column.present[rows]]
         if len(rows) < 2:
             return None
-        sample = column.vectors[rows[:: 1 + len(rows) // MAX_FITTED_ROWS]].astype(np.float64)
+        stride = 1 + len(rows) // MAX_FITTED_ROWS
+        sample = column.vectors[rows[::stride]].astype(np.float64)
         centre = sample.mean(axis=0)
         sample -= centre
-        variances, directions = np.linalg.eigh(sample.T @ sample / len(sample))
-        kept = np.flatnonzero(variances > MIN_VARIANCE_SHARE * variances[-1])[::-1][:components]
+        covariance = sample.T @ sample / len(sample)
+        variances, directions = np.linalg.eigh(covariance)  # The largest variance comes last.
+        significant = np.flatnonzero(variances > MIN_VARIANCE_SHARE * variances[-1])
+        kept = significant[::-1][:components]
         if not len(kept):
             return None
         axes = directions.T[kept] / np.sqrt(variances[kept].sum())
@@ -64,19 +75,27 @@ class PcaProjection(BaseModel, frozen=True):
         return np.array(self.axes).T
 
     def apply(self, column: VectorColumn) -> Floats:
-        """[rows, components], with zeros for a missing vector."""
+        """Project a column to [rows, components], with zeros for a missing vector."""
         reduced = np.zeros((len(column.vectors), len(self.axes)), np.float32)
         present = np.flatnonzero(column.present)
         for start in range(0, len(present), PROJECTION_BATCH_SIZE):
             rows = present[start : start + PROJECTION_BATCH_SIZE]
-            part = (column.vectors[rows] - np.array(self.centre)) @ self._matrix
-            excess = np.linalg.norm(part, axis=1, keepdims=True) / MAX_PROJECTED_NORM
-            reduced[rows] = part / excess.clip(min=1)
+            projected = (column.vectors[rows] - np.array(self.centre)) @ self._matrix
+            norm_ratio = np.linalg.norm(projected, axis=1, keepdims=True) / MAX_PROJECTED_NORM
+            reduced[rows] = projected / norm_ratio.clip(min=1)
         return reduced
 
 
 class FieldEncoder(BaseModel, frozen=True):
-    """One attribute's tokens. Token 0 is its UNK: a missing, rare or new value."""
+    """Encodes one attribute as tokens. Token 0 is UNK: a missing, rare or new value.
+
+    `size` is the number of tokens, and `slots` the most that one value can have. The encodings are:
+
+    - `label`, `labels`: the token of a category, or of each element of a list, from `labels`
+    - `words`: a hashed token for each distinct word
+    - `bucket`: the token of the interval between `edges` that holds a number
+    - `vector`: a token for each component of the `projection`
+    """
 
     name: str
     encoding: Literal["label", "labels", "words", "bucket", "vector"]
@@ -93,33 +112,44 @@ class FieldEncoder(BaseModel, frozen=True):
 
     @property
     def dense_slots(self) -> list[bool]:
+        """For each slot, whether its weight is a coordinate of a vector."""
         return [self.projection is not None and slot > 0 for slot in range(self.slots)]
 
     @cached_property
-    def _token_of(self) -> dict[str, int]:
+    def _token_by_label(self) -> dict[str, int]:
         return {label: token for token, label in enumerate(self.labels, 1)}
 
     def encode(self, table: AttributeTable) -> tuple[Rows, Floats]:
-        """Tokens and weights, [rows + 1, slots]. The last row has no value."""
+        """Return tokens and weights, each [rows + 1, slots]. The extra last row has no value."""
         if self.projection is not None:
-            tokens = np.zeros((len(table) + 1, self.slots), np.int32)
-            weights = np.zeros(tokens.shape, np.float32)
-            tokens[:], weights[:, 0] = np.arange(self.slots), 1
-            weights[:-1, 1:] = self._coordinates(table, self.projection)
-            return tokens, weights
-        values, places = _distinct(table, self.name, np.arange(len(table)))
-        lists = [self.tokenise(value) for value in values]
-        counts = np.array(list(map(len, lists)))[:, None]
-        used = np.arange(self.slots) < counts
-        distinct, places = np.zeros(used.shape, np.int32), np.append(places, -1)
-        distinct[used] = [token for each in lists for token in each]
-        return distinct[places], (used / counts.clip(min=1)).astype(np.float32)[places]
+            return self._encode_vectors(table, self.projection)
+        # Each distinct value is tokenised once, and then copied to the rows that have it.
+        values, value_indices = _distinct_values(table, self.name, np.arange(len(table)))
+        token_lists = [self.tokenise(value) for value in values]
+        counts = np.array(list(map(len, token_lists)))[:, None]
+        is_used = np.arange(self.slots) < counts  # [values, slots]
+        tokens = np.zeros(is_used.shape, np.int32)
+        tokens[is_used] = [token for token_list in token_lists for token in token_list]
+        weights = (is_used / counts.clip(min=1)).astype(np.float32)
+        value_indices = np.append(value_indices, -1)  # The last value is None.
+        return tokens[value_indices], weights[value_indices]
+
+    def _encode_vectors(
+        self, table: AttributeTable, projection: PcaProjection
+    ) -> tuple[Rows, Floats]:
+        tokens = np.zeros((len(table) + 1, self.slots), np.int32)
+        tokens[:] = np.arange(self.slots)
+        weights = np.zeros(tokens.shape, np.float32)
+        weights[:, 0] = 1
+        weights[:-1, 1:] = self._coordinates(table, projection)
+        return tokens, weights
 
     def _coordinates(self, table: AttributeTable, projection: PcaProjection) -> Floats:
         column = table.columns.get(self.name)
         if not isinstance(column, VectorColumn) or not column.present.any():
             return np.zeros((len(table), len(projection.axes)), np.float32)
-        if (length := column.vectors.shape[1]) != len(projection.centre):
+        length = column.vectors.shape[1]
+        if length != len(projection.centre):
             raise InputError(
                 f"The vectors in {self.name!r} have the length {length:,}, but the models learned "
                 f"from the length {len(projection.centre):,}. Train again to use them."
@@ -127,52 +157,72 @@ class FieldEncoder(BaseModel, frozen=True):
         return projection.apply(column)
 
     def tokenise(self, value: AttributeValue) -> list[int]:
-        """An empty list or text has no tokens, and so adds zeros."""
+        """Return a value's tokens. An empty list or text has none, and so embeds as zeros."""
         if self.encoding == "bucket":
-            return [1 + bisect_left(self.edges, value) if isinstance(value, float) else 0]
+            if not isinstance(value, float):
+                return [0]
+            return [1 + bisect_left(self.edges, value)]
         if self.encoding == "words":
-            return [1 + _word_hash(word) % (self.size - 1) for word in _words(value)[: self.slots]]
-        tokens = [self._token_of.get(label, 0) for label in _labels(value)[: self.slots]]
-        return tokens if self.encoding == "labels" else tokens or [0]
+            words = _to_words(value)[: self.slots]
+            return [1 + _word_hash(word) % (self.size - 1) for word in words]
+        labels = _to_labels(value)[: self.slots]
+        if not labels and self.encoding != "labels":
+            return [0]
+        return [self._token_by_label.get(label, 0) for label in labels]
 
 
 _word_hash = lru_cache(2**16)(stable_hash)
 
 
-def _distinct(table: AttributeTable, name: str, rows: Array) -> tuple[list[AttributeValue], Array]:
-    """Values, of which the last is None, and each row's place. Few are repeated, but for lists."""
+def _distinct_values(
+    table: AttributeTable, name: str, rows: Array
+) -> tuple[list[AttributeValue], Array]:
+    """Return an attribute's values, followed by None, and the index of each row's value.
+
+    Equal numbers, categories and texts appear once. Other kinds have a value for each row.
+    """
     column = table.columns.get(name)
     if isinstance(column, NumberColumn):
-        numbers, places = np.unique(column.numbers[rows], return_inverse=True)
+        numbers, indices = np.unique(column.numbers[rows], return_inverse=True)
         values = list(map(NumberColumn(numbers).value, range(len(numbers))))
     elif isinstance(column, LabelColumn) and column.kind in ("category", "text"):
-        codes = np.where(column.present, np.append(column.codes, -1)[column.offsets[:-1]], -1)
-        used, places = np.unique(codes[rows], return_inverse=True)
-        values = [None if code < 0 else column.labels.id(code) for code in used.tolist()]
+        first_codes = np.append(column.codes, -1)[column.offsets[:-1]]
+        row_codes = np.where(column.present, first_codes, -1)
+        codes, indices = np.unique(row_codes[rows], return_inverse=True)
+        values = [None if code < 0 else column.labels.id(code) for code in codes.tolist()]
     else:
-        values, places = table.values(name, rows), np.arange(len(rows))
-    return [*values, None], places
+        values = table.values(name, rows)
+        indices = np.arange(len(rows))
+    return [*values, None], indices
 
 
-def _labels(value: AttributeValue) -> list[str]:
-    return [] if value is None else value if isinstance(value, list) else [str(value)]
+def _to_labels(value: AttributeValue) -> list[str]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [str(value)]
 
 
-def _words(value: AttributeValue) -> list[str]:
-    return list(dict.fromkeys(re.findall(r"\w+", " ".join(_labels(value)).casefold())))
+def _to_words(value: AttributeValue) -> list[str]:
+    """Return a value's distinct words, in lower case and in order."""
+    text = " ".join(_to_labels(value)).casefold()
+    return list(dict.fromkeys(re.findall(r"\w+", text)))
 
 
 def fit_field_encoders(table: AttributeTable, name: str, rows: Array) -> list[FieldEncoder]:
-    """The fields that one attribute gives: none if these rows' values say nothing."""
+    """Fit the encoders of one attribute to these rows. There are none if its values say nothing."""
     column = table.columns[name]
     if isinstance(column, VectorColumn):
-        return _vector_field(name, column, rows)
-    fit = {"text": _word_field, "number": _number_fields}.get(column.kind, _label_field)
-    values, places = _distinct(table, name, rows)
-    return fit(name, values if column.kind == "text" else [values[at] for at in places.tolist()])
+        return _fit_vector(name, column, rows)
+    values, value_indices = _distinct_values(table, name, rows)
+    if column.kind == "text":
+        return _fit_words(name, values)
+    row_values = [values[index] for index in value_indices.tolist()]
+    if column.kind == "number":
+        return _fit_number(name, row_values)
+    return _fit_labels(name, row_values)
 
 
-def _vector_field(name: str, column: VectorColumn, rows: Array) -> list[FieldEncoder]:
+def _fit_vector(name: str, column: VectorColumn, rows: Array) -> list[FieldEncoder]:
     projection = PcaProjection.fit(column, rows, MAX_COMPONENTS)
     if projection is None:
         return []
@@ -182,41 +232,44 @@ def _vector_field(name: str, column: VectorColumn, rows: Array) -> list[FieldEnc
     ]
 
 
-def _number_fields(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
+def _fit_number(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
     numbers = np.array([value for value in values if value is not None], np.float64)
-    distinct = len(np.unique(numbers))
-    if distinct < 2:
+    distinct = np.unique(numbers)
+    if len(distinct) < 2:
         return []
-    if distinct <= NUMBER_BUCKETS:
-        edges = np.unique(numbers)[:-1]
+    if len(distinct) <= NUMBER_BUCKETS:
+        edges = distinct[:-1]
     else:
-        edges = np.unique(
-            np.quantile(numbers, np.arange(1, NUMBER_BUCKETS) / NUMBER_BUCKETS, method="lower")
-        )
-    bucket = FieldEncoder(name=name, encoding="bucket", size=len(edges) + 2, edges=tuple(edges))
+        quantiles = np.arange(1, NUMBER_BUCKETS) / NUMBER_BUCKETS
+        edges = np.unique(np.quantile(numbers, quantiles, method="lower"))
+    size = len(edges) + 2  # There is one more bucket than edges, and UNK.
+    encoders = [FieldEncoder(name=name, encoding="bucket", size=size, edges=tuple(edges))]
     # Whole numbers may be codes (brand 804), whose neighbours in value have nothing in common.
-    may_be_codes = distinct > NUMBER_BUCKETS and bool((numbers == np.round(numbers)).all())
-    return [bucket, *(_label_field(name, values) if may_be_codes else [])]
+    if len(distinct) > NUMBER_BUCKETS and (numbers == np.round(numbers)).all():
+        encoders.extend(_fit_labels(name, values))
+    return encoders
 
 
-def _label_field(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
-    lists = [_labels(value) for value in values]
-    uses = Counter(label for labels in lists for label in labels)
-    labels = tuple(label for label, n in uses.most_common(MAX_LABELS) if n >= MIN_LABEL_COUNT)
+def _fit_labels(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
+    label_lists = [_to_labels(value) for value in values]
+    counts = Counter(label for labels in label_lists for label in labels)
+    most_common = counts.most_common(MAX_LABELS)
+    labels = tuple(label for label, count in most_common if count >= MIN_LABEL_COUNT)
     if not labels:
         return []
     is_list = any(isinstance(value, list) for value in values)
-    slots = min(max(map(len, lists)), MAX_SLOTS)
+    slots = min(max(map(len, label_lists)), MAX_SLOTS)
     encoding: Literal["label", "labels"] = "labels" if is_list else "label"
     return [
         FieldEncoder(name=name, encoding=encoding, size=len(labels) + 1, slots=slots, labels=labels)
     ]
 
 
-def _word_field(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
-    texts = [_words(value)[:MAX_SLOTS] for value in values]
-    distinct = len({word for words in texts for word in words})
-    if not distinct:
+def _fit_words(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
+    word_lists = [_to_words(value)[:MAX_SLOTS] for value in values]
+    word_count = len({word for words in word_lists for word in words})
+    if not word_count:
         return []
-    size = 1 + min(max(4 * distinct, 256), MAX_WORD_HASHES)
-    return [FieldEncoder(name=name, encoding="words", size=size, slots=max(map(len, texts)))]
+    hash_count = min(max(HASHES_PER_WORD * word_count, MIN_WORD_HASHES), MAX_WORD_HASHES)
+    slots = max(map(len, word_lists))
+    return [FieldEncoder(name=name, encoding="words", size=1 + hash_count, slots=slots)]

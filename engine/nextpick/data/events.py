@@ -1,4 +1,4 @@
-"""Every user's events, in the order in which they happened."""
+"""The event log, which holds every user's events in time order, and the units of its times."""
 
 import json
 import time
@@ -42,6 +42,7 @@ MATCHED = 4
 
 NO_KEY = 0
 NO_TYPE = -1
+# What each optional column of an EventLog holds where the input had no value.
 MISSING_VALUES: dict[str, np.generic] = {
     "types": np.int32(NO_TYPE),
     "keys": np.int64(NO_KEY),
@@ -54,37 +55,42 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def to_micros(moment: datetime) -> int:
-    """A time without a zone is UTC."""
+    """Convert a time to microseconds since 1970. A time without a zone is taken as UTC."""
     zoned = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     return (zoned - EPOCH) // timedelta(microseconds=1)
 
 
 def now_micros() -> int:
+    """Return the present time in microseconds since 1970."""
     return time.time_ns() // 1000
 
 
 def max_plausible_time(now: int) -> int:
-    """Give the latest time that an event may have."""
+    """Return the latest time that an event may have."""
     return now + MAX_DAYS_AHEAD * DAY
 
 
 def to_iso(micros: int) -> str:
-    return (EPOCH + timedelta(microseconds=int(micros))).isoformat().replace("+00:00", "Z")
+    """Format microseconds since 1970 as ISO 8601 in UTC, such as `2024-01-05T09:00:00Z`."""
+    moment = EPOCH + timedelta(microseconds=int(micros))
+    return moment.isoformat().replace("+00:00", "Z")
 
 
 @dataclass(frozen=True)
 class EventLog:
-    """User `u` owns the events `offsets[u]:offsets[u + 1]`, oldest first.
+    """All users' events as parallel arrays, grouped by user.
+
+    User `u` has the events `offsets[u]:offsets[u + 1]`, oldest first.
 
     `extras` has one entry for each optional column that the input had:
 
-    - `types`: int32, a place in `type_names`, or NO_TYPE
+    - `types`: int32, an index into `type_names`, or NO_TYPE
     - `keys`: int64, the `stable_hash` of the event's ID, or NO_KEY
     - `values`, `dwells`: float64, NaN where missing
     - `prints`: int64, the fingerprint of the live event that the row stands for, or NO_KEY
     - `flags`: int8, the sum of those of DATE_ONLY, NO_ZONE and MATCHED that apply
 
-    A log that is learned from holds only positives, and has `weights` (float32) unless all are 1.
+    A log for training holds only positives, and also has `weights` (float32) unless all are 1.
     """
 
     offsets: Ints
@@ -102,23 +108,26 @@ class EventLog:
         extras: dict[str, Array] | None = None,
         type_names: tuple[str, ...] = (),
     ) -> Self:
-        """Group events given in file order. Equal times, or none, keep that order."""
-        times = np.full(len(users), NO_TIME) if times is None else times
+        """Group events, given in file order, by user. Equal or missing times keep that order."""
+        if times is None:
+            times = np.full(len(users), NO_TIME)
         order = np.lexsort((times, users))
         return cls(
-            lengths_to_offsets(np.bincount(users)),
-            items[order].astype(np.int32),
-            times[order],
-            {name: column[order] for name, column in (extras or {}).items()},
-            type_names,
+            offsets=lengths_to_offsets(np.bincount(users)),
+            items=items[order].astype(np.int32),
+            times=times[order],
+            extras={name: column[order] for name, column in (extras or {}).items()},
+            type_names=type_names,
         )
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         arrays = load_arrays(folder)
         type_names = tuple(json.loads((folder / "types.json").read_bytes()))
-        offsets, items, times = (arrays.pop(name) for name in ("offsets", "items", "times"))
-        return cls(offsets, items, times, arrays, type_names)
+        offsets = arrays.pop("offsets")
+        items = arrays.pop("items")
+        times = arrays.pop("times")
+        return cls(offsets, items, times, extras=arrays, type_names=type_names)
 
     def save(self, folder: Path) -> None:
         save_arrays(folder, offsets=self.offsets, items=self.items, times=self.times, **self.extras)
@@ -140,13 +149,14 @@ class EventLog:
         return self.extras.get("weights", np.ones(len(self), np.float32))
 
     def extra_column(self, name: str, events: slice | Array = slice(None)) -> Array:
-        """Part of an optional column, blank if the input did not have it."""
+        """Return an optional column for some events, all missing if the input did not have it."""
         if name in self.extras:
             return np.asarray(self.extras[name][events])
         return np.full(len(self.items[events]), MISSING_VALUES[name])
 
     @cached_property
     def lengths(self) -> Ints:
+        """The number of events of each user."""
         return np.diff(self.offsets)
 
     @cached_property
@@ -160,16 +170,17 @@ class EventLog:
         return np.arange(len(self)) - self.offsets[self.users]
 
     def user_slice(self, user: int) -> slice:
-        """Where a user's events lie. A user who is unknown, or has none, gets an empty span."""
+        """Return the slice of a user's events. It is empty if the user is unknown or has none."""
         if 0 <= user < self.user_count:
             return slice(int(self.offsets[user]), int(self.offsets[user + 1]))
         return slice(0, 0)
 
     def filter(self, mask: Bools) -> Self:
-        """Only the marked events. Users and items keep their rows."""
+        """Return a log of the marked events only. Users and items keep their rows."""
+        lengths = np.bincount(self.users[mask], minlength=self.user_count)
         return replace(
             self,
-            offsets=lengths_to_offsets(np.bincount(self.users[mask], minlength=self.user_count)),
+            offsets=lengths_to_offsets(lengths),
             items=self.items[mask],
             times=self.times[mask],
             extras={name: column[mask] for name, column in self.extras.items()},

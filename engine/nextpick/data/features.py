@@ -1,4 +1,9 @@
-"""Attributes as tokens: the rows of an embedding table that stand for an item or a user."""
+"""Attributes as tokens: the rows of an embedding table that stand for an item or a user.
+
+An attribute gives one or two *fields*, such as a price's bucket. A field has a fixed number of
+*slots*, each of which holds one token and its weight. Each field has an UNK token, for a missing,
+rare or new value.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -13,7 +18,7 @@ from nextpick.data.encoders import FieldEncoder, fit_field_encoders
 
 @dataclass(frozen=True)
 class TokenFeatures:
-    """A table's rows as tokens, each field in its own run of slots."""
+    """The tokens and weights of a table's rows, with each field in its own run of slots."""
 
     tokens: Rows  # [rows, slots]
     weights: Floats  # [rows, slots]: one over the field's token count, or a coordinate; else 0
@@ -24,24 +29,36 @@ class TokenFeatures:
 
     @classmethod
     def empty(cls, rows: int) -> Self:
-        """For a model that reads IDs alone."""
-        tokens, slots = np.zeros((rows + 1, 0), np.int32), np.zeros(0, np.int32)
-        return cls(tokens, tokens.astype(np.float32), slots, slots, slots.astype(bool), 0)
+        """Return features without any field, for a model that reads IDs alone."""
+        shape = (rows + 1, 0)
+        return cls(
+            tokens=np.zeros(shape, np.int32),
+            weights=np.zeros(shape, np.float32),
+            slot_fields=np.zeros(0, np.int32),
+            unknown_tokens=np.zeros(0, np.int32),
+            is_dense=np.zeros(0, bool),
+            token_count=0,
+        )
 
     def take(self, rows: Array | slice) -> Self:
         return replace(self, tokens=self.tokens[rows], weights=self.weights[rows])
 
     def has_known_attributes(self) -> Array:
-        """Which rows have any attribute that is not UNK."""
-        return np.asarray(((self.tokens != self.unknown_tokens) & (self.weights != 0)).any(axis=1))
+        """Mark the rows that have any token other than UNK."""
+        is_known = (self.tokens != self.unknown_tokens) & (self.weights != 0)
+        return np.asarray(is_known.any(axis=1))
 
     def field_presence(self) -> Array:
-        """[rows, fields]: which fields have any token."""
-        starts = np.flatnonzero(np.diff(self.slot_fields, prepend=-1))
-        return np.asarray(self.weights[:, starts] != 0)
+        """Mark the fields in which each row has any token, as [rows, fields]."""
+        first_slots = np.flatnonzero(np.diff(self.slot_fields, prepend=-1))
+        return np.asarray(self.weights[:, first_slots] != 0)
 
     def pool(self, table: Floats, field_weights: Floats | None = None) -> Floats:
-        """Sum each row's fields, a field being the weighted sum of its tokens' vectors."""
+        """Return each row's embedding: the weighted sum of its tokens' vectors.
+
+        `table` is [tokens, dimensions], and the result is [rows, dimensions]. `field_weights` is
+        [rows, fields], and scales each field's part of the sum.
+        """
         weights = self.weights
         if field_weights is not None:
             weights = weights * field_weights[:, self.slot_fields]
@@ -52,25 +69,39 @@ class TokenFeatures:
 
 
 class Vocabulary(JsonModel, frozen=True):
+    """The encoders of all of a table's fields. Their tokens are numbered end to end."""
+
     fields: tuple[FieldEncoder, ...] = ()
 
     @classmethod
     def fit(cls, table: AttributeTable, rows: Array) -> Self:
         """Learn the tokens from the rows that have events: no other token could be trained."""
-        names = [name for name in table.columns if name not in ELIGIBILITY_COLUMNS]
-        return cls(
-            fields=tuple(field for name in names for field in fit_field_encoders(table, name, rows))
-        )
+        fields: list[FieldEncoder] = []
+        for name in table.columns:
+            if name not in ELIGIBILITY_COLUMNS:
+                fields.extend(fit_field_encoders(table, name, rows))
+        return cls(fields=tuple(fields))
 
     def encode(self, table: AttributeTable) -> TokenFeatures:
-        """Every row of the table, then one more with no attributes, for an unknown ID."""
-        slots = [field.slots for field in self.fields]
-        starts = np.cumsum([0, *(field.size for field in self.fields)], dtype=np.int32)
-        fields = np.repeat(np.arange(len(slots), dtype=np.int32), slots)
-        tokens = np.zeros((len(table) + 1, len(fields)), np.int32)
+        """Encode every row of the table, then one more with no attributes, for an unknown ID."""
+        slot_counts = [field.slots for field in self.fields]
+        token_counts = [field.size for field in self.fields]
+        token_offsets = np.cumsum([0, *token_counts], dtype=np.int32)
+        slot_fields = np.repeat(np.arange(len(self.fields), dtype=np.int32), slot_counts)
+        tokens = np.zeros((len(table) + 1, len(slot_fields)), np.int32)
         weights = np.zeros(tokens.shape, np.float32)
-        for place, field in enumerate(self.fields):
-            tokens[:, fields == place], weights[:, fields == place] = field.encode(table)
-        dense = np.array([each for field in self.fields for each in field.dense_slots], bool)
-        unknowns = starts[fields]
-        return TokenFeatures(tokens + unknowns, weights, fields, unknowns, dense, int(starts[-1]))
+        is_dense = np.zeros(len(slot_fields), bool)
+        for index, field in enumerate(self.fields):
+            slots = slot_fields == index
+            tokens[:, slots], weights[:, slots] = field.encode(table)
+            is_dense[slots] = field.dense_slots
+        # Each field numbers its tokens from 0, which is its UNK.
+        unknown_tokens = token_offsets[slot_fields]
+        return TokenFeatures(
+            tokens=tokens + unknown_tokens,
+            weights=weights,
+            slot_fields=slot_fields,
+            unknown_tokens=unknown_tokens,
+            is_dense=is_dense,
+            token_count=int(token_offsets[-1]),
+        )

@@ -1,4 +1,4 @@
-"""The one place where outside IDs (text) and inside IDs (row numbers) are converted."""
+"""The one place where external IDs (text) and internal IDs (row numbers) are converted."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ MAX_ID_LENGTH = 512
 
 
 def stable_hash(text: str, seed: int = 0) -> int:
-    """A signed 64-bit hash that is the same in every process and release."""
+    """Return a signed 64-bit hash that is the same in every process and release."""
     hasher = _hasher(seed).copy()
     hasher.update(text.encode())
     return int.from_bytes(hasher.digest(), "little", signed=True)
@@ -38,22 +38,31 @@ def _hasher(seed: int) -> blake2b:
 
 
 class IdMap:
-    """Distinct strings in a fixed order, held as arrays so that loading one costs no memory."""
+    """A two-way map between distinct string IDs and their rows, 0 to `len - 1`.
+
+    It is held as arrays, so that a saved map can be memory-mapped. `text` and `offsets` are a
+    ragged array of the IDs in UTF-8, in row order. `hashes` holds the IDs' hashes, sorted for
+    binary search, and `hash_rows` holds the row of each of those hashes.
+    """
 
     def __init__(self, text: Array, offsets: Ints, hashes: Ints, hash_rows: Rows) -> None:
         self._arrays = {"text": text, "offsets": offsets, "hashes": hashes, "hash_rows": hash_rows}
         # Reading one element of a memoryview is several times quicker than of an array.
-        self._text, self._offsets = text.data, offsets.data
-        self._hashes, self._hash_rows = hashes.data, hash_rows.data
+        self._text = text.data
+        self._offsets = offsets.data
+        self._hashes = hashes.data
+        self._hash_rows = hash_rows.data
 
     @classmethod
     def from_ids(cls, ids: Iterable[str]) -> Self:
+        """Build a map that numbers distinct IDs in the order given."""
         ids = list(ids)
         encoded = [id_.encode() for id_ in ids]
         hashes = np.fromiter(map(stable_hash, ids), np.int64, len(ids))
         order = np.argsort(hashes).astype(np.int32)
         text = np.frombuffer(b"".join(encoded), np.uint8)
-        return cls(text, lengths_to_offsets([len(id_) for id_ in encoded]), hashes[order], order)
+        offsets = lengths_to_offsets([len(id_) for id_ in encoded])
+        return cls(text, offsets, hashes=hashes[order], hash_rows=order)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -77,54 +86,73 @@ class IdMap:
         return [self.id(row) for row in rows.tolist()]
 
     def row(self, id_: str) -> int:
-        wanted = stable_hash(id_)
-        place = bisect_left(self._hashes, wanted)
-        while place < len(self._hashes) and self._hashes[place] == wanted:
-            if self.id(row := self._hash_rows[place]) == id_:
+        """Return an ID's row, or UNKNOWN."""
+        id_hash = stable_hash(id_)
+        index = bisect_left(self._hashes, id_hash)
+        # Different IDs may share a hash, so the text decides.
+        while index < len(self._hashes) and self._hashes[index] == id_hash:
+            row = self._hash_rows[index]
+            if self.id(row) == id_:
                 return row
-            place += 1
+            index += 1
         return UNKNOWN
 
     def rows(self, ids: Iterable[str]) -> Rows:
-        if isinstance(ids, IdMap) and len(self) and (rows := self._rows_by_hash(ids)) is not None:
-            return rows
+        """Return each ID's row, or UNKNOWN. It is much quicker if `ids` is itself an IdMap."""
+        if isinstance(ids, IdMap) and len(self):
+            rows = self._rows_by_hash(ids)
+            if rows is not None:
+                return rows
         return np.fromiter(map(self.row, ids), np.int32)
 
     def _rows_by_hash(self, ids: "IdMap") -> Rows | None:
-        """None if two different IDs share a hash."""
-        own, theirs = self._arrays, ids._arrays
-        places = own["hashes"].searchsorted(theirs["hashes"]).clip(max=len(self) - 1)
-        met = own["hashes"][places] == theirs["hashes"]
+        """Look up a whole map by its hashes. Return None if two different IDs share a hash."""
+        hashes = self._arrays["hashes"]
+        query_hashes = ids._arrays["hashes"]
+        indices = hashes.searchsorted(query_hashes).clip(max=len(self) - 1)
+        is_match = hashes[indices] == query_hashes
+        matched_rows = self._arrays["hash_rows"][indices[is_match]]
+        matched_query_rows = ids._arrays["hash_rows"][is_match]
         rows = np.full(len(ids), UNKNOWN, np.int32)
-        rows[theirs["hash_rows"][met]] = own["hash_rows"][places[met]]
+        rows[matched_query_rows] = matched_rows
+
         found = np.flatnonzero(rows != UNKNOWN)
-        texts = (
-            gather_ragged(a["text"], a["offsets"], r)
-            for a, r in ((own, rows[found]), (theirs, found))
-        )
-        return rows if all(map(np.array_equal, *texts)) else None
+        text, offsets = self._gather_text(rows[found])
+        query_text, query_offsets = ids._gather_text(found)
+        if np.array_equal(text, query_text) and np.array_equal(offsets, query_offsets):
+            return rows
+        return None
+
+    def _gather_text(self, rows: Array) -> tuple[Array, Ints]:
+        return gather_ragged(self._arrays["text"], self._arrays["offsets"], rows)
 
     def take(self, rows: Array) -> "IdMap":
-        """Distinct rows, in a new order."""
-        own, places = self._arrays, np.full(len(self), UNKNOWN, np.int32)
-        places[rows] = np.arange(len(rows))
-        kept = (places := places[own["hash_rows"]]) != UNKNOWN
-        return IdMap(
-            *gather_ragged(own["text"], own["offsets"], rows), own["hashes"][kept], places[kept]
-        )
+        """Return a map of these distinct rows' IDs, numbered in the order given."""
+        new_rows = np.full(len(self), UNKNOWN, np.int32)
+        new_rows[rows] = np.arange(len(rows))
+        new_hash_rows = new_rows[self._arrays["hash_rows"]]
+        is_kept = new_hash_rows != UNKNOWN
+        text, offsets = self._gather_text(rows)
+        return IdMap(text, offsets, self._arrays["hashes"][is_kept], new_hash_rows[is_kept])
 
     def row_of_hash(self, wanted: int) -> int:
-        place = bisect_left(self._hashes, wanted)
-        found = place < len(self._hashes) and self._hashes[place] == wanted
-        return self._hash_rows[place] if found else UNKNOWN
+        """Return the row of an ID that has this `stable_hash`, or UNKNOWN."""
+        index = bisect_left(self._hashes, wanted)
+        found = index < len(self._hashes) and self._hashes[index] == wanted
+        return self._hash_rows[index] if found else UNKNOWN
 
     def rows_by_prefix(self, prefixes: Ints, shift: int) -> Rows:
-        """The IDs for which `stable_hash(id) >> shift` is among the prefixes."""
-        hashes, rows = self._arrays["hashes"], self._arrays["hash_rows"]
-        starts = hashes.searchsorted(prefixes << shift)
-        ends = hashes.searchsorted(prefixes << shift | (1 << shift) - 1, "right")
-        return np.concatenate([rows[:0], *(rows[a:b] for a, b in zip(starts, ends, strict=True))])
+        """Return the rows of the IDs for which `stable_hash(id) >> shift` is among the prefixes."""
+        hashes = self._arrays["hashes"]
+        hash_rows = self._arrays["hash_rows"]
+        lowest_hashes = prefixes << shift
+        highest_hashes = lowest_hashes | ((1 << shift) - 1)
+        starts = hashes.searchsorted(lowest_hashes)
+        ends = hashes.searchsorted(highest_hashes, side="right")
+        matches = [hash_rows[start:end] for start, end in zip(starts, ends, strict=True)]
+        # The empty slice keeps the result's type when there are no prefixes.
+        return np.concatenate([hash_rows[:0], *matches])
 
     def tie_breakers(self, seed: int) -> Ints:
-        """For each row, a seeded hash of its ID: equal scores are ordered by this."""
+        """Return a seeded hash of each row's ID, by which equal scores are ordered."""
         return np.fromiter((stable_hash(id_, seed) for id_ in self), np.int64, len(self))

@@ -1,4 +1,4 @@
-"""Reading one time that a caller sent, as the file reader would read it."""
+"""Parses one time that a caller sent, in the same way as the file reader would."""
 
 import re
 from contextlib import suppress
@@ -18,19 +18,19 @@ COMMON_ISO_PATTERN = re.compile(
 )
 COMMON_EPOCH_PATTERN = re.compile(r"(?:\d{10}|\d{13})(?:\.\d+)?")
 NUMBER = re.compile(time_spellings.NUMBER, re.ASCII)
-COMPACT = re.compile(
+COMPACT_DATE = re.compile(
     rf"({time_spellings.COMPACT_YEAR})(\d\d)(\d\d)(?:(\d\d)(\d\d)(\d\d)?)?(?:\.0+)?", re.ASCII
 )
 REWRITES = [(re.compile(pattern, re.ASCII), new) for pattern, new in time_spellings.REWRITES]
 UP_TO_ZONE = re.compile(time_spellings.UP_TO_ZONE, re.ASCII)
 SHORT_DATE = re.compile(time_spellings.SHORT_DATE, re.ASCII)
 
-CLOCK = (
+TIME_OF_DAY = (
     r"(?: (?P<hour>\d\d?):(?P<minute>[0-5]?\d)(?::(?P<second>[0-5]?\d(?:\.\d+)?))?"
     r"(?: (?P<half>am|pm))?)?"
 )
-LOCAL_TIMES = [
-    re.compile(day + CLOCK, re.ASCII)
+LOCAL_TIME_PATTERNS = [
+    re.compile(day + TIME_OF_DAY, re.ASCII)
     for day in (
         r"(?P<year>\d{4})-(?P<month>\d\d?)-(?P<day>\d\d?)",
         r"(?P<day>\d\d?)[ -](?P<month>[a-z]+)[ -](?P<year>\d{4})",
@@ -39,10 +39,10 @@ LOCAL_TIMES = [
 ]
 # `strptime` would follow the locale of the program that imports this package.
 MONTH_NAMES = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
-MONTHS = {
+    "january", "february", "march", "april", "may", "june", "july",
+    "august", "september", "october", "november", "december",
+)  # fmt: skip
+MONTH_BY_SPELLING = {
     spelling: number
     for number, name in enumerate(MONTH_NAMES, 1)
     for spelling in (name, name[:3], str(number), f"{number:02}")
@@ -71,9 +71,10 @@ def parse_timestamp(value: Any) -> Any:
 
 
 def _from_number(text: str) -> datetime | float:
-    compact = COMPACT.fullmatch(text)
+    """Parse a compact date such as 20190616, or an epoch time whose size gives its unit."""
+    compact = COMPACT_DATE.fullmatch(text)
     if compact:
-        year, month, day, hour, minute, second = map(int, compact.groups("0"))
+        year, month, day, hour, minute, second = map(int, compact.groups(default="0"))
         return datetime(year, month, day, hour, minute, second)  # noqa: DTZ001
     number = float(text)
     if abs(number) < time_spellings.MIN_EPOCH_MICROSECONDS:
@@ -85,13 +86,15 @@ def _from_number(text: str) -> datetime | float:
 
 
 def _from_text(text: str) -> datetime | None:
+    """Parse a date, with any time of day and zone. Return None if the text is not one."""
     for pattern, replacement in REWRITES:
         text = pattern.sub(replacement, text)
-    found = UP_TO_ZONE.match(text)
-    zone_start = found.end() if found else len(text)
+    match = UP_TO_ZONE.match(text)
+    zone_start = match.end() if match else len(text)
     zone_text = text[zone_start:].strip()
     zone = parse_zone(zone_text)
-    local = _local_time(_year_first(text[:zone_start]).lower())
+    local_text = _year_first(text[:zone_start])
+    local = _parse_local_time(local_text.lower())
     if local is None or not zone_text:
         return local
     if isinstance(zone, timedelta):
@@ -109,37 +112,39 @@ def _from_text(text: str) -> datetime | None:
 
 def _year_first(text: str) -> str:
     """Reorder a date such as 25/12/2024, if its numbers show which is the day."""
-    found = SHORT_DATE.match(text)
-    if not found:
+    match = SHORT_DATE.match(text)
+    if not match:
         return text
-    first, _, second, year = found.groups()
+    first, _, second, year = match.groups()
     month, day = sorted((int(first), int(second)))
-    if len(year) != 4 or month < day <= 12:
-        raise ValueError(f"{found[0]} could be day-first or month-first. Write it as YYYY-MM-DD")
-    return f"{year}-{month}-{day}{text[found.end() :]}"
+    is_ambiguous = len(year) != 4 or month < day <= 12
+    if is_ambiguous:
+        raise ValueError(f"{match[0]} could be day-first or month-first. Write it as YYYY-MM-DD")
+    return f"{year}-{month}-{day}{text[match.end() :]}"
 
 
-def _local_time(text: str) -> datetime | None:
-    matches = (pattern.fullmatch(text) for pattern in LOCAL_TIMES)
-    found = next(filter(None, matches), None)
-    if not found or found["month"] not in MONTHS:
+def _parse_local_time(text: str) -> datetime | None:
+    """Parse a lower-case date and time of day, without a zone. Return None if it is not one."""
+    matches = (pattern.fullmatch(text) for pattern in LOCAL_TIME_PATTERNS)
+    match = next(filter(None, matches), None)
+    if not match or match["month"] not in MONTH_BY_SPELLING:
         return None
-    hour = int(found["hour"] or 0)
-    if found["half"]:
+    hour = int(match["hour"] or 0)
+    if match["half"]:
         if not 1 <= hour <= 12:
             return None
-        hour = hour % 12 + (12 if found["half"] == "pm" else 0)
-    clock = timedelta(
-        hours=hour, minutes=int(found["minute"] or 0), seconds=float(found["second"] or 0)
+        hour = hour % 12 + (12 if match["half"] == "pm" else 0)
+    time_of_day = timedelta(
+        hours=hour, minutes=int(match["minute"] or 0), seconds=float(match["second"] or 0)
     )
     # ISO 8601 allows 24:00 for the end of a day.
-    if clock > timedelta(days=1):
+    if time_of_day > timedelta(days=1):
         return None
-    day = date(int(found["year"]), MONTHS[found["month"]], int(found["day"]))
-    return datetime.combine(day, time.min) + clock
+    day = date(int(match["year"]), MONTH_BY_SPELLING[match["month"]], int(match["day"]))
+    return datetime.combine(day, time.min) + time_of_day
 
 
 @cache
 def _zone_names() -> dict[str, str]:
-    """The IANA names by their lower case. `localtime` would be the server's own zone."""
+    """Map lower-case IANA names to the real ones, except `localtime`, the server's own zone."""
     return {name.lower(): name for name in available_timezones() - {"localtime"}}

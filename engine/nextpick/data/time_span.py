@@ -1,6 +1,6 @@
-"""When a log starts and ends, by a measure that stray rows cannot move.
+"""Finds when a log starts and ends, by a measure that stray rows cannot move.
 
-Each user has one say, however many rows they have, and the few most extreme users are ignored.
+Each user counts once, however many rows they have, and the few most extreme users are ignored.
 So a wrong clock, a typing error or a test account does not make every other event look old.
 """
 
@@ -14,7 +14,7 @@ MIN_IGNORED_SHARE = 0.001
 
 
 def data_end(log: EventLog, now: int | None = None) -> int:
-    """The latest time that several users have reached, or NO_TIME if no event has a time.
+    """Return the latest time that several users have reached, or NO_TIME if no event has a time.
 
     It is never later than `now`, which is the present unless given. A few events may lie after it.
     """
@@ -28,13 +28,14 @@ def data_end(log: EventLog, now: int | None = None) -> int:
 
 
 def data_start(log: EventLog, now: int | None = None) -> int:
-    """The earliest time by which several users had come, or NO_TIME if no event has a time.
+    """Return the earliest time by which several users had come, or NO_TIME if no event has a time.
 
     It is never later than `data_end`. A few events may lie before it.
     """
     # A user's events without a time come before their others.
-    timeless = np.bincount(log.users[log.times == NO_TIME], minlength=log.user_count)
-    first_events = (log.offsets[:-1] + timeless)[timeless < log.lengths]
+    timeless_counts = np.bincount(log.users[log.times == NO_TIME], minlength=log.user_count)
+    has_timed_event = timeless_counts < log.lengths
+    first_events = (log.offsets[:-1] + timeless_counts)[has_timed_event]
     first_times = np.sort(log.times[first_events])
     if not len(first_times):
         return NO_TIME
@@ -42,10 +43,10 @@ def data_start(log: EventLog, now: int | None = None) -> int:
     return min(start, data_end(log, now))
 
 
-def _ignored_users(users: int) -> int:
-    """How many users are ignored at each end: 1 of 2, 3 of 100, 25 of 10,000, 1,000 of a million.
+def _ignored_users(user_count: int) -> int:
+    """Return how many users are ignored at each end of a log.
 
-    The only user of a log is not ignored.
+    That is 1 of 2, 3 of 100, 25 of 10,000 and 1,000 of a million. An only user is not ignored.
     """
-    ignored = max(math.sqrt(users) / 4, users * MIN_IGNORED_SHARE)
-    return min(math.ceil(ignored), users - 1)
+    ignored = max(math.sqrt(user_count) / 4, user_count * MIN_IGNORED_SHARE)
+    return min(math.ceil(ignored), user_count - 1)

@@ -1,4 +1,4 @@
-"""What the zone after a time of day means, in files and in requests alike."""
+"""Parses the time zone that follows a time of day, in files and in requests alike."""
 
 import re
 from datetime import timedelta
@@ -63,7 +63,10 @@ class AmbiguousZoneError(ValueError):
 
 
 def parse_zone(text: str) -> timedelta | str | None:
-    """A zone's offset from UTC, or a name to look up in the IANA database, or else None."""
+    """Return a zone's offset from UTC, or a name to look up in the IANA database, or else None.
+
+    Raises AmbiguousZoneError for an abbreviation such as `CST`.
+    """
     upper = text.upper()
     if upper in UTC_OFFSET_HOURS:
         return timedelta(hours=UTC_OFFSET_HOURS[upper])
@@ -75,19 +78,22 @@ def parse_zone(text: str) -> timedelta | str | None:
             f"the time zone {text} is ambiguous: it can mean {' or '.join(meanings)}. "
             f"Replace {text} with the offset that you mean, or with a name such as Europe/London"
         )
-    found = OFFSET_PATTERN.fullmatch(upper)
-    if found:
-        hours, minutes, seconds = (int(part) for part in found.groups("0")[1:])
-        offset = timedelta(hours=hours, minutes=minutes, seconds=seconds)
-        return -offset if found["sign"] == "-" else offset
+    match = OFFSET_PATTERN.fullmatch(upper)
+    if match:
+        offset = timedelta(
+            hours=int(match["hours"]),
+            minutes=int(match["minutes"] or 0),
+            seconds=int(match["seconds"] or 0),
+        )
+        return -offset if match["sign"] == "-" else offset
     return text if ZONE_NAME_PATTERN.fullmatch(text) else None
 
 
 def is_zone(text: str) -> bool:
-    """Whether a text is an offset, a known abbreviation, or a name such as `Europe/London`."""
+    """Say whether a text is an offset, a known abbreviation, or a name such as `Europe/London`."""
     upper = text.upper()
     if upper in UTC_OFFSET_HOURS or upper in IANA_ZONE_ALIASES or upper in AMBIGUOUS_ZONES:
         return True
-    return bool(
-        OFFSET_PATTERN.fullmatch(upper) or ("/" in text and ZONE_NAME_PATTERN.fullmatch(text))
-    )
+    if OFFSET_PATTERN.fullmatch(upper):
+        return True
+    return "/" in text and bool(ZONE_NAME_PATTERN.fullmatch(text))

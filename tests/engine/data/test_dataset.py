@@ -113,10 +113,12 @@ def test_an_aligned_table_is_what_its_values_alone_would_make(wanted):
         ("b", None, None, None, None, None),
         ("c", 0.0, "blue", ["q", "r"], False, [3.0, 4.0]),
     ]
-    whole = table(rows, n="number", c="category", tags="list", on="boolean", v="vector")
-    aligned = whole.reindex(IdMap.from_ids(wanted))
+    full_table = table(rows, n="number", c="category", tags="list", on="boolean", v="vector")
+    aligned = full_table.reindex(IdMap.from_ids(wanted))
     for name, column in aligned.columns.items():
-        expected = make_column(column.kind, whole.values(name, whole.ids.rows(wanted)))
+        expected = make_column(column.kind, full_table.values(name, full_table.ids.rows(wanted)))
         for part, array in vars(column).items():
-            plain = list if part == "labels" else np.asarray
-            np.testing.assert_array_equal(plain(array), plain(vars(expected)[part]), strict=True)
+            convert = list if part == "labels" else np.asarray
+            np.testing.assert_array_equal(
+                convert(array), convert(vars(expected)[part]), strict=True
+            )

@@ -20,12 +20,8 @@ def test_a_saved_map_gives_each_id_its_row_and_back(tmp_path_factory, known, oth
 
 
 def test_ids_are_text():
-    assert IdMap.from_ids(["007", "7", "NA"]).rows(["7", "007", "NA", "7.0"]).tolist() == [
-        1,
-        0,
-        2,
-        -1,
-    ]
+    rows = IdMap.from_ids(["007", "7", "NA"]).rows(["7", "007", "NA", "7.0"])
+    assert rows.tolist() == [1, 0, 2, UNKNOWN]
 
 
 def test_ids_with_one_hash_stay_apart(monkeypatch):
@@ -43,7 +39,8 @@ def test_the_hash_that_versions_store_never_changes():
 
 
 def test_tie_breakers_follow_the_id_and_the_seed_but_not_the_row():
-    forwards, backwards = IdMap.from_ids("abcdefgh"), IdMap.from_ids("hgfedcba")
+    forwards = IdMap.from_ids("abcdefgh")
+    backwards = IdMap.from_ids("hgfedcba")
     assert forwards.tie_breakers(1).tolist() == backwards.tie_breakers(1).tolist()[::-1]
     assert (
         forwards.tie_breakers(1).argsort().tolist() != forwards.tie_breakers(2).argsort().tolist()
@@ -57,8 +54,8 @@ def test_tie_breakers_follow_the_id_and_the_seed_but_not_the_row():
 )
 def test_one_map_is_looked_up_in_another_even_if_hashes_collide(hashing, known, wanted):
     with patch.object(ids, "stable_hash", hashing):
-        expected = [known.index(each) if each in known else UNKNOWN for each in wanted]
+        expected = [known.index(id_) if id_ in known else UNKNOWN for id_ in wanted]
         assert IdMap.from_ids(known).rows(IdMap.from_ids(wanted)).tolist() == expected
         some = IdMap.from_ids(known).take(np.array([row for row in expected if row >= 0], int))
-        assert list(some) == [each for each in wanted if each in known]
+        assert list(some) == [id_ for id_ in wanted if id_ in known]
         assert some.rows(list(some)).tolist() == list(range(len(some)))

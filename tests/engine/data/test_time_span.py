@@ -6,7 +6,8 @@ import pytest
 from nextpick.data.events import DAY, NO_TIME, EventLog, now_micros
 from nextpick.data.time_span import data_end, data_start
 
-START, END = 15_000 * DAY, 15_100 * DAY
+START = 15_000 * DAY
+END = 15_100 * DAY
 
 
 def log_of(users, times) -> EventLog:
@@ -53,7 +54,7 @@ def test_the_start_is_never_after_the_end():
     assert (data_start(log), data_end(log)) == (START, START)
 
 
-def test_users_without_times_have_no_say():
+def test_users_without_times_do_not_count():
     log = log_of([0, 1, 2, 2], [NO_TIME, NO_TIME, START, END])
     assert (data_start(log), data_end(log)) == (START, END)
 

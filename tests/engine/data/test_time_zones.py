@@ -18,4 +18,5 @@ def test_abbreviations_mean_what_the_iana_database_says():
     assert {name: offsets[name] for name in fixed} == {
         name: {UTC_OFFSET_HOURS[name]} for name in fixed
     }
-    assert {name for name, each in offsets.items() if len(each) > 1} <= AMBIGUOUS_ZONES.keys()
+    ambiguous = {name for name, hours in offsets.items() if len(hours) > 1}
+    assert ambiguous <= AMBIGUOUS_ZONES.keys()

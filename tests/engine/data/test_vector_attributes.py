@@ -15,7 +15,7 @@ VOCABULARY = Vocabulary.fit(DATA.items, np.arange(DATA.active_item_count))
 
 
 def table_of(*vectors):
-    return shop.table([(f"i{n}", each) for n, each in enumerate(vectors)], look="vector")
+    return shop.table([(f"i{n}", vector) for n, vector in enumerate(vectors)], look="vector")
 
 
 def test_vectors_are_saved_as_one_mapped_array(tmp_path):
@@ -64,7 +64,8 @@ def test_a_newer_file_must_keep_the_length():
 
 
 def test_content_finds_a_cold_item_by_its_vector(tmp_path):
-    items, arrays = len(DATA.items), {"log_counts": np.zeros(0, np.float32)}
+    items = len(DATA.items)
+    arrays = {"log_counts": np.zeros(0, np.float32)}
     path = Content(tmp_path, np.arange(items), {"decay": 0.7, "popularity": 0.0}, arrays)
     path.arrays |= path.catalogue_arrays(VOCABULARY.encode(DATA.items))
     for aisle in range(shop.AISLES):
