@@ -1,8 +1,14 @@
-"""The compiled loops of a request. The tests hold a plain reference for each.
+"""The inner loops of a request, compiled by numba. The tests hold a plain reference for each.
 
-Most take a batch: a row for each request, padded with EMPTY. What one request gets never depends on
-the others. A kernel calls only those of its own file, since numba's cache watches no other.
-Plain loops stand where array expressions would take seconds to compile.
+Most kernels take a batch: a 2-D array with a row for each request, padded with EMPTY. A request's
+result never depends on the other requests. An argument called `rows` holds item rows, which are the
+items' internal IDs.
+
+Three rules shape the code:
+
+- A kernel calls only helpers in its own file, because numba's cache watches no other file.
+- Plain loops are used where an array expression would take seconds to compile.
+- Indices are often cast to `np.uint32`, because an unsigned index skips the check for a sign.
 """
 
 from collections.abc import Callable
@@ -13,6 +19,8 @@ from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., object])
 EMPTY = -1
+"""Pads a batch, and marks a free slot in a hash table."""
+
 NUMBA_OPTIONS: dict[str, Any] = {
     "cache": True,
     "nogil": True,
@@ -22,14 +30,15 @@ NUMBA_OPTIONS: dict[str, Any] = {
 
 
 def compiled(function: F) -> F:
+    """Compile a kernel at its first call, and cache it on disk. It runs without the GIL."""
     return cast(F, numba.njit(**NUMBA_OPTIONS)(function))
 
 
 def compiled_helper(function: F) -> F:
-    """For what only kernels call. It needs no way in from Python, and so compiles sooner."""
+    """Compile a function that only kernels call. Without a Python wrapper it compiles sooner."""
     return register_jitable(error_model="numpy")(function)
 
 
 def compiled_fastmath(function: F) -> F:
-    """Sums may be regrouped, which lets the processor add several terms at once."""
+    """Compile a kernel whose sums may be regrouped, so that several terms are added at once."""
     return cast(F, numba.njit(**NUMBA_OPTIONS, fastmath={"reassoc", "contract"})(function))

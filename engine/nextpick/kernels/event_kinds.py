@@ -1,4 +1,4 @@
-"""Telling events' kinds, and letting dislikes, returns and removals cancel earlier events."""
+"""Kernels that classify events, and let dislikes, returns and removals cancel earlier events."""
 
 import numpy as np
 
@@ -19,10 +19,16 @@ def classify_events(
     unrated: float,
     has_sizes: bool,
 ) -> tuple[Array, Bools, Array]:
-    """Give each event's kind, whether it undoes a dislike, and its quantity or NaN."""
+    """Return each event's kind, whether it undoes an earlier dislike, and its quantity or NaN.
+
+    `rules` and `values` are [events], as are the results. `rules` holds the index of each event's
+    rule in the three `rule_` arrays. If the rule has a threshold, the value is a rating: one below
+    the threshold is a dislike, unless it equals `unrated`. Otherwise the value may be a quantity,
+    and a negative quantity turns a positive event into a return.
+    """
     kinds = np.empty(len(rules), np.int8)
     endorses = np.empty(len(rules), np.bool_)
-    sizes = np.full(len(rules), np.nan)
+    quantities = np.full(len(rules), np.nan)
     for event, rule in enumerate(rules):
         kind = rule_kinds[rule]
         value = values[event]
@@ -34,28 +40,30 @@ def classify_events(
             elif value >= threshold:
                 endorses[event] = True
         elif has_sizes:
-            sizes[event] = abs(value)
+            quantities[event] = abs(value)
             if value < 0 and kind <= PURCHASE:
                 kind = RETURN
         kinds[event] = kind
-    return kinds, endorses, sizes
+    return kinds, endorses, quantities
 
 
 @compiled_helper
-def _take_back(events: Ints, count: int, size: float, weights: Floats, sizes: Array) -> int:
-    """Cancel the latest of the first `count` events up to a size, or one event if it is NaN.
+def _cancel_latest(
+    events: Ints, count: int, quantity: float, weights: Floats, quantities: Array
+) -> int:
+    """Cancel the latest of `events[:count]` up to a quantity, and return how many are left.
 
-    Give the number of events that are left.
+    If the quantity is NaN, one event is cancelled.
     """
-    while count and not size <= 0:
+    while count and not quantity <= 0:  # Unlike `quantity > 0`, this is true for NaN.
         latest = events[count - 1]
-        if sizes[latest] > size:
-            sizes[latest] -= size
+        if quantities[latest] > quantity:
+            quantities[latest] -= quantity
             break
         weights[latest] = 0
         count -= 1
-        size -= sizes[latest]
-        if np.isnan(size):
+        quantity -= quantities[latest]
+        if np.isnan(quantity):
             break
     return count
 
@@ -70,20 +78,26 @@ def cancel_events(
     weights: Floats,
     sizes: Array,
 ) -> None:
-    """Set the weights of cancelled events to 0, and make undone dislikes NEUTRAL.
+    """Set the weights of cancelled events to 0, and make undone dislikes NEUTRAL, in place.
 
-    `order` brings each user's events on one item together, oldest first. A dislike cancels all
-    before it, a return the latest purchases up to its size, and a removal the latest interest.
-    With `any_is_bought`, interest counts as a purchase until the item has had a real one.
+    All arrays are [events]. `pairs` identifies each event's user and item, and `order` brings the
+    events of each pair together, oldest first. A dislike cancels all events before it, a return
+    cancels the latest purchases up to its quantity, and a removal cancels the latest interest.
+    With `any_is_bought`, interest counts as a purchase until the pair has had a real one.
     """
+    # Three stacks hold the current pair's events that have not been cancelled.
     interests = order.copy()
     purchases = order.copy()
     dislikes = order.copy()
-    interest_count = purchase_count = dislike_count = 0
+    interest_count = 0
+    purchase_count = 0
+    dislike_count = 0
     was_purchased = False
-    for place, event in enumerate(order):
-        if place and pairs[event] != pairs[order[place - 1]]:
-            interest_count = purchase_count = dislike_count = 0
+    for position, event in enumerate(order):
+        if position and pairs[event] != pairs[order[position - 1]]:
+            interest_count = 0
+            purchase_count = 0
+            dislike_count = 0
             was_purchased = False
         kind = kinds[event]
         if kind == INTEREST:
@@ -98,15 +112,16 @@ def cancel_events(
                 weights[earlier] = 0
             for earlier in purchases[:purchase_count]:
                 weights[earlier] = 0
-            interest_count = purchase_count = 0
+            interest_count = 0
+            purchase_count = 0
             dislikes[dislike_count] = event
             dislike_count += 1
         elif kind == REMOVAL:
-            interest_count = _take_back(interests, interest_count, np.nan, weights, sizes)
+            interest_count = _cancel_latest(interests, interest_count, np.nan, weights, sizes)
         elif kind == RETURN and any_is_bought and not was_purchased:
-            interest_count = _take_back(interests, interest_count, sizes[event], weights, sizes)
+            interest_count = _cancel_latest(interests, interest_count, sizes[event], weights, sizes)
         elif kind == RETURN:
-            purchase_count = _take_back(purchases, purchase_count, sizes[event], weights, sizes)
+            purchase_count = _cancel_latest(purchases, purchase_count, sizes[event], weights, sizes)
         if kind <= PURCHASE and endorses[event]:
             for earlier in dislikes[:dislike_count]:
                 kinds[earlier] = NEUTRAL

@@ -1,4 +1,8 @@
-"""Reading histories that lie end to end: history `h` is `offsets[h]:offsets[h + 1]`."""
+"""Kernels that read a batch of user histories.
+
+The histories lie end to end in flat arrays: history `h` is `offsets[h]:offsets[h + 1]`, oldest
+event first.
+"""
 
 import numpy as np
 
@@ -7,32 +11,41 @@ from nextpick.data.events import NO_TIME, SECOND
 from nextpick.kernels import EMPTY, compiled
 
 GAP_EDGES = np.array([0, *(SECOND * 4**power for power in range(12))])
+"""The lower edges of the time-gap buckets: 0, then 1, 4, 16, ... seconds, up to seven weeks."""
 
 
 @compiled
 def gap_buckets(times: Ints) -> Ints:
-    """How long before each event the previous one was, on a log scale up to seven weeks."""
+    """Return, for each event, the log-scale bucket of the time since the event before it.
+
+    Bucket 0 means that there is no earlier event, or that one of the two has no time.
+    """
     buckets = np.zeros(len(times), np.int64)
-    for at in range(1, len(times)):
-        if times[at] != NO_TIME and times[at - 1] != NO_TIME:
+    for event in range(1, len(times)):
+        if times[event] != NO_TIME and times[event - 1] != NO_TIME:
             for edge in GAP_EDGES:
-                buckets[at] += times[at] - times[at - 1] >= edge
+                buckets[event] += times[event] - times[event - 1] >= edge
     return buckets
 
 
 @compiled
 def last_items_and_gaps(offsets: Ints, items: Rows, times: Ints, width: int) -> tuple[Rows, Ints]:
-    """The last items, unknown ones too, and their gaps' buckets. Padding comes first."""
-    shape = len(offsets) - 1, width
-    latest, gaps = np.full(shape, EMPTY, np.int32), np.zeros(shape, np.int64)
-    for at in range(len(latest)):
-        start, end = offsets[at], offsets[at + 1]
-        length, buckets = (
-            min(end - start, width),
-            gap_buckets(times[max(end - width - 1, start) : end]),
-        )
+    """Return each history's last items, unknown ones included, and their time-gap buckets.
+
+    Both results are [histories, width], padded on the left.
+    """
+    shape = (len(offsets) - 1, width)
+    latest = np.full(shape, EMPTY, np.int32)
+    gaps = np.zeros(shape, np.int64)
+    for history in range(len(latest)):
+        start = offsets[history]
+        end = offsets[history + 1]
+        length = min(end - start, width)
+        # One more event is read, for the gap before the first item that is kept.
+        buckets = gap_buckets(times[max(end - width - 1, start) : end])
         for back in range(1, length + 1):
-            latest[at, width - back], gaps[at, width - back] = items[end - back], buckets[-back]
+            latest[history, width - back] = items[end - back]
+            gaps[history, width - back] = buckets[-back]
     return latest, gaps
 
 
@@ -46,24 +59,30 @@ def recent_known_items(
     width: int,
     reach: int,
 ) -> tuple[Rows, Floats, Floats]:
-    """The last known items, what each counts for its age and any weight, and the sums of that.
+    """Return each history's last known items, their recency weights, and the sum of the weights.
 
-    Padding comes first. A history gives `reach` items at most. A basket gives all, undecayed.
+    The items and weights are [histories, width], padded on the left; the sums are [histories, 1].
+    A recency weight shrinks by `decay` with each step back, and is multiplied by the event's weight
+    unless `weights` is empty. A history gives at most `reach` items. One that is marked in
+    `baskets` gives all that fit, without decay.
     """
-    shape = len(offsets) - 1, width
-    latest, recency = np.full(shape, EMPTY, np.int32), np.zeros(shape, np.float32)
+    shape = (len(offsets) - 1, width)
+    latest = np.full(shape, EMPTY, np.int32)
+    recency = np.zeros(shape, np.float32)
     totals = np.zeros((len(latest), 1), np.float32)
-    for at in range(len(latest)):
-        place, end, weight = width, 0 if baskets[at] else max(width - reach, 0), 1.0
-        for event in range(offsets[at + 1] - 1, offsets[at] - 1, -1):
-            if place == end:
+    for history in range(len(latest)):
+        column = width
+        first_column = 0 if baskets[history] else max(width - reach, 0)
+        decayed = 1.0
+        for event in range(offsets[history + 1] - 1, offsets[history] - 1, -1):
+            if column == first_column:
                 break
             if items[event] >= 0:
-                place -= 1
-                latest[at, place] = items[event]
-                recency[at, place] = weight * weights[event] if len(weights) else weight
-                totals[at, 0] += recency[at, place]
-                weight *= 1.0 if baskets[at] else decay
+                column -= 1
+                latest[history, column] = items[event]
+                recency[history, column] = decayed * weights[event] if len(weights) else decayed
+                totals[history, 0] += recency[history, column]
+                decayed *= 1.0 if baskets[history] else decay
     return latest, recency, totals
 
 
@@ -71,19 +90,25 @@ def recent_known_items(
 def candidate_and_history_stats(
     figures: Floats, items: Rows, recency: Floats, rows: Rows
 ) -> tuple[Floats, Floats]:
-    """[figures, requests, rows], and [figures, requests, 1]: the items' weighted mean.
+    """Return the item statistics of each candidate, and their weighted mean over each history.
 
-    `figures` has a row for each item, and the last stands for any later one.
+    The first argument is [items, stats], and its last row stands for any later item. `items` and
+    `recency` are the histories, [requests, width], and `rows` is [requests, candidates]. The
+    results are [stats, requests, candidates] and [stats, requests, 1].
     """
-    last, kinds = len(figures) - 1, figures.shape[1]
-    own = np.empty((kinds, len(rows), rows.shape[1]), np.float32)
-    usual = np.zeros((kinds, len(rows), 1), np.float32)
-    for at in range(len(rows)):
-        total = max(recency[at].sum(), 1)
-        for place, item in enumerate(items[at]):
-            for kind in range(kinds if item >= 0 else 0):
-                usual[kind, at, 0] += figures[min(item, last), kind] * recency[at, place] / total
-        for place, row in enumerate(rows[at]):
-            for kind in range(kinds):
-                own[kind, at, place] = figures[min(row, last), kind]
-    return own, usual
+    last_row = len(figures) - 1
+    stat_count = figures.shape[1]
+    candidate_stats = np.empty((stat_count, len(rows), rows.shape[1]), np.float32)
+    history_means = np.zeros((stat_count, len(rows), 1), np.float32)
+    for request in range(len(rows)):
+        total = max(recency[request].sum(), 1)
+        for column, item in enumerate(items[request]):
+            if item < 0:
+                continue
+            for stat in range(stat_count):
+                value = figures[min(item, last_row), stat]
+                history_means[stat, request, 0] += value * recency[request, column] / total
+        for column, row in enumerate(rows[request]):
+            for stat in range(stat_count):
+                candidate_stats[stat, request, column] = figures[min(row, last_row), stat]
+    return candidate_stats, history_means

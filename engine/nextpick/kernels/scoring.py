@@ -1,4 +1,4 @@
-"""Scoring candidates: by their vectors, and by the ranker."""
+"""Kernels that score candidates, by their vectors and by the ranker."""
 
 import math
 
@@ -12,15 +12,20 @@ RANKER_BATCH_SIZE = 256
 
 @compiled_fastmath
 def dot_products(vectors: Floats, rows: Rows, queries: Floats) -> Floats:
-    """Each request's query times the vectors of its rows. Equal vectors get equal scores."""
+    """Return the dot product of each request's query with the vector of each of its candidates.
+
+    `vectors` is [items, dimensions] and `queries` is [requests, dimensions]. `rows` and the result
+    are [requests, candidates]. Padding scores 0, and equal vectors get exactly equal scores.
+    """
     scores = np.zeros(rows.shape, np.float32)
-    for at in range(len(rows)):
-        for place in range(rows.shape[1]):
-            if rows[at, place] >= 0:
-                row, total = np.uint32(rows[at, place]), np.float32(0)
+    for request in range(len(rows)):
+        for column in range(rows.shape[1]):
+            if rows[request, column] >= 0:
+                row = np.uint32(rows[request, column])
+                total = np.float32(0)
                 for axis in range(vectors.shape[1]):
-                    total += vectors[row, axis] * queries[at, axis]
-                scores[at, place] = total
+                    total += vectors[row, axis] * queries[request, axis]
+                scores[request, column] = total
     return scores
 
 
@@ -28,13 +33,16 @@ def dot_products(vectors: Floats, rows: Rows, queries: Floats) -> Floats:
 def ranker_scores(
     features: Floats, weights: Floats, splits: Rows, thresholds: Floats, leaves: Floats
 ) -> Floats:
-    """A linear score plus complete trees. `features` is [features, items].
+    """Score items with a linear model plus a sum of complete binary trees.
 
-    An item's place in a tree is kept as the first leaf below it. Each node in turn moves on those
-    that are at it and go right, which the processor does for many items at once.
+    `features` is [features, items], `weights` is [features], and the result is [items]. `splits`
+    and `thresholds` are [trees, nodes], in breadth-first order, and `leaves` is [trees, leaves].
+
+    An item's current node is kept as the index of the first leaf below that node. Each node in
+    turn moves the items that are at it and go right, which the processor does for many at once.
     """
     scores = np.zeros(features.shape[1], np.float32)
-    places = np.empty(RANKER_BATCH_SIZE, np.uint32)
+    item_leaves = np.empty(RANKER_BATCH_SIZE, np.uint32)
     for start in range(0, len(scores), RANKER_BATCH_SIZE):
         sums = scores[start : start + RANKER_BATCH_SIZE]
         for feature, weight in enumerate(weights):
@@ -42,36 +50,46 @@ def ranker_scores(
             for item in range(len(sums)):
                 sums[item] += weight * values[item]
         for tree in range(len(splits)):
-            places[:], first, span = 0, 0, leaves.shape[1]
+            item_leaves[:] = 0
+            # The leaves below the current node are `first_leaf:first_leaf + span`.
+            first_leaf = 0
+            span = leaves.shape[1]
             for node, threshold in enumerate(thresholds[tree]):
                 if threshold < np.inf:
                     values = features[splits[tree, node]][start : start + RANKER_BATCH_SIZE]
-                    here, step = np.uint32(first), np.uint32(span // 2)
+                    node_leaf = np.uint32(first_leaf)
+                    step = np.uint32(span // 2)
                     for item in range(len(sums)):
-                        moves = (places[item] == here) & (values[item] > threshold)
-                        places[item] += step if moves else np.uint32(0)
-                first += span
-                if first == leaves.shape[1]:
-                    first, span = 0, span // 2
+                        goes_right = (item_leaves[item] == node_leaf) & (values[item] > threshold)
+                        item_leaves[item] += step if goes_right else np.uint32(0)
+                first_leaf += span
+                if first_leaf == leaves.shape[1]:  # The next node begins a new level.
+                    first_leaf = 0
+                    span = span // 2
             for item in range(len(sums)):
-                sums[item] += leaves[tree, places[item]]
+                sums[item] += leaves[tree, item_leaves[item]]
     return scores
 
 
 @compiled
 def apply_ranker_scores(rows: Rows, fused: Array, logits: Floats, ranked: Bools) -> Array:
-    """Where `ranked`, the first items get their softmax shares, on top of the last one's score.
+    """Return the fused scores, with the ranker's scores in place of the first ones.
 
-    That keeps them above any items that follow.
+    `rows`, `fused` and the result are [requests, candidates]. `logits` covers the first candidates
+    of each request, and `ranked` marks the requests that use it. A ranked item gets its softmax
+    probability plus the last ranked item's fused score, which keeps it above the items that follow.
     """
     scores = fused.copy()
-    for at in range(len(rows)):
-        size, top, total = 0, -np.inf, 0.0
-        while ranked[at] and size < logits.shape[1] and rows[at, size] >= 0:
-            size, top = size + 1, max(top, logits[at, size])
-        for place in range(size):
-            scores[at, place] = math.exp(logits[at, place] - top)
-            total += scores[at, place]
-        for place in range(size):
-            scores[at, place] = scores[at, place] / total + fused[at, size - 1]
+    for request in range(len(rows)):
+        size = 0
+        max_logit = -np.inf
+        total = 0.0
+        while ranked[request] and size < logits.shape[1] and rows[request, size] >= 0:
+            max_logit = max(max_logit, logits[request, size])
+            size += 1
+        for column in range(size):
+            scores[request, column] = math.exp(logits[request, column] - max_logit)
+            total += scores[request, column]
+        for column in range(size):
+            scores[request, column] = scores[request, column] / total + fused[request, size - 1]
     return scores

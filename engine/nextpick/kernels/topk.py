@@ -1,24 +1,31 @@
-"""Picking the best items that a gate's bitmap allows. Unsigned indices skip a check for sign."""
+"""Kernels that pick the highest-scoring items that a mask allows.
+
+A mask is a bitmap with one bit for each item row, lowest bit first. `bitmaps` is [requests, bytes].
+Equal scores are ordered by a tie breaker, a number for each item row, of which the lowest wins.
+"""
 
 import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.kernels import EMPTY, compiled, compiled_helper
 
-SCORE_BANDS, MAX_INSERTION_SORT_SIZE = 256, 300
-LANES_PER_ITEM, BISECTION_STEPS = 4, 8
+SCORE_BANDS = 256
+MAX_INSERTION_SORT_SIZE = 300
+LANES_PER_ITEM = 4
+BISECTION_STEPS = 8
 LOWEST_FLOAT32 = float(np.finfo(np.float32).min)
 ROUNDING_TOLERANCE = 1e-5
-"""A matrix product rounds differently for each size of batch, so a shortlist errs on this side."""
+"""A matrix product rounds differently for each size of batch, so a shortlist keeps this margin."""
 
 
 @compiled
 def clear_bits(bitmap: Array, rows: Rows) -> Array:
-    left = bitmap.copy()
+    """Return a copy of the bitmap without these rows. Negative rows are ignored."""
+    cleared = bitmap.copy()
     for row in rows:
         if row >= 0:
-            left[row >> 3] &= ~(1 << (row & 7))
-    return left
+            cleared[row >> 3] &= ~(1 << (row & 7))
+    return cleared
 
 
 @compiled_helper
@@ -28,184 +35,232 @@ def _allows(bitmap: Array, row: int) -> bool:
 
 @compiled
 def first_allowed(order: Rows, bitmaps: Array, count: int) -> Rows:
-    found = np.full((len(bitmaps), count), EMPTY, np.int32)
-    for at, bitmap in enumerate(bitmaps):
+    """Return the first rows of `order` that each bitmap allows, as [requests, count]."""
+    allowed = np.full((len(bitmaps), count), EMPTY, np.int32)
+    for request, bitmap in enumerate(bitmaps):
         size = 0
         for row in order:
             if size == count:
                 break
             if row >= 0 and _allows(bitmap, row):
-                found[at, size] = row
+                allowed[request, size] = row
                 size += 1
-    return found
+    return allowed
 
 
 @compiled
 def all_allowed(rows: Rows, bitmaps: Array) -> bool:
+    """Say whether each request's bitmap allows all of its rows, which are [requests, items]."""
     allowed = True
-    for at, bitmap in enumerate(bitmaps):
-        for row in rows[at]:
+    for request, bitmap in enumerate(bitmaps):
+        for row in rows[request]:
             allowed &= row < 0 or _allows(bitmap, row)
     return allowed
 
 
 @compiled_helper
-def _roughly_best(rows: Rows, scores: Array, count: int) -> Rows:
-    """A counting sort into bands of score, cut after the band that completes `count`."""
-    low, high = np.inf, -np.inf
-    for place in range(len(rows)):
-        if rows[place] >= 0:
-            low, high = min(low, scores[place]), max(high, scores[place])
+def _sort_into_bands(rows: Rows, scores: Array, count: int) -> Rows:
+    """Return indices that include those of the `count` best scores, roughly best first.
+
+    It is a counting sort into equal bands of score, cut after the band that completes `count`.
+    """
+    low = np.inf
+    high = -np.inf
+    for index in range(len(rows)):
+        if rows[index] >= 0:
+            low = min(low, scores[index])
+            high = max(high, scores[index])
     scale = (SCORE_BANDS - 1) / (high - low) if high > low else 0.0
-    bands, starts = np.empty(len(rows), np.uint32), np.zeros(SCORE_BANDS + 2, np.uint32)
-    for place in range(len(rows)):
-        band = (high - scores[place]) * scale
-        bands[place] = (
-            SCORE_BANDS
-            if rows[place] < 0
-            else int(band)
-            if 0 <= band < SCORE_BANDS
-            else SCORE_BANDS - 1
-        )
-        starts[bands[place] + 1] += 1
-    kept = 0
-    while kept < SCORE_BANDS and starts[kept] < count:
-        kept += 1
-        starts[kept] += starts[kept - 1]
-    places = np.empty(starts[kept], np.int32)
-    for place in range(len(rows)):
-        if bands[place] < kept:
-            places[starts[bands[place]]] = place
-            starts[bands[place]] += 1
-    return places
+    bands = np.empty(len(rows), np.uint32)
+    starts = np.zeros(SCORE_BANDS + 2, np.uint32)
+    for index in range(len(rows)):
+        band = (high - scores[index]) * scale
+        if rows[index] < 0:
+            bands[index] = SCORE_BANDS  # Padding goes to an extra band, which is never kept.
+        elif 0 <= band < SCORE_BANDS:
+            bands[index] = int(band)
+        else:
+            bands[index] = SCORE_BANDS - 1  # Infinite scores make `band` NaN.
+        starts[bands[index] + 1] += 1
+    kept_bands = 0
+    while kept_bands < SCORE_BANDS and starts[kept_bands] < count:
+        kept_bands += 1
+        starts[kept_bands] += starts[kept_bands - 1]
+    indices = np.empty(starts[kept_bands], np.int32)
+    for index in range(len(rows)):
+        if bands[index] < kept_bands:
+            indices[starts[bands[index]]] = index
+            starts[bands[index]] += 1
+    return indices
 
 
 @compiled_helper
-def _best_places(rows: Rows, scores: Array, ties: Ints, count: int) -> Rows:
-    """Shell's sort of places that are roughly in order. Few need only its last pass."""
-    places = _roughly_best(rows, scores, count)
-    gap = len(places) // 4 if len(places) > MAX_INSERTION_SORT_SIZE else 1
+def _top_k_indices(rows: Rows, scores: Array, tie_breakers: Ints, count: int) -> Rows:
+    """Return the indices of the `count` best scores, best first.
+
+    A Shell sort finishes the rough order. A short list needs only the last pass, with a gap of 1.
+    """
+    indices = _sort_into_bands(rows, scores, count)
+    gap = len(indices) // 4 if len(indices) > MAX_INSERTION_SORT_SIZE else 1
     while gap:
-        for at in range(gap, len(places)):
-            place, slot = places[at], at
-            score = scores[np.uint32(place)]
+        for position in range(gap, len(indices)):
+            index = indices[position]
+            slot = position
+            score = scores[np.uint32(index)]
             while slot >= gap:
-                rival = places[np.uint32(slot - gap)]
-                if scores[np.uint32(rival)] > score or (
-                    scores[rival] == score and ties[rows[rival]] < ties[rows[place]]
+                earlier = indices[np.uint32(slot - gap)]
+                if scores[np.uint32(earlier)] > score or (
+                    scores[earlier] == score
+                    and tie_breakers[rows[earlier]] < tie_breakers[rows[index]]
                 ):
                     break
-                places[np.uint32(slot)] = rival
+                indices[np.uint32(slot)] = earlier
                 slot -= gap
-            places[np.uint32(slot)] = place
-        gap = 0 if gap == 1 else gap // 3 | 1
-    return places[:count]
+            indices[np.uint32(slot)] = index
+        gap = 0 if gap == 1 else (gap // 3) | 1
+    return indices[:count]
 
 
 @compiled
 def top_k(rows: Rows, scores: Array, ties: Ints, count: int) -> tuple[Rows, Array, Rows]:
-    """Each request's `count` highest scores, best first: their rows, scores and places."""
-    shape = len(rows), count
-    best, values = np.full(shape, EMPTY, np.int32), np.zeros(shape, scores.dtype)
-    places = np.zeros(shape, np.int32)
-    for at in range(len(rows)):
-        for slot, place in enumerate(_best_places(rows[at], scores[at], ties, count)):
-            best[at, slot], values[at, slot] = rows[at, place], scores[at, place]
-            places[at, slot] = place
-    return best, values, places
+    """Return the rows, scores and input columns of each request's best items, best first.
+
+    `rows` and `scores` are [requests, candidates]. The three results are [requests, count].
+    """
+    shape = (len(rows), count)
+    best_rows = np.full(shape, EMPTY, np.int32)
+    best_scores = np.zeros(shape, scores.dtype)
+    best_columns = np.zeros(shape, np.int32)
+    for request in range(len(rows)):
+        columns = _top_k_indices(rows[request], scores[request], ties, count)
+        for rank, column in enumerate(columns):
+            best_rows[request, rank] = rows[request, column]
+            best_scores[request, rank] = scores[request, column]
+            best_columns[request, rank] = column
+    return best_rows, best_scores, best_columns
 
 
 @compiled_helper
-def _bar_reached_by(peaks: Floats, count: int) -> float:
-    """A bar that `count` of the finite peaks reach, and not many more; or one that all do."""
-    low, high, finite = np.float32(np.inf), np.float32(-np.inf), 0
+def _find_threshold(peaks: Floats, count: int) -> float:
+    """Find, by bisection, a threshold that `count` of the peaks reach, and not many more.
+
+    If fewer peaks than that are finite, return a threshold that all the finite ones reach.
+    """
+    low = np.float32(np.inf)
+    high = np.float32(-np.inf)
+    finite_count = 0
     for peak in peaks:
         if peak > -np.inf:
-            low, high, finite = min(low, peak), max(high, peak), finite + 1
-    if finite < count:
+            low = min(low, peak)
+            high = max(high, peak)
+            finite_count += 1
+    if finite_count < count:
         return LOWEST_FLOAT32
-    slack = ROUNDING_TOLERANCE * max(abs(low), abs(high))
+    margin = ROUNDING_TOLERANCE * max(abs(low), abs(high))
     for _ in range(BISECTION_STEPS):
-        middle, reaching = np.float32((low + high) / 2), np.int32(0)
-        for place in range(len(peaks)):
-            reaching += np.int32(peaks[place] >= middle)
-        low, high = (middle, high) if reaching >= count else (low, middle)
-    return max(float(low - slack), LOWEST_FLOAT32)
+        middle = np.float32((low + high) / 2)
+        reaching = np.int32(0)
+        for lane in range(len(peaks)):
+            reaching += np.int32(peaks[lane] >= middle)
+        if reaching >= count:
+            low = middle
+        else:
+            high = middle
+    return max(float(low - margin), LOWEST_FLOAT32)
 
 
 @compiled_helper
-def _shortlist(scores: Floats, count: int, places: Rows) -> int:
-    """Write rising places that include the `count` best and their ties, and say how many.
+def _shortlist(scores: Floats, count: int, out: Rows) -> int:
+    """Write into `out` rising indices that include the `count` best scores and their ties.
 
-    The scores are dealt into lanes. If `count` lanes each have a score that reaches some bar, then
-    so do the `count` best, and no other lane needs a second look.
+    Return how many there are. `out` must be one longer than `scores`.
+
+    Score `i` belongs to lane `i % lanes`, and a lane's peak is its highest score. If `count` peaks
+    reach a threshold, then so do the `count` best scores, and no other lane needs a second look.
     """
     peaks = np.full(LANES_PER_ITEM * count, -np.inf, np.float32)
     for start in range(0, len(scores), len(peaks)):
-        dealt = scores[start : start + len(peaks)]
-        for lane in range(len(dealt)):
-            peaks[lane] = dealt[lane] if dealt[lane] > peaks[lane] else peaks[lane]
-    bar = np.float32(_bar_reached_by(peaks, count))
-    lanes, reaching, size = np.empty(len(peaks) + 1, np.uint32), 0, 0
+        chunk = scores[start : start + len(peaks)]
+        for lane in range(len(chunk)):
+            peaks[lane] = chunk[lane] if chunk[lane] > peaks[lane] else peaks[lane]
+    threshold = np.float32(_find_threshold(peaks, count))
+    # The two loops below always write, and advance only past what they keep, to save a branch.
+    kept_lanes = np.empty(len(peaks) + 1, np.uint32)
+    kept_lane_count = 0
     for lane in range(len(peaks)):
-        lanes[np.uint32(reaching)] = lane
-        reaching += peaks[lane] >= bar
+        kept_lanes[np.uint32(kept_lane_count)] = lane
+        kept_lane_count += peaks[lane] >= threshold
+    size = 0
     for start in range(0, len(scores), len(peaks)):
-        for each in lanes[:reaching]:
-            place = np.uint32(start + each)
-            if place < len(scores):
-                places[np.uint32(size)] = place
-                size += scores[place] >= bar
+        for kept_lane in kept_lanes[:kept_lane_count]:
+            index = np.uint32(start + kept_lane)
+            if index < len(scores):
+                out[np.uint32(size)] = index
+                size += scores[index] >= threshold
     return size
 
 
 @compiled
 def shortlist_top_k(rows: Rows, scores: Floats, bitmaps: Array, count: int) -> Rows:
-    """Allowed items among which are the `count` best, in no order. Spoils `scores`.
+    """Return, for each request, allowed items that include the `count` best, not sorted by score.
 
-    `scores` is [requests, rows], and the rows are sorted.
+    `rows` is sorted and shared by all requests. `scores` is [requests, rows], and the scores of
+    items that are not allowed are overwritten. The result is [requests, the longest shortlist].
     """
-    places, sizes = (
-        np.empty((len(scores), len(rows) + 1), np.int32),
-        np.zeros(len(scores), np.int64),
-    )
-    widest = 0
-    in_place = len(rows) // 8 if len(rows) and rows[-1] == len(rows) - 1 else 0
-    for at, bitmap in enumerate(bitmaps):
-        own = scores[at]
-        for byte in range(in_place):
+    indices = np.empty((len(scores), len(rows) + 1), np.int32)
+    sizes = np.zeros(len(scores), np.int64)
+    max_size = 0
+    # If the rows are 0, 1, 2, ..., each byte of a bitmap covers eight neighbouring scores.
+    aligned_bytes = len(rows) // 8 if len(rows) and rows[-1] == len(rows) - 1 else 0
+    for request, bitmap in enumerate(bitmaps):
+        request_scores = scores[request]
+        for byte in range(aligned_bytes):
             if bitmap[byte] != 0xFF:
-                eight = own[8 * byte : 8 * byte + 8]
+                byte_scores = request_scores[8 * byte : 8 * byte + 8]
                 for bit in range(8):
-                    eight[bit] = eight[bit] if bitmap[byte] >> bit & 1 else -np.inf
-        for place in range(8 * in_place, len(rows)):
-            if not _allows(bitmap, rows[place]):
-                own[place] = -np.inf
-        sizes[at] = _shortlist(own, count, places[at])
-        widest = max(widest, sizes[at])
-    found = np.full((len(scores), widest), EMPTY, np.int32)
-    for at, size in enumerate(sizes):
+                    byte_scores[bit] = byte_scores[bit] if (bitmap[byte] >> bit) & 1 else -np.inf
+        for index in range(8 * aligned_bytes, len(rows)):
+            if not _allows(bitmap, rows[index]):
+                request_scores[index] = -np.inf
+        sizes[request] = _shortlist(request_scores, count, indices[request])
+        max_size = max(max_size, sizes[request])
+    shortlists = np.full((len(scores), max_size), EMPTY, np.int32)
+    for request, size in enumerate(sizes):
         for slot in range(size):
-            found[at, slot] = rows[places[at, slot]]
-    return found
+            shortlists[request, slot] = rows[indices[request, slot]]
+    return shortlists
 
 
 @compiled
 def top_k_ragged(
     starts: Ints, rows: Rows, sums: Floats, prior: Floats, bitmaps: Array, ties: Ints, count: int
 ) -> tuple[Rows, Floats]:
-    """From each request's run of items, the allowed ones with the highest sum plus prior."""
-    shape = len(bitmaps), count
-    best, values = np.full(shape, EMPTY, np.int32), np.zeros(shape, np.float32)
-    for at, bitmap in enumerate(bitmaps):
-        own, summed = rows[starts[at] : starts[at + 1]], sums[starts[at] : starts[at + 1]]
-        scores, places = np.empty(len(own), np.float32), np.empty(len(own) + 1, np.int32)
-        for place, row in enumerate(own):
-            score = summed[place] + prior[np.uint32(row)] if row < len(prior) else summed[place]
-            scores[place] = score if _allows(bitmap, row) else -np.inf
-        size = _shortlist(scores, count, places)
-        for slot in range(size):  # The places rise, so none is overwritten before it is read.
-            scores[slot], places[slot] = scores[places[slot]], own[places[slot]]
-        for slot, place in enumerate(_best_places(places[:size], scores[:size], ties, count)):
-            best[at, slot], values[at, slot] = places[place], scores[place]
-    return best, values
+    """Return the rows and scores of each request's best allowed items, as [requests, count].
+
+    Request `r` has the candidates `starts[r]:starts[r + 1]` of `rows` and `sums`. An item's score
+    is its sum plus its `prior`, or the sum alone if its row lies past the end of `prior`.
+    """
+    shape = (len(bitmaps), count)
+    best_rows = np.full(shape, EMPTY, np.int32)
+    best_scores = np.zeros(shape, np.float32)
+    for request, bitmap in enumerate(bitmaps):
+        candidates = rows[starts[request] : starts[request + 1]]
+        candidate_sums = sums[starts[request] : starts[request + 1]]
+        scores = np.empty(len(candidates), np.float32)
+        shortlist = np.empty(len(candidates) + 1, np.int32)
+        for index, row in enumerate(candidates):
+            score = candidate_sums[index]
+            if row < len(prior):
+                score = score + prior[np.uint32(row)]
+            scores[index] = score if _allows(bitmap, row) else -np.inf
+        size = _shortlist(scores, count, shortlist)
+        # Move the shortlisted scores to the front, and turn the shortlist's indices into rows.
+        # The indices rise, so no score is overwritten before it is read.
+        for slot in range(size):
+            scores[slot] = scores[shortlist[slot]]
+            shortlist[slot] = candidates[shortlist[slot]]
+        best_slots = _top_k_indices(shortlist[:size], scores[:size], ties, count)
+        for rank, best_slot in enumerate(best_slots):
+            best_rows[request, rank] = shortlist[best_slot]
+            best_scores[request, rank] = scores[best_slot]
+    return best_rows, best_scores
