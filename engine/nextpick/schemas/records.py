@@ -18,53 +18,56 @@ from nextpick.data.dataset import ELIGIBILITY_COLUMNS
 from nextpick.data.events import to_micros
 from nextpick.data.values import infer_shape, value_from_json
 
-MAX_ATTRIBUTES, MAX_ATTRIBUTE_NAME_LENGTH, MAX_ATTRIBUTE_TEXT_LENGTH, MAX_ATTRIBUTE_ELEMENTS = (
-    200,
-    200,
-    100_000,
-    10_000,
-)
+MAX_ATTRIBUTES = 200
+MAX_ATTRIBUTE_NAME_LENGTH = 200
+MAX_ATTRIBUTE_TEXT_LENGTH = 100_000
+MAX_ATTRIBUTE_ELEMENTS = 10_000
 
 
 def _check_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Turn NumPy values into plain ones, and raise ValueError for one that cannot be stored."""
     attributes = {
         name: value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         for name, value in attributes.items()
     }
     for name, value in attributes.items():
-        parts = value if isinstance(value, list) else [value]
         if name in ELIGIBILITY_COLUMNS or name.startswith("$"):
             raise ValueError(f"an attribute cannot be called {name!r}")
-        if (
-            len(parts) > MAX_ATTRIBUTE_ELEMENTS
-            or sum(len(p) for p in parts if isinstance(p, str)) > MAX_ATTRIBUTE_TEXT_LENGTH
-        ):
+        parts = value if isinstance(value, list) else [value]
+        text_length = sum(len(part) for part in parts if isinstance(part, str))
+        if len(parts) > MAX_ATTRIBUTE_ELEMENTS or text_length > MAX_ATTRIBUTE_TEXT_LENGTH:
             raise ValueError(
-                f"{name!r} is over {MAX_ATTRIBUTE_ELEMENTS:,} elements or {MAX_ATTRIBUTE_TEXT_LENGTH:,} characters"
+                f"{name!r} is over {MAX_ATTRIBUTE_ELEMENTS:,} elements "
+                f"or {MAX_ATTRIBUTE_TEXT_LENGTH:,} characters"
             )
         if any(type(part) is int and not -(2**63) <= part < 2**63 for part in parts):
             raise ValueError(f"{name!r} has an integer of over 64 bits; send it as text")
         if isinstance(value, dict):
             raise ValueError(f"{name!r} is an object; give each of its fields a name of its own")
-        # Whether it fits the attribute's kind is for the catalogue to say.
+        # The value must be of some kind. The catalogue checks that it is the attribute's kind.
         value_from_json(name, infer_shape(name, value), value)
     return attributes
 
 
+AttributeName = Annotated[
+    str, StringConstraints(min_length=1, max_length=MAX_ATTRIBUTE_NAME_LENGTH)
+]
 AttributeValues = Annotated[
-    dict[
-        Annotated[str, StringConstraints(min_length=1, max_length=MAX_ATTRIBUTE_NAME_LENGTH)], Any
-    ],
+    dict[AttributeName, Any],
     Field(max_length=MAX_ATTRIBUTES, description="Text, numbers, booleans, lists or vectors."),
     AfterValidator(_check_attributes),
 ]
 
 
 class StrictBody(BaseModel):
+    """A request body that refuses unknown fields."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class NewEvent(StrictBody):
+    """One thing that a user did with an item, to be stored."""
+
     user: Id
     item: Id = Field(description="It need not be known to the model.")
     type: Id | None = None
@@ -79,7 +82,7 @@ class NewEvent(StrictBody):
 
 
 class ItemEdit(StrictBody):
-    """In a PATCH, what is left out stays, and null removes."""
+    """An item to create or change. In a PATCH, what is left out stays, and null removes."""
 
     id: Id
     hidden: StrictBool | None = None
@@ -89,31 +92,42 @@ class ItemEdit(StrictBody):
 
     @model_validator(mode="after")
     def _window_runs_forwards(self) -> Self:
-        start, end = self.available_from, self.available_until
+        start = self.available_from
+        end = self.available_until
         if start and end and to_micros(start) > to_micros(end):
             raise ValueError("available_from is after available_until")
         return self
 
 
 class UserEdit(StrictBody):
+    """The attributes to store for a user."""
+
     id: Id
     attributes: AttributeValues
 
 
 class UserMerge(StrictBody):
+    """A request to move one ID's history, such as an anonymous visitor's, into a user's."""
+
     visitor: Id = Field(alias="from")
     into: Id
 
 
 class WriteReceipt(BaseModel):
+    """The reply to a write: how many records were accepted."""
+
     accepted: int
 
 
 class EventReceipt(WriteReceipt):
+    """The reply to a write of events: how many were accepted, and how many were duplicates."""
+
     duplicates: int
 
 
 class ItemRecord(BaseModel):
+    """An item as the catalogue has it now."""
+
     id: str
     hidden: bool
     available_from: str | None
@@ -122,6 +136,8 @@ class ItemRecord(BaseModel):
 
 
 class EventRecord(BaseModel):
+    """One stored event of a user."""
+
     item: str
     type: str | None = None
     time: str | None = None
@@ -132,6 +148,8 @@ class EventRecord(BaseModel):
 
 
 class UserRecord(BaseModel):
+    """A user's stored attributes and events."""
+
     id: str
     attributes: dict[str, Any]
     events: list[EventRecord]

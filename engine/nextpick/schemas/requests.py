@@ -1,4 +1,4 @@
-"""What a caller asks."""
+"""The parameters of each kind of request for a list of items."""
 
 from typing import Annotated, Any, ClassVar
 
@@ -11,7 +11,8 @@ from nextpick.config.types import Id, Ids, PageSize
 MAX_BASKET_ITEMS = 200
 
 
-def _from_text(value: Any) -> Any:
+def _parse_json_text(value: Any) -> Any:
+    """Parse a value that came as JSON text, as in a query string. Other values pass unchanged."""
     if not isinstance(value, str):
         return value
     try:
@@ -21,14 +22,14 @@ def _from_text(value: Any) -> Any:
 
 
 class BaseQuery(BaseModel):
-    """What every request for a list may say."""
+    """The parameters that every request for a list accepts."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     user: Id | None = Field(None, description="Any ID, known or not.")
     exclude: Ids = Field([], description="Items to leave out.")
     filter: Annotated[
-        FilterDocument | None, BeforeValidator(_from_text, json_schema_input_type=Any)
+        FilterDocument | None, BeforeValidator(_parse_json_text, json_schema_input_type=Any)
     ] = Field(None, description='JSON in the MongoDB style, such as {"price": {"$lt": 20}}.')
     fields: Ids = Field([], description="Item attributes to return.")
     explain: bool = Field(False, description="Say why each item is there.")
@@ -36,6 +37,8 @@ class BaseQuery(BaseModel):
 
 
 class PagedQuery(BaseQuery):
+    """The parameters of requests that search the catalogue and return a page of items."""
+
     k: PageSize | None = Field(None, description="How many items: 10, or the scenario's number.")
     seen: SeenMode | None = Field(None, description="Whether items in the history may be returned.")
     paths: Ids = Field([], description="Use only these recall paths, with no fallback.")
@@ -45,12 +48,16 @@ class PagedQuery(BaseQuery):
 
 
 class Query(PagedQuery):
+    """A request for a user's recommendations."""
+
     route: ClassVar[str] = "/recommend"
 
     recent: Ids = Field([], description="Items just seen, oldest first; for this request only.")
 
 
 class SimilarQuery(PagedQuery):
+    """A request for items like one item, or like a basket of items."""
+
     route: ClassVar[str] = "/similar"
 
     item: Annotated[list[Id], Field(min_length=1, max_length=MAX_BASKET_ITEMS)] = Field(
@@ -59,10 +66,14 @@ class SimilarQuery(PagedQuery):
 
 
 class ExplainQuery(Query):
+    """A request to explain where one item stands in a user's recommendations."""
+
     item: Id = Field(description="The item to look for.")
 
 
 class RankQuery(BaseQuery):
+    """A request to put the caller's own items in order for a user."""
+
     route: ClassVar[str] = "/rank"
 
     items: Ids = Field(description="The items to put in order.")

@@ -1,4 +1,4 @@
-"""What comes back."""
+"""The responses to requests for a list of items, and their JSON form."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,26 +8,33 @@ import orjson
 
 @dataclass(slots=True)
 class Why:
+    """The reasons why an item was recommended."""
+
     ranks: dict[str, int]
     """The item's rank, from 1, in each path that offered it."""
     because: str | None
-    """The item in the history that leads to it most."""
+    """The item in the user's history that contributed most."""
     rules: list[str]
+    """The rules that affected the item."""
 
 
 @dataclass(slots=True)
 class RecommendedItem:
+    """One item of a list, with its score and the recall paths that offered it."""
+
     id: str
     score: float
     paths: list[str]
     attributes: dict[str, Any] | None = None
-    """Only with `fields`."""
+    """Set only if the request named `fields`."""
     why: Why | None = None
-    """Only with `explain`."""
+    """Set only if the request set `explain`."""
 
 
 @dataclass
 class Recommendation:
+    """One page of recommended items, best first, with the model version that made it."""
+
     request_id: str
     model: str
     user: str | None
@@ -37,12 +44,12 @@ class Recommendation:
     items: list[RecommendedItem]
     experiment: str | None = None
     variant: str | None = None
-    """These two only under an experiment."""
+    """`experiment` and `variant` are set only if the request was part of an experiment."""
 
 
 @dataclass(slots=True)
 class Explanation:
-    """Where one item stands in an answer, or what kept it out."""
+    """Where one item stands in a list, or what kept it out."""
 
     item: str
     model: str
@@ -54,11 +61,15 @@ class Explanation:
 
 
 def recommendation_to_json(answer: Recommendation) -> bytes:
+    """Serialise a recommendation as the body of an HTTP response."""
     return orjson.dumps(recommendation_to_dict(answer))
 
 
 def recommendation_to_dict(answer: Recommendation) -> dict[str, Any]:
-    """For orjson. An item has `attributes` and `why` only when they were asked for."""
+    """Return a recommendation as a dictionary that orjson can serialise.
+
+    `attributes`, `why`, `experiment` and `variant` are left out where they are not set.
+    """
     items = []
     for item in answer.items:
         entry: dict[str, Any] = {"id": item.id, "score": item.score, "paths": item.paths}
