@@ -1,4 +1,4 @@
-"""The catalogue at one moment, in the rows of one version. A change makes a new one."""
+"""The catalogue: a version's items, with the live edits and live events that have come since."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -29,17 +29,23 @@ MIN_USERS_TO_CONFIRM = 3
 
 @dataclass(frozen=True)
 class Catalogue:
+    """All items and their attributes at one moment, in the rows of one version.
+
+    A catalogue never changes once it is in use: each `with_` method returns a new one. The boolean
+    arrays have an entry for each item row.
+    """
+
     ids: ItemIdMap
     columns: dict[str, LayeredColumn]
-    """The attributes, and the STATES."""
+    """The attributes, and the ELIGIBILITY_COLUMNS."""
     shapes: dict[str, AttributeShape]
     listed: Bools
-    """In the items file, or made through the API."""
+    """Whether the item is in the items file, or was created through the API."""
     active: Bools
-    """Having events. It may be left unset for a listed item."""
+    """Whether the item has events. It may be left unset for a listed item."""
     deleted: Bools
     unconfirmed: Bools
-    """Named by too few users' live events, and by no file. It counts for nothing if listed."""
+    """Whether only too few users' live events name the item. It is ignored for a listed item."""
     outdated_edits: OutdatedEdits
 
     @classmethod
@@ -49,45 +55,64 @@ class Catalogue:
         newer: ItemSnapshot | None = None,
         declared: Mapping[str, AttributeKind] | None = None,
     ) -> "Catalogue":
-        """A version's own listing or, after a rollback, a newer one in the version's rows."""
-        ids, listed = ItemIdMap(own.items.ids), own.listed
-        columns = {name: LayeredColumn(each.kind, each) for name, each in own.items.columns.items()}
-        shapes, active = column_shapes(own.items), np.arange(len(ids)) < own.active
+        """Build the catalogue from a version's item snapshot.
+
+        After a rollback, `newer` is the latest snapshot, whose contents are laid over the version's
+        rows. `declared` are the attributes that the config names, which exist even without values.
+        """
+        ids = ItemIdMap(own.items.ids)
         if newer is not None:
             ids = ids.with_ids(newer.items.ids)
-            rows = ids.rows(newer.items.ids)
-            listed, active = np.zeros(len(ids), bool), pad_with_zeros(active, len(ids))
-            listed[rows], active[rows[: newer.active]] = newer.listed, True
-            columns, shapes = (
-                _newer_columns(own.items, newer.items, rows),
-                column_shapes(newer.items),
-            )
-        states = {name: LayeredColumn(kind) for name, kind in ELIGIBILITY_COLUMNS.items()}
-        shapes = {name: (kind, 0) for name, kind in ELIGIBILITY_COLUMNS.items()} | shapes
-        deleted = np.zeros(len(ids), bool)
+        active = np.arange(len(ids)) < own.active
         unconfirmed = np.zeros(len(ids), bool)
         unconfirmed[ids.rows(own.unconfirmed)] = True
-        if newer is not None:
-            unconfirmed[rows] = False
+        if newer is None:
+            latest = own
+            listed = own.listed
+            columns = {
+                name: LayeredColumn(column.kind, base=column)
+                for name, column in own.items.columns.items()
+            }
+        else:
+            latest = newer
+            newer_rows = ids.rows(newer.items.ids)
+            listed = np.zeros(len(ids), bool)
+            listed[newer_rows] = newer.listed
+            active[newer_rows[: newer.active]] = True
+            unconfirmed[newer_rows] = False
             unconfirmed[ids.rows(newer.unconfirmed)] = True
-        outdated = (newer or own).outdated
-        whole = cls(ids, states | columns, shapes, listed, active, deleted, unconfirmed, outdated)
-        return whole.with_attributes({name: (kind, 0) for name, kind in (declared or {}).items()})
+            columns = _layer_newer_columns(own.items, newer.items, newer_rows)
+        # The eligibility columns always exist, even if no file had them.
+        blank_columns = {name: LayeredColumn(kind) for name, kind in ELIGIBILITY_COLUMNS.items()}
+        catalogue = cls(
+            ids=ids,
+            columns=blank_columns | columns,
+            shapes=_shapes_of_kinds(ELIGIBILITY_COLUMNS) | column_shapes(latest.items),
+            listed=listed,
+            active=active,
+            deleted=np.zeros(len(ids), bool),
+            unconfirmed=unconfirmed,
+            outdated_edits=latest.outdated,
+        )
+        return catalogue.with_attributes(_shapes_of_kinds(declared or {}))
 
     def __len__(self) -> int:
         return len(self.listed)
 
     @cached_property
     def attributes(self) -> dict[str, LayeredColumn]:
+        """The columns without the eligibility columns: those that filters and models read."""
         return {
             name: column for name, column in self.columns.items() if name not in ELIGIBILITY_COLUMNS
         }
 
     @cached_property
     def present(self) -> Bools:
+        """Whether each item is in the catalogue: listed or active, and not deleted."""
         return self.are_present(slice(None))
 
     def are_present(self, rows: Rows | slice | int) -> Bools:
+        """Say which of these rows are listed or active, and not deleted."""
         return np.asarray((self.listed[rows] | self.active[rows]) & ~self.deleted[rows])
 
     def has_item(self, item: str) -> bool:
@@ -103,95 +128,117 @@ class Catalogue:
 
     @cached_property
     def has_unconfirmed(self) -> bool:
+        """Whether any item is known only from too few users' live events."""
         return bool((self.unconfirmed & self.active & ~self.listed).any())
 
     def with_voters(self, voters: Mapping[str, int]) -> tuple["Catalogue", Rows]:
-        """Note how many users have had each item that only live events name.
+        """Apply the number of users who have had each item that only live events name.
 
-        Give the catalogue, and the rows of the items whose standing has changed.
+        Return the new catalogue, and the rows whose `active` or `unconfirmed` flag has changed.
         """
-        changed = [item for item, count in voters.items() if self._is_changed_by(item, count)]
+        changed = [item for item, count in voters.items() if self._would_change_flags(item, count)]
         if not changed:
             return self, NO_ROWS
-        grown = self._grown(changed)
+        grown = self._copy_with_rows(changed)
         rows = grown.ids.rows(changed)
         counts = np.array([voters[item] for item in changed])
         grown.active[rows] = counts > 0
         grown.unconfirmed[rows] = counts < MIN_USERS_TO_CONFIRM
         return grown, rows
 
-    def _is_changed_by(self, item: str, voters: int) -> bool:
+    def _would_change_flags(self, item: str, user_count: int) -> bool:
         row = self.ids.row(item)
         if row == UNKNOWN or not (self.active[row] or self.listed[row]):
-            return voters > 0
+            return user_count > 0
         if self.listed[row]:
             return False
-        return voters == 0 or bool(self.unconfirmed[row] != (voters < MIN_USERS_TO_CONFIRM))
+        has_too_few_users = user_count < MIN_USERS_TO_CONFIRM
+        return user_count == 0 or bool(self.unconfirmed[row] != has_too_few_users)
 
     def with_attributes(self, shapes: Mapping[str, AttributeShape]) -> "Catalogue":
-        """Those that it lacks are added, with no values."""
-        new = {name: shape for name, shape in shapes.items() if name not in self.shapes}
-        columns = {name: LayeredColumn(kind) for name, (kind, _) in new.items()}
-        return replace(self, columns=self.columns | columns, shapes=self.shapes | new)
+        """Return a catalogue that has these attributes. New ones have no values."""
+        new_shapes = {name: shape for name, shape in shapes.items() if name not in self.shapes}
+        columns = {name: LayeredColumn(kind) for name, (kind, _) in new_shapes.items()}
+        return replace(self, columns=self.columns | columns, shapes=self.shapes | new_shapes)
 
     def with_edits(self, edits: Mapping[str, StoredEdit]) -> "Catalogue":
+        """Return the catalogue with these items' edits applied. An unknown item gets a new row."""
         if not edits:
             return self
-        named = {name: shape for edit in edits.values() for name, shape in edit.shapes.items()}
+        edited_shapes: dict[str, AttributeShape] = {}
+        for edit in edits.values():
+            edited_shapes |= edit.shapes
+        catalogue = self._with_edited_flags(edits).with_attributes(edited_shapes)
+
+        shapes = dict(catalogue.shapes)  # `coerce_attributes` adds to it.
+        new_values: defaultdict[str, dict[int, AttributeValue]] = defaultdict(dict)
+        for item, edit in edits.items():
+            row = catalogue.ids.row(item)
+            effective = edit.effective_values(shapes, self.outdated_edits.get(item, {}))
+            for name, value in coerce_attributes(shapes, effective).items():
+                new_values[name][row] = value
+
+        columns = dict(catalogue.columns)
+        for name, values_by_row in new_values.items():
+            kind, _ = shapes[name]
+            column = self.columns.get(name, LayeredColumn(kind))
+            columns[name] = column.with_edits(values_by_row)
+        return replace(catalogue, columns=columns, shapes=shapes)
+
+    def _with_edited_flags(self, edits: Mapping[str, StoredEdit]) -> "Catalogue":
+        """Apply the edits' creations and deletions. The flags are copied only if one changes."""
         rows = self.ids.rows(edits)
-        keeps_flags = (rows != UNKNOWN).all() and all(
+        is_unchanged = (rows != UNKNOWN).all() and all(
             (self.listed[row] or not edit.created) and self.deleted[row] == edit.deleted
             for row, edit in zip(rows.tolist(), edits.values(), strict=True)
         )
-        grown = (self if keeps_flags else self._grown(list(edits))).with_attributes(named)
-        shapes = dict(grown.shapes)
-        values: defaultdict[str, dict[int, AttributeValue]] = defaultdict(dict)
+        if is_unchanged:
+            return self
+        catalogue = self._copy_with_rows(list(edits))
         for item, edit in edits.items():
-            row = grown.ids.row(item)
-            if not keeps_flags:
-                grown.listed[row] |= edit.created
-                grown.deleted[row] = edit.deleted
-            winning = edit.effective_values(shapes, self.outdated_edits.get(item, {}))
-            for name, value in coerce_attributes(shapes, winning).items():
-                values[name][row] = value
-        columns = {
-            name: self.columns.get(name, LayeredColumn(shapes[name][0])).with_edits(changed)
-            for name, changed in values.items()
-        }
-        return replace(grown, columns=grown.columns | columns, shapes=shapes)
+            row = catalogue.ids.row(item)
+            catalogue.listed[row] |= edit.created
+            catalogue.deleted[row] = edit.deleted
+        return catalogue
 
     def item_document(self, item: str) -> dict[str, Any] | None:
-        """The item as `GET /items` shows it."""
+        """Return an item as `GET /items` shows it, or None if it is not in the catalogue."""
         if not self.has_item(item):
             return None
         row = self.ids.row(item)
         values = {name: value_to_json(column.value(row)) for name, column in self.columns.items()}
-        return {
-            "id": item,
-            HIDDEN: bool(values[HIDDEN]),
-            **{
-                name: None if values[name] is None else to_iso(values[name])
-                for name in AVAILABILITY_COLUMNS
-            },
-            "attributes": {n: values[n] for n in self.attributes if values[n] is not None},
+        document: dict[str, Any] = {"id": item, HIDDEN: bool(values[HIDDEN])}
+        for name in AVAILABILITY_COLUMNS:
+            document[name] = None if values[name] is None else to_iso(values[name])
+        document["attributes"] = {
+            name: values[name] for name in self.attributes if values[name] is not None
         }
+        return document
 
     def to_table(self, rows: Array) -> AttributeTable:
-        """Some items' attributes, for the models."""
-        columns = {name: each.take(rows) for name, each in self.attributes.items()}
+        """Return these items' attributes as a plain table, which the models can encode."""
+        columns = {name: column.take(rows) for name, column in self.attributes.items()}
         return AttributeTable(IdMap.from_ids(self.ids.ids(rows)), columns)
 
     def subset(self, rows: Rows) -> "Catalogue":
-        """A catalogue of these items alone, for filters and rules."""
-        columns = {n: LayeredColumn(each.kind, each.take(rows)) for n, each in self.columns.items()}
-        ids = ItemIdMap(IdMap.from_ids(self.ids.ids(rows)))
-        listed, active, deleted = self.listed[rows], self.active[rows], self.deleted[rows]
+        """Return a catalogue of these items alone, on which filters and rules run quickly."""
+        columns = {
+            name: LayeredColumn(column.kind, base=column.take(rows))
+            for name, column in self.columns.items()
+        }
         return Catalogue(
-            ids, columns, self.shapes, listed, active, deleted, self.unconfirmed[rows], {}
+            ids=ItemIdMap(IdMap.from_ids(self.ids.ids(rows))),
+            columns=columns,
+            shapes=self.shapes,
+            listed=self.listed[rows],
+            active=self.active[rows],
+            deleted=self.deleted[rows],
+            unconfirmed=self.unconfirmed[rows],
+            outdated_edits={},
         )
 
-    def _grown(self, items: Sequence[str]) -> "Catalogue":
-        """A copy with a row for each item, whose flags may still be written."""
+    def _copy_with_rows(self, items: Sequence[str]) -> "Catalogue":
+        """Return a copy that has a row for each item, and whose flags the caller may still set."""
         ids = self.ids.with_ids(items)
         return replace(
             self,
@@ -203,14 +250,23 @@ class Catalogue:
         )
 
 
-def _newer_columns(
-    own: AttributeTable, newer: AttributeTable, rows: Rows
+def _shapes_of_kinds(kinds: Mapping[str, AttributeKind]) -> dict[str, AttributeShape]:
+    return {name: (kind, 0) for name, kind in kinds.items()}
+
+
+def _layer_newer_columns(
+    version_items: AttributeTable, newer_items: AttributeTable, newer_rows: Rows
 ) -> dict[str, LayeredColumn]:
-    """An item that the newer listing has never heard of keeps the version's values."""
-    order, shapes, columns = np.argsort(rows), column_shapes(own), {}
-    for name, shape in column_shapes(newer).items():
-        base = own.columns[name] if shapes.get(name) == shape else None
-        columns[name] = LayeredColumn(
-            shape[0], base, (ColumnLayer(newer.columns[name], rows[order], order),)
-        )
+    """Lay a newer snapshot's columns over a version's. `newer_rows` are its items' rows there.
+
+    An item that the newer snapshot does not have keeps the version's values.
+    """
+    order = np.argsort(newer_rows)
+    version_shapes = column_shapes(version_items)
+    columns = {}
+    for name, (kind, length) in column_shapes(newer_items).items():
+        has_same_shape = version_shapes.get(name) == (kind, length)
+        base = version_items.columns[name] if has_same_shape else None
+        layer = ColumnLayer(newer_items.columns[name], newer_rows[order], value_indices=order)
+        columns[name] = LayeredColumn(kind, base, layers=(layer,))
     return columns

@@ -13,6 +13,8 @@ from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
 
 @dataclass(frozen=True)
 class ItemIdMap:
+    """A map between item IDs and rows: a version's own items, then those added since."""
+
     indexed: IdMap
     added_ids: list[str] = field(default_factory=list)
     added_rows: dict[str, int] = field(default_factory=dict)
@@ -22,12 +24,18 @@ class ItemIdMap:
         return len(self.indexed) + len(self.added_ids)
 
     def with_ids(self, ids: Iterable[str]) -> "ItemIdMap":
-        new = [id_ for id_ in dict.fromkeys(ids) if self.row(id_) == UNKNOWN]
-        if not new:
+        """Return a map that also has these IDs. New ones take the next rows."""
+        new_ids = [id_ for id_ in dict.fromkeys(ids) if self.row(id_) == UNKNOWN]
+        if not new_ids:
             return self
-        rows = self.added_rows | {id_: row for row, id_ in enumerate(new, len(self))}
-        hashes = np.append(self.added_hashes, list(map(stable_hash, new)))
-        return ItemIdMap(self.indexed, self.added_ids + new, rows, hashes)
+        new_rows = {id_: row for row, id_ in enumerate(new_ids, start=len(self))}
+        new_hashes = list(map(stable_hash, new_ids))
+        return ItemIdMap(
+            self.indexed,
+            added_ids=self.added_ids + new_ids,
+            added_rows=self.added_rows | new_rows,
+            added_hashes=np.append(self.added_hashes, new_hashes),
+        )
 
     def row(self, id_: str) -> int:
         return self.added_rows[id_] if id_ in self.added_rows else self.indexed.row(id_)
@@ -36,21 +44,29 @@ class ItemIdMap:
         return np.fromiter(map(self.row, ids), np.int32)
 
     def id(self, row: int) -> str:
-        later = row - len(self.indexed) if self.added_ids else -1
-        return self.added_ids[later] if later >= 0 else self.indexed.id(row)
+        if self.added_ids:
+            added_index = row - len(self.indexed)
+            if added_index >= 0:
+                return self.added_ids[added_index]
+        return self.indexed.id(row)
 
     def ids(self, rows: Array) -> list[str]:
         return list(map(self.id, rows.tolist())) if self.added_ids else self.indexed.ids(rows)
 
     def rows_by_prefix(self, prefixes: Ints, shift: int) -> Rows:
-        """The items for which `stable_hash(id) >> shift` is among the prefixes."""
-        later = np.flatnonzero(np.isin(self.added_hashes >> shift, prefixes)) + len(self.indexed)
-        return np.append(self.indexed.rows_by_prefix(prefixes, shift), later).astype(np.int32)
+        """Return the rows of the IDs for which `stable_hash(id) >> shift` is among the prefixes."""
+        indexed_rows = self.indexed.rows_by_prefix(prefixes, shift)
+        is_match = np.isin(self.added_hashes >> shift, prefixes)
+        added_rows = np.flatnonzero(is_match) + len(self.indexed)
+        return np.append(indexed_rows, added_rows).astype(np.int32)
 
 
 @dataclass(frozen=True)
 class ColumnLayer:
-    """The item `rows[n]` has the column's value `places[n]`. The rows are sorted."""
+    """Newer values of one attribute for some items.
+
+    The item `rows[n]` has the value `column.value(value_indices[n])`. The rows are sorted.
+    """
 
     column: Column
     rows: Rows
@@ -61,43 +77,60 @@ class ColumnLayer:
     def from_edits(cls, kind: AttributeKind, values: Mapping[int, AttributeValue]) -> Self:
         rows = sorted(values)
         column = make_column(kind, [values[row] for row in rows])
-        return cls(column, np.array(rows, np.int32), np.arange(len(rows)), True)
+        return cls(column, np.array(rows, np.int32), np.arange(len(rows)), is_edit=True)
 
 
 @dataclass(frozen=True)
 class LayeredColumn:
+    """One attribute of the catalogue: a base column, with layers of newer values over it.
+
+    An edit adds a small layer, so that the large, memory-mapped base is never copied.
+    """
+
     kind: AttributeKind
     base: Column | None = None
     """Values for the first rows, in their order."""
     layers: tuple[ColumnLayer, ...] = ()
-    """The newest last."""
+    """The layers, oldest first."""
 
     def value(self, row: int) -> AttributeValue:
+        """Return an item's newest value, or None."""
         for layer in reversed(self.layers):
-            at = layer.rows.searchsorted(np.int32(row))
-            if at < len(layer.rows) and layer.rows[at] == row:
-                return layer.column.value(layer.value_indices[at])
-        return self.base.value(row) if self.base is not None and row < len(self.base) else None
+            index = layer.rows.searchsorted(np.int32(row))
+            if index < len(layer.rows) and layer.rows[index] == row:
+                return layer.column.value(layer.value_indices[index])
+        if self.base is not None and row < len(self.base):
+            return self.base.value(row)
+        return None
 
     def take(self, rows: Array) -> Column:
+        """Return a plain column of these rows' newest values."""
         return make_column(self.kind, list(map(self.value, rows.tolist())))
 
-    def evaluate(self, test: Callable[[Column], Array], size: int, blank: float = False) -> Array:
-        """`test` of each item's newest layer, or `blank` for an item that is in none."""
-        found = np.full(size, blank)
+    def evaluate(
+        self, function: Callable[[Column], Array], size: int, default: float = False
+    ) -> Array:
+        """Apply a function, which gives a result for each row of a column, to all `size` items.
+
+        Each item gets the result from its newest layer, or `default` if no layer or base has it.
+        """
+        results = np.full(size, default)
         if self.base is not None:
-            found[: len(self.base)] = test(self.base)
+            results[: len(self.base)] = function(self.base)
         for layer in self.layers:
-            found[layer.rows] = test(layer.column)[layer.value_indices]
-        return found
+            results[layer.rows] = function(layer.column)[layer.value_indices]
+        return results
 
     def with_edits(self, values: Mapping[int, AttributeValue]) -> "LayeredColumn":
-        """Layers of like size are joined, so they stay few and an edit stays cheap."""
+        """Return the column with new values for some rows.
+
+        Layers of similar size are merged, so that they stay few and an edit stays cheap.
+        """
         layers = list(self.layers)
         while layers and layers[-1].is_edit and len(layers[-1].rows) <= 2 * len(values):
             older = layers.pop()
-            held = {row: older.column.value(at) for at, row in enumerate(older.rows.tolist())}
-            values = held | dict(values)
-        return LayeredColumn(
-            self.kind, self.base, (*layers, ColumnLayer.from_edits(self.kind, values))
-        )
+            older_rows = older.rows.tolist()
+            older_values = {row: older.column.value(index) for index, row in enumerate(older_rows)}
+            values = older_values | dict(values)
+        layers.append(ColumnLayer.from_edits(self.kind, values))
+        return LayeredColumn(self.kind, self.base, tuple(layers))

@@ -1,7 +1,7 @@
-"""Which items of a catalogue may be shown, and which match a filter.
+"""Works out which items of a catalogue may be shown, and which match a filter.
 
-Both are remembered as bitmaps. After an edit only the edited items' bits are worked out again,
-since the whole of a large catalogue takes far longer than a request may.
+Both are cached as masks. After an edit only the edited items' bits are computed again, since the
+whole of a large catalogue takes far longer than a request may.
 """
 
 import json
@@ -25,143 +25,186 @@ from nextpick.data.ids import UNKNOWN
 
 FILTER_CACHE_SIZE = 256
 ITEMS_PER_PATCH = 1000
-"""One edited item costs as much as this many do when all are done at once."""
+"""Patching one item in a mask costs as much as this many items do when a mask is built whole."""
 
 
 class CachedMask(NamedTuple):
+    """A mask that was computed earlier, with what is needed to tell whether it is still right."""
+
     mask: ItemMask
     changed_rows: tuple[Rows, ...] = ()
-    """The items that have changed since."""
+    """The rows of each change to the catalogue since the mask was computed."""
     valid_from: float = -np.inf
     valid_until: float = np.inf
-    """Between these times, no item's window opens or closes."""
+    """Between these times, no item's availability window opens or closes."""
 
 
 class Eligibility:
+    """Computes and caches the masks of one catalogue: its eligible items, and filters' matches.
+
+    An item is eligible if it may be shown at all. `ineligible_by_reason` lists what prevents that.
+    """
+
     def __init__(self, catalogue: Catalogue, rules: CatalogueRules) -> None:
-        self.catalogue, self.rules = catalogue, rules
+        self.catalogue = catalogue
+        self.rules = rules
         rows = catalogue.ids.rows(rules.ignore)
         self.ignored_rows = rows[rows != UNKNOWN]
-        self._showable: CachedMask | None = None
-        self._filters = LRUCache[str, CachedMask](FILTER_CACHE_SIZE)
+        self._eligible_mask: CachedMask | None = None
+        self._filter_masks = LRUCache[str, CachedMask](FILTER_CACHE_SIZE)
         self._lock = threading.Lock()
 
     def with_catalogue(self, catalogue: Catalogue, changed: Rows) -> "Eligibility":
-        """For a catalogue that differs only in these items, any new ones among them."""
+        """Return the eligibility of a catalogue in which only the `changed` rows differ or are new.
 
-        def carried(old: CachedMask) -> CachedMask | None:
-            changes = (*old.changed_rows, changed)
-            worthwhile = sum(map(len, changes)) * ITEMS_PER_PATCH <= len(catalogue)
-            return old._replace(changed_rows=changes) if worthwhile else None
-
+        Cached masks are carried over, to be patched when next used, unless rebuilding is cheaper.
+        """
         eligibility = Eligibility(catalogue, self.rules)
-        eligibility._showable = self._showable and carried(self._showable)
+        if self._eligible_mask is not None:
+            eligibility._eligible_mask = _carry_over(self._eligible_mask, changed, len(catalogue))
         with self._lock:
-            known = list(self._filters.items())
-        eligibility._filters.update({text: new for text, old in known if (new := carried(old))})
+            filter_masks = list(self._filter_masks.items())
+        for key, cached in filter_masks:
+            carried = _carry_over(cached, changed, len(catalogue))
+            if carried is not None:
+                eligibility._filter_masks[key] = carried
         return eligibility
 
     def eligible(self, now: int) -> ItemMask:
-        known = self._showable
-        if known is None or not known.valid_from <= now < known.valid_until:
-            mask = ItemMask.from_bools(self._may_show(now), keep_rows_if_few=False)
-            known = CachedMask(mask, (), *self._calm_around(now))
-        elif known.changed_rows:
-            rows = np.unique(np.concatenate(known.changed_rows))
-            part = Eligibility(self.catalogue.subset(rows), self.rules)
-            start, end = part._calm_around(now)
-            mask = known.mask.with_changes(len(self.catalogue), rows, part._may_show(now))
-            known = CachedMask(mask, (), max(start, known.valid_from), min(end, known.valid_until))
-        self._showable = known
-        return known.mask
+        """Return the mask of the items that may be shown to anyone at this time."""
+        cached = self._eligible_mask
+        if cached is None or not cached.valid_from <= now < cached.valid_until:
+            mask = ItemMask.from_bools(self._is_eligible(now), keep_rows_if_few=False)
+            start, end = self._stable_period(now)
+            cached = CachedMask(mask, valid_from=start, valid_until=end)
+        elif cached.changed_rows:
+            rows = np.unique(np.concatenate(cached.changed_rows))
+            changed = self._subset(rows)
+            start, end = changed._stable_period(now)
+            cached = CachedMask(
+                cached.mask.with_changes(len(self.catalogue), rows, changed._is_eligible(now)),
+                valid_from=max(start, cached.valid_from),
+                valid_until=min(end, cached.valid_until),
+            )
+        self._eligible_mask = cached
+        return cached.mask
 
     def ineligible_by_reason(self, now: int) -> dict[str, Bools]:
-        """The items that nobody is shown, by reason."""
-        catalogue, size = self.catalogue, len(self.catalogue)
+        """For each reason why an item may not be shown, mark the items to which it applies."""
+        catalogue = self.catalogue
         is_hidden = FilterCondition(HIDDEN, "$eq", [True])
+        available_from, available_until = self._availability
         return {
             "deleted": catalogue.deleted,
             "unknown": ~catalogue.present,
             "ignored": self.is_ignored[:-1],
             "unlisted": ~catalogue.listed & self.rules.only_listed,
-            "hidden": filters.evaluate_filter(is_hidden, catalogue.columns, size),
-            "unavailable": (now < self._windows[0]) | (now >= self._windows[1]),
+            "hidden": filters.evaluate_filter(is_hidden, catalogue.columns, len(catalogue)),
+            "unavailable": (now < available_from) | (now >= available_until),
             "unconfirmed": catalogue.unconfirmed & ~catalogue.listed,
         }
 
     def eligible_for_user(self, own: Rows, now: int) -> ItemMask:
-        """Give what may be shown to a user who has had these items, even if few others have."""
+        """Return the eligible items, plus the unconfirmed ones among a user's history rows."""
         mask = self.eligible(now)
         if not self.catalogue.has_unconfirmed:
             return mask
-        rows = np.unique(own[(own >= 0) & ~self.catalogue.are_confirmed(own)])
+        is_unconfirmed = (own >= 0) & ~self.catalogue.are_confirmed(own)
+        rows = np.unique(own[is_unconfirmed])
         if not len(rows):
             return mask
-        barred = Eligibility(self.catalogue.subset(rows), self.rules).ineligible_by_reason(now)
-        del barred["unconfirmed"]
-        return mask.with_changes(len(self.catalogue), rows, ~np.any(list(barred.values()), axis=0))
+        ineligible = self._subset(rows).ineligible_by_reason(now)
+        del ineligible["unconfirmed"]
+        allowed = ~np.any(list(ineligible.values()), axis=0)
+        return mask.with_changes(len(self.catalogue), rows, allowed)
 
     def ineligibility_reasons(self, row: int, now: int) -> list[str]:
-        part = Eligibility(self.catalogue.subset(np.array([row], np.int32)), self.rules)
-        return [reason for reason, barred in part.ineligible_by_reason(now).items() if barred[0]]
+        """Return every reason why one item may not be shown, or none if it is eligible."""
+        ineligible = self._subset(np.array([row], np.int32)).ineligible_by_reason(now)
+        return [reason for reason, applies in ineligible.items() if applies[0]]
 
     @cached_property
     def is_ignored(self) -> Bools:
-        """For each item, and then for UNKNOWN."""
+        """Whether the rules ignore each item. An extra last entry, False, serves UNKNOWN."""
         ignored = np.zeros(len(self.catalogue) + 1, bool)
         ignored[self.ignored_rows] = True
         return ignored
 
     def filter_mask(self, document: dict[str, Any]) -> ItemMask:
-        """Raises ValueError for an unknown attribute, or a comparison with the wrong type."""
+        """Return the mask of the items that match a filter, whether or not they are eligible.
+
+        Raises ValueError for an unknown attribute, or a comparison with the wrong type.
+        """
+        key = json.dumps(document)
         with self._lock:
-            known = self._filters.get(text := json.dumps(document))
-        if known is not None and not known.changed_rows:
-            return known.mask
-        if known is None:
+            cached = self._filter_masks.get(key)
+        if cached is not None and not cached.changed_rows:
+            return cached.mask
+        if cached is None:
             mask = ItemMask.from_bools(_matches(document, self.catalogue))
         else:
-            rows = np.unique(np.concatenate(known.changed_rows))
-            found = _matches(document, self.catalogue.subset(rows))
-            mask = known.mask.with_changes(len(self.catalogue), rows, found)
+            rows = np.unique(np.concatenate(cached.changed_rows))
+            matches = _matches(document, self.catalogue.subset(rows))
+            mask = cached.mask.with_changes(len(self.catalogue), rows, matches)
         with self._lock:
-            self._filters[text] = CachedMask(mask)
+            self._filter_masks[key] = CachedMask(mask)
         return mask
 
     def find_unknown_items(self, items: Sequence[str], excluded: Sequence[str]) -> list[str]:
-        """Those that the catalogue does not have, and that no rule keeps out."""
-        barred = {*excluded, *self.rules.ignore}
+        """Return those of the items that the catalogue lacks, and that no rule keeps out."""
+        if self.rules.only_listed:
+            return []
+        blocked = {*excluded, *self.rules.ignore}
         return [
             item
-            for item in ([] if self.rules.only_listed else items)
-            if item not in barred and self._is_unknown(self.catalogue.ids.row(item))
+            for item in items
+            if item not in blocked and self._is_unknown(self.catalogue.ids.row(item))
         ]
 
+    def _subset(self, rows: Rows) -> "Eligibility":
+        return Eligibility(self.catalogue.subset(rows), self.rules)
+
     def _is_unknown(self, row: int) -> bool:
-        """An item can have a row, from an edit, an older file or a stray event, and be unknown."""
+        """Say whether nothing is known of an item.
+
+        It may have a row all the same, from an edit, an older file or a stray event.
+        """
+        if row == UNKNOWN:
+            return True
         catalogue = self.catalogue
-        return row == UNKNOWN or not (
-            catalogue.are_confirmed(np.array([row]))[0]
-            or catalogue.deleted[row]
-            or any(catalogue.columns[name].value(row) for name in ELIGIBILITY_COLUMNS)
-        )
+        if catalogue.are_confirmed(np.array([row]))[0] or catalogue.deleted[row]:
+            return False
+        return not any(catalogue.columns[name].value(row) for name in ELIGIBILITY_COLUMNS)
 
-    def _may_show(self, now: int) -> Bools:
-        return np.asarray(~np.any(list(self.ineligible_by_reason(now).values()), axis=0))
+    def _is_eligible(self, now: int) -> Bools:
+        ineligible = list(self.ineligible_by_reason(now).values())
+        return np.asarray(~np.any(ineligible, axis=0))
 
-    def _calm_around(self, now: int) -> tuple[float, float]:
-        edges = np.concatenate(self._windows)
-        return edges[edges <= now].max(initial=-np.inf), edges[edges > now].min(initial=np.inf)
+    def _stable_period(self, now: int) -> tuple[float, float]:
+        """Return the period around `now` in which no availability window opens or closes."""
+        edges = np.concatenate(self._availability)
+        start = edges[edges <= now].max(initial=-np.inf)
+        end = edges[edges > now].min(initial=np.inf)
+        return start, end
 
     @cached_property
-    def _windows(self) -> list[Array]:
-        """Each item's start and end: NaN where it has none. A state of no item takes no room."""
+    def _availability(self) -> list[Array]:
+        """Two arrays: when each item's availability starts and ends, or NaN for no limit."""
         columns = [self.catalogue.columns[name] for name in AVAILABILITY_COLUMNS]
-        used = any(each.base is not None or each.layers for each in columns)
         size = len(self.catalogue)
-        if not used:
+        has_values = any(column.base is not None or column.layers for column in columns)
+        if not has_values:
+            # A broadcast array takes no memory.
             return [np.broadcast_to(np.nan, size)] * len(AVAILABILITY_COLUMNS)
-        return [each.evaluate(_numbers, size, np.nan) for each in columns]
+        return [column.evaluate(_numbers, size, default=np.nan) for column in columns]
+
+
+def _carry_over(cached: CachedMask, changed: Rows, item_count: int) -> CachedMask | None:
+    """Note changed rows in a cached mask, or return None if rebuilding it would be cheaper."""
+    changed_rows = (*cached.changed_rows, changed)
+    if sum(map(len, changed_rows)) * ITEMS_PER_PATCH > item_count:
+        return None
+    return cached._replace(changed_rows=changed_rows)
 
 
 def _numbers(column: Column) -> Array:

@@ -1,4 +1,4 @@
-"""Finding the items that match a parsed filter."""
+"""Finds the items that match a parsed filter. `nextpick.config.filter_syntax` does the parsing."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,11 +9,14 @@ from nextpick.catalogue.columns import LayeredColumn
 from nextpick.config.filter_syntax import COMPARISONS, FilterCondition, FilterGroup
 from nextpick.data.arrays import Bools
 from nextpick.data.attributes import BOOLEANS, AttributeKind, Column, LabelColumn, NumberColumn
+from nextpick.data.values import MAX_NUMBER, MAX_QUOTED_LENGTH
 
 KIND_DESCRIPTIONS = {"number": "numbers", "boolean": "true or false", "vector": "vectors"}
+"""How an error message describes each kind of attribute that does not hold text."""
 
 
 def require_attribute(attributes: Mapping[str, LayeredColumn], name: str) -> LayeredColumn:
+    """Return an attribute's column, or raise a ValueError that lists the attributes there are."""
     if name not in attributes:
         known = ", ".join(attributes) or "none"
         raise ValueError(f"There is no item attribute {name!r}. The catalogue has: {known}.")
@@ -23,37 +26,48 @@ def require_attribute(attributes: Mapping[str, LayeredColumn], name: str) -> Lay
 def evaluate_filter(
     node: FilterCondition | FilterGroup, attributes: Mapping[str, LayeredColumn], size: int
 ) -> Bools:
-    """A missing value matches only `$ne`, `$nin`, null and `$exists: false`."""
-    if isinstance(node, FilterGroup):
-        found = np.full(size, node.is_conjunction)
-        join = np.logical_and if node.is_conjunction else np.logical_or
-        for part in node.parts:
-            join(found, evaluate_filter(part, attributes, size), out=found)
-        return found
-    attribute = require_attribute(attributes, node.name)
-    if node.operator == "$exists":
-        return np.asarray(attribute.evaluate(_present, size) == node.operands[0])
-    operands = [_typed(node, attribute.kind, each) for each in node.operands]
-    values = [each for each in operands if each is not None]
-    found = attribute.evaluate(lambda column: _compare(column, node.operator, values), size)
-    if len(values) < len(operands):
-        found |= ~attribute.evaluate(_present, size)
-    return ~found if node.operator in ("$ne", "$nin") else found
+    """Mark which of the catalogue's `size` items match a filter.
+
+    A missing value matches only `$ne`, `$nin`, null and `$exists: false`.
+    """
+    if isinstance(node, FilterCondition):
+        return _evaluate_condition(node, require_attribute(attributes, node.name), size)
+    # An AND starts from all items, and an OR from none.
+    matches = np.full(size, node.is_conjunction)
+    combine = np.logical_and if node.is_conjunction else np.logical_or
+    for part in node.parts:
+        combine(matches, evaluate_filter(part, attributes, size), out=matches)
+    return matches
 
 
-def _typed(node: FilterCondition, kind: AttributeKind, operand: Any) -> Any:
-    ordered = node.operator in COMPARISONS
-    if operand is None and not ordered:
+def _evaluate_condition(condition: FilterCondition, attribute: LayeredColumn, size: int) -> Bools:
+    operator = condition.operator
+    if operator == "$exists":
+        return np.asarray(attribute.evaluate(_present, size) == condition.operands[0])
+    operands = [_coerce(condition, attribute.kind, operand) for operand in condition.operands]
+    values = [operand for operand in operands if operand is not None]
+    matches = attribute.evaluate(lambda column: _compare(column, operator, values), size)
+    has_null_operand = len(values) < len(operands)
+    if has_null_operand:
+        matches |= ~attribute.evaluate(_present, size)
+    return ~matches if operator in ("$ne", "$nin") else matches
+
+
+def _coerce(condition: FilterCondition, kind: AttributeKind, operand: Any) -> Any:
+    """Convert an operand to the form that a column of this kind holds, or raise ValueError."""
+    is_ordering = condition.operator in COMPARISONS
+    if operand is None and not is_ordering:
         return None
     if kind == "number" and type(operand) in (int, float):
-        return float(max(min(operand, 1e308), -1e308))
-    if kind == "boolean" and not ordered and str(operand).lower() in BOOLEANS:
+        return float(max(min(operand, MAX_NUMBER), -MAX_NUMBER))
+    if kind == "boolean" and not is_ordering and str(operand).lower() in BOOLEANS:
         return str(operand).lower()
-    if kind not in KIND_DESCRIPTIONS and isinstance(operand, str):
+    holds_text = kind not in KIND_DESCRIPTIONS
+    if holds_text and isinstance(operand, str):
         return operand
     raise ValueError(
-        f"{node.name!r} holds {KIND_DESCRIPTIONS.get(kind, 'text')}, "
-        f"so {node.operator} cannot compare it with {repr(operand)[:80]}."
+        f"{condition.name!r} holds {KIND_DESCRIPTIONS.get(kind, 'text')}, "
+        f"so {condition.operator} cannot compare it with {repr(operand)[:MAX_QUOTED_LENGTH]}."
     )
 
 
@@ -61,18 +75,17 @@ def _present(column: Column) -> Bools:
     return column.present
 
 
-def _compare(column: Column, test: str, values: list[Any]) -> Bools:
+def _compare(column: Column, operator: str, values: list[Any]) -> Bools:
+    """Mark the rows that pass an ordering such as `$lt` or, otherwise, that equal any value."""
     if isinstance(column, NumberColumn):
-        numbers = column.numbers
-        return np.asarray(
-            COMPARISONS[test](numbers, values[0])
-            if test in COMPARISONS
-            else np.isin(numbers, values)
-        )
+        if operator in COMPARISONS:
+            return np.asarray(COMPARISONS[operator](column.numbers, values[0]))
+        return np.isin(column.numbers, values)
     if not isinstance(column, LabelColumn):
         return np.zeros(len(column.vectors), bool)
-    if test in COMPARISONS:
-        return column.has_any_label(COMPARISONS[test](column.label_texts, values[0]))
+    if operator in COMPARISONS:
+        return column.has_any_label(COMPARISONS[operator](column.label_texts, values[0]))
+    # A value that is no label has the row UNKNOWN, and so marks the extra last entry.
     wanted = np.zeros(len(column.labels) + 1, bool)
     wanted[column.labels.rows(values)] = True
     return column.has_any_label(wanted)

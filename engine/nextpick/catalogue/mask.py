@@ -1,4 +1,4 @@
-"""The one gate that every recommended item passes."""
+"""The item mask, which says which items a request may return. Every recommended item passes it."""
 
 from typing import Self
 
@@ -8,67 +8,85 @@ from nextpick.data.arrays import Array, Bools, Rows, pad_with_zeros
 from nextpick.kernels.topk import clear_bits, first_allowed
 
 MAX_DIRECTLY_SCORED_ITEMS = 30_000
-"""So few items are scored one by one, since an index would look far and wide for them."""
+"""Up to this many allowed items are scored directly, since an index would search long for them."""
 
 
 class ItemMask:
-    """Which items one request may return, as a bitmap that FAISS and the kernels both read."""
+    """The set of items that one request may return, as a bitmap that FAISS and the kernels read.
 
-    __slots__ = ("_among", "allowed_share", "bitmap")
+    Item `row` is bit `row % 8` of byte `row // 8`. A mask that allows few items also keeps an array
+    of candidate rows, which includes all of them. Methods ignore the row UNKNOWN, and an argument
+    called `items` is the number of items in the catalogue.
+    """
 
-    def __init__(self, bitmap: Array, among: Rows | None = None, share: float = 1.0) -> None:
-        self.bitmap, self._among = bitmap, among
-        self.allowed_share = share
-        """About how much of the catalogue it allows."""
+    __slots__ = ("_candidate_rows", "allowed_share", "bitmap")
+
+    def __init__(
+        self, bitmap: Array, candidate_rows: Rows | None = None, allowed_share: float = 1.0
+    ) -> None:
+        self.bitmap = bitmap
+        self._candidate_rows = candidate_rows
+        self.allowed_share = allowed_share
+        """An estimate of the share of the catalogue that the mask allows."""
 
     @classmethod
     def all_except(cls, items: int, *blocked: Rows) -> Self:
-        """UNKNOWN rows are passed over, here and below."""
-        return cls(np.full((items + 7) // 8, 0xFF, np.uint8)).without(*blocked)
+        """Return a mask that allows all items but the blocked rows."""
+        all_bits = np.full((items + 7) // 8, 0xFF, np.uint8)
+        return cls(all_bits).without(*blocked)
 
     @classmethod
     def from_rows(cls, items: int, allowed: Rows) -> Self:
-        among = np.unique(allowed[allowed >= 0])
-        return cls(~cls.all_except(items, allowed).bitmap, among, len(among) / max(items, 1))
+        """Return a mask that allows only these rows."""
+        rows = np.unique(allowed[allowed >= 0])
+        bitmap = ~cls.all_except(items, allowed).bitmap
+        return cls(bitmap, rows, allowed_share=len(rows) / max(items, 1))
 
     @classmethod
     def from_bools(cls, allowed: Bools, keep_rows_if_few: bool = True) -> Self:
+        """Return a mask from one boolean for each item."""
         count = int(np.count_nonzero(allowed))
-        among = (
-            np.flatnonzero(allowed).astype(np.int32)
-            if keep_rows_if_few and count <= MAX_DIRECTLY_SCORED_ITEMS
-            else None
-        )
-        return cls(np.packbits(allowed, bitorder="little"), among, count / max(len(allowed), 1))
+        rows = None
+        if keep_rows_if_few and count <= MAX_DIRECTLY_SCORED_ITEMS:
+            rows = np.flatnonzero(allowed).astype(np.int32)
+        bitmap = np.packbits(allowed, bitorder="little")
+        return cls(bitmap, rows, allowed_share=count / max(len(allowed), 1))
 
     def without(self, *blocked: Rows) -> Self:
+        """Return a mask that also blocks these rows."""
         bitmap = self.bitmap
         for rows in blocked:
             bitmap = clear_bits(bitmap, rows)
-        return type(self)(bitmap, self._among, self.allowed_share)
+        return type(self)(bitmap, self._candidate_rows, self.allowed_share)
 
     def with_changes(self, items: int, rows: Rows, allowed: Bools) -> "ItemMask":
-        """For a catalogue of this size, in which only these items are new or have changed."""
-        bitmap, admitted = (
-            clear_bits(pad_with_zeros(self.bitmap, (items + 7) // 8), rows),
-            rows[allowed],
-        )
-        np.bitwise_or.at(bitmap, admitted >> 3, (1 << (admitted & 7)).astype(np.uint8))
-        among = None if self._among is None else np.union1d(self._among, admitted)
-        return ItemMask(bitmap, among, int(np.bitwise_count(bitmap).sum()) / max(items, 1))
+        """Return a mask, grown to `items`, in which each of `rows` is set as `allowed` says."""
+        grown = pad_with_zeros(self.bitmap, (items + 7) // 8)
+        bitmap = clear_bits(grown, rows)
+        allowed_rows = rows[allowed]
+        bits = (1 << (allowed_rows & 7)).astype(np.uint8)
+        np.bitwise_or.at(bitmap, allowed_rows >> 3, bits)
+        candidate_rows = self._candidate_rows
+        if candidate_rows is not None:
+            candidate_rows = np.union1d(candidate_rows, allowed_rows)
+        count = int(np.bitwise_count(bitmap).sum())
+        return ItemMask(bitmap, candidate_rows, allowed_share=count / max(items, 1))
 
     def __and__(self, other: "ItemMask") -> "ItemMask":
-        among = other._among if self._among is None else self._among
-        return ItemMask(self.bitmap & other.bitmap, among, self.allowed_share * other.allowed_share)
+        rows = other._candidate_rows if self._candidate_rows is None else self._candidate_rows
+        return ItemMask(self.bitmap & other.bitmap, rows, self.allowed_share * other.allowed_share)
 
     def allows(self, row: int) -> bool:
-        return row >= 0 and bool(self.bitmap[row >> 3] >> (row & 7) & 1)
+        return row >= 0 and bool((self.bitmap[row >> 3] >> (row & 7)) & 1)
 
     def first_allowed(self, rows: Rows, count: int) -> Rows:
-        (found,) = first_allowed(rows, self.bitmap[None], count)
-        return np.asarray(found[found >= 0])
+        """Return the first `count` of these rows that the mask allows, in their order."""
+        (padded,) = first_allowed(rows, self.bitmap[None], count)
+        return np.asarray(padded[padded >= 0])
 
     def rows_if_few(self, most: int = MAX_DIRECTLY_SCORED_ITEMS) -> Rows | None:
-        """All the allowed items, if they are known to be few."""
-        among = self._among
-        return None if among is None or len(among) > most else self.first_allowed(among, len(among))
+        """Return all the allowed rows if they are known to be within the limit, or else None."""
+        rows = self._candidate_rows
+        if rows is None or len(rows) > most:
+            return None
+        return self.first_allowed(rows, len(rows))

@@ -1,4 +1,4 @@
-"""The listing that a new version takes: the last one, a newer items file, and items made live."""
+"""Builds a new version's item snapshot from the last one, a newer items file and live edits."""
 
 from collections.abc import Mapping, Sequence
 
@@ -20,90 +20,113 @@ def merge_items(
     keep_columns: bool = False,
     version_snapshot: ItemSnapshot | None = None,
 ) -> ItemSnapshot:
-    """`active` are the items with events. Those that the file leaves out keep their values.
+    """Return the next item snapshot: the active items, the listed ones, then those made by edits.
 
-    An attribute that the file does not have is dropped, unless `keep_columns`. After a rollback,
-    the version's `own` listing has the values of items that the last listing has never heard of.
+    `active` are the items with events. Those that the file leaves out keep their last values. An
+    attribute that the file does not have is dropped, unless `keep_columns` is set. After a
+    rollback, `version_snapshot` is the older version's own snapshot, which supplies the values of
+    items that `last` does not have.
     """
     listed = last.items.ids.ids(np.flatnonzero(last.listed)) if file is None else list(file.ids)
-    made = [item for item, edit in edits.items() if edit.created and not edit.deleted]
-    ids = IdMap.from_ids(dict.fromkeys([*active, *listed, *made]))
-    known = _filled(
-        last.items.reindex(ids),
-        last.items.ids,
-        None if version_snapshot is None else version_snapshot.items,
-    )
-    unconfirmed = _still_unconfirmed(last, version_snapshot, active, listed)
+    created = [item for item, edit in edits.items() if edit.created and not edit.deleted]
+    ids = IdMap.from_ids(dict.fromkeys([*active, *listed, *created]))
+    items = last.items.reindex(ids)
+    if version_snapshot is not None:
+        items = _fill_from_version(items, last.items.ids, version_snapshot.items)
     if file is None:
-        flags = IdMap.from_ids(listed).rows(ids) != UNKNOWN
-        return ItemSnapshot(known, flags, len(active), last.outdated, unconfirmed)
-    items = _joined(known, file, keep_columns)
-    flags = file.ids.rows(ids) != UNKNOWN
-    return ItemSnapshot(items, flags, len(active), _outdated(last, file, edits), unconfirmed)
+        listed_ids = IdMap.from_ids(listed)
+        outdated = last.outdated
+    else:
+        items = _apply_file(items, file, keep_columns)
+        listed_ids = file.ids
+        outdated = _find_outdated_edits(last, file, edits)
+    return ItemSnapshot(
+        items,
+        listed=listed_ids.rows(ids) != UNKNOWN,
+        active=len(active),
+        outdated=outdated,
+        unconfirmed=_still_unconfirmed(last, version_snapshot, active, listed),
+    )
 
 
 def apply_item_edits(
     item_snapshot: ItemSnapshot, edits: Mapping[str, StoredEdit]
 ) -> AttributeTable:
-    """The attributes that the models learn from."""
+    """Return a snapshot's attributes with live edits applied, which is what models learn from."""
     if not edits:
         return item_snapshot.items
-    return (
-        Catalogue.from_snapshot(item_snapshot)
-        .with_edits(edits)
-        .to_table(np.arange(len(item_snapshot.items)))
-    )
+    catalogue = Catalogue.from_snapshot(item_snapshot).with_edits(edits)
+    return catalogue.to_table(np.arange(len(item_snapshot.items)))
 
 
 def _still_unconfirmed(
-    last: ItemSnapshot, own: ItemSnapshot | None, active: Sequence[str], listed: Sequence[str]
+    last: ItemSnapshot,
+    version_snapshot: ItemSnapshot | None,
+    active: Sequence[str],
+    listed: Sequence[str],
 ) -> list[str]:
-    """Leave out the listed items, or a scrub would take their IDs for an erased user's data."""
+    """Return the active items that were unconfirmed and are still not listed.
+
+    Listed items are left out, or a scrub would take their IDs for an erased user's data.
+    """
     unconfirmed = set(last.unconfirmed)
-    if own is not None:
-        unconfirmed.update(item for item in own.unconfirmed if last.items.ids.row(item) == UNKNOWN)
+    if version_snapshot is not None:
+        unconfirmed.update(
+            item for item in version_snapshot.unconfirmed if last.items.ids.row(item) == UNKNOWN
+        )
     unconfirmed.difference_update(listed)
     return [item for item in active if item in unconfirmed]
 
 
-def _filled(table: AttributeTable, known: IdMap, own: AttributeTable | None) -> AttributeTable:
-    if own is None:
-        return table
-    own_rows = np.where(known.rows(table.ids) == UNKNOWN, own.ids.rows(table.ids), UNKNOWN)
-    columns, shapes = dict(table.columns), column_shapes(own)
-    for name, shape in column_shapes(table).items():
-        if shapes.get(name) == shape and (own_rows != UNKNOWN).any():
-            pairs = zip(table.values(name), own.values(name, own_rows), strict=True)
-            columns[name] = make_column(shape[0], [b if a is None else a for a, b in pairs])
+def _fill_from_version(
+    table: AttributeTable, known_ids: IdMap, version_items: AttributeTable
+) -> AttributeTable:
+    """Give the items that are not among `known_ids` the values that the version has for them."""
+    is_unknown = known_ids.rows(table.ids) == UNKNOWN
+    version_rows = np.where(is_unknown, version_items.ids.rows(table.ids), UNKNOWN)
+    version_shapes = column_shapes(version_items)
+    columns = dict(table.columns)
+    for name, (kind, length) in column_shapes(table).items():
+        if version_shapes.get(name) == (kind, length) and (version_rows != UNKNOWN).any():
+            pairs = zip(table.values(name), version_items.values(name, version_rows), strict=True)
+            values = [fallback if value is None else value for value, fallback in pairs]
+            columns[name] = make_column(kind, values)
     return AttributeTable(table.ids, columns)
 
 
-def _joined(last: AttributeTable, file: AttributeTable, keep_columns: bool) -> AttributeTable:
-    ids, file_rows = last.ids, file.ids.rows(last.ids)
-    before = column_shapes(last)
-    kept = {
-        name: shape for name, shape in before.items() if keep_columns or name in ELIGIBILITY_COLUMNS
+def _apply_file(last: AttributeTable, file: AttributeTable, keep_columns: bool) -> AttributeTable:
+    """Replace the values of the items that the file names. Other items keep their last values."""
+    file_rows = file.ids.rows(last.ids)
+    last_shapes = column_shapes(last)
+    kept_shapes = {
+        name: shape
+        for name, shape in last_shapes.items()
+        if keep_columns or name in ELIGIBILITY_COLUMNS
     }
     columns = {}
-    for name, (kind, length) in (kept | column_shapes(file)).items():
-        alike = before.get(name) == (kind, length) or keep_columns
-        old = last.values(name) if alike else [None] * len(ids)
-        from_file = (file_rows != UNKNOWN) & (name in file.columns or not keep_columns)
-        pairs = zip(old, file.values(name, file_rows), from_file, strict=True)
-        columns[name] = make_column(kind, [b if newer else a for a, b, newer in pairs])
-    return AttributeTable(ids, columns)
+    for name, (kind, length) in (kept_shapes | column_shapes(file)).items():
+        keeps_values = keep_columns or last_shapes.get(name) == (kind, length)
+        old_values = last.values(name) if keeps_values else [None] * len(last)
+        file_sets_column = name in file.columns or not keep_columns
+        from_file = (file_rows != UNKNOWN) & file_sets_column
+        choices = zip(old_values, file.values(name, file_rows), from_file, strict=True)
+        values = [new if use_new else old for old, new, use_new in choices]
+        columns[name] = make_column(kind, values)
+    return AttributeTable(last.ids, columns)
 
 
-def _outdated(
+def _find_outdated_edits(
     last: ItemSnapshot, file: AttributeTable, edits: Mapping[str, StoredEdit]
 ) -> OutdatedEdits:
-    """An edit gives way once a file has changed its field."""
+    """Return the outdated edits: an edit of a field loses once a file has changed that field."""
     outdated = {item: dict(fields) for item, fields in last.outdated.items() if item in edits}
     items = [item for item in edits if file.ids.row(item) != UNKNOWN]
-    last_rows, file_rows = last.items.ids.rows(items), file.ids.rows(items)
+    last_rows = last.items.ids.rows(items)
+    file_rows = file.ids.rows(items)
     for name in file.columns:
-        values = last.items.values(name, last_rows), file.values(name, file_rows)
-        for item, old, new in zip(items, *values, strict=True):
+        old_values = last.items.values(name, last_rows)
+        new_values = file.values(name, file_rows)
+        for item, old, new in zip(items, old_values, new_values, strict=True):
             revision = edits[item].field_revision(name)
             if revision and not np.array_equal(old, new):  # type: ignore[arg-type]
                 outdated.setdefault(item, {})[name] = revision

@@ -60,7 +60,8 @@ def test_a_window_opens_and_closes_with_no_further_edit(site):
 
 @pytest.mark.parametrize("path", ["content", "eges", "two_tower"])
 def test_a_new_item_is_found_at_once_by_its_attributes_on_any_worker(open_site, path):
-    writer, other = open_site(), open_site()
+    writer = open_site()
+    other = open_site()
     writer.put(NEW)
     other.runtime.sync()
     for site in (writer, other, open_site()):
@@ -127,7 +128,8 @@ def test_a_duplicate_an_old_event_and_a_dislike_do_not_trend(open_site):
 
 
 def test_only_listed_keeps_out_an_item_known_by_events_alone(open_site):
-    strict, lax = open_site(catalogue={"only_listed": True}), open_site()
+    strict = open_site(catalogue={"only_listed": True})
+    lax = open_site()
     for site in (strict, lax):
         site.send(*({"user": user, "item": "POST"} for user in "uvw"))
     assert (lax.ids(paths=["trending"]), strict.stage("POST")) == (["POST"], "unlisted")
@@ -139,7 +141,7 @@ def test_a_narrow_filter_gives_its_few_items_in_a_personal_order(site):
     wanted = ["a1-20", "a3-20", "a5-20"]
     site.patch(*({"id": item, "attributes": {"sale": True}} for item in wanted))
     for item in wanted:
-        recent = [shop.item_id(shop.aisle_of(item), place) for place in (17, 18)]
+        recent = [shop.item_id(shop.aisle_of(item), position) for position in (17, 18)]
         answer = site.recommend(recent=recent, filter={"sale": True}, fields=["sale", "aisle"])
         assert (answer.items[0].id, sorted(ids_in(answer))) == (item, wanted)
         assert answer.items[0].attributes == {"sale": True, "aisle": f"aisle{shop.aisle_of(item)}"}
@@ -165,9 +167,9 @@ def test_an_attribute_keeps_its_name_and_kind_whatever_values_are_left(site, ope
     site.patch({"id": "a0-1", "attributes": {"warn": ["nuts", "milk"], "sale": True}})
     site.patch({"id": "a0-2", "attributes": {"warn": "milk"}})
     site.put({"id": "a0-1", "attributes": {"warn": ["nuts", "milk"]}})
-    for each in (site, open_site()):
-        assert each.ids(filter={"warn": {"$eq": "milk", "$ne": "nuts"}}) == ["a0-2"]
-        assert each.ids(filter={"sale": True}) == []
+    for worker in (site, open_site()):
+        assert worker.ids(filter={"warn": {"$eq": "milk", "$ne": "nuts"}}) == ["a0-2"]
+        assert worker.ids(filter={"sale": True}) == []
 
 
 def test_a_declared_attribute_serves_a_scenario_before_any_item_has_it(open_site):

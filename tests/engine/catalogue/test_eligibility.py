@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextpick.catalogue import eligibility as stocks
+from nextpick.catalogue import eligibility as eligibility_module
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.edits import StoredEdit
 from nextpick.catalogue.eligibility import Eligibility
@@ -32,32 +32,32 @@ def allowed(mask, catalogue):
     return rows
 
 
+def allowed_by_each_mask(eligibility, now):
+    masks = [eligibility.eligible(now), *map(eligibility.filter_mask, FILTERS)]
+    return [allowed(mask, eligibility.catalogue) for mask in masks]
+
+
 @given(st.lists(CHANGES, max_size=12), st.booleans())
 def test_bitmaps_patched_after_edits_equal_those_made_anew(changes, only_listed):
     rules = CatalogueRules(ignore=("a0-1", "3"), only_listed=only_listed)
-    eligibility, edits = Eligibility(START, rules), {}
+    eligibility = Eligibility(START, rules)
+    edits = {}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stocks, "ITEMS_PER_PATCH", 1)
+        patch.setattr(eligibility_module, "ITEMS_PER_PATCH", 1)
         for item, change, now in [("a0-0", "event", 5), *changes]:
             if change == "event":
-                voters = 3 if now is None else now % 4
-                catalogue, rows = eligibility.catalogue.with_voters({item: voters})
+                user_count = 3 if now is None else now % 4
+                catalogue, rows = eligibility.catalogue.with_voters({item: user_count})
             else:
-                old, create = (
-                    edits.get(item, StoredEdit()),
-                    not eligibility.catalogue.has_item(item),
-                )
-                edits[item] = (
-                    old.delete() if change == "delete" else old.patch(change, START.shapes, create)
-                )
+                old = edits.get(item, StoredEdit())
+                if change == "delete":
+                    edits[item] = old.delete()
+                else:
+                    is_new = not eligibility.catalogue.has_item(item)
+                    edits[item] = old.patch(change, START.shapes, create=is_new)
                 catalogue = eligibility.catalogue.with_edits({item: edits[item]})
                 rows = catalogue.ids.rows([item])
-            eligibility, fresh = (
-                eligibility.with_catalogue(catalogue, rows),
-                Eligibility(catalogue, rules),
-            )
+            eligibility = eligibility.with_catalogue(catalogue, rows)
             if now is not None:
-                own, anew = (
-                    [s.eligible(now), *map(s.filter_mask, FILTERS)] for s in (eligibility, fresh)
-                )
-                assert [allowed(g, catalogue) for g in own] == [allowed(g, catalogue) for g in anew]
+                rebuilt = Eligibility(catalogue, rules)
+                assert allowed_by_each_mask(eligibility, now) == allowed_by_each_mask(rebuilt, now)

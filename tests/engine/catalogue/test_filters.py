@@ -14,23 +14,23 @@ from tests.support.shop import table
 
 KINDS = {"price": "number", "brand": "category", "tags": "list", "sale": "boolean"}
 WORDS = st.sampled_from(["a", "b", "é", "10"])
-ONE = {
+OPERANDS = {
     "price": st.sampled_from([-1.5, 0.0, 2.0]),
     "brand": WORDS,
     "tags": WORDS,
     "sale": st.booleans(),
 }
-HELD = ONE | {"tags": st.lists(WORDS, min_size=1, max_size=3, unique=True)}
-ITEM = st.fixed_dictionaries({name: st.none() | values for name, values in HELD.items()})
+VALUES = OPERANDS | {"tags": st.lists(WORDS, min_size=1, max_size=3, unique=True)}
+ITEM = st.fixed_dictionaries({name: st.none() | values for name, values in VALUES.items()})
 ORDERS = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}
 
 
 def conditions(name):
-    value = st.none() | ONE[name]
+    value = st.none() | OPERANDS[name]
     tests = {"$eq": value, "$ne": value, "$exists": st.booleans()}
     tests |= dict.fromkeys(("$in", "$nin"), st.lists(value, max_size=3))
-    tests |= dict.fromkeys(() if name == "sale" else ORDERS, ONE[name])
-    single = st.one_of(st.tuples(st.just(test), each) for test, each in tests.items())
+    tests |= dict.fromkeys(() if name == "sale" else ORDERS, OPERANDS[name])
+    single = st.one_of(st.tuples(st.just(test), operands) for test, operands in tests.items())
     return value | st.lists(single, min_size=1, max_size=2).map(dict)
 
 
@@ -46,10 +46,12 @@ FILTERS = st.recursive(
 def holds(value, test, operand):
     values = value if isinstance(value, list) else [value]
     if test in ORDERS:
-        return value is not None and any(ORDERS[test](each, operand) for each in values)
+        return value is not None and any(ORDERS[test](element, operand) for element in values)
     if test == "$exists":
         return (value is not None) == operand
-    among = any(each in (operand if test in ("$in", "$nin") else [operand]) for each in values)
+    among = any(
+        element in (operand if test in ("$in", "$nin") else [operand]) for element in values
+    )
     return among == (test in ("$eq", "$in"))
 
 
@@ -76,8 +78,9 @@ def catalogue_of(items):
     st.lists(st.dictionaries(st.integers(0, 9).map(str), ITEM, max_size=5), max_size=6),
     FILTERS,
 )
-def test_a_filter_matches_as_a_plain_reading_does_through_any_edits(filed, batches, document):
-    catalogue, items = catalogue_of(filed), {str(n): item for n, item in enumerate(filed)}
+def test_a_filter_matches_as_a_plain_reading_does_through_any_edits(file_items, batches, document):
+    catalogue = catalogue_of(file_items)
+    items = {str(n): item for n, item in enumerate(file_items)}
     for batch in batches:
         catalogue = catalogue.with_edits(
             {id_: StoredEdit().put(item, {}) for id_, item in batch.items()}
@@ -119,7 +122,7 @@ def nested(depth):
         ({"brand": {"$in": ["a"] * 10_001}}, "10,000 values"),
     ],
 )
-def test_a_fault_is_named(document, named):
+def test_the_error_names_what_is_wrong(document, named):
     catalogue = catalogue_of([dict.fromkeys(KINDS)])
     with pytest.raises(ValueError, match=named):
         evaluate_filter(parse_filter(document), catalogue.attributes, 1)
