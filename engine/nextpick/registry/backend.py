@@ -1,4 +1,4 @@
-"""The interface of the folder or bucket in which a registry's files lie."""
+"""The interface to the folder or bucket that holds a registry's files."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
@@ -7,61 +7,73 @@ from typing import Any
 
 from nextpick.registry.locks import VersionLock
 
+WAIT_FOREVER = -1
+"""The timeout with which `lock` never gives up."""
+
 
 class RegistryBackend(ABC):
-    """A sealed folder is one with a manifest. Only `replace` changes it."""
+    """Stores a registry's files and sealed folders, under names such as `versions/NAME`.
+
+    A sealed folder is one that has a manifest. Only `replace` changes it.
+    """
 
     url: str
     local_root: Path
-    """A folder on this machine, from which `put` can take things quickly."""
+    """A folder on this machine, from which `put` can take files quickly."""
 
     @abstractmethod
-    def list_folders(self, parent: str) -> list[str]: ...
+    def list_folders(self, parent: str) -> list[str]:
+        """Return the names of the sealed folders in `parent`, sorted."""
 
     @abstractmethod
-    def list_files(self, parent: str) -> list[str]: ...
+    def list_files(self, parent: str) -> list[str]:
+        """Return the names of the files in `parent`, sorted."""
 
     @abstractmethod
     def read(self, name: str) -> bytes:
-        """Raises FileNotFoundError."""
+        """Return a file's content, or raise FileNotFoundError."""
 
     def read_cached(self, name: str) -> bytes:
-        """For a file that is read often, and is better old than missing."""
+        """Read a file that is needed often, and for which stale content is better than an error."""
         return self.read(name)
 
     def refresh_local_copies(self) -> None:  # noqa: B027
         """Update this machine's copies of replaced folders, and drop those of discarded ones."""
 
     @abstractmethod
-    def put(self, new: Path, name: str) -> None:
-        """Move a file or a sealed folder here. It appears whole or not at all."""
+    def put(self, source: Path, name: str) -> None:
+        """Move a file or a sealed folder into the registry. It appears whole or not at all."""
 
     @abstractmethod
     def replace(self, changes: Path, name: str) -> None:
-        """Give a sealed folder new content for some of its files, and the manifest for the whole.
+        """Replace some files of a sealed folder with those in the folder `changes`.
 
-        A hold sees all of the changes or none, and a file that is open keeps its old content.
+        `changes` also has the new manifest of the whole folder. A reader that uses a `VersionLock`
+        sees all of the changes or none, and a file that is open keeps its old content.
         """
 
     @abstractmethod
     def lock_folder(self, name: str) -> VersionLock:
-        """A sealed folder on this machine, whose files all match their checksums."""
+        """Lock a sealed folder on this machine, after checking its files against its manifest."""
 
     @abstractmethod
     def discard(self, name: str) -> bool:
-        """Remove a sealed folder, unless that would take it from a process that holds it."""
+        """Remove a sealed folder unless a process would lose it, and say whether it was removed."""
 
     @abstractmethod
     def clean_up(self, has_training_lock: bool = False) -> None:
         """Remove what a crash has left of a `put` or a `discard`, and finish a `replace`.
 
-        A caller that is `alone` holds the training lock, so no `put` can still be under way.
+        If the caller holds the training lock, no `put` can be under way, so more can be removed.
         """
 
     @abstractmethod
-    def lock(self, name: str, timeout: float = -1) -> AbstractContextManager[Any]:
-        """Raises filelock's Timeout. A crash leaves no lock behind for long."""
+    def lock(self, name: str, timeout: float = WAIT_FOREVER) -> AbstractContextManager[Any]:
+        """Hold an exclusive lock, or raise filelock's Timeout after `timeout` seconds.
+
+        A crash leaves no lock behind for long.
+        """
 
     @abstractmethod
     def attach_to_duckdb(self, connection: Any) -> str:
-        """Let a connection read the files, and give the pattern that their names follow."""
+        """Let a DuckDB connection read the files, and return their root, escaped for globs."""

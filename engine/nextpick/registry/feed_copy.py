@@ -15,11 +15,11 @@ from nextpick.storage.base import FeedEntry
 FEED_COPY_FILE = "feed.json.gz"
 
 
-def read_feed_copy(place: RegistryBackend) -> list[FeedEntry]:
-    """Give the edits, merges and erasures as the last run of `train` or `index` saw them."""
-    url = f"{place.url}/{FEED_COPY_FILE}"
+def read_feed_copy(backend: RegistryBackend) -> list[FeedEntry]:
+    """Return the edits, merges and erasures as the last run of `train` or `index` saw them."""
+    url = f"{backend.url}/{FEED_COPY_FILE}"
     try:
-        document = orjson.loads(gzip.decompress(place.read(FEED_COPY_FILE)))
+        document = orjson.loads(gzip.decompress(backend.read(FEED_COPY_FILE)))
         check_format(url, document["format"], STORE_FORMAT)
         return list(map(FeedEntry._make, document["changes"]))
     except (FileNotFoundError, NotADirectoryError):
@@ -28,14 +28,15 @@ def read_feed_copy(place: RegistryBackend) -> list[FeedEntry]:
         raise InputError(f"{url} is damaged. Restore it from a backup, or delete it.") from error
 
 
-def write_feed_copy(place: RegistryBackend, changes: Sequence[FeedEntry]) -> None:
+def write_feed_copy(backend: RegistryBackend, entries: Sequence[FeedEntry]) -> None:
     """Replace the copy, if it differs. The caller holds the registry's training lock."""
-    document = {"format": STORE_FORMAT, "changes": list(map(tuple, changes))}
+    document = {"format": STORE_FORMAT, "changes": list(map(tuple, entries))}
+    # Without a time in the header, the same feed always gives the same bytes.
     content = gzip.compress(orjson.dumps(document), compresslevel=1, mtime=0)
     with suppress(FileNotFoundError):
-        if place.read(FEED_COPY_FILE) == content:
+        if backend.read(FEED_COPY_FILE) == content:
             return
-    place.local_root.mkdir(parents=True, exist_ok=True)
-    pending = place.local_root / "feed.pending"
+    backend.local_root.mkdir(parents=True, exist_ok=True)
+    pending = backend.local_root / "feed.pending"
     pending.write_bytes(content)
-    place.put(pending, FEED_COPY_FILE)
+    backend.put(pending, FEED_COPY_FILE)

@@ -7,23 +7,27 @@ from nextpick.data.arrays import JsonModel
 
 
 class Watermark(JsonModel, frozen=True):
+    """How far a version has absorbed the store's feed and the event archive."""
+
     position: int = 0
-    """Its snapshot reflects the merges and erasures up to this position in the feed."""
+    """The version's snapshot reflects the merges and erasures up to this position in the feed."""
     archive_part: int = 0
-    """It holds the events of the archive's parts up to this one."""
+    """The version holds the events of the archive's parts up to this one."""
     time: int = 0
-    """When it began to read the store, in microseconds."""
+    """When training began to read the store, in microseconds."""
     stand_in: str | None = None
-    """How the IDs of sessions that stand in for a user begin."""
+    """The prefix of the IDs of guest users, which are sessions that had no user ID."""
 
 
 @dataclass(frozen=True)
 class VersionLayout:
+    """The paths of the files and folders within one version's folder."""
+
     root: Path
 
     @property
     def data(self) -> Path:
-        """ID maps, attributes and the snapshot of every user's history."""
+        """The folder of ID maps, attributes and the snapshot of every user's history."""
         return self.root / "data"
 
     @property
@@ -47,17 +51,20 @@ class VersionLayout:
         return self.root / "origin.json"
 
     def item_vocabulary(self, all_labels: bool) -> Path:
-        return self.root / ("all-item-tokens.json" if all_labels else "learned-item-tokens.json")
+        """Return the vocabulary file of all item labels, or of those that training learned."""
+        if all_labels:
+            return self.root / "all-item-tokens.json"
+        return self.root / "learned-item-tokens.json"
 
     def pipeline(self, seen: str) -> Path:
-        """The fusion weights and ranker for one way of treating seen items."""
+        """Return the folder of the fusion weights and ranker for one way to treat seen items."""
         return self.root / f"seen-{seen}"
 
     @property
     def paths(self) -> Path:
-        """One folder for each recall path, beside the tie-breakers that they share."""
+        """The folder that has a subfolder for each recall path, and their shared tie-breakers."""
         return self.root / "paths"
 
     def path_names(self) -> list[str]:
-        """A version has the paths that there were when it was trained."""
+        """Return the version's recall paths, which are those that existed when it was trained."""
         return sorted(folder.name for folder in self.paths.iterdir() if folder.is_dir())

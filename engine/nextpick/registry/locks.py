@@ -1,6 +1,6 @@
-"""Marking a version as in use. The mark is a shared lock, so a crash leaves none behind.
+"""Marking a version as in use. The mark is a shared file lock, so a crash leaves none behind.
 
-filelock has no shared lock that works on a file which cannot be written.
+It uses `flock` directly, because filelock has no shared lock that works on a read-only file.
 """
 
 import fcntl
@@ -17,38 +17,41 @@ from nextpick.registry.atomic_files import finish_swap, is_being_swapped
 from nextpick.registry.layout import VersionLayout
 from nextpick.registry.manifest import MANIFEST_FILE, Manifest, damaged_file_error
 
-READ_ATTEMPTS, READ_RETRY_SECONDS = 100, 0.05
+READ_ATTEMPTS = 100
+READ_RETRY_SECONDS = 0.05
 
 Loaded = TypeVar("Loaded")
 
 
 class VersionLock:
-    """While this object lives, pruning spares the folder.
+    """A shared lock that keeps a sealed folder from being pruned for as long as this object lives.
 
-    Scrubbing may still replace the folder's manifest and its users' data, so use `read` to load it.
+    Scrubbing, which removes erased users from a version, may still replace the folder's manifest
+    and its users' data. So load the folder through `read`.
     """
 
     def __init__(self, folder: Path, verified: bool = False) -> None:
         self.folder = folder
         self._verified = verified
-        self._closers: list[Callable[[], object]] = []
+        self._releasers: list[Callable[[], object]] = []
         self._lock_files()
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """What the training stages recorded in the folder's manifest."""
         return Manifest.read(self.folder).facts
 
     def verify(self) -> None:
-        """Check every file against its checksum, and let go of the folder if one fails."""
+        """Check every file against its checksum, and release the lock if one fails."""
         try:
             self.read(lambda folder: None)
         except InputError:
-            for close in self._closers:
-                close()
+            for release in self._releasers:
+                release()
             raise
 
     def read(self, load: Callable[[Path], Loaded]) -> Loaded:
-        """Load from the verified folder, and start again if it was replaced meanwhile."""
+        """Verify the folder and call `load` on it, starting again if it was replaced meanwhile."""
         for _ in range(READ_ATTEMPTS):
             try:
                 if not self._verified:
@@ -56,6 +59,7 @@ class VersionLock:
                     self._verified = True
                 loaded = load(self.folder)
             except Exception:
+                # A failure during a swap may only mean that old and new files were mixed.
                 if self._is_current():
                     raise
             else:
@@ -70,47 +74,53 @@ class VersionLock:
         # A process that may not write here must wait for one that may.
         with suppress(OSError):
             finish_swap(self.folder)
-        manifest, watermark = _markers(self.folder)
+        manifest, watermark = _files_to_lock(self.folder)
         try:
-            self._manifest = self._lock(manifest)
+            self._manifest_stat = self._lock_shared(manifest)
         except OSError as error:
             raise damaged_file_error(manifest) from error
         with suppress(FileNotFoundError):
-            self._lock(watermark)
+            self._lock_shared(watermark)
 
-    def _lock(self, marker: Path) -> os.stat_result:
-        descriptor = os.open(marker, os.O_RDONLY)
-        self._closers.append(weakref.finalize(self, os.close, descriptor))
+    def _lock_shared(self, path: Path) -> os.stat_result:
+        """Take a shared lock on a file until this object is collected, and return its status."""
+        descriptor = os.open(path, os.O_RDONLY)
+        self._releasers.append(weakref.finalize(self, os.close, descriptor))
         fcntl.flock(descriptor, fcntl.LOCK_SH)
         return os.fstat(descriptor)
 
     def _is_current(self) -> bool:
-        """Whether no file has been replaced since the manifest was locked."""
+        """Say whether no file has been replaced since the manifest was locked."""
         if is_being_swapped(self.folder):
             return False
         try:
-            return os.path.samestat(self._manifest, (self.folder / MANIFEST_FILE).stat())
+            current_stat = (self.folder / MANIFEST_FILE).stat()
         except FileNotFoundError:
             return False
+        return os.path.samestat(self._manifest_stat, current_stat)
 
 
 @contextmanager
 def try_exclusive_lock(folder: Path) -> Iterator[bool]:
-    """Says whether nobody holds the folder. If so, nobody comes to until the block ends."""
+    """Yield whether the folder is unused. If it is, nobody can lock it until the block ends."""
     with ExitStack() as stack:
-        free = True
-        for marker in _markers(folder):
+        is_unused = True
+        for path in _files_to_lock(folder):
             # NFS grants an exclusive lock only on a file that is open for writing.
-            mode = "r+b" if os.access(marker, os.W_OK) else "rb"
+            mode = "r+b" if os.access(path, os.W_OK) else "rb"
             try:
-                fcntl.flock(stack.enter_context(marker.open(mode)), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                file = stack.enter_context(path.open(mode))
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except FileNotFoundError:
                 continue
             except BlockingIOError:
-                free = False
-        yield free
+                is_unused = False
+        yield is_unused
 
 
-def _markers(folder: Path) -> tuple[Path, Path]:
-    """The files that a hold locks. Scrubbing replaces the manifest, but never the origin."""
+def _files_to_lock(folder: Path) -> tuple[Path, Path]:
+    """Return the two files that a `VersionLock` locks: the manifest and the watermark.
+
+    The manifest alone is not enough, because scrubbing replaces it. It leaves the watermark.
+    """
     return folder / MANIFEST_FILE, VersionLayout(folder).watermark

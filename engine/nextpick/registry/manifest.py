@@ -1,4 +1,7 @@
-"""A version's manifest: what it is, and a checksum for each of its files."""
+"""A version's manifest, which describes it and has a checksum for each of its files.
+
+A folder that has a manifest is called sealed. Versions and stored catalogues are sealed folders.
+"""
 
 import hashlib
 import json
@@ -22,60 +25,80 @@ class DamagedFolderError(InputError):
 
 
 class Manifest(BaseModel, frozen=True):
+    """The content of `manifest.json`: a sealed folder's name, metadata and checksums."""
+
     format: int = VERSION_FORMAT
     checksum: str = BLANK_CHECKSUM
-    """Of this very file, with zeros here."""
+    """The SHA-256 of the manifest's own text, computed with zeros in this field."""
     version: str
     created: datetime
     facts: dict[str, Any]
     """What the stages recorded: `config`, `data`, `training`, `indexes`, `validation`, `gate`."""
     checksums: dict[str, str]
+    """The SHA-256 of every other file, by its path within the folder."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Read and check the manifest of a local folder."""
+        path = folder / MANIFEST_FILE
         try:
-            return cls.parse((folder / MANIFEST_FILE).read_bytes(), str(folder / MANIFEST_FILE))
+            return cls.parse(path.read_bytes(), str(path))
         except OSError as error:
-            raise damaged_file_error(folder / MANIFEST_FILE) from error
+            raise damaged_file_error(path) from error
 
     @classmethod
     def parse(cls, text: bytes, path: str) -> Self:
+        """Parse a manifest, and check its format and its own checksum. Errors name `path`."""
         try:
             document = json.loads(text)
             check_format(path, document["format"], VERSION_FORMAT)
             manifest = cls.model_validate(document)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise damaged_file_error(path) from error
-        unsigned = text.replace(manifest.checksum.encode(), BLANK_CHECKSUM.encode(), 1)
-        if hashlib.sha256(unsigned).hexdigest() != manifest.checksum:
+        blanked_text = text.replace(manifest.checksum.encode(), BLANK_CHECKSUM.encode(), 1)
+        if hashlib.sha256(blanked_text).hexdigest() != manifest.checksum:
             raise damaged_file_error(path)
         return manifest
 
     def write(self, folder: Path) -> None:
-        text = self.model_copy(update={"checksum": BLANK_CHECKSUM}).model_dump_json(indent=2)
+        """Write the manifest into a folder, with its own checksum filled in."""
+        blanked = self.model_copy(update={"checksum": BLANK_CHECKSUM})
+        text = blanked.model_dump_json(indent=2)
         checksum = hashlib.sha256(text.encode()).hexdigest()
-        (folder / MANIFEST_FILE).write_bytes(text.replace(BLANK_CHECKSUM, checksum, 1).encode())
+        text = text.replace(BLANK_CHECKSUM, checksum, 1)
+        (folder / MANIFEST_FILE).write_bytes(text.encode())
 
     @property
     def is_refused(self) -> bool:
-        return bool(self.facts.get("gate", {}).get("verdict") == "refused")
+        """Whether the promotion gate refused this version."""
+        gate = self.facts.get("gate", {})
+        return bool(gate.get("verdict") == "refused")
 
     def verify(self, folder: Path) -> None:
-        """faiss and onnxruntime trust what they read, so this comes before anything is opened."""
+        """Raise DamagedFolderError unless the folder has exactly the listed files, unchanged.
+
+        faiss and onnxruntime trust what they read, so this must come before anything is opened.
+        """
         files = _files_in(folder)
-        for name in sorted(files.keys() - self.checksums.keys()):
-            raise DamagedFolderError(f"{files[name]} is no part of its version. Delete it.")
+        unlisted = files.keys() - self.checksums.keys()
+        if unlisted:
+            raise DamagedFolderError(
+                f"{files[min(unlisted)]} is no part of its version. Delete it."
+            )
         for name, expected in self.checksums.items():
             if name not in files or _checksum(files[name]) != expected:
                 raise damaged_file_error(folder / name)
 
 
 def damaged_file_error(path: Path | str) -> DamagedFolderError:
+    """Make the error for a missing or damaged file, with advice on what to do."""
     return DamagedFolderError(f"{path} is missing or damaged. {DAMAGED_VERSION_HINT}")
 
 
 def compute_checksums(folder: Path) -> dict[str, str]:
-    return {name: _checksum(path) for name, path in sorted(_files_in(folder).items())}
+    """Return the SHA-256 of each file but the manifest, by its path within the folder."""
+    files = sorted(_files_in(folder).items())
+    return {name: _checksum(path) for name, path in files}
 
 
 def _files_in(folder: Path) -> dict[str, Path]:

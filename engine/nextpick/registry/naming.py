@@ -6,20 +6,27 @@ from datetime import UTC, datetime, timedelta
 
 NAME_TIME_FORMAT = "%Y%m%d-%H%M%S-%f"
 NAME_TIME_LENGTH = len("20240131-235959-999")
+RANDOM_SUFFIX_BYTES = 2
 
 
 def new_version_name(existing: Iterable[str]) -> str:
-    """A name from the clock, or from just after the latest name if that is ahead of the clock."""
+    """Return a name that sorts after all existing ones.
+
+    It is made from the clock, unless the latest name is ahead of the clock. Then it is made from
+    the millisecond after that name.
+    """
     latest = max(existing, default="")
     name = _name_at(datetime.now(UTC))
     if name > latest:
         return name
+    latest_timestamp = latest[:NAME_TIME_LENGTH]
     try:
-        moment = datetime.strptime(latest[:NAME_TIME_LENGTH], NAME_TIME_FORMAT).replace(tzinfo=UTC)
+        moment = datetime.strptime(latest_timestamp, NAME_TIME_FORMAT).replace(tzinfo=UTC)
     except ValueError:  # Someone has named a folder by hand.
         return f"{latest}-1"
     return _name_at(moment + timedelta(milliseconds=1))
 
 
 def _name_at(moment: datetime) -> str:
-    return moment.strftime(NAME_TIME_FORMAT)[:NAME_TIME_LENGTH] + secrets.token_hex(2)
+    timestamp = moment.strftime(NAME_TIME_FORMAT)[:NAME_TIME_LENGTH]
+    return timestamp + secrets.token_hex(RANDOM_SUFFIX_BYTES)

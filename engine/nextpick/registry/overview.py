@@ -1,4 +1,4 @@
-"""The versions with their figures, for `models list` and `GET /models`."""
+"""A summary of the registry's versions and their metrics, for `models list` and `GET /models`."""
 
 from typing import Any
 
@@ -9,27 +9,39 @@ SHOWN_METADATA_KEYS = ("trained", "reindexed_from", "data", "validation", "index
 
 
 def describe_versions(registry: Registry) -> dict[str, Any]:
-    pointer, names = registry.pointer(), registry.version_names()
-    live, earlier = pointer.live, [name for name in pointer.earlier if name in names]
+    """Describe every version, and name the live one and the one that a rollback would choose."""
+    pointer = registry.pointer()
+    names = registry.version_names()
+    live = pointer.live
+    earlier = [name for name in pointer.earlier if name in names]
+    previous = earlier[-1] if earlier else None
     versions = [
-        {"version": name, "live": name == live, **_describe(registry, name)} for name in names
+        {"version": name, "live": name == live, **_describe_version(registry, name)}
+        for name in names
     ]
-    return {"live": live, "previous": earlier[-1] if earlier else None, "versions": versions}
+    return {"live": live, "previous": previous, "versions": versions}
 
 
 def served_ndcg(validation: dict[str, Any]) -> float | None:
-    """The validation NDCG@10 of the lists as they are served, in the mode that was trained for."""
-    for mode in validation["modes"].values():
-        ranker = mode.get("ranker", {})
-        return float(ranker["ranked"] if ranker.get("kept") else mode["ndcg@10"]["rrf"])
-    return None
+    """Return the validation NDCG@10 of the lists as they are served, or None if there is none.
+
+    It is that of the first mode, which is the one that the version was trained for.
+    """
+    modes = list(validation["modes"].values())
+    if not modes:
+        return None
+    trained_mode = modes[0]
+    ranker = trained_mode.get("ranker", {})
+    if ranker.get("kept"):
+        return float(ranker["ranked"])
+    return float(trained_mode["ndcg@10"]["rrf"])
 
 
-def _describe(registry: Registry, name: str) -> dict[str, Any]:
+def _describe_version(registry: Registry, name: str) -> dict[str, Any]:
     try:
         manifest = registry.manifest(name)
     except InputError as error:
         return {"error": str(error)}
-    facts = {key: manifest.facts.get(key) for key in SHOWN_METADATA_KEYS}
+    metadata = {key: manifest.facts.get(key) for key in SHOWN_METADATA_KEYS}
     score = served_ndcg(manifest.facts["validation"])
-    return {"created": manifest.created, "metrics": {"ndcg@10": score}, **facts}
+    return {"created": manifest.created, "metrics": {"ndcg@10": score}, **metadata}

@@ -1,6 +1,16 @@
-"""The published versions, the catalogue beside them, and the pointer to both."""
+"""The model registry: the published versions, the catalogue beside them, and the pointer to both.
 
-import json
+A registry is a folder or a bucket with this content:
+
+    live.json         the pointer, which names the live version and the catalogue
+    versions/NAME/    each published version
+    catalogue/NAME/   the items as files gave them, kept apart so that a rollback leaves them
+    archive/          the live events that training has absorbed
+    feed.json.gz      a copy of the store's edits, merges and erasures
+
+Names sort in the order of publication, so comparing two names says which is newer.
+"""
+
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterator
@@ -14,12 +24,10 @@ from filelock import Timeout
 from nextpick.catalogue.losses import append_size, count_listed_items, find_losses
 from nextpick.config.settings import Settings
 from nextpick.data.dataset import ItemSnapshot
-from nextpick.data.ids import stable_hash
 from nextpick.errors import BucketUnavailableError, InputError
-from nextpick.formats import POINTER_FORMAT, check_format
-from nextpick.registry.backend import RegistryBackend
+from nextpick.registry.factory import open_backend
 from nextpick.registry.layout import VersionLayout, Watermark
-from nextpick.registry.local import LocalBackend
+from nextpick.registry.local import POINTER_LOCK
 from nextpick.registry.locks import VersionLock
 from nextpick.registry.manifest import (
     MANIFEST_FILE,
@@ -28,87 +36,87 @@ from nextpick.registry.manifest import (
     damaged_file_error,
 )
 from nextpick.registry.naming import new_version_name
-from nextpick.registry.pointer import Pointer
+from nextpick.registry.pointer import Pointer, read_pointer, write_pointer
 from nextpick.registry.restoring import (
     CatalogueRestoration,
     find_catalogue_for_rollback,
     find_last_intact_catalogue,
     read_catalogue_sizes,
 )
-from nextpick.registry.s3 import S3Backend
 from nextpick.util.console import note
 
-POINTER_FILE, MAX_EARLIER_VERSIONS = "live.json", 100
+TRAINING_LOCK = "train.lock"
 VERSION_NAME_PATTERN = re.compile(r"[0-9][\w-]*")
+MAX_EARLIER_VERSIONS = 100
 MAX_INTACT_CATALOGUES = 3
 REFUSED_VERSION_RETENTION = timedelta(days=35)
-"""How long pruning spares the version that the gate refused last, for the next run to compare."""
+"""How long pruning keeps the version that the gate refused last, for the next run to compare."""
 
 
 class Registry:
-    """A version appears by one write and goes live by another, so a crash leaves no half."""
+    """Publishes, promotes, rolls back and prunes model versions.
+
+    A version appears by one atomic write and goes live by another, so a crash leaves neither step
+    half done.
+    """
 
     def __init__(self, url: str, home: Path = Path()) -> None:
-        self.backend = _place(url, home)
+        self.backend = open_backend(url, home)
         self.url = self.backend.url
         self.drafts = self.backend.local_root / "drafts"
-        """Where versions are made: on the same file system, so that publishing is a rename."""
+        """Where versions are built: on the same file system, so that publishing is a rename."""
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
         return cls(settings.registry_url, settings.home)
 
     def version_names(self) -> list[str]:
-        """Oldest first."""
+        """Return the names of the published versions, oldest first."""
         return self.backend.list_folders("versions")
 
     def pointer(self, fresh: bool = False) -> Pointer:
-        """A bucket's may be a second old, or the last known, unless it must be `exact`."""
-        pointer = f"{self.url}/{POINTER_FILE}"
-        try:
-            document = json.loads(
-                (self.backend.read if fresh else self.backend.read_cached)(POINTER_FILE)
-            )
-            check_format(pointer, document["format"], POINTER_FORMAT)
-            return Pointer.model_validate(document)
-        except (FileNotFoundError, NotADirectoryError):
-            return Pointer()
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{pointer} is damaged. Delete it, then run `nextpick models promote`."
-            ) from error
+        """Read the pointer. Unless `fresh`, a bucket's may be a second old, or the last known."""
+        return read_pointer(self.backend, fresh)
 
     def live_version(self) -> str | None:
         return self.pointer().live
 
     def require_live_version(self) -> str:
-        if live := self.live_version():
+        """Return the live version's name, or raise InputError that says how to get one."""
+        live = self.live_version()
+        if live:
             return live
-        cure = (
-            f"Run `nextpick models promote {names[-1]}`"
-            if (names := self.version_names())
-            else "Run `nextpick train EVENTS` first"
-        )
-        raise InputError(f"There is no live model in {self.url}. {cure}, or check --home.")
+        names = self.version_names()
+        if names:
+            hint = f"Run `nextpick models promote {names[-1]}`"
+        else:
+            hint = "Run `nextpick train EVENTS` first"
+        raise InputError(f"There is no live model in {self.url}. {hint}, or check --home.")
 
     def manifest(self, name: str) -> Manifest:
-        with self._version(name) as folder:
+        """Read a version's manifest, without fetching or verifying its other files."""
+        with self._version_folder(name) as folder:
             file = f"{folder}/{MANIFEST_FILE}"
+            file_url = f"{self.url}/{file}"
             try:
-                return Manifest.parse(self.backend.read(file), f"{self.url}/{file}")
+                return Manifest.parse(self.backend.read(file), file_url)
             except OSError as error:
-                raise damaged_file_error(f"{self.url}/{file}") from error
+                raise damaged_file_error(file_url) from error
 
     def lock_version(self, name: str) -> VersionLock:
-        """A version whose files match their checksums, and stay while the result is kept."""
-        with self._version(name) as folder:
+        """Verify a version's files, and keep them on this machine while the result lives."""
+        with self._version_folder(name) as folder:
             return self.backend.lock_folder(folder)
 
     def verified_folder(self, name: str) -> Path:
+        """Verify a version's files and return their local folder, which is not kept locked."""
         return self.lock_version(name).folder
 
     def watermark(self, name: str) -> Watermark:
-        """One that cannot be read holds nothing, so no event leaves the store on its word."""
+        """Read a version's watermark.
+
+        An unreadable one counts as empty, so that no event is trimmed from the store because of it.
+        """
         try:
             file = VersionLayout(Path("versions", name)).watermark
             return Watermark.model_validate_json(self.backend.read(str(file)))
@@ -116,70 +124,76 @@ class Registry:
             return Watermark()
 
     def load_catalogue(self, name: str | None = None) -> ItemSnapshot:
-        """The catalogue as files gave it. Empty before any version has been live."""
-        if (name := name or self.pointer().catalogue) is None:
+        """Load the current catalogue, or a named one, as files gave it and without live edits.
+
+        If there is no readable catalogue of that name, the items of the version of that name are
+        used. The current catalogue is empty before any version has been live.
+        """
+        name = name or self.pointer().catalogue
+        if name is None:
             return ItemSnapshot.empty()
         try:
             return self.backend.lock_folder(f"catalogue/{name}").read(ItemSnapshot.load)
         except InputError:
             if name not in self.version_names():
                 raise
-        return self.lock_version(name).read(
-            lambda folder: ItemSnapshot.load(VersionLayout(folder).item_snapshot)
-        )
+        return self.lock_version(name).read(_load_version_items)
 
-    def publish(self, draft: Path, facts: dict[str, Any]) -> Manifest:
-        return self._seal(draft, "versions", self._new_name(), facts)
+    def publish(self, draft: Path, metadata: dict[str, Any]) -> Manifest:
+        """Move a finished draft into the registry as a new version, without making it live."""
+        return self._seal_and_put(draft, "versions", self._new_name(), metadata)
 
     def promote(
         self, name: str, replacing: str | None = None, catalogue: str | None = None
     ) -> bool:
-        """Make a version live.
+        """Make a version live, and say whether that was done.
 
-        With `replacing`, do so only while that one still is. With `catalogue`, do so only while
-        that still is the catalogue.
+        With `replacing`, do so only if that version is still live. With `catalogue`, do so only if
+        that is still the catalogue. A version newer than the catalogue also replaces the catalogue.
         """
-        self.manifest(name)
-        with self._changing() as pointer:
-            if replacing not in (None, pointer.live) or catalogue not in (None, pointer.catalogue):
+        self.manifest(name)  # An unknown name fails here, before any wait for the lock.
+        with self._locked_pointer() as pointer:
+            if replacing is not None and replacing != pointer.live:
                 return False
-            folder = self._published(name)
-            earlier = [each for each in (*pointer.earlier, pointer.live) if each and each != name]
+            if catalogue is not None and catalogue != pointer.catalogue:
+                return False
+            folder = self._published_folder(name)
+            once_live = (*pointer.earlier, pointer.live)
+            earlier = [version for version in once_live if version and version != name]
             changes = {"live": name, "earlier": tuple(earlier[-MAX_EARLIER_VERSIONS:])}
             if name > (pointer.catalogue or ""):
-                self._replace_catalogue(
-                    pointer, ItemSnapshot.load(VersionLayout(folder).item_snapshot), name, changes
-                )
+                self._replace_catalogue(pointer, _load_version_items(folder), name, changes)
             else:
                 self._point(pointer, **changes)
         return True
 
     def publish_catalogue(self, item_snapshot: ItemSnapshot, replacing: str | None) -> str | None:
-        """Change the catalogue and not the models, if `replacing` still is the catalogue."""
-        with self._changing() as pointer:
+        """Replace the catalogue but not the live version, and return the new catalogue's name.
+
+        If `replacing` is no longer the catalogue, do nothing and return None.
+        """
+        with self._locked_pointer() as pointer:
             if pointer.catalogue != replacing:
                 return None
             name = self._new_name()
-            self._replace_catalogue(pointer, item_snapshot, name, {})
+            self._replace_catalogue(pointer, item_snapshot, name, changes={})
         return name
 
     def restore_catalogue(self, version: str | None = None) -> CatalogueRestoration:
-        """Bring back the last sound catalogue, or that of a kept version. The models stay."""
+        """Bring back the last intact catalogue, or that of `version`. The live version stays."""
         self.require_live_version()
-        with self._changing() as pointer:
+        with self._locked_pointer() as pointer:
             if version is None:
                 restoration = find_last_intact_catalogue(self, pointer)
             else:
-                item_snapshot = ItemSnapshot.load(
-                    VersionLayout(self._published(version)).item_snapshot
-                )
-                restoration = CatalogueRestoration(version, item_snapshot, [])
+                item_snapshot = _load_version_items(self._published_folder(version))
+                restoration = CatalogueRestoration(version, item_snapshot, losses=[])
             if restoration is None:
                 raise InputError(
                     "The catalogue has lost no column, nor most of its rows, against any that is "
                     "kept. To restore a version's catalogue, name one from `nextpick models list`."
                 )
-            self._restore(pointer, restoration, {})
+            self._apply_restoration(pointer, restoration, changes={})
         return restoration
 
     def rollback(
@@ -187,47 +201,50 @@ class Registry:
         leaving: str | None = None,
         on_restore: Callable[[CatalogueRestoration], None] | None = None,
     ) -> str:
-        """Go back to the version that was live before this one.
+        """Go back to the version that was live before this one, and return its name.
 
         The catalogue stays, unless an items file has lost columns or most of its rows since. Then
-        the earlier one comes back, and `on_restore` is told. With `leaving`, do all this only
-        while that version is live.
+        the earlier one comes back, and `on_restore` is called. With `leaving`, do all this only
+        if that version is still live.
         """
         self.require_live_version()
-        with self._changing() as pointer:
-            if leaving not in (None, pointer.live):
+        with self._locked_pointer() as pointer:
+            if leaving is not None and leaving != pointer.live:
                 raise InputError(f"The live version is {pointer.live}, not {leaving}.")
             kept = self.version_names()
-            if not (earlier := [name for name in pointer.earlier if name in kept]):
+            earlier = [name for name in pointer.earlier if name in kept]
+            if not earlier:
                 raise InputError(
                     f"No kept version was live before {pointer.live}. "
                     "Choose one from `nextpick models list` for `nextpick models promote`. "
                     "To undo a bad items file, run `nextpick models restore-catalogue`."
                 )
-            name = earlier.pop()
-            self._published(name)
-            changes = {"live": name, "earlier": tuple(earlier)}
-            restoration = find_catalogue_for_rollback(self, pointer, name)
+            target = earlier.pop()
+            self._published_folder(target)  # It raises if the version is damaged.
+            changes = {"live": target, "earlier": tuple(earlier)}
+            restoration = find_catalogue_for_rollback(self, pointer, target)
             if restoration is None:
                 self._point(pointer, **changes)
             else:
-                self._restore(pointer, restoration, changes)
+                self._apply_restoration(pointer, restoration, changes)
         if restoration is not None and on_restore is not None:
             on_restore(restoration)
-        return name
+        return target
 
     def record_items_file_outcome(self, refused: bool) -> None:
         """Remember whether `train` refused its items file, for the next run."""
         if self.pointer(fresh=True).items_refused != refused:
-            with self._changing() as pointer:
+            with self._locked_pointer() as pointer:
                 self._point(pointer, items_refused=refused)
 
     def last_refused_manifest(self) -> Manifest | None:
-        """The version that the gate refused last, unless a later run has settled the matter.
+        """Return the manifest of the version that the gate refused last, unless it is superseded.
 
-        `index` settles nothing. A run without event files settles nothing about those files.
+        A later run that read event files supersedes any refusal. A later run without event files
+        supersedes only the refusal of another such run. `nextpick index` supersedes none.
         """
         pointer = self.pointer()
+        once_live = (pointer.live, *pointer.earlier)
         trained_since = False
         for name in reversed(self.version_names()):
             try:
@@ -237,65 +254,77 @@ class Registry:
             if "reindexed_from" in manifest.facts:
                 continue
             from_files = manifest.facts.get("from_files", True)
-            if manifest.is_refused and name not in (pointer.live, *pointer.earlier):
-                return manifest if from_files or not trained_since else None
+            if manifest.is_refused and name not in once_live:
+                is_superseded = trained_since and not from_files
+                return None if is_superseded else manifest
             if from_files:
                 return None
             trained_since = True
         return None
 
-    def prune(self, keep: int, spare: Collection[str] = ()) -> list[str]:
-        """Remove all but the newest versions, the live one and any in use, and name them.
+    def prune(self, keep: int, protected: Collection[str] = ()) -> list[str]:
+        """Remove old versions, and return their names.
 
-        Those that the gate refused push out no others, or a bad week would leave no way back.
+        It keeps the newest `keep` versions, the live one, the `protected` ones and any in use. It
+        also keeps the newest `keep` that the gate did not refuse, or a week of refusals would
+        leave nothing to roll back to.
         """
         if not self.version_names():
             return []
-        with self._changing() as pointer:
+        with self._locked_pointer() as pointer:
             self.backend.clean_up()
             names = self.version_names()
-            sound = [name for name in names if not self._was_refused(name)]
-            kept = {*names[-keep:], *sound[-keep:], pointer.live, *spare}
+            accepted = [name for name in names if not self._was_refused(name)]
+            kept = {*names[-keep:], *accepted[-keep:], pointer.live, *protected}
             refused = self.last_refused_manifest()
-            if (
-                refused is not None
-                and datetime.now(UTC) - refused.created < REFUSED_VERSION_RETENTION
-            ):
-                kept.add(refused.version)
-            return [n for n in names if n not in kept and self.backend.discard(f"versions/{n}")]
+            if refused is not None:
+                age = datetime.now(UTC) - refused.created
+                if age < REFUSED_VERSION_RETENTION:
+                    kept.add(refused.version)
+            removed = []
+            for name in names:
+                if name not in kept and self.backend.discard(f"versions/{name}"):
+                    removed.append(name)
+            return removed
 
     def announce_scrub(self) -> None:
-        """Tell every worker that versions have been replaced, so that it opens its own again."""
-        with self._changing() as pointer:
+        """Tell every worker that erased users were removed from versions, so that it reloads."""
+        with self._locked_pointer() as pointer:
             self._point(pointer, scrubs=pointer.scrubs + 1)
 
     @contextmanager
     def training_lock(self) -> Iterator[None]:
-        """One run at a time, or one might undo the other's catalogue, or trim events it lacks."""
+        """Hold the lock that allows one training run at a time, waiting for it if necessary.
+
+        Without it, one run might undo another's catalogue, or trim events that the other lacks.
+        """
         with ExitStack() as stack:
             try:
-                stack.enter_context(self.backend.lock("train.lock", timeout=0))
+                stack.enter_context(self.backend.lock(TRAINING_LOCK, timeout=0))
             except Timeout:
                 note(f"Waiting for another run in {self.url}")
-                stack.enter_context(self.backend.lock("train.lock"))
+                stack.enter_context(self.backend.lock(TRAINING_LOCK))
             yield
 
     @contextmanager
-    def _version(self, name: str) -> Iterator[str]:
-        """The list of versions is asked only if one fails, since a bucket may be away."""
-        unknown = f"There is no version {name!r} in {self.url}. See `nextpick models list`."
+    def _version_folder(self, name: str) -> Iterator[str]:
+        """Yield a version's folder in the backend, and explain a failure if it does not exist.
+
+        The versions are listed only after a failure, because a bucket may be unreachable.
+        """
+        message = f"There is no version {name!r} in {self.url}. See `nextpick models list`."
         if not VERSION_NAME_PATTERN.fullmatch(name):
-            raise InputError(unknown)
+            raise InputError(message)
         try:
             yield f"versions/{name}"
         except InputError:
             if name in self.version_names():
                 raise
-            raise InputError(unknown) from None
+            raise InputError(message) from None
 
-    def _published(self, name: str) -> Path:
-        """A copy on this machine may have outlasted the version."""
-        self.manifest(name)
+    def _published_folder(self, name: str) -> Path:
+        """Return the verified local folder of a version that is still in the registry."""
+        self.manifest(name)  # A copy on this machine may have outlasted the version.
         return self.verified_folder(name)
 
     def _was_refused(self, name: str) -> bool:
@@ -305,19 +334,20 @@ class Registry:
             return False
 
     @contextmanager
-    def _changing(self) -> Iterator[Pointer]:
-        with self.backend.lock("live.lock"):
+    def _locked_pointer(self) -> Iterator[Pointer]:
+        """Yield the current pointer, which no other process can change until the block ends."""
+        with self.backend.lock(POINTER_LOCK):
             yield self.pointer(fresh=True)
 
     def _point(self, pointer: Pointer, **changes: Any) -> None:
-        pointer = pointer.model_copy(update=changes | {"format": POINTER_FORMAT})
-        (pending := self.backend.local_root / "live.pending").write_text(
-            pointer.model_dump_json(indent=2)
-        )
-        self.backend.put(pending, POINTER_FILE)
+        """Write the pointer with some of its fields changed."""
+        write_pointer(self.backend, pointer.model_copy(update=changes))
 
     def _new_name(self) -> str:
-        """A bucket that is briefly away must not lose a run, so its last pointer may stand in."""
+        """Return a name that sorts after every version and catalogue.
+
+        A brief outage of the bucket must not lose a run, so the last known pointer is enough.
+        """
         existing: list[str] = []
         with suppress(BucketUnavailableError, InputError):
             existing.append(self.pointer().catalogue or "")
@@ -325,10 +355,13 @@ class Registry:
             existing += [*self.version_names(), *self.backend.list_folders("catalogue")]
         return new_version_name(existing)
 
-    def _restore(
+    def _apply_restoration(
         self, pointer: Pointer, restoration: CatalogueRestoration, changes: dict[str, Any]
     ) -> None:
-        """The copy gets a new name, as workers serve only a catalogue newer than their version."""
+        """Make a copy of an earlier catalogue the current one.
+
+        The copy gets a new name, because workers serve only a catalogue newer than their version.
+        """
         older = tuple(name for name in pointer.sound_catalogues if name < restoration.source)
         changes = changes | {"sound_catalogues": older}
         self._replace_catalogue(pointer, restoration.item_snapshot, self._new_name(), changes)
@@ -336,41 +369,46 @@ class Registry:
     def _replace_catalogue(
         self, pointer: Pointer, item_snapshot: ItemSnapshot, name: str, changes: dict[str, Any]
     ) -> None:
-        """Store a listing, and point to it in the same write as the other `changes`."""
+        """Store a new catalogue, and point to it in the same write as the other `changes`."""
         sizes = read_catalogue_sizes(self, pointer)
-        sound = pointer.sound_catalogues
-        with suppress(InputError):  # A damaged catalogue must not block its replacement.
-            if pointer.catalogue and find_losses(
-                self.load_catalogue(pointer.catalogue), item_snapshot, sizes
-            ):
-                sound = (*sound, pointer.catalogue)[-MAX_INTACT_CATALOGUES:]
-        pending = self.backend.local_root / "catalogue.pending"
-        for leftover in (pending, self.backend.local_root / "catalogue" / name):
-            shutil.rmtree(leftover, ignore_errors=True)
-        item_snapshot.save(pending)
-        self._seal(pending, "catalogue", name, {})
+        intact = pointer.sound_catalogues
+        if pointer.catalogue:
+            with suppress(InputError):  # A damaged catalogue must not block its replacement.
+                if find_losses(self.load_catalogue(pointer.catalogue), item_snapshot, sizes):
+                    intact = (*intact, pointer.catalogue)[-MAX_INTACT_CATALOGUES:]
+        self._store_catalogue(item_snapshot, name)
         changes = {
             "catalogue": name,
-            "sound_catalogues": sound,
+            "sound_catalogues": intact,
             "catalogue_sizes": append_size(sizes, count_listed_items(item_snapshot)),
             **changes,
         }
         self._point(pointer, **changes)
         kept = {name, pointer.catalogue, *changes["sound_catalogues"]}
-        for old in {*self.backend.list_folders("catalogue")} - kept:
-            self.backend.discard(f"catalogue/{old}")
+        for unused in set(self.backend.list_folders("catalogue")) - kept:
+            self.backend.discard(f"catalogue/{unused}")
 
-    def _seal(self, folder: Path, parent: str, name: str, facts: dict[str, Any]) -> Manifest:
-        created, checksums = datetime.now(UTC), compute_checksums(folder)
-        manifest = Manifest(version=name, created=created, facts=facts, checksums=checksums)
+    def _store_catalogue(self, item_snapshot: ItemSnapshot, name: str) -> None:
+        pending = self.backend.local_root / "catalogue.pending"
+        for leftover in (pending, self.backend.local_root / "catalogue" / name):
+            shutil.rmtree(leftover, ignore_errors=True)
+        item_snapshot.save(pending)
+        self._seal_and_put(pending, "catalogue", name, metadata={})
+
+    def _seal_and_put(
+        self, folder: Path, parent: str, name: str, metadata: dict[str, Any]
+    ) -> Manifest:
+        """Give a local folder its manifest, and move it into the registry as `parent/name`."""
+        manifest = Manifest(
+            version=name,
+            created=datetime.now(UTC),
+            facts=metadata,
+            checksums=compute_checksums(folder),
+        )
         manifest.write(folder)
         self.backend.put(folder, f"{parent}/{name}")
         return manifest
 
 
-def _place(url: str, home: Path) -> RegistryBackend:
-    if "://" not in url:
-        return LocalBackend(Path(url).absolute())
-    if not re.fullmatch(r"s3://[\w.-]+(/[^/?*]+)*/?", url):
-        raise InputError("Give --registry a folder, or s3://BUCKET/PREFIX.")
-    return S3Backend(url, home.absolute() / f"copies-{stable_hash(url.rstrip('/')) % 2**32:08x}")
+def _load_version_items(folder: Path) -> ItemSnapshot:
+    return ItemSnapshot.load(VersionLayout(folder).item_snapshot)

@@ -1,24 +1,23 @@
-"""A registry in an S3 bucket. Versions are served from verified copies on this machine."""
+"""The registry backend for an S3 bucket. Versions are served from verified local copies."""
 
 import glob
 import logging
 import math
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import Timeout
 
 from nextpick.errors import BucketUnavailableError, InputError, NextpickError
 from nextpick.registry.archive import EventArchive
 from nextpick.registry.atomic_files import finish_swap
-from nextpick.registry.backend import RegistryBackend
+from nextpick.registry.backend import WAIT_FOREVER, RegistryBackend
 from nextpick.registry.leases import S3Lease
 from nextpick.registry.local import LocalBackend
 from nextpick.registry.locks import VersionLock
@@ -29,316 +28,371 @@ from nextpick.registry.manifest import (
     compute_checksums,
     damaged_file_error,
 )
+from nextpick.registry.staged_files import is_staged, resolve_current_objects, staged_name
 from nextpick.util.s3 import open_bucket
 
-STAGED_NAME_PATTERN = re.compile(r".+\.[0-9a-f]{64}")
-
-REREAD_SECONDS, UNAVAILABLE_RETRY_SECONDS = 1.0, 5.0
+REREAD_SECONDS = 1.0
+"""How long `read_cached` trusts its copy before it asks the bucket again."""
+UNAVAILABLE_RETRY_SECONDS = 5.0
+REFRESH_RETRY_SECONDS = 10.0
 UPLOAD_RETRY_SECONDS = (2, 5, 10, 20)
 """Seconds between the attempts to upload a folder, which may be hours of work."""
 UNUSED_COPY_SECONDS = 600
-"""A copy that nobody holds, and that nobody has asked for in this time, makes room for the next."""
-REFRESH_RETRY_SECONDS = 10.0
+"""A copy that is unlocked, and was not asked for in this time, is removed when another arrives."""
 FETCH_ATTEMPTS = 5
+
 SEALED_FOLDER_PARENTS = ("versions", "catalogue")
+COPIES_LOCK = "fetch.lock"
+"""The local lock that is held while copies of sealed folders are opened or changed."""
+DOWNLOAD_FOLDER = "fetching"
 
 log = logging.getLogger("nextpick")
 
 
-def staged_name(file: str, manifest: Manifest) -> str:
-    return f"{file}.{manifest.checksums[file]}"
+class _FolderListing(NamedTuple):
+    """A sealed folder in the bucket, as it was seen at one time."""
 
-
-def is_staged(name: str) -> bool:
-    return STAGED_NAME_PATTERN.fullmatch(name) is not None
-
-
-def resolve_current_objects(manifest: Manifest, objects: list[str]) -> dict[str, str]:
-    """For each file among a folder's objects, the object that has the manifest's content."""
-    current = {name: name for name in objects if not is_staged(name)}
-    for file in manifest.checksums.keys() & current.keys():
-        if staged_name(file, manifest) in objects:
-            current[file] = staged_name(file, manifest)
-    return current
+    manifest_text: bytes
+    objects: list[str]
+    """The names of its objects other than the manifest."""
 
 
 class S3Backend(RegistryBackend):
-    """A folder's manifest is written last and removed first, so one that has it is whole."""
+    """Keeps a registry in a bucket, and copies what this machine uses into the folder `cache`.
+
+    A folder's manifest is written last and removed first, so a folder that has one is complete.
+    """
 
     def __init__(self, url: str, cache: Path) -> None:
-        self.url, self.local_root, self._copies = url.rstrip("/"), cache, LocalBackend(cache)
-        self._leases: list[S3Lease] = []
-        self._next_read, self._trouble = -math.inf, ""
-        self._next_refresh = math.inf
-        self._obsolete: set[str] = set()
-        """The copies that go as soon as nobody holds them."""
+        self.url = url.rstrip("/")
+        self.local_root = cache
+        self._copies = LocalBackend(cache)
+        self._held_leases: list[S3Lease] = []
+        self._next_read_time = -math.inf
+        self._next_refresh_time = math.inf
+        self._outage_message = ""
+        """Why the bucket could not be reached at the last attempt. It is empty if it could."""
+        self._obsolete_copies: set[str] = set()
+        """The copies to remove as soon as nobody has them locked."""
 
     def list_folders(self, parent: str) -> list[str]:
-        return sorted(name.split("/")[0] for name in self._under(parent) if _seals(name))
+        objects = self._list_objects(parent)
+        return sorted(_top_folder(name) for name in objects if _is_manifest(name))
 
     def list_files(self, parent: str) -> list[str]:
-        return sorted(self._under(parent))
+        return sorted(self._list_objects(parent))
 
-    def read(self, name: str, hurried: bool = False) -> bytes:
-        with open_bucket(self.url, hurried) as files:
+    def read(self, name: str, short_timeouts: bool = False) -> bytes:
+        with open_bucket(self.url, short_timeouts) as files:
             return bytes(files.cat_file(f"{self.url}/{name}"))
 
     def read_cached(self, name: str) -> bytes:
-        """The copy lets a worker start, and go on, while the bucket is away."""
-        if time.monotonic() >= self._next_read:
-            has_copy = (self.local_root / name).exists()
-            try:
-                self._note(name, self.read(name, hurried=has_copy))
-                self._next_read, self._trouble = time.monotonic() + REREAD_SECONDS, ""
-            except BucketUnavailableError as error:
-                if not has_copy:
-                    raise
-                if not self._trouble:
-                    log.warning("%s Until then, the local copy is used.", error)
-                self._next_read, self._trouble = (
-                    time.monotonic() + UNAVAILABLE_RETRY_SECONDS,
-                    str(error),
-                )
+        """Read a file's local copy, after updating the copy if that is due.
+
+        The copy lets a worker start, and keep serving, while the bucket is unreachable.
+        """
+        if time.monotonic() >= self._next_read_time:
+            self._update_cached_file(name)
             self._resume_refresh()
         return self._copies.read(name)
 
     def refresh_local_copies(self) -> None:
-        """What cannot be done now, as when the bucket is away, is resumed by `read_lately`."""
-        self._next_refresh = time.monotonic() + REFRESH_RETRY_SECONDS
-        if self._is_away():
+        """Update or drop the local copies. `read_cached` later resumes whatever fails now."""
+        self._next_refresh_time = time.monotonic() + REFRESH_RETRY_SECONDS
+        if self._is_unreachable():
             return
         try:
-            with self._copies.lock("fetch.lock"):
+            with self._copies.lock(COPIES_LOCK):
                 self._copies.clean_up()
                 for parent in SEALED_FOLDER_PARENTS:
                     for name in self._copies.list_folders(parent):
                         self._refresh_copy(f"{parent}/{name}")
-                shutil.rmtree(self.local_root / "fetching", ignore_errors=True)
-                self._drop_obsolete()
+                shutil.rmtree(self.local_root / DOWNLOAD_FOLDER, ignore_errors=True)
+                self._drop_obsolete_copies()
             EventArchive(self).remove_pending()
         except (NextpickError, OSError) as error:
             log.warning("Cannot yet bring the copies in %s up to date: %s", self.local_root, error)
         else:
-            self._next_refresh = math.inf
+            self._next_refresh_time = math.inf
 
-    def put(self, new: Path, name: str) -> None:
+    def put(self, source: Path, name: str) -> None:
+        """Upload a file or a folder. A folder's upload is retried, and it becomes a local copy."""
         for pause in (*UPLOAD_RETRY_SECONDS, None):
             try:
-                self._upload(new, name)
+                self._upload(source, name)
                 break
             except BucketUnavailableError as error:
-                if pause is None or not new.is_dir():
+                if pause is None or not source.is_dir():
                     raise
                 log.warning("%s Trying again in %s s.", error, pause)
                 time.sleep(pause)
-        self._next_read = -math.inf
-        if new.is_dir():
-            with self._copies.lock("fetch.lock"):
-                self._keep(new, name)
+        self._next_read_time = -math.inf
+        if source.is_dir():
+            with self._copies.lock(COPIES_LOCK):
+                self._keep_as_copy(source, name)
         else:
-            new.unlink()
+            source.unlink()
 
     def replace(self, changes: Path, name: str) -> None:
-        """Changed files wait beside the old ones, so writing the manifest switches all at once."""
+        """Stage the changed files beside the old ones, then switch to them with the manifest."""
         url = f"{self.url}/{name}"
         manifest = Manifest.read(changes)
-        changed = list(compute_checksums(changes))
-        targets = [f"{url}/{staged_name(file, manifest)}" for file in changed]
+        changed_files = list(compute_checksums(changes))
+        sources = [str(changes / file) for file in changed_files]
+        targets = [f"{url}/{staged_name(file, manifest)}" for file in changed_files]
         with open_bucket(self.url) as files:
-            files.info(f"{url}/{MANIFEST_FILE}")  # A pruned folder must not come back in part.
-            files.put([str(changes / file) for file in changed], targets)
+            # This raises if the folder was pruned, so that it does not come back in part.
+            files.info(f"{url}/{MANIFEST_FILE}")
+            files.put(sources, targets)
         self._check_leases()
         with open_bucket(self.url) as files:
             files.put_file(str(changes / MANIFEST_FILE), f"{url}/{MANIFEST_FILE}")
-        with self._copies.lock("fetch.lock"):
+        with self._copies.lock(COPIES_LOCK):
             if (self.local_root / name).exists():
                 self._copies.replace(changes, name)
         self._finish_replacing(name)
 
     def lock_folder(self, name: str) -> VersionLock:
-        with self._copies.lock("fetch.lock"):
+        """Lock the folder's local copy, downloading it first if it is missing or damaged."""
+        with self._copies.lock(COPIES_LOCK):
             with suppress(InputError):
-                hold = self._copies.lock_folder(name)
-                os.utime(hold.folder)
-                return hold
-            if self._is_away():
-                raise BucketUnavailableError(self._trouble)
-            self._keep(self._fetch(name), name)
+                lock = self._copies.lock_folder(name)
+                os.utime(lock.folder)  # This marks the copy as recently used.
+                return lock
+            if self._is_unreachable():
+                raise BucketUnavailableError(self._outage_message)
+            downloaded = self._fetch(name)
+            self._keep_as_copy(downloaded, name)
             return VersionLock(self.local_root / name, verified=True)
 
     def discard(self, name: str) -> bool:
-        """Whoever uses it has a copy."""
+        """Remove a folder from the bucket even if it is in use, because its users have copies."""
         self._check_leases()
         with open_bucket(self.url) as files, suppress(FileNotFoundError):
             files.rm_file(f"{self.url}/{name}/{MANIFEST_FILE}")
             files.rm(f"{self.url}/{name}", recursive=True)
-        with self._copies.lock("fetch.lock"), suppress(FileNotFoundError):
+        with self._copies.lock(COPIES_LOCK), suppress(FileNotFoundError):
             self._copies.discard(name)
         return True
 
     def clean_up(self, has_training_lock: bool = False) -> None:
-        """A version's name begins with its date, and a young one may still be on its way."""
-        old = f"{datetime.now(UTC) - timedelta(days=1):%Y%m%d}"
+        """Remove folders that have no manifest, and finish interrupted replacements.
+
+        Without the training lock, folders from today and yesterday are left, because they may
+        still be uploading. A folder's name begins with its date.
+        """
+        yesterday = f"{datetime.now(UTC) - timedelta(days=1):%Y%m%d}"
         for parent in SEALED_FOLDER_PARENTS:
-            names = self._under(parent)
-            whole = {name.split("/")[0] for name in names if _seals(name)}
-            for name in {
-                name.split("/")[0] for name in names if has_training_lock or name < old
-            } - whole:
-                self.discard(f"{parent}/{name}")
-            for name in {name.split("/")[0] for name in names if is_staged(name)} & whole:
-                with suppress(InputError):  # Without its manifest, no object is known to be spare.
-                    self._finish_replacing(f"{parent}/{name}")
+            objects = self._list_objects(parent)
+            sealed = {_top_folder(name) for name in objects if _is_manifest(name)}
+            not_uploading = {
+                _top_folder(name) for name in objects if has_training_lock or name < yesterday
+            }
+            with_staged_files = {_top_folder(name) for name in objects if is_staged(name)}
+            for folder in not_uploading - sealed:
+                self.discard(f"{parent}/{folder}")
+            for folder in with_staged_files & sealed:
+                # If the manifest is damaged, no object is known to be safe to delete.
+                with suppress(InputError):
+                    self._finish_replacing(f"{parent}/{folder}")
 
     @contextmanager
-    def lock(self, name: str, timeout: float = -1) -> Iterator[None]:
-        with (lease := S3Lease(f"{self.url}/{name}")).acquire(timeout):
-            self._leases.append(lease)
+    def lock(self, name: str, timeout: float = WAIT_FOREVER) -> Iterator[None]:
+        lease = S3Lease(f"{self.url}/{name}")
+        with lease.acquire(timeout):
+            self._held_leases.append(lease)
             try:
                 yield
             finally:
-                self._leases.remove(lease)
+                self._held_leases.remove(lease)
 
     def attach_to_duckdb(self, connection: Any) -> str:
         with open_bucket(self.url) as files:
             connection.register_filesystem(files)
         return glob.escape(self.url)
 
-    def _under(self, parent: str) -> list[str]:
-        start = len(f"{self.url}/{parent}/".removeprefix("s3://"))
-        with open_bucket(self.url) as files, suppress(FileNotFoundError):
-            return [path[start:] for path in files.find(f"{self.url}/{parent}")]
-        return []
+    # Writing to the bucket
 
-    def _upload(self, new: Path, name: str) -> None:
-        parts = [path for path in new.rglob("*") if path.is_file() and path != new / MANIFEST_FILE]
-        last = new / MANIFEST_FILE if new.is_dir() else new
-        for paths in filter(None, (parts, [last])):
-            self._check_leases()
-            targets = [f"{self.url}/{Path(name, path.relative_to(new))}" for path in paths]
-            with open_bucket(self.url) as files:
-                files.put(list(map(str, paths)), targets)
+    def _check_leases(self) -> None:
+        """Raise if another process has taken over one of our locks. Call it before each write."""
+        for lease in tuple(self._held_leases):
+            lease.renew()
 
-    def _manifest(self, name: str) -> Manifest:
-        return Manifest.parse(
-            self.read(f"{name}/{MANIFEST_FILE}"), f"{self.url}/{name}/{MANIFEST_FILE}"
-        )
+    def _upload(self, source: Path, name: str) -> None:
+        """Upload a file, or a folder with its manifest last."""
+        if not source.is_dir():
+            self._upload_files([source], source, name)
+            return
+        manifest = source / MANIFEST_FILE
+        contents = [path for path in source.rglob("*") if path.is_file() and path != manifest]
+        if contents:
+            self._upload_files(contents, source, name)
+        self._upload_files([manifest], source, name)
+
+    def _upload_files(self, paths: list[Path], source: Path, name: str) -> None:
+        self._check_leases()
+        targets = [f"{self.url}/{Path(name, path.relative_to(source))}" for path in paths]
+        with open_bucket(self.url) as files:
+            files.put([str(path) for path in paths], targets)
 
     def _finish_replacing(self, name: str) -> None:
         """Copy the staged files that the manifest names over the old ones, then delete them all."""
         url = f"{self.url}/{name}"
-        objects = self._under(name)
-        current = resolve_current_objects(self._manifest(name), objects)
+        objects = self._list_objects(name)
+        manifest_text = self.read(f"{name}/{MANIFEST_FILE}")
+        manifest = Manifest.parse(manifest_text, f"{url}/{MANIFEST_FILE}")
+        current_objects = resolve_current_objects(manifest, objects)
         self._check_leases()
         with open_bucket(self.url) as files:
-            for file, source in current.items():
+            for file, source in current_objects.items():
                 if source != file:
                     files.cp_file(f"{url}/{source}", f"{url}/{file}")
             for staged in filter(is_staged, objects):
                 files.rm_file(f"{url}/{staged}")
 
-    def _is_away(self) -> bool:
-        return bool(self._trouble) and time.monotonic() < self._next_read
+    # Keeping the local copies current
 
-    def _resume_refresh(self) -> None:
-        if time.monotonic() >= self._next_refresh and not self._trouble:
-            self.refresh_local_copies()
-        if self._obsolete:
-            with suppress(Timeout, OSError), self._copies.lock("fetch.lock", timeout=0):
-                self._drop_obsolete()
+    def _is_unreachable(self) -> bool:
+        """Say whether the last read failed, and it is too early to try again."""
+        return bool(self._outage_message) and time.monotonic() < self._next_read_time
 
-    def _refresh_copy(self, name: str) -> None:
-        folder = self.local_root / name
-        self._obsolete.discard(name)
+    def _update_cached_file(self, name: str) -> None:
+        has_copy = (self.local_root / name).exists()
         try:
-            text = self.read(f"{name}/{MANIFEST_FILE}", hurried=True)
-        except FileNotFoundError:
-            self._obsolete.add(name)
-            return
-        try:
-            manifest = Manifest.parse(text, name)
-        except InputError:
-            return  # The copy may be the only sound one.
-        try:
-            finish_swap(folder)
-            copied = Manifest.read(folder)
-            if copied != manifest:
-                self._copies.replace(self._fetch(name, copied), name)
-        except (InputError, FileNotFoundError):
-            self._obsolete.add(name)
+            content = self.read(name, short_timeouts=has_copy)
+            self._save_cached_file(name, content)
+        except BucketUnavailableError as error:
+            if not has_copy:
+                raise
+            if not self._outage_message:
+                log.warning("%s Until then, the local copy is used.", error)
+            self._next_read_time = time.monotonic() + UNAVAILABLE_RETRY_SECONDS
+            self._outage_message = str(error)
+        else:
+            self._next_read_time = time.monotonic() + REREAD_SECONDS
+            self._outage_message = ""
 
-    def _drop_obsolete(self) -> None:
-        for name in tuple(self._obsolete):
-            if not (self.local_root / name).exists() or self._copies.discard(name):
-                self._obsolete.discard(name)
-
-    def _check_leases(self) -> None:
-        for lease in tuple(self._leases):
-            lease.renew()
-
-    def _note(self, name: str, content: bytes) -> None:
+    def _save_cached_file(self, name: str, content: bytes) -> None:
         with suppress(FileNotFoundError):
             if self._copies.read(name) == content:
                 return
         with self._copies.lock("note.lock"):
-            (pending := self.local_root / "noted.pending").write_bytes(content)
+            pending = self.local_root / "noted.pending"
+            pending.write_bytes(content)
             self._copies.put(pending, name)
 
-    def _fetch(self, name: str, copied: Manifest | None = None) -> Path:
-        """Download a folder, or only the files that differ from a copy's, and verify them.
+    def _resume_refresh(self) -> None:
+        """Do what an earlier `refresh_local_copies` had to leave undone."""
+        if time.monotonic() >= self._next_refresh_time and not self._outage_message:
+            self.refresh_local_copies()
+        if self._obsolete_copies:
+            with suppress(Timeout, OSError), self._copies.lock(COPIES_LOCK, timeout=0):
+                self._drop_obsolete_copies()
 
-        It starts again if the folder was being replaced meanwhile.
-        """
-        url, pending = f"{self.url}/{name}", self.local_root / "fetching"
-        seen = self._look_at(name)
-        for _ in range(FETCH_ATTEMPTS):
-            shutil.rmtree(pending, ignore_errors=True)
-            try:
-                self._download(name, *seen, copied, pending)
-            except (DamagedFolderError, FileNotFoundError) as error:
-                shutil.rmtree(pending, ignore_errors=True)
-                before, seen = seen, self._look_at(name)
-                if seen == before:
-                    raise DamagedFolderError(str(error).replace(str(pending), url)) from error
-            else:
-                return pending
-        raise BucketUnavailableError(f"{url} keeps changing. Try again.")
-
-    def _look_at(self, name: str) -> tuple[bytes, list[str]]:
-        """A folder's manifest, and after it the folder's other objects."""
+    def _refresh_copy(self, name: str) -> None:
+        """Bring one copy up to date, or mark it obsolete if it is pruned or cannot be updated."""
+        folder = self.local_root / name
+        self._obsolete_copies.discard(name)
         try:
-            text = self.read(f"{name}/{MANIFEST_FILE}")
-        except FileNotFoundError as error:
-            raise damaged_file_error(f"{self.url}/{name}/{MANIFEST_FILE}") from error
-        objects = [part for part in self._under(name) if ".." not in part.split("/")]
-        return text, sorted(set(objects) - {MANIFEST_FILE})
+            manifest_text = self.read(f"{name}/{MANIFEST_FILE}", short_timeouts=True)
+        except FileNotFoundError:
+            self._obsolete_copies.add(name)
+            return
+        try:
+            bucket_manifest = Manifest.parse(manifest_text, name)
+        except InputError:
+            return  # The bucket's folder is damaged, so the copy may be the only intact one.
+        try:
+            finish_swap(folder)
+            local_manifest = Manifest.read(folder)
+            if local_manifest != bucket_manifest:
+                changes = self._fetch(name, local_manifest)
+                self._copies.replace(changes, name)
+        except (InputError, FileNotFoundError):
+            self._obsolete_copies.add(name)
 
-    def _download(
-        self, name: str, text: bytes, objects: list[str], copied: Manifest | None, pending: Path
-    ) -> None:
-        url = f"{self.url}/{name}"
-        manifest = Manifest.parse(text, f"{url}/{MANIFEST_FILE}")
-        wanted = resolve_current_objects(manifest, objects)
-        if copied is not None:
-            changed = dict(manifest.checksums.items() - copied.checksums.items())
-            wanted = {file: source for file, source in wanted.items() if file in changed}
-            manifest = manifest.model_copy(update={"checksums": changed})
-        pending.mkdir(parents=True)
-        (pending / MANIFEST_FILE).write_bytes(text)
-        if wanted:
-            sources = [f"{url}/{source}" for source in wanted.values()]
-            with open_bucket(self.url) as files:
-                files.get(sources, [str(pending / file) for file in wanted])
-        manifest.verify(pending)
+    def _drop_obsolete_copies(self) -> None:
+        for name in tuple(self._obsolete_copies):
+            is_gone = not (self.local_root / name).exists()
+            if is_gone or self._copies.discard(name):
+                self._obsolete_copies.discard(name)
 
-    def _keep(self, folder: Path, name: str) -> None:
-        for copy in (self.local_root / name).parent.glob("[0-9]*"):
+    def _keep_as_copy(self, folder: Path, name: str) -> None:
+        """Make a local folder the copy of `name`, and remove copies that have long been unused."""
+        target = self.local_root / name
+        for copy in target.parent.glob("[0-9]*"):
             if copy.stat().st_mtime < time.time() - UNUSED_COPY_SECONDS:
                 self._copies.discard(str(copy.relative_to(self.local_root)))
-        shutil.rmtree(self.local_root / name, ignore_errors=True)
+        shutil.rmtree(target, ignore_errors=True)
         self._copies.clean_up()
         self._copies.put(folder, name)
 
+    # Reading from the bucket
 
-def _seals(name: str) -> bool:
-    return name.partition("/")[2] == MANIFEST_FILE
+    def _fetch(self, name: str, local_manifest: Manifest | None = None) -> Path:
+        """Download and verify a folder, or only its files that differ from `local_manifest`.
+
+        It starts again if the folder was being replaced meanwhile.
+        """
+        url = f"{self.url}/{name}"
+        target = self.local_root / DOWNLOAD_FOLDER
+        listing = self._list_sealed_folder(name)
+        for _ in range(FETCH_ATTEMPTS):
+            shutil.rmtree(target, ignore_errors=True)
+            try:
+                self._download(name, listing, local_manifest, target)
+            except (DamagedFolderError, FileNotFoundError) as error:
+                shutil.rmtree(target, ignore_errors=True)
+                previous_listing = listing
+                listing = self._list_sealed_folder(name)
+                if listing == previous_listing:
+                    message = str(error).replace(str(target), url)
+                    raise DamagedFolderError(message) from error
+            else:
+                return target
+        raise BucketUnavailableError(f"{url} keeps changing. Try again.")
+
+    def _download(
+        self, name: str, listing: _FolderListing, local_manifest: Manifest | None, target: Path
+    ) -> None:
+        url = f"{self.url}/{name}"
+        manifest = Manifest.parse(listing.manifest_text, f"{url}/{MANIFEST_FILE}")
+        wanted = resolve_current_objects(manifest, listing.objects)
+        if local_manifest is not None:
+            changed = dict(manifest.checksums.items() - local_manifest.checksums.items())
+            wanted = {file: source for file, source in wanted.items() if file in changed}
+            manifest = manifest.model_copy(update={"checksums": changed})
+        target.mkdir(parents=True)
+        (target / MANIFEST_FILE).write_bytes(listing.manifest_text)
+        if wanted:
+            sources = [f"{url}/{source}" for source in wanted.values()]
+            with open_bucket(self.url) as files:
+                files.get(sources, [str(target / file) for file in wanted])
+        manifest.verify(target)
+
+    def _list_sealed_folder(self, name: str) -> _FolderListing:
+        """Read a folder's manifest, and only then list its other objects."""
+        try:
+            manifest_text = self.read(f"{name}/{MANIFEST_FILE}")
+        except FileNotFoundError as error:
+            raise damaged_file_error(f"{self.url}/{name}/{MANIFEST_FILE}") from error
+        # A name with `..` in it would be downloaded to somewhere outside the folder.
+        objects = {path for path in self._list_objects(name) if ".." not in path.split("/")}
+        return _FolderListing(manifest_text, sorted(objects - {MANIFEST_FILE}))
+
+    def _list_objects(self, parent: str) -> list[str]:
+        """Return the names of all objects under `parent`, relative to it."""
+        prefix = f"{self.url}/{parent}/".removeprefix("s3://")
+        with open_bucket(self.url) as files, suppress(FileNotFoundError):
+            return [path[len(prefix) :] for path in files.find(f"{self.url}/{parent}")]
+        return []
+
+
+def _top_folder(object_name: str) -> str:
+    return object_name.split("/")[0]
+
+
+def _is_manifest(object_name: str) -> bool:
+    """Say whether a name has the form `FOLDER/manifest.json`."""
+    _, _, path_in_folder = object_name.partition("/")
+    return path_in_folder == MANIFEST_FILE

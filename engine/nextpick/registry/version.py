@@ -21,42 +21,62 @@ from nextpick.registry.manifest import DAMAGED_VERSION_HINT
 
 @dataclass(frozen=True)
 class Version:
+    """One trained model version in memory: its data, recall paths, ranking pipelines and rules."""
+
     name: str
     data: Dataset
     tie_breakers: Ints
+    """A number for each item that puts equal scores in a fixed order, of shape [items]."""
     paths: dict[str, RecallPath]
     pipelines: dict[SeenMode, RankingPipeline]
     rules: SiteRules
     watermark: Watermark
     vocabularies: dict[bool, Vocabulary]
-    """By `RecallPath.reads_all_labels`."""
+    """The two item vocabularies, keyed by `RecallPath.reads_all_labels`."""
     lock: VersionLock | None = None
-    """Some files are opened only when first needed, so the folder must outlast this object."""
+    """Keeps the folder from being pruned, because some files are opened only when first needed."""
 
     @classmethod
-    def from_lock(cls, hold: VersionLock) -> Self:
+    def from_lock(cls, lock: VersionLock) -> Self:
+        """Verify and open a published version, which stays locked while the result lives."""
         try:
-            return replace(hold.read(cls.open), lock=hold)
+            version = lock.read(cls.open)
+            return replace(version, lock=lock)
         except (OSError, ValueError, LookupError) as error:
             raise InputError(
-                f"Cannot open {hold.folder}: {error!r}. {DAMAGED_VERSION_HINT}"
+                f"Cannot open {lock.folder}: {error!r}. {DAMAGED_VERSION_HINT}"
             ) from error
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        """Open a folder that is trusted: a draft, or one that `Registry.verified` has checked."""
+        """Open a trusted folder: a draft, or one that `Registry.verified_folder` has checked."""
         layout = VersionLayout(folder)
         pipelines = {seen: RankingPipeline.load(layout.pipeline(seen)) for seen in SEEN_MODES}
-        ties = load_array(layout.paths, "ties")
-        paths = {name: PATHS[name](layout.paths / name, ties) for name in layout.path_names()}
+        tie_breakers = load_array(layout.paths, "ties")
+        paths = {
+            name: PATHS[name](layout.paths / name, tie_breakers) for name in layout.path_names()
+        }
         data = Dataset.load(layout.data)
-        words = {each: Vocabulary.load(layout.item_vocabulary(each)) for each in (False, True)}
-        made = SiteRules.load(layout.rules), Watermark.load(layout.watermark)
-        return cls(folder.name, data, ties, paths, pipelines, *made, words)
+        learned_vocabulary = Vocabulary.load(layout.item_vocabulary(all_labels=False))
+        full_vocabulary = Vocabulary.load(layout.item_vocabulary(all_labels=True))
+        return cls(
+            name=folder.name,
+            data=data,
+            tie_breakers=tie_breakers,
+            paths=paths,
+            pipelines=pipelines,
+            rules=SiteRules.load(layout.rules),
+            watermark=Watermark.load(layout.watermark),
+            vocabularies={False: learned_vocabulary, True: full_vocabulary},
+        )
 
     def can_personalise(self, context: RecallContext) -> bool:
-        """Whether any path has something personal to go on."""
+        """Say whether any recall path knows enough about this user to personalise a list."""
         if context.has_known_items:
             return True
-        vector_paths = (path for path in self.paths.values() if isinstance(path, VectorPath))
-        return any(path.encode(Batch([context]))[1][0] for path in vector_paths)
+        for path in self.paths.values():
+            if isinstance(path, VectorPath):
+                _, has_vector = path.encode(Batch([context]))
+                if has_vector[0]:
+                    return True
+        return False

@@ -6,12 +6,14 @@ from tests.engine.registry.test_registry import publish
 
 
 class MonthAhead(datetime):
+    """A clock that runs 30 days ahead."""
+
     @classmethod
     def now(cls, tz=None):
         return datetime.now(tz) + timedelta(days=30)
 
 
-def test_a_version_from_a_clock_that_ran_ahead_holds_nothing_up(tmp_path, monkeypatch):
+def test_a_version_from_a_clock_that_ran_ahead_does_not_block_later_ones(tmp_path, monkeypatch):
     registry = Registry(str(tmp_path))
     with monkeypatch.context() as patch:
         for name, module in list(sys.modules.items()):

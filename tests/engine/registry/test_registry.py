@@ -15,12 +15,12 @@ def registry(tmp_path):
     return Registry(str(tmp_path))
 
 
-def publish(registry, **facts):
+def publish(registry, **metadata):
     with open_workspace(registry.drafts) as workspace:
         (workspace.draft.root / "part").mkdir(parents=True)
         (workspace.draft.root / "part" / "weights").write_text("1 2 3")
         ItemSnapshot.empty().save(workspace.draft.item_snapshot)
-        return registry.publish(workspace.draft.root, facts).version
+        return registry.publish(workspace.draft.root, metadata).version
 
 
 def test_a_published_version_is_live_only_once_promoted(registry):
@@ -43,7 +43,8 @@ def test_a_promotion_can_yield_to_one_that_came_between(registry):
 )
 @pytest.mark.parametrize("file", ["part/weights", "manifest.json"])
 def test_a_damaged_version_is_refused_by_the_name_of_the_file(registry, file, damage):
-    good, bad = publish(registry), publish(registry)
+    good = publish(registry)
+    bad = publish(registry)
     registry.promote(good)
     damage(registry.verified_folder(bad) / file)
     with pytest.raises(InputError, match=f"{file} is missing or damaged"):
@@ -63,7 +64,7 @@ def test_a_name_cannot_lead_out_of_the_registry(registry):
         registry.promote(f"../versions/{publish(registry)}")
 
 
-def test_an_abandoned_workspace_is_removed_and_a_busy_one_spared(registry):
+def test_an_abandoned_workspace_is_removed_and_a_busy_one_kept(registry):
     with open_workspace(registry.drafts) as busy:
         (registry.drafts / "run-abandoned").mkdir()
         with open_workspace(registry.drafts) as newer:
@@ -82,7 +83,7 @@ def test_rollbacks_retrace_what_was_live_and_leave_the_catalogue(registry):
     assert (registry.live_version(), registry.pointer().catalogue) == (never_live, fourth)
 
 
-def test_pruning_spares_the_live_version_and_the_catalogue(registry):
+def test_pruning_keeps_the_live_version_and_the_catalogue(registry):
     names = [publish(registry) for _ in range(5)]
     for name in (names[0], names[2], names[1]):
         registry.promote(name)
@@ -93,22 +94,24 @@ def test_pruning_spares_the_live_version_and_the_catalogue(registry):
         registry.rollback()
 
 
-def test_pruning_spares_a_version_for_as_long_as_it_is_held(registry):
-    held, _ = publish(registry), publish(registry)
-    hold = registry.lock_version(held)
+def test_pruning_keeps_a_version_for_as_long_as_it_is_locked(registry):
+    locked_version = publish(registry)
+    publish(registry)
+    lock = registry.lock_version(locked_version)
     assert registry.prune(keep=1) == []
-    del hold
-    assert registry.prune(keep=1) == [held]
+    del lock
+    assert registry.prune(keep=1) == [locked_version]
 
 
-def test_refused_versions_push_out_no_sound_ones(registry):
-    sound = [publish(registry) for _ in range(3)]
+def test_refused_versions_do_not_displace_accepted_ones(registry):
+    accepted = [publish(registry) for _ in range(3)]
     refused = [publish(registry, gate={"verdict": "refused"}) for _ in range(3)]
-    assert registry.prune(keep=2) == [sound[0], refused[0]]
+    assert registry.prune(keep=2) == [accepted[0], refused[0]]
 
 
 def test_a_file_that_the_manifest_does_not_list_is_refused(registry):
-    folder = registry.verified_folder(name := publish(registry))
+    name = publish(registry)
+    folder = registry.verified_folder(name)
     (folder / ".DS_Store").touch()
     registry.verified_folder(name)
     (folder / "part" / "stray.npy").touch()
@@ -124,7 +127,7 @@ def keep_publishing(root):
         registry.prune(keep=2)
 
 
-def test_publishers_at_once_leave_a_sound_registry(registry):
+def test_publishers_at_once_leave_an_intact_registry(registry):
     registry.promote(publish(registry))
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(keep_publishing, [str(registry.backend.local_root)] * 3))
