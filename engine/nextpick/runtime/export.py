@@ -1,4 +1,4 @@
-"""Every user's list in one file, with a row for each item."""
+"""Exporting every user's recommendations to one file, with a row for each recommended item."""
 
 import csv
 import re
@@ -30,7 +30,7 @@ BASE_COLUMNS = {"user": "VARCHAR", "rank": "INTEGER", "item": "VARCHAR", "score"
 SQL_TYPES = {"number": "DOUBLE", "boolean": "BOOLEAN", "list": "VARCHAR[]", "vector": "FLOAT[]"}
 USERS_PER_SYNC = 8 * REQUEST_BATCH_SIZE
 MAX_ATTEMPTS = 30
-"""About a second apart, which outlasts a failover in Redis's default settings."""
+"""A batch's attempts are about a second apart, so they outlast a default Redis failover."""
 FORMULA_START = re.compile(r"\A(?![-+][0-9]+\Z)(?=[-+=@\t\r])|(?<=[;\t\r\n])(?=[-+=@])")
 """Where a formula could begin. Many spreadsheets split a line at semicolons, not at commas."""
 
@@ -38,42 +38,53 @@ ExportRows = Iterable[list[Any]]
 
 
 class ExportShard(NamedTuple):
-    """Each user is in one of the shards, by their ID alone."""
+    """One of `total` parts of an export. A user's shard depends only on their ID."""
 
     number: int = 0
     total: int = 1
 
     def has(self, user: str) -> bool:
+        """Say whether a user belongs to this shard."""
         return self.total == 1 or stable_hash(user) % self.total == self.number
 
 
 def export_recommendations(
     runtime: Runtime, query: Query, out: Path, shard: ExportShard
 ) -> dict[str, Any]:
-    """The file appears whole or not at all. All its lists come from one version."""
-    if (write := WRITERS.get(out.suffix.lower())) is None:
+    """Answer `query` for every user of the shard, write the lists to `out`, and return a summary.
+
+    The file appears whole or not at all, and all its lists come from one version.
+    """
+    write = WRITERS.get(out.suffix.lower())
+    if write is None:
         raise InputError(f"--out must end in one of {', '.join(WRITERS)}, which says its format.")
-    columns, result = _columns(runtime, query), {"users": 0, "rows": 0}
+    columns = _column_types(runtime, query)
+    counts = {"users": 0, "rows": 0}
 
     def rows() -> Iterator[list[Any]]:
-        for answer in _answers(runtime, query, _users(runtime, shard)):
-            result["users"] += 1
-            result["rows"] += len(answer.items)
-            for rank, item in enumerate(answer.items, 1):
-                yield [answer.user, rank, item.id, item.score, *(item.attributes or {}).values()]
+        users = _list_users(runtime, shard)
+        for answer in _recommend_for_users(runtime, query, users):
+            counts["users"] += 1
+            counts["rows"] += len(answer.items)
+            for rank, item in enumerate(answer.items, start=1):
+                attributes = item.attributes or {}
+                yield [answer.user, rank, item.id, item.score, *attributes.values()]
 
-    with original_umask(), _writing(out) as pending:
+    with original_umask(), _atomic_output(out) as pending:
         write(pending, columns, rows())
-    return {"out": bucket_url(out) or str(out), "model": runtime.state.version.name, **result}
+    return {"out": bucket_url(out) or str(out), "model": runtime.state.version.name, **counts}
 
 
 @contextmanager
-def _writing(out: Path) -> Iterator[Path]:
-    if url := bucket_url(out):
-        _check_bucket(url, out.parts[1])
+def _atomic_output(out: Path) -> Iterator[Path]:
+    """Yield a temporary file, and move or upload it to `out` if the block succeeds."""
+    url = bucket_url(out)
+    if url:
+        _check_bucket(url, bucket=out.parts[1])
     elif out.is_dir() or not out.parent.is_dir():
         raise InputError(f"Cannot write {out}. Give --out a file in a folder that exists.")
-    with temporary_folder(parent=None if url else out.parent, prefix=".nextpick-") as folder:
+    parent = None if url else out.parent
+    with temporary_folder(parent=parent, prefix=".nextpick-") as folder:
         pending = folder / "lists"
         yield pending
         if url is None:
@@ -91,19 +102,26 @@ def _check_bucket(url: str, bucket: str) -> None:
         raise InputError(f"Cannot write {url}. Give --out a bucket that exists.") from None
 
 
-def _answers(runtime: Runtime, query: Query, users: list[str]) -> Iterator[Recommendation]:
-    for place in track_progress(len(users), "users"):
-        if place % USERS_PER_SYNC == 0:
+def _recommend_for_users(
+    runtime: Runtime, query: Query, users: list[str]
+) -> Iterator[Recommendation]:
+    """Yield each user's list, computed in batches, and sync with the store now and then."""
+    for index in track_progress(len(users), "users"):
+        if index % USERS_PER_SYNC == 0:
             runtime.sync()
-        if place % REQUEST_BATCH_SIZE == 0:
-            some = users[place : place + REQUEST_BATCH_SIZE]
-            yield from _undegraded(runtime, [query.model_copy(update={"user": u}) for u in some])
+        if index % REQUEST_BATCH_SIZE == 0:
+            batch = users[index : index + REQUEST_BATCH_SIZE]
+            queries = [query.model_copy(update={"user": user}) for user in batch]
+            yield from _recommend_with_retries(runtime, queries)
 
 
-def _undegraded(runtime: Runtime, queries: list[Query]) -> list[Recommendation]:
+def _recommend_with_retries(runtime: Runtime, queries: list[Query]) -> list[Recommendation]:
+    """Answer a batch, retrying while the store is down. Raise if any answer stays degraded."""
     for _ in range(MAX_ATTEMPTS):
-        answers = run_batch_or_raise(list(map(runtime.recommender.recommend, queries)))
-        if not (reasons := {reason for answer in answers for reason in answer.degraded}):
+        recommender = runtime.recommender
+        answers = run_batch_or_raise([recommender.recommend(query) for query in queries])
+        reasons = {reason for answer in answers for reason in answer.degraded}
+        if not reasons:
             return answers
         if not runtime.store.breaker.reads_paused:
             break
@@ -111,30 +129,40 @@ def _undegraded(runtime: Runtime, queries: list[Query]) -> list[Recommendation]:
     raise NextpickError(f"Nothing was written: {', '.join(sorted(reasons))}. Try again.")
 
 
-def _columns(runtime: Runtime, query: Query) -> dict[str, str]:
+def _column_types(runtime: Runtime, query: Query) -> dict[str, str]:
+    """Return each column's SQL type. An attribute whose name is taken gets the prefix `item_`."""
     columns = dict(BASE_COLUMNS)
-    for field in dict.fromkeys(build_options(runtime.state, query).fields):
+    fields = build_options(runtime.state, query).fields
+    for field in dict.fromkeys(fields):
+        taken_names = {column.lower() for column in columns}
         name = field
-        while name.lower() in map(str.lower, columns):
+        while name.lower() in taken_names:
             name = f"item_{name}"
-        columns[name] = SQL_TYPES.get(runtime.state.catalogue.attributes[field].kind, "VARCHAR")
+        kind = runtime.state.catalogue.attributes[field].kind
+        columns[name] = SQL_TYPES.get(kind, "VARCHAR")
     return columns
 
 
-def _users(runtime: Runtime, shard: ExportShard) -> list[str]:
-    """Everyone of whom something is held, but for sessions that stand in for a missing user."""
-    version, owners = runtime.state.version, runtime.state.user_rows
-    users = {user for user in version.data.users.ids if shard.has(user) and owners.rows(user)}
-    with_events = (event.user for events in runtime.store.all_events() for event in events)
-    users.update(filter(shard.has, chain(with_events, runtime.store.all_users())))
-    stand_in = version.watermark.stand_in
-    return sorted(user for user in users if stand_in is None or not user.startswith(stand_in))
+def _list_users(runtime: Runtime, shard: ExportShard) -> list[str]:
+    """Return the shard's users whom the version or the store knows, apart from guest users."""
+    version = runtime.state.version
+    user_rows = runtime.state.user_rows
+    # A user who has been merged or erased has no rows.
+    users = {user for user in version.data.users.ids if shard.has(user) and user_rows.rows(user)}
+    users_with_events = (event.user for events in runtime.store.all_events() for event in events)
+    store_users = chain(users_with_events, runtime.store.all_users())
+    users.update(filter(shard.has, store_users))
+    guest_prefix = version.watermark.stand_in
+    if guest_prefix is not None:
+        users = {user for user in users if not user.startswith(guest_prefix)}
+    return sorted(users)
 
 
 def _write_json_lines(path: Path, columns: dict[str, str], rows: ExportRows) -> None:
     with path.open("wb") as file:
         for row in rows:
-            file.write(orjson.dumps(dict(zip(columns, row, strict=True))) + b"\n")
+            record = dict(zip(columns, row, strict=True))
+            file.write(orjson.dumps(record) + b"\n")
 
 
 def _write_csv(path: Path, columns: dict[str, str], rows: ExportRows) -> None:
@@ -145,15 +173,22 @@ def _write_csv(path: Path, columns: dict[str, str], rows: ExportRows) -> None:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula. A signed integer is none."""
-    value = "|".join(map(str, value)) if isinstance(value, list) else value
-    return FORMULA_START.sub("'", value) if isinstance(value, str) else value
+    """Format a value for CSV: join a list with `|`, and quote text that starts like a formula.
+
+    A spreadsheet would run such text. A signed integer is left as it is.
+    """
+    if isinstance(value, list):
+        value = "|".join(map(str, value))
+    if isinstance(value, str):
+        return FORMULA_START.sub("'", value)
+    return value
 
 
 def _write_parquet(path: Path, columns: dict[str, str], rows: ExportRows) -> None:
     with open_database() as database:
         load_rows(database, "lists", columns, rows)
-        database[0].execute("COPY lists TO ? (FORMAT parquet)", [str(path)])
+        connection, _ = database
+        connection.execute("COPY lists TO ? (FORMAT parquet)", [str(path)])
 
 
 WRITERS: dict[str, Callable[[Path, dict[str, str], ExportRows], None]] = {

@@ -1,4 +1,4 @@
-"""Editing the catalogue."""
+"""Reading, editing and deleting the catalogue's items while the service runs."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -18,26 +18,27 @@ MAX_ATTRIBUTE_NAMES = 1000
 
 
 def edit_items(runtime: Runtime, items: Sequence[ItemEdit], *, replace: bool) -> WriteReceipt:
+    """Write edits to the store. With `replace` each is a whole item (PUT), otherwise a PATCH."""
     runtime.sync()
     catalogue = runtime.state.catalogue
     shapes = check_attribute_values(catalogue.shapes, [item.attributes or {} for item in items])
-    steps = [
-        (item.id, partial(StoredEdit.put, values=_values(item, {}), shapes=shapes))
-        if replace
-        else (item.id, _patch(catalogue, item, shapes))
-        for item in items
-    ]
-    write_edits(runtime.store, steps)
+    if replace:
+        updates = [(item.id, _put_update(item, shapes)) for item in items]
+    else:
+        updates = [(item.id, _patch_update(catalogue, item, shapes)) for item in items]
+    write_edits(runtime.store, updates)
     runtime.sync()
     return WriteReceipt(accepted=len(items))
 
 
 def delete_item(runtime: Runtime, item: str) -> None:
+    """Record an item's deletion in the store, and apply it to this worker at once."""
     write_edits(runtime.store, [(item, StoredEdit.delete)])
     runtime.sync()
 
 
 def read_item(runtime: Runtime, item: str) -> ItemRecord | None:
+    """Return an item with its live edits applied, or None if the catalogue lacks it."""
     if not runtime.store.breaker.reads_paused:
         runtime.sync()
     document = runtime.state.catalogue.item_document(item)
@@ -45,38 +46,54 @@ def read_item(runtime: Runtime, item: str) -> ItemRecord | None:
 
 
 def check_attribute_values(
-    known: Mapping[str, AttributeShape], batch: Sequence[Mapping[str, Any]]
+    known_shapes: Mapping[str, AttributeShape], batch: Sequence[Mapping[str, Any]]
 ) -> dict[str, AttributeShape]:
-    """An attribute keeps the kind that it has in the files, or else that of its first value."""
-    shapes = dict(known)
-    for place, attributes in enumerate(batch):
+    """Check that each value fits its attribute, and return the shapes of all attributes.
+
+    A known attribute keeps its shape, and a new one takes that of its first value. A value that
+    does not fit raises ParameterError.
+    """
+    shapes = dict(known_shapes)
+    for index, attributes in enumerate(batch):
         for name, value in attributes.items():
             try:
                 if value not in (None, []):
-                    value_from_json(name, shapes.setdefault(name, infer_shape(name, value)), value)
-                if name not in known and len(shapes) > MAX_ATTRIBUTE_NAMES:
+                    shape = shapes.setdefault(name, infer_shape(name, value))
+                    value_from_json(name, shape, value)  # It raises if the value does not fit.
+                if name not in known_shapes and len(shapes) > MAX_ATTRIBUTE_NAMES:
                     raise ValueError(f"There may be {MAX_ATTRIBUTE_NAMES:,} different attributes.")
             except ValueError as error:
-                raise ParameterError(
-                    name, str(error), parent_location=(place, "attributes")
-                ) from error
+                location = (index, "attributes")
+                raise ParameterError(name, str(error), parent_location=location) from error
     return shapes
 
 
-def _patch(
+def _put_update(item: ItemEdit, shapes: Mapping[str, AttributeShape]) -> partial[StoredEdit]:
+    """Return the function that applies a PUT to the item's stored edit."""
+    values = _edited_values(item, default_attributes={})
+    return partial(StoredEdit.put, values=values, shapes=shapes)
+
+
+def _patch_update(
     catalogue: Catalogue, item: ItemEdit, shapes: Mapping[str, AttributeShape]
 ) -> partial[StoredEdit]:
-    clears = "attributes" in item.model_fields_set and item.attributes is None
-    values = _values(item, dict.fromkeys(catalogue.attributes if clears else ()))
-    is_known = (
-        catalogue.has_item(item.id) and catalogue.are_confirmed(catalogue.ids.rows([item.id]))[0]
-    )
+    """Return the function that applies a PATCH to the item's stored edit."""
+    cleared_attributes: dict[str, Any] = {}
+    if "attributes" in item.model_fields_set and item.attributes is None:
+        cleared_attributes = dict.fromkeys(catalogue.attributes)
+    values = _edited_values(item, default_attributes=cleared_attributes)
+    is_known = False
+    if catalogue.has_item(item.id):
+        rows = catalogue.ids.rows([item.id])
+        is_known = catalogue.are_confirmed(rows)[0]
     return partial(StoredEdit.patch, values=values, shapes=shapes, create=not is_known)
 
 
-def _values(item: ItemEdit, attributes: dict[str, Any]) -> dict[str, Any]:
-    states = {
-        name: getattr(item, name) for name in ELIGIBILITY_COLUMNS if name in item.model_fields_set
-    }
-    times = {name: to_micros(each) for name, each in states.items() if isinstance(each, datetime)}
-    return (item.attributes or attributes) | states | times
+def _edited_values(item: ItemEdit, default_attributes: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes and eligibility fields that an edit sets, times as microseconds."""
+    values: dict[str, Any] = dict(item.attributes or default_attributes)
+    for name in ELIGIBILITY_COLUMNS:
+        if name in item.model_fields_set:
+            value = getattr(item, name)
+            values[name] = to_micros(value) if isinstance(value, datetime) else value
+    return values

@@ -1,4 +1,4 @@
-"""Extending a version's paths to items that it has not indexed."""
+"""Letting a version's recall paths find the items that were added after it was indexed."""
 
 import logging
 from dataclasses import replace
@@ -16,59 +16,82 @@ log = logging.getLogger("nextpick")
 
 
 class NewItemEmbedder:
-    """Of more than `limit` such items, those that were edited last are kept."""
+    """Embeds new items from their attributes, into an overlay that each recall path searches.
+
+    An item is new if its catalogue row comes after the version's own items. If there are more than
+    `limit` of them, the most recently edited ones are kept.
+    """
 
     def __init__(self, version: Version, catalogue: Catalogue, limit: int) -> None:
-        self._version, self._limit, self._warned = version, limit, False
-        self._queue, self._ties = NO_ROWS, version.tie_breakers
+        self._version = version
+        self._limit = limit
+        self._has_warned = False
+        self._embedded_rows = NO_ROWS
+        """The rows of the items in the overlays, the most recently edited last."""
+        self._tie_breakers = version.tie_breakers
         self._overlays = self._embed(catalogue, NO_ROWS)
 
     def extend_version(self, catalogue: Catalogue, changed: Rows) -> Version:
-        """The version with paths for the whole catalogue, in which these items have changed."""
+        """Return the version extended to the whole catalogue, in which these rows have changed."""
         version = self._version
-        if len(catalogue) == len(version.tie_breakers):
+        indexed_count = len(version.tie_breakers)
+        if len(catalogue) == indexed_count:
             return version
-        if len(changed := changed[changed >= len(version.tie_breakers)]):
-            self._take_in(catalogue, changed)
-        if len(ties := self._ties) != len(catalogue):
-            ties = self._ties = np.concatenate((version.tie_breakers, catalogue.ids.added_hashes))
-        paths = {n: path.with_overlay(self._overlays[n], ties) for n, path in version.paths.items()}
-        return replace(version, tie_breakers=ties, paths=paths)
+        changed_new_rows = changed[changed >= indexed_count]
+        if len(changed_new_rows):
+            self._update_overlays(catalogue, changed_new_rows)
+        if len(self._tie_breakers) != len(catalogue):
+            self._tie_breakers = np.concatenate((version.tie_breakers, catalogue.ids.added_hashes))
+        paths = {
+            name: path.with_overlay(self._overlays[name], self._tie_breakers)
+            for name, path in version.paths.items()
+        }
+        return replace(version, tie_breakers=self._tie_breakers, paths=paths)
 
-    def _take_in(self, catalogue: Catalogue, changed: Rows) -> None:
-        wanted = changed[catalogue.are_present(changed)]
-        queue = np.concatenate((self._queue[~np.isin(self._queue, changed)], wanted))
-        if len(queue) > self._limit and not self._warned:
-            self._warned = True
+    def _update_overlays(self, catalogue: Catalogue, changed: Rows) -> None:
+        """Embed the changed items again, and drop deleted items and those beyond the limit."""
+        present = changed[catalogue.are_present(changed)]
+        unchanged = self._embedded_rows[~np.isin(self._embedded_rows, changed)]
+        rows = np.concatenate((unchanged, present))
+        if len(rows) > self._limit and not self._has_warned:
+            self._has_warned = True
             log.warning(
                 "Over %d items are newer than the model, so the oldest of them are found only by "
                 "`trending` and `popular`. Run `nextpick index`.",
                 self._limit,
             )
-        self._queue = queue[-self._limit :]
-        newer, kept = self._embed(catalogue, np.sort(wanted[-self._limit :])), np.sort(self._queue)
+        self._embedded_rows = rows[-self._limit :]
+        updates = self._embed(catalogue, np.sort(present[-self._limit :]))
+        kept_rows = np.sort(self._embedded_rows)
         self._overlays = {
-            name: each.merge(newer[name], kept) for name, each in self._overlays.items()
+            name: overlay.merge(updates[name], kept_rows)
+            for name, overlay in self._overlays.items()
         }
 
     def _embed(self, catalogue: Catalogue, rows: Rows) -> dict[str, NewItemOverlay]:
-        table, version = catalogue.to_table(rows), self._version
+        """Return an overlay of these items for each recall path."""
+        table = catalogue.to_table(rows)
         features = {
-            key: _encode(words, table, catalogue) for key, words in version.vocabularies.items()
+            all_labels: _encode(vocabulary, table, catalogue)
+            for all_labels, vocabulary in self._version.vocabularies.items()
         }
-        return {
-            name: NewItemOverlay(rows, path.overlay_arrays(features[path.reads_all_labels]))
-            for name, path in version.paths.items()
-        }
+        overlays = {}
+        for name, path in self._version.paths.items():
+            arrays = path.overlay_arrays(features[path.reads_all_labels])
+            overlays[name] = NewItemOverlay(rows, arrays)
+        return overlays
 
 
 def _encode(vocabulary: Vocabulary, table: AttributeTable, catalogue: Catalogue) -> TokenFeatures:
-    """After a rollback, the catalogue's vectors may come from another model than the version's."""
-    unusable = {
-        field.name
-        for field in vocabulary.fields
-        if field.projection
-        and catalogue.shapes.get(field.name) != ("vector", len(field.projection.centre))
-    }
+    """Encode items' attributes, leaving out vector columns of a shape that the version cannot use.
+
+    After a rollback, the catalogue's vectors may come from another model than the version's.
+    """
+    unusable = set()
+    for field in vocabulary.fields:
+        if field.projection:
+            expected_shape = ("vector", len(field.projection.centre))
+            if catalogue.shapes.get(field.name) != expected_shape:
+                unusable.add(field.name)
     columns = {name: column for name, column in table.columns.items() if name not in unusable}
     return vocabulary.encode(AttributeTable(table.ids, columns))

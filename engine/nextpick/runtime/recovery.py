@@ -1,4 +1,8 @@
-"""Noticing that the store has lost data, and restoring its edits, merges and erasures."""
+"""Noticing that the store has lost data, and restoring its edits, merges and erasures.
+
+These three make up the store's feed, of which there are two copies: this machine's checkpoint, and
+the one that training leaves in the registry.
+"""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -30,32 +34,38 @@ def recover_store(
     copies = list(checkpoint.read_all())
     stamp = store.stamp()
     feed = list(store.read_feed())
-    is_new_here = stamp.identity != known_identity
-    is_behind = _end(feed) < known_position
-    if is_new_here or is_behind or _missing_from(feed, copies):
-        copies += _registry_copy(registry)
+    is_unfamiliar = stamp.identity != known_identity
+    is_behind = _last_position(feed) < known_position
+    if is_unfamiliar or is_behind or _missing_from(feed, copies):
+        copies += _read_registry_copy(registry)
         feed = list(store.read_feed())
 
     missing = _missing_from(feed, copies)
     for start in range(0, len(missing), STORE_BATCH_SIZE):
         store.restore_feed_entries(missing[start : start + STORE_BATCH_SIZE])
     if missing:
-        _repeat_moves(store, missing)
+        _repeat_identity_changes(store, missing)
         stamp = store.stamp()._replace(identity=stamp.identity)
-    if missing or (is_new_here and (known_identity is not None or is_behind)):
+    # A store that this machine meets for the first time has lost nothing, unless it is behind.
+    was_replaced = is_unfamiliar and (known_identity is not None or is_behind)
+    if missing or was_replaced:
         store.breaker.recoveries += 1
-        log.error("%s", _describe_loss(missing, is_whole=_end([*feed, *missing]) >= known_position))
-    if is_new_here or missing:
+        is_complete = _last_position([*feed, *missing]) >= known_position
+        log.error("%s", _describe_loss(missing, is_complete))
+    if is_unfamiliar or missing:
         checkpoint.add([*feed, *missing], stamp.identity)
     return stamp
 
 
-def _end(changes: Iterable[FeedEntry]) -> int:
-    return max((change.position for change in changes), default=0)
+def _last_position(entries: Iterable[FeedEntry]) -> int:
+    return max((entry.position for entry in entries), default=0)
 
 
-def _registry_copy(registry: Registry) -> list[FeedEntry]:
-    """A registry in trouble must not keep the service from starting on a sound store."""
+def _read_registry_copy(registry: Registry) -> list[FeedEntry]:
+    """Read the registry's copy of the feed, or nothing if that fails.
+
+    A failing registry must not keep the service from starting on an intact store.
+    """
     try:
         return read_feed_copy(registry.backend)
     except (BucketUnavailableError, InputError) as error:
@@ -64,41 +74,49 @@ def _registry_copy(registry: Registry) -> list[FeedEntry]:
 
 
 def _missing_from(feed: Sequence[FeedEntry], copies: Sequence[FeedEntry]) -> list[FeedEntry]:
-    """Give each key's latest entry among the copies, where the feed has none as late."""
-    held = {change.key: change.position for change in feed}
-    later = sorted(change for change in copies if change.position > held.get(change.key, 0))
-    return sorted({change.key: change for change in later}.values())
+    """Return each key's latest entry among the copies, where the feed has none as late."""
+    positions = {entry.key: entry.position for entry in feed}
+    newer = sorted(entry for entry in copies if entry.position > positions.get(entry.key, 0))
+    latest_by_key = {entry.key: entry for entry in newer}
+    return sorted(latest_by_key.values())
 
 
-def _repeat_moves(store: Store, restored: Sequence[FeedEntry]) -> None:
-    """A store that has gone back to an earlier state holds users who were moved after it."""
+def _repeat_identity_changes(store: Store, restored: Sequence[FeedEntry]) -> None:
+    """Apply restored merges and erasures again.
+
+    A store that has gone back to an earlier state still has the users whom they removed.
+    """
     if not any(parse_identity_changes(restored)):
         return
-    names = {stable_hash(user): user for user in store.all_users()}
-    first_times: dict[int, int] = {}
+    ids_by_hash = {stable_hash(user): user for user in store.all_users()}
+    first_event_times: dict[int, int] = {}
     for event in chain.from_iterable(store.all_events()):
-        user = stable_hash(event.user)
-        names[user] = event.user
-        first_times[user] = min(event.time, first_times.get(user, event.time))
+        user_hash = stable_hash(event.user)
+        ids_by_hash[user_hash] = event.user
+        earliest = first_event_times.get(user_hash, event.time)
+        first_event_times[user_hash] = min(event.time, earliest)
     identity_log = IdentityLog(restored)
-    for user, name in names.items():
-        # Someone whose events all came after the move has begun a new history.
-        owner = identity_log.resolve_exported_user(user, first_times.get(user, NO_TIME))
-        if owner != user:
-            # If the account's ID was lost too, the visitor's events must not stay the visitor's.
-            store.move_user(name, None if owner is None else names.get(owner))
+    for user_hash, user in ids_by_hash.items():
+        # Someone whose events all came after the merge or erasure has begun a new history.
+        first_time = first_event_times.get(user_hash, NO_TIME)
+        target_hash = identity_log.resolve_exported_user(user_hash, first_time)
+        if target_hash != user_hash:
+            # If the account's ID was lost too, the visitor is erased, so as not to keep the events.
+            target = None if target_hash is None else ids_by_hash.get(target_hash)
+            store.move_user(user, target)
 
 
-def _describe_loss(restored: Sequence[FeedEntry], is_whole: bool) -> str:
-    moves = list(parse_identity_changes(restored))
-    erasures = sum(move.merge_target is None for move in moves)
-    edits = sum(change.key.startswith(ITEM_KEY_PREFIX) for change in restored)
+def _describe_loss(restored: Sequence[FeedEntry], is_complete: bool) -> str:
+    identity_changes = list(parse_identity_changes(restored))
+    erasures = sum(change.merge_target is None for change in identity_changes)
+    merges = len(identity_changes) - erasures
+    edits = sum(entry.key.startswith(ITEM_KEY_PREFIX) for entry in restored)
     text = (
         "The store has lost data, or is not the one that this home used before. "
-        f"{erasures:,} erasures, {len(moves) - erasures:,} merges and the edits of {edits:,} items "
+        f"{erasures:,} erasures, {merges:,} merges and the edits of {edits:,} items "
         "were restored from the checkpoint and the registry. Live events that no training had "
         "archived, attributes sent by PUT /users and trending counts cannot be restored."
     )
-    if not is_whole:
+    if not is_complete:
         text += " Some erasures, merges or edits are in neither copy. Send them again."
     return text

@@ -1,4 +1,4 @@
-"""Sending each query to the version and the rules of its user's variant."""
+"""Sending each query to the version and the rules of its user's experiment variant."""
 
 import logging
 from collections.abc import Iterator
@@ -18,18 +18,29 @@ log = logging.getLogger("nextpick")
 
 
 class ExperimentRouter:
+    """Answers each query with the recommender of its user's variant, or with the default one.
+
+    A variant may name a version of its own, which gets a `Runtime` of its own. If the main runtime
+    is pinned to one version, no experiments run.
+    """
+
     def __init__(self, runtime: Runtime) -> None:
-        self.runtime, settings = runtime, runtime.settings
+        self.runtime = runtime
+        settings = runtime.settings
         experiments = {} if runtime.pinned_version else settings.experiments
-        self.assignments = {name: Assignment(name, each) for name, each in experiments.items()}
+        self.assignments = {
+            name: Assignment(name, experiment) for name, experiment in experiments.items()
+        }
         self.suspended: dict[str, str] = {}
-        """Why each experiment that cannot run cannot. Its users get the usual lists."""
-        self._lives: dict[str | None, Runtime] = {None: runtime}
-        for trial in self.assignments.values():
-            self._load_versions(trial)
-        self._arms = build_experiment_arms(experiments, settings.scenarios)
+        """Each experiment that cannot run, with the reason. Its users get the usual lists."""
+        self._runtimes: dict[str | None, Runtime] = {None: runtime}
+        """The runtime of each version that a variant names. None stands for the live version."""
+        for assignment in self.assignments.values():
+            self._load_versions(assignment)
+        self._arms_by_scenario = build_experiment_arms(experiments, settings.scenarios)
 
     def answer(self, query: ListQuery) -> Batchable[Recommendation]:
+        """Answer a recommend, similar or rank query. Rank queries take no part in experiments."""
         if isinstance(query, Query):
             return self._recommender_for(query).recommend(query)
         if isinstance(query, SimilarQuery):
@@ -37,27 +48,27 @@ class ExperimentRouter:
         return self.runtime.recommender.rank(query)
 
     def explain(self, query: ExplainQuery) -> Batchable[Explanation]:
+        """Answer an explain query with the recommender that would serve its user."""
         return self._recommender_for(query).explain(query)
 
     @contextmanager
     def sync_in_background(self) -> Iterator[None]:
-        """Every version that it answers from is warm, and kept current."""
+        """Warm up every version in use, and keep each of them current during the block."""
         with ExitStack() as stack:
-            for runtime in self._lives.values():
+            for runtime in self._runtimes.values():
                 warm_up(runtime.state)
                 stack.enter_context(runtime.sync_in_background())
             yield
 
     def _recommender_for(self, query: PagedQuery) -> Recommender:
-        arm = self._arm_for(query)
-        return (
-            self.runtime.recommender
-            if arm is None
-            else self._lives[arm.version].recommender_for(arm)
-        )
+        arm = self._choose_arm(query)
+        if arm is None:
+            return self.runtime.recommender
+        return self._runtimes[arm.version].recommender_for(arm)
 
-    def _arm_for(self, query: PagedQuery) -> ExperimentArm | None:
-        arms = self._arms_for(query)
+    def _choose_arm(self, query: PagedQuery) -> ExperimentArm | None:
+        """Return the arm that the query names, or else its user's. None means no experiment."""
+        arms = self._available_arms(query)
         if query.variant is not None:
             if query.variant not in arms:
                 known = ", ".join(arms) or "none"
@@ -66,25 +77,34 @@ class ExperimentRouter:
             return arms[query.variant]
         if not arms or query.user is None or query.paths:
             return None
-        trial = self.assignments[next(iter(arms.values())).experiment]
-        return arms[trial.assign_variant(stable_hash(query.user))]
+        any_arm = next(iter(arms.values()))  # All of them belong to one experiment.
+        assignment = self.assignments[any_arm.experiment]
+        variant = assignment.assign_variant(stable_hash(query.user))
+        return arms[variant]
 
-    def _arms_for(self, query: PagedQuery) -> dict[str, ExperimentArm]:
-        if arms := self._arms.get(query.scenario):
-            trial = self.assignments[next(iter(arms.values())).experiment]
-            covered = trial.experiment.scenarios or isinstance(query, Query)
-            if covered and trial.name not in self.suspended:
-                return arms
+    def _available_arms(self, query: PagedQuery) -> dict[str, ExperimentArm]:
+        """Return the arms, by variant, of the running experiment that covers the query, if any."""
+        arms = self._arms_by_scenario.get(query.scenario)
+        if not arms:
+            return {}
+        any_arm = next(iter(arms.values()))
+        assignment = self.assignments[any_arm.experiment]
+        # An experiment that names no scenarios covers only recommend queries.
+        is_covered = assignment.experiment.scenarios or isinstance(query, Query)
+        if is_covered and assignment.name not in self.suspended:
+            return arms
         return {}
 
-    def _load_versions(self, trial: Assignment) -> None:
-        """A version that has gone must not keep the service from starting."""
+    def _load_versions(self, assignment: Assignment) -> None:
+        """Open the versions that an experiment's variants name, or else suspend the experiment.
+
+        A version that has gone must not keep the service from starting.
+        """
         try:
-            for variant in trial.experiment.variants.values():
-                if (version := variant.version) not in self._lives:
-                    self._lives[version] = Runtime(
-                        self.runtime.settings, self.runtime.store, version
-                    )
+            for variant in assignment.experiment.variants.values():
+                if variant.version not in self._runtimes:
+                    runtime = Runtime(self.runtime.settings, self.runtime.store, variant.version)
+                    self._runtimes[variant.version] = runtime
         except InputError as error:
-            self.suspended[trial.name] = str(error)
-            log.error("The experiment %s is suspended: %s", trial.name, error)
+            self.suspended[assignment.name] = str(error)
+            log.error("The experiment %s is suspended: %s", assignment.name, error)

@@ -1,4 +1,4 @@
-"""The live version joined to the store, and kept current in the background."""
+"""The runtime: one loaded version joined to the store, and kept current in the background."""
 
 import logging
 import threading
@@ -27,96 +27,119 @@ from nextpick.users.identity import IdentityLog
 from nextpick.util.periodic import run_periodically
 
 LOAD_RETRY_SECONDS = 30.0
-"""How long a version that could not be loaded is left alone."""
+"""How long to wait before trying again to load a version that failed."""
 
 ABANDONED_SECONDS = 3.0
 """A merge or erasure that is unfinished after this long was cut short."""
 
-LOCK_SECONDS = 0.05
+LOCK_POLL_SECONDS = 0.05
+"""How often a thread that waits to sync checks whether the store has failed meanwhile."""
 
 REDATE_SECONDS = 10.0
-"""Mending misdated votes reads all votes, so a clock that stays wrong must not cause it often."""
+"""The least time between redatings of votes, each of which reads all votes in the store."""
 
 log = logging.getLogger("nextpick")
 
 
 class ServingTarget(NamedTuple):
+    """What a worker should serve. It reloads when any of these fields changes."""
+
     version: str
     catalogue: str | None
-    """The version whose catalogue it serves."""
+    """The name of the catalogue, which may be newer than the version."""
     scrubs: int
+    """How often erased users have been removed from the published versions."""
 
 
 class Runtime:
+    """Holds what a process serves from: a loaded version, the store, and the state they make.
+
+    `sync` applies the store's changes, and `reload_if_changed` follows the registry's pointer.
+    `sync_in_background` does both periodically.
+    """
+
     def __init__(
         self,
         settings: Settings,
         store: Store,
         version: str | None = None,
         clock: Callable[[], int] = now_micros,
-        or_earlier: bool = False,
+        fall_back: bool = False,
     ) -> None:
-        """With `version`, that one is served whichever is live.
+        """Load the live version, or the named `version`, which is then served whichever is live.
 
-        With `or_earlier`, a live version that cannot be used gives way to one that was live before.
+        With `fall_back`, an unusable live version is replaced by one that was live before.
         """
-        self.settings, self.store, self.clock = settings, store, clock
+        self.settings = settings
+        self.store = store
+        self.clock = clock
         self.registry = Registry.from_settings(settings)
-        self.pinned_version, self._lock = version, threading.Lock()
+        self.pinned_version = version
+        self._sync_lock = threading.Lock()
         self.refused_target: ServingTarget | None = None
         """What should be served, and could not be loaded."""
         self.vote_writer = VoteWriter(store)
-        self._retry_at = 0.0
-        self._redate_at = 0.0
-        self._loaded = self._wanted()
+        self._next_load_attempt = 0.0
+        self._next_redating = 0.0
+        self._loaded_target = self._read_target()
         try:
-            self._follower = self._load(self._loaded)
+            self._store_sync = self._load(self._loaded_target)
         except (InputError, BucketUnavailableError) as error:
-            if not (or_earlier and self._start_from_earlier()):
+            if not fall_back or not self._start_from_earlier():
                 raise
-            self._refuse(self._wanted(), error)
+            self._refuse(self._read_target(), error)
         self.on_events: Callable[[Sequence[Event], int], None] = lambda events, now: None
-        """Is told of the events that were stored, and when."""
+        """A callback that gets the events that were just stored, and the time."""
 
     @property
     def state(self) -> ServingState:
-        return self._follower.state
+        """The current state. A request should read it once, since a sync may replace it."""
+        return self._store_sync.state
 
     @property
     def identity_log(self) -> IdentityLog:
-        return self._follower.identity_log
+        """The merges and erasures that have been read from the store."""
+        return self._store_sync.identity_log
 
     @property
     def recommender(self) -> Recommender:
+        """A recommender on the current state, outside any experiment."""
         return self.recommender_for(None)
 
     def recommender_for(self, arm: ExperimentArm | None) -> Recommender:
-        store_sync = self._follower
+        """Return a recommender on the current state that follows an experiment arm's rules."""
+        store_sync = self._store_sync
         return Recommender(store_sync.state, store_sync.history_reader, self.clock, arm)
 
     def sync(self) -> None:
-        """Take in what the store has been told, if it answers."""
+        """Write pending votes, then apply the store's changes. A store that is down is ignored."""
         self.vote_writer.flush()
         self._pull()
 
     def reload_if_changed(self) -> None:
-        """A version that cannot be used is refused in the log, and the old one keeps serving."""
+        """Switch to the version and catalogue that the registry names, if they have changed.
+
+        If they cannot be loaded, the error is logged and the old ones keep serving.
+        """
         try:
-            wanted = self._wanted()
+            target = self._read_target()
         except InputError:
-            self.refused_target = self._loaded
+            self.refused_target = self._loaded_target
             raise
-        if wanted == self._loaded:
+        if target == self._loaded_target:
             self.refused_target = None
-        elif wanted != self.refused_target or time.monotonic() > self._retry_at:
+        elif target != self.refused_target or time.monotonic() > self._next_load_attempt:
             try:
-                self._switch_to(wanted)
+                self._switch_to(target)
             except Exception as error:
-                self._refuse(wanted, error)
+                self._refuse(target, error)
 
     @contextmanager
     def sync_in_background(self) -> Iterator[None]:
-        """Each chore has a thread of its own, so that none holds up another."""
+        """Keep the runtime current during the block.
+
+        Each periodic task has a thread of its own, so that none delays another.
+        """
         try:
             with run_periodically(
                 self._poll, self.reload_if_changed, self._write_votes, self._retry_reads
@@ -126,37 +149,46 @@ class Runtime:
             self.vote_writer.flush()
 
     def _pull(self) -> None:
+        """Apply the store's changes under the lock, and give up if the store is unavailable."""
         with suppress(StoreUnavailableError):
-            while not self._lock.acquire(timeout=LOCK_SECONDS):
+            while not self._sync_lock.acquire(timeout=LOCK_POLL_SECONDS):
                 self.store.breaker.raise_if_failed_while_waiting()
             try:
-                self._advance()
+                self._pull_or_recover()
             finally:
-                self._lock.release()
+                self._sync_lock.release()
 
-    def _advance(self) -> None:
-        """Take in what is new, and mend what a lost store or a wrong clock has left behind."""
+    def _pull_or_recover(self) -> None:
+        """Apply what is new in the store, and recover from a lost store or a wrong clock."""
         try:
-            self.vote_writer.apply_identity_changes(self._follower.pull())
-            if self._follower.future_dated_items and time.monotonic() >= self._redate_at:
+            self._pull_into(self._store_sync)
+            if self._store_sync.future_dated_items and time.monotonic() >= self._next_redating:
                 self._redate_votes()
         except StoreReplacedError:
-            store_sync = self._follower.fresh_copy()
-            self._start(store_sync)
-            self._follower = store_sync
+            store_sync = self._store_sync.fresh_copy()
+            self._recover_and_start(store_sync)
+            self._store_sync = store_sync
+
+    def _pull_into(self, store_sync: StoreSync) -> None:
+        """Update a sync, and apply the new merges and erasures to this worker's recent votes."""
+        identity_changes = store_sync.pull()
+        self.vote_writer.apply_identity_changes(identity_changes)
 
     def _redate_votes(self) -> None:
-        """The store's clock has a say, so that a worker that is behind dates nothing back."""
-        self._redate_at = time.monotonic() + REDATE_SECONDS
-        items = self._follower.future_dated_items
+        """Move the votes that are dated in the future back to now.
+
+        The store's clock counts too, so that a worker whose clock is behind dates nothing back.
+        """
+        self._next_redating = time.monotonic() + REDATE_SECONDS
+        items = self._store_sync.future_dated_items
         now = max(self.clock(), self.store.votes.now())
         self.store.votes.clamp_future_votes(items, now)
         log.warning("Votes for %d items were dated ahead. Check the servers' clocks.", len(items))
         items.clear()
-        self.vote_writer.apply_identity_changes(self._follower.pull())
+        self._pull_into(self._store_sync)
 
-    def _start(self, store_sync: StoreSync) -> None:
-        """Restore what the store lacks, and let a new follower take in all of it."""
+    def _recover_and_start(self, store_sync: StoreSync) -> None:
+        """Restore whatever the store has lost, then let a new `StoreSync` read all of it."""
         position = store_sync.state.version.watermark.position
         stamp = recover_store(self.store, store_sync.checkpoint, self.registry, position)
         backfill_votes(self.store, store_sync.state, self.clock())
@@ -171,58 +203,67 @@ class Runtime:
         self.vote_writer.flush_if_due(self.clock())
 
     def _retry_reads(self) -> None:
-        self._follower.history_reader.retry_store()
+        self._store_sync.history_reader.retry_store()
 
-    def _wanted(self) -> ServingTarget:
+    def _read_target(self) -> ServingTarget:
+        """Read from the registry's pointer what should be served now."""
         pointer = self.registry.pointer()
-        return ServingTarget(
-            self.pinned_version or pointer.live or self.registry.require_live_version(),
-            pointer.catalogue,
-            pointer.scrubs,
-        )
+        version = self.pinned_version or pointer.live or self.registry.require_live_version()
+        return ServingTarget(version, pointer.catalogue, pointer.scrubs)
 
-    def _switch_to(self, wanted: ServingTarget) -> None:
-        """Requests keep the view that they began with, and the last of them frees it."""
-        store_sync = self._load(wanted)
+    def _switch_to(self, target: ServingTarget) -> None:
+        """Load and warm up a target, then start serving it.
+
+        Running requests keep the state that they began with, and the last of them frees it.
+        """
+        store_sync = self._load(target)
         warm_up(store_sync.state)
-        with self._lock:
+        with self._sync_lock:
             with suppress(StoreUnavailableError, StoreReplacedError):
-                self.vote_writer.apply_identity_changes(store_sync.pull())
-            self._follower, self._loaded, self.refused_target = store_sync, wanted, None
-        log.info("Serving version %s", wanted.version)
+                self._pull_into(store_sync)
+            self._store_sync = store_sync
+            self._loaded_target = target
+            self.refused_target = None
+        log.info("Serving version %s", target.version)
 
-    def _refuse(self, wanted: ServingTarget, error: Exception) -> None:
-        self.refused_target, self._retry_at = wanted, time.monotonic() + LOAD_RETRY_SECONDS
+    def _refuse(self, target: ServingTarget, error: Exception) -> None:
+        """Log that a target could not be loaded, and put off the next attempt."""
+        self.refused_target = target
+        self._next_load_attempt = time.monotonic() + LOAD_RETRY_SECONDS
         log.error(
             "Version %s is refused, and %s keeps serving: %s",
-            *(wanted.version, self._loaded.version, error),
+            target.version,
+            self._loaded_target.version,
+            error,
             exc_info=None if isinstance(error, NextpickError) else error,
         )
 
     def _start_from_earlier(self) -> bool:
+        """Load the latest usable version that was live before, and say whether there was one."""
         for name in reversed(self.registry.pointer().earlier):
+            target = self._loaded_target._replace(version=name)
             with suppress(InputError, BucketUnavailableError):
                 try:
-                    self._follower = self._load(earlier := self._loaded._replace(version=name))
-                except BucketUnavailableError:  # The newest catalogue has not come here yet.
-                    self._follower = self._load(earlier := earlier._replace(catalogue=name))
-                self._loaded = earlier
+                    self._store_sync = self._load(target)
+                except BucketUnavailableError:
+                    # This machine has no copy of the newest catalogue, so use the version's own.
+                    target = target._replace(catalogue=name)
+                    self._store_sync = self._load(target)
+                self._loaded_target = target
                 return True
         return False
 
-    def _load(self, wanted: ServingTarget) -> StoreSync:
+    def _load(self, target: ServingTarget) -> StoreSync:
+        """Open a target, and bring it up to date from the store, or else from the checkpoint."""
         self.registry.backend.refresh_local_copies()
-        version, catalogue = (
-            Version.from_lock(self.registry.lock_version(wanted.version)),
-            wanted.catalogue,
-        )
-        newer = (
-            self.registry.load_catalogue(catalogue) if (catalogue or "") > version.name else None
-        )
-        state = ServingState.from_version(version, self.settings, newer)
+        version = Version.from_lock(self.registry.lock_version(target.version))
+        newer_catalogue = None
+        if target.catalogue is not None and target.catalogue > version.name:
+            newer_catalogue = self.registry.load_catalogue(target.catalogue)
+        state = ServingState.from_version(version, self.settings, newer_catalogue)
         store_sync = StoreSync(state, self.store, open_checkpoint(self.settings), self.clock)
         try:
-            self._start(store_sync)
+            self._recover_and_start(store_sync)
         except StoreUnavailableError as error:
             if not store_sync.restore_from_checkpoint():
                 raise
@@ -241,14 +282,15 @@ def open_runtime(
     be used, and its store becomes the one that the home is known to use.
     """
     registry = Registry.from_settings(settings)
-    if version is None:  # A wrong --home gets no new store.
+    # The version is checked first, so that a wrong --home gets no new store.
+    if version is None:
         registry.require_live_version()
     else:
         registry.manifest(version)
     if not serving:
         require_recorded_store(settings)
     with closing(open_store_unchecked(settings)) as store:
-        runtime = Runtime(settings, store, version, or_earlier=serving)
+        runtime = Runtime(settings, store, version, fall_back=serving)
         if serving:
             record_store(settings, store)
         yield runtime

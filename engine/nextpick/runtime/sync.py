@@ -1,4 +1,8 @@
-"""Keeping one version's view in step with the store."""
+"""Keeping one version's serving state in step with the store.
+
+Two things are followed: the feed, which has item edits, merges and erasures, and the vote counts,
+which drive `trending` and confirm the items that only live events name.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,7 +25,7 @@ from nextpick.storage.votes import VoteCount
 from nextpick.users.identity import IdentityChange, IdentityLog, UserRows, parse_identity_changes
 
 MAX_TRENDING_ITEMS = 50_000
-"""They are sorted after every poll. One that is left out has its whole count at its next event."""
+"""They are sorted after every poll. An item that is left out regains its count at its next vote."""
 
 CLOCK_TOLERANCE = 300 * SECOND
 """A count that is dated further ahead than this comes from a wrong clock."""
@@ -32,7 +36,10 @@ class StoreReplacedError(Exception):
 
 
 class StoreSync:
-    """Any thread may read `view`, but only one at a time may advance it."""
+    """Applies the store's changes to one version's `ServingState`.
+
+    Any thread may read `state`, but only one at a time may call the methods that update it.
+    """
 
     def __init__(
         self, state: ServingState, store: Store, checkpoint: Checkpoint, clock: Callable[[], int]
@@ -41,8 +48,8 @@ class StoreSync:
         self.identity_log = IdentityLog()
         self.history_reader = LiveHistoryReader(store, state.settings.live_events)
         self.future_dated_items: set[str] = set()
-        """The items whose counts are dated ahead, and are passed over until they are mended."""
-        self._first_view = state
+        """The items whose counts are dated ahead, and are ignored until their votes are redated."""
+        self._initial_state = state
         self._store = store
         self.checkpoint = checkpoint
         self._clock = clock
@@ -52,45 +59,52 @@ class StoreSync:
         self._embedder = NewItemEmbedder(
             state.version, state.catalogue, state.settings.overlay_limit
         )
-        later = np.arange(len(state.version.tie_breakers), len(state.catalogue), dtype=np.int32)
-        self._restock(state.catalogue, later)
+        indexed_count = len(state.version.tie_breakers)
+        unindexed_rows = np.arange(indexed_count, len(state.catalogue), dtype=np.int32)
+        self._use_catalogue(state.catalogue, edited_rows=unindexed_rows)
 
     def fresh_copy(self) -> "StoreSync":
-        """Make a follower of the same version that has taken nothing from the store yet."""
-        first = self._first_view
-        owners = UserRows(first.version.data.users.ids, first.version.watermark.position)
+        """Return a `StoreSync` of the same version that has read nothing from the store yet."""
+        initial = self._initial_state
+        user_rows = UserRows(initial.version.data.users.ids, initial.version.watermark.position)
         state = replace(
-            first,
-            user_rows=owners,
-            eligibility=Eligibility(first.catalogue, first.eligibility.rules),
+            initial,
+            user_rows=user_rows,
+            eligibility=Eligibility(initial.catalogue, initial.eligibility.rules),
         )
         return StoreSync(state, self._store, self.checkpoint, self._clock)
 
     def start_at(self, stamp: StoreStamp) -> None:
-        """Take in the whole store, which has just been checked against its copies.
+        """Read and apply the whole store, which has just been checked against its copies.
 
         If another process has restored entries since, the next `pull` notices that.
         """
-        self._take(self._new_changes(), self._store.votes.counts())
+        self._apply(self._read_new_changes(), self._store.votes.counts())
         self._stamp = stamp
 
     def pull(self) -> list[IdentityChange]:
-        """Take in what is new in the store, and give the merges and erasures among it."""
-        changes = self._new_changes()
+        """Apply what is new in the store, and return the merges and erasures among it.
+
+        It raises StoreReplacedError if the store has lost data or is a different one.
+        """
+        changes = self._read_new_changes()
         counts = self._store.votes.counts(self._position_to_count_from())
         if self._store.stamp() != self._stamp:
             raise StoreReplacedError
-        self._take(changes, counts)
+        self._apply(changes, counts)
         return list(parse_identity_changes(changes))
 
     def restore_from_checkpoint(self) -> bool:
-        """Start from the checkpoint, if there is one."""
+        """Apply the local checkpoint instead of the store, and say whether there was one."""
         changes = self.checkpoint.read()
-        self._take_changes(changes or [])
+        self._apply_changes(changes or [])
         return changes is not None
 
-    def _new_changes(self) -> list[FeedEntry]:
-        """The last entry is read again, since a store that lacks it has gone back in time."""
+    def _read_new_changes(self) -> list[FeedEntry]:
+        """Read the feed entries that have not been applied yet.
+
+        The last applied entry is read again, because a store that lacks it has gone back in time.
+        """
         last = self._last_change
         if last is None:
             return list(self._store.read_feed())
@@ -100,75 +114,90 @@ class StoreSync:
         return [change for change in changes if change.position > last.position]
 
     def _position_to_count_from(self) -> int:
-        """While the clock was ahead the counts faded too far, so they are all read again."""
-        return 0 if self._clock_went_back() else self._count_position
+        if self._clock_went_back():
+            return 0  # While the clock was ahead the counts faded too far, so all are read again.
+        return self._count_position
 
     def _clock_went_back(self) -> bool:
         return self.state.trend_time > self._clock() + CLOCK_TOLERANCE
 
-    def _take(self, changes: Sequence[FeedEntry], counts: Sequence[VoteCount]) -> None:
-        self._take_changes(changes)
+    def _apply(self, changes: Sequence[FeedEntry], counts: Sequence[VoteCount]) -> None:
+        self._apply_changes(changes)
         self.checkpoint.add(changes)
-        self._take_counts(counts)
+        self._apply_counts(counts)
 
-    def _take_changes(self, changes: Sequence[FeedEntry]) -> None:
+    def _apply_changes(self, changes: Sequence[FeedEntry]) -> None:
         if not changes:
             return
-        if edits := parse_edits(changes):
+        edits = parse_edits(changes)
+        if edits:
             catalogue = self.state.catalogue.with_edits(edits)
-            self._restock(catalogue, catalogue.ids.rows(edits))
+            self._use_catalogue(catalogue, edited_rows=catalogue.ids.rows(edits))
         self.state.user_rows.apply(changes)
         self.identity_log.add(changes)
-        self.history_reader.evict(move.user_hash for move in parse_identity_changes(changes))
+        self.history_reader.evict(change.user_hash for change in parse_identity_changes(changes))
         self._last_change = changes[-1]
 
-    def _take_counts(self, counts: Sequence[VoteCount]) -> None:
+    def _apply_counts(self, counts: Sequence[VoteCount]) -> None:
         if self._clock_went_back():
             self.state = replace(self.state, trend=None, trend_time=0)
         if not counts:
             return
-        latest = list({count.item: count for count in counts}.values())
+        latest_by_item = {count.item: count for count in counts}
+        latest = list(latest_by_item.values())
         self._confirm_items(latest)
         now = max(self._clock(), self.state.trend_time)
-        self.future_dated_items.update(
-            each.item for each in latest if each.time > now + CLOCK_TOLERANCE
-        )
-        self._update_trend([each for each in latest if each.time <= now + CLOCK_TOLERANCE], now)
+        time_limit = now + CLOCK_TOLERANCE
+        self.future_dated_items.update(count.item for count in latest if count.time > time_limit)
+        self._update_trend([count for count in latest if count.time <= time_limit], now)
         self._count_position = counts[-1].position
 
     def _confirm_items(self, counts: Sequence[VoteCount]) -> None:
         """Let the items that only live events name join the catalogue, or leave it again."""
-        first = self._first_view.catalogue
+        initial = self._initial_state.catalogue
         catalogue = self.state.catalogue
         rows = catalogue.ids.rows(count.item for count in counts)
-        unproven = list(compress(counts, ~first.are_confirmed(rows)))
-        # An item on which the version has events keeps its place, whatever the store has.
-        voters = {each.item: max(each.voters, first.has_item(each.item)) for each in unproven}
-        changed, rows = catalogue.with_voters(voters)
-        if len(rows):
-            self._restock(changed, NO_ROWS, rows)
+        voters = {}
+        for count in compress(counts, ~initial.are_confirmed(rows)):
+            # An item on which the version has events stays, whatever the store has.
+            min_voters = 1 if initial.has_item(count.item) else 0
+            voters[count.item] = max(count.voters, min_voters)
+        updated_catalogue, changed_rows = catalogue.with_voters(voters)
+        if len(changed_rows):
+            self._use_catalogue(updated_catalogue, edited_rows=NO_ROWS, voted_rows=changed_rows)
 
     def _update_trend(self, counts: Sequence[VoteCount], now: int) -> None:
+        """Merge changed counts into the trend, with every count decayed to `now`."""
         state = self.state
         rows = state.catalogue.ids.rows(count.item for count in counts)
-        ages = np.maximum(now - np.array([count.time for count in counts], np.int64), 0)
-        totals = np.array([count.total for count in counts]) * 0.5 ** (ages / state.half_life)
-        if (before := state.trend) is not None:
-            kept = ~np.isin(before.rows, rows)
-            rows = np.concatenate((rows, before.rows[kept]))
-            totals = np.concatenate((totals, before.counts[kept] * state.trend_decay_at(now)))
-        best = np.flatnonzero(totals >= MIN_TREND_COUNT)
-        if len(best) > MAX_TRENDING_ITEMS:
-            best = best[np.argpartition(-totals[best], MAX_TRENDING_ITEMS)[:MAX_TRENDING_ITEMS]]
-        trend = Trend.from_counts(rows[best], totals[best], state.version.tie_breakers)
-        # Made-up items must not change what is expected of the real ones.
-        total = trend.counts[state.catalogue.are_confirmed(trend.rows)].sum()
-        self.state = replace(state, trend=replace(trend, total=float(total)), trend_time=now)
+        times = np.array([count.time for count in counts], np.int64)
+        ages = np.maximum(now - times, 0)
+        decay = 0.5 ** (ages / state.half_life)
+        totals = np.array([count.total for count in counts]) * decay
+        previous = state.trend
+        if previous is not None:
+            unchanged = ~np.isin(previous.rows, rows)
+            unchanged_totals = previous.counts[unchanged] * state.trend_decay_at(now)
+            rows = np.concatenate((rows, previous.rows[unchanged]))
+            totals = np.concatenate((totals, unchanged_totals))
+        kept = np.flatnonzero(totals >= MIN_TREND_COUNT)
+        if len(kept) > MAX_TRENDING_ITEMS:
+            largest = np.argpartition(-totals[kept], MAX_TRENDING_ITEMS)[:MAX_TRENDING_ITEMS]
+            kept = kept[largest]
+        trend = Trend.from_counts(rows[kept], totals[kept], state.version.tie_breakers)
+        # Unconfirmed items may be made up, and must not change what is expected of the real ones.
+        is_confirmed = state.catalogue.are_confirmed(trend.rows)
+        trend = replace(trend, total=float(trend.counts[is_confirmed].sum()))
+        self.state = replace(state, trend=trend, trend_time=now)
 
-    def _restock(self, catalogue: Catalogue, edited: Rows, met: Rows = NO_ROWS) -> None:
-        """Items that were only `met` in events have no attributes to embed."""
-        version = self._embedder.extend_version(catalogue, edited)
-        eligibility = self.state.eligibility.with_catalogue(
-            catalogue, np.concatenate((edited, met))
-        )
+    def _use_catalogue(
+        self, catalogue: Catalogue, edited_rows: Rows, voted_rows: Rows = NO_ROWS
+    ) -> None:
+        """Switch the state to a changed catalogue, updating embeddings and eligibility.
+
+        The items in `voted_rows` changed only by votes, so they have no attributes to embed.
+        """
+        version = self._embedder.extend_version(catalogue, edited_rows)
+        changed_rows = np.concatenate((edited_rows, voted_rows))
+        eligibility = self.state.eligibility.with_catalogue(catalogue, changed_rows)
         self.state = replace(self.state, version=version, eligibility=eligibility)

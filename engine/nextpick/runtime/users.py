@@ -1,4 +1,4 @@
-"""Users: their attributes, their export, merging and erasure."""
+"""Operations on users: setting attributes, reading all their data, merging and erasing them."""
 
 import logging
 import math
@@ -22,119 +22,148 @@ log = logging.getLogger("nextpick")
 
 
 def put_users(runtime: Runtime, users: Sequence[UserEdit]) -> WriteReceipt:
-    check_attribute_values(
-        column_shapes(runtime.state.version.data.users), [user.attributes for user in users]
-    )
-    runtime.store.set_attributes({user.id: _without_blanks(user.attributes) for user in users})
+    """Replace users' attributes in the store, after checking them against the version's columns."""
+    known_shapes = column_shapes(runtime.state.version.data.users)
+    check_attribute_values(known_shapes, [user.attributes for user in users])
+    runtime.store.set_attributes({user.id: _without_nulls(user.attributes) for user in users})
     return WriteReceipt(accepted=len(users))
 
 
 def merge_users(runtime: Runtime, visitor: str, into: str) -> None:
-    """The visitor's attributes come along only if the account has none, live or from a file."""
+    """Give a visitor's history to the account `into`, as when the visitor signs in.
+
+    The visitor's attributes come along only if the account has none, live or from a file.
+    """
     if visitor == into:
         return
     runtime.sync()
-    brings, filed = not _filed(runtime.state, into), _filed(runtime.state, visitor)
-    if brings and filed and runtime.store.read_user(visitor, 1).attributes is None:
-        runtime.store.set_attributes({visitor: filed})
+    with_attributes = not _snapshot_attributes(runtime.state, into)
+    visitor_attributes = _snapshot_attributes(runtime.state, visitor)
+    if with_attributes and visitor_attributes:
+        # The store can move only the attributes that it has.
+        stored_visitor = runtime.store.read_user(visitor, limit=1)
+        if stored_visitor.attributes is None:
+            runtime.store.set_attributes({visitor: visitor_attributes})
     # The visitor may go on browsing, so a merge covers later rows only for events dated ahead.
     covers_until = _latest_exported_time(runtime, visitor, since=now_micros())
-    runtime.store.move_user(visitor, into, brings, covers_until)
+    runtime.store.move_user(visitor, into, with_attributes, covers_until)
     runtime.sync()
 
 
 def erase_user(runtime: Runtime, user: str) -> None:
+    """Erase a user from the store and from the archive. Every worker then ignores their history."""
     runtime.sync()
     covers_until = _latest_exported_time(runtime, user, since=now_micros() - MATCH_TIME_TOLERANCE)
     runtime.store.move_user(user, None, covers_until=covers_until)
     runtime.sync()
+    archive = EventArchive(runtime.registry.backend)
+    user_hashes = runtime.identity_log.merged_hashes_for_id(user)
     try:
-        EventArchive(runtime.registry.backend).apply_identity_changes(
-            runtime.identity_log, {}, runtime.identity_log.merged_hashes_for_id(user)
+        archive.apply_identity_changes(
+            runtime.identity_log, ids_by_hash={}, user_hashes=user_hashes
         )
     except (OSError, NextpickError) as error:
         log.warning("An erased user stays in the archive until the next training: %s", error)
 
 
 def read_user(runtime: Runtime, user: str) -> UserRecord | None:
+    """Return a user's attributes and events, from the version and the store, or None if unknown."""
     runtime.sync()
-    state, (events, attributes) = runtime.state, runtime.store.read_user(user)
+    state = runtime.state
+    live_events, attributes = runtime.store.read_user(user)
     if attributes is None:
-        attributes = _filed(state, user) or None
-    held = _held_events(runtime, state, user, events)
-    if attributes is None and not held:
+        attributes = _snapshot_attributes(state, user) or None
+    events = _all_events(runtime, state, user, live_events)
+    if attributes is None and not events:
         return None
-    return UserRecord(id=user, attributes=dict(attributes or {}), events=list(map(_record, held)))
+    records = [_to_record(event) for event in events]
+    return UserRecord(id=user, attributes=dict(attributes or {}), events=records)
 
 
 def _latest_exported_time(runtime: Runtime, user: str, since: int) -> int:
-    """Give the latest time that an export may have for a user's events after `since`, or 0.
+    """Return the latest time that an export may have for a user's events after `since`, or 0.
 
     An export may date an event a little later than the service did.
     """
-    log = runtime.state.version.data.events
-    times = log.times[user_event_indices(log, runtime.state.user_rows.rows(user))].tolist()
+    snapshot = runtime.state.version.data.events
+    indices = user_event_indices(snapshot, runtime.state.user_rows.rows(user))
+    times = snapshot.times[indices].tolist()
     times += [event.time for event in runtime.store.read_user(user).events]
     limit = max_plausible_time(now_micros())
     return max((time + MATCH_TIME_TOLERANCE for time in times if since < time <= limit), default=0)
 
 
-def _filed(state: ServingState, user: str) -> dict[str, Any]:
-    columns = state.version.data.users.columns.items()
-    rows = state.user_rows.rows(user)[:1]
-    return _without_blanks(
-        {n: value_to_json(each.value(row)) for n, each in columns for row in rows}
-    )
+def _snapshot_attributes(state: ServingState, user: str) -> dict[str, Any]:
+    """Return the attributes that the version has for a user."""
+    rows = state.user_rows.rows(user)
+    if not rows:
+        return {}
+    columns = state.version.data.users.columns
+    attributes = {name: value_to_json(column.value(rows[0])) for name, column in columns.items()}
+    return _without_nulls(attributes)
 
 
-def _held_events(
-    runtime: Runtime, state: ServingState, user: str, stored: Sequence[Event]
+def _all_events(
+    runtime: Runtime, state: ServingState, user: str, live_events: Sequence[Event]
 ) -> list[Event]:
-    """A snapshot keeps no event's ID, so the store's or the archive's copy is shown if any."""
-    data, owned = state.version.data, state.user_rows.rows(user)
-    places, rows = (
-        user_event_indices(data.events, owned),
-        state.catalogue.ids.rows(e.item for e in stored),
+    """Return a user's events from the version's snapshot and the store, each once, oldest first.
+
+    A snapshot keeps no event's ID, so the store's or the archive's copy is used where there is one.
+    """
+    data = state.version.data
+    user_rows = state.user_rows.rows(user)
+    indices = user_event_indices(data.events, user_rows)
+    # For each live event, its index in the snapshot, or None if the snapshot lacks it.
+    matches: Sequence[int | None] = []
+    if live_events:
+        item_rows = state.catalogue.ids.rows(event.item for event in live_events).tolist()
+        matches = match_live_events(data.events, indices, live_events, item_rows, state.meanings)
+    live_copies = dict(zip(matches, live_events, strict=True))
+    fingerprints = data.events.extra_column("prints", indices).tolist()
+    fingerprint_by_index = dict(zip(indices.tolist(), fingerprints, strict=True))
+
+    needs_archive = any(
+        fingerprint != NO_KEY and index not in live_copies
+        for index, fingerprint in fingerprint_by_index.items()
     )
-    matches = (
-        match_live_events(data.events, places, stored, rows.tolist(), state.meanings)
-        if stored
-        else []
-    )
-    fuller = dict(zip(matches, stored, strict=True))
-    prints = dict(
-        zip(places.tolist(), data.events.extra_column("prints", places).tolist(), strict=True)
-    )
-    archived = {}
-    if any(each != NO_KEY and place not in fuller for place, each in prints.items()):
-        names = {user, *(data.users.ids.id(row) for row in owned)}
-        archived = EventArchive(runtime.registry.backend).read_user_events(
-            list(map(stable_hash, names))
-        )
-    events = [
-        fuller.get(place) or archived.get(each) or _from_snapshot(state, place)
-        for place, each in prints.items()
-    ]
-    events += [event for event, place in zip(stored, matches, strict=True) if place is None]
+    archived_copies = {}
+    if needs_archive:
+        user_ids = {user, *(data.users.ids.id(row) for row in user_rows)}
+        user_hashes = [stable_hash(user_id) for user_id in user_ids]
+        archived_copies = EventArchive(runtime.registry.backend).read_user_events(user_hashes)
+
+    events = []
+    for index, fingerprint in fingerprint_by_index.items():
+        full_copy = live_copies.get(index) or archived_copies.get(fingerprint)
+        events.append(full_copy or _snapshot_event(state, index))
+    events += [event for event, match in zip(live_events, matches, strict=True) if match is None]
     return sorted(events, key=lambda event: event.time)
 
 
-def _from_snapshot(state: ServingState, place: int) -> Event:
-    data, at = state.version.data, slice(place, place + 1)
-    code, *numbers = (
-        data.events.extra_column(name, at).item() for name in ("types", "values", "dwells")
+def _snapshot_event(state: ServingState, index: int) -> Event:
+    """Rebuild one event from the snapshot's columns, with an empty user and ID."""
+    data = state.version.data
+    row = slice(index, index + 1)
+    type_code = data.events.extra_column("types", row).item()
+    value = data.events.extra_column("values", row).item()
+    dwell = data.events.extra_column("dwells", row).item()
+    return Event(
+        user="",
+        id="",
+        item=data.items.ids.id(data.events.items[index]),
+        time=int(data.events.times[index]),
+        type=None if type_code == NO_TYPE else data.events.type_names[type_code],
+        value=None if math.isnan(value) else value,
+        dwell=None if math.isnan(dwell) else dwell,
     )
-    value, dwell = (None if math.isnan(number) else number for number in numbers)
-    kind = None if code == NO_TYPE else data.events.type_names[code]
-    item, time = data.items.ids.id(data.events.items[place]), int(data.events.times[place])
-    return Event("", "", item, time, kind, value, dwell)
 
 
-def _record(event: Event) -> EventRecord:
+def _to_record(event: Event) -> EventRecord:
     fields = {name: getattr(event, name) for name in EventRecord.model_fields}
-    time = None if event.time == NO_TIME else to_iso(event.time)
-    return EventRecord(**fields | {"time": time, "id": event.id or None})
+    fields["time"] = None if event.time == NO_TIME else to_iso(event.time)
+    fields["id"] = event.id or None
+    return EventRecord(**fields)
 
 
-def _without_blanks(attributes: dict[str, Any]) -> dict[str, Any]:
+def _without_nulls(attributes: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}

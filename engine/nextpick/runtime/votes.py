@@ -1,4 +1,8 @@
-"""Turning live events into votes, for `trending` and for confirming unknown items."""
+"""Turning live events into votes, for `trending` and for confirming unknown items.
+
+A vote is one user's latest positive event on one item. An item that only live events name is
+unconfirmed, and is not recommended to others, until enough users have voted for it.
+"""
 
 import logging
 import threading
@@ -19,7 +23,7 @@ from nextpick.util.instrumentation import record_count
 
 WAIT_PER_VOTE = SECOND // 500
 MAX_VOTE_WAIT = 5 * SECOND
-"""Each count that is written is then read by every worker, so many votes wait longer than a few."""
+"""Every worker reads each count that is written, so a larger batch is made to wait longer."""
 
 MAX_RECENT_VOTERS = 200_000
 RECENT_VOTER_SECONDS = 15
@@ -29,54 +33,62 @@ log = logging.getLogger("nextpick")
 
 
 class VoteWriter:
-    """Collects a worker's votes and writes them in batches. A crash loses those, but no event."""
+    """Collects a worker's votes and writes them to the store in batches.
+
+    A crash loses the votes that are pending, but no event.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._lock = threading.Lock()
-        self._writing = threading.Lock()
-        self._waiting: dict[tuple[int, str], int] = {}
-        self._waiting_since = 0
+        self._pending_lock = threading.Lock()
+        self._flush_lock = threading.Lock()
+        self._pending: dict[tuple[int, str], int] = {}
+        """The time of each unwritten vote, by user hash and item."""
+        self._pending_since = 0
         self._recent_voters = TTLCache[int, None](MAX_RECENT_VOTERS, RECENT_VOTER_SECONDS)
 
     def add(self, state: ServingState, events: Sequence[Event], now: int) -> None:
-        """Take the events' votes. One for an unconfirmed item is written at once."""
+        """Queue the events' votes. A vote for an unconfirmed item is written at once."""
         self.flush_if_due(now)
         urgent = []
-        with self._lock:
-            if not self._waiting:
-                self._waiting_since = now
+        with self._pending_lock:
+            if not self._pending:
+                self._pending_since = now
             for vote, is_confirmed in _votes_in(state, events, now):
                 self._recent_voters[vote.user] = None
                 key = vote.user, vote.item
                 if is_confirmed:
-                    self._waiting[key] = max(vote.time, self._waiting.get(key, vote.time))
+                    self._pending[key] = max(vote.time, self._pending.get(key, vote.time))
                 else:
                     urgent.append(vote)
         record_count("unknown_items", "event", len(urgent))
         self._write(urgent)
 
     def flush_if_due(self, now: int) -> None:
-        if abs(now - self._waiting_since) >= min(WAIT_PER_VOTE * len(self._waiting), MAX_VOTE_WAIT):
+        """Write the pending votes if they have waited long enough."""
+        waited = abs(now - self._pending_since)  # The clock may have been set back.
+        wait_limit = min(WAIT_PER_VOTE * len(self._pending), MAX_VOTE_WAIT)
+        if waited >= wait_limit:
             self.flush()
 
     def flush(self) -> None:
-        with self._writing:
-            with self._lock:
-                votes = [Vote(user, item, time) for (user, item), time in self._waiting.items()]
-                self._waiting.clear()
+        """Write all pending votes now."""
+        with self._flush_lock:
+            with self._pending_lock:
+                votes = [Vote(user, item, time) for (user, item), time in self._pending.items()]
+                self._pending.clear()
             self._write(votes)
 
-    def apply_identity_changes(self, moves: Iterable[IdentityChange]) -> None:
-        """Repeat merges and erasures for the votes that were waiting here when they were made."""
-        for move in moves:
-            with self._lock:
-                if move.user_hash not in self._recent_voters:
+    def apply_identity_changes(self, changes: Iterable[IdentityChange]) -> None:
+        """Repeat merges and erasures for the votes that were pending here at the time."""
+        for change in changes:
+            with self._pending_lock:
+                if change.user_hash not in self._recent_voters:
                     continue
-                if move.merge_target is not None:
-                    self._recent_voters[move.merge_target] = None
+                if change.merge_target is not None:
+                    self._recent_voters[change.merge_target] = None
             self.flush()
-            self._store.votes.move(move.user_hash, move.merge_target, until=move.time)
+            self._store.votes.move(change.user_hash, change.merge_target, until=change.time)
 
     def _write(self, votes: Sequence[Vote]) -> None:
         try:
@@ -86,7 +98,7 @@ class VoteWriter:
 
 
 def backfill_votes(store: Store, state: ServingState, now: int) -> None:
-    """Give the events of a store that has none of their votes, such as one of format 1, theirs."""
+    """Add the votes of all stored events, if the store has none yet, as in store format 1."""
     if store.votes.is_complete():
         return
     for events in store.all_events():
@@ -97,15 +109,18 @@ def backfill_votes(store: Store, state: ServingState, now: int) -> None:
 def _votes_in(
     state: ServingState, events: Sequence[Event], now: int
 ) -> Iterator[tuple[Vote, bool]]:
-    """Give each positive event's vote, and whether the catalogue has confirmed its item."""
+    """Yield each positive event's vote, and whether the catalogue has confirmed its item."""
     rules = state.meanings.rule_indices(event.type for event in events)
     values = np.array([event.value for event in events], np.float64)
     weights = state.meanings.weigh(np.arange(len(events)), rules, values).weights
-    confirmed = state.catalogue.are_confirmed(state.catalogue.ids.rows(e.item for e in events))
+    item_rows = state.catalogue.ids.rows(event.item for event in events)
+    confirmed = state.catalogue.are_confirmed(item_rows)
     faded_before = now - TREND_HALF_LIVES * state.half_life
     for event, weight, is_confirmed in zip(
         events, weights.tolist(), confirmed.tolist(), strict=True
     ):
+        # An old vote adds nothing to `trending`, but it still helps to confirm an item.
         if weight and (event.time > faded_before or not is_confirmed):
             # A time in the future counts as now, or its item would trend until then.
-            yield Vote(stable_hash(event.user), event.item, min(event.time, now)), is_confirmed
+            time = min(event.time, now)
+            yield Vote(stable_hash(event.user), event.item, time), is_confirmed

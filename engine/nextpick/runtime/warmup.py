@@ -1,4 +1,4 @@
-"""Opening every file and compiling every kernel, so that no caller waits for either."""
+"""Warming up a version: opening its files and compiling kernels, so that no request waits."""
 
 from dataclasses import replace
 
@@ -18,24 +18,40 @@ from nextpick.util.batching import run_one
 
 
 def warm_up(state: ServingState) -> None:
-    item, users = state.catalogue.ids.id(0), state.version.data.users.ids
-    user, recommender = users.id(0) if len(users) else None, Recommender(state)
-    # A negative value is a dislike or a return, if values mean anything.
-    types = [None, *state.meanings.rules.types]
-    events = [Event("", "", item, NO_TIME, name, -1.0) for name in types]
-    build_user_history(state, user, LiveHistory.from_events(state, "", events))
-    # An index takes memory in each worker, so one that no list needs waits until it is named.
-    used = {name for each in state.version.pipelines.values() for name in each.paths}
-    paths = [
-        n for n, p in state.version.paths.items() if n in used or not isinstance(p, VectorPath)
-    ]
+    """Run throwaway requests through every step that a real request can take."""
+    item = state.catalogue.ids.id(0)
+    users = state.version.data.users.ids
+    user = users.id(0) if len(users) else None
+    recommender = Recommender(state)
+    _warm_up_live_history(state, user, item)
     for recent in ([], [item]):
-        context = replace(build_user_history(state, user, recent=recent).context, attributes={})
-        batch = Batch([context], [ItemMask.all_except(len(state.catalogue))])
-        for found in run_recall_paths(state, paths, batch, 1).values():
-            if found.signals is not None:
-                found.signals(found.rows)
+        _warm_up_recall_paths(state, user, recent)
         for seen in SEEN_MODES:
             query = Query(user=user, recent=recent, exclude=[item], seen=seen)
             run_one(recommender.recommend(query))
     run_one(recommender.recommend(Query()))
+
+
+def _warm_up_live_history(state: ServingState, user: str | None, item: str) -> None:
+    # A negative value is a dislike or a return, if values mean anything.
+    events = [
+        Event(user="", id="", item=item, time=NO_TIME, type=event_type, value=-1.0)
+        for event_type in (None, *state.meanings.rules.types)
+    ]
+    build_user_history(state, user, LiveHistory.from_events(state, "", events))
+
+
+def _warm_up_recall_paths(state: ServingState, user: str | None, recent: list[str]) -> None:
+    # A vector index takes memory in each worker, so an unused one waits until a request names it.
+    used = {name for pipeline in state.version.pipelines.values() for name in pipeline.paths}
+    path_names = [
+        name
+        for name, path in state.version.paths.items()
+        if name in used or not isinstance(path, VectorPath)
+    ]
+    history = build_user_history(state, user, recent=recent)
+    context = replace(history.context, attributes={})
+    batch = Batch([context], [ItemMask.all_except(len(state.catalogue))])
+    for candidates in run_recall_paths(state, path_names, batch, depth=1).values():
+        if candidates.signals is not None:
+            candidates.signals(candidates.rows)

@@ -22,7 +22,8 @@ def test_requests_that_share_a_write_each_get_their_own_receipt(open_site, store
         ]
     )
     assert isinstance(refused, ParameterError)
-    assert [(each.accepted, each.duplicates) for each in (first, second)] == [(250, 1), (3, 1)]
+    assert (first.accepted, first.duplicates) == (250, 1)
+    assert (second.accepted, second.duplicates) == (3, 1)
     assert [event.item for event in site.store.read_user("u").events] == ["a0-0"] * 252
 
 
@@ -35,7 +36,7 @@ def test_when_a_shared_write_fails_each_request_hears_of_it(open_site, redis_ser
 
 def test_counts_add_up_before_they_are_written_but_an_unknown_item_does_not_wait(site):
     def stored():
-        return {each.item: each.total for each in site.store.votes.counts()}
+        return {count.item: count.total for count in site.store.votes.counts()}
 
     earlier = {"user": "v", "time": to_iso(site.now - 6 * HOUR)}
     run_one(sending(site, {}, earlier, {"item": "unheard of"}))

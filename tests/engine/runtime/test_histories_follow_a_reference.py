@@ -14,7 +14,8 @@ from nextpick.runtime.users import erase_user, merge_users, read_user
 from tests.support import shop
 from tests.support.views import Site
 
-USERS, ITEMS = ["ann", "bob", "cat", "dan"], ["a", "b", "c", "unlisted"]
+USERS = ["ann", "bob", "cat", "dan"]
+ITEMS = ["a", "b", "c", "unlisted"]
 STEPS = 70
 
 
@@ -22,11 +23,16 @@ class World:
     """The shop's own export keeps every row that it was given, under the ID that it had then."""
 
     def __init__(self, stack, folder, store_url, train, seed):
-        self.rng, self.folder, self._train, self._stack = random.Random(seed), folder, train, stack
-        self.places = {"home": folder, "store": store_url, "keep_versions": 1 + seed % 3}
+        self.rng = random.Random(seed)
+        self.folder = folder
+        self._train = train
+        self._stack = stack
+        self.settings = {"home": folder, "store": store_url, "keep_versions": 1 + seed % 3}
         self.id_col = "event" if seed % 2 else None
         self.histories = {user: [] for user in USERS}
-        self.exported, self.sent, self.count = [], [], 0
+        self.exported = []
+        self.sent = []
+        self.count = 0
         for user in USERS:
             # Only the export has it, so it must be too old to be taken for a live event.
             first = self._new_event(user)
@@ -36,7 +42,7 @@ class World:
             folder / "items.csv", ["item", "tag"], [(i, "x") for i in ITEMS[:-1]]
         )
         self.train_on_files(items=items)
-        self.sites = [Site(stack, **self.places) for _ in range(2)]
+        self.sites = [Site(stack, **self.settings) for _ in range(2)]
 
     @property
     def site(self):
@@ -75,33 +81,39 @@ class World:
     def send_again(self):
         if self.sent:
             event = self.rng.choice(self.sent)
-            for owner, events in self.histories.items():
-                if any(each is event for each in events):
-                    assert self.site.send(event | {"user": owner}).duplicates == 1
+            for user, events in self.histories.items():
+                if any(known is event for known in events):
+                    assert self.site.send(event | {"user": user}).duplicates == 1
 
     def merge(self):
         visitor, into = self.rng.sample(USERS, 2)
         merge_users(self.site.runtime, visitor, into)
         self.histories[into] += self.histories[visitor]
-        self.histories[visitor], self._fresh = [], None
+        self.histories[visitor] = []
+        self._fresh = None
 
     def erase(self):
         user = self.rng.choice(USERS)
         erase_user(self.site.runtime, user)
-        gone, self.histories[user], self._fresh = self.histories[user], [], None
+        gone = self.histories[user]
+        self.histories[user] = []
+        self._fresh = None
         archived = EventArchive(self.site.runtime.registry.backend).iter_events_by_user()
-        assert not {each["id"] for each in gone} & {e.id for _, events in archived for e in events}
+        assert not {event["id"] for event in gone} & {
+            e.id for _, events in archived for e in events
+        }
 
     def train_on_files(self, **more):
         rows = [
-            [each[key] for key in ("user", "item", "time", "type", "id")] for each in self.exported
+            [event[key] for key in ("user", "item", "time", "type", "id")]
+            for event in self.exported
         ]
         header = ["user", "item", "time", "event_type", "event"]
         file = shop.write_csv(self.folder / "events.csv", header, rows)
-        self._train(file, id_col=self.id_col, **self.places, **more)
+        self._train(file, id_col=self.id_col, **self.settings, **more)
 
     def train(self):
-        self._train(promote=self.rng.random() < 0.8, **self.places)
+        self._train(promote=self.rng.random() < 0.8, **self.settings)
 
     def roll_back(self):
         try:
@@ -112,14 +124,14 @@ class World:
             )
 
     def restart(self):
-        self.sites[0] = Site(self._stack, **self.places)
+        self.sites[0] = Site(self._stack, **self.settings)
 
     def check(self):
         for site in self.sites:
             site.runtime.reload_if_changed()
             site.runtime.sync()
             for user, events in self.histories.items():
-                (live,) = site.runtime._follower.history_reader([(site.runtime.state, user)])
+                (live,) = site.runtime._store_sync.history_reader([(site.runtime.state, user)])
                 history = build_user_history(site.runtime.state, user, live).context
                 times = history.times.tolist()
                 served = zip(
@@ -129,12 +141,17 @@ class World:
                 )
                 assert NO_TIME not in times
                 assert times == sorted(times)
-                assert sorted(served) == sorted((each["time"], each["item"]) for each in events)
+                assert sorted(served) == sorted((event["time"], event["item"]) for event in events)
         user = self.rng.choice(USERS)
-        record, events = read_user(self.site.runtime, user), self.histories[user]
+        record = read_user(self.site.runtime, user)
+        events = self.histories[user]
         assert (record is None) == (not events)
-        held = [(each.time, each.item, each.type) for each in record.events] if record else []
-        assert sorted(held) == sorted((each["time"], each["item"], each["type"]) for each in events)
+        returned = (
+            [(event.time, event.item, event.type) for event in record.events] if record else []
+        )
+        assert sorted(returned) == sorted(
+            (event["time"], event["item"], event["type"]) for event in events
+        )
 
 
 @pytest.mark.parametrize(
@@ -151,7 +168,7 @@ def test_each_user_s_history_always_equals_the_reference(tmp_path, store_url, qu
             world.rng.choice(steps)()
             world.check()
         gc.collect()  # A worker that was restarted holds its version until then.
-        for _ in range(world.places["keep_versions"] + 1):
-            quick_train(**world.places)
+        for _ in range(world.settings["keep_versions"] + 1):
+            quick_train(**world.settings)
             world.check()
         assert not any(world.site.store.all_events())

@@ -11,7 +11,7 @@ from tests.support.processes import RedisServer
 
 
 @pytest.fixture(params=["sqlite", "sqlite without its log", "redis"])
-def losable(request, home):
+def losable_store(request, home):
     """The settings of a site, and a function that loses its store."""
     if request.param != "redis":
         files = "store.sqlite*" if request.param == "sqlite" else "store.sqlite"
@@ -34,31 +34,31 @@ def assert_changes_hold(site):
     assert [site.stage(item, k=500) for item in ("a0-0", "made")] == ["hidden", "listed"]
 
 
-def said(caplog):
-    return [each.message for each in caplog.records if "lost data" in each.message]
+def loss_messages(caplog):
+    return [record.message for record in caplog.records if "lost data" in record.message]
 
 
-def test_running_workers_restore_it_and_go_on(open_site, losable, caplog):
-    settings, lose = losable
+def test_running_workers_restore_it_and_go_on(open_site, losable_store, caplog):
+    settings, lose = losable_store
     site, other = (open_site(registry=None, **settings) for _ in range(2))
     make_changes(site)
     lose()
-    for each in (site, other) * 2:  # The first call may meet a connection that has been closed.
-        each.runtime.sync()
-    (message,) = said(caplog)
+    for worker in (site, other) * 2:  # The first call may meet a connection that has been closed.
+        worker.runtime.sync()
+    (message,) = loss_messages(caplog)
     assert "1 erasures, 1 merges and the edits of 2 items were restored" in message
     assert site.store.breaker.recoveries == 1
     site.send({"user": "later", "item": "a2-2"})
     site.patch({"id": "a0-1", "hidden": True})
-    for each in (other, open_site(registry=None, **settings)):
-        assert_changes_hold(each)
-        assert each.stage("a0-1") == "hidden"
-        assert [read_user(each.runtime, user) is None for user in ("visitor", "later")] == [1, 0]
+    for worker in (other, open_site(registry=None, **settings)):
+        assert_changes_hold(worker)
+        assert worker.stage("a0-1") == "hidden"
+        assert [read_user(worker.runtime, user) is None for user in ("visitor", "later")] == [1, 0]
 
 
 @pytest.mark.parametrize("copy", ["checkpoint", "registry"])
-def test_a_starting_worker_restores_it(open_site, losable, quick_train, home, caplog, copy):
-    settings, lose = losable
+def test_a_starting_worker_restores_it(open_site, losable_store, quick_train, home, caplog, copy):
+    settings, lose = losable_store
     make_changes(open_site(registry=None, **settings))
     if copy == "registry":
         quick_train(promote=False, **settings)
@@ -66,13 +66,13 @@ def test_a_starting_worker_restores_it(open_site, losable, quick_train, home, ca
             path.unlink()
     lose()
     assert_changes_hold(open_site(registry=None, **settings))
-    assert len(said(caplog)) == 1
+    assert len(loss_messages(caplog)) == 1
 
 
 def test_training_restores_it_before_it_reads_an_export(
-    open_site, losable, quick_train, shop_files
+    open_site, losable_store, quick_train, shop_files
 ):
-    settings, lose = losable
+    settings, lose = losable_store
     site = open_site(registry=None, **settings)
     make_changes(site)
     quick_train(shop_files[0], **settings)
@@ -81,17 +81,17 @@ def test_training_restores_it_before_it_reads_an_export(
     assert_changes_hold(open_site(registry=None, **settings))
 
 
-def test_a_loss_of_events_alone_is_told_and_a_sound_store_raises_no_alarm(
-    open_site, losable, caplog
+def test_a_loss_of_events_alone_is_told_and_an_intact_store_raises_no_alarm(
+    open_site, losable_store, caplog
 ):
-    settings, lose = losable
+    settings, lose = losable_store
     open_site(registry=None, **settings).send({"user": "visitor", "item": "a1-1"})
     open_site(registry=None, **settings)
-    assert said(caplog) == []
+    assert loss_messages(caplog) == []
     lose()
     for _ in range(2):
         open_site(registry=None, **settings)
-    assert len(said(caplog)) == 1
+    assert len(loss_messages(caplog)) == 1
 
 
 def test_redis_from_an_old_dump_loses_its_erased_users_again(open_site, home):

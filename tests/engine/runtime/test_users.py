@@ -30,7 +30,7 @@ def test_an_export_holds_files_and_live_events_oldest_first(site):
     site.send(event | {"user": "u1"})
     record = read_user(site.runtime, "u1")
     assert (record.attributes, record.events[0].model_dump()) == ({"segment": "segment1"}, event)
-    assert [each.item for each in record.events[1:]] == [
+    assert [event.item for event in record.events[1:]] == [
         i for u, i, _ in shop.events() if u == "u1"
     ]
 
@@ -53,7 +53,8 @@ def test_an_export_stays_whole_after_events_have_left_the_store(tmp_path, quick_
 
 
 def test_a_merged_visitor_s_history_serves_the_account(open_site):
-    site, other = open_site(), open_site()
+    site = open_site()
+    other = open_site()
     site.send({"user": "u2", "item": "a2-7"})
     before = site.ids(user="u2")
     merge_users(site.runtime, "u2", "account")
@@ -65,8 +66,9 @@ def test_a_merged_visitor_s_history_serves_the_account(open_site):
     )
 
 
-def test_an_erased_user_is_a_stranger_to_every_path_and_can_start_anew(open_site):
-    site, other = open_site(), open_site()
+def test_an_erased_user_is_unknown_to_every_path_and_can_start_anew(open_site):
+    site = open_site()
+    other = open_site()
     erase_user(site.runtime, "u2")
     other.runtime.sync()
     assert other.ids(user="u2", k=500) == other.ids(user="stranger", k=500)

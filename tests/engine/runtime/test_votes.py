@@ -46,7 +46,8 @@ def test_a_visitor_and_their_account_are_one_vote_and_an_erased_user_is_none(ope
 
 
 def test_a_vote_that_waited_in_another_worker_is_erased_too(open_site, store_url):
-    site, other = open_site(store=store_url), open_site(store=store_url)
+    site = open_site(store=store_url)
+    other = open_site(store=store_url)
     run_one(add_events(other.runtime, [NewEvent(user="gone", item="a5-5")]))
     erase_user(site.runtime, "gone")
     other.runtime.sync()
@@ -55,7 +56,8 @@ def test_a_vote_that_waited_in_another_worker_is_erased_too(open_site, store_url
 
 
 def test_an_unknown_item_needs_three_users(open_site, store_url):
-    site, other = open_site(store=store_url), open_site(store=store_url)
+    site = open_site(store=store_url)
+    other = open_site(store=store_url)
     site.send(*clicks("made up", "ann", "ann", "bob", "bob"))
     site.send({"user": "cat", "item": "made up", "type": "dislike"})
     assert not shows(other, "made up")
@@ -91,10 +93,11 @@ def test_training_confirms_no_item_that_too_few_users_had(
     quick_train(export, home=tmp_path)
     site = open_site(registry=None)
     sent = clicks("made up", "ann", "ann", "bob") + clicks("wanted", "ann", "bob", "cat")
-    site.send(*(each | {"time": long_ago} for each in [*sent, *clicks("both", "u")]))
+    site.send(*(event | {"time": long_ago} for event in [*sent, *clicks("both", "u")]))
     quick_train(shop.write_csv(export, ["user", "item", "time"], rows), home=tmp_path)
+    files = [export] if with_file else []
     for _ in range(2):
-        quick_train(*[export] * with_file, home=tmp_path, keep_versions=1)
+        quick_train(*files, home=tmp_path, keep_versions=1)
         site.runtime.reload_if_changed()
     assert set(site.ids()) == {"filed", "both", "wanted"}
     site.send(*clicks("made up", "cat"))
@@ -108,7 +111,8 @@ def clock(monkeypatch):
     def time_ns():
         return real() + 1000 * time_ns.ahead
 
-    real, time_ns.ahead = time.time_ns, 0
+    real = time.time_ns
+    time_ns.ahead = 0
     monkeypatch.setattr(time, "time_ns", time_ns)
     return time_ns
 
