@@ -1,4 +1,4 @@
-"""Which list an event is credited to, and as what."""
+"""Attribution: finding the served list that led to an event, and whether it is a conversion."""
 
 import math
 from collections.abc import Sequence
@@ -21,11 +21,11 @@ from nextpick.users.event_meanings import EventMeanings
 from nextpick.users.identity import IdentityLog
 
 MAX_MERGED_USERS = 10
-"""An event is looked for under this many of the IDs that were merged into its user."""
+"""An event's list is looked for under this many IDs: its user's, and those merged into them."""
 
 
 class PositiveEvent(NamedTuple):
-    """A positive event."""
+    """An event that counts as a click, and perhaps as a conversion, for the list that led to it."""
 
     event: Event
     arrival_time: int
@@ -33,99 +33,148 @@ class PositiveEvent(NamedTuple):
     """No list after this can have led to it."""
     is_conversion: bool
     value: float
+    """The conversion's value, capped at `impressions.max_value`. It is 0 for other events."""
 
 
 def select_positive_events(
     events: Sequence[tuple[Event, int]], meanings: EventMeanings, settings: ImpressionSettings
 ) -> list[PositiveEvent]:
-    """From events with their times of arrival."""
-    rules = meanings.rules
+    """Pick out the positive events from pairs of an event and its arrival time."""
     values = np.array([event.value for event, _ in events], np.float64)
-    liked = meanings.are_positive(meanings.rule_indices(event.type for event, _ in events), values)
-    responses = []
-    for (event, arrival), is_liked in zip(events, liked.tolist(), strict=True):
+    rule_indices = meanings.rule_indices(event.type for event, _ in events)
+    are_positive = meanings.are_positive(rule_indices, values).tolist()
+    positive_events = []
+    for (event, arrival_time), is_positive in zip(events, are_positive, strict=True):
         is_rating = not math.isnan(meanings.rule_for_type(event.type).threshold)
-        value = 0.0 if is_rating else event.value or 0.0
-        is_order_line = event.type is None and bool(rules.value and value)
-        converts = is_order_line or _is_conversion(event.type, meanings, settings)
-        if is_liked and not (converts and value < 0):
-            # A time that was cut to whole seconds can lie just before the list that led to it.
-            moment = min(event.time + SECOND * (event.time % SECOND == 0), arrival)
-            responses.append(
-                PositiveEvent(
-                    event, arrival, moment, converts, converts * min(value, settings.max_value)
-                )
-            )
-    return responses
-
-
-def _is_conversion(name: str | None, meanings: EventMeanings, settings: ImpressionSettings) -> bool:
-    """A site that lists its conversions gets no others from the names of its types."""
-    if name is None or name in settings.conversions:
-        return name is not None
-    if "conversions" in settings.model_fields_set:
-        return name in meanings.rules.types and meanings.rules.types[name].means == "purchase"
-    return meanings.rule_for_type(name).means == "purchase"
-
-
-def find_user_hashes(response: PositiveEvent, identity_log: IdentityLog) -> list[int]:
-    return identity_log.merged_hashes_for_id(response.event.user)[:MAX_MERGED_USERS]
-
-
-def belongs_to_user(shown: Impression, user: int | None, identity_log: IdentityLog) -> bool:
-    """On a shared device, one visitor's ID is merged into one account after another."""
-    heir = (
-        None
-        if shown.user_hash is None
-        else identity_log.resolve_user_at_time(shown.user_hash, shown.time)
-    )
-    return heir is not None and heir == user
+        amount = 0.0 if is_rating else (event.value or 0.0)
+        is_order_line = event.type is None and bool(meanings.rules.value and amount)
+        is_conversion = is_order_line or _is_conversion_type(event.type, meanings, settings)
+        is_refund = is_conversion and amount < 0
+        if not is_positive or is_refund:
+            continue
+        cutoff_time = _cutoff_time(event, arrival_time)
+        value = min(amount, settings.max_value) if is_conversion else 0.0
+        positive_events.append(
+            PositiveEvent(event, arrival_time, cutoff_time, is_conversion, value)
+        )
+    return positive_events
 
 
 def attribute_events(
-    responses: Sequence[PositiveEvent],
+    positive_events: Sequence[PositiveEvent],
     identity_log: IdentityLog,
     impression_store: ImpressionStore,
     window: int,
 ) -> list[Attribution]:
-    """The list that an event names, if that has the item. Else its user's last one that has."""
-    found = _named(responses, impression_store)
-    sought = [
-        (
-            place,
-            ImpressionQuery(owner, each.event.item, each.cutoff_time - window, each.cutoff_time),
-        )
-        for place, each in enumerate(responses)
-        if place not in found
-        for owner in find_user_hashes(each, identity_log)
-    ]
-    latest = impression_store.find_latest([each for _, each in sought])
-    for (place, _), shown in zip(sought, latest, strict=True):
-        if shown and (place not in found or shown.time > found[place].time):
-            event, arrival, *_ = responses[place]
-            if belongs_to_user(
-                shown,
-                identity_log.resolve_user_at_time(stable_hash(event.user), arrival),
-                identity_log,
-            ):
-                found[place] = shown
-    return [
-        Attribution(shown, shown.items.index(each.event.item), each.is_conversion, each.value)
-        for place, each in enumerate(responses)
-        if (shown := found.get(place))
-    ]
+    """Find the list that led to each event. Events that have no such list are left out.
+
+    It is the list that the event's `request_id` names, if that has the item. Otherwise it is the
+    user's last list with the item, within `window` microseconds before the event.
+    """
+    impressions = _find_by_request_id(positive_events, impression_store)
+    unmatched = {
+        index: positive
+        for index, positive in enumerate(positive_events)
+        if index not in impressions
+    }
+    impressions |= _find_by_user(unmatched, identity_log, impression_store, window)
+    attributions = []
+    for index, positive in enumerate(positive_events):
+        impression = impressions.get(index)
+        if impression is not None:
+            item_index = impression.items.index(positive.event.item)
+            attributions.append(
+                Attribution(impression, item_index, positive.is_conversion, positive.value)
+            )
+    return attributions
 
 
-def _named(
-    responses: Sequence[PositiveEvent], impression_store: ImpressionStore
+def find_user_hashes(positive: PositiveEvent, identity_log: IdentityLog) -> list[int]:
+    """Return the hash of the event's user, then those of users who were merged into them."""
+    return identity_log.merged_hashes_for_id(positive.event.user)[:MAX_MERGED_USERS]
+
+
+def belongs_to_user(
+    impression: Impression, user_hash: int | None, identity_log: IdentityLog
+) -> bool:
+    """Say whether a list is this user's, after the merges that have happened since it was served.
+
+    The time matters: on a shared device, one visitor's ID is merged into one account after another.
+    """
+    if impression.user_hash is None:
+        return False
+    current_hash = identity_log.resolve_user_at_time(impression.user_hash, impression.time)
+    return current_hash is not None and current_hash == user_hash
+
+
+def _cutoff_time(event: Event, arrival_time: int) -> int:
+    """Return the latest time at which the list that led to an event can have been served."""
+    time = event.time
+    if time % SECOND == 0:
+        # A time that was cut to whole seconds can lie just before the list that led to it.
+        time += SECOND
+    return min(time, arrival_time)
+
+
+def _is_conversion_type(
+    event_type: str | None, meanings: EventMeanings, settings: ImpressionSettings
+) -> bool:
+    """Say whether a type is a conversion: one that the settings list, or one that is a purchase.
+
+    If a site lists its conversions, a type is not guessed to be a purchase from its name.
+    """
+    if event_type is None:
+        return False
+    if event_type in settings.conversions:
+        return True
+    if "conversions" in settings.model_fields_set:
+        declared = meanings.rules.types
+        return event_type in declared and declared[event_type].means == "purchase"
+    return meanings.rule_for_type(event_type).means == "purchase"
+
+
+def _find_by_request_id(
+    positive_events: Sequence[PositiveEvent], impression_store: ImpressionStore
 ) -> dict[int, Impression]:
-    ids = {
-        place: id_
-        for place, each in enumerate(responses)
-        if (id_ := each.event.request_id) and REQUEST_ID_PATTERN.fullmatch(id_)
-    }
+    """Return, by event index, the lists that events name and that have the event's item."""
+    request_ids = {}
+    for index, positive in enumerate(positive_events):
+        request_id = positive.event.request_id
+        if request_id and REQUEST_ID_PATTERN.fullmatch(request_id):
+            request_ids[index] = request_id
+    impressions = impression_store.get_by_ids(list(request_ids.values()))
     return {
-        place: shown
-        for place, shown in zip(ids, impression_store.get_by_ids(list(ids.values())), strict=True)
-        if shown and responses[place].event.item in shown.items
+        index: impression
+        for index, impression in zip(request_ids, impressions, strict=True)
+        if impression and positive_events[index].event.item in impression.items
     }
+
+
+def _find_by_user(
+    events_by_index: dict[int, PositiveEvent],
+    identity_log: IdentityLog,
+    impression_store: ImpressionStore,
+    window: int,
+) -> dict[int, Impression]:
+    """Return, by event index, the user's last list in the window that has the event's item."""
+    event_indices = []
+    queries = []
+    for index, positive in events_by_index.items():
+        since = positive.cutoff_time - window
+        for user_hash in find_user_hashes(positive, identity_log):
+            event_indices.append(index)
+            queries.append(
+                ImpressionQuery(user_hash, positive.event.item, since, positive.cutoff_time)
+            )
+    latest: dict[int, Impression] = {}
+    for index, impression in zip(event_indices, impression_store.find_latest(queries), strict=True):
+        if impression is None:
+            continue
+        if index in latest and impression.time <= latest[index].time:
+            continue
+        positive = events_by_index[index]
+        sender_hash = stable_hash(positive.event.user)
+        current_hash = identity_log.resolve_user_at_time(sender_hash, positive.arrival_time)
+        if belongs_to_user(impression, current_hash, identity_log):
+            latest[index] = impression
+    return latest

@@ -1,4 +1,8 @@
-"""The counters that impressions and attributed events add to, and how they are written."""
+"""The counters that impressions and attributed events add to, and how they are written.
+
+Counters are stored in named groups, and reports are made from them alone. Within a daily group or
+an experiment's group, a counter's key is a JSON list.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,76 +25,22 @@ from nextpick.storage.impressions import (
 )
 
 MAX_POSITION = 100
-"""It stands for all later ones too."""
+"""Later positions in a list are counted as this one."""
 
-CLICK, CONVERSION = "clicks", "conversions"
+CLICK = "clicks"
+CONVERSION = "conversions"
 MEASURES = ("lists", "shown", CLICK, CONVERSION, "value")
 MOMENT_VARIABLES = ("users", *UserTotals._fields)
-"""An experiment's sheet has, for each day and variant, the sums of the products of these."""
+"""For each day and variant, an experiment keeps the sums over users of the products of these."""
 
-
-def daily_counters_name(day: int) -> str:
-    """Its keys are a scenario, a version, a facet (all, path or position), a label, a measure."""
-    return f"day:{day}"
-
-
-def logging_counters_name(day: int) -> str:
-    """Its keys are `logged` and `dropped`."""
-    return f"log:{day}"
-
-
-def experiment_counters_name(key: str) -> str:
-    """Its keys are a day, a variant, and two places in MOMENTS."""
-    return f"experiment:{key}"
-
-
-def decode_counters(sheet: Mapping[str, float]) -> Iterator[tuple[list[Any], float]]:
-    return ((orjson.loads(key), total) for key, total in sheet.items())
-
-
-class CounterDeltas:
-    """What a batch adds to the sheets."""
-
-    def __init__(self) -> None:
-        self._sheets = defaultdict[str, defaultdict[tuple[Any, ...], float]](
-            lambda: defaultdict(float)
-        )
-
-    def add(self, shown: Impression, facet: str, label: str | int, measure: str, by: float) -> None:
-        """It counts on the day of the list, whenever its event comes."""
-        sheet = self._sheets[daily_counters_name(shown.time // DAY)]
-        sheet[shown.scenario, shown.model, facet, label, measure] += by
-
-    def add_to_item(self, shown: Impression, place: int, measure: str, by: float) -> None:
-        self.add(shown, "all", "", measure, by)
-        self.add(shown, "position", capped_position(shown, place), measure, by)
-        for path in shown.paths_at(place):
-            self.add(shown, "path", path, measure, by)
-
-    def add_moments(self, key: str, day: int, variant: str, new: Array, gains: Array) -> None:
-        """From [users, Totals] after a change, and that change.
-
-        Each user's changes add up to the products of their totals, whichever workers make them.
-        """
-        after, before = (np.column_stack((each[:, 0] > 0, each)) for each in (new, new - gains))
-        products = np.triu(after.T @ after - before.T @ before)
-        for row, column in np.argwhere(products).tolist():
-            self._sheets[experiment_counters_name(key)][day, variant, row, column] += products[
-                row, column
-            ].item()
-
-    def to_counts(self) -> CounterGroups:
-        return {
-            name: {orjson.dumps(key).decode(): total for key, total in sheet.items()}
-            for name, sheet in self._sheets.items()
-        }
-
-
-def capped_position(shown: Impression, place: int) -> int:
-    return min(shown.offset + place + 1, MAX_POSITION)
+CounterKey = tuple[Any, ...]
+Participant = tuple[int, str]
+"""A user's hash and an experiment's key."""
 
 
 class Attribution(NamedTuple):
+    """An event, attributed to one item of the list that led to it."""
+
     impression: Impression
     item_index: int
     is_conversion: bool
@@ -98,106 +48,237 @@ class Attribution(NamedTuple):
 
 
 class PurchaseKey(NamedTuple):
+    """Who made a purchase, and when."""
+
     user_hashes: tuple[int, ...]
-    """Its user, then those who were merged into them."""
+    """The buyer, then the users who were merged into them."""
     time: int
 
 
+def daily_counters_name(day: int) -> str:
+    """Name the group of a day's lists, clicks and conversions.
+
+    A key is a scenario, a version, a facet (all, path or position), a label and a measure.
+    """
+    return f"day:{day}"
+
+
+def logging_counters_name(day: int) -> str:
+    """Name the group of a day's logging outcomes: `logged`, `dropped` and `uncredited`."""
+    return f"log:{day}"
+
+
+def experiment_counters_name(key: str) -> str:
+    """Name an experiment's group. A key is a day, a variant and two `MOMENT_VARIABLES` indices."""
+    return f"experiment:{key}"
+
+
+def decode_counters(counters: Mapping[str, float]) -> Iterator[tuple[list[Any], float]]:
+    """Yield each counter of a group as its parsed key and its total."""
+    return ((orjson.loads(key), total) for key, total in counters.items())
+
+
+def capped_position(impression: Impression, item_index: int) -> int:
+    """Return an item's position, counted from 1 across pages, and at most `MAX_POSITION`."""
+    return min(impression.offset + item_index + 1, MAX_POSITION)
+
+
+class CounterDeltas:
+    """Accumulates, in memory, what one batch adds to the counters."""
+
+    def __init__(self) -> None:
+        self._groups: dict[str, dict[CounterKey, float]] = defaultdict(lambda: defaultdict(float))
+
+    def add(
+        self, impression: Impression, facet: str, label: str | int, measure: str, amount: float
+    ) -> None:
+        """Add to one counter of the day on which the list was served, however late its event is."""
+        counters = self._groups[daily_counters_name(impression.time // DAY)]
+        counters[impression.scenario, impression.model, facet, label, measure] += amount
+
+    def add_to_item(
+        self, impression: Impression, item_index: int, measure: str, amount: float
+    ) -> None:
+        """Add to the overall counter, and to those of an item's position and recall paths."""
+        self.add(impression, "all", "", measure, amount)
+        self.add(impression, "position", capped_position(impression, item_index), measure, amount)
+        for path in impression.paths_at(item_index):
+            self.add(impression, "path", path, measure, amount)
+
+    def add_moments(
+        self, experiment_key: str, day: int, variant: str, totals: Array, increases: Array
+    ) -> None:
+        """Add the change in a variant's moments that comes from an increase in users' totals.
+
+        `totals`, which include the `increases`, and `increases` have shape [users, UserTotals].
+        Each user's changes add up to the products of their totals, whichever workers make them.
+        """
+        after = _with_user_indicator(totals)
+        before = _with_user_indicator(totals - increases)
+        # The matrix is symmetric, so only its upper triangle is stored.
+        changes = np.triu(after.T @ after - before.T @ before)
+        group = experiment_counters_name(experiment_key)
+        for row, column in np.argwhere(changes).tolist():
+            self._groups[group][day, variant, row, column] += changes[row, column].item()
+
+    def to_counts(self) -> CounterGroups:
+        """Return the deltas as the store takes them, with their keys as JSON."""
+        groups = {}
+        for name, counters in self._groups.items():
+            groups[name] = {orjson.dumps(key).decode(): total for key, total in counters.items()}
+        return groups
+
+
+def _with_user_indicator(totals: Array) -> Array:
+    """Prepend the variable `users`, which is 1 for each user who has been served a list."""
+    has_lists = totals[:, 0] > 0
+    return np.column_stack((has_lists, totals))
+
+
 class CounterWriter:
-    """Nothing is counted until `close`."""
+    """Writes one batch of impressions or attributions. The counters change only at `commit`."""
 
     def __init__(
-        self, impression_store: ImpressionStore, trials: Iterable[Assignment], now: int
+        self, impression_store: ImpressionStore, assignments: Iterable[Assignment], now: int
     ) -> None:
-        self._journal, self._now = impression_store, now
-        self._trials, self._gains = {trial.key: trial for trial in trials}, CounterDeltas()
-        self._totals: dict[tuple[int, str], TotalsDelta] = {}
+        self._impression_store = impression_store
+        self._now = now
+        self._assignments = {assignment.key: assignment for assignment in assignments}
+        self._counter_deltas = CounterDeltas()
+        self._user_deltas: dict[Participant, TotalsDelta] = {}
 
-    def add_impressions(self, lists: Sequence[Impression]) -> None:
-        self._journal.add(lists)
-        alike = defaultdict[object, list[Impression]](list)
-        for each in lists:
-            page = each.scenario, each.model, each.offset, len(each.items)
-            alike[each.time // DAY, page].append(each)
-            if each.arm:
-                self._add_for_user(each, UserTotals(1, len(each.items)), each.time)
-        for group in alike.values():
-            self._count_lists(group)
+    def add_impressions(self, impressions: Sequence[Impression]) -> None:
+        """Store served lists, and count them and their items as shown."""
+        self._impression_store.add(impressions)
+        # Lists that add to the same counters are counted together, which is much quicker.
+        groups = defaultdict[object, list[Impression]](list)
+        for impression in impressions:
+            day = impression.time // DAY
+            size = len(impression.items)
+            key = (day, impression.scenario, impression.model, impression.offset, size)
+            groups[key].append(impression)
+            if impression.arm:
+                self._add_for_user(impression, UserTotals(lists=1, shown=size), impression.time)
+        for group in groups.values():
+            self._count_shown(group)
 
-    def add_attributions(self, credits: Sequence[Attribution]) -> None:
-        """An item of a list is clicked once and converts once, however many events follow."""
-        marks = [(c, name) for c in credits for name in (CLICK, CONVERSION)[: 1 + c.is_conversion]]
-        new = self._journal.add_marks(
-            [(c.impression.id, f"{name} {c.item_index}") for c, name in marks]
-        )
-        for (credit, measure), is_new in zip(marks, new, strict=True):
+    def add_attributions(self, attributions: Sequence[Attribution]) -> None:
+        """Count the clicks, conversions and value of attributed events.
+
+        An item of a list is clicked once and converts once, however many events follow. To ensure
+        that, each is recorded as a mark on the stored list, and only new marks are counted.
+        """
+        outcomes = []
+        for attribution in attributions:
+            outcomes.append((attribution, CLICK))
+            if attribution.is_conversion:
+                outcomes.append((attribution, CONVERSION))
+        marks = [
+            (attribution.impression.id, f"{measure} {attribution.item_index}")
+            for attribution, measure in outcomes
+        ]
+        are_new = self._impression_store.add_marks(marks)
+        deltas = self._counter_deltas
+        for (attribution, measure), is_new in zip(outcomes, are_new, strict=True):
             if is_new:
-                self._gains.add_to_item(credit.impression, credit.item_index, measure, 1)
-                self._add_for_user(credit.impression, UserTotals(**{measure: 1}), self._now)
-        for credit in credits:
-            if credit.value:
-                self._gains.add_to_item(credit.impression, credit.item_index, "value", credit.value)
+                impression = attribution.impression
+                deltas.add_to_item(impression, attribution.item_index, measure, amount=1)
+                self._add_for_user(impression, UserTotals(**{measure: 1}), self._now)
+        for attribution in attributions:
+            if attribution.value:
+                impression = attribution.impression
+                deltas.add_to_item(impression, attribution.item_index, "value", attribution.value)
 
     def add_purchase_values(self, values: Mapping[PurchaseKey, float]) -> None:
-        """All that users spend counts in their experiments, whether or not a list led to it.
+        """Count all that users spend in their experiments, whether or not a list led to it.
 
-        It goes to the first of an order's owners who had had a list by then.
+        A purchase counts for the first of its `user_hashes` that had been served a list by then.
         """
-        for key in self._trials:
-            waiting = list(values.items())
-            while waiting:
-                turn = {order.user_hashes[0]: place for place, (order, _) in enumerate(waiting)}
-                taken = [waiting[place] for place in turn.values()]
-                met = self._write_totals(
-                    {
-                        (o.user_hashes[0], key): TotalsDelta(UserTotals(value=value), o.time)
-                        for o, value in taken
-                    }
-                )
-                waiting = [
-                    each for at, each in enumerate(waiting) if at != turn[each[0].user_hashes[0]]
-                ]
-                waiting += [
-                    (PurchaseKey(order.user_hashes[1:], order.time), value)
-                    for order, value in taken
-                    if len(order.user_hashes) > 1 and order.user_hashes[0] not in met
-                ]
+        for experiment_key in self._assignments:
+            pending = list(values.items())
+            while pending:
+                pending = self._write_purchase_round(experiment_key, pending)
 
     def commit(self) -> None:
-        if self._totals:
-            self._write_totals(self._totals)
-        if counts := self._gains.to_counts():
-            self._journal.add_counts(counts)
+        """Write the accumulated user totals and counters to the store."""
+        if self._user_deltas:
+            self._write_user_totals(self._user_deltas)
+        counts = self._counter_deltas.to_counts()
+        if counts:
+            self._impression_store.add_counts(counts)
 
-    def _count_lists(self, alike: Sequence[Impression]) -> None:
-        first, gains = alike[0], self._gains
-        gains.add(first, "all", "", "lists", len(alike))
-        gains.add(first, "all", "", "shown", len(alike) * len(first.items))
-        for place in range(len(first.items)):
-            gains.add(first, "position", capped_position(first, place), "shown", len(alike))
-        sources = np.fromiter(chain.from_iterable(each.path_bits for each in alike), np.int64)
+    def _count_shown(self, group: Sequence[Impression]) -> None:
+        """Count lists that share their day, scenario, version, offset and length."""
+        deltas = self._counter_deltas
+        first = group[0]
+        deltas.add(first, "all", "", "lists", len(group))
+        deltas.add(first, "all", "", "shown", len(group) * len(first.items))
+        for item_index in range(len(first.items)):
+            deltas.add(first, "position", capped_position(first, item_index), "shown", len(group))
+        all_path_bits = chain.from_iterable(impression.path_bits for impression in group)
+        path_bits = np.fromiter(all_path_bits, np.int64)
         for bit, path in enumerate(first.path_names):
-            if times := int(np.count_nonzero(sources & 1 << bit)):
-                gains.add(first, "path", path, "shown", times)
+            items_from_path = int(np.count_nonzero(path_bits & (1 << bit)))
+            if items_from_path:
+                deltas.add(first, "path", path, "shown", items_from_path)
 
-    def _add_for_user(self, shown: Impression, gain: UserTotals, time: int) -> None:
-        if shown.user_hash is not None and shown.arm and shown.arm[0] in self._trials:
-            if old := self._totals.get(key := (shown.user_hash, shown.arm[0])):
-                gain, time = UserTotals._make(map(add, old.totals, gain)), old.time
-            self._totals[key] = TotalsDelta(gain, time)
+    def _add_for_user(self, impression: Impression, increase: UserTotals, time: int) -> None:
+        """Add to the totals of a list's user, if the list was served in a running experiment."""
+        if impression.user_hash is None or not impression.arm:
+            return
+        experiment_key = impression.arm[0]
+        if experiment_key not in self._assignments:
+            return
+        participant = (impression.user_hash, experiment_key)
+        earlier = self._user_deltas.get(participant)
+        if earlier is not None:
+            increase = UserTotals._make(map(add, earlier.totals, increase))
+            time = earlier.time
+        self._user_deltas[participant] = TotalsDelta(increase, time)
 
-    def _write_totals(self, gains: Mapping[tuple[int, str], TotalsDelta]) -> set[int]:
-        """Says which of the owners take part."""
-        changes, met = (
-            defaultdict[tuple[str, str], list[tuple[UserTotals, UserTotals]]](list),
-            set(),
-        )
-        totals = self._journal.add_totals(gains)
-        for ((owner, key), gain), new in zip(gains.items(), totals, strict=True):
-            if new is not None:
-                changes[key, self._trials[key].assign_variant(owner)].append((new, gain.totals))
-                met.add(owner)
-        for (key, variant), pairs in changes.items():
-            after, gained = np.array(pairs, float).swapaxes(0, 1)
-            self._gains.add_moments(key, self._now // DAY, variant, after, gained)
-        return met
+    def _write_purchase_round(
+        self, experiment_key: str, purchases: list[tuple[PurchaseKey, float]]
+    ) -> list[tuple[PurchaseKey, float]]:
+        """Write one purchase for each user, which is all that a write takes, and return the rest.
+
+        A purchase whose first user is not in the experiment is returned too, without that user.
+        """
+        chosen_index_by_user = {
+            purchase.user_hashes[0]: index for index, (purchase, _) in enumerate(purchases)
+        }
+        chosen = [purchases[index] for index in chosen_index_by_user.values()]
+        deltas = {}
+        for purchase, value in chosen:
+            participant = (purchase.user_hashes[0], experiment_key)
+            deltas[participant] = TotalsDelta(UserTotals(value=value), purchase.time)
+        users_in_experiment = self._write_user_totals(deltas)
+
+        chosen_indices = set(chosen_index_by_user.values())
+        remaining = [pair for index, pair in enumerate(purchases) if index not in chosen_indices]
+        for purchase, value in chosen:
+            other_users = purchase.user_hashes[1:]
+            if other_users and purchase.user_hashes[0] not in users_in_experiment:
+                remaining.append((PurchaseKey(other_users, purchase.time), value))
+        return remaining
+
+    def _write_user_totals(self, deltas: Mapping[Participant, TotalsDelta]) -> set[int]:
+        """Add to users' stored totals and queue the change in moments.
+
+        It returns the hashes of the users who are in the experiment. The others get no totals.
+        """
+        changes_by_arm = defaultdict[tuple[str, str], list[tuple[UserTotals, UserTotals]]](list)
+        users_in_experiment = set()
+        new_totals = self._impression_store.add_totals(deltas)
+        for (participant, delta), totals in zip(deltas.items(), new_totals, strict=True):
+            if totals is None:
+                continue
+            user_hash, experiment_key = participant
+            variant = self._assignments[experiment_key].assign_variant(user_hash)
+            changes_by_arm[experiment_key, variant].append((totals, delta.totals))
+            users_in_experiment.add(user_hash)
+        today = self._now // DAY
+        for (experiment_key, variant), changes in changes_by_arm.items():
+            # From [users, 2, UserTotals] to two arrays of shape [users, UserTotals].
+            after, increases = np.array(changes, float).swapaxes(0, 1)
+            self._counter_deltas.add_moments(experiment_key, today, variant, after, increases)
+        return users_in_experiment

@@ -1,4 +1,7 @@
-"""Logging lists and crediting events, off the request path."""
+"""Logging served lists and attributing events to them, in the background.
+
+A request only adds to a queue in memory. A background thread writes the queues to the store.
+"""
 
 import threading
 from collections import Counter, defaultdict, deque
@@ -28,106 +31,127 @@ from nextpick.storage.factory import open_impression_store
 from nextpick.storage.impressions import Impression, ImpressionStore, with_user_shard
 from nextpick.util.periodic import run_periodically
 
-WRITE_INTERVAL_SECONDS, EXPIRY_INTERVAL_SECONDS = 1.0, 60.0
+WRITE_INTERVAL_SECONDS = 1.0
+EXPIRY_INTERVAL_SECONDS = 60.0
 ATTRIBUTION_DELAY = 3 * SECOND
-"""By then every worker has written the lists that came before an event."""
+"""An event waits this long, by when every worker has written the lists that came before it."""
 
-MAX_QUEUED_ITEMS, MAX_QUEUED_EVENTS = 300_000, 100_000
+MAX_QUEUED_ITEMS = 300_000
+LIST_OVERHEAD_ITEMS = 5
+"""A queued list's other fields count as this many items towards `MAX_QUEUED_ITEMS`."""
+MAX_QUEUED_EVENTS = 100_000
 ITEM_SOURCES = (*PATHS, "listed")
+"""What can put an item in a list, in the order of the bits of `Impression.path_bits`."""
 
 Entry = TypeVar("Entry")
 
 
-@lru_cache(4096)
-def _sources(*paths: str) -> int:
-    return sum(1 << ITEM_SOURCES.index(path) for path in paths)
-
-
 class BoundedQueue(Generic[Entry]):
-    """Entries wait with their times, up to a total size."""
+    """A thread-safe queue of timestamped entries that refuses new ones when it is full."""
 
-    def __init__(self, room: int) -> None:
-        self._entries, self._room = deque[tuple[Entry, int, int]](), room
+    def __init__(self, capacity: int) -> None:
+        self._entries = deque[tuple[Entry, int, int]]()
+        """Each entry, with its time and its size."""
+        self._free_capacity = capacity
         self._lock = threading.Lock()
 
     def add(self, entry: Entry, time: int, size: int = 1) -> bool:
+        """Add an entry if it fits, and say whether it did."""
         with self._lock:
-            if fits := size <= self._room:
-                self._entries.append((entry, time, size))
-                self._room -= size
-        return fits
+            if size > self._free_capacity:
+                return False
+            self._entries.append((entry, time, size))
+            self._free_capacity -= size
+            return True
 
     def take(self, until: float) -> list[tuple[Entry, int]]:
-        taken: list[tuple[Entry, int]] = []
+        """Remove and return one batch of the entries up to a time, each with its time."""
+        batch: list[tuple[Entry, int]] = []
         with self._lock:
-            while self._entries and self._entries[0][1] <= until and len(taken) < STORE_BATCH_SIZE:
-                entry, time, size = self._entries.popleft()
-                taken.append((entry, time))
-                self._room += size
-        return taken
+            while self._entries and len(batch) < STORE_BATCH_SIZE:
+                entry, time, size = self._entries[0]
+                if time > until:
+                    break
+                self._entries.popleft()
+                batch.append((entry, time))
+                self._free_capacity += size
+        return batch
 
 
 class ImpressionRecorder:
-    """What cannot be written is dropped and counted: no list and no event is held up for it."""
+    """Queues one worker's served lists and events, then logs the lists and attributes the events.
+
+    Whatever cannot be queued or written is dropped and counted, so no request ever waits for it.
+    """
 
     def __init__(self, router: ExperimentRouter, impression_store: ImpressionStore) -> None:
-        self.impression_store, self._live, self._trials = (
-            impression_store,
-            router.runtime,
-            router.assignments,
-        )
-        self._settings = self._live.settings.impressions
-        self._lists = BoundedQueue[Impression](MAX_QUEUED_ITEMS)
-        self._events = BoundedQueue[Event](MAX_QUEUED_EVENTS)
+        self.impression_store = impression_store
+        self._runtime = router.runtime
+        self._assignments = router.assignments
+        self._settings = self._runtime.settings.impressions
+        self._impression_queue = BoundedQueue[Impression](MAX_QUEUED_ITEMS)
+        self._event_queue = BoundedQueue[Event](MAX_QUEUED_EVENTS)
         self.outcome_counts = Counter[str]()
-        """`logged` and `dropped` lists, and `uncredited` events, which were dropped too."""
-        self._booked, self._counting = Counter[str](), threading.Lock()
-        # A worker may have died between an erasure's two steps.
-        long_ago = self._live.clock() - HOUR
-        settled = takewhile(
-            lambda move: move.time < long_ago, self._live.identity_log.erasures_after(0)
-        )
-        self._erased_until = max((move.position for move in settled), default=0)
+        """The numbers of `logged` and `dropped` lists, and of dropped events (`uncredited`)."""
+        self._written_outcome_counts = Counter[str]()
+        self._outcome_lock = threading.Lock()
+        self._last_erasure_position = self._last_settled_erasure_position()
 
     def record_list(self, query: ListQuery, answer: Recommendation) -> None:
-        """It may change the end of the answer's `request_id`."""
-        previews = isinstance(query, PagedQuery) and query.variant is not None
-        if previews or not (query.track and self._settings.sample and answer.items):
+        """Queue a served list for logging, if it is tracked and sampled.
+
+        This may change the end of the answer's `request_id`, so call it before sending the answer.
+        """
+        is_preview = isinstance(query, PagedQuery) and query.variant is not None
+        if is_preview or not query.track or not self._settings.sample or not answer.items:
             return
-        owner = None if query.user is None else stable_hash(query.user)
-        if not self._is_sampled(stable_hash(answer.request_id) if owner is None else owner):
+        user_hash = None if query.user is None else stable_hash(query.user)
+        sampling_hash = stable_hash(answer.request_id) if user_hash is None else user_hash
+        if not self._is_sampled(sampling_hash):
             return
-        if owner is not None:
-            answer.request_id = with_user_shard(answer.request_id, owner)
-        shown = self._impression(query, answer, owner)
-        if not self._lists.add(shown, self._live.clock(), len(shown.items) + 5):
-            self._count("dropped", 1)
+        if user_hash is not None:
+            answer.request_id = with_user_shard(answer.request_id, user_hash)
+        impression = self._to_impression(query, answer, user_hash)
+        size = len(impression.items) + LIST_OVERHEAD_ITEMS
+        if not self._impression_queue.add(impression, self._runtime.clock(), size):
+            self._count_outcome("dropped", 1)
 
     def record_events(self, events: Sequence[Event], now: int) -> None:
-        if self._settings.sample:
-            self._count("uncredited", sum(not self._events.add(each, now) for each in events))
+        """Queue newly stored events for attribution."""
+        if not self._settings.sample:
+            return
+        dropped = 0
+        for event in events:
+            if not self._event_queue.add(event, now):
+                dropped += 1
+        self._count_outcome("uncredited", dropped)
 
     def flush(self, delay: int = ATTRIBUTION_DELAY) -> None:
-        """One thread at a time. Erasures come after lists, and so cover those that were waiting."""
-        now = self._live.clock()
-        while lists := [each for each, _ in self._lists.take(now)]:
-            self._write_lists(lists)
-        self._write_outcomes()
+        """Write the queued lists, and attribute the events that have waited `delay` microseconds.
+
+        Only one thread at a time may call it. Erasures are applied after the lists are written, so
+        that they cover the lists that were queued.
+        """
+        now = self._runtime.clock()
+        while batch := self._impression_queue.take(until=now):
+            self._write_impressions([impression for impression, _ in batch])
+        self._write_outcome_counts()
         self._repeat_erasures()
-        while events := self._events.take(now - delay):
+        while events := self._event_queue.take(until=now - delay):
             try:
-                self._credit(events)
+                self._attribute(events)
             except StoreUnavailableError:
-                self._count("uncredited", len(events))
+                self._count_outcome("uncredited", len(events))
                 raise
 
     def erase_user(self, user: str) -> None:
-        self.impression_store.erase(
-            self._live.identity_log.merged_hashes_for_id(user), self._live.clock()
-        )
+        """Erase the logged lists and totals of a user, and of everyone merged into them."""
+        user_hashes = self._runtime.identity_log.merged_hashes_for_id(user)
+        self.impression_store.erase(user_hashes, self._runtime.clock())
 
     @contextmanager
     def run_in_background(self) -> Iterator[None]:
+        """Flush and remove expired data periodically during the block, and flush at its end."""
         with (
             run_periodically(self.flush, seconds=WRITE_INTERVAL_SECONDS),
             run_periodically(self.impression_store.remove_expired, seconds=EXPIRY_INTERVAL_SECONDS),
@@ -136,77 +160,119 @@ class ImpressionRecorder:
         with suppress(StoreUnavailableError):
             self.flush(delay=0)
 
-    def _is_sampled(self, owner: int) -> bool:
-        return (
-            self._settings.sample == 1
-            or hash_to_unit_interval(owner, "sample") < self._settings.sample
+    def _last_settled_erasure_position(self) -> int:
+        """Return the feed position of the last erasure that a starting worker need not repeat.
+
+        Those of the last hour are repeated, because a worker may have died after erasing a user's
+        events and before erasing their lists.
+        """
+        hour_ago = self._runtime.clock() - HOUR
+        erasures = self._runtime.identity_log.erasures_after(0)
+        settled = takewhile(lambda erasure: erasure.time < hour_ago, erasures)
+        return max((erasure.position for erasure in settled), default=0)
+
+    def _is_sampled(self, sampling_hash: int) -> bool:
+        share = self._settings.sample
+        return share == 1 or hash_to_unit_interval(sampling_hash, "sample") < share
+
+    def _to_impression(
+        self, query: ListQuery, answer: Recommendation, user_hash: int | None
+    ) -> Impression:
+        scenario = query.route
+        offset = 0
+        arm = None
+        if isinstance(query, PagedQuery):
+            scenario = query.scenario or query.route
+            offset = len(decode_cursor(query.cursor))
+            if answer.experiment and answer.variant:
+                arm = (self._assignments[answer.experiment].key, answer.variant)
+        path_bits = [_encode_path_bits(*item.paths) for item in answer.items]
+        item_ids = [item.id for item in answer.items]
+        return Impression(
+            answer.request_id,
+            user_hash,
+            scenario,
+            answer.model,
+            arm,
+            offset,
+            ITEM_SOURCES,
+            path_bits,
+            item_ids,
         )
 
-    def _impression(
-        self, query: ListQuery, answer: Recommendation, owner: int | None
-    ) -> Impression:
-        scenario, start, arm = query.route, 0, None
-        if isinstance(query, PagedQuery):
-            scenario, start = query.scenario or scenario, len(decode_cursor(query.cursor))
-            if answer.experiment and answer.variant:
-                arm = self._trials[answer.experiment].key, answer.variant
-        sources = [_sources(*each.paths) for each in answer.items]
-        about = answer.request_id, owner, scenario, answer.model, arm, start
-        return Impression(*about, ITEM_SOURCES, sources, [each.id for each in answer.items])
+    def _new_counter_writer(self) -> CounterWriter:
+        now = self._runtime.clock()
+        return CounterWriter(self.impression_store, self._assignments.values(), now)
 
-    def _booking(self) -> CounterWriter:
-        return CounterWriter(self.impression_store, self._trials.values(), self._live.clock())
-
-    def _write_lists(self, lists: list[Impression]) -> None:
-        sheet, written = logging_counters_name(self._live.clock() // DAY), 0
+    def _write_impressions(self, impressions: list[Impression]) -> None:
+        """Write as many lists as the day's limit allows, and count the others as dropped."""
+        written = 0
         try:
-            so_far = self.impression_store.read_counts([sheet])[sheet].get("logged", 0)
-            so_far += self.outcome_counts["logged"] - self._booked["logged"]
-            if kept := lists[: max(self._settings.max_per_day - int(so_far), 0)]:
-                (booking := self._booking()).add_impressions(kept)
-                booking.commit()
-                written = len(kept)
+            allowed = impressions[: self._remaining_lists_today()]
+            if allowed:
+                writer = self._new_counter_writer()
+                writer.add_impressions(allowed)
+                writer.commit()
+                written = len(allowed)
         finally:
-            self._count("logged", written)
-            self._count("dropped", len(lists) - written)
+            self._count_outcome("logged", written)
+            self._count_outcome("dropped", len(impressions) - written)
 
-    def _write_outcomes(self) -> None:
-        with self._counting:
-            outcomes = self.outcome_counts.copy()
-        if new := outcomes - self._booked:
-            self.impression_store.add_counts(
-                {logging_counters_name(self._live.clock() // DAY): new}
-            )
-            self._booked = outcomes
+    def _remaining_lists_today(self) -> int:
+        group = logging_counters_name(self._runtime.clock() // DAY)
+        counters = self.impression_store.read_counts([group])[group]
+        not_yet_counted = self.outcome_counts["logged"] - self._written_outcome_counts["logged"]
+        logged_today = int(counters.get("logged", 0) + not_yet_counted)
+        return max(self._settings.max_per_day - logged_today, 0)
+
+    def _write_outcome_counts(self) -> None:
+        with self._outcome_lock:
+            outcome_counts = self.outcome_counts.copy()
+        unwritten = outcome_counts - self._written_outcome_counts
+        if unwritten:
+            group = logging_counters_name(self._runtime.clock() // DAY)
+            self.impression_store.add_counts({group: unwritten})
+            self._written_outcome_counts = outcome_counts
 
     def _repeat_erasures(self) -> None:
-        """Another worker took the request, and knew nothing of the lists that waited here."""
-        identity_log = self._live.identity_log
-        for move in identity_log.erasures_after(self._erased_until):
-            self.impression_store.erase(identity_log.merged_hashes(move.user_hash), move.time)
-            self._erased_until = move.position
+        """Repeat new erasures, since the worker that made them missed the lists queued here."""
+        identity_log = self._runtime.identity_log
+        for erasure in identity_log.erasures_after(self._last_erasure_position):
+            self.impression_store.erase(identity_log.merged_hashes(erasure.user_hash), erasure.time)
+            self._last_erasure_position = erasure.position
 
-    def _credit(self, events: Sequence[tuple[Event, int]]) -> None:
-        identity_log, booking = self._live.identity_log, self._booking()
-        responses = select_positive_events(events, self._live.state.meanings, self._settings)
+    def _attribute(self, events: Sequence[tuple[Event, int]]) -> None:
+        """Count the clicks, conversions and purchases among events, given with arrival times."""
+        identity_log = self._runtime.identity_log
+        writer = self._new_counter_writer()
+        meanings = self._runtime.state.meanings
+        positive_events = select_positive_events(events, meanings, self._settings)
         window = int(self._settings.window_hours * HOUR)
-        if credits := attribute_events(responses, identity_log, self.impression_store, window):
-            booking.add_attributions(credits)
-        values = defaultdict[PurchaseKey, float](float)
-        for each in responses:
-            if each.value:
-                values[
-                    PurchaseKey(tuple(find_user_hashes(each, identity_log)), each.cutoff_time)
-                ] += each.value
-        booking.add_purchase_values(values)
-        booking.commit()
+        attributions = attribute_events(
+            positive_events, identity_log, self.impression_store, window
+        )
+        if attributions:
+            writer.add_attributions(attributions)
+        purchase_values = defaultdict[PurchaseKey, float](float)
+        for positive in positive_events:
+            if positive.value:
+                user_hashes = tuple(find_user_hashes(positive, identity_log))
+                purchase_values[PurchaseKey(user_hashes, positive.cutoff_time)] += positive.value
+        writer.add_purchase_values(purchase_values)
+        writer.commit()
 
-    def _count(self, outcome: str, times: int) -> None:
-        with self._counting:
-            self.outcome_counts[outcome] += times
+    def _count_outcome(self, outcome: str, count: int) -> None:
+        with self._outcome_lock:
+            self.outcome_counts[outcome] += count
 
 
 @contextmanager
 def open_recorder(router: ExperimentRouter) -> Iterator[ImpressionRecorder]:
+    """Open the impression store, and yield a recorder that writes to it."""
     with closing(open_impression_store(router.runtime.settings)) as impression_store:
         yield ImpressionRecorder(router, impression_store)
+
+
+@lru_cache(maxsize=4096)
+def _encode_path_bits(*paths: str) -> int:
+    return sum(1 << ITEM_SOURCES.index(path) for path in paths)

@@ -1,7 +1,7 @@
-"""The reports of `GET /results` and `GET /experiments`."""
+"""The reports of `GET /results` and `GET /experiments`, built from the stored counters."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal
 
@@ -28,16 +28,17 @@ from nextpick.config.experiments import Assignment, Experiment, ExperimentMetric
 from nextpick.config.types import Id
 from nextpick.data.arrays import Array
 from nextpick.schemas.records import StrictBody
-from nextpick.storage.impressions import ImpressionStore
+from nextpick.storage.impressions import CounterGroups, ImpressionStore
 
 LOGGING_OUTCOMES = ("logged", "dropped", "uncredited")
 FACETS = ("day", "scenario", "version", "path", "position")
 
 MeasureTotals = dict[str, float]
+"""The total of each of `MEASURES`."""
 
 LiftVerdict = Literal["better", "worse", "undecided"]
 MomentsByVariant = dict[str, Array]
-"""By variant."""
+"""Each variant's sums of products of `MOMENT_VARIABLES`, of shape [variables, variables]."""
 
 METRIC_LABELS: dict[ExperimentMetric, str] = {
     "click_rate": "click rate",
@@ -56,12 +57,16 @@ DROPPED_LISTS_WARNING = (
 
 
 class RatesQuery(StrictBody):
+    """Which days, scenario and version a report of rates covers."""
+
     days: Annotated[int, Field(ge=1, le=366)] = Field(7, description="Up to today, in UTC.")
     scenario: Id | None = Field(None, description="Only this one. A route stands for none.")
     version: Id | None = Field(None, description="Only this one.")
 
 
 class Rates(BaseModel):
+    """The counts and rates of all lists, or of one day, scenario, version, path or position."""
+
     name: str
     lists: int | None = Field(description="Null for a path or a position.")
     shown: int = Field(description="Items in those lists. The rates are shares of these.")
@@ -73,6 +78,8 @@ class Rates(BaseModel):
 
 
 class Results(BaseModel):
+    """How often served items were clicked and converted, overall and broken down five ways."""
+
     logged: int = Field(description="Lists, of every scenario and version.")
     dropped: int = Field(description="Lists that were sampled, and could not be logged.")
     uncredited: int = Field(description="Events that could not be looked up.")
@@ -84,59 +91,23 @@ class Results(BaseModel):
     by_position: list[Rates] = Field(description="From 1. The 100th stands for later ones too.")
 
 
-def day_to_date(day: int) -> date:
-    return date(1970, 1, 1) + timedelta(day)
-
-
-def build_rates_report(impression_store: ImpressionStore, query: RatesQuery, today: int) -> Results:
-    days = range(today - query.days + 1, today + 1)
-    sheets = impression_store.read_counts(
-        [name(day) for day in days for name in (daily_counters_name, logging_counters_name)]
-    )
-    tables = {facet: defaultdict[Any, MeasureTotals](_zeros) for facet in ("all", *FACETS)}
-    for day in days:
-        for (scenario, version, facet, label, measure), total in decode_counters(
-            sheets[daily_counters_name(day)]
-        ):
-            if query.scenario in (None, scenario) and query.version in (None, version):
-                whole = {"day": day_to_date(day), "scenario": scenario, "version": version}
-                for table, row in ({facet: label} | (whole if facet == "all" else {})).items():
-                    tables[table][row][measure] += total
-    log = {
-        each: sum(sheets[logging_counters_name(day)].get(each, 0) for day in days)
-        for each in LOGGING_OUTCOMES
-    }
-    rows = {
-        f"by_{facet}": [_rates(*each, facet) for each in sorted(tables[facet].items())]
-        for facet in FACETS
-    }
-    return Results.model_validate(log | rows | {"total": _rates("all", tables["all"][""], "all")})
-
-
-def _zeros() -> MeasureTotals:
-    return dict.fromkeys(MEASURES, 0.0)
-
-
-def _rates(name: object, sums: MeasureTotals, facet: str) -> dict[str, Any]:
-    return sums | {
-        "name": str(name),
-        "lists": None if facet in ("path", "position") else sums["lists"],
-        "click_rate": sums[CLICK] / max(sums["shown"], 1),
-        "conversion_rate": sums[CONVERSION] / max(sums["shown"], 1),
-    }
-
-
 class Lift(BaseModel):
+    """How a variant compares with the control on one metric."""
+
     lift: float | None = Field(description="The change against the control: 0.1 is 10% more.")
     interval: tuple[float, float] | None = Field(description="95%, however often it is read.")
     verdict: LiftVerdict
 
 
 class DailyLift(Lift):
+    """The lift from the start of the experiment to the end of one day."""
+
     day: date
 
 
 class VariantResult(BaseModel):
+    """One variant's totals and metrics, and its lifts against the control."""
+
     name: str
     share: float
     users: int
@@ -154,6 +125,8 @@ class VariantResult(BaseModel):
 
 
 class ExperimentResult(BaseModel):
+    """An experiment's results so far, with a summary in words and any warnings."""
+
     name: str
     scenarios: list[str]
     metric: ExperimentMetric
@@ -163,26 +136,53 @@ class ExperimentResult(BaseModel):
     variants: list[VariantResult]
 
 
+def day_to_date(day: int) -> date:
+    """Convert a number of days since 1970 to a date."""
+    return date(1970, 1, 1) + timedelta(days=day)
+
+
+def build_rates_report(impression_store: ImpressionStore, query: RatesQuery, today: int) -> Results:
+    """Report the click and conversion rates of the query's days, overall and by each facet."""
+    days = range(today - query.days + 1, today + 1)
+    group_names = []
+    for day in days:
+        group_names += [daily_counters_name(day), logging_counters_name(day)]
+    groups = impression_store.read_counts(group_names)
+    totals = _sum_by_facet(groups, days, query)
+
+    report: dict[str, Any] = {"total": _to_rates("all", totals["all"][""], facet="all")}
+    for outcome in LOGGING_OUTCOMES:
+        report[outcome] = sum(groups[logging_counters_name(day)].get(outcome, 0) for day in days)
+    for facet in FACETS:
+        rows = sorted(totals[facet].items())
+        report[f"by_{facet}"] = [_to_rates(label, sums, facet) for label, sums in rows]
+    return Results.model_validate(report)
+
+
 def build_experiment_result(
-    trial: Assignment, impression_store: ImpressionStore, warnings: Sequence[str] = ()
+    assignment: Assignment, impression_store: ImpressionStore, warnings: Sequence[str] = ()
 ) -> ExperimentResult:
-    experiment, shares = trial.experiment, trial.experiment.shares
-    days = _sums_by_day(trial, impression_store)
-    variants = [_variant(experiment, name, days) for name in experiment.variants]
-    uneven = has_sample_ratio_mismatch(
-        [each.users for each in variants], [shares[each.name] for each in variants]
-    )
-    dropped = any(
-        each.get("dropped")
-        for each in impression_store.read_counts([*map(logging_counters_name, days)]).values()
-    )
+    """Report each variant's totals and lifts, and add warnings about the data to `warnings`."""
+    experiment = assignment.experiment
+    moments_by_day = _cumulative_moments_by_day(assignment, impression_store)
+    variants = [_variant_result(experiment, name, moments_by_day) for name in experiment.variants]
+
+    all_warnings = list(warnings)
+    users = [variant.users for variant in variants]
+    shares = [variant.share for variant in variants]
+    if has_sample_ratio_mismatch(users, shares):
+        all_warnings.append(SAMPLE_RATIO_WARNING)
+    if _were_lists_dropped(impression_store, days=moments_by_day):
+        all_warnings.append(DROPPED_LISTS_WARNING)
+
+    sentences = [_describe_lift(variant, experiment) for variant in variants if variant.lifts]
     return ExperimentResult(
-        name=trial.name,
+        name=assignment.name,
         scenarios=list(experiment.scenarios),
         metric=experiment.metric,
         control=experiment.control,
-        summary=" ".join(_in_words(each, experiment) for each in variants if each.lifts),
-        warnings=[*warnings, *[SAMPLE_RATIO_WARNING] * uneven, *[DROPPED_LISTS_WARNING] * dropped],
+        summary=" ".join(sentences),
+        warnings=all_warnings,
         variants=variants,
     )
 
@@ -190,65 +190,125 @@ def build_experiment_result(
 def compute_lift(
     moments: MomentsByVariant, variant: str, control: str, metric: ExperimentMetric
 ) -> Lift:
-    own, base = estimate_ratio(moments[variant], metric), estimate_ratio(moments[control], metric)
-    low, high = (interval := lift_interval(own, base, len(moments) - 1)) or (0, 0)
-    return Lift(
-        lift=own.mean / base.mean - 1 if base.mean and own.users else None,
-        interval=interval,
-        verdict="better" if low > 0 else "worse" if high < 0 else "undecided",
-    )
+    """Compare a variant with the control. It is better or worse only if the interval excludes 0."""
+    variant_estimate = estimate_ratio(moments[variant], metric)
+    control_estimate = estimate_ratio(moments[control], metric)
+    lift = None
+    if control_estimate.mean and variant_estimate.users:
+        lift = variant_estimate.mean / control_estimate.mean - 1
+    interval = lift_interval(variant_estimate, control_estimate, comparisons=len(moments) - 1)
+    verdict: LiftVerdict = "undecided"
+    if interval is not None:
+        low, high = interval
+        if low > 0:
+            verdict = "better"
+        elif high < 0:
+            verdict = "worse"
+    return Lift(lift=lift, interval=interval, verdict=verdict)
 
 
-def _nothing(experiment: Experiment) -> MomentsByVariant:
-    return {
-        name: np.zeros((len(MOMENT_VARIABLES), len(MOMENT_VARIABLES)))
-        for name in experiment.variants
+def _sum_by_facet(
+    groups: CounterGroups, days: range, query: RatesQuery
+) -> dict[str, dict[Any, MeasureTotals]]:
+    """Sum the daily counters that match the query, by facet and then by label."""
+    totals: dict[str, dict[Any, MeasureTotals]] = {
+        facet: defaultdict(_zero_totals) for facet in ("all", *FACETS)
+    }
+    for day in days:
+        for key, count in decode_counters(groups[daily_counters_name(day)]):
+            scenario, version, facet, label, measure = key
+            if query.scenario not in (None, scenario) or query.version not in (None, version):
+                continue
+            totals[facet][label][measure] += count
+            if facet == "all":
+                # These three facets have no counters of their own.
+                totals["day"][day_to_date(day)][measure] += count
+                totals["scenario"][scenario][measure] += count
+                totals["version"][version][measure] += count
+    return totals
+
+
+def _zero_totals() -> MeasureTotals:
+    return dict.fromkeys(MEASURES, 0.0)
+
+
+def _to_rates(label: object, sums: MeasureTotals, facet: str) -> dict[str, Any]:
+    """Return the fields of one `Rates` row."""
+    shown = max(sums["shown"], 1)
+    return sums | {
+        "name": str(label),
+        "lists": None if facet in ("path", "position") else sums["lists"],
+        "click_rate": sums[CLICK] / shown,
+        "conversion_rate": sums[CONVERSION] / shown,
     }
 
 
-def _sums_by_day(
-    trial: Assignment, impression_store: ImpressionStore
+def _were_lists_dropped(impression_store: ImpressionStore, days: Iterable[int]) -> bool:
+    groups = impression_store.read_counts([logging_counters_name(day) for day in days])
+    return any(counters.get("dropped") for counters in groups.values())
+
+
+def _zero_moments(experiment: Experiment) -> MomentsByVariant:
+    size = len(MOMENT_VARIABLES)
+    return {variant: np.zeros((size, size)) for variant in experiment.variants}
+
+
+def _cumulative_moments_by_day(
+    assignment: Assignment, impression_store: ImpressionStore
 ) -> dict[int, MomentsByVariant]:
-    """Each day's include those before it."""
-    (sheet,) = impression_store.read_counts([experiment_counters_name(trial.key)]).values()
-    gained = defaultdict[int, MomentsByVariant](lambda: _nothing(trial.experiment))
-    for (day, variant, row, column), total in decode_counters(sheet):
-        gained[day][variant][[row, column], [column, row]] = total
-    days, sums = {}, _nothing(trial.experiment)
-    for day in sorted(gained):
-        days[day] = sums = {name: each + gained[day][name] for name, each in sums.items()}
-    return days
+    """Return the moments from the experiment's start up to the end of each day that has data."""
+    experiment = assignment.experiment
+    group = experiment_counters_name(assignment.key)
+    counters = impression_store.read_counts([group])[group]
+    daily = defaultdict[int, MomentsByVariant](lambda: _zero_moments(experiment))
+    for (day, variant, row, column), total in decode_counters(counters):
+        matrix = daily[day][variant]
+        matrix[row, column] = total
+        matrix[column, row] = total
+    cumulative = {}
+    running = _zero_moments(experiment)
+    for day in sorted(daily):
+        running = {variant: matrix + daily[day][variant] for variant, matrix in running.items()}
+        cumulative[day] = running
+    return cumulative
 
 
-def _variant(experiment: Experiment, name: str, days: dict[int, MomentsByVariant]) -> VariantResult:
-    moments, control = days[max(days)] if days else _nothing(experiment), experiment.control
-    sums = dict(zip(MOMENT_VARIABLES, moments[name][0].tolist(), strict=True))
-    fields = {key: total if key == "value" else round(total) for key, total in sums.items()}
-    fields |= {metric: estimate_ratio(moments[name], metric).mean for metric in METRIC_RATIOS}
-    lifts, history = {}, []
+def _variant_result(
+    experiment: Experiment, name: str, moments_by_day: dict[int, MomentsByVariant]
+) -> VariantResult:
+    moments = moments_by_day[max(moments_by_day)] if moments_by_day else _zero_moments(experiment)
+    fields: dict[str, Any] = {"name": name, "share": experiment.shares[name]}
+    sums = moments[name][0].tolist()
+    for variable, total in zip(MOMENT_VARIABLES, sums, strict=True):
+        fields[variable] = total if variable == "value" else round(total)
+    for metric in METRIC_RATIOS:
+        fields[metric] = estimate_ratio(moments[name], metric).mean
+
+    control = experiment.control
+    lifts = {}
+    history = []
     if name != control:
         lifts = {metric: compute_lift(moments, name, control, metric) for metric in METRIC_RATIOS}
-        history = [
-            DailyLift(
-                day=day_to_date(day), **dict(compute_lift(each, name, control, experiment.metric))
-            )
-            for day, each in days.items()
-        ]
-    about = {"name": name, "share": experiment.shares[name], "lifts": lifts, "history": history}
-    return VariantResult.model_validate(fields | about)
+        for day, moments_so_far in moments_by_day.items():
+            lift = compute_lift(moments_so_far, name, control, experiment.metric)
+            history.append(DailyLift(day=day_to_date(day), **dict(lift)))
+    return VariantResult.model_validate(fields | {"lifts": lifts, "history": history})
 
 
-def _in_words(variant: VariantResult, experiment: Experiment) -> str:
-    found, metric = variant.lifts[experiment.metric], METRIC_LABELS[experiment.metric]
-    if found.interval is None or found.lift is None:
+def _describe_lift(variant: VariantResult, experiment: Experiment) -> str:
+    """Say in one sentence how a variant compares with the control on the experiment's metric."""
+    result = variant.lifts[experiment.metric]
+    metric = METRIC_LABELS[experiment.metric]
+    if result.interval is None or result.lift is None:
         return f"There is too little data to compare {variant.name} with {experiment.control}."
-    span = "{:+.1%} to {:+.1%}".format(*found.interval)
-    if found.verdict == "undecided":
+    low, high = result.interval
+    span = f"{low:+.1%} to {high:+.1%}"
+    if result.verdict == "undecided":
         return (
             f"{variant.name} cannot be told from {experiment.control} so far: "
             f"the change in {metric} could be anywhere from {span}."
         )
     return (
-        f"{variant.name} does {found.verdict} than {experiment.control}: "
-        f"the change in {metric} is {found.lift:+.1%} (95% interval {span})."
+        f"{variant.name} does {result.verdict} than {experiment.control}: "
+        f"the change in {metric} is {result.lift:+.1%} (95% interval {span})."
     )

@@ -12,18 +12,19 @@ from tests.support.views import Site
 
 
 class MeasuredSite(Site):
+    """A site that routes queries through experiments and records its lists and events."""
+
     def __init__(self, stack, **settings):
         super().__init__(stack, **settings)
-        self.dispatcher = ExperimentRouter(self.runtime)
-        self.recorder = stack.enter_context(open_recorder(self.dispatcher))
-        self.journal, self.runtime.on_events = (
-            self.recorder.impression_store,
-            self.recorder.record_events,
-        )
+        self.router = ExperimentRouter(self.runtime)
+        self.recorder = stack.enter_context(open_recorder(self.router))
+        self.impression_store = self.recorder.impression_store
+        self.runtime.on_events = self.recorder.record_events
 
     def show(self, kind=Query, **fields):
         self.now += 1000
-        answer = run_one(self.dispatcher.answer(query := kind(**fields)))
+        query = kind(**fields)
+        answer = run_one(self.router.answer(query))
         answer.request_id = f"{self.now:014x}{answer.request_id[14:]}"
         self.recorder.record_list(query, answer)
         self.now += 1000
@@ -31,15 +32,15 @@ class MeasuredSite(Site):
 
     def results(self, **query):
         self.recorder.flush(delay=0)
-        return build_rates_report(self.journal, RatesQuery(**query), self.now // DAY)
+        return build_rates_report(self.impression_store, RatesQuery(**query), self.now // DAY)
 
     def experiment(self, name):
         self.recorder.flush(delay=0)
-        return build_experiment_result(self.dispatcher.assignments[name], self.journal)
+        return build_experiment_result(self.router.assignments[name], self.impression_store)
 
 
 @pytest.fixture
 def open_site(tmp_path, trained, store_url):
-    places = {"home": tmp_path, "registry": str(trained[0]), "store": store_url}
+    locations = {"home": tmp_path, "registry": str(trained[0]), "store": store_url}
     with ExitStack() as stack:
-        yield lambda **settings: MeasuredSite(stack, **places | settings)
+        yield lambda **settings: MeasuredSite(stack, **locations | settings)

@@ -16,8 +16,8 @@ def site(open_site):
     return open_site(scenarios=SCENARIOS, events={"types": TYPES, "value": "amount"})
 
 
-def event(answer, place, **more):
-    return {"user": answer.user, "item": answer.items[place].id, "type": "view"} | more
+def event(answer, index, **more):
+    return {"user": answer.user, "item": answer.items[index].id, "type": "view"} | more
 
 
 def clicks(rows):
@@ -34,16 +34,21 @@ def test_rates_by_scenario_version_path_and_position(site):
     site.send(event(first, 0), event(first, 0), paid, paid | {"id": 1}, paid | {"id": 1})
     site.send(event(first, 1, type="nope"), event(first, 2, type="paid", value=-5))
 
-    found = site.results()
-    assert (found.logged, found.dropped, found.total.lists, found.total.shown) == (4, 0, 4, 11)
-    assert [row.name for row in found.by_scenario] == ["/rank", "/similar", "home"]
-    home = found.by_scenario[-1]
+    results = site.results()
+    assert (results.logged, results.dropped, results.total.lists, results.total.shown) == (
+        4,
+        0,
+        4,
+        11,
+    )
+    assert [row.name for row in results.by_scenario] == ["/rank", "/similar", "home"]
+    home = results.by_scenario[-1]
     assert (home.click_rate, home.conversion_rate, home.value) == (2 / 8, 1 / 8, 40)
-    assert clicks(found.by_position) == {"1": 1, "7": 1}
-    assert [row.shown for row in found.by_position] == [3, 2, 1, 1, 1, 1, 1, 1]
-    assert clicks(found.by_version) == {first.model: 2}
+    assert clicks(results.by_position) == {"1": 1, "7": 1}
+    assert [row.shown for row in results.by_position] == [3, 2, 1, 1, 1, 1, 1, 1]
+    assert clicks(results.by_version) == {first.model: 2}
     paths = first.items[0].paths + second.items[2].paths
-    assert clicks(found.by_path) == {path: paths.count(path) for path in paths}
+    assert clicks(results.by_path) == {path: paths.count(path) for path in paths}
     assert site.results(scenario="/rank").total.shown == 1
     assert site.results(version="other").total.shown == 0
 
@@ -78,58 +83,64 @@ def test_an_event_waits_for_another_worker_s_list(site, open_site):
     assert other.results().total.clicks == 1
 
 
-def test_no_list_earns_for_an_earlier_event_or_for_another_user_of_its_device(site):
+def test_no_list_gets_an_earlier_event_or_that_of_another_user_of_its_device(site):
     merge_users(site.runtime, "cookie", "first")
     site.now += HOUR
-    own, later = site.show(user="first"), site.show(user="cookie")
-    site.send(event(own, 0, time=to_iso(site.now - 300_001)))
+    account_list = site.show(user="first")
+    later_visitor_list = site.show(user="cookie")
+    site.send(event(account_list, 0, time=to_iso(site.now - 300_001)))
     assert site.results().total.clicks == 0
-    site.send(event(later, 1, user="first"))
+    site.send(event(later_visitor_list, 1, user="first"))
     site.results()
-    assert [each.marks for each in site.journal.get_by_ids([own.request_id, later.request_id])] == [
-        ["clicks 1"],
-        [],
-    ]
+    impressions = site.impression_store.get_by_ids(
+        [account_list.request_id, later_visitor_list.request_id]
+    )
+    assert [impression.marks for impression in impressions] == [["clicks 1"], []]
 
 
-def test_an_account_earns_for_its_visitor_s_lists_and_erasure_covers_both(site, open_site):
-    other, owners = open_site(), [stable_hash("cookie"), stable_hash("u1")]
-    site.now = other.now = site.now - HOUR // 2
+def test_an_account_s_events_count_for_its_visitor_s_lists_and_erasure_covers_both(site, open_site):
+    other = open_site()
+    user_hashes = [stable_hash("cookie"), stable_hash("u1")]
+    site.now -= HOUR // 2
+    other.now = site.now
     answer = site.show(user="cookie")
     merge_users(site.runtime, "cookie", "u1")
     site.send(event(answer, 0, user="u1"))
-    assert site.results().total.clicks == len(site.journal.get_by_users(owners)) == 1
+    assert site.results().total.clicks == len(site.impression_store.get_by_users(user_hashes)) == 1
 
     other.show(user="u1")
     erase_user(site.runtime, "u1")
     site.recorder.erase_user("u1")
-    assert site.journal.get_by_users(owners) == []
+    assert site.impression_store.get_by_users(user_hashes) == []
     other.runtime.sync()
     other.recorder.flush()
-    assert site.journal.get_by_users(owners) == []
+    assert site.impression_store.get_by_users(user_hashes) == []
 
 
-def test_sampling_takes_users_whole(open_site):
+def test_sampling_logs_all_of_a_user_s_lists_or_none(open_site):
     site = open_site(impressions={"sample": 0.25})
     for user in [*range(100)] * 2:
         site.show(user=user, k=1, paths=["popular"])
     logged = site.results().logged
     assert 30 <= logged <= 70
-    assert {len(site.journal.get_by_users([stable_hash(str(n))])) for n in range(100)} == {0, 2}
+    assert {len(site.impression_store.get_by_users([stable_hash(str(n))])) for n in range(100)} == {
+        0,
+        2,
+    }
 
 
 def test_what_is_not_logged_is_counted(open_site, monkeypatch):
-    def away(_):
+    def unavailable(_):
         raise StoreUnavailableError
 
     monkeypatch.setattr(recorder, "MAX_QUEUED_ITEMS", 45)
     site = open_site(impressions={"max_per_day": 4})
     site.show()
     with monkeypatch.context() as patch, pytest.raises(StoreUnavailableError):  # noqa: PT012
-        patch.setattr(site.journal, "add", away)
+        patch.setattr(site.impression_store, "add", unavailable)
         site.recorder.flush()
     for logged, dropped in [(3, 2), (4, 5)]:
         for _ in range(4):
             site.show()
-        found = site.results()
-        assert (found.logged, found.dropped, found.total.lists) == (logged, dropped, logged)
+        results = site.results()
+        assert (results.logged, results.dropped, results.total.lists) == (logged, dropped, logged)
