@@ -12,34 +12,38 @@ from nextpick.errors import InputError
 Permission = Literal["recommend", "events", "metrics", "admin"]
 
 MIN_KEY_LENGTH = 16
-KEY_PATTERN = re.compile(rf"[\w.~+/=-]{{{MIN_KEY_LENGTH},512}}", re.ASCII)
+MAX_KEY_LENGTH = 512
+KEY_PATTERN = re.compile(rf"[\w.~+/=-]{{{MIN_KEY_LENGTH},{MAX_KEY_LENGTH}}}", re.ASCII)
 ORIGIN_PATTERN = re.compile(r"https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]+)?")
 HOST_NAME_PATTERN = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 
 
-def _listed(value: Any) -> Any:
-    """A variable holds several with commas between them."""
-    return [each.strip() for each in value.split(",")] if isinstance(value, str) else value
+def _split_on_commas(value: Any) -> Any:
+    """Split a list that is written as text, as it is in an environment variable."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return value
 
 
 def _check_key(key: str) -> str:
     if not KEY_PATTERN.fullmatch(key):
         raise ValueError(
-            f"a key is {MIN_KEY_LENGTH} to 512 letters, digits or ._~+/=- "
+            f"a key is {MIN_KEY_LENGTH} to {MAX_KEY_LENGTH} letters, digits or ._~+/=- "
             "(make one with `openssl rand -hex 24`)"
         )
     return key
 
 
 def _check_origin(origin: str) -> str:
-    """As browsers send it: in lower case, and with no slash at the end."""
-    if (origin := origin.lower().removesuffix("/")) != "*" and not ORIGIN_PATTERN.fullmatch(origin):
+    """Return the origin as browsers send it: in lower case, and with no slash at the end."""
+    origin = origin.lower().removesuffix("/")
+    if origin != "*" and not ORIGIN_PATTERN.fullmatch(origin):
         raise ValueError("an origin is a scheme and a host, such as https://shop.example.com, or *")
     return origin
 
 
 def _check_hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
-    """Give the names in lower case and without a final dot. A stray comma adds none."""
+    """Return the names in lower case and without a final dot. Empty names are dropped."""
     names = tuple(host.lower().removesuffix(".") for host in hosts if host)
     if not all(name == "*" or HOST_NAME_PATTERN.fullmatch(name) for name in names):
         raise ValueError(
@@ -49,20 +53,21 @@ def _check_hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-Hosts = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_listed), AfterValidator(_check_hosts)]
-KeyList = Annotated[
-    tuple[Annotated[str, AfterValidator(_check_key)], ...],
-    NoDecode,
-    BeforeValidator(_listed),
-    Field(repr=False),
-]
-Origins = Annotated[
-    tuple[Annotated[str, AfterValidator(_check_origin)], ...], NoDecode, BeforeValidator(_listed)
-]
+_CommaSeparated = BeforeValidator(_split_on_commas)
+_Key = Annotated[str, AfterValidator(_check_key)]
+_Origin = Annotated[str, AfterValidator(_check_origin)]
+
+# NoDecode stops pydantic-settings from reading the environment variable as JSON.
+Hosts = Annotated[tuple[str, ...], NoDecode, _CommaSeparated, AfterValidator(_check_hosts)]
+KeyList = Annotated[tuple[_Key, ...], NoDecode, _CommaSeparated, Field(repr=False)]
+Origins = Annotated[tuple[_Origin, ...], NoDecode, _CommaSeparated]
 
 
 class ApiKeys(ConfigSection):
-    """Once there is any key, a right that has none is the admin's alone."""
+    """The `[keys]` section: the API keys that grant each permission.
+
+    Once any key is set, a permission that has no keys is granted only by admin keys.
+    """
 
     recommend: KeyList = ()
     events: KeyList = ()
@@ -70,12 +75,19 @@ class ApiKeys(ConfigSection):
     admin: KeyList = ()
 
     def __bool__(self) -> bool:
+        """Say whether any key is set."""
         return any(keys for _, keys in self)
 
 
 def auth_headers(key: str | None) -> dict[str, str]:
-    """The headers that carry a key. An HTTP library would quote a malformed one in its error."""
+    """Build the HTTP headers that send an API key, if there is one.
+
+    A malformed key is refused here, because an HTTP library would quote it in its error.
+    """
+    if not key:
+        return {}
     try:
-        return {"Authorization": f"Bearer {_check_key(key.strip())}"} if key else {}
+        checked_key = _check_key(key.strip())
     except ValueError as error:
         raise InputError(f"That is no API key: {error}.") from error
+    return {"Authorization": f"Bearer {checked_key}"}

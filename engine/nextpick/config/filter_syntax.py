@@ -1,11 +1,16 @@
-"""The syntax of filters, which follows MongoDB's."""
+"""Parsing item filters, whose syntax follows MongoDB's: `{"price": {"$lt": 20}}`.
+
+Only the syntax is checked here. `catalogue.filters` applies a parsed filter to the items.
+"""
 
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-MAX_DEPTH, MAX_CONDITIONS, MAX_OPERANDS = 8, 100, 10_000
+MAX_DEPTH = 8
+MAX_CONDITIONS = 100
+MAX_OPERANDS = 10_000
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "$lt": operator.lt,
     "$lte": operator.le,
@@ -17,6 +22,8 @@ OPERATORS = ("$eq", "$ne", *COMPARISONS, "$in", "$nin", "$exists")
 
 @dataclass(frozen=True)
 class FilterCondition:
+    """One test of the attribute `name`. Only `$in` and `$nin` can have several operands."""
+
     name: str
     operator: str
     operands: list[Any]
@@ -24,25 +31,31 @@ class FilterCondition:
 
 @dataclass(frozen=True)
 class FilterGroup:
+    """Conditions and nested groups, of which all must hold (a conjunction), or else any."""
+
     is_conjunction: bool
     parts: list["FilterCondition | FilterGroup"]
 
 
+def parse_filter(document: Any) -> FilterGroup:
+    """Parse a filter into a tree of conditions, or raise a ValueError that says what is wrong."""
+    return _Parser().parse_group(document, depth=1)
+
+
 def check_filter_syntax(document: dict[str, Any]) -> dict[str, Any]:
+    """Return a filter unchanged if it can be parsed. This is a pydantic validator."""
     parse_filter(document)
     return document
 
 
-def parse_filter(document: Any) -> FilterGroup:
-    """Raises ValueError, which names the fault."""
-    return _Parser().group(document, 1)
-
-
 class _Parser:
-    def __init__(self) -> None:
-        self._parts = self._operands = 0
+    """Parses one filter, and keeps its total size within the limits."""
 
-    def group(self, document: Any, depth: int) -> FilterGroup:
+    def __init__(self) -> None:
+        self._condition_count = 0
+        self._operand_count = 0
+
+    def parse_group(self, document: Any, depth: int) -> FilterGroup:
         if not isinstance(document, dict) or not all(isinstance(key, str) for key in document):
             raise ValueError('A filter is an object, such as {"price": {"$lt": 20}}.')
         if depth > MAX_DEPTH:
@@ -50,39 +63,48 @@ class _Parser:
         parts: list[FilterCondition | FilterGroup] = []
         for key, value in document.items():
             if key in ("$and", "$or"):
-                parts.append(self._joined(key, value, depth))
+                parts.append(self._parse_and_or(key, value, depth))
             elif key.startswith("$"):
                 raise ValueError(f"There is no operator {key!r} here. Use $and, $or or a name.")
             elif value == {}:
                 raise ValueError(f"{key!r} has no operator. Choose from {', '.join(OPERATORS)}.")
             else:
                 tests = value if isinstance(value, dict) else {"$eq": value}
-                parts += [self._condition(key, *test) for test in tests.items()]
-        self._count(0 if parts else 1, 0)
-        return FilterGroup(True, parts)
+                for test, operand in tests.items():
+                    parts.append(self._parse_condition(key, test, operand))
+        if not parts:
+            # An empty group counts too, or a filter could hold any number of them.
+            self._count_condition(operand_count=0)
+        return FilterGroup(is_conjunction=True, parts=parts)
 
-    def _joined(self, key: str, value: Any, depth: int) -> FilterGroup:
-        if not isinstance(value, list) or not value:
+    def _parse_and_or(self, key: str, filters: Any, depth: int) -> FilterGroup:
+        if not isinstance(filters, list) or not filters:
             raise ValueError(f"{key} takes a list of one or more filters.")
-        return FilterGroup(key == "$and", [self.group(each, depth + 1) for each in value])
+        return FilterGroup(
+            is_conjunction=key == "$and",
+            parts=[self.parse_group(document, depth + 1) for document in filters],
+        )
 
-    def _condition(self, name: str, test: str, operand: Any) -> FilterCondition:
+    def _parse_condition(self, name: str, test: str, operand: Any) -> FilterCondition:
         if test not in OPERATORS:
             raise ValueError(f"There is no operator {test!r}. Choose from {', '.join(OPERATORS)}.")
-        if isinstance(operand, list) != (test in ("$in", "$nin")):
-            wanted = "one value; use $in for several" if isinstance(operand, list) else "a list"
-            raise ValueError(f"{test} on {name!r} takes {wanted}.")
+        takes_list = test in ("$in", "$nin")
+        if takes_list and not isinstance(operand, list):
+            raise ValueError(f"{test} on {name!r} takes a list.")
+        if not takes_list and isinstance(operand, list):
+            raise ValueError(f"{test} on {name!r} takes one value; use $in for several.")
         if test == "$exists" and not isinstance(operand, bool):
             raise ValueError(f"$exists on {name!r} takes true or false.")
-        operands = operand if isinstance(operand, list) else [operand]
-        self._count(1, len(operands))
-        if not all(each is None or isinstance(each, str | int | float) for each in operands):
+        operands = operand if takes_list else [operand]
+        self._count_condition(len(operands))
+        if not all(value is None or isinstance(value, str | int | float) for value in operands):
             raise ValueError(f"{test} on {name!r} takes text, numbers, true, false or null.")
         return FilterCondition(name, test, operands)
 
-    def _count(self, parts: int, operands: int) -> None:
-        self._parts, self._operands = self._parts + parts, self._operands + operands
-        if self._parts > MAX_CONDITIONS or self._operands > MAX_OPERANDS:
+    def _count_condition(self, operand_count: int) -> None:
+        self._condition_count += 1
+        self._operand_count += operand_count
+        if self._condition_count > MAX_CONDITIONS or self._operand_count > MAX_OPERANDS:
             raise ValueError(
                 f"A filter may have {MAX_CONDITIONS} conditions and {MAX_OPERANDS:,} values."
             )

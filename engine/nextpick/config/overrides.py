@@ -1,4 +1,4 @@
-"""Variables that change one key in a section of the settings, as NEXTPICK_SASREC__WINDOW does.
+"""Environment variables that change one key in a config section, such as NEXTPICK_SASREC__WINDOW.
 
 pydantic-settings can merge them too, but it lower-cases their names first. Its variable for
 `[scenarios.Home]` would make a second scenario, and it would mix a new filter with the old one.
@@ -21,13 +21,14 @@ KeyPath = tuple[str, ...]
 
 
 class EnvOverride(NamedTuple):
-    """One variable: its name, and its value as it was written."""
+    """One environment variable: its name, and its value as it was written."""
 
     name: str
     text: str
 
     @property
     def keys(self) -> KeyPath:
+        """The parts of the name after the prefix, such as `("SASREC", "WINDOW")`."""
         return tuple(self.name[len(ENV_PREFIX) :].split(ENV_DELIMITER))
 
     @property
@@ -36,38 +37,39 @@ class EnvOverride(NamedTuple):
 
 
 def read_overrides(sections: Collection[str]) -> list[EnvOverride]:
-    """Give the variables for these sections. The most specific come last, so that they win."""
-    found = [
+    """Read the variables for these sections. The most specific come last, so that they win."""
+    overrides = [
         EnvOverride(name, text)
         for name, text in os.environ.items()
         if text and name.upper().startswith(ENV_PREFIX)
     ]
-    wanted = [override for override in found if override.section in sections]
+    wanted = [override for override in overrides if override.section in sections]
     return sorted(wanted, key=lambda override: (len(override.keys), override.name))
 
 
 def apply_overrides(values: Mapping[str, Any], overrides: Iterable[EnvOverride]) -> dict[str, Any]:
-    """Give a copy of the values, in which each variable has changed its own key."""
+    """Return a copy of the values, in which each variable has changed the key that it names."""
     changed = dict(values)
     for override in overrides:
-        changed = _overridden(changed, override, ())
+        changed = _apply_override(changed, override, path=())
     return changed
 
 
-def _overridden(old: Any, override: EnvOverride, path: KeyPath) -> Any:
-    """Apply a variable to `old`, which is the value at `path`."""
+def _apply_override(old: Any, override: EnvOverride, path: KeyPath) -> Any:
+    """Apply a variable to `old`, which is the value at `path`, and return the new value."""
     if len(path) == len(override.keys):
-        return _merged(old, _decoded(override.text, old, path), path)
+        new = _decode_value(override.text, old, path)
+        return _merge_values(old, new, path)
     table = old if isinstance(old, dict) else {}
     key = _matching_key(table, override.keys[len(path)], override.name)
-    return table | {key: _overridden(table.get(key), override, (*path, key))}
+    return table | {key: _apply_override(table.get(key), override, (*path, key))}
 
 
 def _matching_key(table: Mapping[str, Any], written: str, variable: str) -> str:
     """Find the key that part of a variable's name stands for. A new key is in lower case."""
     if written in table:
         return written
-    matches = [key for key in table if _spelling(key) == _spelling(written)]
+    matches = [key for key in table if _shell_spelling(key) == _shell_spelling(written)]
     if not matches or written.lower() in matches:
         return written.lower()
     if len(matches) > 1:
@@ -77,15 +79,19 @@ def _matching_key(table: Mapping[str, Any], written: str, variable: str) -> str:
     return matches[0]
 
 
-def _spelling(key: str) -> str:
-    """A shell allows only letters, digits and underscores in a variable's name."""
+def _shell_spelling(key: str) -> str:
+    """Normalise a key, since a shell allows only letters, digits and underscores in a name."""
     return re.sub(r"[^\w$]", "_", key.lower())
 
 
-def _decoded(text: str, old: Any, path: KeyPath) -> Any:
-    """Read a list or a table as JSON. Validation converts other text, except in a filter."""
+def _decode_value(text: str, old: Any, path: KeyPath) -> Any:
+    """Parse a list, a table or a filter's operand as JSON, and leave other text as it is.
+
+    Validation converts that other text later. It cannot do so in a filter, which has no schema.
+    """
     is_operand = _is_in_filter(path) and not isinstance(old, str)
-    if not (is_operand or text.lstrip().startswith(("[", "{"))):
+    is_list_or_table = text.lstrip().startswith(("[", "{"))
+    if not (is_operand or is_list_or_table):
         return text
     try:
         return json.loads(text)
@@ -93,13 +99,17 @@ def _decoded(text: str, old: Any, path: KeyPath) -> Any:
         return text
 
 
-def _merged(old: Any, new: Any, path: KeyPath) -> Any:
+def _merge_values(old: Any, new: Any, path: KeyPath) -> Any:
     """Merge tables key by key. A filter is one expression, so a new one replaces the old."""
-    if not (isinstance(old, dict) and isinstance(new, dict)) or _is_in_filter(path):
+    are_tables = isinstance(old, dict) and isinstance(new, dict)
+    if not are_tables or _is_in_filter(path):
         return new
-    return old | {key: _merged(old.get(key), value, (*path, key)) for key, value in new.items()}
+    merged = dict(old)
+    for key, value in new.items():
+        merged[key] = _merge_values(old.get(key), value, (*path, key))
+    return merged
 
 
 def _is_in_filter(path: KeyPath) -> bool:
-    depth = FILTER_DEPTHS.get(path[0], len(path))
-    return depth < len(path) and path[depth] == "filter"
+    depth = FILTER_DEPTHS.get(path[0])
+    return depth is not None and depth < len(path) and path[depth] == "filter"

@@ -16,18 +16,26 @@ from nextpick.config.types import Id, PageSize
 from nextpick.data.arrays import JsonModel
 
 SeenMode = Literal["hide", "allow"]
+"""Whether a list may hold items that the user has already seen."""
 SEEN_MODES: tuple[SeenMode, ...] = ("hide", "allow")
 PositiveNumber = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegativeNumber = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 FilterDocument = Annotated[dict[str, Any], AfterValidator(check_filter_syntax)]
 
+SHARE_TOLERANCE = 1e-9
+"""Allows for floating-point error where shares of a page are added or multiplied."""
+
 
 class ConfigSection(BaseModel):
+    """The base of every table in the config. It is immutable, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class EventType(ConfigSection):
+    """An entry of `[events.types]`: what events of one type mean, and how much they weigh."""
+
     means: Literal["interest", "purchase", "dislike", "return", "removal"] | None = None
     """By default, what the type's name usually means."""
     weight: NonNegativeNumber = 1.0
@@ -35,6 +43,8 @@ class EventType(ConfigSection):
 
 
 class EventRules(ConfigSection):
+    """The `[events]` section: how to interpret the types and values of events."""
+
     infer: bool = True
     """Whether usual type names, negative values and low ratings mean what they say."""
     value: Literal["rating", "quantity", "amount"] | None = None
@@ -45,16 +55,20 @@ class EventRules(ConfigSection):
 
     @model_validator(mode="after")
     def _threshold_goes_with_ratings(self) -> Self:
-        if (self.value == "rating") != (self.threshold is not None):
+        has_ratings = self.value == "rating"
+        has_threshold = self.threshold is not None
+        if has_ratings != has_threshold:
             raise ValueError('value = "rating" and threshold (the least liking rating) go together')
         return self
 
 
 class CatalogueRules(ConfigSection):
+    """The `[catalogue]` section: which items may be recommended, and which attributes exist."""
+
     ignore: tuple[Id, ...] = ()
     only_listed: bool = False
     attributes: dict[Id, Literal["number", "boolean", "category", "list", "text"]] = {}
-    """These exist, and are of these kinds, whatever files and edits hold."""
+    """Declared attributes. They exist and have these kinds, whatever files and edits hold."""
 
 
 class RatingScale(ConfigSection):
@@ -69,7 +83,10 @@ class RatingScale(ConfigSection):
 
 
 class SiteRules(JsonModel, frozen=True):
-    """What a version was trained with. They hold in serving unless the config has its own."""
+    """The rules that a version was trained with.
+
+    They also apply in serving, unless the config has its own.
+    """
 
     events: EventRules = EventRules()
     catalogue: CatalogueRules = CatalogueRules()
@@ -77,16 +94,22 @@ class SiteRules(JsonModel, frozen=True):
 
 
 class Boost(ConfigSection):
+    """Multiplies the scores of the items that match a filter."""
+
     filter: FilterDocument
     factor: Annotated[float, Field(ge=1e-3, le=1e3)]
 
 
 class Pin(ConfigSection):
+    """Puts an item at a fixed position, counted from 1 through all pages."""
+
     item: Id
     position: PositiveInt = 1
 
 
 class Scenario(ConfigSection):
+    """The defaults and business rules for one kind of list, such as that on the home page."""
+
     k: PageSize | None = None
     seen: SeenMode | None = None
     paths: tuple[str, ...] = ()
@@ -94,16 +117,20 @@ class Scenario(ConfigSection):
     exclude: tuple[Id, ...] = ()
     filter: FilterDocument = {}
     quotas: dict[str, Share] = {}
+    """The share of a page that is reserved for each of these recall paths."""
     caps: dict[str, PositiveInt] = {}
+    """For each of these attributes, the most items on a page that may have the same value."""
     boosts: tuple[Boost, ...] = ()
     pins: tuple[Pin, ...] = ()
     new_share: Share = 0.0
+    """The share of a page that is reserved for items that had no events in training."""
     fallbacks: tuple[str | tuple[Id, ...], ...] = ()
-    """Each is a path's name, or a list of items."""
+    """What fills a list that is too short, in order. Each is a path's name or a list of items."""
 
     @model_validator(mode="after")
-    def _slots_suffice(self) -> Self:
-        if sum(self.quotas.values()) + self.new_share > 1 + 1e-9:
+    def _check_slots(self) -> Self:
+        reserved_share = sum(self.quotas.values()) + self.new_share
+        if reserved_share > 1 + SHARE_TOLERANCE:
             raise ValueError("quotas and new_share add up to more than 1")
         if len({pin.position for pin in self.pins}) < len(self.pins):
             raise ValueError("two pins have the same position")

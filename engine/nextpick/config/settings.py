@@ -1,4 +1,7 @@
-"""Settings. A flag `--user-col` is also `NEXTPICK_USER_COL`, and `user_col` in the config file."""
+"""All settings, and how they are loaded from flags, environment variables and the config file.
+
+The flag `--user-col` is also the variable `NEXTPICK_USER_COL`, and `user_col` in the file.
+"""
 
 import os
 import tomllib
@@ -48,11 +51,14 @@ INHERITED_SECTIONS: dict[str, type[ConfigSection]] = {
     "events": EventRules,
     "catalogue": CatalogueRules,
 }
+"""The sections that are taken from the model version when the config file lacks them."""
+
 INTERNAL_FIELDS = {"rule_overrides"}
+"""The fields of `Settings` that users cannot set."""
 
 
 class IbcfSettings(ConfigSection):
-    """What is left out is tuned on validation."""
+    """The `[ibcf]` section, for item-based collaborative filtering. Unset keys are tuned."""
 
     neighbours: PositiveInt | None = None
     shrinkage: NonNegativeNumber | None = None
@@ -60,15 +66,21 @@ class IbcfSettings(ConfigSection):
 
 
 class MfSettings(ConfigSection):
+    """The `[mf]` section, for matrix factorisation."""
+
     dimensions: PositiveInt = 32
 
 
 class TwoTowerSettings(ConfigSection):
+    """The `[two_tower]` section, for the two-tower model."""
+
     dimensions: PositiveInt = 64
     attributes: bool = True
 
 
 class SasrecSettings(ConfigSection):
+    """The `[sasrec]` section, for the transformer over a user's latest items."""
+
     dimensions: Annotated[int, Field(gt=0, multiple_of=4)] = 64
     layers: PositiveInt = 2
     window: Annotated[int, Field(ge=2, le=1000)] = 50
@@ -76,6 +88,8 @@ class SasrecSettings(ConfigSection):
 
 
 class EgesSettings(ConfigSection):
+    """The `[eges]` section, for item embeddings learned from random walks."""
+
     dimensions: PositiveInt = 64
     variant: Literal["eges", "ges", "bge"] = "eges"
     visit_gap_minutes: PositiveNumber = 60.0
@@ -88,20 +102,24 @@ class EgesSettings(ConfigSection):
 
 
 class TrendingSettings(ConfigSection):
+    """The `[trending]` section: how fast the live counts of items decay."""
+
     half_life_hours: Annotated[float, Field(ge=0.01, le=24 * 365)] = 6.0
 
 
 class ConsoleSettings(ConfigSection):
+    """The `[console]` section: how the web console shows items."""
+
     title: Id | None = None
     """The attribute that names an item. By default, one that is named like a title."""
     picture: Id | None = None
     """The attribute that has the URL of an item's picture."""
     picture_origins: Origins = ()
-    """Where pictures may come from. With none, any HTTPS origin."""
+    """The origins that pictures may come from. If empty, any HTTPS origin is allowed."""
 
 
 class TopLevelEnvSource(EnvSettingsSource):
-    """The variables of the settings that lie in no section."""
+    """Reads the environment variables of the settings that are not in a section."""
 
     def prepare_field_value(
         self, field_name: str, field: FieldInfo, value: Any, value_is_complex: bool
@@ -111,13 +129,9 @@ class TopLevelEnvSource(EnvSettingsSource):
         return super().prepare_field_value(field_name, field, value, value_is_complex)
 
 
-def _is_section(field: FieldInfo) -> bool:
-    kinds = (field.annotation, *get_args(field.annotation))
-    is_model = any(isinstance(kind, type) and issubclass(kind, ConfigSection) for kind in kinds)
-    return is_model or get_origin(field.annotation) is dict
-
-
 class Settings(BaseSettings):
+    """Every setting of training and serving. Commands build it with `load_settings`."""
+
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX,
         env_ignore_empty=True,
@@ -126,10 +140,12 @@ class Settings(BaseSettings):
         hide_input_in_errors=True,
     )
 
+    # Where state and model versions are kept
     home: Path = Path("nextpick-home")
     store: str | None = Field(None, repr=False)
     registry: str | None = None
 
+    # Reading the training data
     items: Path | None = None
     users: Path | None = None
     user_col: str | None = None
@@ -143,6 +159,7 @@ class Settings(BaseSettings):
     encoding: str | None = None
     time_format: str | None = None
 
+    # Training
     minutes: PositiveNumber | None = None
     steps: PositiveInt | None = None
     every: str | None = None
@@ -153,6 +170,7 @@ class Settings(BaseSettings):
     exact_search_limit: PositiveInt = 50_000
     keep_versions: PositiveInt = 5
 
+    # Serving
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65535)] = 8000
     workers: PositiveInt = 1
@@ -162,6 +180,7 @@ class Settings(BaseSettings):
     sqlite_fsync: bool = False
     store_timeout_ms: Annotated[float, Field(ge=1, le=10_000)] = 150.0
 
+    # Access and limits of the HTTP service
     keys: ApiKeys = ApiKeys()
     allow_no_keys: bool = False
     allowed_hosts: Hosts = ()
@@ -170,15 +189,20 @@ class Settings(BaseSettings):
     shutdown_seconds: PositiveInt = 10
     logged_requests_per_second: NonNegativeInt = 10
 
+    # The site's rules, scenarios and experiments
     events: EventRules | None = None
     catalogue: CatalogueRules | None = None
     rule_overrides: SkipJsonSchema[tuple[EnvOverride, ...]] = ()
-    """No setting: the variables for those of these two sections that the config file lacks."""
+    """Internal: the variables for `events` and `catalogue`, if the config file lacks the section.
+
+    They are kept until `rules` is given the version's sections to apply them to.
+    """
     scenarios: dict[str, Scenario] = {}
     experiments: dict[Id, Experiment] = {}
     impressions: ImpressionSettings = ImpressionSettings()
     console: ConsoleSettings = ConsoleSettings()
 
+    # The recall paths
     ibcf: IbcfSettings = IbcfSettings()
     mf: MfSettings = MfSettings()
     two_tower: TwoTowerSettings = TwoTowerSettings()
@@ -195,18 +219,24 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        """Only `load_settings` applies variables to sections, so a worker does not do it twice."""
+        """Read only the arguments and the top-level variables.
+
+        Only `load_settings` applies variables to sections, so a worker does not do it twice.
+        """
         return init_settings, TopLevelEnvSource(settings_cls)
 
     @field_validator("home", "registry", "items", "users", mode="before")
     @classmethod
     def _expand_tilde(cls, path: object) -> object:
-        """No shell has done so for the config file. Unlike Path's, this version never raises."""
+        """Expand `~`, which no shell has done for the config file.
+
+        `os.path.expanduser` never raises, unlike `Path.expanduser`.
+        """
         return os.path.expanduser(path) if isinstance(path, str) else path  # noqa: PTH111
 
     @field_validator("experiments")
     @classmethod
-    def _fit_the_scenarios(
+    def _check_experiments_against_scenarios(
         cls, experiments: dict[str, Experiment], info: ValidationInfo
     ) -> dict[str, Experiment]:
         if "scenarios" in info.data:
@@ -215,27 +245,32 @@ class Settings(BaseSettings):
 
     @property
     def all_scenarios(self) -> dict[str, Scenario]:
-        """With the variants' too, by their place in the config."""
-        return {f"scenarios.{name}": each for name, each in self.scenarios.items()} | {
-            f"experiments.{name}.variants.{variant}": each
-            for name, experiment in self.experiments.items()
-            for variant, each in experiment.variants.items()
-        }
+        """The scenarios and the experiments' variants, by their dotted keys in the config."""
+        scenarios = {f"scenarios.{name}": scenario for name, scenario in self.scenarios.items()}
+        for experiment_name, experiment in self.experiments.items():
+            for name, variant in experiment.variants.items():
+                scenarios[f"experiments.{experiment_name}.variants.{name}"] = variant
+        return scenarios
 
     @property
     def experiment_versions(self) -> set[str]:
-        variants = (v for each in self.experiments.values() for v in each.variants.values())
-        return {each.version for each in variants if each.version}
+        """The model versions that the experiments' variants name."""
+        return {
+            variant.version
+            for experiment in self.experiments.values()
+            for variant in experiment.variants.values()
+            if variant.version
+        }
 
     def rules(self, inherited: SiteRules | None = None) -> SiteRules:
-        """Give the site rules, starting from a version's own.
+        """Return the site rules, starting from those that a version was trained with.
 
         A section in the config file replaces the inherited one. A variable changes one key of it.
         """
         inherited = inherited or SiteRules()
         overrides = self.rule_overrides
-        events = self.events or _overridden("events", inherited.events, overrides)
-        catalogue = self.catalogue or _overridden("catalogue", inherited.catalogue, overrides)
+        events = self.events or _override_section("events", inherited.events, overrides)
+        catalogue = self.catalogue or _override_section("catalogue", inherited.catalogue, overrides)
         return inherited.model_copy(update={"events": events, "catalogue": catalogue})
 
     @property
@@ -246,7 +281,10 @@ class Settings(BaseSettings):
     def store_file(self) -> Path | None:
         """The store's absolute path, if it is an SQLite file."""
         path = self.store_url.removeprefix("sqlite:///")
-        return Path(path).absolute() if path != self.store_url and path.strip("/") else None
+        is_sqlite = path != self.store_url
+        if is_sqlite and path.strip("/"):
+            return Path(path).absolute()
+        return None
 
     @property
     def registry_url(self) -> str:
@@ -254,49 +292,71 @@ class Settings(BaseSettings):
 
     @property
     def url(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
+        """The URL at which the service listens."""
+        is_ipv6 = ":" in self.host
+        host = f"[{self.host}]" if is_ipv6 else self.host
         return f"http://{host}:{self.port}"
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
-    """Flags beat `NEXTPICK_*` variables, which beat the file. A flag that is None was not given."""
+    """Load the settings from the config file, `NEXTPICK_*` variables and flags.
+
+    Flags override variables, which override the file. A flag that is None was not given.
+    """
     values = _read_toml(config) if config else {}
-    sections = [name for name, field in Settings.model_fields.items() if _is_section(field)]
-    inherited = INHERITED_SECTIONS.keys() - values.keys()
-    values = apply_overrides(values, read_overrides(set(sections) - inherited))
-    values |= TopLevelEnvSource(Settings)()
+    sections = {name for name, field in Settings.model_fields.items() if _is_section(field)}
+    inherited_sections = INHERITED_SECTIONS.keys() - values.keys()
+    values = apply_overrides(values, read_overrides(sections - inherited_sections))
+    read_top_level_variables = TopLevelEnvSource(Settings)
+    values |= read_top_level_variables()
     values |= {key: flag for key, flag in flags.items() if flag is not None}
-    if rule_overrides := read_overrides(inherited):
+    rule_overrides = read_overrides(inherited_sections)
+    if rule_overrides:
         _check_rule_overrides(rule_overrides)
         values["rule_overrides"] = rule_overrides
     try:
         return Settings(**values)
     except ValidationError as error:
-        raise InputError(_describe(error.errors())) from error
+        raise InputError(_describe_errors(error.errors())) from error
 
 
-def _overridden(name: str, section: RuleSection, overrides: Iterable[EnvOverride]) -> RuleSection:
-    own = [override for override in overrides if override.section == name]
-    if not own:
+def _is_section(field: FieldInfo) -> bool:
+    """Say whether a field of `Settings` is a table in the config file."""
+    kinds = (field.annotation, *get_args(field.annotation))
+    is_model = any(isinstance(kind, type) and issubclass(kind, ConfigSection) for kind in kinds)
+    return is_model or get_origin(field.annotation) is dict
+
+
+def _override_section(
+    name: str, section: RuleSection, overrides: Iterable[EnvOverride]
+) -> RuleSection:
+    section_overrides = [override for override in overrides if override.section == name]
+    if not section_overrides:
         return section
-    values = apply_overrides({name: section.model_dump(exclude_unset=True)}, own)
+    values = apply_overrides({name: section.model_dump(exclude_unset=True)}, section_overrides)
     try:
         return section.model_validate(values[name])
     except ValidationError as error:
-        raise InputError(_describe(error.errors(), name)) from error
+        raise InputError(_describe_errors(error.errors(), name)) from error
 
 
 def _check_rule_overrides(overrides: list[EnvOverride]) -> None:
-    """Refuse a wrong key or value. Whether keys suit each other depends on what is inherited."""
+    """Refuse a wrong key or value.
+
+    Whether keys suit each other depends on what is inherited, so that is checked only later.
+    """
     for name, section in apply_overrides({}, overrides).items():
         try:
             INHERITED_SECTIONS[name].model_validate(section)
         except ValidationError as error:
-            faults = [
-                each for each in error.errors() if each["loc"] or each["type"] != "value_error"
-            ]
-            if faults:
-                raise InputError(_describe(faults, name)) from error
+            problems = [problem for problem in error.errors() if not _is_between_keys(problem)]
+            if problems:
+                raise InputError(_describe_errors(problems, name)) from error
+
+
+def _is_between_keys(error: ErrorDetails) -> bool:
+    """Say whether an error comes from a section's check that its keys suit each other."""
+    return not error["loc"] and error["type"] == "value_error"
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -307,19 +367,25 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"{path} is not valid UTF-8 TOML: {error}. Correct the file.") from error
     # Settings would take a key such as `_env_file` as an instruction to itself.
-    for key in values.keys() - (Settings.model_fields.keys() - INTERNAL_FIELDS):
+    known_keys = Settings.model_fields.keys() - INTERNAL_FIELDS
+    unknown_keys = values.keys() - known_keys
+    if unknown_keys:
+        key = next(iter(unknown_keys))
         raise InputError(f"Bad setting: {key}: there is no such setting. Correct it in {path}.")
     return values
 
 
-def _describe(errors: Iterable[ErrorDetails], *within: str) -> str:
-    faults = []
-    for fault in errors:
-        unknown = fault["type"] == "extra_forbidden"
-        message = "there is no such setting" if unknown else validation_message(fault).rstrip(".")
-        key = ".".join(map(str, (*within, *fault["loc"])))
-        faults.append(f"{key}: {message}")
+def _describe_errors(errors: Iterable[ErrorDetails], *parent_keys: str) -> str:
+    """Write one message for the user, which names the key of each validation error."""
+    problems = []
+    for error in errors:
+        if error["type"] == "extra_forbidden":
+            message = "there is no such setting"
+        else:
+            message = validation_message(error).rstrip(".")
+        key = ".".join(map(str, (*parent_keys, *error["loc"])))
+        problems.append(f"{key}: {message}")
     return (
-        f"Bad setting: {'; '.join(faults)}. "
+        f"Bad setting: {'; '.join(problems)}. "
         "Correct it in the flag, NEXTPICK_* variable or config file that sets it."
     )

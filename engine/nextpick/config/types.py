@@ -1,4 +1,4 @@
-"""The types of what callers send, with their limits."""
+"""The pydantic types of the IDs, numbers and times that callers send, with their limits."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -11,7 +11,8 @@ from nextpick.data.time_parsing import parse_timestamp
 
 MAX_K = 500
 MAX_LIST_LENGTH = 10_000
-MIN_TIME, MAX_TIME = datetime(1900, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
+MIN_TIME = datetime(1900, 1, 1, tzinfo=UTC)
+MAX_TIME = datetime(2200, 1, 1, tzinfo=UTC)
 PLAUSIBLE_MICROS = range(to_micros(MIN_TIME), to_micros(MAX_TIME))
 
 
@@ -19,19 +20,20 @@ def _integer_as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
-def _not_boolean(value: Any) -> Any:
+def _reject_boolean(value: Any) -> Any:
+    """Refuse true and false, which pydantic would otherwise read as 1 and 0."""
     if isinstance(value, bool):
         raise ValueError("should be a number")
     return value
 
 
-def _plausible(moment: datetime) -> datetime:
+def _check_plausible(moment: datetime) -> datetime:
     if to_micros(moment) not in PLAUSIBLE_MICROS:
         raise ValueError(f"should lie in the years {MIN_TIME.year} to {MAX_TIME.year - 1}")
     return moment
 
 
-NotBoolean = BeforeValidator(_not_boolean)
+NotBoolean = BeforeValidator(_reject_boolean)
 BoundedLength = Field(max_length=MAX_LIST_LENGTH, fail_fast=True)
 Id = Annotated[
     str,
@@ -44,5 +46,5 @@ PageSize = Annotated[int, Field(ge=1, le=MAX_K), NotBoolean]
 Timestamp = Annotated[
     datetime,
     BeforeValidator(parse_timestamp, json_schema_input_type=datetime | float),
-    AfterValidator(_plausible),
+    AfterValidator(_check_plausible),
 ]

@@ -84,7 +84,7 @@ def edited_by_hand(changes):
     return Settings(**values)
 
 
-def after_each_trip(settings, folder):
+def as_each_process_has_them(settings, folder):
     """Give the settings as the command, a worker and a stage have them."""
     in_worker = Settings.model_validate_json(settings.model_dump_json(exclude_unset=True))
     with open_workspace(folder) as workspace:
@@ -105,10 +105,12 @@ def test_any_variables_together_reach_workers_and_stages(config, changes):
     with pytest.MonkeyPatch.context() as patch:
         for name, text, _, _ in changes:
             patch.setenv(f"NEXTPICK_{name}", text)
-        loaded, in_worker, in_stage = after_each_trip(load_settings(config), config.parent)
+        loaded, in_worker, in_stage = as_each_process_has_them(load_settings(config), config.parent)
         assert loaded == in_worker == expected
         assert (in_stage.scenarios, in_stage.rules()) == (expected.scenarios, expected.rules())
-        for settings in after_each_trip(load_settings_for_rules(patch, changes), config.parent):
+        for settings in as_each_process_has_them(
+            load_settings_for_rules(patch, changes), config.parent
+        ):
             assert settings.rules(TRAINED_WITH) == expected.rules()
 
 
@@ -146,7 +148,7 @@ def test_a_name_that_could_mean_two_is_refused_unless_spelled_exactly(tmp_path, 
     config = tmp_path / "nextpick.toml"
     config.write_text("[scenarios.my-page]\n[scenarios.My_Page]\n")
     monkeypatch.setenv("NEXTPICK_SCENARIOS__My_Page__K", "5")
-    assert [each.k for each in load_settings(config).scenarios.values()] == [None, 5]
+    assert [scenario.k for scenario in load_settings(config).scenarios.values()] == [None, 5]
     monkeypatch.setenv("NEXTPICK_SCENARIOS__MY_PAGE__K", "5")
     with pytest.raises(InputError, match="could mean my-page or My_Page"):
         load_settings(config)
