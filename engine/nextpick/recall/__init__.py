@@ -1,1 +1,5 @@
-"""Finding candidate items for a request: the recall paths, and the parts that they share."""
+"""Finding candidate items for a request. Each model that does so is called a recall path.
+
+`base` has the interface of a path, and `context` has its input. The paths themselves are in
+`paths`, and most of them build on `neighbours` or `vectors`.
+"""

@@ -1,4 +1,4 @@
-"""Searching a FAISS index through the gate."""
+"""Nearest-neighbour search in a FAISS index, among the items that a request's mask allows."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -17,87 +17,122 @@ MAX_SCANNED_ITEMS = 50_000
 SMALL_MATMUL_SIZE = 1_000_000
 """Below so many multiplications, OpenBLAS does not stop to repack the matrix."""
 
-TYPICAL_CANDIDATE_COUNT, PROBE_GROWTH_FACTOR, PROBE_SCORE_MARGIN = 100, 8, 1.5
+TYPICAL_CANDIDATE_COUNT = 100
+"""An IVF search fetches extra candidates as if at least this many had been asked for."""
+
+PROBE_GROWTH_FACTOR = 8
+"""Each repeat of an IVF search probes at most this many times more lists than the last."""
+
+PROBE_SCORE_MARGIN = 1.5
+"""If a filter lowers the scores by `d`, lists whose centroids score this times `d` lower count."""
+
 MIN_UNFILTERED_SHARE = 0.98
-"""A gate that allows less of the catalogue than this counts as a filter."""
+"""A mask that allows less of the catalogue than this counts as a filter."""
 
 
 class VectorIndex:
     """An inner-product index whose IDs are item rows: exact, or IVF with its `nprobe` stored."""
 
     def __init__(self, index: Any, indexed: Bools, spare: int = 1) -> None:
-        """It holds the `indexed` rows. IVF's scores are coarse, so it gives `spare` times more."""
-        self._index, self._indexed, self._spare = index, indexed, spare
-        self._is_ivf, self._columns = isinstance(index, faiss.IndexIVF), None
+        """Wrap a FAISS index that holds the items that `indexed` marks.
+
+        IVF's scores are coarse, so a search returns several times more items than were asked for,
+        and the caller scores them exactly. The last argument says how many times more.
+        """
+        self._index = index
+        self._indexed = indexed
+        self._refine_factor = spare
+        self._is_ivf = isinstance(index, faiss.IndexIVF)
+        self._transposed_vectors = None  # [dimensions, items], for a small exact index
         if not self._is_ivf and index.ntotal <= MAX_SCANNED_ITEMS:
             self._rows = faiss.vector_to_array(index.id_map).astype(np.int32)
-            self._columns = index.index.reconstruct_n().T.copy()
+            self._transposed_vectors = index.index.reconstruct_n().T.copy()
 
     @classmethod
     def open(cls, path: Path, indexed: Bools, spare: int) -> Self:
+        """Memory-map an index file, read-only."""
         flags = faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY
         return cls(faiss.read_index(str(path), flags), indexed, spare)
 
     def search(self, queries: Floats, wanted: Bools, batch: Batch, count: int) -> Rows:
-        """For each wanted query, allowed items among which are its `count` nearest, in no order."""
-        if self._columns is not None:
-            scores = self._scan(queries, self._columns)
+        """Shortlist the allowed items for each query, so as to include its `count` nearest.
+
+        `queries` is [requests, dimensions], and those that `wanted` does not mark get no items.
+        The result is [requests, items], padded and in no order.
+        """
+        if self._transposed_vectors is not None:
+            scores = self._score_all(queries, self._transposed_vectors)
             if not wanted.all():
                 scores[~wanted] = -np.inf
             return shortlist_top_k(self._rows, scores, batch.bitmaps, count)
-        # One search is too small to share out. The setting holds for the calling thread alone.
+        # One search is too small to split among threads. The setting affects only this thread.
         faiss.omp_set_num_threads(1)
-        each = zip(queries, batch.masks, wanted, strict=True)
-        return stack_padded(
-            [self._ask(query, mask, count) if w else NO_ROWS for query, mask, w in each]
-        )
+        shortlists = [
+            self._search_one(query, mask, count) if is_wanted else NO_ROWS
+            for query, mask, is_wanted in zip(queries, batch.masks, wanted, strict=True)
+        ]
+        return stack_padded(shortlists)
 
-    def _scan(self, queries: Floats, columns: Floats) -> Floats:
-        """FAISS's own `search` takes one selector for all queries, and spends most on its heap."""
-        scores = np.empty((len(queries), columns.shape[1]), np.float32)
+    def _score_all(self, queries: Floats, transposed_vectors: Floats) -> Floats:
+        """Score every indexed item for every query, giving [requests, items].
+
+        FAISS's own `search` takes one selector for all queries, and spends most time on its heap.
+        """
+        item_count = transposed_vectors.shape[1]
+        scores = np.empty((len(queries), item_count), np.float32)
         step = max(SMALL_MATMUL_SIZE // queries.size, 1)
-        for part in (slice(at, at + step) for at in range(0, columns.shape[1], step)):
-            np.matmul(queries, columns[:, part], out=scores[:, part])
+        for start in range(0, item_count, step):
+            chunk = slice(start, start + step)
+            np.matmul(queries, transposed_vectors[:, chunk], out=scores[:, chunk])
         return scores
 
-    def _ask(self, query: Floats, mask: ItemMask, count: int) -> Rows:
-        if (few := mask.rows_if_few()) is not None:
-            few = few[few < len(self._indexed)]
-            return np.asarray(few[self._indexed[few]])
-        allowed = faiss.IDSelectorBitmap(mask.bitmap)
+    def _search_one(self, query: Floats, mask: ItemMask, count: int) -> Rows:
+        few_rows = mask.rows_if_few()
+        if few_rows is not None:
+            # The caller scores all of these exactly, which is quicker than searching for them.
+            few_rows = few_rows[few_rows < len(self._indexed)]
+            return np.asarray(few_rows[self._indexed[few_rows]])
+        selector = faiss.IDSelectorBitmap(mask.bitmap)
         if self._is_ivf:
-            return self._probe(
-                query[None], allowed, count, mask.allowed_share < MIN_UNFILTERED_SHARE
-            )
-        _, (rows,) = self._index.search(
-            query[None], count, params=faiss.SearchParameters(sel=allowed)
-        )
-        return np.asarray(rows, np.int32)
+            is_filtered = mask.allowed_share < MIN_UNFILTERED_SHARE
+            return self._search_ivf(query[None], selector, count, is_filtered)
+        parameters = faiss.SearchParameters(sel=selector)
+        _, rows = self._index.search(query[None], count, params=parameters)
+        return np.asarray(rows[0], np.int32)
 
-    def _probe(self, query: Floats, allowed: Any, count: int, filtered: bool) -> Rows:
-        """faiss looks no further by itself when the gate turns the nearest items away."""
-        index, probes = self._index, self._index.nprobe
-        proposed = (1 + filtered) * (
-            count + (self._spare - 1) * max(count, TYPICAL_CANDIDATE_COUNT)
-        )
+    def _search_ivf(self, query: Floats, selector: Any, count: int, is_filtered: bool) -> Rows:
+        """Search an IVF index, probing more of its lists until the result can be trusted.
 
-        def nearest(selector: Any, size: int) -> tuple[Rows, float]:
-            """With the score of the last that is wanted: the lowest float if too few are found."""
-            parameters = faiss.SearchParametersIVF(sel=selector, nprobe=probes)
-            (scores,), (rows,) = index.search(query, size, params=parameters)
-            return np.asarray(rows, np.int32), float(scores[count - 1])
+        FAISS does not look further by itself when the mask rejects the nearest items.
+        """
+        index = self._index
+        probes = index.nprobe
+        extra_count = (self._refine_factor - 1) * max(count, TYPICAL_CANDIDATE_COUNT)
+        shortlist_size = count + extra_count
 
-        if filtered:
-            # As far as a filter lowers that score, lists with lower centres come into play.
-            (centres,), _ = index.quantizer.search(query, index.nlist)
-            usual, last_centre = nearest(None, count)[1], float(centres[probes - 1])
+        def search(among: Any, size: int) -> tuple[Rows, float]:
+            """Return `size` rows and the `count`-th score: the lowest float if there is none."""
+            parameters = faiss.SearchParametersIVF(sel=among, nprobe=probes)
+            scores, rows = index.search(query, size, params=parameters)
+            return np.asarray(rows[0], np.int32), float(scores[0, count - 1])
+
+        if is_filtered:
+            shortlist_size *= 2
+            (centroid_scores,), _ = index.quantizer.search(query, index.nlist)
+            last_centroid_score = float(centroid_scores[probes - 1])
+            _, unfiltered_score = search(among=None, size=count)
         while True:
-            rows, score = nearest(allowed, proposed)
-            needed = index.nlist if rows[count - 1] < 0 else probes
-            if filtered and rows[count - 1] >= 0:
-                needed = int(
-                    (centres >= last_centre - PROBE_SCORE_MARGIN * max(usual - score, 0)).sum()
-                )
-            if needed <= probes:
+            rows, score = search(among=selector, size=shortlist_size)
+            found_too_few = rows[count - 1] < 0
+            if found_too_few:
+                needed_probes = index.nlist
+            elif is_filtered:
+                # The further a filter lowers the score, the more lists may hold better items.
+                score_drop = max(unfiltered_score - score, 0)
+                min_centroid_score = last_centroid_score - PROBE_SCORE_MARGIN * score_drop
+                needed_probes = int((centroid_scores >= min_centroid_score).sum())
+            else:
                 return rows
-            probes = min(needed, PROBE_GROWTH_FACTOR * probes)
+            if needed_probes <= probes:
+                return rows
+            probes = min(needed_probes, PROBE_GROWTH_FACTOR * probes)

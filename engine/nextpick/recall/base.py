@@ -1,4 +1,4 @@
-"""The interface of a recall path."""
+"""The interface of a recall path, and the candidates that a path returns."""
 
 import copy
 import json
@@ -18,59 +18,84 @@ from nextpick.recall.context import Batch
 OPTIONS_FILE = "options.json"
 
 
+class Candidates(NamedTuple):
+    """The items that one path found for a batch of requests.
+
+    The arrays are [requests, items]: each request's distinct items, best first, and then padding
+    with the row EMPTY.
+    """
+
+    rows: Rows
+    scores: Floats
+    signals: Callable[[Rows], Sequence[Array]] | None = None
+    """Computes the ranker's inputs for any rows [requests, items], found by this path or not.
+
+    It returns the path's scores, and then an array for each of the path's `extra_signals`.
+    """
+    confident_rows: Rows | None = None
+    """If set, only these rows are fused, unless the request asked for the path by name."""
+
+    @property
+    def fusable_rows(self) -> Rows:
+        """The rows that are fused when the request did not ask for the path by name."""
+        return self.rows if self.confident_rows is None else self.confident_rows
+
+
+def no_candidates(batch: Batch) -> Candidates:
+    """Return candidates that hold only padding."""
+    shape = (len(batch), 1)
+    return Candidates(np.full(shape, EMPTY, np.int32), np.zeros(shape, np.float32))
+
+
 @dataclass(frozen=True)
 class NewItemOverlay:
+    """A path's arrays for the items that were added after its version was built."""
+
     rows: Rows
-    """The items that have been embedded, sorted."""
+    """The catalogue rows of the new items that have been embedded, sorted."""
     arrays: Mapping[str, Array]
-    """A row for each, then one that stands for any item that has not been."""
+    """Each array has an entry for each of `rows`, and a last one for any other new item."""
 
     def find_positions(self, rows: Rows) -> Array:
-        places = self.rows.searchsorted(rows)
-        return np.where(np.append(self.rows, -1)[places] == rows, places, -1)
+        """Return each item's position in `arrays`, which is -1 (the last) if it is not embedded."""
+        positions = self.rows.searchsorted(rows)
+        # The appended entry is read for a row that sorts after all the others.
+        is_embedded = np.append(self.rows, -1)[positions] == rows
+        return np.where(is_embedded, positions, -1)
 
     def merge(self, newer: "NewItemOverlay", wanted: Rows) -> "NewItemOverlay":
-        """The wanted items, each from the newer overlay if that has it."""
-        new, old = newer.find_positions(wanted), self.find_positions(wanted)
-        places = np.append(np.where(new >= 0, len(self.rows) + 1 + new, old), -1)
+        """Build an overlay of the `wanted` rows, taking each from `newer` if that has it."""
+        newer_positions = newer.find_positions(wanted)
+        older_positions = self.find_positions(wanted)
+        # The positions refer to the older and the newer array joined end to end.
+        newer_start = len(self.rows) + 1
+        positions = np.where(newer_positions >= 0, newer_start + newer_positions, older_positions)
+        positions = np.append(positions, -1)
         arrays = {
-            name: np.concatenate((array, newer.arrays[name]))[places]
+            name: np.concatenate((array, newer.arrays[name]))[positions]
             for name, array in self.arrays.items()
         }
         return NewItemOverlay(wanted, arrays)
 
 
-class Candidates(NamedTuple):
-    """[requests, items]: each request's distinct items, best first, then padding."""
-
-    rows: Rows
-    scores: Floats
-    signals: Callable[[Rows], Sequence[Array]] | None = None
-    """For the ranker: the path's score for any items, then each of its `extra_signals`."""
-    confident_rows: Rows | None = None
-    """If not all, the rows that are fused when the path was not asked for by name."""
-
-    @property
-    def fusable_rows(self) -> Rows:
-        return self.rows if self.confident_rows is None else self.confident_rows
-
-
-def no_candidates(batch: Batch) -> Candidates:
-    shape = len(batch), 1
-    return Candidates(np.full(shape, EMPTY, np.int32), np.zeros(shape, np.float32))
-
-
 class RecallPath(ABC):
+    """A trained model that proposes candidate items for a batch of requests.
+
+    A subclass has to implement only `recall`. The arrays that training saved in the path's folder
+    are in `self.arrays`, and the hyperparameters that it chose are in `self.options`.
+    """
+
     optional: ClassVar[bool] = True
     """Whether tuning may leave the path out of the fusion."""
 
     needs_events: ClassVar[bool] = True
-    """Whether a site must have a history before the path can be fitted."""
+    """Whether a site must have events before the path can be fitted."""
 
     reads_all_labels: ClassVar[bool] = False
-    """Whether its features have tokens for labels that no item with events has."""
+    """Whether its features include tokens for labels that only items without events have."""
 
     extra_signals: ClassVar[tuple[str, ...]] = ()
+    """The names of the ranker features that `Candidates.signals` returns after the score."""
 
     user_arrays: ClassVar[tuple[str, ...]] = ()
     """The arrays that have a row for each user. An erased user's rows are taken out of them."""
@@ -82,53 +107,79 @@ class RecallPath(ABC):
         options: Mapping[str, float] | None = None,
         arrays: Mapping[str, Array] | None = None,
     ) -> None:
-        """Tuning gives `options` and `arrays` to try in place of those in the folder."""
-        self.folder, self.tie_breakers, self.indexed_item_count = folder, ties, len(ties)
+        """Load a path from its folder. Tuning passes `options` and `arrays` to try instead."""
+        self.folder = folder
+        self.tie_breakers = ties
+        """[items]: of two items with equal scores, the one with the lower value comes first."""
+        self.indexed_item_count = len(ties)
+        """The number of items in the version. Any later rows belong to the overlay."""
         self.overlay: NewItemOverlay | None = None
         self.arrays = load_arrays(folder) if arrays is None else dict(arrays)
-        saved = folder / OPTIONS_FILE
-        self.options: Mapping[str, float] = options or (
-            json.loads(saved.read_bytes()) if saved.exists() else {}
-        )
+        self.options: Mapping[str, float] = options or _load_options(folder)
 
     @abstractmethod
     def recall(self, batch: Batch, count: int) -> Candidates:
-        """Up to `count` items that each request's gate allows; none with nothing to go on."""
+        """Find up to `count` items for each request, among those that its mask allows.
+
+        A request about which the path knows nothing gets no items.
+        """
 
     def catalogue_arrays(self, features: TokenFeatures) -> dict[str, Array]:
-        """Arrays that cover new items too, which the index stage makes anew without training."""
+        """Compute the arrays that cover the whole catalogue, including items without events.
+
+        The index stage calls this, so these arrays can be rebuilt without training.
+        """
         return {}
 
     def overlay_arrays(self, features: TokenFeatures) -> dict[str, Array]:
-        """The same for items that are newer than the version: a row for each of the features'."""
+        """Compute the arrays for items newer than the version, with a row for each feature row."""
         return {}
 
     def with_overlay(self, overlay: NewItemOverlay, ties: Ints) -> Self:
-        """This path for a larger catalogue, which `ties` covers."""
-        larger = copy.copy(self)
-        larger.overlay, larger.tie_breakers = overlay, ties
-        return larger
+        """Return a copy of this path for a larger catalogue, all of which has tie-breakers."""
+        extended = copy.copy(self)
+        extended.overlay = overlay
+        extended.tie_breakers = ties
+        return extended
 
     def take_rows(self, name: str, rows: Rows) -> Array:
-        """Rows of an array that the overlay continues."""
-        if self.overlay is None or not (new := rows >= self.indexed_item_count).any():
+        """Read items' rows of an array, taking those of new items from the overlay."""
+        if self.overlay is None:
             return self.arrays[name].take(rows, axis=0)
-        taken = self.arrays[name].take(np.where(new, 0, rows), axis=0)
-        taken[new] = self.overlay.arrays[name][self.overlay.find_positions(rows[new])]
-        return taken
+        is_new = rows >= self.indexed_item_count
+        if not is_new.any():
+            return self.arrays[name].take(rows, axis=0)
+        values = self.arrays[name].take(np.where(is_new, 0, rows), axis=0)
+        values[is_new] = self.overlay.arrays[name][self.overlay.find_positions(rows[is_new])]
+        return values
 
     def gather_for_kernel(
         self, names: list[str], rows: list[Rows]
     ) -> tuple[list[Array], list[Rows]]:
-        """For a kernel: arrays that hold all these rows, and the rows' places in them."""
+        """Return the named arrays, and the positions of the given items in them.
+
+        A compiled kernel cannot read the overlay. So if any item is new, the entries of all the
+        given items are copied into small arrays. Otherwise the positions are just the rows.
+        """
         if self.overlay is None or all(
-            each.max(initial=0) < self.indexed_item_count for each in rows
+            group.max(initial=0) < self.indexed_item_count for group in rows
         ):
             return [self.arrays[name] for name in names], rows
-        distinct = np.unique(np.concatenate(rows, axis=None))
-        places = [np.where(r < 0, EMPTY, distinct.searchsorted(r)).astype(np.int32) for r in rows]
-        return [self.take_rows(name, distinct) for name in names], places
+        distinct_rows = np.unique(np.concatenate(rows, axis=None))
+        positions = [
+            np.where(group < 0, EMPTY, distinct_rows.searchsorted(group)).astype(np.int32)
+            for group in rows
+        ]
+        return [self.take_rows(name, distinct_rows) for name in names], positions
 
     def link_strengths(self, items: Rows, row: int) -> Array:
-        """For an explanation: how strongly each of the items leads to one, or 0 for not at all."""
+        """Say how strongly each history item leads to the item `row`, or 0 for not at all.
+
+        An explanation names the history item with the strongest link.
+        """
         return np.zeros(len(items))
+
+
+def _load_options(folder: Path) -> Mapping[str, float]:
+    file = folder / OPTIONS_FILE
+    return json.loads(file.read_bytes()) if file.exists() else {}

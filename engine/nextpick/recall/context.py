@@ -1,4 +1,4 @@
-"""What a recall path is told of one request, and of a batch of requests."""
+"""The input of a recall path: each request's context, and a batch of requests."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,123 +15,157 @@ from nextpick.storage.base import Attributes
 
 TREND_HALF_LIVES = 8
 MIN_TREND_COUNT = 0.5**TREND_HALF_LIVES
-"""An item stops trending when its count has faded to this."""
+"""An item stops trending when its count has decayed to this."""
 
 REQUEST_BATCH_SIZE = 32
-MAX_HISTORY_WINDOW = 1000
-MIN_RECENCY_WEIGHT = 0.01
-NO_WEIGHTS = np.empty(0, np.float32)
 
+MAX_HISTORY_WINDOW = 1000
+"""The most history items that `Batch.recent_items` returns, unless it is given a width."""
+
+MIN_RECENCY_WEIGHT = 0.01
+"""History items whose weight has decayed below this are not worth reading."""
+
+MIN_WEIGHT_TOTAL = np.float32(1e-30)
+"""Avoids a division by zero for an empty history."""
+
+NO_WEIGHTS = np.empty(0, np.float32)
 
 Element = TypeVar("Element")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Trend:
-    """The counts are those of one moment."""
+    """The trending items, and their time-decayed counts at one moment."""
 
     rows: Rows  # sorted
-    counts: Array
-    rows_by_count: Rows  # the same, the most counted first
+    counts: Array  # in the order of `rows`
+    rows_by_count: Rows  # the same items, the highest count first
     total: float
 
     @classmethod
     def from_counts(cls, rows: Rows, counts: Array, ties: Ints) -> Self:
-        """The rows are distinct."""
-        by_row, best = np.argsort(rows), np.lexsort((ties[rows], -counts))
-        return cls(rows[by_row], counts[by_row], rows[best], float(counts.sum()))
+        """Build a trend from distinct rows, in any order, and their counts."""
+        by_row = np.argsort(rows)
+        by_count = np.lexsort((ties[rows], -counts))
+        return cls(rows[by_row], counts[by_row], rows[by_count], float(counts.sum()))
 
     def look_up_counts(self, rows: Rows) -> Array:
-        places = np.minimum(self.rows.searchsorted(rows), len(self.rows) - 1)
-        return np.asarray(self.counts[places] * (self.rows[places] == rows))
+        """Return the count of each item, which is 0 if it is not trending."""
+        positions = np.minimum(self.rows.searchsorted(rows), len(self.rows) - 1)
+        is_trending = self.rows[positions] == rows
+        return np.asarray(self.counts[positions] * is_trending)
 
 
 @dataclass(slots=True)
 class RecallContext:
-    """All that the paths go on. The user, or an item, that is not known is UNKNOWN."""
+    """Everything that the recall paths know about one request.
+
+    Users and items are given as rows. One that is not known has the row UNKNOWN (-1).
+    """
 
     user: int
     items: Rows
-    """The positives, oldest first."""
+    """The items of the user's positive events, oldest first."""
     times: Ints
     weights: Floats | None = None
-    """None if all are 1."""
+    """The weights of the events, or None if all are 1."""
     attributes: Attributes | None = None
-    """The user's live ones, which replace the version's."""
+    """The user's attributes from the store, which replace those in the version."""
     trend: Trend | None = None
     trend_decay: float = 1.0
-    """What brings the trend's counts to the moment of the request."""
+    """The factor that decays the trend's counts to the moment of the request."""
     is_basket: bool = False
     """Whether the items all count alike, whatever their order."""
 
     @property
     def has_known_items(self) -> bool:
+        # The last item is nearly always known, which saves a pass over the others.
         return len(self.items) > 0 and bool(self.items[-1] >= 0 or self.items.max() >= 0)
 
 
+class RecentItems(NamedTuple):
+    """The latest known items of each request, oldest first, with any padding before them."""
+
+    items: Rows  # [requests, items]
+    recency_weights: Floats  # [requests, items]
+    """Each event's weight, decayed by the number of known items that came after it."""
+    weight_totals: Floats  # [requests, 1]
+
+    @property
+    def normalised_weights(self) -> Floats:
+        """The weights, scaled to add up to 1 for each request."""
+        return np.asarray(self.recency_weights / np.maximum(self.weight_totals, MIN_WEIGHT_TOTAL))
+
+
+class Batch:
+    """The contexts and masks of several requests, as arrays that the kernels can read.
+
+    The histories are joined end to end in `items`, `times` and `weights`: that of request `r` is
+    `offsets[r]:offsets[r + 1]`. A batch that is only encoded, and not searched, needs no masks.
+    """
+
+    def __init__(self, contexts: Sequence[RecallContext], masks: Sequence[ItemMask] = ()) -> None:
+        self.contexts = contexts
+        self.masks = masks
+        self.bitmaps = np.array([mask.bitmap for mask in masks])  # [requests, bytes]
+        self.lengths = [len(context.items) for context in contexts]
+        self.offsets = np.array([0, *accumulate(self.lengths)])
+        self.items = np.concatenate([context.items for context in contexts])
+        self.times = np.concatenate([context.times for context in contexts])
+        self.weights = _concatenate_weights(contexts)
+        """The weights of the events. It is empty if all are 1."""
+        self.users = np.array([context.user for context in contexts])
+        self.has_known_items = np.array([context.has_known_items for context in contexts])
+        self._is_basket = np.array([context.is_basket for context in contexts])
+        self._has_baskets = any(context.is_basket for context in contexts)
+        self._last_items_by_width: dict[int, tuple[Rows, Ints]] = {}
+
+    def __len__(self) -> int:
+        return len(self.contexts)
+
+    def last_items_and_gaps(self, width: int) -> tuple[Rows, Ints]:
+        """Return the last items, unknown ones too, and the bucket of the time gap before each.
+
+        Both are [requests, width], oldest first, with any padding before them.
+        """
+        cache = self._last_items_by_width
+        if width not in cache:
+            cache[width] = last_items_and_gaps(self.offsets, self.items, self.times, width)
+        return cache[width]
+
+    def recent_items(self, decay: float, width: int | None = None) -> RecentItems:
+        """Return the last known items, each weighing `decay` times as much as the next.
+
+        Without a `width`, it returns all the items that still have a weight worth counting.
+        The items of a basket do not decay.
+        """
+        max_items = width or MAX_HISTORY_WINDOW
+        if width is None:
+            if decay != 1:
+                steps_until_negligible = math.ceil(math.log(MIN_RECENCY_WEIGHT, decay))
+                max_items = min(steps_until_negligible, max_items)
+            max_width = MAX_HISTORY_WINDOW if self._has_baskets else max_items
+            longest_history = max(self.lengths)
+            width = max(min(max_width, longest_history), 1)
+        items, weights, totals = recent_known_items(
+            self.offsets, self.items, self.weights, self._is_basket, float(decay), width, max_items
+        )
+        return RecentItems(items, weights, totals)
+
+
 def split_into_batches(many: Sequence[Element]) -> Iterator[Sequence[Element]]:
+    """Yield consecutive slices of at most REQUEST_BATCH_SIZE elements."""
     return (
         many[start : start + REQUEST_BATCH_SIZE]
         for start in range(0, len(many), REQUEST_BATCH_SIZE)
     )
 
 
-class RecentItems(NamedTuple):
-    """[requests, items], oldest first, after any padding."""
-
-    items: Rows
-    recency_weights: Floats
-    """What each counts, for its age and its event's weight."""
-    weight_totals: Floats  # [requests, 1]
-
-    @property
-    def normalised_weights(self) -> Floats:
-        return np.asarray(self.recency_weights / np.maximum(self.weight_totals, np.float32(1e-30)))
-
-
-class Batch:
-    """The histories lie end to end. Encoding them needs no gates."""
-
-    def __init__(self, contexts: Sequence[RecallContext], masks: Sequence[ItemMask] = ()) -> None:
-        self.contexts, self.masks = contexts, masks
-        self.bitmaps = np.array([mask.bitmap for mask in masks])
-        self.lengths = [len(each.items) for each in contexts]
-        self.offsets = np.array([0, *accumulate(self.lengths)])
-        self.items = np.concatenate([each.items for each in contexts])
-        self.times = np.concatenate([each.times for each in contexts])
-        self.weights = _weights_of(contexts)
-        """Empty if all are 1."""
-        self.users = np.array([each.user for each in contexts])
-        self.has_known_items = np.array([each.has_known_items for each in contexts])
-        self._baskets = np.array([each.is_basket for each in contexts])
-        self._has_baskets = any(each.is_basket for each in contexts)
-        self._tails: dict[int, tuple[Rows, Ints]] = {}
-
-    def __len__(self) -> int:
-        return len(self.contexts)
-
-    def last_items_and_gaps(self, width: int) -> tuple[Rows, Ints]:
-        """The last items, unknown ones too, and the buckets of their gaps. Padding comes first."""
-        if width not in self._tails:
-            self._tails[width] = last_items_and_gaps(self.offsets, self.items, self.times, width)
-        return self._tails[width]
-
-    def recent_items(self, decay: float, width: int | None = None) -> RecentItems:
-        """The last known items: `width` of them, or as many as count for anything."""
-        reach = width or MAX_HISTORY_WINDOW
-        if width is None:
-            reach = (
-                reach if decay == 1 else min(math.ceil(math.log(MIN_RECENCY_WEIGHT, decay)), reach)
-            )
-            width = max(
-                min(MAX_HISTORY_WINDOW if self._has_baskets else reach, max(self.lengths)), 1
-            )
-        events = self.offsets, self.items, self.weights, self._baskets
-        return RecentItems(*recent_known_items(*events, float(decay), width, reach))
-
-
-def _weights_of(contexts: Sequence[RecallContext]) -> Floats:
-    if all(each.weights is None for each in contexts):
+def _concatenate_weights(contexts: Sequence[RecallContext]) -> Floats:
+    if all(context.weights is None for context in contexts):
         return NO_WEIGHTS
-    weights = [np.ones(len(h.items)) if h.weights is None else h.weights for h in contexts]
+    weights = [
+        np.ones(len(context.items)) if context.weights is None else context.weights
+        for context in contexts
+    ]
     return np.concatenate(weights, dtype=np.float32)

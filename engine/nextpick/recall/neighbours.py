@@ -14,49 +14,68 @@ NO_PRIOR = np.empty(0, np.float32)
 
 
 class NeighbourPath(RecallPath):
+    """A path that scores an item by the summed weights of its links from the history items.
+
+    Training saves the links as a sparse table in the arrays `offsets`, `neighbours` and `weights`.
+    Any further table has a prefix before those names. The optional array `prior` is added to the
+    scores. The signal `from_last` is the weight of the link from the last history item.
+    """
+
     extra_signals: ClassVar[tuple[str, ...]] = ("from_last",)
 
-    def history_weights(self, latest: RecentItems) -> Floats:
-        return latest.recency_weights
-
     def recall(self, batch: Batch, count: int) -> Candidates:
-        latest, prior = (
-            batch.recent_items(self.options["decay"]),
-            self.arrays.get("prior", NO_PRIOR),
+        recent = batch.recent_items(self.options["decay"])
+        prior = self.arrays.get("prior", NO_PRIOR)
+        item_count = len(self.tie_breakers)
+        starts, neighbours, sums = sum_neighbours(
+            recent.items, self.history_weights(recent), *self._neighbour_table(), item_count
         )
-        sums = sum_neighbours(
-            latest.items, self.history_weights(latest), *self._lists(), len(self.tie_breakers)
+        best_rows, best_scores = top_k_ragged(
+            starts, neighbours, sums, prior, batch.bitmaps, self.tie_breakers, count
         )
-        best, scores = top_k_ragged(*sums, prior, batch.bitmaps, self.tie_breakers, count)
 
         def signals(rows: Rows) -> list[Array]:
-            own, last = look_up_ragged(*sums, rows, 0.0), latest.items[:, -1:].copy()
+            scores = look_up_ragged(starts, neighbours, sums, rows, 0.0)
             if len(prior):
-                own += prior.take(rows, mode="clip") * (rows < len(prior))
-            return [
-                own,
-                self.neighbour_scores(last, rows),
-                *self.compute_extra_signals(last, best, rows),
-            ]
+                has_prior = rows < len(prior)
+                scores += prior.take(rows, mode="clip") * has_prior
+            last_items = recent.items[:, -1:].copy()
+            from_last = self.neighbour_scores(last_items, rows)
+            return [scores, from_last, *self.compute_extra_signals(last_items, best_rows, rows)]
 
-        return Candidates(best, scores, signals)
+        return Candidates(best_rows, best_scores, signals)
 
     def link_strengths(self, items: Rows, row: int) -> Array:
-        return self.neighbour_scores(
-            items[:, None].copy(), np.full((len(items), 1), row, np.int32)
-        )[:, 0]
+        # Each history item is scored as a request of its own.
+        sources = items[:, None].copy()
+        targets = np.full((len(items), 1), row, np.int32)
+        return self.neighbour_scores(sources, targets)[:, 0]
 
-    def compute_extra_signals(self, last: Rows, best: Rows, rows: Rows) -> list[Array]:
+    def history_weights(self, recent: RecentItems) -> Floats:
+        """Return the weight of each history item in the sum, as [requests, items]."""
+        return recent.recency_weights
+
+    def compute_extra_signals(self, last_items: Rows, best_rows: Rows, rows: Rows) -> list[Array]:
+        """Compute the signals for `rows` that a subclass declares after `from_last`.
+
+        `last_items` is [requests, 1], and `best_rows` holds the path's own candidates.
+        """
         return []
 
     def neighbour_scores(
-        self, items: Rows, rows: Rows, table: str = "", weights: Floats | float = 1
+        self, items: Rows, rows: Rows, prefix: str = "", weights: Floats | float = 1
     ) -> Floats:
-        """How strongly each request's items lead to each of its rows."""
-        strengths = np.empty(items.shape, np.float32)
-        strengths[:] = weights
-        return sum_neighbours_for_items(items, strengths, *self._lists(table), rows)
+        """Sum the links from each request's `items` to each of its `rows`, as [requests, rows].
 
-    def _lists(self, table: str = "") -> tuple[Ints, Rows, Floats]:
-        arrays = self.arrays
-        return arrays[f"{table}offsets"], arrays[f"{table}neighbours"], arrays[f"{table}weights"]
+        `prefix` chooses the table, and `weights` weighs the items.
+        """
+        item_weights = np.empty(items.shape, np.float32)
+        item_weights[:] = weights
+        return sum_neighbours_for_items(items, item_weights, *self._neighbour_table(prefix), rows)
+
+    def _neighbour_table(self, prefix: str = "") -> tuple[Ints, Rows, Floats]:
+        return (
+            self.arrays[f"{prefix}offsets"],
+            self.arrays[f"{prefix}neighbours"],
+            self.arrays[f"{prefix}weights"],
+        )

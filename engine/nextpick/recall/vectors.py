@@ -19,47 +19,87 @@ if TYPE_CHECKING:
 
 INDEX_FILE = "index.faiss"
 ITEM_BATCH_SIZE = 2048
+MIN_NORM = 1e-12
+"""Avoids a division by zero when a vector of zeros is normalised."""
 
 
 class VectorPath(RecallPath):
-    """Every table of items or users ends with its UNK row, so the row UNKNOWN (-1) reads it.
+    """A path that scores an item by the dot product of its vector and the request's.
 
-    Training exports `item_ids`, `item_tokens` and `trained`. The index stage adds `vectors`, from
-    `embed`, and the FAISS index, so it can take in new items without torch.
+    A subclass implements `embed`, for items, and `encode`, for requests.
+
+    Training exports the arrays `item_ids` (ID embeddings), `item_tokens` (attribute embeddings)
+    and `trained`. The index stage adds `vectors`, from `embed`, and the FAISS index, so it can
+    take in new items without torch. Every table of items or users ends with a row for an unknown
+    one (UNK), so indexing with UNKNOWN (-1) reads that.
+
+    The signal `to_last` is the dot product of an item's vector and the last history item's.
     """
 
     optional = False
     extra_signals = ("to_last",)
     new_item_vector_scale: ClassVar[float] = 1.0
+    """Multiplies the vectors of items that have no learned ID embedding."""
+
+    @abstractmethod
+    def encode(self, batch: Batch) -> tuple[Floats, Bools]:
+        """Return the query vectors [requests, dimensions], and which of them are usable.
+
+        A query is not usable if the path knows nothing about the request.
+        """
+
+    @abstractmethod
+    def embed(self, features: TokenFeatures, learned: Rows) -> Floats:
+        """Compute item vectors [items, dimensions] from features and from rows in `item_ids`."""
+
+    def recall(self, batch: Batch, count: int) -> Candidates:
+        queries, is_usable = self.encode(batch)
+        if not is_usable.any():
+            return no_candidates(batch)
+        shortlist = self._shortlist(queries, is_usable, batch, count)
+        exact_scores = self._dot_products(shortlist, queries)
+        best_rows, best_scores, _ = top_k(shortlist, exact_scores, self.tie_breakers, count)
+
+        def signals(rows: Rows) -> list[Array]:
+            last_items, _ = batch.last_items_and_gaps(width=1)
+            last_vectors = self.take_rows("vectors", last_items.ravel())
+            return [self._dot_products(rows, queries), self._dot_products(rows, last_vectors)]
+
+        return Candidates(best_rows, best_scores, signals)
+
+    def link_strengths(self, items: Rows, row: int) -> Array:
+        vectors = self.take_rows("vectors", np.append(items, row).astype(np.int32))
+        history_vectors = vectors[:-1]
+        target_vector = vectors[-1]
+        norms = np.linalg.norm(history_vectors, axis=1).clip(min=MIN_NORM)
+        return np.asarray(history_vectors @ target_vector / norms)
 
     def catalogue_arrays(self, features: TokenFeatures) -> dict[str, Array]:
         return self.build_item_arrays(features, self.learned_rows(features))
 
     def overlay_arrays(self, features: TokenFeatures) -> dict[str, Array]:
-        return self.build_item_arrays(features, np.full(len(features.tokens), UNKNOWN, np.int32))
+        none_learned = np.full(len(features.tokens), UNKNOWN, np.int32)
+        return self.build_item_arrays(features, none_learned)
 
     def build_item_arrays(self, features: TokenFeatures, learned: Rows) -> dict[str, Array]:
-        """The features' last row is UNK's."""
-        parts = [slice(at, at + ITEM_BATCH_SIZE) for at in range(0, len(learned), ITEM_BATCH_SIZE)]
-        vectors = np.vstack([self.embed(features.take(part), learned[part]) for part in parts])
-        vectors[:-1][learned[:-1] == UNKNOWN] *= self.new_item_vector_scale
+        """Compute the arrays `vectors` and `searchable`. The features' last row is UNK's."""
+        chunks = []
+        for start in range(0, len(learned), ITEM_BATCH_SIZE):
+            chunk = slice(start, start + ITEM_BATCH_SIZE)
+            chunks.append(self.embed(features.take(chunk), learned[chunk]))
+        vectors = np.vstack(chunks)
+        is_new = learned[:-1] == UNKNOWN
+        vectors[:-1][is_new] *= self.new_item_vector_scale
         return {"vectors": vectors, "searchable": self.are_searchable(features, learned)}
 
-    @abstractmethod
-    def encode(self, batch: Batch) -> tuple[Floats, Bools]:
-        """Each request's vector to search with, and whether it had anything to go on."""
-
-    @abstractmethod
-    def embed(self, features: TokenFeatures, learned: Rows) -> Floats:
-        """A vector for each row of the features, given its row in `item_ids`."""
-
     def are_searchable(self, features: TokenFeatures, learned: Rows) -> Bools:
-        """Which items have a vector worth finding: learned, or made from known attributes."""
-        described = features.has_known_attributes() & (len(self.arrays["item_tokens"]) > 0)
-        return np.asarray(described | (learned != UNKNOWN))
+        """Mark the items whose vectors mean something: learned, or made from known attributes."""
+        uses_attributes = len(self.arrays["item_tokens"]) > 0
+        is_described = features.has_known_attributes() & uses_attributes
+        return np.asarray(is_described | (learned != UNKNOWN))
 
     def learned_rows(self, features: TokenFeatures) -> Rows:
-        """For each item, its row in `item_ids`: UNKNOWN if training saw no event on it."""
+        """Return each item's row in `item_ids`, or UNKNOWN if training saw no event on it."""
         rows = np.full(len(features.tokens), UNKNOWN, np.int32)
         trained = np.flatnonzero(self.arrays["trained"])
         rows[trained] = trained
@@ -68,47 +108,34 @@ class VectorPath(RecallPath):
     def pool_attributes(
         self, features: TokenFeatures, field_weights: Floats | None = None
     ) -> Floats:
-        table = self.arrays["item_tokens"]
-        if not len(table):
-            return np.zeros((len(features.tokens), table.shape[1]), np.float32)
-        return features.pool(table, field_weights)
+        """Pool each item's attribute embeddings into one vector: zeros if the model has none."""
+        embeddings = self.arrays["item_tokens"]
+        if not len(embeddings):
+            return np.zeros((len(features.tokens), embeddings.shape[1]), np.float32)
+        return features.pool(embeddings, field_weights)
 
     @cached_property
     def index(self) -> "VectorIndex":
+        """The FAISS index of the item vectors, which is opened on first use."""
         # Training runs `encode` to check its export, and faiss must stay out of torch's process.
         from nextpick.recall.ann import VectorIndex
 
-        indexed, spare = self.arrays["searchable"][:-1], int(self.arrays["spare"][0])
-        return VectorIndex.open(self.folder / INDEX_FILE, indexed, spare)
+        indexed = self.arrays["searchable"][:-1]
+        refine_factor = int(self.arrays["spare"][0])
+        return VectorIndex.open(self.folder / INDEX_FILE, indexed, refine_factor)
 
-    def recall(self, batch: Batch, count: int) -> Candidates:
-        queries, able = self.encode(batch)
-        if not able.any():
-            return no_candidates(batch)
-        rows = self._proposals(queries, able, batch, count)
-        best, scores, _ = top_k(rows, self._products(rows, queries), self.tie_breakers, count)
+    def _shortlist(self, queries: Floats, is_usable: Bools, batch: Batch, count: int) -> Rows:
+        """Find items that include the `count` nearest, in the index and in the overlay."""
+        indexed_rows = self.index.search(queries, is_usable, batch, count)
+        overlay = self.overlay
+        if overlay is None or not len(overlay.rows):
+            return indexed_rows
+        scores = queries @ overlay.arrays["vectors"][:-1].T
+        scores[:, ~overlay.arrays["searchable"][:-1]] = -np.inf
+        scores[~is_usable] = -np.inf
+        new_rows = shortlist_top_k(overlay.rows, scores, batch.bitmaps, count)
+        return np.hstack((indexed_rows, new_rows))
 
-        def signals(rows: Rows) -> list[Array]:
-            last = self.take_rows("vectors", batch.last_items_and_gaps(1)[0].ravel())
-            return [self._products(rows, queries), self._products(rows, last)]
-
-        return Candidates(best, scores, signals)
-
-    def link_strengths(self, items: Rows, row: int) -> Array:
-        vectors = self.take_rows("vectors", np.append(items, row).astype(np.int32))
-        lengths = np.linalg.norm(vectors[:-1], axis=1).clip(min=1e-12)
-        return np.asarray(vectors[:-1] @ vectors[-1] / lengths)
-
-    def _proposals(self, queries: Floats, able: Bools, batch: Batch, count: int) -> Rows:
-        """Items among which are the nearest: from the index, then from the overlay."""
-        rows = self.index.search(queries, able, batch, count)
-        if self.overlay is not None and len(later := self.overlay.rows):
-            arrays = self.overlay.arrays
-            scores = queries @ arrays["vectors"][:-1].T
-            scores[:, ~arrays["searchable"][:-1]] = scores[~able] = -np.inf
-            rows = np.hstack((rows, shortlist_top_k(later, scores, batch.bitmaps, count)))
-        return rows
-
-    def _products(self, rows: Rows, queries: Floats) -> Floats:
-        (vectors,), (places,) = self.gather_for_kernel(["vectors"], [rows])
-        return dot_products(vectors, places, queries)
+    def _dot_products(self, rows: Rows, queries: Floats) -> Floats:
+        (vectors,), (positions,) = self.gather_for_kernel(["vectors"], [rows])
+        return dot_products(vectors, positions, queries)

@@ -3,7 +3,7 @@ import sys
 
 from tests.support.processes import environment
 
-# It ends just before onnxruntime would be loaded.
+# This script prints the variable and exits, just before onnxruntime would be loaded.
 WATCHING = """
 import os, sys
 

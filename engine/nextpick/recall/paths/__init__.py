@@ -16,14 +16,18 @@ NAMES = (
     "two_tower",
     "sasrec",
 )
-"""In the order of training: time that one path leaves unused goes to those after it."""
+"""The paths in the order of training. Time that one leaves unused goes to those after it."""
 
 PATHS: dict[str, type[RecallPath]] = {
     name: getattr(import_module(f"{__name__}.{name}"), name.title().replace("_", ""))
     for name in NAMES
 }
-"""The module `two_tower` has the class `TwoTower`."""
+"""Each path's class, found by its name: the module `two_tower` has the class `TwoTower`."""
 
-FALLBACK_PATH, TRENDING_PATH = "popular", "trending"
-NON_PERSONAL_PATHS = frozenset({FALLBACK_PATH, TRENDING_PATH, "listed"})
-"""Where an item can come from when nothing is known of the user."""
+FALLBACK_PATH = "popular"
+TRENDING_PATH = "trending"
+FIXED_LIST_SOURCE = "listed"
+"""Shown in place of a path's name for an item from a scenario's list of fallback items."""
+
+NON_PERSONAL_PATHS = frozenset({FALLBACK_PATH, TRENDING_PATH, FIXED_LIST_SOURCE})
+"""The sources that an item can come from when nothing is known about the user."""

@@ -1,5 +1,6 @@
 """TF-IDF similarity between an item's attributes and those of the latest items."""
 
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -14,16 +15,17 @@ from nextpick.data.arrays import (
     stack_padded,
 )
 from nextpick.data.features import TokenFeatures
+from nextpick.kernels import EMPTY
 from nextpick.kernels.sparse import sparse_cosines, sum_neighbours
 from nextpick.kernels.topk import top_k, top_k_ragged
 from nextpick.recall.base import Candidates, NewItemOverlay, RecallPath, no_candidates
 from nextpick.recall.context import Batch
 from nextpick.recall.neighbours import NO_PRIOR
+from nextpick.recall.vectors import MIN_NORM
 
-INVERTED_INDEX_ARRAYS = ("offsets", "items", "weights")
 HISTORY_WINDOW = 8
 MAX_EXACTLY_SCORED_ITEMS = 2000
-"""If a gate allows so few items, each is scored."""
+"""If a mask allows at most this many items, all are scored and the index is not used."""
 
 DENSE_IDF = 5.0
 """A vector attribute weighs as much as a label that one item in 150 has."""
@@ -31,113 +33,174 @@ DENSE_IDF = 5.0
 MAX_ITEMS_PER_TOKEN = 150
 """A common token proposes only the items in which it weighs most. Their scores are then exact."""
 
+SHORTLIST_MARGIN = 20
+"""The index's scores are partial, so it is asked for half as many items again, plus this many."""
+
+OVERLAY_PREFIX = "overlay_"
+"""Comes before the names of the arrays of the new items' inverted index, which is never saved."""
+
 
 class Content(RecallPath):
+    """Scores an item by its mean TF-IDF cosine to the latest items, plus a popularity prior.
+
+    An inverted index from attribute tokens to items gives a shortlist, which is then scored
+    exactly. The signals are the cosines to the last, second last and most similar history item.
+    """
+
     needs_events = False
     reads_all_labels = True
     extra_signals = ("to_last", "to_second_last", "to_nearest")
 
+    def recall(self, batch: Batch, count: int) -> Candidates:
+        recent = batch.recent_items(self.options["decay"], HISTORY_WINDOW)
+        history = recent.items  # [requests, window]
+        history_weights = recent.normalised_weights
+        token_weights = self.take_rows("tf_idf", history) * history_weights[:, :, None]
+        if not token_weights.any():
+            return no_candidates(batch)
+
+        def score(rows: Rows) -> tuple[Floats, Floats]:
+            """Return the scores [requests, rows] and the cosines [requests, rows, window]."""
+            cosines = self._cosines(history, rows)
+            popularity = self.arrays["popularity"].take(rows, mode="clip")
+            prior = np.float32(self.options["popularity"]) * popularity
+            mean_cosines = np.einsum("rci,ri->rc", cosines, history_weights)
+            return mean_cosines + prior, cosines
+
+        def signals(rows: Rows) -> list[Array]:
+            scores, cosines = score(rows)
+            to_last = cosines[:, :, -1]
+            lacks_second_last = history[:, -2:-1] < 0
+            to_second_last = np.where(lacks_second_last, to_last, cosines[:, :, -2])
+            # NumPy reduces over a leading axis much faster than over a short last one.
+            to_nearest = cosines.transpose(2, 0, 1).copy().max(axis=0)
+            return [scores, to_last, to_second_last, to_nearest]
+
+        shortlist_size = count + count // 2 + SHORTLIST_MARGIN
+        shortlist = self._shortlist(history, token_weights, batch, shortlist_size)
+        exact_scores, _ = score(shortlist)
+        best_rows, best_scores, _ = top_k(shortlist, exact_scores, self.tie_breakers, count)
+        return Candidates(best_rows, best_scores, signals)
+
+    def link_strengths(self, items: Rows, row: int) -> Array:
+        return self._cosines(items[None], np.array([[row]], np.int32)).ravel()
+
     def catalogue_arrays(self, features: TokenFeatures) -> dict[str, Array]:
+        # The features' last row is that of an unknown item, which is left out.
         tokens = features.tokens[:-1]
-        uses = np.bincount(tokens[_known(features)[:-1]], minlength=features.token_count).clip(
-            min=1
+        known_tokens = tokens[_is_known_token(features)[:-1]]
+        token_counts = np.bincount(known_tokens, minlength=features.token_count).clip(min=1)
+        idf = np.log((len(tokens) + 1) / token_counts)
+        tf_idf = _tf_idf(features, idf)[:-1]
+        popularity = pad_with_zeros(self.arrays["log_counts"], len(tokens) + 1)
+        by_popularity = np.lexsort((self.tie_breakers, -popularity[:-1])).astype(np.int32)
+        inverted_index = _build_inverted_index(
+            by_popularity,
+            tokens[by_popularity],
+            tf_idf[by_popularity],
+            vocabulary_size=features.token_count,
+            max_items_per_token=MAX_ITEMS_PER_TOKEN,
         )
-        idf = np.log((len(tokens) + 1) / uses)
-        weights = _tf_idf(features, idf)[:-1]
-        counts = pad_with_zeros(self.arrays["log_counts"], len(tokens) + 1)
-        order = np.lexsort((self.tie_breakers, -counts[:-1])).astype(np.int32)
-        lists = _item_lists(
-            order, tokens[order], weights[order], features.token_count, MAX_ITEMS_PER_TOKEN
-        )
-        arrays = {"tokens": np.ascontiguousarray(tokens), "tf_idf": weights, "popularity": counts}
-        return arrays | dict(zip(INVERTED_INDEX_ARRAYS, lists, strict=True)) | {"idf": idf}
+        return {
+            "tokens": np.ascontiguousarray(tokens),
+            "tf_idf": tf_idf,
+            "popularity": popularity,
+            **inverted_index,
+            "idf": idf,
+        }
 
     def overlay_arrays(self, features: TokenFeatures) -> dict[str, Array]:
         return {"tokens": features.tokens, "tf_idf": _tf_idf(features, self.arrays["idf"])}
 
     def with_overlay(self, overlay: NewItemOverlay, ties: Ints) -> Self:
-        larger = super().with_overlay(overlay, ties)
-        tokens, weights = (overlay.arrays[name][:-1] for name in ("tokens", "tf_idf"))
-        lists = _item_lists(overlay.rows, tokens, weights, len(self.arrays["idf"]), len(tokens))
-        larger.arrays = self.arrays | {
-            f"later_{n}": a for n, a in zip(INVERTED_INDEX_ARRAYS, lists, strict=True)
-        }
-        return larger
-
-    def recall(self, batch: Batch, count: int) -> Candidates:
-        latest = batch.recent_items(self.options["decay"], HISTORY_WINDOW)
-        items, shares = latest.items, latest.normalised_weights[:, :, None]
-        weights = self.take_rows("tf_idf", items) * shares
-        if not weights.any():
-            return no_candidates(batch)
-
-        def scored(rows: Rows) -> tuple[Floats, Floats]:
-            cosines = self._cosines(items, rows)
-            counts = self.arrays["popularity"].take(rows, mode="clip")
-            prior = np.float32(self.options["popularity"]) * counts
-            return np.einsum("rci,ri->rc", cosines, shares[:, :, 0]) + prior, cosines
-
-        def signals(rows: Rows) -> list[Array]:
-            scores, cosines = scored(rows)
-            second = np.where(items[:, -2:-1] < 0, cosines[:, :, -1], cosines[:, :, -2])
-            return [
-                scores,
-                cosines[:, :, -1],
-                second,
-                cosines.transpose(2, 0, 1).copy().max(axis=0),
-            ]
-
-        rows = self._sharing(items, weights, batch, count + count // 2 + 20)
-        best, scores, _ = top_k(rows, scored(rows)[0], self.tie_breakers, count)
-        return Candidates(best, scores, signals)
-
-    def link_strengths(self, items: Rows, row: int) -> Array:
-        return self._cosines(items[None], np.array([[row]], np.int32)).ravel()
-
-    def _sharing(self, items: Rows, weights: Floats, batch: Batch, count: int) -> Rows:
-        """The items that share most of these tokens: from the version, then from the overlay."""
-        wanted = [
-            each.reshape(len(batch), -1) for each in (self.take_rows("tokens", items), weights)
-        ]
-        tokens, found = np.where(wanted[1] != 0, wanted[0], np.int32(-1)), []
-        for prefix in ("",) if self.overlay is None else ("", "later_"):
-            offsets, listed, shares = (self.arrays[prefix + name] for name in INVERTED_INDEX_ARRAYS)
-            sums = sum_neighbours(
-                tokens, wanted[1], offsets, listed, shares, len(self.tie_breakers)
-            )
-            found.append(top_k_ragged(*sums, NO_PRIOR, batch.bitmaps, self.tie_breakers, count)[0])
-        rows = list(np.hstack(found))
-        for at, mask in enumerate(batch.masks):
-            if (few := mask.rows_if_few(MAX_EXACTLY_SCORED_ITEMS)) is not None:
-                rows[at] = few[self._cosines(items[at : at + 1], few[None])[0].any(axis=1)]
-        return stack_padded(rows)
-
-    def _cosines(self, items: Rows, others: Rows) -> Floats:
-        (tokens, weights), (items, others) = self.gather_for_kernel(
-            ["tokens", "tf_idf"], [items, others]
+        """Return a copy of this path that has a second inverted index, for the new items."""
+        extended = super().with_overlay(overlay, ties)
+        tokens = overlay.arrays["tokens"][:-1]
+        inverted_index = _build_inverted_index(
+            overlay.rows,
+            tokens,
+            overlay.arrays["tf_idf"][:-1],
+            vocabulary_size=len(self.arrays["idf"]),
+            max_items_per_token=len(tokens),
         )
-        return sparse_cosines(tokens, weights, items, others)
+        prefixed = {OVERLAY_PREFIX + name: array for name, array in inverted_index.items()}
+        extended.arrays = self.arrays | prefixed
+        return extended
+
+    def _shortlist(self, history: Rows, token_weights: Floats, batch: Batch, count: int) -> Rows:
+        """Find the items that share most tokens with the history, in the version and the overlay.
+
+        `token_weights` is [requests, window, token slots].
+        """
+        weights = token_weights.reshape(len(batch), -1)
+        tokens = self.take_rows("tokens", history).reshape(len(batch), -1)
+        tokens = np.where(weights != 0, tokens, np.int32(EMPTY))
+        prefixes = ("",) if self.overlay is None else ("", OVERLAY_PREFIX)
+        rows_by_index = []
+        for prefix in prefixes:
+            starts, items, sums = sum_neighbours(
+                tokens,
+                weights,
+                self.arrays[prefix + "offsets"],
+                self.arrays[prefix + "items"],
+                self.arrays[prefix + "weights"],
+                len(self.tie_breakers),
+            )
+            rows, _ = top_k_ragged(
+                starts, items, sums, NO_PRIOR, batch.bitmaps, self.tie_breakers, count
+            )
+            rows_by_index.append(rows)
+        shortlists = list(np.hstack(rows_by_index))
+        for request, mask in enumerate(batch.masks):
+            few_rows = mask.rows_if_few(MAX_EXACTLY_SCORED_ITEMS)
+            if few_rows is not None:
+                cosines = self._cosines(history[request : request + 1], few_rows[None])[0]
+                shortlists[request] = few_rows[cosines.any(axis=1)]
+        return stack_padded(shortlists)
+
+    def _cosines(self, history: Rows, rows: Rows) -> Floats:
+        """Compare each request's rows with its history, giving [requests, rows, history items]."""
+        arrays, positions = self.gather_for_kernel(["tokens", "tf_idf"], [history, rows])
+        tokens, tf_idf = arrays
+        history_positions, row_positions = positions
+        return sparse_cosines(tokens, tf_idf, history_positions, row_positions)
 
 
-def _known(features: TokenFeatures) -> Array:
+def _is_known_token(features: TokenFeatures) -> Array:
     return np.asarray((features.weights != 0) & (features.tokens != features.unknown_tokens))
 
 
 def _tf_idf(features: TokenFeatures, idf: Array) -> Floats:
-    """[rows, slots], each row of length 1 or all zeros. UNK says nothing, and weighs nothing."""
-    # The root gives a field of many tokens the same length as a field of one.
+    """Compute the weights [items, token slots]. Each row has the norm 1, or is all zeros.
+
+    An unknown token says nothing about an item, so it weighs nothing.
+    """
+    # The square root gives a field of many tokens the same norm as a field of one.
     frequency = np.where(features.is_dense, features.weights, np.sqrt(np.abs(features.weights)))
-    tf_idf = (
-        _known(features) * frequency * np.where(features.is_dense, DENSE_IDF, idf[features.tokens])
-    )
-    lengths = np.linalg.norm(tf_idf, axis=1, keepdims=True).clip(min=1e-12)
-    return np.asarray(tf_idf / lengths, np.float32)
+    token_idf = np.where(features.is_dense, DENSE_IDF, idf[features.tokens])
+    tf_idf = _is_known_token(features) * frequency * token_idf
+    norms = np.linalg.norm(tf_idf, axis=1, keepdims=True).clip(min=MIN_NORM)
+    return np.asarray(tf_idf / norms, np.float32)
 
 
-def _item_lists(rows: Rows, tokens: Rows, weights: Floats, size: int, most: int) -> list[Array]:
-    """For each token, the items in which it weighs most. Of equals, the earlier are kept."""
-    places, slots = np.nonzero(weights)
-    token, weight = tokens[places, slots], weights[places, slots]
-    order, uses = np.lexsort((-np.abs(weight), token)), np.bincount(token, minlength=size)
-    kept = order[np.arange(len(order)) - lengths_to_offsets(uses)[token[order]] < most]
-    return [lengths_to_offsets(uses.clip(max=most)), rows[places[kept]], weight[kept]]
+def _build_inverted_index(
+    rows: Rows, tokens: Rows, weights: Floats, vocabulary_size: int, max_items_per_token: int
+) -> Mapping[str, Array]:
+    """List, for each token, the items in which it weighs most. Ties keep the earlier of `rows`.
+
+    `tokens` and `weights` are [rows, token slots]. In the result, the `items` and `weights` of
+    token `t` are at `offsets[t]:offsets[t + 1]`.
+    """
+    entry_items, entry_slots = np.nonzero(weights)
+    entry_tokens = tokens[entry_items, entry_slots]
+    entry_weights = weights[entry_items, entry_slots]
+    order = np.lexsort((-np.abs(entry_weights), entry_tokens))
+    token_counts = np.bincount(entry_tokens, minlength=vocabulary_size)
+    token_starts = lengths_to_offsets(token_counts)
+    ranks_within_token = np.arange(len(order)) - token_starts[entry_tokens[order]]
+    kept = order[ranks_within_token < max_items_per_token]
+    return {
+        "offsets": lengths_to_offsets(token_counts.clip(max=max_items_per_token)),
+        "items": rows[entry_items[kept]],
+        "weights": entry_weights[kept],
+    }

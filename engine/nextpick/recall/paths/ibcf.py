@@ -4,4 +4,6 @@ from nextpick.recall.neighbours import NeighbourPath
 
 
 class Ibcf(NeighbourPath):
+    """A neighbour path whose links are the cosine similarities between items' sets of users."""
+
     optional = False

@@ -1,4 +1,4 @@
-"""Matrix factorisation: the baseline. Knows a user by ID alone, so live events never move it."""
+"""Matrix factorisation, the baseline. It knows a user only by ID, so it ignores live events."""
 
 from nextpick.data.arrays import Bools, Floats, Rows
 from nextpick.data.features import TokenFeatures
@@ -7,7 +7,10 @@ from nextpick.recall.vectors import VectorPath
 
 
 class Mf(VectorPath):
-    """An item's last dimension is its bias, which meets a 1 in the user's."""
+    """Scores an item by the dot product of its ID embedding and the user's.
+
+    The last dimension of an item's vector is its bias, and that of a user's vector is 1.
+    """
 
     optional = True
     user_arrays = ("users", "trained_users")

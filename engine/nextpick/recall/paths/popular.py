@@ -1,4 +1,4 @@
-"""Time-decayed counts: the last fallback. It ranks the whole catalogue."""
+"""Popularity by time-decayed counts. It ranks the whole catalogue, so it is the last fallback."""
 
 import numpy as np
 
@@ -10,38 +10,64 @@ from nextpick.recall.base import Candidates, RecallPath
 from nextpick.recall.context import Batch
 
 DECAYED, ALL_TIME, AS_LAST, LATE, STAGE = range(5)
-"""The rows of `counts`. The last three tell what comes late in histories, even without times."""
+"""The rows of the array `counts`, each of which sums over an item's users.
 
-DECAY = 0.8
+DECAYED weighs a user by how recently they had the item, and ALL_TIME counts each as 1. The others
+tell what comes late in histories, even in a log without times. AS_LAST counts the users whose last
+item it is, LATE discounts them by the number of events that followed, and STAGE sums the item's
+position in their histories, from 0 to 1.
+"""
+
+HISTORY_DECAY = 0.8
 
 
 class Popular(RecallPath):
+    """Offers every request the same items, those with the highest decayed counts.
+
+    The first four signals are an item's other statistics. `usual` is the mean `all_time` of the
+    user's latest items. `from_usual` and `from_stage` are the item's distances from the means of
+    those items in `all_time` and in `stage`.
+    """
+
     needs_events = False
     extra_signals = ("all_time", "as_last", "late", "stage", "usual", "from_usual", "from_stage")
 
-    def catalogue_arrays(self, features: TokenFeatures) -> dict[str, Array]:
-        """The last row of `figures` is that of any item newer than the version."""
-        counts = np.zeros((len(self.arrays["counts"]), len(self.tie_breakers) + 1))
-        counts[:, : self.arrays["counts"].shape[1]] = self.arrays["counts"]
-        figures = np.log1p(counts)
-        figures[STAGE] = (counts[STAGE] + 1) / (counts[ALL_TIME] + 2)
-        return {
-            "order": np.lexsort((self.tie_breakers, -counts[DECAYED, :-1])).astype(np.int32),
-            "figures": np.ascontiguousarray(figures.T, np.float32),
-        }
-
     def recall(self, batch: Batch, count: int) -> Candidates:
-        figures = self.arrays["figures"]
+        statistics = self.arrays["figures"]
 
         def signals(rows: Rows) -> list[Array]:
-            own, usual = candidate_and_history_stats(figures, *batch.recent_items(DECAY)[:2], rows)
-            gaps = (np.abs(own[kind] - usual[kind]) for kind in (ALL_TIME, STAGE))
-            return [*own, usual[ALL_TIME], *gaps]
+            recent = batch.recent_items(HISTORY_DECAY)
+            item_stats, history_means = candidate_and_history_stats(
+                statistics, recent.items, recent.recency_weights, rows
+            )
+            from_usual = np.abs(item_stats[ALL_TIME] - history_means[ALL_TIME])
+            from_stage = np.abs(item_stats[STAGE] - history_means[STAGE])
+            return [*item_stats, history_means[ALL_TIME], from_usual, from_stage]
 
-        rows = first_allowed(self.arrays["order"], batch.bitmaps, count)
-        if len(self.tie_breakers) > self.indexed_item_count and rows.min() < 0:
-            later = self.indexed_item_count + np.argsort(
-                self.tie_breakers[self.indexed_item_count :]
-            ).astype(np.int32)
-            rows = first_allowed(np.append(self.arrays["order"], later), batch.bitmaps, count)
-        return Candidates(rows, figures[np.minimum(rows, len(figures) - 1), DECAYED], signals)
+        best_rows = first_allowed(self.arrays["order"], batch.bitmaps, count)
+        has_new_items = len(self.tie_breakers) > self.indexed_item_count
+        if has_new_items and best_rows.min() < 0:
+            # Some list is not full, so the items that are newer than the version follow.
+            first_new = self.indexed_item_count
+            new_rows = first_new + np.argsort(self.tie_breakers[first_new:]).astype(np.int32)
+            full_order = np.append(self.arrays["order"], new_rows)
+            best_rows = first_allowed(full_order, batch.bitmaps, count)
+        statistics_rows = np.minimum(best_rows, len(statistics) - 1)
+        return Candidates(best_rows, statistics[statistics_rows, DECAYED], signals)
+
+    def catalogue_arrays(self, features: TokenFeatures) -> dict[str, Array]:
+        """Compute `order`, the items by popularity, and `figures`, their statistics.
+
+        `figures` is [items + 1, statistics]. Its last row is for any item newer than the version.
+        """
+        trained_counts = self.arrays["counts"]
+        statistic_count, trained_item_count = trained_counts.shape
+        counts = np.zeros((statistic_count, len(self.tie_breakers) + 1))
+        counts[:, :trained_item_count] = trained_counts
+        statistics = np.log1p(counts)
+        # The mean position, smoothed towards the middle of a history.
+        statistics[STAGE] = (counts[STAGE] + 1) / (counts[ALL_TIME] + 2)
+        return {
+            "order": np.lexsort((self.tie_breakers, -counts[DECAYED, :-1])).astype(np.int32),
+            "figures": np.ascontiguousarray(statistics.T, np.float32),
+        }

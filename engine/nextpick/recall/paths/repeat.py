@@ -1,4 +1,4 @@
-"""The user's own items, by how often and how lately they came back to them."""
+"""Repeat consumption: recommending the items that are already in the user's history."""
 
 import numpy as np
 
@@ -11,31 +11,38 @@ from nextpick.recall.context import Batch
 
 
 class Repeat(RecallPath):
-    """A visit is a run of events at one time; without times, each event is one."""
+    """Scores the user's own items by how often and how recently they came back to them.
+
+    A visit is a run of events with the same time. In a log without times, each event is a visit.
+    The signal `met` says whether the item is in the history at all.
+    """
 
     needs_events = False
     extra_signals = ("met", "log_visits", "share_of_visits", "log_visits_since", "log_days_since")
 
     def recall(self, batch: Batch, count: int) -> Candidates:
-        fading = float(self.options["half_life_days"] * DAY), float(self.options["decay"])
-        events = batch.offsets, batch.items, batch.times, batch.weights
-        starts, items, sums = sum_visits(*events, *fading)
+        half_life = float(self.options["half_life_days"] * DAY)
+        decay = float(self.options["decay"])
+        starts, items, statistics = sum_visits(
+            batch.offsets, batch.items, batch.times, batch.weights, half_life, decay
+        )
 
         def signals(rows: Rows) -> list[Array]:
-            score, visits, share, since, waited = (
-                look_up_ragged(starts, items, each, rows, 0.0) for each in sums
+            scores, visits, share_of_visits, visits_since, time_since = (
+                look_up_ragged(starts, items, statistic, rows, 0.0) for statistic in statistics
             )
             return [
-                np.log1p(score),
+                np.log1p(scores),
                 visits > 0,
                 np.log1p(visits),
-                share,
-                np.log1p(since),
-                np.log1p(waited / DAY),
+                share_of_visits,
+                np.log1p(visits_since),
+                np.log1p(time_since / DAY),
             ]
 
+        decayed_visits = statistics[0]
         prior = self.arrays["prior"]
-        rows, scores = top_k_ragged(
-            starts, items, sums[0], prior, batch.bitmaps, self.tie_breakers, count
+        best_rows, best_scores = top_k_ragged(
+            starts, items, decayed_visits, prior, batch.bitmaps, self.tie_breakers, count
         )
-        return Candidates(rows, np.log1p(scores), signals)
+        return Candidates(best_rows, np.log1p(best_scores), signals)

@@ -16,10 +16,12 @@ from nextpick.recall.vectors import VectorPath
 GAP_BUCKETS = len(GAP_EDGES) + 1
 UNKNOWN_GAP = 0
 POSITION_BATCH_SIZE = 400
-"""More would not fit in the processor's cache."""
+"""The most history positions that are encoded in one call. More would not fit in the CPU cache."""
 
 
 class Sasrec(VectorPath):
+    """Predicts the next item from the latest items and the time gaps between them."""
+
     @cached_property
     def _encoder(self) -> OnnxGraph:
         return OnnxGraph(self.folder / "encoder.onnx")
@@ -28,21 +30,26 @@ class Sasrec(VectorPath):
         return self.arrays["item_ids"][learned] + self.pool_attributes(features)
 
     def are_searchable(self, features: TokenFeatures, learned: Rows) -> Bools:
-        """A new item can be read in a history, but only a learned one is predicted."""
+        """Mark only the learned items. A new item can be read in a history, but not predicted."""
         return np.asarray(learned != UNKNOWN)
 
     def encode(self, batch: Batch) -> tuple[Floats, Bools]:
-        """Histories of one length are encoded together, so the graph needs no padding."""
-        window, gap_vectors = int(self.arrays["window"][0]), self.arrays["gaps"]
+        """Run the transformer on histories of one length at a time, so that it needs no padding."""
+        window = int(self.arrays["window"][0])
+        gap_embeddings = self.arrays["gaps"]
         items, gaps = batch.last_items_and_gaps(window)
-        by_length: defaultdict[int, list[int]] = defaultdict(list)
-        for at in np.flatnonzero(batch.has_known_items).tolist():
-            by_length[min(batch.lengths[at], window)].append(at)
-        inputs = self.take_rows("vectors", items)
-        inputs += gap_vectors.take(gaps, axis=0)
-        queries = np.zeros((len(batch), gap_vectors.shape[1]), np.float32)
-        for length, places in by_length.items():
+        inputs = self.take_rows("vectors", items)  # [requests, window, dimensions]
+        inputs += gap_embeddings.take(gaps, axis=0)
+
+        requests_by_length: defaultdict[int, list[int]] = defaultdict(list)
+        for request in np.flatnonzero(batch.has_known_items).tolist():
+            length = min(batch.lengths[request], window)
+            requests_by_length[length].append(request)
+
+        queries = np.zeros((len(batch), gap_embeddings.shape[1]), np.float32)
+        for length, requests in requests_by_length.items():
             step = max(POSITION_BATCH_SIZE // length, 1)
-            for some in (places[start : start + step] for start in range(0, len(places), step)):
-                queries[some] = self._encoder(inputs[some, -length:])
+            for start in range(0, len(requests), step):
+                chunk = requests[start : start + step]
+                queries[chunk] = self._encoder(inputs[chunk, -length:])
         return queries, batch.has_known_items

@@ -1,4 +1,4 @@
-"""What tends to follow the latest items, by counting alone (the PCTM model)."""
+"""Item transitions (the PCTM model): counts of which items tend to follow which."""
 
 import numpy as np
 
@@ -7,24 +7,32 @@ from nextpick.recall.context import RecentItems
 from nextpick.recall.neighbours import NeighbourPath
 
 DIRECTIONS = ("next", "after", "before")
-"""Further tables, for the ranker: what came right after an item, soon after, and soon before."""
+"""The tables for the ranker's signals: what came right after an item, soon after, soon before."""
 
 SECOND_HOP_ITEMS = 12
 SECOND_HOP_WEIGHTS = np.reciprocal(np.arange(2, SECOND_HOP_ITEMS + 2, dtype=np.float32))
+SECOND_HOP_SCALE = 1000
+"""Second-hop scores are small shares, so they are scaled up before their logarithm is taken."""
 
 
 class Transitions(NeighbourPath):
+    """A neighbour path whose links count how often one item came shortly after another.
+
+    The signal `onward` scores a second hop, from the path's best candidates to the item.
+    """
+
     extra_signals = (*NeighbourPath.extra_signals, *DIRECTIONS, "onward")
 
-    def history_weights(self, latest: RecentItems) -> Floats:
-        """A mean, not a sum, so that the prior weighs the same for any length of history."""
-        return latest.normalised_weights
+    def history_weights(self, recent: RecentItems) -> Floats:
+        """Take a mean and not a sum, so that the prior weighs the same for any history length."""
+        return recent.normalised_weights
 
-    def compute_extra_signals(self, last: Rows, best: Rows, rows: Rows) -> list[Array]:
-        """`onward` takes a second step, from the best candidates."""
-        leading = best[:, :SECOND_HOP_ITEMS].copy()
-        onward = self.neighbour_scores(
-            leading, rows, "onward_", SECOND_HOP_WEIGHTS[: leading.shape[1]]
-        )
-        directed = [self.neighbour_scores(last, rows, f"{name}_") for name in DIRECTIONS]
-        return [*directed, np.log1p(1000 * onward)]
+    def compute_extra_signals(self, last_items: Rows, best_rows: Rows, rows: Rows) -> list[Array]:
+        first_hop = best_rows[:, :SECOND_HOP_ITEMS].copy()
+        hop_weights = SECOND_HOP_WEIGHTS[: first_hop.shape[1]]
+        onward = self.neighbour_scores(first_hop, rows, prefix="onward_", weights=hop_weights)
+        by_direction = [
+            self.neighbour_scores(last_items, rows, prefix=f"{direction}_")
+            for direction in DIRECTIONS
+        ]
+        return [*by_direction, np.log1p(SECOND_HOP_SCALE * onward)]

@@ -1,4 +1,4 @@
-"""Counts of the last hours. It needs no training, so it knows of this morning's item."""
+"""Trending items, from the live events of the last hours. It finds new items without training."""
 
 from collections import defaultdict
 
@@ -11,46 +11,54 @@ from nextpick.recall.base import Candidates, RecallPath, no_candidates
 from nextpick.recall.context import MIN_TREND_COUNT, Batch, Trend
 
 MIN_FUSABLE_COUNT = 1.5
-"""One click is no trend: it moves a list only where this path is asked for by name."""
+"""An item with a lower count, such as one click, is offered only if this path is asked for."""
 
 PRIOR_COUNT = 3.0
+"""Added to both the actual and the expected count, so that small counts give little lift."""
 
 
 class Trending(RecallPath):
-    """`lift` is the log of an item's count over what its share of the training events predicts."""
+    """Offers the items with the highest counts in the request's `Trend`.
+
+    The signal `lift` is the log of an item's count over the count that its share of the training
+    events predicts.
+    """
 
     needs_events = False
     extra_signals = ("lift",)
 
     def recall(self, batch: Batch, count: int) -> Candidates:
-        # In serving all requests have one trend. In a replay each has its own.
-        sharing: defaultdict[Trend, list[int]] = defaultdict(list)
-        for at, context in enumerate(batch.contexts):
+        # In serving, all requests share one trend. In an offline replay, each has its own.
+        requests_by_trend: defaultdict[Trend, list[int]] = defaultdict(list)
+        for request, context in enumerate(batch.contexts):
             if context.trend is not None and len(context.trend.rows):
-                sharing[context.trend].append(at)
-        if not sharing:
+                requests_by_trend[context.trend].append(request)
+        if not requests_by_trend:
             return no_candidates(batch)
-        fading = np.array([[each.trend_decay] for each in batch.contexts])
-        best, totals = np.full((len(batch), count), EMPTY, np.int32), np.zeros(fading.shape)
-        for trend, places in sharing.items():
-            best[places] = first_allowed(trend.rows_by_count, batch.bitmaps[places], count)
-            totals[places] = trend.total
 
-        def counts_of(rows: Rows) -> Floats:
+        decay = np.array([[context.trend_decay] for context in batch.contexts])  # [requests, 1]
+        best_rows = np.full((len(batch), count), EMPTY, np.int32)
+        totals = np.zeros(decay.shape)
+        for trend, requests in requests_by_trend.items():
+            best_rows[requests] = first_allowed(trend.rows_by_count, batch.bitmaps[requests], count)
+            totals[requests] = trend.total
+
+        def decayed_counts(rows: Rows) -> Floats:
             counts = np.zeros(rows.shape)
-            for trend, places in sharing.items():
-                counts[places] = trend.look_up_counts(rows[places])
-            return np.asarray(counts * fading, np.float32)
+            for trend, requests in requests_by_trend.items():
+                counts[requests] = trend.look_up_counts(rows[requests])
+            return np.asarray(counts * decay, np.float32)
 
         def signals(rows: Rows) -> list[Array]:
-            counts, shares = counts_of(rows), self.arrays["shares"].take(rows, mode="clip")
-            usual = shares * (totals * fading) * (best[:, :1] >= 0)
-            lift = np.log(
-                (counts * (counts >= MIN_FUSABLE_COUNT) + PRIOR_COUNT) / (usual + PRIOR_COUNT)
-            )
+            counts = decayed_counts(rows)
+            training_shares = self.arrays["shares"].take(rows, mode="clip")
+            has_candidates = best_rows[:, :1] >= 0
+            expected = training_shares * (totals * decay) * has_candidates
+            actual = counts * (counts >= MIN_FUSABLE_COUNT)
+            lift = np.log((actual + PRIOR_COUNT) / (expected + PRIOR_COUNT))
             return [np.log1p(counts), lift]
 
-        counts = counts_of(best)
-        best[counts < MIN_TREND_COUNT] = EMPTY
-        sure = np.where(counts >= MIN_FUSABLE_COUNT, best, np.int32(EMPTY))
-        return Candidates(best, np.log1p(counts), signals, sure)
+        best_counts = decayed_counts(best_rows)
+        best_rows[best_counts < MIN_TREND_COUNT] = EMPTY
+        confident_rows = np.where(best_counts >= MIN_FUSABLE_COUNT, best_rows, np.int32(EMPTY))
+        return Candidates(best_rows, np.log1p(best_counts), signals, confident_rows)

@@ -20,20 +20,31 @@ POOLING_DECAYS = (0.0, 0.7, 0.95)
 """The history is pooled once for each: the last item, the last few, and lasting taste."""
 
 NEW_ITEM_VECTOR_SCALE = 1.35
-"""Without an ID the item tower hedges, and its vector is too short ever to reach a first page."""
+"""A new item has no ID embedding, so without scaling its vector is too short to rank highly."""
 
 
 def _pooling_weights(length: int) -> Floats:
-    """[decays, WINDOW]: the share of each item, oldest first after the padding, in each pool."""
+    """Compute each item's share in each pool, for a history of this length.
+
+    The result is [decays, HISTORY_WINDOW], oldest first, with any padding before the items.
+    """
     ages = np.arange(HISTORY_WINDOW)[::-1]
-    weights = np.array(POOLING_DECAYS)[:, None] ** ages * (ages < length)
+    is_in_history = ages < length
+    weights = np.array(POOLING_DECAYS)[:, None] ** ages * is_in_history
     return np.asarray(weights / weights.sum(axis=1, keepdims=True).clip(min=1), np.float32)
 
 
 POOLING_WEIGHTS = np.array([_pooling_weights(length) for length in range(HISTORY_WINDOW + 1)])
+"""[history lengths, decays, HISTORY_WINDOW]"""
 
 
 class TwoTower(VectorPath):
+    """Encodes users and items with two networks.
+
+    The item tower reads an item's ID and attributes. The user tower reads the user's ID,
+    attributes and pooled history, so it can serve a user who has only attributes.
+    """
+
     new_item_vector_scale = NEW_ITEM_VECTOR_SCALE
     user_arrays = ("users", "user_described")
 
@@ -46,26 +57,30 @@ class TwoTower(VectorPath):
         return OnnxGraph(self.folder / "item_tower.onnx")
 
     @cached_property
-    def _traits(self) -> Callable[[Attributes], Floats | None]:
-        return UserEncoder.load(self.folder / USER_ENCODER_FILE).make_embedder(
-            self.arrays["user_tokens"]
-        )
+    def _embed_user_attributes(self) -> Callable[[Attributes], Floats | None]:
+        encoder = UserEncoder.load(self.folder / USER_ENCODER_FILE)
+        return encoder.make_embedder(self.arrays["user_tokens"])
 
     def embed(self, features: TokenFeatures, learned: Rows) -> Floats:
-        ids = self.arrays["item_ids"][learned]
-        return self._item_tower(np.hstack((ids, self.pool_attributes(features))))
+        id_embeddings = self.arrays["item_ids"][learned]
+        return self._item_tower(np.hstack((id_embeddings, self.pool_attributes(features))))
 
     def encode(self, batch: Batch) -> tuple[Floats, Bools]:
-        users, described = (self.arrays[name][batch.users] for name in ("users", "user_described"))
-        for at, context in enumerate(batch.contexts):
-            if context.attributes is not None:
-                # The first half of a user's row is for the ID, and the second for the attributes.
-                traits, half = self._traits(context.attributes), users.shape[1] // 2
-                described[at] = traits is not None
-                users[at, half:] = (
-                    self.arrays["users"][UNKNOWN, half:] if traits is None else traits
-                )
-        weights = POOLING_WEIGHTS.take(batch.lengths, axis=0, mode="clip")
-        pools = weights @ self.take_rows("vectors", batch.last_items_and_gaps(HISTORY_WINDOW)[0])
+        # The first half of a user's row embeds the ID, and the second half the attributes.
+        users = self.arrays["users"][batch.users]
+        half = users.shape[1] // 2
+        has_attributes = self.arrays["user_described"][batch.users]
+        for request, context in enumerate(batch.contexts):
+            if context.attributes is None:
+                continue
+            embedding = self._embed_user_attributes(context.attributes)
+            has_attributes[request] = embedding is not None
+            if embedding is None:
+                embedding = self.arrays["users"][UNKNOWN, half:]
+            users[request, half:] = embedding
+
+        history, _ = batch.last_items_and_gaps(HISTORY_WINDOW)
+        pooling_weights = POOLING_WEIGHTS.take(batch.lengths, axis=0, mode="clip")
+        pools = pooling_weights @ self.take_rows("vectors", history)  # [requests, decays, dims]
         inputs = np.concatenate((users, pools.reshape(len(batch), -1)), axis=1)
-        return self._user_tower(inputs), described | batch.has_known_items
+        return self._user_tower(inputs), has_attributes | batch.has_known_items
