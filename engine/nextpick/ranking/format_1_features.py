@@ -1,4 +1,4 @@
-"""The names of the features of a ranker in format 1, which stored none.
+"""The feature names of a ranker that was saved in format 1, which did not store them.
 
 This is a record of that format. It must not follow changes to the features.
 """
@@ -24,13 +24,11 @@ FORMAT_1_PATH_FEATURES = {
 
 
 def format_1_feature_names(paths: Sequence[str]) -> list[str]:
-    """The features of a ranker over these paths, in the order in which it reads them."""
+    """List the features of a ranker over these paths, in the order in which it reads them."""
     names = list(FORMAT_1_HISTORY_FEATURES)
     for path in paths:
-        # Of a path that a site added itself, only its own code can tell.
+        # A path that a site added itself is not in the table, so its class has to say.
         declared = PATHS[path].extra_signals if path in PATHS else ()
-        names += [
-            f"{path}.{name}"
-            for name in (*FORMAT_1_COMMON_FEATURES, *FORMAT_1_PATH_FEATURES.get(path, declared))
-        ]
+        extra_signals = FORMAT_1_PATH_FEATURES.get(path, declared)
+        names += [f"{path}.{name}" for name in (*FORMAT_1_COMMON_FEATURES, *extra_signals)]
     return names

@@ -18,12 +18,21 @@ from nextpick.recall.base import Candidates
 from nextpick.recall.context import Batch
 from nextpick.recall.paths import FALLBACK_PATH, NON_PERSONAL_PATHS, TRENDING_PATH
 
-COLD_START_FUSION = Fusion(weights={FALLBACK_PATH: 1.0, TRENDING_PATH: 1.0}, c=10)
+PIPELINE_FILE = "ordering.json"
+RANKER_FOLDER = "ranker"
+
+UNTUNED_FUSION_C = 10
+"""The constant `c` of the fusions whose weights are fixed here, and not tuned in training."""
+
+COLD_START_FUSION = Fusion(weights={FALLBACK_PATH: 1.0, TRENDING_PATH: 1.0}, c=UNTUNED_FUSION_C)
+"""The fusion for a request for which no personal path has found anything."""
 
 CandidatesByPath = Mapping[str, Candidates]
 
 
-class _Saved(BaseModel):
+class _StoredPipeline(BaseModel):
+    """The contents of PIPELINE_FILE."""
+
     fusion: Fusion
     ranker_paths: tuple[str, ...]
     tuned_with_seen_days: bool = False
@@ -31,154 +40,184 @@ class _Saved(BaseModel):
 
 @dataclass(frozen=True, eq=False)
 class RankingPipeline:
-    """A version has one for hiding seen items, and one for allowing them.
+    """Says which recall paths to run, and orders their candidates by fusion and a ranker.
 
-    Requests share a batch only if they have the same object, so those that are made are kept.
+    A version has one pipeline for hiding seen items, and one for allowing them. Requests share a
+    batch only if they use the same pipeline object, so derived pipelines are cached.
     """
 
     fusion: Fusion
     ranker: Ranker | None = None
     ranker_paths: tuple[str, ...] = ()
+    """The paths whose signals the ranker reads."""
     has_explicit_paths: bool = False
-    """Whether the caller chose the paths, so that no others may stand in for them."""
+    """Whether the caller chose the paths. If so, the cold-start paths never replace them."""
     tuned_with_seen_days: bool = False
     """Whether seen items could come back after a while in the cases that it was tuned on."""
-    _narrowed: dict[frozenset[str], "RankingPipeline"] = field(default_factory=dict, init=False)
+    _restricted: dict[frozenset[str], "RankingPipeline"] = field(default_factory=dict, init=False)
 
     @staticmethod
     @cache
     def from_paths(*names: str) -> "RankingPipeline":
-        return RankingPipeline(
-            Fusion(weights=dict.fromkeys(names, 1.0), c=10), has_explicit_paths=True
-        )
+        """Return a pipeline that fuses these paths with equal weights, and has no ranker."""
+        fusion = Fusion(weights=dict.fromkeys(names, 1.0), c=UNTUNED_FUSION_C)
+        return RankingPipeline(fusion, has_explicit_paths=True)
 
     def restrict_to(self, names: Iterable[str]) -> "RankingPipeline":
-        if (key := frozenset(names)) not in self._narrowed:
-            self._narrowed[key] = RankingPipeline(
-                self.fusion.restrict_to(key), has_explicit_paths=True
-            )
-        return self._narrowed[key]
+        """Return a pipeline that fuses these paths with their tuned weights, and has no ranker."""
+        key = frozenset(names)
+        if key not in self._restricted:
+            fusion = self.fusion.restrict_to(key)
+            self._restricted[key] = RankingPipeline(fusion, has_explicit_paths=True)
+        return self._restricted[key]
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        saved = _Saved.model_validate_json((folder / "ordering.json").read_bytes())
-        ranker = Ranker.load(folder / "ranker", saved.ranker_paths) if saved.ranker_paths else None
+        stored = _StoredPipeline.model_validate_json((folder / PIPELINE_FILE).read_bytes())
+        ranker = None
+        if stored.ranker_paths:
+            ranker = Ranker.load(folder / RANKER_FOLDER, stored.ranker_paths)
         return cls(
-            saved.fusion,
+            stored.fusion,
             ranker,
-            saved.ranker_paths,
-            tuned_with_seen_days=saved.tuned_with_seen_days,
+            stored.ranker_paths,
+            tuned_with_seen_days=stored.tuned_with_seen_days,
         )
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        saved = _Saved.model_validate(self, from_attributes=True)
-        (folder / "ordering.json").write_text(saved.model_dump_json(indent=2))
+        stored = _StoredPipeline.model_validate(self, from_attributes=True)
+        (folder / PIPELINE_FILE).write_text(stored.model_dump_json(indent=2))
         if self.ranker is not None:
-            self.ranker.save(folder / "ranker")
+            self.ranker.save(folder / RANKER_FOLDER)
 
     @cached_property
     def paths(self) -> tuple[str, ...]:
-        """The paths that a request runs."""
-        more = () if self.has_explicit_paths else COLD_START_FUSION.paths
-        return tuple(dict.fromkeys([*self.fusion.paths, *self.ranker_paths, *more]))
-
-    @cached_property
-    def _feature_places(self) -> Ints | None:
-        """Where the ranker's features lie among those that are computed, if they differ."""
-        if self.ranker is None:
-            return None
-        return self.ranker.feature_indices(feature_names(self.ranker_paths))
+        """The paths that a request runs: for the fusion, for the ranker and for a cold start."""
+        cold_start_paths = () if self.has_explicit_paths else COLD_START_FUSION.paths
+        return tuple(dict.fromkeys([*self.fusion.paths, *self.ranker_paths, *cold_start_paths]))
 
     def order(
-        self, found: CandidatesByPath, batch: Batch, ties: Ints, count: int
+        self, candidates: CandidatesByPath, batch: Batch, tie_breakers: Ints, count: int
     ) -> FusedCandidates:
-        """The best `count` items, of CANDIDATES at most."""
-        if not self.uses_ranker(found, batch):
-            return self.fuse(found, len(batch), ties, count)
-        fused = self.fuse(found, len(batch), ties, RECALL_DEPTH)
-        logits = self.ranker_logits(found, batch, fused.rows)
+        """Fuse the candidates, apply the ranker, and return each request's best `count` items.
+
+        `count` is at most RECALL_DEPTH.
+        """
+        if not self.uses_ranker(candidates, batch):
+            return self.fuse(candidates, len(batch), tie_breakers, count)
+        fused = self.fuse(candidates, len(batch), tie_breakers, RECALL_DEPTH)
+        logits = self.ranker_logits(candidates, batch, fused.rows)
         scores = apply_ranker_scores(fused.rows, fused.scores, logits, batch.has_known_items)
-        return FusedCandidates(fused.rows, scores, fused.path_bits, fused.path_names).top_k(
-            ties, count
-        )
-
-    def uses_ranker(self, found: CandidatesByPath, batch: Batch) -> bool:
-        """The ranker stands back when a path has failed or the history is empty: it saw neither."""
-        complete = all(name in found for name in self.ranker_paths)
-        return self.ranker is not None and complete and bool(batch.has_known_items.any())
-
-    def ranker_logits(self, found: CandidatesByPath, batch: Batch, rows: Rows) -> Floats:
-        """The ranker's score for each of the rows. None depends on the others."""
-        assert self.ranker is not None
-        features = build_ranker_features(self.ranker_paths, found, batch, rows)
-        if self._feature_places is not None:
-            features = features[self._feature_places]
-        logits = self.ranker.scores(features)
-        if (
-            TRENDING_PATH not in self.ranker_paths
-            and (trend := found.get(TRENDING_PATH))
-            and trend.signals
-        ):
-            # A logit is a log chance, so it moves with the log of the item's rate.
-            logits += np.maximum(trend.signals(rows)[1], 0)
-        return logits
+        rescored = FusedCandidates(fused.rows, scores, fused.path_bits, fused.path_names)
+        return rescored.top_k(tie_breakers, count)
 
     def fuse(
         self, found: CandidatesByPath, requests: int, ties: Ints, count: int
     ) -> FusedCandidates:
-        lists = self.fusable_rows_by_path(found)
+        """Return each request's best `count` items by fusion alone."""
+        rows_by_path = self.fusable_rows_by_path(found)
 
-        def fused(fusion: Fusion) -> FusedCandidates:
-            return fusion.fuse(lists, requests, ties, count, self.paths)
+        def fuse_with(fusion: Fusion) -> FusedCandidates:
+            return fusion.fuse(rows_by_path, requests, ties, count, self.paths)
 
-        return self.apply_fusion_per_request(lists, requests, fused)
+        return self.apply_fusion_per_request(rows_by_path, requests, fuse_with)
 
-    def fusable_rows_by_path(self, found: CandidatesByPath) -> dict[str, Rows]:
-        """The part of each path's candidates that is fused."""
-        return {
-            name: each.rows if self.has_explicit_paths else each.fusable_rows
-            for name, each in found.items()
-        }
+    def fusable_rows_by_path(self, candidates: CandidatesByPath) -> dict[str, Rows]:
+        """Return the part of each path's candidates that is fused."""
+        if self.has_explicit_paths:
+            return {name: found.rows for name, found in candidates.items()}
+        return {name: found.fusable_rows for name, found in candidates.items()}
 
     def apply_fusion_per_request(
-        self, lists: Mapping[str, Rows], requests: int, apply: Callable[[Fusion], FusedCandidates]
+        self,
+        rows_by_path: Mapping[str, Rows],
+        request_count: int,
+        apply: Callable[[Fusion], FusedCandidates],
     ) -> FusedCandidates:
-        """Apply to each request the fusion that suits it.
+        """Give each request the result of `apply` for the fusion that suits it.
 
-        A request for which no personal path has found anything gets the one for strangers.
+        That is COLD_START_FUSION if no personal path has found anything for the request, and
+        otherwise the pipeline's own.
         """
         fused = apply(self.fusion)
         if self.has_explicit_paths:
             return fused
-        strangers = np.ones((requests, 1), bool)
+        is_cold = np.ones((request_count, 1), bool)
         for name in self.paths:
-            if name in lists and name not in NON_PERSONAL_PATHS:
-                strangers &= lists[name][:, :1] < 0
-                if not strangers.any():
+            if name in rows_by_path and name not in NON_PERSONAL_PATHS:
+                is_cold &= rows_by_path[name][:, :1] < 0
+                if not is_cold.any():
                     return fused
-        theirs = apply(COLD_START_FUSION)
-        rows, scores, sources = (np.where(strangers, theirs[at], fused[at]) for at in range(3))
-        return FusedCandidates(rows, scores, sources, self.paths)
+        cold_start = apply(COLD_START_FUSION)
+        return FusedCandidates(
+            np.where(is_cold, cold_start.rows, fused.rows),
+            np.where(is_cold, cold_start.scores, fused.scores),
+            np.where(is_cold, cold_start.path_bits, fused.path_bits),
+            self.paths,
+        )
+
+    def uses_ranker(self, candidates: CandidatesByPath, batch: Batch) -> bool:
+        """Say whether the ranker applies to any request of the batch.
+
+        It does not if one of its paths has failed, or to an empty history: it was trained on
+        neither case.
+        """
+        has_all_paths = all(name in candidates for name in self.ranker_paths)
+        return self.ranker is not None and has_all_paths and bool(batch.has_known_items.any())
+
+    def ranker_logits(self, candidates: CandidatesByPath, batch: Batch, rows: Rows) -> Floats:
+        """Score `rows` [requests, items] with the ranker. No score depends on the other rows."""
+        assert self.ranker is not None
+        features = build_ranker_features(self.ranker_paths, candidates, batch, rows)
+        if self._feature_indices is not None:
+            features = features[self._feature_indices]
+        logits = self.ranker.scores(features)
+        if TRENDING_PATH not in self.ranker_paths:
+            trending = candidates.get(TRENDING_PATH)
+            if trending is not None and trending.signals is not None:
+                # A logit is a log probability, so it moves with the log of the item's rate.
+                lift = trending.signals(rows)[1]
+                logits += np.maximum(lift, 0)
+        return logits
+
+    @cached_property
+    def _feature_indices(self) -> Ints | None:
+        """The indices of the ranker's features among the computed ones, if the two lists differ."""
+        if self.ranker is None:
+            return None
+        return self.ranker.feature_indices(feature_names(self.ranker_paths))
 
 
 def choose_seen_mode(
     pipelines: Mapping[SeenMode, RankingPipeline], seen: SeenMode, *, seen_expires: bool
 ) -> SeenMode:
-    """Which of a version's orderings serves a request. `forgets` says that `seen_days` is set.
+    """Choose which of a version's two pipelines serves a request.
 
-    Seen items then come back, and an ordering that was tuned with all of them hidden has learned
-    nothing about repeats.
+    `seen_expires` says that `seen_days` is set. Seen items then come back, and a pipeline that was
+    tuned with all of them hidden has learned nothing about repeats.
     """
-    return "allow" if seen_expires and not pipelines[seen].tuned_with_seen_days else seen
+    if seen_expires and not pipelines[seen].tuned_with_seen_days:
+        return "allow"
+    return seen
 
 
 EMPTY_PIPELINE = RankingPipeline.from_paths()
+"""Finds nothing, which leaves the whole list to the fallbacks."""
+
 SIMILAR_ITEMS_PIPELINE = RankingPipeline(
-    Fusion(weights={"ibcf": 1.0, "eges": 1.0, "content": 1.0, "transitions": 0.5}, c=10),
+    Fusion(
+        weights={"ibcf": 1.0, "eges": 1.0, "content": 1.0, "transitions": 0.5}, c=UNTUNED_FUSION_C
+    ),
     has_explicit_paths=True,
 )
+"""Finds items similar to ones that had events in training."""
+
 SIMILAR_TO_NEW_ITEM_PIPELINE = RankingPipeline(
-    Fusion(weights={"content": 1.0, "eges": 0.3}, c=10), has_explicit_paths=True
+    Fusion(weights={"content": 1.0, "eges": 0.3}, c=UNTUNED_FUSION_C), has_explicit_paths=True
 )
-"""EGES gives a new item the plain mean of its attributes, in which a price outweighs a title."""
+"""Finds items similar to ones that had no events in training.
+
+EGES weighs less here, because it gives a new item the plain mean of its attributes, in which a
+price outweighs a title.
+"""

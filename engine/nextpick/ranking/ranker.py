@@ -1,4 +1,4 @@
-"""The learned ranker: a linear score plus boosted trees, over what the paths say of each item."""
+"""The learned ranker, and the features that it reads from the recall paths and the history."""
 
 import json
 import math
@@ -13,6 +13,7 @@ import numpy as np
 from nextpick.data.arrays import Array, Floats, Ints, Rows, load_arrays, save_arrays
 from nextpick.data.events import NO_TIME, SECOND
 from nextpick.errors import InputError
+from nextpick.kernels import EMPTY
 from nextpick.kernels.scoring import ranker_scores
 from nextpick.kernels.sparse import look_up_ragged
 from nextpick.ranking.format_1_features import format_1_feature_names
@@ -24,61 +25,22 @@ RECALL_DEPTH = 100
 """How many items each path offers, and how many of the best fused ones the ranker reorders."""
 
 HISTORY_FEATURES = ("history.log_length", "history.log_last_gap")
+COMMON_PATH_FEATURES = ("log_rank", "below_best", "score")
+"""The features that every path has, before its `extra_signals`."""
+LOG_RANK, BELOW_BEST, SCORE = range(len(COMMON_PATH_FEATURES))
+
+UNKNOWN_LOG_GAP = -1.0
+"""The value of `history.log_last_gap` for a history that does not end in two events with times."""
+
 FEATURE_NAMES_FILE = "features.json"
-
-
-def feature_names(paths: Sequence[str]) -> list[str]:
-    return [
-        *HISTORY_FEATURES,
-        *(
-            f"{name}.{feature}"
-            for name in paths
-            for feature in ("log_rank", "below_best", "score", *PATHS[name].extra_signals)
-        ),
-    ]
-
-
-def build_ranker_features(
-    paths: Sequence[str], found: Mapping[str, Candidates], batch: Batch, rows: Rows
-) -> Floats:
-    """[features, requests, items], as `feature_names` has them. None depends on an ID or a row.
-
-    A rank past CANDIDATES counts as none. A path that found nothing says nothing.
-    """
-    widths = [3 + len(PATHS[name].extra_signals) for name in paths]
-    features = np.zeros((len(HISTORY_FEATURES) + sum(widths), *rows.shape), np.float32)
-    at, unranked = len(HISTORY_FEATURES), math.log1p(RECALL_DEPTH)
-    features[:at] = np.array([_history_features(each) for each in batch.contexts]).T[:, :, None]
-    for name, width in zip(paths, widths, strict=True):
-        (listed, scores, signals, _), own = found[name], features[at : at + width]
-        listed = listed[:, :RECALL_DEPTH]
-        starts, ranks = _log_ranks(*listed.shape)
-        own[0] = look_up_ragged(starts, listed.ravel(), ranks, rows, unranked)
-        if signals is not None:
-            for place, signal in enumerate(signals(rows), 2):
-                own[place] = signal
-            np.subtract(own[2], scores[:, :1], out=own[1])
-            if -1 in listed[:, 0].tolist():
-                own[1:, listed[:, 0] < 0] = 0
-        at += width
-    return features
-
-
-@lru_cache(256)
-def _log_ranks(requests: int, depth: int) -> tuple[Ints, Floats]:
-    ranks = np.log1p(np.arange(depth)).astype(np.float32)
-    return np.arange(requests + 1) * depth, np.tile(ranks, requests)
-
-
-def _history_features(context: RecallContext) -> tuple[float, float]:
-    times = context.times[-2:].tolist()
-    gap = -1.0 if len(times) < 2 or NO_TIME in times else math.log1p((times[1] - times[0]) / SECOND)
-    return math.log1p(len(context.items)), gap
 
 
 @dataclass(frozen=True)
 class Ranker:
-    """Each tree is complete, so node `n` has the children `2n + 1` and `2n + 2`."""
+    """Scores items by a linear model plus gradient-boosted trees.
+
+    Each tree is complete, so node `n` has the children `2n + 1` and `2n + 2`.
+    """
 
     weights: Floats  # [features]
     splits: Rows  # [trees, inner nodes]: the feature that each node reads
@@ -88,14 +50,16 @@ class Ranker:
 
     @classmethod
     def load(cls, folder: Path, paths: Sequence[str]) -> Self:
-        """Load a ranker over these paths, and refuse one that this code cannot feed."""
+        """Load a ranker over these paths. Refuse it if this code cannot compute its features."""
         file = folder / FEATURE_NAMES_FILE
         names = json.loads(file.read_bytes()) if file.exists() else format_1_feature_names(paths)
-        known = set(feature_names([path for path in paths if path in PATHS]))
-        if lacking := [name for name in names if name not in known]:
+        known_paths = [path for path in paths if path in PATHS]
+        computable = set(feature_names(known_paths))
+        missing = [name for name in names if name not in computable]
+        if missing:
             raise InputError(
                 f"The ranker in {folder} needs features that this nextpick does not compute: "
-                f"{', '.join(lacking)}. Use the nextpick that trained it, or train again."
+                f"{', '.join(missing)}. Use the nextpick that trained it, or train again."
             )
         ranker = cls(**load_arrays(folder), names=tuple(names))
         if len(ranker.weights) != len(names):
@@ -113,19 +77,81 @@ class Ranker:
         (folder / FEATURE_NAMES_FILE).write_text(json.dumps(self.names))
 
     def feature_indices(self, names: Sequence[str]) -> Ints | None:
-        """The place of each of its features among these, or None if they are just its own."""
+        """Find each of the ranker's features in `names`. Return None if the lists are equal."""
         if tuple(names) == self.names:
             return None
         return np.array([names.index(name) for name in self.names])
 
     def scores(self, features: Floats) -> Floats:
-        """The first axis is that of its own features, and the scores have the others."""
+        """Score `features` [features, ...], in the order of `names`. The result is [...]."""
         flat = features.reshape(len(features), -1)
-        scores = ranker_scores(flat, self.weights, self.splits, self._rounded_down, self.leaves)
+        thresholds = self._float32_thresholds
+        scores = ranker_scores(flat, self.weights, self.splits, thresholds, self.leaves)
         return scores.reshape(features.shape[1:])
 
     @cached_property
-    def _rounded_down(self) -> Floats:
-        """A feature exceeds one of these exactly if it exceeds the threshold."""
+    def _float32_thresholds(self) -> Floats:
+        """The thresholds rounded down, so that a float32 feature compares with them as before."""
         nearest = self.thresholds.astype(np.float32)
         return np.where(nearest > self.thresholds, np.nextafter(nearest, -np.inf), nearest)
+
+
+def feature_names(paths: Sequence[str]) -> list[str]:
+    """List the features that `build_ranker_features` computes for these paths, in its order."""
+    names = list(HISTORY_FEATURES)
+    for path in paths:
+        path_features = (*COMMON_PATH_FEATURES, *PATHS[path].extra_signals)
+        names += [f"{path}.{feature}" for feature in path_features]
+    return names
+
+
+def build_ranker_features(
+    paths: Sequence[str], found: Mapping[str, Candidates], batch: Batch, rows: Rows
+) -> Floats:
+    """Compute the features of `rows` [requests, items], as [features, requests, items].
+
+    No feature depends on an item's ID or row number. An item that is not among a path's first
+    RECALL_DEPTH gets the rank after them. If a path found nothing for a request, its other
+    features are 0.
+    """
+    widths = [len(COMMON_PATH_FEATURES) + len(PATHS[name].extra_signals) for name in paths]
+    features = np.zeros((len(HISTORY_FEATURES) + sum(widths), *rows.shape), np.float32)
+    history_features = np.array([_history_features(context) for context in batch.contexts])
+    features[: len(HISTORY_FEATURES)] = history_features.T[:, :, None]
+
+    unranked = math.log1p(RECALL_DEPTH)
+    first_feature = len(HISTORY_FEATURES)
+    for name, width in zip(paths, widths, strict=True):
+        path_candidates = found[name]
+        path_features = features[first_feature : first_feature + width]
+        first_feature += width
+        listed = path_candidates.rows[:, :RECALL_DEPTH]
+        starts, log_ranks = _log_ranks(*listed.shape)
+        path_features[LOG_RANK] = look_up_ragged(starts, listed.ravel(), log_ranks, rows, unranked)
+        if path_candidates.signals is None:
+            continue
+        for feature, signal in enumerate(path_candidates.signals(rows), start=SCORE):
+            path_features[feature] = signal
+        best_scores = path_candidates.scores[:, :1]
+        np.subtract(path_features[SCORE], best_scores, out=path_features[BELOW_BEST])
+        best_rows = listed[:, 0]
+        if EMPTY in best_rows.tolist():
+            path_features[BELOW_BEST:, best_rows < 0] = 0
+    return features
+
+
+@lru_cache(maxsize=256)
+def _log_ranks(request_count: int, depth: int) -> tuple[Ints, Floats]:
+    """Return where each list starts, and the log rank of each entry, for lists end to end."""
+    starts = np.arange(request_count + 1) * depth
+    log_ranks = np.log1p(np.arange(depth)).astype(np.float32)
+    return starts, np.tile(log_ranks, request_count)
+
+
+def _history_features(context: RecallContext) -> tuple[float, float]:
+    log_length = math.log1p(len(context.items))
+    last_times = context.times[-2:].tolist()
+    if len(last_times) < 2 or NO_TIME in last_times:
+        return log_length, UNKNOWN_LOG_GAP
+    gap_seconds = (last_times[1] - last_times[0]) / SECOND
+    return log_length, math.log1p(gap_seconds)

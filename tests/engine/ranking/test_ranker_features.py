@@ -49,7 +49,8 @@ def lists(folder):
 
 def change_features(monkeypatch, names):
     """Make `popular` give these signals. One that it does not have is noise."""
-    recall, before = POPULAR.recall, POPULAR.extra_signals
+    recall = POPULAR.recall
+    before = POPULAR.extra_signals
 
     def changed_recall(self, batch, count):
         found = recall(self, batch, count)
