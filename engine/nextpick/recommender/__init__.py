@@ -1,1 +1,12 @@
-"""Answering one request: the user's history, the mask, candidates, and the page's rules."""
+"""Answering one request. Start reading at `Recommender.recommend`, in `recommender`.
+
+In the order in which a request uses them, the other modules are:
+
+- `state`: the model version, and what has changed since it was built.
+- `options` and `cursor`: the query, combined with its scenario and its earlier pages.
+- `live_history` and `history`: the user's events, from the store and from the version.
+- `masking`: the items that the request may return.
+- `candidates` and `tail`: recall, ranking and fallbacks.
+- `rerank`: the scenario's pins, quotas, caps and boosts.
+- `explain`: why an item is in the list, or is not.
+"""

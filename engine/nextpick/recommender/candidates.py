@@ -1,4 +1,9 @@
-"""Generating a request's candidates: recall from each path, ranking, and then the fallbacks."""
+"""Generating a request's candidates: recall from each path, ranking, and then the fallbacks.
+
+`CandidateGenerator` works for one request. It does not run the models itself, but yields a
+`RecallAndRank` or a `RankGivenItems`, which is then called once for a whole batch of requests.
+The docstring of `Recommender` explains this.
+"""
 
 import logging
 import time
@@ -18,90 +23,200 @@ from nextpick.ranking.pipeline import CandidatesByPath, RankingPipeline
 from nextpick.ranking.ranker import RECALL_DEPTH
 from nextpick.recall.base import Candidates, no_candidates
 from nextpick.recall.context import Batch, RecallContext
-from nextpick.recall.paths import FALLBACK_PATH
+from nextpick.recall.paths import FALLBACK_PATH, FIXED_LIST_SOURCE
 from nextpick.recommender.options import Fallback
 from nextpick.recommender.state import ServingState
 from nextpick.recommender.tail import RankedHead
 from nextpick.util.batching import Batchable
-from nextpick.util.instrumentation import record_count as tally
-from nextpick.util.instrumentation import record_time
-
-PathRankLookup = Callable[[int], dict[str, int]]
-"""For an item's row: its rank, from 1, in each path that offered it."""
+from nextpick.util.instrumentation import record_count, record_time
 
 log = logging.getLogger("nextpick")
 
 FALLBACK_RANK_OFFSET = 10
+"""The scores of a fallback's items fall as `1 / (FALLBACK_RANK_OFFSET + position)`."""
+
+PathRankLookup = Callable[[int], dict[str, int]]
+"""Takes an item's row, and returns its rank, from 1, in each path that offered it."""
 
 
 @dataclass(slots=True)
 class ScoredItem:
+    """An item of a list, with its score and where it came from."""
+
     row: int
     score: float
     paths: tuple[str, ...]
+    """The recall paths that found it."""
     path_ranks: PathRankLookup
+    """A function, because ranks are looked up only if the request asks for an explanation."""
     rules: tuple[str, ...] = ()
+    """The rules that placed or moved it, such as `pin` or `fallback:popular`."""
 
 
 class RankedList(NamedTuple):
+    """The result of recall and ranking for one request, best first."""
+
     scored_items: list[ScoredItem]
     path_ranks: PathRankLookup
     failed: Sequence[str] = ()
+    """The paths that raised an error, and were left out."""
+
+
+@dataclass(slots=True)
+class CandidateGenerator:
+    """Produces ranked lists of items for one request."""
+
+    state: ServingState
+    context: RecallContext
+    degraded: list[str] = field(default_factory=list)
+    """What the request has had to do without, such as `store_unavailable` or `sasrec_failed`."""
+
+    def generate(
+        self,
+        pipeline: RankingPipeline,
+        mask: ItemMask,
+        count: int,
+        fallbacks: Sequence[Fallback] = (),
+    ) -> Batchable[list[ScoredItem]]:
+        """Return up to `count` allowed items: the pipeline's best, and then the fallbacks'."""
+        ranked = yield from self.recall_and_rank(pipeline, mask, count)
+        if len(ranked.scored_items) == count:
+            return ranked.scored_items
+        return (yield from self.fill_from_fallbacks(ranked, mask, count, fallbacks))
+
+    def recall_and_rank(
+        self, pipeline: RankingPipeline, mask: ItemMask, count: int
+    ) -> Batchable[RankedList]:
+        """Return the pipeline's best `count` allowed items, or fewer if it finds no more."""
+        batched_call = RecallAndRank(self.state, pipeline, count)
+        ranked: RankedList = yield batched_call, (self.context, mask)
+        self._note_failures(ranked)
+        return ranked
+
+    def rank_given_items(
+        self, pipeline: RankingPipeline, mask: ItemMask, rows: Rows
+    ) -> Batchable[list[ScoredItem]]:
+        """Order these distinct items so as to agree with the recommendations under `mask`."""
+        batched_call = RankGivenItems(self.state, pipeline, size_class=len(rows).bit_length())
+        ranked: RankedList = yield batched_call, (self.context, mask, rows)
+        self._note_failures(ranked)
+        given_mask = ItemMask.from_rows(len(self.state.catalogue), rows)
+        return (yield from self.fill_from_fallbacks(ranked, given_mask, len(rows), [FALLBACK_PATH]))
+
+    def fill_from_fallbacks(
+        self, ranked: RankedList, mask: ItemMask, count: int, fallbacks: Sequence[Fallback]
+    ) -> Batchable[list[ScoredItem]]:
+        """Extend a list to `count` items, by trying each fallback in turn."""
+        scored_items = list(ranked.scored_items)
+        for fallback in fallbacks:
+            missing_count = count - len(scored_items)
+            if not missing_count:
+                break
+            mask = mask.without(np.array([item.row for item in scored_items], np.int32))
+            path_ranks = ranked.path_ranks
+            if isinstance(fallback, str):
+                source = fallback
+                pipeline = RankingPipeline.from_paths(fallback)
+                extra = yield from self.recall_and_rank(pipeline, mask, missing_count)
+                rows = [item.row for item in extra.scored_items]
+                path_ranks = partial(_merged_path_ranks, extra.path_ranks, ranked.path_ranks)
+            else:
+                source = FIXED_LIST_SOURCE
+                listed_rows = self.state.catalogue.ids.rows(dict.fromkeys(fallback))
+                rows = mask.first_allowed(listed_rows, missing_count).tolist()
+            record_count("fallbacks", source, 1 if rows else 0)
+
+            # The first added item gets half the score of the item before it.
+            last_score = scored_items[-1].score if scored_items else 1.0
+            scale = last_score * FALLBACK_RANK_OFFSET / 2
+            rules = (f"fallback:{source}",)
+            for position, row in enumerate(rows):
+                score = scale / (FALLBACK_RANK_OFFSET + position)
+                scored_items.append(ScoredItem(row, score, (source,), path_ranks, rules))
+        return scored_items
+
+    def _note_failures(self, ranked: RankedList) -> None:
+        for name in ranked.failed:
+            label = f"{name}_failed"
+            if label not in self.degraded:
+                self.degraded.append(label)
 
 
 @dataclass(slots=True, unsafe_hash=True)
 class RecallAndRank:
-    """Requests that have these in common are answered as one batch."""
+    """The batched call that runs a pipeline's recall paths, and ranks what they find.
+
+    Requests that yield equal instances are answered as one batch.
+    """
 
     state: ServingState
     pipeline: RankingPipeline
     length: int
 
     def __call__(self, requests: Sequence[tuple[RecallContext, ItemMask]]) -> list[RankedList]:
-        """Only a lone request does without a failing path. For several, the failure is raised."""
-        state, pipeline, length = self.state, self.pipeline, self.length
-        batch = Batch(*zip(*requests, strict=True))
+        """Return a list of up to `length` items for each request.
+
+        If a path fails for a batch of several, the error is raised, and `run_batch` then retries
+        each request alone. A lone request goes on without the path. So one request's failure
+        never degrades another's list.
+        """
+        state = self.state
+        pipeline = self.pipeline
+        tie_breakers = state.version.tie_breakers
+        contexts, masks = zip(*requests, strict=True)
+        batch = Batch(contexts, masks)
         failed: list[str] | None = [] if len(batch) == 1 else None
-        found = run_recall_paths(state, pipeline.paths, batch, RECALL_DEPTH, failed)
-        began = time.perf_counter()
-        head = pipeline.order(found, batch, state.version.tie_breakers, min(length, RECALL_DEPTH))
-        record_time("ordering", began)
-        if length <= RECALL_DEPTH:
-            return to_ranked_lists(head, found, failed or ())
+
+        candidates = run_recall_paths(state, pipeline.paths, batch, RECALL_DEPTH, failed)
+        started = time.perf_counter()
+        top_items = pipeline.order(candidates, batch, tie_breakers, min(self.length, RECALL_DEPTH))
+        record_time("ordering", started)
+        if self.length <= RECALL_DEPTH:
+            return to_ranked_lists(top_items, candidates, failed or ())
+
         # Every long list is cut from the same deep recall, so that a shorter one is its start.
-        depth = max(length, MAX_K)
-        deep = run_recall_paths(state, found, batch, depth, failed)
-        began = time.perf_counter()
-        whole = RankedHead(state, pipeline, batch, found, head).with_tail(deep, depth)
-        ordered = whole.top_k(state.version.tie_breakers, length)
-        record_time("ordering", began)
-        return to_ranked_lists(ordered, deep, failed or ())
+        depth = max(self.length, MAX_K)
+        deep_candidates = run_recall_paths(state, candidates.keys(), batch, depth, failed)
+        started = time.perf_counter()
+        head = RankedHead(state, pipeline, batch, candidates, top_items)
+        ordered = head.with_tail(deep_candidates, depth).top_k(tie_breakers, self.length)
+        record_time("ordering", started)
+        return to_ranked_lists(ordered, deep_candidates, failed or ())
 
 
 @dataclass(slots=True, unsafe_hash=True)
 class RankGivenItems:
-    """A round that orders the items that each request brings, by that request's own recall."""
+    """The batched call that orders each request's given items against its own recommendations.
+
+    It shares batches and handles a failing path as `RecallAndRank` does.
+    """
 
     state: ServingState
     pipeline: RankingPipeline
     size_class: int
-    """Of the number of items. All in a batch cost as much as the one with most."""
+    """The bit length of the number of items.
+
+    It keeps short lists apart from long ones, since all in a batch cost as much as the longest.
+    """
 
     def __call__(
         self, requests: Sequence[tuple[RecallContext, ItemMask, Rows]]
     ) -> list[RankedList]:
         state = self.state
-        contexts, masks, items = zip(*requests, strict=True)
+        pipeline = self.pipeline
+        tie_breakers = state.version.tie_breakers
+        contexts, masks, given_rows = zip(*requests, strict=True)
         batch = Batch(contexts, masks)
         failed: list[str] | None = [] if len(batch) == 1 else None
-        found = run_recall_paths(state, self.pipeline.paths, batch, RECALL_DEPTH, failed)
-        began = time.perf_counter()
-        head = self.pipeline.order(found, batch, state.version.tie_breakers, RECALL_DEPTH)
-        rows = stack_padded(items)
-        placed = RankedHead(state, self.pipeline, batch, found, head).score_given_items(rows)
-        ordered = placed.top_k(state.version.tie_breakers, rows.shape[1])
-        record_time("ordering", began)
-        return to_ranked_lists(ordered, found, failed or ())
+
+        candidates = run_recall_paths(state, pipeline.paths, batch, RECALL_DEPTH, failed)
+        started = time.perf_counter()
+        top_items = pipeline.order(candidates, batch, tie_breakers, RECALL_DEPTH)
+        head = RankedHead(state, pipeline, batch, candidates, top_items)
+        rows = stack_padded(given_rows)
+        ordered = head.score_given_items(rows).top_k(tie_breakers, rows.shape[1])
+        record_time("ordering", started)
+        return to_ranked_lists(ordered, candidates, failed or ())
 
 
 def run_recall_paths(
@@ -111,125 +226,70 @@ def run_recall_paths(
     depth: int,
     failed: list[str] | None = None,
 ) -> dict[str, Candidates]:
-    """A path that the version lacks has no candidates. One that fails is named in `failed`."""
-    found, trained, clock = {}, state.version.paths, time.perf_counter()
+    """Ask each path for up to `depth` candidates for each request.
+
+    A path that the version lacks has no candidates. A path that raises an error is logged, left
+    out and appended to `failed`. If `failed` is None, the error is raised instead.
+    """
+    candidates = {}
+    trained_paths = state.version.paths
+    started = time.perf_counter()
     for name in paths:
         try:
-            each = trained[name].recall(batch, depth) if name in trained else no_candidates(batch)
+            if name in trained_paths:
+                found = trained_paths[name].recall(batch, depth)
+            else:
+                found = no_candidates(batch)
         except Exception:
             if failed is None:
                 raise
             log.exception("The %s path failed", name)
             failed.append(name)
         else:
-            found[name] = each if all_allowed(each.rows, batch.bitmaps) else _gated(each, batch)
-        clock = record_time(name, clock)
-    return found
-
-
-def _gated(careless: Candidates, batch: Batch) -> Candidates:
-    pairs = zip(batch.masks, careless.rows, strict=True)
-    return careless._replace(
-        rows=stack_padded([mask.first_allowed(r, len(r)) for mask, r in pairs]), confident_rows=None
-    )
+            if not all_allowed(found.rows, batch.bitmaps):
+                found = _drop_masked_items(found, batch)
+            candidates[name] = found
+        started = record_time(name, started)
+    return candidates
 
 
 def to_ranked_lists(
-    fused: FusedCandidates, found: CandidatesByPath, failed: Sequence[str] = ()
+    fused: FusedCandidates, candidates: CandidatesByPath, failed: Sequence[str] = ()
 ) -> list[RankedList]:
-    lists, names = [], fused.path_names
-    tables = fused.rows.tolist(), fused.scores.tolist(), fused.path_bits.tolist()
-    for at, own in enumerate(zip(*tables, strict=True)):
-        ranks = partial(_ranks, found, at)
+    """Split a batch's ordered arrays into a list for each request, without the padding."""
+    path_names = fused.path_names
+    per_request = zip(
+        fused.rows.tolist(), fused.scores.tolist(), fused.path_bits.tolist(), strict=True
+    )
+    ranked_lists = []
+    for request, (rows, scores, path_bits) in enumerate(per_request):
+        path_ranks = partial(_find_path_ranks, candidates, request)
         scored_items = [
-            ScoredItem(row, score, decode_path_bits(sources, names), ranks)
-            for row, score, sources in zip(*own, strict=True)
+            ScoredItem(row, score, decode_path_bits(bits, path_names), path_ranks)
+            for row, score, bits in zip(rows, scores, path_bits, strict=True)
             if row >= 0
         ]
-        lists.append(RankedList(scored_items, ranks, failed))
-    return lists
+        ranked_lists.append(RankedList(scored_items, path_ranks, failed))
+    return ranked_lists
 
 
-def _ranks(found: CandidatesByPath, request: int, row: int) -> dict[str, int]:
-    places = {name: np.flatnonzero(each.rows[request] == row) for name, each in found.items()}
-    return {name: int(place[0]) + 1 for name, place in places.items() if len(place)}
+def _drop_masked_items(candidates: Candidates, batch: Batch) -> Candidates:
+    """Enforce the masks on a path that has ignored them."""
+    allowed_rows = [
+        mask.first_allowed(rows, len(rows))
+        for mask, rows in zip(batch.masks, candidates.rows, strict=True)
+    ]
+    return candidates._replace(rows=stack_padded(allowed_rows), confident_rows=None)
 
 
-@dataclass(slots=True)
-class CandidateGenerator:
-    state: ServingState
-    context: RecallContext
-    degraded: list[str] = field(default_factory=list)
-
-    def generate(
-        self,
-        pipeline: RankingPipeline,
-        mask: ItemMask,
-        count: int,
-        fallbacks: Sequence[Fallback] = (),
-    ) -> Batchable[list[ScoredItem]]:
-        ordered = yield from self.recall_and_rank(pipeline, mask, count)
-        if len(ordered.scored_items) == count:
-            return ordered.scored_items
-        return (yield from self.fill_from_fallbacks(ordered, mask, count, fallbacks))
-
-    def recall_and_rank(
-        self, pipeline: RankingPipeline, mask: ItemMask, count: int
-    ) -> Batchable[RankedList]:
-        ordered: RankedList = yield RecallAndRank(self.state, pipeline, count), (self.context, mask)
-        self._note_failures(ordered)
-        return ordered
-
-    def rank_given_items(
-        self, pipeline: RankingPipeline, mask: ItemMask, rows: Rows
-    ) -> Batchable[list[ScoredItem]]:
-        """These distinct items, in the order that a list through the gate begins."""
-        errand = RankGivenItems(self.state, pipeline, len(rows).bit_length())
-        ordered: RankedList = yield errand, (self.context, mask, rows)
-        self._note_failures(ordered)
-        asked = ItemMask.from_rows(len(self.state.catalogue), rows)
-        return (yield from self.fill_from_fallbacks(ordered, asked, len(rows), [FALLBACK_PATH]))
-
-    def fill_from_fallbacks(
-        self, ordered: RankedList, mask: ItemMask, count: int, fallbacks: Sequence[Fallback]
-    ) -> Batchable[list[ScoredItem]]:
-        """Each fallback in turn adds what is missing, with scores that fall with the rank."""
-        scored_items = list(ordered.scored_items)
-        for fallback in fallbacks:
-            if not (missing := count - len(scored_items)):
-                break
-            mask = mask.without(
-                np.array([scored_item.row for scored_item in scored_items], np.int32)
-            )
-            if isinstance(fallback, str):
-                more = yield from self.recall_and_rank(
-                    RankingPipeline.from_paths(fallback), mask, missing
-                )
-                name, rows = fallback, [scored_item.row for scored_item in more.scored_items]
-                ranks: PathRankLookup = partial(_either, more.path_ranks, ordered.path_ranks)
-            else:
-                listed = self.state.catalogue.ids.rows(dict.fromkeys(fallback))
-                name, rows, ranks = (
-                    "listed",
-                    mask.first_allowed(listed, missing).tolist(),
-                    ordered.path_ranks,
-                )
-            tally("fallbacks", name, bool(rows))
-            top = (scored_items[-1].score if scored_items else 1.0) * FALLBACK_RANK_OFFSET / 2
-            scored_items += [
-                ScoredItem(
-                    row, top / (FALLBACK_RANK_OFFSET + place), (name,), ranks, (f"fallback:{name}",)
-                )
-                for place, row in enumerate(rows)
-            ]
-        return scored_items
-
-    def _note_failures(self, ordered: RankedList) -> None:
-        for name in ordered.failed:
-            label = f"{name}_failed"
-            if label not in self.degraded:
-                self.degraded.append(label)
+def _find_path_ranks(candidates: CandidatesByPath, request: int, row: int) -> dict[str, int]:
+    ranks = {}
+    for name, found in candidates.items():
+        positions = np.flatnonzero(found.rows[request] == row)
+        if len(positions):
+            ranks[name] = int(positions[0]) + 1
+    return ranks
 
 
-def _either(first: PathRankLookup, second: PathRankLookup, row: int) -> dict[str, int]:
+def _merged_path_ranks(first: PathRankLookup, second: PathRankLookup, row: int) -> dict[str, int]:
     return first(row) | second(row)

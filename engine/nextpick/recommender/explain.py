@@ -1,4 +1,4 @@
-"""Why an item is in an answer, and why one is not."""
+"""Explaining why an item is in a list, or why it is not."""
 
 from collections import Counter
 
@@ -11,6 +11,8 @@ from nextpick.recommender.state import ServingState
 from nextpick.schemas.responses import Why
 
 EXPLANATION_WINDOW = 50
+"""How many of the latest history items are considered as the cause of a recommendation."""
+
 STAGE_REASONS = {
     "listed": "It is in the list.",
     "unknown": "It has no events, is not in the items file, and was not made through the API.",
@@ -37,32 +39,42 @@ STAGE_REASONS = {
 def build_why(
     generator: CandidateGenerator, row: int, ranks: dict[str, int], rules: tuple[str, ...] = ()
 ) -> Why:
-    return Why(ranks, _because(generator, row, ranks), list(rules))
-
-
-def _because(generator: CandidateGenerator, row: int, ranks: dict[str, int]) -> str | None:
-    """The counted paths are asked first: their links are the easiest to believe."""
-    state, context = generator.state, generator.context
-    latest_first = context.items[context.items >= 0][: -EXPLANATION_WINDOW - 1 : -1].copy()
-    if row in context.items:
-        return state.catalogue.ids.id(row)
-    for name in (name for name in PATHS if name in ranks and len(latest_first)):
-        links = state.version.paths[name].link_strengths(latest_first, row)
-        if links.max() > 0:
-            return state.catalogue.ids.id(int(latest_first[links.argmax()]))
-    return None
+    """Explain an item by its ranks in the paths, the history item behind it, and any rules."""
+    return Why(ranks, _find_cause(generator, row, ranks), list(rules))
 
 
 def is_capped(
     state: ServingState, options: RequestOptions, scored_items: list[ScoredItem], row: int
 ) -> bool:
+    """Say whether the page has reached a cap on any of this item's attribute values."""
     for name, cap in options.scenario.caps.items():
-        value = state.catalogue.attributes[name].value
-        counts = Counter(
-            label
-            for scored_item in scored_items
-            for label in attribute_labels(value(scored_item.row))
-        )
-        if any(counts[label] >= cap for label in attribute_labels(value(row))):
+        column = state.catalogue.attributes[name]
+        label_counts: Counter[object] = Counter()
+        for item in scored_items:
+            label_counts.update(attribute_labels(column.value(item.row)))
+        if any(label_counts[label] >= cap for label in attribute_labels(column.value(row))):
             return True
     return False
+
+
+def _find_cause(generator: CandidateGenerator, row: int, ranks: dict[str, int]) -> str | None:
+    """Return the ID of the history item that leads most strongly to this item, if any does.
+
+    The paths that offered the item are asked in the order of PATHS. That puts the count-based ones
+    first, whose links are the easiest to believe.
+    """
+    state = generator.state
+    history = generator.context.items
+    if row in history:
+        return state.catalogue.ids.id(row)
+    known_items = history[history >= 0]
+    if not len(known_items):
+        return None
+    latest_first = known_items[-EXPLANATION_WINDOW:][::-1].copy()
+    for name in PATHS:
+        if name not in ranks:
+            continue
+        strengths = state.version.paths[name].link_strengths(latest_first, row)
+        if strengths.max() > 0:
+            return state.catalogue.ids.id(int(latest_first[strengths.argmax()]))
+    return None

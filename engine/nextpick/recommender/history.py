@@ -1,4 +1,8 @@
-"""One user's history: the version's snapshot, and then what has happened since."""
+"""Building a user's history from the version's snapshot, live events and the request's items.
+
+Events are passed around as a list of equally long columns, oldest first: items, times, rule
+indices and values. The last two are left out when every event is a positive of weight 1.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,19 +14,42 @@ from nextpick.data.arrays import NO_ROWS, Array, Rows
 from nextpick.data.events import NO_TIME, EventLog, max_plausible_time, now_micros
 from nextpick.data.ids import UNKNOWN
 from nextpick.recall.context import RecallContext
-from nextpick.recommender.live_history import EMPTY_LIVE_HISTORY, LiveHistory
+from nextpick.recommender.live_history import EMPTY_LIVE_HISTORY, TIMES, LiveHistory
 from nextpick.recommender.state import ServingState
 from nextpick.storage.base import Attributes
 from nextpick.users.dedup import user_event_indices
 from nextpick.util.instrumentation import record_count
 
 ATTRIBUTE_CHECK_WINDOW = 50
+"""How many of the latest items `drop_uninformative_items` checks for attributes."""
 
 
 class UserHistory(NamedTuple):
+    """What a user's events mean for a request: the input of recall, and the items to mask."""
+
     context: RecallContext
     seen: Rows
     disliked: Rows
+
+
+class UserHistorySource(Protocol):
+    """Supplies users' histories in place of the version's snapshot and the store."""
+
+    def __call__(
+        self, state: ServingState, user: str | None, recent: Sequence[str], now: int
+    ) -> UserHistory: ...
+
+
+@dataclass(frozen=True, slots=True)
+class FixedUserHistory:
+    """A `UserHistorySource` that gives every request the same history, built beforehand."""
+
+    user_history: UserHistory
+
+    def __call__(
+        self, state: ServingState, user: str | None, recent: Sequence[str], now: int
+    ) -> UserHistory:
+        return self.user_history
 
 
 def build_user_history(
@@ -32,31 +59,86 @@ def build_user_history(
     recent: Sequence[str] = (),
     now: int | None = None,
 ) -> UserHistory:
-    now = now_micros() if now is None else now
-    owned = () if user_id is None else state.user_rows.rows(user_id)
-    if user_id is not None and not owned and live is EMPTY_LIVE_HISTORY:
+    """Merge a user's events in the snapshot with their live events, and append `recent` items."""
+    if now is None:
+        now = now_micros()
+    # A user has several rows in the snapshot if other users have been merged into them.
+    user_rows = () if user_id is None else state.user_rows.rows(user_id)
+    if user_id is not None and not user_rows and live is EMPTY_LIVE_HISTORY:
         record_count("unknown_users")
-    user = owned[0] if owned else UNKNOWN
-    return _interpret(state, user, _events(state, owned, live, now), live.attributes, recent, now)
+    user = user_rows[0] if user_rows else UNKNOWN
+    columns = _merge_events(state, user_rows, live, now)
+    return _interpret_events(state, user, columns, live.attributes, recent, now)
 
 
 def build_history_from_log(
     state: ServingState, user: int, log: EventLog, places: slice, rows: Rows, now: int
 ) -> UserHistory:
-    """Build the past that a request would have, if the user's events were these of a log.
+    """Build the history that a request would have if the user's events were a slice of a log.
 
-    `rows` has the view's row for each of the log's items, and `user` is the view's row too.
+    `rows` maps each of the log's items to its row in `state`. `user` is a row in `state` too.
     """
     columns: list[Array] = [rows[log.items[places]], log.times[places]]
     if not state.meanings.is_log_unweighted(log):
-        columns += [
-            state.meanings.log_rule_indices(log, places),
-            log.extra_column("values", places),
-        ]
-    return _interpret(state, user, columns, None, (), now)
+        columns.append(state.meanings.log_rule_indices(log, places))
+        columns.append(log.extra_column("values", places))
+    return _interpret_events(state, user, columns, attributes=None, recent=(), now=now)
 
 
-def _interpret(
+def drop_uninformative_items(state: ServingState, context: RecallContext) -> RecallContext:
+    """Mark all history items as unknown if none of them tells the paths anything.
+
+    An item tells them nothing if it had no events in training and has no attributes.
+    """
+    items = context.items
+    if state.has_learned_any(items):
+        return context
+    columns = state.catalogue.attributes.values()
+    latest_rows = items[items >= 0][-ATTRIBUTE_CHECK_WINDOW:].tolist()
+    if any(column.value(row) is not None for row in latest_rows for column in columns):
+        return context
+    return replace(context, items=np.full(len(items), UNKNOWN, np.int32))
+
+
+def _merge_events(
+    state: ServingState, user_rows: Sequence[int], live: LiveHistory, now: int
+) -> list[Array]:
+    """Return the columns of all of a user's events, from the snapshot and live, in order of time.
+
+    An event that a wrong clock has dated far ahead counts as having no time. Otherwise it would
+    stay the user's latest.
+    """
+    log = state.version.data.events
+    meanings = state.meanings
+    has_one_row = len(user_rows) == 1
+    events = log.user_slice(user_rows[0]) if has_one_row else user_event_indices(log, user_rows)
+    columns: list[Array] = [log.items[events], log.times[events]]
+    if not (live.is_unweighted and meanings.is_log_unweighted(log)):
+        columns.append(meanings.log_rule_indices(log, events))
+        columns.append(log.extra_column("values", events))
+    is_sorted = len(user_rows) <= 1
+
+    if live.columns:
+        live_columns = list(live.columns[: len(columns)])
+        if not live.is_new.all():
+            live_columns = [column[live.is_new] for column in live_columns]
+        snapshot_times = columns[TIMES]
+        live_times = live_columns[TIMES]
+        if len(live_times) and live_times[-1] > max_plausible_time(now):
+            is_implausible = live_times > max_plausible_time(now)
+            live_columns[TIMES] = np.where(is_implausible, NO_TIME, live_times)
+            is_sorted = False
+        elif len(live_times) and len(snapshot_times) and snapshot_times[-1] > live_times[0]:
+            is_sorted = False
+        columns = [np.concatenate(pair) for pair in zip(columns, live_columns, strict=True)]
+
+    if is_sorted:
+        return columns
+    order = np.argsort(columns[TIMES], kind="stable")
+    return [column[order] for column in columns]
+
+
+def _interpret_events(
     state: ServingState,
     user: int,
     columns: Sequence[Array],
@@ -64,90 +146,43 @@ def _interpret(
     recent: Sequence[str],
     now: int,
 ) -> UserHistory:
-    items, times, *details = columns
-    seen, disliked, weights = items, NO_ROWS, None
-    if details:
-        meanings, (rules, values), ages = state.meanings, details, now - times
-        weights, dislikes = meanings.weigh(items, rules, values)
+    """Apply the site's rules to find the positives, the seen items and the disliked items."""
+    items, times, *rules_and_values = columns
+    seen = items
+    disliked = NO_ROWS
+    weights = None
+    if rules_and_values:
+        meanings = state.meanings
+        rules, values = rules_and_values
+        ages = now - times
+        weights, is_dislike = meanings.weigh(items, rules, values)
         seen = items[meanings.are_still_seen(rules, ages)]
-        disliked = items[dislikes & meanings.are_still_disliked(rules, ages)]
-        positive = weights > 0
-        items = items[positive]
-        times = times[positive]
-        weights = weights[positive] if meanings.has_weights else None
+        disliked = items[is_dislike & meanings.are_still_disliked(rules, ages)]
+        is_positive = weights > 0
+        items = items[is_positive]
+        times = times[is_positive]
+        weights = weights[is_positive] if meanings.has_weights else None
+
     if recent:
-        rows = state.catalogue.ids.rows(recent)
-        if unknown := rows.tolist().count(UNKNOWN):
-            record_count("unknown_items", "request", unknown)
-        items = np.concatenate((items, rows))
-        seen = np.concatenate((seen, rows)) if details else items
-        times = np.concatenate((times, [NO_TIME] * len(rows)))
-        weights = None if weights is None else np.append(weights, np.ones(len(rows), np.float32))
+        # The request's own items are the latest positives, with a weight of 1 and no time.
+        recent_rows = state.catalogue.ids.rows(recent)
+        unknown_count = recent_rows.tolist().count(UNKNOWN)
+        if unknown_count:
+            record_count("unknown_items", "request", unknown_count)
+        items = np.concatenate((items, recent_rows))
+        seen = np.concatenate((seen, recent_rows)) if rules_and_values else items
+        times = np.concatenate((times, [NO_TIME] * len(recent_rows)))
+        if weights is not None:
+            weights = np.append(weights, np.ones(len(recent_rows), np.float32))
+
     if len(state.eligibility.ignored_rows):
-        kept = ~state.eligibility.is_ignored[items]
-        items, times, weights = items[kept], times[kept], None if weights is None else weights[kept]
+        is_kept = ~state.eligibility.is_ignored[items]
+        items = items[is_kept]
+        times = times[is_kept]
+        if weights is not None:
+            weights = weights[is_kept]
+
     context = RecallContext(
         user, items, times, weights, attributes, state.trend, state.trend_decay_at(now)
     )
     return UserHistory(context, seen, disliked)
-
-
-def drop_uninformative_items(state: ServingState, context: RecallContext) -> RecallContext:
-    """Items with no event in training and no attribute are nothing to go on, if they are all."""
-    if state.has_learned_any(items := context.items):
-        return context
-    columns, latest = (
-        state.catalogue.attributes.values(),
-        items[items >= 0][-ATTRIBUTE_CHECK_WINDOW:].tolist(),
-    )
-    if any(column.value(row) is not None for row in latest for column in columns):
-        return context
-    return replace(context, items=np.full(len(items), UNKNOWN, np.int32))
-
-
-def _events(state: ServingState, owned: Sequence[int], live: LiveHistory, now: int) -> list[Array]:
-    """Give the columns of a LivePart for all of a user's events, without those that say nothing.
-
-    An event that a wrong clock has dated far ahead counts as having no time. Otherwise it would
-    stay the user's latest.
-    """
-    log, meanings = state.version.data.events, state.meanings
-    places = log.user_slice(owned[0]) if len(owned) == 1 else user_event_indices(log, owned)
-    columns: list[Array] = [log.items[places], log.times[places]]
-    if not (live.is_unweighted and meanings.is_log_unweighted(log)):
-        columns += [meanings.log_rule_indices(log, places), log.extra_column("values", places)]
-    in_order = len(owned) < 2
-    if live.columns:
-        more = list(live.columns[: len(columns)])
-        if not live.is_new.all():
-            more = [each[live.is_new] for each in more]
-        if len(more[1]) and more[1][-1] > max_plausible_time(now):
-            more[1] = np.where(more[1] > max_plausible_time(now), NO_TIME, more[1])
-            in_order = False
-        if len(columns[1]) and len(more[1]):
-            in_order &= bool(columns[1][-1] <= more[1][0])
-        columns = [np.concatenate(pair) for pair in zip(columns, more, strict=True)]
-    if in_order:
-        return columns
-    order = np.argsort(columns[1], kind="stable")
-    return [column[order] for column in columns]
-
-
-class UserHistorySource(Protocol):
-    """Gives a user's past in place of the version's snapshot and the store."""
-
-    def __call__(
-        self, state: ServingState, user: str | None, recent: Sequence[str], now: int
-    ) -> UserHistory: ...
-
-
-@dataclass(frozen=True, slots=True)
-class FixedUserHistory:
-    """A source that gives one past, built beforehand, to every request."""
-
-    user_history: UserHistory
-
-    def __call__(
-        self, state: ServingState, user: str | None, recent: Sequence[str], now: int
-    ) -> UserHistory:
-        return self.user_history

@@ -19,23 +19,32 @@ from nextpick.storage.base import Attributes, Event, ReadCursor, Store, UserRead
 from nextpick.users.dedup import match_live_events, user_event_indices
 from nextpick.util.instrumentation import record_time
 
-MIN_EVENTS_TO_CACHE, MAX_CACHED_EVENTS = 4, 1_000_000
-"""Users with this many live events are remembered, up to this many events in all."""
+MIN_EVENTS_TO_CACHE = 4
+"""A user's live history is cached if it has at least this many events."""
+
+MAX_CACHED_EVENTS = 1_000_000
+"""The size of the cache, over all users."""
 
 CACHE_ENTRY_OVERHEAD = 50
-"""What an entry costs beside its events."""
+"""The memory that an entry takes apart from its events, counted in events."""
+
+ITEMS = 0
+TIMES = 1
+"""The positions of the items and the times in `LiveHistory.columns`."""
 
 log = logging.getLogger("nextpick")
 
 
 class LiveHistory(NamedTuple):
+    """A user's events and attributes from the store, with items turned into catalogue rows."""
+
     columns: Sequence[Array] = ()
-    """Items, times, rules and values, oldest first."""
+    """The events' items, times, rule indices and values, oldest first. Empty without events."""
     is_new: Bools = np.empty(0, bool)
-    """Which of the events the snapshot does not hold."""
+    """Marks the events that are not also in the version's snapshot."""
     attributes: Attributes | None = None
     is_unweighted: bool = True
-    """Whether every event is sure to be a positive of weight 1."""
+    """Whether every event is known to be a positive of weight 1."""
 
     @classmethod
     def from_events(
@@ -45,133 +54,168 @@ class LiveHistory(NamedTuple):
         events: Sequence[Event],
         attributes: Attributes | None = None,
     ) -> Self:
+        """Turn a user's stored events into columns, and find those that the snapshot has too."""
         if not events:
             return cls(attributes=attributes)
-        log, meanings, row_of = (
-            state.version.data.events,
-            state.meanings,
-            cache(state.catalogue.ids.row),
-        )
+        snapshot = state.version.data.events
+        meanings = state.meanings
+        row_of = cache(state.catalogue.ids.row)
         rows = [row_of(event.item) for event in events]
-        matches = match_live_events(
-            log, user_event_indices(log, state.user_rows.rows(user)), events, rows, meanings
-        )
+        snapshot_indices = user_event_indices(snapshot, state.user_rows.rows(user))
+        matches = match_live_events(snapshot, snapshot_indices, events, rows, meanings)
         columns: list[Array] = [
             np.array(rows, np.int32),
             np.array([event.time for event in events]),
             meanings.rule_indices(event.type for event in events),
             np.array([event.value for event in events], np.float64),
         ]
-        new = np.array([place is None for place in matches])
+        is_new = np.array([match is None for match in matches])
         has_details = any(event.type is not None or event.value is not None for event in events)
-        return cls(columns, new, attributes, meanings.is_unweighted(has_details))
+        return cls(columns, is_new, attributes, meanings.is_unweighted(has_details))
 
     def concatenate(self, later: "LiveHistory", limit: int) -> "LiveHistory":
-        """The newest events of both, with the later attributes."""
+        """Append later events and keep the newest `limit`. The attributes are the later ones."""
         if not later.columns:
             return self._replace(attributes=later.attributes)
-        pairs = zip((*self.columns, self.is_new), (*later.columns, later.is_new), strict=True)
-        *columns, new = (np.concatenate(pair)[-limit:] for pair in pairs)
-        return LiveHistory(
-            columns, new, later.attributes, self.is_unweighted and later.is_unweighted
-        )
+        column_pairs = zip(self.columns, later.columns, strict=True)
+        columns = [np.concatenate(pair)[-limit:] for pair in column_pairs]
+        is_new = np.concatenate((self.is_new, later.is_new))[-limit:]
+        is_unweighted = self.is_unweighted and later.is_unweighted
+        return LiveHistory(columns, is_new, later.attributes, is_unweighted)
 
 
 EMPTY_LIVE_HISTORY = LiveHistory()
 
 
 class CachedLiveHistory(NamedTuple):
+    """A user's live history, where reading stopped, and what its rows depended on."""
+
     live_history: LiveHistory
     cursor: ReadCursor
     user_rows: tuple[int, ...]
     item_count: int
-    """How many the catalogue had."""
+    """The size of the catalogue when the entry was made."""
 
     def is_valid_for(self, state: ServingState, user: str) -> bool:
-        """An older view may lack an item's row, and a newer one may have an unknown item's."""
-        grown = len(state.catalogue) - self.item_count
-        same_rows = grown == 0 or (grown > 0 and self.live_history.columns[0].min() >= 0)
-        return bool(same_rows) and self.user_rows == state.user_rows.rows(user)
+        """Say whether this state would give the user and the items the same rows."""
+        added_items = len(state.catalogue) - self.item_count
+        if added_items < 0:
+            # An older state may lack some of the rows.
+            return False
+        if added_items > 0 and self.live_history.columns[ITEMS].min() < 0:
+            # A newer state may have a row for an item that was unknown.
+            return False
+        return self.user_rows == state.user_rows.rows(user)
 
 
 class LiveHistoryReader:
-    """For one version. Every request asks the store, but only for what has come since the last.
+    """The batched call that reads users' live histories from the store, for one model version.
 
-    A failed store is left alone until it is back, so that requests do not each wait for it.
+    Every request asks the store, but for a cached user it asks only for the events since the last
+    read. After the store fails, it is not asked until it is back, so that requests do not each
+    wait for it.
     """
 
     def __init__(self, store: Store, limit: int) -> None:
-        self._store, self._limit = store, limit
+        """Make a reader that keeps each user's newest `limit` events."""
+        self._store = store
+        self._limit = limit
         self._lock = threading.Lock()
-        self._known = LRUCache[int, CachedLiveHistory](
-            max(MAX_CACHED_EVENTS, 2 * limit),
-            lambda each: len(each.live_history.is_new) + CACHE_ENTRY_OVERHEAD,
+        self._cache = LRUCache[int, CachedLiveHistory](
+            maxsize=max(MAX_CACHED_EVENTS, 2 * limit), getsizeof=_cache_entry_size
         )
 
     def __call__(
         self, requests: Sequence[tuple[ServingState, str | None]]
     ) -> list[LiveHistory | None]:
-        """In one round trip. None says that the store is away."""
-        began = time.perf_counter()
-        wanted = {(state, user): self._recall(state, user) for state, user in requests if user}
+        """Read the live history of each request's user, in one round trip.
+
+        A request with a user gets None if the store is unavailable.
+        """
+        started = time.perf_counter()
+        entries = {
+            (state, user): self._take_cached(state, user) for state, user in requests if user
+        }
+        cursors = [(user, entry.cursor if entry else None) for (_, user), entry in entries.items()]
+        histories: dict[tuple[ServingState, str | None], LiveHistory] = {}
         try:
-            readings = self._read([(user, old and old.cursor) for (_, user), old in wanted.items()])
-            parts: dict[tuple[ServingState, str | None], LiveHistory] = {
-                key: self._joined(*key, old, reading)
-                for (key, old), reading in zip(wanted.items(), readings, strict=True)
-            }
+            results = self._read_store(cursors)
+            for ((state, user), entry), result in zip(entries.items(), results, strict=True):
+                histories[state, user] = self._build_and_cache(state, user, entry, result)
         except StoreUnavailableError:
             return [None if user else EMPTY_LIVE_HISTORY for _, user in requests]
         finally:
-            record_time("store", began)
-        return [parts.get(each, EMPTY_LIVE_HISTORY) for each in requests]
+            record_time("store", started)
+        return [histories.get(request, EMPTY_LIVE_HISTORY) for request in requests]
 
     def evict(self, users: Iterable[int]) -> None:
-        """By their hashes, as the ledger has them."""
+        """Drop users from the cache. They are given by their hashes, as in the identity log."""
         with self._lock:
             for user in users:
-                self._known.pop(user, None)
+                self._cache.pop(user, None)
 
     def retry_store(self) -> None:
-        """Try a failed store, off the request path. Without this, a request does after a pause."""
-        health = self._store.breaker
-        if unread := health.unread_users:
-            health.pause_reads(unread)
-            with suppress(StoreUnavailableError):
-                self._store.read_users([(user, None) for user in unread], 1)
-                health.resume_reads()
-                log.info("The store answers again")
+        """Try a store that has failed, and resume reads if it answers.
 
-    def _read(self, wanted: Sequence[tuple[str, ReadCursor | None]]) -> list[UserReadResult]:
+        This is called off the request path. Without it, a request tries the store after a pause.
+        """
+        breaker = self._store.breaker
+        unread_users = breaker.unread_users
+        if not unread_users:
+            return
+        breaker.pause_reads(unread_users)
+        with suppress(StoreUnavailableError):
+            self._store.read_users([(user, None) for user in unread_users], 1)
+            breaker.resume_reads()
+            log.info("The store answers again")
+
+    def _read_store(self, cursors: Sequence[tuple[str, ReadCursor | None]]) -> list[UserReadResult]:
+        """Read each user's events after their cursor, or from the start if it is None."""
         if self._store.breaker.reads_paused:
             raise StoreUnavailableError("The store failed a moment ago.")
+        if not cursors:
+            return []
         try:
-            return self._store.read_users(wanted, self._limit) if wanted else []
+            return self._store.read_users(cursors, self._limit)
         except StoreUnavailableError as error:
             log.warning("%s", error)
-            self._store.breaker.pause_reads([user for user, _ in wanted])
+            self._store.breaker.pause_reads([user for user, _ in cursors])
             raise
 
-    def _recall(self, state: ServingState, user: str) -> CachedLiveHistory | None:
+    def _take_cached(self, state: ServingState, user: str) -> CachedLiveHistory | None:
+        """Remove a user's entry from the cache, and return it if it is still valid."""
         with self._lock:
-            old = self._known.pop(stable_hash(user), None)
-        return old if old and old.is_valid_for(state, user) else None
+            entry = self._cache.pop(stable_hash(user), None)
+        if entry is not None and entry.is_valid_for(state, user):
+            return entry
+        return None
 
-    def _joined(
-        self, state: ServingState, user: str, old: CachedLiveHistory | None, reading: UserReadResult
+    def _build_and_cache(
+        self,
+        state: ServingState,
+        user: str,
+        entry: CachedLiveHistory | None,
+        result: UserReadResult,
     ) -> LiveHistory:
-        if not (reading.events or reading.is_incremental or reading.attributes is not None):
+        """Join what was read to the cached entry, and cache the history if it is long enough."""
+        if not result.events and not result.is_incremental and result.attributes is None:
             return EMPTY_LIVE_HISTORY
-        part = LiveHistory.from_events(state, user, reading.events, reading.attributes)
-        if old and reading.is_incremental:
-            if not part.is_new.all():
-                # The row that it matched may stand for an earlier event already.
-                return self._joined(state, user, None, *self._read([(user, None)]))
-            part = old.live_history.concatenate(part, self._limit)
-        if len(part.is_new) >= MIN_EVENTS_TO_CACHE:
-            remembered = CachedLiveHistory(
-                part, reading.cursor, state.user_rows.rows(user), len(state.catalogue)
+        history = LiveHistory.from_events(state, user, result.events, result.attributes)
+        if entry is not None and result.is_incremental:
+            if not history.is_new.all():
+                # An event matched one in the snapshot, which a cached event may have matched
+                # already. Only matching all the events afresh can tell.
+                (full_result,) = self._read_store([(user, None)])
+                return self._build_and_cache(state, user, entry=None, result=full_result)
+            history = entry.live_history.concatenate(history, self._limit)
+        if len(history.is_new) >= MIN_EVENTS_TO_CACHE:
+            new_entry = CachedLiveHistory(
+                history, result.cursor, state.user_rows.rows(user), len(state.catalogue)
             )
             with self._lock:
-                self._known[stable_hash(user)] = remembered
-        return part
+                self._cache[stable_hash(user)] = new_entry
+        return history
+
+
+def _cache_entry_size(entry: CachedLiveHistory) -> int:
+    return len(entry.live_history.is_new) + CACHE_ENTRY_OVERHEAD

@@ -1,4 +1,4 @@
-"""What keeps an item out of one answer. The gate and its explanation read the same list."""
+"""Building the mask of the items that a request may return, and saying why it excludes one."""
 
 from nextpick.catalogue.mask import ItemMask
 from nextpick.data.arrays import Rows
@@ -12,34 +12,42 @@ from nextpick.recommender.state import ServingState
 def build_mask(
     state: ServingState, options: RequestOptions, user_history: UserHistory, now: int
 ) -> ItemMask:
+    """Build the mask of the eligible items that match the filters and are not blocked."""
     mask = state.eligibility.eligible_for_user(user_history.context.items, now)
-    for matching in options.filter_masks:
-        mask &= matching
-    return mask.without(*_blocked(state, options, user_history).values())
+    for filter_mask in options.filter_masks:
+        mask &= filter_mask
+    blocked = _blocked_rows_by_reason(state, options, user_history)
+    return mask.without(*blocked.values())
 
 
 def find_exclusion_reason(
     row: int, state: ServingState, options: RequestOptions, user_history: UserHistory, now: int
 ) -> str | None:
+    """Return the first reason why `build_mask` excludes an item, or None if it allows it.
+
+    The reasons are keys of `explain.STAGE_REASONS`.
+    """
     if row == UNKNOWN:
         return "unknown"
-    is_own = row in user_history.context.items
-    barriers = [
-        *(
-            bar
-            for bar in state.eligibility.ineligibility_reasons(row, now)
-            if not (bar == "unconfirmed" and is_own)
-        ),
-        *(name for name, rows in _blocked(state, options, user_history).items() if row in rows),
-        *("filter" for matching in options.filter_masks if not matching.allows(row)),
-    ]
-    return barriers[0] if barriers else None
+    is_in_history = row in user_history.context.items
+    for reason in state.eligibility.ineligibility_reasons(row, now):
+        # An unconfirmed item is still eligible for a user who has had it.
+        if not (reason == "unconfirmed" and is_in_history):
+            return reason
+    for reason, rows in _blocked_rows_by_reason(state, options, user_history).items():
+        if row in rows:
+            return reason
+    if not all(filter_mask.allows(row) for filter_mask in options.filter_masks):
+        return "filter"
+    return None
 
 
-def _blocked(
+def _blocked_rows_by_reason(
     state: ServingState, options: RequestOptions, user_history: UserHistory
 ) -> dict[str, Rows]:
-    ids, blocked = state.catalogue.ids, {}
+    """List the items that this request blocks. The mask and its explanation both read this."""
+    ids = state.catalogue.ids
+    blocked = {}
     if options.exclude:
         blocked["excluded"] = ids.rows(options.exclude)
     if len(user_history.disliked):

@@ -1,4 +1,4 @@
-"""The options of one request: its query joined with its scenario, and checked."""
+"""Combining a request's query with its scenario, and checking both against the catalogue."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,10 +21,13 @@ DEFAULT_K = 10
 NO_SCENARIO = Scenario()
 
 Fallback = str | tuple[str, ...]
+"""The name of a recall path, or a fixed list of item IDs."""
 
 
 @dataclass(slots=True)
 class RequestOptions:
+    """What one request asks for, after the scenario's and the site's defaults are applied."""
+
     k: int
     seen: SeenMode
     exclude: Sequence[str]
@@ -32,17 +35,51 @@ class RequestOptions:
     fields: Sequence[str]
     explain: bool
     paths: Sequence[str] = ()
+    """The only recall paths to use. If empty, the version's tuned pipeline chooses."""
     fallbacks: Sequence[Fallback] = (FALLBACK_PATH,)
     scenario: Scenario = NO_SCENARIO
     shown_hashes: Ints = field(default_factory=lambda: NOTHING_SHOWN)
-    """Short hashes of the items on earlier pages."""
+    """The short hashes of the items on earlier pages, from the cursor."""
+
+
+def build_options(
+    state: ServingState, query: PagedQuery, arm: ExperimentArm | None = None
+) -> RequestOptions:
+    """Combine a query with its scenario, or with the scenario of its experiment arm.
+
+    The query's parameters override the scenario's, except that the filters and the exclusions of
+    both apply.
+    """
+    scenario = _find_scenario(state, query.scenario) if arm is None else arm.scenario
+    shown_hashes = decode_cursor(query.cursor)
+    requested_k = query.k or scenario.k or DEFAULT_K
+    k = min(requested_k, MAX_PAGED_ITEMS - len(shown_hashes))
+    seen = query.seen or scenario.seen or state.settings.seen
+    options = build_base_options(state, query, k, seen)
+    options.scenario = scenario
+    options.shown_hashes = shown_hashes
+    options.paths = query.paths or scenario.paths
+    for name in query.paths:
+        if name not in PATHS:
+            raise ParameterError("paths", _unknown_path_message(name))
+    if scenario is not NO_SCENARIO:
+        options.exclude = [*query.exclude, *scenario.exclude]
+        options.fields = query.fields or scenario.fields
+        if scenario.filter:
+            options.filter_masks.append(state.eligibility.filter_mask(scenario.filter))
+        options.fallbacks = (*scenario.fallbacks, FALLBACK_PATH)
+    # Naming paths turns the fallbacks off, unless it is a scenario that names fallbacks too.
+    if query.paths or (scenario.paths and not scenario.fallbacks):
+        options.fallbacks = ()
+    return options
 
 
 def build_base_options(
     state: ServingState, query: BaseQuery, k: int, seen: SeenMode
 ) -> RequestOptions:
+    """Check the parameters that every kind of query has, and build options with no scenario."""
     try:
-        filters = [state.eligibility.filter_mask(query.filter)] if query.filter else []
+        filter_masks = [state.eligibility.filter_mask(query.filter)] if query.filter else []
     except ValueError as error:
         raise ParameterError("filter", str(error)) from error
     try:
@@ -50,54 +87,16 @@ def build_base_options(
             require_attribute(state.catalogue.attributes, name)
     except ValueError as error:
         raise ParameterError("fields", str(error)) from error
-    return RequestOptions(k, seen, query.exclude, filters, query.fields, query.explain)
-
-
-def build_options(
-    state: ServingState, query: PagedQuery, arm: ExperimentArm | None = None
-) -> RequestOptions:
-    """The request's parameters beat the scenario's, but its filter and exclusions add to them."""
-    scenario = _scenario(state, query.scenario) if arm is None else arm.scenario
-    shown = decode_cursor(query.cursor)
-    k = min(query.k or scenario.k or DEFAULT_K, MAX_PAGED_ITEMS - len(shown))
-    options = build_base_options(
-        state, query, k, query.seen or scenario.seen or state.settings.seen
-    )
-    options.scenario, options.shown_hashes, options.paths = (
-        scenario,
-        shown,
-        query.paths or scenario.paths,
-    )
-    for name in query.paths:
-        if name not in PATHS:
-            offered = ", ".join(PATHS)
-            raise ParameterError("paths", f"There is no path {name!r}. Choose from {offered}.")
-    if scenario is not NO_SCENARIO:
-        options.exclude, options.fields = (
-            [*query.exclude, *scenario.exclude],
-            query.fields or scenario.fields,
-        )
-        options.filter_masks += (
-            [state.eligibility.filter_mask(scenario.filter)] if scenario.filter else []
-        )
-        options.fallbacks = (*scenario.fallbacks, FALLBACK_PATH)
-    if query.paths or (scenario.paths and not scenario.fallbacks):
-        options.fallbacks = ()
-    return options
-
-
-def _scenario(state: ServingState, name: str | None) -> Scenario:
-    if name is None:
-        return NO_SCENARIO
-    if name not in state.settings.scenarios:
-        known = ", ".join(state.settings.scenarios) or "none"
-        raise ParameterError("scenario", f"There is no scenario {name!r}. The config has: {known}.")
-    return state.settings.scenarios[name]
+    return RequestOptions(k, seen, query.exclude, filter_masks, query.fields, query.explain)
 
 
 def check_scenarios(scenarios: Mapping[str, Scenario], eligibility: Eligibility) -> None:
+    """Raise InputError if a scenario names a path or uses an attribute in a way that cannot work.
+
+    `scenarios` is keyed by dotted config keys, which the error names.
+    """
     for name, scenario in scenarios.items():
-        for key, check in _checks(eligibility, scenario):
+        for key, check in _scenario_checks(eligibility, scenario):
             try:
                 check()
             except ValueError as error:
@@ -107,12 +106,22 @@ def check_scenarios(scenarios: Mapping[str, Scenario], eligibility: Eligibility)
                 ) from error
 
 
-def _checks(
+def _find_scenario(state: ServingState, name: str | None) -> Scenario:
+    if name is None:
+        return NO_SCENARIO
+    if name not in state.settings.scenarios:
+        known = ", ".join(state.settings.scenarios) or "none"
+        raise ParameterError("scenario", f"There is no scenario {name!r}. The config has: {known}.")
+    return state.settings.scenarios[name]
+
+
+def _scenario_checks(
     eligibility: Eligibility, scenario: Scenario
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """Yield keys of a scenario, each with a function that raises ValueError if it is wrong."""
     yield "filter", partial(eligibility.filter_mask, scenario.filter)
-    for place, boost in enumerate(scenario.boosts):
-        yield f"boosts.{place}.filter", partial(eligibility.filter_mask, boost.filter)
+    for index, boost in enumerate(scenario.boosts):
+        yield f"boosts.{index}.filter", partial(eligibility.filter_mask, boost.filter)
     for name in scenario.fields:
         yield "fields", partial(require_attribute, eligibility.catalogue.attributes, name)
     for name in scenario.caps:
@@ -127,6 +136,11 @@ def _check_cap(eligibility: Eligibility, name: str) -> None:
         raise ValueError("A vector cannot have a cap.")
 
 
-def _check_path(name: str | tuple[str, ...]) -> None:
+def _check_path(name: Fallback) -> None:
+    """Refuse the name of an unknown path. A fallback that is a list of items always passes."""
     if isinstance(name, str) and name not in PATHS:
-        raise ValueError(f"There is no path {name!r}. Choose from {', '.join(PATHS)}.")
+        raise ValueError(_unknown_path_message(name))
+
+
+def _unknown_path_message(name: str) -> str:
+    return f"There is no path {name!r}. Choose from {', '.join(PATHS)}."

@@ -1,4 +1,7 @@
-"""The one Recommender behind HTTP, the command line, the Python API, evaluation and the gate."""
+"""The `Recommender`, which answers every request.
+
+The HTTP service, the command line, the Python API, evaluation and the promotion gate all use it.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,6 +19,7 @@ from nextpick.ranking.pipeline import (
     RankingPipeline,
     choose_seen_mode,
 )
+from nextpick.recall.context import RecallContext
 from nextpick.recall.paths import NON_PERSONAL_PATHS
 from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
 from nextpick.recommender.cursor import encode_cursor
@@ -26,7 +30,7 @@ from nextpick.recommender.history import (
     build_user_history,
     drop_uninformative_items,
 )
-from nextpick.recommender.live_history import EMPTY_LIVE_HISTORY, LiveHistoryReader
+from nextpick.recommender.live_history import EMPTY_LIVE_HISTORY, LiveHistory, LiveHistoryReader
 from nextpick.recommender.masking import build_mask, find_exclusion_reason
 from nextpick.recommender.options import RequestOptions, build_base_options, build_options
 from nextpick.recommender.rerank import fill_page
@@ -49,7 +53,21 @@ class SelectedPage(NamedTuple):
 
 
 class Recommender:
-    """Each method gives Steps, which `completed` runs for one request and `together` for many."""
+    """Answers requests from one `ServingState`.
+
+    The public methods are generators, so calling one does no work yet. Run it with a function of
+    `nextpick.util.batching`:
+
+        answer = run_one(recommender.recommend(query))
+        answers = run_batch([recommender.recommend(query) for query in queries])
+
+    The reason is batching. Reading the store and running the models cost much less per request
+    when they are done for many requests at once. So a method is written for one request, and at
+    each of those two steps it yields the function to call and its own argument. `run_batch` calls
+    that function once for all the requests that yielded it, and sends each its own result.
+
+    To follow a single request, read `x = yield from f()` as the ordinary call `x = f()`.
+    """
 
     def __init__(
         self,
@@ -59,140 +77,169 @@ class Recommender:
         arm: ExperimentArm | None = None,
         history_source: UserHistorySource | None = None,
     ) -> None:
-        """A user's past is the version's snapshot plus `live` events, unless `pasts` gives it."""
+        """Set up a recommender, optionally for the users of one experiment `arm`.
+
+        A user's history is their events in the version, plus any live events in the store.
+        Evaluation passes a `history_source`, which replaces both.
+        """
         self.state = state
-        self._live = live
+        self._live_reader = live
         self._clock = clock
         self._arm = arm
-        self._pasts = history_source
+        self._history_source = history_source
 
     def recommend(self, query: Query) -> Batchable[Recommendation]:
-        generator, options, scored_items = yield from self.select_page(query)
-        return self._answer(query.user, generator, options, scored_items)
+        """Recommend a page of items for a user.
+
+        `select_page`, just below, chooses the items. They are then written out with their IDs,
+        attributes and the cursor of the next page.
+        """
+        page = yield from self.select_page(query)
+        return self._answer(query.user, page.generator, page.options, page.scored_items)
 
     def select_page(self, query: Query, among: ItemMask | None = None) -> Batchable[SelectedPage]:
         """Choose the items that `recommend` returns. `among` narrows them as a filter does."""
-        options, now = build_options(self.state, query, self._arm), self._clock()
-        user_history, generator = yield from self._begin(query.user, query.recent, now)
-        mask = build_mask(self.state, options, user_history, now)
+        # 1. Combine the query with its scenario's defaults and rules.
+        options = build_options(self.state, query, self._arm)
+        now = self._clock()
+
+        # 2. Load the user's history. This pauses for a batched read of the store.
+        history, generator = yield from self._load_user(query.user, query.recent, now)
+
+        # 3. Work out which items may be returned: eligible, matching the filter, not seen.
+        mask = build_mask(self.state, options, history, now)
         if among is not None:
             mask &= among
-        scored_items = yield from fill_page(
-            generator, self._ordering(options, generator), mask, options
-        )
+
+        # 4. Choose the recall paths, their fusion weights and the ranker.
+        pipeline = self._choose_pipeline(options, generator.context)
+
+        # 5. Recall and rank candidates, add fallbacks if there are too few, and apply the
+        #    scenario's rules. This pauses for batched runs of the models.
+        scored_items = yield from fill_page(generator, pipeline, mask, options)
         return SelectedPage(generator, options, scored_items)
 
     def similar(self, query: SimilarQuery) -> Batchable[Recommendation]:
-        """The items are the history. The user's own only keeps items out."""
-        options, now = build_options(self.state, query, self._arm), self._clock()
+        """Recommend items that are similar to the query's items.
+
+        The recall paths get those items as the history. The user's own history affects only the
+        mask, which keeps out seen and disliked items.
+        """
+        state = self.state
+        options = build_options(state, query, self._arm)
         options.exclude = [*options.exclude, *query.item]
-        user_history, generator = yield from self._begin(query.user, (), now)
-        basket = build_user_history(
-            self.state, None, recent=list(dict.fromkeys(query.item)), now=now
-        )
-        generator.context = replace(
-            drop_uninformative_items(self.state, basket.context), is_basket=True
-        )
-        pipeline = (
-            SIMILAR_ITEMS_PIPELINE
-            if self.state.has_learned_any(basket.context.items)
-            else SIMILAR_TO_NEW_ITEM_PIPELINE
-        )
-        pipeline = (
-            RankingPipeline.from_paths(*sorted({*options.paths})) if options.paths else pipeline
-        )
-        scored_items = yield from fill_page(
-            generator, pipeline, build_mask(self.state, options, user_history, now), options
-        )
+        now = self._clock()
+        history, generator = yield from self._load_user(query.user, recent=(), now=now)
+
+        distinct_items = list(dict.fromkeys(query.item))
+        basket = build_user_history(state, user_id=None, recent=distinct_items, now=now).context
+        generator.context = replace(drop_uninformative_items(state, basket), is_basket=True)
+        if options.paths:
+            pipeline = RankingPipeline.from_paths(*sorted(set(options.paths)))
+        elif state.has_learned_any(basket.items):
+            pipeline = SIMILAR_ITEMS_PIPELINE
+        else:
+            pipeline = SIMILAR_TO_NEW_ITEM_PIPELINE
+
+        mask = build_mask(state, options, history, now)
+        scored_items = yield from fill_page(generator, pipeline, mask, options)
         return self._answer(query.user, generator, options, scored_items)
 
     def rank(self, query: RankQuery) -> Batchable[Recommendation]:
-        """Put items in the order of the user's own recommendations, with disliked ones last.
+        """Put the query's items in the order of the user's own recommendations.
 
-        The query's filter and exclusions only leave items out. They do not change the order.
+        Disliked items come after the others, and unknown items last. The query's filter and
+        exclusions only leave items out. They do not change the order.
         """
         state = self.state
         now = self._clock()
-        items = list(dict.fromkeys(query.items))
-        options = build_base_options(state, query, max(len(items), 1), "allow")
-        user_history, generator = yield from self._begin(query.user, query.recent, now)
-        eligible = build_mask(state, options, user_history._replace(disliked=NO_ROWS), now)
-        rows = eligible.first_allowed(state.catalogue.ids.rows(items), len(items))
-        usual = build_options(state, DEFAULT_QUERY)
-        mask = build_mask(state, usual, user_history, now)
-        scored_items = yield from generator.rank_given_items(
-            self._ordering(usual, generator), mask, rows
-        )
-        scored_items = _disliked_last(scored_items, user_history)
+        item_ids = list(dict.fromkeys(query.items))
+        options = build_base_options(state, query, k=max(len(item_ids), 1), seen="allow")
+        history, generator = yield from self._load_user(query.user, query.recent, now)
+
+        # The query decides which of its items are kept. Seen and disliked ones are.
+        kept_mask = build_mask(state, options, history._replace(disliked=NO_ROWS), now)
+        rows = kept_mask.first_allowed(state.catalogue.ids.rows(item_ids), len(item_ids))
+
+        # Their order is that of a plain request to `recommend`.
+        default_options = build_options(state, DEFAULT_QUERY)
+        default_mask = build_mask(state, default_options, history, now)
+        pipeline = self._choose_pipeline(default_options, generator.context)
+        scored_items = yield from generator.rank_given_items(pipeline, default_mask, rows)
+        scored_items = _move_disliked_last(scored_items, history)
+
         answer = self._answer(query.user, generator, options, scored_items)
-        # Nothing is known of these, so they cannot be shown to match a filter.
-        unknown = [] if query.filter else state.eligibility.find_unknown_items(items, query.exclude)
-        # An unconfirmed item is unknown to others, but is ranked for a user who has had it.
-        ranked = {item.id for item in answer.items}
-        unknown = [item for item in unknown if item not in ranked]
-        record_count("unknown_items", "request", len(unknown))
-        blank = dict.fromkeys(options.fields) or None
-        why = Why({}, None, ["unknown"]) if options.explain else None
-        answer.items += [RecommendedItem(item, 0.0, [], blank, why) for item in unknown]
+        self._append_unknown_items(answer, item_ids, query, options)
         answer.next_cursor = None
         return answer
 
     def explain(self, query: ExplainQuery) -> Batchable[Explanation]:
-        state, row = self.state, self.state.catalogue.ids.row(query.item)
-        options, now = build_options(state, query, self._arm), self._clock()
-        user_history, generator = yield from self._begin(query.user, query.recent, now)
-        mask, pipeline = (
-            build_mask(state, options, user_history, now),
-            self._ordering(options, generator),
-        )
+        """Say where an item is in the query's list, or else which stage kept it out."""
+        state = self.state
+        row = state.catalogue.ids.row(query.item)
+        options = build_options(state, query, self._arm)
+        now = self._clock()
+        history, generator = yield from self._load_user(query.user, query.recent, now)
+        mask = build_mask(state, options, history, now)
+        pipeline = self._choose_pipeline(options, generator.context)
         scored_items = yield from fill_page(generator, pipeline, mask, options)
-        rank, why = None, Why({}, None, [])
-        if places := [at for at, scored_item in enumerate(scored_items) if scored_item.row == row]:
-            stage, rank, scored_item = (
-                "listed",
-                len(options.shown_hashes) + places[0] + 1,
-                scored_items[places[0]],
-            )
-            why = build_why(generator, row, scored_item.path_ranks(row), scored_item.rules)
-        elif not (stage := find_exclusion_reason(row, state, options, user_history, now) or ""):
-            ordered = yield from generator.recall_and_rank(pipeline, mask, options.k)
-            why = build_why(generator, row, ordered.path_ranks(row))
-            uncapped = "ranking" if why.ranks else "recall"
-            stage = "cap" if is_capped(state, options, scored_items, row) else uncapped
-        name = state.version.name
+
+        page_rows = [item.row for item in scored_items]
+        rank = None
+        if row in page_rows:
+            position = page_rows.index(row)
+            item = scored_items[position]
+            stage = "listed"
+            rank = len(options.shown_hashes) + position + 1
+            why = build_why(generator, row, item.path_ranks(row), item.rules)
+        elif exclusion_reason := find_exclusion_reason(row, state, options, history, now):
+            stage = exclusion_reason
+            why = Why(ranks={}, because=None, rules=[])
+        else:
+            ranked = yield from generator.recall_and_rank(pipeline, mask, options.k)
+            why = build_why(generator, row, ranked.path_ranks(row))
+            if is_capped(state, options, scored_items, row):
+                stage = "cap"
+            elif why.ranks:
+                stage = "ranking"
+            else:
+                stage = "recall"
+        reason = STAGE_REASONS[stage]
         return Explanation(
-            query.item, name, rank, stage, STAGE_REASONS[stage], why, generator.degraded
+            query.item, state.version.name, rank, stage, reason, why, generator.degraded
         )
 
-    def _begin(
+    def _load_user(
         self, user: str | None, recent: Sequence[str], now: int
     ) -> Batchable[tuple[UserHistory, CandidateGenerator]]:
-        degraded = []
-        if self._pasts is not None:
-            user_history = self._pasts(self.state, user, recent, now)
-        else:
-            live = (
-                EMPTY_LIVE_HISTORY if self._live is None else (yield self._live, (self.state, user))
-            )
-            user_history = build_user_history(
-                self.state, user, live or EMPTY_LIVE_HISTORY, recent, now
-            )
-            if not live:
-                degraded.append("store_unavailable")
-        return user_history, CandidateGenerator(
-            self.state, drop_uninformative_items(self.state, user_history.context), degraded
-        )
+        """Load a user's history, and make the generator of candidates for it.
 
-    def _ordering(self, options: RequestOptions, generator: CandidateGenerator) -> RankingPipeline:
-        pipelines = self.state.version.pipelines
-        pipeline = pipelines[
-            choose_seen_mode(
-                pipelines, options.seen, seen_expires=self.state.meanings.has_seen_expiry
-            )
-        ]
+        If the store is unavailable, the request goes on without live events and says so.
+        """
+        state = self.state
+        degraded: list[str] = []
+        if self._history_source is not None:
+            history = self._history_source(state, user, recent, now)
+        else:
+            live_history: LiveHistory | None = EMPTY_LIVE_HISTORY
+            if self._live_reader is not None:
+                live_history = yield self._live_reader, (state, user)
+            if live_history is None:
+                live_history = EMPTY_LIVE_HISTORY
+                degraded.append("store_unavailable")
+            history = build_user_history(state, user, live_history, recent, now)
+        context = drop_uninformative_items(state, history.context)
+        return history, CandidateGenerator(state, context, degraded)
+
+    def _choose_pipeline(self, options: RequestOptions, context: RecallContext) -> RankingPipeline:
+        version = self.state.version
+        seen_expires = self.state.meanings.has_seen_expiry
+        seen_mode = choose_seen_mode(version.pipelines, options.seen, seen_expires=seen_expires)
+        pipeline = version.pipelines[seen_mode]
         if options.paths:
             return pipeline.restrict_to(options.paths)
-        if options.scenario.fallbacks and not self.state.version.can_personalise(generator.context):
+        if options.scenario.fallbacks and not version.can_personalise(context):
+            # The scenario's own fallbacks replace the usual cold-start list.
             return EMPTY_PIPELINE
         return pipeline
 
@@ -203,52 +250,74 @@ class Recommender:
         options: RequestOptions,
         scored_items: list[ScoredItem],
     ) -> Recommendation:
-        catalogue = self.state.catalogue
-        id_of = catalogue.ids.id
+        """Build the response for a page of item rows."""
+        id_of = self.state.catalogue.ids.id
         items = [
-            RecommendedItem(id_of(scored_item.row), scored_item.score, list(scored_item.paths))
-            for scored_item in scored_items
+            RecommendedItem(id_of(item.row), item.score, list(item.paths)) for item in scored_items
         ]
         if options.fields or options.explain:
-            columns = {name: catalogue.attributes[name] for name in options.fields}
-            for item, scored_item in zip(items, scored_items, strict=True):
-                values = {
-                    name: value_to_json(each.value(scored_item.row))
-                    for name, each in columns.items()
-                }
-                item.attributes = values or None
-                if options.explain:
-                    item.why = build_why(
-                        generator,
-                        scored_item.row,
-                        scored_item.path_ranks(scored_item.row),
-                        scored_item.rules,
-                    )
+            self._add_details(items, scored_items, generator, options)
+
         # A cap can cut a page short although more items are eligible.
-        more = len(scored_items) == options.k or bool(scored_items and options.scenario.caps)
+        may_be_capped = bool(scored_items and options.scenario.caps)
+        next_cursor = None
+        if len(scored_items) == options.k or may_be_capped:
+            next_cursor = encode_cursor(options.shown_hashes, [item.id for item in items])
+
+        is_personalised = generator.context.has_known_items or any(
+            not NON_PERSONAL_PATHS.issuperset(item.paths) for item in scored_items
+        )
+        arm = self._arm
         return Recommendation(
             request_id=new_request_id(),
             model=self.state.version.name,
             user=user,
-            personalized=generator.context.has_known_items
-            or any(
-                not NON_PERSONAL_PATHS.issuperset(scored_item.paths) for scored_item in scored_items
-            ),
+            personalized=is_personalised,
             degraded=generator.degraded,
-            next_cursor=encode_cursor(options.shown_hashes, [item.id for item in items])
-            if more
-            else None,
+            next_cursor=next_cursor,
             items=items,
-            experiment=self._arm and self._arm.experiment,
-            variant=self._arm and self._arm.variant,
+            experiment=None if arm is None else arm.experiment,
+            variant=None if arm is None else arm.variant,
         )
 
+    def _add_details(
+        self,
+        items: list[RecommendedItem],
+        scored_items: list[ScoredItem],
+        generator: CandidateGenerator,
+        options: RequestOptions,
+    ) -> None:
+        """Give the items the attributes and explanations that the request asked for."""
+        columns = {name: self.state.catalogue.attributes[name] for name in options.fields}
+        for item, scored_item in zip(items, scored_items, strict=True):
+            row = scored_item.row
+            values = {name: value_to_json(column.value(row)) for name, column in columns.items()}
+            item.attributes = values or None
+            if options.explain:
+                item.why = build_why(generator, row, scored_item.path_ranks(row), scored_item.rules)
 
-def _disliked_last(scored_items: list[ScoredItem], user_history: UserHistory) -> list[ScoredItem]:
-    disliked = set(user_history.disliked.tolist())
-    others = [scored_item for scored_item in scored_items if scored_item.row not in disliked]
-    return others + [
-        replace(scored_item, score=0.0)
-        for scored_item in scored_items
-        if scored_item.row in disliked
-    ]
+    def _append_unknown_items(
+        self, answer: Recommendation, item_ids: list[str], query: RankQuery, options: RequestOptions
+    ) -> None:
+        """Add the unknown items among those that were sent for ranking, with a score of 0."""
+        unknown_ids = []
+        # An unknown item has no attributes, so it cannot be shown to match a filter.
+        if not query.filter:
+            unknown_ids = self.state.eligibility.find_unknown_items(item_ids, query.exclude)
+        # An unconfirmed item is unknown to others, but is ranked for a user who has had it.
+        ranked_ids = {item.id for item in answer.items}
+        unknown_ids = [item_id for item_id in unknown_ids if item_id not in ranked_ids]
+        record_count("unknown_items", "request", len(unknown_ids))
+        attributes = dict.fromkeys(options.fields) or None
+        why = Why(ranks={}, because=None, rules=["unknown"]) if options.explain else None
+        answer.items += [
+            RecommendedItem(item_id, score=0.0, paths=[], attributes=attributes, why=why)
+            for item_id in unknown_ids
+        ]
+
+
+def _move_disliked_last(scored_items: list[ScoredItem], history: UserHistory) -> list[ScoredItem]:
+    disliked_rows = set(history.disliked.tolist())
+    others = [item for item in scored_items if item.row not in disliked_rows]
+    disliked = [replace(item, score=0.0) for item in scored_items if item.row in disliked_rows]
+    return others + disliked

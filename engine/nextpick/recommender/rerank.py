@@ -4,11 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nextpick.catalogue.mask import ItemMask
+from nextpick.config.rules import SHARE_TOLERANCE
 from nextpick.data.values import value_to_json
 from nextpick.ranking.pipeline import RankingPipeline
 from nextpick.ranking.ranker import RECALL_DEPTH
@@ -18,8 +19,18 @@ from nextpick.recommender.options import RequestOptions
 from nextpick.util.batching import Batchable
 
 NEW_ITEM_PATHS = ("content", "two_tower", "eges", "trending")
+"""The paths that can find an item that had no events in training."""
 
 ItemSupplier = Callable[[ItemMask, int], Batchable[list[ScoredItem]]]
+"""Takes a mask and a count, and produces up to that many allowed items, best first."""
+
+
+class _Reservation(NamedTuple):
+    """A share of the page that is reserved for the items of one supplier."""
+
+    rule: str
+    share: float
+    supplier: ItemSupplier
 
 
 def fill_page(
@@ -28,130 +39,156 @@ def fill_page(
     mask: ItemMask,
     options: RequestOptions,
 ) -> Batchable[list[ScoredItem]]:
+    """Choose the items of a page. Without scenario rules, they are just the best `k`."""
     scenario = options.scenario
-    if not any(
-        (scenario.pins, scenario.quotas, scenario.new_share, scenario.caps, scenario.boosts)
-    ):
+    has_rules = (
+        scenario.pins or scenario.quotas or scenario.new_share or scenario.caps or scenario.boosts
+    )
+    if not has_rules:
         return (yield from generator.generate(pipeline, mask, options.k, options.fallbacks))
+
     page = PageBuilder(generator, mask, options)
     page.place_pins()
-    for rule, share, source in _reserves(generator, options):
-        yield from page.fill(page.choose_reserved_slots(share), source, rule)
-    rest = partial(generator.generate, pipeline, fallbacks=options.fallbacks)
-    yield from page.fill(page.free_slots(), rest)
+    for reservation in _reservations(generator, options):
+        slots = page.choose_reserved_slots(reservation.share)
+        yield from page.fill(slots, reservation.supplier, reservation.rule)
+    main_supplier = partial(generator.generate, pipeline, fallbacks=options.fallbacks)
+    yield from page.fill(page.free_slots(), main_supplier)
     return page.scored_items()
 
 
-def _reserves(
-    generator: CandidateGenerator, options: RequestOptions
-) -> Iterator[tuple[str, float, ItemSupplier]]:
-    """Where only some paths may be used, a reserve keeps to them too."""
-    allowed = set(generator.state.version.paths if options.fallbacks else options.paths)
+def _reservations(generator: CandidateGenerator, options: RequestOptions) -> Iterator[_Reservation]:
+    """Yield the scenario's quotas, and then its share for new items.
+
+    A request without fallbacks may use only the paths that it names, and so may its reservations.
+    """
+    usable_paths = set(generator.state.version.paths if options.fallbacks else options.paths)
     for name, share in options.scenario.quotas.items():
-        if name in allowed:
-            yield (
-                f"quota:{name}",
-                share,
-                partial(generator.generate, RankingPipeline.from_paths(name)),
-            )
-    if names := [name for name in NEW_ITEM_PATHS if name in allowed]:
-        pipeline, last = (
-            RankingPipeline.from_paths(*names),
-            [FALLBACK_PATH] if options.fallbacks else [],
-        )
-        yield (
-            "new",
-            options.scenario.new_share,
-            lambda mask, count: generator.generate(
-                pipeline, mask & generator.state.new_item_mask, count, last
-            ),
-        )
+        if name in usable_paths:
+            supplier = partial(generator.generate, RankingPipeline.from_paths(name))
+            yield _Reservation(f"quota:{name}", share, supplier)
+
+    new_item_paths = [name for name in NEW_ITEM_PATHS if name in usable_paths]
+    if not new_item_paths:
+        return
+    pipeline = RankingPipeline.from_paths(*new_item_paths)
+    fallbacks = [FALLBACK_PATH] if options.fallbacks else []
+
+    def supply_new_items(mask: ItemMask, count: int) -> Batchable[list[ScoredItem]]:
+        return generator.generate(pipeline, mask & generator.state.new_item_mask, count, fallbacks)
+
+    yield _Reservation("new", options.scenario.new_share, supply_new_items)
 
 
 class PageBuilder:
+    """The slots of one page, which are filled step by step under the scenario's caps and boosts."""
+
     def __init__(
         self, generator: CandidateGenerator, mask: ItemMask, options: RequestOptions
     ) -> None:
-        self._stock, self._gate, self._brief = generator.state.eligibility, mask, options
+        self._eligibility = generator.state.eligibility
+        self._scenario = options.scenario
+        self._shown_count = len(options.shown_hashes)
+        self._mask = mask
+        """The items that may still be added. It loses each added item, and those over a cap."""
         self._slots: list[ScoredItem | None] = [None] * options.k
-        self._placed: set[int] = set()
-        """The slots that a rule filled, whose scores say nothing about their neighbours'."""
-        self._counts: Counter[tuple[str, Any]] = Counter()
+        self._rule_slots: set[int] = set()
+        """The slots that a rule filled. Their scores are not comparable with the others'."""
+        self._label_counts: Counter[tuple[str, Any]] = Counter()
+        """The number of items on the page with each value of each capped attribute."""
 
     def place_pins(self) -> None:
-        """Positions count through all pages. A pin passes the gate, but no cap holds it back."""
-        mask = self._gate
-        for pin in self._brief.scenario.pins:
-            slot = pin.position - 1 - len(self._brief.shown_hashes)
-            row = self._stock.catalogue.ids.row(pin.item)
-            if 0 <= slot < len(self._slots) and mask.allows(row):
-                mask = mask.without(np.array([row], np.int32))
-                self._put(slot, ScoredItem(row, 1.0, (), lambda _: {}), "pin")
+        """Add the pins whose positions, counted through all pages, fall on this page.
+
+        A pin must be allowed by the request's mask, but no cap keeps it out.
+        """
+        uncapped_mask = self._mask
+        for pin in self._scenario.pins:
+            slot = pin.position - 1 - self._shown_count
+            row = self._eligibility.catalogue.ids.row(pin.item)
+            if 0 <= slot < len(self._slots) and uncapped_mask.allows(row):
+                uncapped_mask = uncapped_mask.without(np.array([row], np.int32))
+                item = ScoredItem(row, score=1.0, paths=(), path_ranks=lambda _: {})
+                self._put(slot, item, rule="pin")
 
     def free_slots(self) -> list[int]:
-        return [slot for slot, scored_item in enumerate(self._slots) if scored_item is None]
+        return [slot for slot, item in enumerate(self._slots) if item is None]
 
     def choose_reserved_slots(self, share: float) -> list[int]:
-        """Free slots at even steps for a share of the page, rounded up over all pages so far."""
-        before, free = len(self._brief.shown_hashes), self.free_slots()
-        due = [math.ceil(share * shown - 1e-9) for shown in (before, before + len(self._slots))]
-        count = min(due[1] - due[0], len(free))
-        return [free[int((nth + 0.5) * len(free) / count)] for nth in range(count)]
+        """Choose evenly spaced free slots for a share of the page.
+
+        The share is rounded up over all pages so far, not on each page.
+        """
+        free_slots = self.free_slots()
+        shown_after_page = self._shown_count + len(self._slots)
+        due_before_page = math.ceil(share * self._shown_count - SHARE_TOLERANCE)
+        due_after_page = math.ceil(share * shown_after_page - SHARE_TOLERANCE)
+        count = min(due_after_page - due_before_page, len(free_slots))
+        # Divide the free slots into `count` equal stretches, and take the middle of each.
+        return [free_slots[int((index + 0.5) * len(free_slots) / count)] for index in range(count)]
 
     def fill(
-        self, slots: list[int], source: ItemSupplier, rule: str | None = None
+        self, slots: list[int], supplier: ItemSupplier, rule: str | None = None
     ) -> Batchable[None]:
-        """Ask again while caps turn items away: the gate then keeps their like out."""
-        wanted, waiting = max(len(slots), RECALL_DEPTH), slots[::-1]
-        while waiting:
-            scored_items = self._boosted((yield from source(self._gate, wanted)))
-            for scored_item in scored_items:
-                if waiting and self._gate.allows(scored_item.row):
-                    self._put(waiting.pop(), scored_item, rule)
-            if len(scored_items) < wanted:
+        """Fill these slots in order with the supplier's best items, as far as it has any.
+
+        If caps reject too many, the supplier is asked again. By then the mask excludes all the
+        items that those caps would reject.
+        """
+        request_size = max(len(slots), RECALL_DEPTH)
+        unfilled = slots[::-1]  # reversed, so that `pop` gives the first
+        while unfilled:
+            supplied = yield from supplier(self._mask, request_size)
+            for item in self._apply_boosts(supplied):
+                if unfilled and self._mask.allows(item.row):
+                    self._put(unfilled.pop(), item, rule)
+            if len(supplied) < request_size:
                 return
 
     def scored_items(self) -> list[ScoredItem]:
-        """Scores are lowered where needed so that they never rise down the page."""
-        filled = [
-            (slot, scored_item)
-            for slot, scored_item in enumerate(self._slots)
-            if scored_item is not None
-        ]
-        ceiling = next(
-            (scored_item.score for slot, scored_item in filled if slot not in self._placed), 1.0
-        )
-        for slot, scored_item in filled:
-            ceiling = scored_item.score = (
-                ceiling if slot in self._placed else min(scored_item.score, ceiling)
-            )
-        return [scored_item for _, scored_item in filled]
+        """Return the page without its empty slots, with scores that never rise down the page.
 
-    def _boosted(self, scored_items: list[ScoredItem]) -> list[ScoredItem]:
-        for boost in self._brief.scenario.boosts:
-            matching = self._stock.filter_mask(boost.filter)
-            for scored_item in scored_items:
-                if matching.allows(scored_item.row):
-                    scored_item.score *= boost.factor
-                    scored_item.rules += (f"boost:{boost.factor:g}",)
-        return sorted(scored_items, key=lambda scored_item: -scored_item.score)
+        An item that a rule placed takes the score of the item before it. At the top of the page,
+        it takes that of the first item that no rule placed.
+        """
+        filled = [(slot, item) for slot, item in enumerate(self._slots) if item is not None]
+        ranked_scores = (item.score for slot, item in filled if slot not in self._rule_slots)
+        ceiling = next(ranked_scores, 1.0)
+        for slot, item in filled:
+            if slot not in self._rule_slots:
+                ceiling = min(item.score, ceiling)
+            item.score = ceiling
+        return [item for _, item in filled]
 
-    def _put(self, slot: int, scored_item: ScoredItem, rule: str | None) -> None:
-        self._slots[slot], self._gate = (
-            scored_item,
-            self._gate.without(np.array([scored_item.row], np.int32)),
-        )
+    def _apply_boosts(self, items: list[ScoredItem]) -> list[ScoredItem]:
+        """Multiply the scores of the items that match a boost, and sort the items again."""
+        for boost in self._scenario.boosts:
+            boost_mask = self._eligibility.filter_mask(boost.filter)
+            for item in items:
+                if boost_mask.allows(item.row):
+                    item.score *= boost.factor
+                    item.rules += (f"boost:{boost.factor:g}",)
+        return sorted(items, key=lambda item: -item.score)
+
+    def _put(self, slot: int, item: ScoredItem, rule: str | None) -> None:
+        """Put an item in a slot. Mask it, and any attribute value that has now reached its cap."""
+        self._slots[slot] = item
+        self._mask = self._mask.without(np.array([item.row], np.int32))
         if rule is not None:
-            self._placed.add(slot)
-            scored_item.rules += (rule,)
-        for name, cap in self._brief.scenario.caps.items():
-            for label in attribute_labels(
-                self._stock.catalogue.attributes[name].value(scored_item.row)
-            ):
-                self._counts[name, label] += 1
-                if self._counts[name, label] == cap:
-                    self._gate &= self._stock.filter_mask({name: {"$ne": label}})
+            self._rule_slots.add(slot)
+            item.rules += (rule,)
+        for name, cap in self._scenario.caps.items():
+            value = self._eligibility.catalogue.attributes[name].value(item.row)
+            for label in attribute_labels(value):
+                self._label_counts[name, label] += 1
+                if self._label_counts[name, label] == cap:
+                    self._mask &= self._eligibility.filter_mask({name: {"$ne": label}})
 
 
 def attribute_labels(value: Any) -> list[Any]:
-    return [] if value is None else value if isinstance(value, list) else [value_to_json(value)]
+    """Return the labels that a cap counts for an attribute's value: none, one, or a list's."""
+    if value is None:
+        return []
+    if isinstance(value, list):
+        return value
+    return [value_to_json(value)]

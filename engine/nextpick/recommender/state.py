@@ -1,4 +1,4 @@
-"""A version beside what has changed since it was made. A request sees one view throughout."""
+"""The state that requests are answered from."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,28 +21,37 @@ from nextpick.users.identity import UserRows
 
 @dataclass(frozen=True, eq=False)
 class ServingState:
+    """A model version, together with the changes to items, users and trends since it was built.
+
+    It is immutable. A change makes a new state, so a request sees the same one throughout.
+    """
+
     version: Version
-    """Its paths and tie-breakers cover the whole catalogue."""
+    """Its paths and tie-breakers cover the whole catalogue, including new items."""
     settings: Settings
     meanings: EventMeanings
     eligibility: Eligibility
     user_rows: UserRows
     trend: Trend | None = None
     trend_time: int = 0
+    """The moment at which the trend was counted, in microseconds."""
 
     @classmethod
     def from_version(
         cls, version: Version, settings: Settings | None = None, newer: ItemSnapshot | None = None
     ) -> Self:
-        """Before any live write. With a `newer` listing, the paths do not yet cover its items."""
+        """Build the state of a version before any live change is applied.
+
+        The items of a `newer` snapshot join the catalogue, but the paths do not cover them yet.
+        """
         settings = settings or Settings.model_construct()
         rules = settings.rules(version.rules)
         catalogue = Catalogue.from_snapshot(
             version.data.item_snapshot, newer, rules.catalogue.attributes
         )
         eligibility = Eligibility(catalogue, rules.catalogue)
-        owners = UserRows(version.data.users.ids, version.watermark.position)
-        return cls(version, settings, EventMeanings.from_rules(rules), eligibility, owners)
+        user_rows = UserRows(version.data.users.ids, version.watermark.position)
+        return cls(version, settings, EventMeanings.from_rules(rules), eligibility, user_rows)
 
     @property
     def catalogue(self) -> Catalogue:
@@ -50,24 +59,33 @@ class ServingState:
 
     @property
     def half_life(self) -> float:
+        """The half-life of trending counts, in microseconds."""
         return self.settings.trending.half_life_hours * HOUR
 
     def trend_decay_at(self, now: int) -> float:
-        return float(0.5 ** (max(now - self.trend_time, 0) / self.half_life))
+        """Return the factor by which the trend's counts have decayed since they were counted."""
+        age = max(now - self.trend_time, 0)
+        return float(0.5 ** (age / self.half_life))
 
     def has_learned_any(self, items: Rows) -> bool:
-        """Whether the version has learned from events on any of them."""
-        learned = self.version.data.active_item_count
-        return len(items) > 0 and bool(
-            0 <= items[-1] < learned or ((items >= 0) & (items < learned)).any()
-        )
+        """Say whether any of these items had events in training."""
+        if not len(items):
+            return False
+        # Such items have the first rows. The last item usually is one, which saves a pass.
+        learned_count = self.version.data.active_item_count
+        if 0 <= items[-1] < learned_count:
+            return True
+        is_learned = (items >= 0) & (items < learned_count)
+        return bool(is_learned.any())
 
     @property
     def new_item_mask(self) -> ItemMask:
-        """Those on which the version has learned from no event."""
-        return _from_row(self.version.data.active_item_count, len(self.catalogue))
+        """The mask of the items that had no events in training."""
+        return _mask_from_row(self.version.data.active_item_count, len(self.catalogue))
 
 
-@lru_cache(4)
-def _from_row(first: int, items: int) -> ItemMask:
-    return ItemMask.from_bools(np.repeat([False, True], [first, items - first]))
+@lru_cache(maxsize=4)
+def _mask_from_row(first_row: int, item_count: int) -> ItemMask:
+    is_allowed = np.zeros(item_count, bool)
+    is_allowed[first_row:] = True
+    return ItemMask.from_bools(is_allowed)

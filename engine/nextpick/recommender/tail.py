@@ -1,7 +1,8 @@
-"""One order over all items for a request: a head of its best candidates, then a tail of the rest.
+"""Ordering the items beyond a request's best candidates, for long lists and for `/rank`.
 
-The head is fused and ranked from lists of a fixed depth. Any other item is scored by itself against
-those lists, so the order of two items never depends on how many others are asked for, or on which.
+A request has one order over all items. Its head is the best RECALL_DEPTH items, which are fused
+and ranked from lists of that fixed depth. Its tail is the rest. A tail item is scored by itself
+against those lists, so the order of two items never depends on which others are asked for.
 """
 
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from nextpick.recall.paths import FALLBACK_PATH
 from nextpick.recommender.state import ServingState
 
 LOGIT_LIMITS = (-300.0, 15.0)
-"""Beyond these, distinct scores would round to the same number."""
+"""The range of a tail item's relative logit. Beyond it, distinct scores would round to one."""
 
 
 @dataclass(frozen=True)
@@ -31,114 +32,136 @@ class RankedHead:
     candidates: CandidatesByPath
     top_items: FusedCandidates
 
-    def with_tail(self, deep: CandidatesByPath, depth: int) -> FusedCandidates:
-        """The head, and the other items of deeper lists with scores below it, in no order."""
+    def with_tail(self, deep_candidates: CandidatesByPath, depth: int) -> FusedCandidates:
+        """Return the head and the other items of a deeper recall, which score below it.
+
+        The result is not sorted.
+        """
         pipeline = self.pipeline
-        lists = pipeline.fusable_rows_by_path(deep)
-        requests = len(self.batch)
+        rows_by_path = pipeline.fusable_rows_by_path(deep_candidates)
+        request_count = len(self.batch)
+        tie_breakers = self.state.version.tie_breakers
 
-        def deepest(fusion: Fusion) -> FusedCandidates:
-            # With the fallback among the paths, no item follows the tail in an order of its own.
-            fusion = (
-                fusion
-                if pipeline.has_explicit_paths
-                else fusion.restrict_to([*fusion.paths, FALLBACK_PATH])
-            )
-            return fusion.fuse(
-                lists, requests, self.state.version.tie_breakers, depth, pipeline.paths
-            )
+        def fuse_deep(fusion: Fusion) -> FusedCandidates:
+            if not pipeline.has_explicit_paths:
+                # Otherwise the fallback's items would follow the tail in an order of their own.
+                fusion = fusion.restrict_to([*fusion.paths, FALLBACK_PATH])
+            return fusion.fuse(rows_by_path, request_count, tie_breakers, depth, pipeline.paths)
 
-        others = pipeline.apply_fusion_per_request(lists, requests, deepest)
-        fused = (
-            others.scores if pipeline.has_explicit_paths else self._estimates(others.rows).scores
-        )
-        scores = self._tail_scores(others.rows, fused)
-        wanted = ~_is_in(others.rows, self.top_items.rows) & self._is_full
-        return _joined(self.top_items, _only(others._replace(scores=scores), wanted))
+        deep = pipeline.apply_fusion_per_request(rows_by_path, request_count, fuse_deep)
+        if pipeline.has_explicit_paths:
+            fused_scores = deep.scores
+        else:
+            fused_scores = self._estimate_fusion(deep.rows).scores
+        rescored = deep._replace(scores=self._tail_scores(deep.rows, fused_scores))
+        is_in_tail = ~_is_in(deep.rows, self.top_items.rows) & self._is_full
+        return _concatenate(self.top_items, _keep_only(rescored, is_in_tail))
 
     def score_given_items(self, rows: Rows) -> FusedCandidates:
-        """Just these items, with their scores in the order that the head begins, in no order.
+        """Score just these items [requests, items] by their places in the request's order.
 
-        An item that the gate kept out of the recall, such as a seen one, joins the head if its
-        fused score is as good. After a head that is not full, allowed items are left to the
-        fallback, as in a list of recommendations.
+        An item that the mask kept out of the recall, such as a seen one, is scored within the
+        head if its fused score is as good as any there. If the head is not full, allowed items
+        outside it are left to the fallback, as in a list of recommendations. The result is not
+        sorted.
         """
         head = self.top_items
-        width = head.rows.shape[1]
-        estimates = self._estimates(np.hstack((head.rows, rows)))
-        fused = estimates.scores[:, width:]
-        scores = self._tail_scores(rows, fused)
-        blocked = ~_is_allowed(rows, self.batch)
-        for at in np.flatnonzero(head.rows[:, 0] >= 0):
-            real = head.rows[at] >= 0
-            rivals = np.sort(estimates.scores[at, :width][real])
-            joining = blocked[at] & (fused[at] >= rivals[0])
-            scores[at, joining] = _level_with(fused[at, joining], rivals, head.scores[at][real])
-        others = FusedCandidates(rows, scores, estimates.path_bits[:, width:], head.path_names)
-        wanted = ~_is_in(rows, head.rows) & (blocked | self._is_full)
-        return _joined(_only(head, _is_in(head.rows, rows)), _only(others, wanted))
+        head_width = head.rows.shape[1]
+        estimates = self._estimate_fusion(np.hstack((head.rows, rows)))
+        head_fused_scores = estimates.scores[:, :head_width]
+        fused_scores = estimates.scores[:, head_width:]
+        scores = self._tail_scores(rows, fused_scores)
+
+        is_masked = ~_is_allowed(rows, self.batch)
+        for request in np.flatnonzero(head.rows[:, 0] >= 0):
+            is_item = head.rows[request] >= 0
+            rising_fused_scores = np.sort(head_fused_scores[request][is_item])
+            joins_head = is_masked[request] & (fused_scores[request] >= rising_fused_scores[0])
+            scores[request, joins_head] = _interpolate_head_scores(
+                fused_scores[request, joins_head],
+                rising_fused_scores,
+                falling_final_scores=head.scores[request][is_item],
+            )
+
+        given = FusedCandidates(rows, scores, estimates.path_bits[:, head_width:], head.path_names)
+        given_in_head = _keep_only(head, _is_in(head.rows, rows))
+        is_scored_here = ~_is_in(rows, head.rows) & (is_masked | self._is_full)
+        return _concatenate(given_in_head, _keep_only(given, is_scored_here))
 
     @property
     def _is_full(self) -> Bools:
-        """[requests, 1]. If the head is not full, the paths have nothing more to offer."""
+        """Which heads are full, as [requests, 1]. For the others, the paths have no more items."""
         return np.asarray(self.top_items.rows[:, -1:] >= 0)
 
-    def _estimates(self, rows: Rows) -> FusedCandidates:
+    def _estimate_fusion(self, rows: Rows) -> FusedCandidates:
+        """Estimate the fused scores of any rows, from the recall that the head came from."""
         pipeline = self.pipeline
-        items = len(self.state.version.data.items)
-        allowed = _is_allowed(rows, self.batch)
+        item_count = len(self.state.version.data.items)
+        is_allowed = _is_allowed(rows, self.batch)
 
-        def estimated(fusion: Fusion) -> FusedCandidates:
+        def estimate(fusion: Fusion) -> FusedCandidates:
             return estimate_fused_scores(
-                fusion, self.candidates, rows, allowed, items, pipeline.paths
+                fusion, self.candidates, rows, is_allowed, item_count, pipeline.paths
             )
 
-        return pipeline.apply_fusion_per_request(
-            pipeline.fusable_rows_by_path(self.candidates), len(rows), estimated
-        )
+        rows_by_path = pipeline.fusable_rows_by_path(self.candidates)
+        return pipeline.apply_fusion_per_request(rows_by_path, len(rows), estimate)
 
-    def _tail_scores(self, rows: Rows, fused: Array) -> Array:
-        """Scores below the head's last, in the order of the fused score times the ranker's odds.
+    def _tail_scores(self, rows: Rows, fused_scores: Array) -> Array:
+        """Score rows below the head, in the order of the fused score times the ranker's odds.
 
-        The ranker has learned from heads only. On the tail the product beats either part.
+        The ranker was trained only on heads. On the tail, the product beats either part alone.
         """
         head = self.top_items
-        scores = fused
+        scores = fused_scores
         if self.pipeline.uses_ranker(self.candidates, self.batch):
-            logits = self.pipeline.ranker_logits(
-                self.candidates, self.batch, np.hstack((head.rows[:, :1], rows))
-            )
-            from_first = (logits[:, 1:] - logits[:, :1]).astype(np.float64).clip(*LOGIT_LIMITS)
-            scores = fused * np.exp(from_first * self.batch.has_known_items[:, None])
-        floor = head.scores.min(axis=1, keepdims=True, where=head.rows >= 0, initial=1.0)
-        return np.asarray(floor * scores / (floor + scores))
+            # The odds are relative to the head's first item, which is scored in the same call.
+            best_and_rows = np.hstack((head.rows[:, :1], rows))
+            logits = self.pipeline.ranker_logits(self.candidates, self.batch, best_and_rows)
+            relative_logits = (logits[:, 1:] - logits[:, :1]).astype(np.float64)
+            relative_logits = relative_logits.clip(*LOGIT_LIMITS)
+            odds = np.exp(relative_logits * self.batch.has_known_items[:, None])
+            scores = fused_scores * odds
+        lowest_in_head = head.scores.min(axis=1, keepdims=True, where=head.rows >= 0, initial=1.0)
+        # This keeps the order of the scores, and brings them all below the head's lowest.
+        return np.asarray(lowest_in_head * scores / (lowest_in_head + scores))
 
 
-def _level_with(fused: Array, rivals: Array, final: Array) -> Array:
-    """Final scores for items that stand at the same places as among the `rivals`' fused scores.
+def _interpolate_head_scores(
+    fused_scores: Array, rising_fused_scores: Array, falling_final_scores: Array
+) -> Array:
+    """Give items the final scores of the positions that their fused scores earn in the head.
 
-    `rivals` rises, and `final` falls.
+    The last two arguments are the head's own scores. An item that beats all of the head keeps its
+    lead, so that such items do not tie.
     """
-    lead = np.maximum(fused - rivals[-1], 0)
-    return np.asarray(np.interp(fused, rivals, final[::-1]) + lead)
+    interpolated = np.interp(fused_scores, rising_fused_scores, falling_final_scores[::-1])
+    lead = np.maximum(fused_scores - rising_fused_scores[-1], 0)
+    return np.asarray(interpolated + lead)
 
 
 def _is_in(rows: Rows, lists: Rows) -> Bools:
-    return np.array([np.isin(own, listed) for own, listed in zip(rows, lists, strict=True)])
+    """Mark the `rows` of each request that are in the same request's list."""
+    pairs = zip(rows, lists, strict=True)
+    return np.array([np.isin(request_rows, listed) for request_rows, listed in pairs])
 
 
 def _is_allowed(rows: Rows, batch: Batch) -> Bools:
-    bytes_ = np.take_along_axis(batch.bitmaps, rows >> 3, axis=1)
-    return np.asarray((bytes_ >> (rows & 7)) & 1 == 1)
+    """Mark the `rows` of each request that its mask allows. A bitmap has 8 items to a byte."""
+    mask_bytes = np.take_along_axis(batch.bitmaps, rows >> 3, axis=1)
+    bits = (mask_bytes >> (rows & 7)) & 1
+    return np.asarray(bits == 1)
 
 
-def _only(fused: FusedCandidates, wanted: Bools) -> FusedCandidates:
-    return fused._replace(rows=np.where(wanted, fused.rows, np.int32(EMPTY)))
+def _keep_only(fused: FusedCandidates, is_kept: Bools) -> FusedCandidates:
+    """Replace all other items with padding."""
+    return fused._replace(rows=np.where(is_kept, fused.rows, np.int32(EMPTY)))
 
 
-def _joined(first: FusedCandidates, second: FusedCandidates) -> FusedCandidates:
-    rows = np.hstack((first.rows, second.rows))
-    scores = np.hstack((first.scores, second.scores))
+def _concatenate(first: FusedCandidates, second: FusedCandidates) -> FusedCandidates:
     return FusedCandidates(
-        rows, scores, np.hstack((first.path_bits, second.path_bits)), first.path_names
+        np.hstack((first.rows, second.rows)),
+        np.hstack((first.scores, second.scores)),
+        np.hstack((first.path_bits, second.path_bits)),
+        first.path_names,
     )

@@ -52,10 +52,9 @@ def test_each_event_counts_once_whichever_of_them_the_export_had(events, choices
     exported = [event for event in events if choices.draw(st.booleans())]
     others = [("v", item, 0) for item in "abc"]
     data = dataset_of([*others, *(("u", *event) for event in exported)])
-    sent = [live(item, at, str(n)) for n, (item, at) in enumerate(events)]
-    merged = user_history_of(
-        serving_state_of(data), sorted(sent, key=lambda event: event.time)
-    ).context
+    sent = [live(item, seconds, str(n)) for n, (item, seconds) in enumerate(events)]
+    sent.sort(key=lambda event: event.time)
+    merged = user_history_of(serving_state_of(data), sent).context
     times = (merged.times // SECOND).tolist()
     assert times == sorted(times)
     assert sorted(zip(data.items.ids.ids(merged.items), times, strict=True)) == sorted(events)

@@ -1,4 +1,4 @@
-"""A reader that remembers users gives what a new one would."""
+"""A reader that has cached users gives the same histories as a new one."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -47,16 +47,16 @@ def store(any_store_url):
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(STEPS)
-def test_what_is_remembered_is_never_stale(store, steps):
+def test_a_cached_history_is_never_stale(store, steps):
     names = {who: f"{who}{next(NUMBERS)}" for who in "uv"}
     data = dataset_of([(names["u"], "a", 2), (names["u"], "b", 4)])
-    state, reader, now = (
-        serving_state_of(data, events={"value": "quantity"}),
-        LiveHistoryReader(store, LIMIT),
-        0,
-    )
+    state = serving_state_of(data, events={"value": "quantity"})
+    reader = LiveHistoryReader(store, LIMIT)
+    now = 0
     for action, who, items, wait in steps:
-        user, other, now = names[who], names["uv".replace(who, "")], now + wait
+        user = names[who]
+        other = names["v" if who == "u" else "u"]
+        now += wait
         if action == "send":
             store.add_events(
                 [Event(user, str(next(NUMBERS)), i, now * SECOND, value=2) for i in items]
@@ -66,24 +66,25 @@ def test_what_is_remembered_is_never_stale(store, steps):
         else:
             store.move_user(user, other if action == "merge" else None)
         requests = [(state, user), (state, other), (state, None), (state, user)]
-        parts = zip(
-            requests, reader(requests), LiveHistoryReader(store, LIMIT)(requests), strict=True
-        )
-        for (_, name), *both in parts:
-            kept, fresh = (build_user_history(state, name, part).context for part in both)
+        cached_reads = reader(requests)
+        fresh_reads = LiveHistoryReader(store, LIMIT)(requests)
+        reads = zip(requests, cached_reads, fresh_reads, strict=True)
+        for (_, name), cached_read, fresh_read in reads:
+            cached = build_user_history(state, name, cached_read).context
+            fresh = build_user_history(state, name, fresh_read).context
             for field in ("items", "times", "weights", "attributes"):
-                np.testing.assert_equal(getattr(kept, field), getattr(fresh, field))
+                np.testing.assert_equal(getattr(cached, field), getattr(fresh, field))
 
 
 @pytest.mark.parametrize("others", [0, 600])
-def test_only_the_events_since_the_mark_are_read(store, others):
+def test_only_the_events_since_the_cursor_are_read(store, others):
     events = [Event("u", str(n), "a", n) for n in range(9)]
     store.add_events(events[:7])
     (first,) = store.read_users([("u", None)], LIMIT)
     store.add_events([*events[7:], *(Event("v", str(n), "a", n) for n in range(others))])
     (second,) = store.read_users([("u", first.cursor)], LIMIT)
     (third,) = store.read_users([("u", second.cursor)], LIMIT)
-    assert [(each.events, each.is_incremental) for each in (first, second, third)] == [
+    assert [(read.events, read.is_incremental) for read in (first, second, third)] == [
         (events[:7], False),
         (events[7:], True),
         ([], True),
@@ -100,8 +101,9 @@ def test_a_merge_there_and_back_is_noticed(store):
     assert ([event.id for event in after.events], after.is_incremental) == (["2", "1"], False)
 
 
-def test_each_view_gets_the_rows_of_its_own_catalogue(store):
-    older, reader = serving_state_of(dataset_of([("v", "a")])), LiveHistoryReader(store, LIMIT)
+def test_each_state_gets_the_rows_of_its_own_catalogue(store):
+    older = serving_state_of(dataset_of([("v", "a")]))
+    reader = LiveHistoryReader(store, LIMIT)
     grown, _ = older.catalogue.with_voters({"z": 1})
     newer = replace(older, eligibility=Eligibility(grown, older.eligibility.rules))
     store.add_events([Event("u", str(n), "z", n) for n in range(5)])

@@ -14,7 +14,7 @@ from nextpick.util.batching import run_one
 from tests.support import shop
 from tests.support.views import Site, ids_in
 
-FILED = {item: aisle for item, aisle, _ in shop.items()}
+AISLE_IN_ITEMS_FILE = {item: aisle for item, aisle, _ in shop.items()}
 LIKELY = [*(shop.item_id(0, n) for n in range(8)), "a1-0", "a0-new", "live0", "live1", "live2"]
 EXAMPLES = count()
 item = st.sampled_from(LIKELY)
@@ -32,12 +32,12 @@ SCENARIOS = st.fixed_dictionaries(
     {},
     optional={
         "pins": st.dictionaries(st.integers(1, 12), item, max_size=4).map(
-            lambda pins: [{"position": at, "item": each} for at, each in pins.items()]
+            lambda pins: [{"position": position, "item": id_} for position, id_ in pins.items()]
         ),
         "quotas": st.dictionaries(path, st.just(0.3), max_size=2),
         "new_share": st.just(0.3),
         "caps": st.just({"aisle": 2}),
-        "boosts": aisle.map(lambda each: [{"filter": {"aisle": each}, "factor": 50}]),
+        "boosts": aisle.map(lambda name: [{"filter": {"aisle": name}, "factor": 50}]),
         "fallbacks": st.lists(path | items, max_size=3),
         "paths": st.lists(path, max_size=2),
         "exclude": items,
@@ -46,8 +46,9 @@ SCENARIOS = st.fixed_dictionaries(
 
 
 def write(site, writes):
-    """Make the writes, and give each showable item's aisle."""
-    aisle_of, barred = dict(FILED), {name: set() for name in ("hide", "delete", "early", "late")}
+    """Make the writes, and return the aisle of each item that is still eligible."""
+    aisle_of = dict(AISLE_IN_ITEMS_FILE)
+    barred = {name: set() for name in ("hide", "delete", "early", "late")}
     windows = {
         "early": {"available_from": to_iso(site.now + DAY)},
         "late": {"available_until": to_iso(site.now)},
@@ -56,20 +57,20 @@ def write(site, writes):
         aisle_of.setdefault(id_, None)
         if action == "put":
             site.put({"id": id_, "attributes": {"aisle": aisle}})
-            aisle_of[id_], barred = aisle, {name: ids - {id_} for name, ids in barred.items()}
+            aisle_of[id_] = aisle
+            barred = {name: ids - {id_} for name, ids in barred.items()}
         elif action == "hot":
             site.send(*({"user": f"fan{n}", "item": id_} for n in range(5)))
         elif action == "delete":
             delete_item(site.runtime, id_)
         else:
             site.patch({"id": id_, **windows.get(action, {"hidden": action == "hide"})})
-        barred["hide"] -= {id_} if action == "show" else set()
-        barred.get(action, set()).add(id_)
-    return {
-        id_: each
-        for id_, each in aisle_of.items()
-        if not any(id_ in ids for ids in barred.values())
-    }
+        if action == "show":
+            barred["hide"].discard(id_)
+        elif action in barred:
+            barred[action].add(id_)
+    ineligible = set().union(*barred.values())
+    return {id_: aisle for id_, aisle in aisle_of.items() if id_ not in ineligible}
 
 
 def in_aisles(wanted):
@@ -77,12 +78,15 @@ def in_aisles(wanted):
 
 
 def pages(ask, kind, **query):
-    cursor, found = None, []
+    """Fetch up to six pages. Return their IDs, and whether the last page was reached."""
+    cursor = None
+    found = []
     while len(found) < 6 and (cursor or not found):
         answer = run_one(ask(kind(cursor=cursor, **query)))
         scores = [item.score for item in answer.items]
         assert (answer.degraded, scores) == ([], sorted(scores, reverse=True))
-        found, cursor = [*found, ids_in(answer)], answer.next_cursor
+        found.append(ids_in(answer))
+        cursor = answer.next_cursor
     return found, cursor is None
 
 
@@ -103,18 +107,22 @@ def test_every_list_holds_only_eligible_items_once(
     with ExitStack() as stack:
         site = Site(
             stack,
-            home=tmp_path_factory.getbasetemp() / f"slips-{next(EXAMPLES)}",
+            home=tmp_path_factory.getbasetemp() / f"masking-{next(EXAMPLES)}",
             registry=str(trained[0]),
             scenarios={"s": scenario | {"filter": in_aisles(filters[0])}},
             catalogue={"ignore": ["a0-7"]},
         )
-        showable, recommender = write(site, writes), site.runtime.recommender
-        history = {each for who, each, _ in shop.events() if who == user}
+        aisle_of = write(site, writes)
+        recommender = site.runtime.recommender
+        history = {id_ for who, id_, _ in shop.events() if who == user}
         history |= {id_ for action, id_, _ in writes if action == "hot" and user == "fan0"}
 
-        def eligible(*wanted):
-            found = {id_ for id_, a in showable.items() if all(w is None or a in w for w in wanted)}
-            return found - {*exclude, "a0-7"}
+        def eligible(*aisle_filters):
+            ids = set(aisle_of) - {*exclude, "a0-7"}
+            for wanted_aisles in aisle_filters:
+                if wanted_aisles is not None:
+                    ids = {id_ for id_ in ids if aisle_of[id_] in wanted_aisles}
+            return ids
 
         asked = {"user": user, "exclude": exclude, "filter": in_aisles(filters[1])}
         query = asked | {"k": k, "seen": seen, "scenario": "s"}
@@ -133,13 +141,15 @@ def test_every_list_holds_only_eligible_items_once(
                 assert {len(page) for page in found[:-1]} <= {k}
                 assert set(listed) == wanted or not ended
 
-        standing = run_one(recommender.explain(ExplainQuery(item=basket[0], **query)))
+        explanation = run_one(recommender.explain(ExplainQuery(item=basket[0], **query)))
         first = ids_in(run_one(recommender.recommend(Query(**query))))
-        assert standing.rank == (first.index(basket[0]) + 1 if basket[0] in first else None)
-        assert (standing.stage in ("listed", "cap", "recall", "ranking")) == (basket[0] in allowed)
+        assert explanation.rank == (first.index(basket[0]) + 1 if basket[0] in first else None)
+        assert (explanation.stage in ("listed", "cap", "recall", "ranking")) == (
+            basket[0] in allowed
+        )
 
         ranked = ids_in(run_one(recommender.rank(RankQuery(items=LIKELY * 2, **asked))))
         known = [id_ for id_ in LIKELY if id_ in eligible(filters[1])]
-        unheard = set(LIKELY) - {*FILED, *exclude, *(id_ for _, id_, _ in writes)}
+        unheard = set(LIKELY) - {*AISLE_IN_ITEMS_FILE, *exclude, *(id_ for _, id_, _ in writes)}
         assert sorted(ranked[: len(known)]) == sorted(known)
         assert sorted(ranked[len(known) :]) == sorted(unheard if filters[1] is None else [])

@@ -69,8 +69,8 @@ def ranked(site, items, **query):
 @FEW_EXAMPLES
 @given(who=WHO, k=st.sampled_from([10, 100, 101, 500]))
 def test_ranking_a_user_s_own_list_keeps_its_order(site, who, k):
-    own = site.ids(k=k, **who)
-    assert ranked(site, sorted(own), **who) == own
+    recommended = site.ids(k=k, **who)
+    assert ranked(site, sorted(recommended), **who) == recommended
 
 
 @FEW_EXAMPLES
@@ -78,11 +78,12 @@ def test_ranking_a_user_s_own_list_keeps_its_order(site, who, k):
 def test_the_order_of_two_items_does_not_depend_on_what_else_is_sent(
     site, who, items, exclude, aisle
 ):
-    whole = ranked(site, CATALOGUE, **who)
-    assert sorted(whole) == sorted(CATALOGUE)
+    full_order = ranked(site, CATALOGUE, **who)
+    assert sorted(full_order) == sorted(CATALOGUE)
     kept = {item for item in items if item not in exclude and (not aisle or item.startswith("a1"))}
-    some = ranked(site, items, exclude=exclude, filter=aisle and {"aisle": aisle}, **who)
-    assert some == [item for item in whole if item in kept]
+    aisle_filter = {"aisle": aisle} if aisle else None
+    order = ranked(site, items, exclude=exclude, filter=aisle_filter, **who)
+    assert order == [item for item in full_order if item in kept]
 
 
 @FEW_EXAMPLES
@@ -112,7 +113,7 @@ def test_a_ranking_does_not_depend_on_the_requests_beside_it(site, asked):
 
 def test_seen_items_and_newer_ones_are_ordered_by_the_user_s_taste(site):
     for aisle in range(shop.AISLES):
-        recent = [shop.item_id(aisle, place) for place in range(10, 16)]
+        recent = [shop.item_id(aisle, position) for position in range(10, 16)]
         stray = shop.item_id((aisle + 1) % shop.AISLES, 20)
         who = {"recent": [stray, *recent, *recent]}
         assert ranked(site, ADDED, **who)[0] == ADDED[aisle]
@@ -131,7 +132,7 @@ def test_items_beyond_the_recall_are_ordered_by_the_user_s_taste(site, monkeypat
     assert np.mean(shares) > 0.8
 
 
-def test_a_stranger_gets_what_is_trending_or_popular_first(site):
+def test_an_unknown_user_gets_what_is_trending_or_popular_first(site):
     answer = run_one(site.runtime.recommender.rank(RankQuery(items=[BARE[0], "a5-1"])))
     assert (ids_in(answer), answer.personalized) == (["a5-1", BARE[0]], False)
 
@@ -159,7 +160,7 @@ def test_a_failing_path_leaves_a_labelled_order(site):
     version = site.runtime.state.version
     broken = replace(version, paths=version.paths | {"sasrec": Failing()})
     recommender = Recommender(replace(site.runtime.state, version=broken))
-    own = run_one(recommender.recommend(Query(user="u0", k=150)))
-    answer = run_one(recommender.rank(RankQuery(user="u0", items=sorted(ids_in(own)))))
-    assert ids_in(answer) == ids_in(own)
-    assert answer.degraded == own.degraded == ["sasrec_failed"]
+    recommended = run_one(recommender.recommend(Query(user="u0", k=150)))
+    answer = run_one(recommender.rank(RankQuery(user="u0", items=sorted(ids_in(recommended)))))
+    assert ids_in(answer) == ids_in(recommended)
+    assert answer.degraded == recommended.degraded == ["sasrec_failed"]

@@ -31,19 +31,19 @@ def version(trained):
     return Version.open(registry.verified_folder(registry.require_live_version()))
 
 
+def recommend(version, **query):
+    recommender = Recommender(ServingState.from_version(version))
+    return run_one(recommender.recommend(Query(**query)))
+
+
 def ids(version, **query):
-    return [
-        item.id
-        for item in run_one(
-            Recommender(ServingState.from_version(version)).recommend(Query(**query))
-        ).items
-    ]
+    return [item.id for item in recommend(version, **query).items]
 
 
 def with_path(version, name, recall):
-    path = type("Path", (RecallPath,), {"recall": staticmethod(recall)})(
-        Path("none"), version.tie_breakers
-    )
+    """Return the version with one path replaced by a function."""
+    path_class = type("Path", (RecallPath,), {"recall": staticmethod(recall)})
+    path = path_class(Path("none"), version.tie_breakers)
     return replace(version, paths=version.paths | {name: path})
 
 
@@ -56,8 +56,9 @@ def with_path(version, name, recall):
     paths=st.lists(st.sampled_from(list(PATHS)), max_size=2),
 )
 def test_a_list_is_full_ordered_and_holds_only_eligible_items(version, **query):
-    answer = run_one(Recommender(ServingState.from_version(version)).recommend(Query(**query)))
-    listed, scores = [item.id for item in answer.items], [item.score for item in answer.items]
+    answer = recommend(version, **query)
+    listed = [item.id for item in answer.items]
+    scores = [item.score for item in answer.items]
     eligible = set(CATALOGUE) - set(query["exclude"])
     if query["seen"] == "hide":
         eligible -= {*query["recent"], *(item for user, item, _ in EVENTS if user == query["user"])}
@@ -74,34 +75,26 @@ def test_a_list_is_full_ordered_and_holds_only_eligible_items(version, **query):
 @pytest.mark.parametrize("path", PERSONAL)
 def test_each_path_learns_the_aisles(version, path):
     for aisle in range(shop.AISLES):
-        recent = [shop.item_id(aisle, place) for place in range(4)]
-        assert (
-            list(map(shop.aisle_of, ids(version, recent=recent, paths=[path], k=2))) == [aisle] * 2
-        )
+        recent = [shop.item_id(aisle, position) for position in range(4)]
+        found = ids(version, recent=recent, paths=[path], k=2)
+        assert [shop.aisle_of(item) for item in found] == [aisle] * 2
 
 
 @pytest.mark.parametrize("paths", [["sasrec"], ["two_tower"], ["transitions"], []])
 def test_sequence_paths_learn_which_item_is_next(version, paths):
-    right = [
-        ids(
-            version,
-            recent=[shop.item_id(aisle, place - back) for back in (3, 2, 1)],
-            paths=paths,
-            k=1,
-        )
-        == [shop.item_id(aisle, place)]
-        for aisle in range(shop.AISLES)
-        for place in range(shop.AISLE_LENGTH)
-    ]
-    assert np.mean(right) > 0.8
+    hits = []
+    for aisle in range(shop.AISLES):
+        for position in range(shop.AISLE_LENGTH):
+            recent = [shop.item_id(aisle, position - back) for back in (3, 2, 1)]
+            predicted = ids(version, recent=recent, paths=paths, k=1)
+            hits.append(predicted == [shop.item_id(aisle, position)])
+    assert np.mean(hits) > 0.8
 
 
 def test_mf_learns_a_known_user_s_aisle_and_says_nothing_of_others(version):
     firsts = [ids(version, user=f"u{user}", paths=["mf"])[0] for user in range(shop.USERS)]
-    assert (
-        np.mean([shop.aisle_of(item) == user % shop.AISLES for user, item in enumerate(firsts)])
-        > 0.8
-    )
+    hits = [shop.aisle_of(item) == user % shop.AISLES for user, item in enumerate(firsts)]
+    assert np.mean(hits) > 0.8
     assert ids(version, user="new1", recent=["a0-0"], paths=["mf"]) == []
 
 
@@ -133,16 +126,14 @@ def test_a_ranker_reorders_the_best_fused_items_and_lets_no_other_among_them(ver
     by_sasrec = [
         item for item in ids(version, user="u3", paths=["sasrec"], k=500) if item in before[:100]
     ]
-    answer = run_one(
-        Recommender(ServingState.from_version(backwards)).recommend(Query(user="u3", k=k))
-    ).items
+    answer = recommend(backwards, user="u3", k=k).items
     learned = [item.id for item in answer[:100] if item.id in by_sasrec]
     assert learned == by_sasrec[::-1][: len(learned)] != []
-    assert [item.id in before[:100] for item in answer] == [place < 100 for place in range(k)]
+    assert [item.id in before[:100] for item in answer] == [position < 100 for position in range(k)]
     assert [item.score for item in answer] == sorted((item.score for item in answer), reverse=True)
 
 
-def test_the_ranker_stands_back_for_named_paths_a_failed_path_and_the_other_mode(version):
+def test_the_ranker_is_skipped_for_named_paths_a_failed_path_and_the_other_mode(version):
     backwards = ranked_by(version, "sasrec.score", -1)
     assert ids(backwards, user="u3") != ids(version, user="u3")
     for query in ({"paths": ["sasrec", "ibcf"]}, {"seen": "allow"}):
@@ -152,11 +143,7 @@ def test_the_ranker_stands_back_for_named_paths_a_failed_path_and_the_other_mode
 
 def test_a_user_with_attributes_and_no_events_gets_their_aisle(version):
     for aisle in range(shop.AISLES):
-        answer = run_one(
-            Recommender(ServingState.from_version(version)).recommend(
-                Query(user=f"new{aisle}", k=5, paths=["two_tower"])
-            )
-        )
+        answer = recommend(version, user=f"new{aisle}", k=5, paths=["two_tower"])
         assert answer.personalized
         assert [shop.aisle_of(item.id) for item in answer.items] == [aisle] * 5
 
@@ -169,7 +156,7 @@ def test_an_item_with_attributes_and_no_events_is_found_in_its_aisle(version, pa
 
 @pytest.mark.parametrize("query", [{}, {"user": "stranger"}, {"recent": ["unheard of"]}])
 def test_with_nothing_to_go_on_the_list_is_popular_and_says_so(version, query):
-    answer = run_one(Recommender(ServingState.from_version(version)).recommend(Query(**query)))
+    answer = recommend(version, **query)
     assert not answer.personalized
     assert [item.paths for item in answer.items] == [["popular"]] * 10
 
@@ -189,18 +176,14 @@ def test_the_configured_default_for_seen_yields_to_the_request(version):
     assert lengths == [len(CATALOGUE), len(CATALOGUE) - 1]
 
 
-def test_a_path_that_ignores_the_gate_gets_nothing_past_it(version):
+def test_a_path_that_ignores_the_mask_gets_nothing_past_it(version):
     rows = version.data.items.ids.rows(["a0-0", "a0-1"])
     careless = with_path(version, "eges", lambda *_: Candidates(rows[None], np.ones((1, 2))))
     assert ids(careless, exclude=["a0-0"], paths=["eges"]) == ["a0-1"]
 
 
 def test_a_failing_path_is_labelled_and_logged(version, caplog):
-    answer = run_one(
-        Recommender(
-            ServingState.from_version(with_path(version, "sasrec", lambda *_: 1 / 0))
-        ).recommend(Query(user="u0"))
-    )
+    answer = recommend(with_path(version, "sasrec", lambda *_: 1 / 0), user="u0")
     assert (answer.degraded, len(answer.items)) == (["sasrec_failed"], 10)
     assert "ZeroDivisionError" in caplog.text
 
@@ -222,7 +205,7 @@ def test_an_answer_does_not_depend_on_the_requests_beside_it(version, queries, p
     ranked = ranked_by(version, names[0], 1)
     ranked.pipelines["hide"].ranker.weights[:] = np.random.default_rng(0).normal(size=len(names))
     recommender = Recommender(ServingState.from_version(ranked))
-    queries = [Query(**each, paths=paths) for each in queries]
+    queries = [Query(**parameters, paths=paths) for parameters in queries]
     beside = run_batch_or_raise(list(map(recommender.recommend, queries)))
     for query, answer in zip(queries, beside, strict=True):
         alone = run_one(recommender.recommend(query))

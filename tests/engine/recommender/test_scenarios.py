@@ -13,7 +13,7 @@ RECENT = ["a0-1", "a0-2"]
 
 
 @pytest.fixture
-def under(open_site):
+def with_scenario(open_site):
     def ask(scenario, *sent, **query):
         site = open_site(scenarios={"s": scenario})
         site.send(*sent)
@@ -26,40 +26,43 @@ def aisles(answer):
     return Counter(map(shop.aisle_of, ids_in(answer)))
 
 
-def test_a_request_beats_the_defaults_but_its_filter_only_narrows(under):
+def test_a_request_beats_the_defaults_but_its_filter_only_narrows(with_scenario):
     scenario = {"k": 3, "fields": ["aisle"], "filter": {"aisle": {"$in": ["aisle1", "aisle2"]}}}
-    assert [list(item.attributes) for item in under(scenario).items] == [["aisle"]] * 3
-    answer = under(scenario, k=10, fields=["title"], filter={"aisle": {"$ne": "aisle1"}})
+    assert [list(item.attributes) for item in with_scenario(scenario).items] == [["aisle"]] * 3
+    answer = with_scenario(scenario, k=10, fields=["title"], filter={"aisle": {"$ne": "aisle1"}})
     assert (aisles(answer), list(answer.items[0].attributes)) == ({2: 10}, ["title"])
 
 
-def test_a_cap_holds_on_every_page_and_the_search_goes_on_past_it(under):
-    first = under({"caps": {"aisle": 2}}, k=20)
+def test_a_cap_holds_on_every_page_and_the_search_goes_on_past_it(with_scenario):
+    first = with_scenario({"caps": {"aisle": 2}}, k=20)
     assert aisles(first) == dict.fromkeys(range(shop.AISLES), 2)
-    assert ids_in(first)[:2] == ids_in(under({}))[:2]
-    assert aisles(under({"caps": {"aisle": 2}}, k=20, cursor=first.next_cursor)) == aisles(first)
+    assert ids_in(first)[:2] == ids_in(with_scenario({}))[:2]
+    assert aisles(with_scenario({"caps": {"aisle": 2}}, k=20, cursor=first.next_cursor)) == aisles(
+        first
+    )
 
 
-def test_a_boost_lifts_what_it_matches_and_says_so(under):
-    last = ids_in(under({}))[-1]
+def test_a_boost_lifts_what_it_matches_and_says_so(with_scenario):
+    last = ids_in(with_scenario({}))[-1]
     title = next(title for item, _, title in shop.items() if item == last)
-    boosted = under({"boosts": [{"filter": {"title": title}, "factor": 1000}]})
+    boosted = with_scenario({"boosts": [{"filter": {"title": title}, "factor": 1000}]})
     item = boosted.items[ids_in(boosted).index(last)]
     assert ids_in(boosted).index(last) < 5
     assert item.why.rules == ["boost:1000"]
 
 
-def test_pins_take_their_places_through_the_pages(under):
+def test_pins_take_their_places_through_the_pages(with_scenario):
     scenario = {"k": 3, "pins": [{"item": "a5-5", "position": 2}, {"item": "a4-4", "position": 4}]}
-    first, plain = under(scenario), ids_in(under({}))
+    first = with_scenario(scenario)
+    plain = ids_in(with_scenario({}))
     assert ids_in(first) == [plain[0], "a5-5", plain[1]]
     assert first.items[1].why.rules == ["pin"]
-    assert ids_in(under(scenario, cursor=first.next_cursor))[0] == "a4-4"
+    assert ids_in(with_scenario(scenario, cursor=first.next_cursor))[0] == "a4-4"
 
 
-def test_quotas_and_new_items_get_their_share_of_the_slots(under):
+def test_quotas_and_new_items_get_their_share_of_the_slots(with_scenario):
     hot = [{"user": "fan", "item": shop.item_id(5, n)} for n in range(5)]
-    answer = under({"quotas": {"trending": 0.3}, "new_share": 0.2}, *hot)
+    answer = with_scenario({"quotas": {"trending": 0.3}, "new_share": 0.2}, *hot)
     by_rule = {
         rule: [i.id for i in answer.items if rule in i.why.rules]
         for rule in ("quota:trending", "new")
@@ -69,13 +72,13 @@ def test_quotas_and_new_items_get_their_share_of_the_slots(under):
     assert (by_rule["new"][0], answer.items[0].id, len(answer.items)) == ("a0-new", "a0-3", 10)
 
 
-def test_fallbacks_are_tried_in_their_order_and_popular_is_the_last(under):
+def test_fallbacks_are_tried_in_their_order_and_popular_is_the_last(with_scenario):
     scenario = {"k": 5, "fallbacks": [["a3-3", "unheard of", "a3-4"], "trending"]}
-    answer = under(scenario, {"user": "fan", "item": "a5-5"}, recent=[])
+    answer = with_scenario(scenario, {"user": "fan", "item": "a5-5"}, recent=[])
     assert ids_in(answer)[:3] == ["a3-3", "a3-4", "a5-5"]
     assert [item.paths for item in answer.items[2:]] == [["trending"], ["popular"], ["popular"]]
     assert not answer.personalized
-    assert ids_in(under(scenario))[0] == "a0-3"
+    assert ids_in(with_scenario(scenario))[0] == "a0-3"
 
 
 @pytest.mark.parametrize(
@@ -106,12 +109,15 @@ def test_a_wrong_config_stops_start_up_with_the_key_s_name(open_site, tmp_path, 
 
 
 def test_paging_repeats_nothing_across_workers_and_events_and_ends_at_a_thousand(open_site):
-    sites, listed, cursor = [open_site(), open_site()], [], None
+    sites = [open_site(), open_site()]
+    listed = []
+    cursor = None
     sites[0].put(*({"id": f"more{n}", "attributes": {"aisle": "aisle0"}} for n in range(900)))
     for page in range(15):
         sites[page % 2].send({"user": "u0", "item": shop.item_id(page % shop.AISLES, page)})
         answer = sites[page % 2].recommend(user="u0", k=70, cursor=cursor)
-        listed, cursor = listed + ids_in(answer), answer.next_cursor
+        listed += ids_in(answer)
+        cursor = answer.next_cursor
         assert (cursor is None) == (page == 14)
     assert len(set(listed)) == len(listed) == 1000
 
@@ -119,16 +125,11 @@ def test_paging_repeats_nothing_across_workers_and_events_and_ends_at_a_thousand
 def test_any_damage_to_a_cursor_is_noticed(site):
     cursor = site.recommend(k=3).next_cursor
     changed = [
-        cursor[:at] + ("A" if cursor[at] != "A" else "B") + cursor[at + 1 :]
-        for at in range(len(cursor))
+        cursor[:index] + ("B" if character == "A" else "A") + cursor[index + 1 :]
+        for index, character in enumerate(cursor)
     ]
-    for damaged in [
-        *changed,
-        *(cursor[:at] for at in range(1, len(cursor))),
-        cursor + "A",
-        "é",
-        cursor * 999,
-    ]:
+    truncated = [cursor[:length] for length in range(1, len(cursor))]
+    for damaged in [*changed, *truncated, cursor + "A", "é", cursor * 999]:
         with pytest.raises(ParameterError, match="cursor is damaged"):
             site.recommend(cursor=damaged)
 
@@ -176,9 +177,9 @@ def test_explain_names_the_stage_that_dropped_an_item(open_site):
         "recall": ("a5-5", {"paths": ["ibcf"]}),
         "ranking": ("a0-9", {}),
     }
-    found = [
-        run_one(site.runtime.recommender.explain(ExplainQuery(item=i, **asked, **q)))
-        for i, q in stages.values()
+    explanations = [
+        run_one(site.runtime.recommender.explain(ExplainQuery(item=item, **asked, **extra)))
+        for item, extra in stages.values()
     ]
-    assert [each.stage for each in found] == list(stages)
-    assert [each.rank for each in found] == [1] + [None] * (len(stages) - 1)
+    assert [explanation.stage for explanation in explanations] == list(stages)
+    assert [explanation.rank for explanation in explanations] == [1] + [None] * (len(stages) - 1)
