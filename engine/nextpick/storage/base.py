@@ -1,4 +1,12 @@
-"""What every store does."""
+"""The interface that every store implements, and the records that pass through it.
+
+A store holds the live data that arrives between training runs:
+
+- each user's events and attributes;
+- the feed, an ordered log of item edits and identity changes that every worker follows. An
+  identity change is a merge of one user into another, or the erasure of a user;
+- the votes from which trending items are counted (see `nextpick.storage.votes`).
+"""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -15,19 +23,30 @@ from nextpick.storage.votes import VoteStore
 STORE_BATCH_SIZE = 2000
 """How many entries one call of a long job handles, so that requests never wait long for it."""
 
-ITEM_KEY_PREFIX, IDENTITY_KEY_PREFIX = "item:", "ledger:"
+ITEM_KEY_PREFIX = "item:"
+"""Starts the key of a feed entry that holds one item's edits."""
+
+IDENTITY_KEY_PREFIX = "ledger:"
+"""Starts the key of a feed entry that holds one identity change (a merge or an erasure)."""
+
 GENERATED_ID_PREFIX = "nextpick-"
-"""How the ID begins that an event is given if it comes without one."""
+"""Starts the ID that an event is given if it arrives without one."""
 
 Attributes = Mapping[str, Any]
 
+ReadCursor = tuple[Any, ...]
+"""How far a user's events have been read. Only the store that returned it can interpret it."""
+
 
 class Event(NamedTuple):
+    """One live interaction of a user with an item."""
+
     user: str
     id: str
-    """The permanent key. A user's own are distinct, but a merge can bring in an equal one."""
+    """The permanent key. A user's IDs are distinct, except that a merge can bring in a repeat."""
     item: str
     time: int
+    """In microseconds since the epoch."""
     type: str | None = None
     value: float | None = None
     dwell: float | None = None
@@ -35,46 +54,52 @@ class Event(NamedTuple):
 
     @property
     def fingerprint(self) -> int:
-        """Tells a user's events apart, and survives a merge."""
+        """A hash that tells a user's events apart. It omits the user, so it survives a merge."""
         return stable_hash(f"{self.time} {len(self.id)} {self.id}{self.item}")
 
 
 class StoredUser(NamedTuple):
+    """The events and attributes that the store has for one user."""
+
     events: Sequence[Event] = ()
-    """Oldest first, and equal times in the order of arrival."""
+    """Oldest first. Events with equal times are in the order of their arrival."""
     attributes: Attributes | None = None
+
+
+class UserReadResult(NamedTuple):
+    """One user's events and attributes, with the cursor from which the next read can continue."""
+
+    events: Sequence[Event]
+    attributes: Attributes | None
+    cursor: ReadCursor
+    is_incremental: bool = False
+    """Whether `events` has only those that follow the ones read before."""
 
 
 class FeedEntry(NamedTuple):
     """The latest body under one key of the feed: an item's edits, or a merge or erasure."""
 
     position: int
-    """The store's time in microseconds, raised if need be so that positions only grow."""
+    """The store's time in microseconds, raised where necessary so that positions only grow."""
     key: str
     body: str
 
 
 class StoreStamp(NamedTuple):
-    """Tells a store from an empty one in its place, and from itself before a restore."""
+    """Identifies a store, so that a worker notices when it has been replaced or restored."""
 
     identity: str
+    """Random, so an empty store at the same address has a different one."""
     restores: int
-
-
-ReadCursor = tuple[Any, ...]
-"""How far a user has been read. Only the store that gave it knows what it means."""
-
-
-class UserReadResult(NamedTuple):
-    events: Sequence[Event]
-    attributes: Attributes | None
-    cursor: ReadCursor
-    is_incremental: bool = False
-    """Whether the events are only those that follow the ones read before."""
+    """Grows whenever feed entries are restored."""
 
 
 class Store(ABC):
-    """Safe to use from several threads and processes. Trouble raises StoreUnavailableError."""
+    """The storage of live events, user attributes, the feed and votes.
+
+    It is safe to use from several threads and processes. Any failure to reach it raises
+    StoreUnavailableError.
+    """
 
     votes: VoteStore
 
@@ -86,98 +111,116 @@ class Store(ABC):
         """Make sure that the store answers, and is of a format that this release reads."""
 
     @abstractmethod
-    def stamp(self) -> StoreStamp: ...
+    def stamp(self) -> StoreStamp:
+        """Return the store's identity and its count of restores."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
     def add_events(self, events: Sequence[Event]) -> list[Event]:
-        """Keep those whose ID is new for their user, and return those very objects."""
+        """Store the events whose ID is new for their user, and return those same objects."""
 
     @abstractmethod
     def read_users(
         self, wanted: Sequence[tuple[str, ReadCursor | None]], limit: int | None = None
     ) -> list[UserReadResult]:
-        """Each user's newest events and attributes, all in one round trip.
+        """Read the attributes and the newest `limit` events of several users in one round trip.
 
-        A reading continues from its mark if the user has only gained later events since. The
-        removal of events that every version holds may go unnoticed.
+        Each user comes with the cursor of an earlier read, or None. The read continues from that
+        cursor if the user has only gained later events since. Such a read may not notice the
+        removal of events that every model version contains.
         """
 
     @abstractmethod
     def set_attributes(self, users: Mapping[str, Attributes | None]) -> None:
-        """None only notes a user, as a merge into them does."""
+        """Replace users' attributes. None only registers the user, as a merge into them does."""
 
     @abstractmethod
     def move_user(
         self, user: str, into: str | None, with_attributes: bool = True, covers_until: int = 0
     ) -> None:
-        """Record a merge in the feed and make it. Moving a user into None erases them.
+        """Merge a user into another, or erase them if `into` is None, and record it in the feed.
 
-        An event is left behind if `into` has its ID and item, and so are attributes if it has any.
-        The move covers the user's exported rows up to now, or up to a later `covers_until`.
+        A merge drops an event if `into` has one with the same ID and item, and drops the
+        attributes if `into` has any. The change also applies to the user's rows in exported logs
+        that are dated up to now, or up to `covers_until` if that is later.
         """
 
     @abstractmethod
     def finish_moves(self, older_than: float = 0.0) -> None:
-        """Complete the merges and erasures that were recorded this many seconds ago or more."""
+        """Complete interrupted merges and erasures, if one is at least `older_than` seconds old."""
 
     @abstractmethod
     def purge_erased(self) -> None:
-        """Remove from the store's files in the home what erasures have left there."""
+        """Remove any traces of erased users from the store's files in the home."""
 
     @abstractmethod
     def all_events(self) -> Iterator[list[Event]]:
-        """In batches. A user's events of one time come in the order of their arrival."""
+        """Yield all events in batches. A user's events with equal times are in arrival order."""
 
     @abstractmethod
     def all_users(self) -> dict[str, Attributes | None]:
-        """Those who have attributes, or were merged into."""
+        """Return the users who have attributes or were the target of a merge."""
 
     @abstractmethod
-    def remove_events(self, events: Sequence[Event]) -> None: ...
+    def remove_events(self, events: Sequence[Event]) -> None:
+        """Delete the stored events that have the same user, ID, item and time as these."""
 
     @abstractmethod
     def read_feed_page(self, after: int) -> list[FeedEntry]:
-        """The next PAGE entries of the feed."""
+        """Return up to STORE_BATCH_SIZE feed entries that follow a position, in order."""
 
     @abstractmethod
-    def read_feed_entries(self, keys: Sequence[str]) -> dict[str, FeedEntry]: ...
+    def read_feed_entries(self, keys: Sequence[str]) -> dict[str, FeedEntry]:
+        """Return the feed's entries under these keys. Keys that have none are left out."""
 
     @abstractmethod
     def write_feed_entries(self, changes: Sequence[FeedEntry]) -> bool:
-        """Write all, or none if a key has moved from the position given (0 for a new key)."""
+        """Write entries at the end of the feed with compare-and-set, and return whether it worked.
+
+        Each entry carries the position at which its key is expected to be, or 0 for a new key. If
+        any key is at another position, nothing is written.
+        """
 
     @abstractmethod
     def restore_events(self, events: Sequence[Event]) -> None:
-        """Take another store's, even those to which a merge has given one user and ID."""
+        """Store events from another store, even those that share a user and an ID after a merge."""
 
     @abstractmethod
     def restore_feed_entries(self, changes: Sequence[FeedEntry]) -> None:
-        """Take entries at their own positions, which versions and the archive refer to.
+        """Store entries at their original positions, which versions and the archive refer to.
 
-        An entry is passed over if the store has one as late under its key. Taking any changes the
-        stamp, since workers may have read past those positions.
+        An entry is skipped if the store has one at least as recent under its key. Storing any
+        entry changes the stamp, since workers may already have read past its position.
         """
 
     def read_user(self, user: str, limit: int | None = None) -> StoredUser:
-        (reading,) = self.read_users([(user, None)], limit)
-        return StoredUser(reading.events, reading.attributes)
+        """Read one user's attributes and newest `limit` events."""
+        (result,) = self.read_users([(user, None)], limit)
+        return StoredUser(result.events, result.attributes)
 
     def read_feed(self, after: int = 0) -> Iterator[FeedEntry]:
+        """Yield every feed entry that follows a position, in order."""
         while page := self.read_feed_page(after):
             yield from page
             after = page[-1].position
 
 
-def move_votes(votes: VoteStore, user: str, into: str | None) -> None:
-    votes.move(stable_hash(user), None if into is None else stable_hash(into))
+def transfer_votes(votes: VoteStore, user: str, into: str | None) -> None:
+    """Give a user's votes to the target of a merge, or erase them if `into` is None."""
+    target_hash = None if into is None else stable_hash(into)
+    votes.move(stable_hash(user), target_hash)
 
 
 def encode_identity_change(user: str, into: str | None, covers_until: int = 0) -> tuple[str, str]:
-    """A key and a body. They hold hashes only, so that an erased ID is nowhere in the feed."""
+    """Return the key and the body of the feed entry for a merge or an erasure.
+
+    Users appear only as hashes, so that an erased ID is nowhere in the feed.
+    `nextpick.users.identity.parse_identity_changes` reads the entry back.
+    """
     now = now_micros()
-    heir = None if into is None else stable_hash(into)
-    body = [stable_hash(user), heir, now, max(now, covers_until)]
-    return IDENTITY_KEY_PREFIX + secrets.token_hex(8), orjson.dumps(body).decode()
+    target_hash = None if into is None else stable_hash(into)
+    body = [stable_hash(user), target_hash, now, max(now, covers_until)]
+    key = IDENTITY_KEY_PREFIX + secrets.token_hex(8)
+    return key, orjson.dumps(body).decode()

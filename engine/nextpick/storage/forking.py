@@ -14,26 +14,32 @@ from nextpick.storage.factory import open_store_unchecked
 
 
 class ForkSafeStore:
-    """Keeps track of whether a store is open, across forks."""
+    """Closes an SQLite store before a fork, and reopens it afterwards. Redis is left alone."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
-        self._file = settings.store_file
-        self._settings = settings.model_copy(update={"store": f"sqlite:///{self._file}"})
+        self._sqlite_file = settings.store_file
+        self._settings = settings.model_copy(update={"store": f"sqlite:///{self._sqlite_file}"})
         self.is_open = True
 
     def open(self) -> None:
-        """The store is renewed in place, since every view's reader and follower refer to it."""
+        """Reopen the store if a fork has closed it.
+
+        The store object is updated in place, since the history reader and the sync of every
+        serving state refer to it.
+        """
         if not self.is_open:
-            vars(self._store).update(vars(open_store_unchecked(self._settings)))
+            reopened = open_store_unchecked(self._settings)
+            vars(self._store).update(vars(reopened))
             self.is_open = True
 
     def before_fork(self) -> None:
-        if self._file is not None:
+        """Close the store if it is an SQLite file."""
+        if self._sqlite_file is not None:
             self.is_open = False
             self._store.close()
 
     def after_fork_in_parent(self) -> None:
-        """If this fails, the next request tries again."""
+        """Reopen the store. If that fails, the next request tries again."""
         with suppress(StoreUnavailableError):
             self.open()

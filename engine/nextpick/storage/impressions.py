@@ -1,6 +1,6 @@
-"""The part of a store that keeps served lists, and the counts that are made from them.
+"""The interface of the impression store, which keeps served lists and the counts made from them.
 
-Users appear here only as the `stable_hash` of their ID, and are called owners.
+An impression is one served list. Users appear here only as the `stable_hash` of their ID.
 """
 
 import os
@@ -16,74 +16,79 @@ from nextpick.data.arrays import decode_path_bits
 from nextpick.data.events import now_micros
 
 SHARD_COUNT = 64
-"""In Redis, lists and their owners are spread over this many hash tags."""
+"""In Redis, impressions and their users are spread over this many hash tags."""
 
 MAX_IMPRESSIONS_SEARCHED = 200
-"""An event without a `request_id` is looked for in this many of its user's newest lists."""
+"""An event without a `request_id` is looked for in this many of its user's newest impressions."""
 
-REQUEST_ID_PATTERN, TIME_DIGITS = re.compile("[0-9a-f]{32}"), 14
+REQUEST_ID_PATTERN = re.compile("[0-9a-f]{32}")
+"""A request ID is its time in microseconds and then random digits, all hexadecimal."""
+
+TIME_DIGITS = 14
+RANDOM_BITS = 72
+"""These fill the 18 digits that follow the time."""
+
+SHARD_DIGITS = 2
+"""This many of a request ID's last digits choose its shard."""
+
+CounterGroups = Mapping[str, Mapping[str, float]]
+"""Counters by the name of their group, such as one day's or one experiment's, and then by key."""
 
 _random = random.Random()
 os.register_at_fork(after_in_child=_random.seed)
 
 
-def new_request_id() -> str:
-    """It begins with its time, so that lists are stored and removed in order."""
-    return f"{request_id_prefix(now_micros())}{_random.getrandbits(72):018x}"
-
-
-def request_id_prefix(time: int) -> str:
-    return f"{max(time, 0):0{TIME_DIGITS}x}"
-
-
-def with_user_shard(request_id: str, owner: int) -> str:
-    """A user's list has an ID whose end leads to the same shelf as the user does."""
-    return f"{request_id[:-2]}{owner % SHARD_COUNT:02x}"
-
-
 class Impression(NamedTuple):
+    """One list that was served."""
+
     id: str
+    """The request ID."""
     user_hash: int | None
     scenario: str
-    """Or the route, if the request named none."""
+    """The request's scenario, or its route if it named none."""
     model: str
     arm: Sequence[str] | None
-    """The experiment's key, and the variant."""
+    """The experiment's key and the variant, if the request was part of an experiment."""
     offset: int
-    """How many items earlier pages had."""
+    """How many items the earlier pages had."""
     path_names: Sequence[str]
     path_bits: Sequence[int]
-    """Bit `i` of an item's says that the path `names[i]` found it."""
+    """One number for each item, whose bit `i` says that the path `path_names[i]` found it."""
     items: Sequence[str]
     marks: Sequence[str] = ()
+    """Labels that are added later, such as `clicks 3`, so that each outcome counts only once."""
 
     @property
     def time(self) -> int:
+        """When the list was served, in microseconds."""
         return int(self.id[:TIME_DIGITS], 16)
 
     def paths_at(self, place: int) -> tuple[str, ...]:
+        """Return the names of the recall paths that found the item at an index of the list."""
         return decode_path_bits(self.path_bits[place], tuple(self.path_names))
 
     def to_body(self) -> str:
-        """JSON holds no tab or line break, so a store can search this for an item or a mark."""
-        return b"\t".join([orjson.dumps(self[:-2]), *map(orjson.dumps, self.items), b""]).decode()
+        """Encode the impression, without its marks, as the text that is stored.
+
+        The text is a JSON array of the fields before `items`, and then each item as a JSON string,
+        with a tab after each of these. A store appends marks to it, one to a line. JSON contains
+        no raw tab or line break, so a substring search can find an item or a mark.
+        """
+        header = orjson.dumps(self[:-2])
+        return b"\t".join([header, *map(orjson.dumps, self.items), b""]).decode()
 
     @classmethod
     def from_body(cls, body: str) -> Self:
-        line, *marks = body.split("\n")
-        head, *items = map(orjson.loads, line.split("\t")[:-1])
-        return cls._make([*head, items, [mark.removesuffix(";") for mark in marks]])
-
-
-def encode_item(item: str) -> str:
-    return f"\t{orjson.dumps(item).decode()}\t"
-
-
-def encode_mark(mark: str) -> str:
-    return f"\n{mark};"
+        """Decode the text of `to_body`, with any marks that have been appended to it."""
+        first_line, *mark_lines = body.split("\n")
+        header, *items = map(orjson.loads, first_line.split("\t")[:-1])
+        marks = [line.removesuffix(";") for line in mark_lines]
+        return cls._make([*header, items, marks])
 
 
 class ImpressionQuery(NamedTuple):
+    """Asks for a user's latest impression that has an item and was served between two times."""
+
     user_hash: int
     item: str
     since: int
@@ -101,59 +106,99 @@ class UserTotals(NamedTuple):
 
 
 class TotalsDelta(NamedTuple):
+    """An amount to add to a user's totals, and when it happened."""
+
     totals: UserTotals
     time: int
 
 
-CounterGroups = Mapping[str, Mapping[str, float]]
-"""By sheet, then by key."""
-
-
 class Retention(NamedTuple):
-    """In microseconds."""
+    """How many microseconds the impression store keeps its data."""
 
     impressions: int
     counts: int
-    """A sheet or a user's totals last this long after their last change."""
+    """A counter group or a user's totals last this long after their last change."""
 
 
 class ImpressionStore(ABC):
-    """Safe to use from several threads and processes. Trouble raises StoreUnavailableError."""
+    """The storage of impressions, counter groups and each user's totals under experiments.
+
+    It is safe to use from several threads and processes. Any failure to reach it raises
+    StoreUnavailableError.
+    """
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
-    def add(self, impressions: Sequence[Impression]) -> None: ...
+    def add(self, impressions: Sequence[Impression]) -> None:
+        """Store impressions, without any marks."""
 
     @abstractmethod
-    def get_by_ids(self, ids: Sequence[str]) -> list[Impression | None]: ...
+    def get_by_ids(self, ids: Sequence[str]) -> list[Impression | None]:
+        """Return the impression with each request ID, or None where there is none."""
 
     @abstractmethod
     def find_latest(self, sought: Sequence[ImpressionQuery]) -> list[Impression | None]:
-        """For each, the owner's last list in that time that has the item."""
+        """Return the latest impression that fits each query, or None where none does."""
 
     @abstractmethod
-    def get_by_users(self, owners: Sequence[int]) -> list[Impression]: ...
+    def get_by_users(self, owners: Sequence[int]) -> list[Impression]:
+        """Return all the impressions of the users with these hashes."""
 
     @abstractmethod
     def add_marks(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
-        """Give lists, by their IDs, a mark each. Says which of them had not had it."""
+        """Add marks, given as (request ID, mark), and return whether each one was added.
+
+        A mark is not added if the impression already has it, or does not exist.
+        """
 
     @abstractmethod
     def add_totals(self, gains: Mapping[tuple[int, str], TotalsDelta]) -> list[UserTotals | None]:
-        """By owner and experiment. Gives the new totals, or None for who had no list by then."""
+        """Add to the totals of each (user hash, experiment key), and return the new totals.
+
+        A user joins an experiment with their first list. If they had had none by the time of the
+        delta, it is ignored and None is returned for it.
+        """
 
     @abstractmethod
-    def add_counts(self, counts: CounterGroups) -> None: ...
+    def add_counts(self, counts: CounterGroups) -> None:
+        """Add these amounts to the counters, which start at 0."""
 
     @abstractmethod
-    def read_counts(self, sheets: Sequence[str]) -> CounterGroups: ...
+    def read_counts(self, sheets: Sequence[str]) -> CounterGroups:
+        """Return the counter groups with these names. An unknown group is empty."""
 
     @abstractmethod
     def erase(self, owners: Sequence[int], before: int) -> None:
-        """Their lists up to a time, and their totals that began before it."""
+        """Delete these users' impressions before a time, and their totals that began before it."""
 
     @abstractmethod
     def remove_expired(self) -> None:
-        """Remove what is past its retention."""
+        """Remove whatever is older than its retention."""
+
+
+def new_request_id() -> str:
+    """Return a new request ID. It starts with its time, so impressions sort and expire in order."""
+    random_part = _random.getrandbits(RANDOM_BITS)
+    return f"{request_id_prefix(now_micros())}{random_part:018x}"
+
+
+def request_id_prefix(time: int) -> str:
+    """Return the digits that start the ID of a request made at this time."""
+    return f"{max(time, 0):0{TIME_DIGITS}x}"
+
+
+def with_user_shard(request_id: str, owner: int) -> str:
+    """Replace the end of a request ID, so that its impression is in the same shard as its user."""
+    return f"{request_id[:-SHARD_DIGITS]}{owner % SHARD_COUNT:02x}"
+
+
+def encode_item(item: str) -> str:
+    """Return the text that an impression's body contains if the list has this item."""
+    return f"\t{orjson.dumps(item).decode()}\t"
+
+
+def encode_mark(mark: str) -> str:
+    """Return the text that is appended to an impression's body to give it this mark."""
+    return f"\n{mark};"

@@ -12,29 +12,38 @@ RETRY_HINT = "The copy is incomplete: keep using the old store, and copy again i
 
 
 class StoreContents(NamedTuple):
+    """A summary of what a store contains, by which a copy is compared with its original."""
+
     changes: list[FeedEntry]
     users: dict[str, Attributes | None]
     event_count: int
     digest: int
-    """Of the events, in whatever order."""
+    """The sum of the events' hashes, which does not depend on their order."""
 
     @classmethod
     def from_store(cls, store: Store) -> "StoreContents":
-        events = digest = 0
+        event_count = 0
+        digest = 0
         for event in chain.from_iterable(store.all_events()):
-            events, digest = events + 1, digest + hash(event)
-        return cls(list(store.read_feed()), store.all_users(), events, digest)
+            event_count += 1
+            digest += hash(event)
+        return cls(list(store.read_feed()), store.all_users(), event_count, digest)
 
 
 def migrate_store(source: Store, target: Store) -> StoreContents:
+    """Copy a store into an empty one, verify the copy, and return a summary of it.
+
+    Nothing may write to either store meanwhile. Impressions are not copied.
+    """
     if not _is_empty(target):
         raise InputError("The store that --to names is in use. Give it an empty one.")
     if _is_empty(source):
         raise InputError("There is nothing to copy. Check that --home or --store is the old one.")
     source.finish_moves()
     try:
-        _fill(target, source)
-        copied, original = StoreContents.from_store(target), StoreContents.from_store(source)
+        _copy_contents(source, target)
+        copied = StoreContents.from_store(target)
+        original = StoreContents.from_store(source)
     except StoreUnavailableError as error:
         raise StoreUnavailableError(f"{error} Check --to as well. {RETRY_HINT}") from error
     if copied != original:
@@ -53,19 +62,18 @@ def _is_empty(store: Store) -> bool:
     )
 
 
-def _fill(target: Store, source: Store) -> None:
-    for changes in _pages(list(source.read_feed())):
-        target.restore_feed_entries(changes)
-    for users in _pages(list(source.all_users().items())):
+def _copy_contents(source: Store, target: Store) -> None:
+    for entries in _batches(list(source.read_feed())):
+        target.restore_feed_entries(entries)
+    for users in _batches(list(source.all_users().items())):
         target.set_attributes(dict(users))
-    for events in chain.from_iterable(map(_pages, source.all_events())):
-        target.restore_events(events)
+    for source_batch in source.all_events():
+        for events in _batches(source_batch):
+            target.restore_events(events)
     for votes in source.votes.iter_batches():
         target.votes.add(votes)
 
 
-def _pages(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
-    return (
-        entries[start : start + STORE_BATCH_SIZE]
-        for start in range(0, len(entries), STORE_BATCH_SIZE)
-    )
+def _batches(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+    for start in range(0, len(entries), STORE_BATCH_SIZE):
+        yield entries[start : start + STORE_BATCH_SIZE]

@@ -1,4 +1,4 @@
-"""The part of a store that counts how many people have had each item.
+"""The part of a store that counts each item's recent users, for the trending list.
 
 A vote is one user's latest positive event on one item. An item's count is the sum of its votes,
 each halved for every half-life that has passed since.
@@ -13,66 +13,76 @@ VOTE_BATCH_SIZE = 1000
 
 
 class Vote(NamedTuple):
+    """One user's latest positive event on one item."""
+
     user: int
-    """The `stable_hash` of their ID."""
+    """The `stable_hash` of the user's ID."""
     item: str
     time: int
 
 
 class VoteCount(NamedTuple):
+    """The time-decayed sum of one item's votes."""
+
     position: int
-    """It grows with each change to any count."""
+    """Orders the counts by their last change. It grows with each change to any count."""
     item: str
     total: float
-    """The sum of the item's votes, faded to `time`."""
+    """The sum of the item's votes, decayed to `time`."""
     time: int
     voters: int
 
 
 class VoteStore(ABC):
-    """Keeps each vote, and each item's count in step with them. Any write is safe to repeat."""
+    """Stores votes, and keeps each item's count in step with them. Writes are safe to repeat."""
 
     @abstractmethod
     def now(self) -> int:
-        """Give the time by the store's own clock."""
+        """Return the time by the store's own clock, in microseconds."""
 
     @abstractmethod
     def is_complete(self) -> bool:
-        """Say whether the store's events have been counted. Format 1 kept events without votes."""
+        """Return whether the stored events have been counted. Format 1 kept no votes."""
 
     @abstractmethod
-    def mark_complete(self) -> None: ...
+    def mark_complete(self) -> None:
+        """Record that the stored events have been counted."""
 
     @abstractmethod
     def drop_empty_counts(self) -> None:
         """Forget the items that have no voters left."""
 
     @abstractmethod
-    def get_by_user(self, user: int) -> list[Vote]: ...
+    def get_by_user(self, user: int) -> list[Vote]:
+        """Return all the votes of the user with this hash."""
 
     @abstractmethod
     def iter_batches(self) -> Iterator[list[Vote]]:
-        """Give all votes. The caller may add and remove votes meanwhile."""
+        """Yield all votes in batches. The caller may add and remove votes meanwhile."""
 
     @abstractmethod
-    def _count_batch(self, after: int) -> list[VoteCount]: ...
+    def _read_count_batch(self, after: int) -> list[VoteCount]:
+        """Return up to VOTE_BATCH_SIZE counts that follow a position, in order."""
 
     @abstractmethod
-    def _add_batch(self, votes: Sequence[Vote]) -> None: ...
+    def _add_batch(self, votes: Sequence[Vote]) -> None:
+        """Do the work of `add` for one batch, atomically."""
 
     @abstractmethod
-    def _remove_batch(self, votes: Sequence[Vote]) -> None: ...
+    def _remove_batch(self, votes: Sequence[Vote]) -> None:
+        """Do the work of `remove` for one batch, atomically."""
 
     def counts(self, after: int = 0) -> list[VoteCount]:
-        """Give the counts that have changed since a position, the latest change last."""
-        counts = batch = self._count_batch(after)
+        """Return the counts that have changed since a position, the latest change last."""
+        batch = self._read_count_batch(after)
+        counts = list(batch)
         while len(batch) == VOTE_BATCH_SIZE:
-            batch = self._count_batch(batch[-1].position)
-            counts = counts + batch
+            batch = self._read_count_batch(batch[-1].position)
+            counts.extend(batch)
         return counts
 
     def add(self, votes: Sequence[Vote]) -> None:
-        """Keep each vote, unless its user has a later one on that item."""
+        """Store each vote, unless its user has a later one on that item."""
         for start in range(0, len(votes), VOTE_BATCH_SIZE):
             self._add_batch(votes[start : start + VOTE_BATCH_SIZE])
 
@@ -82,16 +92,17 @@ class VoteStore(ABC):
             self._remove_batch(votes[start : start + VOTE_BATCH_SIZE])
 
     def move(self, user: int, into: int | None, until: float = float("inf")) -> None:
-        """Give a user's votes up to a time to another user, or erase them if that is None."""
+        """Transfer a user's votes up to a time to another user, or erase them if `into` is None."""
         votes = [vote for vote in self.get_by_user(user) if vote.time <= until]
         if into is not None:
             self.add([vote._replace(user=into) for vote in votes])
         self.remove(votes)
 
     def clamp_future_votes(self, items: Collection[str], now: int) -> None:
-        """Count these items afresh, with any votes that are dated after `now` dated `now`.
+        """Recount these items, after changing the time of any vote from the future to `now`.
 
-        A vote from the future has faded all the item's others to nothing, so no sum can mend it.
+        Such a vote has decayed the item's other votes to nothing, so the count cannot be corrected
+        by a subtraction.
         """
         votes = [vote for batch in self.iter_batches() for vote in batch if vote.item in items]
         self.remove(votes)

@@ -47,12 +47,12 @@ def run(*words):
     assert result.exit_code == 0, result.output
 
 
-def open_by_command(**places):
-    run(*ONE_LIST, *(f"--{flag}={value}" for flag, value in places.items()))
+def open_by_command(**locations):
+    run(*ONE_LIST, *(f"--{flag}={value}" for flag, value in locations.items()))
 
 
-def open_by_library(**places):
-    nextpick.load(**places).close()
+def open_by_library(**locations):
+    nextpick.load(**locations).close()
 
 
 @pytest.fixture(params=[open_by_command, open_by_library])

@@ -37,7 +37,7 @@ def store(any_store_url):
         yield store
 
 
-def test_an_event_comes_back_whole(store):
+def test_an_event_comes_back_unchanged(store):
     event = Event("007 {a}\0é", "id'; --", "NA", 1_704_445_200_000_001, "buy", -2.5, 3.0, "r")
     assert len(store.add_events([event])) == 1
     assert store.read_user(event.user, 10).events == [event]
@@ -50,7 +50,8 @@ def test_an_event_comes_back_whole(store):
     st.integers(1, 12),
 )
 def test_the_newest_come_in_order_and_a_repeated_id_is_kept_once(store, batches, limit):
-    example, kept = next(EXAMPLES), {}
+    example = next(EXAMPLES)
+    kept = {}
     for batch in batches:
         events = [Event(f"{user}{example}", str(id_), "item", time) for user, id_, time in batch]
         before = len(kept)
@@ -58,7 +59,8 @@ def test_the_newest_come_in_order_and_a_repeated_id_is_kept_once(store, batches,
             kept.setdefault((event.user, event.id), event)
         assert len(store.add_events(events)) == len(kept) - before
     for user in (f"u{example}", f"v{example}"):
-        ordered = sorted((e for e in kept.values() if e.user == user), key=lambda e: e.time)
+        user_events = [event for event in kept.values() if event.user == user]
+        ordered = sorted(user_events, key=lambda event: event.time)
         assert store.read_user(user, limit).events == ordered[-limit:]
 
 
@@ -144,7 +146,7 @@ def test_an_unknown_kind_of_url_names_the_known_ones(url):
         opened(url)
 
 
-def held(store, user):
+def ids_and_items(store, user):
     return [(event.id, event.item) for event in store.read_user(user).events]
 
 
@@ -154,11 +156,11 @@ def test_a_merge_moves_everything_once_even_where_ids_clash(store):
     store.set_attributes({"v": {"age": 30}})
     for _ in range(2):
         store.move_user("v", "u")
-        assert held(store, "u") == [("1", "a"), ("2", "b"), ("3", "c"), ("1", "z")]
+        assert ids_and_items(store, "u") == [("1", "a"), ("2", "b"), ("3", "c"), ("1", "z")]
         assert (store.read_user("v"), store.all_users()) == (([], None), {"u": {"age": 30}})
     assert store.add_events([Event("u", "3", "c", 9)]) == []
     store.remove_events([Event("u", "1", "a", 1)])
-    assert held(store, "u") == [("2", "b"), ("3", "c"), ("1", "z")]
+    assert ids_and_items(store, "u") == [("2", "b"), ("3", "c"), ("1", "z")]
     assert store.add_events([Event("u", "1", "z", 9)]) == []
 
 
@@ -166,12 +168,12 @@ def test_an_erasure_leaves_a_hash_and_a_time_and_no_other_trace(store):
     store.add_events([Event("visitor", "1", "a", 1), Event("other", "1", "a", 1)])
     store.move_user("visitor", "someone")
     store.move_user("someone", None)
-    moves = list(parse_identity_changes(store.read_feed()))
-    assert [move[1:3] for move in moves] == [
+    changes = list(parse_identity_changes(store.read_feed()))
+    assert [(change.user_hash, change.merge_target) for change in changes] == [
         (stable_hash("visitor"), stable_hash("someone")),
         (stable_hash("someone"), None),
     ]
-    assert abs(moves[-1][0] - now_micros()) < DAY
+    assert abs(changes[-1].position - now_micros()) < DAY
     assert [event.user for batch in store.all_events() for event in batch] == ["other"]
     assert store.all_users() == {}
     assert len(store.add_events([Event("someone", "1", "a", 1)])) == 1
@@ -181,23 +183,35 @@ def test_an_erasure_leaves_a_hash_and_a_time_and_no_other_trace(store):
 def test_a_merge_in_redis_that_is_cut_short_anywhere_is_completed(redis_server, monkeypatch, calls):
     with opened(redis_server.url) as store, opened(redis_server.url) as other:
         store.add_events([Event("v", "1", "a", 1), Event("u", "1", "b", 2)])
-        send, left = store._link.send, iter(range(calls))
-        monkeypatch.setattr(store._link, "send", lambda *args: (next(left), send(*args))[1])
+        send = store._connection.send
+        allowed_calls = iter(range(calls))
+
+        def send_until_cut_short(*args):
+            next(allowed_calls)
+            return send(*args)
+
+        monkeypatch.setattr(store._connection, "send", send_until_cut_short)
         with pytest.raises(StopIteration):
             store.move_user("v", "u")
         other.finish_moves()
-        assert (held(other, "u"), held(other, "v")) == ([("1", "a"), ("1", "b")], [])
+        assert (ids_and_items(other, "u"), ids_and_items(other, "v")) == (
+            [("1", "a"), ("1", "b")],
+            [],
+        )
 
 
 @pytest.mark.parametrize("calls", range(1, 8))
-def test_a_late_finisher_of_moves_in_redis_undoes_nothing(redis_server, monkeypatch, calls):
-    """One worker stalls before some step, while another finishes the moves and life goes on."""
+def test_a_late_worker_on_identity_changes_in_redis_undoes_nothing(
+    redis_server, monkeypatch, calls
+):
+    """One worker stalls before some step, while another finishes the changes and adds events."""
     with opened(redis_server.url) as store, opened(redis_server.url) as other:
         other.add_events([Event("v", "1", "a", 1), Event("gone", "1", "a", 1)])
-        send, made = store._link.send, count()
+        send = store._connection.send
+        call_numbers = count()
 
         def stalling(*args):
-            if next(made) == calls:
+            if next(call_numbers) == calls:
                 other.move_user("u", None)
                 other.add_events([Event(user, "2", "later", 2) for user in ("u", "v", "gone")])
             return send(*args)
@@ -205,9 +219,9 @@ def test_a_late_finisher_of_moves_in_redis_undoes_nothing(redis_server, monkeypa
         with monkeypatch.context() as patch:
             patch.setattr(other, "finish_moves", lambda: None)
             other.move_user("gone", None)
-        monkeypatch.setattr(store._link, "send", stalling)
+        monkeypatch.setattr(store._connection, "send", stalling)
         store.move_user("v", "u")
-        assert [held(other, user) for user in ("u", "v", "gone")] == [[("2", "later")]] * 3
+        assert [ids_and_items(other, user) for user in ("u", "v", "gone")] == [[("2", "later")]] * 3
         assert not redis_server.client.keys("*leaving*")
 
 
@@ -233,7 +247,8 @@ def test_the_feed_keeps_each_key_s_latest_and_refuses_a_stale_write(store):
     assert store.write_feed_entries([first._replace(body="new")])
     assert not store.write_feed_entries([FeedEntry(0, "fresh", ""), first._replace(body="stale")])
     feed = list(store.read_feed())
-    assert [change[1:] for change in feed] == [*(each[1:] for each in many[1:]), ("key0", "new")]
+    unchanged = [(entry.key, entry.body) for entry in many[1:]]
+    assert [(entry.key, entry.body) for entry in feed] == [*unchanged, ("key0", "new")]
     assert list(store.read_feed(feed[-2].position)) == feed[-1:]
 
 
@@ -241,17 +256,8 @@ def test_racing_edits_of_one_item_all_last(any_store_url):
     def write(n):
         with opened(any_store_url) as store:
             for turn in range(10):
-                write_edits(
-                    store,
-                    [
-                        (
-                            "x",
-                            partial(
-                                StoredEdit.patch, values={f"{n}-{turn}": 1}, shapes={}, create=True
-                            ),
-                        )
-                    ],
-                )
+                patch = partial(StoredEdit.patch, values={f"{n}-{turn}": 1}, shapes={}, create=True)
+                write_edits(store, [("x", patch)])
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(write, range(3)))
@@ -260,7 +266,7 @@ def test_racing_edits_of_one_item_all_last(any_store_url):
 
 
 @pytest.mark.parametrize("kind", ["redis", "cluster"])
-def test_the_timeout_decides_whether_a_slow_store_is_away(request, kind):
+def test_the_timeout_decides_whether_a_slow_store_is_unavailable(request, kind):
     def opened_with(milliseconds):
         return closing(open_store(Settings(store=url, store_timeout_ms=milliseconds)))
 

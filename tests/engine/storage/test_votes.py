@@ -24,34 +24,41 @@ def store(any_store_url):
 
 
 def counts_now(store):
-    counts = [each for each in store.votes.counts() if each.voters]
-    totals = {each.item: each.total * 0.5 ** ((NOW - each.time) / HOUR) for each in counts}
-    return totals, {each.item: each.voters for each in counts}
+    counts = [count for count in store.votes.counts() if count.voters]
+    totals = {count.item: count.total * 0.5 ** ((NOW - count.time) / HOUR) for count in counts}
+    return totals, {count.item: count.voters for count in counts}
 
 
-def test_counts_always_equal_those_of_each_user_s_latest_votes(store):
-    rng, latest = random.Random(0), {}
+def test_counts_always_equal_those_of_every_user_s_latest_votes(store):
+    rng = random.Random(0)
+    latest = {}
     for _ in range(150):
-        user, heir = rng.sample(USERS, 2)
+        user, target = rng.sample(USERS, 2)
         if rng.random() < 0.85:
             cast = [(rng.choice(ITEMS), NOW - rng.randrange(5 * HOUR)) for _ in range(3)]
             store.votes.add([Vote(stable_hash(user), item, time) for item, time in cast])
-            heir = user
+            target = user
         else:
-            heir = rng.choice([heir, None])
-            store.move_user(user, heir)
+            target = rng.choice([target, None])
+            store.move_user(user, target)
             cast = [(item, latest.pop((user, item))) for item in ITEMS if (user, item) in latest]
-        for item, time in cast if heir else ():
-            latest[heir, item] = max(time, latest.get((heir, item), time))
+        if target is not None:
+            for item, time in cast:
+                latest[target, item] = max(time, latest.get((target, item), time))
 
-        times = {item: [t for (_, i), t in latest.items() if i == item] for _, item in latest}
+        times_by_item = {}
+        for (_, item), time in latest.items():
+            times_by_item.setdefault(item, []).append(time)
         totals, voters = counts_now(store)
-        assert voters == {item: len(own) for item, own in times.items()}
+        assert voters == {item: len(times) for item, times in times_by_item.items()}
         assert totals == pytest.approx(
-            {item: sum(0.5 ** ((NOW - time) / HOUR) for time in own) for item, own in times.items()}
+            {
+                item: sum(0.5 ** ((NOW - time) / HOUR) for time in times)
+                for item, times in times_by_item.items()
+            }
         )
-    held = {vote for batch in store.votes.iter_batches() for vote in batch}
-    assert held == {Vote(stable_hash(user), item, time) for (user, item), time in latest.items()}
+    stored = {vote for batch in store.votes.iter_batches() for vote in batch}
+    assert stored == {Vote(stable_hash(user), item, time) for (user, item), time in latest.items()}
 
 
 def test_only_changed_counts_are_read_again_even_after_empty_ones_have_gone(store):
@@ -63,11 +70,11 @@ def test_only_changed_counts_are_read_again_even_after_empty_ones_have_gone(stor
     end = store.votes.counts()[-1].position
     store.votes.drop_empty_counts()
     store.votes.add([many[0], Vote(2, "new", -5)])
-    assert [each.item for each in store.votes.counts()] == ["item 0", "new"]
-    assert [each[1:] for each in store.votes.counts(end)] == [("new", 1, -5, 1)]
+    assert [count.item for count in store.votes.counts()] == ["item 0", "new"]
+    assert [count[1:] for count in store.votes.counts(end)] == [("new", 1, -5, 1)]
 
 
-def test_redating_gives_back_what_a_vote_from_the_future_had_faded(store):
+def test_redating_gives_back_what_a_vote_from_the_future_had_decayed(store):
     store.votes.add([Vote(1, "a", NOW - HOUR), Vote(2, "a", NOW + 30 * DAY), Vote(2, "b", NOW)])
     store.votes.clamp_future_votes({"a"}, NOW)
     assert counts_now(store) == ({"a": 1.5, "b": 1}, {"a": 2, "b": 1})

@@ -1,4 +1,4 @@
-"""Talking to Redis: its URL, its timeouts and its errors."""
+"""The connection to Redis: parsing its URL, enforcing timeouts and translating its errors."""
 
 import os
 from abc import ABC, abstractmethod
@@ -19,91 +19,41 @@ from nextpick.errors import InputError, StoreUnavailableError
 from nextpick.storage.base import STORE_BATCH_SIZE
 from nextpick.storage.health import CircuitBreaker
 
+DEFAULT_HOST = "localhost"
+DEFAULT_PORT = 6379
 MAX_CONNECTIONS = 128
 
+MAX_CAUSE_LENGTH = 200
+"""How many of the last characters of a Redis error are quoted in our own message."""
+
 RedisCommand = tuple[Any, ...]
-
-
-@cache
-def _connecting_pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_CONNECTIONS)
-
-
-# A forked child has none of a pool's threads, though the pool would count on them.
-os.register_at_fork(after_in_child=_connecting_pool.cache_clear)
-
-
-def script_command(text: str, keys: Sequence[str], *arguments: Any) -> RedisCommand:
-    return "EVAL", text, len(keys), *keys, *arguments
-
-
-class _Hurried:
-    """A socket's timeout does not cover looking up its host, which can take many seconds."""
-
-    socket_connect_timeout: Any
-
-    def _connect(self) -> Any:
-        connecting = _connecting_pool().submit(super()._connect)  # type: ignore[misc]
-        return connecting.result(self.socket_connect_timeout)
-
-
-class TimeLimitedConnection(_Hurried, redis.Connection):
-    pass
-
-
-class TimeLimitedTlsConnection(_Hurried, redis.SSLConnection):
-    pass
-
-
-def client_options(timeout: float) -> dict[str, Any]:
-    return {
-        "socket_timeout": timeout,
-        "socket_connect_timeout": timeout,
-        "retry": Retry(NoBackoff(), 0),
-        "max_connections": MAX_CONNECTIONS,
-    }
-
-
-def url_options(url: str) -> dict[str, Any]:
-    if url.count("@") != urlsplit(url).netloc.count("@"):
-        raise ValueError("part of a password would be taken for the host")
-    options = dict(parse_url(url))  # type: ignore[no-untyped-call]
-    kind = (
-        TimeLimitedTlsConnection if options.pop("connection_class", None) else TimeLimitedConnection
-    )
-    # An unknown option in the URL shows only when a connection is built.
-    kind(**options)
-    return options | {"connection_class": kind}
-
-
-@contextmanager
-def translate_url_errors() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, redis.RedisError):
-        # The library's message could quote a password.
-        raise InputError(
-            "The Redis URL is unreadable. Write --store as redis://[:PASSWORD@]HOST:PORT/DB or "
-            "redis+cluster://[:PASSWORD@]HOST:PORT,HOST:PORT, with any special character in the "
-            "password percent-encoded; rediss means TLS."
-        ) from None
+"""A command's name, and then its arguments."""
 
 
 class RedisConnection(ABC):
+    """Sends commands to one Redis server or to a cluster. Failures raise StoreUnavailableError."""
+
     def __init__(self, address: str, options: Mapping[str, Any], breaker: CircuitBreaker) -> None:
-        self.address, self.database = address, options.get("db", 0)
-        self._password, self._health = options.get("password"), breaker
+        self.address = address
+        self.database = options.get("db", 0)
+        self._password = options.get("password")
+        self._breaker = breaker
 
     def send(self, commands: Iterable[RedisCommand], quick: bool = False) -> list[Any]:
-        """In one round trip. A request for a list is `quick`, and waits less."""
+        """Send commands in one round trip, and return their replies.
+
+        With `quick`, which is for the reads that a recommendation waits on, the read timeout
+        applies. Otherwise the longer write timeout does.
+        """
         with self._translating_errors():
             return self._send(commands, quick)
 
-    def run_script(self, text: str, keys: Sequence[str], *arguments: Any) -> Any:
-        return self.send([script_command(text, keys, *arguments)])[0]
+    def run_script(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
+        """Run one Lua script, and return its reply."""
+        return self.send([script_command(script, keys, *arguments)])[0]
 
     def scan_keys(self, pattern: str) -> list[bytes]:
-        """SCAN may give a key twice."""
+        """Return each key that matches a pattern once, although SCAN may repeat a key."""
         with self._translating_errors():
             return list(set(self._scan(pattern)))
 
@@ -118,41 +68,120 @@ class RedisConnection(ABC):
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
-        self._health.raise_if_failed_while_waiting()
+        self._breaker.raise_if_failed_while_waiting()
         try:
             yield
         except (redis.RedisError, RedisClusterException, TimeoutError) as error:
-            self._health.record_failure()
+            self._breaker.record_failure()
             cause = str(error) or "Timeout"
-            # A server that does not know a command quotes its arguments.
-            cause = cause.replace(self._password, "***") if self._password else cause
+            if self._password:
+                # A server that does not know a command quotes its arguments.
+                cause = cause.replace(self._password, "***")
+            cause = cause[-MAX_CAUSE_LENGTH:].rstrip(".")
             raise StoreUnavailableError(
-                f"Cannot use the Redis store at {self.address}: {cause[-200:].rstrip('.')}. "
+                f"Cannot use the Redis store at {self.address}: {cause}. "
                 "Check that Redis 7 or later is running there, and check --store."
             ) from None
 
 
 class RedisServerConnection(RedisConnection):
+    """A connection to a single Redis server, with one client for each of the two timeouts."""
+
     def __init__(self, url: str, breaker: CircuitBreaker) -> None:
         with translate_url_errors():
             options = url_options(url)
-        address = f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
-        super().__init__(address, options, breaker)
-        self._quick, self._patient = (
-            redis.Redis.from_pool(redis.ConnectionPool(**client_options(timeout) | options))
-            for timeout in (breaker.timeouts.read, breaker.timeouts.write)
-        )
+        host = options.get("host", DEFAULT_HOST)
+        port = options.get("port", DEFAULT_PORT)
+        super().__init__(f"{host}:{port}", options, breaker)
+        self._quick_client = _make_client(options, breaker.timeouts.read)
+        self._default_client = _make_client(options, breaker.timeouts.write)
 
     def close(self) -> None:
-        self._quick.close()
-        self._patient.close()
+        self._quick_client.close()
+        self._default_client.close()
 
     def _send(self, commands: Iterable[RedisCommand], quick: bool) -> list[Any]:
-        client: Any = self._quick if quick else self._patient
-        with client.pipeline(False) as pipeline:
+        client: Any = self._quick_client if quick else self._default_client
+        with client.pipeline(transaction=False) as pipeline:
             for command in commands:
                 pipeline.execute_command(*command)
             return list(pipeline.execute())
 
     def _scan(self, pattern: str) -> Iterable[bytes]:
-        return self._patient.scan_iter(pattern, count=STORE_BATCH_SIZE)
+        return self._default_client.scan_iter(pattern, count=STORE_BATCH_SIZE)
+
+
+class _TimeLimitedConnectMixin:
+    """Connects in a thread, so that the timeout also covers looking up the host.
+
+    A socket's own timeout does not cover that, and it can take many seconds.
+    """
+
+    socket_connect_timeout: Any
+
+    def _connect(self) -> Any:
+        future = _connect_threads().submit(super()._connect)  # type: ignore[misc]
+        return future.result(self.socket_connect_timeout)
+
+
+class TimeLimitedConnection(_TimeLimitedConnectMixin, redis.Connection):
+    """A plain redis-py connection whose connect timeout includes the DNS look-up."""
+
+
+class TimeLimitedTlsConnection(_TimeLimitedConnectMixin, redis.SSLConnection):
+    """A TLS redis-py connection whose connect timeout includes the DNS look-up."""
+
+
+def script_command(script: str, keys: Sequence[str], *arguments: Any) -> RedisCommand:
+    """Build the command that runs a Lua script with these KEYS and ARGV."""
+    return "EVAL", script, len(keys), *keys, *arguments
+
+
+def client_options(timeout: float) -> dict[str, Any]:
+    """Return redis-py's options for a client that waits `timeout` seconds and never retries."""
+    return {
+        "socket_timeout": timeout,
+        "socket_connect_timeout": timeout,
+        "retry": Retry(NoBackoff(), retries=0),
+        "max_connections": MAX_CONNECTIONS,
+    }
+
+
+def url_options(url: str) -> dict[str, Any]:
+    """Parse one server's URL into redis-py's options. Call it within `translate_url_errors`."""
+    if url.count("@") != urlsplit(url).netloc.count("@"):
+        raise ValueError("part of a password would be taken for the host")
+    options = dict(parse_url(url))  # type: ignore[no-untyped-call]
+    uses_tls = options.pop("connection_class", None) is not None
+    connection_class = TimeLimitedTlsConnection if uses_tls else TimeLimitedConnection
+    # An unknown option in the URL raises an error only when a connection is built.
+    connection_class(**options)
+    return options | {"connection_class": connection_class}
+
+
+@contextmanager
+def translate_url_errors() -> Iterator[None]:
+    """Turn a failure to parse a Redis URL into an InputError that shows the right form."""
+    try:
+        yield
+    except (ValueError, TypeError, redis.RedisError):
+        # The library's message could quote a password.
+        raise InputError(
+            "The Redis URL is unreadable. Write --store as redis://[:PASSWORD@]HOST:PORT/DB or "
+            "redis+cluster://[:PASSWORD@]HOST:PORT,HOST:PORT, with any special character in the "
+            "password percent-encoded; rediss means TLS."
+        ) from None
+
+
+def _make_client(options_from_url: dict[str, Any], timeout: float) -> redis.Redis:
+    options = client_options(timeout) | options_from_url
+    return redis.Redis.from_pool(redis.ConnectionPool(**options))
+
+
+@cache
+def _connect_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_CONNECTIONS)
+
+
+# A forked child has none of the pool's threads, so it needs a new pool.
+os.register_at_fork(after_in_child=_connect_threads.cache_clear)

@@ -5,7 +5,9 @@ from nextpick.storage.redis.connection import RedisConnection, RedisServerConnec
 
 
 def open_redis_connection(url: str, breaker: CircuitBreaker) -> RedisConnection:
-    if url.partition("://")[0].endswith("+cluster"):
+    """Create a connection to one server or to a cluster. No socket is opened until it is used."""
+    scheme = url.partition("://")[0]
+    if scheme.endswith("+cluster"):
         from nextpick.storage.redis.cluster import RedisClusterConnection
 
         return RedisClusterConnection(url, breaker)

@@ -1,7 +1,13 @@
-"""The journal in Redis, where everything expires by itself.
+"""The impression store in Redis, where everything expires by itself.
 
-A batch is one script call for each shelf. A shelf's keys share a hash tag: `list:ID` has a list's
-body, `shown:OWNER` the IDs of an owner's lists, and `totals:OWNER` their totals by experiment.
+Impressions and users are spread over shards, and a batch is one script call for each shard. A
+shard's keys start with `nextpick:{shelfN}:`, where `shelf` is the stored word for a shard:
+
+- `list:ID` has the body of an impression;
+- `shown:USER` is a sorted set of the IDs of a user's impressions;
+- `totals:USER` is a hash from an experiment's key to the user's totals and when they began.
+
+Each counter group is a hash at `nextpick:sheet:NAME`, where `sheet` is the stored word for a group.
 """
 
 from collections import defaultdict
@@ -15,6 +21,7 @@ from nextpick.storage.health import CircuitBreaker, StoreTimeouts
 from nextpick.storage.impressions import (
     MAX_IMPRESSIONS_SEARCHED,
     SHARD_COUNT,
+    SHARD_DIGITS,
     CounterGroups,
     Impression,
     ImpressionQuery,
@@ -29,187 +36,217 @@ from nextpick.storage.impressions import (
 from nextpick.storage.redis.connection import script_command
 from nextpick.storage.redis.factory import open_redis_connection
 
-# KEYS[1]: how the shelf's keys begin. ARGV[1]: JSON rows. Each of these gives a reply for one row.
-FOR_EACH = """#!lua flags={flags}
-local shelf = KEYS[1]
-local function reply({row})
+# The template of a script that runs `body` once for each row, and returns one reply for each.
+# KEYS[1]: the prefix of the shard's keys. ARGV[1]: the rows as JSON, whose columns are `columns`.
+# The rest of ARGV applies to all rows.
+_PER_ROW_TEMPLATE = """#!lua flags={flags}
+local shard = KEYS[1]
+local function handle_row({columns})
 {body}
 end
 local replies = {{}}
-for i, row in ipairs(cjson.decode(ARGV[1])) do replies[i] = reply(unpack(row)) or false end
+for i, row in ipairs(cjson.decode(ARGV[1])) do replies[i] = handle_row(unpack(row)) or false end
 return replies
 """
-ADD = FOR_EACH.format(
+ADD_IMPRESSIONS = _PER_ROW_TEMPLATE.format(
     flags="",
-    row="id, owner, body",
+    columns="id, user, body",
     body="""
-redis.call('SET', shelf .. 'list:' .. id, body, 'PX', ARGV[2])
-if owner == '' then return end
-local shown = shelf .. 'shown:' .. owner
-redis.call('ZADD', shown, 0, id)
-redis.call('ZREMRANGEBYLEX', shown, '-', '(' .. ARGV[3])
-redis.call('PEXPIRE', shown, ARGV[2])
+local retention_ms, oldest_kept_id = unpack(ARGV, 2)
+redis.call('SET', shard .. 'list:' .. id, body, 'PX', retention_ms)
+if user == '' then return end
+local shown_key = shard .. 'shown:' .. user
+redis.call('ZADD', shown_key, 0, id)
+redis.call('ZREMRANGEBYLEX', shown_key, '-', '(' .. oldest_kept_id)
+redis.call('PEXPIRE', shown_key, retention_ms)
 """,
 )
-GET_BY_IDS = FOR_EACH.format(
-    flags="no-writes", row="id", body="return redis.call('GET', shelf .. 'list:' .. id)"
-)
-GET_IDS_BY_USER = FOR_EACH.format(
+GET_BY_IDS = _PER_ROW_TEMPLATE.format(
     flags="no-writes",
-    row="owner",
-    body="return redis.call('ZRANGE', shelf .. 'shown:' .. owner, 0, -1)",
+    columns="id",
+    body="return redis.call('GET', shard .. 'list:' .. id)",
 )
-FIND_LATEST = FOR_EACH.format(
+GET_IDS_BY_USER = _PER_ROW_TEMPLATE.format(
     flags="no-writes",
-    row="owner, item, since, till",
+    columns="user",
+    body="return redis.call('ZRANGE', shard .. 'shown:' .. user, 0, -1)",
+)
+FIND_LATEST = _PER_ROW_TEMPLATE.format(
+    flags="no-writes",
+    columns="user, item, min_id, max_id",
     body="""
-local shown = shelf .. 'shown:' .. owner
-local ids = redis.call('ZREVRANGEBYLEX', shown, '[' .. till, '[' .. since, 'LIMIT', 0, ARGV[2])
+local limit = ARGV[2]
+local shown_key = shard .. 'shown:' .. user
+local ids = redis.call('ZREVRANGEBYLEX', shown_key, '[' .. max_id, '[' .. min_id, 'LIMIT', 0, limit)
 for _, id in ipairs(ids) do
-    local body = redis.call('GET', shelf .. 'list:' .. id)
+    local body = redis.call('GET', shard .. 'list:' .. id)
     if body and string.find(body, item, 1, true) then return body end
 end
 """,
 )
-ADD_MARK = FOR_EACH.format(
+ADD_MARKS = _PER_ROW_TEMPLATE.format(
     flags="",
-    row="id, mark",
+    columns="id, mark",
     body="""
-local body = redis.call('GET', shelf .. 'list:' .. id)
-if body and not string.find(body, mark, 1, true) then
-    return redis.call('APPEND', shelf .. 'list:' .. id, mark)
-end
+local key = shard .. 'list:' .. id
+local body = redis.call('GET', key)
+if body and not string.find(body, mark, 1, true) then return redis.call('APPEND', key, mark) end
 """,
 )
-ADD_TOTALS = FOR_EACH.format(
+# `delta` has the fields of UserTotals, so `delta[1]` is its number of lists.
+ADD_TOTALS = _PER_ROW_TEMPLATE.format(
     flags="",
-    row="owner, experiment, totals, time",
+    columns="user, experiment, delta, time",
     body="""
-local key = shelf .. 'totals:' .. owner
-local row = redis.call('HGET', key, experiment)
-local held = row and cjson.decode(row) or {totals = {}, since = time}
-if totals[1] == 0 and not (row and tonumber(time) >= tonumber(held.since)) then return end
-for i, gain in ipairs(totals) do held.totals[i] = (held.totals[i] or 0) + gain end
-redis.call('HSET', key, experiment, cjson.encode(held))
-redis.call('PEXPIRE', key, ARGV[2])
-return cjson.encode(held.totals)
+local retention_ms = ARGV[2]
+local key = shard .. 'totals:' .. user
+local stored = redis.call('HGET', key, experiment)
+local record = {totals = {}, since = time}
+if stored then record = cjson.decode(stored) end
+local had_joined = stored and tonumber(time) >= tonumber(record.since)
+if delta[1] == 0 and not had_joined then return end
+for i, amount in ipairs(delta) do record.totals[i] = (record.totals[i] or 0) + amount end
+redis.call('HSET', key, experiment, cjson.encode(record))
+redis.call('PEXPIRE', key, retention_ms)
+return cjson.encode(record.totals)
 """,
 )
-ERASE = FOR_EACH.format(
+ERASE = _PER_ROW_TEMPLATE.format(
     flags="allow-oom",
-    row="owner",
+    columns="user",
     body="""
-local shown = shelf .. 'shown:' .. owner
-for _, id in ipairs(redis.call('ZRANGEBYLEX', shown, '-', '(' .. ARGV[2])) do
-    redis.call('DEL', shelf .. 'list:' .. id)
-    redis.call('ZREM', shown, id)
+local before_id, before_time = unpack(ARGV, 2)
+local shown_key = shard .. 'shown:' .. user
+for _, id in ipairs(redis.call('ZRANGEBYLEX', shown_key, '-', '(' .. before_id)) do
+    redis.call('DEL', shard .. 'list:' .. id)
+    redis.call('ZREM', shown_key, id)
 end
-local key = shelf .. 'totals:' .. owner
-for _, experiment in ipairs(redis.call('HKEYS', key)) do
-    local since = cjson.decode(redis.call('HGET', key, experiment)).since
-    if tonumber(since) < tonumber(ARGV[3]) then redis.call('HDEL', key, experiment) end
+local totals_key = shard .. 'totals:' .. user
+for _, experiment in ipairs(redis.call('HKEYS', totals_key)) do
+    local since = cjson.decode(redis.call('HGET', totals_key, experiment)).since
+    if tonumber(since) < tonumber(before_time) then redis.call('HDEL', totals_key, experiment) end
 end
 """,
 )
+
+# KEYS: a counter group. ARGV: the amounts by key as JSON, and the retention in milliseconds.
 ADD_COUNTS = """#!lua
-for key, gain in pairs(cjson.decode(ARGV[1])) do redis.call('HINCRBYFLOAT', KEYS[1], key, gain) end
+for key, amount in pairs(cjson.decode(ARGV[1])) do
+    redis.call('HINCRBYFLOAT', KEYS[1], key, amount)
+end
 redis.call('PEXPIRE', KEYS[1], ARGV[2])
 """
 
 
+_ScriptRow = tuple[int, tuple[Any, ...]]
+"""The shard and the columns of one row for a script that is made from _PER_ROW_TEMPLATE."""
+
+
 class RedisImpressionStore(ImpressionStore):
-    """Lua would round owners and times, so they travel as text."""
+    """An impression store in Redis or Redis Cluster.
+
+    User hashes and times are sent as text, because Lua's numbers would round them.
+    """
 
     def __init__(self, url: str, timeouts: StoreTimeouts, retention: Retention) -> None:
-        self._link, self._retention = (
-            open_redis_connection(url, CircuitBreaker(timeouts)),
-            retention,
-        )
-        self._list_ms, self._count_ms = (max(span // 1000, 1) for span in retention)
+        self._connection = open_redis_connection(url, CircuitBreaker(timeouts))
+        self._retention = retention
+        self._impression_retention_ms = max(retention.impressions // 1000, 1)
+        self._count_retention_ms = max(retention.counts // 1000, 1)
 
     def close(self) -> None:
-        self._link.close()
+        self._connection.close()
 
     def add(self, impressions: Sequence[Impression]) -> None:
-        rows = (
-            (_shelf_of(each.id), each.id, str(each.user_hash or ""), each.to_body())
-            for each in impressions
-        )
-        self._for_each(
-            ADD, rows, self._list_ms, request_id_prefix(now_micros() - self._retention.impressions)
-        )
+        rows = [
+            _request_row(impression.id, str(impression.user_hash or ""), impression.to_body())
+            for impression in impressions
+        ]
+        oldest_kept_id = request_id_prefix(now_micros() - self._retention.impressions)
+        self._run_per_row(ADD_IMPRESSIONS, rows, self._impression_retention_ms, oldest_kept_id)
 
     def get_by_ids(self, ids: Sequence[str]) -> list[Impression | None]:
-        return _parsed(self._for_each(GET_BY_IDS, ((_shelf_of(id_), id_) for id_ in ids)))
+        return _parse_bodies(self._run_per_row(GET_BY_IDS, map(_request_row, ids)))
 
     def find_latest(self, sought: Sequence[ImpressionQuery]) -> list[Impression | None]:
-        rows = (
-            (s.user_hash, str(s.user_hash), encode_item(s.item), *map(request_id_prefix, s[2:]))
-            for s in sought
-        )
-        return _parsed(self._for_each(FIND_LATEST, rows, MAX_IMPRESSIONS_SEARCHED))
+        rows = []
+        for query in sought:
+            min_id = request_id_prefix(query.since)
+            max_id = request_id_prefix(query.until)
+            rows.append(_user_row(query.user_hash, encode_item(query.item), min_id, max_id))
+        return _parse_bodies(self._run_per_row(FIND_LATEST, rows, MAX_IMPRESSIONS_SEARCHED))
 
     def get_by_users(self, owners: Sequence[int]) -> list[Impression]:
-        found = self._for_each(GET_IDS_BY_USER, ((owner, str(owner)) for owner in owners))
-        return list(filter(None, self.get_by_ids([id_.decode() for ids in found for id_ in ids])))
+        ids_by_user = self._run_per_row(GET_IDS_BY_USER, map(_user_row, owners))
+        ids = [request_id.decode() for user_ids in ids_by_user for request_id in user_ids]
+        return [impression for impression in self.get_by_ids(ids) if impression is not None]
 
     def add_marks(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
-        rows = ((_shelf_of(id_), id_, encode_mark(mark)) for id_, mark in marks)
-        return list(map(bool, self._for_each(ADD_MARK, rows)))
+        rows = [_request_row(request_id, encode_mark(mark)) for request_id, mark in marks]
+        return list(map(bool, self._run_per_row(ADD_MARKS, rows)))
 
     def add_totals(self, gains: Mapping[tuple[int, str], TotalsDelta]) -> list[UserTotals | None]:
-        rows = (
-            (owner, str(owner), key, tuple(gain.totals), str(gain.time))
-            for (owner, key), gain in gains.items()
-        )
-        found = self._for_each(ADD_TOTALS, rows, self._count_ms)
-        return [each and UserTotals._make(orjson.loads(each)) for each in found]
+        rows = [
+            _user_row(user_hash, experiment, tuple(delta.totals), str(delta.time))
+            for (user_hash, experiment), delta in gains.items()
+        ]
+        replies = self._run_per_row(ADD_TOTALS, rows, self._count_retention_ms)
+        return [UserTotals._make(orjson.loads(reply)) if reply else None for reply in replies]
 
     def add_counts(self, counts: CounterGroups) -> None:
-        self._link.send(
-            script_command(ADD_COUNTS, [_sheet(name)], orjson.dumps(own), self._count_ms)
-            for name, own in counts.items()
+        self._connection.send(
+            script_command(
+                ADD_COUNTS, [_group_key(name)], orjson.dumps(amounts), self._count_retention_ms
+            )
+            for name, amounts in counts.items()
         )
 
     def read_counts(self, sheets: Sequence[str]) -> CounterGroups:
-        found = self._link.send(("HGETALL", _sheet(name)) for name in sheets)
-        return {
-            name: {key.decode(): float(total) for key, total in own.items()}
-            for name, own in zip(sheets, found, strict=True)
-        }
+        replies = self._connection.send(("HGETALL", _group_key(name)) for name in sheets)
+        groups = {}
+        for name, reply in zip(sheets, replies, strict=True):
+            groups[name] = {key.decode(): float(total) for key, total in reply.items()}
+        return groups
 
     def erase(self, owners: Sequence[int], before: int) -> None:
-        self._for_each(
-            ERASE, ((owner, str(owner)) for owner in owners), request_id_prefix(before), before
-        )
+        self._run_per_row(ERASE, map(_user_row, owners), request_id_prefix(before), before)
 
     def remove_expired(self) -> None:
-        """Redis does this."""
+        """Do nothing: Redis expires the keys by itself."""
 
-    def _for_each(self, text: str, rows: Iterable[tuple[Any, ...]], *arguments: Any) -> list[Any]:
-        """Each row begins with a number that names its shelf. The replies keep their order."""
-        shelves = defaultdict[int, dict[int, tuple[Any, ...]]](dict)
-        for place, row in enumerate(rows):
-            shelves[row[0] % SHARD_COUNT][place] = row[1:]
-        found = self._link.send(
-            script_command(
-                text, [f"nextpick:{{shelf{at}}}:"], orjson.dumps([*own.values()]), *arguments
-            )
-            for at, own in shelves.items()
+    def _run_per_row(self, script: str, rows: Iterable[_ScriptRow], *arguments: Any) -> list[Any]:
+        """Run a script once for each shard's rows, and return the replies in the rows' order."""
+        columns_by_shard = defaultdict[int, list[tuple[Any, ...]]](list)
+        row_shards = []
+        for shard, columns in rows:
+            columns_by_shard[shard].append(columns)
+            row_shards.append(shard)
+        shard_replies = self._connection.send(
+            script_command(script, [_shard_prefix(shard)], orjson.dumps(shard_rows), *arguments)
+            for shard, shard_rows in columns_by_shard.items()
         )
-        replies: dict[int, Any] = {}
-        for own, some in zip(shelves.values(), found, strict=True):
-            replies |= zip(own, some, strict=True)
-        return [replies[place] for place in range(len(replies))]
+        replies_by_shard = dict(zip(columns_by_shard, map(iter, shard_replies), strict=True))
+        return [next(replies_by_shard[shard]) for shard in row_shards]
 
 
-def _shelf_of(request_id: str) -> int:
-    return int(request_id[-2:], 16)
+def _request_row(request_id: str, *other_columns: Any) -> _ScriptRow:
+    """Build a row that starts with a request ID, for that impression's shard."""
+    shard = int(request_id[-SHARD_DIGITS:], 16) % SHARD_COUNT
+    return shard, (request_id, *other_columns)
 
 
-def _sheet(name: str) -> str:
+def _user_row(user_hash: int, *other_columns: Any) -> _ScriptRow:
+    """Build a row that starts with a user's hash, for that user's shard."""
+    return user_hash % SHARD_COUNT, (str(user_hash), *other_columns)
+
+
+def _shard_prefix(shard: int) -> str:
+    return f"nextpick:{{shelf{shard}}}:"
+
+
+def _group_key(name: str) -> str:
     return f"nextpick:sheet:{name}"
 
 
-def _parsed(bodies: Iterable[bytes | None]) -> list[Impression | None]:
+def _parse_bodies(bodies: Iterable[bytes | None]) -> list[Impression | None]:
     return [Impression.from_body(body.decode()) if body else None for body in bodies]

@@ -1,165 +1,227 @@
 """The Redis store's Lua scripts. Each touches one user's keys or the shared ones, never both.
 
-A first line of `#!lua` makes a full Redis refuse a whole script rather than part of it.
+A first line of `#!lua` makes a Redis that is out of memory refuse a whole script, and not part of
+it. A script's text is sent with every call, so the explanations are in Python comments.
+
+A user has these keys:
+
+- `events`: a sorted set, scored by time. A member is an arrival number and then the event as JSON.
+  Members of equal score sort as text, so the arrival number keeps them in order.
+- `ids`: a hash from event ID to fingerprint. Its field with an empty name counts arrivals. An event
+  that a merge brought, and whose ID was taken, is filed under a "clash field" made from its
+  fingerprint.
+- `user`: a hash with the user's `id` and `attributes`.
+- `moved`: a hash with the feed positions of the last identity changes from the user (`left`) and
+  into the user (`arrived`).
+
+A feed is two keys: a sorted set of the entries' keys, scored by position, and a hash of bodies.
 """
 
 METADATA_KEY = "nextpick:{shared}:facts"
-"""A hash of what the store knows of itself, such as its identity."""
+"""A hash of the store's metadata: `identity`, `restores`, `vote position` and `votes complete`."""
 
 ARRIVAL_DIGITS = 12
-FENCE_SECONDS = 7 * 86_400
+"""The width of the arrival number that starts each member of a user's `events`."""
 
-# KEYS: a user's events (a sorted set, scored by time) and their IDs (a hash from ID to fingerprint,
-# whose empty field counts arrivals). Members of equal score sort as text, so the arrival number in
-# front keeps their order. A merged event whose ID is taken is filed under a field of its own.
-_EVENTS = f"""
-local function append(time, json)
-    local arrival = string.format('%0{ARRIVAL_DIGITS}d', redis.call('HINCRBY', KEYS[2], '', 1))
-    redis.call('ZADD', KEYS[1], time, arrival .. json)
+FENCE_SECONDS = 7 * 86_400
+"""How long a user's `moved` hash is kept."""
+
+# The start of scripts whose KEYS[1] and KEYS[2] are a user's `events` and `ids`.
+_EVENT_HELPERS = f"""
+local events_key = KEYS[1]
+local ids_key = KEYS[2]
+local function append_event(time, json)
+    local arrival = redis.call('HINCRBY', ids_key, '', 1)
+    redis.call('ZADD', events_key, time, string.format('%0{ARRIVAL_DIGITS}d', arrival) .. json)
 end
 local function clash_field(fingerprint) return '\\255' .. fingerprint end
 """
 
-# ARGV: ID, fingerprint, time and JSON for each event. Returns the places of the new ones.
-ADD_EVENTS = f"""#!lua{_EVENTS}
+# Adds the events whose IDs are new, and returns their indices, counted from 0.
+# KEYS: `events`, `ids`. ARGV: the ID, fingerprint, time and JSON of each event.
+ADD_EVENTS = f"""#!lua{_EVENT_HELPERS}
 local added = {{}}
 for i = 1, #ARGV, 4 do
-    if redis.call('HSETNX', KEYS[2], ARGV[i], ARGV[i + 1]) == 1 then
-        append(ARGV[i + 2], ARGV[i + 3])
+    local id, fingerprint, time, json = unpack(ARGV, i, i + 3)
+    if redis.call('HSETNX', ids_key, id, fingerprint) == 1 then
+        append_event(time, json)
         added[#added + 1] = (i - 1) / 4
     end
 end
 return added
 """
 
-# ARGV: as for ADD_EVENTS.
-RESTORE_EVENTS = f"""#!lua{_EVENTS}
+# Adds all the events, even those whose IDs are taken. KEYS and ARGV: as for ADD_EVENTS.
+RESTORE_EVENTS = f"""#!lua{_EVENT_HELPERS}
 for i = 1, #ARGV, 4 do
-    if redis.call('HSETNX', KEYS[2], ARGV[i], ARGV[i + 1]) == 0 then
-        redis.call('HSET', KEYS[2], clash_field(ARGV[i + 1]), ARGV[i + 1])
+    local id, fingerprint, time, json = unpack(ARGV, i, i + 3)
+    if redis.call('HSETNX', ids_key, id, fingerprint) == 0 then
+        redis.call('HSET', ids_key, clash_field(fingerprint), fingerprint)
     end
-    append(ARGV[i + 2], ARGV[i + 3])
+    append_event(time, json)
 end
 """
 
-# KEYS[3]: the user's hash. ARGV: the most events or 0, then any earlier count of arrivals and last
-# member. If as many members follow that one as have arrived since, they are all that is new.
+# Deletes events. KEYS: `events`, `ids`. ARGV: the ID, fingerprint and member of each event.
+REMOVE_EVENTS = f"""#!lua flags=allow-oom{_EVENT_HELPERS}
+for i = 1, #ARGV, 3 do
+    local id, fingerprint, member = unpack(ARGV, i, i + 2)
+    redis.call('ZREM', events_key, member)
+    if redis.call('HGET', ids_key, id) == fingerprint then
+        redis.call('HDEL', ids_key, id)
+    else
+        redis.call('HDEL', ids_key, clash_field(fingerprint))
+    end
+end
+if redis.call('EXISTS', events_key) == 0 then redis.call('DEL', ids_key) end
+"""
+
+# Reads a user, and returns {is incremental, count of arrivals, attributes or '', members}.
+# KEYS: `events`, `ids`, `user`. ARGV: the limit on events or 0 for none, and then any cursor, which
+# is an earlier count of arrivals and the last member then. If as many members follow that one as
+# have arrived since, they are all that is new. `0 - limit` is used because `-limit` can be -0.
 READ_USER = """#!lua flags=no-writes
 local arrivals = tonumber(redis.call('HGET', KEYS[2], '') or 0)
 local attributes = redis.call('HGET', KEYS[3], 'attributes') or ''
-local most, new = tonumber(ARGV[1]), arrivals - tonumber(ARGV[2] or arrivals + 1)
-if new >= 0 and (new < most or most == 0) then
-    local members = redis.call('ZRANGE', KEYS[1], -new - 1, -1)
-    if #members == new + 1 and table.remove(members, 1) == ARGV[3] then
-        return {1, arrivals, attributes, members}
+local limit = tonumber(ARGV[1])
+if ARGV[2] then
+    local new_count = arrivals - tonumber(ARGV[2])
+    if new_count >= 0 and (new_count < limit or limit == 0) then
+        local members = redis.call('ZRANGE', KEYS[1], -new_count - 1, -1)
+        if #members == new_count + 1 and members[1] == ARGV[3] then
+            table.remove(members, 1)
+            return {1, arrivals, attributes, members}
+        end
     end
 end
-return {0, arrivals, attributes, redis.call('ZRANGE', KEYS[1], 0 - most, -1)}
+return {0, arrivals, attributes, redis.call('ZRANGE', KEYS[1], 0 - limit, -1)}
 """
 
-# Any worker may finish a move, and one may be late with a step that another has long since made.
-# KEYS[3] is the user's hash. KEYS[4] has the positions of the last moves made from and into them,
-# and ARGV[1] is this move's.
-_FENCE = f"""
-local function is_first(step)
-    if tonumber(redis.call('HGET', KEYS[4], step) or 0) >= tonumber(ARGV[1]) then return false end
+# Any worker may finish an identity change, so a slow one may attempt a step that another has long
+# since done. `claim_step` is the fence against that: it is true only for a step's first attempt.
+# KEYS[4] is the user's `moved` hash, and ARGV[1] is the position of this identity change.
+_FENCE_HELPER = f"""
+local function claim_step(step)
+    local last_position = tonumber(redis.call('HGET', KEYS[4], step) or 0)
+    if last_position >= tonumber(ARGV[1]) then return false end
     redis.call('HSET', KEYS[4], step, ARGV[1])
     redis.call('EXPIRE', KEYS[4], {FENCE_SECONDS})
     return true
 end
 """
 
-# Empties a user. In a merge, KEYS[5] and KEYS[6] hold their events and their hash on the way.
-DETACH_USER = f"""#!lua flags=allow-oom{_FENCE}
-if not is_first('left') then return end
-for held, on_the_way in pairs({{[1] = KEYS[5], [3] = KEYS[6]}}) do
-    if redis.call('EXISTS', KEYS[held]) == 1 then redis.call('RENAME', KEYS[held], on_the_way) end
+# Empties a user. KEYS: `events`, `ids`, `user`, `moved`. A merge adds two temporary keys, to which
+# `events` and `user` are renamed so that they can be copied. ARGV: the identity change's position.
+DETACH_USER = f"""#!lua flags=allow-oom{_FENCE_HELPER}
+local function set_aside(key, temporary_key)
+    if temporary_key and redis.call('EXISTS', key) == 1 then
+        redis.call('RENAME', key, temporary_key)
+    end
 end
+if not claim_step('left') then return end
+set_aside(KEYS[1], KEYS[5])
+set_aside(KEYS[3], KEYS[6])
 redis.call('DEL', KEYS[1], KEYS[2], KEYS[3])
 """
 
-# ARGV: the position, the user's ID, attributes or '', and then as for ADD_EVENTS.
-MERGE_INTO_USER = f"""#!lua{_EVENTS}{_FENCE}
-if not is_first('arrived') then return end
-redis.call('HSET', KEYS[3], 'id', ARGV[2])
-if ARGV[3] ~= '' then redis.call('HSETNX', KEYS[3], 'attributes', ARGV[3]) end
+# Gives a merge's target the events and attributes. KEYS: its `events`, `ids`, `user` and `moved`.
+# ARGV: the merge's position, the target's ID, attributes or '', and then as for ADD_EVENTS.
+MERGE_INTO_USER = f"""#!lua{_EVENT_HELPERS}{_FENCE_HELPER}
+local user_key = KEYS[3]
+local user_id, attributes = unpack(ARGV, 2, 3)
+if not claim_step('arrived') then return end
+redis.call('HSET', user_key, 'id', user_id)
+if attributes ~= '' then redis.call('HSETNX', user_key, 'attributes', attributes) end
 for i = 4, #ARGV, 4 do
-    local held, clash = redis.call('HGET', KEYS[2], ARGV[i]), clash_field(ARGV[i + 1])
-    if held ~= ARGV[i + 1] and redis.call('HEXISTS', KEYS[2], clash) == 0 then
-        redis.call('HSET', KEYS[2], held and clash or ARGV[i], ARGV[i + 1])
-        append(ARGV[i + 2], ARGV[i + 3])
+    local id, fingerprint, time, json = unpack(ARGV, i, i + 3)
+    local stored_fingerprint = redis.call('HGET', ids_key, id)
+    local clash = clash_field(fingerprint)
+    if stored_fingerprint ~= fingerprint and redis.call('HEXISTS', ids_key, clash) == 0 then
+        local field = id
+        if stored_fingerprint then field = clash end
+        redis.call('HSET', ids_key, field, fingerprint)
+        append_event(time, json)
     end
 end
 """
 
-# ARGV: ID, fingerprint and member for each event.
-REMOVE_EVENTS = f"""#!lua flags=allow-oom{_EVENTS}
-for i = 1, #ARGV, 3 do
-    redis.call('ZREM', KEYS[1], ARGV[i + 2])
-    local own = redis.call('HGET', KEYS[2], ARGV[i]) == ARGV[i + 1]
-    redis.call('HDEL', KEYS[2], own and ARGV[i] or clash_field(ARGV[i + 1]))
-end
-if redis.call('EXISTS', KEYS[1]) == 0 then redis.call('DEL', KEYS[2]) end
-"""
-
-# KEYS: a feed's order (a sorted set of keys, scored by position) and its bodies (a hash).
-_FEED = """
-local clock, last = redis.call('TIME'), redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')[2]
-local position = math.max(clock[1] * 1000000 + clock[2] - 1, tonumber(last or 0))
-local function write(key, body)
+# The start of scripts that append to the feed, whose two keys are KEYS[1] and KEYS[2]. An entry's
+# position is the time in microseconds, or one more than the last position if that is greater.
+_FEED_HELPERS = """
+local order_key = KEYS[1]
+local bodies_key = KEYS[2]
+local seconds, microseconds = unpack(redis.call('TIME'))
+local last_position = redis.call('ZRANGE', order_key, -1, -1, 'WITHSCORES')[2] or 0
+local position = math.max(seconds * 1000000 + microseconds - 1, tonumber(last_position))
+local function append_entry(key, body)
     position = position + 1
-    redis.call('ZADD', KEYS[1], position, key)
-    redis.call('HSET', KEYS[2], key, body)
+    redis.call('ZADD', order_key, position, key)
+    redis.call('HSET', bodies_key, key, body)
 end
 """
 
-# ARGV: the expected position, key and body for each change.
-WRITE_CHANGES = f"""#!lua{_FEED}
+# Writes all the entries and returns 1, or returns 0 if any key is not at its expected position.
+# KEYS: the feed's. ARGV: the expected position, key and body of each entry.
+WRITE_FEED_ENTRIES = f"""#!lua{_FEED_HELPERS}
 for i = 1, #ARGV, 3 do
-    if tonumber(redis.call('ZSCORE', KEYS[1], ARGV[i + 1]) or 0) ~= tonumber(ARGV[i]) then
-        return 0
-    end
+    local expected_position, key = unpack(ARGV, i, i + 1)
+    local stored_position = redis.call('ZSCORE', order_key, key) or 0
+    if tonumber(stored_position) ~= tonumber(expected_position) then return 0 end
 end
-for i = 1, #ARGV, 3 do write(ARGV[i + 1], ARGV[i + 2]) end
+for i = 1, #ARGV, 3 do
+    local key, body = unpack(ARGV, i + 1, i + 2)
+    append_entry(key, body)
+end
 return 1
 """
 
-# KEYS[3]: FACTS. ARGV: the position, key and body for each change.
-RESTORE_CHANGES = """#!lua
+# Writes entries at their original positions, unless their keys are at those or later ones.
+# KEYS: the feed's, then METADATA_KEY. ARGV: the position, key and body of each entry.
+RESTORE_FEED_ENTRIES = """#!lua
+local order_key, bodies_key, metadata_key = unpack(KEYS)
 for i = 1, #ARGV, 3 do
-    if redis.call('ZADD', KEYS[1], 'GT', 'CH', ARGV[i], ARGV[i + 1]) == 1 then
-        redis.call('HSET', KEYS[2], ARGV[i + 1], ARGV[i + 2])
-        redis.call('HINCRBY', KEYS[3], 'restores', 1)
+    local position, key, body = unpack(ARGV, i, i + 2)
+    if redis.call('ZADD', order_key, 'GT', 'CH', position, key) == 1 then
+        redis.call('HSET', bodies_key, key, body)
+        redis.call('HINCRBY', metadata_key, 'restores', 1)
     end
 end
 """
 
-# KEYS[3]: the unfinished moves, by position. ARGV: the entry's key and body, and the move.
-RECORD_IDENTITY_CHANGE = f"""#!lua{_FEED}
-write(ARGV[1], ARGV[2])
-redis.call('HSET', KEYS[3], string.format('%d', position), ARGV[3])
+# Appends an identity change to the feed, and lists it as pending under its position.
+# KEYS: the feed's, then the hash of pending changes. ARGV: the entry's key and body, and then the
+# change as JSON, with the users' IDs and not their hashes.
+RECORD_IDENTITY_CHANGE = f"""#!lua{_FEED_HELPERS}
+local key, body, pending_change = unpack(ARGV)
+append_entry(key, body)
+redis.call('HSET', KEYS[3], string.format('%d', position), pending_change)
 """
 
-# ARGV: a position, and the most entries to give. Returns position, key and body for each.
-READ_PAGE = """#!lua flags=no-writes
-local found = redis.call(
-    'ZRANGE', KEYS[1], '(' .. ARGV[1], '+inf', 'BYSCORE', 'LIMIT', 0, ARGV[2], 'WITHSCORES'
+# Returns {position, key, body} for the entries that follow a position.
+# KEYS: a feed's. ARGV: the position, and the limit on entries.
+READ_FEED_PAGE = """#!lua flags=no-writes
+local order_key, bodies_key = unpack(KEYS)
+local after, limit = unpack(ARGV)
+local keys_and_positions = redis.call(
+    'ZRANGE', order_key, '(' .. after, '+inf', 'BYSCORE', 'LIMIT', 0, limit, 'WITHSCORES'
 )
-local page = {}
-for i = 1, #found, 2 do
-    page[#page + 1] = {tonumber(found[i + 1]), found[i], redis.call('HGET', KEYS[2], found[i])}
+local entries = {}
+for i = 1, #keys_and_positions, 2 do
+    local key, position = unpack(keys_and_positions, i, i + 1)
+    entries[#entries + 1] = {tonumber(position), key, redis.call('HGET', bodies_key, key)}
 end
-return page
+return entries
 """
 
-# ARGV: keys. Returns as READ_PAGE.
-READ_KEYS = """#!lua flags=no-writes
-local page = {}
+# Returns {position, key, body} for the entries under some keys. KEYS: a feed's. ARGV: those keys.
+READ_FEED_ENTRIES = """#!lua flags=no-writes
+local order_key, bodies_key = unpack(KEYS)
+local entries = {}
 for _, key in ipairs(ARGV) do
-    local position = redis.call('ZSCORE', KEYS[1], key)
+    local position = redis.call('ZSCORE', order_key, key)
     if position then
-        page[#page + 1] = {tonumber(position), key, redis.call('HGET', KEYS[2], key)}
+        entries[#entries + 1] = {tonumber(position), key, redis.call('HGET', bodies_key, key)}
     end
 end
-return page
+return entries
 """

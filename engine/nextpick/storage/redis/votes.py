@@ -1,8 +1,8 @@
 """Votes in the Redis store.
 
-All votes are members of one sorted set, which orders them as text. A member is the user in 16
-hexadecimal digits, the item as a JSON string, and the time. The counts are a feed, whose bodies are
-"total time voters".
+All votes are members of one sorted set, which orders them as text. A member is the user's hash in
+16 hexadecimal digits, the item as a JSON string, and the time. The counts are stored like the feed,
+with the item as the key and "total time voters" as the body.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,158 +12,181 @@ import orjson
 
 from nextpick.data.events import SECOND
 from nextpick.storage.redis.connection import RedisConnection
-from nextpick.storage.redis.scripts import METADATA_KEY, READ_PAGE
+from nextpick.storage.redis.scripts import METADATA_KEY, READ_FEED_PAGE
 from nextpick.storage.votes import VOTE_BATCH_SIZE, Vote, VoteCount, VoteStore
 
 VOTE_COUNT_KEYS = ("nextpick:{shared}:vote-counts", "nextpick:{shared}:vote-counts-bodies")
 VOTES_KEY = "nextpick:{shared}:votes"
 USER_DIGITS = 16
 
-# KEYS: COUNTS, VOTES and FACTS. ARGV: the half-life, then the start of each vote's member, its item
-# and its time.
-_CHANGE_VOTES = """#!lua flags={flags}
+# The template of the scripts that change votes, and then write the counts that have changed.
+# `change_vote` is the code for one vote. KEYS: VOTE_COUNT_KEYS, VOTES_KEY and METADATA_KEY.
+# ARGV: the half-life, and then for each vote its prefix (its member without the time), item and
+# time. `update_count` adds a vote to its item's count if `sign` is 1, and subtracts it if -1.
+_CHANGE_VOTES_TEMPLATE = """#!lua flags={flags}
+local order_key, bodies_key, votes_key, metadata_key = unpack(KEYS)
 local half_life = tonumber(ARGV[1])
-local clock = redis.call('TIME')
-local last = tonumber(redis.call('HGET', KEYS[4], 'vote position') or 0)
-local position = math.max(clock[1] * 1000000 + clock[2], last)
-local counts, changed = {{}}, {{}}
+local seconds, microseconds = unpack(redis.call('TIME'))
+local last_position = tonumber(redis.call('HGET', metadata_key, 'vote position') or 0)
+local position = math.max(seconds * 1000000 + microseconds, last_position)
+local counts = {{}}
+local changed_items = {{}}
 
-local function count(item, time, sign)
+local function update_count(item, time, sign)
     if not counts[item] then
-        local body = redis.call('HGET', KEYS[2], item) or ('0 ' .. time .. ' 0')
+        local body = redis.call('HGET', bodies_key, item) or ('0 ' .. time .. ' 0')
         local total, latest, voters = string.match(body, '(%S+) (%S+) (%S+)')
         counts[item] = {{total = total + 0, time = latest + 0, voters = voters + 0}}
-        changed[#changed + 1] = item
+        changed_items[#changed_items + 1] = item
     end
-    local held = counts[item]
-    local latest = math.max(held.time, time)
-    held.total = held.total * 0.5 ^ ((latest - held.time) / half_life)
-        + sign * 0.5 ^ ((latest - time) / half_life)
-    held.time = latest
-    held.voters = held.voters + sign
+    local count = counts[item]
+    local latest = math.max(count.time, time)
+    local decayed_total = count.total * 0.5 ^ ((latest - count.time) / half_life)
+    local decayed_vote = 0.5 ^ ((latest - time) / half_life)
+    count.total = decayed_total + sign * decayed_vote
+    count.time = latest
+    count.voters = count.voters + sign
 end
 
 for i = 2, #ARGV, 3 do
-    local start, item, time = ARGV[i], ARGV[i + 1], ARGV[i + 2]
-{change}
+    local prefix, item, time = unpack(ARGV, i, i + 2)
+{change_vote}
 end
 
-for _, item in ipairs(changed) do
-    local held, body = counts[item], '0 0 0'
-    if held.voters > 0 then
-        body = string.format('%.17g %d %d', math.max(held.total, 0), held.time, held.voters)
+for _, item in ipairs(changed_items) do
+    local count = counts[item]
+    local body = '0 0 0'
+    if count.voters > 0 then
+        body = string.format('%.17g %d %d', math.max(count.total, 0), count.time, count.voters)
     end
     position = position + 1
-    redis.call('ZADD', KEYS[1], position, item)
-    redis.call('HSET', KEYS[2], item, body)
+    redis.call('ZADD', order_key, position, item)
+    redis.call('HSET', bodies_key, item, body)
 end
-redis.call('HSET', KEYS[4], 'vote position', position)
+redis.call('HSET', metadata_key, 'vote position', position)
 """
-ADD_VOTES = _CHANGE_VOTES.format(
+
+# '~' sorts after any time, so the range finds the user's earlier vote on the item, if there is one.
+ADD_VOTES = _CHANGE_VOTES_TEMPLATE.format(
     flags="",
-    change="""
-    local held = redis.call('ZRANGE', KEYS[3], '(' .. start, '(' .. start .. '~', 'BYLEX')[1]
-    local held_time = held and string.sub(held, #start + 1)
-    if not held or tonumber(held_time) < tonumber(time) then
-        redis.call('ZADD', KEYS[3], 0, start .. time)
-        count(item, time, 1)
-        if held then
-            redis.call('ZREM', KEYS[3], held)
-            count(item, held_time, -1)
+    change_vote="""
+    local stored = redis.call('ZRANGE', votes_key, '(' .. prefix, '(' .. prefix .. '~', 'BYLEX')[1]
+    local stored_time = stored and string.sub(stored, #prefix + 1)
+    if not stored or tonumber(stored_time) < tonumber(time) then
+        redis.call('ZADD', votes_key, 0, prefix .. time)
+        update_count(item, time, 1)
+        if stored then
+            redis.call('ZREM', votes_key, stored)
+            update_count(item, stored_time, -1)
         end
     end
 """,
 )
-REMOVE_VOTES = _CHANGE_VOTES.format(
+REMOVE_VOTES = _CHANGE_VOTES_TEMPLATE.format(
     flags="allow-oom",
-    change="if redis.call('ZREM', KEYS[3], start .. time) == 1 then count(item, time, -1) end",
+    change_vote="""
+    if redis.call('ZREM', votes_key, prefix .. time) == 1 then update_count(item, time, -1) end
+""",
 )
 
-# KEYS: COUNTS. ARGV: items, of which some may have gained a voter since they were read.
-DROP_EMPTY = """#!lua flags=allow-oom
+# Deletes the counts that are still empty: an item may have gained a voter since it was read.
+# KEYS: VOTE_COUNT_KEYS. ARGV: items.
+DROP_EMPTY_COUNTS = """#!lua flags=allow-oom
+local order_key, bodies_key = unpack(KEYS)
 for _, item in ipairs(ARGV) do
-    if redis.call('HGET', KEYS[2], item) == '0 0 0' then
-        redis.call('ZREM', KEYS[1], item)
-        redis.call('HDEL', KEYS[2], item)
+    if redis.call('HGET', bodies_key, item) == '0 0 0' then
+        redis.call('ZREM', order_key, item)
+        redis.call('HDEL', bodies_key, item)
     end
 end
 """
 
-# KEYS: VOTES. ARGV: the bounds, and the most members to give.
+# KEYS: VOTES_KEY. ARGV: the lower and upper bounds, and the limit on members.
 READ_VOTES = """#!lua flags=no-writes
 return redis.call('ZRANGE', KEYS[1], ARGV[1], ARGV[2], 'BYLEX', 'LIMIT', 0, ARGV[3])
 """
 
-# A script goes to the node of its key, and a bare TIME to any node of a cluster.
+# A script goes to the node that has its key, while a bare TIME could go to any node of a cluster.
 READ_CLOCK = """#!lua flags=no-writes
 return redis.call('TIME')
 """
 
 
 class RedisVoteStore(VoteStore):
+    """Votes and their counts in Redis, where one script changes both atomically."""
+
     def __init__(self, connection: RedisConnection, half_life: float) -> None:
-        self._link = connection
+        self._connection = connection
         self._half_life = half_life
 
     def now(self) -> int:
-        seconds, microseconds = self._link.run_script(READ_CLOCK, [VOTES_KEY])
+        seconds, microseconds = self._connection.run_script(READ_CLOCK, [VOTES_KEY])
         return int(seconds) * SECOND + int(microseconds)
 
     def is_complete(self) -> bool:
-        return bool(self._link.send([("HGET", METADATA_KEY, "votes complete")])[0])
+        (flag,) = self._connection.send([("HGET", METADATA_KEY, "votes complete")])
+        return bool(flag)
 
     def mark_complete(self) -> None:
-        self._link.send([("HSET", METADATA_KEY, "votes complete", 1)])
+        self._connection.send([("HSET", METADATA_KEY, "votes complete", 1)])
 
     def drop_empty_counts(self) -> None:
-        empty = [count.item for count in self.counts() if not count.voters]
-        for start in range(0, len(empty), VOTE_BATCH_SIZE):
-            self._link.run_script(
-                DROP_EMPTY, VOTE_COUNT_KEYS, *empty[start : start + VOTE_BATCH_SIZE]
-            )
+        items = [count.item for count in self.counts() if not count.voters]
+        for start in range(0, len(items), VOTE_BATCH_SIZE):
+            batch = items[start : start + VOTE_BATCH_SIZE]
+            self._connection.run_script(DROP_EMPTY_COUNTS, VOTE_COUNT_KEYS, *batch)
 
     def get_by_user(self, user: int) -> list[Vote]:
         digits = _user_digits(user)
-        return list(chain.from_iterable(self._between(b"(" + digits, b"(" + digits + b"~")))
+        batches = self._read_range(low=b"(" + digits, high=b"(" + digits + b"~")
+        return list(chain.from_iterable(batches))
 
     def iter_batches(self) -> Iterator[list[Vote]]:
-        return self._between(b"-", b"+")
+        return self._read_range(low=b"-", high=b"+")
 
-    def _between(self, low: bytes, high: bytes) -> Iterator[list[Vote]]:
-        while members := self._link.run_script(READ_VOTES, [VOTES_KEY], low, high, VOTE_BATCH_SIZE):
+    def _read_range(self, low: bytes, high: bytes) -> Iterator[list[Vote]]:
+        """Yield the votes between two bounds in the syntax of ZRANGE BYLEX, in batches."""
+        while True:
+            members = self._connection.run_script(
+                READ_VOTES, [VOTES_KEY], low, high, VOTE_BATCH_SIZE
+            )
+            if not members:
+                return
             yield list(map(_parse_vote, members))
             low = b"(" + members[-1]
 
-    def _count_batch(self, after: int) -> list[VoteCount]:
+    def _read_count_batch(self, after: int) -> list[VoteCount]:
+        rows = self._connection.run_script(READ_FEED_PAGE, VOTE_COUNT_KEYS, after, VOTE_BATCH_SIZE)
         counts = []
-        for position, item, body in self._link.run_script(
-            READ_PAGE, VOTE_COUNT_KEYS, after, VOTE_BATCH_SIZE
-        ):
+        for position, item, body in rows:
             total, time, voters = body.split()
             counts.append(VoteCount(position, item.decode(), float(total), int(time), int(voters)))
         return counts
 
     def _add_batch(self, votes: Sequence[Vote]) -> None:
-        self._change(ADD_VOTES, votes)
+        self._change_votes(ADD_VOTES, votes)
 
     def _remove_batch(self, votes: Sequence[Vote]) -> None:
-        self._change(REMOVE_VOTES, votes)
+        self._change_votes(REMOVE_VOTES, votes)
 
-    def _change(self, script: str, votes: Sequence[Vote]) -> None:
-        arguments = chain.from_iterable(
-            (_user_digits(vote.user) + orjson.dumps(vote.item), vote.item, vote.time)
-            for vote in votes
-        )
-        self._link.run_script(
-            script, (*VOTE_COUNT_KEYS, VOTES_KEY, METADATA_KEY), self._half_life, *arguments
-        )
+    def _change_votes(self, script: str, votes: Sequence[Vote]) -> None:
+        arguments: list[bytes | str | int] = []
+        for vote in votes:
+            member_prefix = _user_digits(vote.user) + orjson.dumps(vote.item)
+            arguments += (member_prefix, vote.item, vote.time)
+        keys = (*VOTE_COUNT_KEYS, VOTES_KEY, METADATA_KEY)
+        self._connection.run_script(script, keys, self._half_life, *arguments)
 
 
-def _user_digits(user: int) -> bytes:
-    return user.to_bytes(8, signed=True).hex().encode()
+def _user_digits(user_hash: int) -> bytes:
+    return user_hash.to_bytes(8, signed=True).hex().encode()
 
 
 def _parse_vote(member: bytes) -> Vote:
-    user = int.from_bytes(bytes.fromhex(member[:USER_DIGITS].decode()), signed=True)
-    end_of_item = member.rindex(b'"') + 1
-    return Vote(user, orjson.loads(member[USER_DIGITS:end_of_item]), int(member[end_of_item:]))
+    user_bytes = bytes.fromhex(member[:USER_DIGITS].decode())
+    item_end = member.rindex(b'"') + 1
+    return Vote(
+        user=int.from_bytes(user_bytes, signed=True),
+        item=orjson.loads(member[USER_DIGITS:item_end]),
+        time=int(member[item_end:]),
+    )

@@ -15,15 +15,22 @@ from nextpick.formats import check_format
 from nextpick.storage.health import CircuitBreaker
 
 INSERT_BATCH_SIZE = 100
-WRITE_CACHE_KIB, CHECKPOINT_PAGES = 32_000, 8000
-"""Each row touches a page of each index, and these let a page be touched often for one write."""
+"""How many rows one INSERT statement carries."""
+
+# Each row changes a page of each index. A large cache and rare checkpoints of the write-ahead log
+# let a page change many times for each time that it is written to disk.
+WRITE_CACHE_KIB = 32_000
+CHECKPOINT_PAGES = 8000
 
 WRITER_PAUSE_SECONDS = 0.01
-"""SQLite queues nobody, so a long job that never paused would starve the service's writes."""
+"""How long a long job pauses between its transactions.
+
+SQLite has no queue of writers, so a job that never paused would starve the service's writes.
+"""
 
 
 class _Session:
-    """One connection, used by one thread at a time. It follows its file if that is replaced."""
+    """One connection, used by one thread at a time. It reconnects if its file is replaced."""
 
     def __init__(self, path: Path, connect: Callable[[], apsw.Connection], timeout: float) -> None:
         self.lock = threading.Lock()
@@ -34,7 +41,10 @@ class _Session:
         self._inode = self._current_inode()
 
     def connection(self) -> apsw.Connection:
-        """A deleted file would go on taking writes that no other process could read."""
+        """Return the connection, after reconnecting if the file has been deleted or replaced.
+
+        A deleted file would go on taking writes that no other process could read.
+        """
         if self._current_inode() != self._inode:
             replaced = self._connection
             self._connection = self._connect()
@@ -54,7 +64,10 @@ class _Session:
 
 
 class SqliteConnection:
-    """Reads have a connection of their own, so that they never wait behind a write."""
+    """Thread-safe access to one SQLite file. Failures raise StoreUnavailableError.
+
+    Reads have a connection of their own, so that they never wait behind a write.
+    """
 
     def __init__(
         self,
@@ -63,10 +76,14 @@ class SqliteConnection:
         breaker: CircuitBreaker,
         survive_power_cuts: bool = False,
     ) -> None:
-        """The script `migrations[n]` takes a file from format n to the next. A new file has 0."""
+        """Open the file, and create or upgrade it if necessary.
+
+        The script `migrations[n]` takes a file from format n to the next, and a new file has
+        format 0. With `survive_power_cuts`, each commit waits until it is on the disk.
+        """
         self.path = path
         self._migrations = migrations
-        self._health = breaker
+        self._breaker = breaker
         self._survive_power_cuts = survive_power_cuts
         try:
             self._writer = _Session(path, self._connect_writer, breaker.timeouts.write)
@@ -75,44 +92,51 @@ class SqliteConnection:
             raise self._unavailable(error) from error
 
     def check(self, newest_format: int) -> None:
-        ((found,),) = self.read("PRAGMA user_version")
-        check_format(f"The store at {self.path}", found, newest_format)
+        """Refuse a file whose format is newer than this release reads."""
+        ((stored_format,),) = self.read("PRAGMA user_version")
+        check_format(f"The store at {self.path}", stored_format, newest_format)
 
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
 
     def read(self, query: str, **parameters: Any) -> list[Any]:
-        with self._using(self._reader) as reader:
+        """Run one query with named parameters, and return all its rows."""
+        with self._acquire(self._reader) as reader:
             return reader.execute(query, parameters).fetchall()
 
     @contextmanager
     def read_transaction(self) -> Iterator[apsw.Connection]:
-        with self._using(self._reader) as reader, reader:
+        """Yield a connection on which all queries see the same state of the file."""
+        with self._acquire(self._reader) as reader, reader:
             yield reader
 
     @contextmanager
     def write_transaction(self) -> Iterator[apsw.Connection]:
-        with self._using(self._writer) as writer, writer:
+        """Yield a connection that has the write lock, and commit unless an error is raised."""
+        with self._acquire(self._writer) as writer, writer:
             yield writer
 
     def truncate_wal(self) -> None:
-        """It still has what was erased. If it is too busy to empty, it is overwritten later."""
-        with self._using(self._writer) as writer, suppress(apsw.BusyError):
+        """Empty the write-ahead log, which still contains erased data.
+
+        If the log is too busy to be emptied now, later writes overwrite it.
+        """
+        with self._acquire(self._writer) as writer, suppress(apsw.BusyError):
             writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
 
     def _connect_writer(self) -> apsw.Connection:
-        connection = self._connect(self._health.timeouts.write, "IMMEDIATE")
+        connection = self._connect(self._breaker.timeouts.write, transaction_mode="IMMEDIATE")
         connection.pragma("synchronous", "full" if self._survive_power_cuts else "normal")
         connection.pragma("cache_size", -WRITE_CACHE_KIB)
         connection.pragma("wal_autocheckpoint", CHECKPOINT_PAGES)
         return connection
 
     def _connect_reader(self) -> apsw.Connection:
-        return self._connect(self._health.timeouts.read, "DEFERRED")
+        return self._connect(self._breaker.timeouts.read, transaction_mode="DEFERRED")
 
     def _connect(self, timeout: float, transaction_mode: str) -> apsw.Connection:
-        """Open the file, which is made or brought up to date if need be."""
+        """Open a connection, and create or upgrade the file if necessary."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # The busy timeout does not cover two processes turning on WAL at once.
         with FileLock(f"{self.path}.lock"):
@@ -121,27 +145,32 @@ class SqliteConnection:
                 for suffix in ("-wal", "-shm"):
                     Path(f"{self.path}{suffix}").unlink(missing_ok=True)
             connection = apsw.Connection(str(self.path))
-            connection.set_busy_timeout(int(self._health.timeouts.write * 1000))
+            connection.set_busy_timeout(int(self._breaker.timeouts.write * 1000))
             connection.pragma("journal_mode", "wal")
             connection.pragma("secure_delete", "on")
             connection.transaction_mode = "IMMEDIATE"
-            found = connection.pragma("user_version")
-            if found < len(self._migrations):
-                with connection:
-                    for script in self._migrations[found:]:
-                        connection.execute(script)
-                    connection.pragma("user_version", len(self._migrations))
+            self._migrate(connection)
         connection.set_busy_timeout(int(timeout * 1000))
         connection.transaction_mode = transaction_mode
         return connection
 
+    def _migrate(self, connection: apsw.Connection) -> None:
+        stored_format = connection.pragma("user_version")
+        newest_format = len(self._migrations)
+        if stored_format < newest_format:
+            with connection:
+                for script in self._migrations[stored_format:]:
+                    connection.execute(script)
+                connection.pragma("user_version", newest_format)
+
     @contextmanager
-    def _using(self, session: _Session) -> Iterator[apsw.Connection]:
-        self._health.raise_if_failed_while_waiting()
+    def _acquire(self, session: _Session) -> Iterator[apsw.Connection]:
+        """Lock a session for this thread, yield its connection, and translate any error."""
+        self._breaker.raise_if_failed_while_waiting()
         if not session.lock.acquire(timeout=session.timeout):
             raise self._unavailable("it is busy")
         try:
-            self._health.raise_if_failed_while_waiting()
+            self._breaker.raise_if_failed_while_waiting()
             yield session.connection()
         except (OSError, apsw.Error) as error:
             raise self._unavailable(error) from error
@@ -149,7 +178,8 @@ class SqliteConnection:
             session.lock.release()
 
     def _unavailable(self, cause: object) -> StoreUnavailableError:
-        self._health.record_failure()
+        """Record a failure, and return the error to raise for it."""
+        self._breaker.record_failure()
         return StoreUnavailableError(
             f"Cannot use the SQLite store at {self.path}: {cause}. "
             "Check --store, the folder's permissions and free space."
@@ -157,11 +187,15 @@ class SqliteConnection:
 
 
 def insert_rows(writer: apsw.Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> int:
-    """Many rows to a statement: after each one, this thread must wait its turn for Python again."""
+    """Run an INSERT whose `{}` stands for its values, and return how many rows it changed.
+
+    Each statement carries many rows, because this thread must wait for the GIL again after each.
+    """
     changes = 0
     for start in range(0, len(rows), INSERT_BATCH_SIZE):
-        some = rows[start : start + INSERT_BATCH_SIZE]
-        values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
-        writer.execute(statement.format(values), list(chain.from_iterable(some)))
+        batch = rows[start : start + INSERT_BATCH_SIZE]
+        row_placeholders = ", ".join(["?"] * len(batch[0]))
+        values = ", ".join([f"({row_placeholders})"] * len(batch))
+        writer.execute(statement.format(values), list(chain.from_iterable(batch)))
         changes += writer.changes()
     return changes

@@ -1,7 +1,7 @@
-"""The journal in an SQLite file of its own, so that no event waits for it.
+"""The impression store in SQLite. It has a file of its own, so that no event waits for it.
 
-A batch goes in and comes out as one JSON text: after each statement and each row, this thread
-would have to wait its turn for Python again.
+A batch goes in and comes out as one JSON text, because this thread would have to wait for the GIL
+again after each statement and each row.
 """
 
 import time
@@ -32,8 +32,17 @@ from nextpick.storage.impressions import (
 from nextpick.storage.sqlite.connection import WRITER_PAUSE_SECONDS, SqliteConnection, insert_rows
 
 ID_SUFFIX_BITS = 8
-"""A list's `number` is its time, then this much of the rest of its ID. It needs no index."""
+"""An impression's row number is its time, and then this many bits of the rest of its ID.
 
+So an impression is found by its ID or by its time without any further index.
+"""
+
+ROW_NUMBER_DIGITS = TIME_DIGITS + ID_SUFFIX_BITS // 4
+
+# - `lists` holds the impressions. Here and in `totals`, `owner` is the user's hash.
+# - `totals` holds each user's UserTotals under an experiment, as JSON. `since` is when they began.
+# - `counts` holds the counters, and `sheets` their groups: a `sheet` is a counter group's name.
+# - `touched` is the time of the last change, from which the retention runs.
 SCHEMA = """
 CREATE TABLE lists (number INTEGER PRIMARY KEY, owner INTEGER, body TEXT NOT NULL) STRICT;
 CREATE INDEX lists_by_owner ON lists (owner) WHERE owner IS NOT NULL;
@@ -45,146 +54,197 @@ CREATE INDEX totals_by_age ON totals (touched);
 CREATE TABLE counts (sheet TEXT, key TEXT, total REAL, PRIMARY KEY (sheet, key)) WITHOUT ROWID;
 CREATE TABLE sheets (sheet TEXT PRIMARY KEY, touched INTEGER NOT NULL) STRICT;
 """
-JSON_ROWS = "json_each(:rows) AS given"
-FOR_EACH = f"SELECT json_group_array(({{}}) ORDER BY given.key) FROM {JSON_ROWS}"
-ADD = "INSERT OR IGNORE INTO lists VALUES {}"
-GET_BY_IDS = FOR_EACH.format("SELECT body FROM lists WHERE number = given.value")
+
+# The JSON parameter `:rows` as a table, in which `input.key` is a row's index or name.
+INPUT_ROWS = "json_each(:rows) AS input"
+# Runs a subquery for each input row, and returns one JSON array of the results. A subquery that
+# builds JSON appends '' to it, so that the result is an ordinary string in that array.
+_PER_ROW_TEMPLATE = f"SELECT json_group_array(({{}}) ORDER BY input.key) FROM {INPUT_ROWS}"
+_IS_INPUT_USER = f"owner IN (SELECT value FROM {INPUT_ROWS})"
+
+INSERT_IMPRESSIONS = "INSERT OR IGNORE INTO lists VALUES {}"
+SELECT_BODIES = _PER_ROW_TEMPLATE.format("SELECT body FROM lists WHERE number = input.value")
+SELECT_BODIES_BY_USER = f"SELECT json_group_array(body) FROM lists WHERE {_IS_INPUT_USER}"
+# The innermost query finds the oldest of the impressions that are to be searched.
 FIND_LATEST = f"""
-WITH sought (place, owner, item, since, until) AS MATERIALIZED (
-    SELECT key, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM {JSON_ROWS}
+WITH queries (query_index, user_hash, item, since, until) AS MATERIALIZED (
+    SELECT key, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM {INPUT_ROWS}
 )
 SELECT json_group_array((
-    SELECT body FROM lists WHERE owner = sought.owner AND number <= until AND number >= coalesce((
-        SELECT number FROM lists WHERE owner = sought.owner AND number BETWEEN since AND until
+    SELECT body FROM lists
+    WHERE owner = queries.user_hash AND number <= until AND number >= coalesce((
+        SELECT number FROM lists WHERE owner = queries.user_hash AND number BETWEEN since AND until
         ORDER BY number DESC LIMIT 1 OFFSET {MAX_IMPRESSIONS_SEARCHED - 1}
-    ), since) AND instr(body, item) ORDER BY number DESC LIMIT 1
-) ORDER BY place) FROM sought
+    ), since) AND instr(body, item)
+    ORDER BY number DESC LIMIT 1
+) ORDER BY query_index) FROM queries
 """
-USER_CONDITION = f"owner IN (SELECT value FROM {JSON_ROWS})"
-SET_BODIES = f"UPDATE lists SET body = given.value FROM {JSON_ROWS} WHERE number = given.key + 0"
-TOTALS = FOR_EACH.format(
+# The input is an object from row number, as text, to body.
+SET_BODIES = f"UPDATE lists SET body = input.value FROM {INPUT_ROWS} WHERE number = input.key + 0"
+
+SELECT_TOTALS = _PER_ROW_TEMPLATE.format(
     "SELECT json_array(json(totals), since) || '' FROM totals "
-    "WHERE (owner, experiment) = (given.value ->> 0, given.value ->> 1)"
+    "WHERE (owner, experiment) = (input.value ->> 0, input.value ->> 1)"
 )
 SET_TOTALS = f"""
-REPLACE INTO totals SELECT value ->> 0, value ->> 1, value -> 2, value ->> 3, :now FROM {JSON_ROWS}
+REPLACE INTO totals SELECT value ->> 0, value ->> 1, value -> 2, value ->> 3, :now FROM {INPUT_ROWS}
 """
+
+# SQLite's parser needs the `WHERE true` to tell the upsert's ON from a join's.
 ADD_COUNTS = f"""
-INSERT INTO counts SELECT given.key, own.key, own.value FROM {JSON_ROWS}, json_each(given.value) AS own
+INSERT INTO counts
+SELECT input.key, counter.key, counter.value FROM {INPUT_ROWS}, json_each(input.value) AS counter
 WHERE true ON CONFLICT DO UPDATE SET total = total + excluded.total;
-REPLACE INTO sheets SELECT key, :now FROM {JSON_ROWS}
+REPLACE INTO sheets SELECT key, :now FROM {INPUT_ROWS}
 """
-COUNTS = FOR_EACH.format(
-    "SELECT json_group_object(key, total) || '' FROM counts WHERE sheet = given.value"
+SELECT_COUNTS = _PER_ROW_TEMPLATE.format(
+    "SELECT json_group_object(key, total) || '' FROM counts WHERE sheet = input.value"
 )
+
 ERASE = f"""
-DELETE FROM lists WHERE {USER_CONDITION} AND number < :before << {ID_SUFFIX_BITS};
-DELETE FROM totals WHERE {USER_CONDITION} AND since < :before
+DELETE FROM lists WHERE {_IS_INPUT_USER} AND number < :before << {ID_SUFFIX_BITS};
+DELETE FROM totals WHERE {_IS_INPUT_USER} AND since < :before
 """
-DELETE_BATCH = f"DELETE FROM {{0}} WHERE rowid IN (SELECT rowid FROM {{0}} WHERE {{1}} LIMIT {STORE_BATCH_SIZE})"
-REMOVE_EXPIRED = f"""
-{DELETE_BATCH.format("lists", "number < :oldest_list")};
-{DELETE_BATCH.format("totals", "touched < :oldest_count")};
-DELETE FROM counts WHERE sheet IN (SELECT sheet FROM sheets WHERE touched < :oldest_count);
-DELETE FROM sheets WHERE touched < :oldest_count
+REMOVE_EXPIRED_BATCH = f"""
+DELETE FROM lists WHERE rowid IN (
+    SELECT rowid FROM lists WHERE number < :oldest_row_number LIMIT {STORE_BATCH_SIZE}
+);
+DELETE FROM totals WHERE rowid IN (
+    SELECT rowid FROM totals WHERE touched < :oldest_count_time LIMIT {STORE_BATCH_SIZE}
+);
+DELETE FROM counts WHERE sheet IN (SELECT sheet FROM sheets WHERE touched < :oldest_count_time);
+DELETE FROM sheets WHERE touched < :oldest_count_time
 """
 
 
 class SqliteImpressionStore(ImpressionStore):
+    """An impression store in one SQLite file."""
+
     def __init__(self, path: Path, timeouts: StoreTimeouts, retention: Retention) -> None:
-        self._file, self._retention = (
-            SqliteConnection(path, [SCHEMA], CircuitBreaker(timeouts)),
-            retention,
-        )
-        self._file.check(IMPRESSION_STORE_FORMAT)
+        self._database = SqliteConnection(path, [SCHEMA], CircuitBreaker(timeouts))
+        self._retention = retention
+        self._database.check(IMPRESSION_STORE_FORMAT)
 
     def close(self) -> None:
-        self._file.close()
+        self._database.close()
 
     def add(self, impressions: Sequence[Impression]) -> None:
-        rows = [(_number(each.id), each.user_hash, each.to_body()) for each in impressions]
-        with self._file.write_transaction() as writer:
-            insert_rows(writer, ADD, rows)
+        rows = [
+            (_row_number(impression.id), impression.user_hash, impression.to_body())
+            for impression in impressions
+        ]
+        with self._database.write_transaction() as writer:
+            insert_rows(writer, INSERT_IMPRESSIONS, rows)
 
     def get_by_ids(self, ids: Sequence[str]) -> list[Impression | None]:
-        found = (
-            body and Impression.from_body(body)
-            for body in self._read(GET_BY_IDS, [*map(_number, ids)])
-        )
-        return [
-            each if each and each.id == id_ else None for each, id_ in zip(found, ids, strict=True)
-        ]
+        bodies = self._read(SELECT_BODIES, list(map(_row_number, ids)))
+        impressions = []
+        for request_id, body in zip(ids, bodies, strict=True):
+            impression = Impression.from_body(body) if body else None
+            # A row number has only part of the ID, so the row may be another request's.
+            if impression is not None and impression.id != request_id:
+                impression = None
+            impressions.append(impression)
+        return impressions
 
     def find_latest(self, sought: Sequence[ImpressionQuery]) -> list[Impression | None]:
-        rows = [
-            (s.user_hash, encode_item(s.item), s.since << ID_SUFFIX_BITS, s.until << ID_SUFFIX_BITS)
-            for s in sought
-        ]
-        return [body and Impression.from_body(body) for body in self._read(FIND_LATEST, rows)]
+        rows = []
+        for query in sought:
+            min_row_number = query.since << ID_SUFFIX_BITS
+            max_row_number = query.until << ID_SUFFIX_BITS
+            rows.append((query.user_hash, encode_item(query.item), min_row_number, max_row_number))
+        bodies = self._read(FIND_LATEST, rows)
+        return [Impression.from_body(body) if body else None for body in bodies]
 
     def get_by_users(self, owners: Sequence[int]) -> list[Impression]:
-        bodies = self._read(
-            f"SELECT json_group_array(body) FROM lists WHERE {USER_CONDITION}", owners
-        )
+        bodies = self._read(SELECT_BODIES_BY_USER, owners)
         return list(map(Impression.from_body, bodies))
 
     def add_marks(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
-        ids, new = [id_ for id_, _ in marks], []
-        with self._file.write_transaction() as writer:
-            found = orjson.loads(writer.execute(GET_BY_IDS, _given([*map(_number, ids)])).get)
-            bodies = {id_: body for id_, body in zip(ids, found, strict=True) if body}
-            for id_, mark in marks:
-                new.append(id_ in bodies and encode_mark(mark) not in bodies[id_])
-                if new[-1]:
-                    bodies[id_] += encode_mark(mark)
-            writer.execute(SET_BODIES, _given({str(_number(id_)): b for id_, b in bodies.items()}))
-        return new
+        ids = [request_id for request_id, _ in marks]
+        row_numbers = list(map(_row_number, ids))
+        were_added = []
+        with self._database.write_transaction() as writer:
+            stored = orjson.loads(writer.execute(SELECT_BODIES, _parameters(row_numbers)).get)
+            bodies = {
+                request_id: body for request_id, body in zip(ids, stored, strict=True) if body
+            }
+            for request_id, mark in marks:
+                encoded = encode_mark(mark)
+                is_new = request_id in bodies and encoded not in bodies[request_id]
+                if is_new:
+                    bodies[request_id] += encoded
+                were_added.append(is_new)
+            rows = {str(_row_number(request_id)): body for request_id, body in bodies.items()}
+            writer.execute(SET_BODIES, _parameters(rows))
+        return were_added
 
     def add_totals(self, gains: Mapping[tuple[int, str], TotalsDelta]) -> list[UserTotals | None]:
-        made: dict[tuple[int, str], TotalsDelta] = {}
-        with self._file.write_transaction() as writer:
-            held = orjson.loads(writer.execute(TOTALS, _given(list(gains))).get)
-            for (key, gain), row in zip(gains.items(), held, strict=True):
-                old, since = orjson.loads(row) if row else (UserTotals(), gain.time)
-                if gain.totals.lists or (row and gain.time >= since):
-                    made[key] = TotalsDelta(UserTotals._make(map(add, old, gain.totals)), since)
-            rows = [(*key, tuple(totals), since) for key, (totals, since) in made.items()]
-            writer.execute(SET_TOTALS, _given(rows))
-        return [made[key].totals if key in made else None for key in gains]
+        results: list[UserTotals | None] = []
+        changed_rows = []
+        with self._database.write_transaction() as writer:
+            stored_rows = orjson.loads(writer.execute(SELECT_TOTALS, _parameters(list(gains))).get)
+            for (key, delta), stored in zip(gains.items(), stored_rows, strict=True):
+                if stored:
+                    old_totals, since = orjson.loads(stored)
+                    had_joined = delta.time >= since
+                else:
+                    old_totals = UserTotals()
+                    since = delta.time
+                    had_joined = False
+                if had_joined or delta.totals.lists:
+                    totals = UserTotals._make(map(add, old_totals, delta.totals))
+                    changed_rows.append((*key, tuple(totals), since))
+                    results.append(totals)
+                else:
+                    results.append(None)
+            writer.execute(SET_TOTALS, _parameters(changed_rows))
+        return results
 
     def add_counts(self, counts: CounterGroups) -> None:
         self._write(ADD_COUNTS, counts)
 
     def read_counts(self, sheets: Sequence[str]) -> CounterGroups:
-        return dict(zip(sheets, map(orjson.loads, self._read(COUNTS, sheets)), strict=True))
+        groups = map(orjson.loads, self._read(SELECT_COUNTS, sheets))
+        return dict(zip(sheets, groups, strict=True))
 
     def erase(self, owners: Sequence[int], before: int) -> None:
-        if self._write(ERASE, owners, before=before):
-            self._file.truncate_wal()
+        deleted_count = self._write(ERASE, owners, before=before)
+        if deleted_count:
+            self._database.truncate_wal()
 
     def remove_expired(self) -> None:
-        lists, counts = (now_micros() - span for span in self._retention)
-        while (
-            self._write(REMOVE_EXPIRED, oldest_list=lists << ID_SUFFIX_BITS, oldest_count=counts)
-            >= STORE_BATCH_SIZE
-        ):
+        now = now_micros()
+        oldest_row_number = (now - self._retention.impressions) << ID_SUFFIX_BITS
+        oldest_count_time = now - self._retention.counts
+        while True:
+            deleted_count = self._write(
+                REMOVE_EXPIRED_BATCH,
+                oldest_row_number=oldest_row_number,
+                oldest_count_time=oldest_count_time,
+            )
+            if deleted_count < STORE_BATCH_SIZE:
+                return
             time.sleep(WRITER_PAUSE_SECONDS)
 
     def _read(self, query: str, rows: Any) -> list[Any]:
-        ((found,),) = self._file.read(query, **_given(rows))
-        return list(orjson.loads(found))
+        """Run a query that takes input rows and returns one JSON array, and decode the array."""
+        ((array_json,),) = self._database.read(query, **_parameters(rows))
+        return list(orjson.loads(array_json))
 
     def _write(self, statements: str, rows: Any = None, **parameters: Any) -> int:
-        """Says how many rows changed."""
-        with self._file.write_transaction() as writer:
-            before = writer.total_changes()
-            writer.execute(statements, _given(rows) | parameters)
-            return writer.total_changes() - before
+        """Run statements in one transaction, and return how many rows they changed."""
+        with self._database.write_transaction() as writer:
+            changes_before = writer.total_changes()
+            writer.execute(statements, _parameters(rows) | parameters)
+            return writer.total_changes() - changes_before
 
 
-def _number(request_id: str) -> int:
-    return int(request_id[: TIME_DIGITS + ID_SUFFIX_BITS // 4], 16) % 2**63
+def _row_number(request_id: str) -> int:
+    """Return an impression's `number`, kept within SQLite's integers whatever the ID."""
+    return int(request_id[:ROW_NUMBER_DIGITS], 16) % 2**63
 
 
-def _given(rows: Any) -> dict[str, Any]:
+def _parameters(rows: Any) -> dict[str, Any]:
+    """Return the `:rows` and `:now` that the statements here take."""
     return {"rows": orjson.dumps(rows).decode(), "now": now_micros()}

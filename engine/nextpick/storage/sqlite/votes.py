@@ -1,7 +1,7 @@
 """Votes in the SQLite store.
 
-A batch goes in and comes out as one JSON text, because after each statement and each row this
-thread would have to wait its turn for Python again.
+A batch goes in and comes out as one JSON text, because this thread would have to wait for the GIL
+again after each statement and each row.
 """
 
 from collections import defaultdict
@@ -15,6 +15,8 @@ from nextpick.data.events import now_micros
 from nextpick.storage.sqlite.connection import SqliteConnection
 from nextpick.storage.votes import VOTE_BATCH_SIZE, Vote, VoteCount, VoteStore
 
+MIN_USER_HASH = -(2**63)
+
 VOTE_TABLES = """
 CREATE TABLE votes (
     user INTEGER, item TEXT, time INTEGER NOT NULL, PRIMARY KEY (user, item)
@@ -23,24 +25,34 @@ CREATE TABLE vote_counts (
     position INTEGER PRIMARY KEY, item TEXT UNIQUE, total REAL, time INTEGER, voters INTEGER
 ) STRICT;
 """
-JSON_ROWS = "json_each(:rows) AS given"
+
+# The JSON parameter `:rows` as a table, in which `input.key` is a row's index.
+INPUT_ROWS = "json_each(:rows) AS input"
+
+# The input of the next three statements is votes: [user, item, time].
 SELECT_VOTE_TIMES = f"""
 SELECT json_group_array(
-    (SELECT time FROM votes WHERE (user, item) = (value ->> 0, value ->> 1)) ORDER BY given.key
-) FROM {JSON_ROWS}
+    (SELECT time FROM votes WHERE (user, item) = (value ->> 0, value ->> 1)) ORDER BY input.key
+) FROM {INPUT_ROWS}
 """
-SET_VOTES = f"REPLACE INTO votes SELECT value ->> 0, value ->> 1, value ->> 2 FROM {JSON_ROWS}"
+SET_VOTES = f"REPLACE INTO votes SELECT value ->> 0, value ->> 1, value ->> 2 FROM {INPUT_ROWS}"
 DELETE_VOTES = f"""
-DELETE FROM votes WHERE (user, item) IN (SELECT value ->> 0, value ->> 1 FROM {JSON_ROWS})
+DELETE FROM votes WHERE (user, item) IN (SELECT value ->> 0, value ->> 1 FROM {INPUT_ROWS})
 """
+
+# Reserves `:count` consecutive positions for counts, and returns the first.
 RESERVE_POSITIONS = """
 INSERT INTO facts VALUES ('vote position', :now + :count)
 ON CONFLICT DO UPDATE SET value = max(value, :now) + :count RETURNING value - :count
 """
+
+# The input is changes to counts: [item, total, time, voters]. The stored total and the change are
+# both decayed to the later of their times, and then added. A count without voters is reset to 0.
 CHANGE_COUNTS = f"""
 INSERT INTO vote_counts
-SELECT :first + given.key, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM {JSON_ROWS}
-WHERE true ON CONFLICT (item) DO UPDATE SET
+SELECT :first_position + input.key, value ->> 0, value ->> 1, value ->> 2, value ->> 3
+FROM {INPUT_ROWS} WHERE true
+ON CONFLICT (item) DO UPDATE SET
     position = excluded.position,
     voters = voters + excluded.voters,
     time = iif(voters + excluded.voters > 0, max(time, excluded.time), 0),
@@ -49,97 +61,114 @@ WHERE true ON CONFLICT (item) DO UPDATE SET
         + excluded.total * pow(0.5, max(time - excluded.time, 0) / :half_life), 0.0
     ), 0.0)
 """
-VOTES_AFTER = f"""
+SELECT_VOTE_BATCH = f"""
 SELECT json_group_array(json_array(user, item, time)) FROM (
     SELECT * FROM votes WHERE (user, item) > (:user, :item) ORDER BY user, item
     LIMIT {VOTE_BATCH_SIZE}
 )
 """
-COUNTS_AFTER = f"""
+SELECT_COUNT_BATCH = f"""
 SELECT * FROM vote_counts WHERE position > :after ORDER BY position LIMIT {VOTE_BATCH_SIZE}
 """
 
 
 class SqliteVoteStore(VoteStore):
-    def __init__(self, file: SqliteConnection, half_life: float) -> None:
-        self._file = file
+    """Votes and their counts in the store's SQLite file, where one transaction changes both."""
+
+    def __init__(self, database: SqliteConnection, half_life: float) -> None:
+        self._database = database
         self._half_life = float(half_life)
 
     def now(self) -> int:
         return now_micros()
 
     def is_complete(self) -> bool:
-        return bool(self._file.read("SELECT 1 FROM facts WHERE name = 'votes complete'"))
+        return bool(self._database.read("SELECT 1 FROM facts WHERE name = 'votes complete'"))
 
     def mark_complete(self) -> None:
-        with self._file.write_transaction() as writer:
+        with self._database.write_transaction() as writer:
             writer.execute("REPLACE INTO facts VALUES ('votes complete', 1)")
 
     def drop_empty_counts(self) -> None:
-        with self._file.write_transaction() as writer:
+        with self._database.write_transaction() as writer:
             writer.execute("DELETE FROM vote_counts WHERE voters = 0")
 
     def get_by_user(self, user: int) -> list[Vote]:
-        rows = self._file.read("SELECT * FROM votes WHERE user = :user", user=user)
+        rows = self._database.read("SELECT * FROM votes WHERE user = :user", user=user)
         return list(map(Vote._make, rows))
 
     def iter_batches(self) -> Iterator[list[Vote]]:
-        last = Vote(user=-(2**63), item="", time=0)
+        last = Vote(user=MIN_USER_HASH, item="", time=0)
         while True:
-            ((found,),) = self._file.read(VOTES_AFTER, user=last.user, item=last.item)
-            batch = list(map(Vote._make, orjson.loads(found)))
+            ((votes_json,),) = self._database.read(
+                SELECT_VOTE_BATCH, user=last.user, item=last.item
+            )
+            batch = list(map(Vote._make, orjson.loads(votes_json)))
             if not batch:
                 return
             yield batch
             last = batch[-1]
 
-    def _count_batch(self, after: int) -> list[VoteCount]:
-        return list(map(VoteCount._make, self._file.read(COUNTS_AFTER, after=after)))
+    def _read_count_batch(self, after: int) -> list[VoteCount]:
+        return list(map(VoteCount._make, self._database.read(SELECT_COUNT_BATCH, after=after)))
 
     def _add_batch(self, votes: Sequence[Vote]) -> None:
         # Sorting leaves each user's latest vote on an item, in the order of the table's pages.
-        latest = list({(vote.user, vote.item): vote for vote in sorted(votes)}.values())
-        with self._file.write_transaction() as writer:
+        latest_by_key = {(vote.user, vote.item): vote for vote in sorted(votes)}
+        latest = list(latest_by_key.values())
+        with self._database.write_transaction() as writer:
             added = []
             replaced = []
-            for vote, held in zip(latest, _held_times(writer, latest), strict=True):
-                if held is None or held < vote.time:
+            for vote, stored_time in zip(latest, _stored_times(writer, latest), strict=True):
+                if stored_time is None:
                     added.append(vote)
-                if held is not None and held < vote.time:
-                    replaced.append(vote._replace(time=held))
-            writer.execute(SET_VOTES, _given(added))
-            self._change_counts(writer, added, replaced)
+                elif stored_time < vote.time:
+                    added.append(vote)
+                    replaced.append(vote._replace(time=stored_time))
+            writer.execute(SET_VOTES, _rows_parameter(added))
+            self._change_counts(writer, added=added, removed=replaced)
 
     def _remove_batch(self, votes: Sequence[Vote]) -> None:
         distinct = list(set(votes))
-        with self._file.write_transaction() as writer:
-            held = zip(distinct, _held_times(writer, distinct), strict=True)
-            removed = [vote for vote, time in held if time == vote.time]
-            writer.execute(DELETE_VOTES, _given(removed))
-            self._change_counts(writer, [], removed)
+        with self._database.write_transaction() as writer:
+            stored_times = _stored_times(writer, distinct)
+            removed = [
+                vote
+                for vote, stored_time in zip(distinct, stored_times, strict=True)
+                if stored_time == vote.time
+            ]
+            writer.execute(DELETE_VOTES, _rows_parameter(removed))
+            self._change_counts(writer, added=[], removed=removed)
 
     def _change_counts(
         self, writer: apsw.Connection, added: Sequence[Vote], removed: Sequence[Vote]
     ) -> None:
+        """Update the counts of the items whose votes have been added or removed."""
         signed_times: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
-        for sign, votes in ((1, added), (-1, removed)):
-            for vote in votes:
-                signed_times[vote.item].append((vote.time, sign))
+        for vote in added:
+            signed_times[vote.item].append((vote.time, 1))
+        for vote in removed:
+            signed_times[vote.item].append((vote.time, -1))
+        if not signed_times:
+            return
+
         rows = []
         for item, changes in signed_times.items():
-            latest = max(changes)[0]
+            latest, _ = max(changes)
             total = sum(sign * 0.5 ** ((latest - time) / self._half_life) for time, sign in changes)
-            rows.append((item, total, latest, sum(sign for _, sign in changes)))
-        if rows:
-            first = writer.execute(RESERVE_POSITIONS, {"now": now_micros(), "count": len(rows)}).get
-            writer.execute(
-                CHANGE_COUNTS, _given(rows) | {"first": first, "half_life": self._half_life}
-            )
+            voters = sum(sign for _, sign in changes)
+            rows.append((item, total, latest, voters))
+
+        reservation = writer.execute(RESERVE_POSITIONS, {"now": now_micros(), "count": len(rows)})
+        parameters = {"first_position": reservation.get, "half_life": self._half_life}
+        writer.execute(CHANGE_COUNTS, _rows_parameter(rows) | parameters)
 
 
-def _held_times(writer: apsw.Connection, votes: Sequence[Vote]) -> list[int | None]:
-    return list(orjson.loads(writer.execute(SELECT_VOTE_TIMES, _given(votes)).get))
+def _stored_times(writer: apsw.Connection, votes: Sequence[Vote]) -> list[int | None]:
+    """Return the time of the stored vote with each vote's user and item, or None."""
+    times_json = writer.execute(SELECT_VOTE_TIMES, _rows_parameter(votes)).get
+    return list(orjson.loads(times_json))
 
 
-def _given(rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
+def _rows_parameter(rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
     return {"rows": orjson.dumps(list(map(tuple, rows))).decode()}
