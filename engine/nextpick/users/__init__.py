@@ -1,1 +1,1 @@
-"""What a user has done: merges and erasures, the join of snapshot and store, and its meaning."""
+"""Interpreting users' data: merges and erasures, duplicate events, event meanings, attributes."""

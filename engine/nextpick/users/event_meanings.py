@@ -1,4 +1,4 @@
-"""What events mean: how much each weighs, and what they keep out of a list."""
+"""Interpreting events: how much each one weighs, and which make their item seen or disliked."""
 
 import math
 from collections.abc import Iterable
@@ -34,67 +34,79 @@ KIND_BY_MEANING = {
     "impression": NEUTRAL,
 }
 DEFAULT_RATING_SCALE = RatingScale(threshold=2.5)
-"""The scale that is assumed until training has met ratings. What is low on it is low on any."""
+"""The scale that is assumed until training sees ratings. A rating low on it is low on any."""
 
 
 class WeightedEvents(NamedTuple):
+    """The result of weighing events. Both arrays have the shape [events]."""
+
     weights: Floats
-    """0 for an event that is no positive, or has been cancelled."""
+    """0 for an event that is not a positive, or has been cancelled."""
     dislikes: Bools
-    """Those that still stand."""
+    """True for a dislike that no later event has undone."""
 
 
 class EventTypeRule(NamedTuple):
-    """How the events of one type are read."""
+    """How the events of one type are interpreted."""
 
     means: str
+    """A key of KIND_BY_MEANING."""
     weight: float
     seen_span: float
     """For how many microseconds such an event makes its item seen."""
     dislike_span: float
+    """For how many microseconds a dislike of this type excludes its item."""
     threshold: float
-    """A value under this is a dislike. It is NaN if the type's values are no ratings."""
+    """A value under this is a dislike. It is NaN if the type's values are not ratings."""
 
 
 class EventMeanings:
-    """Reads events under the config, and by their usual meanings where the config is silent.
+    """Interprets events by the config, and by their usual meanings where the config is silent.
 
-    An event's `rule` is the place of its type's TypeRule in a table.
+    It keeps a table with an EventTypeRule for each type. Callers first turn events' types into rule
+    indices, which are rows of that table. The other methods take those indices with the events'
+    values or ages, as arrays of the shape [events].
     """
 
     def __init__(self, rules: EventRules, scale: RatingScale | None = None) -> None:
         self.rules = rules
-        self.scale = (
-            scale if scale is not None and rules.infer and not rules.value else DEFAULT_RATING_SCALE
-        )
-        named = list(dict.fromkeys([None, *rules.types, *self.scale.types]))
-        table = [self._named_rule(name) for name in named]
-        self._rule_of_name = {name: place for place, name in enumerate(named)}
-        self._rule_of_meaning = {
-            means: place for place, means in enumerate(KIND_BY_MEANING, len(table))
-        }
-        configured = table[: 1 + len(rules.types)]
-        table += [self._type_rule(means, EventType()) for means in KIND_BY_MEANING]
+        self.scale = DEFAULT_RATING_SCALE
+        if scale is not None and rules.infer and not rules.value:
+            self.scale = scale
 
+        # The table starts with a rule for events without a type, and one for each named type.
+        names = list(dict.fromkeys([None, *rules.types, *self.scale.types]))
+        table = [self._named_rule(name) for name in names]
+        self._index_by_name = {name: index for index, name in enumerate(names)}
+        configured = table[: 1 + len(rules.types)]
+        # It ends with a rule for each meaning, which serves any other type.
+        self._index_by_meaning = {
+            means: index for index, means in enumerate(KIND_BY_MEANING, start=len(table))
+        }
+        table += [self._type_rule(means, EventType()) for means in KIND_BY_MEANING]
         self._table = table
-        self._kinds = np.array([KIND_BY_MEANING[each.means] for each in table], np.int8)
-        self._weights = np.array([each.weight for each in table], np.float32)
-        self._thresholds = np.array([each.threshold for each in table])
-        self._endorses = np.array([each.means in ("purchase", "like") for each in table])
-        self._dislike_spans = np.array([each.dislike_span for each in table])
-        self._seen_spans = np.array([each.seen_span for each in table])
+
+        # The table's columns as arrays [rules], for the kernels.
+        self._kinds = np.array([KIND_BY_MEANING[rule.means] for rule in table], np.int8)
+        self._weights = np.array([rule.weight for rule in table], np.float32)
+        self._thresholds = np.array([rule.threshold for rule in table])
+        self._undoes_dislike = np.array([rule.means in ("purchase", "like") for rule in table])
+        self._dislike_spans = np.array([rule.dislike_span for rule in table])
+        self._seen_spans = np.array([rule.seen_span for rule in table])
+
         self._unrated = math.nan if self.scale.unrated is None else self.scale.unrated
-        self._has_sizes = rules.value in ("quantity", "amount") or rules.infer
-        self._names_purchases = any(each.means == "purchase" for each in configured)
-        if self._names_purchases:
-            # Or a refund, or a dislike since undone, would hide an item for longer than buying it.
-            longest = max(each.seen_span for each in configured if each.means == "purchase")
-            self._seen_spans[(self._kinds > PURCHASE) & np.isinf(self._seen_spans)] = longest
+        self._has_quantities = rules.value in ("quantity", "amount") or rules.infer
+        purchase_spans = [rule.seen_span for rule in configured if rule.means == "purchase"]
+        self._has_purchase_type = bool(purchase_spans)
+        if purchase_spans:
+            # A refund, or a dislike since undone, must not hide an item for longer than buying it.
+            is_not_positive = self._kinds > PURCHASE
+            self._seen_spans[is_not_positive & np.isinf(self._seen_spans)] = max(purchase_spans)
 
         self.has_seen_expiry = any(
-            math.isfinite(each.seen_span)
-            for each in configured
-            if each.means not in ("dislike", "impression")
+            math.isfinite(rule.seen_span)
+            for rule in configured
+            if rule.means not in ("dislike", "impression")
         )
         """Whether an item in the history can stop counting as seen."""
         self.has_weights = bool(rules.value or rules.types or self.has_seen_expiry)
@@ -102,69 +114,94 @@ class EventMeanings:
 
     @classmethod
     def from_rules(cls, rules: SiteRules) -> Self:
+        """Create the meanings for a site's event rules and rating scale."""
         return cls(rules.events, rules.rating_scale)
 
     def is_log_unweighted(self, log: EventLog) -> bool:
-        """Say whether every event of a log is sure to be a positive of weight 1."""
+        """Return whether every event of a log is certain to be a positive of weight 1."""
         return self.is_unweighted("types" in log.extras or "values" in log.extras)
 
     def is_unweighted(self, has_types_or_values: bool) -> bool:
-        return not (self.has_weights or (self.rules.infer and has_types_or_values))
+        """Return whether events with or without types and values are all positives of weight 1."""
+        if self.has_weights:
+            return False
+        return not (self.rules.infer and has_types_or_values)
 
     def rule_index(self, name: str | None) -> int:
-        if name in self._rule_of_name:
-            return self._rule_of_name[name]
-        return self._rule_of_meaning[self._inferred(name)]
+        """Return the rule index for a type's name, where None is an event without a type."""
+        if name in self._index_by_name:
+            return self._index_by_name[name]
+        return self._index_by_meaning[self._inferred_meaning(name)]
 
     def rule_indices(self, types: Iterable[str | None]) -> Ints:
+        """Return the rule index for each of these types' names."""
         return np.array([self.rule_index(name) for name in types], np.int64)
 
     def log_rule_indices(self, log: EventLog, events: slice | Array = slice(None)) -> Ints:
-        return np.asarray(
-            self.rule_indices([*log.type_names, None])[log.extra_column("types", events)]
-        )
+        """Return the rule index of each event of a log, or of the selected events."""
+        # The last entry is for NO_TYPE, which is -1.
+        index_by_type_code = self.rule_indices([*log.type_names, None])
+        return np.asarray(index_by_type_code[log.extra_column("types", events)])
 
     def rule_for_type(self, name: str | None) -> EventTypeRule:
+        """Return the rule that applies to the events with this type's name."""
         return self._table[self.rule_index(name)]
 
     def classify(self, rules: Ints, values: Array) -> Array:
-        """Give each event's kind, taken by itself."""
-        return self._classify(rules, values)[0]
+        """Return each event's kind, such as PURCHASE or DISLIKE, without regard to other events."""
+        kinds, _, _ = self._classify(rules, values)
+        return kinds
 
     def are_positive(self, rules: Ints, values: Array) -> Bools:
-        """Judge each event by itself, and whatever it weighs for the models."""
+        """Return whether each event is a positive, whatever its weight or the events after it."""
         return np.asarray(self.classify(rules, values) <= PURCHASE)
 
     def weigh(self, pairs: Array, rules: Ints, values: Array) -> WeightedEvents:
         """Weigh events, of which later ones may cancel earlier ones.
 
-        `pairs` is equal for one user's events on one item, and those come oldest first.
+        `pairs` [events] has a key for each event's (user, item) pair. The events of one pair must
+        come oldest first.
         """
-        kinds, endorses, sizes = self._classify(rules, values)
+        kinds, undoes_dislike, quantities = self._classify(rules, values)
         positive = kinds <= PURCHASE
         weights = self._weights[rules] * positive
         if not positive.all():
             order = np.argsort(pairs, kind="stable")
-            any_is_bought = not self._names_purchases
+            # If the config names no type as a purchase, a return may cancel any positive.
+            interest_is_purchase = not self._has_purchase_type
             cancel_events(
-                order, pairs.astype(np.int64), kinds, any_is_bought, endorses, weights, sizes
+                order,
+                pairs.astype(np.int64),
+                kinds,
+                interest_is_purchase,
+                undoes_dislike,
+                weights,
+                quantities,
             )
         if self.rules.value in ("quantity", "amount"):
-            weights *= np.where(np.isnan(sizes), 1, np.log2(1 + sizes)).astype(np.float32)
-        return WeightedEvents(np.minimum(weights, self.rules.max_weight), kinds == DISLIKE)
+            factors = np.where(np.isnan(quantities), 1, np.log2(1 + quantities))
+            weights *= factors.astype(np.float32)
+        capped_weights = np.minimum(weights, self.rules.max_weight)
+        return WeightedEvents(capped_weights, dislikes=kinds == DISLIKE)
 
     def are_still_seen(self, rules: Ints, ages: Ints) -> Bools:
+        """Return whether each event, at its age in microseconds, still makes its item seen."""
         return np.asarray(np.maximum(ages, 0) < self._seen_spans[rules])
 
     def are_still_disliked(self, rules: Ints, ages: Ints) -> Bools:
+        """Return whether each event, if it is a dislike, is recent enough to exclude its item."""
         return np.asarray(np.maximum(ages, 0) < self._dislike_spans[rules])
 
     def select_positives(self, log: EventLog, ignored: Rows) -> EventLog:
-        """Give the events to learn from, with their weights. Users and items keep their rows."""
+        """Return the events to learn from, with their weights.
+
+        Events on the `ignored` item rows are left out. Users and items keep their rows.
+        """
         if "weights" in log.extras or (self.is_log_unweighted(log) and not len(ignored)):
             return log
-        pairs = log.users.astype(np.int64) << 32 | log.items
-        weights = self.weigh(pairs, self.log_rule_indices(log), log.extra_column("values")).weights
+        pairs = (log.users.astype(np.int64) << 32) | log.items
+        rule_indices = self.log_rule_indices(log)
+        weights = self.weigh(pairs, rule_indices, log.extra_column("values")).weights
         weights[np.isin(log.items, ignored)] = 0
         if (weights == 1).all():
             return log
@@ -172,44 +209,49 @@ class EventMeanings:
             log = replace(log, extras=log.extras | {"weights": weights})
         return log.filter(weights > 0)
 
-    def _classify(self, rules: Ints, values: Array) -> tuple[Array, Bools, Array]:
+    def _classify(self, rule_indices: Ints, values: Array) -> tuple[Array, Bools, Array]:
+        """Return each event's kind, whether it undoes a dislike, and its quantity or NaN."""
         return classify_events(
-            rules,
+            rule_indices,
             values,
             self._kinds,
-            self._endorses,
+            self._undoes_dislike,
             self._thresholds,
             self._unrated,
-            self._has_sizes,
+            self._has_quantities,
         )
 
-    def _inferred(self, name: str | None) -> str:
+    def _inferred_meaning(self, name: str | None) -> str:
         if name is None or not self.rules.infer:
             return "interest"
         return infer_meaning(name) or "interest"
 
     def _named_rule(self, name: str | None) -> EventTypeRule:
+        """Build the rule for a type that the config or the rating scale names, or for no type."""
         configured = EventType() if name is None else self.rules.types.get(name, EventType())
-        rule = self._type_rule(configured.means or self._inferred(name), configured)
+        rule = self._type_rule(configured.means or self._inferred_meaning(name), configured)
         if name in self.scale.types and configured.means is None:
             return rule._replace(threshold=self.scale.threshold)
         return rule
 
     def _type_rule(self, means: str, configured: EventType) -> EventTypeRule:
+        """Build a rule from a meaning and a type's own settings, with the site's as defaults."""
         threshold = self.rules.threshold
         if threshold is None:
             threshold = self.scale.threshold if means == "rating" else math.nan
         # An item that was only listed on a page has not been seen.
         usual_seen_days = 0.0 if means == "impression" else self.rules.seen_days
+        seen_days = usual_seen_days if configured.seen_days is None else configured.seen_days
+        dislike_days = configured.seen_days if means == "dislike" else None
         return EventTypeRule(
             means=means,
             weight=configured.weight,
-            seen_span=_span(configured.seen_days, usual_seen_days),
-            dislike_span=_span(configured.seen_days if means == "dislike" else None),
+            seen_span=_days_to_span(seen_days),
+            dislike_span=_days_to_span(dislike_days),
             threshold=threshold,
         )
 
 
-def _span(*days: float | None) -> float:
-    """Give the first that is set, in microseconds, or else infinity."""
-    return next((each * DAY for each in days if each is not None), np.inf)
+def _days_to_span(days: float | None) -> float:
+    """Convert days to microseconds. None means for ever."""
+    return math.inf if days is None else days * DAY

@@ -1,4 +1,4 @@
-"""A user's live attributes, as the user tower reads them."""
+"""Turning users' live attributes into input for the two-tower model's user tower."""
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -16,40 +16,48 @@ EMBEDDING_CACHE_SIZE = 4096
 
 
 def with_live_attributes(users: AttributeTable, live: Mapping[str, Attributes]) -> AttributeTable:
-    """A user's live attributes replace all of those from a file."""
+    """Return a table in which a user's live attributes replace all of their attributes."""
     shapes = column_shapes(users)
-    given = {users.ids.row(user): coerce_attributes(shapes, each) for user, each in live.items()}
-    columns = {
-        name: make_column(
-            kind,
-            [
-                given[row].get(name) if row in given else old
-                for row, old in enumerate(users.values(name))
-            ],
-        )
-        for name, (kind, _) in shapes.items()
+    live_by_row = {
+        users.ids.row(user): coerce_attributes(shapes, attributes)
+        for user, attributes in live.items()
     }
+    columns = {}
+    for name, (kind, _) in shapes.items():
+        values = [
+            live_by_row[row].get(name) if row in live_by_row else old_value
+            for row, old_value in enumerate(users.values(name))
+        ]
+        columns[name] = make_column(kind, values)
     return AttributeTable(users.ids, columns)
 
 
 class UserEncoder(JsonModel, frozen=True):
+    """The saved attribute shapes and vocabulary with which a user's attributes are embedded."""
+
     shapes: dict[str, AttributeShape]
     vocabulary: Vocabulary
 
     def make_embedder(self, tokens: Floats) -> Callable[[Attributes], Floats | None]:
-        """The function gives None for attributes that say nothing that the tower knows."""
+        """Return a cached function that embeds one user's attributes as a vector [dim].
+
+        `tokens` is the tower's table of token embeddings [tokens, dim]. The function returns None
+        if the tower knows none of the attributes' values.
+        """
 
         @lru_cache(EMBEDDING_CACHE_SIZE)
-        def embed(text: bytes) -> Floats | None:
-            values = coerce_attributes(dict(self.shapes), orjson.loads(text))
+        def embed(attributes_json: bytes) -> Floats | None:
+            values = coerce_attributes(dict(self.shapes), orjson.loads(attributes_json))
             columns = {
-                n: make_column(kind, [values.get(n)]) for n, (kind, _) in self.shapes.items()
+                name: make_column(kind, [values.get(name)])
+                for name, (kind, _) in self.shapes.items()
             }
-            features = self.vocabulary.encode(AttributeTable(IdMap.from_ids([""]), columns))
-            return (
-                features.pool(tokens)[0]
-                if len(tokens) and features.has_known_attributes()[0]
-                else None
-            )
+            one_user = AttributeTable(IdMap.from_ids([""]), columns)
+            features = self.vocabulary.encode(one_user)
+            if not len(tokens) or not features.has_known_attributes()[0]:
+                return None
+            embedding: Floats = features.pool(tokens)[0]
+            return embedding
 
+        # A mapping is not hashable, so its JSON is the cache's key.
         return lambda attributes: embed(orjson.dumps(attributes))

@@ -1,4 +1,4 @@
-"""The merges and erasures in the store's feed, and whose events they make whose.
+"""Following the merges and erasures in the store's feed, to find who now owns a user's events.
 
 Users appear here only as the `stable_hash` of their ID.
 """
@@ -15,111 +15,147 @@ from nextpick.storage.base import IDENTITY_KEY_PREFIX, FeedEntry
 
 
 class IdentityChange(NamedTuple):
-    """A merge or an erasure."""
+    """A merge of one user into another, or the erasure of a user."""
 
     position: int
+    """Its position in the feed."""
     user_hash: int
     merge_target: int | None
-    """The user whom they were merged into. It is None for an erasure."""
+    """The hash of the user whom they were merged into, or None for an erasure."""
     time: int
-    """When it was made. After a clock has been ahead, positions stay ahead and times do not."""
+    """When it was made. This differs from `position`, which stays ahead after a clock has been."""
     covers_until: int
-    """The user's exported rows up to this time are moved too. Some may be dated after `time`."""
+    """It also applies to the user's exported rows up to this time, which may be after `time`."""
 
 
 def parse_identity_changes(changes: Iterable[FeedEntry]) -> Iterator[IdentityChange]:
-    for change in changes:
-        if change.key.startswith(IDENTITY_KEY_PREFIX):
-            user, into, *times = orjson.loads(change.body)
-            # Format 1 kept no time but the position.
-            time, covers_until = times or (change.position, change.position)
-            yield IdentityChange(change.position, user, into, time, covers_until)
+    """Yield the merges and erasures among feed entries, and skip all other entries."""
+    for entry in changes:
+        if not entry.key.startswith(IDENTITY_KEY_PREFIX):
+            continue
+        user_hash, merge_target, *times = orjson.loads(entry.body)
+        if times:
+            time, covers_until = times
+        else:
+            # Format 1 stored no times, so the position serves for both.
+            time = entry.position
+            covers_until = entry.position
+        yield IdentityChange(entry.position, user_hash, merge_target, time, covers_until)
 
 
 class IdentityLog:
+    """An index of all merges and erasures, which tells who now owns a user's earlier events."""
+
     def __init__(self, changes: Iterable[FeedEntry] = ()) -> None:
         self.changes_by_user: defaultdict[int, list[IdentityChange]] = defaultdict(list)
-        """By the user who was moved, oldest first."""
-        self._givers: defaultdict[int, list[int]] = defaultdict(list)
+        """The changes by the hash of the user who was merged away or erased, oldest first."""
+        self._sources_by_target: defaultdict[int, list[int]] = defaultdict(list)
         self._erasures: list[IdentityChange] = []
         self.add(changes)
 
     def add(self, changes: Iterable[FeedEntry]) -> None:
-        for move in parse_identity_changes(changes):
-            self.changes_by_user[move.user_hash].append(move)
-            if move.merge_target is None:
-                self._erasures.append(move)
+        """Index the identity changes among feed entries, which must come in the feed's order."""
+        for change in parse_identity_changes(changes):
+            self.changes_by_user[change.user_hash].append(change)
+            if change.merge_target is None:
+                self._erasures.append(change)
             else:
-                self._givers[move.merge_target].append(move.user_hash)
+                self._sources_by_target[change.merge_target].append(change.user_hash)
 
     def erasures_after(self, position: int) -> list[IdentityChange]:
-        first = bisect_right(self._erasures, position, key=lambda move: move.position)
+        """Return the erasures that follow a position of the feed, oldest first."""
+        first = bisect_right(self._erasures, position, key=lambda change: change.position)
         return self._erasures[first:]
 
     def merged_hashes_for_id(self, user: str) -> list[int]:
+        """Return `merged_hashes` for a user who is given by ID."""
         return self.merged_hashes(stable_hash(user))
 
     def merged_hashes(self, user: int) -> list[int]:
-        """A user, then all who were merged into them, directly or not, the latest first."""
-        found: dict[int, None] = {}
-        waiting = [user]
-        while waiting:
-            if (next_ := waiting.pop()) not in found:
-                found[next_] = None
-                waiting += self._givers.get(next_, ())
-        return list(found)
+        """Return a user, then all who were merged into them, directly or not, the latest first."""
+        visited: dict[int, None] = {}  # An ordered set.
+        stack = [user]
+        while stack:
+            current = stack.pop()
+            if current not in visited:
+                visited[current] = None
+                stack += self._sources_by_target.get(current, ())
+        return list(visited)
 
     def resolve_user(self, user: int, position: int) -> tuple[int | None, int]:
-        """Who now owns what was this user's at a position, and since when. None if it is erased."""
-        while later := [
-            move for move in self.changes_by_user.get(user, ()) if move.position > position
-        ]:
-            position = later[0].position
-            if later[0].merge_target is None:
+        """Follow what a user had at a position of the feed through all later changes.
+
+        Return the user who owns it now, or None if it has been erased, and the position of the
+        last change that affected it. If none did, that is the position given.
+        """
+        while True:
+            changes = self.changes_by_user.get(user, ())
+            later = [change for change in changes if change.position > position]
+            if not later:
+                return user, position
+            next_change = later[0]
+            position = next_change.position
+            if next_change.merge_target is None:
                 return None, position
-            user = later[0].merge_target
-        return user, position
+            user = next_change.merge_target
 
     def resolve_user_at_time(self, user: int, time: int) -> int | None:
-        """Say who now owns what this user did at a time by the service's clock."""
-        moves = (move for move in self.changes_by_user.get(user, ()) if move.time > time)
-        return self._owner_after(user, next(moves, None))
+        """Return who now owns what a user did at a time by our clock, or None if it is erased."""
+        for change in self.changes_by_user.get(user, ()):
+            if change.time > time:
+                return self._resolve_from(change)
+        return user
 
     def resolve_exported_user(self, user: int, time: int) -> int | None:
-        """Say who now owns an exported row with this user and time."""
-        moves = (move for move in self.changes_by_user.get(user, ()) if move.covers_until >= time)
-        return self._owner_after(user, next(moves, None))
+        """Return who now owns an exported row with this user and time, or None if it is erased."""
+        for change in self.changes_by_user.get(user, ()):
+            if change.covers_until >= time:
+                return self._resolve_from(change)
+        return user
 
-    def _owner_after(self, user: int, first: IdentityChange | None) -> int | None:
-        return user if first is None else self.resolve_user(user, first.position - 1)[0]
+    def _resolve_from(self, change: IdentityChange) -> int | None:
+        """Return who now owns what a change's user had just before that change."""
+        current_user, _ = self.resolve_user(change.user_hash, change.position - 1)
+        return current_user
 
 
 class UserRows:
-    """Which of a snapshot's histories are each user's, after the moves that it does not hold.
+    """Maps each user to their rows in a snapshot, after the identity changes made since.
 
-    One thread may `apply` while others read.
+    A merge gives its target several rows, and an erasure leaves a user none. The snapshot already
+    reflects the changes up to `position`. One thread may call `apply` while others read.
     """
 
     def __init__(self, users: IdMap, position: int = 0) -> None:
-        self._users, self._position = users, position
-        self._moved: dict[int, tuple[int, ...]] = {}
+        self._users = users
+        self._position = position
+        self._changed_rows: dict[int, tuple[int, ...]] = {}
 
     def apply(self, changes: Iterable[FeedEntry]) -> None:
-        for position, user, into, *_ in parse_identity_changes(changes):
-            if position > self._position and (rows := self._rows(user)):
-                if into is not None:
-                    self._moved[into] = self._rows(into) + rows
-                self._moved[user] = ()
+        """Apply the identity changes among feed entries that are newer than the snapshot."""
+        for change in parse_identity_changes(changes):
+            if change.position <= self._position:
+                continue
+            rows = self._rows_for_hash(change.user_hash)
+            if not rows:
+                continue
+            if change.merge_target is not None:
+                self._changed_rows[change.merge_target] = (
+                    self._rows_for_hash(change.merge_target) + rows
+                )
+            self._changed_rows[change.user_hash] = ()
 
     def rows(self, user: str) -> tuple[int, ...]:
-        """Their own row first, if they still have one."""
-        if self._moved and (moved := self._moved.get(stable_hash(user))) is not None:
-            return moved
+        """Return a user's rows in the snapshot. Their original row is first, if they have it."""
+        if self._changed_rows:
+            rows = self._changed_rows.get(stable_hash(user))
+            if rows is not None:
+                return rows
         row = self._users.row(user)
         return () if row == UNKNOWN else (row,)
 
-    def _rows(self, user: int) -> tuple[int, ...]:
-        if user in self._moved:
-            return self._moved[user]
-        row = self._users.row_of_hash(user)
+    def _rows_for_hash(self, user_hash: int) -> tuple[int, ...]:
+        if user_hash in self._changed_rows:
+            return self._changed_rows[user_hash]
+        row = self._users.row_of_hash(user_hash)
         return () if row == UNKNOWN else (row,)

@@ -1,4 +1,4 @@
-"""What the usual names of event types mean."""
+"""Inferring what an event type means from its name, such as `Order Refunded` or `thumbs_up`."""
 
 import re
 from functools import lru_cache
@@ -10,9 +10,10 @@ InferredMeaning = Literal[
     "purchase", "like", "rating", "dislike", "return", "removal", "skip", "impression"
 ]
 
-_THING = "(orders?|purchase|transaction|payment|sale|product|item|article|content|video|track|song)"
+# Names are matched after `normalise_name`, so these have no capitals, spaces or punctuation.
+_NOUN = "(orders?|purchase|transaction|payment|sale|product|item|article|content|video|track|song)"
 _LIST = "(cart|basket|bag|wishlist|watchlist|playlist|list|favou?rites?|library|saved|compare)"
-_DONE = "(completed?|created?|requested|issued|processed|placed|submitted|success|event)"
+_STATUS = "(completed?|created?|requested|issued|processed|placed|submitted|success|event)"
 
 _VERBS: dict[InferredMeaning, str] = {
     "return": "(partial(ly)?|full(y)?)?(return|refund)(s|ed)?|cancel(l?ed|l?ation)?|chargeback",
@@ -21,7 +22,7 @@ _VERBS: dict[InferredMeaning, str] = {
         "dismiss(ed)?|swipe(d)?left"
     ),
     "removal": (
-        f"{_LIST}?{_THING}?(removed?|removal|deleted?){_THING}?(from)?{_LIST}?|"
+        f"{_LIST}?{_NOUN}?(removed?|removal|deleted?){_NOUN}?(from)?{_LIST}?|"
         "un(like|love|favou?rite|save|follow|subscribe|bookmark|star(red)?|wishlist)(e?d)?"
     ),
     "skip": "skip(ped)?",
@@ -33,20 +34,22 @@ _VERBS: dict[InferredMeaning, str] = {
         "checkoutcompleted?"
     ),
 }
+"""The verbs that show each meaning. If a name fits several meanings, the first one wins."""
+
 _PATTERNS = {
-    meaning: re.compile(f"{_THING}?({verbs}){_THING}?{_DONE}?") for meaning, verbs in _VERBS.items()
+    meaning: re.compile(f"{_NOUN}?({verbs}){_NOUN}?{_STATUS}?") for meaning, verbs in _VERBS.items()
 }
-"""A pattern must fit the whole name, so that `view_refund_policy` is no return."""
+"""A pattern must match the entire name, so that `view_refund_policy` is not a return."""
 
 
-@lru_cache(4096)
+@lru_cache(maxsize=4096)
 def infer_meaning(name: str) -> InferredMeaning | None:
-    """Say what a type's name usually means, whatever its case and punctuation.
+    """Return what a type's name usually means, whatever its case and punctuation.
 
     None stands for any other name, such as `view` or `add_to_cart`, which shows interest.
     """
-    letters = normalise_name(name)
+    normalised = normalise_name(name)
     for meaning, pattern in _PATTERNS.items():
-        if pattern.fullmatch(letters):
+        if pattern.fullmatch(normalised):
             return meaning
     return None

@@ -28,7 +28,7 @@ def site(train_on, open_site):
     return site
 
 
-def held(site, user):
+def history_items(site, user):
     site.runtime.reload_if_changed()
     record = read_user(site.runtime, user)
     return [event.item for event in record.events] if record else []
@@ -51,17 +51,19 @@ def test_near_times_are_matched_one_to_one(site, train_on, capsys, live, exporte
         site.now = start + offset
         site.send({"user": "me", "item": "a"})
     result = train_on(*(("me", "a", to_iso(start + offset)) for offset in exported))
-    assert held(site, "me") == ["a"] * events
+    assert history_items(site, "me") == ["a"] * events
     assert result["data"]["events"] == 1 + events
-    assert result["matched"] == (matched := len(live) + len(exported) - events)
+    matched = len(live) + len(exported) - events
+    assert result["matched"] == matched
     assert (f"Matched {matched} live" in capsys.readouterr().err) == bool(matched)
 
 
 def test_an_export_of_dates_is_matched_within_the_day(site, train_on):
     site.send({"user": "me", "item": "a"}, {"user": "me", "item": "b"})
-    today, yesterday = to_iso(site.now)[:10], to_iso(site.now - DAY)[:10]
+    today = to_iso(site.now)[:10]
+    yesterday = to_iso(site.now - DAY)[:10]
     train_on(("me", "a", today), ("me", "b", yesterday))
-    assert sorted(held(site, "me")) == ["a", "b", "b"]
+    assert sorted(history_items(site, "me")) == ["a", "b", "b"]
 
 
 @pytest.mark.parametrize(
@@ -78,15 +80,17 @@ def test_an_export_of_dates_is_matched_within_the_day(site, train_on):
 def test_an_export_in_local_time_is_matched_at_its_offset(site, train_on, hours, zone, events):
     users = [f"user{number}" for number in range(len(hours))]
     site.send(*({"user": user, "item": item} for user in users for item in "ab"))
-    times = [to_iso(site.now + int(each * HOUR) + SECOND).removesuffix("Z") for each in hours]
+    times = [to_iso(site.now + int(hour * HOUR) + SECOND).removesuffix("Z") for hour in hours]
     train_on(*((user, "a", time + zone) for user, time in zip(users, times, strict=True)))
-    assert [sorted(held(site, user)) for user in users] == [["a"] * events + ["b"]] * len(users)
+    assert [sorted(history_items(site, user)) for user in users] == [["a"] * events + ["b"]] * len(
+        users
+    )
 
 
 def test_midnight_in_an_export_of_times_is_only_a_time(site, train_on):
     site.send({"user": "me", "item": "a"})
     train_on(("me", "a", to_iso(site.now - 12 * HOUR)), ("you", "a", to_iso(site.now)))
-    assert held(site, "me") == ["a", "a"]
+    assert history_items(site, "me") == ["a", "a"]
 
 
 @pytest.mark.parametrize(
@@ -106,7 +110,7 @@ def test_midnight_in_an_export_of_times_is_only_a_time(site, train_on):
 def test_only_events_that_can_be_one_are_matched(site, train_on, sent, exported, events):
     site.send({"user": "me", "item": "a"} | sent)
     train_on(("me", "a", to_iso(site.now + SECOND), *exported), columns=["event", "value"])
-    assert len(held(site, "me")) == events
+    assert len(history_items(site, "me")) == events
 
 
 @pytest.mark.parametrize("merged", [False, True])
@@ -119,7 +123,7 @@ def test_an_event_dated_ahead_does_not_bring_an_erased_user_back(train_on, open_
     merge_users(site.runtime, sender, "me")
     erase_user(site.runtime, "me")
     train_on((sender, "a", to_iso(ahead + SECOND)), ("me", "later", to_iso(ahead + HOUR)))
-    assert (held(site, "me"), held(site, "cookie")) == (["later"], [])
+    assert (history_items(site, "me"), history_items(site, "cookie")) == (["later"], [])
 
 
 def test_a_last_event_that_the_export_dates_later_does_not_bring_a_user_back(train_on, open_site):
@@ -128,13 +132,14 @@ def test_a_last_event_that_the_export_dates_later_does_not_bring_a_user_back(tra
     site.send({"user": "me", "item": "a"})
     erase_user(site.runtime, "me")
     train_on(("me", "a", to_iso(site.now + 2 * MINUTE)), ("me", "later", to_iso(site.now + HOUR)))
-    assert held(site, "me") == ["later"]
+    assert history_items(site, "me") == ["later"]
 
 
 def test_local_times_without_a_zone_do_not_bring_an_erased_user_back(train_on, open_site):
     train_on()
     site = open_site(registry=None)
     erase_user(site.runtime, "me")
-    in_tokyo, tomorrow = (to_iso(site.now + each).removesuffix("Z") for each in (8 * HOUR, DAY))
+    in_tokyo = to_iso(site.now + 8 * HOUR).removesuffix("Z")
+    tomorrow = to_iso(site.now + DAY).removesuffix("Z")
     train_on(("me", "a", in_tokyo), ("me", "later", tomorrow))
-    assert held(site, "me") == ["later"]
+    assert history_items(site, "me") == ["later"]

@@ -7,7 +7,8 @@ from nextpick.data.events import DAY, to_iso
 from tests.support import shop
 from tests.support.processes import nextpick, nextpick_json
 
-LIKED, OTHER = "a0-1", "a3-7"
+LIKED = "a0-1"
+OTHER = "a3-7"
 
 
 @pytest.mark.parametrize(
@@ -124,9 +125,9 @@ def ratings(item, *values):
 
 
 def disliked(site, *values):
-    """Which of these ratings make a dislike."""
+    """Return those of these ratings that count as a dislike."""
     site.runtime.reload_if_changed()
-    site.send(*(each | {"item": "a"} for each in ratings("probe", *values)))
+    site.send(*(event | {"item": "a"} for event in ratings("probe", *values)))
     stages = [site.stage("a", user=f"probe{n}", seen="allow") for n in range(len(values))]
     return [value for value, stage in zip(values, stages, strict=True) if stage == "disliked"]
 
@@ -154,7 +155,7 @@ def test_live_values_that_are_no_ratings_leave_the_scale_alone(tmp_path, quick_t
     file = export(tmp_path, "rating", [("a", 2), ("b", 9), ("c", 10)])
     quick_train(file, home=tmp_path)
     site = open_site(registry=None)
-    site.send(*(each | {"type": "add_to_cart"} for each in ratings("b", 299, 450, 1)))
+    site.send(*(event | {"type": "add_to_cart"} for event in ratings("b", 299, 450, 1)))
     quick_train(file, home=tmp_path)
     assert quick_train(home=tmp_path)["data"]["events"] == 5
     assert disliked(site, 4, 5) == [4]
@@ -162,7 +163,7 @@ def test_live_values_that_are_no_ratings_leave_the_scale_alone(tmp_path, quick_t
 
 def test_inspect_shows_each_meaning(tmp_path):
     cells = [("view", ""), ("Order Refunded", ""), ("rate", 1), ("rate", 5), ("unlike", "")]
-    rows = [("u", "a", *each) for each in cells]
+    rows = [("u", "a", *cell) for cell in cells]
     file = shop.write_csv(tmp_path / "events.csv", ["user", "item", "event", "value"], rows)
     assert nextpick_json("inspect", file)["meanings"] == {
         "types": {
