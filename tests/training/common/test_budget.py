@@ -14,12 +14,11 @@ def test_the_default_budget_suits_the_data(events, minutes):
 
 
 def test_a_budget_of_steps_has_no_deadline():
-    assert Budget.from_plan(make_plan(Settings(steps=7), 1000, started=0)).portion(0.5) == Budget(
-        7, None
-    )
+    plan = make_plan(Settings(steps=7), events=1000, started=0)
+    assert Budget.from_plan(plan).portion(0.5) == Budget(steps=7, deadline=None)
 
 
-def test_a_part_is_a_share_of_what_is_left_after_the_reserve(monkeypatch):
+def test_a_portion_is_a_share_of_what_is_left_after_the_reserve(monkeypatch):
     monkeypatch.setattr(budget.time, "time", lambda: 100)
     assert Budget(deadline=200).portion(0.5, reserve=20).deadline == 140
     assert Budget(deadline=110).portion(0.5, reserve=20).deadline == 100
@@ -27,16 +26,17 @@ def test_a_part_is_a_share_of_what_is_left_after_the_reserve(monkeypatch):
 
 @pytest.mark.parametrize("import_seconds", [0.5, 2])
 def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch, import_seconds):
-    clock, workspace = [0.0], Workspace(tmp_path)
+    clock = [0.0]
+    workspace = Workspace(tmp_path)
     monkeypatch.setattr(budget.time, "time", lambda: clock[0])
     plan = make_plan(Settings(minutes=10), 0, started=0)
     workspace.initialise(plan.model_copy(update={"import_seconds": import_seconds}))
-    timetable = StageSchedule.from_plan(
+    schedule = StageSchedule.from_plan(
         workspace.plan, shop.dataset(), 300, {"hide": [None] * 5000}
     )
     spent = {}
     for stage in STAGE_ORDER:
-        spent[stage] = timetable.stage_budget(stage, workspace).seconds_left
+        spent[stage] = schedule.stage_budget(stage, workspace).seconds_left
         clock[0] += spent[stage] + 1.5
     assert 580 < clock[0] < 600
     assert spent["fit"] > 400

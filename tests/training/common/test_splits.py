@@ -23,7 +23,7 @@ logs = st.lists(
 
 def test_leave_one_out_takes_the_last_row_among_equal_times():
     data = dataset_of([("u", "c", 5), ("u", "b", 5), ("u", "a", 1), ("alone", "a", 9)])
-    (case,) = leave_one_out_split(data.events).sample_cases(data.events, "hide", 0)
+    (case,) = leave_one_out_split(data.events).sample_cases(data.events, "hide", seed=0)
     assert data.items.ids.ids(case.context(data.events).items) == ["a", "c"]
     assert data.items.ids.ids(case.targets) == ["b"]
 
@@ -31,7 +31,7 @@ def test_leave_one_out_takes_the_last_row_among_equal_times():
 @given(logs)
 def test_leave_one_out_learns_from_all_but_each_target(log):
     split = leave_one_out_split(log)
-    cases = split.sample_cases(log, "allow", 0)
+    cases = split.sample_cases(log, "allow", seed=0)
     assert sorted(case.start for case in cases) == np.flatnonzero(~split.is_training).tolist()
     assert all(case.start == log.user_slice(case.user).stop - 1 for case in cases)
     assert len(cases) == (log.lengths > 1).sum()
@@ -42,11 +42,12 @@ def test_temporal_leaks_no_future_and_splits_no_basket(log, seen):
     assume((log.times < log.times.max()).mean() >= 0.5)
     split = temporal_split(log)
     assert log.times[split.is_training].max() < log.times[~split.is_training].min()
-    for case in split.sample_cases(log, seen, 0):
-        history, now = case.context(log), log.times[case.start]
-        own = log.users == case.user
-        assert history.items.tolist() == log.items[own & (log.times < now)].tolist()
-        basket = set(log.items[own & (log.times == now)].tolist())
+    for case in split.sample_cases(log, seen, seed=0):
+        history = case.context(log)
+        now = log.times[case.start]
+        is_user = log.users == case.user
+        assert history.items.tolist() == log.items[is_user & (log.times < now)].tolist()
+        basket = set(log.items[is_user & (log.times == now)].tolist())
         assert set(case.targets) == basket - set(history.items if seen == "hide" else ()) != set()
         assert not split.is_training[case.start]
 
@@ -54,11 +55,10 @@ def test_temporal_leaks_no_future_and_splits_no_basket(log, seen):
 def test_temporal_cuts_at_nine_tenths_and_samples_a_heavy_user():
     log = dataset_of([("light" if n == 999 else "heavy", str(n), n) for n in range(1000)]).events
     split = temporal_split(log)
-    cases = split.sample_cases(log, "hide", 0)
+    cases = split.sample_cases(log, "hide", seed=0)
     assert (split.is_training.sum(), len(cases)) == (900, MAX_BASKETS_PER_USER + 1)
-    assert np.bincount([case.user for case in cases], case_weights(cases)) == pytest.approx(
-        [0.5, 0.5]
-    )
+    user_weights = np.bincount([case.user for case in cases], weights=case_weights(cases))
+    assert user_weights == pytest.approx([0.5, 0.5])
 
 
 def test_one_busy_user_at_the_end_does_not_take_over_the_held_out_period():
@@ -100,12 +100,12 @@ def test_a_few_returning_customers_are_too_few_to_validate_by_time():
         assert validation_split(log, None).name == name
 
 
-def test_sampled_predicts_the_first_later_item_seen_in_training_among_untouched_rivals():
+def test_sampled_predicts_the_first_later_item_seen_in_training_among_untouched_negatives():
     rows = [("u", item) for item in [*"abcdefgh", "only held out", "7"]]
     data = dataset_of(rows + [("v", str(n)) for n in range(200)] + [("one event", "a")])
     split = sampled_split(data.events)
     assert np.bincount(data.events.users[split.is_training]).tolist() == [8, 160]
-    (case,) = split.sample_cases(data.events, "hide", 0)
+    (case,) = split.sample_cases(data.events, "hide", seed=0)
     candidates = data.items.ids.ids(case.candidates)
     assert (data.items.ids.ids(case.targets), candidates[0]) == (["7"], "7")
     assert len(set(candidates)) == 100
@@ -115,4 +115,4 @@ def test_sampled_predicts_the_first_later_item_seen_in_training_among_untouched_
 def test_allowing_seen_items_is_validated_only_where_people_come_back():
     for last, modes in (("c", ["hide"]), ("a", ["hide", "allow"])):
         log = dataset_of([(f"u{n}", item) for n in range(40) for item in ("a", "b", last)]).events
-        assert list(sample_validation_cases(log, leave_one_out_split(log), "hide", 0)) == modes
+        assert list(sample_validation_cases(log, leave_one_out_split(log), "hide", seed=0)) == modes

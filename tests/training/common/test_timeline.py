@@ -28,7 +28,7 @@ RULES = Settings(events=EVENTS).rules()
 
 
 def dataset_of(rows):
-    """From (user, item, epoch seconds, type)."""
+    """Build a data set from rows of (user, item, epoch seconds, type)."""
     types = np.array([list(TYPES).index(row[3]) for row in rows], np.int32)
     return shop.dataset_of(
         [row[:3] for row in rows], extras={"types": types}, type_names=tuple(TYPES)
@@ -72,7 +72,7 @@ def test_an_item_is_a_target_once_it_is_no_longer_seen(seen_days, targets):
     )
     rules = Settings(events={"seen_days": seen_days}).rules()
     split = leave_one_out_split(everything.events).with_timeline(everything, rules)
-    cases = split.sample_cases(everything.events, "hide", 0)
+    cases = split.sample_cases(everything.events, "hide", seed=0)
     assert sorted(everything.items.ids.id(case.targets[0]) for case in cases) == targets
 
 
@@ -101,8 +101,8 @@ def test_replayed_counts_are_of_people_at_their_latest_time(rows, hours):
     for (_, item), time in latest.items():
         expected[item] = expected.get(item, 0) + 0.5 ** ((now - time) / state.half_life)
 
-    nobody = RecallContext(-1, NO_ROWS, np.empty(0, np.int64), trend_decay=0.0)
-    history = TrendReplay(state, data.events, data.events.items).with_trend(nobody, now)
+    empty_context = RecallContext(-1, NO_ROWS, np.empty(0, np.int64), trend_decay=0.0)
+    history = TrendReplay(state, data.events, data.events.items).with_trend(empty_context, now)
     counts = {}
     if history.trend is not None:
         items = data.items.ids.ids(history.trend.rows)
@@ -111,16 +111,14 @@ def test_replayed_counts_are_of_people_at_their_latest_time(rows, hours):
 
 
 @given(ROWS)
-def test_a_past_is_the_same_without_the_events_that_follow_it(rows):
+def test_a_history_is_the_same_without_the_events_that_follow_it(rows):
     everything = dataset_of(rows)
     log = TrainingInput(everything, RULES).training_data.events
     assume((log.lengths > 1).any())
     split = leave_one_out_split(log).with_timeline(everything, RULES)
-    for case in split.sample_cases(log, "allow", 0):
-        place = split.timeline.positive_indices[case.start]
-        so_far = everything.events.filter(np.arange(len(everything.events)) < place)
+    for case in split.sample_cases(log, "allow", seed=0):
+        event = split.timeline.positive_indices[case.start]
+        so_far = everything.events.filter(np.arange(len(everything.events)) < event)
         positives = TrainingInput(replace(everything, events=so_far), RULES).training_data.events
-        assert (
-            case.context(log).items.tolist()
-            == positives.items[positives.user_slice(case.user)].tolist()
-        )
+        expected = positives.items[positives.user_slice(case.user)]
+        assert case.context(log).items.tolist() == expected.tolist()

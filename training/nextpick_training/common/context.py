@@ -1,4 +1,4 @@
-"""Everything that fitting one path is given."""
+"""The input of a recall path's `fit` function."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ from nextpick_training.common.splits import HeldOutCase
 
 @dataclass(frozen=True)
 class FitContext:
+    """Everything that is needed to fit one recall path: its data, time budget and output folder."""
+
     name: str
+    """The path's name, a key of `nextpick.recall.paths.PATHS`."""
     settings: Settings
     data: Dataset
     """IDs and attributes. Its events include the held-out ones, so nothing may learn from them."""
@@ -24,9 +27,17 @@ class FitContext:
     """The events to learn from."""
     item_features: TokenFeatures
     tie_breakers: Ints
+    """[items]: the numbers that order items with equal scores."""
     validation: Mapping[SeenMode, list[HeldOutCase]]
+    """The cases for early stopping and for choosing options, by seen mode."""
     is_new_event: Bools | None
-    """When catching up: which of `events` the checkpoint has not learned from."""
+    """Which of `events` the checkpoint has not learned from, or None in the first fit.
+
+    A path is fitted twice. The first fit holds the validation events out. The second, called
+    catching up, continues from the first and learns from those events too.
+    """
     budget: Budget
     folder: Path
+    """Where the path writes the files that serving reads."""
     checkpoint: Path
+    """The file in which a network keeps its weights between the first fit and catching up."""

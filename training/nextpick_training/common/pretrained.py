@@ -5,12 +5,16 @@ from nextpick.errors import InputError
 
 
 def pretrained_column(items: AttributeTable, name: str) -> VectorColumn:
+    """Return the vector column called `name`, or raise an InputError that lists those there are."""
     column = items.columns.get(name)
     if isinstance(column, VectorColumn):
         return column
-    cause = (
-        f"is read as {column.kind}, not as vectors" if column else "is no attribute of the items"
-    )
-    names = ", ".join(repr(each) for each, kind in items.kinds.items() if kind == "vector")
-    cure = f"Name one of {names}" if names else "Give --items a file with a column of vectors"
-    raise InputError(f"Bad setting: eges.start_from: {name!r} {cause}. {cure}, or leave it unset.")
+
+    cause = "is no attribute of the items"
+    if column:
+        cause = f"is read as {column.kind}, not as vectors"
+    vector_names = [repr(field) for field, kind in items.kinds.items() if kind == "vector"]
+    hint = "Give --items a file with a column of vectors"
+    if vector_names:
+        hint = f"Name one of {', '.join(vector_names)}"
+    raise InputError(f"Bad setting: eges.start_from: {name!r} {cause}. {hint}, or leave it unset.")

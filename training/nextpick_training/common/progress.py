@@ -11,9 +11,14 @@ from nextpick_training.common.budget import Budget
 
 
 class StepProgress:
+    """A context manager that shows how much of its budget a network's training has used."""
+
     def __init__(self, name: str, budget: Budget) -> None:
-        self._name, self._steps, self._seconds = name, budget.steps, budget.seconds_left
-        self._started = self._last_line = time.monotonic()
+        self._name = name
+        self._total_steps = budget.steps
+        self._total_seconds = budget.seconds_left
+        self._started = time.monotonic()
+        self._last_line_time = self._started
         self._status = ""
         self._bar = Progress(
             TextColumn(f"  {name}"),
@@ -23,7 +28,7 @@ class StepProgress:
             console=stderr,
             transient=True,
         )
-        self._task = self._bar.add_task("", total=1)
+        self._task = self._bar.add_task(description="", total=1)
 
     def __enter__(self) -> Self:
         if stderr.is_terminal:
@@ -33,17 +38,24 @@ class StepProgress:
     def __exit__(self, *_: object) -> None:
         if stderr.is_terminal:
             self._bar.stop()
-        self._line()
+        self._print_line()
 
     def update(self, step: int, score: float = -math.inf) -> None:
+        """Show the step that was reached and, once there is one, the best validation score."""
         now = time.monotonic()
-        self._status = f"step {step:,}" + (f", best validation {score:.4f}" if score >= 0 else "")
-        by_time = (now - self._started) / max(self._seconds, 1e-3)
-        done = max(by_time, step / self._steps if self._steps else 0)
-        self._bar.update(self._task, completed=done, description=self._status)
-        if not stderr.is_terminal and now - self._last_line > SECONDS_BETWEEN_LINES:
-            self._line()
+        self._status = f"step {step:,}"
+        if score >= 0:
+            self._status += f", best validation {score:.4f}"
 
-    def _line(self) -> None:
-        self._last_line = time.monotonic()
-        note(f"  {self._name}: {self._status} ({self._last_line - self._started:.0f} s)")
+        # Training ends at whichever limit comes first, so the bar follows the nearer one.
+        time_share = (now - self._started) / max(self._total_seconds, 1e-3)
+        step_share = step / self._total_steps if self._total_steps else 0
+        completed = max(time_share, step_share)
+        self._bar.update(self._task, completed=completed, description=self._status)
+        if not stderr.is_terminal and now - self._last_line_time > SECONDS_BETWEEN_LINES:
+            self._print_line()
+
+    def _print_line(self) -> None:
+        self._last_line_time = time.monotonic()
+        elapsed = self._last_line_time - self._started
+        note(f"  {self._name}: {self._status} ({elapsed:.0f} s)")

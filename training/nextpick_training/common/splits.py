@@ -1,4 +1,11 @@
-"""Which events are learned from, and which are held out to be predicted."""
+"""Splitting an event log into events to learn from and events that are held out to be predicted.
+
+A *basket* is a run of one user's held-out events that are predicted together: those at one time in
+a temporal split, and a single event in the others. A *case* is a basket as a test question: the
+user's history before it, and the target items in it.
+
+Splits are cut from a log of positive events. `EventTimeline` adds the dislikes and returns.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -18,78 +25,75 @@ from nextpick_training.common.interactions import first_interactions
 from nextpick_training.common.timeline import EventTimeline
 
 TRAINING_SHARE = 0.9
+"""The share of the events that a temporal split aims to learn from."""
 MIN_TRAINING_SHARE = 0.5
+
+BUSY_USER_LOG_PARTS = 100
+BUSY_USER_MEDIAN_MULTIPLE = 10
+"""In placing a temporal cut, a user counts for at most the greater of a hundredth of the log and
+ten median users."""
+
+SAMPLED_TRAINING_SHARE = 0.8
+SAMPLED_NEGATIVES = 99
+
 MAX_BASKETS_PER_USER = 20
-SAMPLED_TRAINING_SHARE, SAMPLED_NEGATIVES = 0.8, 99
 MAX_VALIDATION_CASES = 30_000
 MIN_VALIDATION_CASES = 30
-"""With fewer validation cases a choice would be chance, and the defaults stand."""
+"""With fewer validation cases any choice would be chance, so the defaults are kept."""
 
 
 @dataclass(frozen=True, slots=True)
 class HeldOutCase:
-    """One question: given the user's events before `start`, which items come next?"""
+    """One test question: given the user's events before `start`, which items come next?"""
 
     user: int
     start: int
+    """The index, in the log of positives, of the basket's first event."""
     targets: Rows
     candidates: Rows | None = None
     """The only items that may be listed, under the sampled protocol."""
     timeline: EventTimeline | None = field(default=None, repr=False)
-    """That of its split."""
+    """The timeline of the split that this case came from."""
+
+    def user_history(self, log: EventLog) -> UserHistory:
+        """Return the user's history as it was just before the basket."""
+        if self.timeline is not None:
+            return self.timeline.user_history(self.start)
+        earlier = slice(int(log.offsets[self.user]), self.start)
+        weights = log.weights[earlier] if "weights" in log.extras else None
+        context = RecallContext(self.user, log.items[earlier], log.times[earlier], weights)
+        return UserHistory(context, seen=context.items, disliked=NO_ROWS)
+
+    def context(self, log: EventLog) -> RecallContext:
+        """Return the part of the user's history that the recall paths read."""
+        return self.user_history(log).context
 
     def build_mask(self, items: int, user_history: UserHistory, seen: SeenMode) -> ItemMask:
+        """Return which of the catalogue's `items` rows may be listed for this case."""
         if self.candidates is not None:
             return ItemMask.from_rows(items, self.candidates)
         return ItemMask.all_except(items, excluded_items(user_history, seen))
 
-    def context(self, log: EventLog) -> RecallContext:
-        return self.user_history(log).context
-
-    def user_history(self, log: EventLog) -> UserHistory:
-        if self.timeline is not None:
-            return self.timeline.user_history(self.start)
-        before = slice(int(log.offsets[self.user]), self.start)
-        weights = log.weights[before] if "weights" in log.extras else None
-        history = RecallContext(self.user, log.items[before], log.times[before], weights)
-        return UserHistory(history, history.items, NO_ROWS)
-
-
-def build_case_batch(
-    cases: Sequence[HeldOutCase], user_histories: Sequence[UserHistory], items: int, seen: SeenMode
-) -> Batch:
-    masks = [
-        case.build_mask(items, user_history, seen)
-        for case, user_history in zip(cases, user_histories, strict=True)
-    ]
-    return Batch([user_history.context for user_history in user_histories], masks)
-
-
-def excluded_items(user_history: UserHistory, seen: SeenMode) -> Rows:
-    """The items that a user's own events keep out of their list."""
-    return (
-        np.concatenate((user_history.seen, user_history.disliked))
-        if seen == "hide"
-        else user_history.disliked
-    )
-
 
 @dataclass(frozen=True)
 class Split:
+    """A division of a log of positives into training events and held-out baskets."""
+
     name: str
+    """One of "temporal", "leave-one-out" and "sampled", or "none" if nothing is held out."""
     is_training: Bools
-    """For each event, whether it is in the training part."""
+    """[events]: whether each event is in the training part."""
     baskets: Ints
-    """[baskets, 2]: where each run of held-out events that is predicted at once starts and ends."""
+    """[baskets, 2]: the indices of the events at which each basket starts and ends."""
     timeline: EventTimeline | None = None
     """Without one, the log holds every event, and each is a positive that stays seen."""
 
     def with_timeline(self, data: Dataset, rules: SiteRules) -> "Split":
-        """This split of the positives, joined with all the events of `data` and their meaning."""
+        """Return this split with a timeline of all the events of `data`, read under `rules`."""
         return replace(self, timeline=EventTimeline(data, rules, by_time=self.name == "temporal"))
 
     def resolve_timeline(self, data: Dataset) -> EventTimeline:
-        """Its own timeline, or else that of the data that it was cut from."""
+        """Return this split's timeline, or else build one from the data that it was cut from."""
         return self.timeline or EventTimeline(data, SiteRules(), by_time=self.name == "temporal")
 
     @property
@@ -100,79 +104,78 @@ class Split:
     def sample_cases(
         self, log: EventLog, seen: SeenMode, seed: int, most: int | None = None
     ) -> list[HeldOutCase]:
-        """In a seeded random order, with only a sample of a heavy user's baskets.
+        """Turn the baskets into cases, in a seeded random order and up to an optional number.
 
-        An item that the user's earlier events would keep out of the list is no target.
+        Only a sample of a heavy user's baskets is used. An item that the user's earlier events
+        would keep out of the list is not a target.
         """
-        wanted = np.ones(len(log), bool)
+        may_be_target = np.ones(len(log), bool)
         if seen == "hide" and not self.seen_expires:
-            wanted = first_interactions(log)
-        taken = np.zeros(log.user_count, np.int64)
+            may_be_target = first_interactions(log)
+
+        cases_by_user = np.zeros(log.user_count, np.int64)
         cases: list[HeldOutCase] = []
         for start, end in np.random.default_rng(seed).permutation(self.baskets):
             if len(cases) == most:
                 break
             user = int(log.users[start])
-            if taken[user] == MAX_BASKETS_PER_USER or not wanted[start:end].any():
+            if cases_by_user[user] == MAX_BASKETS_PER_USER or not may_be_target[start:end].any():
                 continue
-            targets = np.unique(log.items[start:end][wanted[start:end]])
-            if (
-                self.timeline is not None
-                and not self.timeline.is_first_interaction[start:end].all()
-            ):
-                blocked = excluded_items(self.timeline.user_history(start), seen)
-                targets = targets[~np.isin(targets, blocked)] if len(blocked) else targets
+            targets = np.unique(log.items[start:end][may_be_target[start:end]])
+            targets = self._drop_excluded(targets, start, end, seen)
             if len(targets):
-                taken[user] += 1
+                cases_by_user[user] += 1
                 cases.append(HeldOutCase(user, int(start), targets, timeline=self.timeline))
-        return _with_rivals(cases, log, self.is_training, seed) if self.name == "sampled" else cases
+
+        if self.name == "sampled":
+            return _with_sampled_negatives(cases, log, self.is_training, seed)
+        return cases
+
+    def _drop_excluded(self, targets: Rows, start: int, end: int, seen: SeenMode) -> Rows:
+        """Drop the targets of a basket that the timeline says could not have been listed."""
+        if self.timeline is None or self.timeline.is_first_interaction[start:end].all():
+            return targets
+        excluded = excluded_items(self.timeline.user_history(start), seen)
+        if not len(excluded):
+            return targets
+        return targets[~np.isin(targets, excluded)]
 
 
-def _with_rivals(
-    cases: list[HeldOutCase], log: EventLog, learned: Bools, seed: int
-) -> list[HeldOutCase]:
-    """Rivals are items seen in training that the user never touched."""
-    rng, trained = np.random.default_rng(seed), np.unique(log.items[learned])
-    sampled = []
-    for case in cases:
-        own = log.items[log.user_slice(case.user)]
-        drawn = rng.choice(trained, min(SAMPLED_NEGATIVES + len(own), len(trained)), replace=False)
-        rivals = drawn[~np.isin(drawn, own)][:SAMPLED_NEGATIVES]
-        sampled.append(replace(case, candidates=np.concatenate((case.targets, rivals))))
-    return sampled
+# Making a split
 
 
-def sample_validation_cases(
-    log: EventLog, split: Split, main: SeenMode, seed: int
-) -> dict[SeenMode, list[HeldOutCase]]:
-    """The cases with a history. Where nobody comes back to an item, only `main` has any."""
-    drawn = {seen: split.sample_cases(log, seen, seed, MAX_VALIDATION_CASES) for seen in SEEN_MODES}
-    cases = {seen: [c for c in each if log.positions[c.start] > 0] for seen, each in drawn.items()}
-    met_before = np.append(0, np.cumsum(~first_interactions(log)))
-    returns = (met_before[split.baskets[:, 1]] > met_before[split.baskets[:, 0]]).sum()
-    return cases if returns >= MIN_VALIDATION_CASES else {main: cases[main]}
+def split_for_testing(log: EventLog, name: SplitName | None) -> Split:
+    """Return the named split. The default is temporal, or leave-one-out for a log without times."""
+    if name is None:
+        name = "temporal" if log.has_times else "leave-one-out"
+    if name == "leave-one-out":
+        return leave_one_out_split(log)
+    if name == "sampled":
+        return sampled_split(log)
+    return temporal_split(log)
 
 
-def case_weights(cases: list[HeldOutCase]) -> Array:
-    """Weights that average within each user first, then over users."""
-    _, user, counts = np.unique(
-        [case.user for case in cases], return_inverse=True, return_counts=True
-    )
-    return np.asarray(1 / (counts[user] * len(counts)))
+def validation_split(log: EventLog, name: SplitName | None) -> Split:
+    """Return the split on which training validates.
 
-
-def has_sequences(log: EventLog, mask: Bools) -> bool:
-    """Whether, among the marked events, someone goes from one item to another."""
-    users, items = log.users[mask], log.items[mask]
-    return bool(((users[1:] == users[:-1]) & (items[1:] != items[:-1])).any())
+    The default is temporal, if that leaves enough to predict. A split that would leave no sequence
+    to learn from falls back to leave-one-out, and that to holding nothing out.
+    """
+    preferred = _preferred_validation_split(log, name)
+    if preferred is not None and has_sequences(log, preferred.is_training):
+        return preferred
+    fallback = leave_one_out_split(log, keep=2)
+    if has_sequences(log, fallback.is_training):
+        return fallback
+    return Split("none", is_training=np.ones(len(log), bool), baskets=np.empty((0, 2), np.int64))
 
 
 def leave_one_out_split(log: EventLog, keep: int = 1) -> Split:
-    """Hold out the last event of each user who still has `keep` without it."""
-    last = log.offsets[1:][log.lengths > keep] - 1
-    learned = np.ones(len(log), bool)
-    learned[last] = False
-    return Split("leave-one-out", learned, np.column_stack((last, last + 1)))
+    """Hold out the last event of each user who still has `keep` events without it."""
+    last_events = log.offsets[1:][log.lengths > keep] - 1
+    is_training = np.ones(len(log), bool)
+    is_training[last_events] = False
+    return Split("leave-one-out", is_training, np.column_stack((last_events, last_events + 1)))
 
 
 def temporal_split(log: EventLog) -> Split:
@@ -182,68 +185,157 @@ def temporal_split(log: EventLog) -> Split:
             "A temporal split needs times, and these events have none. "
             "Name their column with --time-col, or use --split leave-one-out."
         )
-    times, time_rows = np.unique(log.times, return_inverse=True)
-    counts = np.bincount(time_rows, _capped_event_weights(log))
-    shares = np.cumsum(counts)[:-1] / counts.sum()
-    if not (shares >= MIN_TRAINING_SHARE).any():
+    distinct_times, time_indices = np.unique(log.times, return_inverse=True)
+    events_by_time = np.bincount(time_indices, weights=_capped_event_weights(log))
+    # The share of the events that a cut after each time, except the last, would learn from.
+    training_shares = np.cumsum(events_by_time)[:-1] / events_by_time.sum()
+    if not (training_shares >= MIN_TRAINING_SHARE).any():
         raise InputError(
             "Most events share the latest time, so there is no moment at which to cut them. "
             "Use --split leave-one-out."
         )
-    learned = log.times <= times[np.abs(shares - TRAINING_SHARE).argmin()]
-    starts = np.flatnonzero((log.positions == 0) | (np.diff(log.times, prepend=0) != 0))
-    baskets = np.column_stack((starts, np.append(starts[1:], len(log))))
-    return Split("temporal", learned, baskets[~learned[starts]])
+    cut_time = distinct_times[np.abs(training_shares - TRAINING_SHARE).argmin()]
+    is_training = log.times <= cut_time
+
+    starts_user = log.positions == 0
+    starts_time = np.diff(log.times, prepend=0) != 0
+    starts = np.flatnonzero(starts_user | starts_time)
+    ends = np.append(starts[1:], len(log))
+    baskets = np.column_stack((starts, ends))
+    return Split("temporal", is_training, baskets[~is_training[starts]])
+
+
+def sampled_split(log: EventLog) -> Split:
+    """Hold out the end of each history, and predict its first item that occurs in training.
+
+    The cases of this split rank their target among a few sampled negatives, not the catalogue.
+    """
+    # Rounding keeps a product that should be an integer from being truncated to the one below.
+    training_lengths = (log.lengths * SAMPLED_TRAINING_SHARE).round(6).astype(np.int64)
+    is_training = log.positions < training_lengths[log.users]
+    has_trained_item = np.isin(log.items, log.items[is_training])
+    has_trained_user = training_lengths[log.users] > 0
+    predictable = np.flatnonzero(~is_training & has_trained_item & has_trained_user)
+    _, first_of_each_user = np.unique(log.users[predictable], return_index=True)
+    starts = predictable[first_of_each_user]
+    return Split("sampled", is_training, np.column_stack((starts, starts + 1)))
+
+
+def has_sequences(log: EventLog, mask: Bools) -> bool:
+    """Return whether, among the marked events, some user goes from one item to another."""
+    users = log.users[mask]
+    items = log.items[mask]
+    same_user = users[1:] == users[:-1]
+    different_item = items[1:] != items[:-1]
+    return bool((same_user & different_item).any())
+
+
+# Using the cases
+
+
+def sample_validation_cases(
+    log: EventLog, split: Split, main: SeenMode, seed: int
+) -> dict[SeenMode, list[HeldOutCase]]:
+    """Sample, for each seen mode, validation cases whose user has some history.
+
+    If users hardly ever come back to an item, the modes cannot be told apart, and only the mode
+    that the site uses gets cases.
+    """
+    cases_by_mode: dict[SeenMode, list[HeldOutCase]] = {}
+    for seen in SEEN_MODES:
+        cases = split.sample_cases(log, seen, seed, MAX_VALIDATION_CASES)
+        cases_by_mode[seen] = [case for case in cases if log.positions[case.start] > 0]
+    has_repeat = _baskets_containing(split, ~first_interactions(log))
+    if has_repeat.sum() >= MIN_VALIDATION_CASES:
+        return cases_by_mode
+    return {main: cases_by_mode[main]}
+
+
+def build_case_batch(
+    cases: Sequence[HeldOutCase], user_histories: Sequence[UserHistory], items: int, seen: SeenMode
+) -> Batch:
+    """Return the cases as a batch of requests to a recall path, over a catalogue of `items`."""
+    contexts = [user_history.context for user_history in user_histories]
+    masks = [
+        case.build_mask(items, user_history, seen)
+        for case, user_history in zip(cases, user_histories, strict=True)
+    ]
+    return Batch(contexts, masks)
+
+
+def excluded_items(user_history: UserHistory, seen: SeenMode) -> Rows:
+    """Return the items that a user's earlier events keep out of their list."""
+    if seen == "hide":
+        return np.concatenate((user_history.seen, user_history.disliked))
+    return user_history.disliked
+
+
+def case_weights(cases: list[HeldOutCase]) -> Array:
+    """Return [cases]: weights that average within each user first, and then over users."""
+    users = [case.user for case in cases]
+    _, user_indices, cases_by_user = np.unique(users, return_inverse=True, return_counts=True)
+    user_count = len(cases_by_user)
+    return np.asarray(1 / (cases_by_user[user_indices] * user_count))
+
+
+# Helpers
+
+
+def _preferred_validation_split(log: EventLog, name: SplitName | None) -> Split | None:
+    """Return the split to try before leave-one-out, if there is one."""
+    if name == "sampled":
+        return sampled_split(log)
+    if name == "temporal":
+        return temporal_split(log)
+    if name == "leave-one-out":
+        return None
+    try:
+        split = temporal_split(log)
+    except InputError:
+        return None
+    if _count_predictable_baskets(log, split) < MIN_VALIDATION_CASES:
+        return None
+    return split
+
+
+def _count_predictable_baskets(log: EventLog, split: Split) -> int:
+    """Count the baskets that follow some history and hold an item that is new to the user.
+
+    Each user's count is capped, as it is in `Split.sample_cases`.
+    """
+    starts = split.baskets[:, 0]
+    has_history = log.positions[starts] > 0
+    has_new_item = _baskets_containing(split, first_interactions(log))
+    baskets_by_user = np.bincount(log.users[starts[has_history & has_new_item]])
+    return int(baskets_by_user.clip(max=MAX_BASKETS_PER_USER).sum())
+
+
+def _baskets_containing(split: Split, is_marked: Bools) -> Bools:
+    """Return [baskets]: whether each basket holds any of the marked events."""
+    starts, ends = split.baskets.T
+    marked_before = np.append(0, np.cumsum(is_marked))
+    return np.asarray(marked_before[ends] > marked_before[starts])
 
 
 def _capped_event_weights(log: EventLog) -> Array:
     """Weigh down the events of a very busy user, so that one bot cannot move the cut."""
-    usual_length = float(np.median(log.lengths[log.lengths > 0]))
-    max_events = max(len(log) / 100, 10 * usual_length)
+    median_length = float(np.median(log.lengths[log.lengths > 0]))
+    max_events = max(len(log) / BUSY_USER_LOG_PARTS, BUSY_USER_MEDIAN_MULTIPLE * median_length)
     return np.asarray(np.minimum(1, max_events / log.lengths[log.users]))
 
 
-def _predictable_baskets(log: EventLog, split: Split) -> int:
-    """How many have a history before them and a new item in them, counting as `cases` samples."""
-    starts, ends = split.baskets.T
-    new_before = np.append(0, np.cumsum(first_interactions(log)))
-    predictable = (log.positions[starts] > 0) & (new_before[ends] > new_before[starts])
-    return int(np.bincount(log.users[starts[predictable]]).clip(max=MAX_BASKETS_PER_USER).sum())
-
-
-def sampled_split(log: EventLog) -> Split:
-    """Hold out the end of each history, and predict its first item that was seen in training."""
-    kept = (log.lengths * SAMPLED_TRAINING_SHARE).round(6).astype(np.int64)
-    learned = log.positions < kept[log.users]
-    later = np.flatnonzero(
-        ~learned & np.isin(log.items, log.items[learned]) & (kept[log.users] > 0)
-    )
-    starts = later[np.unique(log.users[later], return_index=True)[1]]
-    return Split("sampled", learned, np.column_stack((starts, starts + 1)))
-
-
-def split_for_testing(log: EventLog, name: SplitName | None) -> Split:
-    name = name or ("temporal" if log.has_times else "leave-one-out")
-    if name == "leave-one-out":
-        return leave_one_out_split(log)
-    return sampled_split(log) if name == "sampled" else temporal_split(log)
-
-
-def validation_split(log: EventLog, name: SplitName | None) -> Split:
-    """Unless told, by time where that leaves something to learn and enough to predict."""
-    if name == "sampled" and has_sequences(log, (split := sampled_split(log)).is_training):
-        return split
-    if name in (None, "temporal"):
-        try:
-            split = temporal_split(log)
-        except InputError:
-            if name == "temporal":
-                raise
-        else:
-            enough = name == "temporal" or _predictable_baskets(log, split) >= MIN_VALIDATION_CASES
-            if enough and has_sequences(log, split.is_training):
-                return split
-    split = leave_one_out_split(log, keep=2)
-    if has_sequences(log, split.is_training):
-        return split
-    return Split("none", np.ones(len(log), bool), np.empty((0, 2), np.int64))
+def _with_sampled_negatives(
+    cases: list[HeldOutCase], log: EventLog, is_training: Bools, seed: int
+) -> list[HeldOutCase]:
+    """Limit each case to its targets and a sample of trained items that the user never touched."""
+    rng = np.random.default_rng(seed)
+    trained_items = np.unique(log.items[is_training])
+    sampled_cases = []
+    for case in cases:
+        user_items = log.items[log.user_slice(case.user)]
+        # Draw extra, so that enough are left when the user's items are taken out.
+        draw_count = min(SAMPLED_NEGATIVES + len(user_items), len(trained_items))
+        drawn = rng.choice(trained_items, draw_count, replace=False)
+        negatives = drawn[~np.isin(drawn, user_items)][:SAMPLED_NEGATIVES]
+        sampled_cases.append(replace(case, candidates=np.concatenate((case.targets, negatives))))
+    return sampled_cases

@@ -17,48 +17,50 @@ from nextpick_training.common.interactions import first_interactions
 
 
 class EventTimeline:
-    """All the events of a data set, with dislikes, returns and the positives that they cancel.
+    """All the events of a data set, including dislikes, returns and the positives that they cancel.
 
-    Splits and cases are cut from the positives alone. A `start` is a place among those.
+    Splits and cases are cut from the positives alone, so every `start` here is an index among the
+    positives. The timeline finds that positive among all the events, and rebuilds the user's
+    history at that moment with the code that serving uses.
     """
 
     def __init__(self, data: Dataset, rules: SiteRules, *, by_time: bool) -> None:
         """With `by_time`, a user's events at one time are simultaneous, whatever their order."""
         self.data = data
         self._by_time = by_time
-        self._present = now_micros()
-        self._rows = np.arange(len(data.items), dtype=np.int32)
-        ties = self._rows.astype(np.int64)
-        self._view = ServingState.from_version(
-            Version("timeline", data, ties, {}, {}, rules, Watermark(), {})
-        )
+        self._now = now_micros()
+        self._item_rows = np.arange(len(data.items), dtype=np.int32)
+        # Building a history needs only the data and the rules, so this version has no models.
+        tie_breakers = self._item_rows.astype(np.int64)
+        version = Version("timeline", data, tie_breakers, {}, {}, rules, Watermark(), {})
+        self._state = ServingState.from_version(version)
 
     @property
     def seen_expires(self) -> bool:
         """Whether an item in a history can stop counting as seen."""
-        return self._view.meanings.has_seen_expiry
+        return self._state.meanings.has_seen_expiry
 
     @cached_property
     def positive_indices(self) -> Ints:
-        """The place of each positive among all the events."""
+        """[positives]: the index of each positive among all the events."""
         log = self.data.events
-        numbered = replace(log, extras=log.extras | {"places": np.arange(len(log))})
-        return self._view.meanings.select_positives(
-            numbered, self._view.eligibility.ignored_rows
-        ).extras["places"]
+        numbered = replace(log, extras=log.extras | {"indices": np.arange(len(log))})
+        ignored_rows = self._state.eligibility.ignored_rows
+        positives = self._state.meanings.select_positives(numbered, ignored_rows)
+        return positives.extras["indices"]
 
     @cached_property
     def is_first_interaction(self) -> Bools:
-        """For each positive, whether its user had no earlier event of any kind on the item."""
+        """[positives]: whether the user had no earlier event of any kind on the item."""
         return first_interactions(self.data.events)[self.positive_indices]
 
     def request_time(self, start: int) -> int:
-        """The time of a positive. One that has no time is asked about in the present."""
+        """Return the time of a positive, or the present if it has none."""
         time = int(self.data.events.times[self.positive_indices[start]])
-        return self._present if time == NO_TIME else time
+        return self._now if time == NO_TIME else time
 
     def earlier_events(self, start: int) -> slice:
-        """The places of the user's events that came before a positive."""
+        """Return the range, among all the events, of the user's events before a positive."""
         log = self.data.events
         end = int(self.positive_indices[start])
         first = int(log.offsets[log.users[end]])
@@ -67,30 +69,34 @@ class EventTimeline:
         return slice(first, end)
 
     def user_history(self, start: int) -> UserHistory:
-        """The user's past just before a positive, in the rows of the data."""
+        """Return the user's history just before a positive, with the data's user and item rows."""
         user = int(self.data.events.users[self.positive_indices[start]])
-        return self.user_history_for_state(self._view, user, self._rows, start)
+        return self.user_history_for_state(self._state, user, self._item_rows, start)
 
     def user_history_for_state(
         self, state: ServingState, user: int, rows: Rows, start: int
     ) -> UserHistory:
-        """The same past under a view's rules. The view has `user` and `rows` for the data's."""
-        log = self.data.events
-        return build_history_from_log(
-            state, user, log, self.earlier_events(start), rows, self.request_time(start)
-        )
+        """Return the user's history just before a positive, as another serving state would read it.
+
+        `user` is the user's row in that state, and `rows` maps the data's item rows to the state's.
+        """
+        earlier = self.earlier_events(start)
+        now = self.request_time(start)
+        return build_history_from_log(state, user, self.data.events, earlier, rows, now)
 
     def training_part(self, learned: Bools) -> Dataset:
-        """The data as it was before the held-out positives, which `learned` leaves unmarked.
+        """Return the data as it was before the held-out positives.
 
-        A dislike or a return that comes later is left out too, so it cancels nothing.
+        The mask is [positives], and false for those that are held out. A dislike or a return that
+        comes later is left out too, so it cancels nothing.
         """
         log = self.data.events
         if self._by_time:
-            return self.data.filter_events(
-                log.times <= log.times[self.positive_indices[learned]].max()
-            )
+            cut_time = log.times[self.positive_indices[learned]].max()
+            return self.data.filter_events(log.times <= cut_time)
+
+        # Each user's events are cut at their first held-out positive.
         held_out = self.positive_indices[~learned]
-        ends = log.offsets[1:].copy()
-        np.minimum.at(ends, log.users[held_out], held_out)
-        return self.data.filter_events(np.arange(len(log)) < ends[log.users])
+        user_ends = log.offsets[1:].copy()
+        np.minimum.at(user_ends, log.users[held_out], held_out)
+        return self.data.filter_events(np.arange(len(log)) < user_ends[log.users])
