@@ -26,7 +26,8 @@ def test_an_epoch_predicts_every_event_from_the_one_before(lengths, window):
         (f"u{user}", f"{user}-{n}") for user, length in enumerate(lengths) for n in range(length)
     ]
     log = shop.dataset_of(rows).events  # Item rows count up through each history.
-    sampler, predicted = SequenceSampler(log, window, None, predict_first=False), set()
+    sampler = SequenceSampler(log, window, None, predict_first=False)
+    predicted = set()
     for batch in first_batches(sampler, int(sampler.steps_per_epoch) + 1):
         assert batch.windows.items.shape[1] <= window
         assert (batch.windows.items[batch.windows.is_real] == batch.targets - 1).all()
@@ -35,7 +36,7 @@ def test_an_epoch_predicts_every_event_from_the_one_before(lengths, window):
     assert predicted == set(log.items[log.positions > 0].tolist())
 
 
-def test_a_negative_is_ignored_when_it_is_the_target_or_was_met_before_a_new_one():
+def test_a_negative_is_ignored_when_it_is_the_target_or_was_seen_before_a_new_one():
     log = shop.dataset_of([("u", item) for item in "abcad"]).events
     (batch,) = first_batches(SequenceSampler(log, 10, None, predict_first=False), 1)
     ignored = ["".join("abcd"[n] for n in batch.negatives[row]) for row in batch.ignored_negatives]
@@ -44,7 +45,8 @@ def test_a_negative_is_ignored_when_it_is_the_target_or_was_met_before_a_new_one
 
 def test_log_q_is_each_negative_s_chance_of_being_drawn():
     rows = [(f"u{n // 4}", str(n if n % 2 else n % 200)) for n in range(4000)]
-    batches = first_batches(SequenceSampler(shop.dataset_of(rows).events, 5, None, False), 200)
+    sampler = SequenceSampler(shop.dataset_of(rows).events, 5, None, predict_first=False)
+    batches = first_batches(sampler, 200)
     estimates = [np.exp(-batch.log_q).sum() for batch in batches]
     assert np.mean(estimates) == pytest.approx(len({item for _, item in rows}), rel=0.02)
 
@@ -57,13 +59,12 @@ def edges(rows, settings=None, **fields):
 
 def test_visits_are_cut_at_a_gap_from_the_previous_event():
     times = [0, HOUR, 2 * HOUR, 3 * HOUR + 1, 3 * HOUR + 2]
-    rows = [("u", item, at) for item, at in zip("abcab", times, strict=True)] + [
-        ("v", "c", 3 * HOUR + 3)
-    ]
+    rows = [("u", item, time) for item, time in zip("abcab", times, strict=True)]
+    rows.append(("v", "c", 3 * HOUR + 3))
     assert edges(rows) == {"ab": 2, "bc": 1}
 
 
-def test_glances_and_over_active_users_are_dropped():
+def test_accidental_clicks_and_over_active_users_are_dropped():
     rows = [("u", item, 0) for item in "abc"] + [("bot", item, 0) for item in "cbacba"]
     dwells = np.array([np.nan, 0.4, 1.0, *[9] * 6])
     assert edges(rows, EgesSettings(max_user_events=5), extras={"dwells": dwells}) == {"ac": 1}
@@ -83,25 +84,28 @@ def test_walks_follow_the_weights_and_stop_at_dead_ends():
 
 def test_the_node2vec_bias_weighs_going_back_and_going_outward():
     graph = sparse.csr_matrix(([1.0] * 5, ([0, 0, 1, 1, 1], [1, 2, 0, 2, 3])), shape=(4, 4))
-    walks = WalkSampler(graph, 4, 0.5).sample_walks(np.zeros(20_000, int), np.random.default_rng(0))
+    sampler = WalkSampler(graph, return_bias=4, outward_bias=0.5)
+    walks = sampler.sample_walks(np.zeros(20_000, int), np.random.default_rng(0))
     third = Counter(walks[walks[:, 1] == 1, 2].tolist())
     shares = [third[node] / third.total() for node in (0, 2, 3)]
     assert shares == pytest.approx(np.array([4, 1, 0.5]) / 5.5, abs=0.015)
 
 
 @given(st.lists(st.tuples(st.sampled_from("uvw"), st.sampled_from("abcdefgh")), min_size=1))
-def test_an_epoch_of_pairs_has_each_touched_item_and_as_many_different_untouched(rows):
+def test_an_epoch_of_pairs_has_each_positive_and_as_many_different_negatives(rows):
     log = shop.dataset_of(rows).events
-    sampler, drawn = PairSampler(log), Counter()
+    sampler = PairSampler(log)
+    drawn = Counter()
     for batch in first_batches(sampler, int(sampler.steps_per_epoch)):
         drawn.update(
             zip(batch.users.tolist(), batch.items.tolist(), batch.labels.tolist(), strict=True)
         )
     assert set(drawn.values()) == {1}
     for user in range(log.user_count):
-        own = set(log.items[log.user_slice(user)].tolist())
-        touched, untouched = (
-            {i for u, i, t in drawn if (u, t) == (user, label)} for label in (1, 0)
-        )
-        assert (touched, untouched & own) == (own, set())
-        assert len(untouched) == min(len(own), len(set(log.items)) - len(own))
+        user_items = set(log.items[log.user_slice(user)].tolist())
+        pairs = [(item, label) for pair_user, item, label in drawn if pair_user == user]
+        positives = {item for item, label in pairs if label == 1}
+        negatives = {item for item, label in pairs if label == 0}
+        assert positives == user_items
+        assert not negatives & user_items
+        assert len(negatives) == min(len(user_items), len(set(log.items)) - len(user_items))
