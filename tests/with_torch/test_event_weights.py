@@ -15,7 +15,7 @@ from tests.support.jobs import counted_scores, history_of, job_for, query_of, re
 ROWS = [
     *((f"u{n}", item) for n in range(120) for item in ("start", "xy"[n % 2])),
     *((f"v{n}", f"other{(n + step) % 30}") for n in range(60) for step in range(2)),
-    ("asker", "start"),
+    ("requester", "start"),
 ]
 
 
@@ -30,14 +30,14 @@ def test_the_heavier_event_s_item_comes_first(tmp_path, name, heavy, light):
     data = weighted(heavy)
     if issubclass(PATHS[name], VectorPath):
         torch.manual_seed(0)
-        job = job_for(name, data, tmp_path, steps=150)
-        import_module(f"nextpick_training.models.{name}").fit(job)
-        path = PATHS[name](job.folder, job.tie_breakers)
-        path.arrays |= path.catalogue_arrays(job.item_features)
-        found = path.arrays["vectors"][:-1] @ query_of(path, history_of(data, "asker"))
-        scores = dict(zip(data.items.ids, found, strict=True))
+        context = job_for(name, data, tmp_path, steps=150)
+        import_module(f"nextpick_training.models.{name}").fit(context)
+        path = PATHS[name](context.folder, context.tie_breakers)
+        path.arrays |= path.catalogue_arrays(context.item_features)
+        item_scores = path.arrays["vectors"][:-1] @ query_of(path, history_of(data, "requester"))
+        scores = dict(zip(data.items.ids, item_scores, strict=True))
     else:
-        scores = counted_scores(name, data, tmp_path, user="asker")
+        scores = counted_scores(name, data, tmp_path, user="requester")
     assert scores[heavy] > scores[light] + 0.5
 
 
@@ -49,8 +49,8 @@ def test_ibcf_is_the_cosine_of_the_weighted_columns(tmp_path):
 
 def test_a_heavier_event_in_a_history_counts_for_more(tmp_path):
     data = shop.dataset_of([("u", "a"), ("u", "x"), ("v", "b"), ("v", "y")])
-    job = job_for("ibcf", data, tmp_path)
-    import_module("nextpick_training.models.ibcf").fit(job)
+    context = job_for("ibcf", data, tmp_path)
+    import_module("nextpick_training.models.ibcf").fit(context)
     history = replace(history_of(data, None, ["a", "b"]), weights=np.array([5, 1], np.float32))
-    found = recalled(PATHS["ibcf"](job.folder, job.tie_breakers), history, 2)
+    found = recalled(PATHS["ibcf"](context.folder, context.tie_breakers), history, 2)
     assert (data.items.ids.ids(found.rows), found.scores.tolist()) == (["x", "y"], [5, 1])

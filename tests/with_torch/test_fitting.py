@@ -44,18 +44,15 @@ def test_held_out_events_reach_no_model_until_it_catches_up(tmp_path, split, mon
     items = DATA.events.items.copy()
     items[held_out] = np.random.default_rng(0).permutation(items[held_out])
     scrambled = replace(DATA, events=replace(DATA.events, items=items))
-    first, second = (
-        fit(tmp_path / "a", DATA, split=split),
-        fit(tmp_path / "b", scrambled, split=split),
-    )
+    first = fit(tmp_path / "a", DATA, split=split)
+    second = fit(tmp_path / "b", scrambled, split=split)
     assert compute_checksums(first.draft.paths) == compute_checksums(second.draft.paths)
 
     stages.catch_up(first)
     stages.catch_up(second)
     for name in ("ibcf", "transitions", "mf", "eges", "two_tower", "sasrec"):
-        assert compute_checksums(first.draft.paths / name) != compute_checksums(
-            second.draft.paths / name
-        )
+        first_checksums = compute_checksums(first.draft.paths / name)
+        assert first_checksums != compute_checksums(second.draft.paths / name)
     assert "faiss" not in sys.modules
 
 
@@ -80,17 +77,16 @@ def test_training_stops_early_and_keeps_the_best_weights():
     net = SasrecNet(DATA.active_item_count, features_of(DATA.items), SasrecSettings(dimensions=8))
     sampler = SequenceSampler(DATA.events, net.window, None, predict_first=False)
     net.mark_trained(sampler.items, sampler.users)
-    scores, checked = iter([0.1, 0.3, 0.2, 0.2, 0.2, 0.2, 0.9]), []
+    scores = iter([0.1, 0.3, 0.2, 0.2, 0.2, 0.2, 0.9])
+    checked = []
 
     def validate(average):
         checked.append(average.items.ids.weight.detach().clone())
         return next(scores)
 
-    batches, schedule = (
-        sampler.batches(np.random.default_rng(0)),
-        TrainingSchedule(0.01, Budget(999), 4),
-    )
-    outcome = optimise(net, batches, schedule, validate, lambda _: None)
-    assert (outcome.stopped_early, outcome.best_step, outcome.steps) == (True, 8, 24)
+    batches = sampler.batches(np.random.default_rng(0))
+    schedule = TrainingSchedule(0.01, Budget(steps=999), check_every=4)
+    result = optimise(net, batches, schedule, validate, lambda _: None)
+    assert (result.stopped_early, result.best_step, result.steps) == (True, 8, 24)
     assert torch.equal(net.items.ids.weight, checked[1])
     assert not torch.equal(net.items.ids.weight, checked[-1])

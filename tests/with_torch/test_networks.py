@@ -23,9 +23,9 @@ DATA = shop.dataset()
 MODULES = {"sasrec": sasrec, "two_tower": two_tower, "eges": eges, "mf": mf}
 
 
-def source_weights(job):
-    path = Eges(job.folder, np.empty(0))
-    return path.source_weights(job.item_features, path.learned_rows(job.item_features))
+def source_weights(context):
+    path = Eges(context.folder, np.empty(0))
+    return path.source_weights(context.item_features, path.learned_rows(context.item_features))
 
 
 @pytest.fixture(autouse=True)
@@ -41,10 +41,15 @@ def new_sasrec(**settings):
 
 
 def fitted(name, folder, data=DATA, **options):
-    job = job_for(name, data, folder, **options)
+    context = job_for(name, data, folder, **options)
     torch.manual_seed(0)
-    MODULES[name].fit(job)
-    return job
+    MODULES[name].fit(context)
+    return context
+
+
+def weights_after(name, folder, data, steps):
+    context = fitted(name, folder / str(steps), data, steps=steps)
+    return torch.load(context.checkpoint)["weights"]
 
 
 def test_no_position_sees_a_later_one():
@@ -52,18 +57,17 @@ def test_no_position_sees_a_later_one():
     windows, _ = WindowCutter(DATA.events).cut(np.array([1]), np.array([6]))
     later = np.arange(5) >= 3
     changed = replace(windows, items=windows.items + 50 * later, gaps=windows.gaps + later)
-    before, after = (
-        net.hidden_states(each, *net.embed_items(each.items))[0] for each in (windows, changed)
-    )
+    before = net.hidden_states(windows, *net.embed_items(windows.items))[0]
+    after = net.hidden_states(changed, *net.embed_items(changed.items))[0]
     assert torch.equal(before[:3], after[:3])
     assert not torch.allclose(before[3], after[3], atol=1e-2)
 
 
 def test_padding_does_not_change_a_query():
-    net, cutter = new_sasrec(), WindowCutter(DATA.events)
-    alone, beside_longer = (
-        net.query_vectors(cutter.cut_before(np.array(at), 50))[0] for at in ([2], [2, 5])
-    )
+    net = new_sasrec()
+    cutter = WindowCutter(DATA.events)
+    alone = net.query_vectors(cutter.cut_before(np.array([2]), window=50))[0]
+    beside_longer = net.query_vectors(cutter.cut_before(np.array([2, 5]), window=50))[0]
     torch.testing.assert_close(alone, beside_longer)
 
 
@@ -77,10 +81,8 @@ def test_embeddings_start_small_with_a_zero_padding_row():
 def test_training_keeps_the_padding_row_zero_and_moves_every_unk_row(tmp_path, name):
     # Without attributes to fall back on, EGES has to use its UNK row too.
     data = shop.dataset_of(shop.events()) if name == "eges" else DATA
-    start, end = (
-        torch.load(fitted(name, tmp_path / str(steps), data, steps=steps).checkpoint)["weights"]
-        for steps in (1, 60)
-    )
+    start = weights_after(name, tmp_path, data, steps=1)
+    end = weights_after(name, tmp_path, data, steps=60)
     for table in [key for key in end if key.endswith("ids.weight")]:
         assert not end[table][PAD].any()
         assert torch.cosine_similarity(start[table][-1], end[table][-1], dim=0) < 0.99
@@ -90,24 +92,23 @@ def test_training_keeps_the_padding_row_zero_and_moves_every_unk_row(tmp_path, n
 
 def test_eges_learns_its_weights_for_each_item(tmp_path):
     """The label tells the aisle for half of the items, and is noise for the other half."""
-    rng, ids = np.random.default_rng(0), [item for item, *_ in shop.items()[: shop.ITEMS]]
+    rng = np.random.default_rng(0)
+    ids = [item for item, *_ in shop.items()[: shop.ITEMS]]
     labels = [
         (item, f"true{shop.aisle_of(item)}" if n % 2 else f"noise{rng.integers(3)}")
         for n, item in enumerate(ids)
     ]
     data = shop.dataset_of(shop.events(), item_file=shop.table(labels, label="category"))
-    job = fitted("eges", tmp_path, data, steps=150)
-    weights = source_weights(job)
+    context = fitted("eges", tmp_path, data, steps=150)
+    weights = source_weights(context)
     label_share = weights[data.items.ids.rows(ids), 1]
     assert label_share[1::2].mean() > label_share[::2].mean() + 0.03
     np.testing.assert_allclose(weights.sum(axis=1), 1, atol=1e-5)
 
 
 def test_eges_trains_every_table_and_keeps_contexts_apart(tmp_path):
-    start, end = (
-        torch.load(fitted("eges", tmp_path / str(steps), steps=steps).checkpoint)["weights"]
-        for steps in (1, 40)
-    )
+    start = weights_after("eges", tmp_path, DATA, steps=1)
+    end = weights_after("eges", tmp_path, DATA, steps=40)
     for table in ("items.ids.weight", "items.tokens", "contexts.weight", "source_logits.weight"):
         assert (end[table] - start[table]).abs().max() > 0.05, table
     assert not torch.allclose(end["contexts.weight"], end["items.ids.weight"], atol=0.05)
@@ -115,57 +116,60 @@ def test_eges_trains_every_table_and_keeps_contexts_apart(tmp_path):
 
 @pytest.mark.parametrize(("variant", "weights"), [("ges", [1 / 3] * 3), ("bge", [1.0])])
 def test_ges_is_the_plain_mean_and_bge_the_id_alone(tmp_path, variant, weights):
-    job = fitted("eges", tmp_path, eges={"variant": variant})
-    learned = source_weights(job)[: shop.ITEMS]
+    context = fitted("eges", tmp_path, eges={"variant": variant})
+    learned = source_weights(context)[: shop.ITEMS]
     np.testing.assert_allclose(learned, np.tile(weights, (shop.ITEMS, 1)), atol=1e-6)
 
 
 def test_a_new_item_in_eges_is_the_mean_of_its_attributes(tmp_path):
-    job = fitted("eges", tmp_path)
-    path, row = Eges(job.folder, np.empty(0)), DATA.items.ids.row("a3-new")
-    mean = job.item_features.pool(path.arrays["item_tokens"])[row]
-    vector = path.catalogue_arrays(job.item_features)["vectors"][row]
+    context = fitted("eges", tmp_path)
+    path = Eges(context.folder, np.empty(0))
+    row = DATA.items.ids.row("a3-new")
+    mean = context.item_features.pool(path.arrays["item_tokens"])[row]
+    vector = path.catalogue_arrays(context.item_features)["vectors"][row]
     np.testing.assert_allclose(vector, mean / np.linalg.norm(mean), atol=1e-6)
 
 
 def test_the_id_only_towers_have_no_attribute_vectors(tmp_path):
-    job = fitted("two_tower", tmp_path, two_tower={"attributes": False})
-    assert not load_array(job.folder, "item_tokens").size
-    assert not load_array(job.folder, "user_described").any()
+    context = fitted("two_tower", tmp_path, two_tower={"attributes": False})
+    assert not load_array(context.folder, "item_tokens").size
+    assert not load_array(context.folder, "user_described").any()
 
 
 @pytest.mark.parametrize("settings", [{"layers": 1}, {"layers": 3, "window": 4, "dimensions": 12}])
 def test_export_passes_for_any_shape_and_fails_when_the_files_disagree(tmp_path, settings):
-    net, job = new_sasrec(**settings), job_for("sasrec", DATA, tmp_path)
-    export_network(net, job)
-    save_arrays(job.folder, gaps=-50 * load_array(job.folder, "gaps"))
+    net = new_sasrec(**settings)
+    context = job_for("sasrec", DATA, tmp_path)
+    export_network(net, context)
+    save_arrays(context.folder, gaps=-50 * load_array(context.folder, "gaps"))
     with pytest.raises(NextpickError, match="disagrees with torch"):
-        check_export(net, job)
+        check_export(net, context)
 
 
 def test_with_every_item_as_a_negative_the_loss_is_the_full_softmax():
-    states, vectors = (torch.randn(n, 4, requires_grad=True) for n in (6, 9))
+    states = torch.randn(6, 4, requires_grad=True)
+    vectors = torch.randn(9, 4, requires_grad=True)
     targets = torch.arange(6)
     ignored = targets[:, None] == torch.arange(9)
     loss = sampled_softmax(states, vectors[targets], vectors, torch.zeros(9), ignored).mean()
     plain = torch.nn.functional.cross_entropy(states @ vectors.T, targets)
     torch.testing.assert_close(loss, plain)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(3 * each, (states, vectors)) for each in (loss, plain))
-    )
+    gradients = torch.autograd.grad(3 * loss, (states, vectors))
+    plain_gradients = torch.autograd.grad(3 * plain, (states, vectors))
+    torch.testing.assert_close(gradients, plain_gradients)
 
 
 def test_mf_has_the_textbook_number_of_parameters():
     unk_and_padding = 2 * 2 * 33
-    assert (
-        sum(p.numel() for p in MfNet(6040, 3706, MfSettings()).parameters())
-        == 321_619 + unk_and_padding
-    )
+    net = MfNet(user_count=6040, item_count=3706, settings=MfSettings())
+    assert sum(parameter.numel() for parameter in net.parameters()) == 321_619 + unk_and_padding
 
 
 def test_dropout_keeps_the_mean_and_changes_its_mask():
-    dropout, ones = PooledDropout(0.25), torch.ones(200, 100)
-    first, second = dropout(ones), dropout(ones)
+    dropout = PooledDropout(0.25)
+    ones = torch.ones(200, 100)
+    first = dropout(ones)
+    second = dropout(ones)
     assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
     assert first.mean().item() == pytest.approx(1, abs=0.02)
     assert not torch.equal(first, second)

@@ -27,11 +27,12 @@ def test_transitions_are_counted_within_a_user_and_discounted_by_distance(rows, 
     expected = np.zeros([log.items.max() + 1] * 2)
     pairs = list(zip(log.users, log.items, strict=True))
     votes = [1 / pairs.count(pair) for pair in pairs]
-    for at, first in enumerate(log.items):
-        for distance, second in enumerate(log.items[at + 1 :][: transitions.MAX_DISTANCE], 1):
-            if log.users[at] == log.users[at + distance] and first != second:
-                expected[first, second] += votes[at] * distance**-discount
-                expected[second, first] += votes[at + distance] * backward * distance**-discount
+    for event, first in enumerate(log.items):
+        followers = log.items[event + 1 :][: transitions.MAX_DISTANCE]
+        for distance, second in enumerate(followers, start=1):
+            if log.users[event] == log.users[event + distance] and first != second:
+                expected[first, second] += votes[event] * distance**-discount
+                expected[second, first] += votes[event + distance] * backward * distance**-discount
     counts = transitions.transition_counts(log, discount, backward).toarray()
     np.testing.assert_allclose(counts, expected, rtol=1e-5)
 
@@ -65,10 +66,8 @@ def test_content_weighs_a_rare_shared_label_above_a_common_one_and_needs_no_even
 
 
 def test_content_without_attributes_finds_nothing(tmp_path):
-    assert (
-        counted_scores("content", shop.dataset_of([("u", "a"), ("u", "b")]), tmp_path, user="u")
-        == {}
-    )
+    data = shop.dataset_of([("u", "a"), ("u", "b")])
+    assert counted_scores("content", data, tmp_path, user="u") == {}
 
 
 def test_repeat_counts_visits_rather_than_lines_and_prefers_the_recent(tmp_path):
@@ -81,40 +80,42 @@ def test_repeat_counts_visits_rather_than_lines_and_prefers_the_recent(tmp_path)
 
 
 def test_options_are_improved_one_at_a_time_and_kept_when_catching_up(tmp_path):
-    job, grid = job_for("ibcf", shop.dataset(), tmp_path), {"x": (0, 1, 2), "y": (0, 1, 2)}
-    assert search_hyperparameters(job, grid, None) == {"x": 0, "y": 0}
-    chosen = search_hyperparameters(job, grid, lambda o: -abs(o["x"] - o["y"]) + 1.5 * o["y"])
+    context = job_for("ibcf", shop.dataset(), tmp_path)
+    grid = {"x": (0, 1, 2), "y": (0, 1, 2)}
+    assert search_hyperparameters(context, grid, score=None) == {"x": 0, "y": 0}
+    chosen = search_hyperparameters(context, grid, lambda o: -abs(o["x"] - o["y"]) + 1.5 * o["y"])
     assert chosen == {"x": 2, "y": 2}
-    assert (
-        search_hyperparameters(replace(job, is_new_event=np.ones(1, bool)), grid, lambda _: 0)
-        == chosen
-    )
+    catching_up = replace(context, is_new_event=np.ones(1, bool))
+    assert search_hyperparameters(catching_up, grid, lambda _: 0) == chosen
 
 
-@pytest.mark.parametrize(("given_decay", "most"), [(None, 0.7), (0.99, 0.99)])
+@pytest.mark.parametrize(("given_decay", "max_decay"), [(None, 0.7), (0.99, 0.99)])
 def test_validation_finds_that_recency_matters_unless_the_config_says_otherwise(
-    tmp_path, given_decay, most
+    tmp_path, given_decay, max_decay
 ):
     data = shop.dataset()
     split = leave_one_out_split(data.events)
-    job = replace(
+    context = replace(
         job_for("ibcf", data, tmp_path, ibcf={"decay": given_decay}),
         events=data.events.filter(split.is_training),
-        validation={"hide": split.sample_cases(data.events, "hide", 0)},
+        validation={"hide": split.sample_cases(data.events, "hide", seed=0)},
     )
-    ibcf.fit(job)
-    decay = json.loads((job.folder / "options.json").read_text())["decay"]
-    assert decay == most if given_decay else decay <= most
+    ibcf.fit(context)
+    decay = json.loads((context.folder / "options.json").read_text())["decay"]
+    if given_decay:
+        assert decay == max_decay
+    else:
+        assert decay <= max_decay
 
 
 def test_counting_in_blocks_changes_nothing(monkeypatch):
-    def counted():
+    def build_matrices():
         return ibcf.cosine_neighbours(log, 500), transitions.transition_counts(log, 1.0, 0.3)
 
     log = shop.dataset().events
-    whole = counted()
+    full = build_matrices()
     monkeypatch.setattr(counts, "EVENT_BATCH_SIZE", 100)
-    for expected, found in zip(whole, counted(), strict=True):
+    for expected, found in zip(full, build_matrices(), strict=True):
         np.testing.assert_allclose(found.toarray(), expected.toarray(), rtol=1e-6)
 
 
@@ -122,14 +123,17 @@ def test_where_room_is_short_rare_items_keep_only_their_best_neighbours(monkeypa
     rng = np.random.default_rng(0)
     rows = [(str(rng.integers(99)), str(item % 200)) for item in rng.zipf(1.2, 4000)]
     log = shop.dataset_of(rows).events
-    whole = ibcf.cosine_neighbours(log, 64).toarray()
+    full = ibcf.cosine_neighbours(log, 64).toarray()
     monkeypatch.setattr(ibcf, "MAX_ENTRIES", 3000)
     short = ibcf.cosine_neighbours(log, 64).toarray()
-    kept, events = (short > 0).sum(axis=1), np.bincount(log.items)
+    kept = (short > 0).sum(axis=1)
+    events = np.bincount(log.items)
     assert kept.sum() <= 3000
     assert kept[events.argmax()] == 64 > 8 * kept[events.argmin()] - 1
-    for own, every, count in zip(short, whole, kept, strict=True):
-        np.testing.assert_allclose(np.sort(own)[-count:], np.sort(every)[-count:], rtol=1e-6)
+    for short_row, full_row, count in zip(short, full, kept, strict=True):
+        np.testing.assert_allclose(
+            np.sort(short_row)[-count:], np.sort(full_row)[-count:], rtol=1e-6
+        )
 
 
 @given(st.lists(st.tuples(st.sampled_from("uvw"), st.sampled_from("abc")), min_size=1))

@@ -7,8 +7,8 @@ from tests.support.jobs import features_of
 
 
 def groups_of(values, kind):
-    """For each item, the first item of its group."""
-    table = shop.table([(f"i{n}", each) for n, each in enumerate(values)], about=kind)
+    """Return, for each item, the first item of its group."""
+    table = shop.table([(f"i{n}", value) for n, value in enumerate(values)], about=kind)
     groups = group_by_attributes(features_of(table), len(table)).tolist()
     return [groups.index(group) for group in groups]
 

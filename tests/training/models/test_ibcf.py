@@ -27,10 +27,10 @@ def test_the_worked_example_has_its_scores_when_served(tmp_path):
 )
 def test_each_item_keeps_its_best_cosines_and_repeats_count_once(rows, kept):
     log = dataset_of(rows).events
-    touched = np.zeros((log.user_count, log.items.max() + 1))
-    touched[log.users, log.items] = 1
-    touched /= np.linalg.norm(touched, axis=0)
-    cosines = touched.T @ touched * (1 - np.eye(touched.shape[1]))
+    user_items = np.zeros((log.user_count, log.items.max() + 1))
+    user_items[log.users, log.items] = 1
+    user_items /= np.linalg.norm(user_items, axis=0)
+    cosines = user_items.T @ user_items * (1 - np.eye(user_items.shape[1]))
     similar = ibcf.cosine_neighbours(log, kept).toarray()
     np.testing.assert_allclose(similar, cosines * (similar > 0), atol=1e-6)
     np.testing.assert_allclose(np.sort(similar)[:, -kept:], np.sort(cosines)[:, -kept:], atol=1e-6)

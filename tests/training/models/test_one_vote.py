@@ -24,7 +24,10 @@ def ordinary_rows():
     users = rng.integers(500, size=10_000)
     items = rng.zipf(1.3, 10_000) % 100
     times = END - rng.integers(100 * DAY, size=10_000)
-    return [(f"u{u}", f"i{i}", int(t)) for u, i, t in zip(users, items, times, strict=True)]
+    return [
+        (f"u{user}", f"i{item}", int(when))
+        for user, item, when in zip(users, items, times, strict=True)
+    ]
 
 
 def popular_items(rows, folder):
@@ -68,9 +71,9 @@ def test_usual_shares_count_users_whatever_their_weights(tmp_path):
     rows = [("bot", "spam", END)] * 50 + [(user, "liked", END) for user in "abc"]
     data = dataset_of(rows)
     weighed = replace(data.events, extras={"weights": np.float32([10] * 50 + [1] * 3)})
-    job = replace(job_for("trending", data, tmp_path), events=weighed)
-    trending.fit(job)
-    assert load_arrays(job.folder)["shares"] == pytest.approx([0.25, 0.75, 0])
+    context = replace(job_for("trending", data, tmp_path), events=weighed)
+    trending.fit(context)
+    assert load_arrays(context.folder)["shares"] == pytest.approx([0.25, 0.75, 0])
 
 
 def test_a_user_who_repeats_a_step_does_not_outvote_others():

@@ -1,5 +1,8 @@
 """How each recall path is fitted.
 
-A path's module has the path's name, a function `fit(job)` that returns facts for the manifest, and
-`TIME_SHARE`, its claim on the time budget.
+Each path in `nextpick.recall.paths` has a module of the same name here, which defines:
+
+- `fit(context)`, which writes the files that serving reads to `context.folder`, and returns
+  metadata for the manifest.
+- `TIME_SHARE`, the path's share of the time for fitting, relative to the other paths' shares.
 """

@@ -1,7 +1,11 @@
-"""EGES: skip-gram on graph walks, where an item is a weighted mean of ID and attribute vectors."""
+"""Fitting the `eges` path: Enhanced Graph Embedding with Side information (Wang et al., 2018).
+
+It trains skip-gram on random walks over the graph of which item follows which.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +16,7 @@ from torch.nn import functional
 from nextpick.config.settings import EgesSettings
 from nextpick.data.arrays import Floats
 from nextpick.data.features import TokenFeatures
+from nextpick.data.ids import UNKNOWN
 from nextpick.recall.paths.eges import HISTORY_WINDOW
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.context import FitContext
@@ -19,121 +24,168 @@ from nextpick_training.common.pretrained import pretrained_column
 from nextpick_training.common.splits import MIN_VALIDATION_CASES
 from nextpick_training.models.eges_warm_start import group_by_attributes, project_pretrained_vectors
 from nextpick_training.nn.base import Network
-from nextpick_training.nn.embeddings import EntityEmbedding, make_embedding
+from nextpick_training.nn.embeddings import SPECIAL_ROWS, EntityEmbedding, make_embedding
 from nextpick_training.sampling.sequences import PAD, HistoryWindows
 from nextpick_training.sampling.walks import WALK_LENGTH, WalkBatch, WalkSampler, build_item_graph
 from nextpick_training.trainer.fit import fit_network
 from nextpick_training.trainer.search import Hyperparameters, search_hyperparameters
 from nextpick_training.trainer.validation import NetworkValidator
 
-SKIP_GRAM_WINDOW = 5
-DECAYS = (0.7, 0.3, 0.5, 0.85, 0.95)
-NEGATIVES_PER_PAIR = 5
-ID_DROPOUT = ATTRIBUTE_DROPOUT = 0.05
-
-DISTANCES = np.abs(np.arange(WALK_LENGTH)[:, None] - np.arange(WALK_LENGTH))
-PAIR_WEIGHTS = (
-    ((DISTANCES > 0) & (DISTANCES <= SKIP_GRAM_WINDOW)) / DISTANCES.clip(min=1) ** 2
-).astype(np.float32)
-"""Each step of a walk forgets much of where it began, so near pairs count for far more."""
-
 TIME_SHARE = 0.05
 LEARNING_RATE = 1e-2
+ID_DROPOUT = 0.05
+ATTRIBUTE_DROPOUT = 0.05
+
+SKIP_GRAM_WINDOW = 5
+NEGATIVES_PER_PAIR = 5
+"""A batch shares its negatives. Their mean loss counts as this many for each positive pair."""
+
+DECAYS = (0.7, 0.3, 0.5, 0.85, 0.95)
+"""The values to try for an item's weight in a query, relative to that of the item after it."""
 MAX_DECAY_SEARCH_CASES = 1000
 
 
+def fit(context: FitContext) -> dict[str, Any]:
+    """Train EGES on walks over the item graph, export it, and tune the decay of its queries."""
+    settings = context.settings.eges
+    item_count = context.data.active_item_count
+    graph = build_item_graph(context.events, item_count, settings)
+    # In a dense graph most edges were taken once, by chance. A power lets the others stand out.
+    graph = graph.power(settings.edge_power)
+    sampler = WalkSampler(graph, settings.walk_return, settings.walk_outward)
+
+    net = EgesNet(item_count, context.item_features, settings)
+    is_first_fit = context.is_new_event is None
+    if settings.start_from is not None and is_first_fit:
+        column = pretrained_column(context.data.items, settings.start_from)
+        vectors = project_pretrained_vectors(column, item_count, settings.dimensions)
+        net.add_pretrained_vectors(vectors)
+
+    metadata = fit_network(context, net, sampler, LEARNING_RATE)
+    return metadata | {"edges": graph.nnz, "options": _choose_decay(context, net)}
+
+
 class EgesNet(Network[WalkBatch]):
+    """A skip-gram model in which an item is a weighted mean of its ID and attribute vectors.
+
+    The ID and each attribute are the item's *sources*. The variant "eges" learns their weights for
+    each item, "ges" weighs them equally, and "bge" uses the ID alone.
+    """
+
     window = HISTORY_WINDOW
-    present: Tensor
+    has_field: Tensor  # [item rows, fields]: whether the item has the attribute
     options: Mapping[str, float]
 
     def __init__(self, items: int, features: TokenFeatures, settings: EgesSettings) -> None:
         super().__init__()
         self.options = {"decay": DECAYS[0]}
         groups = group_by_attributes(features, items) if settings.share_ids else None
-        features = TokenFeatures.empty(items) if settings.variant == "bge" else features
+        if settings.variant == "bge":
+            features = TokenFeatures.empty(items)
         self.items = EntityEmbedding(items, features, settings.dimensions, groups)
-        self.contexts = make_embedding(items + 2, settings.dimensions, items)
+
+        # Skip-gram's second table: each item's vector when it is the context of another.
+        row_count = items + SPECIAL_ROWS
+        self.contexts = make_embedding(row_count, settings.dimensions, padding_row=items)
         nn.init.zeros_(self.contexts.weight)
-        present = features.field_presence()[np.append(np.arange(items), [-1, -1])]
-        self.register_buffer("present", torch.as_tensor(present), persistent=False)
-        self.source_logits = make_embedding(items + 2, 1 + present.shape[1])
-        nn.init.zeros_(self.source_logits.weight).requires_grad_(settings.variant == "eges")
+
+        feature_rows = np.append(np.arange(items), [UNKNOWN, UNKNOWN])
+        has_field = features.field_presence()[feature_rows]
+        self.register_buffer("has_field", torch.as_tensor(has_field), persistent=False)
+        source_count = 1 + has_field.shape[1]
+        self.source_logits = make_embedding(row_count, source_count)
+        nn.init.zeros_(self.source_logits.weight)
+        self.source_logits.weight.requires_grad_(settings.variant == "eges")
 
     @torch.no_grad()
     def add_pretrained_vectors(self, vectors: Floats) -> None:
         """Add pretrained vectors to the IDs' small random ones. A shared ID takes their mean."""
-        places = self.items.id_places[: len(vectors)]
-        shares = 1 / torch.bincount(places)[places, None]
-        self.items.ids.weight.index_add_(0, places, self.to_tensor(vectors) * shares)
+        id_indices = self.items.id_indices[: len(vectors)]
+        shares = 1 / torch.bincount(id_indices)[id_indices, None]
+        self.items.ids.weight.index_add_(0, id_indices, self.to_tensor(vectors) * shares)
 
     def weighted_embedding(self, rows: Tensor) -> Tensor:
-        """An item whose ID is unknown is the plain mean of its attributes, or UNK without any."""
-        ids, fields = self.items.id_rows(rows, ID_DROPOUT), self.present[rows]
-        known = (ids <= self.items.size)[:, None]
-        present = torch.cat((known | ~fields.any(dim=1, keepdim=True), fields), dim=1)
-        weights = (self.source_logits(ids) * known).masked_fill(~present, -torch.inf).softmax(dim=1)
-        own: Tensor = self.items.id_vectors(ids) * weights[:, :1]
-        return own + self.items.pool_attributes(rows, ATTRIBUTE_DROPOUT, weights[:, 1:])
+        """Return [rows, dimensions]: the softmax-weighted mean of each item's sources.
+
+        An item whose ID is unknown is the plain mean of its attributes, or UNK if it has none.
+        """
+        id_rows = self.items.id_rows(rows, ID_DROPOUT)
+        has_field = self.has_field[rows]
+        is_known = (id_rows <= self.items.size)[:, None]  # Only UNK's row is greater.
+        uses_id = is_known | ~has_field.any(dim=1, keepdim=True)
+        uses_source = torch.cat((uses_id, has_field), dim=1)
+
+        logits = self.source_logits(id_rows) * is_known
+        weights = logits.masked_fill(~uses_source, -torch.inf).softmax(dim=1)
+        id_part: Tensor = self.items.id_vectors(id_rows) * weights[:, :1]
+        attribute_part = self.items.pool_attributes(rows, ATTRIBUTE_DROPOUT, weights[:, 1:])
+        return id_part + attribute_part
 
     def item_vectors(self, rows: Tensor) -> Tensor:
-        """Skip-gram learns lengths too, but items are compared by direction alone."""
-        return (
-            self.weighted_embedding(rows)
-            if self.training
-            else functional.normalize(self.weighted_embedding(rows))
-        )
+        """Return the items' vectors, which outside training have unit length.
+
+        Skip-gram learns lengths too, but items are compared by direction alone.
+        """
+        vectors = self.weighted_embedding(rows)
+        return vectors if self.training else functional.normalize(vectors)
 
     def loss(self, batch: WalkBatch) -> Tensor:
+        """Return skip-gram's negative sampling loss, averaged over the pairs in the walks."""
         walks = batch.walks
-        pairs = self.to_tensor(
-            PAIR_WEIGHTS * ((walks != PAD)[:, :, None] & (walks != PAD)[:, None, :])
-        )
+        is_real = walks != PAD
+        is_real_pair = is_real[:, :, None] & is_real[:, None, :]  # [walks, centre, context]
+        pair_weights = self.to_tensor(_position_pair_weights() * is_real_pair)
+
         (centres,) = self.embed_items(walks)
-        contexts = self.contexts(self.to_tensor(walks % (self.items.size + 2)))
-        positive = (functional.softplus(-centres @ contexts.transpose(1, 2)) * pairs).sum()
-        noise = functional.softplus(centres @ self.contexts(self.to_tensor(batch.negatives)).T)
-        negative = NEGATIVES_PER_PAIR * (noise.mean(dim=2) * pairs.sum(dim=2)).sum()
-        return (positive + negative) / pairs.sum()
+        context_rows = walks % (self.items.size + SPECIAL_ROWS)  # PAD becomes the padding row.
+        contexts = self.contexts(self.to_tensor(context_rows))
+        pair_losses = functional.softplus(-centres @ contexts.transpose(1, 2))
+        positive_loss = (pair_losses * pair_weights).sum()
+
+        negatives = self.contexts(self.to_tensor(batch.negatives))
+        centre_losses = functional.softplus(centres @ negatives.T).mean(dim=2)
+        negative_loss = NEGATIVES_PER_PAIR * (centre_losses * pair_weights.sum(dim=2)).sum()
+        return (positive_loss + negative_loss) / pair_weights.sum()
 
     def query_vectors(self, windows: HistoryWindows) -> Tensor:
-        ages = windows.is_real.sum(axis=1, keepdims=True) - 1 - np.arange(windows.is_real.shape[1])
-        weights = self.options["decay"] ** ages.clip(min=0) * (windows.items != PAD)
+        """Return the sum of each window's item vectors, with the older items decayed."""
+        last_positions = windows.is_real.sum(axis=1, keepdims=True) - 1
+        ages = last_positions - np.arange(windows.is_real.shape[1])
+        decays = self.options["decay"] ** ages.clip(min=0)
+        weights = self.to_tensor((decays * (windows.items != PAD)).astype(np.float32))
         (vectors,) = self.embed_items(windows.items)
-        return (self.to_tensor(weights.astype(np.float32))[:, None] @ vectors)[:, 0]
+        return (weights[:, None] @ vectors)[:, 0]
 
     def export_arrays(self) -> dict[str, Tensor]:
+        # The engine reads one ID vector for each row, so a shared vector is repeated.
         return super().export_arrays() | {
-            "item_ids": self.items.ids.weight.detach()[self.items.id_places],
+            "item_ids": self.items.ids.weight.detach()[self.items.id_indices],
             "source_logits": self.source_logits.weight.detach(),
         }
 
 
-def fit(context: FitContext) -> dict[str, Any]:
-    settings, items = context.settings.eges, context.data.active_item_count
-    # In a dense graph most edges were taken once, by chance. A power lets the others stand out.
-    graph = build_item_graph(context.events, items, settings).power(settings.edge_power)
-    sampler = WalkSampler(graph, settings.walk_return, settings.walk_outward)
-    net = EgesNet(items, context.item_features, settings)
-    if settings.start_from is not None and context.is_new_event is None:
-        column = pretrained_column(context.data.items, settings.start_from)
-        net.add_pretrained_vectors(project_pretrained_vectors(column, items, settings.dimensions))
-    facts = fit_network(context, net, sampler, LEARNING_RATE)
-    return facts | {"edges": graph.nnz, "options": _choose_decay(context, net)}
+@cache
+def _position_pair_weights() -> Floats:
+    """Return [length, length]: the weight of each pair of positions in a walk.
+
+    Each step of a walk forgets much of where it began, so near pairs count for far more.
+    """
+    positions = np.arange(WALK_LENGTH)
+    distances = np.abs(positions[:, None] - positions)
+    is_in_window = (distances > 0) & (distances <= SKIP_GRAM_WINDOW)
+    return np.asarray(is_in_window / distances.clip(min=1) ** 2, np.float32)
 
 
 def _choose_decay(context: FitContext, net: EgesNet) -> Hyperparameters:
-    cases, seen = (
-        context.validation.get(context.settings.seen, [])[:MAX_DECAY_SEARCH_CASES],
-        context.settings.seen,
-    )
-    validate = NetworkValidator(context.data.events, cases, context.data.active_item_count, seen)
+    """Try each decay on validation, even if training has used up the path's time."""
+    seen = context.settings.seen
+    cases = context.validation.get(seen, [])[:MAX_DECAY_SEARCH_CASES]
+    validator = NetworkValidator(context.data.events, cases, context.data.active_item_count, seen)
 
     def score(options: Hyperparameters) -> float:
         net.options = options
-        return validate(net)
+        return validator(net)
 
     untimed = replace(context, budget=Budget())
-    return search_hyperparameters(
-        untimed, {"decay": DECAYS}, score if len(cases) >= MIN_VALIDATION_CASES else None
-    )
+    can_validate = len(cases) >= MIN_VALIDATION_CASES
+    return search_hyperparameters(untimed, {"decay": DECAYS}, score if can_validate else None)

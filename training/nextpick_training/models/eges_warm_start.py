@@ -1,4 +1,4 @@
-"""Two ways to train EGES faster: a head start for the ID vectors, and fewer of them."""
+"""Two ways to train EGES faster: start the ID vectors from pretrained ones, and share them."""
 
 import numpy as np
 
@@ -12,25 +12,33 @@ GROUPING_DECIMALS = 1
 
 
 def project_pretrained_vectors(column: VectorColumn, items: int, dimensions: int) -> Floats:
-    """[items, dimensions]: the principal components, and zeros where there are none."""
+    """Return [items, dimensions]: the principal components of the first items' vectors.
+
+    Missing vectors, and dimensions beyond those of the column, are zeros.
+    """
     vectors = np.zeros((items, dimensions), np.float32)
-    if projection := PcaProjection.fit(column, np.arange(items), dimensions):
+    projection = PcaProjection.fit(column, np.arange(items), dimensions)
+    if projection is not None:
         vectors[:, : len(projection.axes)] = projection.apply(column)[:items]
     return vectors
 
 
-def group_by_attributes(features: TokenFeatures, items: int) -> Ints:
-    """A number for each item, shared by those with the same known tokens in any order.
+def group_by_attributes(features: TokenFeatures, item_count: int) -> Ints:
+    """Return [items]: a group number, shared by the items with the same known tokens in any order.
 
-    An item with no known attribute is like no other.
+    An item with no known attribute is in a group by itself.
     """
-    tokens, weights = features.tokens[:items], features.weights[:items]
-    known = (tokens != features.unknown_tokens) & (weights != 0)
-    keys = np.column_stack(
-        (
-            np.where(known.any(axis=1), -1, np.arange(items)),
-            np.sort(np.where(known, tokens, -1)[:, ~features.is_dense], axis=1),
-            np.rint(weights[:, features.is_dense] * 10**GROUPING_DECIMALS).astype(np.int64),
-        )
-    )
-    return np.asarray(np.unique(keys, axis=0, return_inverse=True)[1].ravel(), np.int64)
+    tokens = features.tokens[:item_count]
+    weights = features.weights[:item_count]
+    is_known = (tokens != features.unknown_tokens) & (weights != 0)
+
+    # Items are in one group if all three parts of their keys are equal.
+    row_if_undescribed = np.where(is_known.any(axis=1), -1, np.arange(item_count))
+    known_tokens = np.where(is_known, tokens, -1)
+    sorted_tokens = np.sort(known_tokens[:, ~features.is_dense], axis=1)
+    coordinates = weights[:, features.is_dense]
+    rounded_coordinates = np.rint(coordinates * 10**GROUPING_DECIMALS).astype(np.int64)
+
+    keys = np.column_stack((row_if_undescribed, sorted_tokens, rounded_coordinates))
+    _, groups = np.unique(keys, axis=0, return_inverse=True)
+    return np.asarray(groups.ravel(), np.int64)

@@ -1,4 +1,4 @@
-"""Count each item's users, weighing each by how lately they came."""
+"""Fitting the `popular` path: count each item's users, weighing each by how lately they came."""
 
 from typing import Any
 
@@ -12,30 +12,41 @@ from nextpick_training.trainer.search import Hyperparameters, fit_count_model
 TIME_SHARE = 0.005
 HALF_LIVES_IN_DAYS = (30.0, 7.0, 1.0, 180.0, 3650.0)
 POSITION_DECAY = 0.6
+"""In the count of items late in histories, each later event multiplies a vote by this."""
 MIN_WEIGHT = 1e-9
-"""However old they are, two users count for more than one."""
+"""The floor of the time decay, so that two users count for more than one, however long ago."""
 
 
 def fit(context: FitContext) -> dict[str, Any]:
+    """Save the counts of each item, [5, items], and tune the half-life of the first row.
+
+    `nextpick.recall.paths.popular` names the rows. The other four are features for the ranker.
+    """
     log = context.events
-    # One vote for each user and item, at its latest time, so that no one person can make a hit.
-    latest, weights = latest_user_item_events(log)
-    items, days = log.items[latest], event_age_days(log)[latest]
-    weights = _without_lone_extremes(items, weights)
-    after = (log.lengths[log.users] - log.positions - 1)[latest]
-    stage = ((log.positions + 0.5) / log.lengths[log.users])[latest]
-    lasting = [
-        np.bincount(items, each) for each in (None, after == 0, POSITION_DECAY**after, stage)
-    ]
+    # A user has one vote for an item, at its latest time, so that no one person can make a hit.
+    latest_events, weights = latest_user_item_events(log)
+    items = log.items[latest_events]
+    age_days = event_age_days(log)[latest_events]
+    weights = _cap_lone_extremes(items, weights)
 
-    def count(options: Hyperparameters) -> dict[str, Array]:
-        votes = weights * np.maximum(0.5 ** (days / options["half_life_days"]), MIN_WEIGHT)
-        return {"counts": np.array([np.bincount(items, votes), *lasting])}
+    history_lengths = log.lengths[log.users[latest_events]]
+    positions = log.positions[latest_events]
+    later_events = history_lengths - positions - 1
+    all_time = np.bincount(items)
+    as_last = np.bincount(items, weights=later_events == 0)
+    late = np.bincount(items, weights=POSITION_DECAY**later_events)
+    # A stage is how far through its history an event is, from 0 to 1.
+    stage = np.bincount(items, weights=(positions + 0.5) / history_lengths)
 
-    return fit_count_model(context, {"half_life_days": HALF_LIVES_IN_DAYS}, count)
+    def build_arrays(options: Hyperparameters) -> dict[str, Array]:
+        time_decay = np.maximum(0.5 ** (age_days / options["half_life_days"]), MIN_WEIGHT)
+        decayed = np.bincount(items, weights=weights * time_decay)
+        return {"counts": np.array([decayed, all_time, as_last, late, stage])}
+
+    return fit_count_model(context, {"half_life_days": HALF_LIVES_IN_DAYS}, build_arrays)
 
 
-def _without_lone_extremes(items: Rows, weights: Floats) -> Floats:
+def _cap_lone_extremes(items: Rows, weights: Floats) -> Floats:
     """Lower each item's heaviest vote to its second heaviest, though not below 1.
 
     Otherwise one user with a huge quantity or amount would count as many users.
@@ -43,7 +54,8 @@ def _without_lone_extremes(items: Rows, weights: Floats) -> Floats:
     heaviest = np.zeros(items.max(initial=0) + 1, np.float32)
     np.maximum.at(heaviest, items, weights)
     is_heaviest = weights == heaviest[items]
-    is_alone = is_heaviest & (np.bincount(items, is_heaviest)[items] == 1)
+    heaviest_counts = np.bincount(items, weights=is_heaviest)
+    is_lone_extreme = is_heaviest & (heaviest_counts[items] == 1)
     limits = np.ones_like(heaviest)
-    np.maximum.at(limits, items[~is_alone], weights[~is_alone])
+    np.maximum.at(limits, items[~is_lone_extreme], weights[~is_lone_extreme])
     return np.minimum(weights, limits[items])

@@ -1,12 +1,13 @@
-"""Choose how fast a user's own items fade."""
+"""Fitting the `repeat` path, which recommends items from the user's history again."""
 
 from typing import Any
 
 import numpy as np
 
+from nextpick.data.arrays import Array
 from nextpick_training.common.context import FitContext
 from nextpick_training.sampling.counts import log_user_counts
-from nextpick_training.trainer.search import fit_count_model
+from nextpick_training.trainer.search import Hyperparameters, fit_count_model
 
 TIME_SHARE = 0.005
 GRID = {
@@ -17,10 +18,11 @@ GRID = {
 
 
 def fit(context: FitContext) -> dict[str, Any]:
-    counts = log_user_counts(context.events)
-    return fit_count_model(
-        context,
-        GRID,
-        lambda options: {"prior": np.float32(options["popularity"]) * counts},
-        "allow",
-    )
+    """Tune how fast a user's earlier items fade, and how much their popularity counts."""
+    popularity = log_user_counts(context.events)
+
+    def build_arrays(options: Hyperparameters) -> dict[str, Array]:
+        return {"prior": np.float32(options["popularity"]) * popularity}
+
+    # The path lists only seen items, so it can be scored only where those are allowed.
+    return fit_count_model(context, GRID, build_arrays, seen="allow")

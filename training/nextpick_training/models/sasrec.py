@@ -1,4 +1,7 @@
-"""SASRec: a pre-LN causal transformer that predicts each next item."""
+"""Fitting the `sasrec` path: self-attentive sequential recommendation (Kang and McAuley, 2018).
+
+The network is a pre-LN causal transformer that predicts each next item of a history.
+"""
 
 from typing import Any
 
@@ -17,72 +20,109 @@ from nextpick_training.nn.losses import NextItemNetwork
 from nextpick_training.sampling.sequences import HistoryWindows, SequenceSampler
 from nextpick_training.trainer.fit import fit_network
 
+TIME_SHARE = 0.72
+LEARNING_RATE = 3e-3
+
 HEADS = 2
 FEED_FORWARD_MULTIPLIER = 2
 ATTRIBUTE_DROPOUT = 0.1
 UNKNOWN_GAP_RATE = 0.1
-"""The share of gaps hidden in training, since a request's `recent` items have no times."""
+"""The share of time gaps hidden in training, since a request's `recent` items have no times."""
 
 SERVING_MASK_LOGIT = -60.0
-"""As good as minus infinity, for which onnxruntime's softmax meets slow subnormal numbers."""
+"""It replaces minus infinity, for which onnxruntime's softmax meets slow subnormal numbers."""
 
-TIME_SHARE = 0.72
-LEARNING_RATE = 3e-3
+
+def fit(context: FitContext) -> dict[str, Any]:
+    """Train SASRec on windows of the users' histories, and export it."""
+    settings = context.settings.sasrec
+    item_count = context.data.active_item_count
+    dropout = settings.dropout
+    if dropout is None:
+        dropout = choose_dropout_rate(len(context.data.events), item_count)
+    net = SasrecNet(item_count, context.item_features, settings, dropout)
+    sampler = SequenceSampler(context.events, net.window, context.is_new_event, predict_first=False)
+    processes = ProcessRank.from_environment().world_size
+    return fit_network(context, net, sampler, LEARNING_RATE, processes)
 
 
 class TransformerBlock(nn.Module):
+    """Causal self-attention and then a feed-forward layer, each with a layer norm before it.
+
+    There are no position embeddings. Each head instead learns a bias for each distance between two
+    positions.
+    """
+
     def __init__(self, settings: SasrecSettings) -> None:
         super().__init__()
         width = settings.dimensions
-        self.attention_norm, self.feed_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.query, self.key = nn.Linear(width, width), nn.Linear(width, width, bias=False)
-        self.value, self.mix = nn.Linear(width, width, bias=False), nn.Linear(width, width)
+        self.attention_norm = nn.LayerNorm(width)
+        self.feed_norm = nn.LayerNorm(width)
+        # Attention. `mix` is the output projection, which combines the heads.
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
+        self.mix = nn.Linear(width, width)
+        # The feed-forward layer.
         self.widen = nn.Linear(width, FEED_FORWARD_MULTIPLIER * width)
         self.narrow = nn.Linear(FEED_FORWARD_MULTIPLIER * width, width)
         # Heads start with different reaches, from the last few items to the whole window.
         slopes = torch.linspace(1.5, 0.5, HEADS)[:, None]
-        self.distance_bias = nn.Parameter(-slopes * torch.arange(settings.window).log1p())
+        log_distances = torch.arange(settings.window).log1p()
+        self.distance_bias = nn.Parameter(-slopes * log_distances)  # [heads, window]
         self.head_width = width // HEADS
 
     def attention_bias(self, length: int) -> Tensor:
-        """[heads, length, length], minus infinity wherever a position would see a later one."""
-        places = torch.arange(length, device=self.distance_bias.device)
-        distances = places[:, None] - places
+        """Return [heads, length, length], with minus infinity where a position sees a later one."""
+        positions = torch.arange(length, device=self.distance_bias.device)
+        distances = positions[:, None] - positions
         bias = self.distance_bias.index_select(1, distances.clamp(min=0).flatten())
         return bias.view(HEADS, length, length).masked_fill(distances < 0, -torch.inf)
 
     def forward(self, x: Tensor, bias: Tensor, dropout: nn.Module) -> Tensor:
-        """`x` is [windows, length, width]."""
+        """Transform `x`, [windows, length, width], with a `bias` from `attention_bias`."""
         normed = self.attention_norm(x)
-        keys, values = self._heads(self.key(normed)), self._heads(self.value(normed))
-        queries = self._heads(self.query(normed) * self.head_width**-0.5)
-        attended = (queries @ keys.transpose(-1, -2) + bias).softmax(dim=-1) @ values
-        x = x + dropout(self.mix(attended.transpose(1, 2).reshape(x.shape)))
-        return x + dropout(self._fed(x))  # type: ignore[no-any-return]
+        keys = self._split_heads(self.key(normed))
+        values = self._split_heads(self.value(normed))
+        queries = self._split_heads(self.query(normed) * self.head_width**-0.5)
+        attention = (queries @ keys.transpose(-1, -2) + bias).softmax(dim=-1)
+        attended = (attention @ values).transpose(1, 2).reshape(x.shape)
+        x = x + dropout(self.mix(attended))
+        return x + dropout(self._feed_forward(x))  # type: ignore[no-any-return]
 
     def forward_last_position(self, x: Tensor, bias: Tensor) -> Tensor:
-        """[windows, width]: what `forward` gives the last position, whose bias is [heads, length].
+        """Return [windows, width]: what `forward` gives at the last position, but faster.
 
-        The one query is taken through the keys' weights, and the positions are pooled before the
-        values' weights, so that no key or value is ever made.
+        `bias` is that position's, [heads, length]. The one query is taken through the keys'
+        weights, and the positions are pooled before the values' weights, so that no key or value
+        is ever computed.
         """
-        normed, heads = (
-            self.attention_norm(x),
-            torch.eye(HEADS).repeat_interleave(self.head_width, 1),
-        )
-        queries = self.query(normed[:, -1:]) * (heads * self.head_width**-0.5)
-        shares = (queries @ self.key.weight @ normed.transpose(1, 2) + bias).softmax(dim=-1)
-        x = x[:, -1] + self.mix((self.value(shares @ normed) * heads).sum(dim=1))
-        return torch.add(x, self._fed(x))
+        normed = self.attention_norm(x)
+        # [heads, width]: 1 in the dimensions that belong to each head.
+        head_mask = torch.eye(HEADS).repeat_interleave(self.head_width, 1)
+        queries = self.query(normed[:, -1:]) * (head_mask * self.head_width**-0.5)
+        logits = queries @ self.key.weight @ normed.transpose(1, 2)  # [windows, heads, length]
+        attention = (logits + bias).softmax(dim=-1)
+        residual = x[:, -1]
+        attended = (self.value(attention @ normed) * head_mask).sum(dim=1)
+        x = residual + self.mix(attended)
+        return torch.add(x, self._feed_forward(x))
 
-    def _fed(self, x: Tensor) -> Tensor:
-        return self.narrow(functional.gelu(self.widen(self.feed_norm(x))))  # type: ignore[no-any-return]
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        hidden = functional.gelu(self.widen(self.feed_norm(x)))
+        return self.narrow(hidden)  # type: ignore[no-any-return]
 
-    def _heads(self, x: Tensor) -> Tensor:
+    def _split_heads(self, x: Tensor) -> Tensor:
+        """Turn [windows, length, width] into [windows, heads, length, head width]."""
         return x.view(x.shape[0], -1, HEADS, self.head_width).transpose(1, 2)
 
 
 class SasrecNet(NextItemNetwork):
+    """A causal transformer over a history's items and the time gaps between them.
+
+    An item's vector is the sum of its ID's and its attributes', both as an input and as a target.
+    """
+
     def __init__(
         self, items: int, features: TokenFeatures, settings: SasrecSettings, dropout: float = 0.0
     ) -> None:
@@ -97,35 +137,39 @@ class SasrecNet(NextItemNetwork):
         self.dropout = PooledDropout(dropout)
 
     def item_vectors(self, rows: Tensor) -> Tensor:
-        ids: Tensor = self.items.ids(self.items.id_rows(rows))
-        return ids + self.items.pool_attributes(rows, ATTRIBUTE_DROPOUT)
+        id_vectors: Tensor = self.items.ids(self.items.id_rows(rows))
+        return id_vectors + self.items.pool_attributes(rows, ATTRIBUTE_DROPOUT)
 
     def hidden_states(self, windows: HistoryWindows, inputs: Tensor) -> Tensor:
         gaps = self.to_tensor(windows.gaps)
         if self.training:
-            gaps = gaps.masked_fill(
-                torch.rand(gaps.shape, device=gaps.device) < UNKNOWN_GAP_RATE, UNKNOWN_GAP
-            )
+            is_dropped = torch.rand(gaps.shape, device=gaps.device) < UNKNOWN_GAP_RATE
+            gaps = gaps.masked_fill(is_dropped, UNKNOWN_GAP)
         x = self.dropout(self.input_norm(inputs + self.gaps(gaps)))
+        length = x.shape[1]
         for block in self.layers():
-            x = block(x, block.attention_bias(x.shape[1]), self.dropout)
+            x = block(x, block.attention_bias(length), self.dropout)
         return self.output_norm(x)  # type: ignore[no-any-return]
 
     def layers(self) -> list[TransformerBlock]:
+        """Return `blocks` as a list with their type, which `nn.ModuleList` does not keep."""
         return [block for block in self.blocks if isinstance(block, TransformerBlock)]
 
     def export_arrays(self) -> dict[str, Tensor]:
-        window = torch.tensor([self.window])
-        return super().export_arrays() | {"gaps": self.gaps.weight.detach(), "window": window}
+        return super().export_arrays() | {
+            "gaps": self.gaps.weight.detach(),
+            "window": torch.tensor([self.window]),
+        }
 
     def export_modules(self) -> dict[str, tuple[nn.Module, Tensor]]:
-        return {"encoder": (LastPositionEncoder(self), torch.zeros(3, 2, self.gaps.embedding_dim))}
+        example = torch.zeros(3, 2, self.gaps.embedding_dim)  # Any rows and length will do.
+        return {"encoder": (LastPositionEncoder(self), example)}
 
 
 class LastPositionEncoder(nn.Module):
-    """The encoder as it is served: histories of one length in, their last states out."""
+    """The transformer as it is served, which computes only the state after the last position."""
 
-    biases: Tensor
+    biases: Tensor  # [layers, heads, window, window]
 
     def __init__(self, net: SasrecNet) -> None:
         super().__init__()
@@ -134,21 +178,12 @@ class LastPositionEncoder(nn.Module):
         self.register_buffer("biases", torch.stack(biases).clamp(min=SERVING_MASK_LOGIT))
 
     def forward(self, x: Tensor) -> Tensor:
-        length, (*blocks, last) = x.shape[1], self.net.layers()
+        """Turn unpadded histories of one length, [rows, length, width], into [rows, width]."""
+        length = x.shape[1]
+        *earlier_blocks, last_block = self.net.layers()
         x = self.net.input_norm(x)
-        for place, block in enumerate(blocks):
-            x = block(x, self.biases[place][:, :length, :length], self.net.dropout)
-        x = last.forward_last_position(x, self.biases[len(blocks)][:, -1][:, -length:])
+        for layer, block in enumerate(earlier_blocks):
+            x = block(x, self.biases[layer][:, :length, :length], self.net.dropout)
+        last_position_bias = self.biases[len(earlier_blocks)][:, -1][:, -length:]
+        x = last_block.forward_last_position(x, last_position_bias)
         return self.net.output_norm(x)  # type: ignore[no-any-return]
-
-
-def fit(context: FitContext) -> dict[str, Any]:
-    settings, items = context.settings.sasrec, context.data.active_item_count
-    dropout = settings.dropout
-    if dropout is None:
-        dropout = choose_dropout_rate(len(context.data.events), items)
-    net = SasrecNet(items, context.item_features, settings, dropout)
-    sampler = SequenceSampler(context.events, net.window, context.is_new_event, predict_first=False)
-    return fit_network(
-        context, net, sampler, LEARNING_RATE, ProcessRank.from_environment().world_size
-    )

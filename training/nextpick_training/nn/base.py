@@ -1,4 +1,4 @@
-"""What the loop, validation and export need from a network."""
+"""The interface that the training loop, validation and export need from a network."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -16,25 +16,31 @@ BatchT = TypeVar("BatchT")
 
 
 class Network(nn.Module, ABC, Generic[BatchT]):
+    """A torch model that scores an item by the dot product of a query vector and an item vector.
+
+    `BatchT` is the type of the batches that its sampler yields.
+    """
+
     items: EntityEmbedding
     window: int
     """How many of the latest items a query reads."""
     options: Mapping[str, float] | None = None
-    """The engine path's options that `queries` follows, if it has any."""
+    """The options of the engine's recall path, if `query_vectors` depends on any."""
 
     @abstractmethod
-    def loss(self, batch: BatchT) -> Tensor: ...
+    def loss(self, batch: BatchT) -> Tensor:
+        """Return the training loss of one batch, as a scalar."""
 
     @abstractmethod
     def item_vectors(self, rows: Tensor) -> Tensor:
-        """[rows, dimensions]: what a query is multiplied with."""
+        """Return [rows, dimensions]: the vectors that a query is multiplied with."""
 
     @abstractmethod
     def query_vectors(self, windows: HistoryWindows) -> Tensor:
-        """[windows, dimensions]: the query after each window's last position."""
+        """Return [windows, dimensions]: the query after each window's last position."""
 
     def export_arrays(self) -> dict[str, Tensor]:
-        """The arrays that the engine's path reads."""
+        """Return the arrays that the engine's recall path reads, by name."""
         return {
             "item_ids": self.items.ids.weight.detach(),
             "item_tokens": self.items.tokens.detach(),
@@ -42,19 +48,25 @@ class Network(nn.Module, ABC, Generic[BatchT]):
         }
 
     def export_modules(self) -> dict[str, tuple[nn.Module, Tensor]]:
-        """The modules that the engine's path runs, each with an example of its input."""
+        """Return the modules that the engine runs as ONNX graphs, each with an example input."""
         return {}
 
     def mark_trained(self, items: Ints, users: Ints) -> None:
-        """Be told which rows the coming examples teach."""
+        """Record which item and user rows the coming examples will train."""
         self.items.mark_trained(items)
 
     def embed_items(self, *arrays: Ints) -> list[Tensor]:
-        """Each array's item vectors, with an item that recurs computed only once."""
-        rows, places = np.unique(np.concatenate(arrays, axis=None), return_inverse=True)
-        vectors = self.item_vectors(self.to_tensor(rows)).index_select(0, self.to_tensor(places))
+        """Return [*array.shape, dimensions] of item vectors for each array of item rows.
+
+        An item that recurs is computed only once.
+        """
+        all_rows = np.concatenate(arrays, axis=None)
+        unique_rows, inverse = np.unique(all_rows, return_inverse=True)
+        unique_vectors = self.item_vectors(self.to_tensor(unique_rows))
+        vectors = unique_vectors.index_select(0, self.to_tensor(inverse))
         parts = torch.split(vectors, [array.size for array in arrays])
         return [part.view(*array.shape, -1) for part, array in zip(parts, arrays, strict=True)]
 
     def to_tensor(self, array: Array) -> Tensor:
+        """Return the array as a tensor on this network's device."""
         return torch.as_tensor(array, device=self.items.trained.device)

@@ -7,108 +7,148 @@ from torch.nn import functional
 
 from nextpick.data.arrays import Ints
 from nextpick.data.features import TokenFeatures
+from nextpick.data.ids import UNKNOWN
 
 INITIAL_SCALE = 0.02
+"""The standard deviation of the initial embeddings."""
+
 MAX_DENSE_ROWS = 60_000
-"""In a longer table, a step updates only the rows that it has used."""
+"""A longer table has sparse gradients, so a step updates only the rows that it has used."""
+
+SPECIAL_ROWS = 2
+"""A table's real rows are followed by the padding row (-2) and the UNK row (-1)."""
 
 
-def make_embedding(rows: int, dimensions: int, padding: int | None = None) -> nn.Embedding:
-    return nn.Embedding(rows, dimensions, padding, sparse=rows > MAX_DENSE_ROWS)
+def make_embedding(rows: int, dimensions: int, padding_row: int | None = None) -> nn.Embedding:
+    """Return an embedding table, with sparse gradients if it is large."""
+    return nn.Embedding(rows, dimensions, padding_idx=padding_row, sparse=rows > MAX_DENSE_ROWS)
 
 
 class EntityEmbedding(nn.Module):
-    """Rows `0..size-1` are real. The padding row (-2) stays zero; the last (-1) is UNK.
+    """The ID vectors and attribute vectors of all the items, or of all the users.
 
-    Rows with the same number in `groups` share an ID vector, which `id_vectors` looks up.
+    Rows `0..size-1` are real. The padding row (-2) stays zero. The last row (-1) is UNK, the vector
+    of any ID that was not trained.
+
+    Attributes come as `TokenFeatures`: each row has the same slots, and each slot holds a token and
+    its weight. Rows with the same number in `groups` share an ID vector, which `id_vectors` finds.
     """
 
-    trained: Tensor
-    id_places: Tensor
-    slot_tokens: Tensor
-    slot_weights: Tensor
-    slot_fields: Tensor
-    slot_unknowns: Tensor
-    slot_dense: Tensor
-    slot_leaders: Tensor
+    trained: Tensor  # [rows]: whether the row's ID has occurred in training
+    id_indices: Tensor  # [rows]: where the row's vector is in `ids`
+    slot_tokens: Tensor  # [rows, slots]
+    slot_weights: Tensor  # [rows, slots]
+    slot_fields: Tensor  # [slots]: the attribute that the slot belongs to
+    slot_unknown_tokens: Tensor  # [slots]: that attribute's UNK token
+    slot_is_dense: Tensor  # [slots]: whether the slot is a coordinate of a vector attribute
+    slot_dropout_sources: Tensor  # [slots]: the slot whose dropout decision this one follows
 
     def __init__(
         self, size: int, features: TokenFeatures | None, dimensions: int, groups: Ints | None = None
     ) -> None:
         super().__init__()
         self.size = size
-        features = features or TokenFeatures.empty(size)
-        groups = np.arange(size) if groups is None else groups
-        padding = int(groups.max(initial=-1)) + 1
-        self.ids = make_embedding(padding + 2, dimensions, padding)
+        if features is None:
+            features = TokenFeatures.empty(size)
+        if groups is None:
+            groups = np.arange(size)
+
+        group_count = int(groups.max(initial=-1)) + 1
+        padding_index = group_count
+        unknown_index = group_count + 1
+        self.ids = make_embedding(group_count + SPECIAL_ROWS, dimensions, padding_index)
         self.tokens = nn.Parameter(torch.empty(features.token_count, dimensions))
         with torch.no_grad():
             nn.init.normal_(self.tokens, std=INITIAL_SCALE)
-            nn.init.normal_(self.ids.weight, std=INITIAL_SCALE)[padding] = 0
-        self.register_buffer("trained", torch.zeros(size + 2, dtype=torch.bool))
-        places = torch.as_tensor(np.append(groups, [padding, padding + 1]))
-        self.register_buffer("id_places", places, persistent=False)
-        self._has_vectors = bool(features.is_dense.any())
-        self._register_slots(features)
+            nn.init.normal_(self.ids.weight, std=INITIAL_SCALE)
+            self.ids.weight[padding_index] = 0
 
-    def _register_slots(self, features: TokenFeatures) -> None:
-        rows = np.append(np.arange(self.size), [-1, -1])
-        weights = features.weights[rows]
-        weights[self.size] = 0
-        firsts = features.slot_fields.searchsorted(features.slot_fields)
-        for name, array in {
-            "slot_tokens": features.tokens[rows].astype(np.int64),
-            "slot_weights": weights,
-            "slot_fields": features.slot_fields.astype(np.int64),
-            "slot_unknowns": features.unknown_tokens.astype(np.int64),
-            "slot_dense": features.is_dense,
-            "slot_leaders": np.where(features.is_dense, firsts, np.arange(len(firsts))),
-        }.items():
-            self.register_buffer(name, torch.as_tensor(array), persistent=False)
+        self.register_buffer("trained", torch.zeros(size + SPECIAL_ROWS, dtype=torch.bool))
+        id_indices = np.append(groups, [padding_index, unknown_index])
+        self.register_buffer("id_indices", torch.as_tensor(id_indices), persistent=False)
+        self._has_vector_attributes = bool(features.is_dense.any())
+        self._register_slots(features)
 
     @torch.no_grad()
     def mark_trained(self, rows: Ints) -> None:
-        """When catching up, a new row starts from UNK, which has stood for it so far."""
-        places = torch.as_tensor(rows, device=self.trained.device)
+        """Record that these rows will be trained.
+
+        When catching up, a new row's vector starts from UNK's, which has stood for it so far.
+        """
+        marked = torch.as_tensor(rows, device=self.trained.device)
         if self.trained.any():
-            wanted = self.id_places[places]
-            new = wanted[~torch.isin(wanted, self.id_places[self.trained])]
-            self.ids.weight[new] = self.ids.weight[-1].clone()
-        self.trained[places] = True
+            indices = self.id_indices[marked]
+            is_new = ~torch.isin(indices, self.id_indices[self.trained])
+            self.ids.weight[indices[is_new]] = self.ids.weight[UNKNOWN].clone()
+        self.trained[marked] = True
 
     def id_rows(self, rows: Tensor, dropout: float = 0.0) -> Tensor:
-        """UNK stands in for an untrained row and, in training, for a random share of the rest."""
-        kept = self.trained[rows]
+        """Return the rows whose ID vectors are to be read, as non-negative numbers.
+
+        UNK replaces an untrained row and, in training, a random share of the others.
+        """
+        is_kept = self.trained[rows]
         if self.training and dropout:
-            kept = kept & (torch.rand(rows.shape, device=rows.device) >= dropout)
-        rows = rows % (self.size + 2)
-        return torch.where(kept | (rows == self.size), rows, self.size + 1)
+            is_kept = is_kept & (torch.rand(rows.shape, device=rows.device) >= dropout)
+        padding_row = self.size
+        unknown_row = self.size + 1
+        rows = rows % (self.size + SPECIAL_ROWS)
+        return torch.where(is_kept | (rows == padding_row), rows, unknown_row)
 
     def id_vectors(self, id_rows: Tensor) -> Tensor:
-        return self.ids(self.id_places[id_rows])  # type: ignore[no-any-return]
+        """Return [rows, dimensions]: the ID vectors of the rows that `id_rows` gave."""
+        vectors: Tensor = self.ids(self.id_indices[id_rows])
+        return vectors
 
     def pool_attributes(
         self, rows: Tensor, dropout: float = 0.0, field_weights: Tensor | None = None
     ) -> Tensor:
-        """[rows, dimensions]: the sum over fields of each field's weighted tokens."""
+        """Return [rows, dimensions]: the weighted sum of each row's token vectors.
+
+        In training, a share `dropout` of the tokens become UNK. `field_weights` is [rows, fields],
+        and scales each attribute's part of the sum.
+        """
         if not len(self.tokens):
             return self.tokens.new_zeros(len(rows), self.tokens.shape[1])
-        tokens, weights = self.slot_tokens[rows], self.slot_weights[rows]
+        tokens = self.slot_tokens[rows]
+        weights = self.slot_weights[rows]
         if self.training and dropout:
-            dropped = torch.rand(tokens.shape, device=tokens.device) < dropout
-            if self._has_vectors:
-                # A vector is dropped whole, which leaves its UNK as for a missing one.
-                dropped = dropped.index_select(1, self.slot_leaders)
-                weights = weights.masked_fill(dropped & self.slot_dense, 0)
-            tokens = torch.where(dropped, self.slot_unknowns, tokens)
-        used = weights != 0
+            is_dropped = torch.rand(tokens.shape, device=tokens.device) < dropout
+            if self._has_vector_attributes:
+                # A vector is dropped as a whole, which leaves its UNK token, as for a missing one.
+                is_dropped = is_dropped.index_select(1, self.slot_dropout_sources)
+                weights = weights.masked_fill(is_dropped & self.slot_is_dense, 0)
+            tokens = torch.where(is_dropped, self.slot_unknown_tokens, tokens)
+
+        is_used = weights != 0
         if field_weights is not None:
             weights = weights * field_weights.index_select(1, self.slot_fields)
-        counts = used.sum(dim=1)
+        token_counts = is_used.sum(dim=1)
         return functional.embedding_bag(
-            tokens[used],
+            tokens[is_used],
             self.tokens,
-            counts.cumsum(0) - counts,
+            offsets=token_counts.cumsum(0) - token_counts,
             mode="sum",
-            per_sample_weights=weights[used],
+            per_sample_weights=weights[is_used],
         )
+
+    def _register_slots(self, features: TokenFeatures) -> None:
+        """Keep the features as buffers, which follow the module to its device but are not saved."""
+        # Both special rows take the features' UNK row, and the padding row then loses its weights.
+        rows = np.append(np.arange(self.size), [UNKNOWN, UNKNOWN])
+        weights = features.weights[rows]
+        weights[self.size] = 0
+
+        # All the coordinates of a vector attribute follow its first slot in dropout.
+        slots = np.arange(len(features.slot_fields))
+        first_slots = features.slot_fields.searchsorted(features.slot_fields)
+        buffers = {
+            "slot_tokens": features.tokens[rows].astype(np.int64),
+            "slot_weights": weights,
+            "slot_fields": features.slot_fields.astype(np.int64),
+            "slot_unknown_tokens": features.unknown_tokens.astype(np.int64),
+            "slot_is_dense": features.is_dense,
+            "slot_dropout_sources": np.where(features.is_dense, first_slots, slots),
+        }
+        for name, array in buffers.items():
+            self.register_buffer(name, torch.as_tensor(array), persistent=False)

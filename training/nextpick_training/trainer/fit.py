@@ -14,80 +14,127 @@ from nextpick_training.common.progress import StepProgress
 from nextpick_training.common.splits import MIN_VALIDATION_CASES
 from nextpick_training.nn.base import Network
 from nextpick_training.sampling.base import Sampler
-from nextpick_training.trainer.ddp import process_group
+from nextpick_training.trainer.ddp import TrainingTask, process_group
 from nextpick_training.trainer.export import export_network
 from nextpick_training.trainer.loop import TrainingResult, TrainingSchedule, optimise
 from nextpick_training.trainer.validation import NetworkValidator
 
-MIN_STEPS_PER_CHECK, MAX_STEPS_PER_CHECK = 100, 600
-STEPS_WITHOUT_VALIDATION = 300
-CATCH_UP_SHARE, MIN_CATCH_UP_STEPS = 0.25, 40
-"""Catching up has nothing to validate on, so it runs for a share of fitting's epochs."""
+MIN_STEPS_PER_CHECK = 100
+MAX_STEPS_PER_CHECK = 600
+"""Validation runs once an epoch, within these limits."""
+
+EPOCHS_WITHOUT_VALIDATION = 10
+MIN_STEPS_WITHOUT_VALIDATION = 300
+
+CATCH_UP_SHARE = 0.25
+"""Catching up has nothing to validate on, so it runs for this share of the first fit's epochs."""
+MIN_CATCH_UP_STEPS = 40
+CATCH_UP_RATE_MULTIPLIER = 0.5
+CATCH_UP_AVERAGED_SHARE = 0.4
 
 
 def fit_network(
-    context: FitContext, net: Network[Any], sampler: Sampler[Any], rate: float, processes: int = 1
+    context: FitContext,
+    net: Network[Any],
+    sampler: Sampler[Any],
+    learning_rate: float,
+    processes: int = 1,
 ) -> dict[str, Any]:
-    """With several `processes`, the sampler gives each its own part of a batch."""
+    """Train a network, export it to the path's folder, and return metadata for the manifest.
+
+    The first fit stops early on validation, if there are enough cases, and saves a checkpoint.
+    Catching up continues from that checkpoint. With several `processes`, the sampler must give
+    each a different part of every batch.
+    """
     started = time.monotonic()
-    validate = None
-    if context.is_new_event is not None:
-        schedule = _resume(context, net, sampler, rate)
-    elif len(cases := context.validation.get(context.settings.seen, [])) >= MIN_VALIDATION_CASES:
-        every = min(max(sampler.steps_per_epoch, MIN_STEPS_PER_CHECK), MAX_STEPS_PER_CHECK)
-        schedule = TrainingSchedule(rate, context.budget, int(every))
-        validate = NetworkValidator(
-            context.data.events, cases, context.data.active_item_count, context.settings.seen
+    settings = context.settings
+    is_catching_up = context.is_new_event is not None
+    cases = context.validation.get(settings.seen, [])
+
+    validator = None
+    if is_catching_up:
+        fitted_epochs = _load_checkpoint(context, net)
+        schedule = _catch_up_schedule(context, sampler, learning_rate, fitted_epochs)
+    elif len(cases) >= MIN_VALIDATION_CASES:
+        schedule = _early_stopping_schedule(context, sampler, learning_rate)
+        validator = NetworkValidator(
+            context.data.events, cases, context.data.active_item_count, settings.seen
         )
     else:
-        steps = max(STEPS_WITHOUT_VALIDATION, math.ceil(10 * sampler.steps_per_epoch))
-        schedule = TrainingSchedule(rate, context.budget.with_step_limit(steps), steps)
+        schedule = _fixed_schedule(context, sampler, learning_rate)
+
     net.mark_trained(sampler.items, sampler.users)
-    device = choose_device(context.settings.device)
-    batches = sampler.batches(np.random.default_rng(context.settings.seed))
-    task = net, sampler, schedule.learning_rate, context.settings.seed, device
-    team = process_group(task) if processes > 1 else nullcontext()
-    with team, StepProgress(context.name, schedule.budget) as progress:
-        outcome = optimise(
-            net.to(device),
-            batches,
-            schedule,
-            validate,
-            lambda o: progress.update(o.steps, o.best_score),
-        )
+    device = choose_device(settings.device)
+    batches = sampler.batches(np.random.default_rng(settings.seed))
+    task = TrainingTask(net, sampler, schedule.learning_rate, settings.seed, device)
+    group = process_group(task) if processes > 1 else nullcontext()
+    with group, StepProgress(context.name, schedule.budget) as progress:
+
+        def report(so_far: TrainingResult) -> None:
+            progress.update(so_far.steps, so_far.best_score)
+
+        result = optimise(net.to(device), batches, schedule, validator, report)
+
     export_network(net, context)
-    if context.is_new_event is None:
-        epochs = (outcome.best_step or outcome.steps) / sampler.steps_per_epoch
-        torch.save({"weights": net.state_dict(), "epochs": epochs}, context.checkpoint)
+    if not is_catching_up:
+        kept_step = result.best_step or result.steps
+        _save_checkpoint(context, net, epochs=kept_step / sampler.steps_per_epoch)
+
+    metadata: dict[str, Any] = {"steps": result.steps}
+    if result.curve:
+        metadata |= {"stopped_early": result.stopped_early, "curve": result.curve}
     seconds = round(time.monotonic() - started, 1)
-    return _facts(outcome) | {"device": device, "processes": processes, "seconds": seconds}
+    return metadata | {"device": device, "processes": processes, "seconds": seconds}
 
 
-def choose_device(wanted: str) -> str:
-    if wanted == "cpu":
-        return wanted
-    if wanted == "cuda" and not torch.cuda.is_available():
+def choose_device(setting: str) -> str:
+    """Return the torch device for the `device` setting: "cpu", "cuda" or "auto"."""
+    if setting == "cpu":
+        return "cpu"
+    if torch.cuda.is_available():
+        return "cuda"
+    if setting == "cuda":
         raise InputError(
             'device is "cuda", but torch finds no CUDA device. '
             'Install a CUDA build of torch, or set device to "auto".'
         )
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    return "cpu"
 
 
-def _resume(
-    context: FitContext, net: Network[Any], sampler: Sampler[Any], rate: float
+def _early_stopping_schedule(
+    context: FitContext, sampler: Sampler[Any], learning_rate: float
 ) -> TrainingSchedule:
-    checkpoint = torch.load(context.checkpoint, weights_only=True)
-    net.load_state_dict(checkpoint["weights"])
-    steps = math.ceil(max(CATCH_UP_SHARE * checkpoint["epochs"], 1) * sampler.steps_per_epoch)
-    steps = max(steps, MIN_CATCH_UP_STEPS)
+    check_every = min(max(sampler.steps_per_epoch, MIN_STEPS_PER_CHECK), MAX_STEPS_PER_CHECK)
+    return TrainingSchedule(learning_rate, context.budget, check_every=int(check_every))
+
+
+def _fixed_schedule(
+    context: FitContext, sampler: Sampler[Any], learning_rate: float
+) -> TrainingSchedule:
+    steps = math.ceil(EPOCHS_WITHOUT_VALIDATION * sampler.steps_per_epoch)
+    steps = max(steps, MIN_STEPS_WITHOUT_VALIDATION)
+    return TrainingSchedule(learning_rate, context.budget.with_step_limit(steps), check_every=steps)
+
+
+def _catch_up_schedule(
+    context: FitContext, sampler: Sampler[Any], learning_rate: float, fitted_epochs: float
+) -> TrainingSchedule:
+    epochs = max(CATCH_UP_SHARE * fitted_epochs, 1)
+    steps = max(math.ceil(epochs * sampler.steps_per_epoch), MIN_CATCH_UP_STEPS)
     return TrainingSchedule(
-        rate / 2, context.budget.with_step_limit(steps), steps, averaged_share=0.4
+        learning_rate=CATCH_UP_RATE_MULTIPLIER * learning_rate,
+        budget=context.budget.with_step_limit(steps),
+        check_every=steps,
+        averaged_share=CATCH_UP_AVERAGED_SHARE,
     )
 
 
-def _facts(outcome: TrainingResult) -> dict[str, Any]:
-    facts: dict[str, Any] = {"steps": outcome.steps}
-    if outcome.curve:
-        facts |= {"stopped_early": outcome.stopped_early, "curve": outcome.curve}
-    return facts
+def _save_checkpoint(context: FitContext, net: Network[Any], epochs: float) -> None:
+    torch.save({"weights": net.state_dict(), "epochs": epochs}, context.checkpoint)
+
+
+def _load_checkpoint(context: FitContext, net: Network[Any]) -> float:
+    """Load the first fit's weights into `net`, and return for how many epochs they were trained."""
+    checkpoint = torch.load(context.checkpoint, weights_only=True)
+    net.load_state_dict(checkpoint["weights"])
+    return float(checkpoint["epochs"])
