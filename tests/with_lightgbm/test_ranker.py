@@ -6,7 +6,7 @@ import pytest
 from nextpick.ranking.ranker import RECALL_DEPTH, Ranker, feature_names
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.splits import HeldOutCase
-from nextpick_training.ranking.examples import RankerExamples
+from nextpick_training.ranking.examples import LabelledList, RankerExamples
 from nextpick_training.ranking.ranker import choose_ranker, drop_unhelpful_paths
 from nextpick_training.ranking.trees import TREE_SETTINGS, booster_to_arrays
 
@@ -28,24 +28,20 @@ def examples(seed, appeal, users=600, length=RECALL_DEPTH // 2):
     lists = {}
     for user in range(users):
         features = rng.normal(size=(WIDTH, length)).astype(np.float32)
-        lists[user] = (
-            features,
-            np.arange(length) == np.argmax(appeal(features) + rng.gumbel(size=length)),
-        )
-    return RankerExamples.from_lists(
-        PATHS, [HeldOutCase(user, 0, np.array([0])) for user in range(users)], lists
-    )
+        picked = np.argmax(appeal(features) + rng.gumbel(size=length))
+        lists[user] = LabelledList(features, hits=np.arange(length) == picked)
+    cases = [HeldOutCase(user, start=0, targets=np.array([0])) for user in range(users)]
+    return RankerExamples.from_lists(PATHS, cases, lists)
 
 
-def gain(ranker, lists):
-    return lists.weighted_ndcg(
-        np.array([ranker.scores(np.ascontiguousarray(each.T)) for each in lists.features])
-    )
+def ndcg_of(ranker, lists):
+    scores = [ranker.scores(np.ascontiguousarray(features.T)) for features in lists.features]
+    return lists.weighted_ndcg(np.array(scores))
 
 
 def test_the_linear_part_recovers_a_blend_of_scores():
-    ranker, facts = choose_ranker(examples(0, lambda x: 2 * x[4] - x[8]), Budget(), 0)
-    assert facts["kept"]
+    ranker, metadata = choose_ranker(examples(0, lambda x: 2 * x[4] - x[8]), Budget(), seed=0)
+    assert metadata["kept"]
     np.testing.assert_allclose(ranker.weights, 2 * np.eye(WIDTH)[4] - np.eye(WIDTH)[8], atol=0.25)
 
 
@@ -53,17 +49,19 @@ def test_trees_learn_what_no_line_can(tmp_path, lightgbm):
     def appeal(features):
         return 5.0 * (np.abs(features[4]) < 0.2)
 
-    ranker, facts = choose_ranker(examples(0, appeal), Budget(), 0)
+    ranker, metadata = choose_ranker(examples(0, appeal), Budget(), seed=0)
     ranker.save(tmp_path)
     unseen = examples(1, appeal)
-    assert facts["trees"] > 0
-    assert gain(Ranker.load(tmp_path, PATHS), unseen) > 3 * unseen.weighted_ndcg()
+    assert metadata["trees"] > 0
+    assert ndcg_of(Ranker.load(tmp_path, PATHS), unseen) > 3 * unseen.weighted_ndcg()
 
 
 def test_a_ranker_that_does_not_beat_the_fusion_on_other_users_is_dropped():
-    ranker, facts = choose_ranker(examples(0, lambda x: -0.1 * np.arange(x.shape[1])), Budget(), 0)
-    assert (ranker, facts["kept"]) == (None, False)
-    assert facts["ranked"] < facts["fused"]
+    ranker, metadata = choose_ranker(
+        examples(0, lambda x: -0.1 * np.arange(x.shape[1])), Budget(), seed=0
+    )
+    assert (ranker, metadata["kept"]) == (None, False)
+    assert metadata["ranked"] < metadata["fused"]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +74,7 @@ def test_a_path_that_the_ranker_does_not_need_is_left_out(feature, kept):
 
 
 def test_too_few_users_get_no_ranker():
-    assert choose_ranker(examples(0, lambda x: 9 * x[4], users=40), Budget(), 0)[0] is None
+    assert choose_ranker(examples(0, lambda x: 9 * x[4], users=40), Budget(), seed=0)[0] is None
 
 
 def test_exported_trees_score_as_lightgbm_does(lightgbm):
@@ -94,6 +92,6 @@ def test_exported_trees_score_as_lightgbm_does(lightgbm):
 def test_leaving_a_path_out_takes_its_features_and_no_others():
     lists = examples(0, lambda x: x[0], users=2)
     kept = [
-        place for place, name in enumerate(feature_names(PATHS)) if not name.startswith("popular")
+        column for column, name in enumerate(feature_names(PATHS)) if not name.startswith("popular")
     ]
     np.testing.assert_array_equal(lists.select_paths(["ibcf"]).features, lists.features[:, :, kept])

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,61 +13,87 @@ from nextpick.ranking.ranker import RECALL_DEPTH, feature_names
 from nextpick_training.common.metrics import K, ndcg
 from nextpick_training.common.splits import HeldOutCase, case_weights
 
+PATHS_FILE = "paths.json"
+
+
+class LabelledList(NamedTuple):
+    """One case's fused list, as the ranker's features and labels."""
+
+    features: Floats  # [features, candidates]
+    hits: Bools  # [candidates]: whether each is one of the case's targets
+
 
 @dataclass(frozen=True)
 class RankerExamples:
-    """Lists are in fused order, padded to one length."""
+    """The candidate lists that the ranker learns from, in fused order and padded to one length."""
 
     paths: tuple[str, ...]
+    """The recall paths that the features come from."""
     features: Floats  # [lists, candidates, features]
-    real: Bools  # [lists, candidates]
-    hits: Bools  # [lists, candidates]
+    real: Bools  # [lists, candidates]: false in the padding
+    hits: Bools  # [lists, candidates]: true for the case's targets
     users: Ints  # [lists]
-    targets: Ints  # [lists]: how many the case has, found or not
-    weights: Array  # [lists]: its share of the mean over all cases
+    targets: Ints  # [lists]: how many targets the case has, whether recalled or not
+    weights: Array  # [lists]: the case's share of the mean over all cases
 
     @classmethod
     def from_lists(
-        cls,
-        paths: Sequence[str],
-        cases: list[HeldOutCase],
-        lists: Mapping[int, tuple[Floats, Bools]],
+        cls, paths: Sequence[str], cases: list[HeldOutCase], lists: Mapping[int, LabelledList]
     ) -> Self:
-        """`lists` has the features and the hits of some cases, by their place."""
-        features = np.zeros((len(lists), RECALL_DEPTH, len(feature_names(paths))), np.float32)
-        real, hits = np.zeros((2, len(lists), RECALL_DEPTH), bool)
-        for row, (columns, found) in enumerate(lists.values()):
-            features[row, : len(found)], hits[row, : len(found)] = columns.T, found
-            real[row, : len(found)] = True
-        users = np.array([cases[place].user for place in lists], np.int64)
-        targets = np.array([len(cases[place].targets) for place in lists], np.int64)
+        """Pad and stack the lists of some of the cases. `lists` is keyed by index in `cases`."""
+        shape = (len(lists), RECALL_DEPTH)
+        features = np.zeros((*shape, len(feature_names(paths))), np.float32)
+        real = np.zeros(shape, bool)
+        hits = np.zeros(shape, bool)
+        for row, labelled in enumerate(lists.values()):
+            length = len(labelled.hits)
+            features[row, :length] = labelled.features.T
+            hits[row, :length] = labelled.hits
+            real[row, :length] = True
+
+        case_indices = list(lists)
         return cls(
-            tuple(paths), features, real, hits, users, targets, case_weights(cases)[list(lists)]
+            paths=tuple(paths),
+            features=features,
+            real=real,
+            hits=hits,
+            users=np.array([cases[index].user for index in case_indices], np.int64),
+            targets=np.array([len(cases[index].targets) for index in case_indices], np.int64),
+            weights=case_weights(cases)[case_indices],
         )
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(tuple(json.loads((folder / "paths.json").read_bytes())), **load_arrays(folder))
+        paths = json.loads((folder / PATHS_FILE).read_bytes())
+        return cls(tuple(paths), **load_arrays(folder))
 
     def save(self, folder: Path) -> None:
         save_arrays(folder, **self._arrays())
-        (folder / "paths.json").write_text(json.dumps(self.paths))
+        (folder / PATHS_FILE).write_text(json.dumps(self.paths))
 
     def __len__(self) -> int:
         return len(self.users)
 
-    def take(self, lists: Array | slice) -> Self:
-        return replace(self, **{name: array[lists] for name, array in self._arrays().items()})
+    def take(self, selection: Array | slice) -> Self:
+        """Return only the lists that a mask, indices or a slice select."""
+        selected = {name: array[selection] for name, array in self._arrays().items()}
+        return replace(self, **selected)
 
     def select_paths(self, paths: Sequence[str]) -> Self:
-        columns = list(map(feature_names(self.paths).index, feature_names(paths)))
+        """Return the same lists with only the features that a ranker over `paths` reads."""
+        all_names = feature_names(self.paths)
+        columns = [all_names.index(name) for name in feature_names(paths)]
         return replace(self, paths=tuple(paths), features=self.features.take(columns, axis=2))
 
     def weighted_ndcg(self, scores: Array | None = None) -> float:
-        """These lists' part of the mean NDCG when ordered by `scores`, or left as fused."""
+        """Return these lists' part of the mean NDCG over all cases.
+
+        The lists are ordered by `scores`, [lists, candidates], or else left in fused order.
+        """
         hits = self.hits
         if scores is not None:
-            order = np.argsort(np.where(self.real, -scores, np.inf), axis=1, kind="stable")
+            sort_keys = np.where(self.real, -scores, np.inf)
+            order = np.argsort(sort_keys, axis=1, kind="stable")
             hits = np.take_along_axis(hits, order[:, :K], axis=1)
         return float(ndcg(hits, self.targets) @ self.weights)
 

@@ -1,201 +1,177 @@
-"""Fitting a draft's rankers: a softmax over each list, first linear and then with boosted trees.
+"""The stage that gives a draft version its rankers, and the pipelines for an ablation study.
 
-The linear part needs few users and blends the paths' scores smoothly. Trees add what is left.
+It decides which paths a ranker reads, how many trees it has, and whether it is worth having at all.
+The fitting itself is in `listwise`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import optimize
 
 from nextpick.config.rules import SEEN_MODES, SeenMode, SiteRules
-from nextpick.data.arrays import Array, Floats
+from nextpick.data.arrays import Bools
 from nextpick.ranking.pipeline import RankingPipeline, choose_seen_mode
-from nextpick.ranking.ranker import Ranker, feature_names
+from nextpick.ranking.ranker import Ranker
 from nextpick.recall.paths import NON_PERSONAL_PATHS, PATHS
 from nextpick.stages.workspace import Workspace
 from nextpick.users.event_meanings import EventMeanings
 from nextpick_training.common.budget import Budget
 from nextpick_training.ranking.examples import RankerExamples
-from nextpick_training.ranking.trees import grow_trees
+from nextpick_training.ranking.listwise import fit_ranker, penalised_linear_loss
 
 MIN_RANKER_USERS = 50
-MAX_TREES, TREES_PER_CHECK = 200, 20
-RIDGE_PENALTY = 5.0
+MAX_TREES = 200
+TREES_PER_CHECK = 20
+
+PATH_SELECTION_TIME_SHARE = 0.3
+FIRST_FOLD_TIME_SHARE = 0.25
+SECOND_FOLD_TIME_SHARE = 0.33
+"""Each is a share of the time then left. The folds get a quarter each, and the final fit a half."""
+
 PATH_SELECTION_LISTS = 2500
 MIN_PATH_LOSS_REDUCTION = 0.01
 """What a path must take off a list's loss to be run in every request: 1% of likelihood."""
 
-ABLATION_LISTS, ABLATION_TREES = 2500, 60
+ABLATION_LISTS = 2500
+ABLATION_TREES = 60
 NO_PATH_REMOVED = "nothing"
+"""The name of the ablation that keeps every path, with which the others are compared."""
+
+
+def add_rankers(workspace: Workspace, budget: Budget) -> dict[SeenMode, Any]:
+    """Add a ranker to each seen mode's pipeline where one helps, and return the modes' metadata."""
+    modes = [seen for seen in SEEN_MODES if workspace.ranker_examples(seen).exists()]
+    metadata = {}
+    for index, seen in enumerate(modes):
+        modes_left = len(modes) - index
+        pipeline = RankingPipeline.load(workspace.draft.pipeline(seen))
+        examples = RankerExamples.load(workspace.ranker_examples(seen))
+        mode_budget = budget.portion(1 / modes_left)
+
+        # The fusion's leading path and the non-personal ones are never dropped.
+        required = {pipeline.fusion.paths[0], *NON_PERSONAL_PATHS}
+        optional = [
+            name for name in examples.paths if PATHS[name].optional and name not in required
+        ]
+        selection_budget = mode_budget.portion(PATH_SELECTION_TIME_SHARE)
+        examples = drop_unhelpful_paths(examples, optional, selection_budget)
+
+        ranker, metadata[seen] = choose_ranker(examples, mode_budget, workspace.plan.settings.seed)
+        if ranker is None:
+            continue
+        kept = {*examples.paths, *required}
+        fusion = pipeline.fusion.restrict_to(name for name in pipeline.fusion.paths if name in kept)
+        pipeline = replace(pipeline, fusion=fusion, ranker=ranker, ranker_paths=examples.paths)
+        pipeline.save(workspace.draft.pipeline(seen))
+        metadata[seen]["paths"] = examples.paths
+    return metadata
 
 
 def drop_unhelpful_paths(
     examples: RankerExamples, optional: Sequence[str], budget: Budget
 ) -> RankerExamples:
-    """Leave out each optional path that the linear ranker hardly misses."""
+    """Return the examples without each optional path that a linear ranker hardly misses."""
     if not optional or len(np.unique(examples.users)) < MIN_RANKER_USERS:
         return examples
-    trial = examples.take(slice(PATH_SELECTION_LISTS))
-    whole = _linear_loss(trial)
-    for name in optional:
+    sample = examples.take(slice(PATH_SELECTION_LISTS))
+    loss = penalised_linear_loss(sample)
+    for dropped in optional:
         if budget.seconds_left <= 0:
             break
-        fewer = trial.select_paths([each for each in trial.paths if each != name])
-        if (loss := _linear_loss(fewer)) < whole + MIN_PATH_LOSS_REDUCTION:
-            trial, whole = fewer, loss
-    return examples if trial.paths == examples.paths else examples.select_paths(trial.paths)
+        reduced = sample.select_paths([name for name in sample.paths if name != dropped])
+        reduced_loss = penalised_linear_loss(reduced)
+        if reduced_loss < loss + MIN_PATH_LOSS_REDUCTION:
+            sample = reduced
+            loss = reduced_loss
+    if sample.paths == examples.paths:
+        return examples
+    return examples.select_paths(sample.paths)
 
 
 def choose_ranker(
     examples: RankerExamples, budget: Budget, seed: int
 ) -> tuple[Ranker | None, dict[str, Any]]:
-    """A ranker, if one beats the fusion on users that it was not fitted on: each half judges."""
+    """Return a ranker, or None if none beats the fusion, and metadata for the manifest.
+
+    Two-fold cross-validation over the users decides that, and chooses the number of trees. The
+    ranker is then fitted on all the examples.
+    """
     users = np.unique(examples.users)
     if len(users) < MIN_RANKER_USERS:
         return None, {"kept": False}
-    half = np.isin(examples.users, np.random.default_rng(seed).permutation(users)[::2])
-    curves = [
-        _gains(examples.take(side), examples.take(~side), budget.portion(share), seed)
-        for side, share in ((half, 0.25), (~half, 0.33))
-    ]
-    gains = [a + b for a, b in zip(*curves, strict=False)]
-    trees, fused = TREES_PER_CHECK * int(np.argmax(gains)), examples.weighted_ndcg()
-    facts = {"kept": max(gains) > fused, "fused": round(fused, 5), "ranked": round(max(gains), 5)}
-    if not facts["kept"]:
-        return None, facts
-    ranker = fit_ranker(examples, trees, budget, seed)
-    return ranker, facts | {"trees": len(ranker.splits)}
+    half_of_users = np.random.default_rng(seed).permutation(users)[::2]
+    in_half = np.isin(examples.users, half_of_users)
 
+    first_curve = _ndcg_by_tree_count(
+        examples, in_half, budget.portion(FIRST_FOLD_TIME_SHARE), seed
+    )
+    second_curve = _ndcg_by_tree_count(
+        examples, ~in_half, budget.portion(SECOND_FOLD_TIME_SHARE), seed
+    )
+    # The folds' parts add up to the mean over all cases. One fold may have grown fewer trees.
+    curve = [first + second for first, second in zip(first_curve, second_curve, strict=False)]
 
-def fit_ranker(examples: RankerExamples, trees: int, budget: Budget, seed: int) -> Ranker:
-    weights = _fit_linear(examples)
-    start, loss = examples.features @ weights, _softmax_loss(examples)
-
-    def derivatives(scores: Array, _: object) -> tuple[Array, Array]:
-        _, slopes, curvatures = loss(start + scores.reshape(start.shape))
-        return slopes.ravel(), curvatures.ravel()
-
-    rows = examples.features.reshape(start.size, -1)
-    grown = grow_trees(rows, derivatives, trees, budget, seed)
-    return Ranker(weights, *grown, names=tuple(feature_names(examples.paths)))
-
-
-def _gains(
-    fitted: RankerExamples, judged: RankerExamples, budget: Budget, seed: int
-) -> list[float]:
-    """The judged lists' gain with no trees, and then at each check."""
-    ranker = fit_ranker(fitted, MAX_TREES, budget, seed)
-    features = np.ascontiguousarray(judged.features.reshape(-1, len(ranker.weights)).T)
-    scores = ranker.weights @ features
-    gains = [judged.weighted_ndcg(scores.reshape(judged.real.shape))]
-    for start in range(0, len(ranker.splits), TREES_PER_CHECK):
-        part = slice(start, start + TREES_PER_CHECK)
-        trees = (ranker.splits[part], ranker.thresholds[part], ranker.leaves[part])
-        scores += Ranker(np.zeros_like(ranker.weights), *trees, ranker.names).scores(features)
-        gains.append(judged.weighted_ndcg(scores.reshape(judged.real.shape)))
-    return gains
-
-
-def _softmax_loss(examples: RankerExamples) -> Callable[[Array], tuple[float, Array, Array]]:
-    """A function from scores to the loss and its first and second derivatives."""
-    # A basket says more than one click, but not in proportion to its size.
-    found = examples.hits.sum(axis=1, keepdims=True)
-    weights = examples.weights[:, None] / examples.weights.mean() * np.sqrt(found)
-    weights, wanted = weights.astype(np.float32), (examples.hits / found).astype(np.float32)
-    padding = np.where(examples.real, 0, -1e4).astype(np.float32)
-
-    def loss(scores: Array) -> tuple[float, Array, Array]:
-        scores = scores.astype(np.float32) + padding
-        scores -= scores.max(axis=1, keepdims=True)
-        chances = np.exp(scores)
-        totals = chances.sum(axis=1, keepdims=True)
-        chances /= totals
-        value = (weights * wanted * (np.log(totals) - scores)).sum(dtype=np.float64)
-        return float(value), weights * (chances - wanted), weights * chances * (1 - chances)
-
-    return loss
-
-
-def _linear_loss(examples: RankerExamples) -> float:
-    """For each list. A feature fitted to noise takes off about half, so it is charged that."""
-    weights = _fit_linear(examples)
-    loss = _softmax_loss(examples)(examples.features @ weights)[0]
-    return (loss + len(weights) / 2) / len(examples)
-
-
-def _fit_linear(examples: RankerExamples) -> Floats:
-    # Only differences within a list matter, so features are measured from its first item's.
-    spread = (examples.features - examples.features[:, :1]) * examples.real[:, :, None]
-    spread = spread.reshape(-1, spread.shape[2])
-    scale = np.sqrt(np.einsum("ij,ij->j", spread, spread) / len(spread)).clip(min=1e-4)
-    loss = _softmax_loss(examples)
-
-    def objective(weights: Array) -> tuple[float, Array]:
-        scores = spread @ (weights / scale).astype(np.float32)
-        value, slopes, _ = loss(scores.reshape(examples.real.shape))
-        gradient = slopes.ravel() @ spread / scale
-        return value + RIDGE_PENALTY * float(
-            weights @ weights
-        ), gradient + 2 * RIDGE_PENALTY * weights
-
-    start = np.zeros(len(scale))
-    best = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 40})
-    return np.asarray(best.x / scale, np.float32)
-
-
-def add_rankers(workspace: Workspace, budget: Budget) -> dict[SeenMode, Any]:
-    draft, settings, facts = workspace.draft, workspace.plan.settings, {}
-    modes = [seen for seen in SEEN_MODES if workspace.ranker_examples(seen).exists()]
-    for place, seen in enumerate(modes):
-        pipeline = RankingPipeline.load(draft.pipeline(seen))
-        fusion = pipeline.fusion
-        examples = RankerExamples.load(workspace.ranker_examples(seen))
-        share, needed = (
-            budget.portion(1 / (len(modes) - place)),
-            {fusion.paths[0], *NON_PERSONAL_PATHS},
-        )
-        optional = [name for name in examples.paths if PATHS[name].optional and name not in needed]
-        examples = drop_unhelpful_paths(examples, optional, share.portion(0.3))
-        ranker, facts[seen] = choose_ranker(examples, share, settings.seed)
-        if ranker is not None:
-            kept = [name for name in fusion.paths if name in {*examples.paths, *needed}]
-            ranked = replace(
-                pipeline,
-                fusion=fusion.restrict_to(kept),
-                ranker=ranker,
-                ranker_paths=examples.paths,
-            )
-            ranked.save(draft.pipeline(seen))
-            facts[seen]["paths"] = examples.paths
-    return facts
+    fused_ndcg = examples.weighted_ndcg()
+    ranked_ndcg = max(curve)
+    is_kept = ranked_ndcg > fused_ndcg
+    metadata = {"kept": is_kept, "fused": round(fused_ndcg, 5), "ranked": round(ranked_ndcg, 5)}
+    if not is_kept:
+        return None, metadata
+    best_tree_count = TREES_PER_CHECK * int(np.argmax(curve))
+    ranker = fit_ranker(examples, best_tree_count, budget, seed)
+    return ranker, metadata | {"trees": len(ranker.splits)}
 
 
 def save_ablations(workspace: Workspace) -> None:
-    """The pipeline without each path in turn, and without `nothing`, to compare them with.
+    """Save the draft's pipeline without each path in turn, and once with every path.
 
-    Each has a ranker of its own, as one that had learned to rely on a path would exaggerate its
-    worth. They are smaller than the real ranker, to save time.
+    Each gets a newly fitted ranker, since one that had learned to rely on a path would exaggerate
+    its worth. These are smaller than the real ranker, to save time.
     """
+    draft = workspace.draft
     settings = workspace.plan.settings
-    pipelines = {seen: RankingPipeline.load(workspace.draft.pipeline(seen)) for seen in SEEN_MODES}
-    forgets = EventMeanings(SiteRules.load(workspace.draft.rules).events).has_seen_expiry
-    mode = choose_seen_mode(pipelines, settings.seen, seen_expires=forgets)
-    whole = pipelines[mode]
-    for left_out in (NO_PATH_REMOVED, *whole.paths):
-        fusion = whole.fusion.restrict_to(name for name in whole.fusion.paths if name != left_out)
-        pipeline = RankingPipeline(fusion)
-        if whole.ranker is not None:
-            examples = RankerExamples.load(workspace.ranker_examples(mode)).take(
-                slice(ABLATION_LISTS)
-            )
-            examples = examples.select_paths(
-                [name for name in whole.ranker_paths if name != left_out]
-            )
-            trees = min(len(whole.ranker.splits), ABLATION_TREES)
-            pipeline = RankingPipeline(
-                fusion, fit_ranker(examples, trees, Budget(), settings.seed), examples.paths
-            )
-        pipeline.save(workspace.ablations / left_out)
+    pipelines = {seen: RankingPipeline.load(draft.pipeline(seen)) for seen in SEEN_MODES}
+    seen_expires = EventMeanings(SiteRules.load(draft.rules).events).has_seen_expiry
+    mode = choose_seen_mode(pipelines, settings.seen, seen_expires=seen_expires)
+    full = pipelines[mode]
+
+    for removed in (NO_PATH_REMOVED, *full.paths):
+        fusion = full.fusion.restrict_to(name for name in full.fusion.paths if name != removed)
+        ablated = RankingPipeline(fusion)
+        if full.ranker is not None:
+            ranker_paths = [name for name in full.ranker_paths if name != removed]
+            examples = RankerExamples.load(workspace.ranker_examples(mode))
+            examples = examples.take(slice(ABLATION_LISTS)).select_paths(ranker_paths)
+            max_trees = min(len(full.ranker.splits), ABLATION_TREES)
+            ranker = fit_ranker(examples, max_trees, Budget(), settings.seed)
+            ablated = RankingPipeline(fusion, ranker, examples.paths)
+        ablated.save(workspace.ablations / removed)
+
+
+def _ndcg_by_tree_count(
+    examples: RankerExamples, is_training: Bools, budget: Budget, seed: int
+) -> list[float]:
+    """Fit a ranker on the marked lists, and return the other lists' NDCG as trees are added.
+
+    The first score is that of the linear part alone, and each later one has TREES_PER_CHECK more.
+    """
+    ranker = fit_ranker(examples.take(is_training), MAX_TREES, budget, seed)
+    held_out = examples.take(~is_training)
+    candidate_features = held_out.features.reshape(-1, len(ranker.weights))
+    features = np.ascontiguousarray(candidate_features.T)  # [features, all candidates]
+    scores = ranker.weights @ features
+    curve = [held_out.weighted_ndcg(scores.reshape(held_out.real.shape))]
+    for start in range(0, len(ranker.splits), TREES_PER_CHECK):
+        trees = slice(start, start + TREES_PER_CHECK)
+        only_these_trees = replace(
+            ranker,
+            weights=np.zeros_like(ranker.weights),
+            splits=ranker.splits[trees],
+            thresholds=ranker.thresholds[trees],
+            leaves=ranker.leaves[trees],
+        )
+        scores += only_these_trees.scores(features)
+        curve.append(held_out.weighted_ndcg(scores.reshape(held_out.real.shape)))
+    return curve

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,32 +27,80 @@ TREE_SETTINGS = {
     "verbosity": -1,
 }
 
-TreeArrays = tuple[Rows, Array, Floats]
-"""The splits, thresholds and leaves of a Ranker."""
+
+class TreeArrays(NamedTuple):
+    """Complete binary trees, as a Ranker holds them: node n has the children 2n + 1 and 2n + 2."""
+
+    splits: Rows  # [trees, inner nodes]: the feature that each node reads
+    thresholds: Array  # [trees, inner nodes]: a greater value goes right
+    leaves: Floats  # [trees, leaves]
 
 
 def grow_trees(
-    rows: Floats,
-    derivatives: Callable[[Array, object], tuple[Array, Array]],
-    count: int,
+    features: Floats,
+    objective: Callable[[Array, object], tuple[Array, Array]],
+    max_trees: int,
     budget: Budget,
     seed: int,
 ) -> TreeArrays:
-    if not count or budget.seconds_left <= 0 or (lightgbm := _lightgbm()) is None:
+    """Grow up to `max_trees` while time lasts, or none if LightGBM cannot be loaded.
+
+    `features` is [candidates, features]. `objective` is a custom LightGBM objective: from the
+    trees' scores so far, it gives the gradient and the Hessian for each candidate.
+    """
+    if not max_trees or budget.seconds_left <= 0:
         return booster_to_arrays(None)
+    lightgbm = _import_lightgbm()
+    if lightgbm is None:
+        return booster_to_arrays(None)
+
     settings = TREE_SETTINGS | {"seed": seed % 2**31, "objective": "none"}
-    booster = lightgbm.Booster(
-        settings, lightgbm.Dataset(rows, np.zeros(len(rows)), params=settings)
-    )
-    for _ in range(count):
-        if budget.seconds_left <= 0 or booster.update(fobj=derivatives):
+    unused_labels = np.zeros(len(features))  # The objective has the real ones.
+    booster = lightgbm.Booster(settings, lightgbm.Dataset(features, unused_labels, params=settings))
+    for _ in range(max_trees):
+        if budget.seconds_left <= 0:
+            break
+        found_no_split = booster.update(fobj=objective)
+        if found_no_split:
             break
     return booster_to_arrays(booster)
 
 
+def booster_to_arrays(booster: Any) -> TreeArrays:
+    """Return the trees of a LightGBM Booster as arrays. None gives no trees."""
+    trees = [] if booster is None else booster.dump_model()["tree_info"]
+    splits = np.zeros((len(trees), INNER_NODES), np.int32)
+    thresholds = np.full(splits.shape, np.inf)
+    values = np.zeros((len(trees), 2 * INNER_NODES + 1), np.float32)
+    for row, tree in enumerate(trees):
+        _write_subtree(tree["tree_structure"], splits[row], thresholds[row], values[row], index=0)
+    leaves = np.ascontiguousarray(values[:, INNER_NODES:])
+    return TreeArrays(splits, thresholds, leaves)
+
+
+def _write_subtree(
+    node: dict[str, Any], splits: Array, thresholds: Array, values: Array, index: int
+) -> None:
+    """Write a node of LightGBM's dump, and all below it, at `index` in one tree's arrays."""
+    if "leaf_value" in node:
+        # Below a leaf that is above the last level, the thresholds stay infinite. Every candidate
+        # therefore goes left, down to the leaf that gets the value.
+        while index < INNER_NODES:
+            index = 2 * index + 1
+        values[index] = node["leaf_value"]
+        return
+    splits[index] = node["split_feature"]
+    thresholds[index] = node["threshold"]
+    _write_subtree(node["left_child"], splits, thresholds, values, index=2 * index + 1)
+    _write_subtree(node["right_child"], splits, thresholds, values, index=2 * index + 2)
+
+
 @cache
-def _lightgbm() -> ModuleType | None:
-    """Its wheels rely on the system for OpenMP, which macOS and slim Linux images lack."""
+def _import_lightgbm() -> ModuleType | None:
+    """Return the lightgbm module, or warn once and return None if it cannot be loaded.
+
+    Its wheels rely on the system for OpenMP, which macOS and slim Linux images lack.
+    """
     try:
         import lightgbm
     except OSError:
@@ -62,27 +110,3 @@ def _lightgbm() -> ModuleType | None:
         )
         return None
     return lightgbm
-
-
-def booster_to_arrays(booster: Any) -> TreeArrays:
-    trees = [] if booster is None else booster.dump_model()["tree_info"]
-    splits = np.zeros((len(trees), INNER_NODES), np.int32)
-    thresholds = np.full(splits.shape, np.inf)
-    values = np.zeros((len(trees), 2 * INNER_NODES + 1), np.float32)
-    for place, tree in enumerate(trees):
-        _lay_out(tree["tree_structure"], 0, splits[place], thresholds[place], values[place])
-    return splits, thresholds, np.ascontiguousarray(values[:, INNER_NODES:])
-
-
-def _lay_out(
-    node: dict[str, Any], at: int, splits: Array, thresholds: Array, values: Array
-) -> None:
-    """A leaf above the last level keeps its infinite thresholds, and so always goes left."""
-    if "leaf_value" in node:
-        while at < INNER_NODES:
-            at = 2 * at + 1
-        values[at] = node["leaf_value"]
-        return
-    splits[at], thresholds[at] = node["split_feature"], node["threshold"]
-    _lay_out(node["left_child"], 2 * at + 1, splits, thresholds, values)
-    _lay_out(node["right_child"], 2 * at + 2, splits, thresholds, values)
