@@ -5,10 +5,12 @@ from tests.support.holdouts import holdout_of
 
 
 def members(holdout, breakdown):
+    """Return each group's targets, as "user:item"."""
     users = holdout.data.users.ids.ids(holdout.case_users[holdout.target_cases])
     targets = holdout.data.items.ids.ids(holdout.targets)
     pairs = np.array([f"{user}:{item}" for user, item in zip(users, targets, strict=True)])
-    return {label: set(pairs[each]) for label, each in build_breakdowns(holdout)[breakdown].items()}
+    groups = build_breakdowns(holdout)[breakdown]
+    return {label: set(pairs[target_mask]) for label, target_mask in groups.items()}
 
 
 def items(count):

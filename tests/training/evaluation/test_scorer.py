@@ -37,7 +37,7 @@ RULES = {
 
 
 def later_events(count=120):
-    """(user, item, epoch seconds, type) on few items, so that users come back to them."""
+    """Make (user, item, epoch seconds, type) rows on few items, so that users come back to them."""
     rng = np.random.default_rng(0)
     users = rng.permutation(["u0", "u1", "u6", "new1", "visitor", "other"] * (count // 6))
     items = [shop.item_id(rng.integers(2), rng.integers(8)) for _ in range(count)]
@@ -56,9 +56,9 @@ def shop_with(later):
 
 
 def split_at(log, seconds, name):
-    learned = log.times < seconds * SECOND
-    starts = np.flatnonzero(~learned)
-    return Split(name, learned, np.column_stack((starts, starts + 1)))
+    is_training = log.times < seconds * SECOND
+    starts = np.flatnonzero(~is_training)
+    return Split(name, is_training, np.column_stack((starts, starts + 1)))
 
 
 def ids_of(data, rows):
@@ -67,7 +67,7 @@ def ids_of(data, rows):
 
 @pytest.fixture
 def workspace_for(tmp_path, trained):
-    """A run whose draft and whose live version are both the shop's."""
+    """Makes the workspace of a run whose draft and whose live version are both the shop's."""
 
     def make(settings):
         registry = Registry(str(trained[0]))
@@ -97,20 +97,20 @@ def test_every_row_of_an_evaluation_is_the_served_list(open_site, rules, seen):
     tables = VersionScorer(site.runtime.state, data, split, seen).recommend_all_variants(
         cases, {}, np.zeros(len(cases), bool)
     )
-    place_of = {int(data.events.times[case.start]): at for at, case in enumerate(cases)}
-    assert len(place_of) > 20
+    case_by_time = {int(data.events.times[case.start]): index for index, case in enumerate(cases)}
+    assert len(case_by_time) > 20
     for user, item, seconds, kind in later:
         site.now = seconds * SECOND
-        if site.now in place_of:
-            at = place_of[site.now]
-            assert ids_of(data, tables["pipeline"][at]) == site.ids(user=user, seen=seen)
+        if site.now in case_by_time:
+            index = case_by_time[site.now]
+            assert ids_of(data, tables["pipeline"][index]) == site.ids(user=user, seen=seen)
             for name in PATHS:
-                assert ids_of(data, tables[name][at]) == site.ids(
+                assert ids_of(data, tables[name][index]) == site.ids(
                     user=user, seen=seen, paths=[name]
                 )
         if site.now in data.events.times:
             is_offered = item in site.ids(user=user, seen=seen, k=500)
-            assert (site.now in place_of) == is_offered
+            assert (site.now in case_by_time) == is_offered
         site.send({"user": user, "item": item, "time": seconds, "type": kind})
 
 
@@ -135,11 +135,13 @@ def test_evaluation_and_the_gate_follow_seen_days(open_site, workspace_for):
     workspace = workspace_for(site.settings)
     VersionComparer(workspace, data, split).save_lists(cases)
     for rows, items in zip(load_array(workspace.baseline, "lists"), served, strict=True):
-        # The gate notes only items that have events, which moves the others' ranks.
+        # The gate saves only items that have events, which moves the others' ranks.
         assert ids_of(data, rows)[0] in items[:3]
     seen_again = [ids_of(data, case.context(data.events).items) for case in cases]
-    noted = [ids_of(data, rows) for rows in load_array(workspace.baseline, "lists")]
-    assert any(set(own) & set(listed) for own, listed in zip(seen_again, noted, strict=True))
+    saved_lists = [ids_of(data, rows) for rows in load_array(workspace.baseline, "lists")]
+    assert any(
+        set(seen) & set(listed) for seen, listed in zip(seen_again, saved_lists, strict=True)
+    )
 
 
 def test_the_gate_gives_the_live_version_no_lead_from_items_hidden_since(workspace_for):
@@ -150,21 +152,21 @@ def test_the_gate_gives_the_live_version_no_lead_from_items_hidden_since(workspa
     data = replace(data, items=items.reindex(data.items.ids))
     data.save(workspace.draft.data)
     split = leave_one_out_split(data.events)
-    found = VersionComparer(workspace, data, split).compare(
+    comparison = VersionComparer(workspace, data, split).compare(
         split.sample_cases(data.events, "hide", 0)
     )
-    assert 0.1 < found["candidate"] == found["live"] < 0.5
+    assert 0.1 < comparison["candidate"] == comparison["live"] < 0.5
 
 
-def test_with_seen_days_the_ordering_that_is_served_is_tuned_on_what_comes_back(workspace_for):
+def test_with_seen_days_the_pipeline_that_is_served_is_tuned_on_what_comes_back(workspace_for):
     settings = Settings(events={"seen_days": 30}, ranker=False)
     workspace = workspace_for(settings)
     data = returning_users()
     split = leave_one_out_split(data.events).with_timeline(data, settings.rules())
     cases = sample_validation_cases(data.events, split, "hide", 0)
-    facts = tune_draft_fusion(workspace, data.events, split, {"hide": cases["hide"]}, Budget())
-    assert facts["hide"]["users"] == shop.USERS
-    assert facts["hide"]["fusion"]["weights"]["repeat"] > 0.1
+    metadata = tune_draft_fusion(workspace, data.events, split, {"hide": cases["hide"]}, Budget())
+    assert metadata["hide"]["users"] == shop.USERS
+    assert metadata["hide"]["fusion"]["weights"]["repeat"] > 0.1
 
     version = Version.open(workspace.draft.root)
     hide_alone = replace(version, pipelines={"hide": version.pipelines["hide"]})
@@ -180,7 +182,6 @@ def test_no_model_is_told_when_a_left_out_event_happened(site):
     soon_after = np.where(split.is_training, data.events.times, np.roll(data.events.times, 1) + 1)
     assert (data.events.times - soon_after).max() > 30 * DAY
     sooner = replace(data, events=replace(data.events, times=soon_after))
-    one, other = (
-        VersionScorer(site.runtime.state, each, split, "allow") for each in (data, sooner)
-    )
+    one = VersionScorer(site.runtime.state, data, split, "allow")
+    other = VersionScorer(site.runtime.state, sooner, split, "allow")
     np.testing.assert_array_equal(one.recommend(cases, 50), other.recommend(cases, 50))

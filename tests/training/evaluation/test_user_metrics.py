@@ -17,18 +17,18 @@ LISTS = lists_of(HOLDOUT, "e c d", "d e", "")
 
 
 def test_accuracy_is_averaged_within_each_user():
-    figures = accuracy_by_user(HOLDOUT, LISTS)
-    found = 1 / log2(3) + 1 / log2(4)
-    assert figures["hr@10"] == pytest.approx([1, 1 / 2])
-    assert figures["recall@10"] == pytest.approx([2 / 3, 1 / 2])
-    assert figures["ndcg@10"] == pytest.approx([found / (1 + found), 1 / 2])
-    assert figures["mrr@10"] == pytest.approx([1 / 2, 1 / 2])
+    metrics = accuracy_by_user(HOLDOUT, LISTS)
+    dcg = 1 / log2(3) + 1 / log2(4)
+    assert metrics["hr@10"] == pytest.approx([1, 1 / 2])
+    assert metrics["recall@10"] == pytest.approx([2 / 3, 1 / 2])
+    assert metrics["ndcg@10"] == pytest.approx([dcg / (1 + dcg), 1 / 2])
+    assert metrics["mrr@10"] == pytest.approx([1 / 2, 1 / 2])
 
 
 def test_a_group_counts_only_its_own_targets_and_the_cases_that_have_one():
-    figures = accuracy_by_user(HOLDOUT, LISTS, HOLDOUT.data.items.ids.row("d") == HOLDOUT.targets)
-    assert figures["recall@10"] == pytest.approx([1, 1])
-    assert figures["mrr@10"] == pytest.approx([1 / 3, 1])
+    metrics = accuracy_by_user(HOLDOUT, LISTS, HOLDOUT.data.items.ids.row("d") == HOLDOUT.targets)
+    assert metrics["recall@10"] == pytest.approx([1, 1])
+    assert metrics["mrr@10"] == pytest.approx([1 / 3, 1])
 
 
 def test_novelty_is_the_mean_self_information_of_what_is_listed():

@@ -1,1 +1,1 @@
-"""Holding events out, and scoring lists against them."""
+"""Offline evaluation: the held-out test cases, the lists served for them, and their metrics."""

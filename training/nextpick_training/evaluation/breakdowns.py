@@ -1,50 +1,77 @@
-"""Groups of the test's targets. Each breakdown puts every target in exactly one group."""
+"""Splits the test's targets into groups, such as warm and cold items, to be scored separately.
+
+Each breakdown puts every target in exactly one group.
+"""
 
 from itertools import pairwise
 
 import numpy as np
 
-from nextpick.data.arrays import Bools
+from nextpick.data.arrays import Bools, Ints
 from nextpick_training.evaluation.holdout import HEAD_SHARE, Holdout
 
 TOP_SHARE = 0.05
+"""The share of the items with training events that make up the most popular group."""
+QUARTILES = (0.25, 0.5, 0.75, 1)
 
 TargetGroups = dict[str, Bools]
+"""For each group's label, a [targets] array that marks the targets in the group."""
 
 
 def build_breakdowns(holdout: Holdout) -> dict[str, TargetGroups]:
-    """Groups without a target are left out."""
-    warm_user = holdout.user_event_counts[holdout.case_users[holdout.target_cases]] > 0
-    warm_item = holdout.item_event_counts[holdout.targets] > 0
-    every = {
-        "user_activity": _by_activity(holdout),
-        "item_popularity": _by_popularity(holdout),
-        "user_warmth": {"warm": warm_user, "cold": ~warm_user},
-        "item_warmth": {"warm": warm_item, "cold": ~warm_item},
+    """Return each breakdown's groups by the breakdown's name, leaving out empty groups."""
+    is_warm_user = _user_events_per_target(holdout) > 0
+    is_warm_item = holdout.item_event_counts[holdout.targets] > 0
+    breakdowns = {
+        "user_activity": _group_by_user_activity(holdout),
+        "item_popularity": _group_by_item_popularity(holdout),
+        "user_warmth": {"warm": is_warm_user, "cold": ~is_warm_user},
+        "item_warmth": {"warm": is_warm_item, "cold": ~is_warm_item},
     }
-    return {
-        name: {label: members for label, members in groups.items() if members.any()}
-        for name, groups in every.items()
-    }
+    return {name: _drop_empty_groups(groups) for name, groups in breakdowns.items()}
 
 
-def _by_activity(holdout: Holdout) -> TargetGroups:
-    """No training events, then quarters of the other test users, as far as equal counts allow."""
-    of_users = holdout.user_event_counts[np.unique(holdout.case_users)]
-    warm = of_users[of_users > 0]
-    quartiles = np.quantile(warm if len(warm) else [0], [0.25, 0.5, 0.75, 1], method="lower")
-    events, groups = holdout.user_event_counts[holdout.case_users[holdout.target_cases]], {}
-    for below, most in pairwise(sorted({-1, 0, *map(int, quartiles)})):
-        least = int(of_users[of_users > below].min())
-        span = f"{least:,} to {most:,}" if least < most else f"{most:,}"
-        groups[f"{span} event{'' if most == 1 else 's'}"] = (events > below) & (events <= most)
+def _drop_empty_groups(groups: TargetGroups) -> TargetGroups:
+    return {label: members for label, members in groups.items() if members.any()}
+
+
+def _user_events_per_target(holdout: Holdout) -> Ints:
+    """Return, for each target, how many training events its user has."""
+    target_users = holdout.case_users[holdout.target_cases]
+    return holdout.user_event_counts[target_users]
+
+
+def _group_by_user_activity(holdout: Holdout) -> TargetGroups:
+    """Make one group of the users without training events, and split the rest into quarters.
+
+    Users with equal counts always share a group, so there may be fewer than four quarters.
+    """
+    user_counts = holdout.user_event_counts[np.unique(holdout.case_users)]
+    warm_counts = user_counts[user_counts > 0]
+    quartiles = np.quantile(warm_counts if len(warm_counts) else [0], QUARTILES, method="lower")
+    # A group holds the counts above one bound and up to the next, so (-1, 0] is the cold users.
+    bounds = sorted({-1, 0, *map(int, quartiles)})
+
+    target_counts = _user_events_per_target(holdout)
+    groups = {}
+    for lower, upper in pairwise(bounds):
+        smallest = int(user_counts[user_counts > lower].min())
+        label = _activity_label(smallest, upper)
+        groups[label] = (target_counts > lower) & (target_counts <= upper)
     return groups
 
 
-def _by_popularity(holdout: Holdout) -> TargetGroups:
-    standing = holdout.popularity_quantile[holdout.targets]
+def _activity_label(smallest: int, largest: int) -> str:
+    noun = "event" if largest == 1 else "events"
+    if smallest < largest:
+        return f"{smallest:,} to {largest:,} {noun}"
+    return f"{largest:,} {noun}"
+
+
+def _group_by_item_popularity(holdout: Holdout) -> TargetGroups:
+    quantiles = holdout.popularity_quantile[holdout.targets]
     return {
-        f"top {TOP_SHARE:.0%}": standing < TOP_SHARE,
-        f"next {HEAD_SHARE - TOP_SHARE:.0%}": (standing >= TOP_SHARE) & (standing < HEAD_SHARE),
-        "long tail": standing >= HEAD_SHARE,
+        f"top {TOP_SHARE:.0%}": quantiles < TOP_SHARE,
+        f"next {HEAD_SHARE - TOP_SHARE:.0%}": (quantiles >= TOP_SHARE) & (quantiles < HEAD_SHARE),
+        "long tail": quantiles >= HEAD_SHARE,
     }

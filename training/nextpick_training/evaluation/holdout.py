@@ -11,13 +11,17 @@ from nextpick.data.dataset import Dataset
 from nextpick_training.common.splits import HeldOutCase, Split
 
 ABLATION_CASES = 3000
+"""The most cases that ablations are scored on, since each ablation serves every case again."""
 HEAD_SHARE = 0.2
-"""The most popular fifth of the items with training events. The rest are the long tail."""
+"""The head is this share of the items with training events. The rest are the long tail."""
 
 
 @dataclass(frozen=True)
 class Holdout:
-    """Users and items are rows of `data`, which holds all positives, the test events too."""
+    """The test set of an evaluation, with statistics of the training part that goes with it.
+
+    Users and items are rows of `data`, which holds all positive events, including the test events.
+    """
 
     data: Dataset
     split: Split
@@ -28,48 +32,49 @@ class Holdout:
 
     @cached_property
     def training_dataset(self) -> Dataset:
-        """What the models are made from: every event, of any kind, before the test events."""
-        return self.split.resolve_timeline(self.data).training_part(self.split.is_training)
+        """What the models are trained on: every event, of any kind, before the test events."""
+        timeline = self.split.resolve_timeline(self.data)
+        return timeline.training_part(self.split.is_training)
 
     @cached_property
     def case_users(self) -> Ints:
-        """The user of each case."""
+        """[cases]: the user of each case."""
         return np.array([case.user for case in self.cases], np.int64)
 
     @cached_property
     def user_count(self) -> int:
+        """How many users have at least one test case."""
         return len(np.unique(self.case_users))
 
     @cached_property
     def targets(self) -> Rows:
-        """Every case's targets, end to end."""
+        """[targets]: the target items of all cases, concatenated in the order of the cases."""
         return np.concatenate([case.targets for case in self.cases])
 
     @cached_property
     def target_cases(self) -> Ints:
-        """The case of each target."""
-        return np.repeat(np.arange(len(self.cases)), [len(case.targets) for case in self.cases])
+        """[targets]: the index of the case that each target belongs to."""
+        target_counts = [len(case.targets) for case in self.cases]
+        return np.repeat(np.arange(len(self.cases)), target_counts)
 
     @cached_property
     def user_event_counts(self) -> Ints:
-        """How many training events each user has."""
+        """[users]: how many training events each user has."""
         log = self.data.events
         return np.bincount(log.users[self.split.is_training], minlength=log.user_count)
 
     @cached_property
     def item_event_counts(self) -> Ints:
-        """How many training events each item has."""
+        """[items]: how many training events each item has."""
         log = self.data.events
         return np.bincount(log.items[self.split.is_training], minlength=len(self.data.items))
 
     @cached_property
     def popularity_quantile(self) -> Array:
-        """For each item, the share of those with training events that have more than it."""
+        """[items]: the share of the items with training events that are more popular than each."""
         counts = np.sort(self.item_event_counts[self.item_event_counts > 0])
-        return np.asarray(
-            (len(counts) - np.searchsorted(counts, self.item_event_counts, side="right"))
-            / len(counts)
-        )
+        more_popular = len(counts) - np.searchsorted(counts, self.item_event_counts, side="right")
+        return np.asarray(more_popular / len(counts))
 
     @cached_property
     def catalogue_size(self) -> int:
@@ -78,7 +83,9 @@ class Holdout:
 
     @cached_property
     def is_ablation_case(self) -> Bools:
-        """Which cases the ablations are scored on: all those of a seeded sample of users."""
-        users, counts = np.unique(self.case_users, return_counts=True)
+        """[cases]: marks the cases that ablations are scored on, all those of a sample of users."""
+        users, case_counts = np.unique(self.case_users, return_counts=True)
         order = np.random.default_rng(self.seed).permutation(len(users))
-        return np.isin(self.case_users, users[order][np.cumsum(counts[order]) <= ABLATION_CASES])
+        is_within_limit = np.cumsum(case_counts[order]) <= ABLATION_CASES
+        sampled_users = users[order][is_within_limit]
+        return np.isin(self.case_users, sampled_users)

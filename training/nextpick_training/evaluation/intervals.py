@@ -1,4 +1,4 @@
-"""95% intervals: over users by the percentile bootstrap, and over seeds by Student's t."""
+"""95% confidence intervals: over users by percentile bootstrap, and over seeds by Student's t."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,45 +8,57 @@ import numpy as np
 from nextpick.data.arrays import Array
 from nextpick_training.evaluation.user_metrics import divide_or_nan, mean_ignoring_nan
 
-RESAMPLES, RESAMPLE_BATCH_SIZE = 2000, 50
+RESAMPLES = 2000
+RESAMPLE_BATCH_SIZE = 50
 INTERVAL_QUANTILES = (0.025, 0.975)
+REPORTED_DECIMALS = 5
 
 PerUserMetrics = Mapping[str, Mapping[str, Array]]
-"""For each row of the results and each metric, every user's figure."""
+"""For each row of the results table (such as "pipeline") and each metric, a [users] array."""
 Interval = list[float] | None
+"""The lower and the upper bound, or None if there is too little data for an interval."""
 
 
 class BootstrapEstimates:
-    """Each user's figures are averaged over the seeds, and then the users are resampled.
+    """The mean and the bootstrap interval of every metric, for every row of a results table.
 
-    All rows share the resamples, so any two of them can be compared in pairs.
+    Each user's values are averaged over the seeds, and then the users are resampled. All rows share
+    the resamples, so any two rows can be compared with a paired test.
     """
 
     def __init__(self, by_seed: Sequence[PerUserMetrics], seed: int) -> None:
+        """`by_seed` has the metrics of each training run, and `seed` decides the resamples."""
         keys = [(row, metric) for row, metrics in by_seed[0].items() for metric in metrics]
-        values = np.column_stack(
-            [
-                mean_ignoring_nan(np.array([each[row][name] for each in by_seed]))
-                for row, name in keys
-            ]
-        )
+        columns = []
+        for row, metric in keys:
+            seed_values = np.array([run[row][metric] for run in by_seed])  # [seeds, users]
+            columns.append(mean_ignoring_nan(seed_values))
+        values = np.column_stack(columns)  # [users, keys]
+
         self.user_count = len(values)
         self._means = dict(zip(keys, mean_ignoring_nan(values), strict=True))
         self._resampled = dict(zip(keys, bootstrap_means(values, seed).T, strict=True))
 
     def mean(self, row: str, metric: str) -> float | None:
+        """Return the mean over users, or None if no user has a value."""
         return round_or_none(self._means[row, metric])
 
     def interval(self, row: str, metric: str) -> Interval:
-        return _middle(self._resampled[row, metric])
+        """Return the 95% interval of the mean over users."""
+        return _percentile_interval(self._resampled[row, metric])
 
     def differences(self, row: str, other: str, metrics: Iterable[str]) -> dict[str, Any]:
-        """`row` minus `other`, which is within noise if its interval holds zero."""
+        """Return `row` minus `other` for each metric, with the interval of that difference.
+
+        A difference is within noise if its interval contains zero.
+        """
         differences = {}
         for metric in metrics:
-            interval = _middle(self._resampled[row, metric] - self._resampled[other, metric])
+            difference = self._means[row, metric] - self._means[other, metric]
+            resampled = self._resampled[row, metric] - self._resampled[other, metric]
+            interval = _percentile_interval(resampled)
             differences[metric] = {
-                "difference": round_or_none(self._means[row, metric] - self._means[other, metric]),
+                "difference": round_or_none(difference),
                 "interval": interval,
                 "within_noise": interval is None or interval[0] <= 0 <= interval[1],
             }
@@ -54,37 +66,47 @@ class BootstrapEstimates:
 
 
 def bootstrap_means(values: Array, seed: int) -> Array:
-    """From [users, figures] to [RESAMPLES, figures], a few resamples at a time to save memory."""
-    rng, users = np.random.default_rng(seed), len(values)
-    totals, known = np.nan_to_num(values), (~np.isnan(values)).astype(float)
+    """Resample the users of a [users, columns] array, and return [RESAMPLES, columns] means.
+
+    NaNs are ignored. The resamples are drawn in batches to save memory.
+    """
+    rng = np.random.default_rng(seed)
+    user_count = len(values)
+    values_or_zero = np.nan_to_num(values)
+    has_value = (~np.isnan(values)).astype(float)
     means = []
     for _ in range(RESAMPLES // RESAMPLE_BATCH_SIZE):
-        drawn = rng.integers(users, size=(RESAMPLE_BATCH_SIZE, users))
-        copies = np.array([np.bincount(each, minlength=users) for each in drawn], float)
-        means.append(divide_or_nan(copies @ totals, copies @ known))
+        resamples = rng.integers(user_count, size=(RESAMPLE_BATCH_SIZE, user_count))
+        # [RESAMPLE_BATCH_SIZE, users]: how often each user was drawn.
+        draws = np.array([np.bincount(users, minlength=user_count) for users in resamples], float)
+        means.append(divide_or_nan(draws @ values_or_zero, draws @ has_value))
     return np.concatenate(means)
 
 
-def seed_interval(figures: Sequence[float | None]) -> Interval:
-    """Where the mean over endless seeds would lie, for these same users."""
+def seed_interval(seed_values: Sequence[float | None]) -> Interval:
+    """Return the 95% interval of a metric's mean over training seeds, for the same test users."""
     from scipy.special import stdtrit
 
-    known = np.array([figure for figure in figures if figure is not None])
-    if len(known) < 2:
+    values = np.array([value for value in seed_values if value is not None])
+    if len(values) < 2:
         return None
-    error = known.std(ddof=1) / np.sqrt(len(known))
-    return _rounded(known.mean() + error * stdtrit(len(known) - 1, INTERVAL_QUANTILES))
+    standard_error = values.std(ddof=1) / np.sqrt(len(values))
+    t_quantiles = stdtrit(len(values) - 1, INTERVAL_QUANTILES)
+    return [_round(bound) for bound in values.mean() + standard_error * t_quantiles]
 
 
 def round_or_none(value: float | Array) -> float | None:
-    return None if np.isnan(value) else _rounded([float(value)])[0]
+    """Round a number for JSON, in which None stands for NaN."""
+    return None if np.isnan(value) else _round(value)
 
 
-def _middle(resampled: Array) -> Interval:
-    known = resampled[~np.isnan(resampled)]
-    return _rounded(np.quantile(known, INTERVAL_QUANTILES)) if len(known) else None
+def _percentile_interval(resampled: Array) -> Interval:
+    values = resampled[~np.isnan(resampled)]
+    if not len(values):
+        return None
+    return [_round(bound) for bound in np.quantile(values, INTERVAL_QUANTILES)]
 
 
-def _rounded(values: Iterable[float]) -> list[float]:
-    """Adding zero turns a negative zero into a plain one."""
-    return [round(float(value), 5) + 0.0 for value in values]
+def _round(value: float | Array) -> float:
+    # Adding zero turns a negative zero into a plain one.
+    return round(float(value), REPORTED_DECIMALS) + 0.0

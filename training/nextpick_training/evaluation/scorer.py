@@ -1,10 +1,13 @@
-"""Scoring a version on held-out events, by asking the Recommender that would serve it."""
+"""Produces a version's lists for held-out cases, by asking the Recommender that would serve it.
+
+Two numberings of the items meet here. *Data rows* are those of the dataset that was split, and
+*version rows* are those of the serving state's catalogue.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
@@ -16,14 +19,7 @@ from nextpick.data.events import NO_TIME, EventLog
 from nextpick.errors import NextpickError
 from nextpick.ranking.fusion import Fusion
 from nextpick.ranking.pipeline import RankingPipeline, choose_seen_mode
-from nextpick.recall.base import Candidates, RecallPath
-from nextpick.recall.context import (
-    TREND_HALF_LIVES,
-    Batch,
-    RecallContext,
-    Trend,
-    split_into_batches,
-)
+from nextpick.recall.context import TREND_HALF_LIVES, RecallContext, Trend, split_into_batches
 from nextpick.recall.paths import TRENDING_PATH
 from nextpick.recommender.history import FixedUserHistory, UserHistory
 from nextpick.recommender.recommender import Recommender
@@ -33,236 +29,232 @@ from nextpick.util.batching import run_batch_or_raise
 from nextpick.util.console import track_progress
 from nextpick_training.common.metrics import K
 from nextpick_training.common.splits import HeldOutCase, Split
-
-MAX_REPLAYED_EVENTS = 10_000
-"""Of more than this in the window, evenly spaced ones stand for the rest."""
-
-NEVER = np.iinfo(np.int64).max
+from nextpick_training.evaluation.path_cache import with_cached_paths
 
 ABLATION_PREFIX = "without:"
+"""An ablation's lists are named with this, followed by the path that is left out."""
 NO_ITEM = -1
+"""Fills the empty positions of a list that is too short."""
 
-
-class TrendReplay:
-    """Counts people as serving does: one vote for each user and item, at its latest time."""
-
-    def __init__(self, state: ServingState, log: EventLog, items: Rows) -> None:
-        """`log` has all events, and `items` each one's row in the view, which may be UNKNOWN."""
-        self._ties = state.version.tie_breakers
-        self._half_life = state.half_life
-        # Each event is weighed alone, as on arrival, so that no later one cancels it.
-        meanings = state.meanings
-        alone = meanings.weigh(
-            np.arange(len(log)), meanings.log_rule_indices(log), log.extra_column("values")
-        )
-        votes = np.flatnonzero((alone.weights > 0) & (items >= 0) & (log.times != NO_TIME))
-        votes = votes[np.argsort(log.times[votes], kind="stable")]
-        self._items = items[votes]
-        self._times = log.times[votes]
-        self._replaced = _next_times(log.users[votes], self._items, self._times)
-
-    def with_trend(self, history: RecallContext, now: int) -> RecallContext:
-        """The history with the counts of a moment. Nothing of that very moment is counted."""
-        start, end = self._times.searchsorted([now - int(TREND_HALF_LIVES * self._half_life), now])
-        if start == end:
-            return history
-        step = -(-(end - start) // MAX_REPLAYED_EVENTS)
-        votes = np.arange(start, end, step)
-        votes = votes[self._replaced[votes] >= now]
-        counts = step * 0.5 ** ((now - self._times[votes]) / self._half_life)
-        rows, places = np.unique(self._items[votes], return_inverse=True)
-        trend = Trend.from_counts(rows, np.bincount(places, counts), self._ties)
-        return replace(history, trend=trend, trend_decay=1.0)
-
-
-def _next_times(users: Rows, items: Rows, times: Ints) -> Ints:
-    """For events in order of time: when the same user next had the same item, or NEVER."""
-    pairs = users.astype(np.int64) << 32 | items
-    order = np.argsort(pairs, kind="stable")
-    again = pairs[order[1:]] == pairs[order[:-1]]
-    following = np.full(len(times), NEVER)
-    following[order[:-1][again]] = times[order[1:][again]]
-    return following
-
-
-class CachedPath:
-    """A path that does not search again when it is asked about the same requests."""
-
-    def __init__(self, path: RecallPath) -> None:
-        self._path = path
-        self._results: list[tuple[Batch, int, Candidates]] = []
-
-    def recall(self, batch: Batch, count: int) -> Candidates:
-        for earlier, earlier_count, found in self._results:
-            if count == earlier_count and _are_same(batch, earlier):
-                return found
-        found = self._path.recall(batch, count)
-        self._results.append((batch, count, found))
-        return found
-
-
-def with_cached_paths(state: ServingState) -> ServingState:
-    """A view for one batch of plain requests. It keeps all that its paths find."""
-    paths = {name: cast(RecallPath, CachedPath(path)) for name, path in state.version.paths.items()}
-    return replace(state, version=replace(state.version, paths=paths))
-
-
-def _are_same(one: Batch, other: Batch) -> bool:
-    if len(one) != len(other) or one.bitmaps.tobytes() != other.bitmaps.tobytes():
-        return False
-    return all(map(_is_same, one.contexts, other.contexts))
-
-
-def _is_same(one: RecallContext, other: RecallContext) -> bool:
-    """Whether they are of one case. Each request may have a copy with unknown items blanked."""
-    return one is other or (
-        one.times is other.times
-        and one.trend is other.trend
-        and np.array_equal(one.items, other.items)
-    )
+MAX_REPLAYED_EVENTS = 10_000
+"""If the trending window holds more events than this, evenly spaced ones stand for the rest."""
+NEVER = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True, slots=True)
 class CaseRequest:
-    """A case as the Recommender gets it, in the rows of the view."""
+    """A held-out case in the form that the Recommender takes, in version rows."""
 
     user_history: UserHistory
     now: int
     allowed_mask: ItemMask | None
 
     def clock(self) -> int:
+        """Return the time of the request, in place of the Recommender's real clock."""
         return self.now
 
 
 class VersionScorer:
-    """Gives the lists that a view would have served for held-out cases.
+    """Gives the lists that a serving state would have served for held-out cases.
 
-    `data` has the positives that the split was cut from. The view's version has learned from the
-    training part alone.
+    `data` has the positives that the split was cut from. The state's version must have learned
+    from the training part alone.
     """
 
     def __init__(self, state: ServingState, data: Dataset, split: Split, seen: SeenMode) -> None:
-        self._view = state
+        self._state = state
         self._data = data
         self._seen = seen
         self._timeline = split.resolve_timeline(data)
-        # Only under a temporal split is there a present, whose counts the pipeline may be given.
-        self._has_present = split.name == "temporal"
+        # Only a temporal split has a "now" whose trending counts the pipeline may be given.
+        self._is_temporal = split.name == "temporal"
+
         self.version_rows = state.catalogue.ids.rows(data.items.ids)
-        """Each of the data's items as the view's row: UNKNOWN if it has never heard of it."""
-        known = np.flatnonzero(self.version_rows >= 0)
+        """For each data row, the item's version row, or UNKNOWN if the version lacks the item."""
+        known_items = np.flatnonzero(self.version_rows >= 0)
+        # The inverse mapping. Its extra last entry maps a list's padding, -1, to NO_ITEM.
         self._data_rows = np.full(len(state.catalogue) + 1, NO_ITEM, np.int32)
-        self._data_rows[self.version_rows[known]] = known
-
-    def recommend_all_variants(
-        self, cases: list[HeldOutCase], ablations: Mapping[str, RankingPipeline], ablated: Bools
-    ) -> dict[str, Rows]:
-        """Each name's lists as [cases, K] rows of the data, with NO_ITEM in any empty place.
-
-        The names are those of the pipeline, both fusions, each path and each ablation. The
-        ablations have lists only for the cases that `ablated` marks.
-        """
-        tables: dict[str, Rows] = defaultdict(lambda: np.full((len(cases), K), NO_ITEM, np.int32))
-        fusions = self._fusions()
-        every = {ABLATION_PREFIX + name: each for name, each in ablations.items()} | fusions
-        order = self._in_time_order(cases)
-        groups = [
-            (places, pipelines)
-            for marked, pipelines in ((ablated, every), (~ablated, fusions))
-            for places in split_into_batches([place for place in order if marked[place]])
-        ]
-        for group in track_progress(len(groups), "batches"):
-            places, pipelines = groups[group]
-            for name, lists in self._lists([cases[at] for at in places], pipelines).items():
-                rows = stack_padded(lists)
-                tables[name][places, : rows.shape[1]] = self._data_rows[rows]
-        return dict(tables)
+        self._data_rows[self.version_rows[known_items]] = known_items
 
     def recommend(
         self, cases: list[HeldOutCase], count: int, among: ItemMask | None = None
     ) -> list[Rows]:
-        """What would be served, as rows of the data. `among` is in the rows of the view."""
-        query = Query(k=count, seen=self._seen)
-        pages: dict[int, Rows] = {}
-        for places in split_into_batches(self._in_time_order(cases)):
-            requests = [self._request(cases[place], among) for place in places]
-            pages.update(zip(places, _served(self._view, query, requests), strict=True))
-        return [self._data_rows[pages[place]] for place in range(len(cases))]
+        """Return the list that would be served for each case, in data rows.
 
-    def _lists(
+        `among` limits the items that may be listed, and is in version rows.
+        """
+        query = Query(k=count, seen=self._seen)
+        lists_by_case: dict[int, Rows] = {}
+        for indices in split_into_batches(self._indices_in_time_order(cases)):
+            requests = [self._build_request(cases[index], among) for index in indices]
+            lists = _serve(self._state, query, requests)
+            lists_by_case.update(zip(indices, lists, strict=True))
+        return [self._data_rows[lists_by_case[index]] for index in range(len(cases))]
+
+    def recommend_all_variants(
+        self, cases: list[HeldOutCase], ablations: Mapping[str, RankingPipeline], ablated: Bools
+    ) -> dict[str, Rows]:
+        """Return each variant's lists by its name, as [cases, K] data rows padded with NO_ITEM.
+
+        The variants are the served pipeline, both fusions, each path alone and each ablation. The
+        ablations have lists only for the cases that `ablated` marks.
+        """
+        fusions = self._fusion_pipelines()
+        named_ablations = {ABLATION_PREFIX + name: pipeline for name, pipeline in ablations.items()}
+        order = self._indices_in_time_order(cases)
+        ablated_batches = split_into_batches([index for index in order if ablated[index]])
+        other_batches = split_into_batches([index for index in order if not ablated[index]])
+        batches = [(indices, named_ablations | fusions) for indices in ablated_batches]
+        batches += [(indices, fusions) for indices in other_batches]
+
+        tables: dict[str, Rows] = defaultdict(lambda: np.full((len(cases), K), NO_ITEM, np.int32))
+        for batch_number in track_progress(len(batches), "batches"):
+            indices, pipelines = batches[batch_number]
+            batch_cases = [cases[index] for index in indices]
+            for name, lists in self._serve_variants(batch_cases, pipelines).items():
+                rows = stack_padded(lists)
+                tables[name][indices, : rows.shape[1]] = self._data_rows[rows]
+        return dict(tables)
+
+    def _serve_variants(
         self, cases: list[HeldOutCase], pipelines: Mapping[str, RankingPipeline]
     ) -> dict[str, list[Rows]]:
-        state = with_cached_paths(self._view)
+        """Serve one batch with the version's pipeline, each of `pipelines` and each path alone."""
+        state = with_cached_paths(self._state)
         query = Query(k=K, seen=self._seen)
-        requests = [self._request(case) for case in cases]
-        lists = {"pipeline": _served(state, query, requests)}
+        requests = [self._build_request(case) for case in cases]
+
+        lists = {"pipeline": _serve(state, query, requests)}
         for name, pipeline in pipelines.items():
-            lists[name] = _served(_with_ordering(state, pipeline), query, requests)
+            lists[name] = _serve(_with_pipeline(state, pipeline), query, requests)
         for name in state.version.paths:
-            asked = requests
-            if name == TRENDING_PATH and not self._has_present:
-                asked = [self._with_trend(request) for request in requests]
-            lists[name] = _served(state, Query(k=K, seen=self._seen, paths=[name]), asked)
+            path_requests = requests
+            if name == TRENDING_PATH and not self._is_temporal:
+                path_requests = [self._with_trend(request) for request in requests]
+            path_query = Query(k=K, seen=self._seen, paths=[name])
+            lists[name] = _serve(state, path_query, path_requests)
         return lists
 
-    def _fusions(self) -> dict[str, RankingPipeline]:
-        version = self._view.version
+    def _fusion_pipelines(self) -> dict[str, RankingPipeline]:
+        """Return the tuned fusion without its ranker, and a fusion with equal weights."""
+        version = self._state.version
         mode = choose_seen_mode(
-            version.pipelines, self._seen, seen_expires=self._view.meanings.has_seen_expiry
+            version.pipelines, self._seen, seen_expires=self._state.meanings.has_seen_expiry
         )
-        always = {name: 1.0 for name, path in version.paths.items() if not path.optional}
+        equal_weights = {name: 1.0 for name, path in version.paths.items() if not path.optional}
         return {
             "rrf": RankingPipeline(version.pipelines[mode].fusion),
-            "rrf_equal": RankingPipeline(Fusion(weights=always)),
+            "rrf_equal": RankingPipeline(Fusion(weights=equal_weights)),
         }
 
-    def _in_time_order(self, cases: list[HeldOutCase]) -> list[int]:
-        """The cases' places. The catalogue remembers what is available around one moment only."""
-        return sorted(
-            range(len(cases)), key=lambda at: self._timeline.request_time(cases[at].start)
+    def _indices_in_time_order(self, cases: list[HeldOutCase]) -> list[int]:
+        """Return the cases' indices by request time.
+
+        The catalogue caches which items are available around one moment only, so this is quicker.
+        """
+        times = [self._timeline.request_time(case.start) for case in cases]
+        return sorted(range(len(cases)), key=times.__getitem__)
+
+    def _build_request(self, case: HeldOutCase, among: ItemMask | None = None) -> CaseRequest:
+        state = self._state
+        user_id = self._data.users.ids.id(case.user)
+        user_row = state.version.data.users.ids.row(user_id)
+        user_history = self._timeline.user_history_for_state(
+            state, user_row, self.version_rows, case.start
         )
 
-    def _request(self, case: HeldOutCase, among: ItemMask | None = None) -> CaseRequest:
-        state = self._view
-        user = state.version.data.users.ids.row(self._data.users.ids.id(case.user))
-        user_history = self._timeline.user_history_for_state(
-            state, user, self.version_rows, case.start
-        )
+        allowed_mask = among
         if case.candidates is not None:
-            candidates = ItemMask.from_rows(
-                len(state.catalogue), self.version_rows[case.candidates]
-            )
-            among = candidates if among is None else candidates & among
-        request = CaseRequest(user_history, self._timeline.request_time(case.start), among)
-        return self._with_trend(request) if self._has_present else request
+            candidate_rows = self.version_rows[case.candidates]
+            candidates = ItemMask.from_rows(len(state.catalogue), candidate_rows)
+            allowed_mask = candidates if among is None else candidates & among
+
+        request = CaseRequest(user_history, self._timeline.request_time(case.start), allowed_mask)
+        return self._with_trend(request) if self._is_temporal else request
 
     def _with_trend(self, request: CaseRequest) -> CaseRequest:
-        history = self._replay.with_trend(request.user_history.context, request.now)
-        return replace(request, user_history=request.user_history._replace(context=history))
+        context = self._trend_replay.with_trend(request.user_history.context, request.now)
+        return replace(request, user_history=request.user_history._replace(context=context))
 
     @cached_property
-    def _replay(self) -> TrendReplay:
+    def _trend_replay(self) -> "TrendReplay":
         log = self._timeline.data.events
-        return TrendReplay(self._view, log, self.version_rows[log.items])
+        return TrendReplay(self._state, log, self.version_rows[log.items])
 
 
-def _served(state: ServingState, query: Query, requests: Sequence[CaseRequest]) -> list[Rows]:
-    """Each request's list, in the rows of the view."""
-    pages = run_batch_or_raise(
-        [
-            Recommender(
-                state, clock=each.clock, history_source=FixedUserHistory(each.user_history)
-            ).select_page(query, each.allowed_mask)
-            for each in requests
-        ]
-    )
-    for page in pages:
+class TrendReplay:
+    """Rebuilds the trending counts that serving would have had at any moment of a log.
+
+    As in serving, each user gives an item one vote, at the time of their latest event on it.
+    """
+
+    def __init__(self, state: ServingState, log: EventLog, items: Rows) -> None:
+        """`log` has all events. `items` has each event's version row, which may be UNKNOWN."""
+        self._tie_breakers = state.version.tie_breakers
+        self._half_life = state.half_life
+
+        # Each event is weighed alone, as on arrival, so that no later one cancels it.
+        meanings = state.meanings
+        weighed = meanings.weigh(
+            np.arange(len(log)), meanings.log_rule_indices(log), log.extra_column("values")
+        )
+        is_vote = (weighed.weights > 0) & (items >= 0) & (log.times != NO_TIME)
+        votes = np.flatnonzero(is_vote)
+        votes = votes[np.argsort(log.times[votes], kind="stable")]
+
+        self._items = items[votes]
+        self._times = log.times[votes]
+        self._replaced_times = _next_vote_times(log.users[votes], self._items, self._times)
+
+    def with_trend(self, history: RecallContext, now: int) -> RecallContext:
+        """Return the context with the trending counts at `now`, from strictly earlier events."""
+        window_start = now - int(TREND_HALF_LIVES * self._half_life)
+        start, end = self._times.searchsorted([window_start, now])
+        if start == end:
+            return history
+
+        stride = -(-(end - start) // MAX_REPLAYED_EVENTS)  # Rounded up.
+        votes = np.arange(start, end, stride)
+        votes = votes[self._replaced_times[votes] >= now]
+        ages = now - self._times[votes]
+        weights = stride * 0.5 ** (ages / self._half_life)
+
+        rows, item_of_vote = np.unique(self._items[votes], return_inverse=True)
+        counts = np.bincount(item_of_vote, weights)
+        trend = Trend.from_counts(rows, counts, self._tie_breakers)
+        return replace(history, trend=trend, trend_decay=1.0)
+
+
+def _next_vote_times(users: Rows, items: Rows, times: Ints) -> Ints:
+    """For votes in time order, return when the same user next voted for the item, or NEVER."""
+    pairs = users.astype(np.int64) << 32 | items
+    order = np.argsort(pairs, kind="stable")
+    earlier = order[:-1]
+    later = order[1:]
+    is_same_pair = pairs[later] == pairs[earlier]
+    next_times = np.full(len(times), NEVER)
+    next_times[earlier[is_same_pair]] = times[later[is_same_pair]]
+    return next_times
+
+
+def _serve(state: ServingState, query: Query, requests: Sequence[CaseRequest]) -> list[Rows]:
+    """Return each request's list in version rows. A degraded answer is an error."""
+    calls = []
+    for request in requests:
+        history_source = FixedUserHistory(request.user_history)
+        recommender = Recommender(state, clock=request.clock, history_source=history_source)
+        calls.append(recommender.select_page(query, request.allowed_mask))
+
+    lists = []
+    for page in run_batch_or_raise(calls):
         if page.generator.degraded:
             reasons = ", ".join(page.generator.degraded)
             raise NextpickError(f"Version {state.version.name} cannot be scored: {reasons}.")
-    return [np.array([pick.row for pick in page.scored_items], np.int32) for page in pages]
+        lists.append(np.array([item.row for item in page.scored_items], np.int32))
+    return lists
 
 
-def _with_ordering(state: ServingState, pipeline: RankingPipeline) -> ServingState:
+def _with_pipeline(state: ServingState, pipeline: RankingPipeline) -> ServingState:
+    """Return a copy of the state that ranks with this pipeline in every seen mode."""
     pipelines = dict.fromkeys(SEEN_MODES, pipeline)
     return replace(state, version=replace(state.version, pipelines=pipelines))
