@@ -12,7 +12,8 @@ from tests.support.load import publish_copy
     ("rows", "verdict"), [(shuffled, "refused"), (a_tenth, "refused"), (shop.events, "passed")]
 )
 def test_a_scrambled_or_short_export_stays_out_unless_forced(home, quick_train, rows, verdict):
-    registry, export = Registry(str(home / "models")), shop.write_files(home, rows())[0]
+    registry = Registry(str(home / "models"))
+    export = shop.write_files(home, rows())[0]
     result = quick_train(export, home=home, force=False)
     assert result["gate"]["verdict"] == verdict
     assert (
@@ -32,19 +33,24 @@ def test_a_damaged_live_version_does_not_block_its_replacement(home, quick_train
 def test_the_gate_then_compares_with_the_version_that_workers_fall_back_on(home, quick_train):
     registry = Registry(str(home / "models"))
     sound = registry.live_version()
-    registry.promote(damaged := publish_copy(registry))
+    damaged = publish_copy(registry)
+    registry.promote(damaged)
     (registry.verified_folder(damaged) / "rules.json").write_text("")
     gate = quick_train(shop.write_files(home, a_tenth())[0], home=home, force=False)["gate"]
     assert (gate["verdict"], gate["against"]) == ("refused", sound)
 
 
 def test_a_rollback_during_training_stands(home, quick_train, shop_files, monkeypatch):
-    registry, gather = Registry(str(home / "models")), train.load_training_input
+    registry = Registry(str(home / "models"))
+    load_training_input = train.load_training_input
     before = registry.live_version()
     registry.promote(publish_copy(registry))
-    monkeypatch.setattr(
-        train, "load_training_input", lambda *args: registry.rollback() and gather(*args)
-    )
+
+    def roll_back_then_load(*arguments):
+        registry.rollback()
+        return load_training_input(*arguments)
+
+    monkeypatch.setattr(train, "load_training_input", roll_back_then_load)
     assert not quick_train(shop_files[0], home=home)["promoted"]
     assert registry.live_version() == before
 
@@ -56,12 +62,13 @@ def test_a_damaged_catalogue_is_read_from_its_version(home):
 
 
 def test_a_pointer_that_cannot_be_read_counts_as_a_refusal(home, open_site):
-    site, pointer = open_site(registry=str(home / "models")), home / "models/live.json"
-    whole = pointer.read_text()
+    site = open_site(registry=str(home / "models"))
+    pointer = home / "models/live.json"
+    original = pointer.read_text()
     pointer.write_text('{"format": 99}')
     with pytest.raises(InputError, match="Upgrade"):
         site.runtime.reload_if_changed()
     assert site.runtime.refused_target
-    pointer.write_text(whole)
+    pointer.write_text(original)
     site.runtime.reload_if_changed()
     assert not site.runtime.refused_target

@@ -61,8 +61,8 @@ def command(tmp_path):
 
 def prices(site):
     site.runtime.reload_if_changed()
-    found = site.recommend(k=500, fields=["price"])
-    return {item.id: item.attributes["price"] for item in found.items}
+    response = site.recommend(k=500, fields=["price"])
+    return {item.id: item.attributes["price"] for item in response.items}
 
 
 def test_a_sound_file_takes_effect_when_the_models_are_refused(site, train):
@@ -160,7 +160,7 @@ def test_a_catalogue_that_ballooned_does_not_keep_sound_files_out(site, train):
     assert prices(site) == PRICES
 
 
-def test_a_size_that_the_catalogue_has_slowly_outgrown_is_no_yardstick(site, train):
+def test_a_size_that_the_catalogue_has_slowly_outgrown_is_no_baseline(site, train):
     grown = SOUND + [(f"more{n}", "x", 1, "") for n in range(25)]
     for size in (15, 23, 35):
         train(grown[:size])
@@ -169,7 +169,7 @@ def test_a_size_that_the_catalogue_has_slowly_outgrown_is_no_yardstick(site, tra
             train(grown[:size], promote=False)
 
 
-def test_a_size_that_was_forced_is_no_yardstick(site, train):
+def test_a_size_that_was_forced_is_no_baseline(site, train):
     train(SOUND[:2], force=True)
     train(SOUND)
     with pytest.raises(RefusedError):
@@ -233,13 +233,13 @@ def test_any_kept_version_s_catalogue_can_be_restored_even_during_a_run(
 ):
     first = site.recommend().model
     train([(item, brand, 0, hidden) for item, brand, _, hidden in SOUND])
-    gather = train_command.load_training_input
+    load_training_input = train_command.load_training_input
 
-    def gather_then_restore(*arguments):
-        training_input = gather(*arguments)
+    def load_then_restore(*arguments):
+        training_input = load_training_input(*arguments)
         command("models", "restore-catalogue", first)
         return training_input
 
-    monkeypatch.setattr(train_command, "load_training_input", gather_then_restore)
+    monkeypatch.setattr(train_command, "load_training_input", load_then_restore)
     assert not train()["promoted"]
     assert prices(site) == PRICES

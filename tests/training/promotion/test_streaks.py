@@ -7,7 +7,7 @@ from nextpick_training.promotion.verdict import build_verdict
 
 
 def first_accepted(scores, step=DAY, is_thinned=False, learns=True, new_share=0.05):
-    """The number of the first run that goes live, against a live score of 1."""
+    """Return the number of the first run that goes live, against a live score of 1."""
     streak = None
     for number, score in enumerate(scores, 1):
         run = RunEvidence(
@@ -17,9 +17,10 @@ def first_accepted(scores, step=DAY, is_thinned=False, learns=True, new_share=0.
             score=score,
             live_score=1,
         )
-        streak = (
-            RefusalStreak.from_first_run(run) if streak is None else streak.with_run(run, new_share)
-        )
+        if streak is None:
+            streak = RefusalStreak.from_first_run(run)
+        else:
+            streak = streak.with_run(run, new_share)
         if streak.is_lasting_change(run):
             return number
     return None

@@ -12,12 +12,14 @@ DAY = 86_400
 SOUND = {"pairs": {"candidate": 70, "live": 100}, "missing_pairs": 0.3, "overlap": 0.3}
 
 
-def known(rows, heirs=()):
-    return BaselinePairs(dataset_of(rows), [*map(stable_hash, heirs)])
+def baseline_pairs(rows, merge_targets=()):
+    return BaselinePairs(dataset_of(rows), [*map(stable_hash, merge_targets)])
 
 
 def test_only_what_the_live_version_cannot_hold_is_fresh():
-    live = known([("u", "a", 0), ("u", "b", DAY), ("v", "c", 0)], heirs=["heir"])
+    live = baseline_pairs(
+        [("u", "a", 0), ("u", "b", DAY), ("v", "c", 0)], merge_targets=["merged_into"]
+    )
     rows = {
         ("u", "a", 3600): False,
         ("u", "c", DAY): True,
@@ -27,7 +29,7 @@ def test_only_what_the_live_version_cannot_hold_is_fresh():
         ("u", "new", 4 * DAY): True,
         ("v", "c", 9 * DAY): False,
         ("newcomer", "a", 0): True,
-        ("heir", "c", 0): False,
+        ("merged_into", "c", 0): False,
     }
     assert live.mark_new_events(dataset_of(rows)).tolist() == list(rows.values())
 
@@ -35,22 +37,25 @@ def test_only_what_the_live_version_cannot_hold_is_fresh():
 @pytest.mark.parametrize(("fresh_users", "compared"), [(199, 0), (200, 200), (900, 450)])
 def test_the_gate_s_cases_are_fresh_and_nothing_is_tuned_on_them(fresh_users, compared):
     log = dataset_of([(f"u{user}", item) for user in range(1000) for item in "abc"]).events
-    split, fresh = leave_one_out_split(log), log.users < fresh_users
+    split = leave_one_out_split(log)
+    fresh = log.users < fresh_users
     validation = sample_validation_cases(log, split, "hide", 0)
-    taken = reserve_gate_cases(log, split, fresh, validation["hide"], "hide", 0)
-    starts, left = {case.start for case in taken.cases}, taken.remove_from(validation)["hide"]
+    reserved = reserve_gate_cases(log, split, fresh, validation["hide"], "hide", 0)
+    starts = {case.start for case in reserved.cases}
+    left = reserved.remove_from(validation)["hide"]
     assert (len(starts), len(left)) == (compared, 1000 - compared)
     assert fresh[list(starts)].all()
-    assert ("199 users" in taken.skip_reason) == (not compared)
+    assert ("199 users" in reserved.skip_reason) == (not compared)
 
 
 @pytest.mark.parametrize(("share_kept", "refused"), [(1.0, 0), (0.98, 0), (0.6, 40)])
-def test_only_a_sure_loss_of_over_five_percent_is_refused(share_kept, refused):
-    rng, verdicts = np.random.default_rng(0), []
+def test_only_a_significant_loss_of_over_five_percent_is_refused(share_kept, refused):
+    rng = np.random.default_rng(0)
+    verdicts = []
     for seed in range(40):
         chances = rng.beta(2, 4, (600, 1)) * [share_kept, 1]
-        found = compare_scores((rng.random((600, 2)) < chances).astype(float), seed)
-        verdicts.append(build_verdict(SOUND | {"comparison": found}, force=False)["verdict"])
+        comparison = compare_scores((rng.random((600, 2)) < chances).astype(float), seed)
+        verdicts.append(build_verdict(SOUND | {"comparison": comparison}, force=False)["verdict"])
     assert verdicts.count("refused") == pytest.approx(refused, abs=2)
 
 
@@ -67,9 +72,10 @@ def test_only_a_sure_loss_of_over_five_percent_is_refused(share_kept, refused):
 )
 def test_each_finding_past_its_limit_refuses_unless_forced(finding, reason):
     assert build_verdict(SOUND, force=True)["verdict"] == "passed"
-    refused, forced = (build_verdict(SOUND | finding, force) for force in (False, True))
+    refused = build_verdict(SOUND | finding, force=False)
+    forced = build_verdict(SOUND | finding, force=True)
     assert (refused["verdict"], forced["verdict"]) == ("refused", "forced")
-    assert [reason in each for each in refused["reasons"]] == [True]
+    assert [reason in sentence for sentence in refused["reasons"]] == [True]
 
 
 def test_a_skipped_comparison_is_told_with_both_validation_scores():

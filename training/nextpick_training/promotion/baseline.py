@@ -1,4 +1,4 @@
-"""The live version, and how a run's events compare with those that it holds."""
+"""The gate's entry point: loads the live version, and judges a training run against it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,7 @@ import numpy as np
 from nextpick.data.arrays import Bools, Ints, save_arrays
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import DAY
-from nextpick.data.ids import UNKNOWN, IdMap
+from nextpick.data.ids import UNKNOWN
 from nextpick.data.time_span import data_end
 from nextpick.errors import InputError
 from nextpick.registry.layout import VersionLayout, Watermark
@@ -21,7 +21,12 @@ from nextpick.stages.workspace import Workspace
 from nextpick.users.identity import IdentityChange, IdentityLog
 from nextpick.util.console import warn
 from nextpick_training.common.interactions import first_interactions
-from nextpick_training.promotion.coverage import ExportPeriod, SnapshotCoverage, is_from_file
+from nextpick_training.promotion.coverage import (
+    ExportPeriod,
+    SnapshotCoverage,
+    is_from_file,
+    pair_keys,
+)
 from nextpick_training.promotion.streak import RefusalStreak, RunEvidence, beats_popular
 from nextpick_training.promotion.surges import (
     DataSurge,
@@ -39,33 +44,43 @@ from nextpick_training.promotion.verdict import (
     is_thinned,
 )
 
+MAX_GROWTH_IN_STREAK = 1 / (1 - MAX_MISSING_PAIR_SHARE)
+"""A run continues a streak only if it has at most this many times the last refused run's pairs."""
+
 
 @dataclass(frozen=True)
 class PublishedSnapshot:
-    """A published version's events and facts."""
+    """A published version's events and the metadata in its manifest."""
 
     lock: VersionLock
     metadata: dict[str, Any]
 
     @cached_property
     def data(self) -> Dataset:
+        """The version's snapshot of the events, users and items."""
         return Dataset.load(VersionLayout(self.lock.folder).data)
 
     def later_identity_changes(self, identity_log: IdentityLog) -> list[IdentityChange]:
-        """The merges and erasures that it does not reflect."""
-        since = Watermark.load(VersionLayout(self.lock.folder).watermark).position
-        return [
-            move for own in identity_log.changes_by_user.values() for move in own if move[0] > since
-        ]
+        """Return the merges and erasures that came after the snapshot was taken."""
+        watermark = Watermark.load(VersionLayout(self.lock.folder).watermark)
+        later = []
+        for changes in identity_log.changes_by_user.values():
+            later += [change for change in changes if change.position > watermark.position]
+        return later
 
     def measure_coverage(self, training_input: TrainingInput) -> SnapshotCoverage:
-        departed = [move[1] for move in self.later_identity_changes(training_input.identity_log)]
-        return SnapshotCoverage(self.data, training_input.data, departed)
+        """Compare a run's events with this snapshot's, apart from users erased or merged since."""
+        changes = self.later_identity_changes(training_input.identity_log)
+        departed_users = [change.user_hash for change in changes]
+        return SnapshotCoverage(self.data, training_input.data, departed_users)
 
 
 @dataclass(frozen=True)
 class GateBaseline:
-    """What the gate compares a run with."""
+    """What the gate compares a run with: the live version, and what earlier runs recorded.
+
+    Call `prepare` before training, and `decide_verdict` after it.
+    """
 
     live: PublishedSnapshot
     surges: list[DataSurge]
@@ -74,35 +89,33 @@ class GateBaseline:
 
     @classmethod
     def from_registry(cls, registry: Registry) -> "GateBaseline | None":
-        """A damaged live version gives way, as in the workers, to one that was live before."""
-        state = registry.pointer()
-        for name in (state.live, *reversed(state.earlier)):
+        """Load the baseline, or return None if there is no version to compare with.
+
+        If the live version is damaged, this falls back on one that was live before, as workers do.
+        """
+        pointer = registry.pointer()
+        for name in (pointer.live, *reversed(pointer.earlier)):
             try:
                 if name in registry.version_names():
-                    live = PublishedSnapshot(
-                        registry.lock_version(name), registry.manifest(name).facts
-                    )
-                    return cls(live, load_surges(registry, live.metadata), _last_refused(registry))
+                    lock = registry.lock_version(name)
+                    live = PublishedSnapshot(lock, registry.manifest(name).facts)
+                    surges = load_surges(registry, live.metadata)
+                    return cls(live, surges, _load_last_refused(registry))
             except InputError as error:
                 warn(f"The gate cannot compare with {name}: {error}")
         return None
 
     def prepare(self, workspace: Workspace, training_input: TrainingInput) -> GateFindings:
-        """Leave what the stages need in the workspace, and give what the data alone shows."""
-        live = self.live
-        heirs = [move[2] for move in live.later_identity_changes(training_input.identity_log)]
-        workspace.baseline.mkdir()
-        (workspace.baseline / "version").symlink_to(live.lock.folder)
-        save_arrays(
-            workspace.baseline,
-            fresh=BaselinePairs(live.data, heirs).mark_new_events(training_input.training_data),
-        )
+        """Save what the gate's stages need, and return the findings that need no trained model."""
+        self._save_for_stages(workspace, training_input)
 
+        live = self.live
         events = training_input.data.events
         coverage = live.measure_coverage(training_input)
-        was_sound = not live.metadata.get("gate", {}).get("reasons")
-        surges = update_surges(self.surges, live.data.events, events, coverage, was_sound)
-        workspace.record_metadata(surges=[each.model_dump() for each in surges])
+        live_was_sound = not live.metadata.get("gate", {}).get("reasons")
+        surges = update_surges(self.surges, live.data.events, events, coverage, live_was_sound)
+        workspace.record_metadata(surges=[surge.model_dump() for surge in surges])
+
         findings = {
             "against": live.lock.folder.name,
             "events": {
@@ -120,23 +133,35 @@ class GateBaseline:
         return findings
 
     def decide_verdict(
-        self, facts: dict[str, Any], training_input: TrainingInput, force: bool
+        self, metadata: dict[str, Any], training_input: TrainingInput, force: bool
     ) -> GateFindings:
-        """Judge a finished draft by its `facts`, and by the refused runs before it."""
-        run = self._evidence(facts, training_input)
-        findings = facts["gate"] | {"beats_popular": run.beats_popular}
+        """Judge a finished draft by its run's metadata, and by the refused runs before it."""
+        evidence = self._collect_evidence(metadata, training_input)
+        findings = metadata["gate"] | {"beats_popular": evidence.beats_popular}
         if self.last_refused is not None:
-            findings["follows_bad_export"] = bool(
-                find_data_problems(self.last_refused.metadata["gate"])
-            )
+            earlier_problems = find_data_problems(self.last_refused.metadata["gate"])
+            findings["follows_bad_export"] = bool(earlier_problems)
         if not find_refusal_reasons(findings):
             return build_verdict(findings, force)
-        streak = self._streak(run, training_input, has_shrunk(findings))
-        findings["streak"] = streak.model_dump(mode="json")
-        return build_verdict(findings, force, is_lasting=streak.is_lasting_change(run))
 
-    def _evidence(self, facts: dict[str, Any], training_input: TrainingInput) -> RunEvidence:
-        findings = facts["gate"]
+        streak = self._continue_streak(evidence, training_input, is_smaller=has_shrunk(findings))
+        findings["streak"] = streak.model_dump(mode="json")
+        return build_verdict(findings, force, is_lasting=streak.is_lasting_change(evidence))
+
+    def _save_for_stages(self, workspace: Workspace, training_input: TrainingInput) -> None:
+        """Link the live version into the workspace, and save which events are new to it."""
+        changes = self.live.later_identity_changes(training_input.identity_log)
+        merge_targets = [change.merge_target for change in changes]
+        workspace.baseline.mkdir()
+        (workspace.baseline / "version").symlink_to(self.live.lock.folder)
+        live_pairs = BaselinePairs(self.live.data, merge_targets)
+        is_fresh = live_pairs.mark_new_events(training_input.training_data)
+        save_arrays(workspace.baseline, fresh=is_fresh)
+
+    def _collect_evidence(
+        self, metadata: dict[str, Any], training_input: TrainingInput
+    ) -> RunEvidence:
+        findings = metadata["gate"]
         log = training_input.data.events
         if has_shrunk(findings):
             # Live events must not make the same truncated file look as if it moved on.
@@ -144,39 +169,93 @@ class GateBaseline:
             end = None if period is None else period.end
         else:
             end = data_end(log) if log.has_times else None
-        own_scores = {
-            "candidate": served_ndcg(facts["validation"]),
+
+        # Without a direct comparison, each version's score on its own validation events is used.
+        validation_scores = {
+            "candidate": served_ndcg(metadata["validation"]),
             "live": findings["live_validation"],
         }
-        scores = findings.get("comparison", own_scores)
+        scores = findings.get("comparison", validation_scores)
         return RunEvidence(
             end=end,
             is_thinned=is_thinned(findings),
-            beats_popular=beats_popular(facts["validation"], self.live.metadata["validation"]),
+            beats_popular=beats_popular(metadata["validation"], self.live.metadata["validation"]),
             score=scores["candidate"],
             live_score=scores["live"],
         )
 
-    def _streak(
-        self, run: RunEvidence, training_input: TrainingInput, is_smaller: bool
+    def _continue_streak(
+        self, evidence: RunEvidence, training_input: TrainingInput, is_smaller: bool
     ) -> RefusalStreak:
+        """Add this run to the last refused run's streak if their data agree, or start a new one.
+
+        `is_smaller` says whether the run has far fewer user-item pairs than the live version.
+        """
         if self.last_refused is None or "streak" not in self.last_refused.metadata["gate"]:
-            return RefusalStreak.from_first_run(run)
+            return RefusalStreak.from_first_run(evidence)
+
         coverage = self.last_refused.measure_coverage(training_input)
         findings = coverage.findings()
-        # A mended export holds all that a truncated one did, but is no more of the same.
-        has_grown = (findings["size_in_period"] or 1) > 1 / (1 - MAX_MISSING_PAIR_SHARE)
+        # A repaired export holds all that a truncated one did, but does not confirm it.
+        has_grown = (findings["size_in_period"] or 1) > MAX_GROWTH_IN_STREAK
         # Some sound exports never agree, as when each one has its own pseudonyms for users.
-        is_proven = run.score is not None and run.beats_popular and not is_smaller
+        is_proven = evidence.score is not None and evidence.beats_popular and not is_smaller
         if has_grown or (find_data_problems(findings) and not is_proven):
-            return RefusalStreak.from_first_run(run)
+            return RefusalStreak.from_first_run(evidence)
+
         log = training_input.data.events
-        counted = is_from_file(log) if is_smaller else np.ones(len(log), bool)
+        counted_events = is_from_file(log) if is_smaller else np.ones(len(log), bool)
         streak = RefusalStreak.model_validate(self.last_refused.metadata["gate"]["streak"])
-        return streak.with_run(run, coverage.share_of_new_rows(counted))
+        return streak.with_run(evidence, coverage.share_of_new_rows(counted_events))
 
 
-def _last_refused(registry: Registry) -> PublishedSnapshot | None:
+@dataclass(frozen=True)
+class BaselinePairs:
+    """The user-item pairs of a snapshot, for telling which of a run's events are new to it."""
+
+    data: Dataset
+    merge_targets: list[int | None]
+    """The hashes of the users into whom others were merged since. An erasure gives None."""
+
+    def mark_new_events(self, new: Dataset) -> Bools:
+        """Return, for each event of `new`, whether the snapshot certainly does not hold it.
+
+        An event on a known pair is new only if it is a repeat that comes over a day after the
+        snapshot's latest one, because exports can shift time zones. No event of a merge target is
+        new, since the snapshot may hold it under another user.
+        """
+        known_keys, latest_times = self._latest_time_by_pair
+        keys = self._snapshot_keys(new)
+        positions = known_keys.searchsorted(keys).clip(max=len(known_keys) - 1)
+        is_new_pair = known_keys[positions] != keys
+
+        is_repeat = ~first_interactions(new.events)
+        is_much_later = new.events.times > latest_times[positions] + DAY
+
+        merge_target_rows = [
+            UNKNOWN if user_hash is None else new.users.ids.row_of_hash(user_hash)
+            for user_hash in self.merge_targets
+        ]
+        is_of_merge_target = np.isin(new.events.users, merge_target_rows)
+        return np.asarray((is_new_pair | (is_repeat & is_much_later)) & ~is_of_merge_target)
+
+    @cached_property
+    def _latest_time_by_pair(self) -> tuple[Ints, Ints]:
+        """The sorted pair keys and each pair's latest time. The last entry matches no pair."""
+        log = self.data.events
+        # Reversed, a pair's first occurrence is its latest event.
+        keys, latest_events = np.unique(pair_keys(log.users, log.items)[::-1], return_index=True)
+        times = log.times[::-1][latest_events]
+        return np.append(keys, np.iinfo(np.int64).max), np.append(times, 0)
+
+    def _snapshot_keys(self, new: Dataset) -> Ints:
+        """Return each event's pair key in the snapshot's rows. An unknown ID makes it negative."""
+        users = self.data.users.ids.rows(new.users.ids)[new.events.users]
+        items = self.data.items.ids.rows(new.items.ids)[new.events.items]
+        return pair_keys(users, items)
+
+
+def _load_last_refused(registry: Registry) -> PublishedSnapshot | None:
     manifest = registry.last_refused_manifest()
     if manifest is None:
         return None
@@ -185,47 +264,3 @@ def _last_refused(registry: Registry) -> PublishedSnapshot | None:
     except InputError as error:
         warn(f"The gate cannot compare with the run that it refused last: {error}")
         return None
-
-
-@dataclass(frozen=True)
-class BaselinePairs:
-    """The user-item pairs of a snapshot, and the users into whom others were merged since."""
-
-    data: Dataset
-    merge_targets: list[int | None]
-
-    def mark_new_events(self, new: Dataset) -> Bools:
-        """For each new event, whether the snapshot surely does not hold it.
-
-        A pair that it knows must have come again a day later, as exports can shift time zones.
-        """
-        pairs, latest = self._pairs
-        keys = self._keys_of(new)
-        places = pairs.searchsorted(keys).clip(max=len(pairs) - 1)
-        again = ~first_interactions(new.events) & (new.events.times > latest[places] + DAY)
-        inherited = np.isin(new.events.users, _rows(new.users.ids, self.merge_targets))
-        return np.asarray(((pairs[places] != keys) | again) & ~inherited)
-
-    @cached_property
-    def _keys(self) -> Ints:
-        return _key(self.data.events.users, self.data.events.items)
-
-    @cached_property
-    def _pairs(self) -> tuple[Ints, Ints]:
-        """Sorted, with each one's latest time. The last stands for no pair."""
-        pairs, places = np.unique(self._keys[::-1], return_index=True)
-        times = self.data.events.times[::-1][places]
-        return np.append(pairs, np.iinfo(np.int64).max), np.append(times, 0)
-
-    def _keys_of(self, new: Dataset) -> Ints:
-        """Negative for an unknown user or item."""
-        users = self.data.users.ids.rows(new.users.ids)[new.events.users]
-        return _key(users, self.data.items.ids.rows(new.items.ids)[new.events.items])
-
-
-def _key(users: Any, items: Any) -> Ints:
-    return np.asarray(users.astype(np.int64) << 32 | items)
-
-
-def _rows(users: IdMap, hashes: list[int | None]) -> list[int]:
-    return [UNKNOWN if each is None else users.row_of_hash(each) for each in hashes]

@@ -1,5 +1,6 @@
-"""How much of an earlier snapshot a run's events still hold.
+"""Measures how much of an earlier snapshot a run's events still hold.
 
+A truncated or scrambled export lacks many of the user-item pairs that the live version has.
 Everything here reads raw events, so it does not matter which of them count as positives.
 """
 
@@ -16,61 +17,66 @@ from nextpick.data.events import DAY, MATCHED, NO_KEY, NO_TIME, EventLog
 from nextpick.data.ids import UNKNOWN
 from nextpick.data.time_span import data_end, data_start
 
-START_QUANTILE, RECENT_QUANTILE = 0.01, 0.95
-"""The quantiles of the events' times that stand for an export's first and its recent events."""
+START_QUANTILE = 0.01
+"""The quantile of the events' times that stands for an export's first events."""
+RECENT_QUANTILE = 0.95
+"""The quantile of the events' times that stands for an export's recent events."""
 MAX_START_JUMP = 0.3
 """The share of its length by which a window's start may outrun its end, as calendar months do."""
 HEAVY_USER_QUANTILE = 0.9
 """No user weighs more than the one at this quantile, so a crawler's visits count for little."""
 MAX_TRUNCATED_USERS = 2
 """How many users may lack their last events before an export counts as cut at some time."""
-MIN_RETAINED_SHARE, MAX_GAP_SHARE = 0.1, 0.1
-"""A window without times must keep this share of the rows, with at most this share of gaps."""
+MIN_RETAINED_SHARE = 0.1
+"""A moving window without times must keep this share of the snapshot's rows."""
+MAX_GAP_SHARE = 0.1
+"""Such a window may lack this share of the rows that it should have kept."""
+
+ITEM_BITS = 32
+"""A pair key has the item's row in this many low bits, and the user's row above them."""
 
 
 @dataclass(frozen=True)
 class ExportPeriod:
-    """The time that an export covers."""
+    """The period that an export covers, in epoch microseconds, ignoring stray early times."""
 
     start: int
     recent: int
+    """The time at RECENT_QUANTILE, which a few late events cannot move."""
     end: int
 
     @classmethod
     def from_log(cls, log: EventLog) -> Self | None:
-        """None without times. Live events are left out, as they outlast any export's window."""
-        exported = is_from_file(log)
-        if exported.any() and not exported.all():
-            log = log.filter(exported)
+        """Return the period of a log's exported events, or None if they have no times.
+
+        Live events are left out, unless there are no others, as they outlast any export's window.
+        """
+        is_exported = is_from_file(log)
+        if is_exported.any() and not is_exported.all():
+            log = log.filter(is_exported)
         times = log.times[log.times != NO_TIME]
         if not len(times):
             return None
-        early, late = np.quantile(
-            times, [START_QUANTILE, RECENT_QUANTILE], method="nearest"
-        ).tolist()
-        return cls(max(data_start(log), early), late, data_end(log))
+        quantiles = np.quantile(times, [START_QUANTILE, RECENT_QUANTILE], method="nearest")
+        early, recent = quantiles.tolist()
+        return cls(start=max(data_start(log), early), recent=recent, end=data_end(log))
 
     @property
     def length(self) -> int:
+        """The period's length, which is at least 1 so that it can be divided by."""
         return max(self.end - self.start, 1)
 
     def expected_start(self, earlier: "ExportPeriod") -> int:
-        """From when this export should hold the earlier one's events.
+        """Return the time from which this export should hold the earlier export's events.
 
         A rolling window drops about as much time as it gains. A truncated export only drops some.
         """
-        gained = max(min(self.end - earlier.end, self.recent - earlier.recent), 0)
-        jump = MAX_START_JUMP * (earlier.recent - earlier.start) if gained else 0
-        if self.start <= earlier.start + gained + jump:
+        gained = min(self.end - earlier.end, self.recent - earlier.recent)
+        gained = max(gained, 0)
+        allowed_jump = MAX_START_JUMP * (earlier.recent - earlier.start) if gained else 0
+        if self.start <= earlier.start + gained + allowed_jump:
             return self.start
         return earlier.start + gained
-
-
-def is_from_file(log: EventLog) -> Bools:
-    """Which events came from a file, whether or not they were also sent live."""
-    return np.asarray(
-        (log.extra_column("prints") == NO_KEY) | (log.extra_column("flags") & MATCHED != 0)
-    )
 
 
 @dataclass(frozen=True)
@@ -81,147 +87,207 @@ class PairDayCounts:
     """
 
     pairs: Ints
-    """Sorted. The user's row is in the upper 32 bits."""
+    """[pairs]: the sorted keys, as `pair_keys` makes them."""
     days: Ints
+    """[pairs]: the number of days."""
 
     @classmethod
     def from_events(cls, users: Array, items: Array, days: Array) -> Self:
-        """Each user's events must come oldest first."""
-        keys = users.astype(np.int64) << 32 | items
+        """Count from each event's user, item and day. Each user's events must be oldest first."""
+        keys = pair_keys(users, items)
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
-        is_first = np.ones(len(keys), bool)
-        is_first[1:] = (np.diff(keys) != 0) | (np.diff(days[order]) != 0)
-        return cls(*np.unique(keys[is_first], return_counts=True))
+        is_first_of_day = np.ones(len(keys), bool)
+        is_first_of_day[1:] = (np.diff(keys) != 0) | (np.diff(days[order]) != 0)
+        pairs, day_counts = np.unique(keys[is_first_of_day], return_counts=True)
+        return cls(pairs, day_counts)
 
     def days_missing_from(self, other: "PairDayCounts") -> Ints:
-        """For each pair, how many of its days the other lacks."""
-        places = other.pairs.searchsorted(self.pairs)
-        found = np.append(other.pairs, -1)[places] == self.pairs
-        held = np.append(other.days, 0)[places] * found
-        return np.asarray((self.days - held).clip(min=0))
+        """Return [pairs]: how many fewer days each of these pairs has in `other`."""
+        positions = other.pairs.searchsorted(self.pairs)
+        # The appended entries serve the pairs that sort after all of the other's.
+        is_in_other = np.append(other.pairs, -1)[positions] == self.pairs
+        other_days = np.where(is_in_other, np.append(other.days, 0)[positions], 0)
+        return np.asarray((self.days - other_days).clip(min=0))
 
 
 class SnapshotCoverage:
-    """Compares a run's events with a snapshot's. The `departed` were erased or merged since."""
+    """Compares a run's events (`new`) with those of an earlier snapshot (`old`).
 
-    def __init__(self, old: Dataset, new: Dataset, departed: Sequence[int] = ()) -> None:
+    `departed_users` has the hashes of the users who were erased or merged since the snapshot. Their
+    events are not expected in the new data.
+    """
+
+    def __init__(self, old: Dataset, new: Dataset, departed_users: Sequence[int] = ()) -> None:
         self._old = old.events
         self._new = new.events
         self.old_period = ExportPeriod.from_log(old.events)
         self.new_period = ExportPeriod.from_log(new.events)
-        self._is_timed = self.old_period is not None and self.new_period is not None
+        self._both_have_times = self.old_period is not None and self.new_period is not None
+
         self.expected_from = NO_TIME
-        """The snapshot's earlier events may have left a rolling window."""
+        """Old events are expected from this time. Earlier ones may have left a rolling window."""
         if self.old_period is not None and self.new_period is not None:
             self.expected_from = self.new_period.expected_start(self.old_period)
-        departed_rows = [old.users.ids.row_of_hash(user) for user in departed]
-        self._remains = ~np.isin(old.events.users, departed_rows)
-        self._users = old.users.ids.rows(new.users.ids)[new.events.users]
-        self._items = old.items.ids.rows(new.items.ids)[new.events.items]
+
+        departed_rows = [old.users.ids.row_of_hash(user) for user in departed_users]
+        # For each old event, whether its user is neither erased nor merged.
+        self._is_of_remaining_user = ~np.isin(old.events.users, departed_rows)
+        # Each new event's user and item in the snapshot's rows, or UNKNOWN.
+        self._new_users = old.users.ids.rows(new.users.ids)[new.events.users]
+        self._new_items = old.items.ids.rows(new.items.ids)[new.events.items]
 
     def findings(self) -> dict[str, Any]:
-        """The figures that the verdict rests on."""
+        """Return the measurements that the gate's verdict rests on.
+
+        - `missing_pairs`: the share of the expected old pairs that the new events lack.
+        - `pairs`: how many distinct pairs each side has.
+        - `exported`: how many old pairs came from a file.
+        - `comparable`: how many of those are expected in the new events.
+        - `size_in_period`: new pairs over old pairs, in the time that both cover.
+        - `period_length`: the new period's length over the old one's.
+        - `history_length`: the median user's number of items, new over old.
+        """
         old = self._old
         # Live events say nothing of an export, so they do not make two exports comparable.
-        exported = self._remains & is_from_file(old)
-        old_pairs = _pairs(old, self._remains)
-        new_pairs = _pairs(self._new)
+        is_exported = self._is_of_remaining_user & is_from_file(old)
+        old_pairs = _distinct_pairs(old, self._is_of_remaining_user)
+        new_pairs = _distinct_pairs(self._new)
+        missing_share = self._missing_share(self._old_pair_days(self._is_expected))
+        history_ratio = _median_items_per_user(new_pairs) / _median_items_per_user(old_pairs)
         return {
-            "missing_pairs": round(self._share_missing(self._visits(self._due)), 4),
+            "missing_pairs": round(missing_share, 4),
             "pairs": {"candidate": len(new_pairs), "live": len(old_pairs)},
-            "comparable": len(_pairs(old, exported & self._due)),
-            "exported": len(_pairs(old, exported)),
-            "size_in_period": self._size_in_period(),
-            "period_length": self._period_length(),
-            "history_length": round(_median_length(new_pairs) / _median_length(old_pairs), 4),
+            "comparable": len(_distinct_pairs(old, is_exported & self._is_expected)),
+            "exported": len(_distinct_pairs(old, is_exported)),
+            "size_in_period": self._size_ratio_in_shared_period(),
+            "period_length": self._period_length_ratio(),
+            "history_length": round(history_ratio, 4),
         }
 
     def lacks_only_whole_users(self, tolerance: float) -> bool:
-        """Whether the users who are still there have lost no more than this share."""
-        stayed = np.isin(self._old.users, self._users)
-        if self._is_timed and self.new_period is not None:
+        """Say whether the users who are still there lack at most this share of their pairs."""
+        user_stayed = np.isin(self._old.users, self._new_users)
+        is_expected = self._is_expected & user_stayed
+        if self._both_have_times and self.new_period is not None:
             # A file that was cut at some time lacks whole users too, but also others' last events.
-            late = self._visits(self._due & stayed & (self._old.times > self.new_period.end))
-            cut_short = np.unique(late.pairs[late.days_missing_from(self._held) > 0] >> 32)
-            if len(cut_short) > MAX_TRUNCATED_USERS:
+            late = self._old_pair_days(is_expected & (self._old.times > self.new_period.end))
+            is_missing = late.days_missing_from(self._new_pair_days) > 0
+            truncated_users = np.unique(_users_of(late.pairs[is_missing]))
+            if len(truncated_users) > MAX_TRUNCATED_USERS:
                 return False
-        visits = self._visits(self._due & stayed)
-        return len(visits.pairs) > 0 and self._share_missing(visits) <= tolerance
+        expected = self._old_pair_days(is_expected)
+        return len(expected.pairs) > 0 and self._missing_share(expected) <= tolerance
 
     def lacks_only_early_rows(self) -> bool:
-        """Whether the users who are still there lack only the start of their histories.
+        """Say whether the users who are still there lack only the start of their histories.
 
         This is how a window that has moved on shows in an export without times.
         """
-        if self._is_timed:
+        if self._both_have_times:
             return False
-        log = self._old
-        is_held = np.isin(log.users.astype(np.int64) << 32 | log.items, self._held.pairs)
-        if not is_held.any() or is_held.mean() < MIN_RETAINED_SHARE:
+        old = self._old
+        is_kept = np.isin(pair_keys(old.users, old.items), self._new_pair_days.pairs)
+        if not is_kept.any() or is_kept.mean() < MIN_RETAINED_SHARE:
             return False
-        held_before = np.append(0, np.cumsum(is_held))
-        has_begun = held_before[1:] > held_before[log.offsets[log.users]]
-        has_none = np.diff(held_before[log.offsets])[log.users] == 0
-        expected = np.isin(log.users, self._users) & (has_begun | has_none)
-        return bool(1 - is_held[expected].mean() <= MAX_GAP_SHARE)
 
-    def share_of_new_rows(self, among: Bools) -> float:
-        """The share of the marked new events whose user-item pair the snapshot lacks."""
-        keys = self._users[among].astype(np.int64) << 32 | self._items[among]
-        known = self._old.users.astype(np.int64) << 32 | self._old.items
-        return float(np.isin(keys, known, invert=True).sum() / max(len(keys), 1))
+        # Once one of a user's rows is kept, all their later rows should be. A user who is still
+        # there but kept no row at all is missing every one.
+        kept_before = np.append(0, np.cumsum(is_kept))
+        follows_kept_row = kept_before[1:] > kept_before[old.offsets[old.users]]
+        kept_per_user = np.diff(kept_before[old.offsets])
+        user_kept_nothing = kept_per_user[old.users] == 0
+        user_stayed = np.isin(old.users, self._new_users)
+        is_expected = user_stayed & (follows_kept_row | user_kept_nothing)
+        gap_share = 1 - is_kept[is_expected].mean()
+        return bool(gap_share <= MAX_GAP_SHARE)
 
-    def _size_in_period(self) -> float | None:
-        """The new pairs as a share of the snapshot's, in the time that both cover, if any."""
-        start, end = NO_TIME, np.iinfo(np.int64).max
+    def share_of_new_rows(self, event_mask: Bools) -> float:
+        """Return the share of the marked new events whose user-item pair the snapshot lacks."""
+        new_keys = pair_keys(self._new_users[event_mask], self._new_items[event_mask])
+        old_keys = pair_keys(self._old.users, self._old.items)
+        is_new_pair = np.isin(new_keys, old_keys, invert=True)
+        return float(is_new_pair.sum() / max(len(new_keys), 1))
+
+    def _size_ratio_in_shared_period(self) -> float | None:
+        """Return new pairs over old pairs in the time that both cover, or None if there is none."""
+        start = NO_TIME
+        end = np.iinfo(np.int64).max
         if self.old_period is not None and self.new_period is not None:
-            start, end = self.new_period.start, self.old_period.end
-        old = len(_pairs(self._old, self._remains & (self._old.times >= start)))
-        return round(len(_pairs(self._new, self._new.times <= end)) / old, 4) if old else None
+            start = self.new_period.start
+            end = self.old_period.end
+        is_old_in_period = self._is_of_remaining_user & (self._old.times >= start)
+        old_count = len(_distinct_pairs(self._old, is_old_in_period))
+        if not old_count:
+            return None
+        new_count = len(_distinct_pairs(self._new, self._new.times <= end))
+        return round(new_count / old_count, 4)
 
-    def _period_length(self) -> float:
-        """The new export's length in time as a share of the snapshot's. 1 without times."""
+    def _period_length_ratio(self) -> float:
+        """Return the new export's length in time over the snapshot's, or 1 without times."""
         if self.old_period is None or self.new_period is None:
             return 1.0
         return round(self.new_period.length / self.old_period.length, 4)
 
     @cached_property
-    def _due(self) -> Bools:
-        return np.asarray(self._remains & (self._old.times >= self.expected_from))
+    def _is_expected(self) -> Bools:
+        """For each old event, whether the new data should still hold it."""
+        return np.asarray(self._is_of_remaining_user & (self._old.times >= self.expected_from))
 
     @cached_property
-    def _held(self) -> PairDayCounts:
-        """The new events in the snapshot's rows."""
-        known = (self._users != UNKNOWN) & (self._items != UNKNOWN)
-        days = self._days(self._new.times[known])
-        return PairDayCounts.from_events(self._users[known], self._items[known], days)
+    def _new_pair_days(self) -> PairDayCounts:
+        """The pairs of the new events whose user and item the snapshot knows, in its rows."""
+        is_known = (self._new_users != UNKNOWN) & (self._new_items != UNKNOWN)
+        days = self._day_numbers(self._new.times[is_known])
+        return PairDayCounts.from_events(self._new_users[is_known], self._new_items[is_known], days)
 
-    def _visits(self, marked: Bools) -> PairDayCounts:
-        log = self._old
-        return PairDayCounts.from_events(
-            log.users[marked], log.items[marked], self._days(log.times[marked])
-        )
+    def _old_pair_days(self, event_mask: Bools) -> PairDayCounts:
+        old = self._old
+        days = self._day_numbers(old.times[event_mask])
+        return PairDayCounts.from_events(old.users[event_mask], old.items[event_mask], days)
 
-    def _days(self, times: Ints) -> Ints:
-        return times // DAY if self._is_timed else np.zeros(len(times), np.int64)
+    def _day_numbers(self, times: Ints) -> Ints:
+        """Return each time's day. If either side lacks times, all events fall on one day."""
+        if self._both_have_times:
+            return times // DAY
+        return np.zeros(len(times), np.int64)
 
-    def _share_missing(self, visits: PairDayCounts) -> float:
-        if not len(visits.pairs):
+    def _missing_share(self, expected: PairDayCounts) -> float:
+        """Return the share of the expected pair-days that the new events lack.
+
+        It is a mean over users, weighted by their activity up to HEAVY_USER_QUANTILE.
+        """
+        if not len(expected.pairs):
             return 0.0
-        _, users = np.unique(visits.pairs >> 32, return_inverse=True)
-        totals = np.bincount(users, visits.days)
-        shares = np.bincount(users, visits.days_missing_from(self._held)) / totals
-        weights = totals.clip(max=np.quantile(totals, HEAVY_USER_QUANTILE, method="lower"))
-        return float(np.average(shares, weights=weights))
+        _, user_of_pair = np.unique(_users_of(expected.pairs), return_inverse=True)
+        expected_days = np.bincount(user_of_pair, expected.days)
+        missing_days = np.bincount(user_of_pair, expected.days_missing_from(self._new_pair_days))
+        max_weight = np.quantile(expected_days, HEAVY_USER_QUANTILE, method="lower")
+        weights = expected_days.clip(max=max_weight)
+        return float(np.average(missing_days / expected_days, weights=weights))
 
 
-def _pairs(log: EventLog, marked: Bools | slice = slice(None)) -> Ints:
-    """The distinct user-item pairs of the marked events."""
-    return np.unique(log.users[marked].astype(np.int64) << 32 | log.items[marked])
+def is_from_file(log: EventLog) -> Bools:
+    """Return, for each event, whether it came from a file, even if it was also sent live."""
+    was_never_live = log.extra_column("prints") == NO_KEY
+    was_matched_in_file = (log.extra_column("flags") & MATCHED) != 0
+    return np.asarray(was_never_live | was_matched_in_file)
 
 
-def _median_length(pairs: Ints) -> float:
-    """How many different items the median user has."""
-    _, lengths = np.unique(pairs >> 32, return_counts=True)
-    return float(np.median(lengths)) if len(lengths) else 1.0
+def pair_keys(users: Array, items: Array) -> Ints:
+    """Pack each user's and item's rows into one integer, which is negative if either is UNKNOWN."""
+    return np.asarray(users.astype(np.int64) << ITEM_BITS | items)
+
+
+def _users_of(keys: Ints) -> Ints:
+    return keys >> ITEM_BITS
+
+
+def _distinct_pairs(log: EventLog, event_mask: Bools | slice = slice(None)) -> Ints:
+    """Return the sorted keys of the user-item pairs of the marked events, by default of all."""
+    return np.unique(pair_keys(log.users[event_mask], log.items[event_mask]))
+
+
+def _median_items_per_user(pairs: Ints) -> float:
+    _, item_counts = np.unique(_users_of(pairs), return_counts=True)
+    return float(np.median(item_counts)) if len(item_counts) else 1.0

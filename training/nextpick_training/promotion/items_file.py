@@ -1,4 +1,4 @@
-"""The gate's part for the items file, which is judged apart from the models."""
+"""The gate's check of the items file, which is judged separately from the models."""
 
 from collections.abc import Mapping
 
@@ -17,39 +17,41 @@ from nextpick.util.console import warn
 def check_items_file(
     file: AttributeTable | None, registry: Registry, force: bool, promote: bool
 ) -> list[str]:
-    """Give what the file has lost against the catalogue. Unless forced, it must not be used then.
+    """Return the columns and rows that an items file has lost, compared with the catalogue.
 
-    The first refusal ends the run at once. If the next run's file is refused too, nobody may be
-    watching, so that run goes on without the file and the models do not go stale.
+    A file with losses must not be used unless `force` is set. The first refusal raises
+    `RefusedError`, which ends the run at once. If the next run's file is refused too, nobody may be
+    watching, so that run only warns and goes on without the file, and the models do not go stale.
     """
     if file is None:
         return []
-    state = registry.pointer(fresh=True)
-    lost = find_file_losses(
-        registry.load_catalogue(state.catalogue), file, read_catalogue_sizes(registry, state)
-    )
+    pointer = registry.pointer(fresh=True)
+    catalogue = registry.load_catalogue(pointer.catalogue)
+    losses = find_file_losses(catalogue, file, read_catalogue_sizes(registry, pointer))
     if promote:
-        registry.record_items_file_outcome(refused=bool(lost) and not force)
-    if not lost:
+        registry.record_items_file_outcome(refused=bool(losses) and not force)
+    if not losses:
         return []
+
     if force:
-        warn(f"The items file has lost {describe_losses(lost)}, and is taken because of --force.")
-    elif promote and state.items_refused:
-        warn(
-            f"{format_loss_refusal(lost)} The last file was refused too, so training goes on without it."
-        )
+        warn(f"The items file has lost {describe_losses(losses)}, and is taken because of --force.")
+    elif promote and pointer.items_refused:
+        refusal = format_loss_refusal(losses)
+        warn(f"{refusal} The last file was refused too, so training goes on without it.")
     else:
-        raise RefusedError(format_loss_refusal(lost))
-    return lost
+        raise RefusedError(format_loss_refusal(losses))
+    return losses
 
 
 def publish_items_file(
     file: AttributeTable, edits: Mapping[str, StoredEdit], registry: Registry, replacing: str | None
 ) -> bool:
-    """Make a sound file the catalogue although the models were refused.
+    """Make a sound items file the catalogue although the run's models were refused.
 
+    Return False, and change nothing, if the catalogue is no longer the one named by `replacing`.
     The items with events stay those of the last catalogue, since the run's events are in doubt.
     """
-    last = registry.load_catalogue()
-    active = last.items.ids.ids(np.arange(last.active))
-    return registry.publish_catalogue(merge_items(last, active, file, edits), replacing) is not None
+    last_catalogue = registry.load_catalogue()
+    active_items = last_catalogue.items.ids.ids(np.arange(last_catalogue.active))
+    new_catalogue = merge_items(last_catalogue, active_items, file, edits)
+    return registry.publish_catalogue(new_catalogue, replacing) is not None

@@ -1,8 +1,8 @@
-"""When refused runs in a row show a lasting change rather than a bad night.
+"""Decides when several refused runs in a row show a lasting change rather than one bad export.
 
 Time alone shows nothing, since an export job can stay broken. The runs must agree with each other,
 their data must move on, and their models must be good. Each refused version records the streak
-that it ends, so only the last one needs to be kept.
+up to itself, so only the last one needs to be kept.
 """
 
 from typing import Any
@@ -12,46 +12,59 @@ from pydantic import BaseModel
 from nextpick.data.events import DAY, HOUR
 
 MIN_RUNS = 3
-"""For a change whose models score as well as the live version."""
-MIN_RUNS_IF_WORSE, MIN_DAYS_IF_WORSE = 7, 14
-"""For one whose models score worse. The live version may be favoured, as users choose among the
-items that it shows."""
+"""How many runs it takes to accept a change whose models score as well as the live version."""
+MIN_SCORE_RATIO = 0.95
+"""Models score as well as the live version if they reach this share of its score."""
+
+# A change whose models score worse is accepted too, but only after longer. The comparison may
+# favour the live version, because users choose among the items that it shows.
+MIN_RUNS_IF_WORSE = 7
+MIN_DAYS_IF_WORSE = 14
+MIN_SCORE_RATIO_IF_LASTING = 0.5
+
 MIN_TIME_ADVANCE = 12 * HOUR
+"""A run counts towards a streak only if its data ends this much later than the last run's."""
 MIN_NEW_SHARE = 0.005
-"""How far the data must move on for a run to count: in time or, without times, in new rows."""
-MIN_SCORE_RATIO, MIN_SCORE_RATIO_IF_LASTING = 0.95, 0.5
+"""Without times, a run counts only if this share of its rows is new."""
+
 MIN_GAIN_SHARE = 1 / 3
-"""Of the live version's lead over `popular`. Scrambled events give next to none."""
+"""A run needs this share of the live version's lead over `popular`. Scrambled data has little."""
 
 
 class RunEvidence(BaseModel, frozen=True):
-    """What one run shows."""
+    """What one training run contributes to a streak."""
 
     end: int | None
-    """Of its data, if that has times."""
+    """When the run's data ends, or None if it has no times."""
     is_thinned: bool
     """Whether it has far fewer pairs than the live version in the period that both cover."""
     beats_popular: bool
     score: float | None
+    """The run's NDCG, if it had enough held-out events for one."""
     live_score: float | None
 
 
 class RefusalStreak(BaseModel, frozen=True):
-    """Refused runs in a row, each holding what the one before it held."""
+    """A series of refused runs, in which each run's data agrees with that of the one before."""
 
     runs: int
     first_end: int | None
+    """When the first run's data ends."""
     is_thinned: bool
-    """As the first run showed, when the two versions had the most time in common."""
+    """Whether the first run was thinned. It had the most time in common with the live version."""
     recent: tuple[RunEvidence, ...]
-    """The last runs that counted."""
+    """The last few runs that counted, oldest first."""
 
     @classmethod
     def from_first_run(cls, run: RunEvidence) -> "RefusalStreak":
+        """Start a streak of one run."""
         return cls(runs=1, first_end=run.end, is_thinned=run.is_thinned, recent=(run,))
 
     def with_run(self, run: RunEvidence, new_share: float) -> "RefusalStreak":
-        """A run whose data has not moved on leaves the streak as it is."""
+        """Return the streak with one more run, or unchanged if the run's data has not moved on.
+
+        `new_share` is the share of the run's rows that the run before it lacked.
+        """
         last_end = self.recent[-1].end
         if run.end is None or last_end is None:
             has_moved_on = new_share >= MIN_NEW_SHARE
@@ -63,40 +76,50 @@ class RefusalStreak(BaseModel, frozen=True):
         return self.model_copy(update={"runs": self.runs + 1, "recent": recent})
 
     def is_lasting_change(self, run: RunEvidence) -> bool:
-        """Whether the change should go live with this run, which is the streak's latest."""
+        """Say whether the change should go live with `run`, which must be the streak's latest."""
         if run != self.recent[-1] or self.runs < MIN_RUNS:
             return False
-        if not all(each.beats_popular for each in self.recent[-MIN_RUNS:]):
+        if not all(recent_run.beats_popular for recent_run in self.recent[-MIN_RUNS:]):
             return False
         # A thinned export that stays so is a broken job, unless its models are no worse for it.
         if self.is_thinned:
             has_lost_its_score = run.score is None and run.live_score is not None
             return not has_lost_its_score and self._scores_reach(MIN_SCORE_RATIO)
-        return self._scores_reach(
-            MIN_SCORE_RATIO_IF_LASTING if self._has_lasted(run) else MIN_SCORE_RATIO
-        )
+        if self._has_lasted(run):
+            return self._scores_reach(MIN_SCORE_RATIO_IF_LASTING)
+        return self._scores_reach(MIN_SCORE_RATIO)
 
     def _has_lasted(self, run: RunEvidence) -> bool:
+        """Say whether the streak is long enough to accept a worse score."""
         if run.end is None or self.first_end is None:
+            # Without times, each run is taken to be one day.
             return self.runs >= MIN_DAYS_IF_WORSE
-        return (
-            self.runs >= MIN_RUNS_IF_WORSE and run.end - self.first_end >= MIN_DAYS_IF_WORSE * DAY
-        )
+        duration = run.end - self.first_end
+        return self.runs >= MIN_RUNS_IF_WORSE and duration >= MIN_DAYS_IF_WORSE * DAY
 
-    def _scores_reach(self, share: float) -> bool:
-        """Over all the recent runs, so that one lucky night decides nothing."""
-        own = sum(each.score or 0 for each in self.recent)
-        return own >= share * sum(each.live_score or 0 for each in self.recent)
+    def _scores_reach(self, ratio: float) -> bool:
+        """Say whether the runs score at least `ratio` times what the live version does.
+
+        The scores of all recent runs are added up, so that one lucky run decides nothing.
+        """
+        total = sum(run.score or 0 for run in self.recent)
+        live_total = sum(run.live_score or 0 for run in self.recent)
+        return total >= ratio * live_total
 
 
 def beats_popular(validation: dict[str, Any], live_validation: dict[str, Any]) -> bool:
-    """Whether a run's lead over `popular` is a fair part of the live version's, if that has one."""
-    live_gain = _gain(live_validation)
-    return live_gain <= 0 or _gain(validation) >= MIN_GAIN_SHARE * live_gain
+    """Say whether a run's lead over `popular` is a fair share of the live version's lead.
+
+    Any run passes if the live version has no lead.
+    """
+    live_gain = _gain_over_popular(live_validation)
+    return live_gain <= 0 or _gain_over_popular(validation) >= MIN_GAIN_SHARE * live_gain
 
 
-def _gain(validation: dict[str, Any]) -> float:
-    """The fused lists' lead over `popular`, in the mode that was trained for."""
-    for mode in validation["modes"].values():
-        return float(mode["ndcg@10"]["rrf"] - mode["ndcg@10"].get("popular", 0))
-    return 0.0
+def _gain_over_popular(validation: dict[str, Any]) -> float:
+    """Return the fusion's NDCG minus that of `popular`, in the seen mode that was trained for."""
+    modes = list(validation["modes"].values())
+    if not modes:
+        return 0.0
+    scores = modes[0]["ndcg@10"]
+    return float(scores["rrf"] - scores.get("popular", 0))

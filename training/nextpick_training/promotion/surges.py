@@ -1,4 +1,4 @@
-"""The data's size before each sudden growth, so that a crawler's removal can be recognised.
+"""Records the data's size before each sudden growth, so that a crawler's removal is recognised.
 
 An export without a crawler's thousands of IDs looks like one that was sorted by user and cut. The
 difference is that the first is as large as the data was before the crawler came. Each version
@@ -17,47 +17,66 @@ from nextpick.errors import InputError
 from nextpick.registry.registry import Registry
 from nextpick_training.promotion.coverage import ExportPeriod, SnapshotCoverage
 
+# A surge is a growth by more than MIN_GROWTH times, from a version with at least MIN_EVENTS.
 MIN_GROWTH = 1.1
 MIN_EVENTS = 100
+
 MAX_SURGES = 5
 SURGE_RETENTION = 30 * DAY
-MIN_RETAINED_SHARE, MAX_MISSING_SHARE = 0.8, 0.02
+
+MIN_RETAINED_SHARE = 0.8
+"""To undo a surge, a run must have this share of the events that there were before the surge."""
+MAX_MISSING_SHARE = 0.02
+"""To undo a surge, the users who remain may lack at most this share of their pairs."""
 
 
 class DataSurge(BaseModel, frozen=True):
-    """The events of a version whose successor had many more."""
+    """The size and the period of a version's data, when the next version had many more events."""
 
     events: int
     start: int | None = None
     end: int | None = None
     noticed: int
-    """The successor's end, or the time of its run if it has no times."""
+    """When the next version's data ends, or the time of its run if the data has no times."""
 
     @classmethod
     def from_earlier_log(cls, log: EventLog, period: ExportPeriod | None, noticed: int) -> Self:
+        """Record a surge from the log, and its period, as they were before the growth."""
         if period is None:
             return cls(events=len(log), noticed=noticed)
-        events = int(np.count_nonzero(log.times <= period.end))
-        return cls(events=events, start=period.start, end=period.end, noticed=noticed)
+        event_count = int(np.count_nonzero(log.times <= period.end))
+        return cls(events=event_count, start=period.start, end=period.end, noticed=noticed)
 
-    def is_matched_by(self, log: EventLog, due_from: int) -> bool:
-        """Whether a log has about as many events in what is left of this version's period."""
-        if self.start is None or self.end is None or due_from == NO_TIME:
+    def is_matched_by(self, log: EventLog, expected_from: int) -> bool:
+        """Say whether a log has about as many events as there were before the surge.
+
+        Only the part of the recorded period that lies after `expected_from` is expected.
+        """
+        if self.start is None or self.end is None or expected_from == NO_TIME:
             return len(log) >= MIN_RETAINED_SHARE * self.events
-        share_left = min((self.end - due_from) / max(self.end - self.start, 1), 1)
-        held = np.count_nonzero(log.times <= self.end)
-        return bool(share_left > 0 and held >= MIN_RETAINED_SHARE * share_left * self.events)
+        period_length = max(self.end - self.start, 1)
+        share_left = min((self.end - expected_from) / period_length, 1)
+        event_count = np.count_nonzero(log.times <= self.end)
+        min_event_count = MIN_RETAINED_SHARE * share_left * self.events
+        return bool(share_left > 0 and event_count >= min_event_count)
 
 
-def load_surges(registry: Registry, facts: dict[str, Any]) -> list[DataSurge]:
-    """Those that a version recorded. For one without a record, the gate's findings show them."""
-    if "surges" in facts:
-        return [DataSurge(**each) for each in facts["surges"]]
-    state = registry.pointer()
+def load_surges(registry: Registry, metadata: dict[str, Any]) -> list[DataSurge]:
+    """Return the surges recorded in the live version's metadata.
+
+    If it has no such record, they are inferred from the gate's findings on the kept versions.
+    """
+    if "surges" in metadata:
+        return [DataSurge(**fields) for fields in metadata["surges"]]
+    pointer = registry.pointer()
     surges = []
-    for name in filter(None, (*state.earlier, state.live)):
+    for name in (*pointer.earlier, pointer.live):
+        if not name:
+            continue
         with suppress(InputError):
-            surges += _shown_by(registry, registry.manifest(name).facts)
+            surge = _infer_surge(registry, registry.manifest(name).facts)
+            if surge is not None:
+                surges.append(surge)
     return surges[-MAX_SURGES:]
 
 
@@ -66,39 +85,46 @@ def update_surges(
     old: EventLog,
     new: EventLog,
     coverage: SnapshotCoverage,
-    was_sound: bool,
+    live_was_sound: bool,
 ) -> list[DataSurge]:
-    """The surges for a new version: the recent ones, and its own if it has grown suddenly."""
-    present = now_micros() if coverage.new_period is None else coverage.new_period.end
-    surges = [each for each in surges if present - each.noticed <= SURGE_RETENTION]
-    if was_sound and len(old) >= MIN_EVENTS and len(new) > MIN_GROWTH * len(old):
-        surges.append(DataSurge.from_earlier_log(old, coverage.old_period, present))
-    return surges[-MAX_SURGES:]
+    """Return the surges for a new version: the recent ones, and its own if it grew suddenly.
+
+    Growth counts only if the gate found nothing wrong with the live version, whose log is `old`.
+    """
+    now = now_micros() if coverage.new_period is None else coverage.new_period.end
+    recent = [surge for surge in surges if now - surge.noticed <= SURGE_RETENTION]
+    if live_was_sound and _is_surge(len(old), len(new)):
+        recent.append(DataSurge.from_earlier_log(old, coverage.old_period, noticed=now))
+    return recent[-MAX_SURGES:]
 
 
 def is_surge_undone(surges: list[DataSurge], new: EventLog, coverage: SnapshotCoverage) -> bool:
-    """Whether a run lacks only whole users, and is as large as the data was before a surge."""
-    matched = any(each.is_matched_by(new, coverage.expected_from) for each in surges)
-    return matched and coverage.lacks_only_whole_users(MAX_MISSING_SHARE)
+    """Say whether a run lacks only whole users, and is as large as the data was before a surge."""
+    has_earlier_size = any(surge.is_matched_by(new, coverage.expected_from) for surge in surges)
+    return has_earlier_size and coverage.lacks_only_whole_users(MAX_MISSING_SHARE)
 
 
-def _shown_by(registry: Registry, facts: dict[str, Any]) -> list[DataSurge]:
-    if "gate" not in facts:
-        return []
-    events = facts["gate"]["events"]
-    if events["live"] < MIN_EVENTS or events["candidate"] <= MIN_GROWTH * events["live"]:
-        return []
-    before: dict[str, Any] = {}
+def _is_surge(old_event_count: int, new_event_count: int) -> bool:
+    return old_event_count >= MIN_EVENTS and new_event_count > MIN_GROWTH * old_event_count
+
+
+def _infer_surge(registry: Registry, metadata: dict[str, Any]) -> DataSurge | None:
+    """Return the surge that the gate's findings in a version's metadata show, if any."""
+    if "gate" not in metadata:
+        return None
+    event_counts = metadata["gate"]["events"]
+    if not _is_surge(event_counts["live"], event_counts["candidate"]):
+        return None
+    earlier_data: dict[str, Any] = {}
     with suppress(InputError):
-        before = registry.manifest(facts["gate"]["against"]).facts["data"]
-    surge = DataSurge(
-        events=events["live"],
-        start=_micros(before.get("first")),
-        end=_micros(before.get("last")),
-        noticed=_micros(facts["data"]["last"] or facts["trained"]) or 0,
+        earlier_data = registry.manifest(metadata["gate"]["against"]).facts["data"]
+    return DataSurge(
+        events=event_counts["live"],
+        start=_parse_time(earlier_data.get("first")),
+        end=_parse_time(earlier_data.get("last")),
+        noticed=_parse_time(metadata["data"]["last"] or metadata["trained"]) or 0,
     )
-    return [surge]
 
 
-def _micros(time: str | None) -> int | None:
-    return None if time is None else to_micros(datetime.fromisoformat(time))
+def _parse_time(iso_time: str | None) -> int | None:
+    return None if iso_time is None else to_micros(datetime.fromisoformat(iso_time))

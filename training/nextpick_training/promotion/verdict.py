@@ -1,106 +1,133 @@
-"""From the gate's findings to its verdict, and to words."""
+"""Turns the gate's findings into its verdict, and explains that verdict in words."""
 
 from typing import Any
 
-MAX_SCORE_LOSS, MAX_SHRINKAGE, MAX_MISSING_PAIR_SHARE, MIN_OVERLAP = 0.05, 0.3, 0.3, 0.3
+MAX_SCORE_LOSS = 0.05
+"""A version is refused if its NDCG is lower by more than this share, over the whole interval."""
+MAX_MISSING_PAIR_SHARE = 0.3
+"""A version is refused if it lacks more than this share of the live version's expected pairs."""
+MIN_OVERLAP = 0.3
+"""A version is refused if catching up kept less than this share of its lists' items."""
+MAX_SHRINKAGE = 0.3
+"""Data has shrunk if its number of user-item pairs has fallen by more than this share."""
 MAX_SEASONAL_SHRINKAGE = 0.8
 """Of two exports with no time in common, the later may be this much smaller, as after a peak."""
 MIN_HISTORY_LENGTH_RATIO = 0.5
+"""In a quiet season, the median user's history keeps at least this share of its length."""
 MIN_COMPARABLE_PAIRS = 100
 """With fewer pairs in common, two exports can be compared only by their size."""
 
 GateFindings = dict[str, Any]
+"""The gate's measurements, stored in a manifest under "gate".
+
+`GateBaseline.prepare` starts them with `SnapshotCoverage.findings`. The training stages add
+"comparison" (or "skipped") and "overlap", and `build_verdict` adds "verdict" and "reasons".
+"""
 
 
 def build_verdict(findings: GateFindings, force: bool, is_lasting: bool = False) -> GateFindings:
-    """With `is_lasting`, several runs have shown that the live version is a bad yardstick."""
+    """Return the findings with a verdict of "passed", "forced" or "refused", and its reasons.
+
+    `is_lasting` means that several runs have shown the live version to be out of date as a
+    baseline. Then only a problem that does not depend on the live version refuses the run.
+    """
     reasons = find_refusal_reasons(findings)
-    if reasons and is_lasting and not _own_faults(findings):
+    if reasons and is_lasting and not _find_model_problems(findings):
         accepted = (
             f"The change is accepted as lasting, because {findings['streak']['runs']} runs in a "
             f"row agree on it, their data moves on and their models are sound. {' '.join(reasons)}"
         )
         return {"verdict": "passed", "reasons": [], "accepted": accepted, **findings}
-    verdict = "passed" if not reasons else "forced" if force else "refused"
+
+    if not reasons:
+        verdict = "passed"
+    elif force:
+        verdict = "forced"
+    else:
+        verdict = "refused"
     return {"verdict": verdict, "reasons": reasons, **findings}
 
 
 def find_refusal_reasons(findings: GateFindings) -> list[str]:
-    """Every reason to refuse a version."""
+    """Return every reason to refuse a version, each as a sentence for the user."""
     reasons = find_data_problems(findings)
     if is_score_worse(findings):
         reasons.append(
             f"It scores worse than the live version, surely by more than {MAX_SCORE_LOSS:.0%}."
         )
-    return reasons + _own_faults(findings)
+    return reasons + _find_model_problems(findings)
 
 
 def find_data_problems(findings: GateFindings) -> list[str]:
-    """The reasons to think that the export is truncated or scrambled."""
+    """Return the reasons to think that the export is truncated or scrambled."""
     if "explained_by" in findings:
         return []
-    missing = findings["missing_pairs"]
-    if missing > MAX_MISSING_PAIR_SHARE:
-        cause = "truncated" if has_shrunk(findings) else "scrambled or its IDs had changed"
-        reason = (
-            f"{missing:.0%} of the live version's user-item pairs in this period are missing from "
-            f"the new events, as if the export were {cause}."
-        )
-        return [_shrinkage(findings), reason] if has_shrunk(findings) else [reason]
+    if findings["missing_pairs"] > MAX_MISSING_PAIR_SHARE:
+        if has_shrunk(findings):
+            return [_describe_shrinkage(findings), _describe_missing_pairs(findings, "truncated")]
+        return [_describe_missing_pairs(findings, "scrambled or its IDs had changed")]
     if _is_comparable(findings):
         return []
+
+    # The two exports have little time in common, so missing pairs could not show.
     if has_shrunk(findings) and not _may_be_seasonal(findings):
-        return [_shrinkage(findings)]
+        return [_describe_shrinkage(findings)]
     if findings.get("follows_bad_export") and not findings["beats_popular"]:
         return ["The last export was refused, and this one's models do little better than popular."]
     return []
 
 
 def has_shrunk(findings: GateFindings, by: float = MAX_SHRINKAGE) -> bool:
-    """Whether the run has far fewer distinct user-item pairs than the live version."""
-    pairs = findings.get("pairs")
-    return bool(pairs and pairs["candidate"] < (1 - by) * pairs["live"])
+    """Say whether the run has far fewer distinct user-item pairs than the live version."""
+    pair_counts = findings.get("pairs")
+    if not pair_counts:
+        return False
+    return bool(pair_counts["candidate"] < (1 - by) * pair_counts["live"])
 
 
 def is_thinned(findings: GateFindings) -> bool:
-    """Whether the run has far fewer pairs even within the period that both cover."""
-    size = findings["size_in_period"]
-    if size is None or not _is_comparable(findings):
+    """Say whether the run has far fewer pairs even within the period that both versions cover."""
+    size_ratio = findings["size_in_period"]
+    if size_ratio is None or not _is_comparable(findings):
         return has_shrunk(findings)
-    return bool(size < 1 - MAX_SHRINKAGE)
+    return bool(size_ratio < 1 - MAX_SHRINKAGE)
 
 
 def is_score_worse(findings: GateFindings) -> bool:
-    return "comparison" in findings and findings["comparison"]["interval"][1] < -MAX_SCORE_LOSS
+    """Say whether even the best end of the score's interval is a loss of over MAX_SCORE_LOSS."""
+    if "comparison" not in findings:
+        return False
+    _, best_change = findings["comparison"]["interval"]
+    return bool(best_change < -MAX_SCORE_LOSS)
 
 
-def _is_comparable(findings: GateFindings) -> bool:
-    """Whether the two exports have enough time in common for missing pairs to show."""
-    if "comparable" not in findings:
-        return True
-    return bool(findings["comparable"] >= min(MIN_COMPARABLE_PAIRS, findings["exported"] / 2))
+def describe_scores(findings: GateFindings, validation_score: float | None) -> str:
+    """Say in words how the run's NDCG compares with the live version's.
 
-
-def _may_be_seasonal(findings: GateFindings) -> bool:
-    """A quiet season has fewer users, over as long a period and with histories much as before.
-
-    A broken job must not pass as one merely because its window has left the live version's behind.
+    If the comparison was skipped, the run's `validation_score` is given beside the live version's.
     """
-    return bool(
-        not has_shrunk(findings, MAX_SEASONAL_SHRINKAGE)
-        and not findings.get("follows_bad_export")
-        and findings["period_length"] >= 1 - MAX_SHRINKAGE
-        and findings["history_length"] >= MIN_HISTORY_LENGTH_RATIO
+    comparison = findings.get("comparison")
+    if not comparison:
+        return (
+            f"The comparison of scores was skipped: {findings['skipped']}. Each on its own "
+            f"validation events, its NDCG@10 is {_format_score(validation_score)} and the live "
+            f"version's is {_format_score(findings['live_validation'])}."
+        )
+
+    text = (
+        f"NDCG@10 on {comparison['users']:,} users' new events is {comparison['candidate']:.4f}, "
+        f"and the live version's is {comparison['live']:.4f}"
     )
+    if comparison["live"]:
+        low, high = comparison["interval"]
+        text += (
+            f", a change of {comparison['change']:+.1%} (95% interval {low:+.1%} to {high:+.1%})"
+        )
+    return f"{text}."
 
 
-def _shrinkage(findings: GateFindings) -> str:
-    new, old = findings["pairs"]["candidate"], findings["pairs"]["live"]
-    return f"The distinct user-item pairs shrank by {1 - new / old:.0%}, from {old:,} to {new:,}."
-
-
-def _own_faults(findings: GateFindings) -> list[str]:
-    """The reasons that do not rest on the live version."""
+def _find_model_problems(findings: GateFindings) -> list[str]:
+    """Return the reasons to refuse a version that do not depend on the live version."""
     overlap = findings.get("overlap", 1)
     if overlap >= MIN_OVERLAP:
         return []
@@ -110,19 +137,40 @@ def _own_faults(findings: GateFindings) -> list[str]:
     ]
 
 
-def describe_scores(findings: GateFindings, own_validation: float | None) -> str:
-    if found := findings.get("comparison"):
-        low, high = found["interval"]
-        change = f", a change of {found['change']:+.1%} (95% interval {low:+.1%} to {high:+.1%})"
-        return (
-            f"NDCG@10 on {found['users']:,} users' new events is {found['candidate']:.4f}, and the "
-            f"live version's is {found['live']:.4f}{change if found['live'] else ''}."
-        )
-    own, live = (
-        "none" if each is None else f"{each:.4f}"
-        for each in (own_validation, findings["live_validation"])
+def _is_comparable(findings: GateFindings) -> bool:
+    """Say whether the two exports have enough time in common for missing pairs to show."""
+    if "comparable" not in findings:
+        return True
+    min_pairs = min(MIN_COMPARABLE_PAIRS, findings["exported"] / 2)
+    return bool(findings["comparable"] >= min_pairs)
+
+
+def _may_be_seasonal(findings: GateFindings) -> bool:
+    """Say whether a smaller export looks like a quiet season.
+
+    A quiet season has fewer users, over as long a period and with histories much as before. A
+    broken job must not pass as one merely because its window has left the live version's behind.
+    """
+    return bool(
+        not has_shrunk(findings, by=MAX_SEASONAL_SHRINKAGE)
+        and not findings.get("follows_bad_export")
+        and findings["period_length"] >= 1 - MAX_SHRINKAGE
+        and findings["history_length"] >= MIN_HISTORY_LENGTH_RATIO
     )
+
+
+def _describe_missing_pairs(findings: GateFindings, likely_cause: str) -> str:
     return (
-        f"The comparison of scores was skipped: {findings['skipped']}. Each on its own validation "
-        f"events, its NDCG@10 is {own} and the live version's is {live}."
+        f"{findings['missing_pairs']:.0%} of the live version's user-item pairs in this period are "
+        f"missing from the new events, as if the export were {likely_cause}."
     )
+
+
+def _describe_shrinkage(findings: GateFindings) -> str:
+    old = findings["pairs"]["live"]
+    new = findings["pairs"]["candidate"]
+    return f"The distinct user-item pairs shrank by {1 - new / old:.0%}, from {old:,} to {new:,}."
+
+
+def _format_score(score: float | None) -> str:
+    return "none" if score is None else f"{score:.4f}"
