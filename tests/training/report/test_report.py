@@ -16,18 +16,18 @@ from tests.support import shop
 from tests.support.holdouts import holdout_of, last_events_of, lists_of, right_for, trial_of
 from tests.support.programs import require_program
 
-AWKWARD = "<img src=x onerror=alert(1)>", "$x_1$ & {{ 1 }} 映画"
+AWKWARD_TEXTS = "<img src=x onerror=alert(1)>", "$x_1$ & {{ 1 }} 映画"
 CHROMIUM_FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
 )
 PHONE = """<!DOCTYPE html><meta charset="utf-8"><script>
 function look(page) {
-  const texts = query => [...page.querySelectorAll(query)].map(each => each.textContent);
+  const texts = query => [...page.querySelectorAll(query)].map(element => element.textContent);
   document.body.textContent = JSON.stringify({
     heading: texts("h1"), lists: texts("#users li"), map: texts("#map svg text"),
     legend: texts("#map li"), outside: texts("img, script, link, [src]"),
-    plots: [...page.querySelectorAll("svg")].map(each => each.getBoundingClientRect().width),
+    plots: [...page.querySelectorAll("svg")].map(element => element.getBoundingClientRect().width),
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
   });
 }
@@ -35,8 +35,8 @@ function look(page) {
 
 
 def page_of(holdout, curve=None):
-    trial = trial_of(holdout, {"pipeline": right_for(holdout, len(holdout.cases))}, curve=curve)
-    return render_page(summarise(holdout, [trial]), holdout, trial, AWKWARD[0])
+    seed_run = trial_of(holdout, {"pipeline": right_for(holdout, len(holdout.cases))}, curve=curve)
+    return render_page(summarise(holdout, [seed_run]), holdout, seed_run, AWKWARD_TEXTS[0])
 
 
 def seen_on_a_phone(page, folder):
@@ -44,22 +44,27 @@ def seen_on_a_phone(page, folder):
     phone = folder / "phone.html"
     phone.write_text(PHONE.replace("PAGE", html.escape(page)), encoding="utf-8")
     flags = [*CHROMIUM_FLAGS, f"--user-data-dir={folder / 'profile'}", "--dump-dom"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")
     done = subprocess.run(
         [chromium, *flags, phone.as_uri()], capture_output=True, check=True, timeout=120
     )
-    return json.loads(html.unescape(re.search("<body>(.*)</body>", done.stdout.decode(), re.S)[1]))
+    body = re.search("<body>(.*)</body>", done.stdout.decode(), re.S)[1]
+    return json.loads(html.unescape(body))
 
 
 def test_a_browser_shows_the_page_on_a_phone_with_users_text_as_typed(tmp_path):
-    rows = [(id_, AWKWARD[n % 2], AWKWARD[n % 2]) for n, (id_, *_) in enumerate(shop.items())]
-    events = [(user + "x" * 200, item, at) for user, item, at in shop.events()]
+    rows = [
+        (id_, AWKWARD_TEXTS[n % 2], AWKWARD_TEXTS[n % 2])
+        for n, (id_, *_) in enumerate(shop.items())
+    ]
+    events = [(user + "x" * 200, item, time) for user, item, time in shop.events()]
     data = shop.dataset_of(events, item_file=shop.table(rows, kind="category", title="text"))
     page = page_of(last_events_of(data), curve=[(100, 5.0, 0.1), (200, 4.0, 0.2), (300, 3.9, 0.2)])
     seen = seen_on_a_phone(page, tmp_path)
     assert seen["heading"] == ["The model beats popular"]
     for part in ("lists", "map", "legend"):
-        assert set(AWKWARD) <= set(seen[part]), part
+        assert set(AWKWARD_TEXTS) <= set(seen[part]), part
     assert (seen["outside"], seen["overflow"]) == ([], 0)
     assert len(seen["plots"]) == 12
     assert min(seen["plots"]) > 250
@@ -87,7 +92,7 @@ def test_a_sample_sets_the_history_beside_the_list_and_what_came_next():
 def test_sample_users_do_not_depend_on_how_good_their_lists_are():
     holdout = last_events_of(shop.dataset())
     samples = [sample_users(holdout, right_for(holdout, count)) for count in (0, 150)]
-    assert len({tuple(sample.user for sample in each) for each in samples}) == 1
+    assert len({tuple(sample.user for sample in drawn) for drawn in samples}) == 1
 
 
 def test_an_item_goes_by_its_title_or_else_its_id():

@@ -8,9 +8,12 @@ HOLDOUT = holdout_of({f"u{n}": "a | b" if n < 60 else "| a" for n in range(100)}
 
 
 def summary_of(*seeds, holdout=HOLDOUT):
-    """Each seed says for how many of the first users a row is right."""
-    lists = [{row: right_for(holdout, count) for row, count in each.items()} for each in seeds]
-    return summarise(holdout, [trial_of(holdout, each, seed) for seed, each in enumerate(lists)])
+    """Summarise seeds, each given as {row: how many of the first users its lists are right for}."""
+    seed_runs = []
+    for seed, hit_counts in enumerate(seeds):
+        lists = {row: right_for(holdout, count) for row, count in hit_counts.items()}
+        seed_runs.append(trial_of(holdout, lists, seed))
+    return summarise(holdout, seed_runs)
 
 
 def test_the_fusions_come_first_and_then_the_paths_best_first():

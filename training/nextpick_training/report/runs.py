@@ -1,4 +1,4 @@
-"""One seed's training and scoring, and the little that is kept of it."""
+"""Trains and scores one seed of an evaluation, keeping only what the report needs."""
 
 import time
 from dataclasses import dataclass
@@ -26,47 +26,59 @@ ITEM_MAP_SIZE = 1000
 
 @dataclass(frozen=True)
 class SeedRun:
+    """The result of training with one seed and recommending for the test cases."""
+
     seed: int
     lists: dict[str, Rows]
-    """As `VersionScorer.all_lists` gives them."""
+    """Each variant's [cases, K] lists, as `VersionScorer.recommend_all_variants` gives them."""
     facts: dict[str, Any]
+    """The metadata that the training stages recorded."""
     map_items: Rows
-    """A sample of the items with training events, as rows of the data."""
+    """For the item map: a sample of the items with training events, as rows of the data."""
     vectors: dict[str, Floats]
-    """The vectors of those items, from each path that has any."""
+    """The [map_items, dimensions] vectors of those items, from each path that has any."""
 
 
 def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
-    data, split = holdout.data, holdout.split
+    """Train a temporary version on the holdout's training part, and recommend for its test cases.
+
+    `started` is the time, in epoch seconds, from which the training's time budget counts.
+    """
     with temporary_folder() as folder:
         workspace = Workspace(folder)
         training_input = TrainingInput(holdout.training_dataset, holdout.rules)
         train_draft(workspace, training_input, settings, started)
-        note("Leaving out each path in turn")
-        run_stages(workspace, "ablate")
-        ablations = {
-            each.name: RankingPipeline.load(each) for each in workspace.ablations.iterdir()
-        }
+        ablations = _fit_ablations(workspace)
 
         note(f"Scoring {holdout.user_count:,} users")
-        facts, version = workspace.read_metadata(), Version.open(workspace.draft.root)
-        scorer, began = (
-            VersionScorer(ServingState.from_version(version, settings), data, split, holdout.seen),
-            time.monotonic(),
-        )
+        metadata = workspace.read_metadata()
+        version = Version.open(workspace.draft.root)
+        state = ServingState.from_version(version, settings)
+        scorer = VersionScorer(state, holdout.data, holdout.split, holdout.seen)
+        scoring_started = time.monotonic()
         lists = scorer.recommend_all_variants(holdout.cases, ablations, holdout.is_ablation_case)
-        facts["seconds"]["score"] = round(time.monotonic() - began, 1)
-        mapped = _items_to_map(holdout)
+        metadata["seconds"]["score"] = round(time.monotonic() - scoring_started, 1)
+
+        map_items = _sample_map_items(holdout)
         vectors = {
-            name: path.arrays["vectors"][scorer.version_rows[mapped]]
+            name: path.arrays["vectors"][scorer.version_rows[map_items]]
             for name, path in version.paths.items()
             if isinstance(path, VectorPath)
         }
-    return SeedRun(settings.seed, lists, facts, mapped, vectors)
+    return SeedRun(settings.seed, lists, metadata, map_items, vectors)
 
 
-def _items_to_map(holdout: Holdout) -> Rows:
-    """Drawn by their events, as the vector of an item that was met once is mostly noise."""
-    counts, rng = holdout.item_event_counts, np.random.default_rng(holdout.seed)
+def _fit_ablations(workspace: Workspace) -> dict[str, RankingPipeline]:
+    """Fit a ranking pipeline without each path in turn, and return them by that path's name."""
+    note("Leaving out each path in turn")
+    run_stages(workspace, "ablate")
+    return {folder.name: RankingPipeline.load(folder) for folder in workspace.ablations.iterdir()}
+
+
+def _sample_map_items(holdout: Holdout) -> Rows:
+    """Draw items in proportion to their events, as a rare item's vector is mostly noise."""
+    counts = holdout.item_event_counts
     size = min(ITEM_MAP_SIZE, int(np.count_nonzero(counts)))
-    return rng.choice(len(counts), size, replace=False, p=counts / counts.sum()).astype(np.int32)
+    rng = np.random.default_rng(holdout.seed)
+    rows = rng.choice(len(counts), size, replace=False, p=counts / counts.sum())
+    return rows.astype(np.int32)

@@ -1,6 +1,7 @@
-"""A few test users, drawn at random: what they had done, were offered, and did next."""
+"""Draws a few test users for the report: their history, their list, and what they chose next."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,49 +11,69 @@ from nextpick.data.values import find_title_attribute
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.scorer import NO_ITEM
 
-SAMPLE_USER_COUNT, MAX_SHOWN_ITEMS = 4, 10
+SAMPLE_USER_COUNT = 4
+MAX_SHOWN_ITEMS = 10
+
+
+class ShownItem(NamedTuple):
+    """An item in a sample user's lists."""
+
+    title: str
+    is_hit: bool
+    """Whether it was both recommended and chosen."""
 
 
 @dataclass(frozen=True)
 class SampleUser:
+    """One test case as the report shows it."""
+
     user: str
-    events: int
+    history_length: int
     history: list[str]
-    """The latest, newest first."""
-    recommended: list[tuple[str, bool]]
-    """Each title, and whether the user did choose it."""
-    chosen: list[tuple[str, bool]]
-    """Each title, and whether it was recommended. Those that were come first."""
-    targets: int
-
-
-def item_titles(items: AttributeTable, rows: Array) -> list[str]:
-    values = items.values(find_title_attribute(items.kinds) or "", rows)
-    return [str(value or id_) for value, id_ in zip(values, items.ids.ids(rows), strict=True)]
+    """The titles of the user's latest items, newest first."""
+    recommended: list[ShownItem]
+    chosen: list[ShownItem]
+    """The first few of the case's targets, with the hits first."""
+    target_count: int
 
 
 def sample_users(holdout: Holdout, lists: Rows) -> list[SampleUser]:
-    """Every user is as likely as any other, however good their list or many their cases."""
-    _, firsts = np.unique(holdout.case_users, return_index=True)
-    places = np.random.default_rng(holdout.seed).permutation(firsts)[:SAMPLE_USER_COUNT]
-    return [_sample(holdout, place, lists[place]) for place in places.tolist()]
+    """Draw a few users at random, and describe one case of each. `lists` is [cases, K].
+
+    Every user is as likely as any other, however good their list or many their cases.
+    """
+    _, first_cases = np.unique(holdout.case_users, return_index=True)
+    rng = np.random.default_rng(holdout.seed)
+    sampled_cases = rng.permutation(first_cases)[:SAMPLE_USER_COUNT]
+    return [_describe_case(holdout, index, lists[index]) for index in sampled_cases.tolist()]
 
 
-def _sample(holdout: Holdout, place: int, listed: Rows) -> SampleUser:
-    data, case, listed = holdout.data, holdout.cases[place], listed[listed != NO_ITEM]
+def item_titles(items: AttributeTable, rows: Array) -> list[str]:
+    """Return each item's title, or its ID if it has none."""
+    title_attribute = find_title_attribute(items.kinds) or ""
+    titles = items.values(title_attribute, rows)
+    item_ids = items.ids.ids(rows)
+    return [str(title or item_id) for title, item_id in zip(titles, item_ids, strict=True)]
+
+
+def _describe_case(holdout: Holdout, case_index: int, padded_list: Rows) -> SampleUser:
+    data = holdout.data
+    case = holdout.cases[case_index]
     history = case.context(data.events).items
-    chosen = case.targets[np.argsort(~np.isin(case.targets, listed), kind="stable")][
-        :MAX_SHOWN_ITEMS
-    ]
-
-    def marked(rows: Rows, among: Rows) -> list[tuple[str, bool]]:
-        return list(zip(item_titles(data.items, rows), np.isin(rows, among).tolist(), strict=True))
-
+    recommended = padded_list[padded_list != NO_ITEM]
+    is_missed = ~np.isin(case.targets, recommended)
+    hits_first = case.targets[np.argsort(is_missed, kind="stable")]
     return SampleUser(
         user=data.users.ids.id(case.user),
-        events=len(history),
+        history_length=len(history),
         history=item_titles(data.items, history[::-1][:MAX_SHOWN_ITEMS]),
-        recommended=marked(listed, case.targets),
-        chosen=marked(chosen, listed),
-        targets=len(case.targets),
+        recommended=_mark_hits(data.items, recommended, hit_rows=case.targets),
+        chosen=_mark_hits(data.items, hits_first[:MAX_SHOWN_ITEMS], hit_rows=recommended),
+        target_count=len(case.targets),
     )
+
+
+def _mark_hits(items: AttributeTable, rows: Rows, hit_rows: Rows) -> list[ShownItem]:
+    titles = item_titles(items, rows)
+    hits = np.isin(rows, hit_rows).tolist()
+    return [ShownItem(title, is_hit) for title, is_hit in zip(titles, hits, strict=True)]

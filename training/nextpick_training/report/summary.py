@@ -1,4 +1,7 @@
-"""The document that `evaluate --json` prints, and that the table and the report are made from."""
+"""Builds the document that `evaluate --json` prints, and that the table and the report show.
+
+A *row* is one line of the results table: the served pipeline, a fusion, or one recall path alone.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from nextpick.data.arrays import Bools
-from nextpick_training.common.metrics import K
 from nextpick_training.evaluation.breakdowns import build_breakdowns
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.intervals import (
@@ -19,7 +21,9 @@ from nextpick_training.evaluation.scorer import ABLATION_PREFIX
 from nextpick_training.evaluation.user_metrics import (
     COVERAGE,
     HR,
+    MRR,
     NDCG,
+    RECALL,
     accuracy_by_user,
     catalogue_coverage,
     mean_ignoring_nan,
@@ -29,123 +33,160 @@ from nextpick_training.report.runs import SeedRun
 
 PIPELINE_ROW = "pipeline"
 COMBINED_ROWS = (PIPELINE_ROW, "rrf", "rrf_equal")
+"""The rows that combine several recall paths."""
 ABLATION_BASELINE_ROW = ABLATION_PREFIX + "nothing"
+"""The pipeline that is fitted like an ablation but keeps every path."""
 HEADLINE_METRICS = (HR, NDCG)
-ACCURACY_METRICS = (HR, f"recall@{K}", NDCG, f"mrr@{K}")
+ACCURACY_METRICS = (HR, RECALL, NDCG, MRR)
 REPORTED_METADATA_KEYS = ("validation", "training", "seconds")
+"""What the summary copies from the first seed's metadata."""
 
 EvaluationSummary = dict[str, Any]
 
 
-def summarise(holdout: Holdout, trials: Sequence[SeedRun]) -> EvaluationSummary:
-    by_seed = [_figures(holdout, trial) for trial in trials]
-    overall = BootstrapEstimates(by_seed, holdout.seed)
-    paths = [row for row in by_seed[0] if row not in COMBINED_ROWS]
-    rows = [*COMBINED_ROWS, *sorted(paths, key=lambda row: -(overall.mean(row, NDCG) or 0))]
-    runs = [_run(holdout, *each, rows) for each in zip(trials, by_seed, strict=True)]
-    tables = _tables(overall, rows, list(by_seed[0][PIPELINE_ROW]))
+def summarise(holdout: Holdout, seed_runs: Sequence[SeedRun]) -> EvaluationSummary:
+    """Compute every figure of an evaluation from the lists of one or more seeds."""
+    metrics_by_seed = [_compute_user_metrics(holdout, run) for run in seed_runs]
+    estimates = BootstrapEstimates(metrics_by_seed, holdout.seed)
+
+    paths = [row for row in metrics_by_seed[0] if row not in COMBINED_ROWS]
+    paths.sort(key=lambda path: estimates.mean(path, NDCG) or 0, reverse=True)
+    rows = [*COMBINED_ROWS, *paths]
+
+    seed_summaries = [
+        _summarise_seed(holdout, run, user_metrics, rows)
+        for run, user_metrics in zip(seed_runs, metrics_by_seed, strict=True)
+    ]
+    metrics = list(metrics_by_seed[0][PIPELINE_ROW])
+    tables = _build_tables(estimates, rows, metrics)
+    # Coverage belongs to all lists together, so it has no value per user and no interval.
     for row, results in tables["results"].items():
-        results[COVERAGE] = round_or_none(np.mean([run["results"][row][COVERAGE] for run in runs]))
+        coverages = [seed["results"][row][COVERAGE] for seed in seed_summaries]
+        results[COVERAGE] = round_or_none(np.mean(coverages))
+
+    differences = {
+        row: estimates.differences(PIPELINE_ROW, row, ACCURACY_METRICS)
+        for row in rows
+        if row != PIPELINE_ROW
+    }
     return {
         "split": holdout.split.name,
         "seen": holdout.seen,
         "users": holdout.user_count,
         "cases": len(holdout.cases),
         **tables,
-        "differences": {
-            row: overall.differences(PIPELINE_ROW, row, ACCURACY_METRICS) for row in rows[1:]
-        },
-        "seeds": {"runs": runs, "intervals": _seed_intervals(runs)},
-        "breakdowns": _breakdowns(holdout, trials, rows),
-        "ablations": _ablations(holdout, trials),
-        **{name: trials[0].facts[name] for name in REPORTED_METADATA_KEYS},
+        "differences": differences,
+        "seeds": {"runs": seed_summaries, "intervals": _compute_seed_intervals(seed_summaries)},
+        "breakdowns": _summarise_breakdowns(holdout, seed_runs, rows),
+        "ablations": _summarise_ablations(holdout, seed_runs),
+        **{key: seed_runs[0].facts[key] for key in REPORTED_METADATA_KEYS},
     }
 
 
-def _figures(holdout: Holdout, trial: SeedRun) -> PerUserMetrics:
+def _compute_user_metrics(holdout: Holdout, seed_run: SeedRun) -> PerUserMetrics:
     return {
         row: accuracy_by_user(holdout, lists) | novelty_by_user(holdout, lists)
-        for row, lists in trial.lists.items()
+        for row, lists in seed_run.lists.items()
         if not row.startswith(ABLATION_PREFIX)
     }
 
 
-def _tables(
+def _build_tables(
     estimates: BootstrapEstimates, rows: list[str], metrics: Sequence[str]
 ) -> dict[str, Any]:
-    return {
-        key: {row: {metric: figure(row, metric) for metric in metrics} for row in rows}
-        for key, figure in (("results", estimates.mean), ("intervals", estimates.interval))
-    }
+    """Return the means under "results" and their intervals under "intervals", by row and metric."""
+    results = {}
+    intervals = {}
+    for row in rows:
+        results[row] = {metric: estimates.mean(row, metric) for metric in metrics}
+        intervals[row] = {metric: estimates.interval(row, metric) for metric in metrics}
+    return {"results": results, "intervals": intervals}
 
 
-def _run(
-    holdout: Holdout, trial: SeedRun, figures: PerUserMetrics, rows: list[str]
+def _summarise_seed(
+    holdout: Holdout, seed_run: SeedRun, user_metrics: PerUserMetrics, rows: list[str]
 ) -> dict[str, Any]:
-    results = {
-        row: {
+    results = {}
+    for row in rows:
+        results[row] = {
             metric: round_or_none(mean_ignoring_nan(values))
-            for metric, values in figures[row].items()
+            for metric, values in user_metrics[row].items()
         }
-        | {COVERAGE: round_or_none(catalogue_coverage(holdout, trial.lists[row]))}
-        for row in rows
-    }
-    return {"seed": trial.seed, "results": results, "seconds": trial.facts["seconds"]}
+        results[row][COVERAGE] = round_or_none(catalogue_coverage(holdout, seed_run.lists[row]))
+    return {"seed": seed_run.seed, "results": results, "seconds": seed_run.facts["seconds"]}
 
 
-def _seed_intervals(runs: list[dict[str, Any]]) -> dict[str, Any] | None:
-    if len(runs) == 1:
+def _compute_seed_intervals(seed_summaries: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Return the interval over seeds by row and metric, or None if there is only one seed."""
+    if len(seed_summaries) == 1:
         return None
-    return {
-        row: {name: seed_interval([run["results"][row][name] for run in runs]) for name in metrics}
-        for row, metrics in runs[0]["results"].items()
-    }
+    intervals: dict[str, Any] = {}
+    for row, metrics in seed_summaries[0]["results"].items():
+        intervals[row] = {}
+        for metric in metrics:
+            values = [seed["results"][row][metric] for seed in seed_summaries]
+            intervals[row][metric] = seed_interval(values)
+    return intervals
 
 
-def _breakdowns(holdout: Holdout, trials: Sequence[SeedRun], rows: list[str]) -> dict[str, Any]:
-    def group(members: Bools) -> dict[str, Any]:
-        by_seed = [
-            {row: accuracy_by_user(holdout, trial.lists[row], members) for row in rows}
-            for trial in trials
-        ]
-        estimates = BootstrapEstimates(by_seed, holdout.seed)
-        size = {"users": estimates.user_count, "targets": int(members.sum())}
-        return size | _tables(estimates, rows, ACCURACY_METRICS)
-
-    return {
-        name: {label: group(members) for label, members in groups.items()}
-        for name, groups in build_breakdowns(holdout).items()
-    }
-
-
-def _ablations(holdout: Holdout, trials: Sequence[SeedRun]) -> dict[str, Any]:
-    """A path that one seed's pipeline does not use adds nothing in that seed."""
-    rows = sorted(
-        {row for trial in trials for row in trial.lists if row.startswith(ABLATION_PREFIX)}
-    )
-    sample = holdout.is_ablation_case[holdout.target_cases]
-    by_seed = [
-        {
-            row: accuracy_by_user(
-                holdout, each.lists.get(row, each.lists[ABLATION_BASELINE_ROW]), sample
-            )
-            for row in rows
+def _summarise_breakdowns(
+    holdout: Holdout, seed_runs: Sequence[SeedRun], rows: list[str]
+) -> dict[str, Any]:
+    breakdowns = {}
+    for name, groups in build_breakdowns(holdout).items():
+        breakdowns[name] = {
+            label: _summarise_group(holdout, seed_runs, rows, target_mask)
+            for label, target_mask in groups.items()
         }
-        for each in trials
-    ]
-    estimates = BootstrapEstimates(by_seed, holdout.seed)
-    adds = {
-        row.removeprefix(ABLATION_PREFIX): estimates.differences(
-            ABLATION_BASELINE_ROW, row, HEADLINE_METRICS
-        )
-        for row in rows
-        if row != ABLATION_BASELINE_ROW
+    return breakdowns
+
+
+def _summarise_group(
+    holdout: Holdout, seed_runs: Sequence[SeedRun], rows: list[str], target_mask: Bools
+) -> dict[str, Any]:
+    """Return the size and the accuracy tables of one group of targets."""
+    metrics_by_seed = []
+    for run in seed_runs:
+        metrics = {row: accuracy_by_user(holdout, run.lists[row], target_mask) for row in rows}
+        metrics_by_seed.append(metrics)
+    estimates = BootstrapEstimates(metrics_by_seed, holdout.seed)
+    return {
+        "users": estimates.user_count,
+        "targets": int(target_mask.sum()),
+        **_build_tables(estimates, rows, ACCURACY_METRICS),
     }
+
+
+def _summarise_ablations(holdout: Holdout, seed_runs: Sequence[SeedRun]) -> dict[str, Any]:
+    """Return what each path adds to the pipeline, the largest gain first."""
+    all_rows = {row for run in seed_runs for row in run.lists}
+    rows = sorted(row for row in all_rows if row.startswith(ABLATION_PREFIX))
+    metrics_by_seed = [_compute_ablation_metrics(holdout, run, rows) for run in seed_runs]
+    estimates = BootstrapEstimates(metrics_by_seed, holdout.seed)
+
+    gains = {}
+    for row in rows:
+        if row != ABLATION_BASELINE_ROW:
+            path = row.removeprefix(ABLATION_PREFIX)
+            gains[path] = estimates.differences(ABLATION_BASELINE_ROW, row, HEADLINE_METRICS)
+    best_first = sorted(gains, key=lambda path: gains[path][NDCG]["difference"], reverse=True)
     return {
         "users": estimates.user_count,
         "cases": int(holdout.is_ablation_case.sum()),
         "baseline": {
             metric: estimates.mean(ABLATION_BASELINE_ROW, metric) for metric in HEADLINE_METRICS
         },
-        "adds": dict(sorted(adds.items(), key=lambda pair: -pair[1][NDCG]["difference"])),
+        "adds": {path: gains[path] for path in best_first},
+    }
+
+
+def _compute_ablation_metrics(
+    holdout: Holdout, seed_run: SeedRun, rows: list[str]
+) -> PerUserMetrics:
+    target_mask = holdout.is_ablation_case[holdout.target_cases]
+    baseline_lists = seed_run.lists[ABLATION_BASELINE_ROW]
+    # A path that this seed's pipeline does not use has no ablation, and so adds nothing.
+    return {
+        row: accuracy_by_user(holdout, seed_run.lists.get(row, baseline_lists), target_mask)
+        for row in rows
     }

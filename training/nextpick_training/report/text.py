@@ -1,80 +1,110 @@
-"""The summary in words and in a plain table."""
+"""Formats an evaluation's summary as sentences, and as a plain table for the terminal."""
 
 from nextpick.recall.paths import FALLBACK_PATH
 from nextpick.util.console import text_table
 from nextpick_training.common.metrics import K
 from nextpick_training.common.splits import MIN_VALIDATION_CASES
 from nextpick_training.evaluation.intervals import Interval
-from nextpick_training.evaluation.user_metrics import COVERAGE, LONG_TAIL, NDCG, NOVELTY
-from nextpick_training.report.summary import ACCURACY_METRICS, PIPELINE_ROW, EvaluationSummary
+from nextpick_training.evaluation.user_metrics import (
+    COVERAGE,
+    HR,
+    LONG_TAIL,
+    MRR,
+    NDCG,
+    NOVELTY,
+    RECALL,
+)
+from nextpick_training.report.summary import PIPELINE_ROW, EvaluationSummary
 
-METRIC_TITLES = dict(
-    zip(ACCURACY_METRICS, (f"HR@{K}", f"Recall@{K}", f"NDCG@{K}", f"MRR@{K}"), strict=True)
-) | {
+METRIC_TITLES = {
+    HR: f"HR@{K}",
+    RECALL: f"Recall@{K}",
+    NDCG: f"NDCG@{K}",
+    MRR: f"MRR@{K}",
     COVERAGE: "Coverage",
     NOVELTY: "Novelty",
     LONG_TAIL: "Long tail",
 }
+METRIC_FORMATS = {COVERAGE: ".1%", LONG_TAIL: ".1%", NOVELTY: ".1f"}
+DEFAULT_METRIC_FORMAT = ".4f"
 
 
-def format_metric(value: float | None, metric: str = NDCG) -> str:
-    if value is None:
-        return "-"
-    return format(value, {COVERAGE: ".1%", LONG_TAIL: ".1%", NOVELTY: ".1f"}.get(metric, ".4f"))
+def format_summary(summary: EvaluationSummary) -> str:
+    """Return what `evaluate` prints: a heading, the results table and the verdict."""
+    about = f"{summary['split']}, {format_count(summary['users'], 'user')}"
+    interval_columns = {"95% over users": summary["intervals"]}
+    seeds = summary["seeds"]
+    if seeds["intervals"]:
+        about += f", mean of {len(seeds['runs'])} seeds"
+        interval_columns["95% over seeds"] = seeds["intervals"]
+
+    # NDCG comes first, and is the only metric whose intervals are shown.
+    other_metrics = [metric for metric in METRIC_TITLES if metric != NDCG]
+    other_titles = [METRIC_TITLES[metric] for metric in other_metrics]
+    header = ("", METRIC_TITLES[NDCG], *interval_columns, *other_titles)
+    lines = []
+    for row, results in summary["results"].items():
+        line = [row, format_metric(results[NDCG])]
+        line += [format_interval(column[row][NDCG]) for column in interval_columns.values()]
+        line += [format_metric(results[metric], metric) for metric in other_metrics]
+        lines.append(line)
+    return f"Test ({about})\n{text_table(header, lines)}\n\n{describe_verdict(summary)}"
 
 
-def format_interval(interval: Interval, sign: str = "") -> str:
-    return "-" if interval is None else " to ".join(f"{end:{sign}.4f}" for end in interval)
-
-
-def format_count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def describe_verdict(summary: EvaluationSummary) -> str:
+    """Say in one sentence how the pipeline compares with `popular`."""
+    outcome = describe_outcome(summary)
+    return f"The pipeline {outcome} `{FALLBACK_PATH}`: {describe_margin(summary)}."
 
 
 def describe_outcome(summary: EvaluationSummary) -> str:
-    """How the pipeline's NDCG compares with that of `popular`."""
-    gap = summary["differences"][FALLBACK_PATH][NDCG]
-    if gap["within_noise"]:
+    """Return the verb that fits between "The pipeline" and "`popular`", judging by NDCG."""
+    lead = summary["differences"][FALLBACK_PATH][NDCG]
+    if lead["within_noise"]:
         return "is within noise of"
-    return "beats" if gap["difference"] > 0 else "does worse than"
+    return "beats" if lead["difference"] > 0 else "does worse than"
 
 
 def describe_margin(summary: EvaluationSummary) -> str:
-    ours, theirs = (summary["results"][row][NDCG] for row in (PIPELINE_ROW, FALLBACK_PATH))
-    gap = summary["differences"][FALLBACK_PATH][NDCG]
-    text = f"{METRIC_TITLES[NDCG]} is {format_metric(ours)} against {format_metric(theirs)}"
-    if theirs and not gap["within_noise"]:
-        change = f"{abs(ours / theirs - 1):.0%} {'higher' if ours > theirs else 'lower'}"
-        text += f", {ours / theirs:.1f} times as high" if ours >= 2 * theirs else f", {change}"
-    text += f" (difference {gap['difference']:+.4f}, 95% interval {format_interval(gap['interval'], '+')})"
+    """Give the NDCG of the pipeline and of `popular`, their difference and its interval."""
+    pipeline = summary["results"][PIPELINE_ROW][NDCG]
+    popular = summary["results"][FALLBACK_PATH][NDCG]
+    lead = summary["differences"][FALLBACK_PATH][NDCG]
+
+    text = f"{METRIC_TITLES[NDCG]} is {format_metric(pipeline)} against {format_metric(popular)}"
+    if popular and not lead["within_noise"]:
+        text += f", {_describe_ratio(pipeline, popular)}"
+    interval = format_interval(lead["interval"], sign="+")
+    text += f" (difference {lead['difference']:+.4f}, 95% interval {interval})"
     if summary["users"] < MIN_VALIDATION_CASES:
         text += f", but a test on {format_count(summary['users'], 'user')} is too small to rely on"
     return text
 
 
-def describe_verdict(summary: EvaluationSummary) -> str:
-    return (
-        f"The pipeline {describe_outcome(summary)} `{FALLBACK_PATH}`: {describe_margin(summary)}."
-    )
+def format_metric(value: float | None, metric: str = NDCG) -> str:
+    """Format a value in the way that suits its metric, or give a dash if there is no value."""
+    if value is None:
+        return "-"
+    return format(value, METRIC_FORMATS.get(metric, DEFAULT_METRIC_FORMAT))
 
 
-def format_summary(summary: EvaluationSummary) -> str:
-    spreads = {"95% over users": summary["intervals"]}
-    about = f"{summary['split']}, {format_count(summary['users'], 'user')}"
-    if over_seeds := summary["seeds"]["intervals"]:
-        spreads["95% over seeds"] = over_seeds
-        about += f", mean of {len(summary['seeds']['runs'])} seeds"
-    others = [metric for metric in METRIC_TITLES if metric != NDCG]
-    rows = [
-        (
-            row,
-            format_metric(results[NDCG]),
-            *(format_interval(intervals[row][NDCG]) for intervals in spreads.values()),
-            *(format_metric(results[metric], metric) for metric in others),
-        )
-        for row, results in summary["results"].items()
-    ]
-    table = text_table(
-        ("", METRIC_TITLES[NDCG], *spreads, *(METRIC_TITLES[each] for each in others)), rows
-    )
-    return f"Test ({about})\n{table}\n\n{describe_verdict(summary)}"
+def format_interval(interval: Interval, sign: str = "") -> str:
+    """Format an interval as "low to high". With `sign="+"`, positive bounds show their sign."""
+    if interval is None:
+        return "-"
+    low, high = interval
+    return f"{low:{sign}.4f} to {high:{sign}.4f}"
+
+
+def format_count(count: int, noun: str) -> str:
+    """Format a count with its noun, as in "1 user" or "1,200 users"."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
+
+
+def _describe_ratio(score: float, baseline: float) -> str:
+    ratio = score / baseline
+    if score >= 2 * baseline:
+        return f"{ratio:.1f} times as high"
+    direction = "higher" if score > baseline else "lower"
+    return f"{abs(ratio - 1):.0%} {direction}"
