@@ -1,1 +1,1 @@
-"""What `train` and `index` share: the workspace, the stage runner and the clean-up."""
+"""What `train` and `index` share: their inputs, workspace, stage runner and clean-up."""

@@ -1,4 +1,4 @@
-"""After a run: old versions and erased users go, and the store gives up what all versions hold."""
+"""The clean-up after a run: prunes old versions, removes erased users, and trims the store."""
 
 import shutil
 from collections.abc import Iterator
@@ -19,46 +19,65 @@ from nextpick.util.console import note, warn
 
 
 def clean_up_after_run(registry: Registry, store: Store, settings: Settings) -> dict[str, int]:
-    """Clean up under the training lock. A step that fails does not keep erased users in place."""
+    """Clean up, and return how many versions were "pruned" and how many events "trimmed".
+
+    The caller holds the training lock. Erased users are removed even if another step fails.
+    """
     pruned: list[str] = []
-    origins: list[Watermark] = []
+    watermarks: list[Watermark] = []
     trimmed = 0
     try:
-        with _step("Pruning"):
+        with postpone_on_error("Pruning"):
             # Workers may still serve the version that was live a moment ago, even if it goes now.
-            earlier = [
-                name for name in registry.pointer().earlier[-1:] if name in registry.version_names()
+            previous_watermarks = [
+                registry.watermark(name)
+                for name in registry.pointer().earlier[-1:]
+                if name in registry.version_names()
             ]
-            served = [registry.watermark(name) for name in earlier]
             pruned = registry.prune(settings.keep_versions, settings.experiment_versions)
-            origins = [*served, *map(registry.watermark, registry.version_names())]
+            kept_watermarks = [registry.watermark(name) for name in registry.version_names()]
+            watermarks = previous_watermarks + kept_watermarks
     finally:
-        _remove_erased(registry, store)
-    if origins:
-        with _step("Trimming the store"):
-            trimmed = _trim(store, EventArchive(registry.backend), origins)
+        _remove_erased_users(registry, store)
+
+    if watermarks:
+        with postpone_on_error("Trimming the store"):
+            trimmed = _trim_store(store, EventArchive(registry.backend), watermarks)
     if pruned or trimmed:
         note(f"Pruned {len(pruned):,} old versions, and {trimmed:,} archived events from the store")
     return {"pruned": len(pruned), "trimmed": trimmed}
 
 
-def _remove_erased(registry: Registry, store: Store) -> None:
+@contextmanager
+def postpone_on_error(step: str) -> Iterator[None]:
+    """Turn an expected error in a clean-up step into a warning, since the next run tries again."""
+    try:
+        yield
+    except (NextpickError, OSError) as error:
+        warn(f"{step} must wait for the next run: {error}")
+
+
+def _remove_erased_users(registry: Registry, store: Store) -> None:
+    """Remove erased users from everything in the registry that may hold their data."""
     archive = EventArchive(registry.backend)
-    with _step("Removing what killed runs left"):
+    with postpone_on_error("Removing what killed runs left"):
         _remove_leftovers(registry)
-    with _step("Removing an unfinished part of the archive"):
+    with postpone_on_error("Removing an unfinished part of the archive"):
         archive.remove_pending()
+
     identity_log = IdentityLog(store.read_feed())
     try:
-        with _step("Removing erased users from the archive"):
-            if identity_log.erasures_after(0):
-                archive.apply_identity_changes(identity_log, {}, list(identity_log.changes_by_user))
+        with postpone_on_error("Removing erased users from the archive"):
+            if identity_log.erasures_after(position=0):
+                changed_users = list(identity_log.changes_by_user)
+                archive.apply_identity_changes(identity_log, {}, changed_users)
     finally:
-        with _step("Removing erased users from versions"):
+        with postpone_on_error("Removing erased users from versions"):
             Scrubber(registry, identity_log, store.all_users).run()
 
 
 def _remove_leftovers(registry: Registry) -> None:
+    """Remove the workspaces and the half-published folders of runs that were killed."""
     with open_workspace(registry.drafts):
         pass  # Opening a workspace removes the abandoned ones.
     with registry.backend.lock(POINTER_LOCK):
@@ -68,19 +87,12 @@ def _remove_leftovers(registry: Registry) -> None:
         registry.backend.clean_up(has_training_lock=True)
 
 
-def _trim(store: Store, archive: EventArchive, origins: list[Watermark]) -> int:
-    """Remove from the store the archived events that all of these versions hold."""
-    held = min(watermark.archive_part for watermark in origins)
+def _trim_store(store: Store, archive: EventArchive, watermarks: list[Watermark]) -> int:
+    """Remove from the store the archived events that all these versions hold, and count them."""
+    last_shared_part = min(watermark.archive_part for watermark in watermarks)
+    stored_events = chain.from_iterable(store.all_events())
     trimmed = 0
-    for events in archive.find_archived(chain.from_iterable(store.all_events()), held):
+    for events in archive.find_archived(stored_events, last_shared_part):
         store.remove_events(events)
         trimmed += len(events)
     return trimmed
-
-
-@contextmanager
-def _step(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except (NextpickError, OSError) as error:
-        warn(f"{doing} must wait for the next run: {error}")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -26,46 +27,61 @@ from nextpick.users.features import with_live_attributes
 from nextpick.users.identity import IdentityLog
 
 WORD_HASH_SIZE_FACTOR = 16
-"""Two rare words with one hash make their items look alike. Where no table is learned, more
-hashes cost little."""
+"""How many times more hash buckets words get in the vocabulary of all items.
+
+Two rare words with one hash make their items look alike. No embedding table is learned for that
+vocabulary, so more buckets cost little.
+"""
 
 
 @dataclass(frozen=True)
 class TrainingInput:
+    """Everything that a training run starts from: the data, the site's rules and live changes."""
+
     data: Dataset
     """Every event, and attributes as files gave them. The version keeps this as its snapshot."""
     rules: SiteRules = field(default_factory=SiteRules)
     watermark: Watermark = field(default_factory=Watermark)
+    """How much of the store and the archive `data` includes."""
     edits: Mapping[str, StoredEdit] = field(default_factory=dict)
+    """The edits in the store, by item ID."""
     user_attributes: Mapping[str, Attributes] = field(default_factory=dict)
+    """The attributes in the store, by user ID."""
     identity_log: IdentityLog = field(default_factory=IdentityLog)
     matched_live_events: int = 0
     """How many live events were found among the exported rows, and so count once."""
 
     @cached_property
     def training_data(self) -> Dataset:
-        """What the models learn from, in the same rows: positives, and attributes as edited."""
-        data, ignored = self.data, self.data.items.ids.rows(self.rules.catalogue.ignore)
-        events = EventMeanings.from_rules(self.rules).select_positives(
-            data.events, ignored[ignored != UNKNOWN]
-        )
-        if events is data.events and not self.edits and not self.user_attributes:
+        """What the models learn from: the positive events, and the attributes with live edits.
+
+        Users and items have the same rows as in `data`. If nothing differs, this is `data` itself.
+        """
+        data = self.data
+        ignored_items = data.items.ids.rows(self.rules.catalogue.ignore)
+        ignored_items = ignored_items[ignored_items != UNKNOWN]
+        meanings = EventMeanings.from_rules(self.rules)
+        positives = meanings.select_positives(data.events, ignored_items)
+        if positives is data.events and not self.edits and not self.user_attributes:
             return data
         users = with_live_attributes(data.users, self.user_attributes)
-        return replace(
-            data, users=users, items=apply_item_edits(data.item_snapshot, self.edits), events=events
-        )
+        items = apply_item_edits(data.item_snapshot, self.edits)
+        return replace(data, users=users, items=items, events=positives)
 
     def check_scenarios(self, scenarios: Mapping[str, Scenario]) -> None:
-        """Workers would refuse a version whose catalogue lacks what a scenario needs."""
-        if scenarios:
-            rules = self.rules.catalogue
-            catalogue = Catalogue.from_snapshot(
-                self.data.item_snapshot, None, rules.attributes
-            ).with_edits(self.edits)
-            check_scenarios(scenarios, Eligibility(catalogue, rules))
+        """Raise an error if the catalogue lacks something that a scenario needs.
+
+        Workers would refuse such a version, so it is better not to train it.
+        """
+        if not scenarios:
+            return
+        rules = self.rules.catalogue
+        catalogue = Catalogue.from_snapshot(self.data.item_snapshot, None, rules.attributes)
+        catalogue = catalogue.with_edits(self.edits)
+        check_scenarios(scenarios, Eligibility(catalogue, rules))
 
     def save(self, workspace: Workspace) -> None:
+        """Write the data, the rules and the watermark to the workspace, for the stages to read."""
         if self.training_data is not self.data:
             self.training_data.save(workspace.training_data_folder)
         self.data.save(workspace.draft.data)
@@ -74,28 +90,48 @@ class TrainingInput:
 
 
 def fit_vocabularies(draft: VersionLayout, data: Dataset) -> None:
-    learned = whole = Vocabulary.fit(data.items, np.arange(data.active_item_count))
+    """Fit and save the draft's two vocabularies of item attributes.
+
+    The trained one covers the items that have events, and the full one covers every item.
+    """
+    trained = Vocabulary.fit(data.items, np.arange(data.active_item_count))
+    full = trained
     if data.active_item_count < len(data.items):
-        whole = Vocabulary.fit(data.items, np.arange(len(data.items)))
-    learned.save(draft.item_vocabulary(False))
-    Vocabulary(fields=tuple(map(_roomy, whole.fields))).save(draft.item_vocabulary(True))
-
-
-def _roomy(field: FieldEncoder) -> FieldEncoder:
-    if field.encoding != "words":
-        return field
-    return field.model_copy(update={"size": WORD_HASH_SIZE_FACTOR * field.size})
+        full = Vocabulary.fit(data.items, np.arange(len(data.items)))
+    full = Vocabulary(fields=tuple(_with_more_word_hashes(encoder) for encoder in full.fields))
+    trained.save(draft.item_vocabulary(all_labels=False))
+    full.save(draft.item_vocabulary(all_labels=True))
 
 
 def encode_item_features(workspace: Workspace, items: AttributeTable) -> dict[bool, TokenFeatures]:
-    """They are made once in a run, and kept for its later stages."""
-    words = {each: Vocabulary.load(workspace.draft.item_vocabulary(each)) for each in (False, True)}
-    features = {}
-    for each, vocabulary in words.items():
-        alike = vocabulary.model_dump() == words[False].model_dump()
-        if not (folder := workspace.root / f"features-{'learned' if alike else 'all'}").exists():
-            made = vocabulary.encode(items)
-            save_arrays(folder, **vars(made) | {"token_count": np.array([made.token_count])})
-        arrays = load_arrays(folder)
-        features[each] = TokenFeatures(token_count=int(arrays.pop("token_count")[0]), **arrays)
-    return features
+    """Return the items' tokens under the trained vocabulary (False) and the full one (True).
+
+    They are encoded once in a run, and cached in the workspace for its later stages.
+    """
+    trained = Vocabulary.load(workspace.draft.item_vocabulary(all_labels=False))
+    full = Vocabulary.load(workspace.draft.item_vocabulary(all_labels=True))
+    trained_folder = workspace.root / "features-learned"
+    full_folder = workspace.root / "features-all"
+    if full.model_dump() == trained.model_dump():
+        full_folder = trained_folder
+    return {
+        False: _load_or_encode(trained_folder, trained, items),
+        True: _load_or_encode(full_folder, full, items),
+    }
+
+
+def _with_more_word_hashes(encoder: FieldEncoder) -> FieldEncoder:
+    if encoder.encoding != "words":
+        return encoder
+    return encoder.model_copy(update={"size": WORD_HASH_SIZE_FACTOR * encoder.size})
+
+
+def _load_or_encode(folder: Path, vocabulary: Vocabulary, items: AttributeTable) -> TokenFeatures:
+    """Load the features cached in a folder, encoding and saving them first if it does not exist."""
+    if not folder.exists():
+        features = vocabulary.encode(items)
+        fields = vars(features) | {"token_count": np.array([features.token_count])}
+        save_arrays(folder, **fields)
+    arrays = load_arrays(folder)
+    token_count = int(arrays.pop("token_count")[0])
+    return TokenFeatures(token_count=token_count, **arrays)

@@ -1,6 +1,6 @@
-"""Writing the files that change when erased users are taken out of a version.
+"""Writes the files that change when erased users are removed from a version or a catalogue.
 
-Each function reads a published folder, and writes only the changed files to another.
+Each function reads a published folder, and writes only the changed files to another folder.
 """
 
 import secrets
@@ -24,117 +24,143 @@ from nextpick.storage.base import Attributes
 from nextpick.users.features import UserEncoder
 
 PLACEHOLDER_PREFIX = "nextpick-erased-"
-"""How the text begins that stands in for an item's ID or a label, so that no row moves."""
+"""The start of the random text that replaces an erased item ID or label, so that no row moves."""
 
 LiveUsersReader = Callable[[], Mapping[str, Attributes | None]]
-"""Reads the attributes in the store."""
+"""A function that reads every user's attributes from the store."""
 
 
 def write_without_users(
-    old: VersionLayout, new: VersionLayout, erased: set[int], live_users: LiveUsersReader
+    old: VersionLayout, new: VersionLayout, erased_hashes: set[int], live_users: LiveUsersReader
 ) -> None:
-    """Take users out of a version, given the hashes of their IDs."""
-    data = Dataset.load(old.data)
-    rows = np.array([data.users.ids.row_of_hash(user) for user in erased], np.int64)
-    rows = rows[rows != UNKNOWN]
-    kept = np.ones(len(data.users), bool)
-    kept[rows] = False
+    """Write the files of a version that change when users, given by their IDs' hashes, go.
 
-    users = data.users.reindex(data.users.ids.take(np.flatnonzero(kept)))
+    This removes their attributes, events and vectors, and any text that only they brought in:
+    unconfirmed items' IDs, event types and attribute labels.
+    """
+    data = Dataset.load(old.data)
+    erased_rows = np.array([data.users.ids.row_of_hash(user) for user in erased_hashes], np.int64)
+    erased_rows = erased_rows[erased_rows != UNKNOWN]
+    is_kept_user = np.ones(len(data.users), bool)
+    is_kept_user[erased_rows] = False
+
+    kept_ids = data.users.ids.take(np.flatnonzero(is_kept_user))
+    users = data.users.reindex(kept_ids)
     users.save(new.users)
-    events = _events_of(data.events, kept)
+    events = _drop_unused_types(_keep_users_events(data.events, is_kept_user))
     events.save(new.events)
 
     item_snapshot = data.item_snapshot
-    orphans = np.setdiff1d(item_snapshot.items.ids.rows(item_snapshot.unconfirmed), events.items)
-    if orphaned := drop_placeholders(set(item_snapshot.items.ids.ids(orphans))):
-        write_without_items(item_snapshot, new.item_snapshot, orphaned)
-        _write_ties(old, new, item_snapshot.items.ids.rows(orphaned))
+    orphaned_items = _find_orphaned_items(item_snapshot, events)
+    if orphaned_items:
+        write_without_items(item_snapshot, new.item_snapshot, orphaned_items)
+        _write_new_tie_breakers(old, new, item_snapshot.items.ids.rows(orphaned_items))
 
     for name in old.path_names():
-        folder = old.paths / name
-        for array in PATHS[name].user_arrays:
-            shorter = np.delete(load_array(folder, array), rows, axis=0)
-            save_arrays(new.paths / name, **{array: shorter})
-        if (folder / USER_ENCODER_FILE).exists():
-            traits = _without_unused_labels(
-                UserEncoder.load(folder / USER_ENCODER_FILE), users, live_users
-            )
-            traits.save(new.paths / name / USER_ENCODER_FILE)
+        old_folder = old.paths / name
+        new_folder = new.paths / name
+        for array_name in PATHS[name].user_arrays:
+            kept_rows = np.delete(load_array(old_folder, array_name), erased_rows, axis=0)
+            save_arrays(new_folder, **{array_name: kept_rows})
+        if (old_folder / USER_ENCODER_FILE).exists():
+            encoder = UserEncoder.load(old_folder / USER_ENCODER_FILE)
+            encoder = _blank_unused_labels(encoder, users, live_users)
+            encoder.save(new_folder / USER_ENCODER_FILE)
 
 
 def write_without_items(item_snapshot: ItemSnapshot, folder: Path, items: set[str]) -> None:
-    """Give unconfirmed items meaningless IDs. They keep their rows, and stay unconfirmed."""
-    names = {item: _placeholder() for item in items}
-    ids = IdMap.from_ids(names.get(item, item) for item in item_snapshot.items.ids)
-    replace(
+    """Write an item snapshot in which these unconfirmed items have placeholders for IDs.
+
+    They keep their rows, and stay unconfirmed.
+    """
+    placeholders = {item: _new_placeholder() for item in items}
+    ids = IdMap.from_ids(placeholders.get(item, item) for item in item_snapshot.items.ids)
+    outdated = {item: value for item, value in item_snapshot.outdated.items() if item not in items}
+    scrubbed = replace(
         item_snapshot,
         items=AttributeTable(ids, item_snapshot.items.columns),
-        outdated={item: each for item, each in item_snapshot.outdated.items() if item not in items},
-        unconfirmed=[names.get(item, item) for item in item_snapshot.unconfirmed],
-    ).save(folder)
+        outdated=outdated,
+        unconfirmed=[placeholders.get(item, item) for item in item_snapshot.unconfirmed],
+    )
+    scrubbed.save(folder)
 
 
-def drop_placeholders(items: set[str]) -> set[str]:
-    return {item for item in items if not item.startswith(PLACEHOLDER_PREFIX)}
+def drop_placeholders(texts: set[str]) -> set[str]:
+    """Return the item IDs or labels that an earlier scrub has not already replaced."""
+    return {text for text in texts if not text.startswith(PLACEHOLDER_PREFIX)}
 
 
-def _placeholder() -> str:
+def _new_placeholder() -> str:
     return PLACEHOLDER_PREFIX + secrets.token_hex(8)
 
 
-def _events_of(log: EventLog, kept_users: Bools) -> EventLog:
-    """The kept users' events, with those users in consecutive rows."""
-    lengths = log.lengths[kept_users[: log.user_count]]
-    log = replace(log.filter(kept_users[log.users]), offsets=lengths_to_offsets(lengths))
+def _keep_users_events(log: EventLog, is_kept_user: Bools) -> EventLog:
+    """Return the kept users' events, with those users renumbered into consecutive rows."""
+    kept_lengths = log.lengths[is_kept_user[: log.user_count]]
+    kept_events = log.filter(is_kept_user[log.users])
+    return replace(kept_events, offsets=lengths_to_offsets(kept_lengths))
+
+
+def _drop_unused_types(log: EventLog) -> EventLog:
+    """Forget the event types that no event has, since a type's name is free text too."""
     if "types" not in log.extras:
         return replace(log, type_names=())
-    # A type's name is free text too, and goes with the last event that has it.
-    types = log.extras["types"]
-    used = np.unique(types[types != NO_TYPE])
-    renumbered = np.where(types == NO_TYPE, NO_TYPE, used.searchsorted(types)).astype(types.dtype)
-    names = tuple(log.type_names[code] for code in used.tolist())
-    return replace(log, extras=log.extras | {"types": renumbered}, type_names=names)
+    codes = log.extras["types"]
+    used_codes = np.unique(codes[codes != NO_TYPE])
+    new_codes = np.where(codes == NO_TYPE, NO_TYPE, used_codes.searchsorted(codes))
+    extras = log.extras | {"types": new_codes.astype(codes.dtype)}
+    type_names = tuple(log.type_names[code] for code in used_codes.tolist())
+    return replace(log, extras=extras, type_names=type_names)
 
 
-def _write_ties(old: VersionLayout, new: VersionLayout, rows: Array) -> None:
-    """An item's tie-breaker is a hash of its ID."""
-    ties = load_array(old.paths, "ties").copy()
-    ties[rows] = [stable_hash(_placeholder()) for _ in rows]
-    save_arrays(new.paths, ties=ties)
+def _find_orphaned_items(item_snapshot: ItemSnapshot, events: EventLog) -> set[str]:
+    """Return the IDs of the unconfirmed items that none of these events is about."""
+    ids = item_snapshot.items.ids
+    orphaned_rows = np.setdiff1d(ids.rows(item_snapshot.unconfirmed), events.items)
+    return drop_placeholders(set(ids.ids(orphaned_rows)))
 
 
-def _without_unused_labels(
-    traits: UserEncoder, users: AttributeTable, live_users: LiveUsersReader
+def _write_new_tie_breakers(old: VersionLayout, new: VersionLayout, item_rows: Array) -> None:
+    """Give these items random tie-breakers, because an item's tie-breaker is a hash of its ID."""
+    tie_breakers = load_array(old.paths, "ties").copy()
+    tie_breakers[item_rows] = [stable_hash(_new_placeholder()) for _ in item_rows]
+    save_arrays(new.paths, ties=tie_breakers)
+
+
+def _blank_unused_labels(
+    encoder: UserEncoder, users: AttributeTable, live_users: LiveUsersReader
 ) -> UserEncoder:
-    """Blank each label that no remaining user has, either in the version or in the store."""
-    fields = list(traits.vocabulary.fields)
-    unused = [_unused_labels(field, users) for field in fields]
-    if not any(unused):
-        return traits
-    stored = _table_of(live_users(), traits)
-    for place, field in enumerate(fields):
-        gone = drop_placeholders(unused[place] & _unused_labels(field, stored))
-        labels = tuple(_placeholder() if label in gone else label for label in field.labels)
-        fields[place] = field.model_copy(update={"labels": labels})
-    vocabulary = traits.vocabulary.model_copy(update={"fields": tuple(fields)})
-    return traits.model_copy(update={"vocabulary": vocabulary})
+    """Replace each label that no remaining user has, in the version or in the store."""
+    fields = encoder.vocabulary.fields
+    unused_per_field = [_find_unused_labels(field, users) for field in fields]
+    if not any(unused_per_field):
+        return encoder
+
+    stored_users = _to_attribute_table(live_users(), encoder)
+    new_fields = []
+    for field, unused_in_version in zip(fields, unused_per_field, strict=True):
+        unused = drop_placeholders(unused_in_version & _find_unused_labels(field, stored_users))
+        labels = tuple(_new_placeholder() if label in unused else label for label in field.labels)
+        new_fields.append(field.model_copy(update={"labels": labels}))
+    vocabulary = encoder.vocabulary.model_copy(update={"fields": tuple(new_fields)})
+    return encoder.model_copy(update={"vocabulary": vocabulary})
 
 
-def _unused_labels(field: FieldEncoder, users: AttributeTable) -> set[str]:
+def _find_unused_labels(field: FieldEncoder, users: AttributeTable) -> set[str]:
     if not field.labels:
         return set()
     tokens, _ = field.encode(users)
-    used = set(np.unique(tokens).tolist())
-    return {label for token, label in enumerate(field.labels, 1) if token not in used}
+    used_tokens = set(np.unique(tokens).tolist())
+    return {label for token, label in enumerate(field.labels, start=1) if token not in used_tokens}
 
 
-def _table_of(users: Mapping[str, Attributes | None], traits: UserEncoder) -> AttributeTable:
-    values = [
-        coerce_attributes(dict(traits.shapes), attributes or {}) for attributes in users.values()
-    ]
-    columns = {
-        name: make_column(kind, [each.get(name) for each in values])
-        for name, (kind, _) in traits.shapes.items()
-    }
+def _to_attribute_table(
+    users: Mapping[str, Attributes | None], encoder: UserEncoder
+) -> AttributeTable:
+    """Arrange the store's user attributes in the columns that the encoder reads."""
+    shapes = dict(encoder.shapes)
+    records = [coerce_attributes(shapes, attributes or {}) for attributes in users.values()]
+    columns = {}
+    for name, (kind, _) in shapes.items():
+        columns[name] = make_column(kind, [record.get(name) for record in records])
     return AttributeTable(IdMap.from_ids(users), columns)

@@ -1,4 +1,4 @@
-"""Replacing the versions and catalogues that hold erased users' data with copies that do not."""
+"""Scrubbing: replaces versions and catalogues that hold erased users with copies that do not."""
 
 import hashlib
 import io
@@ -33,130 +33,144 @@ from nextpick.users.identity import IdentityLog
 from nextpick.util.console import note, warn
 
 ANNOUNCED_SCRUB_FILE = "scrubbed.json"
-"""Holds the position of the last erasure that workers were told of after a scrub."""
+"""Holds the feed position of the last erasure that workers were told of after a scrub."""
+NOTHING_ANNOUNCED = 0
+"""The position that is recorded before a folder changes, until workers have been told."""
 
 RELATIVE_LAYOUT = VersionLayout(Path())
+"""Gives the paths of a version's files relative to the version's folder."""
 USER_HASHES_FILE = (RELATIVE_LAYOUT.users / "ids" / "hashes.npy").as_posix()
 
 
-def find_users_erased_since(identity_log: IdentityLog, position: int) -> set[int]:
-    """The users whose data as of a position is erased, under their own ID or after a merge."""
-    erased = {erasure[1] for erasure in identity_log.erasures_after(position)}
-    merged = {giver for user in erased for giver in identity_log.merged_hashes(user)}
-    return {user for user in merged if identity_log.resolve_user(user, position)[0] is None}
-
-
 class Scrubber:
-    """Takes erased users out of a registry. The caller holds the training lock.
+    """Removes erased users from a registry's versions and catalogues.
 
-    It goes by what each folder holds, so a run also finishes whatever an earlier one left undone.
+    The caller holds the training lock. The scrubber goes by what each folder holds, so a run also
+    finishes whatever an earlier one left undone. A `folder` here is a path within the registry,
+    such as "versions/NAME".
     """
 
     def __init__(
         self, registry: Registry, identity_log: IdentityLog, live_users: LiveUsersReader
     ) -> None:
         self._registry = registry
-        self._place = registry.backend
-        self._ledger = identity_log
+        self._backend = registry.backend
+        self._identity_log = identity_log
         self._live_users = cache(live_users)
-        self._replaced = 0
+        self._replaced_count = 0
 
     def run(self) -> None:
-        erasures = self._ledger.erasures_after(0)
+        """Scrub every version, then every catalogue, and then tell the workers to reload."""
+        erasures = self._identity_log.erasures_after(position=0)
         if not erasures:
             return
-        self._place.refresh_local_copies()
+        self._backend.refresh_local_copies()
         try:
             for name in reversed(self._registry.version_names()):
-                with self._handling_faults(f"versions/{name}"):
+                with self._isolating_errors(f"versions/{name}"):
                     self._scrub_version(name)
-            in_versions = set[str]()
-            for name in self._registry.version_names():
-                with suppress(FileNotFoundError, ValueError):
-                    in_versions |= self._unconfirmed(
-                        f"versions/{name}/{RELATIVE_LAYOUT.item_snapshot}"
-                    )
-            for name in self._place.list_folders("catalogue"):
-                with self._handling_faults(f"catalogue/{name}"):
-                    self._scrub_catalogue(f"catalogue/{name}", in_versions)
+            items_in_versions = self._unconfirmed_items_in_versions()
+            for name in self._backend.list_folders("catalogue"):
+                with self._isolating_errors(f"catalogue/{name}"):
+                    self._scrub_catalogue(f"catalogue/{name}", items_in_versions)
         finally:
-            self._announce(erasures[-1][0])
-        if self._replaced:
-            note(f"Removed erased users from {self._replaced:,} versions and catalogues")
+            self._announce(erasures[-1].position)
+        if self._replaced_count:
+            note(f"Removed erased users from {self._replaced_count:,} versions and catalogues")
 
     def _scrub_version(self, name: str) -> None:
-        erased = find_users_erased_since(self._ledger, self._registry.watermark(name).position)
-        if not erased or self._surely_lacks(name, erased):
+        position = self._registry.watermark(name).position
+        erased_users = find_users_erased_since(self._identity_log, position)
+        if not erased_users or self._certainly_lacks_users(name, erased_users):
             return
 
-        def write(old: Path, new: Path) -> None:
-            # The origin above was not verified, and a wrong one would take a new history too.
-            users = find_users_erased_since(
-                self._ledger, Watermark.load(VersionLayout(old).watermark).position
-            )
-            write_without_users(VersionLayout(old), VersionLayout(new), users, self._live_users)
+        def write_changes(old_folder: Path, new_folder: Path) -> None:
+            # The watermark above was not verified, so it is read again. A wrong one would also
+            # remove a history that began after the erasure.
+            old = VersionLayout(old_folder)
+            verified_position = Watermark.load(old.watermark).position
+            users = find_users_erased_since(self._identity_log, verified_position)
+            write_without_users(old, VersionLayout(new_folder), users, self._live_users)
 
-        self._replace(f"versions/{name}", write)
+        self._replace_folder(f"versions/{name}", write_changes)
 
-    def _surely_lacks(self, name: str, users: set[int]) -> bool:
-        """Check the hashes of a version's users alone, which spares reading all its files."""
+    def _certainly_lacks_users(self, name: str, user_hashes: set[int]) -> bool:
+        """Say whether a version has none of these users, or False if that cannot be verified.
+
+        Only the version's file of user hashes is read, which spares reading all its files.
+        """
         checksum = self._registry.manifest(name).checksums.get(USER_HASHES_FILE)
         try:
-            content = self._place.read(f"versions/{name}/{USER_HASHES_FILE}")
+            content = self._backend.read(f"versions/{name}/{USER_HASHES_FILE}")
         except FileNotFoundError:
             return False
         if hashlib.sha256(content).hexdigest() != checksum:
             return False
-        hashes = np.load(io.BytesIO(content), allow_pickle=False)
-        return not np.isin(np.fromiter(users, np.int64), hashes).any()
+        version_hashes = np.load(io.BytesIO(content), allow_pickle=False)
+        return not np.isin(np.fromiter(user_hashes, np.int64), version_hashes).any()
 
-    def _scrub_catalogue(self, folder: str, in_versions: set[str]) -> None:
-        """A catalogue has no events, so the versions say which unconfirmed items are anyone's."""
+    def _scrub_catalogue(self, folder: str, items_in_versions: set[str]) -> None:
+        """Replace the IDs of a catalogue's unconfirmed items that no version has any more.
+
+        A catalogue has no events, so only the versions can say which of them some user still has.
+        """
         try:
-            unconfirmed = self._unconfirmed(folder)
+            unconfirmed_items = self._read_unconfirmed_items(folder)
         except (FileNotFoundError, ValueError) as error:
             raise DamagedFolderError(
                 f"Its {SNAPSHOT_METADATA_FILE} is missing or damaged."
             ) from error
-        orphaned = drop_placeholders(unconfirmed - in_versions)
+        orphaned_items = drop_placeholders(unconfirmed_items - items_in_versions)
+        if not orphaned_items:
+            return
 
-        def write(old: Path, new: Path) -> None:
-            write_without_items(ItemSnapshot.load(old), new, orphaned)
+        def write_changes(old_folder: Path, new_folder: Path) -> None:
+            write_without_items(ItemSnapshot.load(old_folder), new_folder, orphaned_items)
 
-        if orphaned:
-            self._replace(folder, write)
+        self._replace_folder(folder, write_changes)
 
-    def _unconfirmed(self, item_snapshot: str) -> set[str]:
-        return set(
-            json.loads(self._place.read(f"{item_snapshot}/{SNAPSHOT_METADATA_FILE}")).get(
-                "unconfirmed", ()
-            )
-        )
+    def _unconfirmed_items_in_versions(self) -> set[str]:
+        items = set[str]()
+        for name in self._registry.version_names():
+            snapshot_folder = f"versions/{name}/{RELATIVE_LAYOUT.item_snapshot}"
+            with suppress(FileNotFoundError, ValueError):
+                items |= self._read_unconfirmed_items(snapshot_folder)
+        return items
 
-    def _replace(self, folder: str, write: Callable[[Path, Path], None]) -> None:
-        hold = self._place.lock_folder(folder)
-        manifest = self._manifest_of(folder, hold)
+    def _read_unconfirmed_items(self, snapshot_folder: str) -> set[str]:
+        metadata = json.loads(self._backend.read(f"{snapshot_folder}/{SNAPSHOT_METADATA_FILE}"))
+        return set(metadata.get("unconfirmed", ()))
+
+    def _replace_folder(self, folder: str, write_changes: Callable[[Path, Path], None]) -> None:
+        """Swap a published folder for a copy with some files changed.
+
+        `write_changes` is given the verified old folder, and a new one for the changed files.
+        """
+        lock = self._backend.lock_folder(folder)
+        manifest = self._read_current_manifest(folder, lock)
         with open_workspace(self._registry.drafts) as workspace:
             changes = workspace.draft.root
-            write(hold.folder, changes)
-            if not _seal_changes(changes, manifest):
+            write_changes(lock.folder, changes)
+            has_changes = _finalise_changes(changes, manifest)
+            if not has_changes:
                 return
             # If this run dies after the swap, the next one finds that nothing was announced.
-            self._record_announced(0)
-            with self._place.lock(POINTER_LOCK):
-                self._place.replace(changes, folder)
-        self._replaced += 1
+            self._record_announced(NOTHING_ANNOUNCED)
+            with self._backend.lock(POINTER_LOCK):
+                self._backend.replace(changes, folder)
+        self._replaced_count += 1
 
-    def _manifest_of(self, folder: str, hold: VersionLock) -> Manifest:
+    def _read_current_manifest(self, folder: str, lock: VersionLock) -> Manifest:
+        """Read a folder's manifest from the registry, and check that the local copy matches it."""
         path = f"{folder}/{MANIFEST_FILE}"
-        manifest = Manifest.parse(self._place.read(path), f"{self._place.url}/{path}")
-        if manifest != Manifest.read(hold.folder):
+        manifest = Manifest.parse(self._backend.read(path), f"{self._backend.url}/{path}")
+        if manifest != Manifest.read(lock.folder):
             raise NextpickError("This machine's copy of it is out of date.")
         return manifest
 
     @contextmanager
-    def _handling_faults(self, folder: str) -> Iterator[None]:
-        """Keep one folder's fault from holding up the others."""
+    def _isolating_errors(self, folder: str) -> Iterator[None]:
+        """Keep an error in one folder from stopping the rest: delete it if damaged, or warn."""
         try:
             try:
                 yield
@@ -165,45 +179,66 @@ class Scrubber:
                     raise
         except (NextpickError, OSError, ValueError, LookupError) as error:
             warn(
-                f"{self._place.url}/{folder} may still hold erased users' data, "
+                f"{self._backend.url}/{folder} may still hold erased users' data, "
                 f"and the next run will try again: {error}"
             )
 
     def _delete_damaged(self, folder: str, error: DamagedFolderError) -> bool:
-        """Delete a folder that cannot be scrubbed, unless it is live or in use."""
+        """Delete a folder that cannot be scrubbed, or return False if it is live or in use."""
         cause = error.__cause__
         if isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError):
-            raise InputError(str(cause)) from error  # It is unreadable, but may well be sound.
-        with self._place.lock(POINTER_LOCK):
-            state = self._registry.pointer(fresh=True)
-            if folder in (f"versions/{state.live}", f"catalogue/{state.catalogue}"):
+            raise InputError(str(cause)) from error  # It is unreadable, but may well be intact.
+        with self._backend.lock(POINTER_LOCK):
+            pointer = self._registry.pointer(fresh=True)
+            if folder in (f"versions/{pointer.live}", f"catalogue/{pointer.catalogue}"):
                 return False
-            self._record_announced(0)
-            if not self._place.discard(folder):
+            self._record_announced(NOTHING_ANNOUNCED)
+            if not self._backend.discard(folder):
                 return False
-        warn(
-            f"Deleted {self._place.url}/{folder}, which was damaged and may have held erased users."
-        )
+        url = f"{self._backend.url}/{folder}"
+        warn(f"Deleted {url}, which was damaged and may have held erased users.")
         return True
 
     def _announce(self, position: int) -> None:
-        """Make workers reload after any new erasure: they may have copies of pruned versions."""
+        """Make workers reload, unless they were already told of the erasure at this position.
+
+        They must reload even if no folder changed, as they may have copies of pruned versions.
+        """
         with suppress(FileNotFoundError, ValueError):
-            if json.loads(self._place.read(ANNOUNCED_SCRUB_FILE)) == {"position": position}:
+            announced = json.loads(self._backend.read(ANNOUNCED_SCRUB_FILE))
+            if announced == {"position": position}:
                 return
         if self._registry.pointer(fresh=True).live:
             self._registry.announce_scrub()
         self._record_announced(position)
 
     def _record_announced(self, position: int) -> None:
-        pending = self._place.local_root / "scrubbed.pending"
+        pending = self._backend.local_root / "scrubbed.pending"
         pending.parent.mkdir(parents=True, exist_ok=True)
         pending.write_text(json.dumps({"position": position}))
-        self._place.put(pending, ANNOUNCED_SCRUB_FILE)
+        self._backend.put(pending, ANNOUNCED_SCRUB_FILE)
 
 
-def _seal_changes(changes: Path, manifest: Manifest) -> bool:
-    """Drop the files that came out as they were, and add a manifest if any are left."""
+def find_users_erased_since(identity_log: IdentityLog, position: int) -> set[int]:
+    """Return the hashes of the users whose data, as of a feed position, has since been erased.
+
+    That includes the users who were merged into someone who was erased later.
+    """
+    erased_users = {erasure.user_hash for erasure in identity_log.erasures_after(position)}
+    affected_users = set[int]()
+    for user in erased_users:
+        affected_users.update(identity_log.merged_hashes(user))
+
+    without_owner = set()
+    for user in affected_users:
+        current_owner, _ = identity_log.resolve_user(user, position)
+        if current_owner is None:
+            without_owner.add(user)
+    return without_owner
+
+
+def _finalise_changes(changes: Path, manifest: Manifest) -> bool:
+    """Drop the files that came out unchanged. If any are left, add a manifest and return True."""
     checksums = dict(manifest.checksums)
     for name, checksum in compute_checksums(changes).items():
         if checksums.get(name) == checksum:

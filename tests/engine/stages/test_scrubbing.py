@@ -33,28 +33,30 @@ from tests.support.traces import files_with
 USER = "u199"
 
 
-class Shop:
+class ErasedShop:
     """The shop's registry and a store, in which `USER` is erased."""
 
     def __init__(self, store, settings):
-        self.store, self.settings = store, settings
+        self.store = store
+        self.settings = settings
         self.registry = Registry.from_settings(settings)
         self.name = self.registry.live_version()
         self.folder = self.registry.backend.local_root / "versions" / self.name
         store.move_user(USER, None)
 
-    def tidy(self):
+    def clean_up(self):
         return clean_up_after_run(self.registry, self.store, self.settings)
 
     def traces(self, *texts):
-        return files_with(self.settings.home, *texts or [USER])
+        """List the files that hold any of these texts, by default the erased user's ID."""
+        return files_with(self.settings.home, *(texts or [USER]))
 
 
 @pytest.fixture
 def erased(home):
     settings = Settings(home=home)
     with closing(open_store(settings)) as store:
-        yield Shop(store, settings)
+        yield ErasedShop(store, settings)
 
 
 @pytest.fixture(params=["exchange", "no exchange"])
@@ -77,7 +79,7 @@ def histories(data):
     }
 
 
-def test_two_folders_trade_places_on_this_system(tmp_path):
+def test_two_folders_can_be_swapped_on_this_system(tmp_path):
     for name in "ab":
         (tmp_path / name / name).mkdir(parents=True)
     atomic_files.exchange_paths(tmp_path / "a", tmp_path / "b")
@@ -98,9 +100,10 @@ def test_everyone_else_keeps_their_history_attributes_and_vectors(erased, seed):
     gone = {USER, *np.random.default_rng(seed).choice(list(old.data.users.ids), 100 * seed + 1)}
     for user in gone:
         erased.store.move_user(str(user), None)
-    erased.tidy()
+    erased.clean_up()
     new = Version.from_lock(erased.registry.lock_version(erased.name))
-    assert histories(new.data) == {u: h for u, h in histories(old.data).items() if u not in gone}
+    kept = {user: history for user, history in histories(old.data).items() if user not in gone}
+    assert histories(new.data) == kept
     rows = old.data.users.ids.rows(new.data.users.ids)
     assert new.data.users.values("segment") == old.data.users.values("segment", rows)
     for name, path in new.paths.items():
@@ -112,7 +115,7 @@ def test_learned_items_keep_their_rows_when_all_their_events_go(erased):
     old = Dataset.load(VersionLayout(erased.folder).data)
     for user in old.users.ids:
         erased.store.move_user(user, None)
-    erased.tidy()
+    erased.clean_up()
     new = Version.from_lock(erased.registry.lock_version(erased.name)).data
     assert (len(new.users), len(new.events), new.item_snapshot.active) == (0, 0, shop.ITEMS)
 
@@ -122,10 +125,10 @@ def test_a_label_goes_with_the_last_user_who_has_it(erased):
         if segment in ("segment1", "segment2"):
             erased.store.move_user(user, None)
     erased.store.set_attributes({"newcomer": {"segment": "segment2"}})
-    erased.tidy()
+    erased.clean_up()
     assert erased.traces("segment1") == []
-    traits = json.loads((erased.folder / "paths/two_tower" / USER_ENCODER_FILE).read_text())
-    labels = traits["vocabulary"]["fields"][0]["labels"]
+    encoder = json.loads((erased.folder / "paths/two_tower" / USER_ENCODER_FILE).read_text())
+    labels = encoder["vocabulary"]["fields"][0]["labels"]
     assert [labels[0], *labels[2:]] == [f"segment{n}" for n in (0, 2, 3, 4, 5)]
 
 
@@ -143,7 +146,7 @@ def test_an_unconfirmed_item_and_a_type_go_with_the_last_user_who_had_them(erase
             shutil.rmtree(workspace.draft.paths / name)
         name = erased.registry.publish(workspace.draft.root, {}).version
     erased.registry.promote(name)
-    erased.tidy()
+    erased.clean_up()
     assert erased.traces(USER, "private-item", "private-type") == []
     new = Dataset.load(VersionLayout(erased.registry.verified_folder(name)).data)
     assert (new.events.type_names, new.events.extras["types"].tolist()) == (("view",), [0, -1])
@@ -153,24 +156,25 @@ def test_an_unconfirmed_item_and_a_type_go_with_the_last_user_who_had_them(erase
 
 
 def test_a_run_with_nothing_new_to_erase_verifies_and_announces_nothing(erased, monkeypatch):
-    erased.tidy()
+    erased.clean_up()
     scrubs = erased.registry.pointer().scrubs
     monkeypatch.delattr(manifest.Manifest, "verify")
-    erased.tidy()
+    erased.clean_up()
     assert erased.registry.pointer().scrubs == scrubs == 1
 
 
 @pytest.mark.usefixtures("any_file_system")
-def test_a_process_that_has_the_old_copy_keeps_it_whole_and_unpruned(erased, open_site):
+def test_a_process_that_has_the_old_copy_keeps_it_intact_and_unpruned(erased, open_site):
     site = open_site(home=erased.settings.home, registry=erased.registry.url)
     old = site.runtime.state.version
-    before = histories(old.data), old.paths["mf"].arrays["users"].copy()
+    histories_before = histories(old.data)
+    vectors_before = old.paths["mf"].arrays["users"].copy()
     erased.registry.promote(publish_copy(erased.registry))
-    erased.tidy()
+    erased.clean_up()
     assert erased.traces() == []
     assert erased.registry.prune(keep=1) == []
-    assert histories(old.data) == before[0]
-    assert np.array_equal(old.paths["mf"].arrays["users"], before[1])
+    assert histories(old.data) == histories_before
+    assert np.array_equal(old.paths["mf"].arrays["users"], vectors_before)
     # These open their graphs and indexes only now.
     assert all(site.ids(user="u200", paths=[name]) for name in ("two_tower", "sasrec", "mf"))
 
@@ -183,7 +187,7 @@ def test_a_reader_that_the_swap_overtakes_starts_again(erased, monkeypatch, duri
 
     def overtaken(path):
         monkeypatch.setattr(owner, name, original)
-        erased.tidy()
+        erased.clean_up()
         return original(path)
 
     monkeypatch.setattr(owner, name, overtaken)
@@ -194,8 +198,10 @@ def test_a_reader_that_the_swap_overtakes_starts_again(erased, monkeypatch, duri
 
 def died_at(step, action):
     """Run an action in a child that ends abruptly before its nth change to the registry's names."""
-    if pid := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 9
+    pid = os.fork()
+    if pid:
+        _, status = os.waitpid(pid, 0)
+        return os.waitstatus_to_exitcode(status) == 9
     steps = count()
 
     def die(event, _):
@@ -210,7 +216,7 @@ def died_at(step, action):
 
 
 @pytest.mark.usefixtures("any_file_system")
-def test_a_kill_at_any_step_leaves_a_whole_version_and_the_next_run_finishes(erased, tmp_path):
+def test_a_kill_at_any_step_leaves_a_complete_version_and_the_next_run_finishes(erased, tmp_path):
     for name in set(PATHS) - {"mf"}:  # Fewer files make each round quicker.
         shutil.rmtree(erased.folder / "paths" / name)
     checksums = {"checksums": manifest.compute_checksums(erased.folder)}
@@ -218,7 +224,7 @@ def test_a_kill_at_any_step_leaves_a_whole_version_and_the_next_run_finishes(era
     original = shutil.copytree(erased.registry.url, tmp_path / "original")
     feed = list(erased.store.read_feed())
 
-    class Feed:
+    class FakeStore:
         """A child must not use its parent's SQLite connections."""
 
         all_users = staticmethod(dict)
@@ -230,11 +236,13 @@ def test_a_kill_at_any_step_leaves_a_whole_version_and_the_next_run_finishes(era
     for step in count():
         shutil.rmtree(erased.registry.url)
         shutil.copytree(original, erased.registry.url)
-        if not died_at(step, lambda: clean_up_after_run(erased.registry, Feed(), erased.settings)):
+        if not died_at(
+            step, lambda: clean_up_after_run(erased.registry, FakeStore(), erased.settings)
+        ):
             break
         version = Version.from_lock(erased.registry.lock_version(erased.name))
         assert len(version.paths["mf"].arrays["users"]) == len(version.data.users) + 1
-        erased.tidy()
+        erased.clean_up()
         assert erased.traces() == [], step
         assert erased.registry.pointer().scrubs > 0, step
     assert step > 4
@@ -245,21 +253,21 @@ def test_what_killed_runs_left_is_removed(erased):
     for left in ("drafts/run-x/draft/a", "catalogue.pending/a", "archive.pending"):
         (root / left).parent.mkdir(parents=True, exist_ok=True)
         (root / left).write_text(USER)
-    erased.tidy()
+    erased.clean_up()
     assert erased.traces() == []
 
 
-def test_a_failing_step_holds_up_no_other(erased, monkeypatch, capsys):
+def test_a_failing_step_does_not_stop_the_others(erased, monkeypatch, capsys):
     def fail(*_):
         raise OSError("The disk failed")
 
     EventArchive(erased.registry.backend).add([Event(USER, "1", "a1-1", 0)], 0, [])
     monkeypatch.setattr(Registry, "prune", fail)
-    erased.tidy()
+    erased.clean_up()
     assert erased.traces() == []
     erased.store.move_user("u200", None)
     (erased.registry.backend.local_root / "archive/part-000001.parquet").write_text("damaged")
-    erased.tidy()
+    erased.clean_up()
     assert erased.traces("u200") == []
     assert "Cannot use the archive" in capsys.readouterr().err
 
@@ -268,10 +276,11 @@ def test_a_failing_step_holds_up_no_other(erased, monkeypatch, capsys):
     "file", ["paths/mf/vectors.npy", "data/users/ids/hashes.npy", "manifest.json"]
 )
 def test_a_damaged_version_is_deleted_unless_live_and_never_signed(erased, capsys, file):
-    sound, damaged = (publish_copy(erased.registry) for _ in range(2))
+    sound = publish_copy(erased.registry)
+    damaged = publish_copy(erased.registry)
     for name in (erased.name, damaged):
         (erased.folder.with_name(name) / file).write_text("damaged")
-    erased.tidy()
+    erased.clean_up()
     assert erased.registry.version_names() == [erased.name, sound]
     assert all(erased.name in trace for trace in erased.traces())
     assert f"{erased.name} may still hold erased" in capsys.readouterr().err
@@ -282,12 +291,12 @@ def test_a_damaged_version_is_deleted_unless_live_and_never_signed(erased, capsy
 def test_a_version_of_a_newer_format_is_left_alone(erased, capsys):
     newer = publish_copy(erased.registry)
     (erased.folder.with_name(newer) / "manifest.json").write_text('{"format": 99}')
-    erased.tidy()
+    erased.clean_up()
     assert {trace.split("/")[2] for trace in erased.traces()} == {newer}
     assert "Upgrade nextpick" in capsys.readouterr().err
 
 
-def test_the_archive_is_settled_before_there_is_any_version(erased, tmp_path):
+def test_erased_users_leave_the_archive_before_there_is_any_version(erased, tmp_path):
     registry = Registry(str(tmp_path / "new"))
     EventArchive(registry.backend).add(
         [Event(user, "1", "a1-1", 0) for user in (USER, "u1")], 0, []
