@@ -12,48 +12,58 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from verdicts import Verdict, measured, report
+from verdicts import Verdict, report_and_exit, run_and_measure
 
 from nextpick.recall.paths import PATHS
+from nextpick_training.report.summary import EvaluationSummary
 from nextpick_training.report.text import format_summary
 
-Summary = dict[str, Any]
-Target = Callable[[Summary], Verdict]
+MAX_GIGABYTES = 4.0
 
-MOST_GIGABYTES = 4.0
-
-
-def at_least(row: str, metric: str, least: float) -> Target:
-    def judge(summary: Summary) -> Verdict:
-        value = summary["results"][row][metric]
-        return f"{row} {metric} of {least}", f"{value:.4f}", value >= least
-
-    return judge
-
-
-def _lead(summary: Summary, row: str) -> tuple[str, float, float]:
-    lead = summary["differences"][row]["ndcg@10"]
-    low, high = lead["interval"]
-    return f"{lead['difference']:+.4f} ({low:+.4f} to {high:+.4f})", low, high
-
-
-def above_repeat(summary: Summary) -> Verdict:
-    text, low, _ = _lead(summary, "repeat")
-    return "ndcg@10 above repeat, beyond noise", text, low > 0
-
-
-def no_worse_than_any_path(summary: Summary) -> Verdict:
-    best = max(PATHS, key=lambda name: summary["results"][name]["ndcg@10"])
-    text, _, high = _lead(summary, best)
-    return f"ndcg@10 no worse than {best}, within noise", text, high >= 0
+Target = Callable[[EvaluationSummary], Verdict]
 
 
 @dataclass(frozen=True)
 class Protocol:
+    """One way to run `nextpick evaluate`, and the targets that its results should meet."""
+
     flags: str
     targets: list[Target]
     variables: dict[str, str] = field(default_factory=dict)
+    """Environment variables for the run."""
     infers_meanings: bool = False
+    """Whether ratings and event types may decide which events are positives."""
+
+
+def at_least(row: str, metric: str, minimum: float) -> Target:
+    """Make the target that one row of the results reaches a minimum in one metric."""
+
+    def check(summary: EvaluationSummary) -> Verdict:
+        value = summary["results"][row][metric]
+        return Verdict(f"{row} {metric} of {minimum}", f"{value:.4f}", value >= minimum)
+
+    return check
+
+
+def above_repeat(summary: EvaluationSummary) -> Verdict:
+    """Check that the pipeline beats the `repeat` path by more than noise."""
+    lead = summary["differences"]["repeat"]["ndcg@10"]
+    low, _ = lead["interval"]
+    return Verdict("ndcg@10 above repeat, beyond noise", _format_lead(lead), low > 0)
+
+
+def no_worse_than_any_path(summary: EvaluationSummary) -> Verdict:
+    """Check that the best single path does not beat the pipeline by more than noise."""
+    best_path = max(PATHS, key=lambda name: summary["results"][name]["ndcg@10"])
+    lead = summary["differences"][best_path]["ndcg@10"]
+    _, high = lead["interval"]
+    target = f"ndcg@10 no worse than {best_path}, within noise"
+    return Verdict(target, _format_lead(lead), high >= 0)
+
+
+def _format_lead(lead: dict[str, Any]) -> str:
+    low, high = lead["interval"]
+    return f"{lead['difference']:+.4f} ({low:+.4f} to {high:+.4f})"
 
 
 PROTOCOLS = {
@@ -85,23 +95,28 @@ PROTOCOLS = {
 
 
 def main() -> None:
+    """Run the command line that the module's docstring describes."""
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("protocol", choices=PROTOCOLS)
     parser.add_argument("events")
     parser.add_argument("--save", type=Path, help="keep evaluate's JSON")
-    args, flags = parser.parse_known_args()
+    args, extra_flags = parser.parse_known_args()
     protocol = PROTOCOLS[args.protocol]
-    command = "-m", "nextpick", "evaluate", *protocol.flags.split(), "--json", args.events, *flags
-    # The published figures count every event as a positive, whatever its rating.
-    variables = {} if protocol.infers_meanings else {"NEXTPICK_EVENTS__INFER": "false"}
+
+    variables = {}
+    if not protocol.infers_meanings:
+        # The published figures count every event as a positive, whatever its rating.
+        variables["NEXTPICK_EVENTS__INFER"] = "false"
     variables |= protocol.variables
-    summary, gigabytes = measured(*command, **variables)
+    arguments = [*protocol.flags.split(), "--json", args.events, *extra_flags]
+    summary, gigabytes = run_and_measure("-m", "nextpick", "evaluate", *arguments, **variables)
     if args.save:
         args.save.write_text(json.dumps(summary))
+
     verdicts = [target(summary) for target in protocol.targets]
-    verdicts += [(f"under {MOST_GIGABYTES:g} GB", f"{gigabytes:.2f}", gigabytes < MOST_GIGABYTES)]
+    memory = Verdict(f"under {MAX_GIGABYTES:g} GB", f"{gigabytes:.2f}", gigabytes < MAX_GIGABYTES)
     print(format_summary(summary), end="\n\n")
-    report(verdicts)
+    report_and_exit([*verdicts, memory])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The yardstick: FastAPI routes that do nothing."""
+"""A FastAPI app whose routes do nothing. speed.py gives the service's rate as a share of its."""
 
 from fastapi import FastAPI
 
@@ -8,4 +8,5 @@ app = FastAPI()
 @app.get("/recommend")
 @app.get("/readyz")
 async def empty() -> dict[str, str]:
+    """Answer with an empty object."""
     return {}

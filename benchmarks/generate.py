@@ -16,106 +16,167 @@ import numpy as np
 
 from nextpick.data.arrays import Array, lengths_to_offsets
 
-ITEMS_PER_TOPIC, CATEGORIES, WORDS = 500, 100, 5000
-EVENTS_PER_USER, ACTIVITY_SPREAD = 20, 1.0
-SKEW = 0.8
-SUCCESSORS = 3
-FOLLOWS, STAYS, RETURNS = 0.25, 0.45, 0.2
-"""The chances of a successor, the same topic, and a favourite topic. Otherwise it is any item."""
+ITEMS_PER_TOPIC = 500
+CATEGORIES = 100
+WORDS = 5000
+POPULARITY_EXPONENT = 0.8
+SUCCESSORS_PER_ITEM = 3
 
-START, DAYS, NEW_VISIT = 1_735_689_600, 180, 0.15
+EVENTS_PER_USER = 20
+ACTIVITY_SPREAD = 1.0
+FAVOURITE_TOPICS_PER_USER = 2
+
+# The chances that a user's next item is a successor of the last one, is from the same topic, or is
+# from one of their favourite topics. Otherwise it is any item.
+SUCCESSOR_CHANCE = 0.25
+SAME_TOPIC_CHANCE = 0.45
+FAVOURITE_TOPIC_CHANCE = 0.2
+
+START_SECONDS = 1_735_689_600
+"""The start of 2025, in epoch seconds."""
+PERIOD_SECONDS = 180 * 86_400
+NEW_VISIT_CHANCE = 0.15
+SECONDS_BETWEEN_CLICKS = 40
+
+EVENTS_QUERY = """
+    SELECT 'u' || users AS user, 'i' || items AS item, times AS time
+    FROM events ORDER BY times, users, items
+"""
+ITEMS_QUERY = """
+    SELECT 'i' || items AS item, 'c' || categories AS category, 'b' || brands AS brand,
+        prices AS price, 'a' || adjectives || ' n' || nouns || ' s' || sizes AS title
+    FROM items
+"""
 
 
 @dataclass(frozen=True)
 class Shop:
-    """Items lie topic by topic."""
+    """The items' popularity and successors. Each run of ITEMS_PER_TOPIC items is one topic."""
 
-    cumulative: Array
+    cumulative_popularity: Array
+    """[items + 1], starting at 0."""
     successors: Array
+    """[SUCCESSORS_PER_ITEM, items]: the items that usually follow each item."""
 
     @classmethod
-    def make(cls, items: int, rng: np.random.Generator) -> "Shop":
-        cumulative = np.append(0, np.cumsum((rng.permutation(items) + 10.0) ** -SKEW))
-        unlinked, topics = cls(cumulative, np.empty(0)), np.arange(items) // ITEMS_PER_TOPIC
-        return cls(cumulative, np.array([unlinked.draw(topics, rng) for _ in range(SUCCESSORS)]))
+    def generate(cls, item_count: int, rng: np.random.Generator) -> "Shop":
+        """Give the items random popularity ranks, and successors from their own topic."""
+        popularity = (rng.permutation(item_count) + 10.0) ** -POPULARITY_EXPONENT
+        cumulative_popularity = np.append(0, np.cumsum(popularity))
+        unlinked = cls(cumulative_popularity, successors=np.empty(0))
+        topics = np.arange(item_count) // ITEMS_PER_TOPIC
+        successors = [unlinked.draw_from_topics(topics, rng) for _ in range(SUCCESSORS_PER_ITEM)]
+        return cls(cumulative_popularity, np.array(successors))
 
-    def draw(self, topics: Array, rng: np.random.Generator) -> Array:
-        """An item from each topic, by popularity."""
-        low, high = (
-            self.cumulative.take(ITEMS_PER_TOPIC * t, mode="clip") for t in (topics, topics + 1)
-        )
-        return self.cumulative.searchsorted(rng.uniform(low, high), "right") - 1
+    def draw_from_topics(self, topics: Array, rng: np.random.Generator) -> Array:
+        """Draw one item from each of the topics, by popularity."""
+        low = self.cumulative_popularity.take(ITEMS_PER_TOPIC * topics, mode="clip")
+        high = self.cumulative_popularity.take(ITEMS_PER_TOPIC * (topics + 1), mode="clip")
+        return self._items_at(rng.uniform(low, high))
 
     def draw_any(self, count: int, rng: np.random.Generator) -> Array:
-        return self.cumulative.searchsorted(rng.random(count) * self.cumulative[-1], "right") - 1
+        """Draw items from the whole shop, by popularity."""
+        return self._items_at(rng.random(count) * self.cumulative_popularity[-1])
+
+    def _items_at(self, points: Array) -> Array:
+        return self.cumulative_popularity.searchsorted(points, side="right") - 1
 
 
-def make_events(shop: Shop, events: int, rng: np.random.Generator) -> dict[str, Array]:
-    activity = rng.lognormal(0, ACTIVITY_SPREAD, max(events // EVENTS_PER_USER, 1))
-    lengths = rng.multinomial(events, activity / activity.sum())
-    firsts, users = lengths_to_offsets(lengths)[:-1], np.repeat(np.arange(len(lengths)), lengths)
-    favourites = shop.draw_any(2 * len(lengths), rng).reshape(2, -1) // ITEMS_PER_TOPIC
-    items, active = np.empty(events, np.int64), np.arange(len(lengths))
-    last = shop.draw(favourites[0], rng)
-    for step in range(lengths.max()):
-        going_on = lengths[active] > step
-        active, last = active[going_on], last[going_on]
-        chance, count = rng.random(len(active)), len(active)
-        favourite = favourites[rng.integers(2, size=count), active]
-        topics = np.where(chance < FOLLOWS + STAYS, last // ITEMS_PER_TOPIC, favourite)
-        last = np.select(
-            [chance < FOLLOWS, chance < FOLLOWS + STAYS + RETURNS],
-            [shop.successors[rng.integers(SUCCESSORS, size=count), last], shop.draw(topics, rng)],
-            shop.draw_any(count, rng),
-        )
-        items[firsts[active] + step] = last
-    return {"users": users, "items": items, "times": _times(users, firsts, rng)}
-
-
-def _times(users: Array, firsts: Array, rng: np.random.Generator) -> Array:
-    """Visits are spread over the whole period, and a visit's clicks are 40 seconds apart."""
-    begins = rng.random(len(users)) < NEW_VISIT
-    begins[firsts[firsts < len(users)]] = True
-    places, visits = np.flatnonzero(begins), np.cumsum(begins) - 1
-    moments = rng.integers(DAYS * 86_400, size=len(places))
-    moments = moments[np.lexsort((moments, users[places]))]
-    return START + moments[visits] + 40 * (np.arange(len(users)) - places[visits])
-
-
-def make_items(items: int, rng: np.random.Generator) -> dict[str, Array]:
-    topics = np.arange(items) // ITEMS_PER_TOPIC
-    return {
-        "items": np.arange(items),
-        "categories": topics % CATEGORIES,
-        "brands": 2 * topics + rng.integers(6, size=items),
-        "prices": (rng.lognormal(0, 0.4, items) * (5 + topics % 37 * 3)).round(2),
-        "nouns": (7 * topics + rng.integers(10, size=items)) % WORDS,
-        "adjectives": rng.zipf(1.5, items) % WORDS,
-        "sizes": rng.integers(200, size=items),
-    }
-
-
-def write_shop(folder: Path, events: int, items: int, seed: int = 0) -> None:
+def write_shop(folder: Path, event_count: int, item_count: int, seed: int = 0) -> None:
+    """Generate a shop, and write its events.csv and items.csv."""
     rng = np.random.default_rng(seed)
     folder.mkdir(parents=True, exist_ok=True)
-    queries = {
-        "events": "SELECT 'u' || users AS user, 'i' || items AS item, times AS time FROM events "
-        "ORDER BY times, users, items",
-        "items": "SELECT 'i' || items AS item, 'c' || categories AS category, "
-        "'b' || brands AS brand, prices AS price, "
-        "'a' || adjectives || ' n' || nouns || ' s' || sizes AS title FROM items",
-    }
+    shop = Shop.generate(item_count, rng)
     with duckdb.connect() as database:
-        database.register("events", make_events(Shop.make(items, rng), events, rng))
-        database.register("items", make_items(items, rng))
-        for name, query in queries.items():
-            database.execute(f"COPY ({query}) TO ?", [str(folder / f"{name}.csv")])
+        database.register("events", make_events(shop, event_count, rng))
+        database.register("items", make_items(item_count, rng))
+        database.execute(f"COPY ({EVENTS_QUERY}) TO ?", [str(folder / "events.csv")])
+        database.execute(f"COPY ({ITEMS_QUERY}) TO ?", [str(folder / "items.csv")])
 
 
-if __name__ == "__main__":
+def make_events(shop: Shop, event_count: int, rng: np.random.Generator) -> dict[str, Array]:
+    """Return the events' columns, user by user. All users' histories grow a step at a time."""
+    user_count = max(event_count // EVENTS_PER_USER, 1)
+    activity = rng.lognormal(0, ACTIVITY_SPREAD, user_count)
+    history_lengths = rng.multinomial(event_count, activity / activity.sum())
+    first_events = lengths_to_offsets(history_lengths)[:-1]
+    users = np.repeat(np.arange(user_count), history_lengths)
+
+    favourite_items = shop.draw_any(FAVOURITE_TOPICS_PER_USER * user_count, rng)
+    favourite_topics = favourite_items.reshape(-1, user_count) // ITEMS_PER_TOPIC
+
+    items = np.empty(event_count, np.int64)
+    active_users = np.arange(user_count)
+    last_items = shop.draw_from_topics(favourite_topics[0], rng)
+    for step in range(history_lengths.max()):
+        continues = history_lengths[active_users] > step
+        active_users = active_users[continues]
+        last_items = _draw_next_items(
+            shop, last_items[continues], favourite_topics[:, active_users], rng
+        )
+        items[first_events[active_users] + step] = last_items
+    return {"users": users, "items": items, "times": _draw_times(users, first_events, rng)}
+
+
+def make_items(item_count: int, rng: np.random.Generator) -> dict[str, Array]:
+    """Return the items' columns. Categories, brands, prices and nouns depend on the topic."""
+    topics = np.arange(item_count) // ITEMS_PER_TOPIC
+    typical_prices = 5 + topics % 37 * 3
+    return {
+        "items": np.arange(item_count),
+        "categories": topics % CATEGORIES,
+        "brands": 2 * topics + rng.integers(6, size=item_count),
+        "prices": (rng.lognormal(0, 0.4, item_count) * typical_prices).round(2),
+        "nouns": (7 * topics + rng.integers(10, size=item_count)) % WORDS,
+        "adjectives": rng.zipf(1.5, item_count) % WORDS,
+        "sizes": rng.integers(200, size=item_count),
+    }
+
+
+def _draw_next_items(
+    shop: Shop, last_items: Array, favourite_topics: Array, rng: np.random.Generator
+) -> Array:
+    """Draw each user's next item. `favourite_topics` is [FAVOURITE_TOPICS_PER_USER, users]."""
+    count = len(last_items)
+    chance = rng.random(count)
+    follows_successor = chance < SUCCESSOR_CHANCE
+    stays_in_topic = chance < SUCCESSOR_CHANCE + SAME_TOPIC_CHANCE
+    picks_by_topic = chance < SUCCESSOR_CHANCE + SAME_TOPIC_CHANCE + FAVOURITE_TOPIC_CHANCE
+
+    which_favourite = rng.integers(FAVOURITE_TOPICS_PER_USER, size=count)
+    favourite = favourite_topics[which_favourite, np.arange(count)]
+    topics = np.where(stays_in_topic, last_items // ITEMS_PER_TOPIC, favourite)
+
+    successors = shop.successors[rng.integers(SUCCESSORS_PER_ITEM, size=count), last_items]
+    from_topics = shop.draw_from_topics(topics, rng)
+    from_anywhere = shop.draw_any(count, rng)
+    return np.select([follows_successor, picks_by_topic], [successors, from_topics], from_anywhere)
+
+
+def _draw_times(users: Array, first_events: Array, rng: np.random.Generator) -> Array:
+    """Split each user's events into visits, and spread the visits over the whole period."""
+    starts_visit = rng.random(len(users)) < NEW_VISIT_CHANCE
+    starts_visit[first_events[first_events < len(users)]] = True
+    visit_starts = np.flatnonzero(starts_visit)
+    visit_of_event = np.cumsum(starts_visit) - 1
+
+    visit_times = rng.integers(PERIOD_SECONDS, size=len(visit_starts))
+    # Sort the times within each user's visits.
+    visit_times = visit_times[np.lexsort((visit_times, users[visit_starts]))]
+    position_in_visit = np.arange(len(users)) - visit_starts[visit_of_event]
+    return START_SECONDS + visit_times[visit_of_event] + SECONDS_BETWEEN_CLICKS * position_in_visit
+
+
+def main() -> None:
+    """Run the command line that the module's docstring describes."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--events", type=int, default=10_000_000)
     parser.add_argument("--items", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=0)
-    write_shop(**vars(parser.parse_args()))
+    args = parser.parse_args()
+    write_shop(args.folder, args.events, args.items, args.seed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,6 @@
-"""The baseline: a version's four main paths written plainly, with no store and no ranker.
+"""The plain baseline for speed.py: a version's four main paths, with no store and no ranker.
 
-It has a stock torch encoder, faiss's own search and fusion in a dict. PLAIN_VERSION names the
+It has a standard torch encoder, faiss's own search and fusion in a dict. PLAIN_VERSION names the
 version's folder. At start-up its vectors are checked against the engine's.
 """
 
@@ -26,14 +26,17 @@ from nextpick.registry.version import Version
 from nextpick_training.models.sasrec import HEADS
 from nextpick_training.models.two_tower import Tower
 
-DEPTH = 100
-PARTS = {
+CANDIDATES_PER_PATH = 100
+MIN_HISTORY_WEIGHT = 0.01
+"""`ibcf` ignores the items of a history whose weight has decayed below this."""
+LAYER_PART_NAMES = {
     "self_attn.out_proj": "mix",
     "linear1": "widen",
     "linear2": "narrow",
     "norm1": "attention_norm",
     "norm2": "feed_norm",
 }
+"""For each part of torch's `TransformerEncoderLayer`, its name in a block of nextpick's SASRec."""
 
 torch.set_num_threads(1)
 torch.set_grad_enabled(False)
@@ -41,100 +44,139 @@ torch.backends.mha.set_fastpath_enabled(False)  # It would read the distance bia
 faiss.omp_set_num_threads(1)
 
 version = Version.open(Path(os.environ["PLAIN_VERSION"]))
-data, paths, fusion = version.data, version.paths, version.pipelines["hide"].fusion
+data = version.data
+paths = version.paths
+fusion = version.pipelines["hide"].fusion
 user_rows = {user: row for row, user in enumerate(data.users.ids)}
 item_ids = list(data.items.ids)
 item_rows = {item: row for row, item in enumerate(item_ids)}
 
 
-def weights_in(path: str, graph: str) -> dict[str, Tensor]:
+def load_onnx_weights(path: str, graph: str) -> dict[str, Tensor]:
+    """Read the weights of one of a recall path's ONNX graphs, by name."""
     tensors = onnx.load(paths[path].folder / f"{graph}.onnx").graph.initializer
-    return {each.name: torch.tensor(onnx.numpy_helper.to_array(each)) for each in tensors}
+    return {tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor)) for tensor in tensors}
 
 
-def stock_layer(prefix: str) -> nn.Module:
-    own = {name.removeprefix(prefix): each for name, each in sasrec.items()}
-    hidden, width = own["widen.weight"].shape
-    layer = nn.TransformerEncoderLayer(width, HEADS, hidden, 0.0, "gelu", norm_first=True)
-    state = {
-        f"{a}.{kind}": own[f"{b}.{kind}"] for a, b in PARTS.items() for kind in ("weight", "bias")
-    }
-    state["self_attn.in_proj_weight"] = torch.cat(
-        [own[f"{n}.weight"] for n in ("query", "key", "value")]
+def build_encoder_layer(block: int) -> nn.Module:
+    """Build a standard torch encoder layer with the weights of one SASRec block."""
+    prefix = f"net.blocks.{block}."
+    weights = {name.removeprefix(prefix): tensor for name, tensor in sasrec_weights.items()}
+    hidden, width = weights["widen.weight"].shape
+    layer = nn.TransformerEncoderLayer(
+        width, HEADS, dim_feedforward=hidden, dropout=0.0, activation="gelu", norm_first=True
     )
-    state["self_attn.in_proj_bias"] = torch.cat([own["query.bias"], torch.zeros(2 * width)])
+    state = {}
+    for torch_name, sasrec_name in LAYER_PART_NAMES.items():
+        state[f"{torch_name}.weight"] = weights[f"{sasrec_name}.weight"]
+        state[f"{torch_name}.bias"] = weights[f"{sasrec_name}.bias"]
+    projections = [weights["query.weight"], weights["key.weight"], weights["value.weight"]]
+    state["self_attn.in_proj_weight"] = torch.cat(projections)
+    # Keys and values have no bias in SASRec.
+    state["self_attn.in_proj_bias"] = torch.cat([weights["query.bias"], torch.zeros(2 * width)])
     layer.load_state_dict(state)
     return layer.eval()
 
 
-sasrec, tower_weights = weights_in("sasrec", "encoder"), weights_in("two_tower", "user_tower")
-layers = [stock_layer(f"net.blocks.{place}.") for place in range(len(sasrec["biases"]))]
-tower = Tower(*tower_weights["deep.0.weight"].shape[::-1], len(tower_weights["shortcut.weight"]))
-tower.load_state_dict(tower_weights)
+def build_user_tower() -> Tower:
+    """Build the two-tower model's user tower with its trained weights."""
+    weights = load_onnx_weights("two_tower", "user_tower")
+    hidden_size, input_size = weights["deep.0.weight"].shape
+    output_size = len(weights["shortcut.weight"])
+    tower = Tower(input_size, hidden_size, output_size)
+    tower.load_state_dict(weights)
+    return tower
 
 
-def normed(x: Tensor, name: str) -> Tensor:
-    return torch.layer_norm(
-        x, x.shape[-1:], sasrec[f"net.{name}.weight"], sasrec[f"net.{name}.bias"]
-    )
+sasrec_weights = load_onnx_weights("sasrec", "encoder")
+sasrec_layers = [build_encoder_layer(block) for block in range(len(sasrec_weights["biases"]))]
+user_tower = build_user_tower()
+
+
+def layer_norm(x: Tensor, name: str) -> Tensor:
+    """Apply the SASRec layer normalisation that has this name."""
+    weight = sasrec_weights[f"net.{name}.weight"]
+    bias = sasrec_weights[f"net.{name}.bias"]
+    return torch.layer_norm(x, x.shape[-1:], weight, bias)
 
 
 def sasrec_query(history: RecallContext) -> Array:
-    arrays, window = paths["sasrec"].arrays, sasrec["biases"].shape[-1]
+    """Return the query vector of the `sasrec` path."""
+    arrays = paths["sasrec"].arrays
+    distance_biases = sasrec_weights["biases"]  # [blocks, heads, window, window]
+    window = distance_biases.shape[-1]
     gaps = gap_buckets(history.times)[-window:]
     x = torch.tensor(arrays["vectors"][history.items[-window:]] + arrays["gaps"][gaps])
-    x = normed(x, "input_norm")
-    for layer, bias in zip(layers, sasrec["biases"], strict=True):
+    x = layer_norm(x, "input_norm")
+    for layer, bias in zip(sasrec_layers, distance_biases, strict=True):
         x = layer(x, bias[:, : len(x), : len(x)])
-    return normed(x, "output_norm")[-1].numpy()
+    return layer_norm(x, "output_norm")[-1].numpy()
 
 
 def two_tower_query(history: RecallContext) -> Array:
-    arrays, items = paths["two_tower"].arrays, history.items[-two_tower.HISTORY_WINDOW :]
-    pools = two_tower.POOLING_WEIGHTS[len(items), :, -len(items) :] @ arrays["vectors"][items]
-    return tower(torch.tensor(np.append(arrays["users"][history.user], pools))).numpy()
+    """Return the query vector of the `two_tower` path."""
+    arrays = paths["two_tower"].arrays
+    items = history.items[-two_tower.HISTORY_WINDOW :]
+    pooling_weights = two_tower.POOLING_WEIGHTS[len(items), :, -len(items) :]
+    pooled_history = pooling_weights @ arrays["vectors"][items]
+    tower_input = np.append(arrays["users"][history.user], pooled_history)
+    return user_tower(torch.tensor(tower_input)).numpy()
 
 
 def eges_query(history: RecallContext) -> Array:
+    """Return the query vector of the `eges` path: a decayed sum of the history's vectors."""
     items = history.items[-eges.HISTORY_WINDOW :]
-    weights = paths["eges"].options["decay"] ** np.arange(len(items))[::-1]
+    ages = np.arange(len(items))[::-1]
+    weights = paths["eges"].options["decay"] ** ages
     return weights.astype(np.float32) @ paths["eges"].arrays["vectors"][items]
 
 
 def ibcf_items(history: RecallContext) -> list[int]:
-    arrays, scores, weight = paths["ibcf"].arrays, defaultdict(float), 1.0
+    """Return the neighbours of the history's items, best first."""
+    arrays = paths["ibcf"].arrays
+    scores = defaultdict(float)
+    weight = 1.0
     for item in history.items[::-1].tolist():
-        if weight < 0.01:
+        if weight < MIN_HISTORY_WEIGHT:
             break
-        edges = slice(*arrays["offsets"].take([item, item + 1], mode="clip"))
-        pairs = zip(
-            arrays["neighbours"][edges].tolist(), arrays["weights"][edges].tolist(), strict=True
-        )
-        for other, similarity in pairs:
-            scores[other] += weight * similarity
+        start, end = arrays["offsets"].take([item, item + 1], mode="clip")
+        neighbours = arrays["neighbours"][start:end].tolist()
+        similarities = arrays["weights"][start:end].tolist()
+        for neighbour, similarity in zip(neighbours, similarities, strict=True):
+            scores[neighbour] += weight * similarity
         weight *= paths["ibcf"].options["decay"]
     return sorted(scores, key=scores.__getitem__, reverse=True)
 
 
-def history_of(user: int, recent: list[int]) -> RecallContext:
-    log, span = data.events, data.events.user_slice(user)
-    items = np.append(log.items[span], recent).astype(np.int32)
-    return RecallContext(user, items, np.append(log.times[span], [NO_TIME] * len(recent)))
+def build_history(user: int, recent: list[int]) -> RecallContext:
+    """Return a user's events in the version, followed by the request's recent items."""
+    log = data.events
+    user_events = log.user_slice(user)
+    items = np.append(log.items[user_events], recent).astype(np.int32)
+    times = np.append(log.times[user_events], [NO_TIME] * len(recent))
+    return RecallContext(user, items, times)
 
 
-QUERIES = {"sasrec": sasrec_query, "two_tower": two_tower_query, "eges": eges_query}
-indexes = {name: faiss.read_index(str(paths[name].folder / INDEX_FILE)) for name in QUERIES}
-for name, query_of in QUERIES.items():
-    example = history_of(0, [1, 2])
-    np.testing.assert_allclose(
-        query_of(example), paths[name].encode(Batch([example]))[0][0], atol=1e-3
-    )
+QUERY_ENCODERS = {"sasrec": sasrec_query, "two_tower": two_tower_query, "eges": eges_query}
+
+
+def check_against_engine() -> None:
+    """Assert that these encoders give the same query vectors as the engine's."""
+    history = build_history(user=0, recent=[1, 2])
+    for name, encode in QUERY_ENCODERS.items():
+        engine_queries, _ = paths[name].encode(Batch([history]))
+        np.testing.assert_allclose(encode(history), engine_queries[0], atol=1e-3)
+
+
+indexes = {name: faiss.read_index(str(paths[name].folder / INDEX_FILE)) for name in QUERY_ENCODERS}
+check_against_engine()
 
 app = FastAPI()
 
 
 @app.get("/readyz")
 async def ready() -> dict[str, str]:
+    """Answer once the models are loaded."""
     return {}
 
 
@@ -142,17 +184,23 @@ async def ready() -> dict[str, str]:
 async def recommend(
     user: str, recent: Annotated[list[str], Query()], k: int = 10
 ) -> dict[str, Any]:
-    history = history_of(user_rows.get(user, -1), [item_rows[item] for item in recent])
-    seen, found = {-1, *history.items.tolist()}, {"ibcf": ibcf_items(history)}
-    for name, query_of in QUERIES.items():
-        found[name] = (
-            indexes[name].search(query_of(history)[None], DEPTH + len(seen))[1][0].tolist()
-        )
-    scores, sources = defaultdict(float), defaultdict(list)
-    for name, items in found.items():
-        for rank, item in enumerate([each for each in items if each not in seen][:DEPTH], 1):
+    """Recall from the four paths, and fuse their lists by weighted reciprocal rank."""
+    history = build_history(user_rows.get(user, -1), [item_rows[item] for item in recent])
+    excluded = {-1, *history.items.tolist()}  # faiss pads a short result with -1.
+
+    candidates = {"ibcf": ibcf_items(history)}
+    for name, encode in QUERY_ENCODERS.items():
+        _, rows = indexes[name].search(encode(history)[None], CANDIDATES_PER_PATH + len(excluded))
+        candidates[name] = rows[0].tolist()
+
+    scores = defaultdict(float)
+    sources = defaultdict(list)
+    for name, items in candidates.items():
+        unseen = [item for item in items if item not in excluded]
+        for rank, item in enumerate(unseen[:CANDIDATES_PER_PATH], start=1):
             scores[item] += fusion.weights[name] / (fusion.c + rank)
             sources[item].append(name)
+
     best = sorted(scores, key=scores.__getitem__, reverse=True)[:k]
-    items = [{"id": item_ids[item], "score": scores[item], "paths": sources[item]} for item in best]
-    return {"user": user, "items": items}
+    page = [{"id": item_ids[item], "score": scores[item], "paths": sources[item]} for item in best]
+    return {"user": user, "items": page}

@@ -43,158 +43,222 @@ from nextpick_training.common.splits import TRAINING_SHARE
 from nextpick_training.evaluation.intervals import BootstrapEstimates
 from nextpick_training.ingest.dataset import read_dataset
 
-DEAF, LIVE, RESERVING = "without live events", "with live events", "and new_share = 0.1"
-HR, NDCG = f"hr@{K}", f"ndcg@{K}"
+# The rows of the printed table.
+WITHOUT_EVENTS = "without live events"
+WITH_EVENTS = "with live events"
+WITH_NEW_ITEM_SLOTS = "and new_share = 0.1"
+"""This is also the name of the scenario that reserves slots for new items."""
+
+HR = f"hr@{K}"
+NDCG = f"ndcg@{K}"
+COLUMNS = ("", "HR@10", "NDCG@10", "HR@10 on new items", "new items shown", "their slots")
 
 
 @dataclass
 class Basket:
+    """The items that a user chose at one moment, and the lists that were served just before."""
+
     user: str
     targets: set[str]
     lists: dict[str, list[str]]
-    returning: bool
+    """The list for each row of the table."""
+    is_returning: bool
     """Whether its user has had an event since the cut."""
 
 
 @dataclass
-class Log:
+class SplitLog:
+    """A dataset, and the time that cuts it into a part to train on and a part to replay."""
+
     data: Dataset
     cut: int
     earlier_items: set[str] = field(init=False)
+    """The IDs of the items with an event before the cut."""
 
     def __post_init__(self) -> None:
         events = self.data.events
         self.earlier_items = set(self.data.items.ids.ids(events.items[events.times < self.cut]))
 
-    def event(self, at: int) -> dict[str, Any]:
-        events, one = self.data.events, slice(at, at + 1)
-        kind, value = (events.extra_column(name, one).item() for name in ("types", "values"))
+    def event(self, index: int) -> dict[str, Any]:
+        """Return one event's fields as the API takes them."""
+        events = self.data.events
+        only_this = slice(index, index + 1)
+        type_code = events.extra_column("types", only_this).item()
+        value = events.extra_column("values", only_this).item()
         return {
-            "user": self.data.users.ids.id(events.users[at]),
-            "item": self.data.items.ids.id(events.items[at]),
-            "time": to_iso(events.times[at]),
-            "type": None if kind == NO_TYPE else events.type_names[kind],
+            "user": self.data.users.ids.id(events.users[index]),
+            "item": self.data.items.ids.id(events.items[index]),
+            "time": to_iso(events.times[index]),
+            "type": None if type_code == NO_TYPE else events.type_names[type_code],
             "value": None if np.isnan(value) else value,
         }
 
     def attributes(self, item: str) -> dict[str, Any]:
-        row, columns = self.data.items.ids.row(item), self.data.items.columns
-        return {name: value_to_json(column.value(row)) for name, column in columns.items()}
+        """Return one item's attributes as JSON values."""
+        items = self.data.items
+        row = items.ids.row(item)
+        return {name: value_to_json(column.value(row)) for name, column in items.columns.items()}
 
     def later_baskets(self) -> Iterator[tuple[int, list[int]]]:
-        """Each one's time, and the places of its events."""
-        times, users = self.data.events.times, self.data.events.users
+        """Yield the time and the event indices of each basket from the cut on, oldest first."""
+        times = self.data.events.times
+        users = self.data.events.users
         later = np.flatnonzero(times >= self.cut)
         later = later[np.argsort(times[later], kind="stable")].tolist()
-        for (time, _), places in groupby(later, lambda at: (int(times[at]), users[at])):
-            yield time, list(places)
+        baskets = groupby(later, key=lambda index: (int(times[index]), users[index]))
+        for (time, _), indices in baskets:
+            yield time, list(indices)
 
 
-def train(log: Log, home: Path) -> None:
-    events, items = home / "events.csv", home / "items.jsonl"
-    with events.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(log.event(0)))
+def train(log: SplitLog, home: Path) -> None:
+    """Export the events and items from before the cut, and run `nextpick train` on them."""
+    events_file = home / "events.csv"
+    earlier_events = np.flatnonzero(log.data.events.times < log.cut).tolist()
+    with events_file.open("w", newline="") as file:
+        writer = csv.DictWriter(file, fieldnames=list(log.event(0)))
         writer.writeheader()
-        writer.writerows(map(log.event, np.flatnonzero(log.data.events.times < log.cut).tolist()))
+        writer.writerows(map(log.event, earlier_events))
+
+    items_file = home / "items.jsonl"
     lines = (json.dumps({"id": item, **log.attributes(item)}) for item in sorted(log.earlier_items))
-    items.write_text("\n".join(lines))
-    command = ["nextpick", "train", str(events), "--items", str(items), "--home", str(home)]
-    subprocess.run([sys.executable, "-m", *command], check=True, stdout=sys.stderr)
+    items_file.write_text("\n".join(lines))
+
+    arguments = ["train", str(events_file), "--items", str(items_file), "--home", str(home)]
+    subprocess.run([sys.executable, "-m", "nextpick", *arguments], check=True, stdout=sys.stderr)
 
 
-def replay(log: Log, settings: Settings, home: Path) -> Iterator[Basket]:
-    now, known, users = log.cut, set(log.earlier_items), set[str]()
+def replay(log: SplitLog, settings: Settings, home: Path) -> Iterator[Basket]:
+    """Predict each basket after the cut on both sites, and then send it to the live one."""
+    now = log.cut
+    known_items = set(log.earlier_items)
+    returning_users = set[str]()
     with ExitStack() as stack:
 
-        def site(name: str) -> Runtime:
-            scenarios = {RESERVING: Scenario(new_share=0.1)}
-            own = {"home": home, "store": f"sqlite:///{home / name}", "scenarios": scenarios}
-            moved = settings.model_copy(update=own)
-            return Runtime(
-                moved, stack.enter_context(closing(open_store(moved))), clock=lambda: now
-            )
+        def open_site(store_file: str) -> Runtime:
+            overrides = {
+                "home": home,
+                "store": f"sqlite:///{home / store_file}",
+                "scenarios": {WITH_NEW_ITEM_SLOTS: Scenario(new_share=0.1)},
+            }
+            site_settings = settings.model_copy(update=overrides)
+            store = stack.enter_context(closing(open_store(site_settings)))
+            return Runtime(site_settings, store, clock=lambda: now)
 
-        deaf, live = site("deaf.sqlite"), site("live.sqlite")
-        for now, places in log.later_baskets():  # noqa: B007 (the sites' clock reads it)
-            events = [NewEvent(**log.event(at)) for at in places]
-            if new := sorted({event.item for event in events} - known):
-                known.update(new)
-                edits = [ItemEdit(id=item, attributes=log.attributes(item)) for item in new]
-                for each in (deaf, live):
-                    edit_items(each, edits, replace=True)
+        static_site = open_site("static.sqlite")
+        live_site = open_site("live.sqlite")
+        for time, indices in log.later_baskets():
+            now = time  # Both sites' clocks read this.
+            events = [NewEvent(**log.event(index)) for index in indices]
+            new_items = sorted({event.item for event in events} - known_items)
+            if new_items:
+                known_items.update(new_items)
+                edits = [ItemEdit(id=item, attributes=log.attributes(item)) for item in new_items]
+                edit_items(static_site, edits, replace=True)
+                edit_items(live_site, edits, replace=True)
+
             user = events[0].user
-            if targets := wanted(log, places, live.state.meanings, settings):
-                asked = {DEAF: (deaf, None), LIVE: (live, None), RESERVING: (live, RESERVING)}
-                lists = {name: ask(*each, user) for name, each in asked.items()}
-                yield Basket(user, targets, lists, user in users)
-            users.add(user)
-            run_one(add_events(live, events))
-            live.sync()
+            targets = find_targets(log, indices, live_site.state.meanings, settings)
+            if targets:
+                lists = {
+                    WITHOUT_EVENTS: recommend(static_site, user),
+                    WITH_EVENTS: recommend(live_site, user),
+                    WITH_NEW_ITEM_SLOTS: recommend(live_site, user, scenario=WITH_NEW_ITEM_SLOTS),
+                }
+                yield Basket(user, targets, lists, is_returning=user in returning_users)
+
+            returning_users.add(user)
+            run_one(add_events(live_site, events))
+            live_site.sync()
 
 
-def ask(site: Runtime, scenario: str | None, user: str) -> list[str]:
-    answer = run_one(site.recommender.recommend(Query(user=user, scenario=scenario)))
-    return [item.id for item in answer.items]
+def recommend(site: Runtime, user: str, scenario: str | None = None) -> list[str]:
+    """Return the IDs of the items that a site recommends to a user."""
+    response = run_one(site.recommender.recommend(Query(user=user, scenario=scenario)))
+    return [item.id for item in response.items]
 
 
-def wanted(log: Log, places: list[int], meanings: EventMeanings, settings: Settings) -> set[str]:
-    """A basket's positives, less any that the site would hide as seen."""
-    events, at = log.data.events, np.array(places)
-    weighed = meanings.weigh(
-        at, meanings.log_rule_indices(events, at), events.extra_column("values", at)
-    )
-    rows = events.items[at[weighed.weights > 0]]
+def find_targets(
+    log: SplitLog, event_indices: list[int], meanings: EventMeanings, settings: Settings
+) -> set[str]:
+    """Return the items of a basket's positive events, less any that the site would hide as seen."""
+    events = log.data.events
+    indices = np.array(event_indices)
+    rule_indices = meanings.log_rule_indices(events, indices)
+    weighed = meanings.weigh(indices, rule_indices, events.extra_column("values", indices))
+    rows = events.items[indices[weighed.weights > 0]]
     if settings.seen == "hide":
-        rows = np.setdiff1d(rows, events.items[events.offsets[events.users[at[0]]] : at[0]])
+        basket_start = indices[0]
+        history_start = events.offsets[events.users[basket_start]]
+        rows = np.setdiff1d(rows, events.items[history_start:basket_start])
     return set(log.data.items.ids.ids(rows))
 
 
-def estimates(baskets: list[Basket]) -> BootstrapEstimates:
-    """Averaged within each user first."""
+def estimate_metrics(baskets: list[Basket]) -> BootstrapEstimates:
+    """Score each row's lists, averaging over each user's baskets and then over the users."""
     targets = [np.array(sorted(basket.targets)) for basket in baskets]
-    _, users, counts = np.unique([b.user for b in baskets], return_inverse=True, return_counts=True)
-    figures: dict[str, dict[str, Any]] = defaultdict(dict)
+    target_counts = np.array([len(basket.targets) for basket in baskets])
+    users = [basket.user for basket in baskets]
+    _, user_of_basket, basket_counts = np.unique(users, return_inverse=True, return_counts=True)
+    user_metrics: dict[str, dict[str, Any]] = defaultdict(dict)
     for row in baskets[0].lists:
         hits = build_hit_matrix([np.array(basket.lists[row]) for basket in baskets], targets)
-        for metric, values in list_metrics(hits, np.array(list(map(len, targets)))).items():
-            figures[row][metric] = np.bincount(users, values) / counts
-    return BootstrapEstimates([figures], seed=0)
+        for metric, values in list_metrics(hits, target_counts).items():
+            user_metrics[row][metric] = np.bincount(user_of_basket, values) / basket_counts
+    return BootstrapEstimates([user_metrics], seed=0)
 
 
-def report(baskets: list[Basket], earlier: set[str]) -> bool:
-    on_new = [replace(b, targets=new) for b in baskets if (new := b.targets - earlier)]
-    if not on_new:
+def print_report(baskets: list[Basket], earlier_items: set[str]) -> bool:
+    """Print the results, and return whether live events helped and new items were shown."""
+    new_item_baskets = [
+        replace(basket, targets=basket.targets - earlier_items)
+        for basket in baskets
+        if basket.targets - earlier_items
+    ]
+    if not new_item_baskets:
         sys.exit("No item is first sold after the cut.")
-    whole, newer, rows, shown = estimates(baskets), estimates(on_new), [], {}
+    overall = estimate_metrics(baskets)
+    on_new_items = estimate_metrics(new_item_baskets)
+
+    table = []
+    new_items_shown = {}
     for row in baskets[0].lists:
-        shown[row] = [item for b in baskets for item in b.lists[row] if item not in earlier]
-        means = (whole.mean(row, HR), whole.mean(row, NDCG), newer.mean(row, HR))
-        share = f"{len(shown[row]) / (K * len(baskets)):.2%}"
-        rows.append([row, *(f"{mean:.4f}" for mean in means), len(set(shown[row])), share])
-    sold = set().union(*(basket.targets for basket in on_new))
+        listed = [item for basket in baskets for item in basket.lists[row]]
+        shown = [item for item in listed if item not in earlier_items]
+        new_items_shown[row] = shown
+        means = (overall.mean(row, HR), overall.mean(row, NDCG), on_new_items.mean(row, HR))
+        slot_share = len(shown) / (K * len(baskets))
+        table.append(
+            [row, *(f"{mean:.4f}" for mean in means), len(set(shown)), f"{slot_share:.2%}"]
+        )
+
+    new_items_sold = {item for basket in new_item_baskets for item in basket.targets}
     print(
-        f"{len(baskets):,} baskets of {whole.user_count:,} users; {len(on_new):,} of the baskets hold"
+        f"{len(baskets):,} baskets of {overall.user_count:,} users; "
+        f"{len(new_item_baskets):,} of the baskets hold\n"
+        f"one of the {len(new_items_sold):,} items that are first sold after the cut.\n"
     )
-    print(f"one of the {len(sold):,} items that are first sold after the cut.\n")
-    headings = ("", "HR@10", "NDCG@10", "HR@10 on new items", "new items shown", "their slots")
-    print(text_table(headings, rows))
-    raised = gain_is_sure("\nFor all users", whole)
-    if later := [basket for basket in baskets if basket.returning]:
-        gain_is_sure("After a user's first live event", estimates(later))
-    return raised and bool(shown[LIVE])
+    print(text_table(COLUMNS, table))
+    gain_is_significant = print_gain("\nFor all users", overall)
+    returning_baskets = [basket for basket in baskets if basket.is_returning]
+    if returning_baskets:
+        print_gain("After a user's first live event", estimate_metrics(returning_baskets))
+    return gain_is_significant and bool(new_items_shown[WITH_EVENTS])
 
 
-def gain_is_sure(among: str, figures: BootstrapEstimates) -> bool:
-    gain = figures.differences(LIVE, DEAF, [NDCG])[NDCG]
+def print_gain(heading: str, estimates: BootstrapEstimates) -> bool:
+    """Print what live events add to NDCG, and return whether that is more than noise."""
+    gain = estimates.differences(WITH_EVENTS, WITHOUT_EVENTS, [NDCG])[NDCG]
     low, high = gain["interval"]
+    baseline = estimates.mean(WITHOUT_EVENTS, NDCG)
     print(
-        f"{among} ({figures.user_count:,} users), live events add {gain['difference']:+.4f} to an "
-        f"NDCG@10 of {figures.mean(DEAF, NDCG):.4f} (95%: {low:+.4f} to {high:+.4f})."
+        f"{heading} ({estimates.user_count:,} users), live events add {gain['difference']:+.4f} "
+        f"to an NDCG@10 of {baseline:.4f} (95%: {low:+.4f} to {high:+.4f})."
     )
     return bool(low > 0)
 
 
 def main() -> None:
+    """Run the command line that the module's docstring describes."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("events", type=Path)
     parser.add_argument("--items", type=Path, required=True)
@@ -202,11 +266,14 @@ def main() -> None:
     data, _ = read_dataset([args.events], load_settings(items=args.items))
     if not data.events.has_times:
         sys.exit("A replay needs events with times.")
-    log = Log(data, int(np.quantile(data.events.times, TRAINING_SHARE, method="higher")))
+
+    cut = int(np.quantile(data.events.times, TRAINING_SHARE, method="higher"))
+    log = SplitLog(data, cut)
     with TemporaryDirectory() as home:
         train(log, Path(home))
         baskets = list(replay(log, load_settings(), Path(home)))
-    sys.exit(not report(baskets, log.earlier_items))
+    targets_met = print_report(baskets, log.earlier_items)
+    sys.exit(0 if targets_met else 1)
 
 
 if __name__ == "__main__":

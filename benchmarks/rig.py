@@ -1,4 +1,4 @@
-"""Servers on one core, and `wrk` on another."""
+"""The load-testing rig: runs servers on one core, and measures them with `wrk` on another."""
 
 import json
 import os
@@ -19,26 +19,35 @@ from urllib.parse import quote
 import httpx
 import psutil
 
-HERE = Path(__file__).parent
-KEY = secrets.token_hex(24)
-"""Every request carries it, and the service checks it."""
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+BENCHMARKS_FOLDER = Path(__file__).parent
+API_KEY = secrets.token_hex(24)
+"""Every request carries this key, and the service checks it."""
+UVICORN_FLAGS = (
+    "--log-level",
+    "warning",
+    "--no-access-log",
+    "--no-proxy-headers",
+    "--no-server-header",
+)
+"""These give uvicorn the settings that it has in `nextpick serve`."""
+POLL_SECONDS = 0.2
+SHOWN_LOG_LINES = 10
 
 
 @dataclass(frozen=True)
 class Server:
+    """A running HTTP server."""
+
     url: str
     process: psutil.Process
 
     def stop(self) -> None:
+        """End the server, and wait until it has gone."""
         self.process.terminate()
         self.process.wait()
 
     def is_ready(self) -> bool:
+        """Say whether the server answers its readiness check."""
         with suppress(httpx.TransportError):
             return httpx.get(f"{self.url}/readyz", trust_env=False).is_success
         return False
@@ -46,17 +55,23 @@ class Server:
 
 @dataclass(frozen=True)
 class Load:
+    """The traffic to send to a server: random requests about these users and items."""
+
     server: Server
     users: Sequence[str]
     items: Sequence[str]
-    extras: Sequence[str] = ("",)
-    """A request ends in one of these."""
+    query_suffixes: Sequence[str] = ("",)
+    """Each read's query string ends in one of these."""
     writes: bool = False
+    """Whether to send events instead of asking for recommendations."""
 
 
 @dataclass(frozen=True)
 class Rig:
+    """Starts servers on the first core, and sends them load from the second."""
+
     folder: Path
+    """A folder for temporary files."""
     connections: int
     cores: list[int] = field(default_factory=lambda: sorted(os.sched_getaffinity(0)))
 
@@ -64,73 +79,88 @@ class Rig:
         if not shutil.which("wrk") or len(self.cores) < 2:
             sys.exit("This needs Linux, two cores and wrk: sudo apt-get install wrk")
 
-    def serving(self, *command: object) -> list[str]:
+    def on_server_core(self, *command: object) -> list[str]:
+        """Return a command line that runs the command on the servers' core."""
         return ["taskset", "-c", str(self.cores[0]), *map(str, command)]
 
-    def loading(self, *command: object) -> list[str]:
+    def on_client_core(self, *command: object) -> list[str]:
+        """Return a command line that runs the command on the core that sends the load."""
         return ["taskset", "-c", str(self.cores[1]), *map(str, command)]
 
     @contextmanager
     def server(self, *arguments: object, **variables: str) -> Iterator[Server]:
-        """A Python module that takes --port."""
-        port = free_port()
-        command = self.serving(sys.executable, "-m", *arguments, "--port", port)
+        """Run a Python module that takes --port, and wait until it is ready."""
+        port = _free_port()
+        command = self.on_server_core(sys.executable, "-m", *arguments, "--port", port)
         with _running(command, variables) as process:
             server = Server(f"http://127.0.0.1:{port}", process)
-            wait_until(server.is_ready, process)
+            _wait_until(server.is_ready, process)
             yield server
 
     def app(self, module: str, **variables: str) -> AbstractContextManager[Server]:
-        """With uvicorn's settings as in `nextpick serve`."""
-        quiet = (
-            "--log-level",
-            "warning",
-            "--no-access-log",
-            "--no-proxy-headers",
-            "--no-server-header",
-        )
-        return self.server("uvicorn", f"{module}:app", "--app-dir", HERE, *quiet, **variables)
+        """Serve the `app` of a module in this folder with uvicorn."""
+        arguments = [f"{module}:app", "--app-dir", BENCHMARKS_FOLDER, *UVICORN_FLAGS]
+        return self.server("uvicorn", *arguments, **variables)
 
     @contextmanager
     def redis(self) -> Iterator[str]:
-        """On wrk's core, with its log on."""
-        port = free_port()
-        options = "--bind", "127.0.0.1", "--dir", self.folder, "--save", "", "--appendonly", "yes"
-        command = self.loading("redis-server", "--port", port, "--loglevel", "warning", *options)
-        with _running(command, {}) as process:
-            wait_until(process.net_connections, process)
+        """Run Redis on the client's core with its append-only file on, and yield its URL."""
+        port = _free_port()
+        network = ["--port", port, "--bind", "127.0.0.1"]
+        storage = ["--dir", self.folder, "--save", "", "--appendonly", "yes"]
+        command = self.on_client_core("redis-server", *network, "--loglevel", "warning", *storage)
+        with _running(command, variables={}) as process:
+            _wait_until(process.net_connections, process)
             yield f"redis://127.0.0.1:{port}/0"
 
-    def rate(self, load: Load, seconds: int, seed: int) -> float:
-        spell = json.dumps if load.writes else lambda id_: quote(id_, safe="")
-        files = {
-            "users": map(spell, load.users),
-            "items": map(spell, load.items),
-            "extras": load.extras,
-        }
-        for name, lines in files.items():
-            (self.folder / name).write_text("".join(f"{line}\n" for line in lines))
-        wrk = "wrk", "-t1", f"-c{self.connections}", f"-d{seconds}s", "-s", HERE / "requests.lua"
-        given = "users", "items", seed, "events" if load.writes else "extras"
-        options = "--timeout", "9s", "--header", f"Authorization: Bearer {KEY}"
-        command = self.loading(*wrk, *options, load.server.url, "--", *given)
+    def measure_rate(self, load: Load, seconds: int, seed: int) -> float:
+        """Send a load as fast as it is answered, and return the requests per second.
+
+        The benchmark ends if any request fails or is degraded.
+        """
+        self._write_script_inputs(load)
+        wrk = ["wrk", "-t1", f"-c{self.connections}", f"-d{seconds}s", "--timeout", "9s"]
+        wrk += ["-s", str(BENCHMARKS_FOLDER / "requests.lua")]
+        wrk += ["--header", f"Authorization: Bearer {API_KEY}"]
+        script_arguments = ["users", "items", seed, "events" if load.writes else "query_suffixes"]
+        command = self.on_client_core(*wrk, load.server.url, "--", *script_arguments)
         output = subprocess.check_output(command, text=True, cwd=self.folder)
         per_second, errors = re.findall(r"RESULT (\S+) (\d+)", output)[0]
         if int(errors):
             sys.exit(f"{errors} requests to {load.server.url} failed or were degraded")
         return float(per_second)
 
+    def _write_script_inputs(self, load: Load) -> None:
+        """Write the files from which requests.lua picks at random."""
 
-def wait_until(condition: Callable[[], object], process: psutil.Popen) -> None:
+        def encode(id_: str) -> str:
+            return json.dumps(id_) if load.writes else quote(id_, safe="")
+
+        files = {
+            "users": map(encode, load.users),
+            "items": map(encode, load.items),
+            "query_suffixes": load.query_suffixes,
+        }
+        for name, lines in files.items():
+            (self.folder / name).write_text("".join(f"{line}\n" for line in lines))
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        _, port = listener.getsockname()
+        return int(port)
+
+
+def _wait_until(condition: Callable[[], object], process: psutil.Popen) -> None:
     while not condition():
         if process.poll() is not None:
             sys.exit(f"{process.args} ended")
-        time.sleep(0.2)
+        time.sleep(POLL_SECONDS)
 
 
 @contextmanager
 def _running(command: list[str], variables: dict[str, str]) -> Iterator[psutil.Popen]:
-    """What it logs is shown only if the benchmark fails."""
+    """Run a command in the background. The end of its log is shown only if the benchmark fails."""
     with (
         TemporaryFile("a+") as log,
         psutil.Popen(command, env=os.environ | variables, stdout=log, stderr=log) as process,
@@ -139,7 +169,7 @@ def _running(command: list[str], variables: dict[str, str]) -> Iterator[psutil.P
             yield process
         except BaseException:
             log.seek(0)
-            sys.stderr.writelines(log.readlines()[-10:])
+            sys.stderr.writelines(log.readlines()[-SHOWN_LOG_LINES:])
             raise
         finally:
             with suppress(psutil.NoSuchProcess):

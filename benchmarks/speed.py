@@ -17,15 +17,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
 import httpx
 import numpy as np
-from rig import HERE, KEY, Load, Rig, Server
-from verdicts import Verdict, report
+from rig import API_KEY, BENCHMARKS_FOLDER, Load, Rig, Server
+from verdicts import Verdict, report_and_exit
 
 from nextpick.analytics.recorder import WRITE_INTERVAL_SECONDS
 from nextpick.config.auth import auth_headers
@@ -35,160 +34,254 @@ from nextpick.registry.layout import VersionLayout
 from nextpick.registry.registry import Registry
 
 PARTS = ("reads", "logging", "latency", "narrow", "memory", "writes", "stages")
-SHARES, LARGE_SHARE = {"SQLite": 0.2, "Redis": 0.15}, 0.04
-LARGE, SAMPLE, MANY_EVENTS, NARROW = 100_000, 100_000, 10_000, 0.01
+"""Each is the name of a method of `SpeedBenchmark`."""
+
+WARM_UP_SECONDS = 2
+SAMPLED_IDS = 100_000
+"""Requests draw on at most this many users, and as many items."""
+LARGE_CATALOGUE_SIZE = 100_000
+"""A catalogue of this size has a lower target for its rate, and fewer other targets."""
+BUSY_USER_EVENTS = 10_000
+BUSY_USER_ITEMS = 1500
+NARROW_FILTER_SHARE = 0.01
+NARROW_FILTER_TOLERANCE = 0.3
+EVENTS_PER_WRITE = 100
+"""How many events requests.lua sends in one request."""
+
+# The targets.
+MIN_SHARE_OF_EMPTY_RATE = {"SQLite": 0.2, "Redis": 0.15}
+MIN_SHARE_OF_EMPTY_RATE_IF_LARGE = 0.04
+MIN_SPEED_UP_OVER_PLAIN = 5
+MAX_LOGGING_COST = 0.1
+MAX_TAIL_LATENCY_RATIO = 4
+MAX_SLOWDOWN = 3
+MAX_FIRST_WORKER_MB = 500
+MAX_SECOND_WORKER_MB = 250
+MIN_EVENTS_PER_EMPTY_REQUEST = 10
 
 
-class Bench:
+class SpeedBenchmark:
+    """Measures the live version of a home. Each part is a method that yields its verdicts.
+
+    The servers that it starts run until `stack` is closed.
+    """
+
     def __init__(self, rig: Rig, stack: ExitStack, home: Path, seconds: int, rounds: int) -> None:
-        self.rig, self.stack, self.home, self.seconds, self.rounds = (
-            rig,
-            stack,
-            home,
-            seconds,
-            rounds,
-        )
-        registry, rng = Registry(str(home / "models")), np.random.default_rng(0)
-        self.version = registry.verified_folder(registry.require_live_version())
-        self.data = Dataset.load(VersionLayout(self.version).data)
-        self.users, self.items = (
-            table.ids.ids(rng.permutation(len(table))[:SAMPLE])
-            for table in (self.data.users, self.data.items)
-        )
-        self.is_large = len(self.data.items) >= LARGE
-        self.empty = self.load_on(stack.enter_context(rig.app("empty_app")))
+        self._rig = rig
+        self._stack = stack
+        self._home = home
+        self._seconds = seconds
+        self._rounds = rounds
 
-    def load_on(self, server: Server) -> Load:
-        return Load(server, self.users, self.items)
+        registry = Registry(str(home / "models"))
+        self._version_folder = registry.verified_folder(registry.require_live_version())
+        data = Dataset.load(VersionLayout(self._version_folder).data)
+        rng = np.random.default_rng(0)
+        self._users = data.users.ids.ids(rng.permutation(len(data.users))[:SAMPLED_IDS])
+        self._items = data.items.ids.ids(rng.permutation(len(data.items))[:SAMPLED_IDS])
+        self._item_table = data.items
+        self._is_large = len(data.items) >= LARGE_CATALOGUE_SIZE
 
-    def service(self, *flags: object) -> Load:
-        folder = self.stack.enter_context(TemporaryDirectory(dir=self.rig.folder))
-        places = "--home", folder, "--registry", self.home / "models"
-        server = self.rig.server("nextpick", "serve", *places, *flags, NEXTPICK_KEYS__ADMIN=KEY)
-        return self.load_on(self.stack.enter_context(server))
-
-    @cached_property
-    def stores(self) -> dict[str, Load]:
-        loads = {"SQLite": self.service()}
-        if shutil.which("redis-server"):
-            loads["Redis"] = self.service("--store", self.stack.enter_context(self.rig.redis()))
-        return loads
-
-    def rates(self, loads: dict[str, Load]) -> dict[str, np.ndarray]:
-        """A first, short round warms the caches."""
-        rates = []
-        for seed, seconds in enumerate([2, *[self.seconds] * self.rounds]):
-            rates.append([self.rig.rate(load, seconds, seed) for load in loads.values()])
-            figures = (f"{name} {rate:,.0f}/s" for name, rate in zip(loads, rates[-1], strict=True))
-            print(", ".join(figures), file=sys.stderr)
-        return dict(zip(loads, np.array(rates[1:]).T, strict=True))
+        self._empty_load = self._load_on(stack.enter_context(rig.app("empty_app")))
+        self._running_services: dict[str, Load] = {}
 
     def reads(self) -> Iterator[Verdict]:
-        plain = self.rig.app("plain_app", PLAIN_VERSION=str(self.version.absolute()))
-        with plain as server:
-            rates = self.rates({"empty": self.empty, **self.stores, "plain": self.load_on(server)})
-        for store in self.stores:
-            share, rate = np.median(rates[store] / rates["empty"]), np.median(rates[store])
-            least = LARGE_SHARE if self.is_large else SHARES[store]
-            wanted = f"{least:.0%} of the empty route's rate, {store}"
-            yield wanted, f"{share:.1%} ({rate:,.0f}/s)", share >= least
-        times = np.median(rates["SQLite"] / rates["plain"])
-        if not self.is_large:
-            yield "5 times the plain baseline", f"{times:.1f}", times >= 5
+        """Compare the rate of recommendations with the empty route's and the plain baseline's."""
+        plain_app = self._rig.app("plain_app", PLAIN_VERSION=str(self._version_folder.absolute()))
+        with plain_app as plain_server:
+            services = self._services()
+            loads = {"empty": self._empty_load, **services, "plain": self._load_on(plain_server)}
+            rates = self._measure_rates(loads)
+
+        for store in services:
+            share = np.median(rates[store] / rates["empty"])
+            min_share = MIN_SHARE_OF_EMPTY_RATE[store]
+            if self._is_large:
+                min_share = MIN_SHARE_OF_EMPTY_RATE_IF_LARGE
+            yield Verdict(
+                f"{min_share:.0%} of the empty route's rate, {store}",
+                f"{share:.1%} ({np.median(rates[store]):,.0f}/s)",
+                share >= min_share,
+            )
+        if not self._is_large:
+            speed_up = np.median(rates["SQLite"] / rates["plain"])
+            yield Verdict(
+                f"{MIN_SPEED_UP_OVER_PLAIN} times the plain baseline",
+                f"{speed_up:.1f}",
+                speed_up >= MIN_SPEED_UP_OVER_PLAIN,
+            )
 
     def logging(self) -> Iterator[Verdict]:
-        """One server, in many short turns: the difference is smaller than the machine's drift."""
-        for store, logged in self.stores.items():
-            loads, ratios = [logged, replace(logged, extras=["&track=false"])], []
-            for seed in range(2 * self.rounds + 1):
-                rates = []
-                for load in loads:
-                    rates.append(self.rig.rate(load, self.seconds, seed))
-                    time.sleep(WRITE_INTERVAL_SECONDS)
-                ratios.append(rates[0] / rates[1])
+        """Measure what logging impressions costs.
+
+        One server takes many short turns with and without it, because the difference is smaller
+        than the machine's drift.
+        """
+        for store, logged in self._services().items():
+            unlogged = replace(logged, query_suffixes=["&track=false"])
+            ratios = []
+            for seed in range(2 * self._rounds + 1):
+                logged_rate = self._rig.measure_rate(logged, self._seconds, seed)
+                time.sleep(WRITE_INTERVAL_SECONDS)
+                unlogged_rate = self._rig.measure_rate(unlogged, self._seconds, seed)
+                time.sleep(WRITE_INTERVAL_SECONDS)
+                ratios.append(logged_rate / unlogged_rate)
             cost = 1 - np.median(ratios)
-            yield f"logging impressions costs at most 10%, {store}", f"{cost:.1%}", cost <= 0.1
+            yield Verdict(
+                f"logging impressions costs at most {MAX_LOGGING_COST:.0%}, {store}",
+                f"{cost:.1%}",
+                cost <= MAX_LOGGING_COST,
+            )
 
     def latency(self) -> Iterator[Verdict]:
-        load, runs = self.stores["SQLite"], []
-        for seed in range(self.rounds):
-            half = self.rig.rate(load, self.seconds, seed) / 2
-            options = "--home", self.home, "--rate", half, "--seconds", self.seconds, "--writes", 0
-            command = sys.executable, "-m", "nextpick", "loadtest", load.server.url, "--json"
-            options += "--key", KEY
-            trial = json.loads(subprocess.check_output(self.rig.loading(*command, *options)))
-            if trial["errors"] or trial["degraded"]:
-                sys.exit(f"The load test had errors or degraded answers: {trial}")
-            runs.append((trial["p99"] / trial["p50"], trial["p99"], trial["p50"]))
-        times, p99, p50 = statistics.median_low(runs)
-        yield (
-            "p99 at most 4 times p50, at half the rate",
-            f"{times:.1f} ({p99} / {p50} ms)",
-            times <= 4,
+        """Compare the 99th percentile of latency with the median, at half of the highest rate."""
+        load = self._services()["SQLite"]
+        rounds = []
+        for seed in range(self._rounds):
+            half_rate = self._rig.measure_rate(load, self._seconds, seed) / 2
+            command = [sys.executable, "-m", "nextpick", "loadtest", load.server.url, "--json"]
+            options = ["--home", self._home, "--rate", half_rate, "--seconds", self._seconds]
+            options += ["--writes", 0, "--key", API_KEY]
+            output = subprocess.check_output(self._rig.on_client_core(*command, *options))
+            result = json.loads(output)
+            if result["errors"] or result["degraded"]:
+                sys.exit(f"The load test had errors or degraded answers: {result}")
+            rounds.append((result["p99"] / result["p50"], result["p99"], result["p50"]))
+        ratio, p99, p50 = statistics.median_low(rounds)
+        yield Verdict(
+            f"p99 at most {MAX_TAIL_LATENCY_RATIO} times p50, at half the rate",
+            f"{ratio:.1f} ({p99} / {p50} ms)",
+            ratio <= MAX_TAIL_LATENCY_RATIO,
         )
 
     def narrow(self) -> Iterator[Verdict]:
-        for store, usual in self.stores.items():
-            events = [
-                {"user": "busy", "item": self.items[n % 1500 % len(self.items)]}
-                for n in range(MANY_EVENTS)
-            ]
-            with httpx.Client(headers=auth_headers(KEY), trust_env=False, timeout=60) as client:
-                client.post(f"{usual.server.url}/events", json=events).raise_for_status()
-            loads = {f"10,000 live events, {store}": replace(usual, users=["busy"])}
-            if store == "SQLite" and (filters := self._narrow_filters()):
-                loads["filters that keep 1%"] = replace(usual, extras=filters)
-            rates = self.rates({"usual": usual, **loads})
+        """Measure two hard kinds of request: a user with many live events, and a narrow filter."""
+        for store, usual in self._services().items():
+            self._send_events_of_busy_user(usual.server)
+            loads = {f"{BUSY_USER_EVENTS:,} live events, {store}": replace(usual, users=["busy"])}
+            filters = self._narrow_filters() if store == "SQLite" else []
+            if filters:
+                name = f"filters that keep {NARROW_FILTER_SHARE:.0%}"
+                loads[name] = replace(usual, query_suffixes=filters)
+            rates = self._measure_rates({"usual": usual, **loads})
             for name in loads:
-                times = np.median(rates["usual"] / rates[name])
-                yield f"at most 3 times a usual request: {name}", f"{times:.1f}", times <= 3
-
-    def _narrow_filters(self) -> list[str]:
-        return [
-            "&filter=" + quote(json.dumps({name: label}))
-            for name, column in self.data.items.columns.items()
-            if isinstance(column, LabelColumn) and column.kind != "boolean"
-            for label in column.labels.ids(
-                np.flatnonzero(abs(np.bincount(column.codes) / len(column) / NARROW - 1) < 0.3)
-            )
-        ]
+                slowdown = np.median(rates["usual"] / rates[name])
+                yield Verdict(
+                    f"at most {MAX_SLOWDOWN} times a usual request: {name}",
+                    f"{slowdown:.1f}",
+                    slowdown <= MAX_SLOWDOWN,
+                )
 
     def memory(self) -> Iterator[Verdict]:
-        """All of the service's processes, after the same requests, with no other service up."""
-        for each in vars(self).pop("stores", {}).values():
-            each.server.stop()
-        sizes = []
-        for workers in (1, 2):
-            load = self.service("--workers", workers)
-            for seed in range(2 * workers):
-                self.rig.rate(load, self.seconds, seed % 2)
-            family = [load.server.process, *load.server.process.children(recursive=True)]
-            sizes.append([each.memory_full_info() for each in family])
+        """Measure the memory of a service with one worker, and what a second worker adds."""
+        # Another service would share pages with these, and so lower their proportional sizes.
+        for load in self._running_services.values():
             load.server.stop()
-        one, two = (sum(each.pss for each in family) / 1e6 for family in sizes)
-        yield (
-            "a second worker in 250 MB",
-            f"{two - one:.0f} ({one:.0f} to {two:.0f})",
-            two - one <= 250,
+        self._running_services = {}
+
+        one_worker_mb, resident_mb = self._measure_memory(workers=1)
+        two_workers_mb, _ = self._measure_memory(workers=2)
+        added_mb = two_workers_mb - one_worker_mb
+        yield Verdict(
+            f"a second worker in {MAX_SECOND_WORKER_MB} MB",
+            f"{added_mb:.0f} ({one_worker_mb:.0f} to {two_workers_mb:.0f})",
+            added_mb <= MAX_SECOND_WORKER_MB,
         )
-        if not self.is_large:
-            resident = sizes[0][0].rss / 1e6
-            yield "one worker in 500 MB", f"{resident:.0f}", resident <= 500
+        if not self._is_large:
+            yield Verdict(
+                f"one worker in {MAX_FIRST_WORKER_MB} MB",
+                f"{resident_mb:.0f}",
+                resident_mb <= MAX_FIRST_WORKER_MB,
+            )
 
     def writes(self) -> Iterator[Verdict]:
-        loads = {store: replace(load, writes=True) for store, load in self.stores.items()}
-        rates = self.rates({"empty": self.empty, **loads})
+        """Compare the rate at which events are stored with the empty route's rate of requests."""
+        loads = {store: replace(load, writes=True) for store, load in self._services().items()}
+        rates = self._measure_rates({"empty": self._empty_load, **loads})
         for store in loads:
-            each = np.median(100 * rates[store] / rates["empty"])
-            figure = f"{each:.1f} ({100 * np.median(rates[store]):,.0f}/s)"
-            yield f"10 events for each empty request, {store}", figure, each >= 10
+            event_rates = EVENTS_PER_WRITE * rates[store]
+            ratio = np.median(event_rates / rates["empty"])
+            yield Verdict(
+                f"{MIN_EVENTS_PER_EMPTY_REQUEST} events for each empty request, {store}",
+                f"{ratio:.1f} ({np.median(event_rates):,.0f}/s)",
+                ratio >= MIN_EVENTS_PER_EMPTY_REQUEST,
+            )
 
     def stages(self) -> Iterator[Verdict]:
-        subprocess.run(self.rig.serving(sys.executable, HERE / "stages.py", self.home), check=True)
-        yield from ()
+        """Print the table of stages.py, which has no target."""
+        script = BENCHMARKS_FOLDER / "stages.py"
+        subprocess.run(self._rig.on_server_core(sys.executable, script, self._home), check=True)
+        return iter(())
+
+    def _load_on(self, server: Server) -> Load:
+        return Load(server, self._users, self._items)
+
+    def _start_service(self, *flags: object) -> Load:
+        """Start `nextpick serve` on the benchmark's registry, with a temporary home."""
+        temporary_home = self._stack.enter_context(TemporaryDirectory(dir=self._rig.folder))
+        arguments = ["--home", temporary_home, "--registry", self._home / "models", *flags]
+        server = self._rig.server("nextpick", "serve", *arguments, NEXTPICK_KEYS__ADMIN=API_KEY)
+        return self._load_on(self._stack.enter_context(server))
+
+    def _services(self) -> dict[str, Load]:
+        """Return a load on one service for each kind of store, starting them if need be."""
+        if not self._running_services:
+            self._running_services["SQLite"] = self._start_service()
+            if shutil.which("redis-server"):
+                redis_url = self._stack.enter_context(self._rig.redis())
+                self._running_services["Redis"] = self._start_service("--store", redis_url)
+        return self._running_services
+
+    def _measure_rates(self, loads: dict[str, Load]) -> dict[str, np.ndarray]:
+        """Return each load's [rounds] rates. A first, short round only warms the caches."""
+        self._run_round(loads, WARM_UP_SECONDS, seed=0)
+        seeds = range(1, self._rounds + 1)
+        rounds = [self._run_round(loads, self._seconds, seed) for seed in seeds]
+        return {name: np.array([rates[name] for rates in rounds]) for name in loads}
+
+    def _run_round(self, loads: dict[str, Load], seconds: int, seed: int) -> dict[str, float]:
+        rates = {name: self._rig.measure_rate(load, seconds, seed) for name, load in loads.items()}
+        print(", ".join(f"{name} {rate:,.0f}/s" for name, rate in rates.items()), file=sys.stderr)
+        return rates
+
+    def _send_events_of_busy_user(self, server: Server) -> None:
+        items = self._items
+        events = [
+            {"user": "busy", "item": items[number % BUSY_USER_ITEMS % len(items)]}
+            for number in range(BUSY_USER_EVENTS)
+        ]
+        with httpx.Client(headers=auth_headers(API_KEY), trust_env=False, timeout=60) as client:
+            client.post(f"{server.url}/events", json=events).raise_for_status()
+
+    def _narrow_filters(self) -> list[str]:
+        """Return a query suffix for each label that about NARROW_FILTER_SHARE of the items have."""
+        suffixes = []
+        for name, column in self._item_table.columns.items():
+            if not isinstance(column, LabelColumn) or column.kind == "boolean":
+                continue
+            label_shares = np.bincount(column.codes) / len(column)
+            is_narrow = abs(label_shares / NARROW_FILTER_SHARE - 1) < NARROW_FILTER_TOLERANCE
+            for label in column.labels.ids(np.flatnonzero(is_narrow)):
+                suffixes.append("&filter=" + quote(json.dumps({name: label})))
+        return suffixes
+
+    def _measure_memory(self, workers: int) -> tuple[float, float]:
+        """Return, in MB, the proportional size of all a service's processes and the first's RSS.
+
+        Whatever the number of workers, each has had about the same requests by then.
+        """
+        load = self._start_service("--workers", workers)
+        for turn in range(2 * workers):
+            self._rig.measure_rate(load, self._seconds, seed=turn % 2)
+        main_process = load.server.process
+        processes = [main_process, *main_process.children(recursive=True)]
+        usages = [process.memory_full_info() for process in processes]
+        load.server.stop()
+        return sum(usage.pss for usage in usages) / 1e6, usages[0].rss / 1e6
 
 
 def main() -> None:
+    """Run the command line that the module's docstring describes."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("home", type=Path)
     parser.add_argument("parts", nargs="*", default=PARTS, metavar="PART")
@@ -196,14 +289,18 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--connections", type=int, default=32)
     args = parser.parse_args()
-    if unknown := set(args.parts) - set(PARTS):
-        parser.error(f"There is no part {unknown.pop()!r}. Choose from {', '.join(PARTS)}.")
+    unknown_parts = set(args.parts) - set(PARTS)
+    if unknown_parts:
+        parser.error(f"There is no part {unknown_parts.pop()!r}. Choose from {', '.join(PARTS)}.")
+
+    verdicts: list[Verdict] = []
     with TemporaryDirectory() as folder, ExitStack() as stack:
-        bench = Bench(
-            Rig(Path(folder), args.connections), stack, args.home, args.seconds, args.rounds
-        )
-        rows = [row for part in PARTS if part in args.parts for row in getattr(bench, part)()]
-    report(rows)
+        rig = Rig(Path(folder), args.connections)
+        benchmark = SpeedBenchmark(rig, stack, args.home, args.seconds, args.rounds)
+        for part in PARTS:
+            if part in args.parts:
+                verdicts += getattr(benchmark, part)()
+    report_and_exit(verdicts)
 
 
 if __name__ == "__main__":

@@ -28,32 +28,44 @@ from nextpick.util.batching import run_batch_or_raise
 from nextpick.util.console import text_table
 
 REQUESTS = 30 * REQUEST_BATCH_SIZE
+RECENT_ITEMS = 2
+WARM_UP_BATCH_SIZE = 8
 
 
 class Stopwatch:
-    """Time inside a stage that another has called counts for the inner one only."""
+    """Adds up the seconds spent in each stage.
+
+    When one timed function calls another, that time counts only for the inner one.
+    """
 
     def __init__(self) -> None:
         self.seconds: Counter[str] = Counter()
-        self._inner = 0.0
+        self._nested_seconds = 0.0
+        """The time that the current timed call has spent in other timed calls."""
 
     def timed(self, stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        def run(*arguments: Any, **named: Any) -> Any:
-            outer, self._inner, started = self._inner, 0.0, time.perf_counter()
-            result = function(*arguments, **named)
-            spent = time.perf_counter() - started
-            self.seconds[stage] += spent - self._inner
-            self._inner = outer + spent
+        """Wrap a function so that its time counts towards a stage."""
+
+        def timed_function(*args: Any, **kwargs: Any) -> Any:
+            callers_nested_seconds = self._nested_seconds
+            self._nested_seconds = 0.0
+            started = time.perf_counter()
+            result = function(*args, **kwargs)
+            elapsed = time.perf_counter() - started
+            self.seconds[stage] += elapsed - self._nested_seconds
+            self._nested_seconds = callers_nested_seconds + elapsed
             return result
 
-        return run
+        return timed_function
 
     def watch(self, stage: str, owner: object, *names: str) -> None:
+        """Replace the named functions of a module, class or object with timed ones."""
         for name in names:
             setattr(owner, name, self.timed(stage, getattr(owner, name)))
 
 
 def watch_stages(runtime: Runtime, watch: Callable[..., None]) -> None:
+    """Say which functions of the request path belong to each stage."""
     watch("store", LiveHistoryReader, "__call__")
     watch(
         "history and mask",
@@ -76,34 +88,48 @@ def watch_stages(runtime: Runtime, watch: Callable[..., None]) -> None:
     watch("answer", recommender.Recommender, "_answer")
 
 
-def measure(runtime: Runtime, stopwatch: Stopwatch, size: int) -> Counter[str]:
-    data, rng = runtime.state.version.data, np.random.default_rng(size)
+def measure(runtime: Runtime, stopwatch: Stopwatch, batch_size: int) -> Counter[str]:
+    """Answer REQUESTS random requests in batches, and return the seconds spent in each stage."""
+    data = runtime.state.version.data
+    rng = np.random.default_rng(batch_size)
     users = data.users.ids.ids(rng.integers(len(data.users), size=REQUESTS))
-    recents = map(data.items.ids.ids, rng.integers(len(data.items), size=(REQUESTS, 2)))
-    queries = [Query(user=user, recent=recent) for user, recent in zip(users, recents, strict=True)]
-    answer, write = (
-        stopwatch.timed("the rest", run_batch_or_raise),
-        stopwatch.timed("answer", recommendation_to_json),
-    )
+    recent_rows = rng.integers(len(data.items), size=(REQUESTS, RECENT_ITEMS))
+    queries = [
+        Query(user=user, recent=data.items.ids.ids(rows))
+        for user, rows in zip(users, recent_rows, strict=True)
+    ]
+
+    run_batch = stopwatch.timed("the rest", run_batch_or_raise)
+    to_json = stopwatch.timed("answer", recommendation_to_json)
     stopwatch.seconds = Counter()
-    for start in range(0, REQUESTS, size):
-        for each in answer(
-            [runtime.recommender.recommend(q) for q in queries[start : start + size]]
-        ):
-            write(each)
+    for start in range(0, REQUESTS, batch_size):
+        batch = queries[start : start + batch_size]
+        for response in run_batch([runtime.recommender.recommend(query) for query in batch]):
+            to_json(response)
     stopwatch.seconds["all"] = stopwatch.seconds.total()
     return stopwatch.seconds
 
 
 def main(home: Path) -> None:
+    """Time the stages of a home's live version, and print the table."""
     with (
         TemporaryDirectory() as folder,
         open_runtime(Settings(home=folder, registry=str(home / "models"))) as runtime,
     ):
         warm_up(runtime.state)
-        watch_stages(runtime, (stopwatch := Stopwatch()).watch)
-        _, *columns = (measure(runtime, stopwatch, size) for size in (8, 1, REQUEST_BATCH_SIZE))
-    rows = [(stage, *(round(1e6 * c[stage] / REQUESTS) for c in columns)) for stage in columns[0]]
+        stopwatch = Stopwatch()
+        watch_stages(runtime, stopwatch.watch)
+        measure(runtime, stopwatch, WARM_UP_BATCH_SIZE)
+        alone = measure(runtime, stopwatch, batch_size=1)
+        batched = measure(runtime, stopwatch, REQUEST_BATCH_SIZE)
+
+    def microseconds_each(seconds: float) -> int:
+        return round(1e6 * seconds / REQUESTS)
+
+    rows = [
+        (stage, microseconds_each(alone[stage]), microseconds_each(batched[stage]))
+        for stage in alone
+    ]
     print(text_table(("stage", "alone", f"among {REQUEST_BATCH_SIZE}"), rows), end="\n\n")
 
 

@@ -1,4 +1,4 @@
-"""Measuring a command, and setting figures beside their targets."""
+"""What the benchmarks share: measuring a command, and printing results beside their targets."""
 
 import json
 import os
@@ -6,33 +6,47 @@ import sys
 import time
 from contextlib import suppress
 from tempfile import TemporaryFile
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import psutil
 
 from nextpick.util.console import text_table
 
-Verdict = tuple[str, str, bool]
-"""What is wanted, what was measured, and whether that is enough."""
+MEMORY_POLL_SECONDS = 0.25
 
 
-def measured(*arguments: object, **variables: str) -> tuple[Any, float]:
-    """The JSON that Python prints, and the most GB that it and its children held together."""
-    command, peak = [sys.executable, *map(str, arguments)], 0
+class Verdict(NamedTuple):
+    """One line of a benchmark's table: a target, what was measured, and whether that is enough."""
+
+    target: str
+    measured: str
+    is_met: bool
+
+
+def run_and_measure(*arguments: object, **variables: str) -> tuple[Any, float]:
+    """Run Python with these arguments and environment variables, and exit if it fails.
+
+    Return the JSON that it prints, and the most GB that it and its children held together.
+    """
+    command = [sys.executable, *map(str, arguments)]
+    peak_bytes = 0
     with TemporaryFile() as output:
         with psutil.Popen(command, stdout=output, env=os.environ | variables) as process:
             while process.poll() is None:
                 with suppress(psutil.Error):
-                    family = [process, *process.children(recursive=True)]
-                    peak = max(peak, sum(each.memory_info().rss for each in family))
-                time.sleep(0.25)
+                    processes = [process, *process.children(recursive=True)]
+                    resident_bytes = sum(member.memory_info().rss for member in processes)
+                    peak_bytes = max(peak_bytes, resident_bytes)
+                time.sleep(MEMORY_POLL_SECONDS)
         if process.returncode:
             sys.exit(process.returncode)
         output.seek(0)
-        return json.load(output), peak / 1e9
+        return json.load(output), peak_bytes / 1e9
 
 
-def report(verdicts: list[Verdict]) -> NoReturn:
-    rows = [(wanted, figure, "yes" if met else "no") for wanted, figure, met in verdicts]
+def report_and_exit(verdicts: list[Verdict]) -> NoReturn:
+    """Print the verdicts as a table, and exit with status 1 if any target is missed."""
+    rows = [(target, measured, "yes" if is_met else "no") for target, measured, is_met in verdicts]
     print(text_table(("target", "measured", "met"), rows))
-    sys.exit(not all(met for *_, met in verdicts))
+    all_met = all(verdict.is_met for verdict in verdicts)
+    sys.exit(0 if all_met else 1)
