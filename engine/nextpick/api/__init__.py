@@ -1,1 +1,1 @@
-"""Using nextpick from Python: in this process, or over HTTP."""
+"""The Python API: `Model` recommends in this process, and `Client` calls the HTTP service."""

@@ -1,4 +1,4 @@
-"""The questions that a local model and a client both answer."""
+"""The methods that a local model and an HTTP client have in common."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +13,8 @@ from nextpick.schemas.responses import Explanation, Recommendation
 
 
 class RankOptions(TypedDict, total=False):
+    """The keyword options that every kind of request takes."""
+
     exclude: Sequence[str]
     filter: Mapping[str, Any] | None
     fields: Sequence[str]
@@ -21,6 +23,8 @@ class RankOptions(TypedDict, total=False):
 
 
 class Options(RankOptions, total=False):
+    """The keyword options of `recommend`, `similar` and `explain`."""
+
     k: int
     seen: Literal["hide", "allow"]
     paths: Sequence[str]
@@ -30,24 +34,27 @@ class Options(RankOptions, total=False):
 
 
 class BaseRecommender(ABC):
-    """The options are the HTTP parameters of the same names. Bad ones raise InputError."""
+    """The base of `Model` and `Client`, which turns a method's arguments into a validated query.
+
+    The options are the HTTP parameters of the same names. Invalid ones raise InputError.
+    """
 
     def recommend(
         self, user: str | None = None, *, recent: Sequence[str] = (), **options: Unpack[Options]
     ) -> Recommendation:
-        """What a user wants next."""
+        """Recommend items for a user, from their history and any `recent` items."""
         with as_input_error():
             query = Query.model_validate({"user": user, "recent": recent, **options})
-        return self._list(query)
+        return self._answer_query(query)
 
     def similar(
         self, items: str | Sequence[str], *, user: str | None = None, **options: Unpack[Options]
     ) -> Recommendation:
-        """What goes with an item, or with a basket."""
+        """List the items that go with an item, or with a basket of items."""
         basket = [items] if isinstance(items, str) else items
         with as_input_error():
             query = SimilarQuery.model_validate({"item": basket, "user": user, **options})
-        return self._list(query)
+        return self._answer_query(query)
 
     def rank(
         self,
@@ -57,11 +64,11 @@ class BaseRecommender(ABC):
         recent: Sequence[str] = (),
         **options: Unpack[RankOptions],
     ) -> Recommendation:
-        """These items, the best for the user first."""
+        """Order the given items for a user, best first."""
         with as_input_error():
             fields = {"items": items, "user": user, "recent": recent}
             query = RankQuery.model_validate({**fields, **options})
-        return self._list(query)
+        return self._answer_query(query)
 
     def explain(
         self,
@@ -71,11 +78,11 @@ class BaseRecommender(ABC):
         recent: Sequence[str] = (),
         **options: Unpack[Options],
     ) -> Explanation:
-        """Where an item stands in what `recommend` would give, or what keeps it out."""
+        """Say where an item ranks in what `recommend` would give, or what keeps it out."""
         with as_input_error():
             fields = {"item": item, "user": user, "recent": recent}
             query = ExplainQuery.model_validate({**fields, **options})
-        return self._explanation(query)
+        return self._explain_query(query)
 
     def __enter__(self) -> Self:
         return self
@@ -84,24 +91,31 @@ class BaseRecommender(ABC):
         self.close()
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the connections, and stop any background threads."""
 
     @abstractmethod
-    def _list(self, query: ListQuery) -> Recommendation: ...
+    def _answer_query(self, query: ListQuery) -> Recommendation:
+        """Answer a validated query for a list."""
 
     @abstractmethod
-    def _explanation(self, query: ExplainQuery) -> Explanation: ...
+    def _explain_query(self, query: ExplainQuery) -> Explanation:
+        """Answer a validated query for an explanation."""
 
 
 @contextmanager
 def as_input_error() -> Iterator[None]:
+    """Turn pydantic's ValidationError into an InputError with a readable message."""
     try:
         yield
     except ValidationError as error:
         raise InputError(describe_validation_errors(error.errors())) from error
 
 
-def describe_validation_errors(faults: Sequence[Mapping[str, Any]]) -> str:
-    return "; ".join(
-        f"{'.'.join(map(str, fault['loc']))}: {validation_message(fault)}" for fault in faults
-    )
+def describe_validation_errors(problems: Sequence[Mapping[str, Any]]) -> str:
+    """Join pydantic's error details into one line, such as "k: ...; items.0: ..."."""
+    descriptions = []
+    for problem in problems:
+        location = ".".join(str(part) for part in problem["loc"])
+        descriptions.append(f"{location}: {validation_message(problem)}")
+    return "; ".join(descriptions)

@@ -23,7 +23,8 @@ from nextpick.schemas.records import (
 from nextpick.schemas.requests import ExplainQuery, ListQuery, SimilarQuery
 from nextpick.schemas.responses import Explanation, Recommendation
 
-RECOMMENDATION_ADAPTER, EXPLANATION_ADAPTER = TypeAdapter(Recommendation), TypeAdapter(Explanation)
+RECOMMENDATION_ADAPTER = TypeAdapter(Recommendation)
+EXPLANATION_ADAPTER = TypeAdapter(Explanation)
 INPUT_ERROR_STATUSES = (401, 403, 413, 414, 422)
 ERRORS_BY_REASON = {"store_unavailable": StoreUnavailableError, "overloaded": OverloadedError}
 
@@ -31,98 +32,126 @@ Fields = Mapping[str, Any]
 
 
 class Client(BaseRecommender):
-    """It retries nothing. Events with IDs can safely be sent again."""
+    """Calls a running nextpick service over HTTP.
+
+    It retries nothing. Events that have IDs can safely be sent again.
+    """
 
     def __init__(
         self, url: str = "http://127.0.0.1:8000", *, key: str | None = None, timeout: float = 10.0
     ) -> None:
-        self._connect = partial(
+        self._open_pool = partial(
             httpx.Client, base_url=url, timeout=timeout, headers=auth_headers(key)
         )
-        self._pool = self._connect()
-        self._process = os.getpid()
+        self._pool = self._open_pool()
+        self._pid = os.getpid()
 
     @property
     def _http(self) -> httpx.Client:
-        """This process's connections. On its parent's, a child could read another's answer."""
-        if self._process != os.getpid() and not self._pool.is_closed:
-            self._pool = self._connect()
-            self._process = os.getpid()
+        """This process's connection pool.
+
+        A forked child opens its own. On its parent's, it could read another process's response.
+        """
+        if self._pid != os.getpid() and not self._pool.is_closed:
+            self._pool = self._open_pool()
+            self._pid = os.getpid()
         return self._pool
 
     def close(self) -> None:
         self._http.close()
 
     def send_events(self, events: Iterable[NewEvent | Fields]) -> EventReceipt:
-        return EventReceipt(**self._call("POST", "/events", json=_batch(NewEvent, events)))
+        """Store events, and return how many were accepted and how many were duplicates."""
+        receipt = self._call("POST", "/events", json=_to_json_list(NewEvent, events))
+        return EventReceipt(**receipt)
 
     def put_items(self, items: Iterable[ItemEdit | Fields]) -> int:
-        return int(self._call("PUT", "/items", json=_batch(ItemEdit, items))["accepted"])
+        """Add items or replace all that is known of them, and return how many were accepted."""
+        receipt = self._call("PUT", "/items", json=_to_json_list(ItemEdit, items))
+        return int(receipt["accepted"])
 
     def patch_items(self, items: Iterable[ItemEdit | Fields]) -> int:
-        return int(self._call("PATCH", "/items", json=_batch(ItemEdit, items))["accepted"])
+        """Change only the given fields of items, and return how many were accepted."""
+        receipt = self._call("PATCH", "/items", json=_to_json_list(ItemEdit, items))
+        return int(receipt["accepted"])
 
     def get_item(self, item: str) -> ItemRecord | None:
-        found = self._call("GET", "/items", may_lack=True, params={"item": item})
-        return None if found is None else ItemRecord(**found)
+        """Return an item as it stands now, or None if there is no such item."""
+        record = self._call("GET", "/items", missing_ok=True, params={"item": item})
+        return None if record is None else ItemRecord(**record)
 
     def delete_item(self, item: str) -> None:
+        """Take an item out of the catalogue until it is put again."""
         self._call("DELETE", "/items", params={"item": item})
 
     def put_users(self, users: Iterable[UserEdit | Fields]) -> int:
-        return int(self._call("PUT", "/users", json=_batch(UserEdit, users))["accepted"])
+        """Replace users' attributes, and return how many were accepted."""
+        receipt = self._call("PUT", "/users", json=_to_json_list(UserEdit, users))
+        return int(receipt["accepted"])
 
     def get_user(self, user: str) -> UserRecord | None:
-        found = self._call("GET", "/users", may_lack=True, params={"user": user})
-        return None if found is None else UserRecord(**found)
+        """Return a user's attributes and events, or None if there is no such user."""
+        record = self._call("GET", "/users", missing_ok=True, params={"user": user})
+        return None if record is None else UserRecord(**record)
 
     def merge_users(self, visitor: str, *, into: str) -> None:
+        """Move a visitor's history to an account."""
         self._call("POST", "/users/merge", json={"from": visitor, "into": into})
 
     def erase_user(self, user: str) -> None:
+        """Erase a user from the store, the archive and the impression log."""
         self._call("DELETE", "/users", params={"user": user})
 
-    def _list(self, query: ListQuery) -> Recommendation:
+    def _answer_query(self, query: ListQuery) -> Recommendation:
         if isinstance(query, SimilarQuery):
-            return RECOMMENDATION_ADAPTER.validate_python(
-                self._call("GET", "/similar", params=_in_url(query))
-            )
-        body = query.model_dump(mode="json", exclude_defaults=True)
-        return RECOMMENDATION_ADAPTER.validate_python(self._call("POST", query.route, json=body))
+            answer = self._call("GET", "/similar", params=_to_url_parameters(query))
+        else:
+            body = query.model_dump(mode="json", exclude_defaults=True)
+            answer = self._call("POST", query.route, json=body)
+        return RECOMMENDATION_ADAPTER.validate_python(answer)
 
-    def _explanation(self, query: ExplainQuery) -> Explanation:
-        return EXPLANATION_ADAPTER.validate_python(
-            self._call("GET", "/explain", params=_in_url(query))
-        )
+    def _explain_query(self, query: ExplainQuery) -> Explanation:
+        explanation = self._call("GET", "/explain", params=_to_url_parameters(query))
+        return EXPLANATION_ADAPTER.validate_python(explanation)
 
-    def _call(self, method: str, route: str, may_lack: bool = False, **request: Any) -> Any:
+    def _call(self, method: str, route: str, missing_ok: bool = False, **request: Any) -> Any:
+        """Send a request and return its JSON, or raise the error that matches the response.
+
+        The result is None for a 204, and with `missing_ok` for the service's own 404.
+        """
         try:
             response = self._http.request(method, route, **request)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise ServiceError(f"{method} {route} got no answer: {error}") from error
-        status, is_json = response.status_code, "json" in response.headers.get("content-type", "")
-        if status == 204 or (status == 404 and may_lack and is_json):
-            return None
+        status = response.status_code
+        is_json = "json" in response.headers.get("content-type", "")
         if status == 200 and is_json:
             return response.json()
-        refusal = response.json() if is_json else {}
-        detail = refusal.get("detail", response.reason_phrase)
+        if status == 204 or (status == 404 and missing_ok and is_json):
+            return None
+
+        error_body = response.json() if is_json else {}
+        detail = error_body.get("detail", response.reason_phrase)
         message = describe_validation_errors(detail) if isinstance(detail, list) else str(detail)
-        kind = (
-            InputError
-            if status in INPUT_ERROR_STATUSES
-            else ERRORS_BY_REASON.get(refusal.get("reason", ""))
-        )
-        raise kind(message) if kind else ServiceError(f"{method} {route} got {status}: {message}")
+        if status in INPUT_ERROR_STATUSES:
+            raise InputError(message)
+        reason = error_body.get("reason", "")
+        if reason in ERRORS_BY_REASON:
+            raise ERRORS_BY_REASON[reason](message)
+        raise ServiceError(f"{method} {route} got {status}: {message}")
 
 
-def _batch(kind: type[BaseModel], entries: Iterable[BaseModel | Fields]) -> Any:
-    batch: TypeAdapter[Any] = TypeAdapter(list[kind])  # type: ignore[valid-type]
+def _to_json_list(entry_type: type[BaseModel], entries: Iterable[BaseModel | Fields]) -> Any:
+    """Validate one entry or several, and return them as a list that is ready to send as JSON."""
+    adapter: TypeAdapter[Any] = TypeAdapter(list[entry_type])  # type: ignore[valid-type]
     entries = [entries] if isinstance(entries, BaseModel | Mapping) else entries
     with as_input_error():
-        return batch.dump_python(batch.validate_python(entries), mode="json", exclude_unset=True)
+        validated = adapter.validate_python(entries)
+        return adapter.dump_python(validated, mode="json", exclude_unset=True)
 
 
-def _in_url(query: BaseModel) -> dict[str, Any]:
-    fields = query.model_dump(mode="json", exclude_defaults=True)
-    return {name: json.dumps(each) if name == "filter" else each for name, each in fields.items()}
+def _to_url_parameters(query: BaseModel) -> dict[str, Any]:
+    parameters = query.model_dump(mode="json", exclude_defaults=True)
+    if "filter" in parameters:
+        parameters["filter"] = json.dumps(parameters["filter"])
+    return parameters

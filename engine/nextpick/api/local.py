@@ -1,4 +1,4 @@
-"""Recommending in this process."""
+"""Loads a version and recommends from it in this process, with no service running."""
 
 import os
 import threading
@@ -19,65 +19,67 @@ from nextpick.util.batching import run_one
 
 
 class Model(BaseRecommender):
-    """Made by `load`. It answers as the service would, and may be shared among threads.
+    """A loaded version that answers as the service would. `load` creates one.
 
-    In a forked child, it catches up and starts following again when it is first used.
+    It may be shared among threads. In a forked child, it catches up with the store and the registry
+    when it is first used, and restarts the threads that keep it in sync.
     """
 
     def __init__(self, settings: Settings, version: str | None) -> None:
         # A server may change its working directory after it has loaded its application.
         settings = settings.model_copy(update={"home": settings.home.absolute()})
-        self._resuming = threading.Lock()
+        self._resume_lock = threading.Lock()
         self._closed = False
         with forks.request_guard.block_forks(), ExitStack() as stack:
             with keep_opened_files_private(settings):
-                self._live = stack.enter_context(open_runtime(settings, version))
-            self._connection = ForkSafeStore(self._live.store, settings)
-            self._follow(stack)
-            self._stack = stack.pop_all()
+                self._runtime = stack.enter_context(open_runtime(settings, version))
+            self._connection = ForkSafeStore(self._runtime.store, settings)
+            self._start_sync(stack)
+            self._exit_stack = stack.pop_all()
             forks.listeners.add(self._connection)
 
     @property
     def version(self) -> str:
+        """The name of the version that answers now."""
         with forks.request_guard.block_forks():
-            self._resume()
-            return self._live.state.version.name
+            self._resume_after_fork()
+            return self._runtime.state.version.name
 
     def close(self) -> None:
-        with forks.request_guard.block_forks(), self._resuming:
+        with forks.request_guard.block_forks(), self._resume_lock:
             self._closed = True
             forks.listeners.discard(self._connection)
-            self._stack.close()
+            self._exit_stack.close()
 
-    def _list(self, query: ListQuery) -> Recommendation:
+    def _answer_query(self, query: ListQuery) -> Recommendation:
         with forks.request_guard.block_forks():
-            self._resume()
-            return run_one(self._dispatcher.answer(query))
+            self._resume_after_fork()
+            return run_one(self._router.answer(query))
 
-    def _explanation(self, query: ExplainQuery) -> Explanation:
+    def _explain_query(self, query: ExplainQuery) -> Explanation:
         with forks.request_guard.block_forks():
-            self._resume()
-            return run_one(self._dispatcher.explain(query))
+            self._resume_after_fork()
+            return run_one(self._router.explain(query))
 
-    def _follow(self, stack: ExitStack) -> None:
-        self._dispatcher = ExperimentRouter(self._live)
-        stack.enter_context(self._dispatcher.sync_in_background())
-        self._process = os.getpid()
+    def _start_sync(self, stack: ExitStack) -> None:
+        self._router = ExperimentRouter(self._runtime)
+        stack.enter_context(self._router.sync_in_background())
+        self._pid = os.getpid()
 
-    def _resume(self) -> None:
-        """Restore what a fork has taken: the store's connection, and in a child the threads."""
-        if self._connection.is_open and self._process == os.getpid():
+    def _resume_after_fork(self) -> None:
+        """Reopen the store's connection, which a fork closes, and in a child restart the sync."""
+        if self._connection.is_open and self._pid == os.getpid():
             return
-        with self._resuming:
+        with self._resume_lock:
             if self._closed:
                 return
             self._connection.open()
-            if self._process != os.getpid():
-                # The background steps try again, and log what still fails.
+            if self._pid != os.getpid():
+                # If this fails, the background sync tries again and logs the error.
                 with suppress(NextpickError):
-                    self._live.reload_if_changed()
-                self._live.sync()
-                self._follow(self._stack)
+                    self._runtime.reload_if_changed()
+                self._runtime.sync()
+                self._start_sync(self._exit_stack)
 
 
 def load(
@@ -90,5 +92,6 @@ def load(
 ) -> Model:
     """Open a version, by default whichever is live. The arguments are the commands' flags."""
     config = config or os.environ.get("NEXTPICK_CONFIG")
-    path = Path(config) if config else None
-    return Model(load_settings(path, home=home, store=store, registry=registry), version)
+    config_path = Path(config) if config else None
+    settings = load_settings(config_path, home=home, store=store, registry=registry)
+    return Model(settings, version)

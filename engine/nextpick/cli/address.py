@@ -1,4 +1,4 @@
-"""Where the service listens."""
+"""The flags for the service's address, and the check that it can and may listen there."""
 
 import errno
 import ipaddress
@@ -15,6 +15,8 @@ from nextpick.errors import InputError
 
 @dataclass(frozen=True)
 class AddressOptions(OptionGroup):
+    """The flags that say where the service listens."""
+
     host: Annotated[
         str | None, Option(help="Listen on this address.", show_default="127.0.0.1")
     ] = None
@@ -25,9 +27,11 @@ class AddressOptions(OptionGroup):
 
 
 def check_address(settings: Settings) -> None:
+    """Raise InputError if the address cannot be bound, or would expose a service without keys."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    may_be_exposed = settings.keys or settings.allow_no_keys
     try:
-        if not (settings.keys or settings.allow_no_keys or _is_loopback(settings.host, family)):
+        if not may_be_exposed and not _is_loopback(settings.host, family):
             raise InputError(
                 f"Without API keys, anyone who reaches {settings.url} could read and erase your "
                 "users' data. Set keys (NEXTPICK_KEYS__ADMIN, or [keys] in the config), or give "
@@ -46,5 +50,6 @@ def check_address(settings: Settings) -> None:
 
 
 def _is_loopback(host: str, family: socket.AddressFamily) -> bool:
-    found = socket.getaddrinfo(host or None, 0, family, flags=socket.AI_PASSIVE)
-    return all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)
+    resolved = socket.getaddrinfo(host or None, 0, family, flags=socket.AI_PASSIVE)
+    addresses = [socket_address[0] for *_, socket_address in resolved]
+    return all(ipaddress.ip_address(address).is_loopback for address in addresses)

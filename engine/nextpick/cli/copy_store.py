@@ -1,4 +1,4 @@
-"""`nextpick copy-store`."""
+"""The `nextpick copy-store` command."""
 
 from contextlib import closing
 from typing import Annotated
@@ -23,24 +23,28 @@ def copy_store(
 ) -> None:
     """Copy live events, edits, merges and erasures to another store. Stop all writers first."""
     settings = common.settings()
-    moved = settings.model_copy(update={"store": to})
+    target_settings = settings.model_copy(update={"store": to})
     require_recorded_store(settings)
-    with closing(open_store(settings)) as source, closing(_target(moved)) as target:
+    with closing(open_store(settings)) as source, closing(_open_target(target_settings)) as target:
         recover_store(source, open_checkpoint(settings), Registry.from_settings(settings))
         copied = migrate_store(source, target)
-        open_checkpoint(moved).add(copied.changes, target.stamp().identity)
-        record_store(moved, target)
+        open_checkpoint(target_settings).add(copied.changes, target.stamp().identity)
+        record_store(target_settings, target)
     counts = {
         "events": copied.event_count,
         "users": len(copied.users),
         "changes": len(copied.changes),
     }
-    names = "events", "users' records", "edits, merges and erasures"
-    rows = [(name, f"{count:,}") for name, count in zip(names, counts.values(), strict=True)]
+    rows = [
+        ("events", f"{counts['events']:,}"),
+        ("users' records", f"{counts['users']:,}"),
+        ("edits, merges and erasures", f"{counts['changes']:,}"),
+    ]
     common.print_result(counts, text_table(("copied and checked", "count"), rows))
 
 
-def _target(settings: Settings) -> Store:
+def _open_target(settings: Settings) -> Store:
+    """Open the target store. Errors name the flag --to, where they would name --store."""
     if not settings.store:
         raise InputError("--to is empty. Give it the new store's URL.")
     try:

@@ -1,4 +1,4 @@
-"""`nextpick models`."""
+"""The `nextpick models` commands, which manage the published versions."""
 
 from typing import Annotated, Any
 
@@ -23,12 +23,11 @@ def list_versions(common: CommonOptions) -> None:
     registry = Registry.from_settings(common.settings())
     document = describe_versions(registry)
     headings = ("version", "", "events", "users", "items", "validation NDCG@10", "gate")
-    common.print_result(
-        document,
-        text_table(headings, map(_row, document["versions"]))
-        if document["versions"]
-        else f"There are no versions in {registry.url}. Run `nextpick train EVENTS` to make one.",
-    )
+    if document["versions"]:
+        text = text_table(headings, map(_table_row, document["versions"]))
+    else:
+        text = f"There are no versions in {registry.url}. Run `nextpick train EVENTS` to make one."
+    common.print_result(document, text)
 
 
 @models.command()
@@ -37,7 +36,8 @@ def promote(
     version: Annotated[str, Argument(help="A name from `models list`.")], common: CommonOptions
 ) -> None:
     """Make a published version the live one."""
-    Registry.from_settings(common.settings()).promote(version)
+    registry = Registry.from_settings(common.settings())
+    registry.promote(version)
     common.print_result({"version": version, "promoted": True}, f"Version {version} is live")
 
 
@@ -48,13 +48,14 @@ def rollback(common: CommonOptions) -> None:
 
     So does the catalogue, unless an items file has since lost columns or most of its rows.
     """
-    restored: list[CatalogueRestoration] = []
-    version = Registry.from_settings(common.settings()).rollback(on_restore=restored.append)
-    source = restored[0].source if restored else None
-    lines = [f"Version {version} is live", *(each.describe() for each in restored)]
-    common.print_result(
-        {"version": version, "promoted": True, "restored_catalogue": source}, "\n".join(lines)
-    )
+    registry = Registry.from_settings(common.settings())
+    restorations: list[CatalogueRestoration] = []
+    version = registry.rollback(on_restore=restorations.append)
+    source = restorations[0].source if restorations else None
+    document = {"version": version, "promoted": True, "restored_catalogue": source}
+    lines = [f"Version {version} is live"]
+    lines += [restoration.describe() for restoration in restorations]
+    common.print_result(document, "\n".join(lines))
 
 
 @models.command("restore-catalogue")
@@ -70,7 +71,8 @@ def restore_catalogue(
     ] = None,
 ) -> None:
     """Bring back an earlier catalogue. The models and edits through the API stay."""
-    restoration = Registry.from_settings(common.settings()).restore_catalogue(version)
+    registry = Registry.from_settings(common.settings())
+    restoration = registry.restore_catalogue(version)
     common.print_result({"restored_catalogue": restoration.source}, restoration.describe())
 
 
@@ -90,15 +92,13 @@ def prune(
     common.print_result({"removed": removed, "kept": registry.version_names()}, text)
 
 
-def _row(version: dict[str, Any]) -> list[str]:
-    name = [version["version"], "live" if version["live"] else ""]
+def _table_row(version: dict[str, Any]) -> list[str]:
+    name = version["version"]
+    status = "live" if version["live"] else ""
     if "error" in version:
-        return [*name, "", "", "", version["error"]]
+        return [name, status, "", "", "", version["error"]]
     counts = [f"{version['data'][key]:,}" for key in ("events", "users", "catalogue")]
-    score = version["metrics"]["ndcg@10"]
-    return [
-        *name,
-        *counts,
-        "" if score is None else f"{score:.4f} ({version['validation']['split']})",
-        version["gate"]["verdict"] if version["gate"] else "",
-    ]
+    ndcg = version["metrics"]["ndcg@10"]
+    score = "" if ndcg is None else f"{ndcg:.4f} ({version['validation']['split']})"
+    verdict = version["gate"]["verdict"] if version["gate"] else ""
+    return [name, status, *counts, score, verdict]

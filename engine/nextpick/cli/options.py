@@ -13,16 +13,18 @@ from nextpick.config.settings import Settings, load_settings
 from nextpick.storage.permissions import keep_command_files_private
 
 running_command = ContextVar[ExitStack | None]("running_command", default=None)
-"""Is closed when the command ends. It is None for a command that does not use the home."""
+"""The exit stack that closes when the command ends, or None if the command uses no home."""
 
 
 @dataclass(frozen=True)
 class OptionGroup:
-    """A command's parameter of such a type appears on the command line as its fields."""
+    """The base of a group of flags. A command's parameter of such a type gives a flag per field."""
 
 
 @dataclass(frozen=True)
 class CommonOptions(OptionGroup):
+    """The flags that every command takes: where its data and settings are, and how it prints."""
+
     home: Annotated[
         Path | None,
         Option(metavar="DIR", help="Holds models and live events.", show_default="nextpick-home"),
@@ -40,15 +42,23 @@ class CommonOptions(OptionGroup):
     json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False
 
     def settings(self, *groups: OptionGroup, **flags: Any) -> Settings:
+        """Load the settings from the config file, the environment and the given flags.
+
+        It also keeps the files that the running command creates in the home private.
+        """
         for group in groups:
             flags |= asdict(group)
-        places = {"home": self.home, "store": self.store, "registry": self.registry}
-        settings = load_settings(self.config, **places, **flags)
-        if (command := running_command.get()) is not None:
-            command.enter_context(keep_command_files_private(settings))
+        locations = {"home": self.home, "store": self.store, "registry": self.registry}
+        settings = load_settings(self.config, **locations, **flags)
+        exit_stack = running_command.get()
+        if exit_stack is not None:
+            exit_stack.enter_context(keep_command_files_private(settings))
         return settings
 
     def print_result(self, document: dict[str, Any], text: str, one_line: bool = False) -> None:
-        """Print a command's result, for a program or for a person."""
-        layout = None if one_line else orjson.OPT_INDENT_2
-        echo(orjson.dumps(document, option=layout) if self.json else text)
+        """Print a command's result: `document` with --json, and otherwise `text`."""
+        if self.json:
+            indentation = None if one_line else orjson.OPT_INDENT_2
+            echo(orjson.dumps(document, option=indentation))
+        else:
+            echo(text)

@@ -1,4 +1,4 @@
-"""`nextpick recommend`."""
+"""The `nextpick recommend` command."""
 
 import re
 from pathlib import Path
@@ -25,7 +25,7 @@ from nextpick.util.console import note, text_table, warn
 def recommend(
     common: CommonOptions,
     user: Annotated[str | None, Option(metavar="ID", help="Any user, known or not.")] = None,
-    everyone: Annotated[bool, Option("--all", help="Write every user's list to --out.")] = False,
+    all_users: Annotated[bool, Option("--all", help="Write every user's list to --out.")] = False,
     out: Annotated[Path | None, Option(metavar="FILE", help=".parquet, .csv or .jsonl")] = None,
     shard: Annotated[
         str | None, Option(metavar="I/N", help="With --all: only part I of N, counted from 0.")
@@ -48,55 +48,67 @@ def recommend(
     ] = None,
 ) -> None:
     """Give one user's list as the service would now, or write everyone's to a file."""
-    if everyone == (user is not None) or everyone != (out is not None) or (shard and not everyone):
+    if all_users:
+        flags_agree = user is None and out is not None
+    else:
+        flags_agree = user is not None and out is None and not shard
+    if not flags_agree:
         raise InputError("Give either --user ID, or --all with --out FILE and any --shard.")
     options: dict[str, Any] = {"k": k, "seen": seen, "scenario": scenario, "filter": filter_}
     with as_input_error():
         query = Query(user=user, fields=fields or [], **options)
-    part = _shard("0/1" if shard is None else shard)
+    export_shard = _parse_shard("0/1" if shard is None else shard)
+
     with open_runtime(common.settings(), version) as runtime:
         if out is None:
-            _show_one(runtime, query, common)
+            _print_one_list(runtime, query, common)
         else:
-            result = export_recommendations(runtime, query, out, part)
-            common.print_result(
-                result, "Wrote {rows:,} rows for {users:,} users to {out}".format(**result)
-            )
+            result = export_recommendations(runtime, query, out, export_shard)
+            text = "Wrote {rows:,} rows for {users:,} users to {out}".format(**result)
+            common.print_result(result, text)
 
 
-def _shard(text: str) -> ExportShard:
-    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
-    if not found or int(found[1]) >= int(found[2]):
-        raise InputError(f"--shard {text} is no part. The four parts of four are 0/4 to 3/4.")
-    return ExportShard(int(found[1]), int(found[2]))
+def recommendation_table(answer: Recommendation, catalogue: Catalogue) -> str:
+    """Format a list as a table, with the attributes that were asked for, or else the titles."""
+    attributes = [item.attributes or {} for item in answer.items]
+    if not any(attributes):
+        titles = look_up_titles(catalogue, [item.id for item in answer.items])
+        if any(titles):
+            attributes = [{"title": title} for title in titles]
+    attribute_names = list(attributes[0]) if attributes else []
+    rows = [
+        (item.id, f"{item.score:.4f}", ", ".join(item.paths), *item_attributes.values())
+        for item, item_attributes in zip(answer.items, attributes, strict=True)
+    ]
+    return text_table(("item", "score", "paths", *attribute_names), rows)
 
 
-def _show_one(runtime: Runtime, query: Query, common: CommonOptions) -> None:
+def look_up_titles(catalogue: Catalogue, ids: list[str]) -> list[str]:
+    """Return each item's title, or "" where it has none."""
+    kinds = {name: attribute.kind for name, attribute in catalogue.attributes.items()}
+    title_name = find_title_attribute(kinds)
+    column = catalogue.attributes.get(title_name or "")
+    if not column:
+        return [""] * len(ids)
+    titles = [column.value(catalogue.ids.row(item)) for item in ids]
+    return [str(title or "") for title in titles]
+
+
+def _parse_shard(text: str) -> ExportShard:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if match:
+        shard_index = int(match[1])
+        shard_count = int(match[2])
+        if shard_index < shard_count:
+            return ExportShard(shard_index, shard_count)
+    raise InputError(f"--shard {text} is no part. The four parts of four are 0/4 to 3/4.")
+
+
+def _print_one_list(runtime: Runtime, query: Query, common: CommonOptions) -> None:
     answer = run_one(ExperimentRouter(runtime).answer(query))
     if answer.degraded:
         warn(f"This answer is degraded: {', '.join(answer.degraded)}.")
     if not answer.personalized:
         note(f"Nothing is known of user {query.user}, so this list is not personal.")
-    common.print_result(
-        recommendation_to_dict(answer), recommendation_table(answer, runtime.state.catalogue)
-    )
-
-
-def look_up_titles(catalogue: Catalogue, ids: list[str]) -> list[str]:
-    attributes = catalogue.attributes
-    column = attributes.get(
-        find_title_attribute({n: each.kind for n, each in attributes.items()}) or ""
-    )
-    return [str((column and column.value(catalogue.ids.row(id_))) or "") for id_ in ids]
-
-
-def recommendation_table(answer: Recommendation, catalogue: Catalogue) -> str:
-    ids = [item.id for item in answer.items]
-    fields = [item.attributes or {} for item in answer.items]
-    if not any(fields) and any(names := look_up_titles(catalogue, ids)):
-        fields = [{"title": name} for name in names]
-    rows = [
-        (item.id, f"{item.score:.4f}", ", ".join(item.paths), *values.values())
-        for item, values in zip(answer.items, fields, strict=True)
-    ]
-    return text_table(("item", "score", "paths", *(fields[0] if fields else ())), rows)
+    table = recommendation_table(answer, runtime.state.catalogue)
+    common.print_result(recommendation_to_dict(answer), table)

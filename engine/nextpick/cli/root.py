@@ -25,34 +25,50 @@ COMMANDS = entry_points(group="nextpick.commands")
 COMMANDS_WITHOUT_HOME = ("evaluate", "inspect")
 """These commands write only temporary folders, and the files that the user asks for."""
 
+GC_THRESHOLD = 20_000
+"""Imports, and a worker's waiting requests, would trigger many collections at Python's default."""
+
+SIGNAL_EXIT_STATUS_BASE = 128
+"""By the shell's convention, a process that a signal ends exits with this plus its number."""
+
 
 def expand_option_groups(command: Command, uses_home: bool = True) -> Command:
-    """Show Typer the fields of each OptionGroup parameter, and hand the command the groups."""
-    groups: dict[str, type[OptionGroup]] = {}
+    """Wrap a command so that Typer sees each field of its OptionGroup parameters as a flag.
+
+    The wrapper collects those flags into their groups again before it calls the command.
+    """
+    group_types: dict[str, type[OptionGroup]] = {}
     parameters: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
-        kind = parameter.annotation
-        if isinstance(kind, type) and issubclass(kind, OptionGroup):
-            groups[name] = kind
-            parameters += inspect.signature(kind).parameters.values()
+        annotation = parameter.annotation
+        if isinstance(annotation, type) and issubclass(annotation, OptionGroup):
+            group_types[name] = annotation
+            parameters += inspect.signature(annotation).parameters.values()
         else:
             parameters.append(parameter)
 
     @functools.wraps(command)
-    def spread(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+    def wrapper(**arguments: Any) -> None:
+        for name, group_type in group_types.items():
+            flags = {field.name: arguments.pop(field.name) for field in fields(group_type)}
+            arguments[name] = group_type(**flags)
         with ExitStack() as stack:
-            stack.callback(running_command.reset, running_command.set(stack if uses_home else None))
-            command(**given)
+            token = running_command.set(stack if uses_home else None)
+            stack.callback(running_command.reset, token)
+            command(**arguments)
 
-    by_keyword = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
-    spread.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
-    spread.__annotations__ = {each.name: each.annotation for each in parameters}
-    return spread
+    # As keyword-only parameters, required ones may follow those that have defaults.
+    keyword_parameters = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters
+    ]
+    wrapper.__signature__ = inspect.Signature(keyword_parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
 
 
 class LazyCommands(TyperGroup):
+    """The program's group of commands, which imports each one only when it is needed."""
+
     def list_commands(self, ctx: Any) -> list[str]:
         return sorted(COMMANDS.names)
 
@@ -62,11 +78,10 @@ class LazyCommands(TyperGroup):
         loaded = COMMANDS[cmd_name].load()
         if isinstance(loaded, Typer):
             return get_command(loaded)
-        single = Typer(add_completion=False)
-        single.command(cmd_name)(
-            expand_option_groups(loaded, uses_home=cmd_name not in COMMANDS_WITHOUT_HOME)
-        )
-        return get_command(single)
+        command = expand_option_groups(loaded, uses_home=cmd_name not in COMMANDS_WITHOUT_HOME)
+        single_command_app = Typer(add_completion=False)
+        single_command_app.command(cmd_name)(command)
+        return get_command(single_command_app)
 
 
 def _print_version(asked: bool) -> None:
@@ -90,10 +105,10 @@ def nextpick(
 
 
 def main() -> None:
-    # Imports, and a worker's waiting requests, would set off the default again and again.
-    gc.set_threshold(20_000)
+    """Run the program, and turn expected errors into a message and an exit status."""
+    gc.set_threshold(GC_THRESHOLD)
     # Exiting by an exception lets an unfinished run stop its stage and remove its folder.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(SIGNAL_EXIT_STATUS_BASE + number))
     remove_abandoned()
     try:
         app(prog_name="nextpick")

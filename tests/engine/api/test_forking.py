@@ -20,7 +20,7 @@ from nextpick.runtime.sync import StoreSync
 from nextpick.runtime.users import erase_user
 from tests.support.views import ids_in
 
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 
@@ -30,21 +30,21 @@ def forked(**questions):
     """Fork a child, and give a function that has it answer one of the questions."""
 
     def ask(question):
-        ours.send(question)
-        assert ours.poll(PATIENCE_SECONDS), "the child hangs"
-        answer, failure = ours.recv()
+        parent_end.send(question)
+        assert parent_end.poll(TIMEOUT_SECONDS), "the child hangs"
+        answer, failure = parent_end.recv()
         assert failure is None, failure
         return answer
 
-    ours, theirs = Pipe()
+    parent_end, child_end = Pipe()
     child = os.fork()
     if child == 0:
         try:
-            ours.close()
+            parent_end.close()
             while True:
-                theirs.send((questions[theirs.recv()](), None))
+                child_end.send((questions[child_end.recv()](), None))
         except Exception:
-            theirs.send((None, traceback.format_exc()))
+            child_end.send((None, traceback.format_exc()))
         finally:
             os._exit(0)
     try:
@@ -55,7 +55,7 @@ def forked(**questions):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
@@ -155,7 +155,7 @@ def test_a_fork_in_the_middle_of_a_background_step_leaves_no_lock_held(
     with nextpick.load(home, store=store_url) as model:
         first = ids_in(model.recommend("u1"))[0]
         monkeypatch.setattr(StoreSync, "pull", slow_pull)
-        assert in_step.wait(PATIENCE_SECONDS)
+        assert in_step.wait(TIMEOUT_SECONDS)
         with forked(**questions_for(model)) as ask:
             write(store_url, hide(first))
             assert first not in ask("items")
@@ -183,7 +183,7 @@ def test_forks_amid_requests_harm_none_and_children_make_their_own_request_ids(h
         finally:
             done.set()
             thread.join()
-    assert {(tuple(ids_in(each)), *each.degraded) for each in answers} == {(tuple(expected),)}
+    assert {(tuple(ids_in(answer)), *answer.degraded) for answer in answers} == {(tuple(expected),)}
 
 
 def test_a_child_finds_the_store_from_another_working_directory(home, write, monkeypatch):
@@ -196,7 +196,7 @@ def test_a_child_finds_the_store_from_another_working_directory(home, write, mon
             assert first not in ask("items")
 
 
-class PortTeller(BaseHTTPRequestHandler):
+class PortEchoHandler(BaseHTTPRequestHandler):
     """Answers a write with the port that it came from."""
 
     protocol_version = "HTTP/1.1"
@@ -212,7 +212,7 @@ class PortTeller(BaseHTTPRequestHandler):
 
 
 def test_a_client_shares_no_connection_with_a_child():
-    with ThreadingHTTPServer(("127.0.0.1", 0), PortTeller) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), PortEchoHandler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         with nextpick.Client(f"http://127.0.0.1:{server.server_port}") as client:
             parents_port = client.put_items([{"id": "a"}])
