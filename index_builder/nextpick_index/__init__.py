@@ -1,1 +1,1 @@
-"""Item vectors into FAISS indexes, checked against exact search."""
+"""Builds FAISS indexes of item vectors, and checks their recall against exact search."""

@@ -1,83 +1,133 @@
-"""Choosing and building one FAISS index."""
+"""Builds one FAISS index: exact for a small catalogue, and a tuned IVF index for a large one."""
 
 import math
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import faiss
 import numpy as np
 
 from nextpick.data.arrays import Floats, Ints
-from nextpick_index.recall import RecallCheck
+from nextpick_index.recall import RecallCheck, RecallEstimate
 
 MIN_RECALL = 0.95
-POINTS_PER_LIST, PQ_TRAINING_POINTS = 64, 10_000
-MIN_PROBES, MIN_REFINE_FACTOR, MAX_REFINE_FACTOR, TUNING_GROWTH_FACTOR = 4, 2, 40, 1.5
+"""The share of exact search's results that an approximate index must find."""
+
+POINTS_PER_LIST = 64
+MIN_LISTS = 4
+KMEANS_ITERATIONS = 8
+PQ_TRAINING_POINTS = 10_000
+PQ_BITS = 4
+
+MIN_PROBES = 4
+MIN_REFINE_FACTOR = 2
+MAX_REFINE_FACTOR = 40
+TUNING_GROWTH_FACTOR = 1.5
+
 SCANS_PER_REFINE_STEP = 5000
-"""A hundred more items to keep and score exactly cost about as much as scanning this many."""
+"""Scoring a hundred more candidates exactly costs about as much as scanning this many codes."""
+
+
+class SearchSettings(NamedTuple):
+    """The two settings that trade an IVF index's speed for its recall."""
+
+    probes: int
+    """How many inverted lists a search scans."""
+    refine_factor: int
+    """How many times the wanted number of candidates it returns, to be scored exactly."""
 
 
 def build_index(check: RecallCheck, exact_limit: int, seed: int) -> tuple[Any, dict[str, Any]]:
-    """An inner-product index whose IDs are item rows, and the facts about it."""
+    """Return an inner-product index whose IDs are item rows, and its summary for the manifest.
+
+    The index is exact for up to `exact_limit` items, and also if an IVF index cannot be shown to
+    reach `MIN_RECALL`.
+    """
     rows = np.flatnonzero(check.indexed)
     vectors = check.vectors[rows]
-    if len(rows) > max(exact_limit, 4 * POINTS_PER_LIST) and check.query_batches:
-        index = _inverted_lists(vectors, rows, seed)
-        if facts := _tune(index, check):
-            return index, {"kind": "ivf", "items": len(rows), "lists": index.nlist, **facts}
-    exact = faiss.IndexIDMap(faiss.IndexFlatIP(vectors.shape[1]))
-    exact.add_with_ids(vectors, rows)
-    return exact, {"kind": "exact", "items": len(rows), "recall": 1.0}
+    is_large = len(rows) > max(exact_limit, MIN_LISTS * POINTS_PER_LIST)
+    if is_large and check.query_batches:
+        index = _build_ivf_index(vectors, rows, seed)
+        tuning = _tune_search(index, check)
+        if tuning is not None:
+            return index, {"kind": "ivf", "items": len(rows), "lists": index.nlist, **tuning}
+    exact_index = faiss.IndexIDMap(faiss.IndexFlatIP(vectors.shape[1]))
+    exact_index.add_with_ids(vectors, rows)
+    return exact_index, {"kind": "exact", "items": len(rows), "recall": 1.0}
 
 
-def _inverted_lists(vectors: Floats, rows: Ints, seed: int) -> Any:
-    """Lists of 4-bit codes, which are formed by distance but probed by inner product.
+def _build_ivf_index(vectors: Floats, rows: Ints, seed: int) -> Any:
+    """Build an IVF index of product-quantised codes from vectors of shape (rows, dimensions).
 
-    Long vectors, which win most searches, then share lists whose long centres are probed first.
+    Vectors are assigned to lists by distance, but lists are probed by inner product. Long vectors,
+    which win most searches, then share lists whose long centroids are probed first.
     """
-    width, lists = vectors.shape[1], min(math.isqrt(len(rows)), len(rows) // POINTS_PER_LIST)
-    means = faiss.Kmeans(
-        width, lists, niter=8, seed=seed % 2**31, max_points_per_centroid=POINTS_PER_LIST
+    dimensions = vectors.shape[1]
+    list_count = min(math.isqrt(len(rows)), len(rows) // POINTS_PER_LIST)
+    kmeans = faiss.Kmeans(
+        dimensions,
+        list_count,
+        niter=KMEANS_ITERATIONS,
+        seed=seed % 2**31,  # FAISS takes a signed 32-bit seed.
+        max_points_per_centroid=POINTS_PER_LIST,
     )
-    means.train(vectors)
-    codes = width if width % 2 else width // 2
+    kmeans.train(vectors)
+
+    # Each code covers two dimensions, or one if their number is odd.
+    code_count = dimensions if dimensions % 2 else dimensions // 2
     index = faiss.IndexIVFPQFastScan(
-        means.index, width, lists, codes, 4, faiss.METRIC_INNER_PRODUCT
+        kmeans.index, dimensions, list_count, code_count, PQ_BITS, faiss.METRIC_INNER_PRODUCT
     )
     index.by_residual = True
-    index.train(vectors[np.random.default_rng(seed).integers(len(rows), size=PQ_TRAINING_POINTS)])
+    training_sample = np.random.default_rng(seed).integers(len(rows), size=PQ_TRAINING_POINTS)
+    index.train(vectors[training_sample])
     index.add_with_ids(vectors, rows)
-    index.quantizer = centres = faiss.IndexFlatIP(width)
-    centres.add(means.centroids)
-    index.referenced_objects.append(centres)
+
+    inner_product_quantizer = faiss.IndexFlatIP(dimensions)
+    inner_product_quantizer.add(kmeans.centroids)
+    index.quantizer = inner_product_quantizer
+    # Without this reference, Python would free the quantizer while FAISS still points to it.
+    index.referenced_objects.append(inner_product_quantizer)
     return index
 
 
-def _tune(index: Any, check: RecallCheck) -> dict[str, Any] | None:
-    """Raise the probes or the spare items, whichever buys more recall for its cost."""
+def _tune_search(index: Any, check: RecallCheck) -> dict[str, Any] | None:
+    """Raise the search settings until recall reaches `MIN_RECALL`, and return their summary.
+
+    Each step raises the probes or the refine factor, whichever gains more recall for its cost. The
+    chosen probes are stored in the index. The result is None if no settings are enough.
+    """
+    current = SearchSettings(probes=MIN_PROBES, refine_factor=MIN_REFINE_FACTOR)
 
     @cache
-    def measured(probes: int, spare: int) -> tuple[float, float]:
-        index.nprobe = probes
-        return check.measure_recall(index, spare)
+    def measure(settings: SearchSettings) -> RecallEstimate:
+        index.nprobe = settings.probes
+        return check.measure_recall(index, settings.refine_factor)
 
-    def worth(setting: tuple[int, int]) -> float:
-        scans: float = (setting[0] - probes) * index.ntotal / index.nlist
-        cost = scans + (setting[1] - spare) * SCANS_PER_REFINE_STEP
-        return (measured(*setting)[0] - measured(probes, spare)[0]) / cost
+    def gain_per_cost(candidate: SearchSettings) -> float:
+        scan_cost: float = (candidate.probes - current.probes) * index.ntotal / index.nlist
+        refine_cost = (candidate.refine_factor - current.refine_factor) * SCANS_PER_REFINE_STEP
+        gain = measure(candidate).mean - measure(current).mean
+        return gain / (scan_cost + refine_cost)
 
-    probes, spare = MIN_PROBES, MIN_REFINE_FACTOR
-    while measured(probes, spare)[1] < MIN_RECALL:
-        steps = (
-            [(min(math.ceil(TUNING_GROWTH_FACTOR * probes), index.nlist), spare)]
-            if probes < index.nlist
-            else []
-        )
-        steps += (
-            [(probes, math.ceil(TUNING_GROWTH_FACTOR * spare))] if spare < MAX_REFINE_FACTOR else []
-        )
-        if not steps:
+    while measure(current).lower_bound < MIN_RECALL:
+        candidates = _next_settings(current, max_probes=index.nlist)
+        if not candidates:
             return None
-        probes, spare = max(steps, key=worth)
-    recall, index.nprobe = measured(probes, spare)[0], probes
-    return {"probes": probes, "spare": spare, "recall": round(recall, 4)}
+        current = max(candidates, key=gain_per_cost)
+    recall = measure(current).mean
+    index.nprobe = current.probes
+    # "spare" is the refine factor's stored name.
+    return {"probes": current.probes, "spare": current.refine_factor, "recall": round(recall, 4)}
+
+
+def _next_settings(current: SearchSettings, max_probes: int) -> list[SearchSettings]:
+    """Return the settings that are one step higher in the probes, or in the refine factor."""
+    candidates = []
+    if current.probes < max_probes:
+        probes = min(math.ceil(TUNING_GROWTH_FACTOR * current.probes), max_probes)
+        candidates.append(current._replace(probes=probes))
+    if current.refine_factor < MAX_REFINE_FACTOR:
+        refine_factor = math.ceil(TUNING_GROWTH_FACTOR * current.refine_factor)
+        candidates.append(current._replace(refine_factor=refine_factor))
+    return candidates

@@ -1,9 +1,9 @@
-"""`nextpick index`: the batch rebuild job."""
+"""The `nextpick index` command, which rebuilds the live version's indexes without training."""
 
 import json
 import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -34,53 +34,69 @@ def index(
     settings = common.settings(items=items, encoding=encoding, item_col=item_col)
     Registry.from_settings(settings).require_live_version()
     with exclusive_run(settings) as run:
-        base = run.registry.require_live_version()
+        base_version = run.registry.require_live_version()
         catalogue_before = run.registry.pointer(fresh=True).catalogue
-        manifest = _reindex(base, run, settings, force)
-        promoted = run.registry.promote(manifest.version, base, catalogue_before)
+        manifest = _publish_reindexed(base_version, run, settings, force)
+        promoted = run.registry.promote(manifest.version, base_version, catalogue_before)
     if not promoted:
         warn("The live version or the catalogue was changed meanwhile. Run `nextpick index` again.")
+
     indexes = manifest.facts["indexes"]
-    catalogue = manifest.facts["data"]["catalogue"]
-    if unindexed := catalogue - max(
-        (each["items"] for each in indexes.values()), default=catalogue
-    ):
-        warn(
-            f"{unindexed:,} items have no events and no attribute that the models know, so only "
-            "`popular` can list them, last. Train again with --items to learn their attributes."
-        )
-    rows = [(name, each["kind"], each["items"], each["recall"]) for name, each in indexes.items()]
-    common.print_result(
-        {
-            "version": manifest.version,
-            "promoted": promoted,
-            "indexes": indexes,
-            **run.cleanup_counts,
-        },
-        f"{text_table(('path', 'index', 'items', 'recall@100'), rows)}\n\n"
-        f"Version {manifest.version} is {'live' if promoted else 'published'}",
-    )
+    _warn_of_unindexed_items(indexes, catalogue_size=manifest.facts["data"]["catalogue"])
+    document = {
+        "version": manifest.version,
+        "promoted": promoted,
+        "indexes": indexes,
+        **run.cleanup_counts,
+    }
+    status = "live" if promoted else "published"
+    text = f"{_index_table(indexes)}\n\nVersion {manifest.version} is {status}"
+    common.print_result(document, text)
 
 
-def _reindex(base: str, run: ExclusiveRun, settings: Settings, force: bool) -> Manifest:
+def _publish_reindexed(
+    base_version: str, run: ExclusiveRun, settings: Settings, force: bool
+) -> Manifest:
+    """Copy a version, bring its items up to date, index them, and publish the copy."""
     registry = run.registry
     feed = json.dumps(list(run.store.read_feed()))
     with open_workspace(registry.drafts) as workspace:
         workspace.feed_file.write_text(feed)
-        hold = registry.lock_version(base)
-        shutil.copytree(hold.folder, workspace.draft.root)
-        facts = registry.manifest(base).facts
-        facts.update(reindexed_from=base, seconds={})
-        facts.pop("gate", None)
+        version_lock = registry.lock_version(base_version)
+        shutil.copytree(version_lock.folder, workspace.draft.root)
+
+        metadata = registry.manifest(base_version).facts
+        metadata.update(reindexed_from=base_version, seconds={})
+        metadata.pop("gate", None)
         if "exact_search_limit" in settings.model_fields_set:
-            facts["config"]["exact_search_limit"] = settings.exact_search_limit
-        workspace.initialise(RunPlan(settings=settings), **facts)
+            metadata["config"]["exact_search_limit"] = settings.exact_search_limit
+        workspace.initialise(RunPlan(settings=settings), **metadata)
+
         run_stages(workspace, "read_items")
-        if lost := workspace.read_metadata()["item_losses"]:
+        losses = workspace.read_metadata()["item_losses"]
+        if losses:
             if not force:
-                raise RefusedError(format_loss_refusal(lost))
-            warn(
-                f"The items file has lost {describe_losses(lost)}, and is taken because of --force."
-            )
+                raise RefusedError(format_loss_refusal(losses))
+            description = describe_losses(losses)
+            warn(f"The items file has lost {description}, and is taken because of --force.")
         run_stages(workspace, "index")
         return registry.publish(workspace.draft.root, workspace.read_metadata())
+
+
+def _warn_of_unindexed_items(indexes: dict[str, Any], catalogue_size: int) -> None:
+    index_sizes = [summary["items"] for summary in indexes.values()]
+    unindexed_count = catalogue_size - max(index_sizes, default=catalogue_size)
+    if unindexed_count:
+        warn(
+            f"{unindexed_count:,} items have no events and no attribute that the models know, so "
+            "only `popular` can list them, last. Train again with --items to learn their "
+            "attributes."
+        )
+
+
+def _index_table(indexes: dict[str, Any]) -> str:
+    rows = [
+        (path_name, summary["kind"], summary["items"], summary["recall"])
+        for path_name, summary in indexes.items()
+    ]
+    return text_table(("path", "index", "items", "recall@100"), rows)

@@ -17,28 +17,35 @@ from nextpick_index.recall import RecallCheck
 
 
 def build_indexes(workspace: Workspace) -> None:
-    draft, config = workspace.draft, workspace.read_metadata()["config"]
-    seed, limit = config["seed"], config["exact_search_limit"]
+    """Write each path's per-item arrays and any index into the draft, and record the summaries."""
+    draft = workspace.draft
+    config = workspace.read_metadata()["config"]
+    seed = config["seed"]
+    exact_limit = config["exact_search_limit"]
     data = workspace.training_data()
     note(f"Indexing {len(data.items):,} items")
     features = encode_item_features(workspace, data.items)
-    ties = data.items.ids.tie_breakers(seed)
-    save_arrays(draft.paths, ties=ties)
-    indexes = {}
+    tie_breakers = data.items.ids.tie_breakers(seed)
+    save_arrays(draft.paths, ties=tie_breakers)
+
+    summaries = {}
     for name in draft.path_names():
-        path = PATHS[name](draft.paths / name, ties)
-        made = path.catalogue_arrays(features[path.reads_all_labels])
-        path.arrays |= made
-        save_arrays(path.folder, **made)
+        path = PATHS[name](draft.paths / name, tie_breakers)
+        item_arrays = path.catalogue_arrays(features[path.reads_all_labels])
+        path.arrays |= item_arrays
+        save_arrays(path.folder, **item_arrays)
         if isinstance(path, VectorPath):
-            indexes[name] = _index_path(path, data, limit, seed)
-    workspace.record_metadata(indexes=indexes)
+            summaries[name] = _write_index(path, data, exact_limit, seed)
+    workspace.record_metadata(indexes=summaries)
 
 
-def _index_path(path: VectorPath, data: Dataset, exact_limit: int, seed: int) -> dict[str, Any]:
+def _write_index(path: VectorPath, data: Dataset, exact_limit: int, seed: int) -> dict[str, Any]:
+    """Build one path's index, write it into the path's folder, and return its summary."""
     check = RecallCheck.from_histories(path, data, seed)
-    index, facts = build_index(check, exact_limit, seed)
-    save_arrays(path.folder, spare=np.array([facts.get("spare", 1)]))
-    # Through Python, so that a full disk is an OSError like any other.
+    index, summary = build_index(check, exact_limit, seed)
+    # "spare" is the refine factor's stored name. An exact index needs no refining.
+    refine_factor = summary.get("spare", 1)
+    save_arrays(path.folder, spare=np.array([refine_factor]))
+    # Python writes the file instead of FAISS, so that a full disk raises an ordinary OSError.
     (path.folder / INDEX_FILE).write_bytes(faiss.serialize_index(index).data)
-    return facts
+    return summary

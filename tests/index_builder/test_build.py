@@ -8,49 +8,52 @@ from nextpick.recall import ann
 from nextpick.recall.ann import VectorIndex
 from nextpick.recall.context import Batch, RecallContext, split_into_batches
 from nextpick_index import build
-from nextpick_index.recall import RecallCheck
+from nextpick_index.recall import QueryBatch, RecallCheck
 
 ITEMS = 24_000
 INDEXED = np.arange(ITEMS) % 2 == 0
-OPEN = ItemMask.all_except(ITEMS)
+ALLOW_ALL = ItemMask.all_except(ITEMS)
 
 
 def clustered(count, seed):
-    centres, rng = np.random.default_rng(0).normal(size=(40, 16)), np.random.default_rng(seed)
+    centres = np.random.default_rng(0).normal(size=(40, 16))
+    rng = np.random.default_rng(seed)
     points = centres[rng.integers(40, size=count)] + 0.4 * rng.normal(size=(count, 16))
     return (points * rng.uniform(0.5, 1.5, (count, 1))).astype(np.float32)
 
 
-VECTORS, QUERIES = clustered(ITEMS, 1), clustered(300, 2)
+VECTORS = clustered(ITEMS, 1)
+QUERIES = clustered(300, 2)
 
 
-def request(queries, mask=OPEN):
+def query_batch(queries, mask=ALLOW_ALL):
     histories = [RecallContext(0, NO_ROWS, np.empty(0, np.int64))] * len(queries)
-    return queries, np.ones(len(queries), bool), Batch(histories, [mask] * len(queries))
+    return QueryBatch(queries, np.ones(len(queries), bool), Batch(histories, [mask] * len(queries)))
 
 
-def built(folder, exact_limit, vectors=VECTORS, queries=QUERIES):
+def build_and_open(folder, exact_limit, vectors=VECTORS, queries=QUERIES):
     check = RecallCheck(
-        vectors, INDEXED, np.arange(ITEMS), list(map(request, split_into_batches(queries)))
+        vectors, INDEXED, np.arange(ITEMS), list(map(query_batch, split_into_batches(queries)))
     )
-    index, facts = build.build_index(check, exact_limit, seed=0)
+    index, summary = build.build_index(check, exact_limit, seed=0)
     faiss.write_index(index, str(folder / "index"))
-    return VectorIndex.open(folder / "index", INDEXED, facts.get("spare", 1)), facts
+    return VectorIndex.open(folder / "index", INDEXED, summary.get("spare", 1)), summary
 
 
-def recall(index, allowed=INDEXED, mask=OPEN):
-    queries, rows = clustered(200, 3), np.flatnonzero(allowed & INDEXED)
-    found = index.search(*request(queries, mask), 100)
+def recall(index, allowed=INDEXED, mask=ALLOW_ALL):
+    queries = clustered(200, 3)
+    rows = np.flatnonzero(allowed & INDEXED)
+    found = index.search(*query_batch(queries, mask), 100)
     assert np.isin(found[found >= 0], rows).all()
     best = rows[(queries @ VECTORS[rows].T).argsort()[:, -100:]]
     return np.mean(list(map(np.isin, best, found)))
 
 
-@pytest.mark.parametrize("most_scanned", [ITEMS, 0])
-def test_a_small_catalogue_is_searched_exactly(tmp_path, monkeypatch, most_scanned):
-    monkeypatch.setattr(ann, "MAX_SCANNED_ITEMS", most_scanned)
-    index, facts = built(tmp_path, exact_limit=ITEMS)
-    assert (facts["kind"], recall(index)) == ("exact", 1)
+@pytest.mark.parametrize("max_scanned", [ITEMS, 0])
+def test_a_small_catalogue_is_searched_exactly(tmp_path, monkeypatch, max_scanned):
+    monkeypatch.setattr(ann, "MAX_SCANNED_ITEMS", max_scanned)
+    index, summary = build_and_open(tmp_path, exact_limit=ITEMS)
+    assert (summary["kind"], recall(index)) == ("exact", 1)
 
 
 @pytest.mark.parametrize(
@@ -59,29 +62,31 @@ def test_a_small_catalogue_is_searched_exactly(tmp_path, monkeypatch, most_scann
 def test_a_large_catalogue_keeps_its_recall_on_new_queries_under_any_filter(
     tmp_path, share, listed
 ):
-    index, facts = built(tmp_path, exact_limit=1000)
-    assert facts["kind"] == "ivf"
-    assert facts["probes"] < facts["lists"] / 4
+    index, summary = build_and_open(tmp_path, exact_limit=1000)
+    assert summary["kind"] == "ivf"
+    assert summary["probes"] < summary["lists"] / 4
     allowed = np.random.default_rng(4).random(ITEMS) < share
     assert (
-        min(facts["recall"], recall(index, allowed, ItemMask.from_bools(allowed, listed))) >= 0.95
+        min(summary["recall"], recall(index, allowed, ItemMask.from_bools(allowed, listed))) >= 0.95
     )
 
 
 def test_vectors_that_no_index_can_shortcut_are_searched_exactly(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "MAX_REFINE_FACTOR", 2)
     noise = np.random.default_rng(0).normal(size=(ITEMS + 30, 32)).astype(np.float32)
-    assert built(tmp_path, 1000, noise[30:], noise[:30])[1]["kind"] == "exact"
+    assert build_and_open(tmp_path, 1000, noise[30:], noise[:30])[1]["kind"] == "exact"
 
 
 @pytest.mark.parametrize("exact_limit", [1000, ITEMS])
-def test_a_gate_that_leaves_three_distant_items_gets_those_three(tmp_path, exact_limit):
-    index, queries = built(tmp_path, exact_limit)[0], clustered(1, 3)
+def test_a_mask_that_leaves_three_distant_items_gets_those_three(tmp_path, exact_limit):
+    index = build_and_open(tmp_path, exact_limit)[0]
+    queries = clustered(1, 3)
     order = 2 * (VECTORS[INDEXED] @ queries[0]).argsort().astype(np.int32)
-    (rows,) = index.search(*request(queries, ItemMask.all_except(ITEMS, order[3:])), 5)
+    (rows,) = index.search(*query_batch(queries, ItemMask.all_except(ITEMS, order[3:])), 5)
     assert sorted(rows[rows >= 0]) == sorted(order[:3])
 
 
 def test_a_filter_that_removes_a_query_s_own_region_keeps_its_recall(tmp_path):
-    index, allowed = built(tmp_path, exact_limit=1000)[0], VECTORS[:, 0] > 0.5
+    index = build_and_open(tmp_path, exact_limit=1000)[0]
+    allowed = VECTORS[:, 0] > 0.5
     assert recall(index, allowed, ItemMask.from_bools(allowed, keep_rows_if_few=False)) >= 0.95
