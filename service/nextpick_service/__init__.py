@@ -1,1 +1,1 @@
-"""The HTTP service."""
+"""The HTTP service. `app.create_app` shows the layers that a request passes through."""

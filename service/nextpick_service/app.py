@@ -26,22 +26,33 @@ ALL_ROUTERS = (*ROUTERS, static_files.router, console_api.router)
 
 
 def create_app(settings: Settings) -> ASGIApp:
-    routes = [route.path for router in ALL_ROUTERS for route in router.routes]  # type: ignore[attr-defined]
-    app = AdmissionMiddleware(FastPath(create_api(settings)), settings, [*routes, *PUBLIC_ROUTES])
-    return PerRouteCorsMiddleware(app, settings) if settings.cors_origins else app
+    """Build the ASGI application.
+
+    A request passes the CORS middleware (if origins are configured), the admission middleware and
+    the fast path, in that order. What the fast path does not answer goes on to FastAPI's routes.
+    """
+    paths = [route.path for router in ALL_ROUTERS for route in router.routes]  # type: ignore[attr-defined]
+    app: ASGIApp = FastPath(create_api(settings))
+    app = AdmissionMiddleware(app, settings, [*paths, *PUBLIC_ROUTES])
+    if settings.cors_origins:
+        app = PerRouteCorsMiddleware(app, settings)
+    return app
 
 
 def create_api(settings: Settings) -> FastAPI:
+    """Build the FastAPI application, which loads the live version when it starts."""
+
     @asynccontextmanager
     async def lifespan(api: FastAPI) -> AsyncIterator[dict[str, object]]:
-        with (
-            open_app_context(settings) as app_context,
-            run_periodically(WorkerGauges(app_context.runtime, app_context.recorder).update),
-        ):
-            yield {"desk": app_context}
+        with open_app_context(settings) as app_context:
+            gauges = WorkerGauges(app_context.runtime, app_context.recorder)
+            with run_periodically(gauges.update):
+                # The server copies this into each request's `scope["state"]`.
+                yield {"app_context": app_context}
         flush_logs()
 
-    api = (ApiWithKeyDocs if settings.keys else FastAPI)(
+    api_class = ApiWithKeyDocs if settings.keys else FastAPI
+    api = api_class(
         title="nextpick",
         summary="Recommendations from each user's latest events.",
         version=version("nextpick"),
@@ -55,14 +66,16 @@ def create_api(settings: Settings) -> FastAPI:
 
 
 class ApiWithKeyDocs(FastAPI):
-    """The door checks keys. This only describes them, so that /docs can send one."""
+    """A FastAPI application whose OpenAPI document says which routes need an API key.
+
+    This only lets the /docs page send a key. `AdmissionMiddleware` is what checks it.
+    """
 
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        for route, operations in document["paths"].items():
+        for path, operations in document["paths"].items():
+            needs_key = ROUTE_PERMISSIONS.get(path, "admin") is not None
             for operation in operations.values():
-                operation["security"] = (
-                    [{"key": []}] if ROUTE_PERMISSIONS.get(route, "admin") else []
-                )
+                operation["security"] = [{"key": []}] if needs_key else []
         return document

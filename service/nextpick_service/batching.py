@@ -1,4 +1,7 @@
-"""Taking the requests that are already waiting as one batch. None waits on a clock for company."""
+"""Micro-batching: requests that are already waiting are answered together.
+
+Requests are never delayed to fill a batch, and batching never changes a result.
+"""
 
 import asyncio
 import statistics
@@ -18,149 +21,194 @@ from nextpick.util.instrumentation import RequestStats, current_stats
 from nextpick_service.telemetry.metrics import observe_batch
 
 IDLE_LOOP_ITERATIONS = 2
-"""A request needs one turn of the event loop to be read, and one to get here."""
+"""A request needs one iteration of the event loop to be read, and another to reach the queue."""
 
-MIN_QUEUE_LIMIT, INITIAL_QUEUE_LIMIT = 2 * REQUEST_BATCH_SIZE, 1024
-"""How many may wait however slow the worker is, and how many until its pace is known."""
+MIN_QUEUE_LIMIT = 2 * REQUEST_BATCH_SIZE
+"""This many requests may wait, however slow the worker is."""
 
-MIN_PACE_SAMPLES, MAX_PACE_SAMPLES = 3, 9
-EVENT_BATCH_SIZE, MAX_QUEUED_EVENTS = 5000, 50_000
+INITIAL_QUEUE_LIMIT = 1024
+"""This many requests may wait until the worker's speed has been measured."""
+
+OVERDUE_FACTOR = 2
+"""A request that has waited this many times the allowed wait is dropped from the queue."""
+
+MIN_SPEED_SAMPLES = 3
+MAX_SPEED_SAMPLES = 9
+EVENT_BATCH_SIZE = 5000
+MAX_QUEUED_EVENTS = 50_000
 
 
 class PendingRequest(NamedTuple):
+    """A request that waits in a batcher's queue."""
+
     batchable: Batchable[Any]
     size: int
+    """How much of a batch's capacity the request takes."""
     future: asyncio.Future[Any]
     enqueued_at: float
 
 
 class MicroBatcher(ABC):
-    """A batch leaves when it is full, or the event loop has gone round without bringing more."""
+    """A queue of requests that a background task processes in batches.
+
+    A batch starts when it is full, or when the event loop stops bringing new requests.
+    """
 
     max_batch_size: int
 
     def __init__(self) -> None:
-        self._waiting: list[PendingRequest] = []
+        self._queue: list[PendingRequest] = []
         self._loop = asyncio.get_running_loop()
-        self._driver: asyncio.Task[None] | None = None
-        self._comers = 0
+        self._drain_task: asyncio.Task[None] | None = None
+        self._arrival_count = 0
 
     def check_capacity(self) -> None:
-        self._comers += 1
+        """Note that a request has arrived, and raise OverloadedError if the queue is full."""
+        self._arrival_count += 1
         if self.is_full:
             raise OverloadedError
 
-    def submit(self, steps: Batchable[Result], size: int = 1) -> asyncio.Future[Result]:
+    def submit(self, batchable: Batchable[Result], size: int = 1) -> asyncio.Future[Result]:
+        """Queue a request, and return the future of its result."""
         self.check_capacity()
-        outcome = self._loop.create_future()
-        self._waiting.append(PendingRequest(steps, size, outcome, time.monotonic()))
-        if self._driver is None or self._driver.done():
-            self._driver = self._loop.create_task(self._drive(), context=Context())
-        return outcome
+        future = self._loop.create_future()
+        self._queue.append(PendingRequest(batchable, size, future, time.monotonic()))
+        if self._drain_task is None or self._drain_task.done():
+            # The task serves many requests, so it must not inherit this one's context variables.
+            self._drain_task = self._loop.create_task(self._drain_queue(), context=Context())
+        return future
 
     @property
     @abstractmethod
-    def is_full(self) -> bool: ...
+    def is_full(self) -> bool:
+        """Whether the queue refuses further requests."""
 
     @abstractmethod
-    async def process_batch(
-        self, leaving: list[PendingRequest], stats: RequestStats
-    ) -> list[Any]: ...
+    async def process_batch(self, batch: list[PendingRequest], stats: RequestStats) -> list[Any]:
+        """Return each request's result or exception, and record the timings in `stats`."""
 
-    async def _drive(self) -> None:
-        took = 0.0
-        while self._waiting:
-            await self._gather(took)
-            began, stats = time.monotonic(), RequestStats()
-            leaving = [each for each in self._board() if not each.future.done()]
+    async def _drain_queue(self) -> None:
+        last_batch_seconds = 0.0
+        while self._queue:
+            await self._collect_arrivals(last_batch_seconds)
+            started = time.monotonic()
+            stats = RequestStats()
+            # A future is already done if its request was cancelled.
+            batch = [request for request in self._take_batch() if not request.future.done()]
             current_stats.set(stats)
-            results = await self.process_batch(leaving, stats) if leaving else []
-            for traveller, result in zip(leaving, results, strict=True):
-                if not (outcome := traveller.future).done():
-                    failed = isinstance(result, Exception)
-                    (outcome.set_exception if failed else outcome.set_result)(result)
+            results = await self.process_batch(batch, stats) if batch else []
+            for request, result in zip(batch, results, strict=True):
+                if request.future.done():
+                    continue
+                if isinstance(result, Exception):
+                    request.future.set_exception(result)
+                else:
+                    request.future.set_result(result)
             observe_batch(stats, results)
-            took = time.monotonic() - began
+            last_batch_seconds = time.monotonic() - started
 
-    async def _gather(self, seconds: float) -> None:
-        """It takes a turn at least, in which the last batch's answers are sent.
+    async def _collect_arrivals(self, last_batch_seconds: float) -> None:
+        """Let the event loop run until it brings no more requests.
 
-        The loop accepts one connection a turn. So that a crowd does not wait unseen in the
-        kernel, turns go on past a full batch, for as long as the last batch took.
+        It runs at least once, which sends the last batch's responses. The loop accepts only one
+        connection in each iteration. So that a burst does not wait unseen in the kernel, it keeps
+        running after the batch is full, for up to as long as the last batch took.
         """
-        quiet, end = 0, time.monotonic() + seconds
-        while quiet < IDLE_LOOP_ITERATIONS:
-            before = self._comers
+        idle_iterations = 0
+        deadline = time.monotonic() + last_batch_seconds
+        while idle_iterations < IDLE_LOOP_ITERATIONS:
+            arrivals_before = self._arrival_count
             await asyncio.sleep(0)
-            goes_on = len(self._waiting) < REQUEST_BATCH_SIZE or time.monotonic() < end
-            quiet = 0 if before < self._comers and goes_on else quiet + 1
+            may_continue = len(self._queue) < REQUEST_BATCH_SIZE or time.monotonic() < deadline
+            if self._arrival_count > arrivals_before and may_continue:
+                idle_iterations = 0
+            else:
+                idle_iterations += 1
 
-    def _board(self) -> list[PendingRequest]:
-        sizes = list(accumulate(each.size for each in self._waiting[: self.max_batch_size]))
-        count = max(bisect_right(sizes, self.max_batch_size), 1)
-        leaving, self._waiting = self._waiting[:count], self._waiting[count:]
-        return leaving
+    def _take_batch(self) -> list[PendingRequest]:
+        """Remove as many of the oldest requests as fit in a batch, and at least one."""
+        oldest = self._queue[: self.max_batch_size]
+        cumulative_sizes = list(accumulate(request.size for request in oldest))
+        count = max(bisect_right(cumulative_sizes, self.max_batch_size), 1)
+        batch = self._queue[:count]
+        self._queue = self._queue[count:]
+        return batch
 
 
 class RecommendationBatcher(MicroBatcher):
-    """It takes no more requests than it can answer within `max_wait` at its present pace."""
+    """Batches requests for lists, and computes them on the event loop.
+
+    It queues no more requests than it can answer within `max_wait` seconds at its present speed.
+    """
 
     max_batch_size = REQUEST_BATCH_SIZE
 
     def __init__(self, max_wait: float) -> None:
         super().__init__()
-        self._max_wait, self._most_waiting = max_wait, float(INITIAL_QUEUE_LIMIT)
-        self._paces, self._last_end = deque[float](maxlen=MAX_PACE_SAMPLES), 0.0
+        self._max_wait = max_wait
+        self._queue_limit = float(INITIAL_QUEUE_LIMIT)
+        self._seconds_per_request = deque[float](maxlen=MAX_SPEED_SAMPLES)
+        # When the last batch ended, or 0 if it left no backlog.
+        self._last_batch_end = 0.0
 
     @property
     def is_full(self) -> bool:
-        return len(self._waiting) >= self._most_waiting
+        return len(self._queue) >= self._queue_limit
 
-    async def process_batch(self, leaving: list[PendingRequest], stats: RequestStats) -> list[Any]:
-        began = time.monotonic()
-        results = run_batch([each.batchable for each in leaving])
+    async def process_batch(self, batch: list[PendingRequest], stats: RequestStats) -> list[Any]:
+        started = time.monotonic()
+        results = run_batch([request.batchable for request in batch])
         ended = time.monotonic()
-        stats.seconds["rules"] = ended - began - sum(stats.seconds.values())
-        stats.seconds["queue"] = began - leaving[0].enqueued_at
-        self._keep_pace(len(leaving), ended)
+        # The time that no stage has recorded counts as that of the business rules.
+        stats.seconds["rules"] = ended - started - sum(stats.seconds.values())
+        stats.seconds["queue"] = started - batch[0].enqueued_at
+        self._update_queue_limit(len(batch), ended)
         return results
 
-    def _keep_pace(self, answered: int, now: float) -> None:
-        """Only a backlog shows the pace, and the median is not misled by one stall."""
-        if not self._waiting:
-            self._paces.clear()
-        elif self._last_end:
-            self._paces.append((now - self._last_end) / answered)
-        self._last_end, self._most_waiting = now if self._waiting else 0.0, INITIAL_QUEUE_LIMIT
-        if len(self._paces) >= MIN_PACE_SAMPLES:
-            self._most_waiting = max(
-                self._max_wait / statistics.median(self._paces), MIN_QUEUE_LIMIT
-            )
+    def _update_queue_limit(self, answered_count: int, now: float) -> None:
+        """Set the queue's limit from the speed of the latest batches.
 
-    def _board(self) -> list[PendingRequest]:
-        """Whoever was let in on a wrong guess of the pace, and has waited far too long, goes."""
-        too_old = time.monotonic() - 2 * self._max_wait
-        late = bisect_right(self._waiting, too_old, key=lambda each: each.enqueued_at)
-        if (late := min(late, len(self._waiting) - MIN_QUEUE_LIMIT)) > 0:
-            for traveller in self._waiting[:late]:
-                if not traveller.future.done():
-                    traveller.future.set_exception(OverloadedError())
-            del self._waiting[:late]
-        return super()._board()
+        The speed can be measured only while there is a backlog. The median ignores a single stall.
+        """
+        if self._queue:
+            if self._last_batch_end:
+                self._seconds_per_request.append((now - self._last_batch_end) / answered_count)
+            self._last_batch_end = now
+        else:
+            self._seconds_per_request.clear()
+            self._last_batch_end = 0.0
+
+        if len(self._seconds_per_request) >= MIN_SPEED_SAMPLES:
+            answerable = self._max_wait / statistics.median(self._seconds_per_request)
+            self._queue_limit = max(answerable, MIN_QUEUE_LIMIT)
+        else:
+            self._queue_limit = INITIAL_QUEUE_LIMIT
+
+    def _take_batch(self) -> list[PendingRequest]:
+        """Drop overdue requests, which a wrong estimate of the speed let in, then take a batch."""
+        cutoff = time.monotonic() - OVERDUE_FACTOR * self._max_wait
+        overdue_count = bisect_right(self._queue, cutoff, key=lambda request: request.enqueued_at)
+        drop_count = min(overdue_count, len(self._queue) - MIN_QUEUE_LIMIT)
+        if drop_count > 0:
+            for request in self._queue[:drop_count]:
+                if not request.future.done():
+                    request.future.set_exception(OverloadedError())
+            del self._queue[:drop_count]
+        return super()._take_batch()
 
 
 class EventWriteBatcher(MicroBatcher):
-    """Events that arrive during one write to the store share the next."""
+    """Writes events to the store in a thread. Those that arrive during a write share the next."""
 
     max_batch_size = EVENT_BATCH_SIZE
 
     @property
     def is_full(self) -> bool:
-        return sum(each.size for each in self._waiting) >= MAX_QUEUED_EVENTS
+        return sum(request.size for request in self._queue) >= MAX_QUEUED_EVENTS
 
-    async def process_batch(self, leaving: list[PendingRequest], stats: RequestStats) -> list[Any]:
-        request_arrival.set(leaving[0].enqueued_at)
-        began = time.monotonic()
-        results = await asyncio.to_thread(run_batch, [each.batchable for each in leaving])
-        stats.seconds["write"] = time.monotonic() - began
+    async def process_batch(self, batch: list[PendingRequest], stats: RequestStats) -> list[Any]:
+        request_arrival.set(batch[0].enqueued_at)
+        started = time.monotonic()
+        results = await asyncio.to_thread(run_batch, [request.batchable for request in batch])
+        stats.seconds["write"] = time.monotonic() - started
         return results

@@ -1,4 +1,4 @@
-"""`nextpick serve`."""
+"""The `nextpick serve` command, which starts uvicorn and its workers."""
 
 import logging
 import os
@@ -40,18 +40,21 @@ def serve(
     settings = common.settings(address, workers=workers)
     check_address(settings)
     start_logging()
-    # uvicorn passes the signal on once it has shut down, and that is no failure.
+    # uvicorn raises SIGTERM again after a clean shutdown, which should not count as a failure.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
-        version = _rehearse(settings) if settings.workers == 1 else _rehearse_apart(settings)
+        if settings.workers == 1:
+            version = _check_start_up(settings)
+        else:
+            version = _check_start_up_in_subprocess(settings)
         log.info("Serving version %s at %s, with API docs at /docs", version, settings.url)
-        with _shared_metrics(settings.workers):
-            _run(settings)
+        with _shared_metrics_folder(settings.workers):
+            _run_uvicorn(settings)
     finally:
         flush_logs()
 
 
-def _run(settings: Settings) -> None:
+def _run_uvicorn(settings: Settings) -> None:
     os.environ[SETTINGS_ENV_VAR] = settings.model_dump_json(exclude_unset=True)
     uvicorn.run(
         "nextpick_service.worker:worker_app",
@@ -59,7 +62,7 @@ def _run(settings: Settings) -> None:
         host=settings.host,
         port=settings.port,
         workers=settings.workers,
-        loop="nextpick_service.server.accept_loop:SweepingLoop",
+        loop="nextpick_service.server.accept_loop:BatchAcceptLoop",
         http="nextpick_service.server.protocol:BoundedProtocol",
         ws="none",
         access_log=False,
@@ -74,20 +77,27 @@ def _run(settings: Settings) -> None:
 
 
 @contextmanager
-def _shared_metrics(workers: int) -> Iterator[None]:
-    """The files are mapped, and on a full disk a write to one would kill the worker."""
+def _shared_metrics_folder(workers: int) -> Iterator[None]:
+    """Provide the folder in which several workers keep their metrics.
+
+    It is in shared memory if possible. The files are memory-mapped, so on a full disk a write to
+    one would kill the worker.
+    """
     os.environ.pop(METRICS_DIR_ENV_VAR, None)
     if workers == 1:
         yield
         return
-    place = SHARED_MEMORY_FOLDER if os.access(SHARED_MEMORY_FOLDER, os.W_OK) else None
-    with temporary_folder(parent=place, prefix="nextpick-metrics-") as folder:
+    parent = SHARED_MEMORY_FOLDER if os.access(SHARED_MEMORY_FOLDER, os.W_OK) else None
+    with temporary_folder(parent=parent, prefix="nextpick-metrics-") as folder:
         os.environ[METRICS_DIR_ENV_VAR] = str(folder)
         yield
 
 
-def _rehearse(settings: Settings) -> str:
-    """Start as a worker would, here where a fault becomes a message and kernels compile once."""
+def _check_start_up(settings: Settings) -> str:
+    """Load and warm up the live version as a worker would, and return its name.
+
+    An error here reaches the user as a plain message, and the kernels are compiled only once.
+    """
     from nextpick.runtime.runtime import open_runtime
     from nextpick.runtime.warmup import warm_up
 
@@ -96,7 +106,8 @@ def _rehearse(settings: Settings) -> str:
         return runtime.state.version.name
 
 
-def _rehearse_apart(settings: Settings) -> str:
-    """This process only watches the workers, and should not keep as much memory as one."""
-    with ProcessPoolExecutor(1, get_context("spawn"), start_logging) as pool:
-        return pool.submit(_rehearse, settings).result()
+def _check_start_up_in_subprocess(settings: Settings) -> str:
+    """Run the check in a subprocess, so that the supervisor does not keep a worker's memory."""
+    spawn = get_context("spawn")
+    with ProcessPoolExecutor(max_workers=1, mp_context=spawn, initializer=start_logging) as pool:
+        return pool.submit(_check_start_up, settings).result()

@@ -1,4 +1,4 @@
-"""What a worker answers with, and how a route gets hold of it."""
+"""The objects that all of a worker's requests share, and the helpers that routes have in common."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,27 +20,38 @@ from nextpick_service.telemetry.logs import current_request_id
 
 
 class AppContext:
+    """A worker's runtime, experiment router, impression recorder and batchers."""
+
     def __init__(self, router: ExperimentRouter, recorder: ImpressionRecorder) -> None:
-        self.runtime, self.experiment_router, self.recorder = router.runtime, router, recorder
-        self.recommendation_batcher = RecommendationBatcher(
-            self.runtime.settings.max_wait_ms / 1000
-        )
+        self.runtime = router.runtime
+        self.experiment_router = router
+        self.recorder = recorder
+        max_wait_seconds = self.runtime.settings.max_wait_ms / 1000
+        self.recommendation_batcher = RecommendationBatcher(max_wait_seconds)
         self.event_batcher = EventWriteBatcher()
         self.runtime.on_events = recorder.record_events
 
-    async def answer_query(self, query: ListQuery, state: dict[str, Any], size: int = 1) -> bytes:
-        """`state` is the request's. The answer stays in it for the log."""
-        answer = state["answer"] = await self.recommendation_batcher.submit(
-            self.experiment_router.answer(query), size
-        )
+    async def answer_query(
+        self, query: ListQuery, request_state: dict[str, Any], size: int = 1
+    ) -> bytes:
+        """Compute a list in the next batch, record it as an impression, and return its JSON.
+
+        The answer is also left in `request_state`, where the request log reads it. `size` is how
+        much of a batch's capacity the query takes.
+        """
+        batchable = self.experiment_router.answer(query)
+        answer = await self.recommendation_batcher.submit(batchable, size)
+        request_state["answer"] = answer
         answer.request_id = current_request_id.get()
         self.recorder.record_list(query, answer)
+        # The recorder may have changed the ID, and the response's header must match its body.
         current_request_id.set(answer.request_id)
         return recommendation_to_json(answer)
 
 
 @contextmanager
 def open_app_context(settings: Settings) -> Iterator[AppContext]:
+    """Load the live version, and run the store sync and the recorder in the background."""
     with open_runtime(settings, serving=True) as runtime:
         router = ExperimentRouter(runtime)
         with (
@@ -52,28 +63,37 @@ def open_app_context(settings: Settings) -> Iterator[AppContext]:
 
 
 class ItemIdQuery(StrictBody):
+    """A query string that names one item."""
+
     item: Id
 
 
 class UserIdQuery(StrictBody):
+    """A query string that names one user."""
+
     user: Id
 
 
 def get_app_context(request: Request) -> AppContext:
-    app_context: AppContext = request.state.desk
+    """Return the context of the worker that handles this request."""
+    app_context: AppContext = request.state.app_context
     return app_context
 
 
 def get_runtime(request: Request) -> Runtime:
+    """Return the runtime of the worker that handles this request."""
     return get_app_context(request).runtime
 
 
 def reject_query_string(
     request: Request, message: str = "This route takes its fields in the body."
 ) -> None:
-    for name in request.query_params:
-        raise ParameterError(name, message, request_part="query")
+    """Raise a ParameterError that names the URL's first parameter, if it has any."""
+    if request.query_params:
+        first_name = next(iter(request.query_params))
+        raise ParameterError(first_name, message, request_part="query")
 
 
 def reject_parameters(request: Request) -> None:
+    """Raise a ParameterError if a route that takes no parameters was given one."""
     reject_query_string(request, "This route takes no parameters.")

@@ -1,4 +1,4 @@
-"""Setting up a process to be a worker."""
+"""The entry point of each worker process."""
 
 import gc
 import os
@@ -18,25 +18,32 @@ from nextpick_service.app import create_app
 from nextpick_service.telemetry.logs import start_logging
 from nextpick_service.telemetry.variables import METRICS_DIR_ENV_VAR, SETTINGS_ENV_VAR
 
+GC_THRESHOLD = 20_000
+"""Waiting requests alone hold enough objects to trigger a collection at Python's default."""
+
 
 def worker_app() -> ASGIApp:
-    """uvicorn starts workers from an import string, so settings reach them in the environment."""
+    """Set up this process as a worker, and return its application.
+
+    uvicorn starts workers from an import string, so the settings come through the environment.
+    """
     start_logging()
-    if (supervisor := parent_process()) is not None:
-        threading.Thread(target=_stop_with, args=(supervisor,), daemon=True).start()
+    supervisor = parent_process()
+    if supervisor is not None:
+        threading.Thread(target=_stop_with_supervisor, args=(supervisor,), daemon=True).start()
     # Where SciPy is installed, numba would load its linear algebra, which no kernel uses.
     sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
-    # One product is too small to share out, and idle BLAS threads spin on other workers' cores.
+    # A matrix product is too small to parallelise, and idle BLAS threads spin on others' cores.
     threadpool_limits(1)
     # What has been imported lives as long as the worker, and a full collection would scan it all.
     gc.freeze()
-    # Waiting requests alone hold more objects than the default lets pass without a collection.
-    gc.set_threshold(20_000)
-    return create_app(Settings.model_validate_json(os.environ[SETTINGS_ENV_VAR]))
+    gc.set_threshold(GC_THRESHOLD)
+    settings = Settings.model_validate_json(os.environ[SETTINGS_ENV_VAR])
+    return create_app(settings)
 
 
-def _stop_with(supervisor: BaseProcess) -> None:
-    """A killed supervisor's workers would keep the port from the service that replaces it."""
+def _stop_with_supervisor(supervisor: BaseProcess) -> None:
+    """Stop this worker once its supervisor has died, so that the next service can have the port."""
     supervisor.join()
     os.kill(os.getpid(), signal.SIGTERM)
     remove_folder(Path(os.environ[METRICS_DIR_ENV_VAR]))

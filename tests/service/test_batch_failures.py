@@ -25,10 +25,10 @@ def total(name):
     return METRICS_REGISTRY.get_sample_value(f"nextpick_{name}_total") or 0
 
 
-def in_one_batch(works):
+def in_one_batch(batchables):
     async def main():
-        convoy = RecommendationBatcher(60)
-        return await asyncio.gather(*map(convoy.submit, works), return_exceptions=True)
+        batcher = RecommendationBatcher(60)
+        return await asyncio.gather(*map(batcher.submit, batchables), return_exceptions=True)
 
     return asyncio.run(main())
 
@@ -43,12 +43,12 @@ def break_ibcf(site, monkeypatch, from_size):
         pass
 
     path_class = type(site.runtime.state.version.paths["ibcf"])
-    sound_recall = path_class.recall
+    original_recall = path_class.recall
 
     def recall(path, batch, count):
         if len(batch) >= from_size:
             raise PathError("the shapes differ")
-        return sound_recall(path, batch, count)
+        return original_recall(path, batch, count)
 
     monkeypatch.setattr(path_class, "recall", recall)
 
@@ -80,11 +80,11 @@ def test_one_bad_request_is_no_batch_failure_and_hides_none(largest_batch, failu
             raise MemoryError
         return [1 / number for number in numbers]
 
-    def work(number):
+    def batchable(number):
         return (yield invert, number)
 
     before = total("batch_failures")
-    first, error, last = in_one_batch(map(work, (1, 0, 4)))
+    first, error, last = in_one_batch(map(batchable, (1, 0, 4)))
     assert (first, type(error), last) == (1, ZeroDivisionError, 0.25)
     assert total("batch_failures") == before + failures
 
@@ -93,9 +93,9 @@ def test_each_recovery_of_the_store_is_counted_once(site):
     before = total("store_recoveries")
     site.store.breaker.recoveries = 1
     with open_recorder(ExperimentRouter(site.runtime)) as recorder:
-        vitals = WorkerGauges(site.runtime, recorder)
+        gauges = WorkerGauges(site.runtime, recorder)
         assert total("store_recoveries") == before + 1
         site.store.breaker.recoveries += 2
-        vitals.update()
-        vitals.update()
+        gauges.update()
+        gauges.update()
     assert total("store_recoveries") == before + 3

@@ -9,7 +9,7 @@ from nextpick_service.batching import INITIAL_QUEUE_LIMIT, MIN_QUEUE_LIMIT, Reco
 
 
 class Inverter(list):
-    """Keeps each batch that it was given."""
+    """Keeps outcome batch that it was given."""
 
     __hash__ = object.__hash__
 
@@ -18,25 +18,25 @@ class Inverter(list):
         return [1 / number for number in numbers]
 
 
-def work(run, number):
+def batchable(run, number):
     return (yield run, number)
 
 
-def test_a_backlog_is_bounded_by_the_pace_and_the_overdue_are_let_go(monkeypatch):
+def test_a_backlog_is_bounded_by_the_speed_and_overdue_requests_are_dropped(monkeypatch):
     def slow(numbers):
         clock.now += len(numbers) / 256
         return numbers
 
     async def main():
-        convoy = RecommendationBatcher(max_wait=0.5)
-        crowd = [convoy.submit(work(slow, number)) for number in range(INITIAL_QUEUE_LIMIT)]
+        batcher = RecommendationBatcher(max_wait=0.5)
+        futures = [batcher.submit(batchable(slow, number)) for number in range(INITIAL_QUEUE_LIMIT)]
         with pytest.raises(OverloadedError):
-            convoy.submit(work(slow, 0))
-        await crowd[5 * REQUEST_BATCH_SIZE]
-        assert convoy.is_full
-        outcomes = await asyncio.gather(*crowd, return_exceptions=True)
-        assert not convoy.is_full
-        return sum(not isinstance(each, OverloadedError) for each in outcomes)
+            batcher.submit(batchable(slow, 0))
+        await futures[5 * REQUEST_BATCH_SIZE]
+        assert batcher.is_full
+        outcomes = await asyncio.gather(*futures, return_exceptions=True)
+        assert not batcher.is_full
+        return sum(not isinstance(outcome, OverloadedError) for outcome in outcomes)
 
     clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
     monkeypatch.setattr("nextpick_service.batching.time", clock)
@@ -46,10 +46,12 @@ def test_a_backlog_is_bounded_by_the_pace_and_the_overdue_are_let_go(monkeypatch
 
 def test_waiting_requests_share_a_call_and_fail_alone():
     async def main():
-        convoy = RecommendationBatcher(60)
-        first = [convoy.submit(work(run, number)) for number in (1, 0)]
+        batcher = RecommendationBatcher(60)
+        first = [batcher.submit(batchable(run, number)) for number in (1, 0)]
         await asyncio.sleep(0)
-        return await asyncio.gather(*first, convoy.submit(work(run, 4)), return_exceptions=True)
+        return await asyncio.gather(
+            *first, batcher.submit(batchable(run, 4)), return_exceptions=True
+        )
 
     run = Inverter()
     first, error, last = asyncio.run(main())
@@ -57,14 +59,14 @@ def test_waiting_requests_share_a_call_and_fail_alone():
     assert run == [[1, 0, 4], [1], [0], [4]]
 
 
-def test_a_crowd_goes_in_turns_and_whoever_has_left_is_passed_over():
+def test_a_burst_is_split_into_batches_and_cancelled_requests_are_skipped():
     async def main():
-        convoy = RecommendationBatcher(60)
+        batcher = RecommendationBatcher(60)
         gone, *others = [
-            convoy.submit(work(run, number)) for number in range(2 * REQUEST_BATCH_SIZE + 1)
+            batcher.submit(batchable(run, number)) for number in range(2 * REQUEST_BATCH_SIZE + 1)
         ]
         gone.cancel()
-        return await asyncio.gather(*others), await convoy.submit(work(run, 2))
+        return await asyncio.gather(*others), await batcher.submit(batchable(run, 2))
 
     run = Inverter()
     assert asyncio.run(main()) == ([1 / n for n in range(1, 2 * REQUEST_BATCH_SIZE + 1)], 0.5)

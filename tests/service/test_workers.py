@@ -14,7 +14,10 @@ def worker_behind(client, service):
     return next(
         worker.pid
         for worker in psutil.Process(service.process.pid).children()
-        if any(link.raddr and link.raddr.port == port for link in worker.net_connections("tcp"))
+        if any(
+            connection.raddr and connection.raddr.port == port
+            for connection in worker.net_connections("tcp")
+        )
     )
 
 
@@ -31,12 +34,12 @@ def test_an_event_changes_the_very_next_answer_from_any_worker(home, store_url):
         wait_until(both_workers_reached)
         first, second = clients.values()
         with closing(first), closing(second):
-            for place in range(8):
-                writer, reader = (first, second) if place % 2 else (second, first)
-                writer.post("/events", json={"user": "me", "item": shop.item_id(2, place)})
+            for position in range(8):
+                writer, reader = (first, second) if position % 2 else (second, first)
+                writer.post("/events", json={"user": "me", "item": shop.item_id(2, position)})
                 items = reader.get("/recommend?user=me&k=500").json()["items"]
-                assert len(items) == len(shop.items()) - place - 1
-                assert shop.item_id(2, place + 1) in [item["id"] for item in items[:3]]
+                assert len(items) == len(shop.items()) - position - 1
+                assert shop.item_id(2, position + 1) in [item["id"] for item in items[:3]]
         served = service.recommend(user="me")["items"]
     printed = nextpick_json("recommend", "--user", "me", "--home", home, "--store", store_url)
     assert printed["items"] == served

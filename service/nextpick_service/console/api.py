@@ -1,9 +1,10 @@
-"""What the pages need beside the public API. It is the admin's, and may change in any release.
+"""The private routes of the console's pages. They need an admin key, and may change in any release.
 
-A browser logs every 4xx as an error, so finding nothing is an answer like any other here.
+A browser logs every 4xx as an error, so these routes answer 200 even when they find nothing.
 """
 
 import random
+from collections.abc import Container
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request
@@ -11,6 +12,7 @@ from fastapi import Query as InQuery
 from pydantic import BaseModel, Field, ValidationError
 
 from nextpick.config.experiments import map_scenarios_to_experiments
+from nextpick.config.settings import Settings
 from nextpick.config.types import MAX_K, Id
 from nextpick.data.attributes import AttributeKind
 from nextpick.errors import validation_message
@@ -26,21 +28,28 @@ from nextpick_service.context import ItemIdQuery, UserIdQuery, get_app_context, 
 from nextpick_service.http.auth import CONSOLE_ROUTE
 from nextpick_service.http.body import JsonRoute
 
-MAX_LATEST_EVENTS, RANDOM_USER_DRAWS = 8, 100
+MAX_LATEST_EVENTS = 8
+RANDOM_USER_DRAWS = 100
 
 router = APIRouter(prefix=f"{CONSOLE_ROUTE}/api", route_class=JsonRoute, include_in_schema=False)
 
 
 class ScenarioSummary(BaseModel):
+    """A scenario, and the variants of the experiment that runs on it."""
+
     name: str | None
     variants: list[str]
 
 
 class SiteSummary(BaseModel):
+    """What every page needs to know about the served version and the settings."""
+
     version: str
     items: int
     keyed: bool
+    """Whether the service has API keys."""
     sample: float
+    """The setting `impressions.sample`."""
     paths: list[str]
     attributes: dict[str, AttributeKind]
     scenarios: list[ScenarioSummary]
@@ -49,25 +58,35 @@ class SiteSummary(BaseModel):
 
 
 class SearchQuery(StrictBody):
+    """A search for the text `q`, which returns up to `k` items."""
+
     q: Annotated[str, Field(max_length=512)] = ""
     k: Annotated[int, Field(ge=1, le=100)] = 20
 
 
 class CardsQuery(StrictBody):
+    """The items whose cards are wanted."""
+
     items: Annotated[list[Id], Field(max_length=MAX_K)]
 
 
 class FilterQuery(StrictBody):
+    """A filter as the user has typed it."""
+
     text: Annotated[str, Field(max_length=100_000)]
 
 
 class HistorySummary(BaseModel):
+    """A user's attributes, number of events and latest events, newest first."""
+
     count: int = 0
     latest: list[EventRecord] = []
     attributes: dict[str, Any] = {}
 
 
 class ItemReport(BaseModel):
+    """All that the items page shows about one item."""
+
     card: ItemCard
     record: ItemRecord
     events: int
@@ -76,53 +95,40 @@ class ItemReport(BaseModel):
 
 @router.get("/site")
 def get_site(request: Request) -> SiteSummary:
-    state, suspended = (
-        get_runtime(request).state,
-        get_app_context(request).experiment_router.suspended,
-    )
-    settings, attributes = state.settings, state.catalogue.attributes
-    variants = {
-        scenario: list(settings.experiments[name].variants)
-        for scenario, name in map_scenarios_to_experiments(
-            settings.experiments, settings.scenarios
-        ).items()
-        if name not in suspended
-    }
-    named = {"title": settings.console.title, "picture": settings.console.picture}
+    """Describe the served version, the catalogue's attributes and the scenarios."""
+    app_context = get_app_context(request)
+    state = app_context.runtime.state
+    settings = state.settings
+    attributes = state.catalogue.attributes
     return SiteSummary(
         version=state.version.name,
         items=int(state.catalogue.present.sum()),
         keyed=bool(settings.keys),
         sample=settings.impressions.sample,
         paths=[name for name in reversed(PATHS) if name in state.version.paths],
-        attributes={name: each.kind for name, each in attributes.items()},
-        scenarios=[
-            ScenarioSummary(name=name, variants=variants.get(name, []))
-            for name in (None, *settings.scenarios)
-        ],
-        warnings=[
-            f"The setting console.{key} names {name!r}, but no item has that attribute."
-            for key, name in named.items()
-            if name is not None and name not in attributes
-        ],
+        attributes={name: attribute.kind for name, attribute in attributes.items()},
+        scenarios=_summarise_scenarios(settings, app_context.experiment_router.suspended),
+        warnings=_missing_attribute_warnings(settings, attributes),
     )
 
 
 @router.get("/search")
 def search(request: Request, query: Annotated[SearchQuery, InQuery()]) -> list[ItemCard]:
+    """Find items by ID or by title."""
     state = get_runtime(request).state
     return [build_item_card(state, item) for item in find_items(state, query.q, query.k)]
 
 
 @router.post("/cards")
 def get_cards(request: Request, query: CardsQuery) -> list[ItemCard]:
+    """Return a card for each item, whether or not the catalogue has it."""
     state = get_runtime(request).state
     return [build_item_card(state, item) for item in query.items]
 
 
 @router.post("/filter-fault")
-def filter_fault(request: Request, query: FilterQuery) -> str | None:
-    """What /recommend would refuse this filter for, if anything."""
+def check_filter(request: Request, query: FilterQuery) -> str | None:
+    """Return the message with which /recommend would refuse this filter, or None if it is valid."""
     try:
         document = Query.model_validate({"filter": query.text}).filter
         get_runtime(request).state.eligibility.filter_mask(document or {})
@@ -135,31 +141,63 @@ def filter_fault(request: Request, query: FilterQuery) -> str | None:
 
 @router.get("/random-user")
 def random_user(request: Request) -> str | None:
-    """One whom the version has learned from, and who has not been erased or merged since."""
+    """Pick a user whom the version was trained on, and who has not been erased or merged since."""
     state = get_runtime(request).state
     data = state.version.data
-    rows = random.sample(
-        range(data.events.user_count), min(RANDOM_USER_DRAWS, data.events.user_count)
-    )
-    return next(filter(state.user_rows.rows, map(data.users.ids.id, rows)), None)
+    user_count = data.events.user_count
+    for row in random.sample(range(user_count), min(RANDOM_USER_DRAWS, user_count)):
+        user = data.users.ids.id(row)
+        if state.user_rows.rows(user):
+            return user
+    return None
 
 
 @router.get("/history")
 def get_history(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> HistorySummary:
-    if (user := read_user(get_runtime(request), query.user)) is None:
+    """Summarise a user's history, which is empty for an unknown user."""
+    user = read_user(get_runtime(request), query.user)
+    if user is None:
         return HistorySummary()
-    latest = user.events[-MAX_LATEST_EVENTS:][::-1]
+    latest = user.events[-MAX_LATEST_EVENTS:]
+    latest.reverse()
     return HistorySummary(count=len(user.events), latest=latest, attributes=user.attributes)
 
 
 @router.get("/item")
 def get_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> ItemReport | None:
-    runtime, item = get_runtime(request), query.item
-    if (record := read_item(runtime, item)) is None:
+    """Describe an item, or return None if there is no such item."""
+    runtime = get_runtime(request)
+    record = read_item(runtime, query.item)
+    if record is None:
         return None
     state = runtime.state
-    events = count_events_by_item(state.version.data).take(
-        state.catalogue.ids.row(item), mode="clip"
+    row = state.catalogue.ids.row(query.item)
+    event_count = count_events_by_item(state.version.data).take(row, mode="clip")
+    return ItemReport(
+        card=build_item_card(state, query.item),
+        record=record,
+        events=int(event_count),
+        weights=eges_weights(state, query.item),
     )
-    card, weights = build_item_card(state, item), eges_weights(state, item)
-    return ItemReport(card=card, record=record, events=int(events), weights=weights)
+
+
+def _summarise_scenarios(settings: Settings, suspended: Container[str]) -> list[ScenarioSummary]:
+    experiment_names = map_scenarios_to_experiments(settings.experiments, settings.scenarios)
+    variants = {
+        scenario: list(settings.experiments[experiment].variants)
+        for scenario, experiment in experiment_names.items()
+        if experiment not in suspended
+    }
+    return [
+        ScenarioSummary(name=scenario, variants=variants.get(scenario, []))
+        for scenario in (None, *settings.scenarios)
+    ]
+
+
+def _missing_attribute_warnings(settings: Settings, attributes: Container[str]) -> list[str]:
+    configured = {"title": settings.console.title, "picture": settings.console.picture}
+    return [
+        f"The setting console.{setting} names {attribute!r}, but no item has that attribute."
+        for setting, attribute in configured.items()
+        if attribute is not None and attribute not in attributes
+    ]

@@ -1,20 +1,24 @@
-"""An item in brief, as every list in the console shows it."""
+"""Item cards: the short description of an item that every list in the console shows."""
 
-from itertools import islice
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
+from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.attributes import AttributeValue
 from nextpick.data.dataset import HIDDEN
 from nextpick.data.values import find_title_attribute, value_to_json
 from nextpick.recommender.state import ServingState
 
-MAX_TITLE_LENGTH, MAX_DETAIL_LENGTH, MAX_DETAILS = 200, 60, 3
+MAX_TITLE_LENGTH = 200
+MAX_DETAIL_LENGTH = 60
+MAX_DETAILS = 3
 DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
 class ItemCard(BaseModel):
+    """An item's title, picture and a few attributes. `known` says that the catalogue has it."""
+
     id: str
     title: str
     known: bool = False
@@ -23,41 +27,42 @@ class ItemCard(BaseModel):
     details: list[str] = []
 
 
+def build_item_card(state: ServingState, item: str) -> ItemCard:
+    """Build an item's card. An item without a title shows its ID."""
+    catalogue = state.catalogue
+    if not catalogue.has_item(item):
+        return ItemCard(id=item, title=item)
+    settings = state.settings.console
+    row = catalogue.ids.row(item)
+    title_name = title_attribute(state)
+    title = _format_value(_attribute_value(catalogue, title_name, row))
+    picture = _attribute_value(catalogue, settings.picture, row)
+    return ItemCard(
+        id=item,
+        title=title[:MAX_TITLE_LENGTH] or item,
+        known=True,
+        hidden=bool(catalogue.columns[HIDDEN].value(row)),
+        picture=allowed_picture_url(picture, settings.picture_origins),
+        details=_format_details(catalogue, row, already_shown=(title_name, settings.picture)),
+    )
+
+
 def title_attribute(state: ServingState) -> str | None:
+    """Return the name of the attribute that holds items' titles, if there is one."""
     settings = state.settings.console
     kinds = {
-        n: each.kind for n, each in state.catalogue.attributes.items() if n != settings.picture
+        name: attribute.kind
+        for name, attribute in state.catalogue.attributes.items()
+        if name != settings.picture
     }
     return find_title_attribute(kinds, settings.title)
 
 
-def build_item_card(state: ServingState, item: str) -> ItemCard:
-    catalogue, settings, title = state.catalogue, state.settings.console, title_attribute(state)
-    if not catalogue.has_item(item):
-        return ItemCard(id=item, title=item)
-    row = catalogue.ids.row(item)
-
-    def value(name: str | None) -> AttributeValue:
-        return catalogue.attributes[name].value(row) if name in catalogue.attributes else None
-
-    details = (
-        _in_words(found) if each.kind in ("category", "list") else f"{name} {_in_words(found)}"
-        for name, each in catalogue.attributes.items()
-        if each.kind not in ("text", "vector") and name not in (title, settings.picture)
-        if (found := value(name)) is not None
-    )
-    return ItemCard(
-        id=item,
-        title=_in_words(value(title))[:MAX_TITLE_LENGTH] or item,
-        known=True,
-        hidden=bool(catalogue.columns[HIDDEN].value(row)),
-        picture=allowed_picture_url(value(settings.picture), settings.picture_origins),
-        details=[each[:MAX_DETAIL_LENGTH] for each in islice(details, MAX_DETAILS)],
-    )
-
-
 def allowed_picture_url(value: AttributeValue, origins: tuple[str, ...]) -> str | None:
-    """The URL, or the first of a list, if the page's policy would let the browser load it."""
+    """Return a picture's URL, or the first of a list, if the page's security policy allows it.
+
+    With no `origins` configured, the policy allows any HTTPS URL.
+    """
     url = value[0] if isinstance(value, list) else value
     if not isinstance(url, str):
         return None
@@ -67,12 +72,39 @@ def allowed_picture_url(value: AttributeValue, origins: tuple[str, ...]) -> str 
         return None
     if parts.scheme not in DEFAULT_PORTS or not parts.netloc:
         return None
-    origin = f"{parts.scheme}://{parts.netloc.lower()}".removesuffix(DEFAULT_PORTS[parts.scheme])
-    allowed = origin in origins or "*" in origins if origins else parts.scheme == "https"
+    if origins:
+        host = parts.netloc.lower().removesuffix(DEFAULT_PORTS[parts.scheme])
+        allowed = f"{parts.scheme}://{host}" in origins or "*" in origins
+    else:
+        allowed = parts.scheme == "https"
     return url if allowed else None
 
 
-def _in_words(value: AttributeValue) -> str:
+def _format_details(
+    catalogue: Catalogue, row: int, already_shown: tuple[str | None, ...]
+) -> list[str]:
+    """Format the item's first few short attributes. Labels are shown without their name."""
+    details = []
+    for name, attribute in catalogue.attributes.items():
+        if attribute.kind in ("text", "vector") or name in already_shown:
+            continue
+        value = attribute.value(row)
+        if value is None:
+            continue
+        detail = _format_value(value)
+        if attribute.kind not in ("category", "list"):
+            detail = f"{name} {detail}"
+        details.append(detail[:MAX_DETAIL_LENGTH])
+        if len(details) == MAX_DETAILS:
+            break
+    return details
+
+
+def _attribute_value(catalogue: Catalogue, name: str | None, row: int) -> AttributeValue:
+    return catalogue.attributes[name].value(row) if name in catalogue.attributes else None
+
+
+def _format_value(value: AttributeValue) -> str:
     if isinstance(value, list):
         return ", ".join(value)
     return "" if value is None else str(value_to_json(value))

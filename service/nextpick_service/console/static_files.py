@@ -1,4 +1,4 @@
-"""The page and its files, which hold no data, and the policy that they run under."""
+"""Serves the console's page and files, which hold no data, with their security headers."""
 
 from functools import cache
 from hashlib import sha256
@@ -23,29 +23,36 @@ router = APIRouter(include_in_schema=False)
 
 
 def console_page_response(settings: ConsoleSettings, *, locked: bool = False) -> Response:
-    """A browser sends no key when it navigates, so the refusal is the page too, which asks."""
-    headers = _headers(settings) | ({"WWW-Authenticate": "Bearer"} if locked else {})
-    return HTMLResponse(
-        (STATIC_FOLDER / "index.html").read_bytes(), 401 if locked else 200, headers
-    )
+    """Build the response that holds the console's page. With `locked`, its status is 401.
+
+    A browser sends no key when it navigates, so the refusal is also the page, which asks for one.
+    """
+    page = (STATIC_FOLDER / "index.html").read_bytes()
+    headers = _security_headers(settings)
+    if locked:
+        headers["WWW-Authenticate"] = "Bearer"
+    return HTMLResponse(page, status_code=401 if locked else 200, headers=headers)
 
 
 @router.get(CONSOLE_ROUTE)
 def get_page(request: Request) -> Response:
+    """Return the console's one page."""
     return console_page_response(get_runtime(request).settings.console)
 
 
 @router.get(f"{CONSOLE_ROUTE}/")
 async def drop_slash() -> Response:
-    """Every address in the console is relative, so that a proxy may put it under a prefix."""
+    """Redirect to the page. The address is relative, so that a proxy may put it under a prefix."""
     return RedirectResponse(f"..{CONSOLE_ROUTE}")
 
 
 @router.get(CONSOLE_STATIC_PREFIX + "{name}")
 def get_file(request: Request, name: str) -> Response:
-    if (body := _files().get(name)) is None:
+    """Return one of the console's scripts, style sheets or icons."""
+    body = _files().get(name)
+    if body is None:
         raise HTTPException(404, "The console has no such file.")
-    headers = _headers(get_runtime(request).settings.console)
+    headers = _security_headers(get_runtime(request).settings.console)
     headers["ETag"] = f'"{sha256(body).hexdigest()[:16]}"'
     if request.headers.get("If-None-Match") == headers["ETag"]:
         return Response(status_code=304, headers=headers)
@@ -61,10 +68,12 @@ def _files() -> dict[str, bytes]:
     }
 
 
-def _headers(settings: ConsoleSettings) -> dict[str, str]:
-    pictures = settings.picture_origins or (("https:",) if settings.picture else ())
+def _security_headers(settings: ConsoleSettings) -> dict[str, str]:
+    image_sources = ["'self'", *settings.picture_origins]
+    if settings.picture and not settings.picture_origins:
+        image_sources.append("https:")
     return {
-        "Content-Security-Policy": CONTENT_SECURITY_POLICY.format(" ".join(("'self'", *pictures))),
+        "Content-Security-Policy": CONTENT_SECURITY_POLICY.format(" ".join(image_sources)),
         "X-Content-Type-Options": "nosniff",
         "Referrer-Policy": "no-referrer",
         "Cache-Control": "no-cache",

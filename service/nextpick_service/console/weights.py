@@ -1,4 +1,4 @@
-"""What an item's EGES vector is made of."""
+"""Computes how much an item's ID and each attribute contribute to its EGES vector."""
 
 import numpy as np
 from pydantic import BaseModel
@@ -11,33 +11,47 @@ from nextpick.recommender.state import ServingState
 
 
 class AttributeWeight(BaseModel):
+    """One attribute's share of an item's EGES vector."""
+
     attribute: str | None
     """None stands for the item's own ID."""
     share: float
 
 
 def eges_weights(state: ServingState, item: str) -> list[AttributeWeight]:
-    """The largest first. An indexed item's vector knows nothing of edits made since."""
-    version, row = state.version, state.catalogue.ids.row(item)
-    if not isinstance(path := version.paths.get("eges"), Eges):
+    """Return the shares of an item's vector, largest first, or none if the version lacks EGES."""
+    version = state.version
+    path = version.paths.get("eges")
+    if not isinstance(path, Eges):
         return []
-    vocabulary, trained = version.vocabularies[path.reads_all_labels], path.arrays["trained"]
-    catalogue = (
-        Catalogue.from_snapshot(version.data.item_snapshot)
-        if row < path.indexed_item_count
-        else state.catalogue
-    )
-    table = catalogue.to_table(np.array([row]))
-    # A vector attribute counts whatever its value, which after a rollback may not even fit.
-    kept = [name for name, kind in table.kinds.items() if kind != "vector"]
-    features = vocabulary.encode(
-        AttributeTable(table.ids, {name: table.columns[name] for name in kept})
-    )
-    learned = np.array([row if row < len(trained) and trained[row] else UNKNOWN], np.int32)
-    (shares,) = path.source_weights(features.take(slice(1)), learned)
-    sums: dict[str | None, float] = {}
+    row = state.catalogue.ids.row(item)
+    if row < path.indexed_item_count:
+        # An indexed item's vector does not reflect the edits made since it was indexed.
+        catalogue = Catalogue.from_snapshot(version.data.item_snapshot)
+    else:
+        catalogue = state.catalogue
+
+    vocabulary = version.vocabularies[path.reads_all_labels]
+    features = vocabulary.encode(_attributes_without_vectors(catalogue, row))
+    is_trained = path.arrays["trained"]
+    has_id_embedding = row < len(is_trained) and is_trained[row]
+    id_rows = np.array([row if has_id_embedding else UNKNOWN], np.int32)
+    (shares,) = path.source_weights(features.take(slice(1)), id_rows)
+
+    # The first share is the ID's. An attribute may be encoded as several fields.
     names = [None, *(field.name for field in vocabulary.fields)]
+    totals: dict[str | None, float] = {}
     for name, share in zip(names, shares.tolist(), strict=False):
-        sums[name] = sums.get(name, 0) + share
-    weights = [AttributeWeight(attribute=name, share=share) for name, share in sums.items()]
-    return sorted(weights, key=lambda each: -each.share)
+        totals[name] = totals.get(name, 0) + share
+    weights = [AttributeWeight(attribute=name, share=share) for name, share in totals.items()]
+    return sorted(weights, key=lambda weight: -weight.share)
+
+
+def _attributes_without_vectors(catalogue: Catalogue, row: int) -> AttributeTable:
+    """Return one item's attributes, except those that are vectors.
+
+    A vector's share does not depend on its value, which after a rollback may not fit the model.
+    """
+    table = catalogue.to_table(np.array([row]))
+    columns = {name: table.columns[name] for name, kind in table.kinds.items() if kind != "vector"}
+    return AttributeTable(table.ids, columns)

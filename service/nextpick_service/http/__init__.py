@@ -1,1 +1,1 @@
-"""What routes share of HTTP: error answers, request bodies, keys, hosts and origins."""
+"""HTTP concerns that all routes share: error responses, bodies, API keys, hosts and origins."""

@@ -1,4 +1,4 @@
-"""Which right each route needs, and whether a request's key has it."""
+"""The permission that each route needs, and the check of a request's API key."""
 
 from hashlib import sha256
 from hmac import compare_digest
@@ -10,7 +10,8 @@ from nextpick_service.http.errors import error_response
 
 LIST_ROUTES = ("/recommend", "/similar", "/rank", "/explain")
 PUBLIC_ROUTES = ("/healthz", "/readyz", "/docs", "/openapi.json")
-CONSOLE_ROUTE, CONSOLE_STATIC_PREFIX = "/console", "/console/static/"
+CONSOLE_ROUTE = "/console"
+CONSOLE_STATIC_PREFIX = "/console/static/"
 ROUTE_PERMISSIONS: dict[str, Permission | None] = {
     **dict.fromkeys((*PUBLIC_ROUTES, CONSOLE_STATIC_PREFIX, f"{CONSOLE_ROUTE}/")),
     **dict.fromkeys(LIST_ROUTES, "recommend"),
@@ -27,20 +28,31 @@ UNKNOWN_KEY_RESPONSE = error_response(
 
 
 class ApiKeyCheck:
+    """Checks the key in a request's Authorization header. With no keys set, all requests pass."""
+
     def __init__(self, keys: ApiKeys) -> None:
-        # Digests are all of one length, so comparing them tells nothing of a key's either.
-        self._known = [(sha256(key.encode()).digest(), right) for right, own in keys for key in own]
+        # Digests all have one length, so the time that a comparison takes reveals no key's length.
+        self._digests = [
+            (sha256(key.encode()).digest(), permission)
+            for permission, key_list in keys
+            for key in key_list
+        ]
 
     def find_rejection(self, route: str, authorization: bytes) -> Response | None:
-        if not self._known or (needed := ROUTE_PERMISSIONS.get(route, "admin")) is None:
+        """Return a 401 or 403 response, or None if the header's key has the permission."""
+        required = ROUTE_PERMISSIONS.get(route, "admin")
+        if not self._digests or required is None:
             return None
-        scheme, _, key = authorization.partition(b" ")
-        given = sha256(key.strip() if scheme.lower() == b"bearer" else b"").digest()
-        rights = [right for known, right in self._known if compare_digest(known, given)]
-        if needed in rights or "admin" in rights:
+        scheme, _, credentials = authorization.partition(b" ")
+        key = credentials.strip() if scheme.lower() == b"bearer" else b""
+        given_digest = sha256(key).digest()
+        granted = [
+            permission
+            for digest, permission in self._digests
+            if compare_digest(digest, given_digest)
+        ]
+        if required in granted or "admin" in granted:
             return None
-        return (
-            error_response(403, f"This route needs a key of keys.{needed}.")
-            if rights
-            else UNKNOWN_KEY_RESPONSE
-        )
+        if granted:
+            return error_response(403, f"This route needs a key of keys.{required}.")
+        return UNKNOWN_KEY_RESPONSE

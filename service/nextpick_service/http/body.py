@@ -1,4 +1,4 @@
-"""Reading a request's body: bounded in size and time, and parsed strictly."""
+"""Reads a request's body within limits on size and time, and parses it strictly as JSON."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -11,56 +11,85 @@ from starlette.requests import ClientDisconnect
 
 from nextpick.errors import OverloadedError
 
-MAX_BODY_BYTES, BODY_TIMEOUT_SECONDS = 8 * 2**20, 30
-SMALL_BODY_BYTES, MAX_BUFFERED_BYTES = 2**16, 32 * 2**20
-"""A worker holds only so much of all bodies together, but always has room for a small one."""
+MAX_BODY_BYTES = 8 * 2**20
+BODY_TIMEOUT_SECONDS = 30
+
+MAX_BUFFERED_BYTES = 32 * 2**20
+"""The limit on all the bodies that a worker has in memory at once."""
+
+SMALL_BODY_BYTES = 2**16
+"""A body up to this size is accepted even when that limit is reached."""
 
 MAX_FIELDS = 100
-BODY_SHAPE_TAGS = ONE_ENTRY_TAG, MANY_ENTRIES_TAG = "one entry", "many entries"
+
+ONE_ENTRY_TAG = "one entry"
+MANY_ENTRIES_TAG = "many entries"
+BODY_SHAPE_TAGS = (ONE_ENTRY_TAG, MANY_ENTRIES_TAG)
+"""Pydantic's labels for the two forms of a body that may be one entry or a list."""
+
+
+class JsonRoute(APIRoute):
+    """A route that reads its body, if it takes one, through `JsonRequest`."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_with_limits(request: Request) -> Response:
+            json_request = JsonRequest(request.scope, request.receive)
+            try:
+                await json_request.read_body()
+                return await handle(json_request)
+            finally:
+                JsonRequest.total_buffered_bytes -= json_request.buffered_bytes
+
+        return handle_with_limits if self.body_field else handle
 
 
 class JsonRequest(Request):
+    """A request whose body counts against the worker's memory limit and is parsed strictly."""
+
     total_buffered_bytes: ClassVar[int] = 0
     buffered_bytes = 0
 
     async def read_body(self) -> None:
-        _check_size(int(self.headers.get("content-length", 0)))
+        """Read the whole body, and raise if it is too large or arrives too slowly."""
+        declared_size = int(self.headers.get("content-length", 0))
+        _check_size(declared_size)
         body = bytearray()
         try:
             async with asyncio.timeout(BODY_TIMEOUT_SECONDS):
                 async for chunk in self.stream():
-                    self._hold(len(chunk))
+                    self._reserve_bytes(len(chunk))
                     body += chunk
         except (TimeoutError, ClientDisconnect) as error:
             detail = f"The whole body did not come within {BODY_TIMEOUT_SECONDS} seconds."
-            raise HTTPException(408, detail, {"Connection": "close"}) from error
+            raise HTTPException(408, detail, headers={"Connection": "close"}) from error
         self._body = bytes(body)
 
     async def json(self) -> Any:
-        """This parser keeps long integers whole, and refuses NaN, lone surrogates and depth."""
+        """Parse the body. Long integers stay exact; NaN, lone surrogates and deep nesting fail."""
         try:
             document = from_json(self._body, allow_inf_nan=False)
         except ValueError as error:
-            raise _invalid("json_invalid", f"Invalid JSON: {error}") from error
-        # Validation would describe each unknown field, which takes far more than the field does.
-        for entry in document if isinstance(document, list) else [document]:
+            raise _invalid_body_error("json_invalid", f"Invalid JSON: {error}") from error
+        # Validation would describe each unknown field, which costs far more than sending it does.
+        entries = document if isinstance(document, list) else [document]
+        for entry in entries:
             if isinstance(entry, dict) and len(entry) > MAX_FIELDS:
-                raise _invalid("too_long", f"An entry has {len(entry):,} fields")
+                raise _invalid_body_error("too_long", f"An entry has {len(entry):,} fields")
         return document
 
-    def _hold(self, size: int) -> None:
+    def _reserve_bytes(self, size: int) -> None:
         self.buffered_bytes += size
         JsonRequest.total_buffered_bytes += size
         _check_size(self.buffered_bytes)
-        if (
-            self.buffered_bytes > SMALL_BODY_BYTES
-            and self.total_buffered_bytes > MAX_BUFFERED_BYTES
-        ):
+        is_large = self.buffered_bytes > SMALL_BODY_BYTES
+        if is_large and self.total_buffered_bytes > MAX_BUFFERED_BYTES:
             raise OverloadedError
 
 
-def _invalid(kind: str, message: str) -> HTTPException:
-    return HTTPException(422, [{"type": kind, "loc": ["body"], "msg": message}])
+def _invalid_body_error(error_type: str, message: str) -> HTTPException:
+    return HTTPException(422, [{"type": error_type, "loc": ["body"], "msg": message}])
 
 
 def _check_size(size: int) -> None:
@@ -68,18 +97,3 @@ def _check_size(size: int) -> None:
         raise HTTPException(
             413, f"The body is over {MAX_BODY_BYTES:,} bytes. Send smaller batches."
         )
-
-
-class JsonRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def handle_strictly(request: Request) -> Response:
-            strict = JsonRequest(request.scope, request.receive)
-            try:
-                await strict.read_body()
-                return await handle(strict)
-            finally:
-                JsonRequest.total_buffered_bytes -= strict.buffered_bytes
-
-        return handle_strictly if self.body_field else handle

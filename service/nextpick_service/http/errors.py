@@ -1,4 +1,4 @@
-"""How errors become HTTP answers."""
+"""Turns exceptions into HTTP error responses."""
 
 import logging
 from collections.abc import Mapping
@@ -25,17 +25,18 @@ log = logging.getLogger("nextpick")
 def error_response(
     status: int, detail: str, headers: Mapping[str, str] | None = None
 ) -> JSONResponse:
+    """Build a response whose JSON body is `{"detail": ...}`, as FastAPI's own errors are."""
     return JSONResponse({"detail": detail}, status, headers)
 
 
-def _for_now(reason: str, detail: str) -> JSONResponse:
-    return JSONResponse({"detail": detail, "reason": reason}, 503, {"Retry-After": "1"})
+def _retry_later_response(reason: str, detail: str) -> JSONResponse:
+    return JSONResponse({"detail": detail, "reason": reason}, 503, headers={"Retry-After": "1"})
 
 
-OVERLOADED_RESPONSE = _for_now(
+OVERLOADED_RESPONSE = _retry_later_response(
     "overloaded", "The service is overloaded, and did not take this request. Send it again later."
 )
-STORE_UNAVAILABLE_RESPONSE = _for_now(
+STORE_UNAVAILABLE_RESPONSE = _retry_later_response(
     "store_unavailable",
     "The store is unavailable. Send the same request again, with any IDs unchanged.",
 )
@@ -45,47 +46,53 @@ INTERNAL_ERROR_RESPONSE = error_response(
 
 
 def register_error_handlers(app: FastAPI) -> None:
-    app.exception_handler(RequestValidationError)(_invalid)
-    app.exception_handler(ParameterError)(_unusable)
-    app.exception_handler(StoreUnavailableError)(_store_away)
-    app.exception_handler(InputError)(_conflict)
-    app.exception_handler(OverloadedError)(_overloaded)
-    app.exception_handler(Exception)(_broken)
+    """Tell FastAPI which response each kind of exception becomes."""
+    app.exception_handler(RequestValidationError)(_handle_validation_error)
+    app.exception_handler(ParameterError)(_handle_parameter_error)
+    app.exception_handler(StoreUnavailableError)(_handle_store_unavailable)
+    app.exception_handler(InputError)(_handle_conflict)
+    app.exception_handler(OverloadedError)(_handle_overload)
+    app.exception_handler(Exception)(_handle_unexpected_error)
 
 
-async def _invalid(request: Request, error: RequestValidationError) -> JSONResponse:
-    return JSONResponse({"detail": list(map(_fault, error.errors()[:MAX_VALIDATION_ERRORS]))}, 422)
+async def _handle_validation_error(request: Request, error: RequestValidationError) -> JSONResponse:
+    problems = error.errors()[:MAX_VALIDATION_ERRORS]
+    return JSONResponse({"detail": [_describe_problem(problem) for problem in problems]}, 422)
 
 
-def _fault(fault: Mapping[str, Any]) -> dict[str, Any]:
-    """FastAPI's shape without the echoed input, which can be huge or impossible to encode."""
-    message = validation_message(fault)
-    if isinstance(fault.get("input"), bytes):
+def _describe_problem(problem: Mapping[str, Any]) -> dict[str, Any]:
+    """Describe a validation error as FastAPI does, but without echoing the input.
+
+    The input can be huge, or impossible to encode.
+    """
+    message = validation_message(problem)
+    if isinstance(problem.get("input"), bytes):
         message = "Send the body as JSON, with the header Content-Type: application/json"
-    place = [part for part in fault["loc"] if part not in BODY_SHAPE_TAGS]
-    return {"type": fault["type"], "loc": place, "msg": message}
+    location = [part for part in problem["loc"] if part not in BODY_SHAPE_TAGS]
+    return {"type": problem["type"], "loc": location, "msg": message}
 
 
-async def _unusable(request: Request, error: ParameterError) -> JSONResponse:
-    place = error.request_part or ("query" if request.method == "GET" else "body")
-    fault = {"type": "value_error", "loc": [place, *error.location], "msg": str(error)}
-    return JSONResponse({"detail": [fault]}, 422)
+async def _handle_parameter_error(request: Request, error: ParameterError) -> JSONResponse:
+    default_part = "query" if request.method == "GET" else "body"
+    location = [error.request_part or default_part, *error.location]
+    problem = {"type": "value_error", "loc": location, "msg": str(error)}
+    return JSONResponse({"detail": [problem]}, 422)
 
 
-async def _store_away(request: Request, error: StoreUnavailableError) -> JSONResponse:
+async def _handle_store_unavailable(request: Request, error: StoreUnavailableError) -> JSONResponse:
     log.warning("%s", error)
     return STORE_UNAVAILABLE_RESPONSE
 
 
-async def _conflict(request: Request, error: InputError) -> JSONResponse:
-    """The request is in order, and the registry's state is not what it needs."""
+async def _handle_conflict(request: Request, error: InputError) -> JSONResponse:
+    """Answer a valid request that the registry's present state does not allow."""
     return error_response(409, str(error))
 
 
-async def _overloaded(request: Request, error: OverloadedError) -> JSONResponse:
+async def _handle_overload(request: Request, error: OverloadedError) -> JSONResponse:
     return OVERLOADED_RESPONSE
 
 
-async def _broken(request: Request, error: Exception) -> JSONResponse:
-    """The error goes on to the door, which logs it."""
+async def _handle_unexpected_error(request: Request, error: Exception) -> JSONResponse:
+    """Answer with a 500. Starlette then raises the error again, and the middleware logs it."""
     return INTERNAL_ERROR_RESPONSE

@@ -30,30 +30,39 @@ NOT_ONE_HOST_RESPONSE = error_response(
 
 
 class HostCheck:
-    """Refuses requests for other names. A service with keys does so only if it lists names."""
+    """Refuses requests whose Host header is not an IP address, localhost or an allowed name.
+
+    A service with API keys does so only if the setting `allowed_hosts` lists names.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        listed = settings.allowed_hosts
-        self._applies = "*" not in listed and bool(listed or not settings.keys)
-        self._names = {"localhost", settings.host.lower().removesuffix("."), *listed}
-        self._is_allowed = lru_cache(HOST_CACHE_SIZE)(self._judge)
+        allowed_hosts = settings.allowed_hosts
+        needs_check = bool(allowed_hosts) or not settings.keys
+        self._enabled = needs_check and "*" not in allowed_hosts
+        listening_host = settings.host.lower().removesuffix(".")
+        self._allowed_names = {"localhost", listening_host, *allowed_hosts}
+        self._is_allowed = lru_cache(HOST_CACHE_SIZE)(self._is_allowed_uncached)
 
     def find_rejection(self, scope: Scope) -> Response | None:
-        if not self._applies:
+        """Return a 400 or 403 response, or None if the request may go on."""
+        if not self._enabled:
             return None
         hosts = [value for name, value in scope["headers"] if name == b"host"]
         if len(hosts) == 1:
             allowed = len(hosts[0]) <= MAX_HOST_HEADER_BYTES and self._is_allowed(hosts[0])
             return None if allowed else UNKNOWN_HOST_RESPONSE
         # Load balancers check health in HTTP/1.0, which needs no Host. Browsers always send one.
-        return None if not hosts and scope["http_version"] == "1.0" else NOT_ONE_HOST_RESPONSE
+        if not hosts and scope["http_version"] == "1.0":
+            return None
+        return NOT_ONE_HOST_RESPONSE
 
-    def _judge(self, header: bytes) -> bool:
+    def _is_allowed_uncached(self, header: bytes) -> bool:
         match = HOST_HEADER_PATTERN.fullmatch(header.strip())
         if match is None:
             return False
-        host = (match["name"] or match["ipv6"]).decode().lower().removesuffix(".")
-        return host in self._names or _is_ip_address(host)
+        raw_host = match["name"] or match["ipv6"]
+        host = raw_host.decode().lower().removesuffix(".")
+        return host in self._allowed_names or _is_ip_address(host)
 
 
 def _is_ip_address(host: str) -> bool:

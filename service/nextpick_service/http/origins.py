@@ -1,4 +1,4 @@
-"""What web pages of other origins may ask of the service.
+"""Limits the requests that web pages of other origins can make to the service.
 
 A browser asks the service before it lets such a page send JSON, or use PUT, PATCH or DELETE, and no
 route takes a body of another type. That leaves GET, whose list is logged as an impression.
@@ -22,22 +22,25 @@ UNKNOWN_ORIGIN_RESPONSE = error_response(
 
 
 class OriginCheck:
-    """Refuses what a browser says that another origin's page has sent, if there are no keys."""
+    """Refuses requests that a browser marks as cross-origin, if the service has no API keys."""
 
     def __init__(self, settings: Settings) -> None:
-        self._applies = not settings.keys
-        self._origins = {origin.encode() for origin in settings.cors_origins}
+        self._enabled = not settings.keys
+        self._allowed_origins = {origin.encode() for origin in settings.cors_origins}
 
     def find_rejection(self, scope: Scope) -> Response | None:
-        if not self._applies:
+        """Return a 403 response, or None if the request may go on."""
+        if not self._enabled:
             return None
         headers = dict(scope["headers"])
         if headers.get(b"sec-fetch-site") not in CROSS_ORIGIN_FETCH_SITES:
             return None
         follows_link = scope["method"] == "GET" and headers.get(b"sec-fetch-dest") == b"document"
-        is_public = b"*" in self._origins and scope["path"] in LIST_ROUTES
-        is_named = headers.get(b"origin") in self._origins
-        return None if follows_link or is_public or is_named else UNKNOWN_ORIGIN_RESPONSE
+        is_open_to_all = b"*" in self._allowed_origins and scope["path"] in LIST_ROUTES
+        is_allowed_origin = headers.get(b"origin") in self._allowed_origins
+        if follows_link or is_open_to_all or is_allowed_origin:
+            return None
+        return UNKNOWN_ORIGIN_RESPONSE
 
 
 class PerRouteCorsMiddleware:
@@ -48,23 +51,23 @@ class PerRouteCorsMiddleware:
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         origins = settings.cors_origins
-        named = tuple(origin for origin in origins if origin != "*")
+        named_origins = tuple(origin for origin in origins if origin != "*")
         self._app = app
-        self._hosts = HostCheck(settings)
-        self._for_lists = _allowing(app, origins)
-        self._for_others = _allowing(app, origins if settings.keys else named)
+        self._host_check = HostCheck(settings)
+        self._list_routes_app = _with_cors(app, origins)
+        self._other_routes_app = _with_cors(app, origins if settings.keys else named_origins)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # The middleware would answer a preflight request itself, for any host.
-        if scope["type"] != "http" or self._hosts.find_rejection(scope):
+        # CORSMiddleware would answer a preflight request for any host, so refused hosts skip it.
+        if scope["type"] != "http" or self._host_check.find_rejection(scope):
             await self._app(scope, receive, send)
         elif scope["path"] in LIST_ROUTES:
-            await self._for_lists(scope, receive, send)
+            await self._list_routes_app(scope, receive, send)
         else:
-            await self._for_others(scope, receive, send)
+            await self._other_routes_app(scope, receive, send)
 
 
-def _allowing(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
+def _with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
     return CORSMiddleware(
         app,
         allow_origins=origins,

@@ -1,1 +1,1 @@
-"""`nextpick loadtest`: sending a service requests at a set rate, whether or not it keeps up."""
+"""The load tester, which sends a service requests at a set rate, whether or not it keeps up."""

@@ -1,4 +1,4 @@
-"""The HTTP routes. Lists are made on the event loop; what waits for a write runs in a thread."""
+"""The HTTP routes. Lists are computed on the event loop, and writes run in threads."""
 
 from nextpick_service.routes import lists, models, probes, records, results
 

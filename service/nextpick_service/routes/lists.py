@@ -1,4 +1,7 @@
-"""The routes that recommend. The work is short, and a thread would cost more than it saves."""
+"""The routes that return recommendations.
+
+They run on the event loop: the work is short, and a thread would cost more than it saves.
+"""
 
 from typing import Annotated
 
@@ -17,43 +20,43 @@ ITEMS_PER_BATCH_SLOT = 100
 router = APIRouter(route_class=JsonRoute, tags=["Recommendations"])
 
 
-async def _respond(request: Request, query: ListQuery, size: int = 1) -> Response:
-    body = await get_app_context(request).answer_query(query, request.scope["state"], size)
+async def _list_response(request: Request, query: ListQuery, size: int = 1) -> Response:
+    app_context = get_app_context(request)
+    body = await app_context.answer_query(query, request.scope["state"], size)
     return Response(body, media_type="application/json")
 
 
 @router.get("/recommend", response_model=Recommendation)
 async def recommend(request: Request, query: Annotated[Query, InQuery()]) -> Response:
-    """What this user wants next, from their history as it stands now."""
-    return await _respond(request, query)
+    """Recommend items for a user, from their history as it stands now."""
+    return await _list_response(request, query)
 
 
 @router.post("/recommend", response_model=Recommendation)
 async def recommend_by_body(request: Request, query: Query) -> Response:
-    """The same as GET, for lists too long for a URL."""
+    """Recommend as GET does, with the fields in the body, for lists too long for a URL."""
     reject_query_string(request)
-    return await _respond(request, query)
+    return await _list_response(request, query)
 
 
 @router.get("/similar", response_model=Recommendation)
 async def similar(request: Request, query: Annotated[SimilarQuery, InQuery()]) -> Response:
-    """What goes with an item or a basket. With `user`, what they have seen is left out."""
-    return await _respond(request, query)
+    """List items that go with an item or a basket. With `user`, their seen items are left out."""
+    return await _list_response(request, query)
 
 
 @router.post("/rank", response_model=Recommendation)
 async def rank(request: Request, query: RankQuery) -> Response:
-    """Your own items, the best for this user first. Hidden ones are left out."""
+    """Order the given items for a user, best first. Hidden items are left out."""
     reject_query_string(request)
     size = 1 + len(query.items) // ITEMS_PER_BATCH_SLOT
-    return await _respond(request, query, size)
+    return await _list_response(request, query, size)
 
 
 @router.get("/explain", response_model=Explanation)
 async def explain(request: Request, query: Annotated[ExplainQuery, InQuery()]) -> Response:
-    """Where an item stands in what /recommend would give, or which stage dropped it."""
+    """Say where an item ranks in what /recommend would give, or which stage dropped it."""
     app_context = get_app_context(request)
-    explanation = await app_context.recommendation_batcher.submit(
-        app_context.experiment_router.explain(query)
-    )
+    batchable = app_context.experiment_router.explain(query)
+    explanation = await app_context.recommendation_batcher.submit(batchable)
     return Response(orjson.dumps(explanation), media_type="application/json")

@@ -1,4 +1,4 @@
-"""The routes of model versions."""
+"""The routes that list, promote and roll back model versions."""
 
 from typing import Any
 
@@ -16,6 +16,8 @@ router = APIRouter(route_class=JsonRoute, tags=["Models"])
 
 
 class Models(BaseModel):
+    """The published versions, and which of them is live."""
+
     live: str | None
     previous: str | None = Field(description="What a rollback would go to.")
     serving: str = Field(description="What this worker answers from.")
@@ -23,6 +25,8 @@ class Models(BaseModel):
 
 
 class RolledBack(Models):
+    """The versions after a rollback, and any catalogue that it restored."""
+
     restored_catalogue: str | None = Field(
         description="The earlier catalogue that came back, if a later items file had lost columns "
         "or most of its rows."
@@ -31,19 +35,23 @@ class RolledBack(Models):
 
 
 class Promotion(StrictBody):
+    """A request to make a version live."""
+
     version: Id
 
 
 class Rollback(StrictBody):
-    leaving: Id = Field(alias="from", description="The live version, so that a retry is safe.")
+    """A request to go back to the previous version."""
+
+    from_version: Id = Field(alias="from", description="The live version, so that a retry is safe.")
 
 
 @router.get("/models")
 def list_models(request: Request) -> Models:
-    """The published versions, with their scores and the gate's verdicts."""
+    """List the published versions, with their scores and the gate's verdicts."""
     reject_parameters(request)
-    live = get_runtime(request)
-    return Models(serving=live.state.version.name, **describe_versions(live.registry))
+    runtime = get_runtime(request)
+    return Models(serving=runtime.state.version.name, **describe_versions(runtime.registry))
 
 
 @router.post("/models/promote")
@@ -61,10 +69,11 @@ def roll_back(request: Request, body: Rollback) -> RolledBack:
     So does the catalogue, unless an items file has since lost columns or most of its rows.
     """
     reject_query_string(request)
-    restored: list[CatalogueRestoration] = []
-    get_runtime(request).registry.rollback(body.leaving, restored.append)
+    restorations: list[CatalogueRestoration] = []
+    get_runtime(request).registry.rollback(body.from_version, on_restore=restorations.append)
+    restoration = restorations[0] if restorations else None
     return RolledBack(
-        restored_catalogue=restored[0].source if restored else None,
-        notice=restored[0].describe() if restored else None,
+        restored_catalogue=restoration.source if restoration else None,
+        notice=restoration.describe() if restoration else None,
         **dict(list_models(request)),
     )

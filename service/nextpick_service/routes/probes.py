@@ -1,4 +1,4 @@
-"""The routes that a supervisor and Prometheus ask."""
+"""The routes for health checks and for Prometheus."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -12,17 +12,17 @@ router = APIRouter(tags=["Probes"])
 
 @router.get("/healthz")
 async def alive() -> dict[str, str]:
-    """The process is alive."""
+    """Report that the process is alive."""
     return {"status": "ok"}
 
 
 @router.get("/readyz")
 async def ready(request: Request) -> dict[str, str]:
-    """A version is loaded and warm. A worker takes no connection before that."""
+    """Report that a version is loaded and warm. A worker takes no connection before that."""
     return {"status": "ready", "model": get_runtime(request).state.version.name}
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics() -> Response:
-    """All workers' metrics, for Prometheus."""
+    """Return the metrics of all workers, in Prometheus's format."""
     return Response(render_metrics(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

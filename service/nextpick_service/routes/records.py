@@ -33,21 +33,26 @@ OneOrMany = Annotated[
     Discriminator(lambda body: MANY_ENTRIES_TAG if isinstance(body, list) else ONE_ENTRY_TAG),
     Body(),
 ]
-NOT_FOUND: dict[int | str, dict[str, Any]] = {404: {"description": "Nothing is held of this ID."}}
+"""A request body that is either one entry or a list of entries."""
+
+NOT_FOUND: dict[int | str, dict[str, Any]] = {
+    404: {"description": "Nothing is stored under this ID."}
+}
 
 router = APIRouter(
     route_class=JsonRoute,
     tags=["Events, items and users"],
-    responses={503: {"description": "The store is away. Send the same request again."}},
+    responses={503: {"description": "The store is unavailable. Send the same request again."}},
 )
 
 
-def _batch(request: Request, body: Entry | list[Entry]) -> list[Entry]:
+def _entries(request: Request, body: Entry | list[Entry]) -> list[Entry]:
+    """Return the body's entries as a list, after checking that the URL has no parameters."""
     reject_query_string(request)
     return body if isinstance(body, list) else [body]
 
 
-def _found(record: Entry | None, kind: str) -> Entry:
+def _record_or_404(record: Entry | None, kind: str) -> Entry:
     if record is None:
         raise HTTPException(404, f"There is no such {kind}.")
     return record
@@ -56,26 +61,29 @@ def _found(record: Entry | None, kind: str) -> Entry:
 @router.post("/events")
 async def add_events(request: Request, body: OneOrMany[NewEvent]) -> records.EventReceipt:
     """Store one event or a list. The user's next answer takes them into account, on any worker."""
-    batch, convoy = _batch(request, body), get_app_context(request).event_batcher
-    return await convoy.submit(events.add_events(get_runtime(request), batch), len(batch))
+    new_events = _entries(request, body)
+    app_context = get_app_context(request)
+    batchable = events.add_events(app_context.runtime, new_events)
+    return await app_context.event_batcher.submit(batchable, size=len(new_events))
 
 
 @router.put("/items")
 def put_items(request: Request, body: OneOrMany[ItemEdit]) -> WriteReceipt:
     """Add items, or replace all that is known of them."""
-    return items.edit_items(get_runtime(request), _batch(request, body), replace=True)
+    return items.edit_items(get_runtime(request), _entries(request, body), replace=True)
 
 
 @router.patch("/items")
 def patch_items(request: Request, body: OneOrMany[ItemEdit]) -> WriteReceipt:
     """Change the fields and attributes that are given. Null removes one."""
-    return items.edit_items(get_runtime(request), _batch(request, body), replace=False)
+    return items.edit_items(get_runtime(request), _entries(request, body), replace=False)
 
 
 @router.get("/items", responses=NOT_FOUND)
 def get_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> ItemRecord:
-    """An item as it stands now."""
-    return _found(items.read_item(get_runtime(request), query.item), "item")
+    """Return an item as it stands now."""
+    record = items.read_item(get_runtime(request), query.item)
+    return _record_or_404(record, kind="item")
 
 
 @router.delete("/items", status_code=204)
@@ -87,13 +95,14 @@ def delete_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> N
 @router.put("/users")
 def put_users(request: Request, body: OneOrMany[UserEdit]) -> WriteReceipt:
     """Replace users' attributes."""
-    return users.put_users(get_runtime(request), _batch(request, body))
+    return users.put_users(get_runtime(request), _entries(request, body))
 
 
 @router.get("/users", responses=NOT_FOUND)
 def get_user(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> UserRecord:
-    """All that is held of a user, oldest event first."""
-    return _found(users.read_user(get_runtime(request), query.user), "user")
+    """Return all that is stored about a user, oldest event first."""
+    record = users.read_user(get_runtime(request), query.user)
+    return _record_or_404(record, kind="user")
 
 
 @router.delete("/users", status_code=204)

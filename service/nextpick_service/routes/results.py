@@ -1,4 +1,4 @@
-"""The routes that say what the lists have earned."""
+"""The routes that report clicks, conversions, experiments and logged impressions."""
 
 from typing import Annotated
 
@@ -24,10 +24,14 @@ router = APIRouter(tags=["Results"])
 
 
 class Experiments(BaseModel):
+    """The results of all configured experiments."""
+
     experiments: list[ExperimentResult]
 
 
 class ShownItem(BaseModel):
+    """An item of a served list, and whether the user responded to it."""
+
     id: str
     position: int
     paths: list[str]
@@ -36,6 +40,8 @@ class ShownItem(BaseModel):
 
 
 class ShownList(BaseModel):
+    """A list that was served, as the impression log has it."""
+
     request_id: str
     time: str
     scenario: str
@@ -46,63 +52,77 @@ class ShownList(BaseModel):
 
 
 class Impressions(BaseModel):
+    """The logged lists of one user, oldest first."""
+
     impressions: list[ShownList]
 
 
 @router.get("/results")
 def get_results(request: Request, query: Annotated[RatesQuery, InQuery()]) -> Results:
-    """Click and conversion rates by day, scenario, version, path and position."""
+    """Report click and conversion rates by day, scenario, version, path and position."""
     app_context = get_app_context(request)
-    return build_rates_report(
-        app_context.recorder.impression_store, query, app_context.runtime.clock() // DAY
-    )
+    today = app_context.runtime.clock() // DAY
+    return build_rates_report(app_context.recorder.impression_store, query, today)
 
 
 @router.get("/experiments")
 def get_experiments(request: Request) -> Experiments:
-    """Each variant's users, rates and value per user, and its lift over the control."""
+    """Report each variant's users, rates and value per user, and its lift over the control."""
     reject_parameters(request)
-    app_context, found = get_app_context(request), []
-    for name, trial in app_context.experiment_router.assignments.items():
-        cause = app_context.experiment_router.suspended.get(name)
-        warnings = [f"It is suspended: {cause}"] if cause else []
+    app_context = get_app_context(request)
+    experiment_router = app_context.experiment_router
+    impression_store = app_context.recorder.impression_store
+    results = []
+    for name, assignment in experiment_router.assignments.items():
+        warnings = []
+        suspension_cause = experiment_router.suspended.get(name)
+        if suspension_cause:
+            warnings.append(f"It is suspended: {suspension_cause}")
         if not app_context.runtime.settings.impressions.sample:
             warnings.append("Nothing is being measured, as impressions.sample is 0.")
-        found.append(
-            build_experiment_result(trial, app_context.recorder.impression_store, warnings)
-        )
-    return Experiments(experiments=found)
+        results.append(build_experiment_result(assignment, impression_store, warnings))
+    return Experiments(experiments=results)
 
 
 @router.get("/impressions")
 def get_impressions(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> Impressions:
-    """The logged lists that a user was served, oldest first."""
-    impression_store, identity_log = (
-        get_app_context(request).recorder.impression_store,
-        get_app_context(request).runtime.identity_log,
-    )
-    shown = impression_store.get_by_users(identity_log.merged_hashes_for_id(query.user))
-    shown = [each for each in shown if belongs_to_user(each, stable_hash(query.user), identity_log)]
-    return Impressions(impressions=list(map(_record, sorted(shown, key=lambda each: each.id))))
+    """Return the logged lists that a user was served, oldest first."""
+    app_context = get_app_context(request)
+    identity_log = app_context.runtime.identity_log
+    merged_hashes = identity_log.merged_hashes_for_id(query.user)
+    user_hash = stable_hash(query.user)
+    impressions = [
+        impression
+        for impression in app_context.recorder.impression_store.get_by_users(merged_hashes)
+        if belongs_to_user(impression, user_hash, identity_log)
+    ]
+    # A request's ID begins with its time.
+    impressions.sort(key=lambda impression: impression.id)
+    return Impressions(impressions=[_to_shown_list(impression) for impression in impressions])
 
 
-def _record(shown: Impression) -> ShownList:
+def _to_shown_list(impression: Impression) -> ShownList:
     items = [
         ShownItem(
             id=item,
-            position=shown.offset + place + 1,
-            paths=list(shown.paths_at(place)),
-            clicked=f"{CLICK} {place}" in shown.marks,
-            converted=f"{CONVERSION} {place}" in shown.marks,
+            position=impression.offset + index + 1,
+            paths=list(impression.paths_at(index)),
+            clicked=f"{CLICK} {index}" in impression.marks,
+            converted=f"{CONVERSION} {index}" in impression.marks,
         )
-        for place, item in enumerate(shown.items)
+        for index, item in enumerate(impression.items)
     ]
+    experiment = None
+    variant = None
+    if impression.arm:
+        experiment_key, variant = impression.arm
+        experiment = experiment_key.rpartition(":")[0]
     return ShownList(
-        request_id=shown.id,
-        time=to_iso(shown.time),
-        scenario=shown.scenario,
-        model=shown.model,
-        experiment=shown.arm[0].rpartition(":")[0] if shown.arm else None,
-        variant=shown.arm[1] if shown.arm else None,
+        request_id=impression.id,
+        time=to_iso(impression.time),
+        scenario=impression.scenario,
+        model=impression.model,
+        experiment=experiment,
+        variant=variant,
         items=items,
     )

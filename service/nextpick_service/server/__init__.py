@@ -1,1 +1,1 @@
-"""What a request passes before its route: the socket, the protocol and the middleware."""
+"""The layers before a route: accepting connections, parsing HTTP, admission, the fast path."""

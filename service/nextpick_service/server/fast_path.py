@@ -1,7 +1,7 @@
-"""A short cut to the two busiest routes, for requests that are in order.
+"""Answers valid requests to the two busiest routes without going through FastAPI.
 
 FastAPI's routing, middleware and parsing cost more than all the recall paths do. It still
-documents these routes, and takes any request that is to be refused.
+documents these routes, and takes any invalid request, so that the error is the usual one.
 """
 
 from contextlib import suppress
@@ -15,37 +15,45 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from nextpick.errors import ParameterError
 from nextpick.schemas.requests import Query, SimilarQuery
 
-FAST_PATH_ROUTES = {each.route: each for each in (Query, SimilarQuery)}
+FAST_PATH_ROUTES = {query_type.route: query_type for query_type in (Query, SimilarQuery)}
 JSON_CONTENT_TYPE = (b"content-type", b"application/json")
 
 
 class FastPath:
+    """ASGI middleware that answers GET /recommend and GET /similar, and passes on the rest."""
+
     def __init__(self, app: ASGIApp) -> None:
-        self.app = app
+        self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = None
         if scope.get("method") == "GET" and scope["path"] in FAST_PATH_ROUTES:
-            model, state = FAST_PATH_ROUTES[scope["path"]], scope["state"]
+            query_type = FAST_PATH_ROUTES[scope["path"]]
+            request_state = scope["state"]
             with suppress(ValidationError, ParameterError):
-                query = model.model_validate(parse_query_string(model, scope["query_string"]))
-                body = await state["desk"].answer_query(query, state)
+                fields = parse_query_string(query_type, scope["query_string"])
+                query = query_type.model_validate(fields)
+                body = await request_state["app_context"].answer_query(query, request_state)
         if body is None:
-            await self.app(scope, receive, send)
+            await self._app(scope, receive, send)
             return
         headers = [(b"content-length", b"%d" % len(body)), JSON_CONTENT_TYPE]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
 
-def parse_query_string(model: type[BaseModel], query_string: bytes) -> dict[str, Any]:
-    lists = _lists_of(model)
+def parse_query_string(query_type: type[BaseModel], query_string: bytes) -> dict[str, Any]:
+    """Split a query string as FastAPI does: a list field takes every value, others the last."""
+    list_fields = _list_field_names(query_type)
     fields: dict[str, Any] = {}
-    for pair in filter(None, query_string.decode("latin-1").split("&")):
+    for pair in query_string.decode("latin-1").split("&"):
+        if not pair:
+            continue
         name, _, value = pair.partition("=")
         if "%" in pair or "+" in pair:
-            name, value = unquote_plus(name), unquote_plus(value)
-        if name in lists:
+            name = unquote_plus(name)
+            value = unquote_plus(value)
+        if name in list_fields:
             fields.setdefault(name, []).append(value)
         else:
             fields[name] = value
@@ -53,5 +61,6 @@ def parse_query_string(model: type[BaseModel], query_string: bytes) -> dict[str,
 
 
 @cache
-def _lists_of(model: type[BaseModel]) -> set[str]:
-    return {n for n, field in model.model_fields.items() if get_origin(field.annotation) is list}
+def _list_field_names(query_type: type[BaseModel]) -> set[str]:
+    fields = query_type.model_fields
+    return {name for name, field in fields.items() if get_origin(field.annotation) is list}

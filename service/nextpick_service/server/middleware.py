@@ -1,4 +1,4 @@
-"""The way of every request: it gets an ID, is let in or turned away, and is accounted for."""
+"""The middleware that gives each request an ID, admits or refuses it, and counts and logs it."""
 
 import logging
 import time
@@ -27,74 +27,95 @@ from nextpick_service.telemetry import metrics
 from nextpick_service.telemetry.logs import RequestLog, current_request_id
 
 MAX_CONCURRENT_REQUESTS: dict[str | None, int] = {"events": 512, "admin": 128}
-"""By the right that they need. Lists are bounded by their convoy, and probes not at all."""
+"""How many requests of each permission may be in progress at once.
+
+Requests for lists are limited by their batcher instead, and probes are not limited.
+"""
 
 log = logging.getLogger("nextpick")
 
 
-class ResponseSender:
-    """Stands in for `send`, to add the request's ID and learn the status."""
-
-    __slots__ = ("_send", "status")
-
-    def __init__(self, send: Send) -> None:
-        self._send, self.status = send, 0
-
-    async def __call__(self, message: Message) -> None:
-        if not self.status:
-            self.status = message["status"]
-            own = b"x-request-id", current_request_id.get().encode()
-            message["headers"] = [*message["headers"], own]
-        await self._send(message)
-
-
-def _family_of(path: str) -> str:
-    return CONSOLE_STATIC_PREFIX if path.startswith(CONSOLE_STATIC_PREFIX) else "other"
-
-
 class AdmissionMiddleware:
+    """Checks each request's host, origin and API key, and sheds load when the worker is full."""
+
     def __init__(self, app: ASGIApp, settings: Settings, routes: Collection[str]) -> None:
-        self._app, self._routes = app, frozenset(routes)
-        self._keyring, self._open = ApiKeyCheck(settings.keys), Counter[str | None]()
-        self._hosts = HostCheck(settings)
-        self._origins = OriginCheck(settings)
-        self._sign_in = console_page_response(settings.console, locked=True)
-        self._log = RequestLog(settings.logged_requests_per_second)
+        self._app = app
+        self._routes = frozenset(routes)
+        self._host_check = HostCheck(settings)
+        self._origin_check = OriginCheck(settings)
+        self._key_check = ApiKeyCheck(settings.keys)
+        self._in_progress = Counter[str | None]()
+        self._sign_in_page = console_page_response(settings.console, locked=True)
+        self._request_log = RequestLog(settings.logged_requests_per_second)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        began, reply = time.monotonic(), ResponseSender(send)
-        route = scope["path"] if scope["path"] in self._routes else _family_of(scope["path"])
-        lane = ROUTE_PERMISSIONS.get(route, "admin")
-        request_arrival.set(began)
+        started = time.monotonic()
+        sender = ResponseSender(send)
+        path = scope["path"]
+        route = path if path in self._routes else _route_of_unlisted_path(path)
+        permission = ROUTE_PERMISSIONS.get(route, "admin")
+        request_arrival.set(started)
         current_request_id.set(new_request_id())
-        self._open[lane] += 1
+        self._in_progress[permission] += 1
         try:
-            await (self._objection(scope, route, lane) or self._app)(scope, receive, reply)
+            rejection = self._find_rejection(scope, route, permission)
+            if rejection is None:
+                await self._app(scope, receive, sender)
+            else:
+                await rejection(scope, receive, sender)
         except OverloadedError:
-            await OVERLOADED_RESPONSE(scope, receive, reply)
+            await OVERLOADED_RESPONSE(scope, receive, sender)
         except Exception:
             log.exception("%s %s failed", scope["method"], route)
-            if not reply.status:
-                await INTERNAL_ERROR_RESPONSE(scope, receive, reply)
+            if not sender.status:
+                await INTERNAL_ERROR_RESPONSE(scope, receive, sender)
         finally:
-            self._open[lane] -= 1
-            seconds = time.monotonic() - began
-            metrics.observe_request(route, reply.status, seconds)
-            self._log.add(scope, route, reply.status, seconds)
+            self._in_progress[permission] -= 1
+            seconds = time.monotonic() - started
+            metrics.observe_request(route, sender.status, seconds)
+            self._request_log.add(scope, route, sender.status, seconds)
 
-    def _objection(self, scope: Scope, route: str, lane: str | None) -> Response | None:
-        if objection := self._hosts.find_rejection(scope) or self._origins.find_rejection(scope):
-            return objection
-        key = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
-        if objection := self._keyring.find_rejection(route, key):
-            return self._sign_in if route == CONSOLE_ROUTE else objection
+    def _find_rejection(self, scope: Scope, route: str, permission: str | None) -> Response | None:
+        """Return the response that refuses the request, or None if it is admitted."""
+        rejection = self._host_check.find_rejection(scope)
+        if rejection is None:
+            rejection = self._origin_check.find_rejection(scope)
+        if rejection is not None:
+            return rejection
+
+        authorizations = (value for name, value in scope["headers"] if name == b"authorization")
+        rejection = self._key_check.find_rejection(route, next(authorizations, b""))
+        if rejection is not None:
+            return self._sign_in_page if route == CONSOLE_ROUTE else rejection
+
         if route in LIST_ROUTES:
-            scope["state"]["desk"].recommendation_batcher.check_capacity()
-        return (
-            OVERLOADED_RESPONSE
-            if lane in MAX_CONCURRENT_REQUESTS and self._open[lane] > MAX_CONCURRENT_REQUESTS[lane]
-            else None
-        )
+            scope["state"]["app_context"].recommendation_batcher.check_capacity()
+        limit = MAX_CONCURRENT_REQUESTS.get(permission)
+        if limit is not None and self._in_progress[permission] > limit:
+            return OVERLOADED_RESPONSE
+        return None
+
+
+class ResponseSender:
+    """Wraps ASGI's `send`, to add the X-Request-ID header and to note the response's status."""
+
+    __slots__ = ("_send", "status")
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        # It is 0 until the response has started.
+        self.status = 0
+
+    async def __call__(self, message: Message) -> None:
+        if not self.status:
+            self.status = message["status"]
+            request_id_header = (b"x-request-id", current_request_id.get().encode())
+            message["headers"] = [*message["headers"], request_id_header]
+        await self._send(message)
+
+
+def _route_of_unlisted_path(path: str) -> str:
+    return CONSOLE_STATIC_PREFIX if path.startswith(CONSOLE_STATIC_PREFIX) else "other"

@@ -1,9 +1,14 @@
-"""uvicorn's HTTP, with the limits that it lacks: on connections, and on a request's head."""
+"""uvicorn's HTTP protocol, with limits on connections and on each request's head.
+
+The head of a request or a response is its first line and its headers.
+"""
 
 import asyncio
 import resource
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from typing import NoReturn
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from starlette.responses import Response
@@ -14,11 +19,14 @@ from nextpick_service.server.fast_path import FAST_PATH_ROUTES
 from nextpick_service.telemetry import metrics
 
 MAX_URL_BYTES = 2**16 - 1
-"""All that httptools can parse."""
+"""The longest URL that httptools can parse."""
 
-MAX_HEADER_BYTES, HEADER_TIMEOUT_SECONDS = 2**16, 10
-MAX_OPEN_FILES, RESERVED_FILES = 10_240, 2048
-COMMON_STATUS_LINES = STATUS_LINE[200], STATUS_LINE[503]
+MAX_HEADER_BYTES = 2**16
+MAX_UNFINISHED_BYTES = MAX_URL_BYTES + 2 * MAX_HEADER_BYTES
+HEADER_TIMEOUT_SECONDS = 10
+MAX_OPEN_FILES = 10_240
+RESERVED_FILES = 2048
+COMMON_STATUS_LINES = (STATUS_LINE[200], STATUS_LINE[503])
 
 MALFORMED_RESPONSE = error_response(400, "That is no HTTP/1.1 request.")
 LONG_URL_RESPONSE = error_response(
@@ -32,43 +40,61 @@ HEADER_TIMEOUT_RESPONSE = error_response(
 
 @cache
 def max_connections() -> int:
-    """Some descriptors must be left for the next version's files, and for the store."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    """Raise the process's limit on open files, and return how many connections it leaves room for.
+
+    Some file descriptors must be left for the next version's files, and for the store.
+    """
+    soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted_limit = MAX_OPEN_FILES
+    if hard_limit != resource.RLIM_INFINITY:
+        wanted_limit = min(wanted_limit, hard_limit)
     with suppress(ValueError, OSError):
-        wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(MAX_OPEN_FILES, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], MAX_OPEN_FILES)
-    return max(files - RESERVED_FILES, files // 4)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft_limit, wanted_limit), hard_limit))
+    soft_limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    usable_files = min(soft_limit, MAX_OPEN_FILES)
+    return max(usable_files - RESERVED_FILES, usable_files // 4)
 
 
 class CoalescingTransport:
-    """uvicorn sends an answer's head and its body apart, and each send costs 4% of a list."""
+    """Wraps a transport, to send a response's head and body in one write.
+
+    uvicorn writes them separately, and each write costs 4% of the time that a list takes.
+    """
 
     def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._head = transport, b""
-        self.close, self.is_closing = transport.close, transport.is_closing
+        self._transport = transport
+        self._pending_head = b""
+        self.close = transport.close
+        self.is_closing = transport.is_closing
 
     def write(self, data: bytes) -> None:
-        if not self._head and data.startswith(COMMON_STATUS_LINES):
-            self._head = data
+        if not self._pending_head and data.startswith(COMMON_STATUS_LINES):
+            self._pending_head = data
         else:
-            self._transport.write(self._head + data)
-            self._head = b""
+            self._transport.write(self._pending_head + data)
+            self._pending_head = b""
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    _refusal: Response = MALFORMED_RESPONSE
+    """One HTTP connection, which is closed if it is idle, too slow or sends too long a head.
+
+    The `on_*` methods are the callbacks of httptools' parser.
+    """
+
+    _parse_error_response: Response = MALFORMED_RESPONSE
     _head_timer: asyncio.TimerHandle | None = None
-    _in_head, _plain_head = False, b""
-    _idle_bytes = 0
-    """How much has come since a head or a piece of a body last ended. Trailers count."""
+    _reading_head = False
+    _head_without_upgrade = b""
+    """The head of a request that offered another protocol, rewritten to be parsed again."""
+    _unfinished_bytes = 0
+    """The bytes received since a head or a piece of a body last ended. Trailers count."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         if len(self.connections) > max_connections():
-            self._refuse(OVERLOADED_RESPONSE)
+            self._refuse_and_close(OVERLOADED_RESPONSE)
         else:
-            self._close_if_idle()
+            self._restart_idle_timer()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -77,85 +103,106 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
-        self._idle_bytes += len(data)
+        self._unfinished_bytes += len(data)
         while data:
             data = self._parse(data)
-        if self._idle_bytes > MAX_URL_BYTES + 2 * MAX_HEADER_BYTES:
-            self._refuse(LONG_HEADERS_RESPONSE)
-        elif not self._in_head:
+        if self._unfinished_bytes > MAX_UNFINISHED_BYTES:
+            self._refuse_and_close(LONG_HEADERS_RESPONSE)
+        elif not self._reading_head:
             if self.cycle is None or self.cycle.response_complete:
-                self._close_if_idle()
+                self._restart_idle_timer()
         elif self._head_timer is None:
             self._head_timer = self.loop.call_later(
-                HEADER_TIMEOUT_SECONDS, self._refuse, HEADER_TIMEOUT_RESPONSE
+                HEADER_TIMEOUT_SECONDS, self._refuse_and_close, HEADER_TIMEOUT_RESPONSE
             )
 
     def on_url(self, url: bytes) -> None:
         super().on_url(url)
-        self._in_head = True
+        self._reading_head = True
         if len(self.url) > MAX_URL_BYTES:
             self._stop_parsing(LONG_URL_RESPONSE)
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._in_head:
+        if self._reading_head:
             super().on_header(name, value)
 
     def on_headers_complete(self) -> None:
         self._end_head()
-        if sum(len(name) + len(value) for name, value in self.headers) > MAX_HEADER_BYTES:
+        header_bytes = sum(len(name) + len(value) for name, value in self.headers)
+        if header_bytes > MAX_HEADER_BYTES:
             self._stop_parsing(LONG_HEADERS_RESPONSE)
-        if not self.parser.should_upgrade():
-            super().on_headers_complete()
-            if self.scope["method"] == "GET" and self.scope["path"] in FAST_PATH_ROUTES:
-                self.cycle.transport = CoalescingTransport(self.transport)  # type: ignore[assignment]
-        elif (method := self.parser.get_method()) == b"CONNECT":
-            self._stop_parsing(MALFORMED_RESPONSE)
-        else:
-            kept = b"".join(b"%s: %s\r\n" % each for each in self.headers if each[0] != b"upgrade")
-            self._plain_head = b"%s %s HTTP/1.1\r\n%s\r\n" % (method, self.url, kept)
+        if self.parser.should_upgrade():
+            self._decline_upgrade()
+            return
+        super().on_headers_complete()
+        if self.scope["method"] == "GET" and self.scope["path"] in FAST_PATH_ROUTES:
+            self.cycle.transport = CoalescingTransport(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
-        self._idle_bytes = 0
+        self._unfinished_bytes = 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        if not self._plain_head:
+        if not self._head_without_upgrade:
             super().on_message_complete()
 
     def _parse(self, data: bytes) -> bytes:
-        """Gives what must be parsed again.
+        """Feed data to the parser, and return whatever must be parsed again."""
+        try:
+            self.parser.feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            head = self._head_without_upgrade
+            self._head_without_upgrade = b""
+            self.parser = HttpRequestParser(self)
+            body_start: int = upgrade.args[0]
+            return head + data[body_start:]
+        except HttpParserError:
+            self._refuse_and_close(self._parse_error_response)
+        return b""
+
+    def _decline_upgrade(self) -> None:
+        """Rewrite the request's head without its Upgrade header, for `_parse` to parse again.
 
         Java's client offers HTTP/2 by default, and the parser would skip that request's body.
         """
-        try:
-            self.parser.feed_data(data)
-        except HttpParserUpgrade as stop:
-            head, self._plain_head, self.parser = self._plain_head, b"", HttpRequestParser(self)
-            return head + data[stop.args[0] :]
-        except HttpParserError:
-            self._refuse(self._refusal)
-        return b""
+        method = self.parser.get_method()
+        if method == b"CONNECT":
+            self._stop_parsing(MALFORMED_RESPONSE)
+        headers = _encode_headers(header for header in self.headers if header[0] != b"upgrade")
+        self._head_without_upgrade = b"%s %s HTTP/1.1\r\n%s\r\n" % (method, self.url, headers)
 
-    def _close_if_idle(self) -> None:
-        """uvicorn starts this timer only on answering, and any byte that comes stops it."""
+    def _restart_idle_timer(self) -> None:
+        """Start the timer that closes an idle connection.
+
+        uvicorn starts it only after a response, and any byte that arrives stops it.
+        """
         self._unset_keepalive_if_required()
         if not self.transport.is_closing():
-            seconds, close = self.timeout_keep_alive, self.timeout_keep_alive_handler
-            self.timeout_keep_alive_task = self.loop.call_later(seconds, close)
+            self.timeout_keep_alive_task = self.loop.call_later(
+                self.timeout_keep_alive, self.timeout_keep_alive_handler
+            )
 
     def _end_head(self) -> None:
         if self._head_timer is not None:
             self._head_timer.cancel()
-        self._head_timer, self._in_head, self._idle_bytes = None, False, 0
+        self._head_timer = None
+        self._reading_head = False
+        self._unfinished_bytes = 0
 
-    def _stop_parsing(self, response: Response) -> None:
-        self._refusal = response
+    def _stop_parsing(self, response: Response) -> NoReturn:
+        """Abort the parser from one of its callbacks, so that `_parse` sends this response."""
+        self._parse_error_response = response
         raise ValueError(response.status_code)
 
-    def _refuse(self, response: Response) -> None:
-        if not self.transport.is_closing():
-            headers = b"".join(b"%s: %s\r\n" % each for each in response.raw_headers)
-            head = STATUS_LINE[response.status_code] + headers + b"connection: close\r\n\r\n"
-            self.transport.write(head + response.body)
-            self.transport.close()
-            metrics.increment_counter("requests", "other", response.status_code)
+    def _refuse_and_close(self, response: Response) -> None:
+        if self.transport.is_closing():
+            return
+        headers = _encode_headers(response.raw_headers)
+        head = STATUS_LINE[response.status_code] + headers + b"connection: close\r\n\r\n"
+        self.transport.write(head + response.body)
+        self.transport.close()
+        metrics.increment_counter("requests", "other", response.status_code)
+
+
+def _encode_headers(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
+    return b"".join(b"%s: %s\r\n" % header for header in headers)

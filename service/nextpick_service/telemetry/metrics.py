@@ -1,8 +1,8 @@
 """Prometheus metrics. Several workers keep theirs in files, which any of them can add up."""
 
+import collections
 import os
 import time
-from collections import Counter as Counts
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
@@ -21,6 +21,8 @@ from nextpick.util.instrumentation import RequestStats
 from nextpick_service.telemetry.variables import METRICS_DIR_ENV_VAR
 
 LATENCY_BUCKETS = [round(step * 10.0**power, 5) for power in range(-4, 1) for step in (1, 2.5, 5)]
+"""The histograms' bounds in seconds, from 0.0001 to 5."""
+
 METRICS_REGISTRY = CollectorRegistry()
 METRIC_OPTIONS: dict[str, Any] = {"namespace": "nextpick", "registry": METRICS_REGISTRY}
 
@@ -28,31 +30,31 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 REQUEST_SECONDS = Histogram(
     "request_seconds",
-    "From a request's head to its answer.",
+    "Time from receiving a request's headers to sending its response.",
     ["route"],
     buckets=LATENCY_BUCKETS,
     **METRIC_OPTIONS,
 )
 STAGE_SECONDS = Histogram(
     "stage_seconds",
-    "What a stage took for one batch of lists.",
+    "Time that a stage took for one batch of lists.",
     ["stage"],
     buckets=LATENCY_BUCKETS,
     **METRIC_OPTIONS,
 )
 COUNTERS = {
-    name: Counter(name, text, labels, **METRIC_OPTIONS)
-    for name, labels, text in [
+    name: Counter(name, description, labels, **METRIC_OPTIONS)
+    for name, labels, description in [
         ("requests", ["route", "status"], "Requests answered."),
         ("answers", ["personalized"], "Lists served."),
         ("degraded_answers", ["reason"], "Lists served without the store or a path."),
         ("served_items", [], "Items in the lists served."),
         ("path_items", ["path"], "Served items that this path had found."),
         ("fallbacks", ["fallback"], "Times that a fallback added to a short list."),
-        ("unknown_users", [], "Requests for a user of whom nothing is held."),
+        ("unknown_users", [], "Requests for a user about whom nothing is stored."),
         ("unknown_items", ["source"], "Mentions of an item that the catalogue lacks."),
         ("events", ["outcome"], "Events sent to the store."),
-        ("impressions", ["outcome"], "Lists logged or dropped, and events left uncredited."),
+        ("impressions", ["outcome"], "Lists logged or dropped, and events left unattributed."),
         ("store_errors", [], "Calls to the store that failed."),
         ("store_recoveries", [], "Times that the store had lost data and was restored."),
         ("batch_failures", [], "Batches that failed although their requests succeed alone."),
@@ -63,7 +65,7 @@ WORKERS = Gauge(
 )
 MODEL_AGE = Gauge(
     "model_age_seconds",
-    "Since the oldest version being served was trained.",
+    "Time since the oldest version being served was trained.",
     multiprocess_mode="livemax",
     **METRIC_OPTIONS,
 )
@@ -75,78 +77,112 @@ MODEL_REFUSED = Gauge(
 )
 
 
-@cache
-def _child(metric: Any, *labels: object) -> Any:
-    return metric.labels(*labels) if labels else metric
-
-
 def increment_counter(name: str, *labels: object, times: float = 1) -> None:
-    _child(COUNTERS[name], *labels).inc(times)
+    """Add to one of `COUNTERS`. The labels' values come in the order in which it lists them."""
+    _series(COUNTERS[name], *labels).inc(times)
 
 
 def observe_request(route: str, status: int, seconds: float) -> None:
+    """Count a finished request, and record how long it took."""
     increment_counter("requests", route, status)
-    _child(REQUEST_SECONDS, route).observe(seconds)
+    _series(REQUEST_SECONDS, route).observe(seconds)
 
 
 def observe_batch(stats: RequestStats, results: Iterable[object]) -> None:
+    """Record a batch's stage timings and counts, and count what its lists contain."""
     for stage, seconds in stats.seconds.items():
-        _child(STAGE_SECONDS, stage).observe(seconds)
-    answers, counts = [each for each in results if isinstance(each, Recommendation)], stats.counts
+        _series(STAGE_SECONDS, stage).observe(seconds)
+
+    # Each key is a counter's name and its label's value, which is "" if it has no label.
+    counts = stats.counts
+    answers = [result for result in results if isinstance(result, Recommendation)]
     for answer in answers:
         counts["answers", "true" if answer.personalized else "false"] += 1
         counts["served_items", ""] += len(answer.items)
         for reason in answer.degraded:
             counts["degraded_answers", reason] += 1
-    found = Counts([path for answer in answers for item in answer.items for path in item.paths])
-    counts |= {("path_items", path): times for path, times in found.items()}
-    for (name, which), times in counts.items():
-        increment_counter(name, *([which] if which else []), times=times)
+    item_paths = [path for answer in answers for item in answer.items for path in item.paths]
+    items_by_path = collections.Counter(item_paths)
+    counts |= {("path_items", path): times for path, times in items_by_path.items()}
+
+    for (name, label), times in counts.items():
+        if label:
+            increment_counter(name, label, times=times)
+        else:
+            increment_counter(name, times=times)
+
+
+def render_metrics() -> bytes:
+    """Return the metrics in Prometheus's text format, added up over all workers."""
+    folder = os.environ.get(METRICS_DIR_ENV_VAR)
+    if folder is None:
+        return generate_latest(METRICS_REGISTRY)
+    # A worker that was killed leaves its files behind. Their names end with its process ID.
+    for file in Path(folder).glob("gauge_livesum_*.db"):
+        pid = int(file.stem.rpartition("_")[2])
+        if not _is_running(pid):
+            mark_process_dead(pid)  # type: ignore[no-untyped-call]
+    combined_registry = CollectorRegistry()
+    MultiProcessCollector(combined_registry)  # type: ignore[no-untyped-call]
+    return generate_latest(combined_registry)
 
 
 class WorkerGauges:
-    """What is read off the worker from time to time, rather than counted as it happens."""
+    """Keeps the metrics that are read from the worker periodically, not counted as they happen."""
 
     def __init__(self, runtime: Runtime, recorder: ImpressionRecorder) -> None:
-        self._recorder, self._outcomes = recorder, Counts[str]()
-        self._live, self._failures, self._version, self._trained = runtime, 0, "", 0.0
-        self._recoveries = 0
+        self._runtime = runtime
+        self._recorder = recorder
+        self._reported_failures = 0
+        self._reported_recoveries = 0
+        self._reported_outcomes = collections.Counter[str]()
+        self._version_name = ""
+        self._trained_at = 0.0
         WORKERS.set(1)
-        # A rate of a series that begins at its first event misses that event.
+        # Prometheus's rate() misses the first event of a series that did not exist before it.
         increment_counter("degraded_answers", "store_unavailable", times=0)
         self.update()
 
     def update(self) -> None:
-        runtime = self._live
-        before, self._failures = self._failures, runtime.store.breaker.failures
-        increment_counter("store_errors", times=self._failures - before)
-        recoveries = runtime.store.breaker.recoveries
-        increment_counter("store_recoveries", times=recoveries - self._recoveries)
-        self._recoveries = recoveries
-        outcomes = Counts({each: self._recorder.outcome_counts[each] for each in LOGGING_OUTCOMES})
-        for outcome, total in outcomes.items():
-            increment_counter("impressions", outcome, times=total - self._outcomes[outcome])
-        self._outcomes = outcomes
-        MODEL_REFUSED.set(runtime.refused_target is not None)
-        if (version := runtime.state.version).lock and version.name != self._version:
-            trained = datetime.fromisoformat(version.lock.metadata["trained"])
-            self._version, self._trained = version.name, trained.timestamp()
-        MODEL_AGE.set(time.time() - self._trained)
+        """Bring the metrics up to date. Counters grow by what is new since the last call."""
+        self._update_store_counters()
+        self._update_impression_counters()
+        self._update_model_gauges()
+
+    def _update_store_counters(self) -> None:
+        breaker = self._runtime.store.breaker
+        failures = breaker.failures
+        increment_counter("store_errors", times=failures - self._reported_failures)
+        self._reported_failures = failures
+        recoveries = breaker.recoveries
+        increment_counter("store_recoveries", times=recoveries - self._reported_recoveries)
+        self._reported_recoveries = recoveries
+
+    def _update_impression_counters(self) -> None:
+        for outcome in LOGGING_OUTCOMES:
+            total = self._recorder.outcome_counts[outcome]
+            increase = total - self._reported_outcomes[outcome]
+            increment_counter("impressions", outcome, times=increase)
+            self._reported_outcomes[outcome] = total
+
+    def _update_model_gauges(self) -> None:
+        MODEL_REFUSED.set(self._runtime.refused_target is not None)
+        version = self._runtime.state.version
+        if version.lock and version.name != self._version_name:
+            self._trained_at = datetime.fromisoformat(version.lock.metadata["trained"]).timestamp()
+            self._version_name = version.name
+        MODEL_AGE.set(time.time() - self._trained_at)
 
 
-def render_metrics() -> bytes:
-    if (folder := os.environ.get(METRICS_DIR_ENV_VAR)) is None:
-        return generate_latest(METRICS_REGISTRY)
-    for file in Path(folder).glob("gauge_livesum_*.db"):
-        if not _is_running(worker := int(file.stem.rpartition("_")[2])):
-            mark_process_dead(worker)  # type: ignore[no-untyped-call]
-    MultiProcessCollector(everyone := CollectorRegistry())  # type: ignore[no-untyped-call]
-    return generate_latest(everyone)
+@cache
+def _series(metric: Any, *labels: object) -> Any:
+    """Return a metric's time series for these label values."""
+    return metric.labels(*labels) if labels else metric
 
 
-def _is_running(process: int) -> bool:
+def _is_running(pid: int) -> bool:
     try:
-        os.kill(process, 0)
+        os.kill(pid, 0)  # Signal 0 only checks that the process exists.
     except OSError:
         return False
     return True

@@ -20,7 +20,8 @@ PICTURE = '<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8"/>'
 def console(trained, tmp_path_factory):
     home = tmp_path_factory.mktemp("console")
     shutil.copytree(trained[0], home / "models")
-    (config := home / "config.toml").write_text(CONFIG)
+    config = home / "config.toml"
+    config.write_text(CONFIG)
     settings = tomllib.loads(CONFIG) | {"home": home}
     publish_copy(Registry(str(home / "models")))
     simulate(settings, [f"u{n}" for n in range(10, 600)], ["home"], days=3, visits=400)
@@ -48,4 +49,4 @@ def tab(browser, console):
         )
         tab = Tab(context.new_page(), console.url)
         yield tab
-        assert tab.faults == []
+        assert tab.errors == []

@@ -1,10 +1,11 @@
-"""The shop as the console's tests set it up, and a browser tab that watches for faults."""
+"""The shop as the console's tests set it up, and a browser tab that watches for errors."""
 
 from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
-ADMIN_KEY, PAGES_KEY = "admin-key-0123456789", "pages-key-0123456789"
+ADMIN_KEY = "admin-key-0123456789"
+PAGES_KEY = "pages-key-0123456789"
 PICTURES = "https://pictures.invalid"
 """The browser's requests to it are answered by the test."""
 
@@ -27,11 +28,17 @@ EDITS = [
 
 
 class Tab:
+    """A browser tab on the console, which collects the errors that the page reports."""
+
     def __init__(self, page, url):
-        self.page, self.url, self.faults = page, f"{url}/console", []
-        page.on("console", lambda said: said.type == "error" and self.faults.append(said.text))
-        page.on("pageerror", lambda error: self.faults.append(str(error)))
-        page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
+        self.page = page
+        self.url = f"{url}/console"
+        self.errors = []
+        page.on(
+            "console", lambda message: message.type == "error" and self.errors.append(message.text)
+        )
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("dialog", lambda dialog: (self.errors.append(dialog.message), dialog.dismiss()))
 
     def open(self, name, **state):
         """The first time, it signs in."""
@@ -39,7 +46,7 @@ class Tab:
         self.page.goto(f"{self.url}#/{name}?{urlencode(state, doseq=True)}")
         if is_first:
             self.sign_in(ADMIN_KEY)
-            self.excuse("401")
+            self.expect_error("401")
         expect(self.page.get_by_role("heading", level=1)).to_have_text(name.title())
         self.settle()
         return self.page
@@ -48,9 +55,9 @@ class Tab:
         self.page.get_by_label("Admin key").fill(key)
         self.page.keyboard.press("Enter")
 
-    def excuse(self, text):
-        """One fault that the test expects, and that must have happened."""
-        self.faults.remove(next(fault for fault in self.faults if text in fault))
+    def expect_error(self, text):
+        """One error that the test expects, and that must have happened."""
+        self.errors.remove(next(error for error in self.errors if text in error))
 
     def settle(self):
         expect(self.page.locator("[aria-busy]")).to_have_count(0)

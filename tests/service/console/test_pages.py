@@ -16,7 +16,7 @@ def test_signing_in_takes_the_admin_key_and_lasts_for_the_tab(tab):
     expect(page.get_by_label("Admin key")).to_be_focused()
     assert page.evaluate("sessionStorage.length + localStorage.length") == 0
     for status in ("401", "403", "401"):
-        tab.excuse(status)
+        tab.expect_error(status)
 
 
 def test_markup_is_text_and_only_allowed_pictures_load(tab):
@@ -50,7 +50,7 @@ def test_promoting_and_rolling_back_ask_first(tab, console):
     def live():
         return console.http.get("/models").json()["live"]
 
-    old, new = (each["version"] for each in console.http.get("/models").json()["versions"])
+    old, new = (entry["version"] for entry in console.http.get("/models").json()["versions"])
     page = tab.open("models")
     expect(tab.panel("With seen items hidden")).to_contain_text("Fusion weight")
     tab.button(f"Promote {new}").click()

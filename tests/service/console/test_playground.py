@@ -45,10 +45,10 @@ def test_scenarios_variants_filters_and_missing_items(tab, console):
     page.get_by_label("Scenario").select_option("home")
     page.get_by_label("Variant").select_option("control")
     assert tab.listed() == console.ids(user="u2", paths="popular", k=4, track=False)
-    for text, fault in (("{aisle", "should be JSON"), ('{"colour": 1}', "colour")):
+    for text, message in (("{aisle", "should be JSON"), ('{"colour": 1}', "colour")):
         page.get_by_label("Filter").fill(text)
         tab.button("Apply").click()
-        expect(page.get_by_role("alert")).to_contain_text(fault)
+        expect(page.get_by_role("alert")).to_contain_text(message)
     page.get_by_label("Filter").fill('{"aisle": "aisle4"}')
     tab.button("Apply").click()
     assert {item[:2] for item in tab.listed()} == {"a4"}
@@ -73,27 +73,29 @@ def test_the_copied_command_runs_and_holds_no_key(tab, tmp_path):
 
 
 def test_a_late_reply_does_not_replace_a_newer_one(tab, console):
-    page, held = tab.open("playground"), []
-    page.route("**/recommend?user=u3*", lambda route: held.append(route))
+    page = tab.open("playground")
+    delayed_routes = []
+    page.route("**/recommend?user=u3*", lambda route: delayed_routes.append(route))
     for user in ("u3", "u4"):
         page.get_by_label("User ID").fill(user)
         page.keyboard.press("Enter")
     newest = tab.listed()
     assert newest == console.ids(user="u4", track=False)
     with page.expect_request_finished(lambda request: request.url.endswith("/cards")):
-        held[0].continue_()
+        delayed_routes[0].continue_()
     page.wait_for_timeout(200)
     assert tab.listed() == newest
 
 
 def test_a_failure_is_shown_and_can_be_tried_again(tab):
-    page, refusal = tab.open("playground"), {"detail": "The service is overloaded."}
+    page = tab.open("playground")
+    refusal = {"detail": "The service is overloaded."}
     page.route("**/recommend?*", lambda route: route.fulfill(status=503, json=refusal), times=1)
     page.get_by_label("Length").select_option("5")
     expect(page.get_by_role("alert")).to_contain_text(refusal["detail"])
     tab.button("Try again").click()
     assert len(tab.listed()) == 5
-    tab.excuse("503")
+    tab.expect_error("503")
 
 
 def test_the_keyboard_is_enough(tab, console):
@@ -113,7 +115,8 @@ def test_the_keyboard_is_enough(tab, console):
     page.keyboard.press("Enter")
     expect(tab.panel("Clicks").get_by_role("link")).to_have_text(MARKUP)
     first = tab.listed()[0]
-    tab_to(top := page.locator(".picks button").first)
+    top = page.locator(".picks button").first
+    tab_to(top)
     page.keyboard.press("Enter")
     assert tab.listed() == console.ids(recent=["a0-1", first], track=False)
     expect(top).to_be_focused()

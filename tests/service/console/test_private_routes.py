@@ -86,6 +86,6 @@ def test_search_finds_rare_words_anywhere_and_gives_up_on_common_ones(monkeypatc
 @pytest.mark.parametrize(("item", "learned"), [("a1-1", True), ("a1-new", False), ("late", False)])
 def test_eges_weights_add_up_and_a_new_item_s_id_has_none(console, item, learned):
     weights = console.http.get("/console/api/item", params={"item": item}).json()["weights"]
-    shares = {each["attribute"]: each["share"] for each in weights}
+    shares = {weight["attribute"]: weight["share"] for weight in weights}
     assert sum(shares.values()) == pytest.approx(1)
     assert (shares[None] > 0, shares["aisle"] > 0) == (learned, True)

@@ -13,15 +13,17 @@ from tests.support.views import Site
 
 
 def simulate(settings, users, scenarios, days, visits):
-    """Up to yesterday. People click the control's items less often, and low places too."""
+    """Up to yesterday. People click the control's items less often, and low positions too."""
     rng = random.Random(0)
     with ExitStack() as stack:
         site = Site(stack, **settings)
-        router, start = ExperimentRouter(site.runtime), site.now // DAY - days
+        router = ExperimentRouter(site.runtime)
+        start = site.now // DAY - days
         recorder = stack.enter_context(open_recorder(router))
         site.runtime.on_events = recorder.record_events
         for day in range(start, start + days):
-            site.now, events = day * DAY, []
+            site.now = day * DAY
+            events = []
             for _ in range(visits):
                 site.now += SECOND
                 query = Query(user=rng.choice(users), scenario=rng.choice(scenarios))
@@ -39,6 +41,6 @@ def _responses(answer, time, rng):
     about = {"user": answer.user, "request_id": answer.request_id, "time": time}
     return [
         about | {"item": item.id} | ({"type": "buy", "value": 12} if rng.random() < 0.2 else {})
-        for place, item in enumerate(answer.items, 1)
-        if rng.random() < appeal / place
+        for position, item in enumerate(answer.items, 1)
+        if rng.random() < appeal / position
     ]

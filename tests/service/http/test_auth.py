@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,17 +10,21 @@ from nextpick.errors import InputError, StoreUnavailableError
 from nextpick.storage.factory import open_store
 from tests.support.processes import RedisServer, Service, free_port, nextpick_json, wait_until
 
-KEYS = {right: f"{right}-key-0123456789" for right in ("recommend", "events", "metrics", "admin")}
-PASSWORD, SHOP = "hunter2hunter2", "https://shop.example.com"
-OPEN = {"/healthz", "/readyz"}
-NEEDS = dict.fromkeys(("/recommend", "/similar", "/rank", "/explain"), "recommend")
-NEEDS |= {"/events": "events", "/metrics": "metrics"}
+KEYS = {
+    permission: f"{permission}-key-0123456789"
+    for permission in ("recommend", "events", "metrics", "admin")
+}
+PASSWORD = "hunter2hunter2"
+SHOP = "https://shop.example.com"
+PUBLIC_PATHS = {"/healthz", "/readyz"}
+REQUIRED_PERMISSIONS = dict.fromkeys(("/recommend", "/similar", "/rank", "/explain"), "recommend")
+REQUIRED_PERMISSIONS |= {"/events": "events", "/metrics": "metrics"}
 
 
 @pytest.fixture(scope="module")
 def service(trained, tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
-    variables = {f"NEXTPICK_KEYS__{right.upper()}": key for right, key in KEYS.items()}
+    variables = {f"NEXTPICK_KEYS__{permission.upper()}": key for permission, key in KEYS.items()}
     variables["NEXTPICK_KEYS__ADMIN"] += ", a-second-admin-key"
     with RedisServer(home, "--requirepass", PASSWORD) as redis:
         store = redis.url.replace("//", f"//:{PASSWORD}@")
@@ -27,13 +32,13 @@ def service(trained, tmp_path_factory):
         with Service(*flags, NEXTPICK_CORS_ORIGINS=f"{SHOP}/", **variables) as running:
             yield running
             redis.kill()
-            wait_until(lambda: running.http.get("/recommend?user=u", headers=bearing("admin")))
+            wait_until(lambda: running.http.get("/recommend?user=u", headers=auth_header("admin")))
             wait_until(lambda: "Cannot use the Redis store" in running.output())
             assert not any(secret in running.output() for secret in (PASSWORD, "0123456789"))
 
 
-def bearing(right):
-    return {"Authorization": f"Bearer {KEYS[right]}"}
+def auth_header(permission):
+    return {"Authorization": f"Bearer {KEYS[permission]}"}
 
 
 def test_every_route_takes_only_its_own_key_or_the_admin_s(service):
@@ -41,12 +46,22 @@ def test_every_route_takes_only_its_own_key_or_the_admin_s(service):
     for route, operations in [*document["paths"].items(), ("/nowhere", {"get": {}})]:
         for method in operations:
             statuses = {
-                right: service.http.request(method, route, headers=bearing(right)).status_code
-                for right in KEYS
+                permission: service.http.request(
+                    method, route, headers=auth_header(permission)
+                ).status_code
+                for permission in KEYS
             }
-            allowed = set(KEYS) if route in OPEN else {"admin", NEEDS.get(route, "admin")}
-            assert {right for right, status in statuses.items() if status != 403} == allowed
-            assert (service.http.request(method, route).status_code == 401) == (route not in OPEN)
+            allowed = (
+                set(KEYS)
+                if route in PUBLIC_PATHS
+                else {"admin", REQUIRED_PERMISSIONS.get(route, "admin")}
+            )
+            assert {
+                permission for permission, status in statuses.items() if status != 403
+            } == allowed
+            assert (service.http.request(method, route).status_code == 401) == (
+                route not in PUBLIC_PATHS
+            )
     assert document["paths"]["/events"]["post"]["security"] == [{"key": []}]
 
 
@@ -61,7 +76,7 @@ def test_every_route_takes_only_its_own_key_or_the_admin_s(service):
         (b"Bearer \xff\xfe", 401),
     ],
 )
-def test_a_key_must_be_whole_and_borne(service, header, status):
+def test_a_key_must_be_complete_and_sent_as_a_bearer_token(service, header, status):
     assert service.http.get("/recommend", headers={"Authorization": header}).status_code == status
 
 
@@ -71,12 +86,12 @@ def test_a_key_in_the_url_opens_nothing(service):
 
 
 def test_only_listed_origins_may_call_from_a_browser(service):
-    asking = {"Access-Control-Request-Method": "POST"}
-    asking["Access-Control-Request-Headers"] = "authorization,content-type"
+    preflight_headers = {"Access-Control-Request-Method": "POST"}
+    preflight_headers["Access-Control-Request-Headers"] = "authorization,content-type"
     for origin, allowed in ((SHOP, SHOP), ("https://other.example.com", None)):
         responses = [
-            service.http.options("/events", headers={"Origin": origin, **asking}),
-            service.http.get("/recommend", headers={"Origin": origin, **bearing("recommend")}),
+            service.http.options("/events", headers={"Origin": origin, **preflight_headers}),
+            service.http.get("/recommend", headers={"Origin": origin, **auth_header("recommend")}),
         ]
         assert [r.headers.get("Access-Control-Allow-Origin") for r in responses] == [allowed] * 2
 
@@ -96,16 +111,22 @@ def test_an_address_beyond_loopback_is_refused_without_keys(host):
         check_address(Settings(host=host, port=free_port()))
 
 
-@pytest.mark.parametrize("leave", [{"allow_no_keys": True}, {"keys": {"admin": KEYS["admin"]}}])
-def test_keys_or_the_flag_allow_any_address(monkeypatch, leave):
+@pytest.mark.parametrize("settings", [{"allow_no_keys": True}, {"keys": {"admin": KEYS["admin"]}}])
+def test_keys_or_the_flag_allow_any_address(monkeypatch, settings):
     bound = []
-    monkeypatch.setattr("socket.create_server", lambda at, **_: bound.append(at) or open(__file__))  # noqa: PTH123, SIM115
-    check_address(Settings(host="0.0.0.0", port=80, **leave))
+
+    def create_server(address, **_):
+        bound.append(address)
+        return SimpleNamespace(close=lambda: None)
+
+    monkeypatch.setattr("socket.create_server", create_server)
+    check_address(Settings(host="0.0.0.0", port=80, **settings))
     assert bound == [("0.0.0.0", 80)]
 
 
 def test_no_message_quotes_a_key_or_a_password(tmp_path):
-    (config := tmp_path / "config.toml").write_text("[keys]\nadmin = ['shortsecret']")
+    config = tmp_path / "config.toml"
+    config.write_text("[keys]\nadmin = ['shortsecret']")
     with pytest.raises(InputError, match=r"keys\.admin\.0: a key is 16") as refusal:
         load_settings(config)
     assert "shortsecret" not in f"{refusal.value} {refusal.value.__cause__}"

@@ -12,7 +12,8 @@ from nextpick.errors import InputError
 from nextpick_service.app import create_app
 from tests.support.processes import Service
 
-SHOP, STRANGER = "https://shop.example", "https://other.example"
+SHOP = "https://shop.example"
+OTHER_ORIGIN = "https://other.example"
 KEY = "admin-key-0123456789"
 EVENT = {"user": "forged", "item": "a1-1"}
 
@@ -149,17 +150,17 @@ def test_no_route_takes_a_body_that_a_browser_sends_without_asking(service, kind
 @pytest.mark.parametrize(
     ("origin", "method", "route", "allowed"),
     [
-        (STRANGER, "GET", "/recommend", True),
-        (STRANGER, "POST", "/rank", True),
-        (STRANGER, "POST", "/events", False),
-        (STRANGER, "DELETE", "/users", False),
-        (STRANGER, "GET", "/users", False),
+        (OTHER_ORIGIN, "GET", "/recommend", True),
+        (OTHER_ORIGIN, "POST", "/rank", True),
+        (OTHER_ORIGIN, "POST", "/events", False),
+        (OTHER_ORIGIN, "DELETE", "/users", False),
+        (OTHER_ORIGIN, "GET", "/users", False),
         (SHOP, "POST", "/events", True),
     ],
 )
 def test_without_keys_a_star_opens_only_the_lists(service, origin, method, route, allowed):
-    asking = {"Origin": origin, "Access-Control-Request-Method": method}
-    preflight = service.http.options(route, headers=asking)
+    preflight_headers = {"Origin": origin, "Access-Control-Request-Method": method}
+    preflight = service.http.options(route, headers=preflight_headers)
     assert ("Access-Control-Allow-Origin" in preflight.headers) == allowed
     sending = {"Origin": origin, "Sec-Fetch-Site": "cross-site"}
     assert (service.http.request(method, route, headers=sending).status_code != 403) == allowed
@@ -167,8 +168,8 @@ def test_without_keys_a_star_opens_only_the_lists(service, origin, method, route
 
 def test_with_keys_a_star_opens_every_route():
     settings = {"keys": {"admin": KEY}, "cors_origins": "*"}
-    asking = {"Origin": STRANGER, "Access-Control-Request-Method": "POST"}
-    response = ask_app(settings, "OPTIONS", "/events", asking)
+    preflight_headers = {"Origin": OTHER_ORIGIN, "Access-Control-Request-Method": "POST"}
+    response = ask_app(settings, "OPTIONS", "/events", preflight_headers)
     assert response.headers["Access-Control-Allow-Origin"] == "*"
 
 

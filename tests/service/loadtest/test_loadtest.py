@@ -66,7 +66,8 @@ def test_errors_and_degraded_answers_are_counted_apart():
         (200, '{"degraded": []}'),
         (200, "<"),
     ]
-    paths, lock = [], threading.Lock()
+    paths = []
+    lock = threading.Lock()
 
     def answer(path):
         with lock:
@@ -74,10 +75,10 @@ def test_errors_and_degraded_answers_are_counted_apart():
             return answers[len(paths) - 1 if len(paths) <= len(answers) else 2]
 
     with traffic_to(answer) as traffic:
-        trial = run_at_rate(traffic, rate=100, seconds=0.5)
-    assert (trial.error_causes, trial.degraded) == ({"HTTP 503": 1, "JSONDecodeError": 1}, 1)
+        result = run_at_rate(traffic, rate=100, seconds=0.5)
+    assert (result.error_causes, result.degraded) == ({"HTTP 503": 1, "JSONDecodeError": 1}, 1)
     assert set(paths) == {"/shop/recommend?user=a+b%26c&recent=item&recent=item&track=false"}
-    assert not trial.meets_target(10**6)
+    assert not result.meets_target(10**6)
 
 
 def test_requests_keep_coming_during_a_stall_and_their_wait_is_counted(monkeypatch):
@@ -89,9 +90,9 @@ def test_requests_keep_coming_during_a_stall_and_their_wait_is_counted(monkeypat
         return 200, '{"degraded": []}'
 
     with traffic_to(answer) as traffic:
-        trial = run_at_rate(traffic, rate=200, seconds=0.3)
-    assert trial.requests > 10
-    assert trial.p50 >= 700
+        result = run_at_rate(traffic, rate=200, seconds=0.3)
+    assert result.requests > 10
+    assert result.p50 >= 700
 
 
 def test_a_rate_that_it_cannot_send_is_put_down_to_the_generator(monkeypatch):
@@ -102,10 +103,12 @@ def test_a_rate_that_it_cannot_send_is_put_down_to_the_generator(monkeypatch):
 
 @pytest.mark.parametrize("capacity", [0.1, 7, 100, 5000])
 def test_the_search_closes_in_on_the_highest_rate(capacity):
-    trials = list(
+    results = list(
         search_highest_rate(
-            lambda rate: SimpleNamespace(rate=rate, holds=lambda _: rate <= capacity), 100, 20
+            lambda rate: SimpleNamespace(rate=rate, meets_target=lambda _: rate <= capacity),
+            100,
+            20,
         )
     )
-    best = max((each.rate for each in trials if each.meets_target(20)), default=None)
+    best = max((result.rate for result in results if result.meets_target(20)), default=None)
     assert best is None if capacity < 1 else capacity / 1.13 <= best <= capacity

@@ -42,7 +42,8 @@ def test_workers_agree_on_variants_and_add_up_what_they_earn(home, config, store
         assert get("/results").json()["total"]["click_rate"] == 1 / 120
         variants = get("/experiments").json()["experiments"][0]["variants"]
         sums = [
-            sum(each[key] for each in variants) for key in ("users", "lists", "clicks", "value")
+            sum(variant[key] for variant in variants)
+            for key in ("users", "lists", "clicks", "value")
         ]
         assert sums == [10, 40, 1, 12]
         wait_until(lambda: service.metric("nextpick_impressions_total", outcome="logged") == 40)
@@ -56,12 +57,13 @@ def test_workers_agree_on_variants_and_add_up_what_they_earn(home, config, store
 
 def test_versions_are_promoted_and_rolled_back_once(home):
     registry = Registry(str(home / "models"))
-    old, new = registry.live_version(), publish_copy(registry)
+    old = registry.live_version()
+    new = publish_copy(registry)
     with Service("--home", home) as service:
         promoted = service.http.post("/models/promote", json={"version": new}).json()
         assert (promoted["live"], promoted["previous"]) == (new, old)
         wait_until(lambda: service.recommend()["model"] == new)
         rollbacks = [service.http.post("/models/rollback", json={"from": new}) for _ in range(2)]
-        assert [each.status_code for each in rollbacks] == [200, 409]
+        assert [response.status_code for response in rollbacks] == [200, 409]
         assert service.http.post("/models/promote", json={"version": "none"}).status_code == 409
     assert registry.live_version() == old

@@ -19,7 +19,8 @@ def service(trained, tmp_path_factory):
 
 def test_an_answer_has_the_contract_s_shape(service, trained):
     answer = service.recommend(user="u1")
-    items, request_id = answer.pop("items"), answer.pop("request_id")
+    items = answer.pop("items")
+    request_id = answer.pop("request_id")
     assert answer.pop("next_cursor")
     assert answer == {
         "model": trained[1]["version"],
@@ -55,7 +56,11 @@ def test_a_json_integer_is_its_decimal_text(service):
 def test_a_user_s_repeated_id_is_a_duplicate(service):
     batch = [{"user": user, "item": "a1-1", "id": "same"} for user in ("d1", "d1", "d2")]
     receipts = [service.http.post("/events", json=body).json() for body in (batch, batch, [])]
-    assert [(each["accepted"], each["duplicates"]) for each in receipts] == [(2, 1), (0, 3), (0, 0)]
+    assert [(receipt["accepted"], receipt["duplicates"]) for receipt in receipts] == [
+        (2, 1),
+        (0, 3),
+        (0, 0),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +73,7 @@ def test_a_user_s_repeated_id_is_a_duplicate(service):
         ("2019-06-16T12:29:59Z", 20190616123000),
     ],
 )
-def test_events_take_their_place_by_time_however_it_is_written(service, earlier, later):
+def test_events_are_ordered_by_time_however_it_is_written(service, earlier, later):
     user = f"timed {earlier}"
     batch = [
         {"user": user, "item": "a5-11", "time": later},
@@ -97,7 +102,7 @@ def test_a_bad_parameter_is_named(service, query, field):
 
 
 @pytest.mark.parametrize(
-    "fault",
+    "bad_fields",
     [
         {"item": None},
         {"user": True},
@@ -112,10 +117,13 @@ def test_a_bad_parameter_is_named(service, query, field):
         {"colour": "red"},
     ],
 )
-def test_one_bad_event_refuses_the_batch_by_position(service, fault):
+def test_one_bad_event_refuses_the_batch_by_position(service, bad_fields):
     good = {"user": "refused", "item": "a1-1"}
-    response = service.http.post("/events", json=[good, good | fault])
-    assert (response.status_code, response.json()["detail"][0]["loc"]) == (422, ["body", 1, *fault])
+    response = service.http.post("/events", json=[good, good | bad_fields])
+    assert (response.status_code, response.json()["detail"][0]["loc"]) == (
+        422,
+        ["body", 1, *bad_fields],
+    )
     assert not service.recommend(user="refused")["personalized"]
 
 
@@ -171,7 +179,7 @@ def test_probes_and_docs_answer(service, trained):
         "parameters"
     ]
     names = "user k recent exclude seen paths filter fields cursor scenario explain track variant"
-    assert {each["name"] for each in documented} == set(names.split())
+    assert {parameter["name"] for parameter in documented} == set(names.split())
 
 
 def test_the_longest_list_is_the_whole_catalogue(home):

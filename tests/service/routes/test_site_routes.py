@@ -19,16 +19,16 @@ caps = { aisle = 1 }
 
 
 @pytest.fixture(scope="module")
-def places(trained, tmp_path_factory):
+def locations(trained, tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     (home / "config.toml").write_text(CONFIG)
     return {"home": home, "registry": str(trained[0]), "config": home / "config.toml"}
 
 
 @pytest.fixture(scope="module")
-def service(places):
+def service(locations):
     with Service(
-        *(part for name, place in places.items() for part in (f"--{name}", place))
+        *(part for name, location in locations.items() for part in (f"--{name}", location))
     ) as running:
         yield running
 
@@ -40,8 +40,8 @@ def client(service):
 
 
 @pytest.fixture(scope="module")
-def model(places):
-    with nextpick.load(**places) as model:
+def model(locations):
+    with nextpick.load(**locations) as model:
         yield model
 
 
@@ -53,10 +53,10 @@ def test_the_client_and_a_loaded_model_give_the_same_answers(client, model, trai
         "explain": True,
     }
     for ask in (
-        lambda each: each.recommend(scenario="home", **options).items,
-        lambda each: each.similar(["a1-1", "a2-2"], k=3, **options).items,
-        lambda each: each.rank(["a3-3", "a1-1", "a0-0"], **options).items,
-        lambda each: [each.explain("a1-1", **options)],
+        lambda recommender: recommender.recommend(scenario="home", **options).items,
+        lambda recommender: recommender.similar(["a1-1", "a2-2"], k=3, **options).items,
+        lambda recommender: recommender.rank(["a3-3", "a1-1", "a0-0"], **options).items,
+        lambda recommender: [recommender.explain("a1-1", **options)],
     ):
         assert ask(client) == ask(model) != []
     assert model.version == trained[1]["version"]
@@ -86,15 +86,15 @@ def test_a_user_from_first_visit_to_erasure(client):
         [("e1", "a1-1")],
     )
     client.erase_user("account")
-    assert [client.get_user(each) for each in ("cookie", "account")] == [None, None]
+    assert [client.get_user(user_id) for user_id in ("cookie", "account")] == [None, None]
 
 
 def test_errors_come_as_nextpick_s_own(client, model):
-    for each in (client, model):
+    for recommender in (client, model):
         with pytest.raises(nextpick.InputError, match="no scenario 'away'"):
-            each.recommend(scenario="away")
+            recommender.recommend(scenario="away")
         with pytest.raises(nextpick.InputError, match="k: "):
-            each.recommend(k=0)
+            recommender.recommend(k=0)
     with (
         nextpick.Client(f"http://127.0.0.1:{free_port()}") as nobody,
         pytest.raises(nextpick.ServiceError),
@@ -122,13 +122,13 @@ def test_errors_come_as_nextpick_s_own(client, model):
 )
 def test_a_bad_parameter_is_named(service, route, query, field, named):
     response = service.http.get(route, params=query)
-    [fault] = response.json()["detail"]
-    assert (response.status_code, fault["loc"]) == (422, ["query", field])
-    assert named in fault["msg"]
+    [problem] = response.json()["detail"]
+    assert (response.status_code, problem["loc"]) == (422, ["query", field])
+    assert named in problem["msg"]
 
 
 @pytest.mark.parametrize(
-    ("fault", "place"),
+    ("bad_fields", "location"),
     [
         ({"hidden": "maybe"}, ["hidden"]),
         ({"available_from": "soon"}, ["available_from"]),
@@ -139,16 +139,19 @@ def test_a_bad_parameter_is_named(service, route, query, field, named):
         ({"attributes": {"code": 10**30}}, ["attributes"]),
     ],
 )
-def test_one_bad_item_refuses_the_batch_by_position(service, fault, place):
-    response = service.http.put("/items", json=[{"id": "good"}, {"id": "bad", **fault}])
-    assert (response.status_code, response.json()["detail"][0]["loc"]) == (422, ["body", 1, *place])
+def test_one_bad_item_refuses_the_batch_by_position(service, bad_fields, location):
+    response = service.http.put("/items", json=[{"id": "good"}, {"id": "bad", **bad_fields}])
+    assert (response.status_code, response.json()["detail"][0]["loc"]) == (
+        422,
+        ["body", 1, *location],
+    )
     assert service.http.get("/items", params={"item": "good"}).status_code == 404
 
 
 def test_an_event_type_that_the_config_rules_out_is_named(service):
     response = service.http.post("/events", json=[{"user": "u", "item": "i", "type": "click"}])
-    [fault] = response.json()["detail"]
-    assert (response.status_code, fault["loc"], "'click'" in fault["msg"]) == (
+    [problem] = response.json()["detail"]
+    assert (response.status_code, problem["loc"], "'click'" in problem["msg"]) == (
         422,
         ["body", 0, "type"],
         True,

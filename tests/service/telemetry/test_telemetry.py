@@ -55,7 +55,7 @@ def test_metrics_add_up_over_all_workers(service):
     assert total("events", outcome="duplicate") == 2
     paths = [item["paths"] for answer in answers for item in answer["items"]]
     assert total("served_items") == len(paths)
-    assert total("path_items", path="sasrec") == sum("sasrec" in each for each in paths) > 0
+    assert total("path_items", path="sasrec") == sum("sasrec" in names for names in paths) > 0
     for stage in ("queue", "store", "sasrec", "ordering", "rules", "write"):
         assert service.metric("nextpick_stage_seconds_sum", stage=stage) > 0
     assert service.metric("nextpick_model_age_seconds") > 0
@@ -64,7 +64,8 @@ def test_metrics_add_up_over_all_workers(service):
 
 
 def test_the_log_is_json_and_has_each_request_s_id_but_not_its_user(service):
-    user, caller = "someone@example.com", {"X-Request-ID": 'page "7"'}
+    user = "someone@example.com"
+    caller = {"X-Request-ID": 'page "7"'}
     listed = service.http.get("/similar", params={"user": user, "item": "a1-1"}, headers=caller)
     refused = service.http.post("/users/merge", json={"from": user})
     assert listed.json()["request_id"] == listed.headers["X-Request-ID"]
@@ -72,14 +73,15 @@ def test_the_log_is_json_and_has_each_request_s_id_but_not_its_user(service):
         lambda: all(r.headers["X-Request-ID"] in service.output() for r in (listed, refused))
     )
     lines = {line.get("request_id"): line for line in service.logged()}
-    first, second = (lines[each.headers["X-Request-ID"]] for each in (listed, refused))
+    first, second = (lines[reply.headers["X-Request-ID"]] for reply in (listed, refused))
     assert (first["route"], first["status"], second["status"]) == ("/similar", 200, 422)
     assert (first["caller_request_id"], first["model"]) == ('page "7"', listed.json()["model"])
     assert "someone" not in service.output()
 
 
 def test_each_status_may_log_so_many_requests_a_second(monkeypatch, caplog):
-    log, scope = logs.RequestLog(2), {"method": "GET", "state": {}, "headers": []}
+    log = logs.RequestLog(2)
+    scope = {"method": "GET", "state": {}, "headers": []}
     caplog.set_level("INFO", logs.request_logger.name)
     for now, status in [(1.0, 200), (1.1, 200), (1.2, 200), (1.3, 503), (2.0, 200)]:
         monkeypatch.setattr(logs, "time", SimpleNamespace(monotonic=lambda now=now: now))

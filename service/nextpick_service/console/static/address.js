@@ -1,4 +1,4 @@
-// A view's state is in the URL's hash, such as #/items?item=42, so it can be linked and left.
+// A page's state is in the URL's hash, such as #/items?item=42, so it can be linked and left.
 
 import { queryOf } from "./service.js";
 

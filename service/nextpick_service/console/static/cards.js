@@ -18,7 +18,7 @@ export function picture(card) {
   const onerror = (event) => event.target.remove();
   const image = card.picture && h("img", { loading: "lazy", alt: "", onerror, src: card.picture });
   const node = h("span.picture", { "aria-hidden": "true" }, initial, image);
-  const hue = [...card.id].reduce((sum, each) => (sum * 47 + each.codePointAt(0)) % 360, 0);
+  const hue = [...card.id].reduce((sum, char) => (sum * 47 + char.codePointAt(0)) % 360, 0);
   node.style.setProperty("--hue", hue);
   return node;
 }
@@ -33,7 +33,7 @@ export const caption = (card, ...more) =>
 export function pathColumns(lists) {
   const column = ([path, entries]) =>
     entries.length > 0 && h("section.column", { "aria-label": path },
-      h("h3", path), hint(PATHS[path]), h("ol", entries.map((each) => h("li", each))));
+      h("h3", path), hint(PATHS[path]), h("ol", entries.map((entry) => h("li", entry))));
   const idle = lists.filter(([, entries]) => !entries.length).map(([path]) => path);
   return [
     h("div.columns", lists.map(column)),

@@ -11,7 +11,7 @@ export function svg(selector, ...rest) {
 }
 
 export function fill(node, ...children) {
-  node.replaceChildren(...children.flat(Infinity).filter((each) => each || each === 0));
+  node.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
   return node;
 }
 

@@ -2,7 +2,7 @@
 
 import { h, svg } from "./dom.js";
 import { hint, table, tag, warning } from "./parts.js";
-import { amount, change, day, rate, share, span, whole } from "./words.js";
+import { amount, change, day, rate, share, span, integer } from "./words.js";
 
 const TONES = { better: "good", worse: "bad", undecided: "plain" };
 const [WIDTH, HEIGHT] = [440, 190];
@@ -10,14 +10,14 @@ const [LEFT, RIGHT, TOP, BOTTOM] = [66, WIDTH - 12, 10, HEIGHT - 24];
 
 export function experiment({ name, scenarios, metric, control, summary, warnings, variants }) {
   const measure = metric.replaceAll("_", " ");
-  const verdict = (each) => {
-    const found = each.lifts[metric]?.verdict;
+  const verdict = (variant) => {
+    const found = variant.lifts[metric]?.verdict;
     return found ? tag(found, TONES[found]) : tag("control");
   };
-  const figure = (each) =>
-    h(`figure.${TONES[each.lifts[metric].verdict]}`,
-      h("figcaption", h("strong", each.name), ` against ${control}: lift in ${measure}`),
-      plot(each));
+  const figure = (variant) =>
+    h(`figure.${TONES[variant.lifts[metric].verdict]}`,
+      h("figcaption", h("strong", variant.name), ` against ${control}: lift in ${measure}`),
+      plot(variant));
   return h("section.panel", { "aria-label": name },
     h("div.row.about",
       h("h2", `Experiment: ${name}`),
@@ -25,24 +25,24 @@ export function experiment({ name, scenarios, metric, control, summary, warnings
     warnings.map(warning),
     h("p.summary", summary),
     table(`Variants of ${name}`, variants, [
-      ["Variant", (each) => each.name],
+      ["Variant", (variant) => variant.name],
       ["Verdict", verdict],
-      ["Lift", (each) => change(each.lifts[metric]?.lift)],
-      ["95% interval", (each) => span(each.lifts[metric]?.interval)],
-      ["Share", (each) => share(each.share)],
-      ["Users", (each) => whole(each.users)],
-      ["Click rate", (each) => rate(each.click_rate)],
-      ["Conversion", (each) => rate(each.conversion_rate)],
-      ["Clicks per user", (each) => amount(each.clicks_per_user)],
-      ["Value per user", (each) => amount(each.value_per_user)],
+      ["Lift", (variant) => change(variant.lifts[metric]?.lift)],
+      ["95% interval", (variant) => span(variant.lifts[metric]?.interval)],
+      ["Share", (variant) => share(variant.share)],
+      ["Users", (variant) => integer(variant.users)],
+      ["Click rate", (variant) => rate(variant.click_rate)],
+      ["Conversion", (variant) => rate(variant.conversion_rate)],
+      ["Clicks per user", (variant) => amount(variant.clicks_per_user)],
+      ["Value per user", (variant) => amount(variant.value_per_user)],
     ]),
-    h("div.pair", variants.filter((each) => each.name !== control).map(figure)),
+    h("div.pair", variants.filter((variant) => variant.name !== control).map(figure)),
     hint("The band is the 95% interval, and holds however often you look. " +
       "A variant is decided when its band is clear of zero."));
 }
 
 function plot({ name, history }) {
-  const points = history.filter((each) => each.interval && each.lift !== null);
+  const points = history.filter((point) => point.interval && point.lift !== null);
   if (!points.length) return hint("The plot begins once there is enough data for an interval.");
   const ticks = ticksFor(points);
   const [low, high, first, last] = [ticks[0], ticks.at(-1), points[0], points.at(-1)];
@@ -71,13 +71,13 @@ function plot({ name, history }) {
 
 /** Round steps that take in zero. The first days' bands would dwarf the rest, so they are cut. */
 function ticksFor(points) {
-  const later = points.slice(Math.floor(points.length / 4)).flatMap((each) => each.interval);
-  const values = [0, ...later, ...points.map((each) => each.lift)];
+  const later = points.slice(Math.floor(points.length / 4)).flatMap((point) => point.interval);
+  const values = [0, ...later, ...points.map((point) => point.lift)];
   const [low, high] = [Math.min(...values), Math.max(...values)];
   const rough = Math.max(high - low, 0.004) / 4;
   const unit = 10 ** Math.floor(Math.log10(rough));
-  const step = unit * [1, 2, 5, 10].find((each) => each * unit >= rough);
+  const step = unit * [1, 2, 5, 10].find((factor) => factor * unit >= rough);
   const start = Math.floor(low / step);
   const length = Math.max(Math.ceil(high / step) - start + 1, 2);
-  return Array.from({ length }, (_, at) => (start + at) * step);
+  return Array.from({ length }, (_, index) => (start + index) * step);
 }

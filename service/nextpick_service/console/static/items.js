@@ -3,10 +3,10 @@
 import { link, remember } from "./address.js";
 import { caption, finder, itemLink, pathColumns, picture } from "./cards.js";
 import { h } from "./dom.js";
-import { bar, empty, facts, heading, hint, notify, panel } from "./parts.js";
+import { bar, empty, definitions, heading, hint, notify, panel } from "./parts.js";
 import { region } from "./region.js";
 import { cardsFor, get, patch } from "./service.js";
-import { counted, moment, share, short, whole } from "./words.js";
+import { counted, moment, share, short, integer } from "./words.js";
 
 const NEIGHBOURS = 6;
 const SHOWN_COORDINATES = 4;
@@ -89,19 +89,20 @@ function attributes(record, site) {
   const inWords = (name, value) => {
     if (site.attributes[name] !== "vector") return [value].flat().join(", ");
     const first = value.slice(0, SHOWN_COORDINATES).map(short).join(", ");
-    return `${first}, … (${whole(value.length)} numbers)`;
+    return `${first}, … (${integer(value.length)} numbers)`;
   };
   const pairs = Object.entries(record.attributes).map((pair) => [pair[0], inWords(...pair)]);
   if (record.available_from) pairs.push(["Available from", moment(record.available_from)]);
   if (record.available_until) pairs.push(["Available until", moment(record.available_until)]);
-  return pairs.length ? facts(pairs) : hint("It has none. Train with --items, or use PUT /items.");
+  if (!pairs.length) return hint("It has none. Train with --items, or use PUT /items.");
+  return definitions(pairs);
 }
 
 function shares(weights) {
   if (!weights.length) return hint("This version has no EGES model.");
   return [
-    facts(weights.map((each) =>
-      [each.attribute ?? "Its own ID", bar(each.share, 1, share(each.share))])),
+    definitions(weights.map((weight) =>
+      [weight.attribute ?? "Its own ID", bar(weight.share, 1, share(weight.share))])),
     hint("The share of each in this item's vector."),
   ];
 }
@@ -112,5 +113,5 @@ async function neighbours(site, item) {
     paths.map((path) => get("similar", { item, paths: path, k: NEIGHBOURS, track: false })));
   const cards = await cardsFor(answers.flatMap((answer) => answer.items.map(({ id }) => id)));
   const links = (answer) => answer.items.map(({ id }) => itemLink(cards.get(id)));
-  return pathColumns(paths.map((path, at) => [path, links(answers[at])]));
+  return pathColumns(paths.map((path, index) => [path, links(answers[index])]));
 }

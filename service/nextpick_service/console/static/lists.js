@@ -6,18 +6,18 @@ import { empty, hint, tag, warning } from "./parts.js";
 import { cardsFor, get } from "./service.js";
 import { PATHS } from "./words.js";
 
-const MOST_PATHS = 3;
+const MAX_PATHS = 3;
 
 export async function recommendations(request, onclick) {
   const answer = await get("recommend", { ...request, explain: true });
   const cards = await cardsFor(answer.items.flatMap((item) => [item.id, item.why.because]));
-  const entry = ({ id, paths, why }, place) => {
+  const entry = ({ id, paths, why }, index) => {
     const card = cards.get(id);
     const details = itemLink(card, "Details");
     details.ariaLabel = `Details of ${card.title}`;
     return h("li",
-      h("button.entry", { "data-spot": `place ${place}`, onclick: () => onclick(id) },
-        h("span.rank", place + 1),
+      h("button.entry", { "data-spot": `place ${index}`, onclick: () => onclick(id) },
+        h("span.rank", index + 1),
         picture(card),
         caption(card, because(id, why, cards)),
         h("span.tags", sources(paths, why))),
@@ -32,20 +32,23 @@ export async function recommendations(request, onclick) {
 }
 
 export async function comparison(request, onclick, site) {
-  const [served, ...own] = await Promise.all(
+  const [served, ...byPath] = await Promise.all(
     [[], ...site.paths].map((paths) => get("recommend", { ...request, paths })));
   const idsIn = (answer) => answer.items.map((item) => item.id);
-  const cards = await cardsFor([served, ...own].flatMap(idsIn));
+  const cards = await cardsFor([served, ...byPath].flatMap(idsIn));
   const kept = new Set(idsIn(served));
-  const entries = (name, answer) => idsIn(answer).map((id, place) =>
+  const entries = (name, answer) => idsIn(answer).map((id, index) =>
     h(kept.has(id) ? "button.line.kept" : "button.line",
-      { "data-spot": `${name} ${place}`, title: cards.get(id).title, onclick: () => onclick(id) },
+      { "data-spot": `${name} ${index}`, title: cards.get(id).title, onclick: () => onclick(id) },
       cards.get(id).title));
   const column = (name, answer) => [name, entries(name, answer)];
   return [
     about(served),
     hint("Each path on its own. Items in bold are in the list that is served."),
-    pathColumns([column("served", served), ...site.paths.map((name, at) => column(name, own[at]))]),
+    pathColumns([
+      column("served", served),
+      ...site.paths.map((name, index) => column(name, byPath[index])),
+    ]),
   ];
 }
 
@@ -78,13 +81,13 @@ function because(item, why, cards) {
 }
 
 /** The rules that placed an item, and the paths that found it, by its rank in each. */
-function sources(found, { ranks, rules }, most = MOST_PATHS) {
+function sources(found, { ranks, rules }, limit = MAX_PATHS) {
   const named = (path) => (path in ranks ? `${path} #${ranks[path]}` : path);
   const paths = [...found].sort((a, b) => (ranks[a] ?? 0) - (ranks[b] ?? 0));
-  const rest = paths.slice(most).map(named);
+  const rest = paths.slice(limit).map(named);
   return [
     rules.map((rule) => tag(rule, "warn")),
-    paths.slice(0, most).map((path) => h("span.tag", { title: PATHS[path] }, named(path))),
+    paths.slice(0, limit).map((path) => h("span.tag", { title: PATHS[path] }, named(path))),
     rest.length > 0 && h("span.tag", { title: rest.join(", ") }, `+${rest.length}`),
   ];
 }

@@ -26,12 +26,12 @@ function show() {
   }
   signOut.hidden = !key.get();
   if (locked && !key.get()) return askForKey();
-  const view = region(async () => {
+  const content = region(async () => {
     const site = await get("console/api/site");
     return [site.warnings.map(warning), PAGES.get(page)(site, params)];
   });
-  fill(main, view.node);
-  view.refresh();
+  fill(main, content.node);
+  content.refresh();
 }
 
 function askForKey(refused = false) {

@@ -3,11 +3,11 @@
 import { link } from "./address.js";
 import { h } from "./dom.js";
 import {
-  bar, confirmed, facts, heading, hint, notify, panel, table, tag, warning,
+  bar, confirmed, definitions, heading, hint, notify, panel, table, tag, warning,
 } from "./parts.js";
 import { region } from "./region.js";
 import { get, post } from "./service.js";
-import { change, counted, date, moment, score, share, short, span, whole } from "./words.js";
+import { change, counted, date, moment, score, share, short, span, integer } from "./words.js";
 
 const RECHECK_MS = 2000;
 const TONES = { passed: "good", forced: "warn", refused: "bad" };
@@ -21,7 +21,7 @@ export function models(site, params) {
     if (state.serving !== state.live) {
       timer = setTimeout(() => page.node.isConnected && page.refresh(), RECHECK_MS);
     }
-    const named = (name) => state.versions.find((each) => each.version === name);
+    const named = (name) => state.versions.find((entry) => entry.version === name);
     const chosen = named(params.get("version")) ?? named(state.live);
     return [
       heading("Models", "Each training publishes a version, and one of them is live.",
@@ -78,22 +78,22 @@ function versions(state, chosen, act) {
       "aria-current": version === chosen?.version && "true",
       "data-spot": version,
     }, version);
-  const status = (each) => {
-    if (each.error) return tag("unreadable", "bad");
-    return each.live ? tag("live", "solid") : promoteButton(each, act);
+  const status = (entry) => {
+    if (entry.error) return tag("unreadable", "bad");
+    return entry.live ? tag("live", "solid") : promoteButton(entry, act);
   };
   return [
     table("Versions", [...state.versions].reverse(), [
       ["Version", name],
       ["Status", status],
-      ["Gate", (each) => !each.error && verdict(each.gate)],
-      ["NDCG@10", (each) => score(each.metrics?.["ndcg@10"])],
-      ["Events", (each) => whole(each.data?.events)],
-      ["Users", (each) => whole(each.data?.users)],
-      ["Items", (each) => whole(each.data?.catalogue)],
-      ["Published", (each) => moment(each.created)],
+      ["Gate", (entry) => !entry.error && verdict(entry.gate)],
+      ["NDCG@10", (entry) => score(entry.metrics?.["ndcg@10"])],
+      ["Events", (entry) => integer(entry.data?.events)],
+      ["Users", (entry) => integer(entry.data?.users)],
+      ["Items", (entry) => integer(entry.data?.catalogue)],
+      ["Published", (entry) => moment(entry.created)],
     ]),
-    state.versions.filter((each) => each.error).map((each) => warning(each.error)),
+    state.versions.filter((entry) => entry.error).map((entry) => warning(entry.error)),
     hint("Each version is scored on its own validation events. The gate compares like with like."),
   ];
 }
@@ -104,7 +104,7 @@ function details({ version, data, validation, gate, trained, reindexed_from: sou
     h("h2.section", "Version ", h("span.code", version)),
     h("div.pair",
       panel("The gate", findings(gate)),
-      panel("Training", facts([
+      panel("Training", definitions([
         ["Trained", moment(trained)],
         ...(source ? [["Reindexed from", source]] : []),
         ["Events", data.first ? `${date(data.first)} to ${date(data.last)}` : "Without times"],
@@ -129,7 +129,7 @@ function findings(gate) {
   if (typeof overlap === "number") {
     pairs.push(["Catching up", `${share(overlap)} of its items stayed among the best`]);
   }
-  return [facts(pairs), gate.reasons.map(warning), gate.accepted && hint(gate.accepted)];
+  return [definitions(pairs), gate.reasons.map(warning), gate.accepted && hint(gate.accepted)];
 }
 
 function scores({ "ndcg@10": { rrf, ...paths }, fusion, ranker, users }) {

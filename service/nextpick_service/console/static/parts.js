@@ -17,8 +17,8 @@ export const hint = (...text) => h("p.hint", text);
 export const tag = (text, tone = "plain") => h(`span.tag.${tone}`, text);
 export const field = (label, control) => h("label.field", h("span", label), control);
 
-export const facts = (pairs) =>
-  h("dl.facts", pairs.map(([name, value]) => [h("dt", name), h("dd", value)]));
+export const definitions = (pairs) =>
+  h("dl.definitions", pairs.map(([name, value]) => [h("dt", name), h("dd", value)]));
 
 export function form(onsubmit, ...content) {
   const submit = (event) => {

@@ -10,43 +10,44 @@ import { region } from "./region.js";
 import { post } from "./service.js";
 import { clicks, history, userForm } from "./visitor.js";
 
-const MOST_CLICKS = 50;
+const MAX_CLICKS = 50;
 const SIZES = ["5", "10", "20", "50"];
 
 export function playground(site, params) {
   const state = stateIn(params, site);
-  const click = (item) => update({ recent: [...state.recent, item].slice(-MOST_CLICKS) });
+  const click = (item) => update({ recent: [...state.recent, item].slice(-MAX_CLICKS) });
 
   /** Draws only once the filter is known to be good, so that a typo is no failed request. */
-  const asking = (draw, onFault = () => null) => region(async () => {
+  const queryRegion = (draw, onFilterError = () => null) => region(async () => {
     const now = { ...state };
-    const fault = now.filter && await post("console/api/filter-fault", { text: now.filter });
-    return fault ? onFault(fault) : draw(now);
+    const error = now.filter && await post("console/api/filter-fault", { text: now.filter });
+    return error ? onFilterError(error) : draw(now);
   });
-  const badFilter = (fault) => h("p.alert.bad", { role: "alert" }, `Filter: ${fault}`);
-  const list = asking((now) =>
+  const badFilter = (error) => h("p.alert.bad", { role: "alert" }, `Filter: ${error}`);
+  const list = queryRegion((now) =>
     (now.compare ? comparison : recommendations)(previewOf(now), click, site), badFilter);
-  const missing = asking((now) => now.why
+  const missing = queryRegion((now) => now.why
     ? standing(previewOf(now), now.why)
     : hint("Choose one to see its place in the list, or the stage that kept it out."));
-  const curl = asking((now) => curlFor(requestOf(now), site.keyed));
-  const past = region(() => history(state.user));
+  const curl = queryRegion((now) => curlFor(requestOf(now), site.keyed));
+  const userHistory = region(() => history(state.user));
   const clicked = region(() => clicks(state.recent, (recent) => update({ recent })));
   const options = region(async () => choices(site, state, update));
 
   function update(changes) {
     Object.assign(state, changes);
     remember("playground", state);
-    if ("user" in changes) past.refresh();
-    for (const each of [list, missing, curl, clicked, options]) each.refresh();
+    if ("user" in changes) userHistory.refresh();
+    for (const part of [list, missing, curl, clicked, options]) part.refresh();
   }
 
-  for (const each of [list, missing, curl, clicked, options, past]) each.refresh();
+  for (const part of [list, missing, curl, clicked, options, userHistory]) part.refresh();
   return [
     heading("Playground", "Click items and watch the list change. Nothing here is stored."),
     h("div.split",
       h("div.stack",
-        panel("Visitor", userForm(state.user, (user) => update({ user, recent: [] })), past.node),
+        panel("Visitor",
+          userForm(state.user, (user) => update({ user, recent: [] })), userHistory.node),
         panel("Clicks", picker("Search the catalogue", click), clicked.node)),
       h("div.stack",
         h("section.panel", { "aria-label": "Recommendations" },
@@ -62,10 +63,10 @@ export function playground(site, params) {
 /** A link may be older than the config, so what the site no longer has is dropped. */
 function stateIn(params, site) {
   const among = (name, known) => (known.includes(params.get(name)) ? params.get(name) : "");
-  const scenario = among("scenario", site.scenarios.map((each) => each.name).filter(Boolean));
+  const scenario = among("scenario", site.scenarios.map(({ name }) => name).filter(Boolean));
   return {
     user: params.get("user") ?? "",
-    recent: params.getAll("recent").filter(Boolean).slice(-MOST_CLICKS),
+    recent: params.getAll("recent").filter(Boolean).slice(-MAX_CLICKS),
     scenario,
     variant: among("variant", variantsOf(site, scenario)),
     k: among("k", SIZES),
@@ -77,7 +78,7 @@ function stateIn(params, site) {
 }
 
 const variantsOf = (site, name) =>
-  site.scenarios.find((each) => (each.name ?? "") === name).variants;
+  site.scenarios.find((scenario) => (scenario.name ?? "") === name).variants;
 
 const requestOf = ({ user, scenario, k, seen, filter, recent }) =>
   ({ user, scenario, k, seen, filter, recent });
@@ -88,7 +89,7 @@ function choices(site, state, update) {
   const named = (blank, names) => [["", blank], ...names.map((name) => [name, name])];
   const setting = (label, name, options) =>
     choice(label, options, state[name], (value) => update({ [name]: value }));
-  const scenarios = site.scenarios.slice(1).map((each) => each.name);
+  const scenarios = site.scenarios.slice(1).map(({ name }) => name);
   const variants = variantsOf(site, state.scenario);
   return [
     setting("View", "compare", [["", "The list"], ["paths", "Paths side by side"]]),

@@ -9,10 +9,10 @@ export function region(draw, selector = "div") {
   let newest = 0;
 
   async function refresh() {
-    const own = ++newest;
+    const request = ++newest;
     node.setAttribute("aria-busy", "true");
     const content = await draw().catch((error) => failure(error, refresh));
-    if (own !== newest) return;
+    if (request !== newest) return;
     keepingFocus(node, () => fill(node, content));
     node.removeAttribute("aria-busy");
   }
@@ -32,6 +32,6 @@ function keepingFocus(node, change) {
   change();
   if (!before) return;
   const spots = [...node.querySelectorAll("[data-spot]")];
-  const heir = spots.find((each) => each.dataset.spot === before.dataset.spot) ?? node;
-  heir.focus({ preventScroll: true });
+  const successor = spots.find((spot) => spot.dataset.spot === before.dataset.spot) ?? node;
+  successor.focus({ preventScroll: true });
 }

@@ -1,4 +1,4 @@
-// The results page: what the lists have earned.
+// The results page: click and conversion rates, and experiments.
 
 import { remember } from "./address.js";
 import { h } from "./dom.js";
@@ -6,7 +6,7 @@ import { experiment } from "./experiment.js";
 import { bar, choice, empty, heading, hint, panel, table, warning } from "./parts.js";
 import { region } from "./region.js";
 import { get } from "./service.js";
-import { amount, counted, day, rate, share, whole } from "./words.js";
+import { amount, counted, day, rate, share, integer } from "./words.js";
 
 const PERIODS = [["1", "Today"], ["7", "7 days"], ["30", "30 days"], ["90", "90 days"]];
 
@@ -31,7 +31,7 @@ export function results(site, params) {
     return all.length ? all.map(experiment) : empty("No experiment is running",
       "Declare one under ", h("code", "[experiments]"), " in the config to see what pays.");
   }, "div.stack");
-  const refresh = () => [rates, experiments].forEach((each) => each.refresh());
+  const refresh = () => [rates, experiments].forEach((part) => part.refresh());
   refresh();
   return [
     heading("Results", "What the lists have earned, and whether a change pays.",
@@ -43,7 +43,7 @@ export function results(site, params) {
 function filters(state, all, update) {
   const narrow = (label, name, rows) => {
     const names = new Set([...rows.map((row) => row.name), state[name]].filter(Boolean));
-    const options = [["", "All"], ...[...names].map((each) => [each, each])];
+    const options = [["", "All"], ...[...names].map((name) => [name, name])];
     return choice(label, options, state[name], (value) => update({ [name]: value }));
   };
   return h("div.row.bottom.filters",
@@ -72,7 +72,7 @@ function figures(found, { sample }) {
   const byRate = [...found.by_path].sort((a, b) => b.click_rate - a.click_rate);
   return [
     h("div.tiles",
-      tile("Lists", whole(total.lists), `${counted(total.shown, "item")} shown`),
+      tile("Lists", integer(total.lists), `${counted(total.shown, "item")} shown`),
       tile("Click rate", rate(total.click_rate), counted(total.clicks, "click")),
       tile("Conversion rate", rate(total.conversion_rate),
         counted(total.conversions, "conversion")),
@@ -94,6 +94,6 @@ function breakdown(facet, rows, inWords = String) {
     [facet, (row) => inWords(row.name)],
     ["Click rate", (row) => bar(row.click_rate, best, rate(row.click_rate))],
     ["Conversion", (row) => rate(row.conversion_rate)],
-    ["Shown", (row) => whole(row.shown)],
+    ["Shown", (row) => integer(row.shown)],
   ]));
 }

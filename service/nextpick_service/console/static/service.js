@@ -15,7 +15,7 @@ export class Locked extends Error {}
 /** A list repeats its name, and a blank is left out. */
 export function queryOf(fields) {
   const pairs = Object.entries(fields).flatMap(([name, value]) =>
-    [value].flat().filter((each) => (each ?? "") !== "").map((each) => [name, each]));
+    [value].flat().filter((entry) => (entry ?? "") !== "").map((entry) => [name, entry]));
   return new URLSearchParams(pairs);
 }
 
@@ -48,6 +48,6 @@ async function call(method, url, body) {
     throw new Locked("The console needs an admin key.");
   }
   const { detail } = await response.json().catch(() => ({}));
-  const message = Array.isArray(detail) ? detail.map((each) => each.msg).join(" ") : detail;
+  const message = Array.isArray(detail) ? detail.map((problem) => problem.msg).join(" ") : detail;
   throw new Error(message ?? `The service answered with the status ${response.status}.`);
 }

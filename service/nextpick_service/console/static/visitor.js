@@ -15,10 +15,10 @@ export function userForm(value, onchange) {
     onchange(user);
   };
   async function draw() {
-    const own = ++turn;
+    const thisTurn = ++turn;
     try {
       const user = await get("console/api/random-user");
-      if (own !== turn || !input.isConnected) return;
+      if (thisTurn !== turn || !input.isConnected) return;
       if (user === null) notify("This version has learned from no users.");
       else become(user);
     } catch (error) {
@@ -36,12 +36,12 @@ export async function history(user) {
   if (!user) return hint("A stranger has no history, so the list starts with what is popular.");
   const { count, latest, attributes } = await get("console/api/history", { user });
   const cards = await cardsFor(latest.map((event) => event.item));
-  const traits = Object.entries(attributes).map(([name, value]) => `${name} ${value}`);
+  const attributeTexts = Object.entries(attributes).map(([name, value]) => `${name} ${value}`);
   const entry = ({ item, type, time }) =>
     h("li", itemLink(cards.get(item)),
       h("span.details", [type, time && date(time)].filter(Boolean).join(" · ")));
   return [
-    traits.length > 0 && hint(traits.join(" · ").slice(0, 300)),
+    attributeTexts.length > 0 && hint(attributeTexts.join(" · ").slice(0, 300)),
     hint(count ? `${counted(count, "event")}, the latest first:` : "This user has no events."),
     h("ul.lines", latest.map(entry)),
   ];
@@ -50,12 +50,12 @@ export async function history(user) {
 export async function clicks(recent, onchange) {
   if (!recent.length) return hint("None yet. Search, or click an item in the list.");
   const cards = await cardsFor(recent);
-  const entry = (item, place) => {
+  const entry = (item, position) => {
     const card = cards.get(item);
     const remove = {
       "aria-label": `Remove ${card.title}`,
-      "data-spot": `remove ${place}`,
-      onclick: () => onchange(recent.filter((_, at) => at !== place)),
+      "data-spot": `remove ${position}`,
+      onclick: () => onchange(recent.filter((_, index) => index !== position)),
     };
     return h("li", itemLink(card), h("button.quiet.small", remove, "×"));
   };

@@ -7,7 +7,7 @@ const formatter = (options) => {
 };
 const digits = (count) => ({ minimumFractionDigits: count, maximumFractionDigits: count });
 
-export const whole = formatter(digits(0));
+export const integer = formatter(digits(0));
 export const amount = formatter(digits(2));
 export const score = formatter(digits(4));
 export const short = formatter({ maximumSignificantDigits: 3 });
@@ -19,7 +19,7 @@ export const change = formatter({
   signDisplay: "exceptZero",
 });
 
-export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const counted = (count, noun) => `${integer(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const span = (interval) => (interval ? interval.map(change).join(" to ") : DASH);
 
 const dated = (options) => (time) =>
