@@ -13,9 +13,9 @@ from nextpick.util.periodic import run_periodically
 from nextpick_service.console import api as console_api
 from nextpick_service.console import static_files
 from nextpick_service.context import open_app_context
-from nextpick_service.http.auth import PUBLIC_ROUTES, ROUTE_PERMISSIONS
 from nextpick_service.http.errors import register_error_handlers
 from nextpick_service.http.origins import PerRouteCorsMiddleware
+from nextpick_service.http.permissions import RouteTable
 from nextpick_service.routes import ROUTERS
 from nextpick_service.server.fast_path import FastPath
 from nextpick_service.server.middleware import AdmissionMiddleware
@@ -23,6 +23,8 @@ from nextpick_service.telemetry.logs import flush_logs
 from nextpick_service.telemetry.metrics import WorkerGauges
 
 ALL_ROUTERS = (*ROUTERS, static_files.router, console_api.router)
+DOCS_PATH = "/docs"
+OPENAPI_PATH = "/openapi.json"
 
 
 def create_app(settings: Settings) -> ASGIApp:
@@ -31,12 +33,17 @@ def create_app(settings: Settings) -> ASGIApp:
     A request passes the CORS middleware (if origins are configured), the admission middleware and
     the fast path, in that order. What the fast path does not answer goes on to FastAPI's routes.
     """
-    paths = [route.path for router in ALL_ROUTERS for route in router.routes]  # type: ignore[attr-defined]
-    app: ASGIApp = FastPath(create_api(settings))
-    app = AdmissionMiddleware(app, settings, [*paths, *PUBLIC_ROUTES])
+    routes = build_route_table()
+    app: ASGIApp = FastPath(create_api(settings), routes)
+    app = AdmissionMiddleware(app, settings, routes)
     if settings.cors_origins:
-        app = PerRouteCorsMiddleware(app, settings)
+        app = PerRouteCorsMiddleware(app, settings, routes)
     return app
+
+
+def build_route_table() -> RouteTable:
+    """Collect the permission that each route declares, and raise if one declares none."""
+    return RouteTable(ALL_ROUTERS, public_paths=(DOCS_PATH, OPENAPI_PATH))
 
 
 def create_api(settings: Settings) -> FastAPI:
@@ -57,6 +64,8 @@ def create_api(settings: Settings) -> FastAPI:
         summary="Recommendations from each user's latest events.",
         version=version("nextpick"),
         lifespan=lifespan,
+        docs_url=DOCS_PATH,
+        openapi_url=OPENAPI_PATH,
         redoc_url=None,
     )
     for router in ALL_ROUTERS:
@@ -72,10 +81,13 @@ class ApiWithKeyDocs(FastAPI):
     """
 
     def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is not None:
+            return self.openapi_schema
+        routes = build_route_table()
         document = super().openapi()
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for path, operations in document["paths"].items():
-            needs_key = ROUTE_PERMISSIONS.get(path, "admin") is not None
+            needs_key = routes.permissions[routes.route_name(path)] is not None
             for operation in operations.values():
                 operation["security"] = [{"key": []}] if needs_key else []
         return document

@@ -23,10 +23,11 @@ from nextpick.schemas.records import EventRecord, ItemRecord, StrictBody
 from nextpick.schemas.requests import Query
 from nextpick_service.console.cards import ItemCard, build_item_card
 from nextpick_service.console.search import count_events_by_item, find_items
+from nextpick_service.console.static_files import CONSOLE_ROUTE
 from nextpick_service.console.weights import AttributeWeight, eges_weights
 from nextpick_service.context import ItemIdQuery, UserIdQuery, get_app_context, get_runtime
-from nextpick_service.http.auth import CONSOLE_ROUTE
 from nextpick_service.http.body import JsonRoute
+from nextpick_service.http.permissions import requires
 
 MAX_LATEST_EVENTS = 8
 RANDOM_USER_DRAWS = 100
@@ -94,6 +95,7 @@ class ItemReport(BaseModel):
 
 
 @router.get("/site")
+@requires("admin")
 def get_site(request: Request) -> SiteSummary:
     """Describe the served version, the catalogue's attributes and the scenarios."""
     app_context = get_app_context(request)
@@ -113,6 +115,7 @@ def get_site(request: Request) -> SiteSummary:
 
 
 @router.get("/search")
+@requires("admin")
 def search(request: Request, query: Annotated[SearchQuery, InQuery()]) -> list[ItemCard]:
     """Find items by ID or by title."""
     state = get_runtime(request).state
@@ -120,6 +123,7 @@ def search(request: Request, query: Annotated[SearchQuery, InQuery()]) -> list[I
 
 
 @router.post("/cards")
+@requires("admin")
 def get_cards(request: Request, query: CardsQuery) -> list[ItemCard]:
     """Return a card for each item, whether or not the catalogue has it."""
     state = get_runtime(request).state
@@ -127,6 +131,7 @@ def get_cards(request: Request, query: CardsQuery) -> list[ItemCard]:
 
 
 @router.post("/filter-fault")
+@requires("admin")
 def check_filter(request: Request, query: FilterQuery) -> str | None:
     """Return the message with which /recommend would refuse this filter, or None if it is valid."""
     try:
@@ -140,6 +145,7 @@ def check_filter(request: Request, query: FilterQuery) -> str | None:
 
 
 @router.get("/random-user")
+@requires("admin")
 def random_user(request: Request) -> str | None:
     """Pick a user whom the version was trained on, and who has not been erased or merged since."""
     state = get_runtime(request).state
@@ -153,6 +159,7 @@ def random_user(request: Request) -> str | None:
 
 
 @router.get("/history")
+@requires("admin")
 def get_history(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> HistorySummary:
     """Summarise a user's history, which is empty for an unknown user."""
     user = read_user(get_runtime(request), query.user)
@@ -164,6 +171,7 @@ def get_history(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> H
 
 
 @router.get("/item")
+@requires("admin")
 def get_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> ItemReport | None:
     """Describe an item, or return None if there is no such item."""
     runtime = get_runtime(request)

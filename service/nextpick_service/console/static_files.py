@@ -9,8 +9,9 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from nextpick.config.settings import ConsoleSettings
 from nextpick_service.context import get_runtime
-from nextpick_service.http.auth import CONSOLE_ROUTE, CONSOLE_STATIC_PREFIX
+from nextpick_service.http.permissions import public, requires
 
+CONSOLE_ROUTE = "/console"
 STATIC_FOLDER = Path(__file__).with_name("static")
 MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 CONTENT_SECURITY_POLICY = (
@@ -35,18 +36,21 @@ def console_page_response(settings: ConsoleSettings, *, locked: bool = False) ->
 
 
 @router.get(CONSOLE_ROUTE)
+@requires("admin")
 def get_page(request: Request) -> Response:
     """Return the console's one page."""
     return console_page_response(get_runtime(request).settings.console)
 
 
 @router.get(f"{CONSOLE_ROUTE}/")
+@public
 async def drop_slash() -> Response:
     """Redirect to the page. The address is relative, so that a proxy may put it under a prefix."""
     return RedirectResponse(f"..{CONSOLE_ROUTE}")
 
 
-@router.get(CONSOLE_STATIC_PREFIX + "{name}")
+@router.get(CONSOLE_ROUTE + "/static/{name}")
+@public
 def get_file(request: Request, name: str) -> Response:
     """Return one of the console's scripts, style sheets or icons."""
     body = _files().get(name)

@@ -1,1 +1,1 @@
-"""HTTP concerns that all routes share: error responses, bodies, API keys, hosts and origins."""
+"""HTTP concerns that all routes share: errors, bodies, permissions, keys, hosts and origins."""

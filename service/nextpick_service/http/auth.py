@@ -1,4 +1,4 @@
-"""The permission that each route needs, and the check of a request's API key."""
+"""Checks that a request's API key has the permission that its route needs."""
 
 from hashlib import sha256
 from hmac import compare_digest
@@ -7,18 +7,6 @@ from starlette.responses import Response
 
 from nextpick.config.auth import ApiKeys, Permission
 from nextpick_service.http.errors import error_response
-
-LIST_ROUTES = ("/recommend", "/similar", "/rank", "/explain")
-PUBLIC_ROUTES = ("/healthz", "/readyz", "/docs", "/openapi.json")
-CONSOLE_ROUTE = "/console"
-CONSOLE_STATIC_PREFIX = "/console/static/"
-ROUTE_PERMISSIONS: dict[str, Permission | None] = {
-    **dict.fromkeys((*PUBLIC_ROUTES, CONSOLE_STATIC_PREFIX, f"{CONSOLE_ROUTE}/")),
-    **dict.fromkeys(LIST_ROUTES, "recommend"),
-    "/events": "events",
-    "/metrics": "metrics",
-}
-"""Any other route is the admin's."""
 
 UNKNOWN_KEY_RESPONSE = error_response(
     401,
@@ -38,9 +26,8 @@ class ApiKeyCheck:
             for key in key_list
         ]
 
-    def find_rejection(self, route: str, authorization: bytes) -> Response | None:
+    def find_rejection(self, required: Permission | None, authorization: bytes) -> Response | None:
         """Return a 401 or 403 response, or None if the header's key has the permission."""
-        required = ROUTE_PERMISSIONS.get(route, "admin")
         if not self._digests or required is None:
             return None
         scheme, _, credentials = authorization.partition(b" ")

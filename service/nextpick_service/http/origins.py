@@ -9,9 +9,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nextpick.config.settings import Settings
-from nextpick_service.http.auth import LIST_ROUTES
 from nextpick_service.http.errors import error_response
 from nextpick_service.http.hosts import HostCheck
+from nextpick_service.http.permissions import RouteTable
 
 CROSS_ORIGIN_FETCH_SITES = (b"cross-site", b"same-site")
 UNKNOWN_ORIGIN_RESPONSE = error_response(
@@ -24,7 +24,8 @@ UNKNOWN_ORIGIN_RESPONSE = error_response(
 class OriginCheck:
     """Refuses requests that a browser marks as cross-origin, if the service has no API keys."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, routes: RouteTable) -> None:
+        self._list_routes = routes.list_routes
         self._enabled = not settings.keys
         self._allowed_origins = {origin.encode() for origin in settings.cors_origins}
 
@@ -36,7 +37,7 @@ class OriginCheck:
         if headers.get(b"sec-fetch-site") not in CROSS_ORIGIN_FETCH_SITES:
             return None
         follows_link = scope["method"] == "GET" and headers.get(b"sec-fetch-dest") == b"document"
-        is_open_to_all = b"*" in self._allowed_origins and scope["path"] in LIST_ROUTES
+        is_open_to_all = b"*" in self._allowed_origins and scope["path"] in self._list_routes
         is_allowed_origin = headers.get(b"origin") in self._allowed_origins
         if follows_link or is_open_to_all or is_allowed_origin:
             return None
@@ -49,10 +50,11 @@ class PerRouteCorsMiddleware:
     Without keys, `*` covers only the lists. Otherwise any page could read and erase users.
     """
 
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, routes: RouteTable) -> None:
         origins = settings.cors_origins
         named_origins = tuple(origin for origin in origins if origin != "*")
         self._app = app
+        self._list_routes = routes.list_routes
         self._host_check = HostCheck(settings)
         self._list_routes_app = _with_cors(app, origins)
         self._other_routes_app = _with_cors(app, origins if settings.keys else named_origins)
@@ -61,7 +63,7 @@ class PerRouteCorsMiddleware:
         # CORSMiddleware would answer a preflight request for any host, so refused hosts skip it.
         if scope["type"] != "http" or self._host_check.find_rejection(scope):
             await self._app(scope, receive, send)
-        elif scope["path"] in LIST_ROUTES:
+        elif scope["path"] in self._list_routes:
             await self._list_routes_app(scope, receive, send)
         else:
             await self._other_routes_app(scope, receive, send)

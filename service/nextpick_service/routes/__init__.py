@@ -1,4 +1,7 @@
-"""The HTTP routes. Lists are computed on the event loop, and writes run in threads."""
+"""The HTTP routes. Lists are computed on the event loop, and writes run in threads.
+
+Each route declares who may call it, with `@requires` or `@public` from `http.permissions`.
+"""
 
 from nextpick_service.routes import lists, models, probes, records, results
 

@@ -13,6 +13,7 @@ from nextpick.schemas.requests import ExplainQuery, ListQuery, Query, RankQuery,
 from nextpick.schemas.responses import Explanation, Recommendation
 from nextpick_service.context import get_app_context, reject_query_string
 from nextpick_service.http.body import JsonRoute
+from nextpick_service.http.permissions import requires
 
 ITEMS_PER_BATCH_SLOT = 100
 """Ranking this many items costs about as much as one usual list."""
@@ -27,12 +28,14 @@ async def _list_response(request: Request, query: ListQuery, size: int = 1) -> R
 
 
 @router.get("/recommend", response_model=Recommendation)
+@requires("recommend")
 async def recommend(request: Request, query: Annotated[Query, InQuery()]) -> Response:
     """Recommend items for a user, from their history as it stands now."""
     return await _list_response(request, query)
 
 
 @router.post("/recommend", response_model=Recommendation)
+@requires("recommend")
 async def recommend_by_body(request: Request, query: Query) -> Response:
     """Recommend as GET does, with the fields in the body, for lists too long for a URL."""
     reject_query_string(request)
@@ -40,12 +43,14 @@ async def recommend_by_body(request: Request, query: Query) -> Response:
 
 
 @router.get("/similar", response_model=Recommendation)
+@requires("recommend")
 async def similar(request: Request, query: Annotated[SimilarQuery, InQuery()]) -> Response:
     """List items that go with an item or a basket. With `user`, their seen items are left out."""
     return await _list_response(request, query)
 
 
 @router.post("/rank", response_model=Recommendation)
+@requires("recommend")
 async def rank(request: Request, query: RankQuery) -> Response:
     """Order the given items for a user, best first. Hidden items are left out."""
     reject_query_string(request)
@@ -54,6 +59,7 @@ async def rank(request: Request, query: RankQuery) -> Response:
 
 
 @router.get("/explain", response_model=Explanation)
+@requires("recommend")
 async def explain(request: Request, query: Annotated[ExplainQuery, InQuery()]) -> Response:
     """Say where an item ranks in what /recommend would give, or which stage dropped it."""
     app_context = get_app_context(request)

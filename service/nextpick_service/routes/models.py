@@ -11,6 +11,7 @@ from nextpick.registry.restoring import CatalogueRestoration
 from nextpick.schemas.records import StrictBody
 from nextpick_service.context import get_runtime, reject_parameters, reject_query_string
 from nextpick_service.http.body import JsonRoute
+from nextpick_service.http.permissions import requires
 
 router = APIRouter(route_class=JsonRoute, tags=["Models"])
 
@@ -47,6 +48,7 @@ class Rollback(StrictBody):
 
 
 @router.get("/models")
+@requires("admin")
 def list_models(request: Request) -> Models:
     """List the published versions, with their scores and the gate's verdicts."""
     reject_parameters(request)
@@ -55,6 +57,7 @@ def list_models(request: Request) -> Models:
 
 
 @router.post("/models/promote")
+@requires("admin")
 def promote(request: Request, body: Promotion) -> Models:
     """Make a published version live, whatever the gate said. Workers then switch to it."""
     reject_query_string(request)
@@ -63,6 +66,7 @@ def promote(request: Request, body: Promotion) -> Models:
 
 
 @router.post("/models/rollback")
+@requires("admin")
 def roll_back(request: Request, body: Rollback) -> RolledBack:
     """Go back to the version that was live before. Live events stay.
 

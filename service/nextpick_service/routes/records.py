@@ -25,6 +25,7 @@ from nextpick_service.context import (
     reject_query_string,
 )
 from nextpick_service.http.body import MANY_ENTRIES_TAG, ONE_ENTRY_TAG, JsonRoute
+from nextpick_service.http.permissions import requires
 
 Entry = TypeVar("Entry")
 OneOrMany = Annotated[
@@ -59,6 +60,7 @@ def _record_or_404(record: Entry | None, kind: str) -> Entry:
 
 
 @router.post("/events")
+@requires("events")
 async def add_events(request: Request, body: OneOrMany[NewEvent]) -> records.EventReceipt:
     """Store one event or a list. The user's next answer takes them into account, on any worker."""
     new_events = _entries(request, body)
@@ -68,18 +70,21 @@ async def add_events(request: Request, body: OneOrMany[NewEvent]) -> records.Eve
 
 
 @router.put("/items")
+@requires("admin")
 def put_items(request: Request, body: OneOrMany[ItemEdit]) -> WriteReceipt:
     """Add items, or replace all that is known of them."""
     return items.edit_items(get_runtime(request), _entries(request, body), replace=True)
 
 
 @router.patch("/items")
+@requires("admin")
 def patch_items(request: Request, body: OneOrMany[ItemEdit]) -> WriteReceipt:
     """Change the fields and attributes that are given. Null removes one."""
     return items.edit_items(get_runtime(request), _entries(request, body), replace=False)
 
 
 @router.get("/items", responses=NOT_FOUND)
+@requires("admin")
 def get_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> ItemRecord:
     """Return an item as it stands now."""
     record = items.read_item(get_runtime(request), query.item)
@@ -87,18 +92,21 @@ def get_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> Item
 
 
 @router.delete("/items", status_code=204)
+@requires("admin")
 def delete_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> None:
     """Take an item out of the catalogue until it is PUT again, whatever later files say."""
     items.delete_item(get_runtime(request), query.item)
 
 
 @router.put("/users")
+@requires("admin")
 def put_users(request: Request, body: OneOrMany[UserEdit]) -> WriteReceipt:
     """Replace users' attributes."""
     return users.put_users(get_runtime(request), _entries(request, body))
 
 
 @router.get("/users", responses=NOT_FOUND)
+@requires("admin")
 def get_user(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> UserRecord:
     """Return all that is stored about a user, oldest event first."""
     record = users.read_user(get_runtime(request), query.user)
@@ -106,6 +114,7 @@ def get_user(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> User
 
 
 @router.delete("/users", status_code=204)
+@requires("admin")
 def erase_user(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> None:
     """Erase a user from the store, the archive and the impression log, and from all later use."""
     users.erase_user(get_runtime(request), query.user)
@@ -113,6 +122,7 @@ def erase_user(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> No
 
 
 @router.post("/users/merge")
+@requires("admin")
 def merge_users(request: Request, body: records.UserMerge) -> records.UserMerge:
     """Move a visitor's history to an account."""
     reject_query_string(request)

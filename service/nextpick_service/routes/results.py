@@ -19,6 +19,7 @@ from nextpick.data.events import DAY, to_iso
 from nextpick.data.ids import stable_hash
 from nextpick.storage.impressions import Impression
 from nextpick_service.context import UserIdQuery, get_app_context, reject_parameters
+from nextpick_service.http.permissions import requires
 
 router = APIRouter(tags=["Results"])
 
@@ -58,6 +59,7 @@ class Impressions(BaseModel):
 
 
 @router.get("/results")
+@requires("admin")
 def get_results(request: Request, query: Annotated[RatesQuery, InQuery()]) -> Results:
     """Report click and conversion rates by day, scenario, version, path and position."""
     app_context = get_app_context(request)
@@ -66,6 +68,7 @@ def get_results(request: Request, query: Annotated[RatesQuery, InQuery()]) -> Re
 
 
 @router.get("/experiments")
+@requires("admin")
 def get_experiments(request: Request) -> Experiments:
     """Report each variant's users, rates and value per user, and its lift over the control."""
     reject_parameters(request)
@@ -85,6 +88,7 @@ def get_experiments(request: Request) -> Experiments:
 
 
 @router.get("/impressions")
+@requires("admin")
 def get_impressions(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> Impressions:
     """Return the logged lists that a user was served, oldest first."""
     app_context = get_app_context(request)

@@ -14,21 +14,31 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nextpick.errors import ParameterError
 from nextpick.schemas.requests import Query, SimilarQuery
+from nextpick_service.http.permissions import RouteTable
 
 FAST_PATH_ROUTES = {query_type.route: query_type for query_type in (Query, SimilarQuery)}
 JSON_CONTENT_TYPE = (b"content-type", b"application/json")
 
 
 class FastPath:
-    """ASGI middleware that answers GET /recommend and GET /similar, and passes on the rest."""
+    """ASGI middleware that answers GET /recommend and GET /similar, and passes on the rest.
 
-    def __init__(self, app: ASGIApp) -> None:
+    It checks no key itself: `AdmissionMiddleware`, in front of it, has checked the permission that
+    the route declares. It takes over only routes that are declared as giving lists.
+    """
+
+    def __init__(self, app: ASGIApp, routes: RouteTable) -> None:
         self._app = app
+        self._query_types = {
+            path: query_type
+            for path, query_type in FAST_PATH_ROUTES.items()
+            if path in routes.list_routes
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = None
-        if scope.get("method") == "GET" and scope["path"] in FAST_PATH_ROUTES:
-            query_type = FAST_PATH_ROUTES[scope["path"]]
+        if scope.get("method") == "GET" and scope["path"] in self._query_types:
+            query_type = self._query_types[scope["path"]]
             request_state = scope["state"]
             with suppress(ValidationError, ParameterError):
                 fields = parse_query_string(query_type, scope["query_string"])

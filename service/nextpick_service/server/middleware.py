@@ -3,30 +3,25 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection
 
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from nextpick.config.auth import Permission
 from nextpick.config.settings import Settings
 from nextpick.errors import OverloadedError
 from nextpick.storage.health import request_arrival
 from nextpick.storage.impressions import new_request_id
-from nextpick_service.console.static_files import console_page_response
-from nextpick_service.http.auth import (
-    CONSOLE_ROUTE,
-    CONSOLE_STATIC_PREFIX,
-    LIST_ROUTES,
-    ROUTE_PERMISSIONS,
-    ApiKeyCheck,
-)
+from nextpick_service.console.static_files import CONSOLE_ROUTE, console_page_response
+from nextpick_service.http.auth import ApiKeyCheck
 from nextpick_service.http.errors import INTERNAL_ERROR_RESPONSE, OVERLOADED_RESPONSE
 from nextpick_service.http.hosts import HostCheck
 from nextpick_service.http.origins import OriginCheck
+from nextpick_service.http.permissions import RouteTable
 from nextpick_service.telemetry import metrics
 from nextpick_service.telemetry.logs import RequestLog, current_request_id
 
-MAX_CONCURRENT_REQUESTS: dict[str | None, int] = {"events": 512, "admin": 128}
+MAX_CONCURRENT_REQUESTS: dict[Permission | None, int] = {"events": 512, "admin": 128}
 """How many requests of each permission may be in progress at once.
 
 Requests for lists are limited by their batcher instead, and probes are not limited.
@@ -38,13 +33,13 @@ log = logging.getLogger("nextpick")
 class AdmissionMiddleware:
     """Checks each request's host, origin and API key, and sheds load when the worker is full."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, routes: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, routes: RouteTable) -> None:
         self._app = app
-        self._routes = frozenset(routes)
+        self._routes = routes
         self._host_check = HostCheck(settings)
-        self._origin_check = OriginCheck(settings)
+        self._origin_check = OriginCheck(settings, routes)
         self._key_check = ApiKeyCheck(settings.keys)
-        self._in_progress = Counter[str | None]()
+        self._in_progress = Counter[Permission | None]()
         self._sign_in_page = console_page_response(settings.console, locked=True)
         self._request_log = RequestLog(settings.logged_requests_per_second)
 
@@ -54,9 +49,10 @@ class AdmissionMiddleware:
             return
         started = time.monotonic()
         sender = ResponseSender(send)
-        path = scope["path"]
-        route = path if path in self._routes else _route_of_unlisted_path(path)
-        permission = ROUTE_PERMISSIONS.get(route, "admin")
+        route = scope["path"]
+        if route not in self._routes.permissions:
+            route = self._routes.route_name(route)
+        permission = self._routes.permissions[route]
         request_arrival.set(started)
         current_request_id.set(new_request_id())
         self._in_progress[permission] += 1
@@ -78,7 +74,9 @@ class AdmissionMiddleware:
             metrics.observe_request(route, sender.status, seconds)
             self._request_log.add(scope, route, sender.status, seconds)
 
-    def _find_rejection(self, scope: Scope, route: str, permission: str | None) -> Response | None:
+    def _find_rejection(
+        self, scope: Scope, route: str, permission: Permission | None
+    ) -> Response | None:
         """Return the response that refuses the request, or None if it is admitted."""
         rejection = self._host_check.find_rejection(scope)
         if rejection is None:
@@ -87,11 +85,11 @@ class AdmissionMiddleware:
             return rejection
 
         authorizations = (value for name, value in scope["headers"] if name == b"authorization")
-        rejection = self._key_check.find_rejection(route, next(authorizations, b""))
+        rejection = self._key_check.find_rejection(permission, next(authorizations, b""))
         if rejection is not None:
             return self._sign_in_page if route == CONSOLE_ROUTE else rejection
 
-        if route in LIST_ROUTES:
+        if route in self._routes.list_routes:
             scope["state"]["app_context"].recommendation_batcher.check_capacity()
         limit = MAX_CONCURRENT_REQUESTS.get(permission)
         if limit is not None and self._in_progress[permission] > limit:
@@ -115,7 +113,3 @@ class ResponseSender:
             request_id_header = (b"x-request-id", current_request_id.get().encode())
             message["headers"] = [*message["headers"], request_id_header]
         await self._send(message)
-
-
-def _route_of_unlisted_path(path: str) -> str:
-    return CONSOLE_STATIC_PREFIX if path.startswith(CONSOLE_STATIC_PREFIX) else "other"

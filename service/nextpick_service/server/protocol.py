@@ -15,6 +15,7 @@ from starlette.responses import Response
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from nextpick_service.http.errors import OVERLOADED_RESPONSE, error_response
+from nextpick_service.http.permissions import UNKNOWN_ROUTE
 from nextpick_service.server.fast_path import FAST_PATH_ROUTES
 from nextpick_service.telemetry import metrics
 
@@ -201,7 +202,7 @@ class BoundedProtocol(HttpToolsProtocol):
         head = STATUS_LINE[response.status_code] + headers + b"connection: close\r\n\r\n"
         self.transport.write(head + response.body)
         self.transport.close()
-        metrics.increment_counter("requests", "other", response.status_code)
+        metrics.increment_counter("requests", UNKNOWN_ROUTE, response.status_code)
 
 
 def _encode_headers(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
