@@ -1,11 +1,10 @@
 """Serves the console's page and files, which hold no data, with their security headers."""
 
-from functools import cache
-from hashlib import sha256
 from pathlib import Path
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from starlette.staticfiles import StaticFiles
 
 from nextpick.config.settings import ConsoleSettings
 from nextpick_service.context import get_runtime
@@ -13,7 +12,7 @@ from nextpick_service.http.permissions import public, requires
 
 CONSOLE_ROUTE = "/console"
 STATIC_FOLDER = Path(__file__).with_name("static")
-MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+STATIC_FILES = StaticFiles(directory=STATIC_FOLDER)
 CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src {}; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -51,25 +50,14 @@ async def drop_slash() -> Response:
 
 @router.get(CONSOLE_ROUTE + "/static/{name}")
 @public
-def get_file(request: Request, name: str) -> Response:
-    """Return one of the console's scripts, style sheets or icons."""
-    body = _files().get(name)
-    if body is None:
-        raise HTTPException(404, "The console has no such file.")
-    headers = _security_headers(get_runtime(request).settings.console)
-    headers["ETag"] = f'"{sha256(body).hexdigest()[:16]}"'
-    if request.headers.get("If-None-Match") == headers["ETag"]:
-        return Response(status_code=304, headers=headers)
-    return Response(body, headers=headers, media_type=MEDIA_TYPES[Path(name).suffix])
+async def get_file(request: Request, name: str) -> Response:
+    """Return one of the console's scripts, style sheets or icons.
 
-
-@cache
-def _files() -> dict[str, bytes]:
-    return {
-        path.name: path.read_bytes()
-        for path in STATIC_FOLDER.iterdir()
-        if path.suffix in MEDIA_TYPES
-    }
+    This is a route and not a mount, so that it can declare its permission and add the headers.
+    """
+    response = await STATIC_FILES.get_response(name, request.scope)
+    response.headers.update(_security_headers(get_runtime(request).settings.console))
+    return response
 
 
 def _security_headers(settings: ConsoleSettings) -> dict[str, str]:

@@ -9,6 +9,8 @@ from tests.service.console.site import PAGES_KEY, PICTURES
 from tests.support import shop
 from tests.support.views import serving_state_of
 
+SECURITY_HEADERS = ("Content-Security-Policy", "X-Content-Type-Options", "Referrer-Policy")
+
 
 def test_the_files_are_open_and_all_data_is_the_admin_s(console):
     page = console.http.get("/console")
@@ -17,12 +19,16 @@ def test_the_files_are_open_and_all_data_is_the_admin_s(console):
         with httpx.Client(base_url=console.url, headers=headers, trust_env=False) as other:
             refused = other.get("/console")
             assert (refused.status_code, refused.text) == (401, page.text)
-            for name in ("Content-Security-Policy", "X-Content-Type-Options", "Referrer-Policy"):
+            for name in SECURITY_HEADERS:
                 assert refused.headers[name] == page.headers[name]
             assert other.get("/console/").next_request.url == f"{console.url}/console"
-            tag = other.get("/console/static/main.js").headers["ETag"]
+            script = other.get("/console/static/main.js")
+            assert script.headers["Content-Type"].startswith("text/javascript")
+            tag = script.headers["ETag"]
             again = other.get("/console/static/main.js", headers={"If-None-Match": tag})
             assert again.status_code == 304
+            for name in (*SECURITY_HEADERS, "Cache-Control"):
+                assert script.headers[name] == again.headers[name] == page.headers[name]
             for name in ("../api.py", "../api/site", "../../models"):
                 assert other.get(f"/console/static/{name.replace('/', '%2F')}").status_code == 404
             for route in api.router.routes:
