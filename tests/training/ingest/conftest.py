@@ -12,6 +12,8 @@ from nextpick_training.ingest.dataset import read_dataset
 
 @dataclass
 class Result:
+    """What reading some input gave: the dataset, its summary, and the warnings printed."""
+
     dataset: Dataset
     summary: dict
     warnings: str
@@ -19,7 +21,8 @@ class Result:
     @property
     def pairs(self):
         events = self.dataset.events
-        users, items = self.dataset.users.ids, self.dataset.items.ids
+        users = self.dataset.users.ids
+        items = self.dataset.items.ids
         return list(zip(users.ids(events.users), items.ids(events.items), strict=True))
 
     @property
@@ -43,6 +46,8 @@ def write(tmp_path):
 
 @pytest.fixture
 def write_parquet(write):
+    """Write the result of a DuckDB query to a new Parquet file."""
+
     def write_parquet(query):
         path = write(b"")
         with duckdb.connect() as connection:

@@ -73,7 +73,7 @@ def test_hiding_and_windows_are_read_however_they_are_written(items):
 
 
 @pytest.mark.parametrize("column", ["hidden", "available_until"])
-def test_an_unreadable_state_is_an_error(items, column):
+def test_an_unreadable_availability_is_an_error(items, column):
     with pytest.raises(InputError, match=f"'soon' in {column} is unreadable"):
         items(f"id,{column}\n1,\n2,soon\n")
 

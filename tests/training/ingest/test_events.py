@@ -6,7 +6,7 @@ from nextpick.data.ids import MAX_ID_LENGTH, stable_hash
 from nextpick.errors import InputError
 
 
-def test_usual_names_are_recognised_and_visits_are_not(read):
+def test_common_names_are_recognised_and_visits_are_not(read):
     result = read("InvoiceNo,Stock Code,QTY,invoice-date,CustomerID,id\n1,a,2,2024-01-05,u,9\n")
     columns = {"user": "CustomerID", "item": "Stock Code", "time": "invoice-date", "value": "QTY"}
     assert result.summary["columns"] == columns
@@ -73,7 +73,7 @@ def test_each_unusable_row_is_counted_under_one_reason(read):
     assert "--session-col" in result.warnings
 
 
-def test_a_session_stands_in_for_a_missing_user_without_colliding(read):
+def test_a_session_without_a_user_becomes_a_guest_with_an_unused_id(read):
     text = "user,item,visit\n5,a,5\n,b,5\nsession:5,c,6\n,d,5\n,e,\n"
     result = read(text, session_col="visit")
     assert result.pairs == [

@@ -9,8 +9,8 @@ from nextpick.errors import InputError
 DAY = 86_400
 
 
-def rows(users, when, each=1):
-    return "".join(f"{user},{n},{when}\n" for user in users for n in range(each))
+def rows(users, when, per_user=1):
+    return "".join(f"{user},{n},{when}\n" for user in users for n in range(per_user))
 
 
 def ahead(days):

@@ -33,15 +33,13 @@ def test_a_folder_brings_its_attributes_and_its_files_read_alone(read, write, tm
     movie = {"title": TITLE, "genres": ["Action", "Comedy"], "year": 1994}
     user = {"age": 24, "gender": "M", "occupation": "10", "zip": "85711"}
 
-    folder, bare = read(tmp_path), read(ratings)
+    folder = read(tmp_path)
+    ratings_alone = read(ratings)
+    movies_alone = read_table(movies, "item", Settings())
 
-    assert folder.pairs == bare.pairs == [("1", "9")]
+    assert folder.pairs == ratings_alone.pairs == [("1", "9")]
     assert folder.times == ["1997-12-04T15:55:49Z"]
-    assert (
-        first_row(folder.dataset.items)
-        == first_row(read_table(movies, "item", Settings()))
-        == movie
-    )
+    assert first_row(folder.dataset.items) == first_row(movies_alone) == movie
     assert first_row(folder.dataset.users) == (user if users else {})
 
 

@@ -37,7 +37,8 @@ def test_what_is_no_encoding_is_refused(read, encoding):
 
 
 def test_a_path_that_the_system_refuses_is_bad_input(read, tmp_path):
-    (loop := tmp_path / "loop").symlink_to(loop)
+    loop = tmp_path / "loop"
+    loop.symlink_to(loop)
     for path in (loop, tmp_path / ("x" * 300)):
         with pytest.raises(InputError, match=r"Cannot read.*Check the path"):
             read(path)

@@ -7,19 +7,22 @@ from nextpick.errors import InputError
 EVENTS = "user,item\n17850,1\n"
 
 
-def saved(*rows):
+def spreadsheet_export(*rows):
     return "\ufeff" + "\r\n".join(["Shop export, January;;", ";;", *rows, ";;", ""])
 
 
 def test_all_habits_at_once_give_the_clean_values(read, write):
     result = read(
-        saved(
+        spreadsheet_export(
             "USER ID;Item Id;VALUE", "17850.0;1,0;2,5", ";;", "17850;2,00;1.299,5", "Total;3;1302"
         ),
-        items=write(saved("ID;price;hidden", "1.0;0,75;FALSE", "2.0;12;TRUE", "Total:;12,75;")),
-        users=write(saved("User_ID;age;city", "17850,0;30;Köln", "Grand Total;30;")),
+        items=write(
+            spreadsheet_export("ID;price;hidden", "1.0;0,75;FALSE", "2.0;12;TRUE", "Total:;12,75;")
+        ),
+        users=write(spreadsheet_export("User_ID;age;city", "17850,0;30;Köln", "Grand Total;30;")),
     )
-    users, items = result.dataset.users, result.dataset.items
+    users = result.dataset.users
+    items = result.dataset.items
     assert result.pairs == [("17850", "1"), ("17850", "2")]
     assert result.dataset.events.extras["values"].tolist() == [2.5, 1299.5]
     assert result.summary["skipped"] == {"total row": 1}

@@ -12,9 +12,9 @@ EXPECTED = np.array([[0.5, -2, 1e-3], [np.nan] * 3, [0, 1, 0]], np.float32)
 def column(write):
     def column(*cells, kinds=None):
         rows = "".join(f'i{n},"{cell}"\n' for n, cell in enumerate(cells))
-        return read_table(write(f"id,look\n{rows}"), "item", Settings(), kinds=kinds or {}).columns[
-            "look"
-        ]
+        path = write(f"id,look\n{rows}")
+        table = read_table(path, "item", Settings(), kinds=kinds or {})
+        return table.columns["look"]
 
     return column
 

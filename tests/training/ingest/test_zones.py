@@ -42,6 +42,7 @@ ZONES = {
 
 
 def posted(time):
+    """Return the instant that the API reads a time as."""
     return to_iso(to_micros(NewEvent(user="u", item="i", time=time).time))
 
 
@@ -167,7 +168,9 @@ def random_spelling(rng):
         number = micros * 1000 + 999 if unit == 1 and rng.random() < 0.5 else micros // unit
         return rng.choice([number, str(number)]), micros
     clock = rng.choice(CLOCKS)
-    micros -= micros % (1 if "%f" in clock else SECOND if "%S" in clock else 60 * SECOND)
+    if "%f" not in clock:
+        resolution = SECOND if "%S" in clock else 60 * SECOND
+        micros -= micros % resolution
     zone_format, zone = rng.choice(SOME_ZONES)
     moment = datetime.fromisoformat(to_iso(micros)).astimezone(zone)
     date = rng.choice(DATES if moment.day > 12 else DATES[:-2])

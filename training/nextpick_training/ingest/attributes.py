@@ -1,4 +1,4 @@
-"""Items and users files."""
+"""Turns a file of items or users into an `AttributeTable`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +14,7 @@ from nextpick_training.ingest.availability import (
 )
 from nextpick_training.ingest.columns import choose_id_column, find_id_columns
 from nextpick_training.ingest.files import load_file
-from nextpick_training.ingest.raw_table import RawTable, quote_value
+from nextpick_training.ingest.raw_table import Cells, RawTable, quote_value, sql_column_name
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.type_inference import parse_attribute_column
 from nextpick_training.ingest.validation import (
@@ -25,8 +25,6 @@ from nextpick_training.ingest.validation import (
 )
 from nextpick_training.ingest.vectors import VectorColumnParser
 from nextpick_training.ingest.warnings import canonical_id, warn_of_near_duplicates
-
-Cells = list[str | None]
 
 
 def read_attributes(
@@ -39,69 +37,97 @@ def read_attributes(
     kinds: Mapping[str, AttributeKind],
     time_format: str | None = None,
 ) -> AttributeTable:
-    """Read a file of items or users. `id_name` is what the events call their IDs."""
-    source = load_file(
-        staging, path, encoding, lambda names: bool(find_id_columns(role, id_name, names))
-    )
-    id_place = choose_id_column(source, role, id_name)
-    rows = _rows_by_id(staging, source, role, id_place)
-    found, states = {}, {}
-    for place in _attribute_places(source, id_place):
-        cells = [row[place] for row in rows.values()]
-        if role == "item" and (
-            state := AVAILABILITY_COLUMN_NAMES.get(normalise_name(source.names[place]))
-        ):
-            states[state] = read_availability_column(staging, source, place, cells, time_format)
+    """Read a table of items or users, as `role` says: it is "item" or "user".
+
+    `id_name` is the name of the events' column for these IDs. A column that `kinds` names is read
+    as that kind, and the kind of any other is inferred from its values.
+    """
+
+    def has_id_column(names: list[str]) -> bool:
+        return bool(find_id_columns(role, id_name, names))
+
+    raw = load_file(staging, path, encoding, has_id_column)
+    id_index = choose_id_column(raw, role, id_name)
+    rows_by_id = _read_rows_by_id(staging, raw, role, id_index)
+
+    attribute_cells: dict[str, Cells] = {}
+    availability_columns: dict[str, Column] = {}
+    for index in _attribute_indices(raw, id_index):
+        name = raw.column_names[index]
+        cells = [row[index] for row in rows_by_id.values()]
+        availability_name = AVAILABILITY_COLUMN_NAMES.get(normalise_name(name))
+        if role == "item" and availability_name:
+            column = read_availability_column(staging, raw, index, cells, time_format)
+            availability_columns[availability_name] = column
         else:
-            found[source.names[place]] = cells
-    found, layout_kinds = movielens.convert_attributes(source, found)
-    known = {normalise_name(name): name for name in kinds}
-    ids = list(rows)
-    columns: dict[str, Column] = {}
-    for spelling, cells in found.items():
-        name = spelling if spelling in kinds else known.get(normalise_name(spelling), spelling)
-        kind = kinds.get(name) or layout_kinds.get(name)
-        vectors = VectorColumnParser(source, name, role, ids, cells)
-        if kind == "vector" or (kind is None and vectors.is_vector_column()):
-            columns[name] = vectors.to_column()
-        elif name in kinds or any(cells):
-            columns[name] = parse_attribute_column(source, name, cells, kind)
-    return AttributeTable(IdMap.from_ids(ids), columns | states)
+            attribute_cells[name] = cells
+
+    ids = list(rows_by_id)
+    columns = _parse_columns(raw, role, ids, attribute_cells, kinds)
+    return AttributeTable(IdMap.from_ids(ids), columns | availability_columns)
 
 
-def _rows_by_id(
-    staging: StagingDatabase, source: RawTable, role: str, id_place: int
+def _read_rows_by_id(
+    staging: StagingDatabase, raw: RawTable, role: str, id_index: int
 ) -> dict[str, Cells]:
-    id_ = normalise_id_sql(staging, source.table, f"c{id_place}")
-    query = f"SELECT rowid AS position, {id_} AS id, * FROM {source.table}"
-    faults = [RowCheck(f"no {role}", "id IS NULL", "Fill in the ID."), *build_id_checks("id")]
-    query, skipped = reject_rows(staging, source, query, faults)
-    for each in source.skipped + skipped:
-        warn(f"{source.path}: {each.describe()}")
-    rows: dict[str, Cells] = {}
-    repeats = []
-    for id_, *cells in staging.fetch_all(query):
-        if id_ in rows:
-            repeats.append(id_)
-        rows[id_] = cells
-    if not rows:
-        raise InputError(f"{source.path} has no usable {role}s. Check the export that made it.")
-    if repeats:
+    """Return the cells of each usable row by its ID. If an ID repeats, its last row is kept."""
+    id_sql = normalise_id_sql(staging, raw.sql_name, sql_column_name(id_index))
+    all_rows = f"SELECT rowid AS position, {id_sql} AS id, * FROM {raw.sql_name}"
+    checks = [RowCheck(f"no {role}", "id IS NULL", "Fill in the ID."), *build_id_checks("id")]
+    usable_rows, rejected = reject_rows(staging, raw, all_rows, checks)
+    for skipped in raw.skipped + rejected:
+        warn(f"{raw.path}: {skipped.describe()}")
+
+    rows_by_id: dict[str, Cells] = {}
+    repeated_ids = []
+    for id_, *cells in staging.fetch_all(usable_rows):
+        if id_ in rows_by_id:
+            repeated_ids.append(id_)
+        rows_by_id[id_] = cells
+    if not rows_by_id:
+        raise InputError(f"{raw.path} has no usable {role}s. Check the export that made it.")
+    if repeated_ids:
         warn(
-            f"{source.path}: {len(repeats):,} of its rows repeat an ID, such as "
-            f"{quote_value(repeats[0])}. The last row for an ID wins; keep one row for each {role}."
+            f"{raw.path}: {len(repeated_ids):,} of its rows repeat an ID, such as "
+            f"{quote_value(repeated_ids[0])}. "
+            f"The last row for an ID wins; keep one row for each {role}."
         )
-    warn_of_near_duplicates(f"{role}s in {source.path}", rows, canonical_id)
-    return rows
+    warn_of_near_duplicates(f"{role}s in {raw.path}", rows_by_id, canonical_id)
+    return rows_by_id
 
 
-def _attribute_places(source: RawTable, id_place: int) -> list[int]:
-    places = []
-    for place, name in enumerate(source.names):
-        if name and name in source.names[:place]:
-            raise InputError(
-                f"{source.path} has two columns called {quote_value(name)}. Rename one."
-            )
-        if name and place != id_place:
-            places.append(place)
-    return places
+def _attribute_indices(raw: RawTable, id_index: int) -> list[int]:
+    """Return the indices of the named columns other than the ID. No two may share a name."""
+    indices = []
+    for index, name in enumerate(raw.column_names):
+        if not name:
+            continue
+        if name in raw.column_names[:index]:
+            raise InputError(f"{raw.path} has two columns called {quote_value(name)}. Rename one.")
+        if index != id_index:
+            indices.append(index)
+    return indices
+
+
+def _parse_columns(
+    raw: RawTable,
+    role: str,
+    ids: list[str],
+    cells_by_name: dict[str, Cells],
+    kinds: Mapping[str, AttributeKind],
+) -> dict[str, Column]:
+    """Convert each column to its kind. A blank column is dropped unless its kind is known."""
+    cells_by_name, movielens_kinds = movielens.convert_attributes(raw, cells_by_name)
+    known_spellings = {normalise_name(name): name for name in kinds}
+    columns: dict[str, Column] = {}
+    for name, cells in cells_by_name.items():
+        if name not in kinds:
+            # `Tags` in this export is the attribute that is already known as `tags`.
+            name = known_spellings.get(normalise_name(name), name)
+        kind = kinds.get(name) or movielens_kinds.get(name)
+        vector_parser = VectorColumnParser(raw, name, role, ids, cells)
+        if kind == "vector" or (kind is None and vector_parser.is_vector_column()):
+            columns[name] = vector_parser.to_column()
+        elif name in kinds or any(cells):
+            columns[name] = parse_attribute_column(raw, name, cells, kind)
+    return columns

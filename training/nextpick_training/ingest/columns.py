@@ -1,4 +1,8 @@
-"""Which column plays which role."""
+"""Decides which column plays which role: the user, the item, the time and so on.
+
+A column is chosen by a flag such as `--user-col`, or else by having a common name for its role.
+`column_flags` always maps a role to the column name that its flag gave.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -39,99 +43,130 @@ COMMON_COLUMN_NAMES = {
     "value": ("value eventvalue", "rating stars", "quantity qty", "amount"),
     "dwell": ("dwell dwelltime dwellseconds",),
 }
-"""For each role, groups of equally likely names, the likeliest first."""
+"""For each role, groups of equally likely names, the likeliest group first.
+
+A group is one string of normalised names, separated by spaces.
+"""
 
 
-def column_names_from_settings(settings: Settings) -> dict[str, str]:
-    return {role: name for role in ROLES if (name := getattr(settings, f"{role}_col"))}
+def column_flags_from_settings(settings: Settings) -> dict[str, str]:
+    """Return the column name that the user gave for each role, where they gave one."""
+    names = {role: getattr(settings, f"{role}_col") for role in ROLES}
+    return {role: name for role, name in names.items() if name}
 
 
-def find_columns_named(names: Sequence[str], wanted: str | None) -> list[int]:
-    """The places of the columns with exactly this name, or else with another spelling of it."""
-    if wanted is None:
-        return []
-    exact = [place for place, name in enumerate(names) if name == wanted]
-    return exact or _among(names, [normalise_name(wanted)])
+def find_event_columns(
+    names: Sequence[str], column_flags: Mapping[str, str]
+) -> dict[str, list[int]]:
+    """Return the indices of the likeliest columns for each role that has any."""
+    flagged = {role: _find_by_name(names, name) for role, name in column_flags.items()}
+    # A column that a flag has chosen cannot take another role by its name.
+    free_names = list(names)
+    for indices in flagged.values():
+        for index in indices:
+            free_names[index] = ""
+
+    candidates = {}
+    for role in ROLES:
+        name_groups = COMMON_COLUMN_NAMES.get(role, ())
+        indices = flagged.get(role) or _find_by_common_name(free_names, name_groups)
+        if indices:
+            candidates[role] = indices
+    return candidates
 
 
-def _among(names: Sequence[str], spellings: Collection[str]) -> list[int]:
-    return [place for place, name in enumerate(names) if normalise_name(name) in spellings]
+def score_event_header(column_flags: Mapping[str, str], names: list[str]) -> int:
+    """Count how many of the user, item and session columns are among these names."""
+    roles = find_event_columns(names, column_flags).keys()
+    return len(roles & {*REQUIRED_ROLES, "session"})
 
 
-def _usual(names: Sequence[str], groups: Sequence[str]) -> list[int]:
-    return next(filter(None, (_among(names, group.split()) for group in groups)), [])
+def check_column_flags(raw_tables: Sequence[RawTable], column_flags: Mapping[str, str]) -> None:
+    """Raise an `InputError` if a flag names a column that no table has.
 
-
-def find_event_columns(names: Sequence[str], flags: Mapping[str, str]) -> dict[str, list[int]]:
-    """The likeliest columns for each role that has any."""
-    chosen = {role: find_columns_named(names, name) for role, name in flags.items()}
-    taken = {place for places in chosen.values() for place in places}
-    free = ["" if place in taken else name for place, name in enumerate(names)]
-    found = {
-        role: chosen.get(role) or _usual(free, COMMON_COLUMN_NAMES.get(role, ())) for role in ROLES
-    }
-    return {role: places for role, places in found.items() if places}
-
-
-def score_event_header(flags: Mapping[str, str], names: list[str]) -> int:
-    return len(find_event_columns(names, flags).keys() & {*REQUIRED_ROLES, "session"})
-
-
-def check_column_flags(sources: Sequence[RawTable], flags: Mapping[str, str]) -> None:
-    """A flag must fit some file. The other files may use a usual name instead."""
-    for role, name in flags.items():
-        if not any(find_columns_named(source.names, name) for source in sources):
+    One table with that column is enough. The others may use a common name instead.
+    """
+    for role, name in column_flags.items():
+        if not any(_find_by_name(raw.column_names, name) for raw in raw_tables):
+            first = raw_tables[0]
             raise InputError(
-                f"{sources[0].path} has no column {name!r}. {_found(sources[0])} "
+                f"{first.path} has no column {name!r}. {_describe_columns(first)} "
                 f"Give --{role}-col one of them."
             )
 
 
-def check_event_columns(source: RawTable, candidates: Mapping[str, list[int]]) -> None:
-    absent = [role for role in REQUIRED_ROLES if role not in candidates]
-    if "user" in absent and "session" in candidates:
-        absent.remove("user")
-    if absent:
-        flags = " and ".join(f"--{role}-col NAME" for role in absent)
+def check_event_columns(raw: RawTable, candidates: Mapping[str, list[int]]) -> None:
+    """Raise an `InputError` if a required role has no column, or if any role has several."""
+    missing_roles = [role for role in REQUIRED_ROLES if role not in candidates]
+    if "user" in missing_roles and "session" in candidates:
+        missing_roles.remove("user")
+    if missing_roles:
+        flags = " and ".join(f"--{role}-col NAME" for role in missing_roles)
         raise InputError(
-            f"{source.path} has no {' or '.join(absent)} column that is recognised. "
-            f"{_found(source)} Choose with {flags}, or add a header line if there is none."
+            f"{raw.path} has no {' or '.join(missing_roles)} column that is recognised. "
+            f"{_describe_columns(raw)} Choose with {flags}, or add a header line if there is none."
         )
     if candidates.get("user") == candidates["item"]:
         raise InputError("--user-col and --item-col name the same column. Change one of them.")
-    for role, places in candidates.items():
-        _check_single(source, role, places)
+    for role, indices in candidates.items():
+        _check_unambiguous(raw, role, indices)
 
 
-def find_id_columns(role: str, preferred: str | None, names: Sequence[str]) -> list[int]:
-    """Where an items or users file has its IDs: first of all, under the events' name for them."""
-    likeliest, *others = COMMON_COLUMN_NAMES[role]
-    return find_columns_named(names, preferred) or _usual(names, [likeliest, "id", *others])
+def find_id_columns(role: str, id_name: str | None, names: Sequence[str]) -> list[int]:
+    """Return the indices of the likeliest ID columns of an items or users table.
+
+    `id_name`, the events' name for these IDs, is preferred to the common names.
+    """
+    likeliest_group, *other_groups = COMMON_COLUMN_NAMES[role]
+    name_groups = [likeliest_group, "id", *other_groups]
+    return _find_by_name(names, id_name) or _find_by_common_name(names, name_groups)
 
 
-def choose_id_column(source: RawTable, role: str, preferred: str | None) -> int:
-    places = find_id_columns(role, preferred, source.names)
-    if not places:
+def choose_id_column(raw: RawTable, role: str, id_name: str | None) -> int:
+    """Return the index of an items or users table's ID column, which must be unambiguous."""
+    indices = find_id_columns(role, id_name, raw.column_names)
+    if not indices:
         raise InputError(
-            f"{source.path} has no {role} ID column that is recognised. {_found(source)} "
+            f"{raw.path} has no {role} ID column that is recognised. {_describe_columns(raw)} "
             f"Call it 'id', or give it the same name as in the events (--{role}-col)."
         )
-    _check_single(source, role, places)
-    return places[0]
+    _check_unambiguous(raw, role, indices)
+    return indices[0]
 
 
-def _check_single(source: RawTable, role: str, places: list[int]) -> None:
-    if len(places) > 1:
-        names = " and ".join(quote_value(source.names[place]) for place in places)
+def _find_by_name(names: Sequence[str], wanted: str | None) -> list[int]:
+    """Find the columns with exactly this name, or else those with another spelling of it."""
+    if wanted is None:
+        return []
+    exact = [index for index, name in enumerate(names) if name == wanted]
+    return exact or _find_by_normalised_name(names, [normalise_name(wanted)])
+
+
+def _find_by_common_name(names: Sequence[str], name_groups: Sequence[str]) -> list[int]:
+    """Find the columns that match the first group that any column matches."""
+    for group in name_groups:
+        indices = _find_by_normalised_name(names, group.split())
+        if indices:
+            return indices
+    return []
+
+
+def _find_by_normalised_name(names: Sequence[str], wanted: Collection[str]) -> list[int]:
+    return [index for index, name in enumerate(names) if normalise_name(name) in wanted]
+
+
+def _check_unambiguous(raw: RawTable, role: str, indices: list[int]) -> None:
+    if len(indices) > 1:
+        names = " and ".join(quote_value(raw.column_names[index]) for index in indices)
         raise InputError(
-            f"{source.path}: {names} could each be the {role} column. "
+            f"{raw.path}: {names} could each be the {role} column. "
             f"Choose with --{role}-col NAME, or rename one of them."
         )
 
 
-def _found(source: RawTable) -> str:
-    unlisted = len(source.names) - MAX_LISTED_COLUMNS
-    rest = f" and {unlisted:,} more" if unlisted > 0 else ""
-    return (
-        f"Its columns are {', '.join(map(quote_value, source.names[:MAX_LISTED_COLUMNS]))}{rest}."
-    )
+def _describe_columns(raw: RawTable) -> str:
+    listed = ", ".join(quote_value(name) for name in raw.column_names[:MAX_LISTED_COLUMNS])
+    unlisted_count = len(raw.column_names) - MAX_LISTED_COLUMNS
+    if unlisted_count > 0:
+        return f"Its columns are {listed} and {unlisted_count:,} more."
+    return f"Its columns are {listed}."

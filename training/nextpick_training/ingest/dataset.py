@@ -1,4 +1,4 @@
-"""All the input of one run, joined into a Dataset."""
+"""Reads all the input of one run, and joins it into a `Dataset`."""
 
 import os
 from collections import Counter
@@ -7,41 +7,30 @@ from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 
-import numpy as np
-
 from nextpick.config.settings import Settings
-from nextpick.data.arrays import Array
-from nextpick.data.attributes import AttributeKind, AttributeTable, normalise_name
+from nextpick.data.attributes import AttributeKind, AttributeTable
 from nextpick.data.dataset import Dataset
-from nextpick.data.events import DAY, NO_KEY, NO_TIME, SECOND, EventLog, now_micros, to_iso
-from nextpick.data.ids import UNKNOWN, stable_hash
 from nextpick.errors import InputError
-from nextpick.util.console import warn
 from nextpick_training.common.pretrained import pretrained_column
 from nextpick_training.ingest import movielens
 from nextpick_training.ingest.attributes import read_attributes
 from nextpick_training.ingest.columns import (
     ROLES,
     check_column_flags,
-    column_names_from_settings,
+    column_flags_from_settings,
     score_event_header,
 )
-from nextpick_training.ingest.events import EventFile, read_event_file
+from nextpick_training.ingest.event_log import combine_event_tables
+from nextpick_training.ingest.events import EventTable, parse_event_table
 from nextpick_training.ingest.files import load_file
-from nextpick_training.ingest.raw_table import quote_value
 from nextpick_training.ingest.remote import open_downloader
 from nextpick_training.ingest.report import ReadReport
 from nextpick_training.ingest.staging import StagingDatabase, open_staging_database
 from nextpick_training.ingest.warnings import (
-    canonical_id,
-    warn_of_near_duplicates,
+    warn_of_few_matches,
+    warn_of_odd_times,
     warn_of_unclear_events,
 )
-
-GUEST_USER_PREFIX = "session:"
-YEAR = 365 * DAY
-MAX_CLOCK_DRIFT = 300 * SECOND
-"""Two sound clocks may differ by this much."""
 
 
 def read_dataset(
@@ -49,42 +38,19 @@ def read_dataset(
     settings: Settings,
     item_kinds: Mapping[str, AttributeKind] = MappingProxyType({}),
 ) -> tuple[Dataset, ReadReport]:
-    """Read event files or MovieLens folders, in the order given, with their attributes."""
+    """Read event files or MovieLens folders, in the order given, with their attributes.
+
+    An item column that `item_kinds` names is read as that kind, unless the config gives another.
+    """
     if not paths:
         raise InputError("There is no event file to read. Name at least one.")
-    with open_downloader() as downloads:
-        files = {"items": settings.items, "users": settings.users}
-        copies = {key: downloads.fetch_one(path) for key, path in files.items() if path}
-        events = [each for path in paths for each in downloads.fetch_all(path)]
-        return _read_dataset(events, settings.model_copy(update=copies), item_kinds)
-
-
-def _read_dataset(
-    paths: Sequence[Path], settings: Settings, item_kinds: Mapping[str, AttributeKind]
-) -> tuple[Dataset, ReadReport]:
-    # Unlike `Path.is_dir`, this leaves it to `load_file` to say what is wrong with a path.
-    folders = {path: movielens.open_folder(path) for path in filter(os.path.isdir, paths)}
-    with open_staging_database() as staging:
-        files = _read_event_files(staging, paths, folders, settings)
-        columns = {role: name for file in files[::-1] for role, name in file.columns.items()}
-        user_ids, item_ids, events, stand_in = _join(staging, files, columns)
-        brought = next(iter(folders.values()), None)
-        item_kinds = {**item_kinds, **settings.rules().catalogue.attributes}
-        users, items = (
-            _attributes(staging, role, ids, columns.get(role), settings, brought, kinds)
-            for role, ids, kinds in (("user", user_ids, {}), ("item", item_ids, item_kinds))
-        )
-    if settings.eges.start_from is not None:
-        # EGES is fitted late, and a wrong name should not cost the minutes before it.
-        pretrained_column(items or AttributeTable.empty(), settings.eges.start_from)
-    _warn_of_odd_times(events)
-    warn_of_unclear_events(events, columns.get("value", ""), settings.rules().events)
-    skipped: Counter[str] = Counter()
-    for file in files:
-        skipped.update({each.reason: each.count for each in file.skipped})
-    dataset = Dataset.build(user_ids, item_ids, events, users, items)
-    columns = {role: columns[role] for role in ROLES if role in columns}
-    return dataset, ReadReport(dataset, columns, dict(skipped), items, stand_in)
+    with open_downloader() as downloader:
+        attribute_files = {"items": settings.items, "users": settings.users}
+        copies = {key: downloader.fetch_one(path) for key, path in attribute_files.items() if path}
+        local_paths = []
+        for path in paths:
+            local_paths += downloader.fetch_all(path)
+        return _read_local_dataset(local_paths, settings.model_copy(update=copies), item_kinds)
 
 
 def read_table(
@@ -94,140 +60,116 @@ def read_table(
     columns: Mapping[str, str] = MappingProxyType({}),
     kinds: Mapping[str, AttributeKind] = MappingProxyType({}),
 ) -> AttributeTable:
-    """Read an items or users file alone. A column that `kinds` names keeps that kind.
+    """Read a table of items or users without any events. `role` is "item" or "user".
 
-    A file with several likely ID columns is keyed as the events were, whose `columns` are given.
+    `columns` names the column that each role had in the events, which settles the ID column if
+    several are likely. A column that `kinds` names is read as that kind.
     """
-    with open_staging_database() as staging, open_downloader() as downloads:
+    id_name = column_flags_from_settings(settings).get(role) or columns.get(role)
+    with open_staging_database() as staging, open_downloader() as downloader:
         return read_attributes(
             staging,
-            downloads.fetch_one(path),
+            downloader.fetch_one(path),
             role,
             encoding=settings.encoding,
-            id_name=column_names_from_settings(settings).get(role) or columns.get(role),
+            id_name=id_name,
             kinds=kinds,
             time_format=settings.time_format,
         )
 
 
-def _read_event_files(
+def _read_local_dataset(
+    paths: Sequence[Path], settings: Settings, item_kinds: Mapping[str, AttributeKind]
+) -> tuple[Dataset, ReadReport]:
+    # Unlike `Path.is_dir`, this leaves it to `load_file` to say what is wrong with a path.
+    folders = {path: movielens.open_folder(path) for path in filter(os.path.isdir, paths)}
+    first_folder = next(iter(folders.values()), None)
+    with open_staging_database() as staging:
+        event_tables = _read_event_tables(staging, paths, folders, settings)
+        columns = _column_names_by_role(event_tables)
+        user_ids, item_ids, events, guest_prefix = combine_event_tables(
+            staging, event_tables, roles=columns.keys()
+        )
+        item_kinds = {**item_kinds, **settings.rules().catalogue.attributes}
+        users = _read_side_table(staging, "user", user_ids, columns, settings, first_folder, {})
+        items = _read_side_table(
+            staging, "item", item_ids, columns, settings, first_folder, item_kinds
+        )
+
+    if settings.eges.start_from is not None:
+        # This raises if the name is wrong. EGES is fitted late, so it would fail minutes from now.
+        pretrained_column(items or AttributeTable.empty(), settings.eges.start_from)
+    warn_of_odd_times(events)
+    warn_of_unclear_events(events, columns.get("value", ""), settings.rules().events)
+
+    dataset = Dataset.build(user_ids, item_ids, events, users, items)
+    return dataset, ReadReport(dataset, columns, _count_skipped(event_tables), items, guest_prefix)
+
+
+def _read_event_tables(
     staging: StagingDatabase,
     paths: Sequence[Path],
     folders: Mapping[Path, movielens.MovieLensFolder],
     settings: Settings,
-) -> list[EventFile]:
-    flags = column_names_from_settings(settings)
-    score = partial(score_event_header, flags)
-    sources = [
-        load_file(staging, folders[path].ratings, None, score)
-        if path in folders
-        else load_file(staging, path, settings.encoding, score)
-        for path in paths
+) -> list[EventTable]:
+    column_flags = column_flags_from_settings(settings)
+    score_header = partial(score_event_header, column_flags)
+    raw_tables = []
+    for path in paths:
+        if path in folders:
+            raw_tables.append(load_file(staging, folders[path].ratings, None, score_header))
+        else:
+            raw_tables.append(load_file(staging, path, settings.encoding, score_header))
+    check_column_flags(raw_tables, column_flags)
+    return [
+        parse_event_table(staging, raw, column_flags, settings.time_format) for raw in raw_tables
     ]
-    check_column_flags(sources, flags)
-    return [read_event_file(staging, source, flags, settings.time_format) for source in sources]
 
 
-def _join(
-    staging: StagingDatabase, files: Sequence[EventFile], columns: Mapping[str, str]
-) -> tuple[list[str], list[str], EventLog, str | None]:
-    query = " UNION ALL ".join(
-        f'SELECT "user", session, item, "time"::BIGINT AS "time", type, id, flags '
-        f"FROM ({file.query})"
-        for file in files
-    )
-    table = staging.create_table(query)
-    stand_in = _add_stand_ins(staging, table) if "session" in columns else None
-    user_ids, users = staging.factorise(table, "user")
-    item_ids, items = staging.factorise(table, "item")
-    warn_of_near_duplicates("users", user_ids, canonical_id)
-    warn_of_near_duplicates("items", item_ids, canonical_id)
-    extras: dict[str, Array] = {}
-    type_names: list[str] = []
-    if "type" in columns:
-        type_names, extras["types"] = staging.factorise(table, "type")
-        warn_of_near_duplicates("event types", type_names, normalise_name)
-    if "id" in columns:
-        ids, places = staging.factorise(table, "id")
-        extras["keys"] = np.array([*map(stable_hash, ids), NO_KEY], np.int64)[places]
-    if "value" in columns:
-        extras["values"] = np.concatenate([file.values for file in files])
-    if "dwell" in columns:
-        extras["dwells"] = np.concatenate([file.dwells for file in files])
-    flags = staging.fetch_array(f"SELECT flags FROM {table}")
-    if flags.any():
-        extras["flags"] = flags
-    times = staging.fetch_array(f'SELECT "time" FROM {table}')
-    events = EventLog.from_rows(users, items, times, extras, tuple(type_names))
-    return user_ids, item_ids, events, stand_in
-
-
-def _add_stand_ins(staging: StagingDatabase, table: str) -> str:
-    """Give each session without a user an ID that no real user has, and say how they begin."""
-    prefix = GUEST_USER_PREFIX
-    clash = f'SELECT 1 FROM {table} WHERE starts_with("user", $prefix) LIMIT 1'
-    while staging.fetch_all(clash, prefix=prefix):
-        prefix = f"_{prefix}"
-    staging.fetch_all(
-        f'UPDATE {table} SET "user" = $prefix || session WHERE "user" IS NULL', prefix=prefix
-    )
-    return prefix
-
-
-def _attributes(
+def _read_side_table(
     staging: StagingDatabase,
     role: str,
-    ids: list[str],
-    id_name: str | None,
+    ids_with_events: list[str],
+    columns: Mapping[str, str],
     settings: Settings,
     folder: movielens.MovieLensFolder | None,
     kinds: Mapping[str, AttributeKind],
 ) -> AttributeTable | None:
-    """The file that a flag names, or else the one that a MovieLens folder brings."""
-    given = settings.items if role == "item" else settings.users
-    brought = (folder.items if role == "item" else folder.users) if folder else None
-    if not (path := given or brought):
+    """Read the items or users file that a flag names, or else that of a MovieLens folder."""
+    path = settings.items if role == "item" else settings.users
+    encoding = settings.encoding
+    if path is None and folder is not None:
+        path = folder.items if role == "item" else folder.users
+        encoding = None
+    if path is None:
         return None
-    encoding = settings.encoding if given else None
     table = read_attributes(
         staging,
         path,
         role,
         encoding=encoding,
-        id_name=id_name,
+        id_name=columns.get(role),
         kinds=kinds,
         time_format=settings.time_format,
     )
-    _warn_of_few_matches(path, role, table, ids)
+    warn_of_few_matches(path, role, table, ids_with_events)
     return table
 
 
-def _warn_of_few_matches(path: Path, role: str, table: AttributeTable, ids: list[str]) -> None:
-    missing = np.flatnonzero(table.ids.rows(ids) == UNKNOWN)
-    if len(missing) > len(ids) / 2:
-        warn(
-            f"{path} matches only {len(ids) - len(missing):,} of the {len(ids):,} {role}s with "
-            f"events. Its IDs look like {quote_value(table.ids.id(0))}, and the events' like "
-            f"{quote_value(ids[missing[0]])}. Check that both files use the same IDs."
-        )
+def _column_names_by_role(event_tables: Sequence[EventTable]) -> dict[str, str]:
+    """Return, for each role, the name of its column in the first table that has one."""
+    names: dict[str, str] = {}
+    for role in ROLES:
+        for event_table in event_tables:
+            if role in event_table.columns:
+                names.setdefault(role, event_table.columns[role])
+    return names
 
 
-def _warn_of_odd_times(events: EventLog) -> None:
-    if not events.has_times:
-        return
-    if (events.times == NO_TIME).any():
-        warn("Only some files have times. Events without one count as older than all the others.")
-    last = int(events.times.max())
-    ahead = int((events.times > now_micros() + MAX_CLOCK_DRIFT).sum())
-    if ahead:
-        some = "1 event lies" if ahead == 1 else f"{ahead:,} events lie"
-        warn(
-            f"{some} ahead of this machine's clock, up to {to_iso(last)}. Such events are kept, "
-            "since a local time without its zone is read as UTC. "
-            "Export times with their zone, or check the clocks."
-        )
-    elif 0 <= last < YEAR:
-        warn(
-            f"The times are read as epoch seconds, and end at {to_iso(last)}. Their order holds, "
-            "but if they are day numbers from a spreadsheet, export them as ISO 8601 dates."
-        )
+def _count_skipped(event_tables: Sequence[EventTable]) -> dict[str, int]:
+    """Return how many rows were skipped for each reason, over all the tables."""
+    counts: Counter[str] = Counter()
+    for event_table in event_tables:
+        for skipped in event_table.skipped:
+            counts[skipped.reason] += skipped.count
+    return dict(counts)

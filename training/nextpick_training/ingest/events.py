@@ -1,4 +1,4 @@
-"""One event file, from parsed cells to rows that are each an event or counted under a reason."""
+"""Turns one raw table into events. Each row becomes an event, or is counted as skipped."""
 
 import re
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ from nextpick.errors import InputError
 from nextpick.util.console import warn
 from nextpick_training.ingest.columns import ROLES, check_event_columns, find_event_columns
 from nextpick_training.ingest.numbers import find_non_numbers, parse_numbers
-from nextpick_training.ingest.raw_table import RawTable, SkippedRows, quote_value
+from nextpick_training.ingest.raw_table import RawTable, SkippedRows, quote_value, sql_column_name
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.times import (
     MAX_EVENT_TIME,
@@ -38,182 +38,242 @@ from nextpick_training.ingest.validation import (
     reject_rows,
 )
 
-BAD_TIME_REASONS = ("no time", "unreadable time")
+ID_ROLES = ("user", "item", "id", "session")
+USER_OR_SESSION_SQL = 'coalesce("user", session)'
+
+NO_TIME_REASON = "no time"
+UNREADABLE_TIME_REASON = "unreadable time"
+FUTURE_TIME_REASON = "future time"
+BAD_TIME_REASONS = (NO_TIME_REASON, UNREADABLE_TIME_REASON)
 MAX_BAD_TIME_SHARE = 0.1
 TIME_HINT = (
     "Write times as ISO 8601 (2024-01-05T09:00:00Z) or epoch seconds, in the years 1900 to 2199; "
     "or describe them with --time-format, or choose another column with --time-col. "
     "Write a zone as an offset (+01:00) or a name (Europe/London)."
 )
-FUTURE_TIME_REASON = "future time"
-USER_OR_SESSION_SQL = 'coalesce("user", session)'
+TIME_LIKE_NAME_PATTERN = re.compile(r"(?i)time|date|[_ ](at|on|ts)$")
 
 
 @dataclass(frozen=True)
-class EventFile:
+class EventTable:
+    """The usable events of one raw table, most of whose columns stay in the staging database."""
+
     query: str
-    """Gives the events in file order, with a column for each of ROLES, and their `flags`."""
+    """Selects the events in input order, with a column for each of ROLES and their time `flags`."""
     columns: dict[str, str]
+    """The user's name for the column of each role that has one."""
     skipped: list[SkippedRows]
     values: Array
+    """Each event's value, or NaN, with the shape [events]."""
     dwells: Array
+    """Each event's dwell time, or NaN, with the shape [events]."""
 
 
-def read_event_file(
-    staging: StagingDatabase, source: RawTable, flags: Mapping[str, str], time_format: str | None
-) -> EventFile:
-    source, candidates = _join_date_and_clock(staging, source, flags)
-    check_event_columns(source, candidates)
-    cells = {role: f"c{place}" for role, (place,) in candidates.items()}
-    columns = {role: source.names[place] for role, (place,) in candidates.items()}
+def parse_event_table(
+    staging: StagingDatabase,
+    raw: RawTable,
+    column_flags: Mapping[str, str],
+    time_format: str | None,
+) -> EventTable:
+    """Find a raw table's columns, parse them, and set aside the rows that cannot be used.
+
+    Skipped rows give a warning. If so many are skipped that the rest would mislead, this raises
+    an `InputError`.
+    """
+    candidates = find_event_columns(raw.column_names, column_flags)
+    raw, candidates = _merge_date_and_time_of_day(staging, raw, candidates)
+    check_event_columns(raw, candidates)
+    sql_columns = {role: sql_column_name(index) for role, (index,) in candidates.items()}
+    column_names = {role: raw.column_names[index] for role, (index,) in candidates.items()}
+
     now = now_micros()
-    all_rows = _query(staging, source, cells, time_format)
-    query, skipped = reject_rows(staging, source, all_rows, _faults(cells, now))
-    (count,) = staging.fetch_one(f"SELECT count(*) FROM ({query})")
-    skipped = source.skipped + skipped
-    _check_future(staging, source, all_rows, count, skipped, now)
-    _check_skipped(source, count, skipped)
-    if "time" not in cells:
-        _warn_of_unused_time(source, columns)
-    values, dwells = (
-        _numbers(staging, source, query, role, columns[role])
-        if role in columns
-        else np.full(count, np.nan)
-        for role in ("value", "dwell")
-    )
-    return EventFile(query, columns, skipped, values, dwells)
+    all_rows = _build_rows_query(staging, raw, sql_columns, time_format)
+    usable_rows, rejected = reject_rows(staging, raw, all_rows, _build_checks(sql_columns, now))
+    (event_count,) = staging.fetch_one(f"SELECT count(*) FROM ({usable_rows})")
+
+    skipped = raw.skipped + rejected
+    _check_future_share(staging, raw, all_rows, event_count, skipped, now)
+    _check_bad_time_share(raw, event_count, skipped)
+    _check_has_events(raw, event_count, skipped)
+    for rows in skipped:
+        warn(f"{raw.path}: {rows.describe()}")
+    if "time" not in column_names:
+        _warn_of_unused_time(raw, column_names)
+
+    def read_numbers(role: str) -> Array:
+        if role not in column_names:
+            return np.full(event_count, np.nan)
+        return _parse_number_column(staging, raw, usable_rows, role, column_names[role])
+
+    values = read_numbers("value")
+    dwells = read_numbers("dwell")
+    return EventTable(usable_rows, column_names, skipped, values, dwells)
 
 
-def _join_date_and_clock(
-    staging: StagingDatabase, source: RawTable, flags: Mapping[str, str]
+def _merge_date_and_time_of_day(
+    staging: StagingDatabase, raw: RawTable, candidates: dict[str, list[int]]
 ) -> tuple[RawTable, dict[str, list[int]]]:
-    """Find the columns, taking `date` and a `time` of day beside it as one."""
-    candidates = find_event_columns(source.names, flags)
-    pair = sorted(candidates.get("time", []), key=lambda place: normalise_name(source.names[place]))
-    if len(pair) != 2 or not is_time_of_day(staging, source, f"c{pair[1]}"):
-        return source, candidates
-    (date, clock), joined = pair, len(source.names)
-    table = staging.create_table(
-        f"SELECT *, c{date} || coalesce(' ' || c{clock}, '') AS c{joined} FROM {source.table}"
+    """If the time is split into a date and a time of day, add a column with both and choose it."""
+    time_indices = candidates.get("time", [])
+    if len(time_indices) != 2:
+        return raw, candidates
+    # In alphabetical order, `date` comes before `time`.
+    date_index, clock_index = sorted(
+        time_indices, key=lambda index: normalise_name(raw.column_names[index])
     )
-    names = [*source.names, f"{source.names[date]} + {source.names[clock]}"]
-    return replace(source, table=table, names=names), candidates | {"time": [joined]}
+    date = sql_column_name(date_index)
+    clock = sql_column_name(clock_index)
+    if not is_time_of_day(staging, raw, clock):
+        return raw, candidates
+
+    merged_index = len(raw.column_names)
+    table = staging.create_table(
+        f"SELECT *, {date} || coalesce(' ' || {clock}, '') AS {sql_column_name(merged_index)} "
+        f"FROM {raw.sql_name}"
+    )
+    merged_name = f"{raw.column_names[date_index]} + {raw.column_names[clock_index]}"
+    raw = replace(raw, sql_name=table, column_names=[*raw.column_names, merged_name])
+    return raw, candidates | {"time": [merged_index]}
 
 
-def _query(
-    staging: StagingDatabase, source: RawTable, cells: Mapping[str, str], time_format: str | None
+def _build_rows_query(
+    staging: StagingDatabase, raw: RawTable, sql_columns: Mapping[str, str], time_format: str | None
 ) -> str:
-    columns = dict.fromkeys(ROLES, "NULL::VARCHAR") | {"time": f"{NO_TIME}"} | dict(cells)
-    for role in cells.keys() & {"user", "item", "id", "session"}:
-        columns[role] = normalise_id_sql(staging, source.table, cells[role])
-    columns["flags"] = "0::TINYINT"
-    if "time" in cells:
-        time = build_time_sql(staging, source, cells["time"], time_format)
-        date_only = DATE_ONLY if has_only_dates(staging, source, cells["time"], time) else 0
-        columns["time"] = time.micros
-        columns["flags"] = f"({date_only} + if({time.lacks_zone}, {NO_ZONE}, 0))::TINYINT"
-        columns["timeless"] = f"{cells['time']} IS NULL"
-    selected = ", ".join(f'{sql} AS "{role}"' for role, sql in columns.items())
-    return f"SELECT rowid AS position, {selected} FROM {source.table}"
+    """Build a query for all the rows, with a column for each role, and IDs and times parsed."""
+    expressions = dict.fromkeys(ROLES, "NULL::VARCHAR")
+    expressions["time"] = str(NO_TIME)
+    expressions["flags"] = "0::TINYINT"
+    for role, column in sql_columns.items():
+        if role in ID_ROLES:
+            expressions[role] = normalise_id_sql(staging, raw.sql_name, column)
+        else:
+            expressions[role] = column
+
+    if "time" in sql_columns:
+        time_column = sql_columns["time"]
+        time = build_time_sql(staging, raw, time_column, time_format)
+        date_flag = DATE_ONLY if has_only_dates(staging, raw, time_column, time) else 0
+        expressions["time"] = time.micros
+        expressions["flags"] = f"({date_flag} + if({time.lacks_zone}, {NO_ZONE}, 0))::TINYINT"
+        expressions["time_is_blank"] = f"{time_column} IS NULL"
+
+    selected = ", ".join(f'{sql} AS "{name}"' for name, sql in expressions.items())
+    return f"SELECT rowid AS position, {selected} FROM {raw.sql_name}"
 
 
-def _faults(cells: Mapping[str, str], now: int) -> list[RowCheck]:
-    no_user = "To keep such rows, name a column of visits or orders with --session-col."
-    faults = [
-        RowCheck(
-            "no user",
-            f"{USER_OR_SESSION_SQL} IS NULL",
-            "Fill in the user." if "session" in cells else no_user,
-        ),
+def _build_checks(sql_columns: Mapping[str, str], now: int) -> list[RowCheck]:
+    """List the reasons to skip a row. A row is counted under the first one that applies."""
+    if "session" in sql_columns:
+        no_user_hint = "Fill in the user."
+    else:
+        no_user_hint = "To keep such rows, name a column of visits or orders with --session-col."
+    checks = [
+        RowCheck("no user", f"{USER_OR_SESSION_SQL} IS NULL", no_user_hint),
         RowCheck("no item", "item IS NULL", "Fill in the item, or check --item-col."),
         *build_id_checks(USER_OR_SESSION_SQL),
         *build_id_checks("item"),
     ]
-    if "time" not in cells:
-        return faults
-    no_time = "Fill in the time, choose another column with --time-col, or remove the column."
-    unreadable = f'"time" IS NULL OR "time" < {MIN_EVENT_TIME} OR "time" >= {MAX_EVENT_TIME}'
-    future = (
+    if "time" in sql_columns:
+        checks += _build_time_checks(sql_columns["time"], now)
+    return checks
+
+
+def _build_time_checks(time_column: str, now: int) -> list[RowCheck]:
+    no_time_hint = "Fill in the time, choose another column with --time-col, or remove the column."
+    is_unreadable = f'"time" IS NULL OR "time" < {MIN_EVENT_TIME} OR "time" >= {MAX_EVENT_TIME}'
+    now_to_the_second = now - now % SECOND
+    future_hint = (
         f"That is over {MAX_DAYS_AHEAD} days ahead of this machine's clock, which says "
-        f"{to_iso(now - now % SECOND)}. Correct the times in the export, or the clock."
+        f"{to_iso(now_to_the_second)}. Correct the times in the export, or the clock."
     )
     return [
-        *faults,
-        RowCheck("no time", "timeless", no_time),
-        RowCheck("unreadable time", unreadable, TIME_HINT, example_column=cells["time"]),
-        RowCheck(FUTURE_TIME_REASON, _is_future(now), future, example_column=cells["time"]),
+        RowCheck(NO_TIME_REASON, "time_is_blank", no_time_hint),
+        RowCheck(UNREADABLE_TIME_REASON, is_unreadable, TIME_HINT, example_column=time_column),
+        RowCheck(FUTURE_TIME_REASON, _is_future_sql(now), future_hint, example_column=time_column),
     ]
 
 
-def _is_future(now: int) -> str:
+def _is_future_sql(now: int) -> str:
     return f'"time" > {now + MAX_DAYS_AHEAD * DAY}'
 
 
-def _check_future(
+def _check_future_share(
     staging: StagingDatabase,
-    source: RawTable,
+    raw: RawTable,
     all_rows: str,
-    events: int,
+    event_count: int,
     skipped: list[SkippedRows],
     now: int,
 ) -> None:
-    """Stop if most of a file lies ahead, since the rest would be a misleading part of it.
+    """Refuse a table that lies mostly in the future, since the rest would be a misleading sample.
 
     That must hold for its users as well as its rows, so that one busy user cannot stop a run.
     """
-    future = next((each for each in skipped if each.reason == FUTURE_TIME_REASON), None)
-    if future is None or future.count <= events:
+    future = next((rows for rows in skipped if rows.reason == FUTURE_TIME_REASON), None)
+    if future is None or future.count <= event_count:
         return
-    users, users_ahead = staging.fetch_one(
-        f"SELECT count(DISTINCT {USER_OR_SESSION_SQL}), count(DISTINCT {USER_OR_SESSION_SQL}) FILTER ({_is_future(now)}) "
-        f"FROM ({all_rows})"
+    count_users = f"count(DISTINCT {USER_OR_SESSION_SQL})"
+    user_count, future_user_count = staging.fetch_one(
+        f"SELECT {count_users}, {count_users} FILTER ({_is_future_sql(now)}) FROM ({all_rows})"
     )
-    if users_ahead > users / 2:
+    if future_user_count > user_count / 2:
+        row_count = event_count + future.count
         raise InputError(
-            f"{source.path}: {future.count:,} of {events + future.count:,} rows lie in the future, "
+            f"{raw.path}: {future.count:,} of {row_count:,} rows lie in the future, "
             f"such as {future.example}. {future.hint} If the times are numbers, check their unit: "
             "they must be seconds, milliseconds, microseconds or nanoseconds since 1970."
         )
 
 
-def _check_skipped(source: RawTable, events: int, skipped: list[SkippedRows]) -> None:
-    bad_times = [each for each in skipped if each.reason in BAD_TIME_REASONS]
-    affected = sum(each.count for each in bad_times)
-    rows = (
-        events + affected + sum(each.count for each in skipped if each.reason == FUTURE_TIME_REASON)
-    )
-    if affected > MAX_BAD_TIME_SHARE * rows:
-        worst = max(bad_times, key=lambda each: each.count)
+def _check_bad_time_share(raw: RawTable, event_count: int, skipped: list[SkippedRows]) -> None:
+    """Refuse a table in which too many of the otherwise usable rows have no readable time."""
+    bad_times = [rows for rows in skipped if rows.reason in BAD_TIME_REASONS]
+    bad_time_count = sum(rows.count for rows in bad_times)
+    future_count = sum(rows.count for rows in skipped if rows.reason == FUTURE_TIME_REASON)
+    row_count = event_count + bad_time_count + future_count
+    if bad_time_count > MAX_BAD_TIME_SHARE * row_count:
+        commonest = max(bad_times, key=lambda rows: rows.count)
         raise InputError(
-            f"{source.path}: {affected:,} of {rows:,} rows have a blank or "
-            f"unreadable time, such as {worst.example}. {worst.hint}"
+            f"{raw.path}: {bad_time_count:,} of {row_count:,} rows have a blank or "
+            f"unreadable time, such as {commonest.example}. {commonest.hint}"
         )
-    if not events:
-        causes = " ".join(each.describe() for each in skipped)
-        causes = causes or "It has column names and no rows. Check the export that made it."
-        raise InputError(f"{source.path} has no usable events. {causes}")
-    for each in skipped:
-        warn(f"{source.path}: {each.describe()}")
 
 
-def _warn_of_unused_time(source: RawTable, columns: Mapping[str, str]) -> None:
-    for name in source.names:
-        if name not in columns.values() and re.search(r"(?i)time|date|[_ ](at|on|ts)$", name):
+def _check_has_events(raw: RawTable, event_count: int, skipped: list[SkippedRows]) -> None:
+    if event_count:
+        return
+    if skipped:
+        causes = " ".join(rows.describe() for rows in skipped)
+    else:
+        causes = "It has column names and no rows. Check the export that made it."
+    raise InputError(f"{raw.path} has no usable events. {causes}")
+
+
+def _warn_of_unused_time(raw: RawTable, column_names: Mapping[str, str]) -> None:
+    """Point out the first column that has no role, and whose name suggests a time."""
+    for name in raw.column_names:
+        if name not in column_names.values() and TIME_LIKE_NAME_PATTERN.search(name):
             warn(
-                f"{source.path}: no time column is recognised, so row order is the order. "
+                f"{raw.path}: no time column is recognised, so row order is the order. "
                 f"If {quote_value(name)} is the time, name it with --time-col."
             )
             return
 
 
-def _numbers(staging: StagingDatabase, source: RawTable, query: str, role: str, name: str) -> Array:
-    texts, places = staging.factorise(staging.create_table(f'SELECT "{role}" FROM ({query})'), role)
-    numbers = parse_numbers(source, name, texts)
-    if others := find_non_numbers(texts, numbers):
+def _parse_number_column(
+    staging: StagingDatabase, raw: RawTable, query: str, role: str, name: str
+) -> Array:
+    """Return a role's numbers, with the shape [events]. A cell that is no number gives NaN."""
+    table = staging.create_table(f'SELECT "{role}" FROM ({query})')
+    texts, codes = staging.factorise(table, role)
+    number_by_text = parse_numbers(raw, name, texts)
+    non_numbers = find_non_numbers(texts, number_by_text)
+    if non_numbers:
         warn(
-            f"{source.path}: {quote_value(name)} has values that are not numbers, such as "
-            f"{quote_value(others[0])}; those events are kept without one. "
+            f"{raw.path}: {quote_value(name)} has values that are not numbers, such as "
+            f"{quote_value(non_numbers[0])}; those events are kept without one. "
             f"Write plain numbers, or choose another column with --{role}-col."
         )
-    # A blank cell's place is -1, which picks the NaN at the end.
-    return np.array([*(numbers.get(text, np.nan) for text in texts), np.nan])[places]
+    numbers = [number_by_text.get(text, np.nan) for text in texts]
+    # A blank cell's code is -1, which picks the NaN at the end.
+    return np.array([*numbers, np.nan])[codes]

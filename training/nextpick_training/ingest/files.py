@@ -1,4 +1,4 @@
-"""Opening a file, and telling its format from its content."""
+"""Loads a file into a raw table, telling its format from its content."""
 
 import gzip
 import io
@@ -11,32 +11,39 @@ import duckdb
 
 from nextpick.errors import InputError
 from nextpick_training.ingest import movielens
-from nextpick_training.ingest.csv import HeaderScorer, detect_dialect, load_csv
-from nextpick_training.ingest.raw_table import RawTable
+from nextpick_training.ingest.csv import load_csv
+from nextpick_training.ingest.csv_dialect import detect_dialect
+from nextpick_training.ingest.raw_table import HeaderScorer, RawTable
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.structured import load_json, load_parquet
 
-HEAD_LENGTH = 2**18
-JSON_OBJECT_START = r"""\{\s*["'}]"""
-JSON_OPENING = re.compile(
-    rf'\s*+(?:{JSON_OBJECT_START}|(?P<array>\[\s*(?:{JSON_OBJECT_START}|\]\s*\Z))|.*\n\{{".*\}}\n)'
-)
-SUPPORTED_FORMATS = "CSV, TSV, JSON Lines or Parquet"
-NOT_TEXT_MESSAGE = (
-    "{} is not {} text. Name its encoding with --encoding, such as cp1252 or utf-16; "
-    f"if it is not text at all, export it as {SUPPORTED_FORMATS}."
-)
+SIGNATURE_BYTES = 8
+PARQUET_SIGNATURE = b"PAR1"
+GZIP_SIGNATURE = b"\x1f\x8b"
 UNSUPPORTED_SIGNATURES = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a spreadsheet (.xlsx, .xls) or a zip archive",
     (b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed with something other than gzip",
 }
+SUPPORTED_FORMATS = "CSV, TSV, JSON Lines or Parquet"
+
+HEAD_LENGTH = 2**18
+"""The format of a text file is told from this many characters at its start."""
+
+BYTE_ORDER_MARK = "\ufeff"
+JSON_OBJECT_START = r"""\{\s*["'}]"""
+JSON_ARRAY_START = rf"\[\s*(?:{JSON_OBJECT_START}|\]\s*\Z)"
+JSON_LINE_AFTER_TITLE = r'.*\n\{".*\}\n'
+JSON_OPENING = re.compile(
+    rf"\s*+(?:{JSON_OBJECT_START}|(?P<array>{JSON_ARRAY_START})|{JSON_LINE_AFTER_TITLE})"
+)
 
 
 def load_file(
-    staging: StagingDatabase, path: Path, encoding: str | None, score: HeaderScorer
+    staging: StagingDatabase, path: Path, encoding: str | None, score_header: HeaderScorer
 ) -> RawTable:
+    """Load a Parquet, JSON or CSV file. Text may be gzipped. A bad file raises `InputError`."""
     try:
-        return _load(staging, path, encoding, score)
+        return _detect_format_and_load(staging, path, encoding, score_header)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(
             f"{path} is a damaged or truncated gzip file ({error}). Copy or export it again."
@@ -46,49 +53,68 @@ def load_file(
             raise
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except duckdb.Error as error:
-        cause = re.sub(re.escape(str(staging.folder)) + r"/\w+", path.stem, str(error))
+        # DuckDB's message names the staged copy, which would mean nothing to the user.
+        staged_path_pattern = re.escape(str(staging.folder)) + r"/\w+"
+        cause = re.sub(staged_path_pattern, path.stem, str(error)).splitlines()[0]
         raise InputError(
-            f"Cannot read {path}: {cause.splitlines()[0]} "
+            f"Cannot read {path}: {cause} "
             f"If the file is damaged or cut short, export it again as {SUPPORTED_FORMATS}."
         ) from error
 
 
-def _load(
-    staging: StagingDatabase, path: Path, encoding: str | None, score: HeaderScorer
+def _detect_format_and_load(
+    staging: StagingDatabase, path: Path, encoding: str | None, score_header: HeaderScorer
 ) -> RawTable:
     # DuckDB sees only this name, so it never takes the user's for a glob or a URL.
     staged = staging.folder / staging.new_name()
     with path.open("rb") as file:
-        start = file.peek(8)
-        if start.startswith(b"PAR1"):
+        signature = file.peek(SIGNATURE_BYTES)
+        if signature.startswith(PARQUET_SIGNATURE):
             staged.symlink_to(path.resolve())
             return load_parquet(staging, path, staged)
-        for signatures, kind in UNSUPPORTED_SIGNATURES.items():
-            if start.startswith(signatures):
-                raise InputError(f"{path} is {kind}. Unpack it, or save it as {SUPPORTED_FORMATS}.")
-        data = gzip.GzipFile(fileobj=file) if start.startswith(b"\x1f\x8b") else file
-        head = _copy_text(path, data, encoding or movielens.default_encoding(path), staged)
+        _check_supported(path, signature)
+        stream = gzip.GzipFile(fileobj=file) if signature.startswith(GZIP_SIGNATURE) else file
+        encoding = encoding or movielens.default_encoding(path)
+        head = _copy_as_utf8(path, stream, encoding, staged)
+
     if not head.strip():
         raise InputError(f"{path} is empty. Check the export that made it.")
-    if opening := JSON_OPENING.match(head):
-        return load_json(staging, path, staged, is_array=opening["array"] is not None)
-    dialect = movielens.detect_headerless_dialect(path, head) or detect_dialect(head, score)
+    json_opening = JSON_OPENING.match(head)
+    if json_opening:
+        return load_json(staging, path, staged, is_array=json_opening["array"] is not None)
+    dialect = movielens.detect_headerless_dialect(path, head) or detect_dialect(head, score_header)
     return load_csv(staging, path, staged, dialect)
 
 
-def _copy_text(path: Path, data: io.BufferedReader | gzip.GzipFile, encoding: str, to: Path) -> str:
-    """Write the one form that DuckDB parses strictly, UTF-8 with LF, and return how it begins."""
+def _check_supported(path: Path, signature: bytes) -> None:
+    for signatures, description in UNSUPPORTED_SIGNATURES.items():
+        if signature.startswith(signatures):
+            raise InputError(
+                f"{path} is {description}. Unpack it, or save it as {SUPPORTED_FORMATS}."
+            )
+
+
+def _copy_as_utf8(
+    path: Path, stream: io.BufferedReader | gzip.GzipFile, encoding: str, staged: Path
+) -> str:
+    """Copy a text to `staged` as UTF-8 with LF line ends, and return how it begins.
+
+    That is the one form that DuckDB parses strictly.
+    """
+    not_text_message = (
+        f"{path} is not {encoding} text. "
+        "Name its encoding with --encoding, such as cp1252 or utf-16; "
+        f"if it is not text at all, export it as {SUPPORTED_FORMATS}."
+    )
     try:
-        with io.TextIOWrapper(data, encoding) as text, to.open("w", encoding="utf-8") as copy:
-            head = text.read(HEAD_LENGTH).lstrip("\ufeff")
+        with io.TextIOWrapper(stream, encoding) as text, staged.open("w", encoding="utf-8") as copy:
+            head = text.read(HEAD_LENGTH).lstrip(BYTE_ORDER_MARK)
             if "\0" in head:
-                raise InputError(
-                    f"{NOT_TEXT_MESSAGE.format(path, encoding)} It has NUL characters."
-                )
+                raise InputError(f"{not_text_message} It has NUL characters.")
             copy.write(head)
             shutil.copyfileobj(text, copy)
     except UnicodeError as error:
-        raise InputError(NOT_TEXT_MESSAGE.format(path, encoding)) from error
+        raise InputError(not_text_message) from error
     except (LookupError, ValueError) as error:
         raise InputError(
             f"There is no text encoding called {encoding!r}. "

@@ -1,24 +1,33 @@
-"""A file after parsing, whatever its format was."""
+"""The table of text cells that every input format is parsed into."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nextpick.errors import InputError
 
 NESTED_MARKER = "\x1f"
-"""Starts a cell that holds a native list or object, written as JSON."""
+"""The first character of a cell that holds a native list or object. The rest is JSON."""
 
 MAX_COLUMNS = 1_000
+MAX_QUOTED_LENGTH = 80
+
+Cells = list[str | None]
+"""The cells of one row or one column. A blank cell is None."""
+
+HeaderScorer = Callable[[list[str]], int]
+"""Counts the required columns among some names. It finds the header in a file with a title."""
 
 
 @dataclass(frozen=True)
 class SkippedRows:
-    """Rows left out for one reason."""
+    """The rows of one table that were left out for one reason."""
 
     reason: str
     count: int
     example: str
     hint: str
+    """Tells the user how to correct such rows."""
 
     def describe(self) -> str:
         rows = "1 row" if self.count == 1 else f"{self.count:,} rows"
@@ -27,28 +36,45 @@ class SkippedRows:
 
 @dataclass(frozen=True)
 class RawTable:
-    """The column `names[n]` is the text column `c<n>` of `table`. A blank cell is NULL."""
+    """Input rows in the staging database, before any column has been given a meaning.
+
+    Every cell is text, and a blank cell is NULL. The SQL columns are called `c0`, `c1` and so on,
+    so that no name that a user chose appears in SQL. The table's `rowid` follows the input's order.
+    """
 
     path: Path
-    table: str
-    names: list[str]
+    sql_name: str
+    """The name of the table in the staging database."""
+    column_names: list[str]
+    """The user's name for each column: `column_names[n]` is the SQL column `c<n>`."""
     skipped: list[SkippedRows] = field(default_factory=list)
+    """The rows that could not be parsed, and so are not in the table."""
     delimiter: str | None = None
+    """The separator of the cells, if the input was CSV."""
 
 
-def check_column_count(path: Path, width: int) -> None:
-    if width > MAX_COLUMNS:
+def check_column_count(path: Path, column_count: int) -> None:
+    """Raise an `InputError` if a table has too many columns."""
+    if column_count > MAX_COLUMNS:
         raise InputError(
-            f"{path} has {width:,} columns or keys, and may have {MAX_COLUMNS:,}. "
+            f"{path} has {column_count:,} columns or keys, and may have {MAX_COLUMNS:,}. "
             "Leave some out, or write the elements of a vector as one list."
         )
 
 
-def sql_column_names(width: int) -> list[str]:
-    return [f"c{place}" for place in range(width)]
+def sql_column_name(index: int) -> str:
+    """Return the SQL name of the raw table's column with this index."""
+    return f"c{index}"
 
 
-def quote_value(text: str, limit: int = 80) -> str:
-    """A value as a message shows it: short, and with control characters made visible."""
+def sql_column_names(column_count: int) -> list[str]:
+    """Return the SQL names of all the columns of a raw table."""
+    return [sql_column_name(index) for index in range(column_count)]
+
+
+def quote_value(text: str, limit: int = MAX_QUOTED_LENGTH) -> str:
+    """Format a value for a message: quoted, shortened, and with control characters made visible."""
     text = text.replace(NESTED_MARKER, "")
-    return repr(text if len(text) <= limit else f"{text[:limit]}...")
+    if len(text) > limit:
+        text = f"{text[:limit]}..."
+    return repr(text)

@@ -1,4 +1,4 @@
-"""Input files in a bucket, which are read from copies."""
+"""Downloads input files from an S3 bucket, so that they can be read as local files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,30 +10,37 @@ from nextpick.util.temporary import temporary_folder
 
 
 class InputDownloader:
-    """A copy's path ends in its bucket and key, so that messages about it name them."""
+    """Copies files from buckets into a folder. A local path is returned as it is.
+
+    A copy's path ends in its bucket and key, so that messages about it name them.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def fetch_all(self, path: Path) -> list[Path]:
-        """No shell has expanded a pattern in a URL."""
-        if (url := bucket_url(path)) is None:
+        """Download all that a URL matches. It may hold wildcards, which no shell has expanded."""
+        url = bucket_url(path)
+        if url is None:
             return [path]
-        with open_bucket(url) as files, suppress(FileNotFoundError):
-            if keys := [key for key in sorted(files.glob(url)) if ".." not in key.split("/")]:
-                for key in keys:
-                    files.get(key, str(self._folder / key), recursive=True)
+        with open_bucket(url) as bucket, suppress(FileNotFoundError):
+            keys = [key for key in sorted(bucket.glob(url)) if ".." not in key.split("/")]
+            for key in keys:
+                bucket.get(key, str(self._folder / key), recursive=True)
+            if keys:
                 return [self._folder / key for key in keys]
         raise InputError(f"There is nothing at {url}. Check the path.")
 
     def fetch_one(self, path: Path) -> Path:
-        first, *others = self.fetch_all(path)
-        if others:
-            raise InputError(f"{bucket_url(path)} matches {len(others) + 1} files. Name one.")
-        return first
+        """Download the one file that a URL matches."""
+        copies = self.fetch_all(path)
+        if len(copies) > 1:
+            raise InputError(f"{bucket_url(path)} matches {len(copies)} files. Name one.")
+        return copies[0]
 
 
 @contextmanager
 def open_downloader() -> Iterator[InputDownloader]:
+    """Open a downloader whose copies are removed afterwards."""
     with temporary_folder() as folder:
         yield InputDownloader(folder)

@@ -1,4 +1,4 @@
-"""How the input was understood."""
+"""The report of how the input was understood, which `nextpick inspect` prints."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,25 +20,31 @@ RESOLUTIONS = {
     "millisecond": 1_000,
     "microsecond": 1,
 }
+"""Units of time in microseconds, the coarsest first."""
 
 
 @dataclass(frozen=True)
 class ReadReport:
+    """What was learned while reading a dataset, beyond the dataset itself."""
+
     dataset: Dataset
     columns: dict[str, str]
-    """For each role, its column in the first file that has one."""
+    """For each role, the name of its column in the first event table that has one."""
     skipped: dict[str, int]
+    """How many rows of the event tables were skipped, by reason."""
     item_file: AttributeTable | None = None
+    """The items table as it was read, without the items that only events name."""
     guest_prefix: str | None = None
-    """How the IDs of sessions that stand in for a user begin."""
+    """What the IDs of guest users start with. A guest is a session whose rows have no user."""
 
     def rules(self, settings: Settings) -> SiteRules:
-        """Give the site rules under which these events are learned from."""
+        """Return the configured site rules, with the rating scale that these events show."""
         return with_rating_scale(settings.rules(), self.dataset.events, self.columns.get("value"))
 
     def summary(self) -> dict[str, Any]:
+        """Return the counts, times, columns and attributes that `inspect --json` prints."""
         events = self.dataset.events
-        items = {
+        item_kinds = {
             name: kind
             for name, kind in self.dataset.items.kinds.items()
             if name not in ELIGIBILITY_COLUMNS
@@ -48,30 +54,39 @@ class ReadReport:
             "events": len(events),
             "users": events.user_count,
             "items": self.dataset.active_item_count,
-            **_times(events),
+            **_summarise_times(events),
             "skipped": self.skipped,
             "columns": self.columns,
-            "types": _type_counts(events),
-            "attributes": {"items": items, "users": self.dataset.users.kinds},
+            "types": _count_types(events),
+            "attributes": {"items": item_kinds, "users": self.dataset.users.kinds},
         }
 
 
-def _times(events: EventLog) -> dict[str, Any]:
-    timed = events.times != NO_TIME
-    times = events.times[timed]
+def _summarise_times(events: EventLog) -> dict[str, Any]:
+    has_time = events.times != NO_TIME
+    times = events.times[has_time]
     if not len(times):
         return dict.fromkeys(["first", "last", "time_resolution", "tied_share"])
-    tied = (np.diff(events.times) == 0) & (np.diff(events.users) == 0) & timed[1:]
-    step = int(np.gcd.reduce(times))
+
+    # These compare each event with the one before it, and so have the shape [events - 1].
+    same_time = np.diff(events.times) == 0
+    same_user = np.diff(events.users) == 0
+    is_tied = same_time & same_user & has_time[1:]
+
+    common_divisor = int(np.gcd.reduce(times))
+    resolution = next(name for name, unit in RESOLUTIONS.items() if common_divisor % unit == 0)
     return {
         "first": to_iso(times.min()),
         "last": to_iso(times.max()),
-        "time_resolution": next(name for name, unit in RESOLUTIONS.items() if step % unit == 0),
-        "tied_share": int(tied.sum()) / len(events),
+        "time_resolution": resolution,
+        "tied_share": int(is_tied.sum()) / len(events),
     }
 
 
-def _type_counts(events: EventLog) -> dict[str, int]:
+def _count_types(events: EventLog) -> dict[str, int]:
+    """Return the number of events of each type, the commonest type first."""
     types = events.extras.get("types", np.empty(0, np.int32))
     counts = np.bincount(types[types != NO_TYPE]).tolist()
-    return dict(sorted(zip(events.type_names, counts, strict=True), key=lambda each: -each[1]))
+    count_by_name = dict(zip(events.type_names, counts, strict=True))
+    names = sorted(count_by_name, key=lambda name: -count_by_name[name])
+    return {name: count_by_name[name] for name in names}

@@ -1,4 +1,4 @@
-"""The temporary DuckDB database in which files are parsed."""
+"""The temporary DuckDB database in which the input is parsed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,52 +15,71 @@ from nextpick.util.sql import open_database
 
 
 class StagingDatabase:
-    """SQL holds only names made by this package: whatever a user wrote is a bound parameter."""
+    """A DuckDB connection and a temporary folder, which last while the input is read.
+
+    The text of a query may hold only names that this package made. Whatever a user wrote must be
+    passed as a keyword argument, which the query refers to as `$keyword`.
+    """
 
     def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection) -> None:
         self.folder = folder
         self._connection = connection
-        self._numbers = count()
+        self._name_numbers = count()
 
     def new_name(self) -> str:
-        return f"t{next(self._numbers)}"
+        """Return an unused name for a table, a variable, or a file in `folder`."""
+        return f"t{next(self._name_numbers)}"
+
+    def execute(self, sql: str, **parameters: object) -> None:
+        """Run a statement whose result is not needed."""
+        self.fetch_all(sql, **parameters)
 
     def fetch_all(self, sql: str, **parameters: object) -> list[tuple[Any, ...]]:
         return self._connection.execute(sql, parameters).fetchall()
 
     def fetch_one(self, sql: str, **parameters: object) -> tuple[Any, ...]:
+        """Return the first row of a query that is certain to have one."""
         return self.fetch_all(sql, **parameters)[0]
 
-    def create_table(self, query: str, **parameters: object) -> str:
-        """Keep a query's result as a table, whose `rowid` follows the order of the rows."""
-        table = self.new_name()
-        self.fetch_all(f"CREATE TABLE {table} AS {query}", **parameters)
-        return table
-
-    def define_constant(self, expression: str, **parameters: object) -> str:
-        """SQL that stands for an expression's value, for use in queries without parameters."""
-        name = self.new_name()
-        self.fetch_all(f"SET VARIABLE {name} = {expression}", **parameters)
-        return f"getvariable('{name}')"
-
     def fetch_array(self, query: str) -> Array:
+        """Return the only column of a query's result, with the shape [rows]."""
         (column,) = self._connection.execute(query).fetchnumpy().values()
         return np.asarray(column)
 
+    def create_table(self, query: str, **parameters: object) -> str:
+        """Store a query's result as a table, and return its name. `rowid` follows the row order."""
+        table = self.new_name()
+        self.execute(f"CREATE TABLE {table} AS {query}", **parameters)
+        return table
+
+    def define_constant(self, expression: str, **parameters: object) -> str:
+        """Evaluate an expression, and return SQL that stands for its value.
+
+        This brings a user's text into SQL fragments, which cannot carry parameters along.
+        """
+        name = self.new_name()
+        self.execute(f"SET VARIABLE {name} = {expression}", **parameters)
+        return f"getvariable('{name}')"
+
     def factorise(self, table: str, column: str) -> tuple[list[str], Rows]:
-        """A column's values by first appearance, and each row's place among them, or UNKNOWN."""
+        """Return a column's distinct values in order of appearance, and a code for each row.
+
+        The codes have the shape [rows]. Each is an index into the values, or UNKNOWN for NULL.
+        """
         labels = self.create_table(
             f"SELECT {column} AS label FROM {table} WHERE {column} IS NOT NULL "
             f"GROUP BY {column} ORDER BY min(rowid)"
         )
-        places = self.fetch_array(
+        codes = self.fetch_array(
             f"SELECT coalesce(labels.rowid, {UNKNOWN})::INTEGER FROM {table} AS source "
             f"LEFT JOIN {labels} AS labels ON source.{column} = label ORDER BY source.rowid"
         )
-        return self.fetch_array(f"FROM {labels}").tolist(), places
+        values = self.fetch_array(f"FROM {labels}").tolist()
+        return values, codes
 
 
 @contextmanager
 def open_staging_database() -> Iterator[StagingDatabase]:
+    """Open an empty staging database, and remove it and its folder afterwards."""
     with open_database("nextpick-read-") as (connection, folder):
         yield StagingDatabase(folder, connection)

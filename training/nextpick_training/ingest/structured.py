@@ -1,15 +1,15 @@
-"""JSON and Parquet, brought to the same text columns as a CSV file."""
+"""Loads JSON and Parquet files into raw tables, with the same text columns as a CSV file has."""
 
 from pathlib import Path
 
 from nextpick.errors import InputError
-from nextpick_training.ingest.csv import check_line_lengths
+from nextpick_training.ingest.line_checks import check_line_lengths
 from nextpick_training.ingest.raw_table import (
     NESTED_MARKER,
     RawTable,
     SkippedRows,
     check_column_count,
-    sql_column_names,
+    sql_column_name,
 )
 from nextpick_training.ingest.staging import StagingDatabase
 
@@ -17,64 +17,98 @@ JSON_HINT = "Write one JSON object on each line, with the columns as its keys."
 
 
 def load_json(staging: StagingDatabase, path: Path, staged: Path, *, is_array: bool) -> RawTable:
-    if not is_array:
+    """Load JSON Lines, or one array of objects. Every key of any object becomes a column."""
+    if is_array:
+        read_options = "format = 'array'"
+    else:
         check_line_lengths(path, staged)
-    layout = "format = 'array'" if is_array else "format = 'nd', ignore_errors = true"
+        read_options = "format = 'nd', ignore_errors = true"
+    # Whatever is not an object becomes NULL here, and is counted as malformed below.
     objects = staging.create_table(
         "SELECT CASE WHEN starts_with(json, '{') THEN json END AS json "
-        f"FROM read_json_objects($file, {layout}, hive_partitioning = false)",
+        f"FROM read_json_objects($file, {read_options}, hive_partitioning = false)",
         file=str(staged),
     )
-    shapes = staging.fetch_all(
-        f"SELECT json_keys(json) FROM {objects} WHERE json IS NOT NULL "
-        "GROUP BY ALL ORDER BY min(rowid)"
-    )
-    names = list(dict.fromkeys(name for (keys,) in shapes for name in keys))
+    names = _find_json_keys(staging, objects)
     if not names:
         raise InputError(f"{path} is not a table: it has no JSON keys. {JSON_HINT}")
     check_column_count(path, len(names))
-    columns = (
-        f"CASE WHEN kinds[{place}] IN ('ARRAY', 'OBJECT') THEN '{NESTED_MARKER}' || texts[{place}] "
-        f"WHEN kinds[{place}] = 'DOUBLE' AND texts[{place}] = 'NaN' THEN NULL "
-        f"ELSE {_unless_blank(f'texts[{place}]')} END AS {cell}"
-        for place, cell in enumerate(sql_column_names(len(names)), 1)
-    )
+
+    columns = [_json_column_sql(index) for index in range(len(names))]
     table = staging.create_table(
         f"""
         SELECT {", ".join(columns)} FROM (
-            SELECT json_extract_string(json, $keys) AS texts, json_type(json, $keys) AS kinds
+            SELECT json_extract_string(json, $keys) AS texts, json_type(json, $keys) AS types
             FROM {objects} WHERE json IS NOT NULL
         )
         """,
-        keys=["/" + name.replace("~", "~0").replace("/", "~1") for name in names],
+        keys=[_json_pointer(name) for name in names],
     )
-    count, first = staging.fetch_one(
+    malformed_count, first_malformed = staging.fetch_one(
         f"SELECT count(*), min(rowid) + 1 FROM {objects} WHERE json IS NULL"
     )
-    staging.fetch_all(f"DROP TABLE {objects}")
-    malformed = SkippedRows("malformed row", count, f"row {first}", JSON_HINT)
-    return RawTable(path, table, names, [malformed] if count else [])
+    staging.execute(f"DROP TABLE {objects}")
+    skipped = []
+    if malformed_count:
+        example = f"row {first_malformed}"
+        skipped.append(SkippedRows("malformed row", malformed_count, example, JSON_HINT))
+    return RawTable(path, table, names, skipped)
 
 
 def load_parquet(staging: StagingDatabase, path: Path, staged: Path) -> RawTable:
+    """Load a Parquet file, converting each column to text."""
     scan = "read_parquet($file, hive_partitioning = false)"
     schema = staging.fetch_all(f"DESCRIBE FROM {scan}", file=str(staged))
     check_column_count(path, len(schema))
-    columns = (
-        f"{_as_text(f'#{place + 1}', kind)} AS c{place}"
-        for place, (_, kind, *_) in enumerate(schema)
-    )
+    names = []
+    columns = []
+    for index, (name, sql_type, *_) in enumerate(schema):
+        names.append(name)
+        # `#1` is the first column. Its name came from the user, and so stays out of the SQL.
+        text = _as_text_sql(f"#{index + 1}", sql_type)
+        columns.append(f"{text} AS {sql_column_name(index)}")
     table = staging.create_table(f"SELECT {', '.join(columns)} FROM {scan}", file=str(staged))
-    return RawTable(path, table, [name for name, *_ in schema])
+    return RawTable(path, table, names)
 
 
-def _as_text(column: str, kind: str) -> str:
-    if kind.endswith("]") or kind.startswith(("STRUCT", "MAP")):
+def _find_json_keys(staging: StagingDatabase, objects: str) -> list[str]:
+    """Return the keys of all the objects, in order of appearance."""
+    key_lists = staging.fetch_all(
+        f"SELECT json_keys(json) FROM {objects} WHERE json IS NOT NULL "
+        "GROUP BY ALL ORDER BY min(rowid)"
+    )
+    all_keys = []
+    for (keys,) in key_lists:
+        all_keys += keys
+    return list(dict.fromkeys(all_keys))
+
+
+def _json_pointer(key: str) -> str:
+    """Return the JSON Pointer (RFC 6901) to a top-level key."""
+    return "/" + key.replace("~", "~0").replace("/", "~1")
+
+
+def _json_column_sql(index: int) -> str:
+    """Return SQL that makes a raw column from one element of the lists `texts` and `types`."""
+    # DuckDB counts the elements of a list from 1.
+    text = f"texts[{index + 1}]"
+    json_type = f"types[{index + 1}]"
+    return (
+        f"CASE WHEN {json_type} IN ('ARRAY', 'OBJECT') THEN '{NESTED_MARKER}' || {text} "
+        f"WHEN {json_type} = 'DOUBLE' AND {text} = 'NaN' THEN NULL "
+        f"ELSE {_null_if_blank_sql(text)} END AS {sql_column_name(index)}"
+    )
+
+
+def _as_text_sql(column: str, sql_type: str) -> str:
+    """Return SQL that converts a typed column to the text that a raw table holds."""
+    is_nested = sql_type.endswith("]") or sql_type.startswith(("STRUCT", "MAP"))
+    if is_nested:
         return f"'{NESTED_MARKER}' || to_json({column})"
-    if kind in ("FLOAT", "DOUBLE"):
+    if sql_type in ("FLOAT", "DOUBLE"):
         return f"CASE WHEN isfinite({column}) THEN {column}::VARCHAR END"
-    return _unless_blank(f"{column}::VARCHAR")
+    return _null_if_blank_sql(f"{column}::VARCHAR")
 
 
-def _unless_blank(text: str) -> str:
+def _null_if_blank_sql(text: str) -> str:
     return f"CASE WHEN trim({text}) <> '' THEN {text} END"

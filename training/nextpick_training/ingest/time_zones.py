@@ -1,4 +1,4 @@
-"""Applying the zones that a column's times are written with."""
+"""Builds SQL that applies the time zones that a column's times are written with."""
 
 from datetime import timedelta
 
@@ -7,51 +7,65 @@ from nextpick.errors import InputError
 from nextpick_training.ingest.raw_table import RawTable, quote_value
 from nextpick_training.ingest.staging import StagingDatabase
 
+ZoneMeanings = dict[str, timedelta | str | None]
+"""Maps a zone as it is written to its offset from UTC, its IANA name, or None if it is unknown."""
+
 
 def find_zones(
-    staging: StagingDatabase, source: RawTable, cell: str, zone: str, condition: str
-) -> dict[str, timedelta | str | None]:
-    """What `read_zone` makes of each value of the SQL `zone`, in the rows that meet a condition."""
+    staging: StagingDatabase, raw: RawTable, column: str, zone_sql: str, condition: str
+) -> ZoneMeanings:
+    """Interpret each zone that `zone_sql` extracts from the rows that meet a condition.
+
+    An ambiguous abbreviation, such as BST, raises an `InputError`.
+    """
     examples = staging.fetch_all(
-        f"SELECT {zone} AS zone, arg_min({cell}, rowid) FROM {source.table} WHERE {condition} "
-        "GROUP BY zone HAVING zone <> '' ORDER BY min(rowid)"
+        f"SELECT {zone_sql} AS zone, arg_min({column}, rowid) FROM {raw.sql_name} "
+        f"WHERE {condition} GROUP BY zone HAVING zone <> '' ORDER BY min(rowid)"
     )
     zones = {}
-    for text, example in examples:
+    for zone, example in examples:
         try:
-            zones[text] = parse_zone(text)
+            zones[zone] = parse_zone(zone)
         except AmbiguousZoneError as error:
-            raise InputError(f"{source.path}: in {quote_value(example)}, {error}.") from error
+            raise InputError(f"{raw.path}: in {quote_value(example)}, {error}.") from error
     return zones
 
 
 def zoned_time_sql(
-    staging: StagingDatabase, local: str, zone: str, zones: dict[str, timedelta | str | None]
+    staging: StagingDatabase, local_time_sql: str, zone_sql: str, zones: ZoneMeanings
 ) -> str:
-    """Microseconds from the SQL for a local time and for its zone. NULL if the zone is unknown.
+    """Return SQL for the microseconds of a local time in its zone, or NULL if that is unknown.
 
-    DuckDB never sees an abbreviation, since it takes each for a place, and often a wrong one.
+    DuckDB never sees an abbreviation, since it takes each for a region, and often a wrong one.
     """
     offsets = {"": 0}
-    names = {}
-    for text, meaning in zones.items():
+    iana_names = {}
+    for zone, meaning in zones.items():
         if isinstance(meaning, timedelta):
-            offsets[text] = meaning // timedelta(microseconds=1)
+            offsets[zone] = meaning // timedelta(microseconds=1)
         elif meaning is not None:
-            names[text] = meaning
-    if names:
-        known = {
-            name.lower() for (name,) in staging.fetch_all("SELECT name FROM pg_timezone_names()")
+            iana_names[zone] = meaning
+    if iana_names:
+        known_names = _known_zone_names(staging)
+        iana_names = {
+            zone: name for zone, name in iana_names.items() if name.lower() in known_names
         }
-        names = {text: name for text, name in names.items() if name.lower() in known}
-    by_offset = f"epoch_us({local}) - {_map(staging, offsets)}[{zone}]"
-    if not names:
+
+    by_offset = f"epoch_us({local_time_sql}) - {_define_map(staging, offsets)}[{zone_sql}]"
+    if not iana_names:
         return by_offset
-    by_name = f"epoch_us(timezone({_map(staging, names)}[{zone}], {local}))"
+    iana_name_sql = f"{_define_map(staging, iana_names)}[{zone_sql}]"
+    by_name = f"epoch_us(timezone({iana_name_sql}, {local_time_sql}))"
     return f"coalesce({by_name}, {by_offset})"
 
 
-def _map(staging: StagingDatabase, entries: dict[str, int] | dict[str, str]) -> str:
+def _known_zone_names(staging: StagingDatabase) -> set[str]:
+    rows = staging.fetch_all("SELECT name FROM pg_timezone_names()")
+    return {name.lower() for (name,) in rows}
+
+
+def _define_map(staging: StagingDatabase, entries: dict[str, int] | dict[str, str]) -> str:
+    """Return SQL for a constant map with these entries."""
     return staging.define_constant(
-        "map($keys, $values)", keys=[*entries], values=[*entries.values()]
+        "map($keys, $values)", keys=list(entries), values=list(entries.values())
     )

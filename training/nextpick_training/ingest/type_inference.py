@@ -1,8 +1,9 @@
-"""Telling what kind of attribute a column holds, and converting its cells."""
+"""Infers what kind of attribute a column holds, and converts its cells to that kind."""
 
 import json
 import re
 from collections.abc import Collection, Sequence
+from itertools import chain
 
 from nextpick.data.attributes import BOOLEANS, AttributeKind, Column, is_text_name, make_column
 from nextpick.data.values import MAX_EXACT_INTEGER
@@ -14,84 +15,114 @@ from nextpick_training.ingest.warnings import canonical_label, warn_of_near_dupl
 
 LEADING_ZERO = re.compile(r"[0\uff10]\d")
 NUMBER_WITH_UNIT = re.compile(r"-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]")
+MAX_MEAN_WORDS_IN_LABEL = 3
 
 
 def parse_attribute_column(
-    source: RawTable, name: str, cells: Sequence[str | None], kind: AttributeKind | None
+    raw: RawTable, name: str, cells: Sequence[str | None], kind: AttributeKind | None
 ) -> Column:
-    """Convert a column to `kind`, or to the kind that its values suggest."""
-    present = [cell for cell in cells if cell is not None]
-    texts = dict.fromkeys(present)
-    numbers = parse_numbers(source, name, texts) if kind in (None, "number") else {}
-    kind = kind or _kind_of(source, name, present, numbers)
+    """Convert a column to `kind`, or, if that is None, to the kind that its values suggest."""
+    filled_cells = [cell for cell in cells if cell is not None]
+    texts = list(dict.fromkeys(filled_cells))
+    number_by_text = parse_numbers(raw, name, texts) if kind in (None, "number") else {}
+    if kind is None:
+        kind = _infer_kind(raw, name, texts, len(filled_cells), number_by_text)
+
     if kind == "number":
-        _refuse(source, name, "numbers", find_non_numbers(texts, numbers))
-        return make_column(kind, [numbers.get(cell or "") for cell in cells])
+        _check_no_misfits(raw, name, "numbers", find_non_numbers(texts, number_by_text))
+        return make_column(kind, [number_by_text.get(cell or "") for cell in cells])
     if kind == "boolean":
-        others = [each for each in texts if each.lower() not in BOOLEANS]
-        _refuse(source, name, "true or false", others)
+        non_booleans = [text for text in texts if text.lower() not in BOOLEANS]
+        _check_no_misfits(raw, name, "true or false", non_booleans)
     if kind in ("category", "list"):
-        labels = (label for text in texts for label in _labels(text))
-        warn_of_near_duplicates(
-            f"values of {quote_value(name)} in {source.path}", labels, canonical_label
-        )
-    convert = _labels if kind == "list" else _label
-    return make_column(kind, [convert(cell) if cell else None for cell in cells])
+        labels = chain.from_iterable(_parse_labels(text) for text in texts)
+        description = f"values of {quote_value(name)} in {raw.path}"
+        warn_of_near_duplicates(description, labels, canonical_label)
+    parse_cell = _parse_labels if kind == "list" else _parse_single_label
+    return make_column(kind, [parse_cell(cell) if cell else None for cell in cells])
 
 
-def _refuse(source: RawTable, name: str, wanted: str, others: Sequence[str]) -> None:
-    if others:
+def _check_no_misfits(raw: RawTable, name: str, expected: str, misfits: Sequence[str]) -> None:
+    """Raise an `InputError` if any values do not fit the kind that the column must have."""
+    if misfits:
         raise InputError(
-            f"{source.path}: {quote_value(name)} holds {wanted} in the live version or the config, but "
-            f"here it has {quote_value(others[0])}. Correct the value or leave it blank, or train with "
-            "another kind for it in [catalogue.attributes]."
+            f"{raw.path}: {quote_value(name)} holds {expected} in the live version or the "
+            f"config, but here it has {quote_value(misfits[0])}. Correct the value or leave it "
+            "blank, or train with another kind for it in [catalogue.attributes]."
         )
 
 
-def _kind_of(
-    source: RawTable, name: str, cells: list[str], numbers: dict[str, float]
+def _infer_kind(
+    raw: RawTable, name: str, texts: list[str], cell_count: int, number_by_text: dict[str, float]
 ) -> AttributeKind:
-    texts = dict.fromkeys(cells)
-    if any(text.startswith(f"{NESTED_MARKER}[") for text in texts):
+    """Choose a column's kind from its distinct `texts`, which fill `cell_count` cells."""
+    if any(_is_native_list(text) for text in texts):
         return "list"
     if is_text_name(name):
         return "text"
     if all(text.lower() in BOOLEANS for text in texts):
         return "boolean"
-    if not any(_is_code(text, number) for text, number in numbers.items()):
-        others = find_non_numbers(texts, numbers)
-        if numbers and not others:
+    has_codes = any(_is_code(text, number) for text, number in number_by_text.items())
+    if not has_codes:
+        non_numbers = find_non_numbers(texts, number_by_text)
+        if number_by_text and not non_numbers:
             return "number"
-        with_unit = sum(bool(NUMBER_WITH_UNIT.fullmatch(text)) for text in others)
-        if others and len(others) - with_unit <= (len(numbers) + with_unit) / 2:
-            warn(
-                f"{source.path}: {quote_value(name)} is not read as numbers because of values such "
-                f"as {quote_value(others[0])}. If it should be, write plain numbers or blanks."
-            )
+        _warn_if_mostly_numbers(raw, name, len(number_by_text), non_numbers)
     if any("|" in text for text in texts):
         return "list"
-    return "text" if _is_prose(texts, len(cells)) else "category"
+    return "text" if _is_prose(texts, cell_count) else "category"
+
+
+def _warn_if_mostly_numbers(
+    raw: RawTable, name: str, number_count: int, non_numbers: list[str]
+) -> None:
+    """Warn if a column looks numeric but for a few words, or for units such as `$` and `%`."""
+    with_unit_count = sum(1 for text in non_numbers if NUMBER_WITH_UNIT.fullmatch(text))
+    numeric_count = number_count + with_unit_count
+    word_count = len(non_numbers) - with_unit_count
+    if non_numbers and word_count <= numeric_count / 2:
+        warn(
+            f"{raw.path}: {quote_value(name)} is not read as numbers because of values such "
+            f"as {quote_value(non_numbers[0])}. If it should be, write plain numbers or blanks."
+        )
 
 
 def _is_code(text: str, number: float) -> bool:
-    return bool(LEADING_ZERO.match(text)) or (text.isdigit() and number >= MAX_EXACT_INTEGER)
+    """Tell whether digits are a code, such as a postcode or a barcode, that a float would spoil."""
+    has_leading_zero = bool(LEADING_ZERO.match(text))
+    is_too_long = text.isdigit() and number >= MAX_EXACT_INTEGER
+    return has_leading_zero or is_too_long
 
 
-def _is_prose(texts: Collection[str], rows: int) -> bool:
-    """Values of several words that seldom repeat."""
-    return len(texts) > rows / 2 and sum(len(text.split()) for text in texts) > 3 * len(texts)
+def _is_prose(texts: Collection[str], cell_count: int) -> bool:
+    """Tell whether a column's distinct texts seldom repeat, and have several words each."""
+    if len(texts) <= cell_count / 2:
+        return False
+    word_count = sum(len(text.split()) for text in texts)
+    return word_count > MAX_MEAN_WORDS_IN_LABEL * len(texts)
 
 
-def _labels(cell: str) -> list[str]:
-    if cell.startswith(f"{NESTED_MARKER}["):
-        elements = [each for each in json.loads(cell[1:]) if each is not None]
-        parts = [each if isinstance(each, str) else json.dumps(each) for each in elements]
+def _is_native_list(cell: str) -> bool:
+    """Tell whether a cell holds a list from a JSON or Parquet file."""
+    return cell.startswith(f"{NESTED_MARKER}[")
+
+
+def _parse_labels(cell: str) -> list[str]:
+    """Return the distinct labels of a native list, or of a text such as `a|b`."""
+    text = cell.removeprefix(NESTED_MARKER)
+    if _is_native_list(cell):
+        elements = [element for element in json.loads(text) if element is not None]
+        parts = [
+            element if isinstance(element, str) else json.dumps(element) for element in elements
+        ]
     else:
-        parts = cell.removeprefix(NESTED_MARKER).split("|")
-    return list(dict.fromkeys(filter(None, map(str.strip, parts))))
+        parts = text.split("|")
+    labels = [part.strip() for part in parts]
+    return list(dict.fromkeys(label for label in labels if label))
 
 
-def _label(cell: str) -> str | None:
-    if cell.startswith(f"{NESTED_MARKER}["):
-        return "|".join(_labels(cell)) or None
+def _parse_single_label(cell: str) -> str | None:
+    """Return a cell as one text. The elements of a native list are joined with `|`."""
+    if _is_native_list(cell):
+        return "|".join(_parse_labels(cell)) or None
     return cell.removeprefix(NESTED_MARKER)

@@ -1,4 +1,4 @@
-"""Finding the rows that cannot be used, and checking IDs."""
+"""Sets aside the rows that cannot be used, and checks and normalises IDs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,58 +13,68 @@ from nextpick_training.ingest.raw_table import (
 )
 from nextpick_training.ingest.staging import StagingDatabase
 
+MAX_EXAMPLE_LENGTH = 120
 ZERO_FRACTION_PATTERN = r"(?:\.0+|,00?)$"
-"""`1,000` is a thousand."""
+"""Matches the `.0` or `,00` that a spreadsheet adds to an integer. `1,000` is a thousand."""
 
 
 @dataclass(frozen=True)
 class RowCheck:
+    """One reason to skip a row."""
+
     reason: str
     condition: str
-    """SQL that is true of a row with this fault."""
+    """SQL that is true of a row that must be skipped."""
     hint: str
+    """Tells the user how to correct such a row."""
     example_column: str | None = None
-    """The column to quote as an example, instead of the whole row."""
+    """The SQL column to quote as an example, instead of the whole row."""
 
 
 def reject_rows(
-    staging: StagingDatabase,
-    source: RawTable,
-    query: str,
-    faults: Sequence[RowCheck],
-    **parameters: object,
+    staging: StagingDatabase, raw: RawTable, query: str, checks: Sequence[RowCheck]
 ) -> tuple[str, list[SkippedRows]]:
-    """A query for the sound rows, and the counts of the others. `query` must keep `position`."""
-    cases = (f"WHEN {fault.condition} THEN {place}" for place, fault in enumerate(faults))
-    table = staging.create_table(
-        f"SELECT *, CASE {' '.join(cases)} END AS fault FROM ({query})", **parameters
+    """Return a query for the rows of `query` that pass every check, and counts of the others.
+
+    A row is counted under the first check that it fails. `query` must select the raw table's
+    `rowid` as `position`, by which an example is looked up.
+    """
+    branches = " ".join(
+        f"WHEN {check.condition} THEN {index}" for index, check in enumerate(checks)
     )
-    counts = staging.fetch_all(
-        f"SELECT fault, count(*), min(position) FROM {table} WHERE fault IS NOT NULL "
-        "GROUP BY fault ORDER BY fault"
+    table = staging.create_table(f"SELECT *, CASE {branches} END AS failed_check FROM ({query})")
+    failures = staging.fetch_all(
+        f"SELECT failed_check, count(*), min(position) FROM {table} "
+        "WHERE failed_check IS NOT NULL GROUP BY failed_check ORDER BY failed_check"
     )
     skipped = []
-    for place, count, position in counts:
-        fault = faults[place]
-        columns = fault.example_column or ", ".join(sql_column_names(len(source.names)))
-        row = staging.fetch_one(f"SELECT {columns} FROM {source.table} WHERE rowid = {position}")
-        example = quote_value((source.delimiter or ",").join(cell or "" for cell in row), 120)
-        skipped.append(SkippedRows(fault.reason, count, example, fault.hint))
-    return f"SELECT * EXCLUDE (fault, position) FROM {table} WHERE fault IS NULL", skipped
-
-
-def normalise_id_sql(staging: StagingDatabase, table: str, cell: str) -> str:
-    """The column with `17850.0` as `17850`, unless an ID like `1.5` shows that dots are meant."""
-    (all_whole,) = staging.fetch_one(
-        f"SELECT bool_and(regexp_matches({cell}, '{ZERO_FRACTION_PATTERN}')) FROM {table} "
-        f"WHERE (contains({cell}, '.') OR contains({cell}, ',')) "
-        rf"AND regexp_full_match({cell}, '-?\d+[.,]\d+')"
+    for index, count, first_position in failures:
+        check = checks[index]
+        example = _quote_row(staging, raw, first_position, check.example_column)
+        skipped.append(SkippedRows(check.reason, count, example, check.hint))
+    usable_rows = (
+        f"SELECT * EXCLUDE (failed_check, position) FROM {table} WHERE failed_check IS NULL"
     )
-    whole = rf"regexp_replace({cell}, '^(-?(?:0|[1-9]\d*)){ZERO_FRACTION_PATTERN}', '\1')"
-    return whole if all_whole else cell
+    return usable_rows, skipped
+
+
+def normalise_id_sql(staging: StagingDatabase, table: str, column: str) -> str:
+    """Return SQL for a column of IDs in which a spreadsheet's `17850.0` is `17850` again.
+
+    The column is left as it is if an ID such as `1.5` shows that the fractions are meant.
+    """
+    (all_fractions_are_zero,) = staging.fetch_one(
+        f"SELECT bool_and(regexp_matches({column}, '{ZERO_FRACTION_PATTERN}')) FROM {table} "
+        f"WHERE (contains({column}, '.') OR contains({column}, ',')) "
+        rf"AND regexp_full_match({column}, '-?\d+[.,]\d+')"
+    )
+    if not all_fractions_are_zero:
+        return column
+    return rf"regexp_replace({column}, '^(-?(?:0|[1-9]\d*)){ZERO_FRACTION_PATTERN}', '\1')"
 
 
 def build_id_checks(column: str) -> list[RowCheck]:
+    """Return the checks that every user ID and item ID must pass."""
     return [
         RowCheck(
             "ID too long",
@@ -82,3 +92,12 @@ def build_id_checks(column: str) -> list[RowCheck]:
             "The ID was saved as a number and has lost digits. Export the column as text.",
         ),
     ]
+
+
+def _quote_row(staging: StagingDatabase, raw: RawTable, position: int, column: str | None) -> str:
+    """Format a row for a message, or only its cell in `column` if that is given."""
+    selected = column or ", ".join(sql_column_names(len(raw.column_names)))
+    cells = staging.fetch_one(f"SELECT {selected} FROM {raw.sql_name} WHERE rowid = {position}")
+    delimiter = raw.delimiter or ","
+    line = delimiter.join(cell or "" for cell in cells)
+    return quote_value(line, limit=MAX_EXAMPLE_LENGTH)

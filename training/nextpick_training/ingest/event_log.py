@@ -1,0 +1,86 @@
+"""Combines the parsed event tables into one `EventLog`, numbering its users and items."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpick.data.arrays import Array
+from nextpick.data.attributes import normalise_name
+from nextpick.data.events import NO_KEY, EventLog
+from nextpick.data.ids import stable_hash
+from nextpick_training.ingest.events import EventTable
+from nextpick_training.ingest.staging import StagingDatabase
+from nextpick_training.ingest.warnings import canonical_id, warn_of_near_duplicates
+
+GUEST_USER_PREFIX = "session:"
+
+
+class CombinedEvents(NamedTuple):
+    """An event log, with the IDs that its user and item numbers stand for."""
+
+    user_ids: list[str]
+    item_ids: list[str]
+    events: EventLog
+    guest_prefix: str | None
+    """What the IDs of guest users start with. It is None if there is no session column."""
+
+
+def combine_event_tables(
+    staging: StagingDatabase, event_tables: Sequence[EventTable], roles: Collection[str]
+) -> CombinedEvents:
+    """Concatenate the tables in order. `roles` are those for which any table has a column."""
+    selects = [
+        f'SELECT "user", session, item, "time"::BIGINT AS "time", type, id, flags '
+        f"FROM ({event_table.query})"
+        for event_table in event_tables
+    ]
+    table = staging.create_table(" UNION ALL ".join(selects))
+    guest_prefix = _add_guest_users(staging, table) if "session" in roles else None
+
+    user_ids, users = staging.factorise(table, "user")
+    item_ids, items = staging.factorise(table, "item")
+    warn_of_near_duplicates("users", user_ids, canonical_id)
+    warn_of_near_duplicates("items", item_ids, canonical_id)
+
+    extras: dict[str, Array] = {}
+    type_names: list[str] = []
+    if "type" in roles:
+        type_names, extras["types"] = staging.factorise(table, "type")
+        warn_of_near_duplicates("event types", type_names, normalise_name)
+    if "id" in roles:
+        extras["keys"] = _hash_event_ids(staging, table)
+    if "value" in roles:
+        extras["values"] = np.concatenate([event_table.values for event_table in event_tables])
+    if "dwell" in roles:
+        extras["dwells"] = np.concatenate([event_table.dwells for event_table in event_tables])
+    time_flags = staging.fetch_array(f"SELECT flags FROM {table}")
+    if time_flags.any():
+        extras["flags"] = time_flags
+
+    times = staging.fetch_array(f'SELECT "time" FROM {table}')
+    events = EventLog.from_rows(users, items, times, extras, tuple(type_names))
+    return CombinedEvents(user_ids, item_ids, events, guest_prefix)
+
+
+def _add_guest_users(staging: StagingDatabase, table: str) -> str:
+    """Give each row without a user a guest ID, made of a prefix and its session.
+
+    Return the prefix, which is lengthened until no real user's ID starts with it.
+    """
+    prefix = GUEST_USER_PREFIX
+    find_clash = f'SELECT 1 FROM {table} WHERE starts_with("user", $prefix) LIMIT 1'
+    while staging.fetch_all(find_clash, prefix=prefix):
+        prefix = f"_{prefix}"
+    staging.execute(
+        f'UPDATE {table} SET "user" = $prefix || session WHERE "user" IS NULL', prefix=prefix
+    )
+    return prefix
+
+
+def _hash_event_ids(staging: StagingDatabase, table: str) -> Array:
+    """Return the hash of each event's ID, or NO_KEY if it has none, with the shape [events]."""
+    event_ids, codes = staging.factorise(table, "id")
+    hashes = [stable_hash(event_id) for event_id in event_ids]
+    # A blank cell's code is -1, which picks the NO_KEY at the end.
+    return np.array([*hashes, NO_KEY], np.int64)[codes]
