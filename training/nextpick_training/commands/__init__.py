@@ -1,1 +1,1 @@
-"""The commands that read event files."""
+"""The commands that read training input: `inspect`, `train`, `evaluate` and `demo`."""

@@ -1,8 +1,8 @@
-"""`nextpick evaluate`."""
+"""`nextpick evaluate` measures the quality of the recommendations on held-out events."""
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -51,46 +51,62 @@ def evaluate(
     settings = common.settings(inputs, budget, split=split, seen=seen)
     if settings.seed + seeds > SEED_LIMIT:
         raise InputError(f"Every seed must be below {SEED_LIMIT:,}. Lower --seed.")
-    require_training_extra(*(REPORT_PACKAGES if report else ()))
     if report:
+        require_training_extra(*REPORT_PACKAGES)
         require_writable(report, [*events, settings.items, settings.users, common.config])
+    else:
+        require_training_extra()
+
     with run_as_leader():
         holdout = _hold_out(events, settings)
-        trials = _run_trials(holdout, settings, seeds, started)
-    summary = summarise(holdout, trials)
+        seed_runs = _run_seeds(holdout, settings, seeds, started)
+    summary = summarise(holdout, seed_runs)
     common.print_result(summary, format_summary(summary))
     if report:
-        # A plain install has neither of the packages that this imports.
-        from nextpick_training.report.html import render_page
-
-        source = ", ".join(path.absolute().name for path in events)
-        page = render_page(summary, holdout, trials[0], source)
-        report.write_text(page, encoding="utf-8", errors="replace")
-        note(f"Wrote {report}")
+        _write_report(report, summary, holdout, seed_runs[0], events)
 
 
 def _hold_out(events: list[Path], settings: Settings) -> Holdout:
-    everything, reading = read_dataset(events, settings)
-    rules = reading.rules(settings)
-    data = TrainingInput(everything, rules).training_data
-    if not len(data.events):
+    """Read the input, and split its positive events into training events and test cases."""
+    full_data, read_report = read_dataset(events, settings)
+    rules = read_report.rules(settings)
+    positives = TrainingInput(full_data, rules).training_data
+    if not len(positives.events):
         raise InputError("No event counts as a positive. Check [events] in the config.")
-    split = split_for_testing(data.events, settings.split).with_timeline(everything, rules)
-    cases = split.sample_cases(data.events, settings.seen, settings.seed)
+    split = split_for_testing(positives.events, settings.split).with_timeline(full_data, rules)
+    cases = split.sample_cases(positives.events, settings.seen, settings.seed)
     if not cases:
         raise InputError(
             "There is nothing to test on: no user's held-out events hold an item new to them. "
             "Export a longer period, or use --seen allow."
         )
-    return Holdout(data, split, cases, settings.seen, settings.seed, rules)
+    return Holdout(positives, split, cases, settings.seen, settings.seed, rules)
 
 
-def _run_trials(holdout: Holdout, settings: Settings, seeds: int, started: float) -> list[SeedRun]:
-    """Reading the input counts against the first seed's minutes, as it does in `train`."""
-    trials = []
-    for place in range(seeds):
-        seeded = settings.model_copy(update={"seed": settings.seed + place})
-        if seeds > 1:
-            note(f"Seed {seeded.seed} ({place + 1} of {seeds})")
-        trials.append(run_seed(holdout, seeded, time.time() if place else started))
-    return trials
+def _run_seeds(
+    holdout: Holdout, settings: Settings, seed_count: int, command_started: float
+) -> list[SeedRun]:
+    """Train and score once for each seed.
+
+    Reading the input counts against the first seed's minutes, as it does in `train`.
+    """
+    seed_runs = []
+    for index in range(seed_count):
+        seed_settings = settings.model_copy(update={"seed": settings.seed + index})
+        if seed_count > 1:
+            note(f"Seed {seed_settings.seed} ({index + 1} of {seed_count})")
+        started = command_started if index == 0 else time.time()
+        seed_runs.append(run_seed(holdout, seed_settings, started))
+    return seed_runs
+
+
+def _write_report(
+    path: Path, summary: dict[str, Any], holdout: Holdout, seed_run: SeedRun, events: list[Path]
+) -> None:
+    # A plain install has neither of the packages that this imports.
+    from nextpick_training.report.html import render_page
+
+    input_names = ", ".join(event_path.absolute().name for event_path in events)
+    page = render_page(summary, holdout, seed_run, input_names)
+    path.write_text(page, encoding="utf-8", errors="replace")
+    note(f"Wrote {path}")

@@ -1,4 +1,4 @@
-"""`nextpick inspect`."""
+"""`nextpick inspect` shows how the input is understood."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ from nextpick_training.commands.options import InputOptions
 from nextpick_training.ingest.dataset import read_dataset
 from nextpick_training.ingest.meanings import describe_meanings
 
-MAX_LISTED = 12
+MAX_LISTED_COUNTS = 12
 
 
 def inspect(
@@ -24,24 +24,25 @@ def inspect(
     data, report = read_dataset(events, settings)
     summary = report.summary()
     summary["meanings"] = describe_meanings(data.events, report.rules(settings))
-    common.print_result(summary, _describe(summary))
+    common.print_result(summary, _format_summary(summary))
 
 
-def _describe(summary: dict[str, Any]) -> str:
-    counts = {name.title(): f"{summary[name]:,}" for name in ("rows", "events", "users", "items")}
+def _format_summary(summary: dict[str, Any]) -> str:
+    """Lay the summary out as text for people. Empty sections are left out."""
+    totals = {name.title(): f"{summary[name]:,}" for name in ("rows", "events", "users", "items")}
     sections = [
-        _aligned(counts | _times(summary)),
-        _section("Skipped rows", _counts(summary["skipped"], summary["rows"])),
-        _section("Columns", summary["columns"]),
-        _section("Event types", _types(summary)),
-        _section("What the events mean", _meanings(summary)),
-        _section("Item attributes", summary["attributes"]["items"]),
-        _section("User attributes", summary["attributes"]["users"]),
+        _align(totals | _time_entries(summary)),
+        _format_section("Skipped rows", _count_entries(summary["skipped"], summary["rows"])),
+        _format_section("Columns", summary["columns"]),
+        _format_section("Event types", _type_entries(summary)),
+        _format_section("What the events mean", _meaning_entries(summary)),
+        _format_section("Item attributes", summary["attributes"]["items"]),
+        _format_section("User attributes", summary["attributes"]["users"]),
     ]
-    return "\n\n".join(filter(None, sections))
+    return "\n\n".join(section for section in sections if section)
 
 
-def _times(summary: dict[str, Any]) -> dict[str, str]:
+def _time_entries(summary: dict[str, Any]) -> dict[str, str]:
     if summary["first"] is None:
         return {"Times": "none, so row order is the order"}
     return {
@@ -50,36 +51,53 @@ def _times(summary: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _types(summary: dict[str, Any]) -> dict[str, str]:
-    """A type that is not plain interest is always listed, however rare it is."""
+def _type_entries(summary: dict[str, Any]) -> dict[str, str]:
+    """Give each event type's count and meaning.
+
+    A type that means more than plain interest comes first, and is listed however rare it is.
+    """
     meanings = summary["meanings"]["types"]
-    listed = sorted(summary["types"].items(), key=lambda each: meanings[each[0]] == "interest")
-    shown = MAX_LISTED + sum(means != "interest" for means in meanings.values())
-    lines = _counts(dict(listed), summary["events"], shown)
-    return {name: f"{line}  {meanings.get(name, 'interest')}" for name, line in lines.items()}
+    special_counts = {}
+    interest_counts = {}
+    for name, count in summary["types"].items():
+        if meanings[name] == "interest":
+            interest_counts[name] = count
+        else:
+            special_counts[name] = count
+    limit = MAX_LISTED_COUNTS + len(special_counts)
+    entries = _count_entries(special_counts | interest_counts, summary["events"], limit)
+    return {name: f"{text}  {meanings.get(name, 'interest')}" for name, text in entries.items()}
 
 
-def _meanings(summary: dict[str, Any]) -> dict[str, str]:
+def _meaning_entries(summary: dict[str, Any]) -> dict[str, str]:
     meanings = summary["meanings"]
-    lines = _counts(meanings["events"], summary["events"])
+    entries = _count_entries(meanings["events"], summary["events"])
     if meanings["values"] is not None:
-        lines[f"({summary['columns']['value']})"] = meanings["values"]
-    return lines
+        value_column = summary["columns"]["value"]
+        entries[f"({value_column})"] = meanings["values"]
+    return entries
 
 
-def _counts(counts: Mapping[str, int], total: int, most: int = MAX_LISTED) -> dict[str, str]:
+def _count_entries(
+    counts: Mapping[str, int], total: int, limit: int = MAX_LISTED_COUNTS
+) -> dict[str, str]:
+    """Format each count with its share of `total`. Beyond `limit`, the last entry sums the rest."""
     listed = list(counts.items())
-    if len(listed) > most:
-        others = [count for _, count in listed[most - 1 :]]
-        listed[most - 1 :] = [(f"({len(others):,} others)", sum(others))]
+    if len(listed) > limit:
+        other_counts = [count for _, count in listed[limit - 1 :]]
+        listed = listed[: limit - 1]
+        listed.append((f"({len(other_counts):,} others)", sum(other_counts)))
     width = max((len(f"{count:,}") for _, count in listed), default=0)
     return {name: f"{count:>{width},}  {count / total:6.1%}" for name, count in listed}
 
 
-def _section(title: str, entries: Mapping[str, str]) -> str:
-    return f"{title}\n{_aligned(entries, indent='  ')}" if entries else ""
+def _format_section(title: str, entries: Mapping[str, str]) -> str:
+    if not entries:
+        return ""
+    return f"{title}\n{_align(entries, indent='  ')}"
 
 
-def _aligned(entries: Mapping[str, str], indent: str = "") -> str:
-    width = max(map(len, entries))
+def _align(entries: Mapping[str, str], indent: str = "") -> str:
+    """Write one entry on each line, with the names padded to one width."""
+    width = max(len(name) for name in entries)
     return "\n".join(f"{indent}{name:<{width}}  {text}" for name, text in entries.items())

@@ -1,4 +1,4 @@
-"""Flags that `inspect`, `train` and `evaluate` share."""
+"""The flags that `inspect`, `train` and `evaluate` share."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,30 +9,40 @@ from typer import Option
 from nextpick.cli.options import OptionGroup
 
 
-def _input(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text, rich_help_panel="Input")
+def _input_flag(metavar: str, help_text: str) -> Any:
+    return Option(metavar=metavar, help=help_text, rich_help_panel="Input")
 
 
 @dataclass(frozen=True)
 class InputOptions(OptionGroup):
-    items: Annotated[Path | None, _input("FILE", "Item attributes.")] = None
-    users: Annotated[Path | None, _input("FILE", "User attributes.")] = None
-    user_col: Annotated[str | None, _input("NAME", "The column of user IDs.")] = None
-    item_col: Annotated[str | None, _input("NAME", "The column of item IDs.")] = None
-    time_col: Annotated[str | None, _input("NAME", "The column of times.")] = None
-    type_col: Annotated[str | None, _input("NAME", "The column of event types.")] = None
-    value_col: Annotated[str | None, _input("NAME", "The column of ratings or amounts.")] = None
-    id_col: Annotated[str | None, _input("NAME", "The column of event IDs.")] = None
-    dwell_col: Annotated[str | None, _input("NAME", "The column of seconds spent.")] = None
+    """The flags that name the attribute files, and that say how to read the input."""
+
+    items: Annotated[Path | None, _input_flag("FILE", "Item attributes.")] = None
+    users: Annotated[Path | None, _input_flag("FILE", "User attributes.")] = None
+    user_col: Annotated[str | None, _input_flag("NAME", "The column of user IDs.")] = None
+    item_col: Annotated[str | None, _input_flag("NAME", "The column of item IDs.")] = None
+    time_col: Annotated[str | None, _input_flag("NAME", "The column of times.")] = None
+    type_col: Annotated[str | None, _input_flag("NAME", "The column of event types.")] = None
+    value_col: Annotated[str | None, _input_flag("NAME", "The column of ratings or amounts.")] = (
+        None
+    )
+    id_col: Annotated[str | None, _input_flag("NAME", "The column of event IDs.")] = None
+    dwell_col: Annotated[str | None, _input_flag("NAME", "The column of seconds spent.")] = None
     session_col: Annotated[
-        str | None, _input("NAME", "A visit or order, which stands in for a missing user.")
+        str | None, _input_flag("NAME", "A visit or order, which stands in for a missing user.")
     ] = None
-    encoding: Annotated[str | None, _input("NAME", "The files' encoding, if not UTF-8.")] = None
-    time_format: Annotated[str | None, _input("FORMAT", "How times are written (strftime).")] = None
+    encoding: Annotated[str | None, _input_flag("NAME", "The files' encoding, if not UTF-8.")] = (
+        None
+    )
+    time_format: Annotated[
+        str | None, _input_flag("FORMAT", "How times are written (strftime).")
+    ] = None
 
 
 @dataclass(frozen=True)
 class BudgetOptions(OptionGroup):
+    """The flags that limit how long training runs, and that seed it."""
+
     minutes: Annotated[
         float | None, Option(help="Time for the whole run.", show_default="suits the data")
     ] = None

@@ -1,4 +1,4 @@
-"""Repeating a run, for `train --every`."""
+"""Repeats a training run at an interval, for `train --every`."""
 
 import re
 import time
@@ -14,8 +14,12 @@ MAX_INTERVAL_DAYS = 366
 
 
 def parse_interval(interval: str) -> float:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", interval.strip().lower())
-    seconds = float(found[1]) * SECONDS_PER_UNIT[found[2]] if found else 0
+    """Return the seconds in an interval such as `30m` or `6h`."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", interval.strip().lower())
+    seconds = 0.0
+    if match:
+        amount, unit = match.groups()
+        seconds = float(amount) * SECONDS_PER_UNIT[unit]
     if not 1 <= seconds <= MAX_INTERVAL_DAYS * SECONDS_PER_UNIT["d"]:
         raise InputError(
             f"--every {interval!r} is not a time from a second to a year. "
@@ -25,16 +29,21 @@ def parse_interval(interval: str) -> float:
 
 
 def run_repeatedly(run: Callable[[], None], seconds: float) -> None:
-    """Starts are `seconds` apart. Only bad input to the first run ends it."""
-    for turn in count():
-        due = time.monotonic() + seconds
+    """Call `run` for ever, with its starts `seconds` apart.
+
+    A failed run is reported, and the next one tries again. Only bad input or an unavailable store
+    in the first run ends the loop, because that suggests a mistake in the command.
+    """
+    for run_index in count():
+        next_start = time.monotonic() + seconds
         try:
             run()
         except (NextpickError, OSError) as error:
-            if turn == 0 and isinstance(error, InputError | StoreUnavailableError):
+            if run_index == 0 and isinstance(error, InputError | StoreUnavailableError):
                 raise
             warn(f"This run failed, and the next will try again: {error}")
         except Exception:
             note(traceback.format_exc())
-        note(f"The next run starts in {(wait := max(due - time.monotonic(), 0)):,.0f} s")
-        time.sleep(wait)
+        wait_seconds = max(next_start - time.monotonic(), 0)
+        note(f"The next run starts in {wait_seconds:,.0f} s")
+        time.sleep(wait_seconds)

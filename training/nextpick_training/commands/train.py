@@ -1,4 +1,4 @@
-"""`nextpick train`."""
+"""`nextpick train` trains a model version, publishes it, and makes it live if it is good."""
 
 import time
 from dataclasses import replace
@@ -20,15 +20,18 @@ from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.commands.repeat import parse_interval, run_repeatedly
 from nextpick_training.commands.torchrun import run_as_leader
-from nextpick_training.pipeline.join import load_training_input
 from nextpick_training.pipeline.run import train_and_publish
 from nextpick_training.pipeline.sources import (
     TrainingSource,
     read_source_from_files,
     read_source_from_live_version,
 )
+from nextpick_training.pipeline.training_input import load_training_input
 from nextpick_training.promotion.items_file import check_items_file, publish_items_file
 from nextpick_training.promotion.verdict import describe_scores
+
+MIN_NDCG_DIVISOR = 1e-9
+"""Keeps a relative gain finite when the score that it is measured against is 0."""
 
 
 def train(
@@ -63,14 +66,7 @@ def train(
 
     def run() -> None:
         result = train_once(events or [], settings, promote=not no_promote, force=force)
-        scores, gate = _scores(result["validation"], settings.seen), result["gate"]
-        common.print_result(
-            result, f"{scores}\n\n{_outcome(result)}", one_line=bool(settings.every)
-        )
-        if gate is not None:
-            _tell_verdict(result["version"], gate, served_ndcg(result["validation"]))
-        if result["items"]["refused"]:
-            raise RefusedError(format_loss_refusal(result["items"]["lost"]))
+        _report_result(result, settings, common)
 
     with run_as_leader():
         if settings.every is None:
@@ -82,46 +78,63 @@ def train(
 def train_once(
     events: list[Path], settings: Settings, promote: bool, force: bool = False
 ) -> dict[str, Any]:
-    registry, began = Registry.from_settings(settings), time.time()
-    files = _read_files(events, registry, settings) if events else None
-    reading = time.time() - began
+    """Make one training run, and return the result that `train --json` prints.
+
+    Without `events`, the run continues from the data of the live version. With `force`, neither
+    the promotion gate nor the check of the items file can keep the new version from going live.
+    """
+    registry = Registry.from_settings(settings)
+    reading_started = time.time()
+    source = _read_files(events, registry, settings) if events else None
+    reading_seconds = time.time() - reading_started
+
     with exclusive_run(settings) as run:
         registry = run.registry
-        started = time.time() - reading
-        before = registry.pointer(fresh=True)
-        source = files or read_source_from_live_version(registry, settings)
-        lost = check_items_file(source.item_file, registry, force, promote)
-        items_refused = bool(lost) and not force
+        # Reading the input counts against the time budget. Waiting for another run does not.
+        started = time.time() - reading_seconds
+        pointer_before = registry.pointer(fresh=True)
+        if source is None:
+            source = read_source_from_live_version(registry, settings)
+
+        item_losses = check_items_file(source.item_file, registry, force, promote)
+        items_refused = bool(item_losses) and not force
         if items_refused:
             source = replace(source, item_file=None)
+
         training_input = load_training_input(source, run.store, registry)
         training_input.check_scenarios(settings.all_scenarios)
+        allow_cold_start = not events
         manifest = train_and_publish(
-            training_input, settings, started, not events, force, **source.metadata
+            training_input, settings, started, allow_cold_start, force, **source.metadata
         )
-        promoted = (
-            promote and not manifest.is_refused and _promote(manifest.version, registry, before)
-        )
-        items_are_live = promoted and source.item_file is not None
-        if promote and manifest.is_refused and source.item_file is not None:
+
+        promoted = False
+        items_are_live = False
+        if promote and not manifest.is_refused:
+            promoted = _promote(manifest.version, registry, pointer_before)
+            items_are_live = promoted and source.item_file is not None
+        elif promote and source.item_file is not None:
+            # The gate refused the models, but the catalogue can still be brought up to date.
             items_are_live = publish_items_file(
-                source.item_file, training_input.edits, registry, before.catalogue
+                source.item_file, training_input.edits, registry, pointer_before.catalogue
             )
+
     return {
         "version": manifest.version,
         "promoted": promoted,
         "seconds": round(time.time() - started, 1),
         "paths": list(manifest.facts["training"]),
-        **{name: manifest.facts[name] for name in ("data", "validation")},
+        "data": manifest.facts["data"],
+        "validation": manifest.facts["validation"],
         "matched": training_input.matched_live_events,
         "gate": manifest.facts.get("gate"),
-        "items": {"live": items_are_live, "refused": items_refused, "lost": lost},
+        "items": {"live": items_are_live, "refused": items_refused, "lost": item_losses},
         **run.cleanup_counts,
     }
 
 
 def _read_files(events: list[Path], registry: Registry, settings: Settings) -> TrainingSource:
-    """Read the files. If they are unusable, clean up all the same, so that erased users go."""
+    """Read the input. If it is unusable, still clean up, so that erased users are removed."""
     try:
         return read_source_from_files(events, registry, settings)
     except InputError:
@@ -129,25 +142,40 @@ def _read_files(events: list[Path], registry: Registry, settings: Settings) -> T
         raise
 
 
-def _promote(version: str, registry: Registry, before: Pointer) -> bool:
-    """A rollback, or a catalogue that was restored, during the run stands."""
-    promoted = registry.promote(version, before.live, before.catalogue)
+def _promote(version: str, registry: Registry, pointer_before: Pointer) -> bool:
+    """Make a version live, unless someone rolled back or restored a catalogue during the run."""
+    promoted = registry.promote(version, pointer_before.live, pointer_before.catalogue)
     if not promoted:
         warn("Someone changed the live version or the catalogue meanwhile, and that stays.")
     return promoted
 
 
+def _report_result(result: dict[str, Any], settings: Settings, common: CommonOptions) -> None:
+    """Print a run's result. Raise a `RefusedError` if its models or its items file were refused."""
+    validation = result["validation"]
+    text = f"{_format_scores(validation, settings.seen)}\n\n{_outcome(result)}"
+    common.print_result(result, text, one_line=bool(settings.every))
+    if result["gate"] is not None:
+        _report_verdict(result["version"], result["gate"], served_ndcg(validation))
+    if result["items"]["refused"]:
+        raise RefusedError(format_loss_refusal(result["items"]["lost"]))
+
+
 def _outcome(result: dict[str, Any]) -> str:
+    """Say whether the new version is live."""
+    version = result["version"]
     if result["promoted"]:
-        return "Version {version} is live".format(**result)
-    text = "Version {version} is not live. To use it: nextpick models promote {version}"
+        return f"Version {version} is live"
+    text = f"Version {version} is not live. To use it: nextpick models promote {version}"
     if result["items"]["live"]:
         text += "\nThe items file is sound and has become the catalogue all the same."
-    return text.format(**result)
+    return text
 
 
-def _tell_verdict(version: str, gate: dict[str, Any], own_validation: float | None) -> None:
-    findings = " ".join([*gate["reasons"], describe_scores(gate, own_validation)])
+def _report_verdict(version: str, gate: dict[str, Any], validation_ndcg: float | None) -> None:
+    """Print the promotion gate's verdict, or raise a `RefusedError` if it refused the version."""
+    scores = describe_scores(gate, validation_ndcg)
+    findings = " ".join([*gate["reasons"], scores])
     if gate["verdict"] == "refused":
         raise RefusedError(
             f"The gate refused version {version}, and {gate['against']} stays live. {findings} "
@@ -157,21 +185,25 @@ def _tell_verdict(version: str, gate: dict[str, Any], own_validation: float | No
     if gate["verdict"] == "forced":
         warn(f"Without --force the gate would have refused it. {findings}")
     elif "accepted" in gate:
-        warn(f"{gate['accepted']} {describe_scores(gate, own_validation)}")
+        warn(f"{gate['accepted']} {scores}")
     else:
         note(f"It passed the gate. {findings}")
 
 
-def _scores(validation: dict[str, Any], seen: str) -> str:
-    if (mode := validation["modes"].get(seen)) is None:
+def _format_scores(validation: dict[str, Any], seen_mode: str) -> str:
+    """Make a table of each recall path's validation score and fusion weight, the best first."""
+    results = validation["modes"].get(seen_mode)
+    if results is None:
         return "There were too few events to validate on, so the fusion is not tuned."
-    scores = sorted(mode["ndcg@10"].items(), key=lambda entry: -entry[1])
-    rows = [
-        (name, f"{score:.4f}", mode["fusion"]["weights"].get(name, "")) for name, score in scores
-    ]
-    heading = f"Validation ({validation['split']}, {mode['users']:,} users)"
+    scores = results["ndcg@10"]
+    weights = results["fusion"]["weights"]
+    best_first = sorted(scores, key=lambda name: -scores[name])
+    rows = [(name, f"{scores[name]:.4f}", weights.get(name, "")) for name in best_first]
+    heading = f"Validation ({validation['split']}, {results['users']:,} users)"
     text = f"{heading}\n{text_table(('path', 'NDCG@10', 'weight'), rows)}"
-    if (ranker := mode.get("ranker", {})).get("kept"):
-        gain = ranker["ranked"] / max(ranker["fused"], 1e-9) - 1
-        return f"{text}\n\nThe ranker adds {gain:.1%} to rrf, from {', '.join(ranker['paths'])}."
+
+    ranker = results.get("ranker", {})
+    if ranker.get("kept"):
+        gain = ranker["ranked"] / max(ranker["fused"], MIN_NDCG_DIVISOR) - 1
+        text += f"\n\nThe ranker adds {gain:.1%} to rrf, from {', '.join(ranker['paths'])}."
     return text
