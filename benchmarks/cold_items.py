@@ -34,6 +34,7 @@ from nextpick_training.common.splits import (
     validation_split,
 )
 from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.ingest.sources import choose_input_sources
 
 PATH_NAMES = ("two_tower", "eges")
 WITHHELD_SHARE = 0.1
@@ -196,7 +197,7 @@ def main() -> None:
     seconds_per_path = 60 * minutes / len(args.paths) if minutes else None
 
     torch.set_flush_denormal(True)
-    data, _ = read_dataset([args.events], settings)
+    data, _ = read_dataset(choose_input_sources([args.events], settings), settings)
     task = make_task(data, settings.seed)
     withheld_count = len(task.withheld)
     item_count = len(task.data.items)

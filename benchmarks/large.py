@@ -19,6 +19,7 @@ from verdicts import Verdict, report_and_exit, run_and_measure
 from nextpick.config.settings import Settings
 from nextpick.registry.registry import Registry
 from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.ingest.sources import choose_input_sources
 from nextpick_training.models import ibcf, transitions
 
 EVENTS = 10_000_000
@@ -84,7 +85,8 @@ def _growth_verdict(unit: str, small: float, large: float) -> Verdict:
 def time_counting(folder: Path) -> None:
     """Read a shop and fit the two count-based models, and print the seconds taken as JSON."""
     started = time.monotonic()
-    data, _ = read_dataset([folder / "events.csv"], Settings(items=folder / "items.csv"))
+    settings = Settings(items=folder / "items.csv")
+    data, _ = read_dataset(choose_input_sources([folder / "events.csv"], settings), settings)
     log = data.events
     del data  # The attributes must not count towards the models' memory.
     ibcf.cosine_neighbours(log, ibcf.GRID["neighbours"][0])

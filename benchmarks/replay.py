@@ -42,6 +42,7 @@ from nextpick_training.common.metrics import K, build_hit_matrix, list_metrics
 from nextpick_training.common.splits import TRAINING_SHARE
 from nextpick_training.evaluation.intervals import BootstrapEstimates
 from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.ingest.sources import choose_input_sources
 
 # The rows of the printed table.
 WITHOUT_EVENTS = "without live events"
@@ -263,7 +264,8 @@ def main() -> None:
     parser.add_argument("events", type=Path)
     parser.add_argument("--items", type=Path, required=True)
     args = parser.parse_args()
-    data, _ = read_dataset([args.events], load_settings(items=args.items))
+    settings = load_settings(items=args.items)
+    data, _ = read_dataset(choose_input_sources([args.events], settings), settings)
     if not data.events.has_times:
         sys.exit("A replay needs events with times.")
 

@@ -8,6 +8,7 @@ import numpy as np
 from nextpick.config.settings import Settings
 from nextpick.registry.registry import Registry
 from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.ingest.sources import choose_input_sources
 from tests.deployment.definitions import ROOT
 from tests.support.processes import environment
 
@@ -23,7 +24,8 @@ def test_the_generator_repeats_by_seed_and_plants_skew_and_topics(tmp_path):
     for name in "ab":
         python("generate.py", tmp_path / name, "--events", 40_000, "--items", 10_250)
     assert (tmp_path / "a/events.csv").read_bytes() == (tmp_path / "b/events.csv").read_bytes()
-    data, _ = read_dataset([tmp_path / "a/events.csv"], Settings(items=tmp_path / "a/items.csv"))
+    settings = Settings(items=tmp_path / "a/items.csv")
+    data, _ = read_dataset(choose_input_sources([tmp_path / "a/events.csv"], settings), settings)
     assert (len(data.events), len(data.items)) == (40_000, 10_250)
     assert np.sort(np.bincount(data.events.items))[-100:].sum() > 4000
     topics = np.array(data.items.values("category"))[data.events.items]

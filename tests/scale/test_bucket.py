@@ -15,6 +15,7 @@ from nextpick.registry.registry import Registry
 from nextpick.runtime.runtime import open_runtime
 from nextpick.runtime.users import erase_user, read_user
 from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.ingest.sources import choose_input_sources
 from tests.engine.registry.test_registry import publish
 from tests.support import shop
 from tests.support.load import Load, publish_copy
@@ -120,8 +121,9 @@ def test_input_in_a_bucket_reads_as_the_same_files_here(storage, files, shop_fil
     files.put_file(str(shop_files[2]), f"{url}/items.csv")
     remote = nextpick_json("inspect", f"{url}/events/*.csv", "--items", f"{url}/items.csv")
     assert remote == nextpick_json("inspect", *shop_files[:3])
+    sources = choose_input_sources([type(tmp_path)(f"{url}/none.csv")], Settings())
     with pytest.raises(InputError, match=f"There is nothing at {url}/none.csv"):
-        read_dataset([type(tmp_path)(f"{url}/none.csv")], Settings())
+        read_dataset(sources, Settings())
 
 
 def test_shards_in_a_bucket_together_equal_a_single_run(shop_bucket, files, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from nextpick.config.settings import Settings
 from nextpick.stages import runner
 from nextpick_training.commands import train
+from nextpick_training.ingest.sources import choose_input_sources
 from nextpick_training.pipeline import run
 from tests.support.views import Site
 
@@ -50,5 +51,5 @@ def quick_train(monkeypatch):
     monkeypatch.setattr(run, "MIN_TRAINING_EVENTS", 10**9)
     monkeypatch.setattr(train, "train_and_publish", publish)
     return lambda *files, promote=True, force=True, **settings: train.train_once(
-        list(files), Settings(**settings), promote, force
+        choose_input_sources(files, Settings(**settings)), Settings(**settings), promote, force
     )

@@ -8,6 +8,7 @@ from nextpick.config.settings import Settings
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import to_iso
 from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.ingest.sources import choose_input_sources
 
 
 @dataclass
@@ -63,7 +64,8 @@ def read(write, capsys):
 
     def read(*files, **settings):
         paths = [write(file) if isinstance(file, str | bytes) else file for file in files]
-        dataset, report = read_dataset(paths, Settings(**settings))
+        settings = Settings(**settings)
+        dataset, report = read_dataset(choose_input_sources(paths, settings), settings)
         return Result(dataset, report.summary(), capsys.readouterr().err)
 
     return read

@@ -4,6 +4,7 @@ import pytest
 from nextpick.config.settings import Settings
 from nextpick.errors import InputError
 from nextpick_training.ingest.dataset import read_table
+from nextpick_training.ingest.sources import choose_source
 
 EXPECTED = np.array([[0.5, -2, 1e-3], [np.nan] * 3, [0, 1, 0]], np.float32)
 
@@ -13,7 +14,7 @@ def column(write):
     def column(*cells, kinds=None):
         rows = "".join(f'i{n},"{cell}"\n' for n, cell in enumerate(cells))
         path = write(f"id,look\n{rows}")
-        table = read_table(path, "item", Settings(), kinds=kinds or {})
+        table = read_table(choose_source(path, Settings()), "item", Settings(), kinds=kinds or {})
         return table.columns["look"]
 
     return column
@@ -36,9 +37,8 @@ def test_native_lists_of_floats_are_vectors_whatever_their_name(write, write_par
     rows = "VALUES (1, [0.5, -2, 0.001]), (2, NULL), (3, [0, 1, 0])"
     parquet = write_parquet(f"SELECT id, v::FLOAT[] AS text FROM ({rows}) t(id, v)")
     for path in (write(lines), parquet):
-        np.testing.assert_array_equal(
-            read_table(path, "item", Settings()).columns["text"].vectors, EXPECTED
-        )
+        table = read_table(choose_source(path, Settings()), "item", Settings())
+        np.testing.assert_array_equal(table.columns["text"].vectors, EXPECTED)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 
 from nextpick.config.settings import Settings
 from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.ingest.sources import choose_input_sources
 
 
 @pytest.mark.parametrize(
@@ -21,8 +22,9 @@ from nextpick_training.ingest.dataset import read_dataset
 )
 def test_the_suggested_config_settles_the_warning(write, capsys, column, cells, config):
     path = write(f"user,item,{column}\n" + "".join(f"u,i,{cell}\n" for cell in cells.split()))
-    read_dataset([path], Settings())
+    sources = choose_input_sources([path], Settings())
+    read_dataset(sources, Settings())
     suggested = tomllib.loads(capsys.readouterr().err.partition("the config says:")[2])
     assert suggested.get("events") == config
-    read_dataset([path], Settings(**suggested))
+    read_dataset(sources, Settings(**suggested))
     assert capsys.readouterr().err == ""

@@ -13,6 +13,7 @@ from nextpick.data.events import SECOND, to_iso, to_micros
 from nextpick.errors import InputError
 from nextpick.schemas.records import ItemEdit, NewEvent
 from nextpick_training.ingest.dataset import read_table
+from nextpick_training.ingest.sources import choose_source
 from tests.training.ingest.test_times import NINE, with_times
 
 LAYOUTS = [
@@ -52,7 +53,8 @@ def in_row_order(result):
 
 
 def available_from(write, time, **settings):
-    table = read_table(write(f"item\tavailable_from\na\t{time}\n"), "item", Settings(**settings))
+    source = choose_source(write(f"item\tavailable_from\na\t{time}\n"), Settings())
+    table = read_table(source, "item", Settings(**settings))
     return to_iso(table.values("available_from")[0])
 
 

@@ -9,6 +9,7 @@ import pytest
 from nextpick.config.settings import Settings
 from nextpick.data.arrays import load_arrays
 from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.ingest.sources import choose_input_sources
 from nextpick_training.models import transitions, trending
 from nextpick_training.sampling.counts import event_age_days, log_user_counts
 from tests.support.jobs import counted_scores, job_for
@@ -33,7 +34,7 @@ def ordinary_rows():
 def popular_items(rows, folder):
     path = folder / "events.csv"
     path.write_text("user,item,time\n" + "".join(f"{u},{i},{t}\n" for u, i, t in rows))
-    data, _ = read_dataset([path], Settings())
+    data, _ = read_dataset(choose_input_sources([path], Settings()), Settings())
     return list(counted_scores("popular", data, folder))[:10]
 
 

@@ -24,6 +24,8 @@ from nextpick.util.temporary import temporary_folder
 from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions
 from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.ingest.sources import FileSource
+from nextpick_training.ingest.table_source import InputSources
 from nextpick_training.pipeline.run import train_and_publish
 
 DEMO_MINUTES = 1.25
@@ -98,8 +100,12 @@ def _read_demo_data() -> Dataset:
         movies_file = folder / "movies.csv"
         ratings.to_csv(ratings_file, index=False)
         movies.to_csv(movies_file, index=False)
+        sources = InputSources(
+            events=[FileSource("the demo's ratings", ratings_file)],
+            items=FileSource("the demo's movies", movies_file),
+        )
         # Default settings are used, since the user's own describe other files.
-        data, _ = read_dataset([ratings_file], Settings.model_construct(items=movies_file))
+        data, _ = read_dataset(sources, Settings.model_construct())
     return data
 
 

@@ -18,6 +18,7 @@ from nextpick_training.commands.torchrun import run_as_leader
 from nextpick_training.common.splits import split_for_testing
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.ingest.dataset import read_dataset
+from nextpick_training.ingest.sources import choose_input_sources
 from nextpick_training.report.destination import require_writable
 from nextpick_training.report.runs import SeedRun, run_seed
 from nextpick_training.report.summary import summarise
@@ -68,7 +69,7 @@ def evaluate(
 
 def _hold_out(events: list[Path], settings: Settings) -> Holdout:
     """Read the input, and split its positive events into training events and test cases."""
-    full_data, read_report = read_dataset(events, settings)
+    full_data, read_report = read_dataset(choose_input_sources(events, settings), settings)
     rules = read_report.rules(settings)
     positives = TrainingInput(full_data, rules).training_data
     if not len(positives.events):

@@ -10,6 +10,7 @@ from nextpick.cli.options import CommonOptions
 from nextpick_training.commands.options import InputOptions
 from nextpick_training.ingest.dataset import read_dataset
 from nextpick_training.ingest.meanings import describe_meanings
+from nextpick_training.ingest.sources import choose_input_sources
 
 MAX_LISTED_COUNTS = 12
 
@@ -21,7 +22,7 @@ def inspect(
 ) -> None:
     """Say how the input is understood, without training."""
     settings = common.settings(inputs)
-    data, report = read_dataset(events, settings)
+    data, report = read_dataset(choose_input_sources(events, settings), settings)
     summary = report.summary()
     summary["meanings"] = describe_meanings(data.events, report.rules(settings))
     common.print_result(summary, _format_summary(summary))

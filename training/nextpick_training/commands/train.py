@@ -20,12 +20,10 @@ from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.commands.repeat import parse_interval, run_repeatedly
 from nextpick_training.commands.torchrun import run_as_leader
+from nextpick_training.ingest.sources import choose_input_sources
+from nextpick_training.ingest.table_source import InputSources
 from nextpick_training.pipeline.run import train_and_publish
-from nextpick_training.pipeline.sources import (
-    TrainingSource,
-    read_source_from_files,
-    read_source_from_live_version,
-)
+from nextpick_training.pipeline.sources import BaseData, read_export, read_live_version
 from nextpick_training.pipeline.training_input import load_training_input
 from nextpick_training.promotion.items_file import check_items_file, publish_items_file
 from nextpick_training.promotion.verdict import describe_scores
@@ -65,7 +63,8 @@ def train(
     require_training_extra()
 
     def run() -> None:
-        result = train_once(events or [], settings, promote=not no_promote, force=force)
+        sources = choose_input_sources(events or [], settings)
+        result = train_once(sources, settings, promote=not no_promote, force=force)
         _report_result(result, settings, common)
 
     with run_as_leader():
@@ -76,16 +75,16 @@ def train(
 
 
 def train_once(
-    events: list[Path], settings: Settings, promote: bool, force: bool = False
+    sources: InputSources, settings: Settings, promote: bool, force: bool = False
 ) -> dict[str, Any]:
     """Make one training run, and return the result that `train --json` prints.
 
-    Without `events`, the run continues from the data of the live version. With `force`, neither
-    the promotion gate nor the check of the items file can keep the new version from going live.
+    Without a source of events, the run continues from the live version's data. With `force`,
+    neither the promotion gate nor the check of the items file can refuse the new version.
     """
     registry = Registry.from_settings(settings)
     reading_started = time.time()
-    source = _read_files(events, registry, settings) if events else None
+    base_data = _read_export(sources, registry, settings) if sources.events else None
     reading_seconds = time.time() - reading_started
 
     with exclusive_run(settings) as run:
@@ -93,30 +92,30 @@ def train_once(
         # Reading the input counts against the time budget. Waiting for another run does not.
         started = time.time() - reading_seconds
         pointer_before = registry.pointer(fresh=True)
-        if source is None:
-            source = read_source_from_live_version(registry, settings)
+        if base_data is None:
+            base_data = read_live_version(sources, registry, settings)
 
-        item_losses = check_items_file(source.item_file, registry, force, promote)
+        item_losses = check_items_file(base_data.item_file, registry, force, promote)
         items_refused = bool(item_losses) and not force
         if items_refused:
-            source = replace(source, item_file=None)
+            base_data = replace(base_data, item_file=None)
 
-        training_input = load_training_input(source, run.store, registry)
+        training_input = load_training_input(base_data, run.store, registry)
         training_input.check_scenarios(settings.all_scenarios)
-        allow_cold_start = not events
+        allow_cold_start = not sources.events
         manifest = train_and_publish(
-            training_input, settings, started, allow_cold_start, force, **source.metadata
+            training_input, settings, started, allow_cold_start, force, **base_data.metadata
         )
 
         promoted = False
         items_are_live = False
         if promote and not manifest.is_refused:
             promoted = _promote(manifest.version, registry, pointer_before)
-            items_are_live = promoted and source.item_file is not None
-        elif promote and source.item_file is not None:
+            items_are_live = promoted and base_data.item_file is not None
+        elif promote and base_data.item_file is not None:
             # The gate refused the models, but the catalogue can still be brought up to date.
             items_are_live = publish_items_file(
-                source.item_file, training_input.edits, registry, pointer_before.catalogue
+                base_data.item_file, training_input.edits, registry, pointer_before.catalogue
             )
 
     return {
@@ -133,10 +132,10 @@ def train_once(
     }
 
 
-def _read_files(events: list[Path], registry: Registry, settings: Settings) -> TrainingSource:
+def _read_export(sources: InputSources, registry: Registry, settings: Settings) -> BaseData:
     """Read the input. If it is unusable, still clean up, so that erased users are removed."""
     try:
-        return read_source_from_files(events, registry, settings)
+        return read_export(sources, registry, settings)
     except InputError:
         clean_up_alone(settings)
         raise

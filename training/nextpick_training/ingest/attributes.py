@@ -1,7 +1,6 @@
-"""Turns a file of items or users into an `AttributeTable`."""
+"""Turns a table of items or users into an `AttributeTable`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from nextpick.data.attributes import AttributeKind, AttributeTable, Column, normalise_name
 from nextpick.data.ids import IdMap
@@ -13,9 +12,9 @@ from nextpick_training.ingest.availability import (
     read_availability_column,
 )
 from nextpick_training.ingest.columns import choose_id_column, find_id_columns
-from nextpick_training.ingest.files import load_file
 from nextpick_training.ingest.raw_table import Cells, RawTable, quote_value, sql_column_name
 from nextpick_training.ingest.staging import StagingDatabase
+from nextpick_training.ingest.table_source import TableSource
 from nextpick_training.ingest.type_inference import parse_attribute_column
 from nextpick_training.ingest.validation import (
     RowCheck,
@@ -29,10 +28,9 @@ from nextpick_training.ingest.warnings import canonical_id, warn_of_near_duplica
 
 def read_attributes(
     staging: StagingDatabase,
-    path: Path,
+    source: TableSource,
     role: str,
     *,
-    encoding: str | None,
     id_name: str | None,
     kinds: Mapping[str, AttributeKind],
     time_format: str | None = None,
@@ -46,7 +44,7 @@ def read_attributes(
     def has_id_column(names: list[str]) -> bool:
         return bool(find_id_columns(role, id_name, names))
 
-    raw = load_file(staging, path, encoding, has_id_column)
+    raw = source.load_table(staging, has_id_column)
     id_index = choose_id_column(raw, role, id_name)
     rows_by_id = _read_rows_by_id(staging, raw, role, id_index)
 
@@ -76,7 +74,7 @@ def _read_rows_by_id(
     checks = [RowCheck(f"no {role}", "id IS NULL", "Fill in the ID."), *build_id_checks("id")]
     usable_rows, rejected = reject_rows(staging, raw, all_rows, checks)
     for skipped in raw.skipped + rejected:
-        warn(f"{raw.path}: {skipped.describe()}")
+        warn(f"{raw.source_name}: {skipped.describe()}")
 
     rows_by_id: dict[str, Cells] = {}
     repeated_ids = []
@@ -85,14 +83,14 @@ def _read_rows_by_id(
             repeated_ids.append(id_)
         rows_by_id[id_] = cells
     if not rows_by_id:
-        raise InputError(f"{raw.path} has no usable {role}s. Check the export that made it.")
+        raise InputError(f"{raw.source_name} has no usable {role}s. Check the export that made it.")
     if repeated_ids:
         warn(
-            f"{raw.path}: {len(repeated_ids):,} of its rows repeat an ID, such as "
+            f"{raw.source_name}: {len(repeated_ids):,} of its rows repeat an ID, such as "
             f"{quote_value(repeated_ids[0])}. "
             f"The last row for an ID wins; keep one row for each {role}."
         )
-    warn_of_near_duplicates(f"{role}s in {raw.path}", rows_by_id, canonical_id)
+    warn_of_near_duplicates(f"{role}s in {raw.source_name}", rows_by_id, canonical_id)
     return rows_by_id
 
 
@@ -103,7 +101,9 @@ def _attribute_indices(raw: RawTable, id_index: int) -> list[int]:
         if not name:
             continue
         if name in raw.column_names[:index]:
-            raise InputError(f"{raw.path} has two columns called {quote_value(name)}. Rename one.")
+            raise InputError(
+                f"{raw.source_name} has two columns called {quote_value(name)}. Rename one."
+            )
         if index != id_index:
             indices.append(index)
     return indices

@@ -53,7 +53,9 @@ def read_availability_column(
         )
     for text in texts:
         if text and value_by_text.get(text) is None:
-            raise InputError(f"{raw.path}: {quote_value(text)} in {name} is unreadable. {hint}")
+            raise InputError(
+                f"{raw.source_name}: {quote_value(text)} in {name} is unreadable. {hint}"
+            )
     values = [value_by_text[text] if text else None for text in texts]
     return make_column(ELIGIBILITY_COLUMNS[name], values)
 

@@ -90,7 +90,7 @@ def check_column_flags(raw_tables: Sequence[RawTable], column_flags: Mapping[str
         if not any(_find_by_name(raw.column_names, name) for raw in raw_tables):
             first = raw_tables[0]
             raise InputError(
-                f"{first.path} has no column {name!r}. {_describe_columns(first)} "
+                f"{first.source_name} has no column {name!r}. {_describe_columns(first)} "
                 f"Give --{role}-col one of them."
             )
 
@@ -103,7 +103,7 @@ def check_event_columns(raw: RawTable, candidates: Mapping[str, list[int]]) -> N
     if missing_roles:
         flags = " and ".join(f"--{role}-col NAME" for role in missing_roles)
         raise InputError(
-            f"{raw.path} has no {' or '.join(missing_roles)} column that is recognised. "
+            f"{raw.source_name} has no {' or '.join(missing_roles)} column that is recognised. "
             f"{_describe_columns(raw)} Choose with {flags}, or add a header line if there is none."
         )
     if candidates.get("user") == candidates["item"]:
@@ -127,7 +127,8 @@ def choose_id_column(raw: RawTable, role: str, id_name: str | None) -> int:
     indices = find_id_columns(role, id_name, raw.column_names)
     if not indices:
         raise InputError(
-            f"{raw.path} has no {role} ID column that is recognised. {_describe_columns(raw)} "
+            f"{raw.source_name} has no {role} ID column that is recognised. "
+            f"{_describe_columns(raw)} "
             f"Call it 'id', or give it the same name as in the events (--{role}-col)."
         )
     _check_unambiguous(raw, role, indices)
@@ -159,7 +160,7 @@ def _check_unambiguous(raw: RawTable, role: str, indices: list[int]) -> None:
     if len(indices) > 1:
         names = " and ".join(quote_value(raw.column_names[index]) for index in indices)
         raise InputError(
-            f"{raw.path}: {names} could each be the {role} column. "
+            f"{raw.source_name}: {names} could each be the {role} column. "
             f"Choose with --{role}-col NAME, or rename one of them."
         )
 

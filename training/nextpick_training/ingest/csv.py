@@ -30,28 +30,33 @@ SPACES = " \t\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 """The characters that are trimmed from both ends of a cell."""
 
 
-def load_csv(staging: StagingDatabase, path: Path, staged: Path, dialect: CsvDialect) -> RawTable:
+def load_csv(
+    staging: StagingDatabase, source_name: str, staged: Path, dialect: CsvDialect
+) -> RawTable:
     """Load `staged`, a UTF-8 copy of the user's file. Parts of the copy are overwritten."""
     if not dialect.column_names:
         raise InputError(
-            f"{path} has no column names in its first {MAX_HEADER_LINE} lines. Add a header line."
+            f"{source_name} has no column names in its first {MAX_HEADER_LINE} lines. "
+            "Add a header line."
         )
-    check_column_count(path, len(dialect.column_names))
-    check_line_lengths(path, staged)
+    check_column_count(source_name, len(dialect.column_names))
+    check_line_lengths(source_name, staged)
 
-    _blank_out_header(path, staged, dialect)
+    _blank_out_header(source_name, staged, dialect)
     rejected_before_parsing = blank_out_malformed_lines(staged, dialect)
     table, rejected_by_duckdb = _parse(staging, staged, dialect)
-    malformed = _describe_malformed(path, rejected_before_parsing + rejected_by_duckdb, dialect)
+    malformed = _describe_malformed(
+        source_name, rejected_before_parsing + rejected_by_duckdb, dialect
+    )
     repeated_headers = _drop_repeated_headers(staging, table, dialect)
     total_row = _drop_total_row(staging, table, dialect.delimiter)
-    _warn_of_rows_in_a_cell(staging, path, table, dialect)
+    _warn_of_rows_in_a_cell(staging, source_name, table, dialect)
 
     skipped = repeated_headers + total_row + malformed
-    return RawTable(path, table, dialect.column_names, skipped, dialect.delimiter)
+    return RawTable(source_name, table, dialect.column_names, skipped, dialect.delimiter)
 
 
-def _blank_out_header(path: Path, staged: Path, dialect: CsvDialect) -> None:
+def _blank_out_header(source_name: str, staged: Path, dialect: CsvDialect) -> None:
     """Overwrite the header, and any title above it, with spaces.
 
     DuckDB's `skip` option is not used, because a quote in a title makes it miscount the lines.
@@ -65,13 +70,13 @@ def _blank_out_header(path: Path, staged: Path, dialect: CsvDialect) -> None:
     *lines_above, header = lines
     if len(header) > MAX_HEADER_BYTES:
         raise InputError(
-            f"{path}: the header is too long. It may have {MAX_HEADER_BYTES:,} bytes: "
+            f"{source_name}: the header is too long. It may have {MAX_HEADER_BYTES:,} bytes: "
             "shorten the column names, or add a header line if there is none."
         )
     titles = [line.decode().strip() for line in lines_above if re.search(rb"\w", line)]
     if titles:
         warn(
-            f"{path}: the header is taken to be line {dialect.header_line}. "
+            f"{source_name}: the header is taken to be line {dialect.header_line}. "
             f"What is above it is ignored, from {quote_value(titles[0])} on."
         )
 
@@ -112,7 +117,7 @@ def _parse(
 
 
 def _describe_malformed(
-    path: Path, rejected: list[RejectedLine], dialect: CsvDialect
+    source_name: str, rejected: list[RejectedLine], dialect: CsvDialect
 ) -> list[SkippedRows]:
     """Count the rejected lines that are not blank. One that spans several lines is an error."""
     blank_characters = SPACES + dialect.delimiter + "\n"
@@ -121,7 +126,9 @@ def _describe_malformed(
         return []
     for line in malformed:
         if "\n" in line.text:
-            raise InputError(f"{path}: a quote on line {line.number} never closes. {QUOTE_HINT}")
+            raise InputError(
+                f"{source_name}: a quote on line {line.number} never closes. {QUOTE_HINT}"
+            )
     first = malformed[0]
     example = f"line {first.number}, {quote_value(first.text)}"
     hint = (
@@ -171,7 +178,7 @@ def _drop_total_row(staging: StagingDatabase, table: str, delimiter: str) -> lis
 
 
 def _warn_of_rows_in_a_cell(
-    staging: StagingDatabase, path: Path, table: str, dialect: CsvDialect
+    staging: StagingDatabase, source_name: str, table: str, dialect: CsvDialect
 ) -> None:
     """Warn of a cell that seems to have swallowed whole rows.
 
@@ -192,4 +199,4 @@ def _warn_of_rows_in_a_cell(
     )
     if suspects:
         (cell,) = suspects[0]
-        warn(f"{path}: the cell {quote_value(cell)} seems to hold whole rows. {QUOTE_HINT}")
+        warn(f"{source_name}: the cell {quote_value(cell)} seems to hold whole rows. {QUOTE_HINT}")

@@ -96,7 +96,7 @@ def parse_event_table(
     _check_bad_time_share(raw, event_count, skipped)
     _check_has_events(raw, event_count, skipped)
     for rows in skipped:
-        warn(f"{raw.path}: {rows.describe()}")
+        warn(f"{raw.source_name}: {rows.describe()}")
     if "time" not in column_names:
         _warn_of_unused_time(raw, column_names)
 
@@ -219,7 +219,7 @@ def _check_future_share(
     if future_user_count > user_count / 2:
         row_count = event_count + future.count
         raise InputError(
-            f"{raw.path}: {future.count:,} of {row_count:,} rows lie in the future, "
+            f"{raw.source_name}: {future.count:,} of {row_count:,} rows lie in the future, "
             f"such as {future.example}. {future.hint} If the times are numbers, check their unit: "
             "they must be seconds, milliseconds, microseconds or nanoseconds since 1970."
         )
@@ -234,7 +234,7 @@ def _check_bad_time_share(raw: RawTable, event_count: int, skipped: list[Skipped
     if bad_time_count > MAX_BAD_TIME_SHARE * row_count:
         commonest = max(bad_times, key=lambda rows: rows.count)
         raise InputError(
-            f"{raw.path}: {bad_time_count:,} of {row_count:,} rows have a blank or "
+            f"{raw.source_name}: {bad_time_count:,} of {row_count:,} rows have a blank or "
             f"unreadable time, such as {commonest.example}. {commonest.hint}"
         )
 
@@ -246,7 +246,7 @@ def _check_has_events(raw: RawTable, event_count: int, skipped: list[SkippedRows
         causes = " ".join(rows.describe() for rows in skipped)
     else:
         causes = "It has column names and no rows. Check the export that made it."
-    raise InputError(f"{raw.path} has no usable events. {causes}")
+    raise InputError(f"{raw.source_name} has no usable events. {causes}")
 
 
 def _warn_of_unused_time(raw: RawTable, column_names: Mapping[str, str]) -> None:
@@ -254,7 +254,7 @@ def _warn_of_unused_time(raw: RawTable, column_names: Mapping[str, str]) -> None
     for name in raw.column_names:
         if name not in column_names.values() and TIME_LIKE_NAME_PATTERN.search(name):
             warn(
-                f"{raw.path}: no time column is recognised, so row order is the order. "
+                f"{raw.source_name}: no time column is recognised, so row order is the order. "
                 f"If {quote_value(name)} is the time, name it with --time-col."
             )
             return
@@ -270,7 +270,7 @@ def _parse_number_column(
     non_numbers = find_non_numbers(texts, number_by_text)
     if non_numbers:
         warn(
-            f"{raw.path}: {quote_value(name)} has values that are not numbers, such as "
+            f"{raw.source_name}: {quote_value(name)} has values that are not numbers, such as "
             f"{quote_value(non_numbers[0])}; those events are kept without one. "
             f"Write plain numbers, or choose another column with --{role}-col."
         )

@@ -39,31 +39,42 @@ JSON_OPENING = re.compile(
 
 
 def load_file(
-    staging: StagingDatabase, path: Path, encoding: str | None, score_header: HeaderScorer
+    staging: StagingDatabase,
+    source_name: str,
+    path: Path,
+    encoding: str | None,
+    score_header: HeaderScorer,
 ) -> RawTable:
-    """Load a Parquet, JSON or CSV file. Text may be gzipped. A bad file raises `InputError`."""
+    """Load a Parquet, JSON or CSV file. Text may be gzipped.
+
+    A bad file raises an `InputError`. Messages call it `source_name`, since `path` may be a copy.
+    """
     try:
-        return _detect_format_and_load(staging, path, encoding, score_header)
+        return _detect_format_and_load(staging, source_name, path, encoding, score_header)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(
-            f"{path} is a damaged or truncated gzip file ({error}). Copy or export it again."
+            f"{source_name} is a damaged or truncated gzip file ({error}). Copy or export it again."
         ) from error
     except OSError as error:
         if error.filename != str(path):
             raise
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise InputError(f"Cannot read {source_name}: {error.strerror}. Check the path.") from error
     except duckdb.Error as error:
         # DuckDB's message names the staged copy, which would mean nothing to the user.
         staged_path_pattern = re.escape(str(staging.folder)) + r"/\w+"
         cause = re.sub(staged_path_pattern, path.stem, str(error)).splitlines()[0]
         raise InputError(
-            f"Cannot read {path}: {cause} "
+            f"Cannot read {source_name}: {cause} "
             f"If the file is damaged or cut short, export it again as {SUPPORTED_FORMATS}."
         ) from error
 
 
 def _detect_format_and_load(
-    staging: StagingDatabase, path: Path, encoding: str | None, score_header: HeaderScorer
+    staging: StagingDatabase,
+    source_name: str,
+    path: Path,
+    encoding: str | None,
+    score_header: HeaderScorer,
 ) -> RawTable:
     # DuckDB sees only this name, so it never takes the user's for a glob or a URL.
     staged = staging.folder / staging.new_name()
@@ -71,38 +82,38 @@ def _detect_format_and_load(
         signature = file.peek(SIGNATURE_BYTES)
         if signature.startswith(PARQUET_SIGNATURE):
             staged.symlink_to(path.resolve())
-            return load_parquet(staging, path, staged)
-        _check_supported(path, signature)
+            return load_parquet(staging, source_name, staged)
+        _check_supported(source_name, signature)
         stream = gzip.GzipFile(fileobj=file) if signature.startswith(GZIP_SIGNATURE) else file
         encoding = encoding or movielens.default_encoding(path)
-        head = _copy_as_utf8(path, stream, encoding, staged)
+        head = _copy_as_utf8(source_name, stream, encoding, staged)
 
     if not head.strip():
-        raise InputError(f"{path} is empty. Check the export that made it.")
+        raise InputError(f"{source_name} is empty. Check the export that made it.")
     json_opening = JSON_OPENING.match(head)
     if json_opening:
-        return load_json(staging, path, staged, is_array=json_opening["array"] is not None)
+        return load_json(staging, source_name, staged, is_array=json_opening["array"] is not None)
     dialect = movielens.detect_headerless_dialect(path, head) or detect_dialect(head, score_header)
-    return load_csv(staging, path, staged, dialect)
+    return load_csv(staging, source_name, staged, dialect)
 
 
-def _check_supported(path: Path, signature: bytes) -> None:
+def _check_supported(source_name: str, signature: bytes) -> None:
     for signatures, description in UNSUPPORTED_SIGNATURES.items():
         if signature.startswith(signatures):
             raise InputError(
-                f"{path} is {description}. Unpack it, or save it as {SUPPORTED_FORMATS}."
+                f"{source_name} is {description}. Unpack it, or save it as {SUPPORTED_FORMATS}."
             )
 
 
 def _copy_as_utf8(
-    path: Path, stream: io.BufferedReader | gzip.GzipFile, encoding: str, staged: Path
+    source_name: str, stream: io.BufferedReader | gzip.GzipFile, encoding: str, staged: Path
 ) -> str:
     """Copy a text to `staged` as UTF-8 with LF line ends, and return how it begins.
 
     That is the one form that DuckDB parses strictly.
     """
     not_text_message = (
-        f"{path} is not {encoding} text. "
+        f"{source_name} is not {encoding} text. "
         "Name its encoding with --encoding, such as cp1252 or utf-16; "
         f"if it is not text at all, export it as {SUPPORTED_FORMATS}."
     )

@@ -28,14 +28,14 @@ class RejectedLine(NamedTuple):
     text: str
 
 
-def check_line_lengths(path: Path, staged: Path) -> None:
+def check_line_lengths(source_name: str, staged: Path) -> None:
     """Raise an `InputError` if the staged copy of a file has a line that is too long."""
     with staged.open("r+b") as file, mmap.mmap(file.fileno(), 0) as data:
         start = _find_long_line(data, MAX_LINE_BYTES)
         if start is not None:
             line_number = 1 + _count_line_breaks(data, 0, start)
             raise InputError(
-                f"{path}: line {line_number:,} is too long. "
+                f"{source_name}: line {line_number:,} is too long. "
                 f"A line may have {MAX_LINE_BYTES:,} bytes: shorten or remove it."
             )
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nextpick.data.attributes import AttributeKind
-from nextpick.errors import InputError
 from nextpick_training.ingest.csv_dialect import CsvDialect
 from nextpick_training.ingest.raw_table import Cells, RawTable
 
@@ -27,7 +26,7 @@ class HeaderlessFormat(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MovieLensFolder:
+class MovieLensFiles:
     """The files that were found in a MovieLens folder."""
 
     ratings: Path
@@ -62,18 +61,15 @@ HEADERLESS_FILES = {
 LATIN_1_FILES = ("movies.dat", "u.item")
 
 
-def open_folder(folder: Path) -> MovieLensFolder:
-    """Find the files of a MovieLens folder. Any other folder raises an `InputError`."""
+def find_files(folder: Path) -> MovieLensFiles | None:
+    """Find the files of a MovieLens folder. Return None if the folder is no such one."""
     for layout in LAYOUTS:
         ratings = _existing_file(folder, layout.ratings)
         if ratings is not None:
             items = _existing_file(folder, layout.items)
             users = _existing_file(folder, layout.users)
-            return MovieLensFolder(ratings, items, users)
-    raise InputError(
-        f"{folder} is a folder, but not a MovieLens one: it has no ratings.csv, ratings.dat or "
-        "u.data. Name the event files themselves, and an items file with --items."
-    )
+            return MovieLensFiles(ratings, items, users)
+    return None
 
 
 def default_encoding(path: Path) -> str:

@@ -43,7 +43,7 @@ def parse_numbers(raw: RawTable, name: str, texts: Collection[str]) -> dict[str,
     )
     if ambiguous:
         warn(
-            f"{raw.path}: {quote_value(ambiguous)} in {quote_value(name)} is read as "
+            f"{raw.source_name}: {quote_value(ambiguous)} in {quote_value(name)} is read as "
             f"{numbers[ambiguous]:.15g}. If that is wrong, write the column without thousands "
             "separators and with other than three decimals."
         )

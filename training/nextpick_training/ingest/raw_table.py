@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from nextpick.errors import InputError
 
@@ -42,7 +41,8 @@ class RawTable:
     so that no name that a user chose appears in SQL. The table's `rowid` follows the input's order.
     """
 
-    path: Path
+    source_name: str
+    """Says in messages where the rows came from."""
     sql_name: str
     """The name of the table in the staging database."""
     column_names: list[str]
@@ -53,11 +53,11 @@ class RawTable:
     """The separator of the cells, if the input was CSV."""
 
 
-def check_column_count(path: Path, column_count: int) -> None:
+def check_column_count(source_name: str, column_count: int) -> None:
     """Raise an `InputError` if a table has too many columns."""
     if column_count > MAX_COLUMNS:
         raise InputError(
-            f"{path} has {column_count:,} columns or keys, and may have {MAX_COLUMNS:,}. "
+            f"{source_name} has {column_count:,} columns or keys, and may have {MAX_COLUMNS:,}. "
             "Leave some out, or write the elements of a vector as one list."
         )
 

@@ -113,7 +113,7 @@ def _infer_date_order(
     day_first_format = suggest_time_format(example, first="%d", second="%m")
     month_first_format = suggest_time_format(example, first="%m", second="%d")
     raise InputError(
-        f"{raw.path}: a date such as {quote_value(example)} could be day-first or "
+        f"{raw.source_name}: a date such as {quote_value(example)} could be day-first or "
         f"month-first. Say which with --time-format '{day_first_format}' "
         f"or --time-format '{month_first_format}'."
     )

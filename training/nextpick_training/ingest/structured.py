@@ -16,12 +16,14 @@ from nextpick_training.ingest.staging import StagingDatabase
 JSON_HINT = "Write one JSON object on each line, with the columns as its keys."
 
 
-def load_json(staging: StagingDatabase, path: Path, staged: Path, *, is_array: bool) -> RawTable:
+def load_json(
+    staging: StagingDatabase, source_name: str, staged: Path, *, is_array: bool
+) -> RawTable:
     """Load JSON Lines, or one array of objects. Every key of any object becomes a column."""
     if is_array:
         read_options = "format = 'array'"
     else:
-        check_line_lengths(path, staged)
+        check_line_lengths(source_name, staged)
         read_options = "format = 'nd', ignore_errors = true"
     # Whatever is not an object becomes NULL here, and is counted as malformed below.
     objects = staging.create_table(
@@ -31,8 +33,8 @@ def load_json(staging: StagingDatabase, path: Path, staged: Path, *, is_array: b
     )
     names = _find_json_keys(staging, objects)
     if not names:
-        raise InputError(f"{path} is not a table: it has no JSON keys. {JSON_HINT}")
-    check_column_count(path, len(names))
+        raise InputError(f"{source_name} is not a table: it has no JSON keys. {JSON_HINT}")
+    check_column_count(source_name, len(names))
 
     columns = [_json_column_sql(index) for index in range(len(names))]
     table = staging.create_table(
@@ -52,14 +54,14 @@ def load_json(staging: StagingDatabase, path: Path, staged: Path, *, is_array: b
     if malformed_count:
         example = f"row {first_malformed}"
         skipped.append(SkippedRows("malformed row", malformed_count, example, JSON_HINT))
-    return RawTable(path, table, names, skipped)
+    return RawTable(source_name, table, names, skipped)
 
 
-def load_parquet(staging: StagingDatabase, path: Path, staged: Path) -> RawTable:
+def load_parquet(staging: StagingDatabase, source_name: str, staged: Path) -> RawTable:
     """Load a Parquet file, converting each column to text."""
     scan = "read_parquet($file, hive_partitioning = false)"
     schema = staging.fetch_all(f"DESCRIBE FROM {scan}", file=str(staged))
-    check_column_count(path, len(schema))
+    check_column_count(source_name, len(schema))
     names = []
     columns = []
     for index, (name, sql_type, *_) in enumerate(schema):
@@ -68,7 +70,7 @@ def load_parquet(staging: StagingDatabase, path: Path, staged: Path) -> RawTable
         text = _as_text_sql(f"#{index + 1}", sql_type)
         columns.append(f"{text} AS {sql_column_name(index)}")
     table = staging.create_table(f"SELECT {', '.join(columns)} FROM {scan}", file=str(staged))
-    return RawTable(path, table, names)
+    return RawTable(source_name, table, names)
 
 
 def _find_json_keys(staging: StagingDatabase, objects: str) -> list[str]:

@@ -27,7 +27,7 @@ def find_zones(
         try:
             zones[zone] = parse_zone(zone)
         except AmbiguousZoneError as error:
-            raise InputError(f"{raw.path}: in {quote_value(example)}, {error}.") from error
+            raise InputError(f"{raw.source_name}: in {quote_value(example)}, {error}.") from error
     return zones
 
 

@@ -36,7 +36,7 @@ def parse_attribute_column(
         _check_no_misfits(raw, name, "true or false", non_booleans)
     if kind in ("category", "list"):
         labels = chain.from_iterable(_parse_labels(text) for text in texts)
-        description = f"values of {quote_value(name)} in {raw.path}"
+        description = f"values of {quote_value(name)} in {raw.source_name}"
         warn_of_near_duplicates(description, labels, canonical_label)
     parse_cell = _parse_labels if kind == "list" else _parse_single_label
     return make_column(kind, [parse_cell(cell) if cell else None for cell in cells])
@@ -46,7 +46,7 @@ def _check_no_misfits(raw: RawTable, name: str, expected: str, misfits: Sequence
     """Raise an `InputError` if any values do not fit the kind that the column must have."""
     if misfits:
         raise InputError(
-            f"{raw.path}: {quote_value(name)} holds {expected} in the live version or the "
+            f"{raw.source_name}: {quote_value(name)} holds {expected} in the live version or the "
             f"config, but here it has {quote_value(misfits[0])}. Correct the value or leave it "
             "blank, or train with another kind for it in [catalogue.attributes]."
         )
@@ -82,7 +82,7 @@ def _warn_if_mostly_numbers(
     word_count = len(non_numbers) - with_unit_count
     if non_numbers and word_count <= numeric_count / 2:
         warn(
-            f"{raw.path}: {quote_value(name)} is not read as numbers because of values such "
+            f"{raw.source_name}: {quote_value(name)} is not read as numbers because of values such "
             f"as {quote_value(non_numbers[0])}. If it should be, write plain numbers or blanks."
         )
 

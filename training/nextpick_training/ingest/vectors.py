@@ -38,7 +38,7 @@ class VectorColumnParser:
         ids: Sequence[str],
         cells: Sequence[str | None],
     ) -> None:
-        self._column_label = f"{raw.path}: {quote_value(name)}"
+        self._column_label = f"{raw.source_name}: {quote_value(name)}"
         self._role = role
         self._ids = ids
         self._cell_by_row = {

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
@@ -60,7 +59,7 @@ def canonical_label(label: str) -> str:
 
 
 def warn_of_few_matches(
-    path: Path, role: str, table: AttributeTable, ids_with_events: list[str]
+    source_name: str, role: str, table: AttributeTable, ids_with_events: list[str]
 ) -> None:
     """Warn if an items or users table lacks most of the IDs that the events have."""
     missing = np.flatnonzero(table.ids.rows(ids_with_events) == UNKNOWN)
@@ -69,9 +68,9 @@ def warn_of_few_matches(
         table_example = quote_value(table.ids.id(0))
         event_example = quote_value(ids_with_events[missing[0]])
         warn(
-            f"{path} matches only {id_count - len(missing):,} of the {id_count:,} {role}s with "
-            f"events. Its IDs look like {table_example}, and the events' like {event_example}. "
-            "Check that both files use the same IDs."
+            f"{source_name} matches only {id_count - len(missing):,} of the {id_count:,} "
+            f"{role}s with events. Its IDs look like {table_example}, and the events' like "
+            f"{event_example}. Check that both files use the same IDs."
         )
 
 

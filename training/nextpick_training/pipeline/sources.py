@@ -1,8 +1,6 @@
-"""Reads the data that a run starts from: event files, the live version, or an items file alone."""
+"""Reads the data that a run starts from: an export, the live version, or an items table alone."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,13 +15,14 @@ from nextpick.registry.layout import VersionLayout, Watermark
 from nextpick.registry.registry import Registry
 from nextpick.users.ratings import with_rating_scale
 from nextpick_training.ingest.dataset import read_dataset, read_table
+from nextpick_training.ingest.table_source import InputSources
 
 INHERITED_METADATA_KEYS = ("columns", "demo")
 """What a new version takes over from the manifest of the version whose data it continues."""
 
 
 @dataclass(frozen=True)
-class TrainingSource:
+class BaseData:
     """The data that a run starts from, before live events and edits are joined with it."""
 
     data: Dataset
@@ -38,12 +37,10 @@ class TrainingSource:
     """Entries for the new version's manifest."""
 
 
-def read_source_from_files(
-    paths: Sequence[Path], registry: Registry, settings: Settings
-) -> TrainingSource:
+def read_export(sources: InputSources, registry: Registry, settings: Settings) -> BaseData:
     """Start from exported events, with any items and users tables."""
-    data, report = read_dataset(paths, settings, _kinds_to_keep(registry))
-    return TrainingSource(
+    data, report = read_dataset(sources, settings, _kinds_to_keep(registry))
+    return BaseData(
         data,
         item_file=report.item_file,
         rules=report.rules(settings),
@@ -52,30 +49,36 @@ def read_source_from_files(
     )
 
 
-def read_source_from_live_version(registry: Registry, settings: Settings) -> TrainingSource:
+def read_live_version(sources: InputSources, registry: Registry, settings: Settings) -> BaseData:
     """Start from the live version's data, with any new items and users tables.
 
     If no version is live, the run starts without events, and an items table is required.
     """
     live_version = registry.live_version()
     if live_version is None:
-        source = _empty_source(settings)
+        if sources.items is None:
+            raise InputError(
+                f"There is no live model in {settings.registry_url} to continue from. Name an "
+                "event file, or start a site that has no history with --items FILE, "
+                "or check --home."
+            )
+        base_data = _empty_base_data(settings)
     else:
-        source = _load_snapshot(registry, live_version, settings)
-    columns = source.metadata.get("columns", {})
+        base_data = _load_snapshot(registry, live_version, settings)
+    columns = base_data.metadata.get("columns", {})
 
-    data = source.data
-    if settings.users is not None:
-        user_file = read_table(settings.users, "user", settings, columns)
+    data = base_data.data
+    if sources.users is not None:
+        user_file = read_table(sources.users, "user", settings, columns)
         data = _with_user_file(data, user_file)
 
-    item_kinds = {**_kinds_to_keep(registry), **source.rules.catalogue.attributes}
+    item_kinds = {**_kinds_to_keep(registry), **base_data.rules.catalogue.attributes}
     item_file = None
-    if settings.items is not None:
-        item_file = read_table(settings.items, "item", settings, columns, item_kinds)
+    if sources.items is not None:
+        item_file = read_table(sources.items, "item", settings, columns, item_kinds)
 
-    metadata = source.metadata | {"from_files": False}
-    return replace(source, data=data, item_file=item_file, metadata=metadata)
+    metadata = base_data.metadata | {"from_files": False}
+    return replace(base_data, data=data, item_file=item_file, metadata=metadata)
 
 
 def _kinds_to_keep(registry: Registry) -> dict[str, AttributeKind]:
@@ -94,7 +97,7 @@ def _with_user_file(data: Dataset, user_file: AttributeTable) -> Dataset:
     return replace(data, users=rebuilt.users)
 
 
-def _load_snapshot(registry: Registry, version: str, settings: Settings) -> TrainingSource:
+def _load_snapshot(registry: Registry, version: str, settings: Settings) -> BaseData:
     """Load the data that a version was trained on."""
     layout = VersionLayout(registry.verified_folder(version))
     metadata = registry.manifest(version).facts
@@ -102,7 +105,7 @@ def _load_snapshot(registry: Registry, version: str, settings: Settings) -> Trai
     rules = settings.rules(SiteRules.load(layout.rules))
     data = Dataset.load(layout.data)
     value_column = metadata.get("columns", {}).get("value")
-    return TrainingSource(
+    return BaseData(
         data,
         item_file=None,
         rules=with_rating_scale(rules, data.events, value_column),
@@ -112,13 +115,8 @@ def _load_snapshot(registry: Registry, version: str, settings: Settings) -> Trai
     )
 
 
-def _empty_source(settings: Settings) -> TrainingSource:
+def _empty_base_data(settings: Settings) -> BaseData:
     """Start a site that has no history yet."""
-    if settings.items is None:
-        raise InputError(
-            f"There is no live model in {settings.registry_url} to continue from. Name an event "
-            "file, or start a site that has no history with --items FILE, or check --home."
-        )
     no_rows = np.empty(0, np.int64)
     data = Dataset.build([], [], EventLog.from_rows(no_rows, no_rows))
-    return TrainingSource(data, item_file=None, rules=settings.rules(), watermark=Watermark())
+    return BaseData(data, item_file=None, rules=settings.rules(), watermark=Watermark())

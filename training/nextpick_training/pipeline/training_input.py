@@ -1,4 +1,4 @@
-"""Builds a run's `TrainingInput` from its source and from what the service has stored since.
+"""Builds a run's `TrainingInput` from its base data and from what the service has stored.
 
 The store adds live events, item edits, users' attributes, and merges and erasures of users.
 """
@@ -28,7 +28,7 @@ from nextpick.users.identity import IdentityLog, parse_identity_changes
 from nextpick.users.ratings import with_rating_scale
 from nextpick.util.console import note
 from nextpick_training.pipeline.join import JoinedEvents, join_events
-from nextpick_training.pipeline.sources import TrainingSource
+from nextpick_training.pipeline.sources import BaseData
 
 STORE_READ_ATTEMPTS = 3
 
@@ -41,14 +41,14 @@ class _StoreContents(NamedTuple):
     users: dict[str, Attributes | None]
 
 
-def load_training_input(source: TrainingSource, store: Store, registry: Registry) -> TrainingInput:
-    """Join a source with the store and the archive. The store's new events are archived first."""
+def load_training_input(base_data: BaseData, store: Store, registry: Registry) -> TrainingInput:
+    """Join base data with the store and the archive. New live events are archived first."""
     now = now_micros()
     feed, identity_log, store_users = _read_store(store)
     feed_position = _last_position(feed)
     user_id_by_hash = {stable_hash(user_id): user_id for user_id in store_users}
     user_id_by_hash |= _recover_lost_accounts(
-        identity_log, user_id_by_hash, source, store, registry
+        identity_log, user_id_by_hash, base_data, store, registry
     )
     archive = _update_archive(store, registry, identity_log, user_id_by_hash, feed_position)
 
@@ -57,14 +57,14 @@ def load_training_input(source: TrainingSource, store: Store, registry: Registry
     user_attributes = {
         user_id: attributes for user_id, attributes in store_users.items() if attributes is not None
     }
-    data = source.data
+    data = base_data.data
     matched_count = 0
     has_live_data = feed or archive.last_part or user_attributes or len(catalogue.items)
-    if has_live_data or source.watermark:
-        meanings = EventMeanings.from_rules(source.rules)
-        joined = _join_archive(source, archive, identity_log, user_id_by_hash, meanings, now)
+    if has_live_data or base_data.watermark:
+        meanings = EventMeanings.from_rules(base_data.rules)
+        joined = _join_archive(base_data, archive, identity_log, user_id_by_hash, meanings, now)
         matched_count = joined.matched_count
-        item_snapshot = merge_items(catalogue, joined.item_ids, source.item_file, edits)
+        item_snapshot = merge_items(catalogue, joined.item_ids, base_data.item_file, edits)
         data = Dataset(
             users=_build_user_table(data.users, joined.user_ids, user_attributes, identity_log),
             items=item_snapshot.items,
@@ -78,10 +78,10 @@ def load_training_input(source: TrainingSource, store: Store, registry: Registry
         position=feed_position,
         archive_part=archive.last_part,
         time=now,
-        stand_in=source.guest_prefix,
+        stand_in=base_data.guest_prefix,
     )
-    value_column = source.metadata.get("columns", {}).get("value")
-    rules = with_rating_scale(source.rules, data.events, value_column)
+    value_column = base_data.metadata.get("columns", {}).get("value")
+    rules = with_rating_scale(base_data.rules, data.events, value_column)
     return TrainingInput(
         data, rules, watermark, edits, user_attributes, identity_log, matched_count
     )
@@ -121,14 +121,14 @@ def _find_merge_targets(identity_log: IdentityLog) -> set[int]:
 def _recover_lost_accounts(
     identity_log: IdentityLog,
     user_id_by_hash: Mapping[int, str],
-    source: TrainingSource,
+    base_data: BaseData,
     store: Store,
     registry: Registry,
 ) -> dict[int, str]:
     """Find the IDs of accounts that visitors were merged into, but that the store has lost.
 
-    The feed holds only their hashes. They are looked up in the source and in the live version,
-    noted in the store again, and returned by hash.
+    The feed holds only their hashes. They are looked up in the base data and in the live
+    version, noted in the store again, and returned by hash.
     """
     lost_hashes = {
         user_hash
@@ -138,7 +138,7 @@ def _recover_lost_accounts(
     if not lost_hashes:
         return {}
 
-    id_maps = [source.data.users.ids]
+    id_maps = [base_data.data.users.ids]
     live_version = registry.live_version()
     if live_version is not None:
         with suppress(InputError):
@@ -186,22 +186,22 @@ def _users_changed_since(store: Store, feed_position: int) -> Iterator[int]:
 
 
 def _join_archive(
-    source: TrainingSource,
+    base_data: BaseData,
     archive: EventArchive,
     identity_log: IdentityLog,
     user_id_by_hash: Mapping[int, str],
     meanings: EventMeanings,
     now: int,
 ) -> JoinedEvents:
-    """Join a source's events with the parts of the archive that are newer than its watermark."""
+    """Join the base data's events with the parts of the archive after its watermark."""
     feed_position = None
     last_joined_part = 0
-    if source.watermark is not None:
-        feed_position = source.watermark.position
-        last_joined_part = source.watermark.archive_part
+    if base_data.watermark is not None:
+        feed_position = base_data.watermark.position
+        last_joined_part = base_data.watermark.archive_part
     archived = archive.iter_events_by_user(after=last_joined_part)
     joined = join_events(
-        source.data, feed_position, identity_log, user_id_by_hash, archived, meanings, now
+        base_data.data, feed_position, identity_log, user_id_by_hash, archived, meanings, now
     )
     if joined.matched_count:
         note(

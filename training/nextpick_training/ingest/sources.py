@@ -1,0 +1,127 @@
+"""The kinds of `TableSource`, and the choice among them from what the user typed."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nextpick.config.settings import Settings
+from nextpick.errors import InputError
+from nextpick.util.s3 import bucket_url, open_bucket
+from nextpick_training.ingest import movielens
+from nextpick_training.ingest.files import load_file
+from nextpick_training.ingest.raw_table import HeaderScorer, RawTable
+from nextpick_training.ingest.staging import StagingDatabase
+from nextpick_training.ingest.table_source import (
+    AttributeSources,
+    InputSources,
+    LoadedEvents,
+    TableSource,
+    load_all_events,
+)
+
+
+def choose_input_sources(events: Sequence[Path], settings: Settings) -> InputSources:
+    """Choose a source for each of a command's event arguments, and for `--items` and `--users`."""
+    return InputSources(
+        events=[choose_source(location, settings) for location in events],
+        items=choose_source(settings.items, settings) if settings.items else None,
+        users=choose_source(settings.users, settings) if settings.users else None,
+    )
+
+
+def choose_source(location: Path, settings: Settings) -> TableSource:
+    """Choose the source for a path or a URL. Whatever is wrong with it shows when it is loaded."""
+    url = bucket_url(location)
+    if url is not None:
+        return BucketSource(url, settings.encoding)
+    return _choose_local_source(str(location), location, settings.encoding)
+
+
+def _choose_local_source(name: str, path: Path, encoding: str | None) -> TableSource:
+    # Unlike `Path.is_dir`, this never raises, and leaves it to the load to explain a bad path.
+    if os.path.isdir(path):  # noqa: PTH112
+        return MovieLensSource(name, path)
+    return FileSource(name, path, encoding)
+
+
+@dataclass
+class FileSource(TableSource):
+    """A CSV, JSON or Parquet file on this machine."""
+
+    name: str
+    path: Path
+    encoding: str | None = None
+
+    def load_table(self, staging: StagingDatabase, score_header: HeaderScorer) -> RawTable:
+        return load_file(staging, self.name, self.path, self.encoding, score_header)
+
+
+@dataclass
+class MovieLensSource(TableSource):
+    """A MovieLens folder, which holds ratings and may bundle movies and users with them.
+
+    The encodings of its files are known, so `--encoding` does not apply to them.
+    """
+
+    name: str
+    folder: Path
+
+    def load_table(self, staging: StagingDatabase, score_header: HeaderScorer) -> RawTable:
+        """Refuse, because the folder holds several tables."""
+        raise InputError(f"Cannot read {self.name}: it is a folder. Name one file in it.")
+
+    def load_events(self, staging: StagingDatabase, score_header: HeaderScorer) -> LoadedEvents:
+        files = movielens.find_files(self.folder)
+        if files is None:
+            raise InputError(
+                f"{self.name} is a folder, but not a MovieLens one: it has no ratings.csv, "
+                "ratings.dat or u.data. Name the event files themselves, "
+                "and an items file with --items."
+            )
+        ratings = self._file_source(files.ratings).load_table(staging, score_header)
+        attributes = AttributeSources(
+            items=self._file_source(files.items) if files.items else None,
+            users=self._file_source(files.users) if files.users else None,
+        )
+        return LoadedEvents([ratings], attributes)
+
+    def _file_source(self, path: Path) -> FileSource:
+        return FileSource(f"{self.name}/{path.name}", path)
+
+
+@dataclass
+class BucketSource(TableSource):
+    """The files or MovieLens folders that an `s3://` URL matches. The URL may hold wildcards.
+
+    They are read from copies, which are removed with the staging database.
+    """
+
+    name: str
+    """The URL. It holds no credentials, since those come from the environment."""
+    encoding: str | None = None
+
+    def load_table(self, staging: StagingDatabase, score_header: HeaderScorer) -> RawTable:
+        copies = self._download(staging)
+        if len(copies) > 1:
+            raise InputError(f"{self.name} matches {len(copies)} files. Name one.")
+        return copies[0].load_table(staging, score_header)
+
+    def load_events(self, staging: StagingDatabase, score_header: HeaderScorer) -> LoadedEvents:
+        return load_all_events(self._download(staging), staging, score_header)
+
+    def _download(self, staging: StagingDatabase) -> list[TableSource]:
+        """Copy all that the URL matches, and return a source for each copy, named by its URL."""
+        url = self.name
+        folder = staging.folder / staging.new_name()
+        with open_bucket(url) as bucket, suppress(FileNotFoundError):
+            # A key with `..` in it could lead out of the folder.
+            keys = [key for key in sorted(bucket.glob(url)) if ".." not in key.split("/")]
+            copies = []
+            for key in keys:
+                bucket.get(key, str(folder / key), recursive=True)
+                copies.append(_choose_local_source(f"s3://{key}", folder / key, self.encoding))
+            if copies:
+                return copies
+        raise InputError(f"There is nothing at {url}. Check the path.")
