@@ -26,7 +26,7 @@ from nextpick.data.features import TokenFeatures, Vocabulary
 from nextpick.data.ids import IdMap
 from nextpick.util.console import text_table
 from nextpick_training.common.budget import Budget
-from nextpick_training.ingest.dataset import read_table
+from nextpick_training.ingest.dataset import read_attribute_table
 from nextpick_training.ingest.sources import choose_source
 from nextpick_training.models.eges import LEARNING_RATE, EgesNet
 from nextpick_training.models.eges_warm_start import project_pretrained_vectors
@@ -77,7 +77,9 @@ def read_graph(folder: Path) -> tuple[AttributeTable, sparse.csr_matrix]:
         _header, *edges = csv.reader(file)
     edges = [edge for edge in edges if edge[0] != edge[1]]
     sources, targets, counts = zip(*edges, strict=True)
-    items = read_table(choose_source(folder / "items.csv", Settings()), "item", Settings())
+    items = read_attribute_table(
+        choose_source(folder / "items.csv", Settings()), "item", Settings()
+    )
     ids = IdMap.from_ids(dict.fromkeys([*items.ids, *sources, *targets]))
     coordinates = (ids.rows(sources), ids.rows(targets))
     graph = sparse.csr_matrix((np.array(counts, float), coordinates), shape=(len(ids), len(ids)))

@@ -85,7 +85,7 @@ def watch_stages(runtime: Runtime, watch: Callable[..., None]) -> None:
     watch("ranker: scores", Ranker, "scores")
     watch("ranker: scores", pipeline.RankingPipeline, "order")
     watch("answer", candidates, "to_ranked_lists")
-    watch("answer", recommender.Recommender, "_answer")
+    watch("answer", recommender.Recommender, "_build_response")
 
 
 def measure(runtime: Runtime, stopwatch: Stopwatch, batch_size: int) -> Counter[str]:

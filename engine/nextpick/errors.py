@@ -59,6 +59,6 @@ class BucketUnavailableError(StoreUnavailableError):
     """An S3 bucket did not answer, or refused a request."""
 
 
-def validation_message(fault: Mapping[str, Any]) -> str:
+def validation_message(entry: Mapping[str, Any]) -> str:
     """Return the message of one entry of a pydantic error, without pydantic's prefix."""
-    return str(fault["msg"]).removeprefix("Value error, ")
+    return str(entry["msg"]).removeprefix("Value error, ")

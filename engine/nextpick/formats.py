@@ -10,10 +10,10 @@ IMPRESSION_STORE_FORMAT = 1
 """In Redis, STORE_FORMAT covers the impression store too."""
 
 
-def check_format(what: str, found: int, newest: int) -> None:
+def check_format(description: str, found: int, newest: int) -> None:
     """Raise InputError if stored data has a newer format than this release can read."""
     if found > newest:
         raise InputError(
-            f"{what} has format {found}, and this nextpick reads formats up to {newest}. "
+            f"{description} has format {found}, and this nextpick reads formats up to {newest}. "
             "Upgrade nextpick."
         )

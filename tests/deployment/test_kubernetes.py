@@ -8,7 +8,7 @@ from typer.main import get_command
 
 from nextpick.cli.root import app
 from nextpick.config.settings import load_settings
-from nextpick_service.http.auth import PUBLIC_ROUTES
+from nextpick_service.app import build_route_table
 from tests.deployment.definitions import ROOT
 from tests.support.programs import require_program
 
@@ -56,7 +56,8 @@ def test_traffic_and_the_budget_go_to_the_serving_pods_alone_whose_probes_need_n
         chosen = [p for p in pods(objects) if selector.items() <= p["metadata"]["labels"].items()]
         assert chosen == [serving]
     probes = [each for key, each in serving["spec"]["containers"][0].items() if "Probe" in key]
-    assert [probe["httpGet"]["path"] in PUBLIC_ROUTES for probe in probes] == [True] * 3
+    permissions = build_route_table().permissions
+    assert [permissions[probe["httpGet"]["path"]] for probe in probes] == [None] * 3
     scaled = only(objects, "HorizontalPodAutoscaler")["spec"]["scaleTargetRef"]["name"]
     assert (scaled, "replicas" in deployment["spec"]) == (deployment["metadata"]["name"], False)
 

@@ -35,7 +35,7 @@ def erased_site(export, quick_train, open_site):
     put_users(site.runtime, [UserEdit(id=USER, attributes={"segment": ADDRESS})])
     quick_train(events, **settings)
     merge_users(site.runtime, VISITOR, USER)
-    site.store.move_user(USER, None)  # As by a worker that cannot write the registry.
+    site.store.merge_or_erase_user(USER, None)  # As by a worker that cannot write the registry.
     assert len(files_with(settings["home"], USER, VISITOR, ADDRESS)) > 6
     return site
 

@@ -109,8 +109,8 @@ def test_what_is_missing_is_named(tmp_path, arguments, message):
 
 def test_csv_disarms_formulas_and_leaves_signed_numbers_alone():
     texts = ["=A1", "-2+3", "+cmd", "@x", "-1\n=2", "+4477", "-12", "a=b"]
-    assert [text for text in texts if export._cell(text) == text] == ["+4477", "-12", "a=b"]
-    assert export._cell("=a;=1+1;b") == "'=a;'=1+1;b"
+    assert [text for text in texts if export._csv_cell(text) == text] == ["+4477", "-12", "a=b"]
+    assert export._csv_cell("=a;=1+1;b") == "'=a;'=1+1;b"
 
 
 def test_all_lists_are_the_service_s_in_every_format(home, tmp_path):

@@ -16,7 +16,7 @@ def registry(home):
 
 def point_at(registry, name):
     """As if the version had been damaged just after it went live."""
-    registry._point(
+    registry._update_pointer(
         registry.pointer().model_copy(update={"live": name, "earlier": (registry.live_version(),)})
     )
 

@@ -53,7 +53,7 @@ def test_after_train_neither_the_bucket_nor_a_worker_s_home_holds_an_erased_user
     trainer, worker, traces, quick_train
 ):  # fmt: skip
     before = worker.ids(user="u200", paths=["two_tower"])
-    worker.store.move_user("u199", None)
+    worker.store.merge_or_erase_user("u199", None)
     quick_train(home=trainer.home, registry=trainer.registry, store=trainer.store, promote=False)
     wait_until(
         lambda: worker.runtime.registry.pointer() == worker.runtime.registry.pointer(exact=True)
@@ -66,7 +66,7 @@ def test_after_train_neither_the_bucket_nor_a_worker_s_home_holds_an_erased_user
 def test_a_pruned_version_s_copy_goes_once_its_worker_has_moved_on(trainer, store, worker, traces):
     registry = Registry.from_settings(trainer)
     registry.promote(new := publish_copy(registry))
-    store.move_user("u199", None)
+    store.merge_or_erase_user("u199", None)
     assert (
         clean_up_after_run(registry, store, trainer.model_copy(update={"keep_versions": 1}))[
             "pruned"
@@ -84,7 +84,7 @@ def test_copies_are_updated_when_the_bucket_is_back(storage, trainer, store, tmp
     monkeypatch.setattr(s3, "REFRESH_RETRY_SECONDS", 0)
     other = Registry(trainer.registry, tmp_path / "other")
     other.lock_version(name := other.live_version())
-    store.move_user("u199", None)
+    store.merge_or_erase_user("u199", None)
     clean_up_after_run(Registry.from_settings(trainer), store, trainer)
     with storage.frozen():
         other.backend.refresh_local_copies()
@@ -107,7 +107,7 @@ def test_a_kill_leaves_a_version_that_fetches_whole_and_the_next_run_finishes(
             raise Killed
         return original(*arguments)
 
-    store.move_user("u199", None)
+    store.merge_or_erase_user("u199", None)
     monkeypatch.setattr(files, call, dying)
     with pytest.raises(Killed):
         clean_up_after_run(Registry.from_settings(trainer), store, trainer)
@@ -133,7 +133,7 @@ def test_a_download_that_the_swap_overtakes_starts_again(
         clean_up_after_run(Registry.from_settings(trainer), store, trainer)
         return original(*arguments)
 
-    store.move_user("u199", None)
+    store.merge_or_erase_user("u199", None)
     other = Registry(trainer.registry, tmp_path / "other")
     monkeypatch.setattr(files, "get", overtaken)
     assert (

@@ -44,7 +44,7 @@ def right_for(holdout, count):
     return lists
 
 
-def trial_of(holdout, lists, seed=0, curve=None):
+def seed_run_of(holdout, lists, seed=0, curve=None):
     """A row that `lists` does not name finds nothing."""
     mapped = np.flatnonzero(holdout.item_event_counts)
     facts = {

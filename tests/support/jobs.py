@@ -44,7 +44,7 @@ def recalled(path, history, count):
     return Candidates(rows[rows >= 0], scores[rows >= 0], signals and own_signals)
 
 
-def job_for(name, data, folder, steps=20, **settings):
+def fit_context_for(name, data, folder, steps=20, **settings):
     """A job that learns from all the events and validates on none."""
     return FitContext(
         name=name,
@@ -63,11 +63,11 @@ def job_for(name, data, folder, steps=20, **settings):
 
 def counted_candidates(name, data, folder, options=None, *, user=None, recent=(), **changes):
     """Fit a path that needs no torch, and serve one history with nothing hidden."""
-    job = replace(job_for(name, data, folder), **changes)
-    import_module(f"nextpick_training.models.{name}").fit(job)
-    path = PATHS[name](job.folder, job.tie_breakers)
+    context = replace(fit_context_for(name, data, folder), **changes)
+    import_module(f"nextpick_training.models.{name}").fit(context)
+    path = PATHS[name](context.folder, context.tie_breakers)
     path.options = path.options | (options or {})
-    path.arrays |= path.catalogue_arrays(job.item_features)
+    path.arrays |= path.catalogue_arrays(context.item_features)
     return recalled(path, history_of(data, user, recent), 100)
 
 

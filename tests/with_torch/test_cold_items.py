@@ -10,7 +10,7 @@ from nextpick.recall.paths import PATHS
 from nextpick_training.models import eges, two_tower
 from nextpick_training.nn.embeddings import EntityEmbedding
 from tests.support import shop, vector_shop
-from tests.support.jobs import features_of, history_of, job_for, query_of
+from tests.support.jobs import features_of, fit_context_for, history_of, query_of
 
 DATA = vector_shop.dataset()
 
@@ -23,7 +23,7 @@ def seeded():
 
 @pytest.mark.parametrize(("name", "module"), [("two_tower", two_tower), ("eges", eges)])
 def test_a_cold_item_is_found_by_its_vector_alone(tmp_path, name, module):
-    context = job_for(name, DATA, tmp_path, steps=120)
+    context = fit_context_for(name, DATA, tmp_path, steps=120)
     module.fit(context)
     path = PATHS[name](context.folder, context.tie_breakers)
     path.arrays |= path.catalogue_arrays(context.item_features)
@@ -53,7 +53,7 @@ def test_a_vector_is_projected_linearly_and_dropped_whole():
 def test_pretrained_vectors_place_the_ids_before_any_training(
     tmp_path, start_from, min_share, max_share
 ):
-    context = job_for(
+    context = fit_context_for(
         "eges", DATA, tmp_path, steps=1, eges={"variant": "bge", "start_from": start_from}
     )
     eges.fit(context)
@@ -64,7 +64,7 @@ def test_pretrained_vectors_place_the_ids_before_any_training(
 
 
 def test_starting_from_no_vector_attribute_is_an_error(tmp_path):
-    context = job_for("eges", shop.dataset(), tmp_path, eges={"start_from": "aisle"})
+    context = fit_context_for("eges", shop.dataset(), tmp_path, eges={"start_from": "aisle"})
     with pytest.raises(InputError, match=r"'aisle' is read as category.*column of vectors"):
         eges.fit(context)
 
@@ -72,7 +72,7 @@ def test_starting_from_no_vector_attribute_is_an_error(tmp_path):
 def test_alike_items_train_one_id_vector_and_keep_it_when_catching_up(tmp_path):
     labels = shop.table([row[:2] for row in shop.items()], aisle="category")
     data = shop.dataset_of(shop.events(), item_file=labels)
-    context = job_for("eges", data, tmp_path, eges={"share_ids": True})
+    context = fit_context_for("eges", data, tmp_path, eges={"share_ids": True})
     is_new = data.events.items == 0
     eges.fit(replace(context, events=data.events.filter(~is_new)))
     before = np.array(load_array(context.folder, "item_ids"))

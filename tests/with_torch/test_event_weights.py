@@ -10,7 +10,7 @@ import torch
 from nextpick.recall.paths import PATHS
 from nextpick.recall.vectors import VectorPath
 from tests.support import shop
-from tests.support.jobs import counted_scores, history_of, job_for, query_of, recalled
+from tests.support.jobs import counted_scores, fit_context_for, history_of, query_of, recalled
 
 ROWS = [
     *((f"u{n}", item) for n in range(120) for item in ("start", "xy"[n % 2])),
@@ -30,7 +30,7 @@ def test_the_heavier_event_s_item_comes_first(tmp_path, name, heavy, light):
     data = weighted(heavy)
     if issubclass(PATHS[name], VectorPath):
         torch.manual_seed(0)
-        context = job_for(name, data, tmp_path, steps=150)
+        context = fit_context_for(name, data, tmp_path, steps=150)
         import_module(f"nextpick_training.models.{name}").fit(context)
         path = PATHS[name](context.folder, context.tie_breakers)
         path.arrays |= path.catalogue_arrays(context.item_features)
@@ -49,7 +49,7 @@ def test_ibcf_is_the_cosine_of_the_weighted_columns(tmp_path):
 
 def test_a_heavier_event_in_a_history_counts_for_more(tmp_path):
     data = shop.dataset_of([("u", "a"), ("u", "x"), ("v", "b"), ("v", "y")])
-    context = job_for("ibcf", data, tmp_path)
+    context = fit_context_for("ibcf", data, tmp_path)
     import_module("nextpick_training.models.ibcf").fit(context)
     history = replace(history_of(data, None, ["a", "b"]), weights=np.array([5, 1], np.float32))
     found = recalled(PATHS["ibcf"](context.folder, context.tie_breakers), history, 2)

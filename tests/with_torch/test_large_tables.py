@@ -12,7 +12,7 @@ from nextpick_training.common.splits import leave_one_out_split
 from nextpick_training.nn import embeddings
 from nextpick_training.trainer import validation
 from tests.support import shop
-from tests.support.jobs import history_of, job_for, query_of
+from tests.support.jobs import fit_context_for, history_of, query_of
 
 DATA = shop.dataset()
 
@@ -24,7 +24,7 @@ def test_with_sparse_updates_and_sampled_negatives_each_network_learns(tmp_path,
     torch.manual_seed(0)
     split = leave_one_out_split(DATA.events)
     cases = {"hide": split.sample_cases(DATA.events, "hide", seed=0)[:40]}
-    context = job_for(name, DATA, tmp_path, steps=80)
+    context = fit_context_for(name, DATA, tmp_path, steps=80)
     context = replace(context, events=DATA.events.filter(split.is_training), validation=cases)
     metadata = import_module(f"nextpick_training.models.{name}").fit(context)
     assert metadata["curve"][-1][2] > 0.3

@@ -17,7 +17,7 @@ from nextpick_training.sampling.sequences import PAD, WindowCutter
 from nextpick_training.trainer.export import check_export, export_network
 from nextpick_training.trainer.fit import choose_device
 from tests.support import shop
-from tests.support.jobs import features_of, job_for
+from tests.support.jobs import features_of, fit_context_for
 
 DATA = shop.dataset()
 MODULES = {"sasrec": sasrec, "two_tower": two_tower, "eges": eges, "mf": mf}
@@ -41,7 +41,7 @@ def new_sasrec(**settings):
 
 
 def fitted(name, folder, data=DATA, **options):
-    context = job_for(name, data, folder, **options)
+    context = fit_context_for(name, data, folder, **options)
     torch.manual_seed(0)
     MODULES[name].fit(context)
     return context
@@ -139,7 +139,7 @@ def test_the_id_only_towers_have_no_attribute_vectors(tmp_path):
 @pytest.mark.parametrize("settings", [{"layers": 1}, {"layers": 3, "window": 4, "dimensions": 12}])
 def test_export_passes_for_any_shape_and_fails_when_the_files_disagree(tmp_path, settings):
     net = new_sasrec(**settings)
-    context = job_for("sasrec", DATA, tmp_path)
+    context = fit_context_for("sasrec", DATA, tmp_path)
     export_network(net, context)
     save_arrays(context.folder, gaps=-50 * load_array(context.folder, "gaps"))
     with pytest.raises(NextpickError, match="disagrees with torch"):

@@ -51,7 +51,7 @@ class Catalogue:
     @classmethod
     def from_snapshot(
         cls,
-        own: ItemSnapshot,
+        snapshot: ItemSnapshot,
         newer: ItemSnapshot | None = None,
         declared: Mapping[str, AttributeKind] | None = None,
     ) -> "Catalogue":
@@ -60,18 +60,18 @@ class Catalogue:
         After a rollback, `newer` is the latest snapshot, whose contents are laid over the version's
         rows. `declared` are the attributes that the config names, which exist even without values.
         """
-        ids = ItemIdMap(own.items.ids)
+        ids = ItemIdMap(snapshot.items.ids)
         if newer is not None:
             ids = ids.with_ids(newer.items.ids)
-        active = np.arange(len(ids)) < own.active
+        active = np.arange(len(ids)) < snapshot.active
         unconfirmed = np.zeros(len(ids), bool)
-        unconfirmed[ids.rows(own.unconfirmed)] = True
+        unconfirmed[ids.rows(snapshot.unconfirmed)] = True
         if newer is None:
-            latest = own
-            listed = own.listed
+            latest = snapshot
+            listed = snapshot.listed
             columns = {
                 name: LayeredColumn(column.kind, base=column)
-                for name, column in own.items.columns.items()
+                for name, column in snapshot.items.columns.items()
             }
         else:
             latest = newer
@@ -81,7 +81,7 @@ class Catalogue:
             active[newer_rows[: newer.active]] = True
             unconfirmed[newer_rows] = False
             unconfirmed[ids.rows(newer.unconfirmed)] = True
-            columns = _layer_newer_columns(own.items, newer.items, newer_rows)
+            columns = _layer_newer_columns(snapshot.items, newer.items, newer_rows)
         # The eligibility columns always exist, even if no file had them.
         blank_columns = {name: LayeredColumn(kind) for name, kind in ELIGIBILITY_COLUMNS.items()}
         catalogue = cls(
@@ -131,17 +131,19 @@ class Catalogue:
         """Whether any item is known only from too few users' live events."""
         return bool((self.unconfirmed & self.active & ~self.listed).any())
 
-    def with_voters(self, voters: Mapping[str, int]) -> tuple["Catalogue", Rows]:
+    def with_user_counts(self, user_counts: Mapping[str, int]) -> tuple["Catalogue", Rows]:
         """Apply the number of users who have had each item that only live events name.
 
         Return the new catalogue, and the rows whose `active` or `unconfirmed` flag has changed.
         """
-        changed = [item for item, count in voters.items() if self._would_change_flags(item, count)]
+        changed = [
+            item for item, count in user_counts.items() if self._would_change_flags(item, count)
+        ]
         if not changed:
             return self, NO_ROWS
         grown = self._copy_with_rows(changed)
         rows = grown.ids.rows(changed)
-        counts = np.array([voters[item] for item in changed])
+        counts = np.array([user_counts[item] for item in changed])
         grown.active[rows] = counts > 0
         grown.unconfirmed[rows] = counts < MIN_USERS_TO_CONFIRM
         return grown, rows

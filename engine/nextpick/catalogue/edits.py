@@ -97,18 +97,18 @@ def parse_edits(changes: Iterable[FeedEntry]) -> dict[str, StoredEdit]:
 
 
 def write_edits(
-    store: Store, steps: Sequence[tuple[str, Callable[[StoredEdit], StoredEdit]]]
+    store: Store, updates: Sequence[tuple[str, Callable[[StoredEdit], StoredEdit]]]
 ) -> None:
     """Apply each update to its item's stored edit, and write all of them atomically.
 
     If another writer changes one of the items meanwhile, everything is read and applied again.
     """
-    keys = list(dict.fromkeys(ITEM_KEY_PREFIX + item for item, _ in steps))
+    keys = list(dict.fromkeys(ITEM_KEY_PREFIX + item for item, _ in updates))
     deadline = time.monotonic() + store.breaker.timeouts.write
     while True:
         stored = store.read_feed_entries(keys)
         edits = parse_edits(stored.values())
-        for item, update in steps:
+        for item, update in updates:
             edits[item] = update(edits.get(item, StoredEdit()))
         entries = []
         for key in keys:

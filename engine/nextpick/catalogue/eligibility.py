@@ -104,13 +104,13 @@ class Eligibility:
             "unconfirmed": catalogue.unconfirmed & ~catalogue.listed,
         }
 
-    def eligible_for_user(self, own: Rows, now: int) -> ItemMask:
+    def eligible_for_user(self, history_rows: Rows, now: int) -> ItemMask:
         """Return the eligible items, plus the unconfirmed ones among a user's history rows."""
         mask = self.eligible(now)
         if not self.catalogue.has_unconfirmed:
             return mask
-        is_unconfirmed = (own >= 0) & ~self.catalogue.are_confirmed(own)
-        rows = np.unique(own[is_unconfirmed])
+        is_unconfirmed = (history_rows >= 0) & ~self.catalogue.are_confirmed(history_rows)
+        rows = np.unique(history_rows[is_unconfirmed])
         if not len(rows):
             return mask
         ineligible = self._subset(rows).ineligible_by_reason(now)

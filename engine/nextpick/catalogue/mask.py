@@ -84,9 +84,9 @@ class ItemMask:
         (padded,) = first_allowed(rows, self.bitmap[None], count)
         return np.asarray(padded[padded >= 0])
 
-    def rows_if_few(self, most: int = MAX_DIRECTLY_SCORED_ITEMS) -> Rows | None:
+    def rows_if_few(self, limit: int = MAX_DIRECTLY_SCORED_ITEMS) -> Rows | None:
         """Return all the allowed rows if they are known to be within the limit, or else None."""
         rows = self._candidate_rows
-        if rows is None or len(rows) > most:
+        if rows is None or len(rows) > limit:
             return None
         return self.first_allowed(rows, len(rows))

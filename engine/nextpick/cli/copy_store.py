@@ -28,12 +28,12 @@ def copy_store(
     with closing(open_store(settings)) as source, closing(_open_target(target_settings)) as target:
         recover_store(source, open_checkpoint(settings), Registry.from_settings(settings))
         copied = migrate_store(source, target)
-        open_checkpoint(target_settings).add(copied.changes, target.stamp().identity)
+        open_checkpoint(target_settings).add(copied.feed_entries, target.stamp().identity)
         record_store(target_settings, target)
     counts = {
         "events": copied.event_count,
         "users": len(copied.users),
-        "changes": len(copied.changes),
+        "changes": len(copied.feed_entries),
     }
     rows = [
         ("events", f"{counts['events']:,}"),

@@ -97,18 +97,18 @@ class Assignment:
         Changing the split reassigns users, so it changes the key and the results start again.
         """
 
-    def assign_variant(self, owner: int) -> str:
+    def assign_variant(self, user_hash: int) -> str:
         """Return the name of the variant for the user with this hash."""
-        point = hash_to_unit_interval(owner, f"experiment {self.name}")
+        point = hash_to_unit_interval(user_hash, f"experiment {self.name}")
         return self._variants[bisect_right(self._boundaries, point)]
 
 
-def hash_to_unit_interval(owner: int, purpose: str) -> float:
+def hash_to_unit_interval(user_hash: int, purpose: str) -> float:
     """Map a user's hash to a number in [0, 1).
 
     The number is the same in every process, and independent from one purpose to the next.
     """
-    return stable_hash(f"{purpose}:{owner}") % UNIT_INTERVAL_STEPS / UNIT_INTERVAL_STEPS
+    return stable_hash(f"{purpose}:{user_hash}") % UNIT_INTERVAL_STEPS / UNIT_INTERVAL_STEPS
 
 
 def map_scenarios_to_experiments(

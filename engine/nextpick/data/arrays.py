@@ -93,6 +93,6 @@ class JsonModel(BaseModel, frozen=True):
 
 
 @lru_cache(4096)
-def decode_path_bits(sources: int, names: tuple[str, ...]) -> tuple[str, ...]:
+def decode_path_bits(path_bits: int, names: tuple[str, ...]) -> tuple[str, ...]:
     """Return the names of the recall paths whose bits are set. Bit `n` stands for `names[n]`."""
-    return tuple(name for bit, name in enumerate(names) if (sources >> bit) & 1)
+    return tuple(name for bit, name in enumerate(names) if (path_bits >> bit) & 1)

@@ -135,10 +135,10 @@ class IdMap:
         text, offsets = self._gather_text(rows)
         return IdMap(text, offsets, self._arrays["hashes"][is_kept], new_hash_rows[is_kept])
 
-    def row_of_hash(self, wanted: int) -> int:
+    def row_of_hash(self, id_hash: int) -> int:
         """Return the row of an ID that has this `stable_hash`, or UNKNOWN."""
-        index = bisect_left(self._hashes, wanted)
-        found = index < len(self._hashes) and self._hashes[index] == wanted
+        index = bisect_left(self._hashes, id_hash)
+        found = index < len(self._hashes) and self._hashes[index] == id_hash
         return self._hash_rows[index] if found else UNKNOWN
 
     def rows_by_prefix(self, prefixes: Ints, shift: int) -> Rows:

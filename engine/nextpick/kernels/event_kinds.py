@@ -17,7 +17,7 @@ def classify_events(
     rule_endorses: Bools,
     rule_thresholds: Array,
     unrated: float,
-    has_sizes: bool,
+    has_quantities: bool,
 ) -> tuple[Array, Bools, Array]:
     """Return each event's kind, whether it undoes an earlier dislike, and its quantity or NaN.
 
@@ -39,7 +39,7 @@ def classify_events(
                 kind = DISLIKE
             elif value >= threshold:
                 endorses[event] = True
-        elif has_sizes:
+        elif has_quantities:
             quantities[event] = abs(value)
             if value < 0 and kind <= PURCHASE:
                 kind = RETURN
@@ -76,7 +76,7 @@ def cancel_events(
     any_is_bought: bool,
     endorses: Bools,
     weights: Floats,
-    sizes: Array,
+    quantities: Array,
 ) -> None:
     """Set the weights of cancelled events to 0, and make undone dislikes NEUTRAL, in place.
 
@@ -117,11 +117,15 @@ def cancel_events(
             dislikes[dislike_count] = event
             dislike_count += 1
         elif kind == REMOVAL:
-            interest_count = _cancel_latest(interests, interest_count, np.nan, weights, sizes)
+            interest_count = _cancel_latest(interests, interest_count, np.nan, weights, quantities)
         elif kind == RETURN and any_is_bought and not was_purchased:
-            interest_count = _cancel_latest(interests, interest_count, sizes[event], weights, sizes)
+            interest_count = _cancel_latest(
+                interests, interest_count, quantities[event], weights, quantities
+            )
         elif kind == RETURN:
-            purchase_count = _cancel_latest(purchases, purchase_count, sizes[event], weights, sizes)
+            purchase_count = _cancel_latest(
+                purchases, purchase_count, quantities[event], weights, quantities
+            )
         if kind <= PURCHASE and endorses[event]:
             for earlier in dislikes[:dislike_count]:
                 kinds[earlier] = NEUTRAL

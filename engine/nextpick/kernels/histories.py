@@ -88,7 +88,7 @@ def recent_known_items(
 
 @compiled
 def candidate_and_history_stats(
-    figures: Floats, items: Rows, recency: Floats, rows: Rows
+    item_stats: Floats, items: Rows, recency: Floats, rows: Rows
 ) -> tuple[Floats, Floats]:
     """Return the item statistics of each candidate, and their weighted mean over each history.
 
@@ -96,8 +96,8 @@ def candidate_and_history_stats(
     `recency` are the histories, [requests, width], and `rows` is [requests, candidates]. The
     results are [stats, requests, candidates] and [stats, requests, 1].
     """
-    last_row = len(figures) - 1
-    stat_count = figures.shape[1]
+    last_row = len(item_stats) - 1
+    stat_count = item_stats.shape[1]
     candidate_stats = np.empty((stat_count, len(rows), rows.shape[1]), np.float32)
     history_means = np.zeros((stat_count, len(rows), 1), np.float32)
     for request in range(len(rows)):
@@ -106,9 +106,9 @@ def candidate_and_history_stats(
             if item < 0:
                 continue
             for stat in range(stat_count):
-                value = figures[min(item, last_row), stat]
+                value = item_stats[min(item, last_row), stat]
                 history_means[stat, request, 0] += value * recency[request, column] / total
         for column, row in enumerate(rows[request]):
             for stat in range(stat_count):
-                candidate_stats[stat, request, column] = figures[min(row, last_row), stat]
+                candidate_stats[stat, request, column] = item_stats[min(row, last_row), stat]
     return candidate_stats, history_means

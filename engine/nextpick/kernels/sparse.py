@@ -258,7 +258,9 @@ def sparse_cosines(tokens: Rows, weights: Floats, items: Rows, others: Rows) -> 
 
 
 @compiled
-def reciprocal_rank_fusion(lists: Rows, worths: Array, bits: Ints) -> tuple[Rows, Array, Ints]:
+def reciprocal_rank_fusion(
+    lists: Rows, column_scores: Array, column_bits: Ints
+) -> tuple[Rows, Array, Ints]:
     """Merge the recall paths' lists into each request's distinct items, scores and path bits.
 
     `lists` is [requests, columns], with the paths' lists side by side. The other two arguments give
@@ -281,7 +283,7 @@ def reciprocal_rank_fusion(lists: Rows, worths: Array, bits: Ints) -> tuple[Rows
                 table[slot] = row
                 slot_positions[slot] = position
                 rows[request, position] = row
-                scores[request, position] += worths[column]
-                path_bits[request, position] |= bits[column]
+                scores[request, position] += column_scores[column]
+                path_bits[request, position] |= column_bits[column]
                 size = np.uint32(size + is_new)
     return rows, scores, path_bits

@@ -122,7 +122,7 @@ def _top_k_indices(rows: Rows, scores: Array, tie_breakers: Ints, count: int) ->
 
 
 @compiled
-def top_k(rows: Rows, scores: Array, ties: Ints, count: int) -> tuple[Rows, Array, Rows]:
+def top_k(rows: Rows, scores: Array, tie_breakers: Ints, count: int) -> tuple[Rows, Array, Rows]:
     """Return the rows, scores and input columns of each request's best items, best first.
 
     `rows` and `scores` are [requests, candidates]. The three results are [requests, count].
@@ -132,7 +132,7 @@ def top_k(rows: Rows, scores: Array, ties: Ints, count: int) -> tuple[Rows, Arra
     best_scores = np.zeros(shape, scores.dtype)
     best_columns = np.zeros(shape, np.int32)
     for request in range(len(rows)):
-        columns = _top_k_indices(rows[request], scores[request], ties, count)
+        columns = _top_k_indices(rows[request], scores[request], tie_breakers, count)
         for rank, column in enumerate(columns):
             best_rows[request, rank] = rows[request, column]
             best_scores[request, rank] = scores[request, column]
@@ -233,7 +233,13 @@ def shortlist_top_k(rows: Rows, scores: Floats, bitmaps: Array, count: int) -> R
 
 @compiled
 def top_k_ragged(
-    starts: Ints, rows: Rows, sums: Floats, prior: Floats, bitmaps: Array, ties: Ints, count: int
+    starts: Ints,
+    rows: Rows,
+    sums: Floats,
+    prior: Floats,
+    bitmaps: Array,
+    tie_breakers: Ints,
+    count: int,
 ) -> tuple[Rows, Floats]:
     """Return the rows and scores of each request's best allowed items, as [requests, count].
 
@@ -259,7 +265,7 @@ def top_k_ragged(
         for slot in range(size):
             scores[slot] = scores[shortlist[slot]]
             shortlist[slot] = candidates[shortlist[slot]]
-        best_slots = _top_k_indices(shortlist[:size], scores[:size], ties, count)
+        best_slots = _top_k_indices(shortlist[:size], scores[:size], tie_breakers, count)
         for rank, best_slot in enumerate(best_slots):
             best_rows[request, rank] = shortlist[best_slot]
             best_scores[request, rank] = scores[best_slot]

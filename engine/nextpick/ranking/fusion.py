@@ -57,31 +57,32 @@ class Fusion(BaseModel, frozen=True):
 
     def fuse(
         self,
-        found: Mapping[str, Rows],
-        requests: int,
-        ties: Ints,
+        rows_by_path: Mapping[str, Rows],
+        request_count: int,
+        tie_breakers: Ints,
         count: int,
-        names: tuple[str, ...] | None = None,
+        path_names: tuple[str, ...] | None = None,
     ) -> FusedCandidates:
         """Merge the paths' lists, each [requests, items], and keep the best `count` items.
 
         The last argument gives the order of the result's `path_bits`. By default it is `paths`.
         """
-        names = names or self.paths
-        present_paths = [path for path in self.paths if path in found]
+        path_names = path_names or self.paths
+        present_paths = [path for path in self.paths if path in rows_by_path]
         layout = tuple(
-            (self.weights[path], found[path].shape[1], names.index(path)) for path in present_paths
+            (self.weights[path], rows_by_path[path].shape[1], path_names.index(path))
+            for path in present_paths
         )
-        lists = [found[path] for path in present_paths]
+        lists = [rows_by_path[path] for path in present_paths]
         # A column of padding gives the kernel an array to read even if no path is present.
-        lists.append(np.full((requests, 1), EMPTY, np.int32))
+        lists.append(np.full((request_count, 1), EMPTY, np.int32))
         joined = np.concatenate(lists, axis=1)
         if joined.shape[1] <= MAX_CACHED_COLUMNS:
             column_scores, column_bits = _cached_column_scores_and_bits(layout, self.c)
         else:
             column_scores, column_bits = _column_scores_and_bits(layout, self.c)
         rows, scores, path_bits = reciprocal_rank_fusion(joined, column_scores, column_bits)
-        return FusedCandidates(rows, scores, path_bits, names).top_k(ties, count)
+        return FusedCandidates(rows, scores, path_bits, path_names).top_k(tie_breakers, count)
 
 
 def _column_scores_and_bits(

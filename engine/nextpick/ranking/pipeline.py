@@ -113,15 +113,15 @@ class RankingPipeline:
         return rescored.top_k(tie_breakers, count)
 
     def fuse(
-        self, found: CandidatesByPath, requests: int, ties: Ints, count: int
+        self, candidates: CandidatesByPath, request_count: int, tie_breakers: Ints, count: int
     ) -> FusedCandidates:
         """Return each request's best `count` items by fusion alone."""
-        rows_by_path = self.fusable_rows_by_path(found)
+        rows_by_path = self.fusable_rows_by_path(candidates)
 
         def fuse_with(fusion: Fusion) -> FusedCandidates:
-            return fusion.fuse(rows_by_path, requests, ties, count, self.paths)
+            return fusion.fuse(rows_by_path, request_count, tie_breakers, count, self.paths)
 
-        return self.apply_fusion_per_request(rows_by_path, requests, fuse_with)
+        return self.apply_fusion_per_request(rows_by_path, request_count, fuse_with)
 
     def fusable_rows_by_path(self, candidates: CandidatesByPath) -> dict[str, Rows]:
         """Return the part of each path's candidates that is fused."""

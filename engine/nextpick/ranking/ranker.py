@@ -106,7 +106,7 @@ def feature_names(paths: Sequence[str]) -> list[str]:
 
 
 def build_ranker_features(
-    paths: Sequence[str], found: Mapping[str, Candidates], batch: Batch, rows: Rows
+    paths: Sequence[str], candidates: Mapping[str, Candidates], batch: Batch, rows: Rows
 ) -> Floats:
     """Compute the features of `rows` [requests, items], as [features, requests, items].
 
@@ -122,7 +122,7 @@ def build_ranker_features(
     unranked = math.log1p(RECALL_DEPTH)
     first_feature = len(HISTORY_FEATURES)
     for name, width in zip(paths, widths, strict=True):
-        path_candidates = found[name]
+        path_candidates = candidates[name]
         path_features = features[first_feature : first_feature + width]
         first_feature += width
         listed = path_candidates.rows[:, :RECALL_DEPTH]

@@ -33,7 +33,7 @@ MIN_UNFILTERED_SHARE = 0.98
 class VectorIndex:
     """An inner-product index whose IDs are item rows: exact, or IVF with its `nprobe` stored."""
 
-    def __init__(self, index: Any, indexed: Bools, spare: int = 1) -> None:
+    def __init__(self, index: Any, indexed: Bools, refine_factor: int = 1) -> None:
         """Wrap a FAISS index that holds the items that `indexed` marks.
 
         IVF's scores are coarse, so a search returns several times more items than were asked for,
@@ -41,7 +41,7 @@ class VectorIndex:
         """
         self._index = index
         self._indexed = indexed
-        self._refine_factor = spare
+        self._refine_factor = refine_factor
         self._is_ivf = isinstance(index, faiss.IndexIVF)
         self._transposed_vectors = None  # [dimensions, items], for a small exact index
         if not self._is_ivf and index.ntotal <= MAX_SCANNED_ITEMS:
@@ -49,10 +49,10 @@ class VectorIndex:
             self._transposed_vectors = index.index.reconstruct_n().T.copy()
 
     @classmethod
-    def open(cls, path: Path, indexed: Bools, spare: int) -> Self:
+    def open(cls, path: Path, indexed: Bools, refine_factor: int) -> Self:
         """Memory-map an index file, read-only."""
         flags = faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY
-        return cls(faiss.read_index(str(path), flags), indexed, spare)
+        return cls(faiss.read_index(str(path), flags), indexed, refine_factor)
 
     def search(self, queries: Floats, wanted: Bools, batch: Batch, count: int) -> Rows:
         """Shortlist the allowed items for each query, so as to include its `count` nearest.

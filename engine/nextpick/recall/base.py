@@ -103,15 +103,15 @@ class RecallPath(ABC):
     def __init__(
         self,
         folder: Path,
-        ties: Ints,
+        tie_breakers: Ints,
         options: Mapping[str, float] | None = None,
         arrays: Mapping[str, Array] | None = None,
     ) -> None:
         """Load a path from its folder. Tuning passes `options` and `arrays` to try instead."""
         self.folder = folder
-        self.tie_breakers = ties
+        self.tie_breakers = tie_breakers
         """[items]: of two items with equal scores, the one with the lower value comes first."""
-        self.indexed_item_count = len(ties)
+        self.indexed_item_count = len(tie_breakers)
         """The number of items in the version. Any later rows belong to the overlay."""
         self.overlay: NewItemOverlay | None = None
         self.arrays = load_arrays(folder) if arrays is None else dict(arrays)
@@ -135,11 +135,11 @@ class RecallPath(ABC):
         """Compute the arrays for items newer than the version, with a row for each feature row."""
         return {}
 
-    def with_overlay(self, overlay: NewItemOverlay, ties: Ints) -> Self:
+    def with_overlay(self, overlay: NewItemOverlay, tie_breakers: Ints) -> Self:
         """Return a copy of this path for a larger catalogue, all of which has tie-breakers."""
         extended = copy.copy(self)
         extended.overlay = overlay
-        extended.tie_breakers = ties
+        extended.tie_breakers = tie_breakers
         return extended
 
     def take_rows(self, name: str, rows: Rows) -> Array:

@@ -43,10 +43,10 @@ class Trend:
     total: float
 
     @classmethod
-    def from_counts(cls, rows: Rows, counts: Array, ties: Ints) -> Self:
+    def from_counts(cls, rows: Rows, counts: Array, tie_breakers: Ints) -> Self:
         """Build a trend from distinct rows, in any order, and their counts."""
         by_row = np.argsort(rows)
-        by_count = np.lexsort((ties[rows], -counts))
+        by_count = np.lexsort((tie_breakers[rows], -counts))
         return cls(rows[by_row], counts[by_row], rows[by_count], float(counts.sum()))
 
     def look_up_counts(self, rows: Rows) -> Array:
@@ -153,11 +153,11 @@ class Batch:
         return RecentItems(items, weights, totals)
 
 
-def split_into_batches(many: Sequence[Element]) -> Iterator[Sequence[Element]]:
+def split_into_batches(elements: Sequence[Element]) -> Iterator[Sequence[Element]]:
     """Yield consecutive slices of at most REQUEST_BATCH_SIZE elements."""
     return (
-        many[start : start + REQUEST_BATCH_SIZE]
-        for start in range(0, len(many), REQUEST_BATCH_SIZE)
+        elements[start : start + REQUEST_BATCH_SIZE]
+        for start in range(0, len(elements), REQUEST_BATCH_SIZE)
     )
 
 

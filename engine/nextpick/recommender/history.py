@@ -72,16 +72,16 @@ def build_user_history(
 
 
 def build_history_from_log(
-    state: ServingState, user: int, log: EventLog, places: slice, rows: Rows, now: int
+    state: ServingState, user: int, log: EventLog, event_slice: slice, rows: Rows, now: int
 ) -> UserHistory:
     """Build the history that a request would have if the user's events were a slice of a log.
 
     `rows` maps each of the log's items to its row in `state`. `user` is a row in `state` too.
     """
-    columns: list[Array] = [rows[log.items[places]], log.times[places]]
+    columns: list[Array] = [rows[log.items[event_slice]], log.times[event_slice]]
     if not state.meanings.is_log_unweighted(log):
-        columns.append(state.meanings.log_rule_indices(log, places))
-        columns.append(log.extra_column("values", places))
+        columns.append(state.meanings.log_rule_indices(log, event_slice))
+        columns.append(log.extra_column("values", event_slice))
     return _interpret_events(state, user, columns, attributes=None, recent=(), now=now)
 
 

@@ -72,7 +72,7 @@ class Recommender:
     def __init__(
         self,
         state: ServingState,
-        live: LiveHistoryReader | None = None,
+        live_reader: LiveHistoryReader | None = None,
         clock: Callable[[], int] = now_micros,
         arm: ExperimentArm | None = None,
         history_source: UserHistorySource | None = None,
@@ -83,7 +83,7 @@ class Recommender:
         Evaluation passes a `history_source`, which replaces both.
         """
         self.state = state
-        self._live_reader = live
+        self._live_reader = live_reader
         self._clock = clock
         self._arm = arm
         self._history_source = history_source
@@ -95,7 +95,7 @@ class Recommender:
         attributes and the cursor of the next page.
         """
         page = yield from self.select_page(query)
-        return self._answer(query.user, page.generator, page.options, page.scored_items)
+        return self._build_response(query.user, page.generator, page.options, page.scored_items)
 
     def select_page(self, query: Query, among: ItemMask | None = None) -> Batchable[SelectedPage]:
         """Choose the items that `recommend` returns. `among` narrows them as a filter does."""
@@ -143,7 +143,7 @@ class Recommender:
 
         mask = build_mask(state, options, history, now)
         scored_items = yield from fill_page(generator, pipeline, mask, options)
-        return self._answer(query.user, generator, options, scored_items)
+        return self._build_response(query.user, generator, options, scored_items)
 
     def rank(self, query: RankQuery) -> Batchable[Recommendation]:
         """Put the query's items in the order of the user's own recommendations.
@@ -168,7 +168,7 @@ class Recommender:
         scored_items = yield from generator.rank_given_items(pipeline, default_mask, rows)
         scored_items = _move_disliked_last(scored_items, history)
 
-        answer = self._answer(query.user, generator, options, scored_items)
+        answer = self._build_response(query.user, generator, options, scored_items)
         self._append_unknown_items(answer, item_ids, query, options)
         answer.next_cursor = None
         return answer
@@ -243,7 +243,7 @@ class Recommender:
             return EMPTY_PIPELINE
         return pipeline
 
-    def _answer(
+    def _build_response(
         self,
         user: str | None,
         generator: CandidateGenerator,

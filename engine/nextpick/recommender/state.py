@@ -58,14 +58,14 @@ class ServingState:
         return self.eligibility.catalogue
 
     @property
-    def half_life(self) -> float:
+    def trend_half_life(self) -> float:
         """The half-life of trending counts, in microseconds."""
         return self.settings.trending.half_life_hours * HOUR
 
     def trend_decay_at(self, now: int) -> float:
         """Return the factor by which the trend's counts have decayed since they were counted."""
         age = max(now - self.trend_time, 0)
-        return float(0.5 ** (age / self.half_life))
+        return float(0.5 ** (age / self.trend_half_life))
 
     def has_learned_any(self, items: Rows) -> bool:
         """Say whether any of these items had events in training."""

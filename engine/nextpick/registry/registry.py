@@ -164,7 +164,7 @@ class Registry:
             if name > (pointer.catalogue or ""):
                 self._replace_catalogue(pointer, _load_version_items(folder), name, changes)
             else:
-                self._point(pointer, **changes)
+                self._update_pointer(pointer, **changes)
         return True
 
     def publish_catalogue(self, item_snapshot: ItemSnapshot, replacing: str | None) -> str | None:
@@ -224,7 +224,7 @@ class Registry:
             changes = {"live": target, "earlier": tuple(earlier)}
             restoration = find_catalogue_for_rollback(self, pointer, target)
             if restoration is None:
-                self._point(pointer, **changes)
+                self._update_pointer(pointer, **changes)
             else:
                 self._apply_restoration(pointer, restoration, changes)
         if restoration is not None and on_restore is not None:
@@ -235,7 +235,7 @@ class Registry:
         """Remember whether `train` refused its items file, for the next run."""
         if self.pointer(fresh=True).items_refused != refused:
             with self._locked_pointer() as pointer:
-                self._point(pointer, items_refused=refused)
+                self._update_pointer(pointer, items_refused=refused)
 
     def last_refused_manifest(self) -> Manifest | None:
         """Return the manifest of the version that the gate refused last, unless it is superseded.
@@ -290,7 +290,7 @@ class Registry:
     def announce_scrub(self) -> None:
         """Tell every worker that erased users were removed from versions, so that it reloads."""
         with self._locked_pointer() as pointer:
-            self._point(pointer, scrubs=pointer.scrubs + 1)
+            self._update_pointer(pointer, scrubs=pointer.scrubs + 1)
 
     @contextmanager
     def training_lock(self) -> Iterator[None]:
@@ -339,7 +339,7 @@ class Registry:
         with self.backend.lock(POINTER_LOCK):
             yield self.pointer(fresh=True)
 
-    def _point(self, pointer: Pointer, **changes: Any) -> None:
+    def _update_pointer(self, pointer: Pointer, **changes: Any) -> None:
         """Write the pointer with some of its fields changed."""
         write_pointer(self.backend, pointer.model_copy(update=changes))
 
@@ -383,7 +383,7 @@ class Registry:
             "catalogue_sizes": append_size(sizes, count_listed_items(item_snapshot)),
             **changes,
         }
-        self._point(pointer, **changes)
+        self._update_pointer(pointer, **changes)
         kept = {name, pointer.catalogue, *changes["sound_catalogues"]}
         for unused in set(self.backend.list_folders("catalogue")) - kept:
             self.backend.discard(f"catalogue/{unused}")

@@ -168,11 +168,11 @@ def _write_json_lines(path: Path, columns: dict[str, str], rows: ExportRows) -> 
 def _write_csv(path: Path, columns: dict[str, str], rows: ExportRows) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_cell, columns))
-        writer.writerows(map(_cell, row) for row in rows)
+        writer.writerow(map(_csv_cell, columns))
+        writer.writerows(map(_csv_cell, row) for row in rows)
 
 
-def _cell(value: Any) -> Any:
+def _csv_cell(value: Any) -> Any:
     """Format a value for CSV: join a list with `|`, and quote text that starts like a formula.
 
     A spreadsheet would run such text. A signed integer is left as it is.

@@ -103,7 +103,7 @@ def _repeat_identity_changes(store: Store, restored: Sequence[FeedEntry]) -> Non
         if target_hash != user_hash:
             # If the account's ID was lost too, the visitor is erased, so as not to keep the events.
             target = None if target_hash is None else ids_by_hash.get(target_hash)
-            store.move_user(user, target)
+            store.merge_or_erase_user(user, target)
 
 
 def _describe_loss(restored: Sequence[FeedEntry], is_complete: bool) -> str:

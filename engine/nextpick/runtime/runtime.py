@@ -197,7 +197,7 @@ class Runtime:
     def _poll(self) -> None:
         self._pull()
         with suppress(StoreUnavailableError):
-            self.store.finish_moves(older_than=ABANDONED_SECONDS)
+            self.store.finish_identity_changes(older_than=ABANDONED_SECONDS)
 
     def _write_votes(self) -> None:
         self.vote_writer.flush_if_due(self.clock())

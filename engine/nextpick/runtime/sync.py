@@ -162,7 +162,7 @@ class StoreSync:
             # An item on which the version has events stays, whatever the store has.
             min_voters = 1 if initial.has_item(count.item) else 0
             voters[count.item] = max(count.voters, min_voters)
-        updated_catalogue, changed_rows = catalogue.with_voters(voters)
+        updated_catalogue, changed_rows = catalogue.with_user_counts(voters)
         if len(changed_rows):
             self._use_catalogue(updated_catalogue, edited_rows=NO_ROWS, voted_rows=changed_rows)
 
@@ -172,7 +172,7 @@ class StoreSync:
         rows = state.catalogue.ids.rows(count.item for count in counts)
         times = np.array([count.time for count in counts], np.int64)
         ages = np.maximum(now - times, 0)
-        decay = 0.5 ** (ages / state.half_life)
+        decay = 0.5 ** (ages / state.trend_half_life)
         totals = np.array([count.total for count in counts]) * decay
         previous = state.trend
         if previous is not None:

@@ -46,7 +46,7 @@ def merge_users(runtime: Runtime, visitor: str, into: str) -> None:
             runtime.store.set_attributes({visitor: visitor_attributes})
     # The visitor may go on browsing, so a merge covers later rows only for events dated ahead.
     covers_until = _latest_exported_time(runtime, visitor, since=now_micros())
-    runtime.store.move_user(visitor, into, with_attributes, covers_until)
+    runtime.store.merge_or_erase_user(visitor, into, with_attributes, covers_until)
     runtime.sync()
 
 
@@ -54,7 +54,7 @@ def erase_user(runtime: Runtime, user: str) -> None:
     """Erase a user from the store and from the archive. Every worker then ignores their history."""
     runtime.sync()
     covers_until = _latest_exported_time(runtime, user, since=now_micros() - MATCH_TIME_TOLERANCE)
-    runtime.store.move_user(user, None, covers_until=covers_until)
+    runtime.store.merge_or_erase_user(user, None, covers_until=covers_until)
     runtime.sync()
     archive = EventArchive(runtime.registry.backend)
     user_hashes = runtime.identity_log.merged_hashes_for_id(user)

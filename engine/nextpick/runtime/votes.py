@@ -88,7 +88,7 @@ class VoteWriter:
                 if change.merge_target is not None:
                     self._recent_voters[change.merge_target] = None
             self.flush()
-            self._store.votes.move(change.user_hash, change.merge_target, until=change.time)
+            self._store.votes.transfer(change.user_hash, change.merge_target, until=change.time)
 
     def _write(self, votes: Sequence[Vote]) -> None:
         try:
@@ -115,7 +115,7 @@ def _votes_in(
     weights = state.meanings.weigh(np.arange(len(events)), rules, values).weights
     item_rows = state.catalogue.ids.rows(event.item for event in events)
     confirmed = state.catalogue.are_confirmed(item_rows)
-    faded_before = now - TREND_HALF_LIVES * state.half_life
+    faded_before = now - TREND_HALF_LIVES * state.trend_half_life
     for event, weight, is_confirmed in zip(
         events, weights.tolist(), confirmed.tolist(), strict=True
     ):

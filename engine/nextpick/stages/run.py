@@ -55,7 +55,7 @@ def exclusive_run(settings: Settings) -> Iterator[ExclusiveRun]:
         _clean_up(run, settings)
 
 
-def clean_up_alone(settings: Settings) -> None:
+def clean_up_without_run(settings: Settings) -> None:
     """Run only the clean-up, for a command that failed before its run could begin.
 
     Nothing happens if the registry has no version, so a mistyped --home gets no new store.

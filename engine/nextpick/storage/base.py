@@ -123,7 +123,7 @@ class Store(ABC):
 
     @abstractmethod
     def read_users(
-        self, wanted: Sequence[tuple[str, ReadCursor | None]], limit: int | None = None
+        self, users_and_cursors: Sequence[tuple[str, ReadCursor | None]], limit: int | None = None
     ) -> list[UserReadResult]:
         """Read the attributes and the newest `limit` events of several users in one round trip.
 
@@ -137,7 +137,7 @@ class Store(ABC):
         """Replace users' attributes. None only registers the user, as a merge into them does."""
 
     @abstractmethod
-    def move_user(
+    def merge_or_erase_user(
         self, user: str, into: str | None, with_attributes: bool = True, covers_until: int = 0
     ) -> None:
         """Merge a user into another, or erase them if `into` is None, and record it in the feed.
@@ -148,7 +148,7 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def finish_moves(self, older_than: float = 0.0) -> None:
+    def finish_identity_changes(self, older_than: float = 0.0) -> None:
         """Complete interrupted merges and erasures, if one is at least `older_than` seconds old."""
 
     @abstractmethod
@@ -176,7 +176,7 @@ class Store(ABC):
         """Return the feed's entries under these keys. Keys that have none are left out."""
 
     @abstractmethod
-    def write_feed_entries(self, changes: Sequence[FeedEntry]) -> bool:
+    def write_feed_entries(self, entries: Sequence[FeedEntry]) -> bool:
         """Write entries at the end of the feed with compare-and-set, and return whether it worked.
 
         Each entry carries the position at which its key is expected to be, or 0 for a new key. If
@@ -188,7 +188,7 @@ class Store(ABC):
         """Store events from another store, even those that share a user and an ID after a merge."""
 
     @abstractmethod
-    def restore_feed_entries(self, changes: Sequence[FeedEntry]) -> None:
+    def restore_feed_entries(self, entries: Sequence[FeedEntry]) -> None:
         """Store entries at their original positions, which versions and the archive refer to.
 
         An entry is skipped if the store has one at least as recent under its key. Storing any
@@ -210,7 +210,7 @@ class Store(ABC):
 def transfer_votes(votes: VoteStore, user: str, into: str | None) -> None:
     """Give a user's votes to the target of a merge, or erase them if `into` is None."""
     target_hash = None if into is None else stable_hash(into)
-    votes.move(stable_hash(user), target_hash)
+    votes.transfer(stable_hash(user), target_hash)
 
 
 def encode_identity_change(user: str, into: str | None, covers_until: int = 0) -> tuple[str, str]:

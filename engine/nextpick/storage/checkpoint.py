@@ -37,8 +37,8 @@ class Checkpoint:
     The workers on a machine share one file, and a slower one never overwrites a newer entry.
     """
 
-    def __init__(self, home: Path, store_place: str) -> None:
-        address_hash = stable_hash(store_place) % 2**32
+    def __init__(self, home: Path, store_address: str) -> None:
+        address_hash = stable_hash(store_address) % 2**32
         self._path = home / f"checkpoint-{address_hash:08x}.sqlite"
         self._unsaved_entries: dict[str, FeedEntry] = {}
         self._unsaved_identity: str | None = None
@@ -63,12 +63,12 @@ class Checkpoint:
             return identity
         return None
 
-    def add(self, changes: Sequence[FeedEntry], identity: str | None = None) -> None:
+    def add(self, entries: Sequence[FeedEntry], identity: str | None = None) -> None:
         """Save feed entries, and the store's identity if one is given.
 
         Whatever cannot be written now stays in memory, and is written by a later call.
         """
-        self._unsaved_entries |= {entry.key: entry for entry in changes}
+        self._unsaved_entries |= {entry.key: entry for entry in entries}
         if identity:
             self._unsaved_identity = identity
         if not (self._unsaved_entries or self._unsaved_identity):

@@ -55,9 +55,9 @@ class CircuitBreaker:
     def reads_paused(self) -> bool:
         return time.monotonic() < self._paused_until
 
-    def pause_reads(self, unread: list[str]) -> None:
+    def pause_reads(self, unread_users: list[str]) -> None:
         """Pause reads for READ_PAUSE_SECONDS, and remember which users could not be read."""
-        self.unread_users = unread
+        self.unread_users = unread_users
         self._paused_until = time.monotonic() + READ_PAUSE_SECONDS
 
     def resume_reads(self) -> None:

@@ -63,9 +63,9 @@ class Impression(NamedTuple):
         """When the list was served, in microseconds."""
         return int(self.id[:TIME_DIGITS], 16)
 
-    def paths_at(self, place: int) -> tuple[str, ...]:
+    def paths_at(self, item_index: int) -> tuple[str, ...]:
         """Return the names of the recall paths that found the item at an index of the list."""
-        return decode_path_bits(self.path_bits[place], tuple(self.path_names))
+        return decode_path_bits(self.path_bits[item_index], tuple(self.path_names))
 
     def to_body(self) -> str:
         """Encode the impression, without its marks, as the text that is stored.
@@ -139,11 +139,11 @@ class ImpressionStore(ABC):
         """Return the impression with each request ID, or None where there is none."""
 
     @abstractmethod
-    def find_latest(self, sought: Sequence[ImpressionQuery]) -> list[Impression | None]:
+    def find_latest(self, queries: Sequence[ImpressionQuery]) -> list[Impression | None]:
         """Return the latest impression that fits each query, or None where none does."""
 
     @abstractmethod
-    def get_by_users(self, owners: Sequence[int]) -> list[Impression]:
+    def get_by_users(self, user_hashes: Sequence[int]) -> list[Impression]:
         """Return all the impressions of the users with these hashes."""
 
     @abstractmethod
@@ -154,7 +154,7 @@ class ImpressionStore(ABC):
         """
 
     @abstractmethod
-    def add_totals(self, gains: Mapping[tuple[int, str], TotalsDelta]) -> list[UserTotals | None]:
+    def add_totals(self, deltas: Mapping[tuple[int, str], TotalsDelta]) -> list[UserTotals | None]:
         """Add to the totals of each (user hash, experiment key), and return the new totals.
 
         A user joins an experiment with their first list. If they had had none by the time of the
@@ -166,11 +166,11 @@ class ImpressionStore(ABC):
         """Add these amounts to the counters, which start at 0."""
 
     @abstractmethod
-    def read_counts(self, sheets: Sequence[str]) -> CounterGroups:
+    def read_counts(self, group_names: Sequence[str]) -> CounterGroups:
         """Return the counter groups with these names. An unknown group is empty."""
 
     @abstractmethod
-    def erase(self, owners: Sequence[int], before: int) -> None:
+    def erase(self, user_hashes: Sequence[int], before: int) -> None:
         """Delete these users' impressions before a time, and their totals that began before it."""
 
     @abstractmethod
@@ -189,9 +189,9 @@ def request_id_prefix(time: int) -> str:
     return f"{max(time, 0):0{TIME_DIGITS}x}"
 
 
-def with_user_shard(request_id: str, owner: int) -> str:
+def with_user_shard(request_id: str, user_hash: int) -> str:
     """Replace the end of a request ID, so that its impression is in the same shard as its user."""
-    return f"{request_id[:-SHARD_DIGITS]}{owner % SHARD_COUNT:02x}"
+    return f"{request_id[:-SHARD_DIGITS]}{user_hash % SHARD_COUNT:02x}"
 
 
 def encode_item(item: str) -> str:

@@ -14,7 +14,7 @@ RETRY_HINT = "The copy is incomplete: keep using the old store, and copy again i
 class StoreContents(NamedTuple):
     """A summary of what a store contains, by which a copy is compared with its original."""
 
-    changes: list[FeedEntry]
+    feed_entries: list[FeedEntry]
     users: dict[str, Attributes | None]
     event_count: int
     digest: int
@@ -39,7 +39,7 @@ def migrate_store(source: Store, target: Store) -> StoreContents:
         raise InputError("The store that --to names is in use. Give it an empty one.")
     if _is_empty(source):
         raise InputError("There is nothing to copy. Check that --home or --store is the old one.")
-    source.finish_moves()
+    source.finish_identity_changes()
     try:
         _copy_contents(source, target)
         copied = StoreContents.from_store(target)

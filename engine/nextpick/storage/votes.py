@@ -91,7 +91,7 @@ class VoteStore(ABC):
         for start in range(0, len(votes), VOTE_BATCH_SIZE):
             self._remove_batch(votes[start : start + VOTE_BATCH_SIZE])
 
-    def move(self, user: int, into: int | None, until: float = float("inf")) -> None:
+    def transfer(self, user: int, into: int | None, until: float = float("inf")) -> None:
         """Transfer a user's votes up to a time to another user, or erase them if `into` is None."""
         votes = [vote for vote in self.get_by_user(user) if vote.time <= until]
         if into is not None:

@@ -76,21 +76,21 @@ def user_event_indices(log: EventLog, users: Sequence[int]) -> Ints:
     return indices[~find_merge_duplicates(log, indices)]
 
 
-def find_merge_duplicates(log: EventLog, places: Ints) -> Bools:
+def find_merge_duplicates(log: EventLog, row_indices: Ints) -> Bools:
     """Find the duplicates among the given rows, which belong to users who have been merged.
 
     Return a mask [rows] of the exported rows that another of the users has as a live event, with
     the same event ID and item.
     """
-    id_hashes = log.extra_column("keys", places)
-    is_live = log.extra_column("prints", places) != NO_KEY
-    is_duplicate = np.zeros(len(places), bool)
+    id_hashes = log.extra_column("keys", row_indices)
+    is_live = log.extra_column("prints", row_indices) != NO_KEY
+    is_duplicate = np.zeros(len(row_indices), bool)
     exported_with_id = np.flatnonzero(~is_live & (id_hashes != NO_KEY))
     if not len(exported_with_id):
         return is_duplicate
 
-    users = log.users[places]
-    event_keys = list(zip(id_hashes.tolist(), log.items[places].tolist(), strict=True))
+    users = log.users[row_indices]
+    event_keys = list(zip(id_hashes.tolist(), log.items[row_indices].tolist(), strict=True))
     live_user_by_key = {event_keys[index]: users[index] for index in np.flatnonzero(is_live)}
     for index in exported_with_id:
         live_user = live_user_by_key.get(event_keys[index])
@@ -100,7 +100,7 @@ def find_merge_duplicates(log: EventLog, places: Ints) -> Bools:
 
 def match_live_events(
     log: EventLog,
-    places: Ints,
+    row_indices: Ints,
     live: Sequence[Event],
     items: Sequence[int],
     meanings: EventMeanings,
@@ -115,7 +115,7 @@ def match_live_events(
     3. Where either side had no ID, they match on their content: item, time and type.
     """
     matches: list[int | None] = [None] * len(live)
-    candidates = places
+    candidates = row_indices
 
     if "prints" in log.extras:
         row_fingerprints = log.extras["prints"][candidates]

@@ -147,24 +147,24 @@ class EventMeanings:
         """Return the rule that applies to the events with this type's name."""
         return self._table[self.rule_index(name)]
 
-    def classify(self, rules: Ints, values: Array) -> Array:
+    def classify(self, rule_indices: Ints, values: Array) -> Array:
         """Return each event's kind, such as PURCHASE or DISLIKE, without regard to other events."""
-        kinds, _, _ = self._classify(rules, values)
+        kinds, _, _ = self._classify(rule_indices, values)
         return kinds
 
-    def are_positive(self, rules: Ints, values: Array) -> Bools:
+    def are_positive(self, rule_indices: Ints, values: Array) -> Bools:
         """Return whether each event is a positive, whatever its weight or the events after it."""
-        return np.asarray(self.classify(rules, values) <= PURCHASE)
+        return np.asarray(self.classify(rule_indices, values) <= PURCHASE)
 
-    def weigh(self, pairs: Array, rules: Ints, values: Array) -> WeightedEvents:
+    def weigh(self, pairs: Array, rule_indices: Ints, values: Array) -> WeightedEvents:
         """Weigh events, of which later ones may cancel earlier ones.
 
         `pairs` [events] has a key for each event's (user, item) pair. The events of one pair must
         come oldest first.
         """
-        kinds, undoes_dislike, quantities = self._classify(rules, values)
+        kinds, undoes_dislike, quantities = self._classify(rule_indices, values)
         positive = kinds <= PURCHASE
-        weights = self._weights[rules] * positive
+        weights = self._weights[rule_indices] * positive
         if not positive.all():
             order = np.argsort(pairs, kind="stable")
             # If the config names no type as a purchase, a return may cancel any positive.
@@ -184,13 +184,13 @@ class EventMeanings:
         capped_weights = np.minimum(weights, self.rules.max_weight)
         return WeightedEvents(capped_weights, dislikes=kinds == DISLIKE)
 
-    def are_still_seen(self, rules: Ints, ages: Ints) -> Bools:
+    def are_still_seen(self, rule_indices: Ints, ages: Ints) -> Bools:
         """Return whether each event, at its age in microseconds, still makes its item seen."""
-        return np.asarray(np.maximum(ages, 0) < self._seen_spans[rules])
+        return np.asarray(np.maximum(ages, 0) < self._seen_spans[rule_indices])
 
-    def are_still_disliked(self, rules: Ints, ages: Ints) -> Bools:
+    def are_still_disliked(self, rule_indices: Ints, ages: Ints) -> Bools:
         """Return whether each event, if it is a dislike, is recent enough to exclude its item."""
-        return np.asarray(np.maximum(ages, 0) < self._dislike_spans[rules])
+        return np.asarray(np.maximum(ages, 0) < self._dislike_spans[rule_indices])
 
     def select_positives(self, log: EventLog, ignored: Rows) -> EventLog:
         """Return the events to learn from, with their weights.

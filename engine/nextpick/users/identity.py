@@ -28,9 +28,9 @@ class IdentityChange(NamedTuple):
     """It also applies to the user's exported rows up to this time, which may be after `time`."""
 
 
-def parse_identity_changes(changes: Iterable[FeedEntry]) -> Iterator[IdentityChange]:
+def parse_identity_changes(entries: Iterable[FeedEntry]) -> Iterator[IdentityChange]:
     """Yield the merges and erasures among feed entries, and skip all other entries."""
-    for entry in changes:
+    for entry in entries:
         if not entry.key.startswith(IDENTITY_KEY_PREFIX):
             continue
         user_hash, merge_target, *times = orjson.loads(entry.body)
@@ -46,16 +46,16 @@ def parse_identity_changes(changes: Iterable[FeedEntry]) -> Iterator[IdentityCha
 class IdentityLog:
     """An index of all merges and erasures, which tells who now owns a user's earlier events."""
 
-    def __init__(self, changes: Iterable[FeedEntry] = ()) -> None:
+    def __init__(self, entries: Iterable[FeedEntry] = ()) -> None:
         self.changes_by_user: defaultdict[int, list[IdentityChange]] = defaultdict(list)
         """The changes by the hash of the user who was merged away or erased, oldest first."""
         self._sources_by_target: defaultdict[int, list[int]] = defaultdict(list)
         self._erasures: list[IdentityChange] = []
-        self.add(changes)
+        self.add(entries)
 
-    def add(self, changes: Iterable[FeedEntry]) -> None:
+    def add(self, entries: Iterable[FeedEntry]) -> None:
         """Index the identity changes among feed entries, which must come in the feed's order."""
-        for change in parse_identity_changes(changes):
+        for change in parse_identity_changes(entries):
             self.changes_by_user[change.user_hash].append(change)
             if change.merge_target is None:
                 self._erasures.append(change)
@@ -131,9 +131,9 @@ class UserRows:
         self._position = position
         self._changed_rows: dict[int, tuple[int, ...]] = {}
 
-    def apply(self, changes: Iterable[FeedEntry]) -> None:
+    def apply(self, entries: Iterable[FeedEntry]) -> None:
         """Apply the identity changes among feed entries that are newer than the snapshot."""
-        for change in parse_identity_changes(changes):
+        for change in parse_identity_changes(entries):
             if change.position <= self._position:
                 continue
             rows = self._rows_for_hash(change.user_hash)

@@ -35,34 +35,34 @@ class DegradableReply(Protocol):
     def failed(self) -> Sequence[str]: ...
 
 
-def run_one(steps: Batchable[Result]) -> Result:
+def run_one(generator: Batchable[Result]) -> Result:
     """Run one generator to its end, and return its result or raise its error."""
-    return run_batch_or_raise([steps])[0]
+    return run_batch_or_raise([generator])[0]
 
 
-def run_batch_or_raise(works: Sequence[Batchable[Result]]) -> list[Result]:
+def run_batch_or_raise(generators: Sequence[Batchable[Result]]) -> list[Result]:
     """Run the generators as one batch, and return their results or raise the first error."""
     results = []
-    for outcome in run_batch(works):
+    for outcome in run_batch(generators):
         if isinstance(outcome, Exception):
             raise outcome
         results.append(outcome)
     return results
 
 
-def run_batch(works: Sequence[Batchable[Result]]) -> list[Result | Exception]:
+def run_batch(generators: Sequence[Batchable[Result]]) -> list[Result | Exception]:
     """Run the generators as one batch, and return each one's result or the error that it raised.
 
     A generator that fails does not affect the others.
     """
-    outcomes: list[Any] = [None] * len(works)
-    replies: list[tuple[int, Any]] = [(index, None) for index in range(len(works))]
+    outcomes: list[Any] = [None] * len(generators)
+    replies: list[tuple[int, Any]] = [(index, None) for index in range(len(generators))]
     while replies:
         # For each call, the arguments that wait for it, by the index of their generator.
         pending: defaultdict[BatchedCall, dict[int, Any]] = defaultdict(dict)
         for index, reply in replies:
             try:
-                generator = works[index]
+                generator = generators[index]
                 if isinstance(reply, Exception):
                     call, argument = generator.throw(reply)
                 else:

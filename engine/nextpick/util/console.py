@@ -24,10 +24,10 @@ def warn(message: str) -> None:
     stderr.print(f"Warning: {message}", style="yellow")
 
 
-def track_progress(count: int, things: str) -> Iterator[int]:
+def track_progress(count: int, label: str) -> Iterator[int]:
     """Yield `range(count)`, and show a bar on a terminal or an occasional line in a log."""
     if stderr.is_terminal:
-        yield from track(range(count), f"  {things}", console=stderr, transient=True)
+        yield from track(range(count), f"  {label}", console=stderr, transient=True)
         return
     started = time.monotonic()
     last_line_time = started
@@ -37,7 +37,7 @@ def track_progress(count: int, things: str) -> Iterator[int]:
         is_last = index == count - 1
         if is_last or now - last_line_time > SECONDS_BETWEEN_LINES:
             last_line_time = now
-            note(f"  {index + 1:,} of {count:,} {things} ({now - started:.0f} s)")
+            note(f"  {index + 1:,} of {count:,} {label} ({now - started:.0f} s)")
 
 
 def text_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -22,11 +22,11 @@ class RequestStats:
 current_stats = ContextVar[RequestStats | None]("current_stats", default=None)
 
 
-def record_count(what: str, which: str = "", times: int = 1) -> None:
+def record_count(name: str, label: str = "", times: int = 1) -> None:
     """Add to the counter with this name and label, if stats are being collected."""
     stats = current_stats.get()
     if stats is not None:
-        stats.counts[what, which] += times
+        stats.counts[name, label] += times
 
 
 def record_time(stage: str, since: float) -> float:

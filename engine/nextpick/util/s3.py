@@ -20,7 +20,7 @@ def bucket_url(path: Path) -> str | None:
 
 
 @contextmanager
-def open_bucket(url: str, hurried: bool = False) -> Iterator[Any]:
+def open_bucket(url: str, fail_fast: bool = False) -> Iterator[Any]:
     """Yield an S3 file system, and turn its failures into BucketUnavailableError.
 
     A missing file still raises FileNotFoundError. The flag chooses short timeouts and one attempt.
@@ -34,9 +34,9 @@ def open_bucket(url: str, hurried: bool = False) -> Iterator[Any]:
             f'{url} needs nextpick\'s `s3` extra. Install it: pip install ".[s3]".'
         ) from error
     try:
-        timeouts = SHORT_TIMEOUTS if hurried else DEFAULT_TIMEOUTS
+        timeouts = SHORT_TIMEOUTS if fail_fast else DEFAULT_TIMEOUTS
         file_system = S3FileSystem(use_listings_cache=False, config_kwargs=timeouts)
-        file_system.retries = 1 if hurried else 2
+        file_system.retries = 1 if fail_fast else 2
         yield file_system
     except FileNotFoundError:
         raise

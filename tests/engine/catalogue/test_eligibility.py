@@ -47,7 +47,7 @@ def test_bitmaps_patched_after_edits_equal_those_made_anew(changes, only_listed)
         for item, change, now in [("a0-0", "event", 5), *changes]:
             if change == "event":
                 user_count = 3 if now is None else now % 4
-                catalogue, rows = eligibility.catalogue.with_voters({item: user_count})
+                catalogue, rows = eligibility.catalogue.with_user_counts({item: user_count})
             else:
                 old = edits.get(item, StoredEdit())
                 if change == "delete":

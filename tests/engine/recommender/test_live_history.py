@@ -64,7 +64,7 @@ def test_a_cached_history_is_never_stale(store, steps):
         elif action == "describe":
             store.set_attributes({user: {"age": now}})
         else:
-            store.move_user(user, other if action == "merge" else None)
+            store.merge_or_erase_user(user, other if action == "merge" else None)
         requests = [(state, user), (state, other), (state, None), (state, user)]
         cached_reads = reader(requests)
         fresh_reads = LiveHistoryReader(store, LIMIT)(requests)
@@ -93,10 +93,10 @@ def test_only_the_events_since_the_cursor_are_read(store, others):
 
 def test_a_merge_there_and_back_is_noticed(store):
     store.add_events([Event("v", "1", "a", 5), Event("b", "2", "a", 1)])
-    store.move_user("v", "a")
+    store.merge_or_erase_user("v", "a")
     (before,) = store.read_users([("a", None)], LIMIT)
-    store.move_user("a", "b")
-    store.move_user("b", "a")
+    store.merge_or_erase_user("a", "b")
+    store.merge_or_erase_user("b", "a")
     (after,) = store.read_users([("a", before.cursor)], LIMIT)
     assert ([event.id for event in after.events], after.is_incremental) == (["2", "1"], False)
 
@@ -104,7 +104,7 @@ def test_a_merge_there_and_back_is_noticed(store):
 def test_each_state_gets_the_rows_of_its_own_catalogue(store):
     older = serving_state_of(dataset_of([("v", "a")]))
     reader = LiveHistoryReader(store, LIMIT)
-    grown, _ = older.catalogue.with_voters({"z": 1})
+    grown, _ = older.catalogue.with_user_counts({"z": 1})
     newer = replace(older, eligibility=Eligibility(grown, older.eligibility.rules))
     store.add_events([Event("u", str(n), "z", n) for n in range(5)])
     rows = [reader([(state, "u")])[0].columns[0].tolist() for state in (newer, older, newer)]

@@ -42,7 +42,7 @@ class ErasedShop:
         self.registry = Registry.from_settings(settings)
         self.name = self.registry.live_version()
         self.folder = self.registry.backend.local_root / "versions" / self.name
-        store.move_user(USER, None)
+        store.merge_or_erase_user(USER, None)
 
     def clean_up(self):
         return clean_up_after_run(self.registry, self.store, self.settings)
@@ -99,7 +99,7 @@ def test_everyone_else_keeps_their_history_attributes_and_vectors(erased, seed):
     old = Version.open(erased.folder)
     gone = {USER, *np.random.default_rng(seed).choice(list(old.data.users.ids), 100 * seed + 1)}
     for user in gone:
-        erased.store.move_user(str(user), None)
+        erased.store.merge_or_erase_user(str(user), None)
     erased.clean_up()
     new = Version.from_lock(erased.registry.lock_version(erased.name))
     kept = {user: history for user, history in histories(old.data).items() if user not in gone}
@@ -114,7 +114,7 @@ def test_everyone_else_keeps_their_history_attributes_and_vectors(erased, seed):
 def test_learned_items_keep_their_rows_when_all_their_events_go(erased):
     old = Dataset.load(VersionLayout(erased.folder).data)
     for user in old.users.ids:
-        erased.store.move_user(user, None)
+        erased.store.merge_or_erase_user(user, None)
     erased.clean_up()
     new = Version.from_lock(erased.registry.lock_version(erased.name)).data
     assert (len(new.users), len(new.events), new.item_snapshot.active) == (0, 0, shop.ITEMS)
@@ -123,7 +123,7 @@ def test_learned_items_keep_their_rows_when_all_their_events_go(erased):
 def test_a_label_goes_with_the_last_user_who_has_it(erased):
     for user, segment in shop.users():
         if segment in ("segment1", "segment2"):
-            erased.store.move_user(user, None)
+            erased.store.merge_or_erase_user(user, None)
     erased.store.set_attributes({"newcomer": {"segment": "segment2"}})
     erased.clean_up()
     assert erased.traces("segment1") == []
@@ -265,7 +265,7 @@ def test_a_failing_step_does_not_stop_the_others(erased, monkeypatch, capsys):
     monkeypatch.setattr(Registry, "prune", fail)
     erased.clean_up()
     assert erased.traces() == []
-    erased.store.move_user("u200", None)
+    erased.store.merge_or_erase_user("u200", None)
     (erased.registry.backend.local_root / "archive/part-000001.parquet").write_text("damaged")
     erased.clean_up()
     assert erased.traces("u200") == []

@@ -36,7 +36,7 @@ def write_at_random(store, seed):
         elif chance < 0.9:
             store.set_attributes({user: rng.choice([{}, {"age": rng.randrange(99)}])})
         else:
-            store.move_user(user, other if chance < 0.99 else None)
+            store.merge_or_erase_user(user, other if chance < 0.99 else None)
 
 
 def contents(store):
@@ -50,7 +50,7 @@ def test_a_store_goes_there_and_back_unchanged_and_stays_usable(tmp_path, any_st
         write_at_random(first, seed=0)
         first.add_events([Event("many", str(n), "x", n % 7) for n in range(STORE_BATCH_SIZE + 1)])
         first.add_events([Event("target", "1", "x", 0), Event("visitor", "1", "y", 0)])
-        first.move_user("visitor", "target")
+        first.merge_or_erase_user("visitor", "target")
         first.write_feed_entries(
             [FeedEntry(0, f"item:{n}", "{}") for n in range(STORE_BATCH_SIZE + 1)]
         )
@@ -63,7 +63,7 @@ def test_a_store_goes_there_and_back_unchanged_and_stays_usable(tmp_path, any_st
             for store in (there, back):
                 assert store.add_events([Event("many", "0", "x", 0)]) == []
                 store.remove_events([Event("target", "1", "y", 0)])
-                store.move_user("target", "many")
+                store.merge_or_erase_user("target", "many")
                 assert len(store.read_user("many").events) == STORE_BATCH_SIZE + 1
                 assert list(store.read_feed())[:-1] == list(first.read_feed())
 

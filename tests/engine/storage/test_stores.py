@@ -155,7 +155,7 @@ def test_a_merge_moves_everything_once_even_where_ids_clash(store):
     store.add_events([Event("u", "1", "z", 4), Event("u", "2", "b", 2)])
     store.set_attributes({"v": {"age": 30}})
     for _ in range(2):
-        store.move_user("v", "u")
+        store.merge_or_erase_user("v", "u")
         assert ids_and_items(store, "u") == [("1", "a"), ("2", "b"), ("3", "c"), ("1", "z")]
         assert (store.read_user("v"), store.all_users()) == (([], None), {"u": {"age": 30}})
     assert store.add_events([Event("u", "3", "c", 9)]) == []
@@ -166,8 +166,8 @@ def test_a_merge_moves_everything_once_even_where_ids_clash(store):
 
 def test_an_erasure_leaves_a_hash_and_a_time_and_no_other_trace(store):
     store.add_events([Event("visitor", "1", "a", 1), Event("other", "1", "a", 1)])
-    store.move_user("visitor", "someone")
-    store.move_user("someone", None)
+    store.merge_or_erase_user("visitor", "someone")
+    store.merge_or_erase_user("someone", None)
     changes = list(parse_identity_changes(store.read_feed()))
     assert [(change.user_hash, change.merge_target) for change in changes] == [
         (stable_hash("visitor"), stable_hash("someone")),
@@ -192,8 +192,8 @@ def test_a_merge_in_redis_that_is_cut_short_anywhere_is_completed(redis_server, 
 
         monkeypatch.setattr(store._connection, "send", send_until_cut_short)
         with pytest.raises(StopIteration):
-            store.move_user("v", "u")
-        other.finish_moves()
+            store.merge_or_erase_user("v", "u")
+        other.finish_identity_changes()
         assert (ids_and_items(other, "u"), ids_and_items(other, "v")) == (
             [("1", "a"), ("1", "b")],
             [],
@@ -212,15 +212,15 @@ def test_a_late_worker_on_identity_changes_in_redis_undoes_nothing(
 
         def stalling(*args):
             if next(call_numbers) == calls:
-                other.move_user("u", None)
+                other.merge_or_erase_user("u", None)
                 other.add_events([Event(user, "2", "later", 2) for user in ("u", "v", "gone")])
             return send(*args)
 
         with monkeypatch.context() as patch:
-            patch.setattr(other, "finish_moves", lambda: None)
-            other.move_user("gone", None)
+            patch.setattr(other, "finish_identity_changes", lambda: None)
+            other.merge_or_erase_user("gone", None)
         monkeypatch.setattr(store._connection, "send", stalling)
-        store.move_user("v", "u")
+        store.merge_or_erase_user("v", "u")
         assert [ids_and_items(other, user) for user in ("u", "v", "gone")] == [[("2", "later")]] * 3
         assert not redis_server.client.keys("*leaving*")
 
@@ -228,7 +228,7 @@ def test_a_late_worker_on_identity_changes_in_redis_undoes_nothing(
 def test_an_event_that_is_sent_again_after_a_merge_stays_single(store):
     for time in (1, 2):
         store.add_events([Event("v", "e", "a", time)])
-        store.move_user("v", "u")
+        store.merge_or_erase_user("v", "u")
     assert store.read_user("u").events == [Event("u", "e", "a", 1)]
 
 
@@ -236,7 +236,7 @@ def test_sqlite_s_files_keep_no_trace_of_an_erased_user(tmp_path):
     with opened(f"sqlite:///{tmp_path}/s") as store:
         store.add_events([Event("secret", "1", "a", 1)])
         store.set_attributes({"secret": {"mail": "secret@example.com"}})
-        store.move_user("secret", None)
+        store.merge_or_erase_user("secret", None)
         assert not any(b"secret" in file.read_bytes() for file in tmp_path.iterdir())
 
 

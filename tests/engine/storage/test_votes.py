@@ -40,7 +40,7 @@ def test_counts_always_equal_those_of_every_user_s_latest_votes(store):
             target = user
         else:
             target = rng.choice([target, None])
-            store.move_user(user, target)
+            store.merge_or_erase_user(user, target)
             cast = [(item, latest.pop((user, item))) for item in ITEMS if (user, item) in latest]
         if target is not None:
             for item, time in cast:

@@ -12,7 +12,7 @@ from nextpick.data.arrays import NO_ROWS
 from nextpick.data.events import HOUR, SECOND
 from nextpick.recall.context import RecallContext
 from nextpick.stages.inputs import TrainingInput
-from nextpick_training.commands.evaluate import _hold_out
+from nextpick_training.commands.evaluate import _build_holdout
 from nextpick_training.common.splits import leave_one_out_split
 from nextpick_training.evaluation.scorer import TrendReplay
 from tests.support import shop
@@ -38,7 +38,7 @@ def dataset_of(rows):
 def held_out(tmp_path, rows, **settings):
     rows = [(user, item, shop.START + seconds, kind) for user, item, seconds, kind in rows]
     file = shop.write_csv(tmp_path / "events.csv", ["user", "item", "timestamp", "type"], rows)
-    return _hold_out([file], Settings(home=tmp_path, events=EVENTS, **settings))
+    return _build_holdout([file], Settings(home=tmp_path, events=EVENTS, **settings))
 
 
 def test_a_later_return_takes_nothing_from_a_history_or_from_training(tmp_path):
@@ -99,7 +99,7 @@ def test_replayed_counts_are_of_people_at_their_latest_time(rows, hours):
             latest[user, item] = seconds * SECOND
     expected = {}
     for (_, item), time in latest.items():
-        expected[item] = expected.get(item, 0) + 0.5 ** ((now - time) / state.half_life)
+        expected[item] = expected.get(item, 0) + 0.5 ** ((now - time) / state.trend_half_life)
 
     empty_context = RecallContext(-1, NO_ROWS, np.empty(0, np.int64), trend_decay=0.0)
     history = TrendReplay(state, data.events, data.events.items).with_trend(empty_context, now)

@@ -2,7 +2,7 @@ import pytest
 
 from nextpick.config.settings import Settings
 from nextpick.errors import InputError
-from nextpick_training.ingest.dataset import read_table
+from nextpick_training.ingest.dataset import read_attribute_table
 from nextpick_training.ingest.sources import choose_source
 
 
@@ -10,7 +10,9 @@ from nextpick_training.ingest.sources import choose_source
 def items(write):
     def items(file, kinds=None):
         path = write(file) if isinstance(file, str) else file
-        table = read_table(choose_source(path, Settings()), "item", Settings(), kinds=kinds or {})
+        table = read_attribute_table(
+            choose_source(path, Settings()), "item", Settings(), kinds=kinds or {}
+        )
         columns = {name: (kind, table.values(name)) for name, kind in table.kinds.items()}
         return list(table.ids), columns
 

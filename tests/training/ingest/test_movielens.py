@@ -2,7 +2,7 @@ import pytest
 
 from nextpick.config.settings import Settings
 from nextpick.errors import InputError
-from nextpick_training.ingest.dataset import read_table
+from nextpick_training.ingest.dataset import read_attribute_table
 from nextpick_training.ingest.sources import choose_source
 
 TITLE = '"Léon", 2 (1994)'
@@ -36,7 +36,7 @@ def test_a_folder_brings_its_attributes_and_its_files_read_alone(read, write, tm
 
     folder = read(tmp_path)
     ratings_alone = read(ratings)
-    movies_alone = read_table(choose_source(movies, Settings()), "item", Settings())
+    movies_alone = read_attribute_table(choose_source(movies, Settings()), "item", Settings())
 
     assert folder.pairs == ratings_alone.pairs == [("1", "9")]
     assert folder.times == ["1997-12-04T15:55:49Z"]

@@ -3,7 +3,7 @@ import pytest
 
 from nextpick.config.settings import Settings
 from nextpick.errors import InputError
-from nextpick_training.ingest.dataset import read_table
+from nextpick_training.ingest.dataset import read_attribute_table
 from nextpick_training.ingest.sources import choose_source
 
 EXPECTED = np.array([[0.5, -2, 1e-3], [np.nan] * 3, [0, 1, 0]], np.float32)
@@ -14,7 +14,9 @@ def column(write):
     def column(*cells, kinds=None):
         rows = "".join(f'i{n},"{cell}"\n' for n, cell in enumerate(cells))
         path = write(f"id,look\n{rows}")
-        table = read_table(choose_source(path, Settings()), "item", Settings(), kinds=kinds or {})
+        table = read_attribute_table(
+            choose_source(path, Settings()), "item", Settings(), kinds=kinds or {}
+        )
         return table.columns["look"]
 
     return column
@@ -37,7 +39,7 @@ def test_native_lists_of_floats_are_vectors_whatever_their_name(write, write_par
     rows = "VALUES (1, [0.5, -2, 0.001]), (2, NULL), (3, [0, 1, 0])"
     parquet = write_parquet(f"SELECT id, v::FLOAT[] AS text FROM ({rows}) t(id, v)")
     for path in (write(lines), parquet):
-        table = read_table(choose_source(path, Settings()), "item", Settings())
+        table = read_attribute_table(choose_source(path, Settings()), "item", Settings())
         np.testing.assert_array_equal(table.columns["text"].vectors, EXPECTED)
 
 

@@ -12,7 +12,7 @@ from nextpick.config.settings import Settings
 from nextpick.data.events import SECOND, to_iso, to_micros
 from nextpick.errors import InputError
 from nextpick.schemas.records import ItemEdit, NewEvent
-from nextpick_training.ingest.dataset import read_table
+from nextpick_training.ingest.dataset import read_attribute_table
 from nextpick_training.ingest.sources import choose_source
 from tests.training.ingest.test_times import NINE, with_times
 
@@ -54,7 +54,7 @@ def in_row_order(result):
 
 def available_from(write, time, **settings):
     source = choose_source(write(f"item\tavailable_from\na\t{time}\n"), Settings())
-    table = read_table(source, "item", Settings(**settings))
+    table = read_attribute_table(source, "item", Settings(**settings))
     return to_iso(table.values("available_from")[0])
 
 

@@ -12,7 +12,7 @@ from nextpick_training.models import ibcf, transitions
 from nextpick_training.sampling import counts
 from nextpick_training.trainer.search import search_hyperparameters
 from tests.support import shop
-from tests.support.jobs import counted_scores, counted_signals, job_for
+from tests.support.jobs import counted_scores, counted_signals, fit_context_for
 
 DAY = 86_400
 
@@ -80,7 +80,7 @@ def test_repeat_counts_visits_rather_than_lines_and_prefers_the_recent(tmp_path)
 
 
 def test_options_are_improved_one_at_a_time_and_kept_when_catching_up(tmp_path):
-    context = job_for("ibcf", shop.dataset(), tmp_path)
+    context = fit_context_for("ibcf", shop.dataset(), tmp_path)
     grid = {"x": (0, 1, 2), "y": (0, 1, 2)}
     assert search_hyperparameters(context, grid, score=None) == {"x": 0, "y": 0}
     chosen = search_hyperparameters(context, grid, lambda o: -abs(o["x"] - o["y"]) + 1.5 * o["y"])
@@ -96,7 +96,7 @@ def test_validation_finds_that_recency_matters_unless_the_config_says_otherwise(
     data = shop.dataset()
     split = leave_one_out_split(data.events)
     context = replace(
-        job_for("ibcf", data, tmp_path, ibcf={"decay": given_decay}),
+        fit_context_for("ibcf", data, tmp_path, ibcf={"decay": given_decay}),
         events=data.events.filter(split.is_training),
         validation={"hide": split.sample_cases(data.events, "hide", seed=0)},
     )

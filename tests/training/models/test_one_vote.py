@@ -12,7 +12,7 @@ from nextpick_training.ingest.dataset import read_dataset
 from nextpick_training.ingest.sources import choose_input_sources
 from nextpick_training.models import transitions, trending
 from nextpick_training.sampling.counts import event_age_days, log_user_counts
-from tests.support.jobs import counted_scores, job_for
+from tests.support.jobs import counted_scores, fit_context_for
 from tests.support.shop import dataset_of
 
 DAY = 86_400
@@ -72,7 +72,7 @@ def test_usual_shares_count_users_whatever_their_weights(tmp_path):
     rows = [("bot", "spam", END)] * 50 + [(user, "liked", END) for user in "abc"]
     data = dataset_of(rows)
     weighed = replace(data.events, extras={"weights": np.float32([10] * 50 + [1] * 3)})
-    context = replace(job_for("trending", data, tmp_path), events=weighed)
+    context = replace(fit_context_for("trending", data, tmp_path), events=weighed)
     trending.fit(context)
     assert load_arrays(context.folder)["shares"] == pytest.approx([0.25, 0.75, 0])
 

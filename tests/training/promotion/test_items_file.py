@@ -76,7 +76,7 @@ def test_a_sound_file_takes_effect_when_the_models_are_refused(site, train):
     expected = {item: price for item, _, price, hidden in newer if not hidden}
     assert prices(site) == expected
     assert (site.recommend().model, result["gate"]["verdict"]) == (live, "refused")
-    assert "has become the catalogue" in train_command._outcome(result)
+    assert "has become the catalogue" in train_command._format_outcome(result)
     assert train()["promoted"]
     assert prices(site) == expected
 

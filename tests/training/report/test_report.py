@@ -13,7 +13,7 @@ from nextpick_training.report.item_map import choose_colour_attribute, project_t
 from nextpick_training.report.samples import item_titles, sample_users
 from nextpick_training.report.summary import summarise
 from tests.support import shop
-from tests.support.holdouts import holdout_of, last_events_of, lists_of, right_for, trial_of
+from tests.support.holdouts import holdout_of, last_events_of, lists_of, right_for, seed_run_of
 from tests.support.programs import require_program
 
 AWKWARD_TEXTS = "<img src=x onerror=alert(1)>", "$x_1$ & {{ 1 }} 映画"
@@ -35,7 +35,9 @@ function look(page) {
 
 
 def page_of(holdout, curve=None):
-    seed_run = trial_of(holdout, {"pipeline": right_for(holdout, len(holdout.cases))}, curve=curve)
+    seed_run = seed_run_of(
+        holdout, {"pipeline": right_for(holdout, len(holdout.cases))}, curve=curve
+    )
     return render_page(summarise(holdout, [seed_run]), holdout, seed_run, AWKWARD_TEXTS[0])
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from nextpick_training.report.summary import summarise
 from nextpick_training.report.text import describe_verdict, format_summary
-from tests.support.holdouts import holdout_of, right_for, trial_of
+from tests.support.holdouts import holdout_of, right_for, seed_run_of
 
 HOLDOUT = holdout_of({f"u{n}": "a | b" if n < 60 else "| a" for n in range(100)} | {"x": "b"})
 
@@ -12,7 +12,7 @@ def summary_of(*seeds, holdout=HOLDOUT):
     seed_runs = []
     for seed, hit_counts in enumerate(seeds):
         lists = {row: right_for(holdout, count) for row, count in hit_counts.items()}
-        seed_runs.append(trial_of(holdout, lists, seed))
+        seed_runs.append(seed_run_of(holdout, lists, seed))
     return summarise(holdout, seed_runs)
 
 

@@ -59,7 +59,7 @@ def evaluate(
         require_training_extra()
 
     with run_as_leader():
-        holdout = _hold_out(events, settings)
+        holdout = _build_holdout(events, settings)
         seed_runs = _run_seeds(holdout, settings, seeds, started)
     summary = summarise(holdout, seed_runs)
     common.print_result(summary, format_summary(summary))
@@ -67,7 +67,7 @@ def evaluate(
         _write_report(report, summary, holdout, seed_runs[0], events)
 
 
-def _hold_out(events: list[Path], settings: Settings) -> Holdout:
+def _build_holdout(events: list[Path], settings: Settings) -> Holdout:
     """Read the input, and split its positive events into training events and test cases."""
     full_data, read_report = read_dataset(choose_input_sources(events, settings), settings)
     rules = read_report.rules(settings)

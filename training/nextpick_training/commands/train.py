@@ -14,7 +14,7 @@ from nextpick.errors import InputError, RefusedError
 from nextpick.registry.overview import served_ndcg
 from nextpick.registry.pointer import Pointer
 from nextpick.registry.registry import Registry
-from nextpick.stages.run import clean_up_alone, exclusive_run
+from nextpick.stages.run import clean_up_without_run, exclusive_run
 from nextpick.util.console import note, text_table, warn
 from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions, InputOptions
@@ -137,7 +137,7 @@ def _read_export(sources: InputSources, registry: Registry, settings: Settings) 
     try:
         return read_export(sources, registry, settings)
     except InputError:
-        clean_up_alone(settings)
+        clean_up_without_run(settings)
         raise
 
 
@@ -152,7 +152,7 @@ def _promote(version: str, registry: Registry, pointer_before: Pointer) -> bool:
 def _report_result(result: dict[str, Any], settings: Settings, common: CommonOptions) -> None:
     """Print a run's result. Raise a `RefusedError` if its models or its items file were refused."""
     validation = result["validation"]
-    text = f"{_format_scores(validation, settings.seen)}\n\n{_outcome(result)}"
+    text = f"{_format_scores(validation, settings.seen)}\n\n{_format_outcome(result)}"
     common.print_result(result, text, one_line=bool(settings.every))
     if result["gate"] is not None:
         _report_verdict(result["version"], result["gate"], served_ndcg(validation))
@@ -160,7 +160,7 @@ def _report_result(result: dict[str, Any], settings: Settings, common: CommonOpt
         raise RefusedError(format_loss_refusal(result["items"]["lost"]))
 
 
-def _outcome(result: dict[str, Any]) -> str:
+def _format_outcome(result: dict[str, Any]) -> str:
     """Say whether the new version is live."""
     version = result["version"]
     if result["promoted"]:

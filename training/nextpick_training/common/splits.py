@@ -102,7 +102,7 @@ class Split:
         return self.timeline is not None and self.timeline.seen_expires
 
     def sample_cases(
-        self, log: EventLog, seen: SeenMode, seed: int, most: int | None = None
+        self, log: EventLog, seen: SeenMode, seed: int, max_cases: int | None = None
     ) -> list[HeldOutCase]:
         """Turn the baskets into cases, in a seeded random order and up to an optional number.
 
@@ -116,7 +116,7 @@ class Split:
         cases_by_user = np.zeros(log.user_count, np.int64)
         cases: list[HeldOutCase] = []
         for start, end in np.random.default_rng(seed).permutation(self.baskets):
-            if len(cases) == most:
+            if len(cases) == max_cases:
                 break
             user = int(log.users[start])
             if cases_by_user[user] == MAX_BASKETS_PER_USER or not may_be_target[start:end].any():
@@ -234,7 +234,7 @@ def has_sequences(log: EventLog, mask: Bools) -> bool:
 
 
 def sample_validation_cases(
-    log: EventLog, split: Split, main: SeenMode, seed: int
+    log: EventLog, split: Split, site_mode: SeenMode, seed: int
 ) -> dict[SeenMode, list[HeldOutCase]]:
     """Sample, for each seen mode, validation cases whose user has some history.
 
@@ -248,7 +248,7 @@ def sample_validation_cases(
     has_repeat = _baskets_containing(split, ~first_interactions(log))
     if has_repeat.sum() >= MIN_VALIDATION_CASES:
         return cases_by_mode
-    return {main: cases_by_mode[main]}
+    return {site_mode: cases_by_mode[site_mode]}
 
 
 def build_case_batch(

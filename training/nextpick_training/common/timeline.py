@@ -84,7 +84,7 @@ class EventTimeline:
         now = self.request_time(start)
         return build_history_from_log(state, user, self.data.events, earlier, rows, now)
 
-    def training_part(self, learned: Bools) -> Dataset:
+    def training_part(self, is_training: Bools) -> Dataset:
         """Return the data as it was before the held-out positives.
 
         The mask is [positives], and false for those that are held out. A dislike or a return that
@@ -92,11 +92,11 @@ class EventTimeline:
         """
         log = self.data.events
         if self._by_time:
-            cut_time = log.times[self.positive_indices[learned]].max()
+            cut_time = log.times[self.positive_indices[is_training]].max()
             return self.data.filter_events(log.times <= cut_time)
 
         # Each user's events are cut at their first held-out positive.
-        held_out = self.positive_indices[~learned]
+        held_out = self.positive_indices[~is_training]
         user_ends = log.offsets[1:].copy()
         np.minimum.at(user_ends, log.users[held_out], held_out)
         return self.data.filter_events(np.arange(len(log)) < user_ends[log.users])

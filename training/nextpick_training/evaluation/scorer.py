@@ -92,7 +92,10 @@ class VersionScorer:
         return [self._data_rows[lists_by_case[index]] for index in range(len(cases))]
 
     def recommend_all_variants(
-        self, cases: list[HeldOutCase], ablations: Mapping[str, RankingPipeline], ablated: Bools
+        self,
+        cases: list[HeldOutCase],
+        ablations: Mapping[str, RankingPipeline],
+        is_ablation_case: Bools,
     ) -> dict[str, Rows]:
         """Return each variant's lists by its name, as [cases, K] data rows padded with NO_ITEM.
 
@@ -102,8 +105,10 @@ class VersionScorer:
         fusions = self._fusion_pipelines()
         named_ablations = {ABLATION_PREFIX + name: pipeline for name, pipeline in ablations.items()}
         order = self._indices_in_time_order(cases)
-        ablated_batches = split_into_batches([index for index in order if ablated[index]])
-        other_batches = split_into_batches([index for index in order if not ablated[index]])
+        ablated_batches = split_into_batches([index for index in order if is_ablation_case[index]])
+        other_batches = split_into_batches(
+            [index for index in order if not is_ablation_case[index]]
+        )
         batches = [(indices, named_ablations | fusions) for indices in ablated_batches]
         batches += [(indices, fusions) for indices in other_batches]
 
@@ -191,7 +196,7 @@ class TrendReplay:
     def __init__(self, state: ServingState, log: EventLog, items: Rows) -> None:
         """`log` has all events. `items` has each event's version row, which may be UNKNOWN."""
         self._tie_breakers = state.version.tie_breakers
-        self._half_life = state.half_life
+        self._half_life = state.trend_half_life
 
         # Each event is weighed alone, as on arrival, so that no later one cancels it.
         meanings = state.meanings
@@ -206,12 +211,12 @@ class TrendReplay:
         self._times = log.times[votes]
         self._replaced_times = _next_vote_times(log.users[votes], self._items, self._times)
 
-    def with_trend(self, history: RecallContext, now: int) -> RecallContext:
+    def with_trend(self, context: RecallContext, now: int) -> RecallContext:
         """Return the context with the trending counts at `now`, from strictly earlier events."""
         window_start = now - int(TREND_HALF_LIVES * self._half_life)
         start, end = self._times.searchsorted([window_start, now])
         if start == end:
-            return history
+            return context
 
         stride = -(-(end - start) // MAX_REPLAYED_EVENTS)  # Rounded up.
         votes = np.arange(start, end, stride)
@@ -222,7 +227,7 @@ class TrendReplay:
         rows, item_of_vote = np.unique(self._items[votes], return_inverse=True)
         counts = np.bincount(item_of_vote, weights)
         trend = Trend.from_counts(rows, counts, self._tie_breakers)
-        return replace(history, trend=trend, trend_decay=1.0)
+        return replace(context, trend=trend, trend_decay=1.0)
 
 
 def _next_vote_times(users: Rows, items: Rows, times: Ints) -> Ints:

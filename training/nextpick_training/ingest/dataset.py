@@ -88,7 +88,7 @@ def read_dataset(
     return dataset, ReadReport(dataset, columns, _count_skipped(event_tables), items, guest_prefix)
 
 
-def read_table(
+def read_attribute_table(
     source: TableSource,
     role: str,
     settings: Settings,

@@ -14,7 +14,7 @@ from nextpick.errors import InputError
 from nextpick.registry.layout import VersionLayout, Watermark
 from nextpick.registry.registry import Registry
 from nextpick.users.ratings import with_rating_scale
-from nextpick_training.ingest.dataset import read_dataset, read_table
+from nextpick_training.ingest.dataset import read_attribute_table, read_dataset
 from nextpick_training.ingest.table_source import InputSources
 
 INHERITED_METADATA_KEYS = ("columns", "demo")
@@ -69,13 +69,13 @@ def read_live_version(sources: InputSources, registry: Registry, settings: Setti
 
     data = base_data.data
     if sources.users is not None:
-        user_file = read_table(sources.users, "user", settings, columns)
+        user_file = read_attribute_table(sources.users, "user", settings, columns)
         data = _with_user_file(data, user_file)
 
     item_kinds = {**_kinds_to_keep(registry), **base_data.rules.catalogue.attributes}
     item_file = None
     if sources.items is not None:
-        item_file = read_table(sources.items, "item", settings, columns, item_kinds)
+        item_file = read_attribute_table(sources.items, "item", settings, columns, item_kinds)
 
     metadata = base_data.metadata | {"from_files": False}
     return replace(base_data, data=data, item_file=item_file, metadata=metadata)

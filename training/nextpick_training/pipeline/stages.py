@@ -174,7 +174,7 @@ def ablate(workspace: Workspace) -> None:
 
 def read_items(workspace: Workspace) -> None:
     """Give a copy of the live version today's catalogue."""
-    from nextpick_training.ingest.dataset import read_table
+    from nextpick_training.ingest.dataset import read_attribute_table
     from nextpick_training.ingest.sources import choose_source
 
     settings, draft, file = workspace.plan.settings, workspace.draft, None
@@ -184,7 +184,7 @@ def read_items(workspace: Workspace) -> None:
     if settings.items is not None:
         columns = workspace.read_metadata().get("columns", {})
         source = choose_source(settings.items, settings)
-        file = read_table(source, "item", settings, columns, last.items.kinds)
+        file = read_attribute_table(source, "item", settings, columns, last.items.kinds)
         sizes = read_catalogue_sizes(registry, registry.pointer())
         workspace.record_metadata(item_losses=find_file_losses(last, file, sizes))
         if untrained := [

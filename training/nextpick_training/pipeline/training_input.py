@@ -94,7 +94,7 @@ def _read_store(store: Store) -> _StoreContents:
         new_entries = store.read_feed(_last_position(feed))
         latest_by_key = {entry.key: entry for entry in chain(feed, new_entries)}
         feed = sorted(latest_by_key.values())
-        store.finish_moves()
+        store.finish_identity_changes()
         identity_log = IdentityLog(feed)
         users = store.all_users()
         known_hashes = {stable_hash(user_id) for user_id in users}

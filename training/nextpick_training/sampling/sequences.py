@@ -96,7 +96,7 @@ class SequenceSampler:
     """
 
     def __init__(
-        self, log: EventLog, window: int, fresh: Bools | None, predict_first: bool
+        self, log: EventLog, window: int, is_new_event: Bools | None, predict_first: bool
     ) -> None:
         """Prepare to cut windows of up to `window` positions.
 
@@ -107,7 +107,9 @@ class SequenceSampler:
         self._window = window
         self._cutter = WindowCutter(log)
         self._first_target_position = 0 if predict_first else 1
-        self._new_events_before = None if fresh is None else np.append(0, np.cumsum(fresh))
+        self._new_events_before = (
+            None if is_new_event is None else np.append(0, np.cumsum(is_new_event))
+        )
         self._is_first_interaction = first_interactions(log)
 
         event_counts = np.bincount(log.items)

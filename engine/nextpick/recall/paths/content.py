@@ -112,9 +112,9 @@ class Content(RecallPath):
     def overlay_arrays(self, features: TokenFeatures) -> dict[str, Array]:
         return {"tokens": features.tokens, "tf_idf": _tf_idf(features, self.arrays["idf"])}
 
-    def with_overlay(self, overlay: NewItemOverlay, ties: Ints) -> Self:
+    def with_overlay(self, overlay: NewItemOverlay, tie_breakers: Ints) -> Self:
         """Return a copy of this path that has a second inverted index, for the new items."""
-        extended = super().with_overlay(overlay, ties)
+        extended = super().with_overlay(overlay, tie_breakers)
         tokens = overlay.arrays["tokens"][:-1]
         inverted_index = _build_inverted_index(
             overlay.rows,

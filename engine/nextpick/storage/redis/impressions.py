@@ -168,16 +168,16 @@ class RedisImpressionStore(ImpressionStore):
     def get_by_ids(self, ids: Sequence[str]) -> list[Impression | None]:
         return _parse_bodies(self._run_per_row(GET_BY_IDS, map(_request_row, ids)))
 
-    def find_latest(self, sought: Sequence[ImpressionQuery]) -> list[Impression | None]:
+    def find_latest(self, queries: Sequence[ImpressionQuery]) -> list[Impression | None]:
         rows = []
-        for query in sought:
+        for query in queries:
             min_id = request_id_prefix(query.since)
             max_id = request_id_prefix(query.until)
             rows.append(_user_row(query.user_hash, encode_item(query.item), min_id, max_id))
         return _parse_bodies(self._run_per_row(FIND_LATEST, rows, MAX_IMPRESSIONS_SEARCHED))
 
-    def get_by_users(self, owners: Sequence[int]) -> list[Impression]:
-        ids_by_user = self._run_per_row(GET_IDS_BY_USER, map(_user_row, owners))
+    def get_by_users(self, user_hashes: Sequence[int]) -> list[Impression]:
+        ids_by_user = self._run_per_row(GET_IDS_BY_USER, map(_user_row, user_hashes))
         ids = [request_id.decode() for user_ids in ids_by_user for request_id in user_ids]
         return [impression for impression in self.get_by_ids(ids) if impression is not None]
 
@@ -185,10 +185,10 @@ class RedisImpressionStore(ImpressionStore):
         rows = [_request_row(request_id, encode_mark(mark)) for request_id, mark in marks]
         return list(map(bool, self._run_per_row(ADD_MARKS, rows)))
 
-    def add_totals(self, gains: Mapping[tuple[int, str], TotalsDelta]) -> list[UserTotals | None]:
+    def add_totals(self, deltas: Mapping[tuple[int, str], TotalsDelta]) -> list[UserTotals | None]:
         rows = [
             _user_row(user_hash, experiment, tuple(delta.totals), str(delta.time))
-            for (user_hash, experiment), delta in gains.items()
+            for (user_hash, experiment), delta in deltas.items()
         ]
         replies = self._run_per_row(ADD_TOTALS, rows, self._count_retention_ms)
         return [UserTotals._make(orjson.loads(reply)) if reply else None for reply in replies]
@@ -201,15 +201,15 @@ class RedisImpressionStore(ImpressionStore):
             for name, amounts in counts.items()
         )
 
-    def read_counts(self, sheets: Sequence[str]) -> CounterGroups:
-        replies = self._connection.send(("HGETALL", _group_key(name)) for name in sheets)
+    def read_counts(self, group_names: Sequence[str]) -> CounterGroups:
+        replies = self._connection.send(("HGETALL", _group_key(name)) for name in group_names)
         groups = {}
-        for name, reply in zip(sheets, replies, strict=True):
+        for name, reply in zip(group_names, replies, strict=True):
             groups[name] = {key.decode(): float(total) for key, total in reply.items()}
         return groups
 
-    def erase(self, owners: Sequence[int], before: int) -> None:
-        self._run_per_row(ERASE, map(_user_row, owners), request_id_prefix(before), before)
+    def erase(self, user_hashes: Sequence[int], before: int) -> None:
+        self._run_per_row(ERASE, map(_user_row, user_hashes), request_id_prefix(before), before)
 
     def remove_expired(self) -> None:
         """Do nothing: Redis expires the keys by itself."""

@@ -91,16 +91,16 @@ class RedisStore(Store):
         ]
 
     def read_users(
-        self, wanted: Sequence[tuple[str, ReadCursor | None]], limit: int | None = None
+        self, users_and_cursors: Sequence[tuple[str, ReadCursor | None]], limit: int | None = None
     ) -> list[UserReadResult]:
         commands = []
-        for user, cursor in wanted:
+        for user, cursor in users_and_cursors:
             keys = _user_keys(user, "events", "ids", "user")
             commands.append(script_command(lua.READ_USER, keys, limit or 0, *(cursor or ())))
         replies = self._connection.send(commands, quick=bool(limit))
         return [
             _parse_user_reply(reply, cursor)
-            for reply, (_, cursor) in zip(replies, wanted, strict=True)
+            for reply, (_, cursor) in zip(replies, users_and_cursors, strict=True)
         ]
 
     def set_attributes(self, users: Mapping[str, Attributes | None]) -> None:
@@ -108,7 +108,7 @@ class RedisStore(Store):
             _set_attributes_command(user, attributes) for user, attributes in users.items()
         )
 
-    def move_user(
+    def merge_or_erase_user(
         self, user: str, into: str | None, with_attributes: bool = True, covers_until: int = 0
     ) -> None:
         pending_change = orjson.dumps([user, into, with_attributes])
@@ -117,9 +117,9 @@ class RedisStore(Store):
         self._connection.run_script(
             lua.RECORD_IDENTITY_CHANGE, keys, entry_key, entry_body, pending_change
         )
-        self.finish_moves()
+        self.finish_identity_changes()
 
-    def finish_moves(self, older_than: float = 0.0) -> None:
+    def finish_identity_changes(self, older_than: float = 0.0) -> None:
         """Finish all pending identity changes in order, since one may depend on an earlier one."""
         (pending,) = self._connection.send([("HGETALL", PENDING_IDENTITY_CHANGES_KEY)])
         if not pending:
@@ -171,8 +171,8 @@ class RedisStore(Store):
         entries = self._run_feed_query(lua.READ_FEED_ENTRIES, *keys)
         return {entry.key: entry for entry in entries}
 
-    def write_feed_entries(self, changes: Sequence[FeedEntry]) -> bool:
-        arguments = chain.from_iterable(changes)
+    def write_feed_entries(self, entries: Sequence[FeedEntry]) -> bool:
+        arguments = chain.from_iterable(entries)
         return bool(self._connection.run_script(lua.WRITE_FEED_ENTRIES, FEED_KEYS, *arguments))
 
     def restore_events(self, events: Sequence[Event]) -> None:
@@ -181,9 +181,9 @@ class RedisStore(Store):
             for user, user_events in _group_by_user(events).items()
         )
 
-    def restore_feed_entries(self, changes: Sequence[FeedEntry]) -> None:
+    def restore_feed_entries(self, entries: Sequence[FeedEntry]) -> None:
         keys = (*FEED_KEYS, lua.METADATA_KEY)
-        self._connection.run_script(lua.RESTORE_FEED_ENTRIES, keys, *chain.from_iterable(changes))
+        self._connection.run_script(lua.RESTORE_FEED_ENTRIES, keys, *chain.from_iterable(entries))
 
     def _merge(self, position: int, user: str, into: str, with_attributes: bool) -> None:
         """Carry out the merge that is recorded at a position of the feed.

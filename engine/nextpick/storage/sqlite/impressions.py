@@ -147,17 +147,17 @@ class SqliteImpressionStore(ImpressionStore):
             impressions.append(impression)
         return impressions
 
-    def find_latest(self, sought: Sequence[ImpressionQuery]) -> list[Impression | None]:
+    def find_latest(self, queries: Sequence[ImpressionQuery]) -> list[Impression | None]:
         rows = []
-        for query in sought:
+        for query in queries:
             min_row_number = query.since << ID_SUFFIX_BITS
             max_row_number = query.until << ID_SUFFIX_BITS
             rows.append((query.user_hash, encode_item(query.item), min_row_number, max_row_number))
         bodies = self._read(FIND_LATEST, rows)
         return [Impression.from_body(body) if body else None for body in bodies]
 
-    def get_by_users(self, owners: Sequence[int]) -> list[Impression]:
-        bodies = self._read(SELECT_BODIES_BY_USER, owners)
+    def get_by_users(self, user_hashes: Sequence[int]) -> list[Impression]:
+        bodies = self._read(SELECT_BODIES_BY_USER, user_hashes)
         return list(map(Impression.from_body, bodies))
 
     def add_marks(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
@@ -179,12 +179,12 @@ class SqliteImpressionStore(ImpressionStore):
             writer.execute(SET_BODIES, _parameters(rows))
         return were_added
 
-    def add_totals(self, gains: Mapping[tuple[int, str], TotalsDelta]) -> list[UserTotals | None]:
+    def add_totals(self, deltas: Mapping[tuple[int, str], TotalsDelta]) -> list[UserTotals | None]:
         results: list[UserTotals | None] = []
         changed_rows = []
         with self._database.write_transaction() as writer:
-            stored_rows = orjson.loads(writer.execute(SELECT_TOTALS, _parameters(list(gains))).get)
-            for (key, delta), stored in zip(gains.items(), stored_rows, strict=True):
+            stored_rows = orjson.loads(writer.execute(SELECT_TOTALS, _parameters(list(deltas))).get)
+            for (key, delta), stored in zip(deltas.items(), stored_rows, strict=True):
                 if stored:
                     old_totals, since = orjson.loads(stored)
                     had_joined = delta.time >= since
@@ -204,12 +204,12 @@ class SqliteImpressionStore(ImpressionStore):
     def add_counts(self, counts: CounterGroups) -> None:
         self._write(ADD_COUNTS, counts)
 
-    def read_counts(self, sheets: Sequence[str]) -> CounterGroups:
-        groups = map(orjson.loads, self._read(SELECT_COUNTS, sheets))
-        return dict(zip(sheets, groups, strict=True))
+    def read_counts(self, group_names: Sequence[str]) -> CounterGroups:
+        groups = map(orjson.loads, self._read(SELECT_COUNTS, group_names))
+        return dict(zip(group_names, groups, strict=True))
 
-    def erase(self, owners: Sequence[int], before: int) -> None:
-        deleted_count = self._write(ERASE, owners, before=before)
+    def erase(self, user_hashes: Sequence[int], before: int) -> None:
+        deleted_count = self._write(ERASE, user_hashes, before=before)
         if deleted_count:
             self._database.truncate_wal()
 

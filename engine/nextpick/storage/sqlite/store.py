@@ -190,13 +190,14 @@ class SqliteStore(Store):
             return [first_by_key[key] for key in added_keys]
 
     def read_users(
-        self, wanted: Sequence[tuple[str, ReadCursor | None]], limit: int | None = None
+        self, users_and_cursors: Sequence[tuple[str, ReadCursor | None]], limit: int | None = None
     ) -> list[UserReadResult]:
         row_limit = limit or NO_LIMIT
         with self._database.read_transaction() as reader:
             last_arrival = reader.execute(SELECT_LAST_ARRIVAL).get or 0
             return [
-                _read_user(reader, user, cursor, row_limit, last_arrival) for user, cursor in wanted
+                _read_user(reader, user, cursor, row_limit, last_arrival)
+                for user, cursor in users_and_cursors
             ]
 
     def set_attributes(self, users: Mapping[str, Attributes | None]) -> None:
@@ -207,7 +208,7 @@ class SqliteStore(Store):
         with self._database.write_transaction() as writer:
             writer.executemany(SET_ATTRIBUTES, rows)
 
-    def move_user(
+    def merge_or_erase_user(
         self, user: str, into: str | None, with_attributes: bool = True, covers_until: int = 0
     ) -> None:
         key, body = encode_identity_change(user, into, covers_until)
@@ -221,7 +222,7 @@ class SqliteStore(Store):
         if into is None:
             self._database.truncate_wal()
 
-    def finish_moves(self, older_than: float = 0.0) -> None:
+    def finish_identity_changes(self, older_than: float = 0.0) -> None:
         """Do nothing: an identity change is one transaction here, so none is left unfinished."""
 
     def purge_erased(self) -> None:
@@ -254,14 +255,14 @@ class SqliteStore(Store):
             rows = writer.executemany(SELECT_FEED_ENTRY, [(key,) for key in keys]).fetchall()
         return {entry.key: entry for entry in map(FeedEntry._make, rows)}
 
-    def write_feed_entries(self, changes: Sequence[FeedEntry]) -> bool:
+    def write_feed_entries(self, entries: Sequence[FeedEntry]) -> bool:
         now = now_micros()
         with self._database.write_transaction() as writer:
-            for entry in changes:
+            for entry in entries:
                 stored_position = writer.execute(SELECT_FEED_POSITION, (entry.key,)).get or 0
                 if stored_position != entry.position:
                     return False
-            rows = [{"now": now, "key": entry.key, "body": entry.body} for entry in changes]
+            rows = [{"now": now, "key": entry.key, "body": entry.body} for entry in entries]
             writer.executemany(APPEND_FEED_ENTRY, rows)
         return True
 
@@ -269,9 +270,9 @@ class SqliteStore(Store):
         with self._database.write_transaction() as writer:
             writer.executemany(RESTORE_EVENT, events)
 
-    def restore_feed_entries(self, changes: Sequence[FeedEntry]) -> None:
+    def restore_feed_entries(self, entries: Sequence[FeedEntry]) -> None:
         with self._database.write_transaction() as writer:
-            restored_count = insert_rows(writer, RESTORE_FEED_ENTRIES, changes)
+            restored_count = insert_rows(writer, RESTORE_FEED_ENTRIES, entries)
             if restored_count:
                 writer.execute("UPDATE facts SET value = value + 1 WHERE name = 'restores'")
 
