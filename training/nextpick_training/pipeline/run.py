@@ -11,9 +11,7 @@ from nextpick.config.settings import Settings
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import NO_TIME, now_micros, to_iso
 from nextpick.errors import InputError
-from nextpick.ranking.fusion import Fusion
-from nextpick.ranking.pipeline import RankingPipeline
-from nextpick.recall.paths import PATHS, TRENDING_PATH
+from nextpick.recall.paths import PATHS
 from nextpick.registry.manifest import Manifest
 from nextpick.registry.registry import Registry
 from nextpick.stages.inputs import TrainingInput
@@ -23,20 +21,12 @@ from nextpick.util.console import note, warn
 from nextpick_training.common.budget import make_plan
 from nextpick_training.common.splits import has_sequences, validation_split
 from nextpick_training.pipeline.preload import LIBRARY_LOADERS, SHARED_LOADER
+from nextpick_training.pipeline.untuned import COLD_START_PIPELINE, UNTUNED_PIPELINE
 from nextpick_training.promotion.baseline import GateBaseline
 from nextpick_training.promotion.verdict import is_score_worse
 
 RECORDED_SETTINGS = {"minutes", "steps", "seed", "seen", "ranker", "exact_search_limit", *PATHS}
 MIN_TRAINING_EVENTS = 100
-COLD_START_PIPELINE = RankingPipeline(
-    Fusion(weights={"content": 1, "repeat": 0.5, TRENDING_PATH: 0.5, "popular": 0.02}, c=10)
-)
-UNTUNED_PIPELINE = RankingPipeline(
-    Fusion(
-        weights={name: float(not path.optional) for name, path in PATHS.items()}
-        | {TRENDING_PATH: 0.5}
-    )
-)
 
 
 def train_and_publish(
@@ -103,7 +93,8 @@ def _is_starting(data: Dataset, settings: Settings, may_start: bool) -> bool:
     learnable = has_sequences(data.events, np.ones(len(data.events), bool))
     if may_start and (not learnable or len(data.events) < MIN_TRAINING_EVENTS):
         note(
-            f"The learned paths join once there are {MIN_TRAINING_EVENTS} events, and users with several."
+            f"The learned paths join once there are {MIN_TRAINING_EVENTS} events, "
+            "and users with several."
         )
         return True
     if not learnable:
