@@ -4,12 +4,12 @@ The chosen values are saved in the path's folder, and the engine reads them as i
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from nextpick.config.rules import SeenMode
 from nextpick.data.arrays import Array, save_arrays
 from nextpick.recall.base import OPTIONS_FILE
-from nextpick.recall.context import split_into_batches
+from nextpick.recall.context import Batch, split_into_batches
 from nextpick.recall.paths import PATHS
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.context import FitContext
@@ -19,6 +19,7 @@ from nextpick_training.common.splits import MIN_VALIDATION_CASES, build_case_bat
 MAX_SEARCH_CASES = 2000
 SEARCH_NDCG_DEPTH = 20
 SEARCH_ROUNDS = 2
+MAX_KEPT_MASK_BYTES = 50_000_000
 
 Hyperparameters = Mapping[str, float]
 HyperparameterGrid = Mapping[str, Sequence[float]]
@@ -42,15 +43,22 @@ def fit_count_model(
     user_histories = [case.user_history(context.data.events) for case in cases]
     item_count = len(context.data.items)
 
+    def build_batches() -> Iterator[Batch]:
+        for batch_cases, batch_histories in zip(
+            split_into_batches(cases), split_into_batches(user_histories), strict=True
+        ):
+            yield build_case_batch(batch_cases, batch_histories, item_count, seen)
+
+    # Every choice is scored on the same batches, but their masks grow with the catalogue.
+    mask_bytes = len(cases) * item_count // 8
+    kept_batches = list(build_batches()) if mask_bytes <= MAX_KEPT_MASK_BYTES else None
+
     def score(options: Hyperparameters) -> float:
         arrays = build_arrays(options)
         path = PATHS[context.name](context.folder, context.tie_breakers, options, arrays)
         path.arrays |= path.catalogue_arrays(context.item_features)
         lists: list[Array] = []
-        for batch_cases, batch_histories in zip(
-            split_into_batches(cases), split_into_batches(user_histories), strict=True
-        ):
-            batch = build_case_batch(batch_cases, batch_histories, item_count, seen)
+        for batch in kept_batches or build_batches():
             lists.extend(path.recall(batch, SEARCH_NDCG_DEPTH).rows)
         return mean_ndcg(lists, cases, SEARCH_NDCG_DEPTH)
 
