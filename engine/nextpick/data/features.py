@@ -6,6 +6,7 @@ rare or new value.
 """
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Self
 
 import numpy as np
@@ -66,6 +67,15 @@ class TokenFeatures:
         for slot in range(self.tokens.shape[1]):
             pooled += table[self.tokens[:, slot]] * weights[:, slot, None]
         return pooled
+
+
+class VocabularyScope(Enum):
+    """Which items a vocabulary was fitted on. A version has a vocabulary of each scope."""
+
+    LEARNED = auto()
+    """The items that had events, so training can learn an embedding for every token."""
+    ALL = auto()
+    """The whole catalogue, so labels that only items without events have get tokens too."""
 
 
 class Vocabulary(JsonModel, frozen=True):

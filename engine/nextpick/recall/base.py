@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Ints, Rows, load_arrays
-from nextpick.data.features import TokenFeatures
+from nextpick.data.features import TokenFeatures, VocabularyScope
 from nextpick.kernels import EMPTY
 from nextpick.recall.context import Batch
 
@@ -91,8 +91,8 @@ class RecallPath(ABC):
     needs_events: ClassVar[bool] = True
     """Whether a site must have events before the path can be fitted."""
 
-    reads_all_labels: ClassVar[bool] = False
-    """Whether its features include tokens for labels that only items without events have."""
+    vocabulary_scope: ClassVar[VocabularyScope] = VocabularyScope.LEARNED
+    """Which of the version's vocabularies encodes the item features that the path is given."""
 
     extra_signals: ClassVar[tuple[str, ...]] = ()
     """The names of the ranker features that `Candidates.signals` returns after the score."""

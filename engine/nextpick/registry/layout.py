@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nextpick.data.arrays import JsonModel
+from nextpick.data.features import VocabularyScope
 
 
 class Watermark(JsonModel, frozen=True):
@@ -50,9 +51,9 @@ class VersionLayout:
     def watermark(self) -> Path:
         return self.root / "origin.json"
 
-    def item_vocabulary(self, all_labels: bool) -> Path:
+    def item_vocabulary(self, scope: VocabularyScope) -> Path:
         """Return the vocabulary file of all item labels, or of those that training learned."""
-        if all_labels:
+        if scope is VocabularyScope.ALL:
             return self.root / "all-item-tokens.json"
         return self.root / "learned-item-tokens.json"
 

@@ -7,7 +7,7 @@ from typing import Self
 from nextpick.config.rules import SEEN_MODES, SeenMode, SiteRules
 from nextpick.data.arrays import Ints, load_array
 from nextpick.data.dataset import Dataset
-from nextpick.data.features import Vocabulary
+from nextpick.data.features import Vocabulary, VocabularyScope
 from nextpick.errors import InputError
 from nextpick.ranking.pipeline import RankingPipeline
 from nextpick.recall.base import RecallPath
@@ -31,8 +31,8 @@ class Version:
     pipelines: dict[SeenMode, RankingPipeline]
     rules: SiteRules
     watermark: Watermark
-    vocabularies: dict[bool, Vocabulary]
-    """The two item vocabularies, keyed by `RecallPath.reads_all_labels`."""
+    vocabularies: dict[VocabularyScope, Vocabulary]
+    """The two item vocabularies, of which a path reads the one of its `vocabulary_scope`."""
     lock: VersionLock | None = None
     """Keeps the folder from being pruned, because some files are opened only when first needed."""
 
@@ -57,8 +57,9 @@ class Version:
             name: PATHS[name](layout.paths / name, tie_breakers) for name in layout.path_names()
         }
         data = Dataset.load(layout.data)
-        learned_vocabulary = Vocabulary.load(layout.item_vocabulary(all_labels=False))
-        full_vocabulary = Vocabulary.load(layout.item_vocabulary(all_labels=True))
+        vocabularies = {
+            scope: Vocabulary.load(layout.item_vocabulary(scope)) for scope in VocabularyScope
+        }
         return cls(
             name=folder.name,
             data=data,
@@ -67,7 +68,7 @@ class Version:
             pipelines=pipelines,
             rules=SiteRules.load(layout.rules),
             watermark=Watermark.load(layout.watermark),
-            vocabularies={False: learned_vocabulary, True: full_vocabulary},
+            vocabularies=vocabularies,
         )
 
     def can_personalise(self, context: RecallContext) -> bool:

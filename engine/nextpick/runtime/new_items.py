@@ -72,12 +72,12 @@ class NewItemEmbedder:
         """Return an overlay of these items for each recall path."""
         table = catalogue.to_table(rows)
         features = {
-            all_labels: _encode(vocabulary, table, catalogue)
-            for all_labels, vocabulary in self._version.vocabularies.items()
+            scope: _encode(vocabulary, table, catalogue)
+            for scope, vocabulary in self._version.vocabularies.items()
         }
         overlays = {}
         for name, path in self._version.paths.items():
-            arrays = path.overlay_arrays(features[path.reads_all_labels])
+            arrays = path.overlay_arrays(features[path.vocabulary_scope])
             overlays[name] = NewItemOverlay(rows, arrays)
         return overlays
 

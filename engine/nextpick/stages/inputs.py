@@ -16,7 +16,7 @@ from nextpick.data.arrays import load_arrays, save_arrays
 from nextpick.data.attributes import AttributeTable
 from nextpick.data.dataset import Dataset
 from nextpick.data.encoders import FieldEncoder
-from nextpick.data.features import TokenFeatures, Vocabulary
+from nextpick.data.features import TokenFeatures, Vocabulary, VocabularyScope
 from nextpick.data.ids import UNKNOWN
 from nextpick.recommender.options import check_scenarios
 from nextpick.registry.layout import VersionLayout, Watermark
@@ -99,24 +99,26 @@ def fit_vocabularies(draft: VersionLayout, data: Dataset) -> None:
     if data.active_item_count < len(data.items):
         full = Vocabulary.fit(data.items, np.arange(len(data.items)))
     full = Vocabulary(fields=tuple(_with_more_word_hashes(encoder) for encoder in full.fields))
-    trained.save(draft.item_vocabulary(all_labels=False))
-    full.save(draft.item_vocabulary(all_labels=True))
+    trained.save(draft.item_vocabulary(VocabularyScope.LEARNED))
+    full.save(draft.item_vocabulary(VocabularyScope.ALL))
 
 
-def encode_item_features(workspace: Workspace, items: AttributeTable) -> dict[bool, TokenFeatures]:
-    """Return the items' tokens under the trained vocabulary (False) and the full one (True).
+def encode_item_features(
+    workspace: Workspace, items: AttributeTable
+) -> dict[VocabularyScope, TokenFeatures]:
+    """Return the items' tokens under each of the draft's vocabularies.
 
     They are encoded once in a run, and cached in the workspace for its later stages.
     """
-    trained = Vocabulary.load(workspace.draft.item_vocabulary(all_labels=False))
-    full = Vocabulary.load(workspace.draft.item_vocabulary(all_labels=True))
+    trained = Vocabulary.load(workspace.draft.item_vocabulary(VocabularyScope.LEARNED))
+    full = Vocabulary.load(workspace.draft.item_vocabulary(VocabularyScope.ALL))
     trained_folder = workspace.root / "features-learned"
     full_folder = workspace.root / "features-all"
     if full.model_dump() == trained.model_dump():
         full_folder = trained_folder
     return {
-        False: _load_or_encode(trained_folder, trained, items),
-        True: _load_or_encode(full_folder, full, items),
+        VocabularyScope.LEARNED: _load_or_encode(trained_folder, trained, items),
+        VocabularyScope.ALL: _load_or_encode(full_folder, full, items),
     }
 
 

@@ -31,7 +31,7 @@ def eges_weights(state: ServingState, item: str) -> list[AttributeWeight]:
     else:
         catalogue = state.catalogue
 
-    vocabulary = version.vocabularies[path.reads_all_labels]
+    vocabulary = version.vocabularies[path.vocabulary_scope]
     features = vocabulary.encode(_attributes_without_vectors(catalogue, row))
     is_trained = path.arrays["trained"]
     has_id_embedding = row < len(is_trained) and is_trained[row]

@@ -48,7 +48,7 @@ def fit_paths(
             settings=settings,
             data=data,
             events=events,
-            item_features=features[PATHS[name].reads_all_labels],
+            item_features=features[PATHS[name].vocabulary_scope],
             tie_breakers=ties,
             validation=validation or {},
             is_new_event=None if catch_up_on is None else ~is_training[known],

@@ -14,7 +14,7 @@ from nextpick.data.arrays import (
     pad_with_zeros,
     stack_padded,
 )
-from nextpick.data.features import TokenFeatures
+from nextpick.data.features import TokenFeatures, VocabularyScope
 from nextpick.kernels import EMPTY
 from nextpick.kernels.sparse import sparse_cosines, sum_neighbours
 from nextpick.kernels.topk import top_k, top_k_ragged
@@ -48,7 +48,7 @@ class Content(RecallPath):
     """
 
     needs_events = False
-    reads_all_labels = True
+    vocabulary_scope = VocabularyScope.ALL
     extra_signals = ("to_last", "to_second_last", "to_nearest")
 
     def recall(self, batch: Batch, count: int) -> Candidates:
