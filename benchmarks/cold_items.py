@@ -18,13 +18,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from nextpick.config.settings import Settings, load_settings
+from nextpick.config.settings import Settings
 from nextpick.data.arrays import Array, Bools, Ints, Rows
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary
 from nextpick.recall.context import Batch, RecallContext
 from nextpick.recall.paths import PATHS
 from nextpick.recall.vectors import VectorPath
+from nextpick.settings_loader import load_settings
 from nextpick.util.console import text_table
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.context import FitContext

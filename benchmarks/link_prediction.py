@@ -19,11 +19,12 @@ import torch
 from scipy import sparse, stats
 from scipy.sparse.linalg import svds
 
-from nextpick.config.settings import EgesSettings, Settings
+from nextpick.config.settings import Settings
 from nextpick.data.arrays import Array, Bools, Floats, Ints
 from nextpick.data.attributes import AttributeTable, VectorColumn
 from nextpick.data.features import TokenFeatures, Vocabulary
 from nextpick.data.ids import IdMap
+from nextpick.recall.paths.eges import EgesSettings
 from nextpick.util.console import text_table
 from nextpick_training.common.budget import Budget
 from nextpick_training.ingest.dataset import read_attribute_table

@@ -25,7 +25,7 @@ from typing import Any
 import numpy as np
 
 from nextpick.config.rules import Scenario
-from nextpick.config.settings import Settings, load_settings
+from nextpick.config.settings import Settings
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import NO_TYPE, to_iso
 from nextpick.data.values import value_to_json
@@ -34,6 +34,7 @@ from nextpick.runtime.items import edit_items
 from nextpick.runtime.runtime import Runtime
 from nextpick.schemas.records import ItemEdit, NewEvent
 from nextpick.schemas.requests import Query
+from nextpick.settings_loader import load_settings
 from nextpick.storage.factory import open_store
 from nextpick.users.event_meanings import EventMeanings
 from nextpick.util.batching import run_one

@@ -7,7 +7,7 @@ import yaml
 from typer.main import get_command
 
 from nextpick.cli.root import app
-from nextpick.config.settings import load_settings
+from nextpick.settings_loader import load_settings
 from nextpick_service.app import build_route_table
 from tests.deployment.definitions import ROOT
 from tests.support.programs import require_program

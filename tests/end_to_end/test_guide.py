@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from nextpick.config.settings import load_settings
+from nextpick.settings_loader import load_settings
 from tests.support import shop
 from tests.support.processes import environment, free_port, wait_until
 from tests.support.programs import require_program

@@ -13,6 +13,7 @@ from typer.main import get_command
 import nextpick
 from nextpick.cli.root import app
 from nextpick.config.settings import Settings
+from nextpick.settings_loader import config_schema
 from nextpick_service.app import create_api
 from nextpick_service.telemetry.metrics import METRICS_REGISTRY
 
@@ -75,7 +76,7 @@ def commands(command, name):
 
 
 def settings():
-    schema = Settings.model_json_schema()
+    schema = config_schema()
     return shapes("config", schema, schema, sent=True)
 
 

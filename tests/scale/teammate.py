@@ -7,7 +7,7 @@ import torch
 from torch import distributed
 from torch.nn.utils import parameters_to_vector
 
-from nextpick.config.settings import SasrecSettings
+from nextpick.recall.paths.sasrec import SasrecSettings
 from nextpick_training.common.budget import Budget
 from nextpick_training.models.sasrec import SasrecNet
 from nextpick_training.sampling.sequences import SequenceSampler

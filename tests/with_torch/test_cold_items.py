@@ -54,7 +54,11 @@ def test_pretrained_vectors_place_the_ids_before_any_training(
     tmp_path, start_from, min_share, max_share
 ):
     context = fit_context_for(
-        "eges", DATA, tmp_path, steps=1, eges={"variant": "bge", "start_from": start_from}
+        "eges",
+        DATA,
+        tmp_path,
+        steps=1,
+        path_sections={"eges": {"variant": "bge", "start_from": start_from}},
     )
     eges.fit(context)
     ids = load_array(context.folder, "item_ids")[: shop.ITEMS]
@@ -64,7 +68,9 @@ def test_pretrained_vectors_place_the_ids_before_any_training(
 
 
 def test_starting_from_no_vector_attribute_is_an_error(tmp_path):
-    context = fit_context_for("eges", shop.dataset(), tmp_path, eges={"start_from": "aisle"})
+    context = fit_context_for(
+        "eges", shop.dataset(), tmp_path, path_sections={"eges": {"start_from": "aisle"}}
+    )
     with pytest.raises(InputError, match=r"'aisle' is read as category.*column of vectors"):
         eges.fit(context)
 
@@ -72,7 +78,7 @@ def test_starting_from_no_vector_attribute_is_an_error(tmp_path):
 def test_alike_items_train_one_id_vector_and_keep_it_when_catching_up(tmp_path):
     labels = shop.table([row[:2] for row in shop.items()], aisle="category")
     data = shop.dataset_of(shop.events(), item_file=labels)
-    context = fit_context_for("eges", data, tmp_path, eges={"share_ids": True})
+    context = fit_context_for("eges", data, tmp_path, path_sections={"eges": {"share_ids": True}})
     is_new = data.events.items == 0
     eges.fit(replace(context, events=data.events.filter(~is_new)))
     before = np.array(load_array(context.folder, "item_ids"))

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from nextpick.config.rules import SiteRules
-from nextpick.config.settings import SasrecSettings, Settings
+from nextpick.config.settings import Settings
 from nextpick.data.arrays import load_array
 from nextpick.data.dataset import Dataset
+from nextpick.recall.paths.sasrec import SasrecSettings
 from nextpick.registry.manifest import compute_checksums
 from nextpick.stages.inputs import TrainingInput
 from nextpick.stages.workspace import RunPlan, Workspace

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from nextpick.config.settings import MfSettings, SasrecSettings
 from nextpick.data.arrays import load_array, save_arrays
 from nextpick.errors import InputError, NextpickError
 from nextpick.recall.paths.eges import Eges
+from nextpick.recall.paths.mf import MfSettings
+from nextpick.recall.paths.sasrec import SasrecSettings
 from nextpick_training.models import eges, mf, sasrec, two_tower
 from nextpick_training.models.mf import MfNet
 from nextpick_training.models.sasrec import SasrecNet
@@ -116,7 +117,7 @@ def test_eges_trains_every_table_and_keeps_contexts_apart(tmp_path):
 
 @pytest.mark.parametrize(("variant", "weights"), [("ges", [1 / 3] * 3), ("bge", [1.0])])
 def test_ges_is_the_plain_mean_and_bge_the_id_alone(tmp_path, variant, weights):
-    context = fitted("eges", tmp_path, eges={"variant": variant})
+    context = fitted("eges", tmp_path, path_sections={"eges": {"variant": variant}})
     learned = source_weights(context)[: shop.ITEMS]
     np.testing.assert_allclose(learned, np.tile(weights, (shop.ITEMS, 1)), atol=1e-6)
 
@@ -131,7 +132,7 @@ def test_a_new_item_in_eges_is_the_mean_of_its_attributes(tmp_path):
 
 
 def test_the_id_only_towers_have_no_attribute_vectors(tmp_path):
-    context = fitted("two_tower", tmp_path, two_tower={"attributes": False})
+    context = fitted("two_tower", tmp_path, path_sections={"two_tower": {"attributes": False}})
     assert not load_array(context.folder, "item_tokens").size
     assert not load_array(context.folder, "user_described").any()
 

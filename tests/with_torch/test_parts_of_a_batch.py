@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from nextpick.config.settings import SasrecSettings
+from nextpick.recall.paths.sasrec import SasrecSettings
 from nextpick_training.common.distributed import ProcessRank
 from nextpick_training.models.sasrec import SasrecNet
 from nextpick_training.nn import losses

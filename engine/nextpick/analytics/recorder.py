@@ -21,7 +21,7 @@ from nextpick.config.experiments import hash_to_unit_interval
 from nextpick.data.events import DAY, HOUR, SECOND
 from nextpick.data.ids import stable_hash
 from nextpick.errors import StoreUnavailableError
-from nextpick.recall.paths import PATHS
+from nextpick.recall.paths import FIXED_LIST_SOURCE, PATHS
 from nextpick.recommender.cursor import decode_cursor
 from nextpick.runtime.router import ExperimentRouter
 from nextpick.schemas.requests import ListQuery, PagedQuery
@@ -40,7 +40,7 @@ MAX_QUEUED_ITEMS = 300_000
 LIST_OVERHEAD_ITEMS = 5
 """A queued list's other fields count as this many items towards `MAX_QUEUED_ITEMS`."""
 MAX_QUEUED_EVENTS = 100_000
-ITEM_SOURCES = (*PATHS, "listed")
+ITEM_SOURCES = (*PATHS, FIXED_LIST_SOURCE)
 """What can put an item in a list, in the order of the bits of `Impression.path_bits`."""
 
 Entry = TypeVar("Entry")

@@ -6,12 +6,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from nextpick.api.base import BaseRecommender
-from nextpick.config.settings import Settings, load_settings
+from nextpick.config.settings import Settings
 from nextpick.errors import NextpickError
 from nextpick.runtime.router import ExperimentRouter
 from nextpick.runtime.runtime import open_runtime
 from nextpick.schemas.requests import ExplainQuery, ListQuery
 from nextpick.schemas.responses import Explanation, Recommendation
+from nextpick.settings_loader import load_settings
 from nextpick.storage.forking import ForkSafeStore
 from nextpick.storage.permissions import keep_opened_files_private
 from nextpick.util import forks

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import orjson
 from typer import Option, echo
 
-from nextpick.config.settings import Settings, load_settings
+from nextpick.config.settings import Settings
+from nextpick.settings_loader import load_settings
 from nextpick.storage.permissions import keep_command_files_private
 
 running_command = ContextVar[ExitStack | None]("running_command", default=None)

@@ -36,14 +36,14 @@ class EnvOverride(NamedTuple):
         return self.keys[0].lower()
 
 
+def variable_sections() -> set[str]:
+    """Return the setting or section that each of the `NEXTPICK_*` variables names."""
+    return {override.section for override in _all_overrides()}
+
+
 def read_overrides(sections: Collection[str]) -> list[EnvOverride]:
     """Read the variables for these sections. The most specific come last, so that they win."""
-    overrides = [
-        EnvOverride(name, text)
-        for name, text in os.environ.items()
-        if text and name.upper().startswith(ENV_PREFIX)
-    ]
-    wanted = [override for override in overrides if override.section in sections]
+    wanted = [override for override in _all_overrides() if override.section in sections]
     return sorted(wanted, key=lambda override: (len(override.keys), override.name))
 
 
@@ -53,6 +53,14 @@ def apply_overrides(values: Mapping[str, Any], overrides: Iterable[EnvOverride])
     for override in overrides:
         changed = _apply_override(changed, override, path=())
     return changed
+
+
+def _all_overrides() -> list[EnvOverride]:
+    return [
+        EnvOverride(name, text)
+        for name, text in os.environ.items()
+        if text and name.upper().startswith(ENV_PREFIX)
+    ]
 
 
 def _apply_override(old: Any, override: EnvOverride, path: KeyPath) -> Any:

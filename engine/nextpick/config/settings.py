@@ -1,10 +1,9 @@
-"""All settings, and how they are loaded from flags, environment variables and the config file.
+"""The settings of training and serving. `nextpick.settings_loader` loads them.
 
 The flag `--user-col` is also the variable `NEXTPICK_USER_COL`, and `user_col` in the file.
 """
 
 import os
-import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -29,12 +28,11 @@ from pydantic_settings import (
 
 from nextpick.config.auth import ApiKeys, Hosts, Origins
 from nextpick.config.experiments import Experiment, ImpressionSettings, build_experiment_arms
-from nextpick.config.overrides import ENV_PREFIX, EnvOverride, apply_overrides, read_overrides
+from nextpick.config.overrides import ENV_PREFIX, EnvOverride, apply_overrides
 from nextpick.config.rules import (
     CatalogueRules,
     ConfigSection,
     EventRules,
-    NonNegativeNumber,
     PositiveNumber,
     Scenario,
     SeenMode,
@@ -44,8 +42,7 @@ from nextpick.config.types import Id
 from nextpick.errors import InputError, validation_message
 
 SplitName = Literal["temporal", "leave-one-out", "sampled"]
-WalkBias = Annotated[float, Field(ge=0.1, le=10)]
-RuleSection = TypeVar("RuleSection", bound=ConfigSection)
+Section = TypeVar("Section", bound=ConfigSection)
 
 INHERITED_SECTIONS: dict[str, type[ConfigSection]] = {
     "events": EventRules,
@@ -53,52 +50,8 @@ INHERITED_SECTIONS: dict[str, type[ConfigSection]] = {
 }
 """The sections that are taken from the model version when the config file lacks them."""
 
-INTERNAL_FIELDS = {"rule_overrides"}
+INTERNAL_FIELDS = {"rule_overrides", "path_sections"}
 """The fields of `Settings` that users cannot set."""
-
-
-class IbcfSettings(ConfigSection):
-    """The `[ibcf]` section, for item-based collaborative filtering. Unset keys are tuned."""
-
-    neighbours: PositiveInt | None = None
-    shrinkage: NonNegativeNumber | None = None
-    decay: Annotated[float, Field(gt=0, le=1)] | None = None
-
-
-class MfSettings(ConfigSection):
-    """The `[mf]` section, for matrix factorisation."""
-
-    dimensions: PositiveInt = 32
-
-
-class TwoTowerSettings(ConfigSection):
-    """The `[two_tower]` section, for the two-tower model."""
-
-    dimensions: PositiveInt = 64
-    attributes: bool = True
-
-
-class SasrecSettings(ConfigSection):
-    """The `[sasrec]` section, for the transformer over a user's latest items."""
-
-    dimensions: Annotated[int, Field(gt=0, multiple_of=4)] = 64
-    layers: PositiveInt = 2
-    window: Annotated[int, Field(ge=2, le=1000)] = 50
-    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
-
-
-class EgesSettings(ConfigSection):
-    """The `[eges]` section, for item embeddings learned from random walks."""
-
-    dimensions: PositiveInt = 64
-    variant: Literal["eges", "ges", "bge"] = "eges"
-    visit_gap_minutes: PositiveNumber = 60.0
-    edge_power: Annotated[float, Field(gt=0, le=4)] = 2.0
-    max_user_events: PositiveInt = 3500
-    walk_return: WalkBias = 1.0
-    walk_outward: WalkBias = 1.0
-    start_from: str | None = None
-    share_ids: bool = False
 
 
 class TrendingSettings(ConfigSection):
@@ -124,7 +77,7 @@ class TopLevelEnvSource(EnvSettingsSource):
     def prepare_field_value(
         self, field_name: str, field: FieldInfo, value: Any, value_is_complex: bool
     ) -> Any:
-        if _is_section(field) or field_name in INTERNAL_FIELDS:
+        if is_section(field) or field_name in INTERNAL_FIELDS:
             return None
         return super().prepare_field_value(field_name, field, value, value_is_complex)
 
@@ -203,12 +156,13 @@ class Settings(BaseSettings):
     console: ConsoleSettings = ConsoleSettings()
 
     # The recall paths
-    ibcf: IbcfSettings = IbcfSettings()
-    mf: MfSettings = MfSettings()
-    two_tower: TwoTowerSettings = TwoTowerSettings()
-    sasrec: SasrecSettings = SasrecSettings()
-    eges: EgesSettings = EgesSettings()
     trending: TrendingSettings = TrendingSettings()
+    """This section is declared here, and not by its path, because the store needs it too."""
+    path_sections: SkipJsonSchema[dict[str, dict[str, Any]]] = {}
+    """Internal: the keys that differ from their defaults in the sections that paths declare.
+
+    `load_settings` checks them and puts them here. Read one with `path_settings`.
+    """
 
     @classmethod
     def settings_customise_sources(
@@ -262,6 +216,10 @@ class Settings(BaseSettings):
             if variant.version
         }
 
+    def path_settings(self, name: str, settings_type: type[Section]) -> Section:
+        """Return the section of the recall path `name`, as the type that the path declares."""
+        return settings_type.model_validate(self.path_sections.get(name, {}))
+
     def rules(self, inherited: SiteRules | None = None) -> SiteRules:
         """Return the site rules, starting from those that a version was trained with.
 
@@ -298,38 +256,14 @@ class Settings(BaseSettings):
         return f"http://{host}:{self.port}"
 
 
-def load_settings(config: Path | None = None, **flags: Any) -> Settings:
-    """Load the settings from the config file, `NEXTPICK_*` variables and flags.
-
-    Flags override variables, which override the file. A flag that is None was not given.
-    """
-    values = _read_toml(config) if config else {}
-    sections = {name for name, field in Settings.model_fields.items() if _is_section(field)}
-    inherited_sections = INHERITED_SECTIONS.keys() - values.keys()
-    values = apply_overrides(values, read_overrides(sections - inherited_sections))
-    read_top_level_variables = TopLevelEnvSource(Settings)
-    values |= read_top_level_variables()
-    values |= {key: flag for key, flag in flags.items() if flag is not None}
-    rule_overrides = read_overrides(inherited_sections)
-    if rule_overrides:
-        _check_rule_overrides(rule_overrides)
-        values["rule_overrides"] = rule_overrides
-    try:
-        return Settings(**values)
-    except ValidationError as error:
-        raise InputError(_describe_errors(error.errors())) from error
-
-
-def _is_section(field: FieldInfo) -> bool:
+def is_section(field: FieldInfo) -> bool:
     """Say whether a field of `Settings` is a table in the config file."""
     kinds = (field.annotation, *get_args(field.annotation))
     is_model = any(isinstance(kind, type) and issubclass(kind, ConfigSection) for kind in kinds)
     return is_model or get_origin(field.annotation) is dict
 
 
-def _override_section(
-    name: str, section: RuleSection, overrides: Iterable[EnvOverride]
-) -> RuleSection:
+def _override_section(name: str, section: Section, overrides: Iterable[EnvOverride]) -> Section:
     section_overrides = [override for override in overrides if override.section == name]
     if not section_overrides:
         return section
@@ -337,45 +271,10 @@ def _override_section(
     try:
         return section.model_validate(values[name])
     except ValidationError as error:
-        raise InputError(_describe_errors(error.errors(), name)) from error
+        raise InputError(describe_errors(error.errors(), name)) from error
 
 
-def _check_rule_overrides(overrides: list[EnvOverride]) -> None:
-    """Refuse a wrong key or value.
-
-    Whether keys suit each other depends on what is inherited, so that is checked only later.
-    """
-    for name, section in apply_overrides({}, overrides).items():
-        try:
-            INHERITED_SECTIONS[name].model_validate(section)
-        except ValidationError as error:
-            problems = [problem for problem in error.errors() if not _is_between_keys(problem)]
-            if problems:
-                raise InputError(_describe_errors(problems, name)) from error
-
-
-def _is_between_keys(error: ErrorDetails) -> bool:
-    """Say whether an error comes from a section's check that its keys suit each other."""
-    return not error["loc"] and error["type"] == "value_error"
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
-    except ValueError as error:
-        raise InputError(f"{path} is not valid UTF-8 TOML: {error}. Correct the file.") from error
-    # Settings would take a key such as `_env_file` as an instruction to itself.
-    known_keys = Settings.model_fields.keys() - INTERNAL_FIELDS
-    unknown_keys = values.keys() - known_keys
-    if unknown_keys:
-        key = next(iter(unknown_keys))
-        raise InputError(f"Bad setting: {key}: there is no such setting. Correct it in {path}.")
-    return values
-
-
-def _describe_errors(errors: Iterable[ErrorDetails], *parent_keys: str) -> str:
+def describe_errors(errors: Iterable[ErrorDetails], *parent_keys: str) -> str:
     """Write one message for the user, which names the key of each validation error."""
     problems = []
     for error in errors:

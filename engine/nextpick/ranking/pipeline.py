@@ -16,15 +16,25 @@ from nextpick.ranking.fusion import FusedCandidates, Fusion
 from nextpick.ranking.ranker import RECALL_DEPTH, Ranker, build_ranker_features, feature_names
 from nextpick.recall.base import Candidates
 from nextpick.recall.context import Batch
-from nextpick.recall.paths import FALLBACK_PATH, NON_PERSONAL_PATHS, TRENDING_PATH
+from nextpick.recall.paths import NON_PERSONAL_PATHS, PATHS
+from nextpick.recall.paths.trending import Trending
+from nextpick.recall.uses import PathUses
 
 PIPELINE_FILE = "ordering.json"
 RANKER_FOLDER = "ranker"
 
 UNTUNED_FUSION_C = 10
-"""The constant `c` of the fusions whose weights are fixed here, and not tuned in training."""
+"""The constant `c` of the fusions whose weights are fixed, and not tuned in training."""
 
-COLD_START_FUSION = Fusion(weights={FALLBACK_PATH: 1.0, TRENDING_PATH: 1.0}, c=UNTUNED_FUSION_C)
+
+def declared_fusion(weight_of: Callable[[PathUses], float]) -> Fusion:
+    """Build the fusion of the paths that declare a weight for one use, which `weight_of` reads."""
+    weights = {name: weight_of(path.uses) for name, path in PATHS.items()}
+    positive_weights = {name: weight for name, weight in weights.items() if weight > 0}
+    return Fusion(weights=positive_weights, c=UNTUNED_FUSION_C)
+
+
+COLD_START_FUSION = declared_fusion(lambda uses: uses.cold_start_weight)
 """The fusion for a request for which no personal path has found anything."""
 
 CandidatesByPath = Mapping[str, Candidates]
@@ -173,8 +183,8 @@ class RankingPipeline:
         if self._feature_indices is not None:
             features = features[self._feature_indices]
         logits = self.ranker.scores(features)
-        if TRENDING_PATH not in self.ranker_paths:
-            trending = candidates.get(TRENDING_PATH)
+        if Trending.name not in self.ranker_paths:
+            trending = candidates.get(Trending.name)
             if trending is not None and trending.signals is not None:
                 # A logit is a log probability, so it moves with the log of the item's rate.
                 lift = trending.signals(rows)[1]
@@ -206,18 +216,11 @@ EMPTY_PIPELINE = RankingPipeline.from_paths()
 """Finds nothing, which leaves the whole list to the fallbacks."""
 
 SIMILAR_ITEMS_PIPELINE = RankingPipeline(
-    Fusion(
-        weights={"ibcf": 1.0, "eges": 1.0, "content": 1.0, "transitions": 0.5}, c=UNTUNED_FUSION_C
-    ),
-    has_explicit_paths=True,
+    declared_fusion(lambda uses: uses.similar_weight), has_explicit_paths=True
 )
 """Finds items similar to ones that had events in training."""
 
 SIMILAR_TO_NEW_ITEM_PIPELINE = RankingPipeline(
-    Fusion(weights={"content": 1.0, "eges": 0.3}, c=UNTUNED_FUSION_C), has_explicit_paths=True
+    declared_fusion(lambda uses: uses.similar_to_new_weight), has_explicit_paths=True
 )
-"""Finds items similar to ones that had no events in training.
-
-EGES weighs less here, because it gives a new item the plain mean of its attributes, in which a
-price outweighs a title.
-"""
+"""Finds items similar to ones that had no events in training."""

@@ -12,14 +12,10 @@ from nextpick.ranking.fusion import FusedCandidates, Fusion
 from nextpick.ranking.pipeline import CandidatesByPath
 from nextpick.ranking.ranker import RECALL_DEPTH
 from nextpick.recall.base import Candidates
-from nextpick.recall.paths import NON_PERSONAL_PATHS, TRENDING_PATH
-from nextpick.recall.paths.trending import MIN_FUSABLE_COUNT
+from nextpick.recall.paths import NON_PERSONAL_PATHS, PATHS
 
 RANK_SAMPLE_SIZE = 512
 """The number of evenly spaced items that show how a path's scores fall over the catalogue."""
-
-MIN_FUSABLE_SCORES = {TRENDING_PATH: np.log1p(np.float32(MIN_FUSABLE_COUNT))}
-"""An item with a lower score takes no part in the fusion."""
 
 MIN_PERSONAL_PATH_WEIGHT = 0.5
 """The lowest weight of a personal path in an estimate.
@@ -53,7 +49,7 @@ def estimate_fused_scores(
         if name not in candidates:
             continue
         bit = 1 << path_names.index(name)
-        min_score = MIN_FUSABLE_SCORES.get(name, -np.inf)
+        min_score = PATHS[name].min_fusable_score
         ranks = estimate_ranks(candidates[name], rows, is_allowed, item_count, min_score)
         weight = fusion.weights[name]
         if name not in NON_PERSONAL_PATHS:

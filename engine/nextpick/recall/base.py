@@ -10,10 +10,12 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from nextpick.config.rules import ConfigSection
 from nextpick.data.arrays import Array, Floats, Ints, Rows, load_arrays
 from nextpick.data.features import TokenFeatures, VocabularyScope
 from nextpick.kernels import EMPTY
 from nextpick.recall.context import Batch
+from nextpick.recall.uses import PathUses
 
 OPTIONS_FILE = "options.json"
 
@@ -81,9 +83,37 @@ class NewItemOverlay:
 class RecallPath(ABC):
     """A trained model that proposes candidate items for a batch of requests.
 
-    A subclass has to implement only `recall`. The arrays that training saved in the path's folder
-    are in `self.arrays`, and the hyperparameters that it chose are in `self.options`.
+    A subclass has to give only a `name`, a `description` and `recall`. Its other class attributes
+    tell the rest of the program how to treat it. The arrays that training saved in the path's
+    folder are in `self.arrays`, and the hyperparameters that it chose are in `self.options`.
     """
+
+    name: ClassVar[str]
+    """The name in requests and in the config, and of the path's folder and training module."""
+
+    description: ClassVar[str]
+    """A few words on what the path finds, which the console shows."""
+
+    settings_type: ClassVar[type[ConfigSection] | None] = None
+    """The type of the config section that has the path's name. Every key needs a default."""
+
+    uses: ClassVar[PathUses] = PathUses()
+    """Its part in /similar, the cold start and the other lists whose weights are not tuned."""
+
+    is_personal: ClassVar[bool] = True
+    """Whether its candidates depend on who asks."""
+
+    has_item_neighbours: ClassVar[bool] = False
+    """Whether it can find items that are like a given one. The console shows those for an item."""
+
+    finds_only_seen_items: ClassVar[bool] = False
+    """Whether all its candidates are in the history, so that it finds none if those are hidden."""
+
+    needs_trend: ClassVar[bool] = False
+    """Whether it finds nothing without the live counts in `RecallContext.trend`."""
+
+    min_fusable_score: ClassVar[float] = -np.inf
+    """An item with a lower score is left out when fused scores are estimated."""
 
     optional: ClassVar[bool] = True
     """Whether tuning may leave the path out of the fusion."""

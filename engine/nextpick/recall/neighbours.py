@@ -21,6 +21,7 @@ class NeighbourPath(RecallPath):
     scores. The signal `from_last` is the weight of the link from the last history item.
     """
 
+    has_item_neighbours = True
     extra_signals: ClassVar[tuple[str, ...]] = ("from_last",)
 
     def recall(self, batch: Batch, count: int) -> Candidates:

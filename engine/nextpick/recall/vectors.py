@@ -37,6 +37,7 @@ class VectorPath(RecallPath):
     """
 
     optional = False
+    has_item_neighbours = True
     extra_signals = ("to_last",)
     new_item_vector_scale: ClassVar[float] = 1.0
     """Multiplies the vectors of items that have no learned ID embedding."""

@@ -13,12 +13,12 @@ from nextpick.config.rules import SHARE_TOLERANCE
 from nextpick.data.values import value_to_json
 from nextpick.ranking.pipeline import RankingPipeline
 from nextpick.ranking.ranker import RECALL_DEPTH
-from nextpick.recall.paths import FALLBACK_PATH
+from nextpick.recall.paths import FALLBACK_PATH, PATHS
 from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
 from nextpick.recommender.options import RequestOptions
 from nextpick.util.batching import Batchable
 
-NEW_ITEM_PATHS = ("content", "two_tower", "eges", "trending")
+NEW_ITEM_PATHS = tuple(name for name, path in PATHS.items() if path.uses.fills_new_item_slots)
 """The paths that can find an item that had no events in training."""
 
 ItemSupplier = Callable[[ItemMask, int], Batchable[list[ScoredItem]]]

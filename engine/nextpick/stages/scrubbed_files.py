@@ -18,10 +18,9 @@ from nextpick.data.events import NO_TYPE, EventLog
 from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
 from nextpick.data.values import coerce_attributes
 from nextpick.recall.paths import PATHS
-from nextpick.recall.paths.two_tower import USER_ENCODER_FILE
 from nextpick.registry.layout import VersionLayout
 from nextpick.storage.base import Attributes
-from nextpick.users.features import UserEncoder
+from nextpick.users.features import USER_ENCODER_FILE, UserEncoder
 
 PLACEHOLDER_PREFIX = "nextpick-erased-"
 """The start of the random text that replaces an erased item ID or label, so that no row moves."""

@@ -12,6 +12,9 @@ from nextpick.data.ids import IdMap
 from nextpick.data.values import AttributeShape, coerce_attributes
 from nextpick.storage.base import Attributes
 
+USER_ENCODER_FILE = "traits.json"
+"""The file in which a path keeps its `UserEncoder`. Erasing a user rewrites it in any path."""
+
 EMBEDDING_CACHE_SIZE = 4096
 
 

@@ -52,6 +52,9 @@ class SiteSummary(BaseModel):
     sample: float
     """The setting `impressions.sample`."""
     paths: list[str]
+    neighbour_paths: list[str]
+    """Those of `paths` that can find an item's neighbours."""
+    path_descriptions: dict[str, str]
     attributes: dict[str, AttributeKind]
     scenarios: list[ScenarioSummary]
     """The first, which has no name, is for requests that name none."""
@@ -102,12 +105,15 @@ def get_site(request: Request) -> SiteSummary:
     state = app_context.runtime.state
     settings = state.settings
     attributes = state.catalogue.attributes
+    paths = [name for name in reversed(PATHS) if name in state.version.paths]
     return SiteSummary(
         version=state.version.name,
         items=int(state.catalogue.present.sum()),
         keyed=bool(settings.keys),
         sample=settings.impressions.sample,
-        paths=[name for name in reversed(PATHS) if name in state.version.paths],
+        paths=paths,
+        neighbour_paths=[name for name in paths if PATHS[name].has_item_neighbours],
+        path_descriptions={name: path.description for name, path in PATHS.items()},
         attributes={name: attribute.kind for name, attribute in attributes.items()},
         scenarios=_summarise_scenarios(settings, app_context.experiment_router.suspended),
         warnings=_missing_attribute_warnings(settings, attributes),

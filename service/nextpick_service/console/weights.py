@@ -21,7 +21,7 @@ class AttributeWeight(BaseModel):
 def eges_weights(state: ServingState, item: str) -> list[AttributeWeight]:
     """Return the shares of an item's vector, largest first, or none if the version lacks EGES."""
     version = state.version
-    path = version.paths.get("eges")
+    path = version.paths.get(Eges.name)
     if not isinstance(path, Eges):
         return []
     row = state.catalogue.ids.row(item)

@@ -9,12 +9,12 @@ from nextpick import InputError
 from nextpick.analytics import reports
 from nextpick.analytics.statistics import estimate_ratio
 from nextpick.config.experiments import Assignment, Experiment
-from nextpick.config.settings import load_settings
 from nextpick.data.events import DAY, to_iso
 from nextpick.data.ids import stable_hash
 from nextpick.registry.registry import Registry
 from nextpick.runtime.users import merge_users
 from nextpick.schemas.requests import SimilarQuery
+from nextpick.settings_loader import load_settings
 from tests.support.load import publish_copy
 
 HOME = {"home": {"k": 3, "fields": ["aisle"]}, "side": {}}

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nextpick.config.rules import SiteRules
-from nextpick.config.settings import Settings, load_settings
+from nextpick.config.settings import Settings
 from nextpick.errors import InputError
+from nextpick.settings_loader import load_settings
 from nextpick.stages.workspace import RunPlan, open_workspace
 
 CONFIG = """

@@ -1,9 +1,12 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from nextpick.config.settings import load_settings
 from nextpick.errors import InputError
+from nextpick.recall.paths.sasrec import SasrecSettings
+from nextpick.settings_loader import load_settings
 
 
 @pytest.fixture
@@ -17,7 +20,19 @@ def test_flags_beat_variables_which_beat_the_file(config, monkeypatch):
         monkeypatch.setenv(f"NEXTPICK_{name}", "2")
     settings = load_settings(config, port=3, seed=None)
     assert (settings.port, settings.seed, settings.workers) == (3, 2, 1)
-    assert (settings.sasrec.window, settings.sasrec.layers) == (2, 5)
+    sasrec = settings.path_settings("sasrec", SasrecSettings)
+    assert (sasrec.window, sasrec.layers) == (2, 5)
+
+
+def test_the_paths_are_not_imported_unless_their_sections_are_set(config):
+    config.write_text("port = 1\n[trending]\nhalf_life_hours = 1\n")
+    program = (
+        "import pathlib, sys\n"
+        "from nextpick.settings_loader import load_settings\n"
+        "load_settings(pathlib.Path(sys.argv[1]))\n"
+        "assert not {'numba', 'onnxruntime'} & sys.modules.keys()\n"
+    )
+    subprocess.run([sys.executable, "-c", program, config], check=True)
 
 
 def test_a_file_saved_on_windows_is_read(config):
@@ -31,6 +46,8 @@ def test_a_file_saved_on_windows_is_read(config):
         ("prot = 80", "prot: there is no such setting"),
         ("_env_file = 'x'", "_env_file: there is no such setting"),
         ("[sasrec]\nlayer = 3", "sasrec.layer: there is no such setting"),
+        ("[path_sections.sasrec]\nlayers = 3", "path_sections: there is no such setting"),
+        ("port = 0\n[mf]\ndimensions = 0", "port: .*; mf.dimensions: "),
         ("minutes = nan", "minutes"),
         ("port = 70000", "port"),
         ("port 80", "not valid UTF-8 TOML"),

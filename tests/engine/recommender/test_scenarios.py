@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
-from nextpick.config.settings import load_settings
 from nextpick.errors import InputError, ParameterError
 from nextpick.schemas.requests import ExplainQuery, RankQuery, SimilarQuery
+from nextpick.settings_loader import load_settings
 from nextpick.util.batching import run_one
 from tests.support import shop
 from tests.support.views import ids_in

@@ -16,7 +16,6 @@ from nextpick.config.settings import Settings
 from nextpick.data.dataset import Dataset
 from nextpick.data.ids import IdMap
 from nextpick.recall.paths import PATHS
-from nextpick.recall.paths.two_tower import USER_ENCODER_FILE
 from nextpick.registry import atomic_files, manifest
 from nextpick.registry.archive import EventArchive
 from nextpick.registry.layout import VersionLayout
@@ -26,6 +25,7 @@ from nextpick.stages.cleanup import clean_up_after_run
 from nextpick.stages.workspace import open_workspace
 from nextpick.storage.base import Event
 from nextpick.storage.factory import open_store
+from nextpick.users.features import USER_ENCODER_FILE
 from tests.support import shop
 from tests.support.load import publish_copy
 from tests.support.traces import files_with

@@ -5,8 +5,9 @@ import pytest
 
 import nextpick
 from nextpick.cli.address import check_address
-from nextpick.config.settings import Settings, load_settings
+from nextpick.config.settings import Settings
 from nextpick.errors import InputError, StoreUnavailableError
+from nextpick.settings_loader import load_settings
 from nextpick.storage.factory import open_store
 from tests.support.processes import RedisServer, Service, free_port, nextpick_json, wait_until
 

@@ -7,8 +7,8 @@ import socket
 import httpx
 import pytest
 
-from nextpick.config.settings import load_settings
 from nextpick.errors import InputError
+from nextpick.settings_loader import load_settings
 from nextpick_service.app import create_app
 from tests.support.processes import Service
 

@@ -95,4 +95,4 @@ def test_users_may_have_vectors(read, write):
 def test_a_wrong_name_to_start_eges_from_is_refused_on_reading(read, write, name, cause):
     items = write("id,look,brand\na,0.5|1,acme\n")
     with pytest.raises(InputError, match=f"eges.start_from: '{name}' {cause}.*one of 'look'"):
-        read("user,item\nu,a\n", items=items, eges={"start_from": name})
+        read("user,item\nu,a\n", items=items, path_sections={"eges": {"start_from": name}})

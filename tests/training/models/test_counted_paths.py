@@ -96,7 +96,7 @@ def test_validation_finds_that_recency_matters_unless_the_config_says_otherwise(
     data = shop.dataset()
     split = leave_one_out_split(data.events)
     context = replace(
-        fit_context_for("ibcf", data, tmp_path, ibcf={"decay": given_decay}),
+        fit_context_for("ibcf", data, tmp_path, path_sections={"ibcf": {"decay": given_decay}}),
         events=data.events.filter(split.is_training),
         validation={"hide": split.sample_cases(data.events, "hide", seed=0)},
     )

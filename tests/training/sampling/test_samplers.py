@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from nextpick.config.settings import EgesSettings
+from nextpick.recall.paths.eges import EgesSettings
 from nextpick_training.sampling.pairs import PairSampler
 from nextpick_training.sampling.sequences import PAD, SequenceSampler
 from nextpick_training.sampling.walks import WalkSampler, build_item_graph

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nextpick.config.rules import SeenMode
-from nextpick.config.settings import Settings
+from nextpick.config.settings import Section, Settings
 from nextpick.data.arrays import Bools, Ints
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
@@ -41,3 +41,7 @@ class FitContext:
     """Where the path writes the files that serving reads."""
     checkpoint: Path
     """The file in which a network keeps its weights between the first fit and catching up."""
+
+    def path_settings(self, settings_type: type[Section]) -> Section:
+        """Return this path's section of the config, given the `settings_type` that it declares."""
+        return self.settings.path_settings(self.name, settings_type)

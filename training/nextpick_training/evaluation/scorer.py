@@ -20,7 +20,7 @@ from nextpick.errors import NextpickError
 from nextpick.ranking.fusion import Fusion
 from nextpick.ranking.pipeline import RankingPipeline, choose_seen_mode
 from nextpick.recall.context import TREND_HALF_LIVES, RecallContext, Trend, split_into_batches
-from nextpick.recall.paths import TRENDING_PATH
+from nextpick.recall.paths import PATHS
 from nextpick.recommender.history import FixedUserHistory, UserHistory
 from nextpick.recommender.recommender import Recommender
 from nextpick.recommender.state import ServingState
@@ -134,7 +134,7 @@ class VersionScorer:
             lists[name] = _serve(_with_pipeline(state, pipeline), query, requests)
         for name in state.version.paths:
             path_requests = requests
-            if name == TRENDING_PATH and not self._is_temporal:
+            if PATHS[name].needs_trend and not self._is_temporal:
                 path_requests = [self._with_trend(request) for request in requests]
             path_query = Query(k=K, seen=self._seen, paths=[name])
             lists[name] = _serve(state, path_query, path_requests)

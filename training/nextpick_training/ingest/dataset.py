@@ -9,6 +9,7 @@ from nextpick.config.settings import Settings
 from nextpick.data.attributes import AttributeKind, AttributeTable
 from nextpick.data.dataset import Dataset
 from nextpick.errors import InputError
+from nextpick.recall.paths.eges import Eges, EgesSettings
 from nextpick_training.common.pretrained import pretrained_column
 from nextpick_training.ingest.attributes import read_attributes
 from nextpick_training.ingest.columns import (
@@ -78,9 +79,10 @@ def read_dataset(
             )
             warn_of_few_matches(item_source.name, "item", items, item_ids)
 
-    if settings.eges.start_from is not None:
+    start_from = settings.path_settings(Eges.name, EgesSettings).start_from
+    if start_from is not None:
         # This raises if the name is wrong. EGES is fitted late, so it would fail minutes from now.
-        pretrained_column(items or AttributeTable.empty(), settings.eges.start_from)
+        pretrained_column(items or AttributeTable.empty(), start_from)
     warn_of_odd_times(events)
     warn_of_unclear_events(events, columns.get("value", ""), settings.rules().events)
 

@@ -13,11 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nextpick.config.settings import EgesSettings
 from nextpick.data.arrays import Floats
 from nextpick.data.features import TokenFeatures
 from nextpick.data.ids import UNKNOWN
-from nextpick.recall.paths.eges import HISTORY_WINDOW
+from nextpick.recall.paths.eges import HISTORY_WINDOW, EgesSettings
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.context import FitContext
 from nextpick_training.common.pretrained import pretrained_column
@@ -47,7 +46,7 @@ MAX_DECAY_SEARCH_CASES = 1000
 
 def fit(context: FitContext) -> dict[str, Any]:
     """Train EGES on walks over the item graph, export it, and tune the decay of its queries."""
-    settings = context.settings.eges
+    settings = context.path_settings(EgesSettings)
     item_count = context.data.active_item_count
     graph = build_item_graph(context.events, item_count, settings)
     # In a dense graph most edges were taken once, by chance. A power lets the others stand out.

@@ -12,6 +12,7 @@ from sparse_dot_topn import sp_matmul_topn
 
 from nextpick.data.arrays import Array, Ints
 from nextpick.data.events import EventLog
+from nextpick.recall.paths.ibcf import IbcfSettings
 from nextpick_training.common.context import FitContext
 from nextpick_training.sampling.counts import (
     build_neighbours_in_blocks,
@@ -44,7 +45,8 @@ def fit(context: FitContext) -> dict[str, Any]:
     def build_arrays(options: Hyperparameters) -> dict[str, Array]:
         return neighbour_arrays(int(options["neighbours"]), options["shrinkage"])
 
-    fixed = {name: (value,) for name, value in context.settings.ibcf if value is not None}
+    settings = context.path_settings(IbcfSettings)
+    fixed = {name: (value,) for name, value in settings if value is not None}
     return fit_count_model(context, GRID | fixed, build_arrays)
 
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nextpick.config.settings import MfSettings
 from nextpick.data.arrays import Ints
 from nextpick.data.ids import UNKNOWN
+from nextpick.recall.paths.mf import MfSettings
 from nextpick_training.common.context import FitContext
 from nextpick_training.nn.base import Network
 from nextpick_training.nn.embeddings import EntityEmbedding
@@ -25,7 +25,9 @@ L2_PENALTY = 0.005
 
 def fit(context: FitContext) -> dict[str, Any]:
     """Train the factorisation on positive and sampled negative pairs, and export it."""
-    net = MfNet(len(context.data.users), context.data.active_item_count, context.settings.mf)
+    net = MfNet(
+        len(context.data.users), context.data.active_item_count, context.path_settings(MfSettings)
+    )
     return fit_network(context, net, PairSampler(context.events), LEARNING_RATE)
 
 

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nextpick.config.settings import SasrecSettings
 from nextpick.data.features import TokenFeatures
-from nextpick.recall.paths.sasrec import GAP_BUCKETS, UNKNOWN_GAP
+from nextpick.recall.paths.sasrec import GAP_BUCKETS, UNKNOWN_GAP, SasrecSettings
 from nextpick_training.common.context import FitContext
 from nextpick_training.common.distributed import ProcessRank
 from nextpick_training.nn.dropout import PooledDropout, choose_dropout_rate
@@ -35,7 +34,7 @@ SERVING_MASK_LOGIT = -60.0
 
 def fit(context: FitContext) -> dict[str, Any]:
     """Train SASRec on windows of the users' histories, and export it."""
-    settings = context.settings.sasrec
+    settings = context.path_settings(SasrecSettings)
     item_count = context.data.active_item_count
     dropout = settings.dropout
     if dropout is None:

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nextpick.config.settings import TwoTowerSettings
 from nextpick.data.arrays import Ints
 from nextpick.data.attributes import column_shapes
 from nextpick.data.features import TokenFeatures, Vocabulary
@@ -15,9 +14,9 @@ from nextpick.recall.paths.two_tower import (
     HISTORY_WINDOW,
     NEW_ITEM_VECTOR_SCALE,
     POOLING_DECAYS,
-    USER_ENCODER_FILE,
+    TwoTowerSettings,
 )
-from nextpick.users.features import UserEncoder
+from nextpick.users.features import USER_ENCODER_FILE, UserEncoder
 from nextpick_training.common.context import FitContext
 from nextpick_training.common.distributed import ProcessRank
 from nextpick_training.nn.dropout import PooledDropout
@@ -50,7 +49,7 @@ def fit(context: FitContext) -> dict[str, Any]:
         user_features=user_vocabulary.encode(data.users),
         item_count=data.active_item_count,
         item_features=context.item_features,
-        settings=context.settings.two_tower,
+        settings=context.path_settings(TwoTowerSettings),
     )
     sampler = SequenceSampler(context.events, net.window, context.is_new_event, predict_first=True)
     processes = ProcessRank.from_environment().world_size

@@ -16,7 +16,7 @@ from nextpick.ranking.fusion import Fusion
 from nextpick.ranking.pipeline import CandidatesByPath, RankingPipeline
 from nextpick.ranking.ranker import RECALL_DEPTH, build_ranker_features
 from nextpick.recall.context import Batch, split_into_batches
-from nextpick.recall.paths import PATHS, TRENDING_PATH
+from nextpick.recall.paths import PATHS
 from nextpick.recommender.candidates import run_recall_paths
 from nextpick.recommender.history import UserHistory
 from nextpick.recommender.state import ServingState
@@ -42,9 +42,6 @@ FIRST_MODE_TIME_SHARE = 0.6
 """When both seen modes are tuned, the first one's share of the time."""
 FUSION_TIME_SHARE = 0.25
 """The share of a mode's time for the fusion's cases. The rest is for the ranker's examples."""
-
-MIN_TRENDING_WEIGHT = 0.1
-"""Enough to bring the most trending items to the ranker, even if tuning could not score them."""
 
 NO_TREND_EVERY = 3
 """One case in this many has no trending counts, as when a site sends no live events."""
@@ -110,12 +107,15 @@ class CandidateSource:
     @property
     def paths(self) -> list[str]:
         """The names of the paths that can find anything for these cases."""
-        unusable = set()
-        if self.seen == "hide" and not self.state.meanings.has_seen_expiry:
-            unusable.add("repeat")
-        if self.trend_replay is None:
-            unusable.add(TRENDING_PATH)
-        return [name for name in PATHS if name not in unusable]
+        hides_all_seen = self.seen == "hide" and not self.state.meanings.has_seen_expiry
+        names = []
+        for name, path in PATHS.items():
+            if path.finds_only_seen_items and hides_all_seen:
+                continue
+            if path.needs_trend and self.trend_replay is None:
+                continue
+            names.append(name)
+        return names
 
     def recall_batches(self, cases: list[HeldOutCase], budget: Budget) -> Iterator[RecalledBatch]:
         """Yield the cases' candidates, until time is up and at least MIN_TUNING_CASES are done."""
@@ -154,8 +154,7 @@ def _tune_mode(
     recalled = source.recall_batches(cases[:MAX_FUSION_CASES], budget.portion(FUSION_TIME_SHARE))
     tuning_cases, lists = _collect_lists(recalled)
     tuned = tune_fusion(lists, tuning_cases, OPTIONAL_PATHS)
-    trending_weight = max(tuned.weights.get(TRENDING_PATH, 0), MIN_TRENDING_WEIGHT)
-    fusion = Fusion(weights=tuned.weights | {TRENDING_PATH: trending_weight}, c=tuned.c)
+    fusion = _with_min_weights(tuned)
 
     # The metadata gives the NDCG of each path alone, and of their fusion.
     rankings = {}
@@ -173,6 +172,15 @@ def _tune_mode(
     }
     user_count = len({case.user for case in tuning_cases})
     return fusion, {"users": user_count, f"ndcg@{K}": scores, "fusion": fusion.model_dump()}
+
+
+def _with_min_weights(tuned: Fusion) -> Fusion:
+    """Raise each path's weight to the minimum that it declares, if it declares one."""
+    weights = dict(tuned.weights)
+    for name, path in PATHS.items():
+        if path.uses.min_tuned_weight > 0:
+            weights[name] = max(weights.get(name, 0), path.uses.min_tuned_weight)
+    return Fusion(weights=weights, c=tuned.c)
 
 
 def _collect_lists(

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from nextpick.config.settings import EgesSettings
 from nextpick.data.arrays import Array, Ints
 from nextpick.data.events import SECOND, EventLog
 from nextpick.kernels import compiled
+from nextpick.recall.paths.eges import EgesSettings
 from nextpick_training.sampling.sequences import PAD
 
 MIN_DWELL_SECONDS = 1.0

@@ -1,33 +1,40 @@
 """The recall paths. Each is fitted by the module of its name in `nextpick_training.models`."""
 
-from importlib import import_module
-
 from nextpick.recall.base import RecallPath
+from nextpick.recall.paths.content import Content
+from nextpick.recall.paths.eges import Eges
+from nextpick.recall.paths.ibcf import Ibcf
+from nextpick.recall.paths.mf import Mf
+from nextpick.recall.paths.popular import Popular
+from nextpick.recall.paths.repeat import Repeat
+from nextpick.recall.paths.sasrec import Sasrec
+from nextpick.recall.paths.transitions import Transitions
+from nextpick.recall.paths.trending import Trending
+from nextpick.recall.paths.two_tower import TwoTower
 
-NAMES = (
-    "popular",
-    "trending",
-    "ibcf",
-    "transitions",
-    "content",
-    "repeat",
-    "mf",
-    "eges",
-    "two_tower",
-    "sasrec",
+PATH_CLASSES: tuple[type[RecallPath], ...] = (
+    Popular,
+    Trending,
+    Ibcf,
+    Transitions,
+    Content,
+    Repeat,
+    Mf,
+    Eges,
+    TwoTower,
+    Sasrec,
 )
 """The paths in the order of training. Time that one leaves unused goes to those after it."""
 
-PATHS: dict[str, type[RecallPath]] = {
-    name: getattr(import_module(f"{__name__}.{name}"), name.title().replace("_", ""))
-    for name in NAMES
-}
-"""Each path's class, found by its name: the module `two_tower` has the class `TwoTower`."""
+PATHS = {path.name: path for path in PATH_CLASSES}
 
-FALLBACK_PATH = "popular"
-TRENDING_PATH = "trending"
+FALLBACK_PATH = Popular.name
+"""The last fallback of every list, and the baseline in reports. It ranks the whole catalogue."""
+
 FIXED_LIST_SOURCE = "listed"
 """Shown in place of a path's name for an item from a scenario's list of fallback items."""
 
-NON_PERSONAL_PATHS = frozenset({FALLBACK_PATH, TRENDING_PATH, FIXED_LIST_SOURCE})
+NON_PERSONAL_PATHS = frozenset(
+    [FIXED_LIST_SOURCE, *(path.name for path in PATH_CLASSES if not path.is_personal)]
+)
 """The sources that an item can come from when nothing is known about the user."""

@@ -21,6 +21,7 @@ from nextpick.kernels.topk import top_k, top_k_ragged
 from nextpick.recall.base import Candidates, NewItemOverlay, RecallPath, no_candidates
 from nextpick.recall.context import Batch
 from nextpick.recall.neighbours import NO_PRIOR
+from nextpick.recall.uses import PathUses
 from nextpick.recall.vectors import MIN_NORM
 
 HISTORY_WINDOW = 8
@@ -47,6 +48,15 @@ class Content(RecallPath):
     exactly. The signals are the cosines to the last, second last and most similar history item.
     """
 
+    name = "content"
+    description = "Alike in their attributes"
+    uses = PathUses(
+        similar_weight=1.0,
+        similar_to_new_weight=1.0,
+        no_events_weight=1.0,
+        fills_new_item_slots=True,
+    )
+    has_item_neighbours = True
     needs_events = False
     vocabulary_scope = VocabularyScope.ALL
     extra_signals = ("to_last", "to_second_last", "to_nearest")

@@ -1,14 +1,36 @@
 """EGES (Wang et al., 2018): item vectors from walks on the graph of consecutive items."""
 
-import numpy as np
+from typing import Annotated, Literal
 
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from nextpick.config.rules import ConfigSection, PositiveNumber
 from nextpick.data.arrays import Bools, Floats, Rows
 from nextpick.data.features import TokenFeatures
 from nextpick.data.ids import UNKNOWN
 from nextpick.recall.context import Batch
+from nextpick.recall.uses import PathUses
 from nextpick.recall.vectors import MIN_NORM, VectorPath
 
 HISTORY_WINDOW = 20
+
+
+WalkBias = Annotated[float, Field(ge=0.1, le=10)]
+
+
+class EgesSettings(ConfigSection):
+    """The `[eges]` section, for item embeddings learned from random walks."""
+
+    dimensions: PositiveInt = 64
+    variant: Literal["eges", "ges", "bge"] = "eges"
+    visit_gap_minutes: PositiveNumber = 60.0
+    edge_power: Annotated[float, Field(gt=0, le=4)] = 2.0
+    max_user_events: PositiveInt = 3500
+    walk_return: WalkBias = 1.0
+    walk_outward: WalkBias = 1.0
+    start_from: str | None = None
+    share_ids: bool = False
 
 
 class Eges(VectorPath):
@@ -16,6 +38,13 @@ class Eges(VectorPath):
 
     An item's vector is a weighted mean of its ID embedding and its attribute embeddings.
     """
+
+    name = "eges"
+    description = "Near in the graph of sessions"
+    settings_type = EgesSettings
+    # It weighs less for a new item, which is the plain mean of its attributes. In that mean,
+    # a price outweighs a title.
+    uses = PathUses(similar_weight=1.0, similar_to_new_weight=0.3, fills_new_item_slots=True)
 
     def encode(self, batch: Batch) -> tuple[Floats, Bools]:
         recent = batch.recent_items(self.options["decay"], HISTORY_WINDOW)

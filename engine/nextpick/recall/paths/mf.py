@@ -1,9 +1,18 @@
 """Matrix factorisation, the baseline. It knows a user only by ID, so it ignores live events."""
 
+from pydantic import PositiveInt
+
+from nextpick.config.rules import ConfigSection
 from nextpick.data.arrays import Bools, Floats, Rows
 from nextpick.data.features import TokenFeatures
 from nextpick.recall.context import Batch
 from nextpick.recall.vectors import VectorPath
+
+
+class MfSettings(ConfigSection):
+    """The `[mf]` section, for matrix factorisation."""
+
+    dimensions: PositiveInt = 32
 
 
 class Mf(VectorPath):
@@ -12,6 +21,10 @@ class Mf(VectorPath):
     The last dimension of an item's vector is its bias, and that of a user's vector is 1.
     """
 
+    name = "mf"
+    description = "Factorises users and items"
+    settings_type = MfSettings
+    has_item_neighbours = False
     optional = True
     user_arrays = ("users", "trained_users")
 

@@ -8,6 +8,7 @@ from nextpick.kernels.histories import candidate_and_history_stats
 from nextpick.kernels.topk import first_allowed
 from nextpick.recall.base import Candidates, RecallPath
 from nextpick.recall.context import Batch
+from nextpick.recall.uses import PathUses
 
 DECAYED, ALL_TIME, AS_LAST, LATE, STAGE = range(5)
 """The rows of the array `counts`, each of which sums over an item's users.
@@ -29,6 +30,10 @@ class Popular(RecallPath):
     those items in `all_time` and in `stage`.
     """
 
+    name = "popular"
+    description = "Most chosen overall"
+    uses = PathUses(cold_start_weight=1.0, no_events_weight=0.02)
+    is_personal = False
     needs_events = False
     extra_signals = ("all_time", "as_last", "late", "stage", "usual", "from_usual", "from_stage")
 

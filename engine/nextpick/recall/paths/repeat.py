@@ -8,6 +8,7 @@ from nextpick.kernels.sparse import look_up_ragged, sum_visits
 from nextpick.kernels.topk import top_k_ragged
 from nextpick.recall.base import Candidates, RecallPath
 from nextpick.recall.context import Batch
+from nextpick.recall.uses import PathUses
 
 
 class Repeat(RecallPath):
@@ -17,6 +18,10 @@ class Repeat(RecallPath):
     The signal `met` says whether the item is in the history at all.
     """
 
+    name = "repeat"
+    description = "What this user comes back to"
+    uses = PathUses(no_events_weight=0.5)
+    finds_only_seen_items = True
     needs_events = False
     extra_signals = ("met", "log_visits", "share_of_visits", "log_visits_since", "log_days_since")
 

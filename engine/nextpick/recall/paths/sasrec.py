@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field, PositiveInt
 
+from nextpick.config.rules import ConfigSection
 from nextpick.data.arrays import Bools, Floats, Rows
 from nextpick.data.features import TokenFeatures
 from nextpick.data.ids import UNKNOWN
@@ -19,8 +22,21 @@ POSITION_BATCH_SIZE = 400
 """The most history positions that are encoded in one call. More would not fit in the CPU cache."""
 
 
+class SasrecSettings(ConfigSection):
+    """The `[sasrec]` section, for the transformer over a user's latest items."""
+
+    dimensions: Annotated[int, Field(gt=0, multiple_of=4)] = 64
+    layers: PositiveInt = 2
+    window: Annotated[int, Field(ge=2, le=1000)] = 50
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+
+
 class Sasrec(VectorPath):
     """Predicts the next item from the latest items and the time gaps between them."""
+
+    name = "sasrec"
+    description = "Reads the history as a sequence"
+    settings_type = SasrecSettings
 
     @cached_property
     def _encoder(self) -> OnnxGraph:

@@ -5,6 +5,7 @@ import numpy as np
 from nextpick.data.arrays import Array, Floats, Rows
 from nextpick.recall.context import RecentItems
 from nextpick.recall.neighbours import NeighbourPath
+from nextpick.recall.uses import PathUses
 
 DIRECTIONS = ("next", "after", "before")
 """The tables for the ranker's signals: what came right after an item, soon after, soon before."""
@@ -21,6 +22,9 @@ class Transitions(NeighbourPath):
     The signal `onward` scores a second hop, from the path's best candidates to the item.
     """
 
+    name = "transitions"
+    description = "What people go to next"
+    uses = PathUses(similar_weight=0.5)
     extra_signals = (*NeighbourPath.extra_signals, *DIRECTIONS, "onward")
 
     def history_weights(self, recent: RecentItems) -> Floats:

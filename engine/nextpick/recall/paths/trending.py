@@ -9,6 +9,7 @@ from nextpick.kernels import EMPTY
 from nextpick.kernels.topk import first_allowed
 from nextpick.recall.base import Candidates, RecallPath, no_candidates
 from nextpick.recall.context import MIN_TREND_COUNT, Batch, Trend
+from nextpick.recall.uses import PathUses
 
 MIN_FUSABLE_COUNT = 1.5
 """An item with a lower count, such as one click, is offered only if this path is asked for."""
@@ -24,6 +25,19 @@ class Trending(RecallPath):
     events predicts.
     """
 
+    name = "trending"
+    description = "Rising just now"
+    uses = PathUses(
+        cold_start_weight=1.0,
+        no_events_weight=0.5,
+        untuned_weight=0.5,
+        # This is enough to bring the most trending items to the ranker.
+        min_tuned_weight=0.1,
+        fills_new_item_slots=True,
+    )
+    is_personal = False
+    needs_trend = True
+    min_fusable_score = float(np.log1p(np.float32(MIN_FUSABLE_COUNT)))
     needs_events = False
     extra_signals = ("lift",)
 

@@ -4,17 +4,19 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from pydantic import PositiveInt
 
+from nextpick.config.rules import ConfigSection
 from nextpick.data.arrays import Bools, Floats, Rows
 from nextpick.data.features import TokenFeatures
 from nextpick.data.ids import UNKNOWN
 from nextpick.recall.context import Batch
 from nextpick.recall.onnx import OnnxGraph
+from nextpick.recall.uses import PathUses
 from nextpick.recall.vectors import VectorPath
 from nextpick.storage.base import Attributes
-from nextpick.users.features import UserEncoder
+from nextpick.users.features import USER_ENCODER_FILE, UserEncoder
 
-USER_ENCODER_FILE = "traits.json"
 HISTORY_WINDOW = 50
 POOLING_DECAYS = (0.0, 0.7, 0.95)
 """The history is pooled once for each: the last item, the last few, and lasting taste."""
@@ -38,6 +40,13 @@ POOLING_WEIGHTS = np.array([_pooling_weights(length) for length in range(HISTORY
 """[history lengths, decays, HISTORY_WINDOW]"""
 
 
+class TwoTowerSettings(ConfigSection):
+    """The `[two_tower]` section, for the two-tower model."""
+
+    dimensions: PositiveInt = 64
+    attributes: bool = True
+
+
 class TwoTower(VectorPath):
     """Encodes users and items with two networks.
 
@@ -45,6 +54,10 @@ class TwoTower(VectorPath):
     attributes and pooled history, so it can serve a user who has only attributes.
     """
 
+    name = "two_tower"
+    description = "Matches users to items"
+    settings_type = TwoTowerSettings
+    uses = PathUses(fills_new_item_slots=True)
     new_item_vector_scale = NEW_ITEM_VECTOR_SCALE
     user_arrays = ("users", "user_described")
 

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { field, form, hint, tag } from "./parts.js";
 import { region } from "./region.js";
 import { get } from "./service.js";
-import { PATHS } from "./words.js";
+import { describePath } from "./words.js";
 
 const TYPING_MS = 150;
 
@@ -33,7 +33,7 @@ export const caption = (card, ...more) =>
 export function pathColumns(lists) {
   const column = ([path, entries]) =>
     entries.length > 0 && h("section.column", { "aria-label": path },
-      h("h3", path), hint(PATHS[path]), h("ol", entries.map((entry) => h("li", entry))));
+      h("h3", path), hint(describePath(path)), h("ol", entries.map((entry) => h("li", entry))));
   const idle = lists.filter(([, entries]) => !entries.length).map(([path]) => path);
   return [
     h("div.columns", lists.map(column)),

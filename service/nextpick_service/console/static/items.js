@@ -10,7 +10,6 @@ import { counted, moment, share, short, integer } from "./words.js";
 
 const NEIGHBOURS = 6;
 const SHOWN_COORDINATES = 4;
-const WITHOUT_NEIGHBOURS = ["popular", "trending", "repeat", "mf"];
 
 export function items(site, params) {
   const state = { q: params.get("q") ?? "", item: params.get("item") ?? "" };
@@ -108,7 +107,7 @@ function shares(weights) {
 }
 
 async function neighbours(site, item) {
-  const paths = site.paths.filter((path) => !WITHOUT_NEIGHBOURS.includes(path));
+  const paths = site.neighbour_paths;
   const answers = await Promise.all(
     paths.map((path) => get("similar", { item, paths: path, k: NEIGHBOURS, track: false })));
   const cards = await cardsFor(answers.flatMap((answer) => answer.items.map(({ id }) => id)));

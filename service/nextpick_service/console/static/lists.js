@@ -4,7 +4,7 @@ import { caption, itemLink, pathColumns, picture } from "./cards.js";
 import { h } from "./dom.js";
 import { empty, hint, tag, warning } from "./parts.js";
 import { cardsFor, get } from "./service.js";
-import { PATHS } from "./words.js";
+import { describePath } from "./words.js";
 
 const MAX_PATHS = 3;
 
@@ -87,7 +87,8 @@ function sources(found, { ranks, rules }, limit = MAX_PATHS) {
   const rest = paths.slice(limit).map(named);
   return [
     rules.map((rule) => tag(rule, "warn")),
-    paths.slice(0, limit).map((path) => h("span.tag", { title: PATHS[path] }, named(path))),
+    paths.slice(0, limit).map((path) =>
+      h("span.tag", { title: describePath(path) }, named(path))),
     rest.length > 0 && h("span.tag", { title: rest.join(", ") }, `+${rest.length}`),
   ];
 }

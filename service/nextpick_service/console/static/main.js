@@ -9,6 +9,7 @@ import { playground } from "./playground.js";
 import { region } from "./region.js";
 import { results } from "./results.js";
 import { get, key } from "./service.js";
+import { addPathDescriptions } from "./words.js";
 
 const PAGES = new Map(Object.entries({ playground, items, models, results }));
 const main = document.querySelector("main");
@@ -28,6 +29,7 @@ function show() {
   if (locked && !key.get()) return askForKey();
   const content = region(async () => {
     const site = await get("console/api/site");
+    addPathDescriptions(site.path_descriptions);
     return [site.warnings.map(warning), PAGES.get(page)(site, params)];
   });
   fill(main, content.node);

@@ -30,16 +30,8 @@ export const date = dated({ dateStyle: "medium" });
 export const moment = (time) =>
   time ? `${dated({ dateStyle: "medium", timeStyle: "short" })(time)} UTC` : DASH;
 
-export const PATHS = {
-  served: "All paths together, with the rules",
-  sasrec: "Reads the history as a sequence",
-  two_tower: "Matches users to items",
-  eges: "Near in the graph of sessions",
-  mf: "Factorises users and items",
-  repeat: "What this user comes back to",
-  content: "Alike in their attributes",
-  transitions: "What people go to next",
-  ibcf: "Chosen by the same people",
-  trending: "Rising just now",
-  popular: "Most chosen overall",
-};
+const pathDescriptions = { served: "All paths together, with the rules" };
+
+/** Each path describes itself, so the descriptions come from the service. */
+export const addPathDescriptions = (descriptions) => Object.assign(pathDescriptions, descriptions);
+export const describePath = (path) => pathDescriptions[path];
