@@ -31,7 +31,7 @@ def build_indexes(workspace: Workspace) -> None:
     summaries = {}
     for name in draft.path_names():
         path = PATHS[name](draft.paths / name, tie_breakers)
-        item_arrays = path.catalogue_arrays(features[path.reads_all_labels])
+        item_arrays = path.catalogue_arrays(features[path.vocabulary_scope])
         path.arrays |= item_arrays
         save_arrays(path.folder, **item_arrays)
         if isinstance(path, VectorPath):

@@ -14,6 +14,7 @@ from nextpick.errors import InputError
 from nextpick.recall.paths import PATHS
 from nextpick.registry.manifest import Manifest
 from nextpick.registry.registry import Registry
+from nextpick.settings_loader import dump_path_settings
 from nextpick.stages.inputs import TrainingInput
 from nextpick.stages.runner import StageRunner
 from nextpick.stages.workspace import Workspace, open_workspace
@@ -130,6 +131,7 @@ def _begin(
         f"on {summary['items']:,} items, in {limit}"
     )
     config = settings.model_dump(mode="json", include=RECORDED_SETTINGS)
+    config |= dump_path_settings(settings)
     workspace.initialise(plan, nextpick=version("nextpick"), config=config, data=summary)
     workspace.record_metadata(starting=starting, trained=to_iso(now_micros()))
     training_input.save(workspace)
