@@ -58,8 +58,8 @@ def check_training(folder: Path) -> Iterator[Verdict]:
     )
 
     manifest = Registry(str(home / "models")).manifest(result["version"])
-    for name, index in manifest.facts["indexes"].items():
-        recall = index["recall"]
+    for name, index in manifest.metadata.indexes.items():
+        recall = index.recall
         yield Verdict(f"{name}: recall@100 of .95", f"{recall:.3f}", recall >= MIN_INDEX_RECALL)
 
 

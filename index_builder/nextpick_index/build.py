@@ -8,6 +8,7 @@ import faiss
 import numpy as np
 
 from nextpick.data.arrays import Floats, Ints
+from nextpick.registry.metadata import IndexSummary
 from nextpick_index.recall import RecallCheck, RecallEstimate
 
 MIN_RECALL = 0.95
@@ -37,7 +38,7 @@ class SearchSettings(NamedTuple):
     """How many times the wanted number of candidates it returns, to be scored exactly."""
 
 
-def build_index(check: RecallCheck, exact_limit: int, seed: int) -> tuple[Any, dict[str, Any]]:
+def build_index(check: RecallCheck, exact_limit: int, seed: int) -> tuple[Any, IndexSummary]:
     """Return an inner-product index whose IDs are item rows, and its summary for the manifest.
 
     The index is exact for up to `exact_limit` items, and also if an IVF index cannot be shown to
@@ -48,12 +49,12 @@ def build_index(check: RecallCheck, exact_limit: int, seed: int) -> tuple[Any, d
     is_large = len(rows) > max(exact_limit, MIN_LISTS * POINTS_PER_LIST)
     if is_large and check.query_batches:
         index = _build_ivf_index(vectors, rows, seed)
-        tuning = _tune_search(index, check)
-        if tuning is not None:
-            return index, {"kind": "ivf", "items": len(rows), "lists": index.nlist, **tuning}
+        summary = _tune_search(index, check)
+        if summary is not None:
+            return index, summary
     exact_index = faiss.IndexIDMap(faiss.IndexFlatIP(vectors.shape[1]))
     exact_index.add_with_ids(vectors, rows)
-    return exact_index, {"kind": "exact", "items": len(rows), "recall": 1.0}
+    return exact_index, IndexSummary(kind="exact", items=len(rows), recall=1.0)
 
 
 def _build_ivf_index(vectors: Floats, rows: Ints, seed: int) -> Any:
@@ -91,8 +92,8 @@ def _build_ivf_index(vectors: Floats, rows: Ints, seed: int) -> Any:
     return index
 
 
-def _tune_search(index: Any, check: RecallCheck) -> dict[str, Any] | None:
-    """Raise the search settings until recall reaches `MIN_RECALL`, and return their summary.
+def _tune_search(index: Any, check: RecallCheck) -> IndexSummary | None:
+    """Raise the search settings until recall reaches `MIN_RECALL`, and return the index's summary.
 
     Each step raises the probes or the refine factor, whichever gains more recall for its cost. The
     chosen probes are stored in the index. The result is None if no settings are enough.
@@ -117,8 +118,14 @@ def _tune_search(index: Any, check: RecallCheck) -> dict[str, Any] | None:
         current = max(candidates, key=gain_per_cost)
     recall = measure(current).mean
     index.nprobe = current.probes
-    # "spare" is the refine factor's stored name.
-    return {"probes": current.probes, "spare": current.refine_factor, "recall": round(recall, 4)}
+    return IndexSummary(
+        kind="ivf",
+        items=index.ntotal,
+        lists=index.nlist,
+        probes=current.probes,
+        refine_factor=current.refine_factor,
+        recall=round(recall, 4),
+    )
 
 
 def _next_settings(current: SearchSettings, max_probes: int) -> list[SearchSettings]:

@@ -3,7 +3,7 @@
 import json
 import shutil
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -12,6 +12,7 @@ from nextpick.cli.options import CommonOptions
 from nextpick.config.settings import Settings
 from nextpick.errors import RefusedError
 from nextpick.registry.manifest import Manifest
+from nextpick.registry.metadata import IndexSummary
 from nextpick.registry.registry import Registry
 from nextpick.stages.run import ExclusiveRun, exclusive_run
 from nextpick.stages.runner import run_stages
@@ -41,12 +42,12 @@ def index(
     if not promoted:
         warn("The live version or the catalogue was changed meanwhile. Run `nextpick index` again.")
 
-    indexes = manifest.facts["indexes"]
-    _warn_of_unindexed_items(indexes, catalogue_size=manifest.facts["data"]["catalogue"])
+    indexes = manifest.metadata.indexes
+    _warn_of_unindexed_items(indexes, catalogue_size=manifest.metadata.data.catalogue)
     document = {
         "version": manifest.version,
         "promoted": promoted,
-        "indexes": indexes,
+        "indexes": {name: summary.model_dump() for name, summary in indexes.items()},
         **run.cleanup_counts,
     }
     status = "live" if promoted else "published"
@@ -65,15 +66,13 @@ def _publish_reindexed(
         version_lock = registry.lock_version(base_version)
         shutil.copytree(version_lock.folder, workspace.draft.root)
 
-        metadata = registry.manifest(base_version).facts
-        metadata.update(reindexed_from=base_version, seconds={})
-        metadata.pop("gate", None)
+        metadata = registry.manifest(base_version).metadata.copy_for_reindexing(base_version)
         if "exact_search_limit" in settings.model_fields_set:
-            metadata["config"]["exact_search_limit"] = settings.exact_search_limit
-        workspace.initialise(RunPlan(settings=settings), **metadata)
+            metadata.config.exact_search_limit = settings.exact_search_limit
+        workspace.initialise(RunPlan(settings=settings), metadata)
 
         run_stages(workspace, "read_items")
-        losses = workspace.read_metadata()["item_losses"]
+        losses = workspace.read_metadata().item_losses
         if losses:
             if not force:
                 raise RefusedError(format_loss_refusal(losses))
@@ -83,8 +82,8 @@ def _publish_reindexed(
         return registry.publish(workspace.draft.root, workspace.read_metadata())
 
 
-def _warn_of_unindexed_items(indexes: dict[str, Any], catalogue_size: int) -> None:
-    index_sizes = [summary["items"] for summary in indexes.values()]
+def _warn_of_unindexed_items(indexes: dict[str, IndexSummary], catalogue_size: int) -> None:
+    index_sizes = [summary.items for summary in indexes.values()]
     unindexed_count = catalogue_size - max(index_sizes, default=catalogue_size)
     if unindexed_count:
         warn(
@@ -94,9 +93,9 @@ def _warn_of_unindexed_items(indexes: dict[str, Any], catalogue_size: int) -> No
         )
 
 
-def _index_table(indexes: dict[str, Any]) -> str:
+def _index_table(indexes: dict[str, IndexSummary]) -> str:
     rows = [
-        (path_name, summary["kind"], summary["items"], summary["recall"])
+        (path_name, summary.kind, summary.items, summary.recall)
         for path_name, summary in indexes.items()
     ]
     return text_table(("path", "index", "items", "recall@100"), rows)

@@ -45,7 +45,7 @@ def hook(event, args):
         frame = frame.f_back
     if frame and frame.f_locals["stage"] == os.environ["STAGE"]:
         root = frame.f_locals["workspace"].root
-        done = json.loads((root / "facts.json").read_text()).get("seconds", {})
+        done = json.loads((root / "metadata.json").read_text()).get("seconds", {})
         if str(args[0]).startswith(str(root)) and os.environ["BEFORE"] in ["", *done]:
             os.kill(command, 9)
             os.kill(os.getpid(), 9)

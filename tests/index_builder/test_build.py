@@ -37,7 +37,7 @@ def build_and_open(folder, exact_limit, vectors=VECTORS, queries=QUERIES):
     )
     index, summary = build.build_index(check, exact_limit, seed=0)
     faiss.write_index(index, str(folder / "index"))
-    return VectorIndex.open(folder / "index", INDEXED, summary.get("spare", 1)), summary
+    return VectorIndex.open(folder / "index", INDEXED, summary.refine_factor), summary
 
 
 def recall(index, allowed=INDEXED, mask=ALLOW_ALL):
@@ -53,7 +53,7 @@ def recall(index, allowed=INDEXED, mask=ALLOW_ALL):
 def test_a_small_catalogue_is_searched_exactly(tmp_path, monkeypatch, max_scanned):
     monkeypatch.setattr(ann, "MAX_SCANNED_ITEMS", max_scanned)
     index, summary = build_and_open(tmp_path, exact_limit=ITEMS)
-    assert (summary["kind"], recall(index)) == ("exact", 1)
+    assert (summary.kind, recall(index)) == ("exact", 1)
 
 
 @pytest.mark.parametrize(
@@ -63,18 +63,16 @@ def test_a_large_catalogue_keeps_its_recall_on_new_queries_under_any_filter(
     tmp_path, share, listed
 ):
     index, summary = build_and_open(tmp_path, exact_limit=1000)
-    assert summary["kind"] == "ivf"
-    assert summary["probes"] < summary["lists"] / 4
+    assert summary.kind == "ivf"
+    assert summary.probes < summary.lists / 4
     allowed = np.random.default_rng(4).random(ITEMS) < share
-    assert (
-        min(summary["recall"], recall(index, allowed, ItemMask.from_bools(allowed, listed))) >= 0.95
-    )
+    assert min(summary.recall, recall(index, allowed, ItemMask.from_bools(allowed, listed))) >= 0.95
 
 
 def test_vectors_that_no_index_can_shortcut_are_searched_exactly(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "MAX_REFINE_FACTOR", 2)
     noise = np.random.default_rng(0).normal(size=(ITEMS + 30, 32)).astype(np.float32)
-    assert build_and_open(tmp_path, 1000, noise[30:], noise[:30])[1]["kind"] == "exact"
+    assert build_and_open(tmp_path, 1000, noise[30:], noise[:30])[1].kind == "exact"
 
 
 @pytest.mark.parametrize("exact_limit", [1000, ITEMS])

@@ -32,8 +32,8 @@ def test_two_processes_train_one_version_as_well_as_one(tmp_path, shop_files, tr
     train = "train", *shop_files, "--home", tmp_path, "--steps", STEPS, "--json"
     shared, registry = json.loads(torchrun("nextpick", *train)), Registry(str(tmp_path / "models"))
     assert registry.version_names() == [shared["version"]]
-    facts = registry.manifest(shared["version"]).facts
+    metadata = registry.manifest(shared["version"]).metadata
     for path in ("sasrec", "two_tower"):
-        assert facts["training"][path]["processes"] == facts["catch_up"][path]["processes"] == 2
+        assert metadata.training[path]["processes"] == metadata.catch_up[path]["processes"] == 2
         two, one = (r["validation"]["modes"]["hide"]["ndcg@10"][path] for r in (shared, trained[1]))
         assert two == pytest.approx(one, abs=0.05)

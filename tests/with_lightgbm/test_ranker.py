@@ -40,8 +40,8 @@ def ndcg_of(ranker, lists):
 
 
 def test_the_linear_part_recovers_a_blend_of_scores():
-    ranker, metadata = choose_ranker(examples(0, lambda x: 2 * x[4] - x[8]), Budget(), seed=0)
-    assert metadata["kept"]
+    ranker, summary = choose_ranker(examples(0, lambda x: 2 * x[4] - x[8]), Budget(), seed=0)
+    assert summary.kept
     np.testing.assert_allclose(ranker.weights, 2 * np.eye(WIDTH)[4] - np.eye(WIDTH)[8], atol=0.25)
 
 
@@ -49,19 +49,19 @@ def test_trees_learn_what_no_line_can(tmp_path, lightgbm):
     def appeal(features):
         return 5.0 * (np.abs(features[4]) < 0.2)
 
-    ranker, metadata = choose_ranker(examples(0, appeal), Budget(), seed=0)
+    ranker, summary = choose_ranker(examples(0, appeal), Budget(), seed=0)
     ranker.save(tmp_path)
     unseen = examples(1, appeal)
-    assert metadata["trees"] > 0
+    assert summary.trees > 0
     assert ndcg_of(Ranker.load(tmp_path, PATHS), unseen) > 3 * unseen.weighted_ndcg()
 
 
 def test_a_ranker_that_does_not_beat_the_fusion_on_other_users_is_dropped():
-    ranker, metadata = choose_ranker(
+    ranker, summary = choose_ranker(
         examples(0, lambda x: -0.1 * np.arange(x.shape[1])), Budget(), seed=0
     )
-    assert (ranker, metadata["kept"]) == (None, False)
-    assert metadata["ranked"] < metadata["fused"]
+    assert (ranker, summary.kept) == (None, False)
+    assert summary.ranked < summary.fused
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from nextpick.data.arrays import load_array
 from nextpick.data.dataset import Dataset
 from nextpick.recall.paths.sasrec import SasrecSettings
 from nextpick.registry.manifest import compute_checksums
+from nextpick.registry.metadata import RunMetadata
 from nextpick.stages.inputs import TrainingInput
 from nextpick.stages.workspace import RunPlan, Workspace
 from nextpick_training.common.budget import Budget
@@ -30,7 +31,7 @@ def fit(folder, data, **settings):
     folder.mkdir()
     workspace = Workspace(folder)
     plan = RunPlan(settings=Settings(steps=12, **settings))
-    workspace.initialise(plan, seconds={"index": 0}, starting=False)
+    workspace.initialise(plan, RunMetadata(seconds={"index": 0}))
     TrainingInput(data, SiteRules()).save(workspace)
     stages.fit(workspace)
     return workspace

@@ -10,12 +10,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from nextpick.errors import InputError
 from nextpick.registry.atomic_files import finish_swap, is_being_swapped
 from nextpick.registry.layout import VersionLayout
 from nextpick.registry.manifest import MANIFEST_FILE, Manifest, damaged_file_error
+from nextpick.registry.metadata import RunMetadata
 
 READ_ATTEMPTS = 100
 READ_RETRY_SECONDS = 0.05
@@ -37,9 +38,9 @@ class VersionLock:
         self._lock_files()
 
     @property
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> RunMetadata:
         """What the training stages recorded in the folder's manifest."""
-        return Manifest.read(self.folder).facts
+        return Manifest.read(self.folder).metadata
 
     def verify(self) -> None:
         """Check every file against its checksum, and release the lock if one fails."""

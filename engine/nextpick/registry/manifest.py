@@ -7,12 +7,13 @@ import hashlib
 import json
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from nextpick.errors import InputError
 from nextpick.formats import VERSION_FORMAT, check_format
+from nextpick.registry.metadata import RunMetadata
 
 MANIFEST_FILE = "manifest.json"
 DAMAGED_VERSION_HINT = "Promote another version (see `nextpick models list`) or train again."
@@ -24,7 +25,7 @@ class DamagedFolderError(InputError):
     """A sealed folder does not match its manifest."""
 
 
-class Manifest(BaseModel, frozen=True):
+class Manifest(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     """The content of `manifest.json`: a sealed folder's name, metadata and checksums."""
 
     format: int = VERSION_FORMAT
@@ -32,8 +33,8 @@ class Manifest(BaseModel, frozen=True):
     """The SHA-256 of the manifest's own text, computed with zeros in this field."""
     version: str
     created: datetime
-    facts: dict[str, Any]
-    """What the stages recorded: `config`, `data`, `training`, `indexes`, `validation`, `gate`."""
+    metadata: RunMetadata = Field(alias="facts")
+    """What the run recorded about how it made the version."""
     checksums: dict[str, str]
     """The SHA-256 of every other file, by its path within the folder."""
 
@@ -71,8 +72,8 @@ class Manifest(BaseModel, frozen=True):
     @property
     def is_refused(self) -> bool:
         """Whether the promotion gate refused this version."""
-        gate = self.facts.get("gate", {})
-        return bool(gate.get("verdict") == "refused")
+        gate = self.metadata.gate
+        return gate is not None and gate.verdict == "refused"
 
     def verify(self, folder: Path) -> None:
         """Raise DamagedFolderError unless the folder has exactly the listed files, unchanged.

@@ -22,26 +22,12 @@ def describe_versions(registry: Registry) -> dict[str, Any]:
     return {"live": live, "previous": previous, "versions": versions}
 
 
-def served_ndcg(validation: dict[str, Any]) -> float | None:
-    """Return the validation NDCG@10 of the lists as they are served, or None if there is none.
-
-    It is that of the first mode, which is the one that the version was trained for.
-    """
-    modes = list(validation["modes"].values())
-    if not modes:
-        return None
-    trained_mode = modes[0]
-    ranker = trained_mode.get("ranker", {})
-    if ranker.get("kept"):
-        return float(ranker["ranked"])
-    return float(trained_mode["ndcg@10"]["rrf"])
-
-
 def _describe_version(registry: Registry, name: str) -> dict[str, Any]:
     try:
         manifest = registry.manifest(name)
     except InputError as error:
         return {"error": str(error)}
-    metadata = {key: manifest.facts.get(key) for key in SHOWN_METADATA_KEYS}
-    score = served_ndcg(manifest.facts["validation"])
-    return {"created": manifest.created, "metrics": {"ndcg@10": score}, **metadata}
+    stored = manifest.metadata.model_dump()
+    shown = {key: stored.get(key) for key in SHOWN_METADATA_KEYS}
+    score = manifest.metadata.validation.served_ndcg
+    return {"created": manifest.created, "metrics": {"ndcg@10": score}, **shown}

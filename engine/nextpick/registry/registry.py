@@ -35,6 +35,7 @@ from nextpick.registry.manifest import (
     compute_checksums,
     damaged_file_error,
 )
+from nextpick.registry.metadata import RunMetadata
 from nextpick.registry.naming import new_version_name
 from nextpick.registry.pointer import Pointer, read_pointer, write_pointer
 from nextpick.registry.restoring import (
@@ -139,7 +140,7 @@ class Registry:
                 raise
         return self.lock_version(name).read(_load_version_items)
 
-    def publish(self, draft: Path, metadata: dict[str, Any]) -> Manifest:
+    def publish(self, draft: Path, metadata: RunMetadata) -> Manifest:
         """Move a finished draft into the registry as a new version, without making it live."""
         return self._seal_and_put(draft, "versions", self._new_name(), metadata)
 
@@ -251,9 +252,9 @@ class Registry:
                 manifest = self.manifest(name)
             except InputError:
                 continue
-            if "reindexed_from" in manifest.facts:
+            if manifest.metadata.reindexed_from is not None:
                 continue
-            from_files = manifest.facts.get("from_files", True)
+            from_files = manifest.metadata.from_files
             if manifest.is_refused and name not in once_live:
                 is_superseded = trained_since and not from_files
                 return None if is_superseded else manifest
@@ -393,16 +394,16 @@ class Registry:
         for leftover in (pending, self.backend.local_root / "catalogue" / name):
             shutil.rmtree(leftover, ignore_errors=True)
         item_snapshot.save(pending)
-        self._seal_and_put(pending, "catalogue", name, metadata={})
+        self._seal_and_put(pending, "catalogue", name, RunMetadata())
 
     def _seal_and_put(
-        self, folder: Path, parent: str, name: str, metadata: dict[str, Any]
+        self, folder: Path, parent: str, name: str, metadata: RunMetadata
     ) -> Manifest:
         """Give a local folder its manifest, and move it into the registry as `parent/name`."""
         manifest = Manifest(
             version=name,
             created=datetime.now(UTC),
-            facts=metadata,
+            metadata=metadata,
             checksums=compute_checksums(folder),
         )
         manifest.write(folder)

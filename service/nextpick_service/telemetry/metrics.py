@@ -169,7 +169,7 @@ class WorkerGauges:
         MODEL_REFUSED.set(self._runtime.refused_target is not None)
         version = self._runtime.state.version
         if version.lock and version.name != self._version_name:
-            self._trained_at = datetime.fromisoformat(version.lock.metadata["trained"]).timestamp()
+            self._trained_at = datetime.fromisoformat(version.lock.metadata.trained).timestamp()
             self._version_name = version.name
         MODEL_AGE.set(time.time() - self._trained_at)
 

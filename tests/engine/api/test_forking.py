@@ -95,7 +95,7 @@ def publish_copy(site):
         registry.verified_folder(registry.live_version()), site.settings.home / "draft"
     )
     (draft / MANIFEST_FILE).unlink()
-    name = registry.publish(draft, registry.manifest(registry.live_version()).facts).version
+    name = registry.publish(draft, registry.manifest(registry.live_version()).metadata).version
     registry.promote(name)
     return name
 

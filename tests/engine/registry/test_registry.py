@@ -6,6 +6,7 @@ import pytest
 
 from nextpick.data.dataset import ItemSnapshot
 from nextpick.errors import InputError
+from nextpick.registry.metadata import RunMetadata
 from nextpick.registry.registry import Registry
 from nextpick.stages.workspace import open_workspace
 
@@ -20,7 +21,7 @@ def publish(registry, **metadata):
         (workspace.draft.root / "part").mkdir(parents=True)
         (workspace.draft.root / "part" / "weights").write_text("1 2 3")
         ItemSnapshot.empty().save(workspace.draft.item_snapshot)
-        return registry.publish(workspace.draft.root, metadata).version
+        return registry.publish(workspace.draft.root, RunMetadata(**metadata)).version
 
 
 def test_a_published_version_is_live_only_once_promoted(registry):

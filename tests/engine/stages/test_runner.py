@@ -27,7 +27,8 @@ def load_missing():
     import no_such_library
 
 def report(workspace):
-    workspace.record_metadata(loaded=list(loaded))
+    with workspace.edit_metadata() as metadata:
+        metadata.loaded = list(loaded)
     loaded.append("a stage")
 
 def refuse(workspace):
@@ -65,7 +66,7 @@ def test_each_stage_starts_from_its_own_server_s_imports_and_no_process_is_left(
     with StageRunner("made_up_stages:load_shared", LIBRARIES) as runner:
         for library in (None, "big", "big", "missing", None):
             runner.run(workspace, "report", library=library)
-            found.append(workspace.read_metadata()["loaded"])
+            found.append(workspace.read_metadata().loaded)
         servers = set(psutil.Process().children(recursive=True)) - before
     with_library = ["shared", "library"]
     assert found == [["shared"], with_library, with_library, ["shared"], ["shared"]]

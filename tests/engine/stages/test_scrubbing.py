@@ -19,6 +19,7 @@ from nextpick.recall.paths import PATHS
 from nextpick.registry import atomic_files, manifest
 from nextpick.registry.archive import EventArchive
 from nextpick.registry.layout import VersionLayout
+from nextpick.registry.metadata import RunMetadata
 from nextpick.registry.registry import Registry
 from nextpick.registry.version import Version
 from nextpick.stages.cleanup import clean_up_after_run
@@ -144,7 +145,7 @@ def test_an_unconfirmed_item_and_a_type_go_with_the_last_user_who_had_them(erase
         np.save(workspace.draft.paths / "ties.npy", IdMap.tie_breakers(data.items.ids, 0))
         for name in ("mf", "two_tower"):
             shutil.rmtree(workspace.draft.paths / name)
-        name = erased.registry.publish(workspace.draft.root, {}).version
+        name = erased.registry.publish(workspace.draft.root, RunMetadata()).version
     erased.registry.promote(name)
     erased.clean_up()
     assert erased.traces(USER, "private-item", "private-type") == []

@@ -165,8 +165,8 @@ def test_with_seen_days_the_pipeline_that_is_served_is_tuned_on_what_comes_back(
     split = leave_one_out_split(data.events).with_timeline(data, settings.rules())
     cases = sample_validation_cases(data.events, split, "hide", 0)
     metadata = tune_draft_fusion(workspace, data.events, split, {"hide": cases["hide"]}, Budget())
-    assert metadata["hide"]["users"] == shop.USERS
-    assert metadata["hide"]["fusion"]["weights"]["repeat"] > 0.1
+    assert metadata["hide"].users == shop.USERS
+    assert metadata["hide"].fusion.weights["repeat"] > 0.1
 
     version = Version.open(workspace.draft.root)
     hide_alone = replace(version, pipelines={"hide": version.pipelines["hide"]})

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from nextpick.data.events import DAY, HOUR
+from nextpick.registry.metadata import GateFindings, Validation
 from nextpick_training.promotion.streak import RefusalStreak, RunEvidence, beats_popular
 from nextpick_training.promotion.verdict import build_verdict
 
@@ -71,20 +72,21 @@ def test_lucky_nights_do_not_let_a_thinned_export_in():
 
 def test_beating_popular_is_measured_by_the_live_version_s_lead():
     def validation(fused):
-        return {"modes": {"hide": {"ndcg@10": {"rrf": fused, "popular": 0.05}}}}
+        return Validation(modes={"hide": {"ndcg@10": {"rrf": fused, "popular": 0.05}}})
 
     assert beats_popular(validation(0.10), validation(0.15))
     assert not beats_popular(validation(0.06), validation(0.15))
-    assert not beats_popular({"modes": {}}, validation(0.15))
+    assert not beats_popular(Validation(), validation(0.15))
     assert beats_popular(validation(0.05), validation(0.05))
 
 
 @pytest.mark.parametrize(("overlap", "verdict"), [(0.9, "passed"), (0.1, "refused")])
 def test_a_streak_excuses_a_worse_score_but_not_a_model_that_broke(overlap, verdict):
-    findings = {
-        "missing_pairs": 0,
-        "comparison": {"interval": [-0.3, -0.1]},
-        "overlap": overlap,
-        "streak": {"runs": 15},
-    }
-    assert build_verdict(findings, force=False, is_lasting=True)["verdict"] == verdict
+    streak = RefusalStreak(runs=15, first_end=None, is_thinned=False, recent=())
+    findings = GateFindings(
+        missing_pairs=0,
+        comparison={"interval": [-0.3, -0.1]},
+        overlap=overlap,
+        streak=streak.model_dump(),
+    )
+    assert build_verdict(findings, force=False, is_lasting=True).verdict == verdict

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from nextpick.data.ids import stable_hash
+from nextpick.registry.metadata import GateFindings
 from nextpick_training.common.splits import leave_one_out_split, sample_validation_cases
 from nextpick_training.promotion.baseline import BaselinePairs
 from nextpick_training.promotion.comparison import compare_scores, reserve_gate_cases
@@ -55,7 +56,9 @@ def test_only_a_significant_loss_of_over_five_percent_is_refused(share_kept, ref
     for seed in range(40):
         chances = rng.beta(2, 4, (600, 1)) * [share_kept, 1]
         comparison = compare_scores((rng.random((600, 2)) < chances).astype(float), seed)
-        verdicts.append(build_verdict(SOUND | {"comparison": comparison}, force=False)["verdict"])
+        verdicts.append(
+            build_verdict(GateFindings(**SOUND, comparison=comparison), force=False).verdict
+        )
     assert verdicts.count("refused") == pytest.approx(refused, abs=2)
 
 
@@ -71,13 +74,13 @@ def test_only_a_significant_loss_of_over_five_percent_is_refused(share_kept, ref
     ],
 )
 def test_each_finding_past_its_limit_refuses_unless_forced(finding, reason):
-    assert build_verdict(SOUND, force=True)["verdict"] == "passed"
-    refused = build_verdict(SOUND | finding, force=False)
-    forced = build_verdict(SOUND | finding, force=True)
-    assert (refused["verdict"], forced["verdict"]) == ("refused", "forced")
-    assert [reason in sentence for sentence in refused["reasons"]] == [True]
+    assert build_verdict(GateFindings(**SOUND), force=True).verdict == "passed"
+    refused = build_verdict(GateFindings(**SOUND | finding), force=False)
+    forced = build_verdict(GateFindings(**SOUND | finding), force=True)
+    assert (refused.verdict, forced.verdict) == ("refused", "forced")
+    assert [reason in sentence for sentence in refused.reasons] == [True]
 
 
 def test_a_skipped_comparison_is_told_with_both_validation_scores():
-    words = describe_scores({"skipped": "too few", "live_validation": 0.25}, 0.125)
+    words = describe_scores(GateFindings(skipped="too few", live_validation=0.25), 0.125)
     assert all(part in words for part in ("skipped: too few", "0.1250", "0.2500"))

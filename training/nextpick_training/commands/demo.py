@@ -12,6 +12,7 @@ from nextpick.cli.root import COMMANDS
 from nextpick.config.settings import Settings
 from nextpick.data.dataset import Dataset
 from nextpick.errors import InputError
+from nextpick.registry.metadata import RunMetadata
 from nextpick.registry.registry import Registry
 from nextpick.runtime.runtime import open_runtime
 from nextpick.schemas.requests import Query
@@ -69,7 +70,7 @@ def _ensure_demo_model(settings: Settings) -> None:
     registry = Registry.from_settings(settings)
     live_version = registry.live_version()
     if live_version is not None:
-        if not registry.manifest(live_version).facts.get("demo"):
+        if not registry.manifest(live_version).metadata.demo:
             raise InputError(
                 f"{registry.url} holds your own model, which the demo would replace. "
                 "Give the demo a folder of its own with --home."
@@ -84,7 +85,7 @@ def _ensure_demo_model(settings: Settings) -> None:
     if not settings.minutes and not settings.steps:
         settings = settings.model_copy(update={"minutes": DEMO_MINUTES})
     training_input = TrainingInput(_read_demo_data())
-    manifest = train_and_publish(training_input, settings, started, demo=True)
+    manifest = train_and_publish(training_input, settings, started, metadata=RunMetadata(demo=True))
     registry.promote(manifest.version)
 
 

@@ -11,7 +11,7 @@ from nextpick.catalogue.losses import format_loss_refusal
 from nextpick.cli.options import CommonOptions
 from nextpick.config.settings import Settings
 from nextpick.errors import InputError, RefusedError
-from nextpick.registry.overview import served_ndcg
+from nextpick.registry.metadata import GateFindings, Validation
 from nextpick.registry.pointer import Pointer
 from nextpick.registry.registry import Registry
 from nextpick.stages.run import clean_up_without_run, exclusive_run
@@ -104,7 +104,7 @@ def train_once(
         training_input.check_scenarios(settings.all_scenarios)
         allow_cold_start = not sources.events
         manifest = train_and_publish(
-            training_input, settings, started, allow_cold_start, force, **base_data.metadata
+            training_input, settings, started, allow_cold_start, force, metadata=base_data.metadata
         )
 
         promoted = False
@@ -118,15 +118,16 @@ def train_once(
                 base_data.item_file, training_input.edits, registry, pointer_before.catalogue
             )
 
+    metadata = manifest.metadata
     return {
         "version": manifest.version,
         "promoted": promoted,
         "seconds": round(time.time() - started, 1),
-        "paths": list(manifest.facts["training"]),
-        "data": manifest.facts["data"],
-        "validation": manifest.facts["validation"],
+        "paths": list(metadata.training),
+        "data": metadata.data.model_dump(),
+        "validation": metadata.validation.model_dump(),
         "matched": training_input.matched_live_events,
-        "gate": manifest.facts.get("gate"),
+        "gate": None if metadata.gate is None else metadata.gate.model_dump(),
         "items": {"live": items_are_live, "refused": items_refused, "lost": item_losses},
         **run.cleanup_counts,
     }
@@ -151,11 +152,12 @@ def _promote(version: str, registry: Registry, pointer_before: Pointer) -> bool:
 
 def _report_result(result: dict[str, Any], settings: Settings, common: CommonOptions) -> None:
     """Print a run's result. Raise a `RefusedError` if its models or its items file were refused."""
-    validation = result["validation"]
+    validation = Validation.model_validate(result["validation"])
     text = f"{_format_scores(validation, settings.seen)}\n\n{_format_outcome(result)}"
     common.print_result(result, text, one_line=bool(settings.every))
     if result["gate"] is not None:
-        _report_verdict(result["version"], result["gate"], served_ndcg(validation))
+        gate = GateFindings.model_validate(result["gate"])
+        _report_verdict(result["version"], gate, validation.served_ndcg)
     if result["items"]["refused"]:
         raise RefusedError(format_loss_refusal(result["items"]["lost"]))
 
@@ -171,38 +173,38 @@ def _format_outcome(result: dict[str, Any]) -> str:
     return text
 
 
-def _report_verdict(version: str, gate: dict[str, Any], validation_ndcg: float | None) -> None:
+def _report_verdict(version: str, gate: GateFindings, validation_ndcg: float | None) -> None:
     """Print the promotion gate's verdict, or raise a `RefusedError` if it refused the version."""
     scores = describe_scores(gate, validation_ndcg)
-    findings = " ".join([*gate["reasons"], scores])
-    if gate["verdict"] == "refused":
+    findings = " ".join([*gate.reasons, scores])
+    if gate.verdict == "refused":
         raise RefusedError(
-            f"The gate refused version {version}, and {gate['against']} stays live. {findings} "
+            f"The gate refused version {version}, and {gate.against} stays live. {findings} "
             "Check the input with `nextpick inspect`. If the change is meant, train with --force. "
             "Without it, a change goes live once several days' runs have shown it to be sound."
         )
-    if gate["verdict"] == "forced":
+    if gate.verdict == "forced":
         warn(f"Without --force the gate would have refused it. {findings}")
-    elif "accepted" in gate:
-        warn(f"{gate['accepted']} {scores}")
+    elif gate.accepted is not None:
+        warn(f"{gate.accepted} {scores}")
     else:
         note(f"It passed the gate. {findings}")
 
 
-def _format_scores(validation: dict[str, Any], seen_mode: str) -> str:
+def _format_scores(validation: Validation, seen_mode: str) -> str:
     """Make a table of each recall path's validation score and fusion weight, the best first."""
-    results = validation["modes"].get(seen_mode)
+    results = validation.modes.get(seen_mode)
     if results is None:
         return "There were too few events to validate on, so the fusion is not tuned."
-    scores = results["ndcg@10"]
-    weights = results["fusion"]["weights"]
+    scores = results.ndcg
+    weights = results.fusion.weights
     best_first = sorted(scores, key=lambda name: -scores[name])
     rows = [(name, f"{scores[name]:.4f}", weights.get(name, "")) for name in best_first]
-    heading = f"Validation ({validation['split']}, {results['users']:,} users)"
+    heading = f"Validation ({validation.split}, {results.users:,} users)"
     text = f"{heading}\n{text_table(('path', 'NDCG@10', 'weight'), rows)}"
 
-    ranker = results.get("ranker", {})
-    if ranker.get("kept"):
-        gain = ranker["ranked"] / max(ranker["fused"], MIN_NDCG_DIVISOR) - 1
-        text += f"\n\nThe ranker adds {gain:.1%} to rrf, from {', '.join(ranker['paths'])}."
+    ranker = results.ranker
+    if ranker.kept:
+        gain = ranker.ranked / max(ranker.fused, MIN_NDCG_DIVISOR) - 1
+        text += f"\n\nThe ranker adds {gain:.1%} to rrf, from {', '.join(ranker.paths)}."
     return text

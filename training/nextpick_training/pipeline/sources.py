@@ -1,7 +1,6 @@
 """Reads the data that a run starts from: an export, the live version, or an items table alone."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -12,12 +11,13 @@ from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
 from nextpick.errors import InputError
 from nextpick.registry.layout import VersionLayout, Watermark
+from nextpick.registry.metadata import RunMetadata
 from nextpick.registry.registry import Registry
 from nextpick.users.ratings import with_rating_scale
 from nextpick_training.ingest.dataset import read_attribute_table, read_dataset
 from nextpick_training.ingest.table_source import InputSources
 
-INHERITED_METADATA_KEYS = ("columns", "demo")
+INHERITED_METADATA_FIELDS = {"columns", "demo"}
 """What a new version takes over from the manifest of the version whose data it continues."""
 
 
@@ -33,8 +33,8 @@ class BaseData:
     """What the IDs of guest users start with. A guest is a session whose rows have no user."""
     watermark: Watermark | None = None
     """How much of the store the data already holds. It is None if the data is an export."""
-    metadata: dict[str, Any] = field(default_factory=dict)
-    """Entries for the new version's manifest."""
+    metadata: RunMetadata = field(default_factory=RunMetadata)
+    """What the new version's manifest will say about where its data came from."""
 
 
 def read_export(sources: InputSources, registry: Registry, settings: Settings) -> BaseData:
@@ -45,7 +45,7 @@ def read_export(sources: InputSources, registry: Registry, settings: Settings) -
         item_file=report.item_file,
         rules=report.rules(settings),
         guest_prefix=report.guest_prefix,
-        metadata={"columns": report.columns, "from_files": True},
+        metadata=RunMetadata(columns=report.columns, from_files=True),
     )
 
 
@@ -65,7 +65,7 @@ def read_live_version(sources: InputSources, registry: Registry, settings: Setti
         base_data = _empty_base_data(settings)
     else:
         base_data = _load_snapshot(registry, live_version, settings)
-    columns = base_data.metadata.get("columns", {})
+    columns = base_data.metadata.columns
 
     data = base_data.data
     if sources.users is not None:
@@ -77,7 +77,7 @@ def read_live_version(sources: InputSources, registry: Registry, settings: Setti
     if sources.items is not None:
         item_file = read_attribute_table(sources.items, "item", settings, columns, item_kinds)
 
-    metadata = base_data.metadata | {"from_files": False}
+    metadata = base_data.metadata.model_copy(update={"from_files": False})
     return replace(base_data, data=data, item_file=item_file, metadata=metadata)
 
 
@@ -100,18 +100,18 @@ def _with_user_file(data: Dataset, user_file: AttributeTable) -> Dataset:
 def _load_snapshot(registry: Registry, version: str, settings: Settings) -> BaseData:
     """Load the data that a version was trained on."""
     layout = VersionLayout(registry.verified_folder(version))
-    metadata = registry.manifest(version).facts
+    metadata = registry.manifest(version).metadata
     watermark = Watermark.load(layout.watermark)
     rules = settings.rules(SiteRules.load(layout.rules))
     data = Dataset.load(layout.data)
-    value_column = metadata.get("columns", {}).get("value")
+    value_column = metadata.columns.get("value")
     return BaseData(
         data,
         item_file=None,
         rules=with_rating_scale(rules, data.events, value_column),
         guest_prefix=watermark.stand_in,
         watermark=watermark,
-        metadata={key: metadata[key] for key in INHERITED_METADATA_KEYS if key in metadata},
+        metadata=RunMetadata(**metadata.model_dump(include=INHERITED_METADATA_FIELDS)),
     )
 
 

@@ -1,11 +1,13 @@
-"""The stages that training registers. Each imports what it needs only when it runs.
+"""The stages that the training package registers. `run.py` runs most of them, in this order.
 
-`fit`, `level` and `catch_up` load torch; `tune`, `compare` and `recheck` load faiss; `rank` and
-`ablate` load LightGBM; and `read_items` must work in a plain install.
+Each stage is a process of its own, and imports its libraries only when it runs. `fit`, `equalise`
+and `catch_up` load torch; `tune`, `compare` and `recheck` load faiss; `rank` and `ablate` load
+LightGBM; and `read_items` must work in a plain install.
 """
 
 import json
-from typing import NamedTuple
+from dataclasses import asdict
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,8 +16,10 @@ from nextpick.catalogue.losses import find_file_losses
 from nextpick.catalogue.merge import merge_items
 from nextpick.config.rules import SeenMode, SiteRules
 from nextpick.data.arrays import Bools, load_array
-from nextpick.data.dataset import ELIGIBILITY_COLUMNS, Dataset
+from nextpick.data.attributes import AttributeTable
+from nextpick.data.dataset import ELIGIBILITY_COLUMNS, Dataset, ItemSnapshot
 from nextpick.registry.layout import Watermark
+from nextpick.registry.metadata import Validation
 from nextpick.registry.registry import Registry
 from nextpick.registry.restoring import read_catalogue_sizes
 from nextpick.stages.inputs import TrainingInput
@@ -32,177 +36,245 @@ from nextpick_training.common.splits import (
 from nextpick_training.pipeline.schedule import StageSchedule
 from nextpick_training.promotion.comparison import GateCases, reserve_gate_cases
 
+EQUALISING_TIME_SHARE = 0.4
+"""The share of the time for catching up that `equalise` may use."""
+
 
 class ValidationData(NamedTuple):
-    """The held-out events, as every stage of a run cuts them."""
+    """A run's held-out events. Each stage computes them again, with the same result."""
 
     split: Split
-    validation: dict[SeenMode, list[HeldOutCase]]
+    cases: dict[SeenMode, list[HeldOutCase]]
+    """Each seen mode's cases to tune on, which exclude the gate's."""
     gate_cases: GateCases
 
     @classmethod
-    def from_workspace(cls, workspace: Workspace, data: Dataset) -> "ValidationData":
-        settings, log = workspace.plan.settings, data.events
-        everything = Dataset.load(workspace.draft.data)
+    def from_workspace(cls, workspace: Workspace, data: Dataset) -> Self:
+        """Split the training data, sample its cases, and set some aside if the run has a gate."""
+        settings = workspace.plan.settings
+        log = data.events
+        snapshot = Dataset.load(workspace.draft.data)
         rules = SiteRules.load(workspace.draft.rules)
-        split = validation_split(log, settings.split).with_timeline(everything, rules)
-        seen = settings.seen
-        cases, for_gate = sample_validation_cases(log, split, seen, settings.seed), GateCases([])
+        split = validation_split(log, settings.split).with_timeline(snapshot, rules)
+        cases = sample_validation_cases(log, split, settings.seen, settings.seed)
+
+        gate_cases = GateCases([])
         if workspace.baseline.exists():
-            fresh = load_array(workspace.baseline, "fresh")
-            for_gate = reserve_gate_cases(log, split, fresh, cases[seen], seen, settings.seed)
-        return cls(split, for_gate.remove_from(cases), for_gate)
-
-
-def _budget(workspace: Workspace, stage: str) -> Budget:
-    return StageSchedule(**workspace.read_metadata()["timetable"]).stage_budget(stage, workspace)
+            is_fresh = load_array(workspace.baseline, "fresh")
+            gate_cases = reserve_gate_cases(
+                log, split, is_fresh, cases[settings.seen], settings.seen, settings.seed
+            )
+        return cls(split, gate_cases.remove_from(cases), gate_cases)
 
 
 def fit(workspace: Workspace) -> None:
+    """Schedule the run's time, and fit every recall path on the events that are not held out."""
     from nextpick_training.pipeline.fit_paths import fit_paths
 
     data = workspace.training_data()
-    if workspace.read_metadata()["starting"]:
-        everything, budget = np.ones(len(data.events), bool), Budget.from_plan(workspace.plan)
-        training = fit_paths(workspace, data, budget, is_training=everything, validation={})
-        workspace.record_metadata(
-            training=training, validation={"split": "none", "events": 0, "modes": {}}
-        )
+    if workspace.read_metadata().is_cold_start:
+        _fit_cold_start(workspace, data)
         return
-    split, cases, for_gate = ValidationData.from_workspace(workspace, data)
-    held_out = int((~split.is_training).sum())
-    note(f"Fitting; {held_out:,} events are held out for validation ({split.name})")
-    timetable = StageSchedule.from_plan(workspace.plan, data, held_out, cases)
+
+    held_out = ValidationData.from_workspace(workspace, data)
+    split = held_out.split
+    held_out_count = int((~split.is_training).sum())
+    note(f"Fitting; {held_out_count:,} events are held out for validation ({split.name})")
+
+    schedule = StageSchedule.from_plan(workspace.plan, data, held_out_count, held_out.cases)
     if workspace.baseline.exists():
-        may_level = bool(for_gate.cases and _head_start(workspace, split).any())
-        timetable = timetable.with_gate(len(for_gate.cases), may_level)
-    workspace.record_metadata(timetable=vars(timetable))
+        gate_case_count = len(held_out.gate_cases.cases)
+        may_equalise = gate_case_count > 0 and bool(_mark_head_start(workspace, split).any())
+        schedule = schedule.with_gate(gate_case_count, may_equalise)
+
+    budget = schedule.stage_budget("fit", workspace)
     training = fit_paths(
-        workspace, data, _budget(workspace, "fit"), is_training=split.is_training, validation=cases
+        workspace, data, budget, is_training=split.is_training, validation=held_out.cases
     )
-    workspace.record_metadata(
-        training=training, validation={"split": split.name, "events": held_out}
-    )
+    with workspace.edit_metadata() as metadata:
+        metadata.schedule = asdict(schedule)
+        metadata.training = training
+        metadata.validation = Validation(split=split.name, events=held_out_count)
 
 
 def tune(workspace: Workspace) -> None:
+    """Tune the fusion of the paths on the held-out events, for each seen mode."""
     from nextpick_training.ranking.fusion import tune_draft_fusion
 
     data = workspace.training_data()
-    split, cases, _ = ValidationData.from_workspace(workspace, data)
+    held_out = ValidationData.from_workspace(workspace, data)
     note("Tuning the fusion")
-    modes = tune_draft_fusion(workspace, data.events, split, cases, _budget(workspace, "tune"))
-    workspace.record_metadata(validation=workspace.read_metadata()["validation"] | {"modes": modes})
+    budget = _stage_budget(workspace, "tune")
+    modes = tune_draft_fusion(workspace, data.events, held_out.split, held_out.cases, budget)
+    with workspace.edit_metadata() as metadata:
+        metadata.validation.modes = modes
 
 
 def rank(workspace: Workspace) -> None:
+    """Fit a ranker for each seen mode on the examples that `tune` saved."""
     from nextpick_training.ranking.ranker import add_rankers
 
     note("Fitting the ranker")
-    validation = workspace.read_metadata()["validation"]
-    for seen, facts in add_rankers(workspace, _budget(workspace, "rank")).items():
-        validation["modes"][seen]["ranker"] = facts
-    workspace.record_metadata(validation=validation)
+    summaries = add_rankers(workspace, _stage_budget(workspace, "rank"))
+    with workspace.edit_metadata() as metadata:
+        for seen, summary in summaries.items():
+            metadata.validation.modes[seen].ranker = summary
 
 
 def compare(workspace: Workspace) -> None:
-    """For the gate: score the draft, and note its lists, before it learns the held-out events."""
+    """Score the draft and the live version for the gate, and save some lists for `recheck`."""
     from nextpick_training.promotion.comparison import VersionComparer
 
     data = workspace.training_data()
-    split, validation, for_gate = ValidationData.from_workspace(workspace, data)
-    judge, gate = VersionComparer(workspace, data, split), workspace.read_metadata()["gate"]
-    if cases := validation[workspace.plan.settings.seen]:
-        judge.save_lists(cases)
-    if for_gate.cases:
-        note("Comparing it with the live version")
-        gate["comparison"] = judge.compare(for_gate.cases)
-        gate["head_start"] = int(_head_start(workspace, split).sum())
-    else:
-        gate["skipped"] = for_gate.skip_reason
-    workspace.record_metadata(gate=gate)
+    held_out = ValidationData.from_workspace(workspace, data)
+    comparer = VersionComparer(workspace, data, held_out.split)
+    cases = held_out.cases[workspace.plan.settings.seen]
+    if cases:
+        comparer.save_lists(cases)
+
+    if not held_out.gate_cases.cases:
+        with workspace.edit_metadata() as metadata:
+            metadata.require_gate().skipped = held_out.gate_cases.skip_reason
+        return
+
+    note("Comparing it with the live version")
+    comparison = comparer.compare(held_out.gate_cases.cases)
+    head_start = int(_mark_head_start(workspace, held_out.split).sum())
+    with workspace.edit_metadata() as metadata:
+        findings = metadata.require_gate()
+        findings.comparison = comparison
+        findings.head_start = head_start
 
 
-def level(workspace: Workspace) -> None:
-    """For the gate: take away the live version's head start."""
+def equalise(workspace: Workspace) -> None:
+    """Let the draft learn the held-out events that the live version has, for a fair comparison."""
     note("Catching up on the held-out events that the live version holds, to compare again")
     data = workspace.training_data()
     split = validation_split(data.events, workspace.plan.settings.split)
-    budget = _budget(workspace, "catch_up").portion(0.4)
-    _learn_more(workspace, data, split, _head_start(workspace, split), budget)
-    workspace.record_metadata(gate=workspace.read_metadata()["gate"] | {"levelled": True})
+    budget = _stage_budget(workspace, "catch_up").portion(EQUALISING_TIME_SHARE)
+    _catch_up_on(workspace, data, split, _mark_head_start(workspace, split), budget)
+    with workspace.edit_metadata() as metadata:
+        metadata.require_gate().equalised = True
 
 
 def catch_up(workspace: Workspace) -> None:
+    """Let every path learn the held-out events, now that nothing more is measured on them."""
     data = workspace.training_data()
     split = validation_split(data.events, workspace.plan.settings.split)
-    if not split.is_training.all():
+    is_held_out = ~split.is_training
+    if is_held_out.any():
         note("Catching up on the held-out events")
-        _learn_more(workspace, data, split, ~split.is_training, _budget(workspace, "catch_up"))
+        _catch_up_on(workspace, data, split, is_held_out, _stage_budget(workspace, "catch_up"))
 
 
 def recheck(workspace: Workspace) -> None:
-    """For the gate: see that the finished version is still the one that was scored."""
+    """Measure, for the gate, how much of the lists that `compare` saved survived catching up."""
     from nextpick_training.promotion.comparison import VersionComparer
 
     data = workspace.training_data()
-    split, validation, _ = ValidationData.from_workspace(workspace, data)
-    if cases := validation[workspace.plan.settings.seen]:
-        overlap = VersionComparer(workspace, data, split).measure_overlap(cases)
-        workspace.record_metadata(gate=workspace.read_metadata()["gate"] | {"overlap": overlap})
-
-
-def _head_start(workspace: Workspace, split: Split) -> Bools:
-    return np.asarray(~split.is_training & ~load_array(workspace.baseline, "fresh"))
-
-
-def _learn_more(
-    workspace: Workspace, data: Dataset, split: Split, more: Bools, budget: Budget
-) -> None:
-    from nextpick_training.pipeline.fit_paths import fit_paths
-
-    workspace.record_metadata(
-        catch_up=fit_paths(workspace, data, budget, is_training=split.is_training, catch_up_on=more)
-    )
+    held_out = ValidationData.from_workspace(workspace, data)
+    cases = held_out.cases[workspace.plan.settings.seen]
+    if not cases:
+        return
+    overlap = VersionComparer(workspace, data, held_out.split).measure_overlap(cases)
+    with workspace.edit_metadata() as metadata:
+        metadata.require_gate().overlap = overlap
 
 
 def ablate(workspace: Workspace) -> None:
+    """Fit a ranking pipeline without each path in turn. Only `nextpick evaluate` runs this."""
     from nextpick_training.ranking.ranker import save_ablations
 
     save_ablations(workspace)
 
 
 def read_items(workspace: Workspace) -> None:
-    """Give a copy of the live version today's catalogue."""
+    """Give a copy of the live version the current catalogue. Only `nextpick index` runs this."""
+    draft = workspace.draft
+    registry = Registry.from_settings(workspace.plan.settings)
+    data = Dataset.load(draft.data)
+    last_catalogue = registry.load_catalogue()
+
+    item_file = _read_item_file(workspace, last_catalogue)
+    item_losses = []
+    if item_file is not None:
+        sizes = read_catalogue_sizes(registry, registry.pointer())
+        item_losses = find_file_losses(last_catalogue, item_file, sizes)
+        _warn_of_untrained_columns(item_file, data)
+
+    feed = json.loads(workspace.feed_file.read_bytes())
+    edits = parse_edits(FeedEntry(*fields) for fields in feed)
+    active_items = data.items.ids.ids(np.arange(data.active_item_count))
+    catalogue = merge_items(
+        last_catalogue,
+        active_items,
+        item_file,
+        edits,
+        keep_columns=True,
+        version_snapshot=data.item_snapshot,
+    )
+    data = data.with_item_snapshot(catalogue)
+
+    rules = SiteRules.load(draft.rules)
+    watermark = Watermark.load(draft.watermark)
+    TrainingInput(data, rules, watermark, edits).save(workspace)
+    with workspace.edit_metadata() as metadata:
+        metadata.item_losses = item_losses
+        metadata.data.catalogue = len(data.items)
+
+
+def _stage_budget(workspace: Workspace, stage: str) -> Budget:
+    """Return a stage's budget under the schedule that `fit` recorded."""
+    schedule = StageSchedule(**workspace.read_metadata().schedule)
+    return schedule.stage_budget(stage, workspace)
+
+
+def _fit_cold_start(workspace: Workspace, data: Dataset) -> None:
+    """Fit the paths that need no events, with nothing held out."""
+    from nextpick_training.pipeline.fit_paths import fit_paths
+
+    all_events = np.ones(len(data.events), bool)
+    budget = Budget.from_plan(workspace.plan)
+    training = fit_paths(workspace, data, budget, is_training=all_events, validation={})
+    with workspace.edit_metadata() as metadata:
+        metadata.training = training
+        metadata.validation = Validation(split="none", events=0, modes={})
+
+
+def _mark_head_start(workspace: Workspace, split: Split) -> Bools:
+    """Return, for each event, whether the draft holds it out although the live version has it."""
+    is_fresh = load_array(workspace.baseline, "fresh")
+    return np.asarray(~split.is_training & ~is_fresh)
+
+
+def _catch_up_on(
+    workspace: Workspace, data: Dataset, split: Split, is_added: Bools, budget: Budget
+) -> None:
+    """Continue fitting every path, with the held-out events that `is_added` marks."""
+    from nextpick_training.pipeline.fit_paths import fit_paths
+
+    training = fit_paths(
+        workspace, data, budget, is_training=split.is_training, catch_up_on=is_added
+    )
+    with workspace.edit_metadata() as metadata:
+        metadata.catch_up = training
+
+
+def _read_item_file(workspace: Workspace, last_catalogue: ItemSnapshot) -> AttributeTable | None:
+    """Read the items table that the settings name, or return None if they name none."""
     from nextpick_training.ingest.dataset import read_attribute_table
     from nextpick_training.ingest.sources import choose_source
 
-    settings, draft, file = workspace.plan.settings, workspace.draft, None
-    registry = Registry.from_settings(settings)
-    data, last = Dataset.load(draft.data), registry.load_catalogue()
-    workspace.record_metadata(item_losses=[])
-    if settings.items is not None:
-        columns = workspace.read_metadata().get("columns", {})
-        source = choose_source(settings.items, settings)
-        file = read_attribute_table(source, "item", settings, columns, last.items.kinds)
-        sizes = read_catalogue_sizes(registry, registry.pointer())
-        workspace.record_metadata(item_losses=find_file_losses(last, file, sizes))
-        if untrained := [
-            name for name in file.columns if name not in data.items.kinds | ELIGIBILITY_COLUMNS
-        ]:
-            warn(
-                f"The models were trained without {', '.join(untrained)}. Train again to use them."
-            )
-    edits = parse_edits(map(FeedEntry._make, json.loads(workspace.feed_file.read_bytes())))
-    active = data.items.ids.ids(np.arange(data.active_item_count))
-    data = data.with_item_snapshot(
-        merge_items(
-            last, active, file, edits, keep_columns=True, version_snapshot=data.item_snapshot
-        )
-    )
-    TrainingInput(data, SiteRules.load(draft.rules), Watermark.load(draft.watermark), edits).save(
-        workspace
-    )
-    workspace.record_metadata(
-        data=workspace.read_metadata()["data"] | {"catalogue": len(data.items)}
-    )
+    settings = workspace.plan.settings
+    if settings.items is None:
+        return None
+    source = choose_source(settings.items, settings)
+    columns = workspace.read_metadata().columns
+    return read_attribute_table(source, "item", settings, columns, last_catalogue.items.kinds)
+
+
+def _warn_of_untrained_columns(item_file: AttributeTable, data: Dataset) -> None:
+    known_columns = data.items.kinds | ELIGIBILITY_COLUMNS
+    untrained = [name for name in item_file.columns if name not in known_columns]
+    if untrained:
+        warn(f"The models were trained without {', '.join(untrained)}. Train again to use them.")

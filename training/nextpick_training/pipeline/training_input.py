@@ -80,7 +80,7 @@ def load_training_input(base_data: BaseData, store: Store, registry: Registry) -
         time=now,
         stand_in=base_data.guest_prefix,
     )
-    value_column = base_data.metadata.get("columns", {}).get("value")
+    value_column = base_data.metadata.columns.get("value")
     rules = with_rating_scale(base_data.rules, data.events, value_column)
     return TrainingInput(
         data, rules, watermark, edits, user_attributes, identity_log, matched_count

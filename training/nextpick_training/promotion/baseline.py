@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from nextpick.data.time_span import data_end
 from nextpick.errors import InputError
 from nextpick.registry.layout import VersionLayout, Watermark
 from nextpick.registry.locks import VersionLock
-from nextpick.registry.overview import served_ndcg
+from nextpick.registry.metadata import ComparedCounts, GateFindings, RunMetadata
 from nextpick.registry.registry import Registry
 from nextpick.stages.inputs import TrainingInput
 from nextpick.stages.workspace import Workspace
@@ -36,7 +35,6 @@ from nextpick_training.promotion.surges import (
 )
 from nextpick_training.promotion.verdict import (
     MAX_MISSING_PAIR_SHARE,
-    GateFindings,
     build_verdict,
     find_data_problems,
     find_refusal_reasons,
@@ -53,7 +51,7 @@ class PublishedSnapshot:
     """A published version's events and the metadata in its manifest."""
 
     lock: VersionLock
-    metadata: dict[str, Any]
+    metadata: RunMetadata
 
     @cached_property
     def data(self) -> Dataset:
@@ -98,7 +96,7 @@ class GateBaseline:
             try:
                 if name in registry.version_names():
                     lock = registry.lock_version(name)
-                    live = PublishedSnapshot(lock, registry.manifest(name).facts)
+                    live = PublishedSnapshot(lock, registry.manifest(name).metadata)
                     surges = load_surges(registry, live.metadata)
                     return cls(live, surges, _load_last_refused(registry))
             except InputError as error:
@@ -112,40 +110,39 @@ class GateBaseline:
         live = self.live
         events = training_input.data.events
         coverage = live.measure_coverage(training_input)
-        live_was_sound = not live.metadata.get("gate", {}).get("reasons")
+        live_was_sound = live.metadata.gate is None or not live.metadata.gate.reasons
         surges = update_surges(self.surges, live.data.events, events, coverage, live_was_sound)
-        workspace.record_metadata(surges=[surge.model_dump() for surge in surges])
+        with workspace.edit_metadata() as metadata:
+            metadata.surges = [surge.model_dump() for surge in surges]
 
-        findings = {
-            "against": live.lock.folder.name,
-            "events": {
-                "candidate": len(training_input.training_data.events),
-                "live": live.metadata["data"]["events"],
-            },
-            "live_validation": served_ndcg(live.metadata["validation"]),
-            **coverage.findings(),
-        }
+        findings = coverage.findings()
+        findings.against = live.lock.folder.name
+        findings.events = ComparedCounts(
+            candidate=len(training_input.training_data.events), live=live.metadata.data.events
+        )
+        findings.live_validation = live.metadata.validation.served_ndcg
         if find_data_problems(findings):
             if is_surge_undone(self.surges, events, coverage):
-                findings["explained_by"] = "the removal of users who came in a surge"
+                findings.explained_by = "the removal of users who came in a surge"
             elif not has_shrunk(findings) and coverage.lacks_only_early_rows():
-                findings["explained_by"] = "a window that has moved on"
+                findings.explained_by = "a window that has moved on"
         return findings
 
     def decide_verdict(
-        self, metadata: dict[str, Any], training_input: TrainingInput, force: bool
+        self, metadata: RunMetadata, training_input: TrainingInput, force: bool
     ) -> GateFindings:
-        """Judge a finished draft by its run's metadata, and by the refused runs before it."""
+        """Decide on a finished draft from its run's metadata and the refused runs before it."""
         evidence = self._collect_evidence(metadata, training_input)
-        findings = metadata["gate"] | {"beats_popular": evidence.beats_popular}
+        findings = metadata.require_gate().model_copy()
+        findings.beats_popular = evidence.beats_popular
         if self.last_refused is not None:
-            earlier_problems = find_data_problems(self.last_refused.metadata["gate"])
-            findings["follows_bad_export"] = bool(earlier_problems)
+            earlier_problems = find_data_problems(self.last_refused.metadata.require_gate())
+            findings.follows_bad_export = bool(earlier_problems)
         if not find_refusal_reasons(findings):
             return build_verdict(findings, force)
 
         streak = self._continue_streak(evidence, training_input, is_smaller=has_shrunk(findings))
-        findings["streak"] = streak.model_dump(mode="json")
+        findings.streak = streak.model_dump(mode="json")
         return build_verdict(findings, force, is_lasting=streak.is_lasting_change(evidence))
 
     def _save_for_stages(self, workspace: Workspace, training_input: TrainingInput) -> None:
@@ -159,9 +156,9 @@ class GateBaseline:
         save_arrays(workspace.baseline, fresh=is_fresh)
 
     def _collect_evidence(
-        self, metadata: dict[str, Any], training_input: TrainingInput
+        self, metadata: RunMetadata, training_input: TrainingInput
     ) -> RunEvidence:
-        findings = metadata["gate"]
+        findings = metadata.require_gate()
         log = training_input.data.events
         if has_shrunk(findings):
             # Live events must not make the same truncated file look as if it moved on.
@@ -170,18 +167,19 @@ class GateBaseline:
         else:
             end = data_end(log) if log.has_times else None
 
-        # Without a direct comparison, each version's score on its own validation events is used.
-        validation_scores = {
-            "candidate": served_ndcg(metadata["validation"]),
-            "live": findings["live_validation"],
-        }
-        scores = findings.get("comparison", validation_scores)
+        if findings.comparison is None:
+            # Each version's score on its own validation events is the next best evidence.
+            score = metadata.validation.served_ndcg
+            live_score = findings.live_validation
+        else:
+            score = findings.comparison.candidate
+            live_score = findings.comparison.live
         return RunEvidence(
             end=end,
             is_thinned=is_thinned(findings),
-            beats_popular=beats_popular(metadata["validation"], self.live.metadata["validation"]),
-            score=scores["candidate"],
-            live_score=scores["live"],
+            beats_popular=beats_popular(metadata.validation, self.live.metadata.validation),
+            score=score,
+            live_score=live_score,
         )
 
     def _continue_streak(
@@ -191,13 +189,16 @@ class GateBaseline:
 
         `is_smaller` says whether the run has far fewer user-item pairs than the live version.
         """
-        if self.last_refused is None or "streak" not in self.last_refused.metadata["gate"]:
+        if self.last_refused is None:
+            return RefusalStreak.from_first_run(evidence)
+        stored_streak = self.last_refused.metadata.require_gate().streak
+        if stored_streak is None:
             return RefusalStreak.from_first_run(evidence)
 
         coverage = self.last_refused.measure_coverage(training_input)
         findings = coverage.findings()
         # A repaired export holds all that a truncated one did, but does not confirm it.
-        has_grown = (findings["size_in_period"] or 1) > MAX_GROWTH_IN_STREAK
+        has_grown = (findings.size_in_period or 1) > MAX_GROWTH_IN_STREAK
         # Some sound exports never agree, as when each one has its own pseudonyms for users.
         is_proven = evidence.score is not None and evidence.beats_popular and not is_smaller
         if has_grown or (find_data_problems(findings) and not is_proven):
@@ -205,7 +206,7 @@ class GateBaseline:
 
         log = training_input.data.events
         counted_events = is_from_file(log) if is_smaller else np.ones(len(log), bool)
-        streak = RefusalStreak.model_validate(self.last_refused.metadata["gate"]["streak"])
+        streak = RefusalStreak.model_validate(stored_streak)
         return streak.with_run(evidence, coverage.share_of_new_rows(counted_events))
 
 
@@ -260,7 +261,7 @@ def _load_last_refused(registry: Registry) -> PublishedSnapshot | None:
     if manifest is None:
         return None
     try:
-        return PublishedSnapshot(registry.lock_version(manifest.version), manifest.facts)
+        return PublishedSnapshot(registry.lock_version(manifest.version), manifest.metadata)
     except InputError as error:
         warn(f"The gate cannot compare with the run that it refused last: {error}")
         return None

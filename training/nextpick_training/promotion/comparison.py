@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from nextpick.data.arrays import Array, Bools, Ints, load_array, save_arrays, st
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
 from nextpick.recommender.state import ServingState
+from nextpick.registry.metadata import ScoreComparison
 from nextpick.registry.version import Version
 from nextpick.runtime.new_items import NewItemEmbedder
 from nextpick.stages.workspace import Workspace
@@ -119,7 +119,7 @@ class VersionComparer:
         self._draft_state = ServingState.from_version(draft, workspace.plan.settings)
         self._draft_scorer = self._build_scorer(self._draft_state)
 
-    def compare(self, cases: list[HeldOutCase]) -> dict[str, Any]:
+    def compare(self, cases: list[HeldOutCase]) -> ScoreComparison:
         """Score both versions on the same cases, and return what `compare_scores` gives."""
         live_scorer = self._build_scorer(self._load_live_state())
         draft_scores = _ndcg_by_user(self._draft_scorer, cases)
@@ -173,7 +173,7 @@ class VersionComparer:
         return VersionScorer(state, self._data, self._split, self._workspace.plan.settings.seen)
 
 
-def compare_scores(scores: Array, seed: int) -> dict[str, Any]:
+def compare_scores(scores: Array, seed: int) -> ScoreComparison:
     """Return both mean scores, and the candidate's relative change with its 95% interval.
 
     `scores` is [users, 2]: each user's NDCG under the candidate and under the live version. The
@@ -182,13 +182,13 @@ def compare_scores(scores: Array, seed: int) -> dict[str, Any]:
     candidate, live = scores.mean(axis=0)
     resampled_candidate, resampled_live = bootstrap_means(scores, seed).T
     changes = (resampled_candidate - resampled_live) / resampled_live.clip(min=MIN_SCORE)
-    return {
-        "users": len(scores),
-        "candidate": round(float(candidate), 5),
-        "live": round(float(live), 5),
-        "change": round(float((candidate - live) / max(live, MIN_SCORE)), 4),
-        "interval": np.quantile(changes, INTERVAL_QUANTILES).round(4).tolist(),
-    }
+    return ScoreComparison(
+        users=len(scores),
+        candidate=round(float(candidate), 5),
+        live=round(float(live), 5),
+        change=round(float((candidate - live) / max(live, MIN_SCORE)), 4),
+        interval=np.quantile(changes, INTERVAL_QUANTILES).round(4).tolist(),
+    )
 
 
 def _ndcg_by_user(scorer: VersionScorer, cases: list[HeldOutCase]) -> Array:

@@ -7,7 +7,7 @@ Everything here reads raw events, so it does not matter which of them count as p
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from nextpick.data.dataset import Dataset
 from nextpick.data.events import DAY, MATCHED, NO_KEY, NO_TIME, EventLog
 from nextpick.data.ids import UNKNOWN
 from nextpick.data.time_span import data_end, data_start
+from nextpick.registry.metadata import ComparedCounts, GateFindings
 
 START_QUANTILE = 0.01
 """The quantile of the events' times that stands for an export's first events."""
@@ -137,17 +138,8 @@ class SnapshotCoverage:
         self._new_users = old.users.ids.rows(new.users.ids)[new.events.users]
         self._new_items = old.items.ids.rows(new.items.ids)[new.events.items]
 
-    def findings(self) -> dict[str, Any]:
-        """Return the measurements that the gate's verdict rests on.
-
-        - `missing_pairs`: the share of the expected old pairs that the new events lack.
-        - `pairs`: how many distinct pairs each side has.
-        - `exported`: how many old pairs came from a file.
-        - `comparable`: how many of those are expected in the new events.
-        - `size_in_period`: new pairs over old pairs, in the time that both cover.
-        - `period_length`: the new period's length over the old one's.
-        - `history_length`: the median user's number of items, new over old.
-        """
+    def findings(self) -> GateFindings:
+        """Return new findings that hold the measurements of the two sides' pairs."""
         old = self._old
         # Live events say nothing of an export, so they do not make two exports comparable.
         is_exported = self._is_of_remaining_user & is_from_file(old)
@@ -155,15 +147,15 @@ class SnapshotCoverage:
         new_pairs = _distinct_pairs(self._new)
         missing_share = self._missing_share(self._old_pair_days(self._is_expected))
         history_ratio = _median_items_per_user(new_pairs) / _median_items_per_user(old_pairs)
-        return {
-            "missing_pairs": round(missing_share, 4),
-            "pairs": {"candidate": len(new_pairs), "live": len(old_pairs)},
-            "comparable": len(_distinct_pairs(old, is_exported & self._is_expected)),
-            "exported": len(_distinct_pairs(old, is_exported)),
-            "size_in_period": self._size_ratio_in_shared_period(),
-            "period_length": self._period_length_ratio(),
-            "history_length": round(history_ratio, 4),
-        }
+        return GateFindings(
+            missing_pairs=round(missing_share, 4),
+            pairs=ComparedCounts(candidate=len(new_pairs), live=len(old_pairs)),
+            comparable=len(_distinct_pairs(old, is_exported & self._is_expected)),
+            exported=len(_distinct_pairs(old, is_exported)),
+            size_in_period=self._size_ratio_in_shared_period(),
+            period_length=self._period_length_ratio(),
+            history_length=round(history_ratio, 4),
+        )
 
     def lacks_only_whole_users(self, tolerance: float) -> bool:
         """Say whether the users who are still there lack at most this share of their pairs."""

@@ -5,11 +5,10 @@ their data must move on, and their models must be good. Each refused version rec
 up to itself, so only the last one needs to be kept.
 """
 
-from typing import Any
-
 from pydantic import BaseModel
 
 from nextpick.data.events import DAY, HOUR
+from nextpick.registry.metadata import Validation
 
 MIN_RUNS = 3
 """How many runs it takes to accept a change whose models score as well as the live version."""
@@ -107,7 +106,7 @@ class RefusalStreak(BaseModel, frozen=True):
         return total >= ratio * live_total
 
 
-def beats_popular(validation: dict[str, Any], live_validation: dict[str, Any]) -> bool:
+def beats_popular(validation: Validation, live_validation: Validation) -> bool:
     """Say whether a run's lead over `popular` is a fair share of the live version's lead.
 
     Any run passes if the live version has no lead.
@@ -116,10 +115,9 @@ def beats_popular(validation: dict[str, Any], live_validation: dict[str, Any]) -
     return live_gain <= 0 or _gain_over_popular(validation) >= MIN_GAIN_SHARE * live_gain
 
 
-def _gain_over_popular(validation: dict[str, Any]) -> float:
+def _gain_over_popular(validation: Validation) -> float:
     """Return the fusion's NDCG minus that of `popular`, in the seen mode that was trained for."""
-    modes = list(validation["modes"].values())
-    if not modes:
+    mode = validation.trained_mode
+    if mode is None:
         return 0.0
-    scores = modes[0]["ndcg@10"]
-    return float(scores["rrf"] - scores.get("popular", 0))
+    return mode.fused_ndcg - mode.ndcg.get("popular", 0)

@@ -7,13 +7,14 @@ hands these sizes on to the next, as the earlier versions may be pruned. They na
 
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 
 from nextpick.data.events import DAY, NO_TIME, EventLog, now_micros, to_micros
 from nextpick.errors import InputError
+from nextpick.registry.metadata import DataSummary, RunMetadata
 from nextpick.registry.registry import Registry
 from nextpick_training.promotion.coverage import ExportPeriod, SnapshotCoverage
 
@@ -61,20 +62,20 @@ class DataSurge(BaseModel, frozen=True):
         return bool(share_left > 0 and event_count >= min_event_count)
 
 
-def load_surges(registry: Registry, metadata: dict[str, Any]) -> list[DataSurge]:
+def load_surges(registry: Registry, metadata: RunMetadata) -> list[DataSurge]:
     """Return the surges recorded in the live version's metadata.
 
     If it has no such record, they are inferred from the gate's findings on the kept versions.
     """
-    if "surges" in metadata:
-        return [DataSurge(**fields) for fields in metadata["surges"]]
+    if metadata.surges is not None:
+        return [DataSurge(**fields) for fields in metadata.surges]
     pointer = registry.pointer()
     surges = []
     for name in (*pointer.earlier, pointer.live):
         if not name:
             continue
         with suppress(InputError):
-            surge = _infer_surge(registry, registry.manifest(name).facts)
+            surge = _infer_surge(registry, registry.manifest(name).metadata)
             if surge is not None:
                 surges.append(surge)
     return surges[-MAX_SURGES:]
@@ -108,21 +109,19 @@ def _is_surge(old_event_count: int, new_event_count: int) -> bool:
     return old_event_count >= MIN_EVENTS and new_event_count > MIN_GROWTH * old_event_count
 
 
-def _infer_surge(registry: Registry, metadata: dict[str, Any]) -> DataSurge | None:
+def _infer_surge(registry: Registry, metadata: RunMetadata) -> DataSurge | None:
     """Return the surge that the gate's findings in a version's metadata show, if any."""
-    if "gate" not in metadata:
+    gate = metadata.gate
+    if gate is None or not _is_surge(gate.events.live, gate.events.candidate):
         return None
-    event_counts = metadata["gate"]["events"]
-    if not _is_surge(event_counts["live"], event_counts["candidate"]):
-        return None
-    earlier_data: dict[str, Any] = {}
+    earlier_data = DataSummary()
     with suppress(InputError):
-        earlier_data = registry.manifest(metadata["gate"]["against"]).facts["data"]
+        earlier_data = registry.manifest(gate.against).metadata.data
     return DataSurge(
-        events=event_counts["live"],
-        start=_parse_time(earlier_data.get("first")),
-        end=_parse_time(earlier_data.get("last")),
-        noticed=_parse_time(metadata["data"]["last"] or metadata["trained"]) or 0,
+        events=gate.events.live,
+        start=_parse_time(earlier_data.first),
+        end=_parse_time(earlier_data.last),
+        noticed=_parse_time(metadata.data.last or metadata.trained) or 0,
     )
 
 

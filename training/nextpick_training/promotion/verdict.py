@@ -1,6 +1,7 @@
 """Turns the gate's findings into its verdict, and explains that verdict in words."""
 
-from typing import Any
+from nextpick.registry.metadata import GateFindings
+from nextpick_training.promotion.streak import RefusalStreak
 
 MAX_SCORE_LOSS = 0.05
 """A version is refused if its NDCG is lower by more than this share, over the whole interval."""
@@ -17,13 +18,6 @@ MIN_HISTORY_LENGTH_RATIO = 0.5
 MIN_COMPARABLE_PAIRS = 100
 """With fewer pairs in common, two exports can be compared only by their size."""
 
-GateFindings = dict[str, Any]
-"""The gate's measurements, stored in a manifest under "gate".
-
-`GateBaseline.prepare` starts them with `SnapshotCoverage.findings`. The training stages add
-"comparison" (or "skipped") and "overlap", and `build_verdict` adds "verdict" and "reasons".
-"""
-
 
 def build_verdict(findings: GateFindings, force: bool, is_lasting: bool = False) -> GateFindings:
     """Return the findings with a verdict of "passed", "forced" or "refused", and its reasons.
@@ -33,11 +27,14 @@ def build_verdict(findings: GateFindings, force: bool, is_lasting: bool = False)
     """
     reasons = find_refusal_reasons(findings)
     if reasons and is_lasting and not _find_model_problems(findings):
+        streak = RefusalStreak.model_validate(findings.streak)
         accepted = (
-            f"The change is accepted as lasting, because {findings['streak']['runs']} runs in a "
+            f"The change is accepted as lasting, because {streak.runs} runs in a "
             f"row agree on it, their data moves on and their models are sound. {' '.join(reasons)}"
         )
-        return {"verdict": "passed", "reasons": [], "accepted": accepted, **findings}
+        return findings.model_copy(
+            update={"verdict": "passed", "reasons": [], "accepted": accepted}
+        )
 
     if not reasons:
         verdict = "passed"
@@ -45,7 +42,7 @@ def build_verdict(findings: GateFindings, force: bool, is_lasting: bool = False)
         verdict = "forced"
     else:
         verdict = "refused"
-    return {"verdict": verdict, "reasons": reasons, **findings}
+    return findings.model_copy(update={"verdict": verdict, "reasons": reasons})
 
 
 def find_refusal_reasons(findings: GateFindings) -> list[str]:
@@ -60,9 +57,9 @@ def find_refusal_reasons(findings: GateFindings) -> list[str]:
 
 def find_data_problems(findings: GateFindings) -> list[str]:
     """Return the reasons to think that the export is truncated or scrambled."""
-    if "explained_by" in findings:
+    if findings.explained_by is not None:
         return []
-    if findings["missing_pairs"] > MAX_MISSING_PAIR_SHARE:
+    if findings.missing_pairs > MAX_MISSING_PAIR_SHARE:
         if has_shrunk(findings):
             return [_describe_shrinkage(findings), _describe_missing_pairs(findings, "truncated")]
         return [_describe_missing_pairs(findings, "scrambled or its IDs had changed")]
@@ -72,33 +69,33 @@ def find_data_problems(findings: GateFindings) -> list[str]:
     # The two exports have little time in common, so missing pairs could not show.
     if has_shrunk(findings) and not _may_be_seasonal(findings):
         return [_describe_shrinkage(findings)]
-    if findings.get("follows_bad_export") and not findings["beats_popular"]:
+    if findings.follows_bad_export and not findings.beats_popular:
         return ["The last export was refused, and this one's models do little better than popular."]
     return []
 
 
 def has_shrunk(findings: GateFindings, by: float = MAX_SHRINKAGE) -> bool:
     """Say whether the run has far fewer distinct user-item pairs than the live version."""
-    pair_counts = findings.get("pairs")
-    if not pair_counts:
+    pair_counts = findings.pairs
+    if pair_counts is None:
         return False
-    return bool(pair_counts["candidate"] < (1 - by) * pair_counts["live"])
+    return pair_counts.candidate < (1 - by) * pair_counts.live
 
 
 def is_thinned(findings: GateFindings) -> bool:
     """Say whether the run has far fewer pairs even within the period that both versions cover."""
-    size_ratio = findings["size_in_period"]
+    size_ratio = findings.size_in_period
     if size_ratio is None or not _is_comparable(findings):
         return has_shrunk(findings)
-    return bool(size_ratio < 1 - MAX_SHRINKAGE)
+    return size_ratio < 1 - MAX_SHRINKAGE
 
 
 def is_score_worse(findings: GateFindings) -> bool:
     """Say whether even the best end of the score's interval is a loss of over MAX_SCORE_LOSS."""
-    if "comparison" not in findings:
+    if findings.comparison is None:
         return False
-    _, best_change = findings["comparison"]["interval"]
-    return bool(best_change < -MAX_SCORE_LOSS)
+    _, best_change = findings.comparison.interval
+    return best_change < -MAX_SCORE_LOSS
 
 
 def describe_scores(findings: GateFindings, validation_score: float | None) -> str:
@@ -106,29 +103,27 @@ def describe_scores(findings: GateFindings, validation_score: float | None) -> s
 
     If the comparison was skipped, the run's `validation_score` is given beside the live version's.
     """
-    comparison = findings.get("comparison")
-    if not comparison:
+    comparison = findings.comparison
+    if comparison is None:
         return (
-            f"The comparison of scores was skipped: {findings['skipped']}. Each on its own "
+            f"The comparison of scores was skipped: {findings.skipped}. Each on its own "
             f"validation events, its NDCG@10 is {_format_score(validation_score)} and the live "
-            f"version's is {_format_score(findings['live_validation'])}."
+            f"version's is {_format_score(findings.live_validation)}."
         )
 
     text = (
-        f"NDCG@10 on {comparison['users']:,} users' new events is {comparison['candidate']:.4f}, "
-        f"and the live version's is {comparison['live']:.4f}"
+        f"NDCG@10 on {comparison.users:,} users' new events is {comparison.candidate:.4f}, "
+        f"and the live version's is {comparison.live:.4f}"
     )
-    if comparison["live"]:
-        low, high = comparison["interval"]
-        text += (
-            f", a change of {comparison['change']:+.1%} (95% interval {low:+.1%} to {high:+.1%})"
-        )
+    if comparison.live:
+        low, high = comparison.interval
+        text += f", a change of {comparison.change:+.1%} (95% interval {low:+.1%} to {high:+.1%})"
     return f"{text}."
 
 
 def _find_model_problems(findings: GateFindings) -> list[str]:
     """Return the reasons to refuse a version that do not depend on the live version."""
-    overlap = findings.get("overlap", 1)
+    overlap = findings.overlap
     if overlap >= MIN_OVERLAP:
         return []
     return [
@@ -139,10 +134,10 @@ def _find_model_problems(findings: GateFindings) -> list[str]:
 
 def _is_comparable(findings: GateFindings) -> bool:
     """Say whether the two exports have enough time in common for missing pairs to show."""
-    if "comparable" not in findings:
+    if findings.comparable is None:
         return True
-    min_pairs = min(MIN_COMPARABLE_PAIRS, findings["exported"] / 2)
-    return bool(findings["comparable"] >= min_pairs)
+    min_pairs = min(MIN_COMPARABLE_PAIRS, findings.exported / 2)
+    return findings.comparable >= min_pairs
 
 
 def _may_be_seasonal(findings: GateFindings) -> bool:
@@ -151,24 +146,25 @@ def _may_be_seasonal(findings: GateFindings) -> bool:
     A quiet season has fewer users, over as long a period and with histories much as before. A
     broken job must not pass as one merely because its window has left the live version's behind.
     """
-    return bool(
+    return (
         not has_shrunk(findings, by=MAX_SEASONAL_SHRINKAGE)
-        and not findings.get("follows_bad_export")
-        and findings["period_length"] >= 1 - MAX_SHRINKAGE
-        and findings["history_length"] >= MIN_HISTORY_LENGTH_RATIO
+        and not findings.follows_bad_export
+        and findings.period_length >= 1 - MAX_SHRINKAGE
+        and findings.history_length >= MIN_HISTORY_LENGTH_RATIO
     )
 
 
 def _describe_missing_pairs(findings: GateFindings, likely_cause: str) -> str:
     return (
-        f"{findings['missing_pairs']:.0%} of the live version's user-item pairs in this period are "
+        f"{findings.missing_pairs:.0%} of the live version's user-item pairs in this period are "
         f"missing from the new events, as if the export were {likely_cause}."
     )
 
 
 def _describe_shrinkage(findings: GateFindings) -> str:
-    old = findings["pairs"]["live"]
-    new = findings["pairs"]["candidate"]
+    assert findings.pairs is not None
+    old = findings.pairs.live
+    new = findings.pairs.candidate
     return f"The distinct user-item pairs shrank by {1 - new / old:.0%}, from {old:,} to {new:,}."
 
 

@@ -7,7 +7,7 @@ weights is in `weight_search`.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nextpick.config.rules import SEEN_MODES, SeenMode
 from nextpick.data.arrays import Ints, stack_padded
@@ -20,6 +20,7 @@ from nextpick.recall.paths import PATHS
 from nextpick.recommender.candidates import run_recall_paths
 from nextpick.recommender.history import UserHistory
 from nextpick.recommender.state import ServingState
+from nextpick.registry.metadata import FusionSummary, ModeValidation
 from nextpick.registry.version import Version
 from nextpick.stages.workspace import Workspace
 from nextpick_training.common.budget import Budget
@@ -63,7 +64,7 @@ def tune_draft_fusion(
     split: Split,
     validation: Mapping[SeenMode, list[HeldOutCase]],
     budget: Budget,
-) -> dict[SeenMode, Any]:
+) -> dict[str, ModeValidation]:
     """Tune and save the draft's fusion for each seen mode, and return the modes' metadata.
 
     A mode with too few cases takes the other's weights. If both have too few, they keep equal ones.
@@ -79,7 +80,7 @@ def tune_draft_fusion(
 
     modes = [seen for seen in SEEN_MODES if len(validation.get(seen, [])) >= MIN_VALIDATION_CASES]
     modes.sort(key=lambda seen: seen != settings.seen)  # The site's mode comes first.
-    metadata = {}
+    metadata: dict[str, ModeValidation] = {}
     for seen in modes:
         mode_budget = budget.portion(1.0 if seen == modes[-1] else FIRST_MODE_TIME_SHARE)
         examples_folder = workspace.ranker_examples(seen) if settings.ranker else None
@@ -146,7 +147,7 @@ class CandidateSource:
 
 def _tune_mode(
     source: CandidateSource, cases: list[HeldOutCase], budget: Budget, examples_folder: Path | None
-) -> tuple[Fusion, dict[str, Any]]:
+) -> tuple[Fusion, ModeValidation]:
     """Return one mode's fusion and metadata, and save the ranker's examples if given a folder."""
     paths = source.paths
     tie_breakers = source.state.version.tie_breakers
@@ -171,7 +172,8 @@ def _tune_mode(
         name: round(mean_ndcg(list(rows), tuning_cases), 5) for name, rows in rankings.items()
     }
     user_count = len({case.user for case in tuning_cases})
-    return fusion, {"users": user_count, f"ndcg@{K}": scores, "fusion": fusion.model_dump()}
+    fusion_summary = FusionSummary(**fusion.model_dump())
+    return fusion, ModeValidation(users=user_count, ndcg=scores, fusion=fusion_summary)
 
 
 def _with_min_weights(tuned: Fusion) -> Fusion:

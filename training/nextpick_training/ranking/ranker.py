@@ -6,7 +6,6 @@ The fitting itself is in `listwise`.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from nextpick.data.arrays import Bools
 from nextpick.ranking.pipeline import RankingPipeline, choose_seen_mode
 from nextpick.ranking.ranker import Ranker
 from nextpick.recall.paths import NON_PERSONAL_PATHS, PATHS
+from nextpick.registry.metadata import RankerSummary
 from nextpick.stages.workspace import Workspace
 from nextpick.users.event_meanings import EventMeanings
 from nextpick_training.common.budget import Budget
@@ -40,10 +40,10 @@ NO_PATH_REMOVED = "nothing"
 """The name of the ablation that keeps every path, with which the others are compared."""
 
 
-def add_rankers(workspace: Workspace, budget: Budget) -> dict[SeenMode, Any]:
-    """Add a ranker to each seen mode's pipeline where one helps, and return the modes' metadata."""
+def add_rankers(workspace: Workspace, budget: Budget) -> dict[SeenMode, RankerSummary]:
+    """Add a ranker to each seen mode's pipeline where one helps, and return each mode's summary."""
     modes = [seen for seen in SEEN_MODES if workspace.ranker_examples(seen).exists()]
-    metadata = {}
+    summaries = {}
     for index, seen in enumerate(modes):
         modes_left = len(modes) - index
         pipeline = RankingPipeline.load(workspace.draft.pipeline(seen))
@@ -58,15 +58,15 @@ def add_rankers(workspace: Workspace, budget: Budget) -> dict[SeenMode, Any]:
         selection_budget = mode_budget.portion(PATH_SELECTION_TIME_SHARE)
         examples = drop_unhelpful_paths(examples, optional, selection_budget)
 
-        ranker, metadata[seen] = choose_ranker(examples, mode_budget, workspace.plan.settings.seed)
+        ranker, summaries[seen] = choose_ranker(examples, mode_budget, workspace.plan.settings.seed)
         if ranker is None:
             continue
         kept = {*examples.paths, *required}
         fusion = pipeline.fusion.restrict_to(name for name in pipeline.fusion.paths if name in kept)
         pipeline = replace(pipeline, fusion=fusion, ranker=ranker, ranker_paths=examples.paths)
         pipeline.save(workspace.draft.pipeline(seen))
-        metadata[seen]["paths"] = examples.paths
-    return metadata
+        summaries[seen].paths = list(examples.paths)
+    return summaries
 
 
 def drop_unhelpful_paths(
@@ -92,15 +92,15 @@ def drop_unhelpful_paths(
 
 def choose_ranker(
     examples: RankerExamples, budget: Budget, seed: int
-) -> tuple[Ranker | None, dict[str, Any]]:
-    """Return a ranker, or None if none beats the fusion, and metadata for the manifest.
+) -> tuple[Ranker | None, RankerSummary]:
+    """Return a ranker, or None if none beats the fusion, and its summary for the manifest.
 
     Two-fold cross-validation over the users decides that, and chooses the number of trees. The
     ranker is then fitted on all the examples.
     """
     users = np.unique(examples.users)
     if len(users) < MIN_RANKER_USERS:
-        return None, {"kept": False}
+        return None, RankerSummary(kept=False)
     half_of_users = np.random.default_rng(seed).permutation(users)[::2]
     in_half = np.isin(examples.users, half_of_users)
 
@@ -116,12 +116,13 @@ def choose_ranker(
     fused_ndcg = examples.weighted_ndcg()
     ranked_ndcg = max(curve)
     is_kept = ranked_ndcg > fused_ndcg
-    metadata = {"kept": is_kept, "fused": round(fused_ndcg, 5), "ranked": round(ranked_ndcg, 5)}
+    summary = RankerSummary(kept=is_kept, fused=round(fused_ndcg, 5), ranked=round(ranked_ndcg, 5))
     if not is_kept:
-        return None, metadata
+        return None, summary
     best_tree_count = TREES_PER_CHECK * int(np.argmax(curve))
     ranker = fit_ranker(examples, best_tree_count, budget, seed)
-    return ranker, metadata | {"trees": len(ranker.splits)}
+    summary.trees = len(ranker.splits)
+    return ranker, summary
 
 
 def save_ablations(workspace: Workspace) -> None:

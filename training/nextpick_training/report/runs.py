@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from nextpick.data.arrays import Floats, Rows
 from nextpick.ranking.pipeline import RankingPipeline
 from nextpick.recall.vectors import VectorPath
 from nextpick.recommender.state import ServingState
+from nextpick.registry.metadata import RunMetadata
 from nextpick.registry.version import Version
 from nextpick.stages.inputs import TrainingInput
 from nextpick.stages.runner import run_stages
@@ -31,8 +31,8 @@ class SeedRun:
     seed: int
     lists: dict[str, Rows]
     """Each variant's [cases, K] lists, as `VersionScorer.recommend_all_variants` gives them."""
-    facts: dict[str, Any]
-    """The metadata that the training stages recorded."""
+    metadata: RunMetadata
+    """What the training stages recorded."""
     map_items: Rows
     """For the item map: a sample of the items with training events, as rows of the data."""
     vectors: dict[str, Floats]
@@ -57,7 +57,7 @@ def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
         scorer = VersionScorer(state, holdout.data, holdout.split, holdout.seen)
         scoring_started = time.monotonic()
         lists = scorer.recommend_all_variants(holdout.cases, ablations, holdout.is_ablation_case)
-        metadata["seconds"]["score"] = round(time.monotonic() - scoring_started, 1)
+        metadata.seconds["score"] = round(time.monotonic() - scoring_started, 1)
 
         map_items = _sample_map_items(holdout)
         vectors = {

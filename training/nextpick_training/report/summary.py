@@ -38,8 +38,6 @@ ABLATION_BASELINE_ROW = ABLATION_PREFIX + "nothing"
 """The pipeline that is fitted like an ablation but keeps every path."""
 HEADLINE_METRICS = (HR, NDCG)
 ACCURACY_METRICS = (HR, RECALL, NDCG, MRR)
-REPORTED_METADATA_KEYS = ("validation", "training", "seconds")
-"""What the summary copies from the first seed's metadata."""
 
 EvaluationSummary = dict[str, Any]
 
@@ -69,6 +67,7 @@ def summarise(holdout: Holdout, seed_runs: Sequence[SeedRun]) -> EvaluationSumma
         for row in rows
         if row != PIPELINE_ROW
     }
+    first_metadata = seed_runs[0].metadata
     return {
         "split": holdout.split.name,
         "seen": holdout.seen,
@@ -79,7 +78,9 @@ def summarise(holdout: Holdout, seed_runs: Sequence[SeedRun]) -> EvaluationSumma
         "seeds": {"runs": seed_summaries, "intervals": _compute_seed_intervals(seed_summaries)},
         "breakdowns": _summarise_breakdowns(holdout, seed_runs, rows),
         "ablations": _summarise_ablations(holdout, seed_runs),
-        **{key: seed_runs[0].facts[key] for key in REPORTED_METADATA_KEYS},
+        "validation": first_metadata.validation.model_dump(),
+        "training": first_metadata.training,
+        "seconds": first_metadata.seconds,
     }
 
 
@@ -113,7 +114,7 @@ def _summarise_seed(
             for metric, values in user_metrics[row].items()
         }
         results[row][COVERAGE] = round_or_none(catalogue_coverage(holdout, seed_run.lists[row]))
-    return {"seed": seed_run.seed, "results": results, "seconds": seed_run.facts["seconds"]}
+    return {"seed": seed_run.seed, "results": results, "seconds": seed_run.metadata.seconds}
 
 
 def _compute_seed_intervals(seed_summaries: list[dict[str, Any]]) -> dict[str, Any] | None:
