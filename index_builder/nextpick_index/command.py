@@ -15,7 +15,7 @@ from nextpick.registry.manifest import Manifest
 from nextpick.registry.metadata import IndexSummary
 from nextpick.registry.registry import Registry
 from nextpick.stages.run import ExclusiveRun, exclusive_run
-from nextpick.stages.runner import run_stages
+from nextpick.stages.runner import StageRunner
 from nextpick.stages.workspace import RunPlan, open_workspace
 from nextpick.util.console import text_table, warn
 
@@ -61,7 +61,7 @@ def _publish_reindexed(
     """Copy a version, bring its items up to date, index them, and publish the copy."""
     registry = run.registry
     feed = json.dumps(list(run.store.read_feed()))
-    with open_workspace(registry.drafts) as workspace:
+    with open_workspace(registry.drafts) as workspace, StageRunner() as runner:
         workspace.feed_file.write_text(feed)
         version_lock = registry.lock_version(base_version)
         shutil.copytree(version_lock.folder, workspace.draft.root)
@@ -71,14 +71,14 @@ def _publish_reindexed(
             metadata.config.exact_search_limit = settings.exact_search_limit
         workspace.initialise(RunPlan(settings=settings), metadata)
 
-        run_stages(workspace, "read_items")
+        runner.run(workspace, "read_items")
         losses = workspace.read_metadata().item_losses
         if losses:
             if not force:
                 raise RefusedError(format_loss_refusal(losses))
             description = describe_losses(losses)
             warn(f"The items file has lost {description}, and is taken because of --force.")
-        run_stages(workspace, "index")
+        runner.run(workspace, "index")
         return registry.publish(workspace.draft.root, workspace.read_metadata())
 
 
