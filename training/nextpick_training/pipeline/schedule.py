@@ -20,9 +20,9 @@ USUAL_IMPORT_SECONDS = 1.3
 """How long the stages' shared imports take on a usual machine."""
 MAX_SLOWDOWN = 2.5
 
-START_SECONDS = {"tune": 1.5, "rank": 1.5, "catch_up": 5.0}
+START_SECONDS = {"tune": 0.5, "rank": 0.5, "catch_up": 1.5}
 """How long each stage takes before its work begins."""
-INDEX_SECONDS = 1.5
+INDEX_SECONDS = 0.6
 INDEX_SECONDS_PER_ITEM = 5e-5
 ESTIMATED_INDEX_RUNS = 2
 """Until `index` has run once, time is set aside for both of its runs."""
