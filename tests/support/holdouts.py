@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nextpick.registry.metadata import RunMetadata
 from nextpick_training.common.splits import Split, leave_one_out_split
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.scorer import NO_ITEM
@@ -47,15 +48,12 @@ def right_for(holdout, count):
 def seed_run_of(holdout, lists, seed=0, curve=None):
     """A row that `lists` does not name finds nothing."""
     mapped = np.flatnonzero(holdout.item_event_counts)
-    facts = {
-        "nextpick": "0",
-        "data": {
-            "events": int(holdout.split.is_training.sum()),
-            "catalogue": holdout.catalogue_size,
-        },
-        "validation": {},
-        "training": {"popular": {}, "sasrec": {"steps": 300} | ({"curve": curve} if curve else {})},
-        "seconds": {},
-    }
+    metadata = RunMetadata(
+        release="0",
+        data={"events": int(holdout.split.is_training.sum()), "catalogue": holdout.catalogue_size},
+        training={"popular": {}, "sasrec": {"steps": 300} | ({"curve": curve} if curve else {})},
+    )
     vectors = {"sasrec": np.random.default_rng(0).normal(size=(len(mapped), 8))}
-    return SeedRun(seed, dict.fromkeys(ROWS, right_for(holdout, 0)) | lists, facts, mapped, vectors)
+    return SeedRun(
+        seed, dict.fromkeys(ROWS, right_for(holdout, 0)) | lists, metadata, mapped, vectors
+    )

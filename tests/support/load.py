@@ -50,7 +50,7 @@ def publish_copy(registry):
     live = registry.require_live_version()
     with open_workspace(registry.drafts) as workspace:
         shutil.copytree(registry.verified_folder(live), workspace.draft.root)
-        return registry.publish(workspace.draft.root, registry.manifest(live).facts).version
+        return registry.publish(workspace.draft.root, registry.manifest(live).metadata).version
 
 
 class Outcome(NamedTuple):

@@ -5,6 +5,7 @@ import pytest
 
 from nextpick.config.settings import Settings
 from nextpick.stages import runner
+from nextpick_index import command as index_command
 from nextpick_training.commands import train
 from nextpick_training.ingest.sources import choose_input_sources
 from nextpick_training.pipeline import run
@@ -43,11 +44,12 @@ def site(open_site):
 def quick_train(monkeypatch):
     """`train` in this process, which fits only the paths that need no torch."""
 
-    def publish(training_input, settings, started, _, force, **facts):
-        return run.train_and_publish(training_input, settings, started, True, force, **facts)
+    def publish(training_input, settings, started, _, force, metadata):
+        return run.train_and_publish(training_input, settings, started, True, force, metadata)
 
     monkeypatch.setattr(run, "StageRunner", InProcessRunner)
     monkeypatch.setattr(runner, "StageRunner", InProcessRunner)
+    monkeypatch.setattr(index_command, "StageRunner", InProcessRunner)
     monkeypatch.setattr(run, "MIN_TRAINING_EVENTS", 10**9)
     monkeypatch.setattr(train, "train_and_publish", publish)
     return lambda *files, promote=True, force=True, **settings: train.train_once(

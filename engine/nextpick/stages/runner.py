@@ -80,9 +80,9 @@ class StageRunner:
         status = self._run_in_child(workspace, stage, library)
         if status != 0:
             raise _stage_error(workspace, stage, status)
-        seconds = workspace.read_metadata().get("seconds", {})
-        spent = seconds.get(stage, 0) + time.monotonic() - started
-        workspace.record_metadata(seconds=seconds | {stage: round(spent, 1)})
+        with workspace.edit_metadata() as metadata:
+            spent = metadata.seconds.get(stage, 0) + time.monotonic() - started
+            metadata.seconds[stage] = round(spent, 1)
 
     def _run_in_child(self, workspace: Workspace, stage: str, library: str | None) -> int:
         connection = self._connection if library is None else self._library_connections[library]

@@ -32,7 +32,7 @@ def fit_paths(
         fit_vocabularies(draft, data)
     features, starting = (
         encode_item_features(workspace, data.items),
-        workspace.read_metadata()["starting"],
+        workspace.read_metadata().is_cold_start,
     )
     names = [name for name, path in PATHS.items() if not (starting and path.needs_events)]
     known = is_training if catch_up_on is None else is_training | catch_up_on
