@@ -9,7 +9,7 @@ from tests.support.processes import Service, wait_until
 
 
 def from_waiting_callers(service, request, callers):
-    """Up to the convoy's ALWAYS_ROOM callers are never shed, even if the machine pauses."""
+    """Up to the batcher's MIN_QUEUE_LIMIT callers are never shed, even if the machine pauses."""
     with Load(service, request=request, callers=callers) as load:
         time.sleep(sized(0.3, 5))
         wait_until(lambda: len(load.outcomes) >= 10 * callers)

@@ -95,8 +95,8 @@ def test_the_newest_specimen_has_today_s_formats(newest):
     assert int(found) == formats.ARCHIVE_FORMAT
     with closing(apsw.Connection(str(newest / "store.sqlite"))) as store:
         assert store.pragma("user_version") == formats.STORE_FORMAT
-    with closing(apsw.Connection(str(newest / "store-impressions.sqlite"))) as journal:
-        assert journal.pragma("user_version") == formats.IMPRESSION_STORE_FORMAT
+    with closing(apsw.Connection(str(newest / "store-impressions.sqlite"))) as impressions:
+        assert impressions.pragma("user_version") == formats.IMPRESSION_STORE_FORMAT
 
 
 def test_a_newer_archive_or_pointer_asks_for_an_upgrade(newest):

@@ -33,6 +33,7 @@ class Candidates(NamedTuple):
     """Computes the ranker's inputs for any rows [requests, items], found by this path or not.
 
     It returns the path's scores, and then an array for each of the path's `extra_signals`.
+    Without it, the ranker gets only each item's rank in this path, and never reads `scores`.
     """
     confident_rows: Rows | None = None
     """If set, only these rows are fused, unless the request asked for the path by name."""
@@ -86,6 +87,8 @@ class RecallPath(ABC):
     A subclass has to give only a `name`, a `description` and `recall`. Its other class attributes
     tell the rest of the program how to treat it. The arrays that training saved in the path's
     folder are in `self.arrays`, and the hyperparameters that it chose are in `self.options`.
+
+    For a personal path, start from `NeighbourPath` in `neighbours` or `VectorPath` in `vectors`.
     """
 
     name: ClassVar[str]

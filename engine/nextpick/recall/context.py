@@ -136,6 +136,8 @@ class Batch:
     def recent_items(self, decay: float, width: int | None = None) -> RecentItems:
         """Return the last known items, each weighing `decay` times as much as the next.
 
+        The padding is EMPTY. A new item's row can lie beyond the arrays that training saved.
+
         Without a `width`, it returns all the items that still have a weight worth counting.
         The items of a basket do not decay.
         """

@@ -1,4 +1,7 @@
-"""Filling a page under a scenario's rules: pins, then reserved slots, then the best of the rest."""
+"""Filling a page under a scenario's rules: pins, then reserved slots, then the best of the rest.
+
+Every page starts in `fill_page`, even without rules. The learned ranker is in `nextpick.ranking`.
+"""
 
 import math
 from collections import Counter

@@ -48,7 +48,7 @@ class ServingTarget(NamedTuple):
     catalogue: str | None
     """The name of the catalogue, which may be newer than the version."""
     scrubs: int
-    """How often erased users have been removed from the published versions."""
+    """How many times erased users have been removed from the published versions."""
 
 
 class Runtime:

@@ -27,7 +27,10 @@ ITEM_KEY_PREFIX = "item:"
 """Starts the key of a feed entry that holds one item's edits."""
 
 IDENTITY_KEY_PREFIX = "ledger:"
-"""Starts the key of a feed entry that holds one identity change (a merge or an erasure)."""
+"""Starts the key of a feed entry that holds one identity change (a merge or an erasure).
+
+`ledger` is the stored word for what the code calls the identity log.
+"""
 
 GENERATED_ID_PREFIX = "nextpick-"
 """Starts the ID that an event is given if it arrives without one."""

@@ -1,6 +1,7 @@
 """uvicorn's HTTP protocol, with limits on connections and on each request's head.
 
-The head of a request or a response is its first line and its headers.
+The head of a request or a response is its first line and its headers. uvicorn passes each parsed
+request to the application that `app.create_app` builds.
 """
 
 import asyncio

@@ -26,22 +26,27 @@ def fit_paths(
     validation: dict[SeenMode, list[HeldOutCase]] | None = None,
     catch_up_on: Bools | None = None,
 ) -> dict[str, Any]:
-    """With `validation`, fit on the `learned` events. Without, catch up on `more`."""
-    settings, draft = workspace.plan.settings, workspace.draft
+    """Fit each recall path into the draft, and return each one's metadata for the manifest.
+
+    The first fit passes `validation`, and learns from the events that `is_training` marks.
+    Catching up passes `catch_up_on` instead, which marks the held-out events to learn as well.
+    """
+    settings = workspace.plan.settings
+    draft = workspace.draft
     if validation is not None:
         fit_vocabularies(draft, data)
-    features, starting = (
-        encode_item_features(workspace, data.items),
-        workspace.read_metadata().is_cold_start,
-    )
-    names = [name for name, path in PATHS.items() if not (starting and path.needs_events)]
-    known = is_training if catch_up_on is None else is_training | catch_up_on
-    events = data.events if known.all() else data.events.filter(known)
+    features = encode_item_features(workspace, data.items)
+    is_cold_start = workspace.read_metadata().is_cold_start
+    names = [name for name, path in PATHS.items() if not (is_cold_start and path.needs_events)]
+    is_included = is_training if catch_up_on is None else is_training | catch_up_on
+    events = data.events if is_included.all() else data.events.filter(is_included)
     modules = {name: import_module(f"nextpick_training.models.{name}") for name in names}
-    claims = sum(module.TIME_SHARE for module in modules.values())
-    ties, facts = data.items.ids.tie_breakers(settings.seed), {}
+    remaining_shares = sum(module.TIME_SHARE for module in modules.values())
+    tie_breakers = data.items.ids.tie_breakers(settings.seed)
+
+    metadata_by_path = {}
     for name, module in modules.items():
-        if not starting:
+        if not is_cold_start:
             _prepare_torch(settings.seed)
         context = FitContext(
             name=name,
@@ -49,16 +54,16 @@ def fit_paths(
             data=data,
             events=events,
             item_features=features[PATHS[name].vocabulary_scope],
-            tie_breakers=ties,
+            tie_breakers=tie_breakers,
             validation=validation or {},
-            is_new_event=None if catch_up_on is None else ~is_training[known],
-            budget=budget.portion(min(module.TIME_SHARE / max(claims, 1e-9), 1)),
+            is_new_event=None if catch_up_on is None else ~is_training[is_included],
+            budget=budget.portion(min(module.TIME_SHARE / max(remaining_shares, 1e-9), 1)),
             folder=draft.paths / name,
             checkpoint=workspace.checkpoints / f"{name}.pt",
         )
-        facts[name] = module.fit(context)
-        claims -= module.TIME_SHARE
-    return facts
+        metadata_by_path[name] = module.fit(context)
+        remaining_shares -= module.TIME_SHARE
+    return metadata_by_path
 
 
 def _prepare_torch(seed: int) -> None:

@@ -1,7 +1,8 @@
 """A training run: from its input to a draft version, and on into the registry.
 
 `run_training_stages` lists the stages in order. Their code is in `stages.py`, apart from `index`,
-which is in `nextpick_index.stage`.
+which is in `nextpick_index.stage`. The entry points `nextpick.stages` in pyproject.toml give the
+function for each stage's name.
 """
 
 import time
@@ -33,7 +34,7 @@ from nextpick_training.promotion.verdict import is_score_worse
 RECORDED_SETTINGS = {"minutes", "steps", "seed", "seen", "ranker", "exact_search_limit", *PATHS}
 """The settings that are recorded in the manifest."""
 MIN_TRAINING_EVENTS = 100
-"""With fewer events than this, a run that may be a cold start is one."""
+"""Below this many events, a run with `allow_cold_start` fits only the paths that need none."""
 MAX_UNREPORTED_DELAY_SECONDS = 1
 EQUALISE_STAGE = "level"
 """The name under which `stages.equalise` is registered, and its duration is stored."""

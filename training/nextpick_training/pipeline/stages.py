@@ -147,7 +147,10 @@ def compare(workspace: Workspace) -> None:
 
 
 def equalise(workspace: Workspace) -> None:
-    """Let the draft learn the held-out events that the live version has, for a fair comparison."""
+    """Let the draft learn the held-out events that the live version has, for a fair comparison.
+
+    This stage is registered, run and timed under the name `level`.
+    """
     note("Catching up on the held-out events that the live version holds, to compare again")
     data = workspace.training_data()
     split = validation_split(data.events, workspace.plan.settings.split)
