@@ -1,4 +1,4 @@
-"""Holdouts and trials that are written out, so that no training is needed."""
+"""Holdouts and seed runs that are written out, so that no training is needed."""
 
 import numpy as np
 
