@@ -56,7 +56,7 @@ def test_after_train_neither_the_bucket_nor_a_worker_s_home_holds_an_erased_user
     worker.store.merge_or_erase_user("u199", None)
     quick_train(home=trainer.home, registry=trainer.registry, store=trainer.store, promote=False)
     wait_until(
-        lambda: worker.runtime.registry.pointer() == worker.runtime.registry.pointer(exact=True)
+        lambda: worker.runtime.registry.pointer() == worker.runtime.registry.pointer(fresh=True)
     )
     worker.runtime.reload_if_changed()
     assert traces("u199") == []
