@@ -114,14 +114,14 @@ def kill_in_stage(command, before, stage, folder, **settings):
     assert subprocess.run([*PROGRAM, *map(str, command)], env=variables).returncode == -9
 
 
-TRAIN_STAGES = ["fit", "index", "tune", "rank", "compare", "catch_up", "index", "recheck"]
+TRAIN_STAGES = ["count", "fit", "index", "tune", "rank", "compare", "catch_up", "index", "recheck"]
 
 
 def test_a_kill_in_any_stage_leaves_the_live_version_and_the_next_run_succeeds(
     home, shop_files, tmp_path
 ):
     registry, train = Registry(str(home / "models")), ["train", *shop_files, "--steps", 20]
-    runs = [(train, sized(["fit"], TRAIN_STAGES)), (["index"], ["read_items", "index"])]
+    runs = [(train, sized(["count", "fit"], TRAIN_STAGES)), (["index"], ["read_items", "index"])]
     with Service("--home", home) as service, Load(service, 10) as reads:
         for command, stages in runs:
             live = registry.live_version()

@@ -33,6 +33,7 @@ def fit(folder, data, **settings):
     plan = RunPlan(settings=Settings(steps=12, **settings))
     workspace.initialise(plan, RunMetadata(seconds={"index": 0}))
     TrainingInput(data, SiteRules()).save(workspace)
+    stages.count(workspace)
     stages.fit(workspace)
     return workspace
 

@@ -120,3 +120,5 @@ def main() -> None:
             f"Error: {error}. Check the path, its permissions and free space.", style="red"
         )
         sys.exit(1)
+    finally:
+        gc.freeze()  # The process is ending, and need not look through all its objects first.

@@ -118,6 +118,9 @@ class RecallPath(ABC):
     min_fusable_score: ClassVar[float] = -np.inf
     """An item with a lower score is left out when fused scores are estimated."""
 
+    is_network: ClassVar[bool] = False
+    """Whether it is trained with torch. The other paths are fitted first, while torch loads."""
+
     optional: ClassVar[bool] = True
     """Whether tuning may leave the path out of the fusion."""
 

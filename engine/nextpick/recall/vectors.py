@@ -36,6 +36,7 @@ class VectorPath(RecallPath):
     The signal `to_last` is the dot product of an item's vector and the last history item's.
     """
 
+    is_network = True
     optional = False
     has_item_neighbours = True
     extra_signals = ("to_last",)

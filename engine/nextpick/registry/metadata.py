@@ -261,11 +261,11 @@ class RunMetadata(MetadataRecord):
 
     # The stages write these.
     schedule: JsonObject = Field(default={}, alias="timetable")
-    """From `fit`: the `StageSchedule` by which the stages share the run's time."""
+    """From `count`: the `StageSchedule` by which the stages share the run's time."""
     training: dict[str, JsonObject] = {}
-    """From `fit`: each path's own account of its training, such as its steps and its curve."""
+    """From `count` and `fit`: each path's account of its training, such as its curve."""
     validation: Validation = Validation()
-    """From `fit`, `tune` and `rank`: the split, and the scores on its held-out events."""
+    """From `count`, `tune` and `rank`: the split, and the scores on its held-out events."""
     indexes: dict[str, IndexSummary] = {}
     """From `index`: the index of each path that searches vectors."""
     catch_up: dict[str, JsonObject] = {}

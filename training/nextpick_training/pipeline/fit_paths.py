@@ -1,5 +1,6 @@
 """Fitting every path in turn, first on the training part and then on the held-out events too."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -7,11 +8,14 @@ from nextpick.config.rules import SeenMode
 from nextpick.data.arrays import Bools
 from nextpick.data.dataset import Dataset
 from nextpick.recall.paths import PATHS
-from nextpick.stages.inputs import encode_item_features, fit_vocabularies
+from nextpick.stages.inputs import encode_item_features
 from nextpick.stages.workspace import Workspace
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.context import FitContext
 from nextpick_training.common.splits import HeldOutCase
+
+COUNTED_PATHS = [name for name, path in PATHS.items() if not path.is_network]
+NETWORK_PATHS = [name for name, path in PATHS.items() if path.is_network]
 
 MAX_THREADS = 8
 """These networks are small: more threads would mostly wait for each other."""
@@ -21,32 +25,31 @@ def fit_paths(
     workspace: Workspace,
     data: Dataset,
     budget: Budget,
+    names: Sequence[str],
     *,
     is_training: Bools,
     validation: dict[SeenMode, list[HeldOutCase]] | None = None,
     catch_up_on: Bools | None = None,
 ) -> dict[str, Any]:
-    """Fit each recall path into the draft, and return each one's metadata for the manifest.
+    """Fit the named recall paths into the draft, and return each one's metadata for the manifest.
 
     The first fit passes `validation`, and learns from the events that `is_training` marks.
     Catching up passes `catch_up_on` instead, which marks the held-out events to learn as well.
     """
     settings = workspace.plan.settings
     draft = workspace.draft
-    if validation is not None:
-        fit_vocabularies(draft, data)
     features = encode_item_features(workspace, data.items)
-    is_cold_start = workspace.read_metadata().is_cold_start
-    names = [name for name, path in PATHS.items() if not (is_cold_start and path.needs_events)]
     is_included = is_training if catch_up_on is None else is_training | catch_up_on
     events = data.events if is_included.all() else data.events.filter(is_included)
     modules = {name: import_module(f"nextpick_training.models.{name}") for name in names}
     remaining_shares = sum(module.TIME_SHARE for module in modules.values())
+    if names == COUNTED_PATHS:  # The rest of the budget is for the networks.
+        remaining_shares = max(remaining_shares, 1.0)
     tie_breakers = data.items.ids.tie_breakers(settings.seed)
 
     metadata_by_path = {}
     for name, module in modules.items():
-        if not is_cold_start:
+        if PATHS[name].is_network:
             _prepare_torch(settings.seed)
         context = FitContext(
             name=name,

@@ -13,18 +13,16 @@ LIBRARY_LOADERS = {"torch": f"{__name__}:load_torch", "lightgbm": f"{__name__}:l
 def load_shared() -> None:
     """Import what most stages use, and call one kernel, since the first call sets up numba."""
     import_module("nextpick_training.pipeline.stages")
-    import_module("nextpick_training.pipeline.fit_paths")
     import_module("onnxruntime")
+    import_module("scipy.sparse")
     ItemMask.all_except(1, np.zeros(1, np.int32))
 
 
 def load_torch() -> None:
-    """Import torch, and the parts of it that the first optimiser and the first export load."""
+    """Import torch, and the parts of it that the first export loads."""
     import_module("torch")
-    import_module("torch._dynamo")
     import_module("torch.onnx")
     import_module("onnx")
-    import_module("scipy.sparse")
 
 
 def load_lightgbm() -> None:

@@ -112,11 +112,12 @@ def run_training_stages(
 ) -> None:
     """Run the stages of a training run, in order."""
     if is_cold_start:
-        runner.run(workspace, "fit")
+        runner.run(workspace, "count")
         runner.run(workspace, "index")
         return
 
     # Fit the recall paths on all but the held-out events, and index their vectors.
+    runner.run(workspace, "count")
     runner.run(workspace, "fit", library="torch")
     runner.run(workspace, "index")
 

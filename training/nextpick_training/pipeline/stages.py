@@ -18,11 +18,12 @@ from nextpick.config.rules import SeenMode, SiteRules
 from nextpick.data.arrays import Bools, load_array
 from nextpick.data.attributes import AttributeTable
 from nextpick.data.dataset import ELIGIBILITY_COLUMNS, Dataset, ItemSnapshot
+from nextpick.recall.paths import PATHS
 from nextpick.registry.layout import Watermark
 from nextpick.registry.metadata import Validation
 from nextpick.registry.registry import Registry
 from nextpick.registry.restoring import read_catalogue_sizes
-from nextpick.stages.inputs import TrainingInput
+from nextpick.stages.inputs import TrainingInput, fit_vocabularies
 from nextpick.stages.workspace import Workspace
 from nextpick.storage.base import FeedEntry
 from nextpick.util.console import note, warn
@@ -33,6 +34,7 @@ from nextpick_training.common.splits import (
     sample_validation_cases,
     validation_split,
 )
+from nextpick_training.pipeline.fit_paths import COUNTED_PATHS, NETWORK_PATHS, fit_paths
 from nextpick_training.pipeline.schedule import StageSchedule
 from nextpick_training.promotion.comparison import GateCases, reserve_gate_cases
 
@@ -67,11 +69,10 @@ class ValidationData(NamedTuple):
         return cls(split, gate_cases.remove_from(cases), gate_cases)
 
 
-def fit(workspace: Workspace) -> None:
-    """Schedule the run's time, and fit every recall path on the events that are not held out."""
-    from nextpick_training.pipeline.fit_paths import fit_paths
-
+def count(workspace: Workspace) -> None:
+    """Schedule the run's time, and fit the paths that are no networks on the training events."""
     data = workspace.training_data()
+    fit_vocabularies(workspace.draft, data)
     if workspace.read_metadata().is_cold_start:
         _fit_cold_start(workspace, data)
         return
@@ -89,12 +90,33 @@ def fit(workspace: Workspace) -> None:
 
     budget = schedule.stage_budget("fit", workspace)
     training = fit_paths(
-        workspace, data, budget, is_training=split.is_training, validation=held_out.cases
+        workspace,
+        data,
+        budget,
+        COUNTED_PATHS,
+        is_training=split.is_training,
+        validation=held_out.cases,
     )
     with workspace.edit_metadata() as metadata:
         metadata.schedule = asdict(schedule)
         metadata.training = training
         metadata.validation = Validation(split=split.name, events=held_out_count)
+
+
+def fit(workspace: Workspace) -> None:
+    """Fit the networks on the events that are not held out."""
+    data = workspace.training_data()
+    held_out = ValidationData.from_workspace(workspace, data)
+    training = fit_paths(
+        workspace,
+        data,
+        _stage_budget(workspace, "fit"),
+        NETWORK_PATHS,
+        is_training=held_out.split.is_training,
+        validation=held_out.cases,
+    )
+    with workspace.edit_metadata() as metadata:
+        metadata.training = metadata.training | training
 
 
 def tune(workspace: Workspace) -> None:
@@ -227,18 +249,17 @@ def read_items(workspace: Workspace) -> None:
 
 
 def _stage_budget(workspace: Workspace, stage: str) -> Budget:
-    """Return a stage's budget under the schedule that `fit` recorded."""
+    """Return a stage's budget under the schedule that `count` recorded."""
     schedule = StageSchedule(**workspace.read_metadata().schedule)
     return schedule.stage_budget(stage, workspace)
 
 
 def _fit_cold_start(workspace: Workspace, data: Dataset) -> None:
     """Fit the paths that need no events, with nothing held out."""
-    from nextpick_training.pipeline.fit_paths import fit_paths
-
     all_events = np.ones(len(data.events), bool)
     budget = Budget.from_plan(workspace.plan)
-    training = fit_paths(workspace, data, budget, is_training=all_events, validation={})
+    names = [name for name, path in PATHS.items() if not path.needs_events]
+    training = fit_paths(workspace, data, budget, names, is_training=all_events, validation={})
     with workspace.edit_metadata() as metadata:
         metadata.training = training
         metadata.validation = Validation(split="none", events=0, modes={})
@@ -254,10 +275,8 @@ def _catch_up_on(
     workspace: Workspace, data: Dataset, split: Split, is_added: Bools, budget: Budget
 ) -> None:
     """Continue fitting every path, with the held-out events that `is_added` marks."""
-    from nextpick_training.pipeline.fit_paths import fit_paths
-
     training = fit_paths(
-        workspace, data, budget, is_training=split.is_training, catch_up_on=is_added
+        workspace, data, budget, list(PATHS), is_training=split.is_training, catch_up_on=is_added
     )
     with workspace.edit_metadata() as metadata:
         metadata.catch_up = training

@@ -8,18 +8,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.optim import Optimizer
 
 from nextpick.errors import NextpickError
 from nextpick_training.common.budget import Budget
 from nextpick_training.nn.base import Network
+from nextpick_training.trainer.adamw import AdamW
 from nextpick_training.trainer.ddp import broadcast_from_leader, make_distributed_loss
 
 WARM_UP_STEPS = 30
 """The learning rate rises over these steps, which are taken even if the deadline has passed."""
 
 WEIGHT_DECAY = 0.05
-ADAM_BETAS = (0.9, 0.98)
 SPARSE_RATE_MULTIPLIER = 10.0
 """Adagrad's learning rate over Adam's. Adam's momentum would move a rare row about as far."""
 
@@ -80,7 +79,7 @@ def optimise(
     """
     budget = schedule.budget
     sparse_tables = [module.weight for module in net.modules() if getattr(module, "sparse", False)]
-    optimisers = _build_optimisers(net, sparse_tables)
+    optimisers = _Optimisers(net, sparse_tables)
     # Adagrad's steps shrink by themselves, so a large table needs no average and is not copied.
     shared_tables = {id(table): table for table in sparse_tables}
     average = copy.deepcopy(net, memo=shared_tables).eval()
@@ -94,7 +93,7 @@ def optimise(
     while not finished:
         result.steps += 1
         learning_rate = schedule.learning_rate * min(result.steps / WARM_UP_STEPS, 1)
-        loss = _take_step(compute_loss(next(batches)), optimisers, learning_rate)
+        loss = optimisers.take_step(compute_loss(next(batches)), learning_rate)
 
         # Stop while there is still time for a last check.
         out_of_time = result.steps >= WARM_UP_STEPS and budget.seconds_left <= check_seconds
@@ -124,35 +123,28 @@ def optimise(
     return result
 
 
-def _build_optimisers(net: Network[Any], sparse_tables: list[Any]) -> dict[Optimizer, float]:
-    """Return AdamW, and Adagrad for any sparse tables, each with its learning rate's multiplier."""
-    sparse_ids = {id(table) for table in sparse_tables}
-    dense = [parameter for parameter in net.parameters() if id(parameter) not in sparse_ids]
-    matrices = [parameter for parameter in dense if parameter.dim() > 1]
-    biases_and_gains = [parameter for parameter in dense if parameter.dim() <= 1]
-    groups: list[dict[str, Any]] = [
-        {"params": matrices},
-        {"params": biases_and_gains, "weight_decay": 0.0},
-    ]
-    adam = torch.optim.AdamW(groups, betas=ADAM_BETAS, weight_decay=WEIGHT_DECAY, fused=True)
-    optimisers: dict[Optimizer, float] = {adam: 1.0}
-    if sparse_tables:
-        optimisers[torch.optim.Adagrad(sparse_tables)] = SPARSE_RATE_MULTIPLIER
-    return optimisers
+class _Optimisers:
+    """AdamW for a network's dense parameters, and Adagrad for any sparse tables."""
 
+    def __init__(self, net: Network[Any], sparse_tables: list[Any]) -> None:
+        sparse_ids = {id(table) for table in sparse_tables}
+        dense = [parameter for parameter in net.parameters() if id(parameter) not in sparse_ids]
+        matrices = [parameter for parameter in dense if parameter.dim() > 1]
+        biases_and_gains = [parameter for parameter in dense if parameter.dim() <= 1]
+        self._adams = [AdamW(matrices, WEIGHT_DECAY), AdamW(biases_and_gains, weight_decay=0.0)]
+        self._adagrad = torch.optim.Adagrad(sparse_tables) if sparse_tables else None
 
-def _take_step(
-    loss: torch.Tensor, optimisers: dict[Optimizer, float], learning_rate: float
-) -> torch.Tensor:
-    """Update the weights from the loss's gradients, and return the loss without its graph."""
-    torch.autograd.backward(loss)
-    with torch.sparse.check_sparse_tensor_invariants(enable=False):  # type: ignore[no-untyped-call]
-        for optimiser, multiplier in optimisers.items():
-            for group in optimiser.param_groups:
-                group["lr"] = learning_rate * multiplier
-            optimiser.step()
-            optimiser.zero_grad()
-    return loss.detach()
+    def take_step(self, loss: torch.Tensor, learning_rate: float) -> torch.Tensor:
+        """Update the weights from the loss's gradients, and return the loss without its graph."""
+        torch.autograd.backward(loss)
+        for adam in self._adams:
+            adam.step(learning_rate)
+        if self._adagrad is not None:
+            self._adagrad.param_groups[0]["lr"] = learning_rate * SPARSE_RATE_MULTIPLIER
+            with torch.sparse.check_sparse_tensor_invariants(enable=False):  # type: ignore[no-untyped-call]
+                self._adagrad.step()
+            self._adagrad.zero_grad()
+        return loss.detach()
 
 
 @torch.no_grad()
