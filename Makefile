@@ -15,12 +15,15 @@ TORCH_CPU_INDEX := https://download.pytorch.org/whl/cpu
 LOAD_PORT = $(or $(PORT),8123)
 LOAD_URL = http://127.0.0.1:$(LOAD_PORT)
 SYSTEM := $(shell uname -s)
+# tests/support/pace.py orders the files, and xdist must keep that order.
+PYTEST_ON_ALL_CORES := $(BIN)/pytest tests -n auto --dist loadfile --no-loadscope-reorder \
+	--ignore-glob 'tests/with_*'
 
 ifeq ($(filter $(TORCH),cpu cuda),)
 $(error TORCH must be cpu or cuda, not '$(TORCH)')
 endif
 
-.PHONY: help demo loadtest bench faults test lint lock
+.PHONY: help demo loadtest bench faults test test-fast test-torch test-lightgbm bytecode lint lock
 
 help:
 	@echo 'make demo   Train on MovieLens ratings and serve them. PORT=8000 picks the port.'
@@ -28,6 +31,7 @@ help:
 	@echo 'make bench  Measure speed, on Linux with wrk. MODEL=FOLDER replaces the demo.'
 	@echo 'make faults Run the fault suite at full size, and judge its times.'
 	@echo 'make test   Run the tests.'
+	@echo 'make test-fast  Run the tests that are not marked slow, for use while you edit.'
 	@echo 'make lint   Run ruff, mypy and import-linter.'
 	@echo 'make lock   Regenerate $(LOCK). LOCK_FLAGS=--upgrade moves to newer versions.'
 	@echo
@@ -54,12 +58,19 @@ faults: $(STAMPS)/dev
 	FAULTS=full $(BIN)/pytest tests/faults tests/scale/test_cluster.py --capture=no --verbose
 
 # torch, LightGBM and faiss each bring an OpenMP runtime, and two in one process can crash.
+test: bytecode
+	$(PYTEST_ON_ALL_CORES)
+	$(MAKE) -j 2 test-torch test-lightgbm
+
+test-fast: bytecode
+	$(PYTEST_ON_ALL_CORES) -m 'not slow'
+
+test-torch test-lightgbm: test-%: $(STAMPS)/dev
+	$(BIN)/pytest -q tests/with_$*
+
 # Hundreds of processes import the source, and under PYTHONDONTWRITEBYTECODE each would compile it.
-test: $(STAMPS)/dev
+bytecode: $(STAMPS)/dev
 	$(BIN)/python -m compileall -q engine training index_builder service
-	$(BIN)/pytest tests -n auto --dist loadfile --ignore-glob 'tests/with_*'
-	$(BIN)/pytest tests/with_torch
-	$(BIN)/pytest tests/with_lightgbm
 
 lint: $(STAMPS)/dev
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ from tests.support import shop
 from tests.support.cluster import Cluster
 from tests.support.processes import STORE_TIMEOUT, RedisServer, nextpick_json
 
-pytest_plugins = ["tests.support.site_fixtures"]
+pytest_plugins = ["tests.support.pace", "tests.support.site_fixtures"]
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -99,7 +99,7 @@ def cluster_url(cluster):
     return cluster.url
 
 
-@pytest.fixture(params=["sqlite", "redis", "cluster"])
+@pytest.fixture(params=["sqlite", "redis", pytest.param("cluster", marks=pytest.mark.slow)])
 def any_store_url(request, tmp_path):
     """For the contracts. Other tests make do with `store_url`."""
     return _url_of(request, tmp_path)

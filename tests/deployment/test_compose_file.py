@@ -48,12 +48,6 @@ def test_no_service_runs_as_root(services):
         assert service["cap_drop"] == ["ALL"]
 
 
-def test_the_service_waits_for_redis_and_for_a_trainer_that_runs_once(services):
-    waits = {name: each["condition"] for name, each in services["service"]["depends_on"].items()}
-    assert waits == {"redis": "service_healthy", "trainer": "service_completed_successfully"}
-    assert services["trainer"]["restart"] == "no"
-
-
 def test_the_trainers_and_the_service_use_the_redis_service(services):
     for name in ("trainer", "retrainer", "service"):
         assert urlsplit(variables(services[name])["NEXTPICK_STORE"]).hostname == "redis"

@@ -77,12 +77,13 @@ def test_macos_takes_plain_torch(calls):
 def test_a_second_run_installs_nothing(calls):
     calls("test")
     assert calls("demo", "PORT=9000") == ["nextpick demo --home nextpick-demo --port 9000"]
-    assert calls("test") == [
-        "python -m compileall -q engine training index_builder service",
-        "pytest tests -n auto --dist loadfile --ignore-glob tests/with_*",
-        "pytest tests/with_torch",
-        "pytest tests/with_lightgbm",
-    ]
+    assert not any("pip install" in call for call in calls("test", "test-fast"))
+
+
+def test_torch_and_lightgbm_are_each_tested_in_a_process_of_their_own(calls):
+    rest, *apart = (call for call in calls("test") if call.startswith("pytest"))
+    assert "--ignore-glob tests/with_*" in rest
+    assert sorted(call.split()[-1] for call in apart) == ["tests/with_lightgbm", "tests/with_torch"]
 
 
 def test_cuda_torch_comes_when_asked_for_and_stays(calls):

@@ -9,6 +9,7 @@ import pytest
 
 from nextpick.recall.paths import PATHS
 from tests.support import shop
+from tests.support.commands import invoke, invoke_json
 from tests.support.processes import (
     PROGRAM,
     environment,
@@ -20,7 +21,7 @@ from tests.support.processes import (
 
 
 def live_version(home):
-    return nextpick_json("models", "list", "--home", home)["live"]
+    return invoke_json("models", "list", "--home", home)["live"]
 
 
 def test_train_reports_tuned_weights_in_which_every_main_path_takes_part(trained):
@@ -39,14 +40,14 @@ def test_the_smallest_log_trains_by_default_and_waits_for_promotion(home, tmp_pa
     flags = "--no-promote", "--force"
     report = nextpick_json("train", untimed, timed, *flags, NEXTPICK_HOME=str(home))
     assert report["data"]["first"] == "2024-01-05T00:00:00Z"
-    listed = nextpick_json("models", "list", "--home", home)["versions"]
+    listed = invoke_json("models", "list", "--home", home)["versions"]
     assert not report["promoted"]
     assert [(each["version"], each["live"]) for each in listed] == [
         (trained[1]["version"], True),
         (report["version"], False),
     ]
-    nextpick("models", "promote", report["version"], "--home", home)
-    answer = nextpick_json("recommend", "--user", 1, "--home", home)
+    invoke("models", "promote", report["version"], "--home", home)
+    answer = invoke_json("recommend", "--user", 1, "--home", home)
     # The items file that was published before stays in the catalogue.
     assert [item["id"] for item in answer["items"] if not item["id"].startswith("a")] == ["NA"]
 
@@ -95,7 +96,7 @@ def test_an_interrupted_train_leaves_the_live_version_and_no_process(
     assert train.returncode != 0
     assert descendants
     wait_until(lambda: all(map(has_ended, descendants)))
-    listed = nextpick_json("models", "list", "--home", home)
+    listed = invoke_json("models", "list", "--home", home)
     assert [each["version"] for each in listed["versions"]] == [listed["live"]]
     assert listed["live"] == trained[1]["version"]
 
@@ -111,7 +112,7 @@ def test_an_interrupted_train_leaves_the_live_version_and_no_process(
 )
 def test_train_explains_bad_input(tmp_path, text, words):
     (tmp_path / "e.csv").write_text(text)
-    message = nextpick("train", tmp_path / "e.csv", "--home", tmp_path, status=2).stderr
+    message = invoke("train", tmp_path / "e.csv", "--home", tmp_path, status=2).stderr
     assert all(word in message for word in words), message
 
 
@@ -137,13 +138,11 @@ def test_an_unreachable_store_names_its_address(home):
 
 def test_recommend_shows_titles(home):
     assert (
-        nextpick("recommend", "--user", "u1", "-k", 3, "--home", home).stdout.count(
-            "Product number"
-        )
+        invoke("recommend", "--user", "u1", "-k", 3, "--home", home).stdout.count("Product number")
         == 3
     )
 
 
 def test_the_demo_will_not_replace_a_real_model(home, trained):
-    assert "--home" in nextpick("demo", "--no-serve", "--home", home, status=2).stderr
+    assert "--home" in invoke("demo", "--no-serve", "--home", home, status=2).stderr
     assert live_version(home) == trained[1]["version"]

@@ -12,6 +12,7 @@ from nextpick.registry.version import Version
 from nextpick_training.common.splits import leave_one_out_split, temporal_split
 from nextpick_training.evaluation.scorer import VersionScorer
 from tests.support import shop
+from tests.support.commands import invoke
 from tests.support.processes import Service, nextpick, nextpick_json, wait_until
 
 SETTINGS = ("--steps", 100, "--split", "leave-one-out")
@@ -98,7 +99,7 @@ def test_the_page_tells_of_the_same_run(report, page):
 )
 def test_a_bad_flag_is_refused_before_training(tmp_path, flags, message):
     flags = [flag.format(tmp_path) for flag in flags]
-    done = nextpick("evaluate", *shop.write_files(tmp_path), *flags, status=2)
+    done = invoke("evaluate", *shop.write_files(tmp_path), *flags, status=2)
     assert message in done.stderr
     assert "Training on" not in done.stderr
 

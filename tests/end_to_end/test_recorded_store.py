@@ -8,7 +8,8 @@ import pytest
 from nextpick import InputError, load
 from nextpick.config.settings import Settings
 from nextpick.storage.factory import open_store
-from tests.support.processes import RedisServer, Service, nextpick
+from tests.support.commands import invoke
+from tests.support.processes import RedisServer, Service
 
 PASSWORD = "a-secret-word"
 
@@ -20,7 +21,7 @@ def test_commands_must_use_the_store_that_is_served(home, tmp_path, shop_files):
         with Service("--home", home, "--store", f"redis://:{PASSWORD}@{address}"):
             pass
         for command in (["recommend", "--all", "--out", out], ["index"], ["train", shop_files[0]]):
-            said = nextpick(*command, "--home", home, status=2).stderr
+            said = invoke(*command, "--home", home, status=2).stderr
             assert f"redis://{address}" in said
             assert f"sqlite:///{home}/store.sqlite" in said
         assert not out.exists()
@@ -36,7 +37,7 @@ def test_commands_must_use_the_store_that_is_served(home, tmp_path, shop_files):
 def test_copy_store_records_the_new_store_and_the_home_may_move(home, tmp_path):
     with closing(open_store(Settings(home=home))) as store:
         store.set_attributes({"u": {"age": 3}})
-    nextpick("copy-store", "--home", home, "--to", f"sqlite:///{home}/new.sqlite")
+    invoke("copy-store", "--home", home, "--to", f"sqlite:///{home}/new.sqlite")
     moved = shutil.copytree(home, tmp_path / "moved")
     with pytest.raises(InputError, match=f"sqlite:///{moved}/new.sqlite"):
         load(moved)

@@ -9,11 +9,11 @@ from nextpick.errors import InputError, NextpickError
 from nextpick.runtime import export
 from nextpick_training.commands import repeat as schedule
 from tests.support import shop
+from tests.support.commands import invoke, invoke_json
 from tests.support.processes import (
     PROGRAM,
     Service,
     environment,
-    nextpick,
     nextpick_json,
     stop,
     wait_until,
@@ -22,7 +22,7 @@ from tests.support.processes import (
 
 def test_a_site_starts_from_items_alone_and_the_learned_paths_join(tmp_path, shop_files):
     home = ("--home", tmp_path)
-    start = nextpick_json("train", "--items", shop_files[2], *home)
+    start = invoke_json("train", "--items", shop_files[2], *home)
     assert set(start["paths"]) == {"content", "trending", "repeat", "popular"}
     with Service(*home, "--workers", 2) as service:
 
@@ -43,13 +43,16 @@ def test_a_site_starts_from_items_alone_and_the_learned_paths_join(tmp_path, sho
         assert service.ids(recent=["a3-1", "a3-2"], paths="transitions")[0] == "a3-3"
         assert "late" in service.ids(recent="a1-1", paths="eges", k=40)
 
-        assert nextpick_json("models", "rollback", *home)["version"] == start["version"]
+        assert invoke_json("models", "rollback", *home)["version"] == start["version"]
         wait_until(lambda: serves(start["version"]))
         held = service.http.get("/users", params={"user": "u0"}).json()["events"]
         assert len(held) == sum(event["user"] == "u0" for event in events)
-        nextpick("models", "promote", learned["version"], *home)
-        assert nextpick_json("models", "prune", "--keep", 1, *home)["removed"] == [start["version"]]
+        invoke("models", "promote", learned["version"], *home)
         wait_until(lambda: serves(learned["version"]))
+        # A version is not pruned until the last worker has let go of it.
+        prune = ("models", "prune", "--keep", 1, *home)
+        wait_until(lambda: invoke_json(*prune)["removed"] == [start["version"]])
+        assert serves(learned["version"])
         assert "Traceback" not in service.output()
 
 
@@ -57,7 +60,7 @@ def test_index_folds_in_the_items_made_live(home):
     with Service("--home", home) as service:
         service.http.put("/items", json={"id": "late", "attributes": {"aisle": "aisle1"}})
         before = service.ids(recent="a1-1", paths="eges", k=40)
-        indexed = nextpick_json("index", "--home", home)
+        indexed = invoke_json("index", "--home", home)
         wait_until(lambda: service.recommend()["model"] == indexed["version"])
         assert indexed["indexes"]["eges"]["items"] == len(shop.items()) + 1
         assert service.ids(recent="a1-1", paths="eges", k=40) == before
@@ -104,7 +107,7 @@ def test_only_bad_input_to_the_first_run_ends_the_loop():
     ],
 )
 def test_what_is_missing_is_named(tmp_path, arguments, message):
-    assert message in nextpick(*arguments, "--home", tmp_path, status=2).stderr
+    assert message in invoke(*arguments, "--home", tmp_path, status=2).stderr
 
 
 def test_csv_disarms_formulas_and_leaves_signed_numbers_alone():
@@ -124,7 +127,7 @@ def test_all_lists_are_the_service_s_in_every_format(home, tmp_path):
             user: service.ids(user=user, scenario="mail") for user in ("u1", "new2", "=1+1")
         }
     for name in ("lists.jsonl", "lists.parquet", "lists.csv"):
-        done = nextpick_json(
+        done = invoke_json(
             "recommend", "--all", "--out", tmp_path / name, "--scenario", "mail", *flags
         )
         assert (done["users"], done["rows"]) == (len(shop.users()), 3 * len(shop.users()))
@@ -140,5 +143,5 @@ def test_all_lists_are_the_service_s_in_every_format(home, tmp_path):
     assert first == {name: str(value) for name, value in lines[0].items()} | {"user": "'=1+1"}
     assert (
         ".parquet"
-        in nextpick("recommend", "--all", "--out", tmp_path / "lists.xlsx", *flags, status=2).stderr
+        in invoke("recommend", "--all", "--out", tmp_path / "lists.xlsx", *flags, status=2).stderr
     )

@@ -1,4 +1,5 @@
 from tests.support import shop, vector_shop
+from tests.support.commands import invoke
 from tests.support.processes import Service, nextpick
 
 
@@ -10,10 +11,8 @@ def test_index_takes_in_an_item_that_has_only_a_vector(tmp_path):
 
     ((newer, vector),) = vector_shop.items("a1-newer")[-1:]
     vector_shop.write_items(items, [(newer, vector[:5])])
-    assert "lengths 5 and 48" in nextpick("index", "--items", items, *home, status=2).stderr
-    nextpick(
-        "index", "--items", vector_shop.write_items(items, [(newer, vector)]), "--force", *home
-    )
+    assert "lengths 5 and 48" in invoke("index", "--items", items, *home, status=2).stderr
+    invoke("index", "--items", vector_shop.write_items(items, [(newer, vector)]), "--force", *home)
     with Service(*home) as service:
         for path in ("two_tower", "eges", "content"):
             assert newer in service.ids(user="u1", paths=path, k=shop.AISLE_LENGTH + 5), path

@@ -7,8 +7,9 @@ import pytest
 from nextpick.registry.registry import Registry
 from tests.faults.test_crashes import kill_in_stage
 from tests.support import shop
+from tests.support.commands import invoke_json
 from tests.support.load import FULL, sized
-from tests.support.processes import nextpick, nextpick_json
+from tests.support.processes import nextpick
 
 
 def shuffled():
@@ -67,7 +68,7 @@ def test_a_bad_version_is_refused_with_the_reason_and_both_scores(home, rows, re
     assert re.search(rf"is {own},? and the live version's is \d\.\d{{4}}", said)
     assert "--force" in said
     assert (result["promoted"], result["gate"]["verdict"]) == (False, "refused")
-    listed = nextpick_json("models", "list", "--home", home)
+    listed = invoke_json("models", "list", "--home", home)
     assert (listed["live"], listed["versions"][-1]["gate"]) == (live, result["gate"])
     if rows is poisoned:
         assert result["gate"]["levelled"]

@@ -14,6 +14,7 @@ import pytest
 from nextpick.config.settings import Settings
 from nextpick.registry.registry import Registry
 from nextpick.storage.factory import open_store
+from tests.support.commands import invoke_json
 from tests.support.load import Load, family, figure, sized
 from tests.support.processes import (
     PROGRAM,
@@ -138,7 +139,7 @@ def test_a_kill_in_any_stage_leaves_the_live_version_and_the_next_run_succeeds(
 def test_a_kill_before_any_rename_loses_nothing(tmp_path, shop_files, command):
     """Archiving, publishing, going live and pruning each take effect by a rename."""
     flags, registry = ["--items", shop_files[2], "--home", tmp_path], Registry(f"{tmp_path}/models")
-    nextpick_json("train", *flags)
+    invoke_json("train", *flags)
     with Service("--home", tmp_path) as service:
         for turn in sized([0, 3], count()):
             event = {"user": "me", "item": "a1-1", "id": str(turn)}
@@ -152,7 +153,7 @@ def test_a_kill_before_any_rename_loses_nothing(tmp_path, shop_files, command):
             if run.returncode == 0:
                 break
         assert turn >= 3
-        after = nextpick_json("train", *flags, NEXTPICK_KEEP_VERSIONS="1")
+        after = invoke_json("train", *flags, NEXTPICK_KEEP_VERSIONS="1")
         wait_until(lambda: service.recommend()["model"] == after["version"])
         held = service.http.get("/users", params={"user": "me"}).json()["events"]
     assert len(held) == after["data"]["events"] == sized(2, turn + 1)

@@ -5,8 +5,9 @@ import pytest
 
 from nextpick.errors import InputError
 from nextpick.registry.registry import Registry
+from tests.support.commands import invoke
 from tests.support.load import Load, family, figure, megabytes, publish_copy, sized, write
-from tests.support.processes import Service, nextpick, wait_until
+from tests.support.processes import Service, wait_until
 
 
 @pytest.fixture
@@ -102,4 +103,4 @@ def test_a_version_that_cannot_be_used_is_refused_loudly_while_the_old_one_serve
     with Service("--home", home) as restarted:
         assert restarted.recommend()["model"] == good
         assert restarted.metric("nextpick_model_refused") == 1
-    assert str(index) in nextpick("recommend", "--user", "u1", "--home", home, status=2).stderr
+    assert str(index) in invoke("recommend", "--user", "u1", "--home", home, status=2).stderr

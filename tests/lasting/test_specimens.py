@@ -14,11 +14,11 @@ from nextpick.registry.registry import Registry
 from nextpick.storage.checkpoint import Checkpoint
 from tests.lasting.specimen import SPECIMENS, ask, sent_by, with_a_crowd
 from tests.support import shop
+from tests.support.commands import invoke, invoke_json
 from tests.support.processes import (
     RedisServer,
     Service,
     free_port,
-    nextpick,
     nextpick_json,
     wait_until,
 )
@@ -43,6 +43,7 @@ def newest(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "redis"])
+@pytest.mark.slow
 def test_what_was_stored_gives_the_answers_that_it_gave(old, kind):
     with RedisServer(old, "--appendonly", "no") as redis:
         store = redis.url if kind == "redis" else f"sqlite:///{old}/store.sqlite"
@@ -61,13 +62,22 @@ def test_its_checkpoint_starts_a_worker_without_the_store(old):
 
 
 def test_a_new_version_is_made_from_it(old):
-    assert nextpick_json("index", "--home", old)["promoted"]
+    assert invoke_json("index", "--home", old)["promoted"]
     with load(old) as model:
         assert model.explain("made", user="late", paths=["content"], k=100).stage == "listed"
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "redis"])
-def test_it_retrains_and_rolls_back_with_its_edits_and_erasures(old, kind, tmp_path_factory):
+@pytest.mark.slow
+def test_it_retrains_and_rolls_back_with_its_edits_and_erasures(
+    old, kind, tmp_path_factory, request
+):
+    """One case fits the networks too. The others differ from it only in what was stored."""
+    if (request.node.callspec.params["old"], kind) == (ALL[0], "sqlite"):
+        run_json = nextpick_json
+    else:
+        request.getfixturevalue("quick_train")
+        run_json = invoke_json
     files = shop.write_files(tmp_path_factory.mktemp("export"), with_a_crowd())
     answers = json.loads((old / "answers.json").read_text())[kind]
     first = Registry(str(old / "models")).live_version()
@@ -75,13 +85,13 @@ def test_it_retrains_and_rolls_back_with_its_edits_and_erasures(old, kind, tmp_p
         store = redis.url if kind == "redis" else f"sqlite:///{old}/store.sqlite"
         flags = ("--home", old, "--config", old / "config.toml")
         with Service(*flags, "--store", store) as service:
-            trained = nextpick_json("train", *files, *flags, "--store", store, "--steps", 30)
+            trained = run_json("train", *files, *flags, "--store", store, "--steps", 30)
             assert trained["promoted"]
             wait_until(lambda: service.recommend()["model"] == trained["version"])
             assert service.http.get("/users?user=u2").json() == answers["/users?user=u2"]
             assert {"a0-0", "a0-1"}.isdisjoint(service.ids(k=shop.ITEMS))
 
-            nextpick("models", "rollback", *flags)
+            invoke("models", "rollback", *flags)
             wait_until(lambda: service.recommend()["model"] == first)
             assert ask(service) == answers
 

@@ -18,8 +18,9 @@ from nextpick_training.ingest.dataset import read_dataset
 from nextpick_training.ingest.sources import choose_input_sources
 from tests.engine.registry.test_registry import publish
 from tests.support import shop
+from tests.support.commands import invoke, invoke_json
 from tests.support.load import Load, publish_copy
-from tests.support.processes import Service, nextpick, nextpick_json, wait_until
+from tests.support.processes import Service, wait_until
 
 
 @pytest.fixture
@@ -119,8 +120,8 @@ def test_input_in_a_bucket_reads_as_the_same_files_here(storage, files, shop_fil
         file = shop.write_csv(tmp_path / "part.csv", ["user", "item", "timestamp"], part)
         files.put_file(str(file), f"{url}/events/{place}.csv")
     files.put_file(str(shop_files[2]), f"{url}/items.csv")
-    remote = nextpick_json("inspect", f"{url}/events/*.csv", "--items", f"{url}/items.csv")
-    assert remote == nextpick_json("inspect", *shop_files[:3])
+    remote = invoke_json("inspect", f"{url}/events/*.csv", "--items", f"{url}/items.csv")
+    assert remote == invoke_json("inspect", *shop_files[:3])
     sources = choose_input_sources([type(tmp_path)(f"{url}/none.csv")], Settings())
     with pytest.raises(InputError, match=f"There is nothing at {url}/none.csv"):
         read_dataset(sources, Settings())
@@ -128,10 +129,9 @@ def test_input_in_a_bucket_reads_as_the_same_files_here(storage, files, shop_fil
 
 def test_shards_in_a_bucket_together_equal_a_single_run(shop_bucket, files, tmp_path):
     flags = "recommend", "--all", "--home", tmp_path, "--registry", shop_bucket, "--out"
-    whole = nextpick_json(*flags, tmp_path / "whole.jsonl")
+    whole = invoke_json(*flags, tmp_path / "whole.jsonl")
     parts = [
-        nextpick_json(*flags, f"{shop_bucket}/out/{n}.parquet", "--shard", f"{n}/3")
-        for n in range(3)
+        invoke_json(*flags, f"{shop_bucket}/out/{n}.parquet", "--shard", f"{n}/3") for n in range(3)
     ]
     assert sum(part["users"] for part in parts) == whole["users"] > max(p["users"] for p in parts)
     files.get(f"{shop_bucket}/out/", str(tmp_path / "out"), recursive=True)
@@ -140,8 +140,8 @@ def test_shards_in_a_bucket_together_equal_a_single_run(shop_bucket, files, tmp_
     expected = [tuple(json.loads(line).values()) for line in lines]
     assert [row[:3] for row in found] == [row[:3] for row in expected]
     assert [row[3] for row in found] == pytest.approx([row[3] for row in expected], rel=1e-4)
-    assert "a bucket that exists" in nextpick(*flags, "s3://none/x.csv", status=2).stderr
-    assert "0/4 to 3/4" in nextpick(*flags, "x.csv", "--shard", "4/4", status=2).stderr
+    assert "a bucket that exists" in invoke(*flags, "s3://none/x.csv", status=2).stderr
+    assert "0/4 to 3/4" in invoke(*flags, "x.csv", "--shard", "4/4", status=2).stderr
 
 
 def test_a_start_between_a_new_pointer_and_its_version_needs_no_bucket(

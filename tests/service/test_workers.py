@@ -2,9 +2,13 @@ from contextlib import closing
 
 import httpx
 import psutil
+import pytest
 
 from tests.support import shop
-from tests.support.processes import Service, nextpick_json, wait_until
+from tests.support.commands import invoke_json
+from tests.support.processes import Service, wait_until
+
+pytestmark = pytest.mark.slow
 
 
 def worker_behind(client, service):
@@ -41,7 +45,7 @@ def test_an_event_changes_the_very_next_answer_from_any_worker(home, store_url):
                 assert len(items) == len(shop.items()) - position - 1
                 assert shop.item_id(2, position + 1) in [item["id"] for item in items[:3]]
         served = service.recommend(user="me")["items"]
-    printed = nextpick_json("recommend", "--user", "me", "--home", home, "--store", store_url)
+    printed = invoke_json("recommend", "--user", "me", "--home", home, "--store", store_url)
     assert printed["items"] == served
 
 

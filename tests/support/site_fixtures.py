@@ -1,29 +1,13 @@
 from contextlib import ExitStack
-from importlib.metadata import entry_points
 
 import pytest
 
 from nextpick.config.settings import Settings
-from nextpick.stages import runner
-from nextpick_index import command as index_command
 from nextpick_training.commands import train
 from nextpick_training.ingest.sources import choose_input_sources
 from nextpick_training.pipeline import run
+from tests.support.commands import STAGE_RUNNING_MODULES, InProcessRunner
 from tests.support.views import Site
-
-
-class InProcessRunner(runner.StageRunner):
-    """Runs stages in the test's own process, and starts no server."""
-
-    def __init__(self, *_):
-        self._import_seconds = 0.0
-
-    def __exit__(self, *_):
-        pass
-
-    def _run_in_child(self, workspace, stage, library):
-        entry_points(group="nextpick.stages")[stage].load()(workspace)
-        return 0
 
 
 @pytest.fixture
@@ -47,9 +31,8 @@ def quick_train(monkeypatch):
     def publish(training_input, settings, started, _, force, metadata):
         return run.train_and_publish(training_input, settings, started, True, force, metadata)
 
-    monkeypatch.setattr(run, "StageRunner", InProcessRunner)
-    monkeypatch.setattr(runner, "StageRunner", InProcessRunner)
-    monkeypatch.setattr(index_command, "StageRunner", InProcessRunner)
+    for module in STAGE_RUNNING_MODULES:
+        monkeypatch.setattr(module, "StageRunner", InProcessRunner)
     monkeypatch.setattr(run, "MIN_TRAINING_EVENTS", 10**9)
     monkeypatch.setattr(train, "train_and_publish", publish)
     return lambda *files, promote=True, force=True, **settings: train.train_once(

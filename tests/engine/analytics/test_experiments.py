@@ -79,6 +79,7 @@ def test_a_variant_serves_its_version_or_else_suspends_the_experiment(open_site,
     assert "no version 'gone'" in broken.router.suspended["e"]
 
 
+@pytest.mark.slow
 def test_sums_kept_by_several_workers_give_each_user_s_own_totals(open_site):
     sites = [open_site(experiments={"e": {"variants": VARIANTS}}) for _ in range(2)]
     rng = random.Random(0)
@@ -133,6 +134,7 @@ def test_dropped_lists_are_warned_of(open_site):
     assert site.experiment("e").warnings == [reports.DROPPED_LISTS_WARNING]
 
 
+@pytest.mark.slow
 def test_the_result_is_told_in_words_and_an_uneven_split_is_warned_of(open_site):
     variants = {"control": {"k": 1, "paths": ["popular"]}, "new": {"k": 1, "paths": ["popular"]}}
     site = open_site(experiments={"e": {"variants": variants}})

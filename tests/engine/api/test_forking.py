@@ -22,7 +22,10 @@ from tests.support.views import ids_in
 
 TIMEOUT_SECONDS = 60
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning"),
+]
 
 
 @contextmanager

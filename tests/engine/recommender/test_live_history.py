@@ -47,6 +47,7 @@ def store(any_store_url):
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(STEPS)
+@pytest.mark.slow
 def test_a_cached_history_is_never_stale(store, steps):
     names = {who: f"{who}{next(NUMBERS)}" for who in "uv"}
     data = dataset_of([(names["u"], "a", 2), (names["u"], "b", 4)])

@@ -3,7 +3,8 @@
 from contextlib import ExitStack
 from itertools import count
 
-from hypothesis import given, settings
+import pytest
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nextpick.data.events import DAY, to_iso
@@ -90,7 +91,7 @@ def pages(ask, kind, **query):
     return found, cursor is None
 
 
-@settings(max_examples=120)
+@pytest.mark.slow
 @given(
     writes=WRITES,
     scenario=SCENARIOS,

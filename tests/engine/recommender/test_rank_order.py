@@ -17,6 +17,8 @@ from tests.lasting.specimen import SPECIMENS
 from tests.support import shop
 from tests.support.views import Site, ids_in
 
+pytestmark = pytest.mark.slow
+
 ADDED = [f"a{aisle}-added" for aisle in range(shop.AISLES)]
 BARE = [f"bare{n}" for n in range(4)]
 CATALOGUE = [item for item, *_ in shop.items()] + ADDED + BARE

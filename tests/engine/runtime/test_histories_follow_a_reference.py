@@ -14,6 +14,8 @@ from nextpick.runtime.users import erase_user, merge_users, read_user
 from tests.support import shop
 from tests.support.views import Site
 
+pytestmark = pytest.mark.slow
+
 USERS = ["ann", "bob", "cat", "dan"]
 ITEMS = ["a", "b", "c", "unlisted"]
 STEPS = 70
@@ -154,9 +156,10 @@ class World:
         )
 
 
+# These seeds keep one, two and three versions, and export with and without event IDs.
 @pytest.mark.parametrize(
     ("store_url", "seed"),
-    [("sqlite", 0), ("sqlite", 1), ("redis", 2), ("redis", 3)],
+    [("sqlite", 0), ("sqlite", 1), ("redis", 2)],
     indirect=["store_url"],
 )
 def test_each_user_s_history_always_equals_the_reference(tmp_path, store_url, quick_train, seed):

@@ -9,6 +9,8 @@ import pytest
 from nextpick.runtime.users import erase_user, merge_users, read_user
 from tests.support.processes import RedisServer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["sqlite", "sqlite without its log", "redis"])
 def losable_store(request, home):

@@ -11,6 +11,8 @@ from nextpick.errors import InputError, NextpickError
 from nextpick.stages.runner import StageRunner
 from nextpick.stages.workspace import RunPlan, Workspace
 
+pytestmark = pytest.mark.slow
+
 STAGES = """
 import os, signal, sys
 from nextpick.errors import InputError

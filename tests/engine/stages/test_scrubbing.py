@@ -217,6 +217,7 @@ def died_at(step, action):
 
 
 @pytest.mark.usefixtures("any_file_system")
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_a_complete_version_and_the_next_run_finishes(erased, tmp_path):
     for name in set(PATHS) - {"mf"}:  # Fewer files make each round quicker.
         shutil.rmtree(erased.folder / "paths" / name)

@@ -11,7 +11,8 @@ from nextpick.storage.base import STORE_BATCH_SIZE, Event, FeedEntry
 from nextpick.storage.factory import open_store
 from nextpick.storage.migrate import migrate_store
 from nextpick.storage.votes import Vote
-from tests.support.processes import Service, nextpick, nextpick_json, wait_until
+from tests.support.commands import invoke, invoke_json
+from tests.support.processes import Service, wait_until
 
 USERS = ["a", "b", "c", "d {e}\0é"]
 
@@ -96,17 +97,18 @@ def test_trending_counts_are_not_added_to_those_of_another_copy(tmp_path):
 
 @pytest.mark.parametrize("url", ["", "new.sqlite"])
 def test_a_bad_target_is_put_down_to_its_own_flag(tmp_path, url):
-    message = nextpick("copy-store", "--home", tmp_path, "--to", url, status=2).stderr
+    message = invoke("copy-store", "--home", tmp_path, "--to", url, status=2).stderr
     assert "--to" in message
     assert "--store" not in message
 
 
+@pytest.mark.slow
 def test_a_site_moves_to_a_cluster_and_gives_the_same_lists(home, cluster_url):
     def lists(service):
         return {user: service.ids(user=user) for user in ("u1", "u2", "u3", "visitor")}
 
     command = ("copy-store", "--home", home, "--to", cluster_url)
-    assert "nothing to copy" in nextpick(*command, status=2).stderr
+    assert "nothing to copy" in invoke(*command, status=2).stderr
     with Service("--home", home) as service:
         untouched = lists(service)
         http = service.http
@@ -117,9 +119,9 @@ def test_a_site_moves_to_a_cluster_and_gives_the_same_lists(home, cluster_url):
         wait_until(lambda: service.ids(paths="trending"))
         before = lists(service)
     assert all(before[user] != untouched[user] for user in ("u1", "u2", "u3"))
-    assert nextpick_json(*command) == {"events": 1, "users": 1, "changes": 3}
-    assert "keeps its live events in" in nextpick(*command, status=2).stderr
+    assert invoke_json(*command) == {"events": 1, "users": 1, "changes": 3}
+    assert "keeps its live events in" in invoke(*command, status=2).stderr
     (home / "store.json").unlink()
-    assert "is in use" in nextpick(*command, status=2).stderr
+    assert "is in use" in invoke(*command, status=2).stderr
     with Service("--home", home, "--store", cluster_url) as service:
         assert lists(service) == before

@@ -60,6 +60,7 @@ def open_model(request):
     return request.param
 
 
+@pytest.mark.slow
 def test_all_that_training_and_its_stages_create_is_private(tmp_path, shop_files):
     home = tmp_path / "home"
     home.mkdir()
@@ -107,6 +108,7 @@ def test_a_home_that_is_shared_stays_so(open_model, home, folders, files):
     assert (mode(home), mode(home / "store.sqlite")) == (folders, 0o644)
 
 
+@pytest.mark.slow
 def test_a_new_version_in_a_shared_registry_can_be_read_by_the_other_account(tmp_path, registry):
     with_modes(registry, 0o755, 0o644)
     run("index", "--home", tmp_path / "new", "--registry", registry)

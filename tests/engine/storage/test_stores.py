@@ -265,7 +265,7 @@ def test_racing_edits_of_one_item_all_last(any_store_url):
         assert len(parse_edits(store.read_feed())["x"].fields) == 30
 
 
-@pytest.mark.parametrize("kind", ["redis", "cluster"])
+@pytest.mark.parametrize("kind", ["redis", pytest.param("cluster", marks=pytest.mark.slow)])
 def test_the_timeout_decides_whether_a_slow_store_is_unavailable(request, kind):
     def opened_with(milliseconds):
         return closing(open_store(Settings(store=url, store_timeout_ms=milliseconds)))

@@ -5,7 +5,9 @@ import pytest
 from nextpick import load
 from nextpick.data.events import DAY, to_iso
 from tests.support import shop
-from tests.support.processes import nextpick, nextpick_json
+from tests.support.commands import invoke, invoke_json
+
+pytestmark = pytest.mark.slow
 
 LIKED = "a0-1"
 OTHER = "a3-7"
@@ -165,7 +167,7 @@ def test_inspect_shows_each_meaning(tmp_path):
     cells = [("view", ""), ("Order Refunded", ""), ("rate", 1), ("rate", 5), ("unlike", "")]
     rows = [("u", "a", *cell) for cell in cells]
     file = shop.write_csv(tmp_path / "events.csv", ["user", "item", "event", "value"], rows)
-    assert nextpick_json("inspect", file)["meanings"] == {
+    assert invoke_json("inspect", file)["meanings"] == {
         "types": {
             "view": "interest",
             "Order Refunded": "return",
@@ -175,5 +177,5 @@ def test_inspect_shows_each_meaning(tmp_path):
         "values": "A rating of the type rate under 2.5 is a dislike. A negative value is a return.",
         "events": {"positive": 2, "dislike": 1, "return": 1, "removal": 1},
     }
-    lines = nextpick("inspect", file).stdout.splitlines()
+    lines = invoke("inspect", file).stdout.splitlines()
     assert any("Order Refunded" in line and line.endswith("return") for line in lines)

@@ -11,7 +11,7 @@ import pytest
 
 from nextpick.util.sql import open_database
 from nextpick.util.temporary import temporary_folder
-from tests.support.processes import nextpick
+from tests.support.commands import invoke
 
 TWO_DAYS_AGO = time.time() - 2 * 86400
 DIE = """
@@ -60,7 +60,7 @@ def test_a_folder_is_empty_private_kept_while_in_use_and_then_removed(tmpdir):
 
 def test_a_mailing_removes_what_a_killed_one_left_beside_its_file(home, tmpdir):
     abandon_folder(tmpdir, ".nextpick-")
-    nextpick("recommend", "--all", "--shard", "0/50", "--out", tmpdir / "a.csv", "--home", home)
+    invoke("recommend", "--all", "--shard", "0/50", "--out", tmpdir / "a.csv", "--home", home)
     assert [path.name for path in tmpdir.iterdir()] == ["a.csv"]
 
 

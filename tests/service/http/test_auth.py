@@ -9,6 +9,7 @@ from nextpick.config.settings import Settings
 from nextpick.errors import InputError, StoreUnavailableError
 from nextpick.settings_loader import load_settings
 from nextpick.storage.factory import open_store
+from tests.support.commands import invoke_json
 from tests.support.processes import RedisServer, Service, free_port, nextpick_json, wait_until
 
 KEYS = {
@@ -138,6 +139,6 @@ def test_no_message_quotes_a_key_or_a_password(tmp_path):
 
 
 def test_a_version_holds_no_key(home):
-    nextpick_json("index", "--home", home, NEXTPICK_KEYS__ADMIN=KEYS["admin"])
+    invoke_json("index", "--home", home, NEXTPICK_KEYS__ADMIN=KEYS["admin"])
     for path in home.rglob("*.json"):
         assert KEYS["admin"] not in json.dumps(json.loads(path.read_bytes()))

@@ -13,9 +13,11 @@ from nextpick.storage.factory import open_store
 from nextpick_service.loadtest import connections
 from nextpick_service.loadtest.runner import run_at_rate, search_highest_rate
 from nextpick_service.loadtest.traffic import TrafficGenerator
+from tests.support.commands import invoke
 from tests.support.processes import Service, free_port, nextpick, nextpick_json
 
 
+@pytest.mark.slow
 def test_it_reads_and_writes_and_leaves_no_event_or_trend_behind(home, tmp_path):
     flags = "--rate", 60, "--seconds", 1, "--writes", 0.4
     with Service("--home", home) as service:
@@ -37,7 +39,7 @@ def test_it_reads_and_writes_and_leaves_no_event_or_trend_behind(home, tmp_path)
     [([], "nextpick serve"), (["--rate", "nan"], "--rate"), (["--writes", 2], "--writes")],
 )
 def test_a_missing_service_or_a_bad_flag_is_named(flags, message):
-    assert message in nextpick("loadtest", f"127.0.0.1:{free_port()}", *flags, status=2).stderr
+    assert message in invoke("loadtest", f"127.0.0.1:{free_port()}", *flags, status=2).stderr
 
 
 @contextmanager
@@ -81,6 +83,7 @@ def test_errors_and_degraded_answers_are_counted_apart():
     assert not result.meets_target(10**6)
 
 
+@pytest.mark.slow
 def test_requests_keep_coming_during_a_stall_and_their_wait_is_counted(monkeypatch):
     monkeypatch.setattr(connections, "MAX_CONNECTIONS", 1)
     stalls = iter([1.0])

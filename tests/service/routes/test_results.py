@@ -5,6 +5,8 @@ from nextpick.registry.registry import Registry
 from tests.support.load import publish_copy
 from tests.support.processes import Service, wait_until
 
+pytestmark = pytest.mark.slow
+
 CONFIG = """
 scenarios.home = { k = 3 }
 [experiments.worth]

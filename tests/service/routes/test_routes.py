@@ -8,6 +8,8 @@ from nextpick_service.http.body import MAX_BODY_BYTES
 from tests.support import shop
 from tests.support.processes import Service
 
+pytestmark = pytest.mark.slow
+
 JSON = {"Content-Type": "application/json"}
 
 

@@ -84,6 +84,7 @@ def workspace_for(tmp_path, trained):
 
 @pytest.mark.parametrize("seen", ["hide", "allow"])
 @pytest.mark.parametrize("rules", RULES)
+@pytest.mark.slow
 def test_every_row_of_an_evaluation_is_the_served_list(open_site, rules, seen):
     # Counts that fade at once leave the paths to the users' own events.
     site = open_site(**RULES[rules], trending={"half_life_hours": 0.01})

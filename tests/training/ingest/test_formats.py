@@ -142,6 +142,7 @@ IDS = st.text("ab07 ,;|#\"'é", max_size=4).map(str.strip)
     delimiter=st.sampled_from(",;\t|"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
+@pytest.mark.slow
 def test_what_a_csv_writer_wrote_is_read_back_in_order(read, rows, delimiter, quoting):
     rows = [("first", "item", 0), *rows]
     text = io.StringIO()

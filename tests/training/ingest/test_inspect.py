@@ -2,6 +2,10 @@ import json
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 EVENTS = "user,item,type,time\na,1,view,2024-01-05\na,2,buy,2024-01-05\n,2,view,2024-01-06\n"
 PLAIN_INSTALL = """
 import sys

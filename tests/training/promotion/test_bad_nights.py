@@ -8,6 +8,8 @@ from nextpick.registry.registry import Registry
 from nextpick.runtime.users import erase_user
 from tests.support import shop
 
+pytestmark = pytest.mark.slow
+
 DAY = 86_400
 
 

@@ -13,6 +13,8 @@ from nextpick_service.routes import models as model_routes
 from nextpick_training.commands import train as train_command
 from tests.support import shop
 
+pytestmark = pytest.mark.slow
+
 HEADER = ["item", "brand", "price", "hidden"]
 SOUND = [(f"i{n}", "x", 10 + n, "true" if n == 0 else "") for n in range(10)]
 PRICES = {item: price for item, _, price, hidden in SOUND if not hidden}

@@ -55,6 +55,7 @@ def seen_on_a_phone(page, folder):
     return json.loads(html.unescape(body))
 
 
+@pytest.mark.slow
 def test_a_browser_shows_the_page_on_a_phone_with_users_text_as_typed(tmp_path):
     rows = [
         (id_, AWKWARD_TEXTS[n % 2], AWKWARD_TEXTS[n % 2])
