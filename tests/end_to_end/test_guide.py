@@ -161,4 +161,6 @@ def test_the_python_page_runs(reader):
 def test_the_example_configs_are_accepted(tmp_path, page):
     text = "\n".join(blocks(page, "toml"))
     (tmp_path / "config.toml").write_text(text)
-    assert load_settings(tmp_path / "config.toml").model_fields_set == set(tomllib.loads(text))
+    settings = load_settings(tmp_path / "config.toml")
+    given = settings.model_fields_set - {"path_sections"} | set(settings.path_sections)
+    assert given == set(tomllib.loads(text))

@@ -156,7 +156,7 @@ def test_the_gate_gives_the_live_version_no_lead_from_items_hidden_since(workspa
     comparison = VersionComparer(workspace, data, split).compare(
         split.sample_cases(data.events, "hide", 0)
     )
-    assert 0.1 < comparison["candidate"] == comparison["live"] < 0.5
+    assert 0.1 < comparison.candidate == comparison.live < 0.5
 
 
 def test_with_seen_days_the_pipeline_that_is_served_is_tuned_on_what_comes_back(workspace_for):
