@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from nextpick.settings_loader import load_settings
+from nextpick.settings_loader import dump_path_settings, load_settings
 from tests.support import shop
 from tests.support.processes import environment, free_port, wait_until
 from tests.support.programs import require_program
@@ -162,5 +162,8 @@ def test_the_example_configs_are_accepted(tmp_path, page):
     text = "\n".join(blocks(page, "toml"))
     (tmp_path / "config.toml").write_text(text)
     settings = load_settings(tmp_path / "config.toml")
-    given = settings.model_fields_set - {"path_sections"} | set(settings.path_sections)
-    assert given == set(tomllib.loads(text))
+    given = tomllib.loads(text)
+    path_sections = dump_path_settings(settings)
+    assert settings.model_fields_set - {"path_sections"} == given.keys() - path_sections.keys()
+    for name in given.keys() & path_sections.keys():
+        assert path_sections[name].items() >= given[name].items()
