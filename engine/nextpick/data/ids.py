@@ -153,6 +153,12 @@ class IdMap:
         # The empty slice keeps the result's type when there are no prefixes.
         return np.concatenate([hash_rows[:0], *matches])
 
+    def hashes(self) -> Ints:
+        """Return the `stable_hash` of each row's ID."""
+        by_row = np.empty(len(self), np.int64)
+        by_row[self._arrays["hash_rows"]] = self._arrays["hashes"]
+        return by_row
+
     def tie_breakers(self, seed: int) -> Ints:
         """Return a seeded hash of each row's ID, by which equal scores are ordered."""
         return np.fromiter((stable_hash(id_, seed) for id_ in self), np.int64, len(self))

@@ -42,3 +42,9 @@ def compiled_helper(function: F) -> F:
 def compiled_fastmath(function: F) -> F:
     """Compile a kernel whose sums may be regrouped, so that several terms are added at once."""
     return cast(F, numba.njit(**NUMBA_OPTIONS, fastmath={"reassoc", "contract"})(function))
+
+
+def compiled_with_gil(function: F) -> F:
+    """Compile a kernel that keeps the GIL, so that no thread sees the arrays half changed."""
+    options: dict[str, Any] = NUMBA_OPTIONS | {"nogil": False}
+    return cast(F, numba.njit(**options)(function))

@@ -1,5 +1,6 @@
 """From the paths' candidates to ordered lists: fusion, then the ranker if there is one."""
 
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -10,12 +11,12 @@ import numpy as np
 from pydantic import BaseModel
 
 from nextpick.config.rules import SeenMode
-from nextpick.data.arrays import Floats, Ints, Rows
+from nextpick.data.arrays import Bools, Floats, Ints, Rows
 from nextpick.kernels.scoring import apply_ranker_scores
 from nextpick.ranking.fusion import FusedCandidates, Fusion
 from nextpick.ranking.ranker import RECALL_DEPTH, Ranker, build_ranker_features, feature_names
 from nextpick.recall.base import Candidates
-from nextpick.recall.context import Batch
+from nextpick.recall.context import Batch, RecallContext
 from nextpick.recall.paths import NON_PERSONAL_PATHS, PATHS
 from nextpick.recall.paths.trending import Trending
 from nextpick.recall.uses import PathUses
@@ -46,6 +47,7 @@ class _StoredPipeline(BaseModel):
     fusion: Fusion
     ranker_paths: tuple[str, ...]
     tuned_with_seen_days: bool = False
+    min_people: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,8 @@ class RankingPipeline:
     """Whether the caller chose the paths. If so, the cold-start paths never replace them."""
     tuned_with_seen_days: bool = False
     """Whether seen items could come back after a while in the cases that it was tuned on."""
+    min_people: tuple[float, ...] = ()
+    """For a live pipeline: the fewest recent users that it suits, at each half-life."""
     _restricted: dict[frozenset[str], "RankingPipeline"] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -92,6 +96,7 @@ class RankingPipeline:
             ranker,
             stored.ranker_paths,
             tuned_with_seen_days=stored.tuned_with_seen_days,
+            min_people=stored.min_people,
         )
 
     def save(self, folder: Path) -> None:
@@ -101,10 +106,25 @@ class RankingPipeline:
         if self.ranker is not None:
             self.ranker.save(folder / RANKER_FOLDER)
 
+    @property
+    def is_live(self) -> bool:
+        """Whether it was tuned on a replay of live events, with requests of new visitors too."""
+        return bool(self.min_people)
+
+    def has_enough_traffic(self, context: RecallContext) -> bool:
+        """Say whether enough people have been active lately for this live pipeline to serve.
+
+        It was tuned on counts of the site's whole traffic, and cannot read those of a trickle.
+        """
+        if context.vote_window is None:
+            return False
+        people = context.vote_window.people(context.now).tolist()
+        return all(map(operator.ge, people, self.min_people))
+
     @cached_property
     def paths(self) -> tuple[str, ...]:
         """The paths that a request runs: for the fusion, for the ranker and for a cold start."""
-        cold_start_paths = () if self.has_explicit_paths else COLD_START_FUSION.paths
+        cold_start_paths = COLD_START_FUSION.paths if self._has_cold_start else ()
         return tuple(dict.fromkeys([*self.fusion.paths, *self.ranker_paths, *cold_start_paths]))
 
     def order(
@@ -118,7 +138,7 @@ class RankingPipeline:
             return self.fuse(candidates, len(batch), tie_breakers, count)
         fused = self.fuse(candidates, len(batch), tie_breakers, RECALL_DEPTH)
         logits = self.ranker_logits(candidates, batch, fused.rows)
-        scores = apply_ranker_scores(fused.rows, fused.scores, logits, batch.has_known_items)
+        scores = apply_ranker_scores(fused.rows, fused.scores, logits, self.ranked_requests(batch))
         rescored = FusedCandidates(fused.rows, scores, fused.path_bits, fused.path_names)
         return rescored.top_k(tie_breakers, count)
 
@@ -151,7 +171,7 @@ class RankingPipeline:
         otherwise the pipeline's own.
         """
         fused = apply(self.fusion)
-        if self.has_explicit_paths:
+        if not self._has_cold_start:
             return fused
         is_cold = np.ones((request_count, 1), bool)
         for name in self.paths:
@@ -170,11 +190,14 @@ class RankingPipeline:
     def uses_ranker(self, candidates: CandidatesByPath, batch: Batch) -> bool:
         """Say whether the ranker applies to any request of the batch.
 
-        It does not if one of its paths has failed, or to an empty history: it was trained on
-        neither case.
+        It does not if one of its paths has failed, since it was not trained on that case.
         """
         has_all_paths = all(name in candidates for name in self.ranker_paths)
-        return self.ranker is not None and has_all_paths and bool(batch.has_known_items.any())
+        return self.ranker is not None and has_all_paths and bool(self.ranked_requests(batch).any())
+
+    def ranked_requests(self, batch: Batch) -> Bools:
+        """Mark the requests that the ranker suits. Only a live one has learned empty histories."""
+        return np.ones(len(batch), bool) if self.is_live else batch.has_known_items
 
     def ranker_logits(self, candidates: CandidatesByPath, batch: Batch, rows: Rows) -> Floats:
         """Score `rows` [requests, items] with the ranker. No score depends on the other rows."""
@@ -190,6 +213,11 @@ class RankingPipeline:
                 lift = trending.signals(rows)[1]
                 logits += np.maximum(lift, 0)
         return logits
+
+    @property
+    def _has_cold_start(self) -> bool:
+        """Whether COLD_START_FUSION serves the requests for which no personal path finds items."""
+        return not (self.has_explicit_paths or self.is_live)
 
     @cached_property
     def _feature_indices(self) -> Ints | None:

@@ -115,6 +115,9 @@ class RecallPath(ABC):
     needs_trend: ClassVar[bool] = False
     """Whether it finds nothing without the live counts in `RecallContext.trend`."""
 
+    needs_vote_window: ClassVar[bool] = False
+    """Whether it finds nothing without the recent votes in `RecallContext.vote_window`."""
+
     min_fusable_score: ClassVar[float] = -np.inf
     """An item with a lower score is left out when fused scores are estimated."""
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple, Self, TypeVar
 
@@ -10,7 +11,10 @@ import numpy as np
 
 from nextpick.catalogue.mask import ItemMask
 from nextpick.data.arrays import Array, Floats, Ints, Rows
+from nextpick.data.events import NO_TIME, SECOND
+from nextpick.kernels import EMPTY
 from nextpick.kernels.histories import last_items_and_gaps, recent_known_items
+from nextpick.live_stats.window import VoteWindow
 from nextpick.storage.base import Attributes
 
 TREND_HALF_LIVES = 8
@@ -27,6 +31,9 @@ MIN_RECENCY_WEIGHT = 0.01
 
 MIN_WEIGHT_TOTAL = np.float32(1e-30)
 """Avoids a division by zero for an empty history."""
+
+UNTIMED_EVENT_AGE = 30 * SECOND
+"""A last item without a time, such as one in a request's `recent`, is taken to be this old."""
 
 NO_WEIGHTS = np.empty(0, np.float32)
 
@@ -76,6 +83,13 @@ class RecallContext:
     """The factor that decays the trend's counts to the moment of the request."""
     is_basket: bool = False
     """Whether the items all count alike, whatever their order."""
+    now: int = 0
+    """The time of the request."""
+    vote_window: VoteWindow | None = None
+    user_hash: int = 0
+    """The `stable_hash` of the user's ID, by which their own votes are recognised."""
+    live_items: Rows | None = None
+    """The history for the paths that read the vote window, if `items` hides some of it."""
 
     @property
     def has_known_items(self) -> bool:
@@ -122,6 +136,38 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.contexts)
+
+    @property
+    def vote_window(self) -> VoteWindow | None:
+        """The recent votes, which all the requests of a batch share."""
+        return self.contexts[0].vote_window
+
+    @cached_property
+    def request_times(self) -> Ints:
+        return np.array([context.now for context in self.contexts], np.int64)
+
+    @cached_property
+    def user_hashes(self) -> Ints:
+        return np.array([context.user_hash for context in self.contexts], np.int64)
+
+    @cached_property
+    def last_event_times(self) -> Ints:
+        """The time of each user's last event, or NO_TIME if they have none."""
+        times = np.full(len(self), NO_TIME)
+        for request, context in enumerate(self.contexts):
+            if len(context.times):
+                time = context.times[-1]
+                times[request] = context.now - UNTIMED_EVENT_AGE if time == NO_TIME else time
+        return times
+
+    def last_live_items(self, width: int) -> Rows:
+        """Return the last items as [requests, width], including those that no model has learned."""
+        items = np.full((len(self), width), EMPTY, np.int32)
+        for request, context in enumerate(self.contexts):
+            history = context.items if context.live_items is None else context.live_items
+            latest = history[-width:]
+            items[request, width - len(latest) :] = latest
+        return items
 
     def last_items_and_gaps(self, width: int) -> tuple[Rows, Ints]:
         """Return the last items, unknown ones too, and the bucket of the time gap before each.

@@ -28,5 +28,8 @@ class PathUses:
     min_tuned_weight: float = 0.0
     """The path has at least this weight after tuning, even if tuning could not score it."""
 
+    min_live_weight: float = 0.0
+    """Its least weight in the fusion that serves while live events are coming in."""
+
     fills_new_item_slots: bool = False
     """Whether it fills a scenario's `new_share`, for which it must find items without events."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from nextpick.data.arrays import NO_ROWS, Array, Rows
 from nextpick.data.events import NO_TIME, EventLog, max_plausible_time, now_micros
-from nextpick.data.ids import UNKNOWN
+from nextpick.data.ids import UNKNOWN, stable_hash
 from nextpick.recall.context import RecallContext
 from nextpick.recommender.live_history import EMPTY_LIVE_HISTORY, TIMES, LiveHistory
 from nextpick.recommender.state import ServingState
@@ -68,7 +68,10 @@ def build_user_history(
         record_count("unknown_users")
     user = user_rows[0] if user_rows else UNKNOWN
     columns = _merge_events(state, user_rows, live, now)
-    return _interpret_events(state, user, columns, live.attributes, recent, now)
+    history = _interpret_events(state, user, columns, live.attributes, recent, now)
+    if user_id is not None:
+        history.context.user_hash = stable_hash(user_id)
+    return history
 
 
 def build_history_from_log(
@@ -86,7 +89,7 @@ def build_history_from_log(
 
 
 def drop_uninformative_items(state: ServingState, context: RecallContext) -> RecallContext:
-    """Mark all history items as unknown if none of them tells the paths anything.
+    """Mark all history items as unknown if none of them tells the trained paths anything.
 
     An item tells them nothing if it had no events in training and has no attributes.
     """
@@ -97,7 +100,7 @@ def drop_uninformative_items(state: ServingState, context: RecallContext) -> Rec
     latest_rows = items[items >= 0][-ATTRIBUTE_CHECK_WINDOW:].tolist()
     if any(column.value(row) is not None for row in latest_rows for column in columns):
         return context
-    return replace(context, items=np.full(len(items), UNKNOWN, np.int32))
+    return replace(context, items=np.full(len(items), UNKNOWN, np.int32), live_items=items)
 
 
 def _merge_events(
@@ -183,6 +186,14 @@ def _interpret_events(
             weights = weights[is_kept]
 
     context = RecallContext(
-        user, items, times, weights, attributes, state.trend, state.trend_decay_at(now)
+        user,
+        items,
+        times,
+        weights,
+        attributes,
+        state.trend,
+        state.trend_decay_at(now),
+        now=now,
+        vote_window=state.vote_window,
     )
     return UserHistory(context, seen, disliked)

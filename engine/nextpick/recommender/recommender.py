@@ -236,6 +236,9 @@ class Recommender:
         seen_expires = self.state.meanings.has_seen_expiry
         seen_mode = choose_seen_mode(version.pipelines, options.seen, seen_expires=seen_expires)
         pipeline = version.pipelines[seen_mode]
+        live_pipeline = version.live_pipelines.get(seen_mode)
+        if live_pipeline is not None and live_pipeline.has_enough_traffic(context):
+            pipeline = live_pipeline
         if options.paths:
             return pipeline.restrict_to(options.paths)
         if options.scenario.fallbacks and not version.can_personalise(context):

@@ -13,6 +13,7 @@ from nextpick.config.settings import Settings
 from nextpick.data.arrays import Rows
 from nextpick.data.dataset import ItemSnapshot
 from nextpick.data.events import HOUR
+from nextpick.live_stats.window import VoteWindow
 from nextpick.recall.context import Trend
 from nextpick.registry.version import Version
 from nextpick.users.event_meanings import EventMeanings
@@ -35,6 +36,8 @@ class ServingState:
     trend: Trend | None = None
     trend_time: int = 0
     """The moment at which the trend was counted, in microseconds."""
+    vote_window: VoteWindow | None = None
+    """The recent votes. Unlike the rest it changes in place, so that an event counts at once."""
 
     @classmethod
     def from_version(

@@ -120,7 +120,7 @@ class RankedHead:
             logits = self.pipeline.ranker_logits(self.candidates, self.batch, best_and_rows)
             relative_logits = (logits[:, 1:] - logits[:, :1]).astype(np.float64)
             relative_logits = relative_logits.clip(*LOGIT_LIMITS)
-            odds = np.exp(relative_logits * self.batch.has_known_items[:, None])
+            odds = np.exp(relative_logits * self.pipeline.ranked_requests(self.batch)[:, None])
             scores = fused_scores * odds
         lowest_in_head = head.scores.min(axis=1, keepdims=True, where=head.rows >= 0, initial=1.0)
         # This keeps the order of the scores, and brings them all below the head's lowest.

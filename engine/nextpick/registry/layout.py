@@ -61,6 +61,10 @@ class VersionLayout:
         """Return the folder of the fusion weights and ranker for one way to treat seen items."""
         return self.root / f"seen-{seen}"
 
+    def live_pipeline(self, seen: str) -> Path:
+        """Return the folder of the pipeline that serves while live events are coming in."""
+        return self.root / f"live-{seen}"
+
     @property
     def paths(self) -> Path:
         """The folder that has a subfolder for each recall path, and their shared tie-breakers."""

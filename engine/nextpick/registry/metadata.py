@@ -120,6 +120,10 @@ class Validation(MetadataRecord):
     """How many events were held out."""
     modes: dict[str, ModeValidation] = {}
     """The results of each seen mode that had enough cases, with the site's mode first."""
+    live_cases: int = 0
+    """How many cases a replay of those events has. At 0, the version has no live pipeline."""
+    live: ModeValidation = ModeValidation()
+    """The live pipeline's results, on a replay that includes new visitors' first events."""
 
     @property
     def trained_mode(self) -> ModeValidation | None:

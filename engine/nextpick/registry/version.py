@@ -1,6 +1,6 @@
 """A version, opened for answering requests."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -9,10 +9,12 @@ from nextpick.data.arrays import Ints, load_array
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary, VocabularyScope
 from nextpick.errors import InputError
+from nextpick.live_stats.window import DEFAULT_LEADER_HALF_LIFE, VoteWindow
 from nextpick.ranking.pipeline import RankingPipeline
 from nextpick.recall.base import RecallPath
 from nextpick.recall.context import Batch, RecallContext
 from nextpick.recall.paths import PATHS
+from nextpick.recall.paths.rising import Rising
 from nextpick.recall.vectors import VectorPath
 from nextpick.registry.layout import VersionLayout, Watermark
 from nextpick.registry.locks import VersionLock
@@ -33,6 +35,11 @@ class Version:
     watermark: Watermark
     vocabularies: dict[VocabularyScope, Vocabulary]
     """The two item vocabularies, of which a path reads the one of its `vocabulary_scope`."""
+    live_pipelines: dict[SeenMode, RankingPipeline] = field(default_factory=dict)
+    """These read the recent votes, and replace `pipelines` while the site has its usual traffic.
+
+    Training tunes one for the site's own seen mode, if the log has times and enough events.
+    """
     lock: VersionLock | None = None
     """Keeps the folder from being pruned, because some files are opened only when first needed."""
 
@@ -52,6 +59,11 @@ class Version:
         """Open a trusted folder: a draft, or one that `Registry.verified_folder` has checked."""
         layout = VersionLayout(folder)
         pipelines = {seen: RankingPipeline.load(layout.pipeline(seen)) for seen in SEEN_MODES}
+        live_pipelines = {
+            seen: RankingPipeline.load(layout.live_pipeline(seen))
+            for seen in SEEN_MODES
+            if layout.live_pipeline(seen).exists()
+        }
         tie_breakers = load_array(layout.paths, "ties")
         paths = {
             name: PATHS[name](layout.paths / name, tie_breakers) for name in layout.path_names()
@@ -69,7 +81,15 @@ class Version:
             rules=SiteRules.load(layout.rules),
             watermark=Watermark.load(layout.watermark),
             vocabularies=vocabularies,
+            live_pipelines=live_pipelines,
         )
+
+    def new_vote_window(self) -> VoteWindow:
+        """Return an empty window of votes that suits this version's items and `rising` path."""
+        rising = self.paths.get(Rising.name)
+        options = {} if rising is None else rising.options
+        half_life = int(options.get("half_life", DEFAULT_LEADER_HALF_LIFE))
+        return VoteWindow(len(self.tie_breakers), leader_half_life=half_life)
 
     def can_personalise(self, context: RecallContext) -> bool:
         """Say whether any recall path knows enough about this user to personalise a list."""

@@ -50,7 +50,7 @@ class StoreEventsCall:
             runtime.store.breaker.resume_reads()
         if added:
             runtime.on_events(added, runtime.clock())
-            runtime.vote_writer.add(runtime.state, added, runtime.clock())
+            runtime.count_events(added)
         record_count("events", "accepted", len(added))
         record_count("events", "duplicate", len(events) - len(added))
         # Two requests may hold equal events, so they are told apart by object identity.

@@ -111,6 +111,12 @@ class Runtime:
         store_sync = self._store_sync
         return Recommender(store_sync.state, store_sync.history_reader, self.clock, arm)
 
+    def count_events(self, events: Sequence[Event]) -> None:
+        """Count events that were just stored: in this worker at once, and in the others soon."""
+        store_sync = self._store_sync
+        votes = self.vote_writer.add(store_sync.state, events, self.clock())
+        store_sync.add_own_votes(votes)
+
     def sync(self) -> None:
         """Write pending votes, then apply the store's changes. A store that is down is ignored."""
         self.vote_writer.flush()

@@ -1,7 +1,7 @@
 """Keeping one version's serving state in step with the store.
 
-Two things are followed: the feed, which has item edits, merges and erasures, and the vote counts,
-which drive `trending` and confirm the items that only live events name.
+Three things are followed. The feed has item edits, merges and erasures. The vote counts drive
+`trending`, and confirm the items that only live events name. The votes fill the vote window.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,21 +14,18 @@ from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.edits import parse_edits
 from nextpick.catalogue.eligibility import Eligibility
 from nextpick.data.arrays import NO_ROWS, Rows
-from nextpick.data.events import SECOND
 from nextpick.recall.context import MIN_TREND_COUNT, Trend
 from nextpick.recommender.live_history import LiveHistoryReader
 from nextpick.recommender.state import ServingState
 from nextpick.runtime.new_items import NewItemEmbedder
+from nextpick.runtime.window_sync import CLOCK_TOLERANCE, WindowSync
 from nextpick.storage.base import FeedEntry, Store, StoreStamp
 from nextpick.storage.checkpoint import Checkpoint
-from nextpick.storage.votes import VoteCount
+from nextpick.storage.votes import Vote, VoteCount
 from nextpick.users.identity import IdentityChange, IdentityLog, UserRows, parse_identity_changes
 
 MAX_TRENDING_ITEMS = 50_000
 """They are sorted after every poll. An item that is left out regains its count at its next vote."""
-
-CLOCK_TOLERANCE = 300 * SECOND
-"""A count that is dated further ahead than this comes from a wrong clock."""
 
 
 class StoreReplacedError(Exception):
@@ -62,6 +59,7 @@ class StoreSync:
         indexed_count = len(state.version.tie_breakers)
         unindexed_rows = np.arange(indexed_count, len(state.catalogue), dtype=np.int32)
         self._use_catalogue(state.catalogue, edited_rows=unindexed_rows)
+        self._start_window()
 
     def fresh_copy(self) -> "StoreSync":
         """Return a `StoreSync` of the same version that has read nothing from the store yet."""
@@ -79,7 +77,10 @@ class StoreSync:
 
         If another process has restored entries since, the next `pull` notices that.
         """
-        self._apply(self._read_new_changes(), self._store.votes.counts())
+        changes = self._read_new_changes()
+        votes, vote_position = self._window_sync.read_new_votes(self._store.votes)
+        self._apply(changes, self._store.votes.counts())
+        self._window_sync.apply(votes, vote_position, self.state.catalogue, self._clock())
         self._stamp = stamp
 
     def pull(self) -> list[IdentityChange]:
@@ -87,18 +88,31 @@ class StoreSync:
 
         It raises StoreReplacedError if the store has lost data or is a different one.
         """
+        if self._window_sync.is_ahead_of(self._clock()):
+            self._start_window()
         changes = self._read_new_changes()
+        # The counts bring new items into the catalogue, so they are read after the votes for those.
+        votes, vote_position = self._window_sync.read_new_votes(self._store.votes)
         counts = self._store.votes.counts(self._position_to_count_from())
         if self._store.stamp() != self._stamp:
             raise StoreReplacedError
         self._apply(changes, counts)
+        self._window_sync.apply(votes, vote_position, self.state.catalogue, self._clock())
         return list(parse_identity_changes(changes))
+
+    def add_own_votes(self, votes: Sequence[Vote]) -> None:
+        """Count the votes of events that this worker has just stored. Any thread may call this."""
+        self._window_sync.add(votes, self.state.catalogue, self._clock())
 
     def restore_from_checkpoint(self) -> bool:
         """Apply the local checkpoint instead of the store, and say whether there was one."""
         changes = self.checkpoint.read()
         self._apply_changes(changes or [])
         return changes is not None
+
+    def _start_window(self) -> None:
+        self._window_sync = WindowSync(self.state, self.identity_log, self._clock())
+        self.state = replace(self.state, vote_window=self._window_sync.window)
 
     def _read_new_changes(self) -> list[FeedEntry]:
         """Read the feed entries that have not been applied yet.
@@ -135,6 +149,7 @@ class StoreSync:
             self._use_catalogue(catalogue, edited_rows=catalogue.ids.rows(edits))
         self.state.user_rows.apply(changes)
         self.identity_log.add(changes)
+        self._window_sync.apply_identity_changes(parse_identity_changes(changes))
         self.history_reader.evict(change.user_hash for change in parse_identity_changes(changes))
         self._last_change = changes[-1]
 

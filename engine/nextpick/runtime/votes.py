@@ -22,8 +22,8 @@ from nextpick.users.identity import IdentityChange
 from nextpick.util.instrumentation import record_count
 
 WAIT_PER_VOTE = SECOND // 500
-MAX_VOTE_WAIT = 5 * SECOND
-"""Every worker reads each count that is written, so a larger batch is made to wait longer."""
+MAX_VOTE_WAIT = 3 * SECOND // 10
+"""A larger batch waits longer, up to this. With two polls, all workers have it within a second."""
 
 MAX_RECENT_VOTERS = 200_000
 RECENT_VOTER_SECONDS = 15
@@ -47,14 +47,16 @@ class VoteWriter:
         self._pending_since = 0
         self._recent_voters = TTLCache[int, None](MAX_RECENT_VOTERS, RECENT_VOTER_SECONDS)
 
-    def add(self, state: ServingState, events: Sequence[Event], now: int) -> None:
-        """Queue the events' votes. A vote for an unconfirmed item is written at once."""
+    def add(self, state: ServingState, events: Sequence[Event], now: int) -> list[Vote]:
+        """Queue the events' votes, and return them. One for an unconfirmed item is written now."""
         self.flush_if_due(now)
+        votes = []
         urgent = []
         with self._pending_lock:
             if not self._pending:
                 self._pending_since = now
             for vote, is_confirmed in _votes_in(state, events, now):
+                votes.append(vote)
                 self._recent_voters[vote.user] = None
                 key = vote.user, vote.item
                 if is_confirmed:
@@ -63,6 +65,7 @@ class VoteWriter:
                     urgent.append(vote)
         record_count("unknown_items", "event", len(urgent))
         self._write(urgent)
+        return votes
 
     def flush_if_due(self, now: int) -> None:
         """Write the pending votes if they have waited long enough."""
@@ -94,7 +97,7 @@ class VoteWriter:
         try:
             self._store.votes.add(votes)
         except StoreUnavailableError as error:
-            log.warning("Events were stored, but not counted for `trending`. %s", error)
+            log.warning("Events were stored, but not counted for other workers. %s", error)
 
 
 def backfill_votes(store: Store, state: ServingState, now: int) -> None:

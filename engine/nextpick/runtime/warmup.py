@@ -2,9 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from nextpick.catalogue.mask import ItemMask
 from nextpick.config.rules import SEEN_MODES
 from nextpick.data.events import NO_TIME
+from nextpick.kernels.vote_window import VOTE
+from nextpick.live_stats.window import VoteColumns, VoteWindow
 from nextpick.recall.context import Batch
 from nextpick.recall.vectors import VectorPath
 from nextpick.recommender.candidates import run_recall_paths
@@ -24,6 +28,7 @@ def warm_up(state: ServingState) -> None:
     user = users.id(0) if len(users) else None
     recommender = Recommender(state)
     _warm_up_live_history(state, user, item)
+    _warm_up_vote_window()
     for recent in ([], [item]):
         _warm_up_recall_paths(state, user, recent)
         for seen in SEEN_MODES:
@@ -41,9 +46,17 @@ def _warm_up_live_history(state: ServingState, user: str | None, item: str) -> N
     build_user_history(state, user, LiveHistory.from_events(state, "", events))
 
 
+def _warm_up_vote_window() -> None:
+    window = VoteWindow(item_count=1)
+    window.add(VoteColumns.from_records(np.zeros(1, VOTE)))
+    window.transfer(user=0, into=None)
+    window.people(now=0)
+
+
 def _warm_up_recall_paths(state: ServingState, user: str | None, recent: list[str]) -> None:
     # A vector index takes memory in each worker, so an unused one waits until a request names it.
-    used = {name for pipeline in state.version.pipelines.values() for name in pipeline.paths}
+    pipelines = [*state.version.pipelines.values(), *state.version.live_pipelines.values()]
+    used = {name for pipeline in pipelines for name in pipeline.paths}
     path_names = [
         name
         for name, path in state.version.paths.items()

@@ -84,6 +84,11 @@ class Workspace:
         return self.root / f"examples-{seen}"
 
     @property
+    def live_ranker_examples(self) -> Path:
+        """What the ranker of the live pipeline learns from."""
+        return self.root / "live-examples"
+
+    @property
     def ablations(self) -> Path:
         """The folder in which `evaluate` keeps a ranking pipeline without each path in turn."""
         return self.root / "ablations"

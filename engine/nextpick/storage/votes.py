@@ -21,6 +21,14 @@ class Vote(NamedTuple):
     time: int
 
 
+class VotePage(NamedTuple):
+    """Some votes in the order in which they were written."""
+
+    votes: list[Vote]
+    position: int
+    """That of the last vote. A position is about the store's time of writing, in microseconds."""
+
+
 class VoteCount(NamedTuple):
     """The time-decayed sum of one item's votes."""
 
@@ -59,6 +67,14 @@ class VoteStore(ABC):
     @abstractmethod
     def iter_batches(self) -> Iterator[list[Vote]]:
         """Yield all votes in batches. The caller may add and remove votes meanwhile."""
+
+    @abstractmethod
+    def read_page(self, after: int) -> VotePage:
+        """Return up to VOTE_BATCH_SIZE votes that were written after a position."""
+
+    @abstractmethod
+    def position_before_latest(self, count: int) -> int:
+        """Return the position that only the latest `count` votes come after, or else 0."""
 
     @abstractmethod
     def _read_count_batch(self, after: int) -> list[VoteCount]:

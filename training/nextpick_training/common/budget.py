@@ -9,19 +9,25 @@ from nextpick.stages.workspace import RunPlan
 
 EVENTS_PER_MINUTE = 70_000
 ITEMS_PER_MINUTE = 20_000
+EVENTS_PER_REPLAY_MINUTE = 100_000
+MAX_REPLAY_MINUTES = 1.5
 MIN_MINUTES = 1.5
 MAX_MINUTES = 30.0
 
 
-def make_plan(settings: Settings, events: int, started: float, items: int = 0) -> RunPlan:
+def make_plan(
+    settings: Settings, events: int, started: float, items: int = 0, is_temporal: bool = False
+) -> RunPlan:
     """Make the plan of a run that began at `started`, in seconds since the epoch.
 
     If the settings limit neither minutes nor steps, the run gets time in proportion to its numbers
-    of events and items.
+    of events and items. If it validates by time, it gets more for the replay.
     """
     minutes = settings.minutes
     if minutes is None and settings.steps is None:
         minutes = events / EVENTS_PER_MINUTE + items / ITEMS_PER_MINUTE
+        if is_temporal:
+            minutes += min(events / EVENTS_PER_REPLAY_MINUTE, MAX_REPLAY_MINUTES)
         minutes = min(max(minutes, MIN_MINUTES), MAX_MINUTES)
     deadline = None if minutes is None else started + 60 * minutes
     return RunPlan(settings=settings, deadline=deadline)

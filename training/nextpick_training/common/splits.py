@@ -40,6 +40,9 @@ MAX_BASKETS_PER_USER = 20
 MAX_VALIDATION_CASES = 30_000
 MIN_VALIDATION_CASES = 30
 """With fewer validation cases any choice would be chance, so the defaults are kept."""
+MAX_LIVE_CASES = 20_000
+MIN_LIVE_CASES = 1000
+"""A live pipeline's ranker has about a hundred features, which fewer cases cannot teach it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,11 @@ class HeldOutCase:
     """The only items that may be listed, under the sampled protocol."""
     timeline: EventTimeline | None = field(default=None, repr=False)
     """The timeline of the split that this case came from."""
+
+    @property
+    def is_temporal(self) -> bool:
+        """Whether it comes from a split by time, so that all earlier events may be replayed."""
+        return self.timeline is not None and self.timeline.by_time
 
     def user_history(self, log: EventLog) -> UserHistory:
         """Return the user's history as it was just before the basket."""

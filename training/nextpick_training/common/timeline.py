@@ -27,7 +27,7 @@ class EventTimeline:
     def __init__(self, data: Dataset, rules: SiteRules, *, by_time: bool) -> None:
         """With `by_time`, a user's events at one time are simultaneous, whatever their order."""
         self.data = data
-        self._by_time = by_time
+        self.by_time = by_time
         self._now = now_micros()
         self._item_rows = np.arange(len(data.items), dtype=np.int32)
         # Building a history needs only the data and the rules, so this version has no models.
@@ -54,6 +54,10 @@ class EventTimeline:
         """[positives]: whether the user had no earlier event of any kind on the item."""
         return first_interactions(self.data.events)[self.positive_indices]
 
+    @cached_property
+    def _user_hashes(self) -> Ints:
+        return self.data.users.ids.hashes()
+
     def request_time(self, start: int) -> int:
         """Return the time of a positive, or the present if it has none."""
         time = int(self.data.events.times[self.positive_indices[start]])
@@ -64,7 +68,7 @@ class EventTimeline:
         log = self.data.events
         end = int(self.positive_indices[start])
         first = int(log.offsets[log.users[end]])
-        if self._by_time:
+        if self.by_time:
             end = first + int(log.times[first:end].searchsorted(log.times[end]))
         return slice(first, end)
 
@@ -82,7 +86,10 @@ class EventTimeline:
         """
         earlier = self.earlier_events(start)
         now = self.request_time(start)
-        return build_history_from_log(state, user, self.data.events, earlier, rows, now)
+        history = build_history_from_log(state, user, self.data.events, earlier, rows, now)
+        data_user = self.data.events.users[self.positive_indices[start]]
+        history.context.user_hash = int(self._user_hashes[data_user])
+        return history
 
     def training_part(self, is_training: Bools) -> Dataset:
         """Return the data as it was before the held-out positives.
@@ -91,7 +98,7 @@ class EventTimeline:
         comes later is left out too, so it cancels nothing.
         """
         log = self.data.events
-        if self._by_time:
+        if self.by_time:
             cut_time = log.times[self.positive_indices[is_training]].max()
             return self.data.filter_events(log.times <= cut_time)
 

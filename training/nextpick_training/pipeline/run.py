@@ -93,7 +93,8 @@ def train_draft(
     library_loaders = None if is_cold_start else LIBRARY_LOADERS
     with StageRunner(SHARED_LOADER, library_loaders) as runner:
         import_seconds = runner.wait_until_ready()
-        plan = make_plan(settings, len(data.events), started, data.active_item_count)
+        is_temporal = data.events.has_times and settings.split in (None, "temporal")
+        plan = make_plan(settings, len(data.events), started, data.active_item_count, is_temporal)
         plan = plan.model_copy(update={"import_seconds": import_seconds})
         workspace.initialise(plan, metadata)
         _record_start(workspace, data, settings, is_cold_start)
@@ -124,6 +125,11 @@ def run_training_stages(
     # On the held-out events, tune the fusion of the paths and fit the ranker.
     runner.run(workspace, "tune")
     runner.run(workspace, "rank", library="lightgbm")
+
+    # Do the same on a replay of those events, for the times when live events are coming in.
+    if workspace.read_metadata().validation.live_cases:
+        runner.run(workspace, "tune_live")
+        runner.run(workspace, "rank_live", library="lightgbm")
 
     # Score the draft against the live version, while some events are still new to both.
     if has_gate:

@@ -13,14 +13,14 @@ from nextpick.stages.workspace import RunPlan, Workspace
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.splits import HeldOutCase
 
-STAGE_ORDER = ("fit", "tune", "rank", "catch_up")
+STAGE_ORDER = ("fit", "tune", "rank", "tune_live", "rank_live", "catch_up")
 """The stages that fit their work to a budget. Time is set aside for the others."""
 
 USUAL_IMPORT_SECONDS = 1.3
 """How long the stages' shared imports take on a usual machine."""
 MAX_SLOWDOWN = 2.5
 
-START_SECONDS = {"tune": 0.5, "rank": 0.5, "catch_up": 1.5}
+START_SECONDS = {"tune": 0.5, "rank": 0.5, "tune_live": 0.5, "rank_live": 0.5, "catch_up": 1.5}
 """How long each stage takes before its work begins."""
 INDEX_SECONDS = 0.6
 INDEX_SECONDS_PER_ITEM = 5e-5
@@ -39,6 +39,11 @@ MAX_TUNE_SHARE = 0.15
 RANK_BASE_SECONDS = 4
 RANK_SECONDS_PER_CASE = 1.6e-3
 MAX_RANK_SHARE = 0.1
+
+TUNE_LIVE_SECONDS_PER_CASE = 3e-3
+MAX_TUNE_LIVE_SHARE = 0.18
+RANK_LIVE_SECONDS_PER_CASE = 2e-3
+MAX_RANK_LIVE_SHARE = 0.12
 
 # Catching up trains the networks further, and counts all events again for the other paths.
 CATCH_UP_BASE_SHARE = 0.06
@@ -79,6 +84,7 @@ class StageSchedule:
         data: Dataset,
         held_out_count: int,
         validation: Mapping[SeenMode, list[HeldOutCase]],
+        live_case_count: int = 0,
     ) -> Self:
         """Make the schedule of a run without a gate. `fit` gets what the others do not claim."""
         slowness = min(max(plan.import_seconds / USUAL_IMPORT_SECONDS, 1.0), MAX_SLOWDOWN)
@@ -88,9 +94,13 @@ class StageSchedule:
         case_count = sum(len(cases) for cases in validation.values())
         tune_seconds = TUNE_BASE_SECONDS + TUNE_SECONDS_PER_CASE * case_count
         rank_seconds = RANK_BASE_SECONDS + RANK_SECONDS_PER_CASE * case_count
+        tune_live_seconds = TUNE_LIVE_SECONDS_PER_CASE * live_case_count
+        rank_live_seconds = RANK_LIVE_SECONDS_PER_CASE * live_case_count
         claims = {
             "tune": min(tune_seconds / usual_seconds, MAX_TUNE_SHARE),
             "rank": min(rank_seconds / usual_seconds, MAX_RANK_SHARE),
+            "tune_live": min(tune_live_seconds / usual_seconds, MAX_TUNE_LIVE_SHARE),
+            "rank_live": min(rank_live_seconds / usual_seconds, MAX_RANK_LIVE_SHARE),
             "catch_up": _catch_up_claim(len(data.events), held_out_count, usual_seconds),
         }
         claims["fit"] = 1 - sum(claims.values())
@@ -112,7 +122,8 @@ class StageSchedule:
 
     def stage_budget(self, stage: str, workspace: Workspace) -> Budget:
         """Return the budget of a stage that begins now."""
-        later_stages = STAGE_ORDER[STAGE_ORDER.index(stage) + 1 :]
+        following = STAGE_ORDER[STAGE_ORDER.index(stage) + 1 :]
+        later_stages = tuple(name for name in following if self.claims[name] > 0)
         open_claims = self.claims[stage] + sum(self.claims[name] for name in later_stages)
         share = self.claims[stage] / open_claims
         reserve = self._reserved_seconds(later_stages, workspace)

@@ -15,9 +15,11 @@ from nextpick.catalogue.edits import parse_edits
 from nextpick.catalogue.losses import find_file_losses
 from nextpick.catalogue.merge import merge_items
 from nextpick.config.rules import SeenMode, SiteRules
+from nextpick.config.settings import Settings
 from nextpick.data.arrays import Bools, load_array
 from nextpick.data.attributes import AttributeTable
 from nextpick.data.dataset import ELIGIBILITY_COLUMNS, Dataset, ItemSnapshot
+from nextpick.data.events import EventLog
 from nextpick.recall.paths import PATHS
 from nextpick.registry.layout import Watermark
 from nextpick.registry.metadata import Validation
@@ -29,6 +31,8 @@ from nextpick.storage.base import FeedEntry
 from nextpick.util.console import note, warn
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.splits import (
+    MAX_LIVE_CASES,
+    MIN_LIVE_CASES,
     HeldOutCase,
     Split,
     sample_validation_cases,
@@ -68,6 +72,18 @@ class ValidationData(NamedTuple):
             )
         return cls(split, gate_cases.remove_from(cases), gate_cases)
 
+    def live_cases(self, log: EventLog, settings: Settings) -> list[HeldOutCase]:
+        """Return the cases to tune the live pipeline on, or none if they would be too few.
+
+        They include each user's first events. Only a split by time can be replayed.
+        """
+        if self.split.name != "temporal" or len(self.split.baskets) < MIN_LIVE_CASES:
+            return []
+        seen = settings.seen
+        sampled = self.split.sample_cases(log, seen, settings.seed, MAX_LIVE_CASES)
+        cases = self.gate_cases.remove_from({seen: sampled})[seen]
+        return cases if len(cases) >= MIN_LIVE_CASES else []
+
 
 def count(workspace: Workspace) -> None:
     """Schedule the run's time, and fit the paths that are no networks on the training events."""
@@ -82,7 +98,10 @@ def count(workspace: Workspace) -> None:
     held_out_count = int((~split.is_training).sum())
     note(f"Fitting; {held_out_count:,} events are held out for validation ({split.name})")
 
-    schedule = StageSchedule.from_plan(workspace.plan, data, held_out_count, held_out.cases)
+    live_case_count = len(held_out.live_cases(data.events, workspace.plan.settings))
+    schedule = StageSchedule.from_plan(
+        workspace.plan, data, held_out_count, held_out.cases, live_case_count
+    )
     if workspace.baseline.exists():
         gate_case_count = len(held_out.gate_cases.cases)
         may_equalise = gate_case_count > 0 and bool(_mark_head_start(workspace, split).any())
@@ -100,7 +119,9 @@ def count(workspace: Workspace) -> None:
     with workspace.edit_metadata() as metadata:
         metadata.schedule = asdict(schedule)
         metadata.training = training
-        metadata.validation = Validation(split=split.name, events=held_out_count)
+        metadata.validation = Validation(
+            split=split.name, events=held_out_count, live_cases=live_case_count
+        )
 
 
 def fit(workspace: Workspace) -> None:
@@ -141,6 +162,32 @@ def rank(workspace: Workspace) -> None:
     with workspace.edit_metadata() as metadata:
         for seen, summary in summaries.items():
             metadata.validation.modes[seen].ranker = summary
+
+
+def tune_live(workspace: Workspace) -> None:
+    """Tune the fusion that serves while live events are coming in, on a replay."""
+    from nextpick_training.ranking.live import tune_live_pipeline
+
+    data = workspace.training_data()
+    held_out = ValidationData.from_workspace(workspace, data)
+    cases = held_out.live_cases(data.events, workspace.plan.settings)
+    note("Replaying the held-out events")
+    budget = _stage_budget(workspace, "tune_live")
+    validation = tune_live_pipeline(workspace, data.events, held_out.split, cases, budget)
+    with workspace.edit_metadata() as metadata:
+        metadata.validation.live = validation
+
+
+def rank_live(workspace: Workspace) -> None:
+    """Fit the live pipeline's ranker on the examples that `tune_live` saved."""
+    from nextpick_training.ranking.ranker import add_live_ranker
+
+    if not workspace.live_ranker_examples.exists():
+        return
+    note("Fitting the live ranker")
+    summary = add_live_ranker(workspace, _stage_budget(workspace, "rank_live"))
+    with workspace.edit_metadata() as metadata:
+        metadata.validation.live.ranker = summary
 
 
 def compare(workspace: Workspace) -> None:

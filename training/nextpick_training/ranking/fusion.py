@@ -113,6 +113,8 @@ class CandidateSource:
         for name, path in PATHS.items():
             if path.finds_only_seen_items and hides_all_seen:
                 continue
+            if path.needs_vote_window:
+                continue
             if path.needs_trend and self.trend_replay is None:
                 continue
             names.append(name)
@@ -153,27 +155,27 @@ def _tune_mode(
     tie_breakers = source.state.version.tie_breakers
 
     recalled = source.recall_batches(cases[:MAX_FUSION_CASES], budget.portion(FUSION_TIME_SHARE))
-    tuning_cases, lists = _collect_lists(recalled)
+    tuning_cases, lists = collect_lists(recalled)
     tuned = tune_fusion(lists, tuning_cases, OPTIONAL_PATHS)
     fusion = _with_min_weights(tuned)
 
-    # The metadata gives the NDCG of each path alone, and of their fusion.
-    rankings = {}
-    for name in paths:
-        rankings[name] = stack_padded([case_lists[name] for case_lists in lists])
-    rankings["rrf"] = fusion.fuse(rankings, len(tuning_cases), tie_breakers, K).rows
-
     if examples_folder is not None:
         recalled = source.recall_batches(cases, budget)
-        examples = _build_ranker_examples(RankingPipeline(fusion), paths, tie_breakers, recalled)
+        examples = build_ranker_examples(RankingPipeline(fusion), paths, tie_breakers, recalled)
         examples.save(examples_folder)
+    return fusion, summarise_fusion(fusion, lists, tuning_cases, tie_breakers)
 
-    scores = {
-        name: round(mean_ndcg(list(rows), tuning_cases), 5) for name, rows in rankings.items()
-    }
-    user_count = len({case.user for case in tuning_cases})
+
+def summarise_fusion(
+    fusion: Fusion, lists: list[ListsByPath], cases: list[HeldOutCase], tie_breakers: Ints
+) -> ModeValidation:
+    """Return the metadata of a tuned fusion, with its NDCG and that of each path alone."""
+    rankings = {name: stack_padded([case_lists[name] for case_lists in lists]) for name in lists[0]}
+    rankings["rrf"] = fusion.fuse(rankings, len(cases), tie_breakers, K).rows
+    scores = {name: round(mean_ndcg(list(rows), cases), 5) for name, rows in rankings.items()}
+    user_count = len({case.user for case in cases})
     fusion_summary = FusionSummary(**fusion.model_dump())
-    return fusion, ModeValidation(users=user_count, ndcg=scores, fusion=fusion_summary)
+    return ModeValidation(users=user_count, ndcg=scores, fusion=fusion_summary)
 
 
 def _with_min_weights(tuned: Fusion) -> Fusion:
@@ -185,7 +187,7 @@ def _with_min_weights(tuned: Fusion) -> Fusion:
     return Fusion(weights=weights, c=tuned.c)
 
 
-def _collect_lists(
+def collect_lists(
     recalled: Iterator[RecalledBatch],
 ) -> tuple[list[HeldOutCase], list[ListsByPath]]:
     """Return the cases that were run, and each one's list from each path."""
@@ -200,7 +202,7 @@ def _collect_lists(
     return cases, lists
 
 
-def _build_ranker_examples(
+def build_ranker_examples(
     pipeline: RankingPipeline,
     paths: list[str],
     tie_breakers: Ints,

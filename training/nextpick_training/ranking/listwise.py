@@ -62,11 +62,12 @@ class _SoftmaxLoss:
         list_weights = examples.weights[:, None] / examples.weights.mean() * np.sqrt(hit_counts)
         self._list_weights = list_weights.astype(np.float32)
         self._labels = (examples.hits / hit_counts).astype(np.float32)
-        self._padding = np.where(examples.real, 0, PADDING_LOGIT).astype(np.float32)
+        offsets = np.where(examples.real, examples.log_multiplicities, PADDING_LOGIT)
+        self._offsets = offsets.astype(np.float32)
 
     def __call__(self, scores: Array) -> _LossAndDerivatives:
         """Evaluate the loss for `scores`, [lists, candidates]."""
-        logits = scores.astype(np.float32) + self._padding
+        logits = scores.astype(np.float32) + self._offsets
         logits -= logits.max(axis=1, keepdims=True)
         probabilities = np.exp(logits)
         totals = probabilities.sum(axis=1, keepdims=True)

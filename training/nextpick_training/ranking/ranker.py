@@ -6,6 +6,8 @@ The fitting itself is in `listwise`.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +27,11 @@ MIN_RANKER_USERS = 50
 MAX_TREES = 200
 TREES_PER_CHECK = 20
 
+MAX_LIVE_TREES = 300
+LIVE_CHECK_EVERY = 7
+"""One user in this many is set aside to check a live ranker."""
+LIVE_FIT_TIME_SHARE = 0.9
+
 PATH_SELECTION_TIME_SHARE = 0.3
 FIRST_FOLD_TIME_SHARE = 0.25
 SECOND_FOLD_TIME_SHARE = 0.33
@@ -40,33 +47,56 @@ NO_PATH_REMOVED = "nothing"
 """The name of the ablation that keeps every path, with which the others are compared."""
 
 
+class RankerFolders(NamedTuple):
+    """Where one ranker's examples are, and the pipeline that it is for."""
+
+    examples: Path
+    pipeline: Path
+
+
 def add_rankers(workspace: Workspace, budget: Budget) -> dict[SeenMode, RankerSummary]:
     """Add a ranker to each seen mode's pipeline where one helps, and return each mode's summary."""
     modes = [seen for seen in SEEN_MODES if workspace.ranker_examples(seen).exists()]
     summaries = {}
     for index, seen in enumerate(modes):
-        modes_left = len(modes) - index
-        pipeline = RankingPipeline.load(workspace.draft.pipeline(seen))
-        examples = RankerExamples.load(workspace.ranker_examples(seen))
-        mode_budget = budget.portion(1 / modes_left)
+        folders = RankerFolders(workspace.ranker_examples(seen), workspace.draft.pipeline(seen))
+        mode_budget = budget.portion(1 / (len(modes) - index))
+        summaries[seen] = _add_ranker(folders, mode_budget, workspace.plan.settings.seed)
+    return summaries
 
-        # The fusion's leading path and the non-personal ones are never dropped.
-        required = {pipeline.fusion.paths[0], *NON_PERSONAL_PATHS}
-        optional = [
-            name for name in examples.paths if PATHS[name].optional and name not in required
-        ]
-        selection_budget = mode_budget.portion(PATH_SELECTION_TIME_SHARE)
+
+def add_live_ranker(workspace: Workspace, budget: Budget) -> RankerSummary:
+    """Add a ranker to the live pipeline if one helps, and return its summary."""
+    settings = workspace.plan.settings
+    pipeline_folder = workspace.draft.live_pipeline(settings.seen)
+    folders = RankerFolders(workspace.live_ranker_examples, pipeline_folder)
+    return _add_ranker(folders, budget, settings.seed)
+
+
+def _add_ranker(folders: RankerFolders, budget: Budget, seed: int) -> RankerSummary:
+    pipeline = RankingPipeline.load(folders.pipeline)
+    examples = RankerExamples.load(folders.examples)
+
+    # The fusion's leading path and the non-personal ones are never dropped.
+    required = {pipeline.fusion.paths[0], *NON_PERSONAL_PATHS}
+    optional = [name for name in examples.paths if PATHS[name].optional and name not in required]
+    selection_budget = budget.portion(PATH_SELECTION_TIME_SHARE)
+    if pipeline.is_live:
+        sample = examples.take(_evenly_spaced(len(examples))).with_sampled_candidates(seed)
+        examples = examples.select_paths(
+            drop_unhelpful_paths(sample, optional, selection_budget).paths
+        )
+        ranker, summary = choose_live_ranker(examples, budget, seed)
+    else:
         examples = drop_unhelpful_paths(examples, optional, selection_budget)
-
-        ranker, summaries[seen] = choose_ranker(examples, mode_budget, workspace.plan.settings.seed)
-        if ranker is None:
-            continue
+        ranker, summary = choose_ranker(examples, budget, seed)
+    if ranker is not None:
         kept = {*examples.paths, *required}
         fusion = pipeline.fusion.restrict_to(name for name in pipeline.fusion.paths if name in kept)
         pipeline = replace(pipeline, fusion=fusion, ranker=ranker, ranker_paths=examples.paths)
-        pipeline.save(workspace.draft.pipeline(seen))
-        summaries[seen].paths = list(examples.paths)
-    return summaries
+        pipeline.save(folders.pipeline)
+        summary.paths = list(examples.paths)
+    return summary
 
 
 def drop_unhelpful_paths(
@@ -125,6 +155,36 @@ def choose_ranker(
     return ranker, summary
 
 
+def choose_live_ranker(
+    examples: RankerExamples, budget: Budget, seed: int
+) -> tuple[Ranker | None, RankerSummary]:
+    """Do what `choose_ranker` does with a single fit, since a replay has many more features.
+
+    The ranker learns from sampled lists. A part of the users is set aside, and their whole lists
+    decide whether it is kept and with how many of its trees.
+    """
+    users = np.unique(examples.users)
+    if len(users) < MIN_RANKER_USERS:
+        return None, RankerSummary(kept=False)
+    checked_users = np.random.default_rng(seed).permutation(users)[::LIVE_CHECK_EVERY]
+    is_checked = np.isin(examples.users, checked_users)
+    training = examples.with_sampled_candidates(seed).take(~is_checked)
+    ranker = fit_ranker(training, MAX_LIVE_TREES, budget.portion(LIVE_FIT_TIME_SHARE), seed)
+
+    checked = examples.take(is_checked)
+    # The scores are scaled to be means over all the cases.
+    checked = replace(checked, weights=checked.weights * len(examples) / len(checked))
+    curve = _ndcg_curve(ranker, checked)
+    fused_ndcg = checked.weighted_ndcg()
+    is_kept = max(curve) > fused_ndcg
+    summary = RankerSummary(kept=is_kept, fused=round(fused_ndcg, 5), ranked=round(max(curve), 5))
+    if not is_kept:
+        return None, summary
+    ranker = _with_trees(ranker, slice(TREES_PER_CHECK * int(np.argmax(curve))))
+    summary.trees = len(ranker.splits)
+    return ranker, summary
+
+
 def save_ablations(workspace: Workspace) -> None:
     """Save the draft's pipeline without each path in turn, and once with every path.
 
@@ -159,7 +219,10 @@ def _ndcg_by_tree_count(
     The first score is that of the linear part alone, and each later one has TREES_PER_CHECK more.
     """
     ranker = fit_ranker(examples.take(is_training), MAX_TREES, budget, seed)
-    held_out = examples.take(~is_training)
+    return _ndcg_curve(ranker, examples.take(~is_training))
+
+
+def _ndcg_curve(ranker: Ranker, held_out: RankerExamples) -> list[float]:
     candidate_features = held_out.features.reshape(-1, len(ranker.weights))
     features = np.ascontiguousarray(candidate_features.T)  # [features, all candidates]
     scores = ranker.weights @ features
@@ -167,12 +230,22 @@ def _ndcg_by_tree_count(
     for start in range(0, len(ranker.splits), TREES_PER_CHECK):
         trees = slice(start, start + TREES_PER_CHECK)
         only_these_trees = replace(
-            ranker,
-            weights=np.zeros_like(ranker.weights),
-            splits=ranker.splits[trees],
-            thresholds=ranker.thresholds[trees],
-            leaves=ranker.leaves[trees],
+            _with_trees(ranker, trees), weights=np.zeros_like(ranker.weights)
         )
         scores += only_these_trees.scores(features)
         curve.append(held_out.weighted_ndcg(scores.reshape(held_out.real.shape)))
     return curve
+
+
+def _with_trees(ranker: Ranker, trees: slice) -> Ranker:
+    return replace(
+        ranker,
+        splits=ranker.splits[trees],
+        thresholds=ranker.thresholds[trees],
+        leaves=ranker.leaves[trees],
+    )
+
+
+def _evenly_spaced(list_count: int) -> slice:
+    """Select lists for the choice of paths from all of a replay, which is in order of time."""
+    return slice(None, None, max(list_count // PATH_SELECTION_LISTS, 1))

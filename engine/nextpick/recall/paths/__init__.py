@@ -3,11 +3,14 @@
 from nextpick.recall.base import RecallPath
 from nextpick.recall.paths.content import Content
 from nextpick.recall.paths.eges import Eges
+from nextpick.recall.paths.follows import Follows
 from nextpick.recall.paths.ibcf import Ibcf
 from nextpick.recall.paths.mf import Mf
 from nextpick.recall.paths.popular import Popular
 from nextpick.recall.paths.repeat import Repeat
+from nextpick.recall.paths.rising import Rising
 from nextpick.recall.paths.sasrec import Sasrec
+from nextpick.recall.paths.sessions import Sessions
 from nextpick.recall.paths.transitions import Transitions
 from nextpick.recall.paths.trending import Trending
 from nextpick.recall.paths.two_tower import TwoTower
@@ -15,6 +18,9 @@ from nextpick.recall.paths.two_tower import TwoTower
 PATH_CLASSES: tuple[type[RecallPath], ...] = (
     Popular,
     Trending,
+    Rising,
+    Follows,
+    Sessions,
     Ibcf,
     Transitions,
     Content,

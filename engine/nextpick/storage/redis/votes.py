@@ -1,7 +1,8 @@
 """Votes in the Redis store.
 
 All votes are members of one sorted set, which orders them as text. A member is the user's hash in
-16 hexadecimal digits, the item as a JSON string, and the time. The counts are stored like the feed,
+16 hexadecimal digits, the item as a JSON string, and the time. A second sorted set has the same
+members, scored by the position at which they were written. The counts are stored like the feed,
 with the item as the key and "total time voters" as the body.
 """
 
@@ -13,18 +14,20 @@ import orjson
 from nextpick.data.events import SECOND
 from nextpick.storage.redis.connection import RedisConnection
 from nextpick.storage.redis.scripts import METADATA_KEY, READ_FEED_PAGE
-from nextpick.storage.votes import VOTE_BATCH_SIZE, Vote, VoteCount, VoteStore
+from nextpick.storage.votes import VOTE_BATCH_SIZE, Vote, VoteCount, VotePage, VoteStore
 
 VOTE_COUNT_KEYS = ("nextpick:{shared}:vote-counts", "nextpick:{shared}:vote-counts-bodies")
 VOTES_KEY = "nextpick:{shared}:votes"
+VOTE_LOG_KEY = "nextpick:{shared}:vote-log"
 USER_DIGITS = 16
 
 # The template of the scripts that change votes, and then write the counts that have changed.
-# `change_vote` is the code for one vote. KEYS: VOTE_COUNT_KEYS, VOTES_KEY and METADATA_KEY.
+# `change_vote` is the code for one vote. KEYS: VOTE_COUNT_KEYS, VOTES_KEY, VOTE_LOG_KEY and
+# METADATA_KEY.
 # ARGV: the half-life, and then for each vote its prefix (its member without the time), item and
 # time. `update_count` adds a vote to its item's count if `sign` is 1, and subtracts it if -1.
 _CHANGE_VOTES_TEMPLATE = """#!lua flags={flags}
-local order_key, bodies_key, votes_key, metadata_key = unpack(KEYS)
+local order_key, bodies_key, votes_key, log_key, metadata_key = unpack(KEYS)
 local half_life = tonumber(ARGV[1])
 local seconds, microseconds = unpack(redis.call('TIME'))
 local last_position = tonumber(redis.call('HGET', metadata_key, 'vote position') or 0)
@@ -74,9 +77,12 @@ ADD_VOTES = _CHANGE_VOTES_TEMPLATE.format(
     local stored_time = stored and string.sub(stored, #prefix + 1)
     if not stored or tonumber(stored_time) < tonumber(time) then
         redis.call('ZADD', votes_key, 0, prefix .. time)
+        position = position + 1
+        redis.call('ZADD', log_key, position, prefix .. time)
         update_count(item, time, 1)
         if stored then
             redis.call('ZREM', votes_key, stored)
+            redis.call('ZREM', log_key, stored)
             update_count(item, stored_time, -1)
         end
     end
@@ -85,7 +91,10 @@ ADD_VOTES = _CHANGE_VOTES_TEMPLATE.format(
 REMOVE_VOTES = _CHANGE_VOTES_TEMPLATE.format(
     flags="allow-oom",
     change_vote="""
-    if redis.call('ZREM', votes_key, prefix .. time) == 1 then update_count(item, time, -1) end
+    if redis.call('ZREM', votes_key, prefix .. time) == 1 then
+        redis.call('ZREM', log_key, prefix .. time)
+        update_count(item, time, -1)
+    end
 """,
 )
 
@@ -104,6 +113,22 @@ end
 # KEYS: VOTES_KEY. ARGV: the lower and upper bounds, and the limit on members.
 READ_VOTES = """#!lua flags=no-writes
 return redis.call('ZRANGE', KEYS[1], ARGV[1], ARGV[2], 'BYLEX', 'LIMIT', 0, ARGV[3])
+"""
+
+# KEYS: VOTE_LOG_KEY. ARGV: a position, and the limit on members. It returns the members after that
+# position, and the last one's position.
+READ_VOTE_PAGE = """#!lua flags=no-writes
+local members = redis.call(
+    'ZRANGE', KEYS[1], '(' .. ARGV[1], '+inf', 'BYSCORE', 'LIMIT', 0, ARGV[2]
+)
+if #members == 0 then return {members, 0} end
+return {members, tonumber(redis.call('ZSCORE', KEYS[1], members[#members]))}
+"""
+
+# KEYS: VOTE_LOG_KEY. ARGV: a count. It returns the position of the vote before that many, or 0.
+READ_EARLIER_POSITION = """#!lua flags=no-writes
+local member = redis.call('ZRANGE', KEYS[1], ARGV[1], ARGV[1], 'REV')[1]
+return member and tonumber(redis.call('ZSCORE', KEYS[1], member)) or 0
 """
 
 # A script goes to the node that has its key, while a bare TIME could go to any node of a cluster.
@@ -144,6 +169,15 @@ class RedisVoteStore(VoteStore):
     def iter_batches(self) -> Iterator[list[Vote]]:
         return self._read_range(low=b"-", high=b"+")
 
+    def read_page(self, after: int) -> VotePage:
+        members, position = self._connection.run_script(
+            READ_VOTE_PAGE, [VOTE_LOG_KEY], after, VOTE_BATCH_SIZE
+        )
+        return VotePage(list(map(_parse_vote, members)), position or after)
+
+    def position_before_latest(self, count: int) -> int:
+        return int(self._connection.run_script(READ_EARLIER_POSITION, [VOTE_LOG_KEY], count))
+
     def _read_range(self, low: bytes, high: bytes) -> Iterator[list[Vote]]:
         """Yield the votes between two bounds in the syntax of ZRANGE BYLEX, in batches."""
         while True:
@@ -174,7 +208,7 @@ class RedisVoteStore(VoteStore):
         for vote in votes:
             member_prefix = _user_digits(vote.user) + orjson.dumps(vote.item)
             arguments += (member_prefix, vote.item, vote.time)
-        keys = (*VOTE_COUNT_KEYS, VOTES_KEY, METADATA_KEY)
+        keys = (*VOTE_COUNT_KEYS, VOTES_KEY, VOTE_LOG_KEY, METADATA_KEY)
         self._connection.run_script(script, keys, self._half_life, *arguments)
 
 

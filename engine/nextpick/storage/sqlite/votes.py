@@ -13,14 +13,16 @@ import orjson
 
 from nextpick.data.events import now_micros
 from nextpick.storage.sqlite.connection import SqliteConnection
-from nextpick.storage.votes import VOTE_BATCH_SIZE, Vote, VoteCount, VoteStore
+from nextpick.storage.votes import VOTE_BATCH_SIZE, Vote, VoteCount, VotePage, VoteStore
 
 MIN_USER_HASH = -(2**63)
 
 VOTE_TABLES = """
 CREATE TABLE votes (
-    user INTEGER, item TEXT, time INTEGER NOT NULL, PRIMARY KEY (user, item)
+    user INTEGER, item TEXT, time INTEGER NOT NULL, position INTEGER NOT NULL,
+    PRIMARY KEY (user, item)
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX votes_by_position ON votes (position, time);
 CREATE TABLE vote_counts (
     position INTEGER PRIMARY KEY, item TEXT UNIQUE, total REAL, time INTEGER, voters INTEGER
 ) STRICT;
@@ -35,12 +37,15 @@ SELECT json_group_array(
     (SELECT time FROM votes WHERE (user, item) = (value ->> 0, value ->> 1)) ORDER BY input.key
 ) FROM {INPUT_ROWS}
 """
-SET_VOTES = f"REPLACE INTO votes SELECT value ->> 0, value ->> 1, value ->> 2 FROM {INPUT_ROWS}"
+SET_VOTES = f"""
+REPLACE INTO votes
+SELECT value ->> 0, value ->> 1, value ->> 2, :first_position + input.key FROM {INPUT_ROWS}
+"""
 DELETE_VOTES = f"""
 DELETE FROM votes WHERE (user, item) IN (SELECT value ->> 0, value ->> 1 FROM {INPUT_ROWS})
 """
 
-# Reserves `:count` consecutive positions for counts, and returns the first.
+# Reserves `:count` consecutive positions for votes or counts, and returns the first.
 RESERVE_POSITIONS = """
 INSERT INTO facts VALUES ('vote position', :now + :count)
 ON CONFLICT DO UPDATE SET value = max(value, :now) + :count RETURNING value - :count
@@ -67,6 +72,12 @@ SELECT json_group_array(json_array(user, item, time)) FROM (
     LIMIT {VOTE_BATCH_SIZE}
 )
 """
+SELECT_VOTE_PAGE = f"""
+SELECT json_group_array(json_array(user, item, time) ORDER BY position), max(position) FROM (
+    SELECT * FROM votes WHERE position > :after ORDER BY position LIMIT {VOTE_BATCH_SIZE}
+)
+"""
+SELECT_EARLIER_POSITION = "SELECT position FROM votes ORDER BY position DESC LIMIT 1 OFFSET :count"
 SELECT_COUNT_BATCH = f"""
 SELECT * FROM vote_counts WHERE position > :after ORDER BY position LIMIT {VOTE_BATCH_SIZE}
 """
@@ -94,7 +105,8 @@ class SqliteVoteStore(VoteStore):
             writer.execute("DELETE FROM vote_counts WHERE voters = 0")
 
     def get_by_user(self, user: int) -> list[Vote]:
-        rows = self._database.read("SELECT * FROM votes WHERE user = :user", user=user)
+        query = "SELECT user, item, time FROM votes WHERE user = :user"
+        rows = self._database.read(query, user=user)
         return list(map(Vote._make, rows))
 
     def iter_batches(self) -> Iterator[list[Vote]]:
@@ -109,6 +121,14 @@ class SqliteVoteStore(VoteStore):
             yield batch
             last = batch[-1]
 
+    def read_page(self, after: int) -> VotePage:
+        ((votes_json, position),) = self._database.read(SELECT_VOTE_PAGE, after=after)
+        return VotePage(list(map(Vote._make, orjson.loads(votes_json))), position or after)
+
+    def position_before_latest(self, count: int) -> int:
+        rows = self._database.read(SELECT_EARLIER_POSITION, count=count)
+        return int(rows[0][0]) if rows else 0
+
     def _read_count_batch(self, after: int) -> list[VoteCount]:
         return list(map(VoteCount._make, self._database.read(SELECT_COUNT_BATCH, after=after)))
 
@@ -116,6 +136,7 @@ class SqliteVoteStore(VoteStore):
         # Sorting leaves each user's latest vote on an item, in the order of the table's pages.
         latest_by_key = {(vote.user, vote.item): vote for vote in sorted(votes)}
         latest = list(latest_by_key.values())
+        arrival_order = {vote: index for index, vote in enumerate(votes)}
         with self._database.write_transaction() as writer:
             added = []
             replaced = []
@@ -125,7 +146,10 @@ class SqliteVoteStore(VoteStore):
                 elif stored_time < vote.time:
                     added.append(vote)
                     replaced.append(vote._replace(time=stored_time))
-            writer.execute(SET_VOTES, _rows_parameter(added))
+            # Readers get the votes in the order of their positions, which keeps a basket's order.
+            added.sort(key=arrival_order.__getitem__)
+            positions = {"first_position": _reserve_positions(writer, len(added))}
+            writer.execute(SET_VOTES, _rows_parameter(added) | positions)
             self._change_counts(writer, added=added, removed=replaced)
 
     def _remove_batch(self, votes: Sequence[Vote]) -> None:
@@ -159,9 +183,13 @@ class SqliteVoteStore(VoteStore):
             voters = sum(sign for _, sign in changes)
             rows.append((item, total, latest, voters))
 
-        reservation = writer.execute(RESERVE_POSITIONS, {"now": now_micros(), "count": len(rows)})
-        parameters = {"first_position": reservation.get, "half_life": self._half_life}
+        first_position = _reserve_positions(writer, len(rows))
+        parameters = {"first_position": first_position, "half_life": self._half_life}
         writer.execute(CHANGE_COUNTS, _rows_parameter(rows) | parameters)
+
+
+def _reserve_positions(writer: apsw.Connection, count: int) -> int:
+    return int(writer.execute(RESERVE_POSITIONS, {"now": now_micros(), "count": count}).get)
 
 
 def _stored_times(writer: apsw.Connection, votes: Sequence[Vote]) -> list[int | None]:

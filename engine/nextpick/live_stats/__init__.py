@@ -1,0 +1,1 @@
+"""What is happening now: a window of recent votes, which learns from every event."""
