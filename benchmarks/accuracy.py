@@ -54,7 +54,8 @@ def above_repeat(summary: EvaluationSummary) -> Verdict:
 
 def no_worse_than_any_path(summary: EvaluationSummary) -> Verdict:
     """Check that the best single path does not beat the pipeline by more than noise."""
-    best_path = max(PATHS, key=lambda name: summary["results"][name]["ndcg@10"])
+    scored_paths = [name for name in PATHS if name in summary["results"]]
+    best_path = max(scored_paths, key=lambda name: summary["results"][name]["ndcg@10"])
     lead = summary["differences"][best_path]["ndcg@10"]
     _, high = lead["interval"]
     target = f"ndcg@10 no worse than {best_path}, within noise"

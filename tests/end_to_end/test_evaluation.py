@@ -16,7 +16,8 @@ from tests.support.commands import invoke
 from tests.support.processes import Service, nextpick, nextpick_json, wait_until
 
 SETTINGS = ("--steps", 100, "--split", "leave-one-out")
-TRAINED = [name for name in PATHS if name != "trending"]
+SCORED = [name for name, path in PATHS.items() if not path.needs_vote_window]
+TRAINED = [name for name in SCORED if name != "trending"]
 LAST = {user: (user, item, at) for user, item, at in shop.events()}
 
 
@@ -52,7 +53,7 @@ def scorer_for(home, data, split):
 def test_every_path_and_fusion_is_reported_and_beats_popular(report):
     results = {name: scores["ndcg@10"] for name, scores in report["results"].items()}
     assert (report["split"], report["users"]) == ("leave-one-out", shop.USERS)
-    assert list(results) == ["pipeline", "rrf", "rrf_equal", *sorted(PATHS, key=results.get)[::-1]]
+    assert list(results) == ["pipeline", "rrf", "rrf_equal", *sorted(SCORED, key=results.get)[::-1]]
     assert results.pop("repeat") == 0
     popular = results.pop("popular")
     assert 0 < results.pop("trending") < results["sasrec"]

@@ -93,6 +93,11 @@ class Workspace:
         """The folder in which `evaluate` keeps a ranking pipeline without each path in turn."""
         return self.root / "ablations"
 
+    @property
+    def live_ablations(self) -> Path:
+        """The same for the live pipeline. It is missing if the draft has none."""
+        return self.root / "live-ablations"
+
     @cached_property
     def plan(self) -> RunPlan:
         """The run's plan, as `initialise` saved it."""

@@ -104,6 +104,10 @@ class Split:
         """Return this split's timeline, or else build one from the data that it was cut from."""
         return self.timeline or EventTimeline(data, SiteRules(), by_time=self.name == "temporal")
 
+    def cut_time(self, log: EventLog) -> int:
+        """Return the time of the last training event."""
+        return int(log.times[self.is_training].max())
+
     @property
     def seen_expires(self) -> bool:
         """Whether an item in a history can stop counting as seen."""

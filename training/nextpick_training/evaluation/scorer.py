@@ -5,21 +5,19 @@ Two numberings of the items meet here. *Data rows* are those of the dataset that
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
 from nextpick.catalogue.mask import ItemMask
-from nextpick.config.rules import SEEN_MODES, SeenMode
-from nextpick.data.arrays import Bools, Ints, Rows, stack_padded
+from nextpick.config.rules import SeenMode
+from nextpick.data.arrays import Bools, Rows, stack_padded
 from nextpick.data.dataset import Dataset
-from nextpick.data.events import NO_TIME, EventLog
 from nextpick.errors import NextpickError
-from nextpick.ranking.fusion import Fusion
-from nextpick.ranking.pipeline import RankingPipeline, choose_seen_mode
-from nextpick.recall.context import TREND_HALF_LIVES, RecallContext, Trend, split_into_batches
+from nextpick.recall.context import RecallContext, split_into_batches
 from nextpick.recall.paths import PATHS
 from nextpick.recommender.history import FixedUserHistory, UserHistory
 from nextpick.recommender.recommender import Recommender
@@ -30,15 +28,14 @@ from nextpick.util.console import track_progress
 from nextpick_training.common.metrics import K
 from nextpick_training.common.splits import HeldOutCase, Split
 from nextpick_training.evaluation.path_cache import with_cached_paths
+from nextpick_training.evaluation.site_replay import SiteReplay
+from nextpick_training.evaluation.trend_replay import TrendReplay
+from nextpick_training.evaluation.variants import Variant, served_variant, standard_variants
 
 ABLATION_PREFIX = "without:"
 """An ablation's lists are named with this, followed by the path that is left out."""
 NO_ITEM = -1
 """Fills the empty positions of a list that is too short."""
-
-MAX_REPLAYED_EVENTS = 10_000
-"""If the trending window holds more events than this, evenly spaced ones stand for the rest."""
-NEVER = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,12 +50,19 @@ class CaseRequest:
         """Return the time of the request, in place of the Recommender's real clock."""
         return self.now
 
+    def with_context(self, context: RecallContext) -> "CaseRequest":
+        """Return this request with another input for the recall paths."""
+        return replace(self, user_history=self.user_history._replace(context=context))
+
 
 class VersionScorer:
     """Gives the lists that a serving state would have served for held-out cases.
 
     `data` has the positives that the split was cut from. The state's version must have learned
     from the training part alone.
+
+    Under a split by time, each case has the votes, the trending counts and the items that existed
+    at its moment. The other splits have no such moment, so their models are given none of these.
     """
 
     def __init__(self, state: ServingState, data: Dataset, split: Split, seen: SeenMode) -> None:
@@ -66,8 +70,9 @@ class VersionScorer:
         self._data = data
         self._seen = seen
         self._timeline = split.resolve_timeline(data)
-        # Only a temporal split has a "now" whose trending counts the pipeline may be given.
-        self._is_temporal = split.name == "temporal"
+        self._split = split
+        self._is_temporal = self._timeline.by_time
+        self._served = self._as_scored(served_variant(state, seen))
 
         self.version_rows = state.catalogue.ids.rows(data.items.ids)
         """For each data row, the item's version row, or UNKNOWN if the version lacks the item."""
@@ -84,73 +89,108 @@ class VersionScorer:
         `among` limits the items that may be listed, and is in version rows.
         """
         query = Query(k=count, seen=self._seen)
+        order = self._indices_in_time_order(cases)
+        reads_window = self._is_temporal and self._served.reads_vote_window
+        batches = self._split_into_batches(cases, order, reads_window)
         lists_by_case: dict[int, Rows] = {}
-        for indices in split_into_batches(self._indices_in_time_order(cases)):
-            requests = [self._build_request(cases[index], among) for index in indices]
+        for indices, requests in self._build_requests(cases, batches, reads_window, among):
             lists = _serve(self._state, query, requests)
             lists_by_case.update(zip(indices, lists, strict=True))
         return [self._data_rows[lists_by_case[index]] for index in range(len(cases))]
 
     def recommend_all_variants(
-        self,
-        cases: list[HeldOutCase],
-        ablations: Mapping[str, RankingPipeline],
-        is_ablation_case: Bools,
+        self, cases: list[HeldOutCase], ablations: Mapping[str, Variant], is_ablation_case: Bools
     ) -> dict[str, Rows]:
         """Return each variant's lists by its name, as [cases, K] data rows padded with NO_ITEM.
 
         The variants are the served pipeline, both fusions, each path alone and each ablation. The
-        ablations have lists only for the cases that `ablated` marks.
+        ablations have lists only for the cases that `is_ablation_case` marks. A path that reads
+        the recent votes is left out unless the split is by time.
         """
-        fusions = self._fusion_pipelines()
-        named_ablations = {ABLATION_PREFIX + name: pipeline for name, pipeline in ablations.items()}
+        variants = {
+            name: variant
+            for name, variant in standard_variants(self._state, self._served).items()
+            if self._is_temporal or variant.path is None or not variant.reads_vote_window
+        }
+        with_ablations = variants | {
+            ABLATION_PREFIX + name: self._as_scored(variant) for name, variant in ablations.items()
+        }
         order = self._indices_in_time_order(cases)
-        ablated_batches = split_into_batches([index for index in order if is_ablation_case[index]])
-        other_batches = split_into_batches(
-            [index for index in order if not is_ablation_case[index]]
-        )
-        batches = [(indices, named_ablations | fusions) for indices in ablated_batches]
-        batches += [(indices, fusions) for indices in other_batches]
+        ablated = [index for index in order if is_ablation_case[index]]
+        others = [index for index in order if not is_ablation_case[index]]
 
         tables: dict[str, Rows] = defaultdict(lambda: np.full((len(cases), K), NO_ITEM, np.int32))
-        for batch_number in track_progress(len(batches), "batches"):
-            indices, pipelines = batches[batch_number]
-            batch_cases = [cases[index] for index in indices]
-            for name, lists in self._serve_variants(batch_cases, pipelines).items():
-                rows = stack_padded(lists)
-                tables[name][indices, : rows.shape[1]] = self._data_rows[rows]
+        for indices, wanted in ((ablated, with_ablations), (others, variants)):
+            for reads_window in (False, True):
+                group = {
+                    name: variant
+                    for name, variant in wanted.items()
+                    if reads_window == (self._is_temporal and variant.reads_vote_window)
+                }
+                if indices and group:
+                    self._fill_tables(tables, cases, indices, group, reads_window)
         return dict(tables)
 
-    def _serve_variants(
-        self, cases: list[HeldOutCase], pipelines: Mapping[str, RankingPipeline]
-    ) -> dict[str, list[Rows]]:
-        """Serve one batch with the version's pipeline, each of `pipelines` and each path alone."""
-        state = with_cached_paths(self._state)
+    def _as_scored(self, variant: Variant) -> Variant:
+        """Drop the live pipeline under a split that has no recent votes for it to read."""
+        return variant if self._is_temporal else replace(variant, live_pipeline=None)
+
+    def _fill_tables(
+        self,
+        tables: Mapping[str, Rows],
+        cases: list[HeldOutCase],
+        order: list[int],
+        variants: Mapping[str, Variant],
+        reads_window: bool,
+    ) -> None:
+        """Serve the cases in `order` with each variant, and write the lists into its table."""
+        batches = self._split_into_batches(cases, order, reads_window)
+        requests_by_batch = self._build_requests(cases, batches, reads_window)
+        for _ in track_progress(len(batches), "batches"):
+            indices, requests = next(requests_by_batch)
+            state = with_cached_paths(self._state)
+            for name, variant in variants.items():
+                rows = stack_padded(self._serve_variant(state, variant, requests))
+                tables[name][indices, : rows.shape[1]] = self._data_rows[rows]
+
+    def _serve_variant(
+        self, state: ServingState, variant: Variant, requests: list[CaseRequest]
+    ) -> list[Rows]:
         query = Query(k=K, seen=self._seen)
-        requests = [self._build_request(case) for case in cases]
+        if variant.path is not None:
+            query = Query(k=K, seen=self._seen, paths=[variant.path])
+            if PATHS[variant.path].needs_trend and not self._is_temporal:
+                requests = [self._with_trend(request) for request in requests]
+        return _serve(variant.apply_to(state), query, requests)
 
-        lists = {"pipeline": _serve(state, query, requests)}
-        for name, pipeline in pipelines.items():
-            lists[name] = _serve(_with_pipeline(state, pipeline), query, requests)
-        for name in state.version.paths:
-            path_requests = requests
-            if PATHS[name].needs_trend and not self._is_temporal:
-                path_requests = [self._with_trend(request) for request in requests]
-            path_query = Query(k=K, seen=self._seen, paths=[name])
-            lists[name] = _serve(state, path_query, path_requests)
-        return lists
+    def _split_into_batches(
+        self, cases: list[HeldOutCase], order: list[int], reads_window: bool
+    ) -> list[Sequence[int]]:
+        """Batch the indices. The window changes in place, so its readers must share a moment."""
+        if not reads_window:
+            return list(split_into_batches(order))
+        moments = groupby(order, lambda index: self._timeline.request_time(cases[index].start))
+        return [batch for _, indices in moments for batch in split_into_batches(list(indices))]
 
-    def _fusion_pipelines(self) -> dict[str, RankingPipeline]:
-        """Return the tuned fusion without its ranker, and a fusion with equal weights."""
-        version = self._state.version
-        mode = choose_seen_mode(
-            version.pipelines, self._seen, seen_expires=self._state.meanings.has_seen_expiry
-        )
-        equal_weights = {name: 1.0 for name, path in version.paths.items() if not path.optional}
-        return {
-            "rrf": RankingPipeline(version.pipelines[mode].fusion),
-            "rrf_equal": RankingPipeline(Fusion(weights=equal_weights)),
-        }
+    def _build_requests(
+        self,
+        cases: list[HeldOutCase],
+        batches: list[Sequence[int]],
+        reads_window: bool,
+        among: ItemMask | None = None,
+    ) -> Iterator[tuple[Sequence[int], list[CaseRequest]]]:
+        """Yield each batch with its requests, which must be served before the next is taken."""
+        replay = None
+        if self._is_temporal:
+            cut_time = self._split.cut_time(self._data.events)
+            replay = SiteReplay(self._state, self._timeline.data, self.version_rows, cut_time)
+        for indices in batches:
+            requests = [self._build_request(cases[index], among) for index in indices]
+            if replay is None:
+                yield indices, [_without_moment(request) for request in requests]
+            else:
+                requests = [_at_moment(request, replay, reads_window) for request in requests]
+                yield indices, [self._with_trend(request) for request in requests]
 
     def _indices_in_time_order(self, cases: list[HeldOutCase]) -> list[int]:
         """Return the cases' indices by request time.
@@ -174,72 +214,37 @@ class VersionScorer:
             candidates = ItemMask.from_rows(len(state.catalogue), candidate_rows)
             allowed_mask = candidates if among is None else candidates & among
 
-        request = CaseRequest(user_history, self._timeline.request_time(case.start), allowed_mask)
-        return self._with_trend(request) if self._is_temporal else request
+        return CaseRequest(user_history, self._timeline.request_time(case.start), allowed_mask)
 
     def _with_trend(self, request: CaseRequest) -> CaseRequest:
         context = self._trend_replay.with_trend(request.user_history.context, request.now)
-        return replace(request, user_history=request.user_history._replace(context=context))
+        return request.with_context(context)
 
     @cached_property
-    def _trend_replay(self) -> "TrendReplay":
+    def _trend_replay(self) -> TrendReplay:
         log = self._timeline.data.events
         return TrendReplay(self._state, log, self.version_rows[log.items])
 
 
-class TrendReplay:
-    """Rebuilds the trending counts that serving would have had at any moment of a log.
+def _at_moment(request: CaseRequest, replay: SiteReplay, reads_window: bool) -> CaseRequest:
+    """Advance the replay to the request, and give it the items and votes that there were then."""
+    replay.advance_to(request.now)
+    allowed_mask = replay.existing_items
+    if request.allowed_mask is not None:
+        allowed_mask = allowed_mask & request.allowed_mask
+    window = replay.window if reads_window else None
+    context = replace(request.user_history.context, vote_window=window)
+    return replace(request, allowed_mask=allowed_mask).with_context(context)
 
-    As in serving, each user gives an item one vote, at the time of their latest event on it.
+
+def _without_moment(request: CaseRequest) -> CaseRequest:
+    """Hide the test event's time from the models, which would give its item away.
+
+    They are told the time of the user's last event instead. The site's rules still read the clock.
     """
-
-    def __init__(self, state: ServingState, log: EventLog, items: Rows) -> None:
-        """`log` has all events. `items` has each event's version row, which may be UNKNOWN."""
-        self._tie_breakers = state.version.tie_breakers
-        self._half_life = state.trend_half_life
-
-        # Each event is weighed alone, as on arrival, so that no later one cancels it.
-        meanings = state.meanings
-        weighed = meanings.weigh(
-            np.arange(len(log)), meanings.log_rule_indices(log), log.extra_column("values")
-        )
-        is_vote = (weighed.weights > 0) & (items >= 0) & (log.times != NO_TIME)
-        votes = np.flatnonzero(is_vote)
-        votes = votes[np.argsort(log.times[votes], kind="stable")]
-
-        self._items = items[votes]
-        self._times = log.times[votes]
-        self._replaced_times = _next_vote_times(log.users[votes], self._items, self._times)
-
-    def with_trend(self, context: RecallContext, now: int) -> RecallContext:
-        """Return the context with the trending counts at `now`, from strictly earlier events."""
-        window_start = now - int(TREND_HALF_LIVES * self._half_life)
-        start, end = self._times.searchsorted([window_start, now])
-        if start == end:
-            return context
-
-        stride = -(-(end - start) // MAX_REPLAYED_EVENTS)  # Rounded up.
-        votes = np.arange(start, end, stride)
-        votes = votes[self._replaced_times[votes] >= now]
-        ages = now - self._times[votes]
-        weights = stride * 0.5 ** (ages / self._half_life)
-
-        rows, item_of_vote = np.unique(self._items[votes], return_inverse=True)
-        counts = np.bincount(item_of_vote, weights)
-        trend = Trend.from_counts(rows, counts, self._tie_breakers)
-        return replace(context, trend=trend, trend_decay=1.0)
-
-
-def _next_vote_times(users: Rows, items: Rows, times: Ints) -> Ints:
-    """For votes in time order, return when the same user next voted for the item, or NEVER."""
-    pairs = users.astype(np.int64) << 32 | items
-    order = np.argsort(pairs, kind="stable")
-    earlier = order[:-1]
-    later = order[1:]
-    is_same_pair = pairs[later] == pairs[earlier]
-    next_times = np.full(len(times), NEVER)
-    next_times[earlier[is_same_pair]] = times[later[is_same_pair]]
-    return next_times
+    context = request.user_history.context
+    last_event_time = int(context.times.max(initial=0))
+    return request.with_context(replace(context, now=last_event_time, vote_window=None))
 
 
 def _serve(state: ServingState, query: Query, requests: Sequence[CaseRequest]) -> list[Rows]:
@@ -257,9 +262,3 @@ def _serve(state: ServingState, query: Query, requests: Sequence[CaseRequest]) -
             raise NextpickError(f"Version {state.version.name} cannot be scored: {reasons}.")
         lists.append(np.array([item.row for item in page.scored_items], np.int32))
     return lists
-
-
-def _with_pipeline(state: ServingState, pipeline: RankingPipeline) -> ServingState:
-    """Return a copy of the state that ranks with this pipeline in every seen mode."""
-    pipelines = dict.fromkeys(SEEN_MODES, pipeline)
-    return replace(state, version=replace(state.version, pipelines=pipelines))

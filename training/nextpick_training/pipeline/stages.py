@@ -255,9 +255,11 @@ def recheck(workspace: Workspace) -> None:
 
 def ablate(workspace: Workspace) -> None:
     """Fit a ranking pipeline without each path in turn. Only `nextpick evaluate` runs this."""
+    from nextpick_training.ranking.live_ablations import save_live_ablations
     from nextpick_training.ranking.ranker import save_ablations
 
     save_ablations(workspace)
+    save_live_ablations(workspace)
 
 
 def read_items(workspace: Workspace) -> None:

@@ -13,7 +13,6 @@ from nextpick.data.events import EventLog
 from nextpick.recommender.state import ServingState
 from nextpick.registry.metadata import ScoreComparison
 from nextpick.registry.version import Version
-from nextpick.runtime.new_items import NewItemEmbedder
 from nextpick.stages.workspace import Workspace
 from nextpick_training.common.metrics import K, build_hit_matrix, ndcg
 from nextpick_training.common.splits import (
@@ -23,6 +22,7 @@ from nextpick_training.common.splits import (
     Split,
 )
 from nextpick_training.evaluation.intervals import INTERVAL_QUANTILES, bootstrap_means
+from nextpick_training.evaluation.later_items import state_with_later_items
 from nextpick_training.evaluation.scorer import VersionScorer
 
 MIN_GATE_USERS = 200
@@ -164,10 +164,7 @@ class VersionComparer:
         settings = self._workspace.plan.settings
         version = Version.open(self._workspace.baseline / "version")
         draft_items = self._draft_state.version.data.item_snapshot
-        state = ServingState.from_version(version, settings, draft_items)
-        new_item_rows = np.arange(len(version.tie_breakers), len(state.catalogue), dtype=np.int32)
-        embedder = NewItemEmbedder(version, state.catalogue, settings.overlay_limit)
-        return replace(state, version=embedder.extend_version(state.catalogue, new_item_rows))
+        return state_with_later_items(version, settings, draft_items)
 
     def _build_scorer(self, state: ServingState) -> VersionScorer:
         return VersionScorer(state, self._data, self._split, self._workspace.plan.settings.seen)

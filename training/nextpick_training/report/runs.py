@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -18,10 +19,14 @@ from nextpick.stages.workspace import Workspace
 from nextpick.util.console import note
 from nextpick.util.temporary import temporary_folder
 from nextpick_training.evaluation.holdout import Holdout
+from nextpick_training.evaluation.later_items import state_with_later_items
 from nextpick_training.evaluation.scorer import VersionScorer
+from nextpick_training.evaluation.variants import Variant
 from nextpick_training.pipeline.run import train_draft
 
 ITEM_MAP_SIZE = 1000
+ABLATION_BASELINE = "nothing"
+"""The name of the ablation that keeps every path."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,9 @@ def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
         metadata = workspace.read_metadata()
         version = Version.open(workspace.draft.root)
         state = ServingState.from_version(version, settings)
+        if holdout.split.resolve_timeline(holdout.data).by_time:
+            # The scorer lets each of these items be listed from its first event.
+            state = state_with_later_items(version, settings, holdout.data.item_snapshot)
         scorer = VersionScorer(state, holdout.data, holdout.split, holdout.seen)
         scoring_started = time.monotonic()
         lists = scorer.recommend_all_variants(holdout.cases, ablations, holdout.is_ablation_case)
@@ -68,11 +76,24 @@ def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
     return SeedRun(settings.seed, lists, metadata, map_items, vectors)
 
 
-def _fit_ablations(workspace: Workspace) -> dict[str, RankingPipeline]:
+def _fit_ablations(workspace: Workspace) -> dict[str, Variant]:
     """Fit a ranking pipeline without each path in turn, and return them by that path's name."""
     note("Leaving out each path in turn")
     run_stages(workspace, "ablate")
-    return {folder.name: RankingPipeline.load(folder) for folder in workspace.ablations.iterdir()}
+    ordinary = _load_pipelines(workspace.ablations)
+    live = _load_pipelines(workspace.live_ablations)
+    # A pipeline that does not use a path is the same without it.
+    return {
+        name: Variant(
+            ordinary.get(name, ordinary[ABLATION_BASELINE]),
+            live.get(name, live.get(ABLATION_BASELINE)),
+        )
+        for name in ordinary | live
+    }
+
+
+def _load_pipelines(parent: Path) -> dict[str, RankingPipeline]:
+    return {folder.name: RankingPipeline.load(folder) for folder in sorted(parent.glob("*"))}
 
 
 def _sample_map_items(holdout: Holdout) -> Rows:

@@ -29,12 +29,12 @@ from nextpick_training.evaluation.user_metrics import (
     mean_ignoring_nan,
     novelty_by_user,
 )
-from nextpick_training.report.runs import SeedRun
+from nextpick_training.report.runs import ABLATION_BASELINE, SeedRun
 
 PIPELINE_ROW = "pipeline"
 COMBINED_ROWS = (PIPELINE_ROW, "rrf", "rrf_equal")
 """The rows that combine several recall paths."""
-ABLATION_BASELINE_ROW = ABLATION_PREFIX + "nothing"
+ABLATION_BASELINE_ROW = ABLATION_PREFIX + ABLATION_BASELINE
 """The pipeline that is fitted like an ablation but keeps every path."""
 HEADLINE_METRICS = (HR, NDCG)
 ACCURACY_METRICS = (HR, RECALL, NDCG, MRR)

@@ -1,0 +1,60 @@
+"""The ways of making a list that an evaluation compares: the served one, fusions and paths."""
+
+from dataclasses import dataclass, replace
+
+from nextpick.config.rules import SEEN_MODES, SeenMode
+from nextpick.ranking.fusion import Fusion
+from nextpick.ranking.pipeline import RankingPipeline, choose_seen_mode
+from nextpick.recall.paths import PATHS
+from nextpick.recommender.state import ServingState
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The pipelines that make one row's lists. The Recommender chooses one for each request."""
+
+    pipeline: RankingPipeline
+    live_pipeline: RankingPipeline | None = None
+    path: str | None = None
+    """The only path that the request asks for, if it names one."""
+
+    @property
+    def reads_vote_window(self) -> bool:
+        """Whether its lists depend on the recent votes, and so on the moment of the request."""
+        names = self.pipeline.paths if self.path is None else (self.path,)
+        has_window_path = any(PATHS[name].needs_vote_window for name in names if name in PATHS)
+        return has_window_path or self.live_pipeline is not None
+
+    def apply_to(self, state: ServingState) -> ServingState:
+        """Return a copy of the state that ranks with these pipelines in every seen mode."""
+        live = self.live_pipeline
+        version = replace(
+            state.version,
+            pipelines=dict.fromkeys(SEEN_MODES, self.pipeline),
+            live_pipelines={} if live is None else dict.fromkeys(SEEN_MODES, live),
+        )
+        return replace(state, version=version)
+
+
+def served_variant(state: ServingState, seen: SeenMode) -> Variant:
+    """Return the version's own pipelines for a seen mode."""
+    version = state.version
+    mode = choose_seen_mode(version.pipelines, seen, seen_expires=state.meanings.has_seen_expiry)
+    return Variant(version.pipelines[mode], version.live_pipelines.get(mode))
+
+
+def standard_variants(state: ServingState, served: Variant) -> dict[str, Variant]:
+    """Return the served variant, its fusion alone, an untuned fusion and each path, by row name."""
+    paths = state.version.paths
+    live_fusion = None
+    if served.live_pipeline is not None:
+        live_fusion = replace(served.live_pipeline, ranker=None, ranker_paths=())
+    equal_weights = {
+        name: 1.0 for name, path in paths.items() if not (path.optional or path.needs_vote_window)
+    }
+    return {
+        "pipeline": served,
+        "rrf": Variant(RankingPipeline(served.pipeline.fusion), live_fusion),
+        "rrf_equal": Variant(RankingPipeline(Fusion(weights=equal_weights))),
+        **{name: Variant(served.pipeline, path=name) for name in paths},
+    }
