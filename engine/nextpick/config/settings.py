@@ -41,7 +41,7 @@ from nextpick.config.rules import (
 from nextpick.config.types import Id
 from nextpick.errors import InputError, validation_message
 
-SplitName = Literal["temporal", "leave-one-out", "sampled"]
+SplitName = Literal["temporal", "replay", "leave-one-out", "sampled"]
 Section = TypeVar("Section", bound=ConfigSection)
 
 INHERITED_SECTIONS: dict[str, type[ConfigSection]] = {

@@ -15,7 +15,7 @@ from nextpick.util.console import note
 from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions, InputOptions
 from nextpick_training.commands.torchrun import run_as_leader
-from nextpick_training.common.splits import split_for_testing
+from nextpick_training.common.splits import MAX_REPLAY_CASES, split_for_testing
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.ingest.dataset import read_dataset
 from nextpick_training.ingest.sources import choose_input_sources
@@ -75,7 +75,8 @@ def _build_holdout(events: list[Path], settings: Settings) -> Holdout:
     if not len(positives.events):
         raise InputError("No event counts as a positive. Check [events] in the config.")
     split = split_for_testing(positives.events, settings.split).with_timeline(full_data, rules)
-    cases = split.sample_cases(positives.events, settings.seen, settings.seed)
+    max_cases = MAX_REPLAY_CASES if split.name == "replay" else None
+    cases = split.sample_cases(positives.events, settings.seen, settings.seed, max_cases)
     if not cases:
         raise InputError(
             "There is nothing to test on: no user's held-out events hold an item new to them. "

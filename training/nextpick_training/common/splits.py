@@ -37,6 +37,8 @@ SAMPLED_TRAINING_SHARE = 0.8
 SAMPLED_NEGATIVES = 99
 
 MAX_BASKETS_PER_USER = 20
+MAX_REPLAY_CASES = 4000
+"""A replay serves its cases one at a time, so it scores a sample of this many."""
 MAX_VALIDATION_CASES = 30_000
 MIN_VALIDATION_CASES = 30
 """With fewer validation cases any choice would be chance, so the defaults are kept."""
@@ -88,7 +90,7 @@ class Split:
     """A division of a log of positives into training events and held-out baskets."""
 
     name: str
-    """One of "temporal", "leave-one-out" and "sampled", or "none" if nothing is held out."""
+    """"temporal", "replay", "leave-one-out" or "sampled", or "none" if nothing is held out."""
     is_training: Bools
     """[events]: whether each event is in the training part."""
     baskets: Ints
@@ -96,13 +98,18 @@ class Split:
     timeline: EventTimeline | None = None
     """Without one, the log holds every event, and each is a positive that stays seen."""
 
+    @property
+    def is_by_time(self) -> bool:
+        """Whether all the held-out events come after all the training events."""
+        return self.name in ("temporal", "replay")
+
     def with_timeline(self, data: Dataset, rules: SiteRules) -> "Split":
         """Return this split with a timeline of all the events of `data`, read under `rules`."""
-        return replace(self, timeline=EventTimeline(data, rules, by_time=self.name == "temporal"))
+        return replace(self, timeline=EventTimeline(data, rules, by_time=self.is_by_time))
 
     def resolve_timeline(self, data: Dataset) -> EventTimeline:
         """Return this split's timeline, or else build one from the data that it was cut from."""
-        return self.timeline or EventTimeline(data, SiteRules(), by_time=self.name == "temporal")
+        return self.timeline or EventTimeline(data, SiteRules(), by_time=self.is_by_time)
 
     def cut_time(self, log: EventLog) -> int:
         """Return the time of the last training event."""
@@ -118,9 +125,10 @@ class Split:
     ) -> list[HeldOutCase]:
         """Turn the baskets into cases, in a seeded random order and up to an optional number.
 
-        Only a sample of a heavy user's baskets is used. An item that the user's earlier events
-        would keep out of the list is not a target.
+        Only a sample of a heavy user's baskets is used, except in a replay. An item that the user's
+        earlier events would keep out of the list is not a target.
         """
+        max_per_user = len(log) if self.name == "replay" else MAX_BASKETS_PER_USER
         may_be_target = np.ones(len(log), bool)
         if seen == "hide" and not self.seen_expires:
             may_be_target = first_interactions(log)
@@ -131,7 +139,7 @@ class Split:
             if len(cases) == max_cases:
                 break
             user = int(log.users[start])
-            if cases_by_user[user] == MAX_BASKETS_PER_USER or not may_be_target[start:end].any():
+            if cases_by_user[user] == max_per_user or not may_be_target[start:end].any():
                 continue
             targets = np.unique(log.items[start:end][may_be_target[start:end]])
             targets = self._drop_excluded(targets, start, end, seen)
@@ -164,6 +172,8 @@ def split_for_testing(log: EventLog, name: SplitName | None) -> Split:
         return leave_one_out_split(log)
     if name == "sampled":
         return sampled_split(log)
+    if name == "replay":
+        return replay_split(temporal_split(log).is_training)
     return temporal_split(log)
 
 
@@ -215,6 +225,12 @@ def temporal_split(log: EventLog) -> Split:
     ends = np.append(starts[1:], len(log))
     baskets = np.column_stack((starts, ends))
     return Split("temporal", is_training, baskets[~is_training[starts]])
+
+
+def replay_split(is_training: Bools) -> Split:
+    """Make each event after a cut in time a case. Its history is what came strictly earlier."""
+    played = np.flatnonzero(~is_training)
+    return Split("replay", is_training, np.column_stack((played, played + 1)))
 
 
 def sampled_split(log: EventLog) -> Split:
@@ -297,7 +313,7 @@ def _preferred_validation_split(log: EventLog, name: SplitName | None) -> Split 
     """Return the split to try before leave-one-out, if there is one."""
     if name == "sampled":
         return sampled_split(log)
-    if name == "temporal":
+    if name in ("temporal", "replay"):
         return temporal_split(log)
     if name == "leave-one-out":
         return None

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nextpick.catalogue.mask import ItemMask
 from nextpick.config.rules import SiteRules
 from nextpick.data.arrays import Bools, Ints, Rows
 from nextpick.data.dataset import Dataset
@@ -90,6 +91,11 @@ class EventTimeline:
         data_user = self.data.events.users[self.positive_indices[start]]
         history.context.user_hash = int(self._user_hashes[data_user])
         return history
+
+    def eligible_items(self, history: UserHistory) -> ItemMask:
+        """Return the items that the catalogue's rules allow at the moment of a `user_history`."""
+        context = history.context
+        return self._state.eligibility.eligible_for_user(context.items, context.now)
 
     def training_part(self, is_training: Bools) -> Dataset:
         """Return the data as it was before the held-out positives.

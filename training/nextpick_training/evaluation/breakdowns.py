@@ -8,11 +8,13 @@ from itertools import pairwise
 import numpy as np
 
 from nextpick.data.arrays import Bools, Ints
+from nextpick.data.events import HOUR
 from nextpick_training.evaluation.holdout import HEAD_SHARE, Holdout
 
 TOP_SHARE = 0.05
 """The share of the items with training events that make up the most popular group."""
 QUARTILES = (0.25, 0.5, 0.75, 1)
+PERIOD_COUNT = 6
 
 TargetGroups = dict[str, Bools]
 """For each group's label, a [targets] array that marks the targets in the group."""
@@ -29,6 +31,20 @@ def build_breakdowns(holdout: Holdout) -> dict[str, TargetGroups]:
         "item_warmth": {"warm": is_warm_item, "cold": ~is_warm_item},
     }
     return {name: _drop_empty_groups(groups) for name, groups in breakdowns.items()}
+
+
+def group_by_time_since_training(holdout: Holdout) -> list[tuple[float, Bools]]:
+    """Split the targets into periods of about equal size, the earliest first.
+
+    Each comes with the median number of hours from the end of training to its targets.
+    """
+    log = holdout.data.events
+    case_times = log.times[[case.start for case in holdout.cases]]
+    hours = (case_times[holdout.target_cases] - holdout.split.cut_time(log)) / HOUR
+    bounds = np.quantile(hours, np.arange(1, PERIOD_COUNT) / PERIOD_COUNT)
+    periods = bounds.searchsorted(hours)
+    masks = [periods == period for period in np.unique(periods)]
+    return [(float(np.median(hours[mask])), mask) for mask in masks]
 
 
 def _drop_empty_groups(groups: TargetGroups) -> TargetGroups:

@@ -30,6 +30,21 @@ class Holdout:
     seed: int
     rules: SiteRules = field(default_factory=SiteRules)
 
+    @property
+    def is_replay(self) -> bool:
+        """Whether every case counts equally, and the simple rivals are scored too."""
+        return self.split.name == "replay"
+
+    def user_weights(self, target_mask: Bools | None = None) -> Ints | None:
+        """Return how much each user with a marked target counts, or None if all count equally.
+
+        In a replay that is their number of cases, which makes a mean over users one over cases.
+        """
+        if not self.is_replay:
+            return None
+        cases = self.target_cases if target_mask is None else self.target_cases[target_mask]
+        return np.unique(self.case_users[np.unique(cases)], return_counts=True)[1]
+
     @cached_property
     def training_dataset(self) -> Dataset:
         """What the models are trained on: every event, of any kind, before the test events."""

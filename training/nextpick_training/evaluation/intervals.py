@@ -26,8 +26,13 @@ class BootstrapEstimates:
     the resamples, so any two rows can be compared with a paired test.
     """
 
-    def __init__(self, by_seed: Sequence[PerUserMetrics], seed: int) -> None:
-        """`by_seed` has the metrics of each training run, and `seed` decides the resamples."""
+    def __init__(
+        self, by_seed: Sequence[PerUserMetrics], seed: int, weights: Array | None = None
+    ) -> None:
+        """`by_seed` has the metrics of each training run, and `seed` decides the resamples.
+
+        `weights` [users] says how much each user counts. Without it, all count equally.
+        """
         keys = [(row, metric) for row, metrics in by_seed[0].items() for metric in metrics]
         columns = []
         for row, metric in keys:
@@ -36,8 +41,8 @@ class BootstrapEstimates:
         values = np.column_stack(columns)  # [users, keys]
 
         self.user_count = len(values)
-        self._means = dict(zip(keys, mean_ignoring_nan(values), strict=True))
-        self._resampled = dict(zip(keys, bootstrap_means(values, seed).T, strict=True))
+        self._means = dict(zip(keys, mean_ignoring_nan(values, weights), strict=True))
+        self._resampled = dict(zip(keys, bootstrap_means(values, seed, weights).T, strict=True))
 
     def mean(self, row: str, metric: str) -> float | None:
         """Return the mean over users, or None if no user has a value."""
@@ -65,7 +70,7 @@ class BootstrapEstimates:
         return differences
 
 
-def bootstrap_means(values: Array, seed: int) -> Array:
+def bootstrap_means(values: Array, seed: int, weights: Array | None = None) -> Array:
     """Resample the users of a [users, columns] array, and return [RESAMPLES, columns] means.
 
     NaNs are ignored. The resamples are drawn in batches to save memory.
@@ -74,6 +79,9 @@ def bootstrap_means(values: Array, seed: int) -> Array:
     user_count = len(values)
     values_or_zero = np.nan_to_num(values)
     has_value = (~np.isnan(values)).astype(float)
+    if weights is not None:
+        values_or_zero = values_or_zero * weights[:, None]
+        has_value = has_value * weights[:, None]
     means = []
     for _ in range(RESAMPLES // RESAMPLE_BATCH_SIZE):
         resamples = rng.integers(user_count, size=(RESAMPLE_BATCH_SIZE, user_count))

@@ -70,10 +70,15 @@ def divide_or_nan(totals: Array, counts: Array) -> Array:
     return np.asarray(totals / np.where(counts > 0, counts, np.nan))
 
 
-def mean_ignoring_nan(values: Array) -> Array:
-    """Average over the first axis. Unlike `np.nanmean`, it does not warn when all are NaN."""
-    counts = (~np.isnan(values)).sum(axis=0)
-    return divide_or_nan(np.nansum(values, axis=0), counts)
+def mean_ignoring_nan(values: Array, weights: Array | None = None) -> Array:
+    """Average over the first axis, with optional weights along it.
+
+    Unlike `np.nanmean`, it does not warn when all are NaN.
+    """
+    if weights is None:
+        weights = np.ones(len(values))
+    totals = np.tensordot(weights, np.nan_to_num(values), axes=1)
+    return divide_or_nan(totals, np.tensordot(weights, ~np.isnan(values), axes=1))
 
 
 def _average_by_list(item_values: Array, lists: Rows) -> Array:

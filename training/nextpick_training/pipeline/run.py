@@ -93,7 +93,7 @@ def train_draft(
     library_loaders = None if is_cold_start else LIBRARY_LOADERS
     with StageRunner(SHARED_LOADER, library_loaders) as runner:
         import_seconds = runner.wait_until_ready()
-        is_temporal = data.events.has_times and settings.split in (None, "temporal")
+        is_temporal = data.events.has_times and settings.split in (None, "temporal", "replay")
         plan = make_plan(settings, len(data.events), started, data.active_item_count, is_temporal)
         plan = plan.model_copy(update={"import_seconds": import_seconds})
         workspace.initialise(plan, metadata)

@@ -2,14 +2,14 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from nextpick.recall.paths import FALLBACK_PATH
+from nextpick.recall.paths import NON_PERSONAL_PATHS, PATHS
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.user_metrics import HR, NDCG
 from nextpick_training.report import plots, text
 from nextpick_training.report.item_map import build_item_map
 from nextpick_training.report.runs import SeedRun
 from nextpick_training.report.samples import sample_users
-from nextpick_training.report.summary import COMBINED_ROWS, PIPELINE_ROW, EvaluationSummary
+from nextpick_training.report.summary import PIPELINE_ROW, EvaluationSummary
 
 
 def render_page(
@@ -21,7 +21,7 @@ def render_page(
     """
     # The summary lists the paths best first.
     personal_paths = [
-        row for row in summary["results"] if row not in (*COMBINED_ROWS, FALLBACK_PATH)
+        row for row in summary["results"] if row in PATHS and row not in NON_PERSONAL_PATHS
     ]
     best_vector_path = next(path for path in personal_paths if path in seed_run.vectors)
     template = _build_environment().get_template("page.html")
@@ -31,6 +31,7 @@ def render_page(
             source=source,
             seed_run=seed_run,
             outcome=text.describe_outcome(summary),
+            baseline=text.baseline_row(summary),
             margin=text.describe_margin(summary),
             best_path=personal_paths[0],
             samples=sample_users(holdout, seed_run.lists[PIPELINE_ROW]),

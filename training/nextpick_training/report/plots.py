@@ -58,6 +58,9 @@ X_AXIS_HEIGHT = 0.55
 DOT_SPACING = 0.22
 """The vertical distance between the dots of one line, as a share of the line's height."""
 CURVE_PLOT_HEIGHT = 2.7
+HOURS_PER_DAY = 24
+MAX_PLOTTED_HOURS = 72
+"""A longer replay is plotted in days."""
 
 
 class PlotPoint(NamedTuple):
@@ -119,6 +122,29 @@ def curve_plot(curve: Sequence[Sequence[float]]) -> Markup:
     loss_axes.set(xlabel="Step", xlim=(0, 1.05 * steps.max()))
     loss_axes.xaxis.set_major_locator(MaxNLocator(nbins=5, integer=True))
     figure.align_ylabels()
+    return to_inline_svg(figure)
+
+
+def time_since_training_plot(replay: Mapping[str, Any]) -> Markup:
+    """Plot the NDCG of the pipeline and of the best rival in each period of a replay."""
+    periods = replay["periods"]
+    times = np.array([period["hours"] for period in periods])
+    unit = "Hours"
+    if times.max() > MAX_PLOTTED_HOURS:
+        times, unit = times / HOURS_PER_DAY, "Days"
+
+    figure = Figure(figsize=(PLOT_WIDTH, CURVE_PLOT_HEIGHT))
+    axes = figure.subplots()
+    for row, colour in ((PIPELINE_ROW, BLUE), (replay["best_rival"], ORANGE)):
+        scores = [period["results"][row][NDCG] for period in periods]
+        lows, highs = np.array([period["intervals"][row][NDCG] for period in periods]).T
+        axes.plot(times, scores, "o-", color=colour, linewidth=1.4, markersize=4, label=row)
+        axes.vlines(times, lows, highs, color=colour, linewidth=1.6, alpha=0.55)
+    axes.set(xlabel=f"{unit} since training", ylabel=METRIC_TITLES[NDCG])
+    axes.set_xlim(left=0)
+    axes.set_ylim(bottom=0)
+    axes.grid(axis="y")
+    figure.legend(loc="outside upper left", ncols=2, frameon=False)
     return to_inline_svg(figure)
 
 

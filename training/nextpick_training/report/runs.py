@@ -59,7 +59,7 @@ def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
         metadata = workspace.read_metadata()
         version = Version.open(workspace.draft.root)
         state = ServingState.from_version(version, settings)
-        if holdout.split.resolve_timeline(holdout.data).by_time:
+        if holdout.split.is_by_time:
             # The scorer lets each of these items be listed from its first event.
             state = state_with_later_items(version, settings, holdout.data.item_snapshot)
         scorer = VersionScorer(state, holdout.data, holdout.split, holdout.seen)

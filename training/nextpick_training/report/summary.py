@@ -1,15 +1,17 @@
 """Builds the document that `evaluate --json` prints, and that the table and the report show.
 
 A *row* is one line of the results table: the served pipeline, a fusion, or one recall path alone.
+A replay also has a row for each simple rival.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nextpick.data.arrays import Bools
-from nextpick_training.evaluation.breakdowns import build_breakdowns
+from nextpick_training.evaluation.breakdowns import build_breakdowns, group_by_time_since_training
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.intervals import (
     BootstrapEstimates,
@@ -17,6 +19,7 @@ from nextpick_training.evaluation.intervals import (
     round_or_none,
     seed_interval,
 )
+from nextpick_training.evaluation.rivals import RIVAL_ROWS, recommend_with_rivals
 from nextpick_training.evaluation.scorer import ABLATION_PREFIX
 from nextpick_training.evaluation.user_metrics import (
     COVERAGE,
@@ -44,12 +47,16 @@ EvaluationSummary = dict[str, Any]
 
 def summarise(holdout: Holdout, seed_runs: Sequence[SeedRun]) -> EvaluationSummary:
     """Compute every figure of an evaluation from the lists of one or more seeds."""
+    if holdout.is_replay:
+        rival_lists = recommend_with_rivals(holdout)
+        seed_runs = [replace(run, lists=run.lists | rival_lists) for run in seed_runs]
     metrics_by_seed = [_compute_user_metrics(holdout, run) for run in seed_runs]
-    estimates = BootstrapEstimates(metrics_by_seed, holdout.seed)
+    estimates = BootstrapEstimates(metrics_by_seed, holdout.seed, holdout.user_weights())
 
     paths = [row for row in metrics_by_seed[0] if row not in COMBINED_ROWS]
     paths.sort(key=lambda path: estimates.mean(path, NDCG) or 0, reverse=True)
-    rows = [*COMBINED_ROWS, *paths]
+    rivals = [row for row in paths if row in RIVAL_ROWS]
+    rows = [*COMBINED_ROWS, *(row for row in paths if row not in rivals), *rivals]
 
     seed_summaries = [
         _summarise_seed(holdout, run, user_metrics, rows)
@@ -78,6 +85,7 @@ def summarise(holdout: Holdout, seed_runs: Sequence[SeedRun]) -> EvaluationSumma
         "seeds": {"runs": seed_summaries, "intervals": _compute_seed_intervals(seed_summaries)},
         "breakdowns": _summarise_breakdowns(holdout, seed_runs, rows),
         "ablations": _summarise_ablations(holdout, seed_runs),
+        "replay": _summarise_replay(holdout, seed_runs, rivals[0]) if rivals else None,
         "validation": first_metadata.validation.model_dump(),
         "training": first_metadata.training,
         "seconds": first_metadata.seconds,
@@ -107,10 +115,11 @@ def _build_tables(
 def _summarise_seed(
     holdout: Holdout, seed_run: SeedRun, user_metrics: PerUserMetrics, rows: list[str]
 ) -> dict[str, Any]:
+    weights = holdout.user_weights()
     results = {}
     for row in rows:
         results[row] = {
-            metric: round_or_none(mean_ignoring_nan(values))
+            metric: round_or_none(mean_ignoring_nan(values, weights))
             for metric, values in user_metrics[row].items()
         }
         results[row][COVERAGE] = round_or_none(catalogue_coverage(holdout, seed_run.lists[row]))
@@ -142,6 +151,18 @@ def _summarise_breakdowns(
     return breakdowns
 
 
+def _summarise_replay(
+    holdout: Holdout, seed_runs: Sequence[SeedRun], best_rival: str
+) -> dict[str, Any]:
+    """Name the best rival, and compare the pipeline with it as the time since training grows."""
+    rows = [PIPELINE_ROW, best_rival]
+    periods = [
+        {"hours": round_or_none(hours), **_summarise_group(holdout, seed_runs, rows, target_mask)}
+        for hours, target_mask in group_by_time_since_training(holdout)
+    ]
+    return {"best_rival": best_rival, "periods": periods}
+
+
 def _summarise_group(
     holdout: Holdout, seed_runs: Sequence[SeedRun], rows: list[str], target_mask: Bools
 ) -> dict[str, Any]:
@@ -150,7 +171,7 @@ def _summarise_group(
     for run in seed_runs:
         metrics = {row: accuracy_by_user(holdout, run.lists[row], target_mask) for row in rows}
         metrics_by_seed.append(metrics)
-    estimates = BootstrapEstimates(metrics_by_seed, holdout.seed)
+    estimates = BootstrapEstimates(metrics_by_seed, holdout.seed, holdout.user_weights(target_mask))
     return {
         "users": estimates.user_count,
         "targets": int(target_mask.sum()),
@@ -163,7 +184,8 @@ def _summarise_ablations(holdout: Holdout, seed_runs: Sequence[SeedRun]) -> dict
     all_rows = {row for run in seed_runs for row in run.lists}
     rows = sorted(row for row in all_rows if row.startswith(ABLATION_PREFIX))
     metrics_by_seed = [_compute_ablation_metrics(holdout, run, rows) for run in seed_runs]
-    estimates = BootstrapEstimates(metrics_by_seed, holdout.seed)
+    weights = holdout.user_weights(holdout.is_ablation_case[holdout.target_cases])
+    estimates = BootstrapEstimates(metrics_by_seed, holdout.seed, weights)
 
     gains = {}
     for row in rows:

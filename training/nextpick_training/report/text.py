@@ -32,6 +32,8 @@ DEFAULT_METRIC_FORMAT = ".4f"
 def format_summary(summary: EvaluationSummary) -> str:
     """Return what `evaluate` prints: a heading, the results table and the verdict."""
     about = f"{summary['split']}, {format_count(summary['users'], 'user')}"
+    if summary["replay"]:
+        about += f", mean over {format_count(summary['cases'], 'case')}"
     interval_columns = {"95% over users": summary["intervals"]}
     seeds = summary["seeds"]
     if seeds["intervals"]:
@@ -51,29 +53,37 @@ def format_summary(summary: EvaluationSummary) -> str:
     return f"Test ({about})\n{text_table(header, lines)}\n\n{describe_verdict(summary)}"
 
 
+def baseline_row(summary: EvaluationSummary) -> str:
+    """Return the row that the verdict compares with: a replay's best rival, or else `popular`."""
+    replay = summary["replay"]
+    return str(replay["best_rival"]) if replay else FALLBACK_PATH
+
+
 def describe_verdict(summary: EvaluationSummary) -> str:
-    """Say in one sentence how the pipeline compares with `popular`."""
-    outcome = describe_outcome(summary)
-    return f"The pipeline {outcome} `{FALLBACK_PATH}`: {describe_margin(summary)}."
+    """Say in one sentence how the pipeline compares with the baseline."""
+    baseline = f"`{baseline_row(summary)}`"
+    if summary["replay"]:
+        baseline = f"the best simple rival, {baseline}"
+    return f"The pipeline {describe_outcome(summary)} {baseline}: {describe_margin(summary)}."
 
 
 def describe_outcome(summary: EvaluationSummary) -> str:
-    """Return the verb that fits between "The pipeline" and "`popular`", judging by NDCG."""
-    lead = summary["differences"][FALLBACK_PATH][NDCG]
+    """Return the verb that fits between "The pipeline" and the baseline, judging by NDCG."""
+    lead = summary["differences"][baseline_row(summary)][NDCG]
     if lead["within_noise"]:
         return "is within noise of"
     return "beats" if lead["difference"] > 0 else "does worse than"
 
 
 def describe_margin(summary: EvaluationSummary) -> str:
-    """Give the NDCG of the pipeline and of `popular`, their difference and its interval."""
+    """Give the NDCG of the pipeline and of the baseline, their difference and its interval."""
     pipeline = summary["results"][PIPELINE_ROW][NDCG]
-    popular = summary["results"][FALLBACK_PATH][NDCG]
-    lead = summary["differences"][FALLBACK_PATH][NDCG]
+    baseline = summary["results"][baseline_row(summary)][NDCG]
+    lead = summary["differences"][baseline_row(summary)][NDCG]
 
-    text = f"{METRIC_TITLES[NDCG]} is {format_metric(pipeline)} against {format_metric(popular)}"
-    if popular and not lead["within_noise"]:
-        text += f", {_describe_ratio(pipeline, popular)}"
+    text = f"{METRIC_TITLES[NDCG]} is {format_metric(pipeline)} against {format_metric(baseline)}"
+    if baseline and not lead["within_noise"]:
+        text += f", {_describe_ratio(pipeline, baseline)}"
     interval = format_interval(lead["interval"], sign="+")
     text += f" (difference {lead['difference']:+.4f}, 95% interval {interval})"
     if summary["users"] < MIN_VALIDATION_CASES:
