@@ -13,6 +13,7 @@ from nextpick.recall.paths import PATHS
 from nextpick.recommender.state import ServingState
 from nextpick.registry.registry import Registry
 from nextpick.registry.version import Version
+from nextpick.runtime.runtime import Runtime
 from nextpick.stages.inputs import TrainingInput
 from nextpick.stages.workspace import RunPlan, Workspace
 from nextpick_training.common.budget import Budget
@@ -88,6 +89,9 @@ def workspace_for(tmp_path, trained):
 def test_every_row_of_an_evaluation_is_the_served_list(open_site, rules, seen):
     # Counts that fade at once leave the paths to the users' own events.
     site = open_site(**RULES[rules], trending={"half_life_hours": 0.01})
+    # The worker starts as training ends, and so with the same recent votes as a replay.
+    site.now = max(time for _, _, time in shop.events()) * SECOND
+    site.runtime = Runtime(site.settings, site.store, clock=lambda: site.now)
     later = later_events()
     everything = shop_with(later)
     data = TrainingInput(everything, site.settings.rules()).training_data

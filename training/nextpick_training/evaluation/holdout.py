@@ -92,9 +92,14 @@ class Holdout:
         return np.asarray(more_popular / len(counts))
 
     @cached_property
+    def is_in_catalogue(self) -> Bools:
+        """[items]: marks those known at training, by their events or from the items file."""
+        return np.asarray((self.item_event_counts > 0) | self.data.listed_items)
+
+    @cached_property
     def catalogue_size(self) -> int:
-        """How many items could be recommended: those with training events or in the items file."""
-        return int(((self.item_event_counts > 0) | self.data.listed_items).sum())
+        """How many items were known at training."""
+        return int(self.is_in_catalogue.sum())
 
     @cached_property
     def is_ablation_case(self) -> Bools:

@@ -62,7 +62,7 @@ def novelty_by_user(holdout: Holdout, lists: Rows) -> dict[str, Array]:
 def catalogue_coverage(holdout: Holdout, lists: Rows) -> float:
     """Return the share of the catalogue that appears in at least one list."""
     listed_items = np.unique(lists[lists != NO_ITEM])
-    return len(listed_items) / holdout.catalogue_size
+    return int(holdout.is_in_catalogue[listed_items].sum()) / holdout.catalogue_size
 
 
 def divide_or_nan(totals: Array, counts: Array) -> Array:

@@ -31,7 +31,7 @@ from nextpick_training.common.splits import (
     Split,
     build_case_batch,
 )
-from nextpick_training.evaluation.scorer import TrendReplay
+from nextpick_training.evaluation.trend_replay import TrendReplay
 from nextpick_training.ranking.examples import LabelledList, RankerExamples
 from nextpick_training.ranking.weight_search import ListsByPath, tune_fusion
 
