@@ -11,7 +11,7 @@ from tests.support import shop
 from tests.support.cluster import Cluster
 from tests.support.processes import STORE_TIMEOUT, RedisServer, nextpick_json
 
-pytest_plugins = ["tests.support.pace", "tests.support.site_fixtures"]
+pytest_plugins = ["tests.support.news", "tests.support.pace", "tests.support.site_fixtures"]
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -100,5 +100,8 @@ def _table_row(version: dict[str, Any]) -> list[str]:
     counts = [f"{version['data'][key]:,}" for key in ("events", "users", "catalogue")]
     ndcg = version["metrics"]["ndcg@10"]
     score = "" if ndcg is None else f"{ndcg:.4f} ({version['validation']['split']})"
+    live_ndcg = version["metrics"]["live_ndcg@10"]
+    if live_ndcg is not None:
+        score += f", {live_ndcg:.4f} (replay)"
     verdict = version["gate"]["verdict"] if version["gate"] else ""
     return [name, status, *counts, score, verdict]

@@ -25,6 +25,8 @@ MAX_VOTES = 2**19 - 1
 MIN_CAPACITY = 2**12 - 1
 KEPT_SHARE = 0.75
 """A full window keeps this share of its votes, the latest, to make room for more."""
+MAX_KEPT_PER_USER = 2000
+"""It first drops a user's votes beyond these latest, so that nobody can displace all the others."""
 
 MAX_VOTE_AGE = 90 * DAY
 """A window starts without the votes that are older than this."""
@@ -117,7 +119,11 @@ class VoteWindow:
         old = self.tables
         records = old.votes[1 : old.summary["vote_count"][0] + 1]
         records = records[records["item"] != REMOVED]
-        latest = np.argsort(records["time"], kind="stable")[-int(KEPT_SHARE * self._max_votes) :]
+        latest = np.argsort(records["time"], kind="stable")
+        kept_count = int(KEPT_SHARE * self._max_votes)
+        if len(latest) > kept_count:
+            is_kept = _count_later_equals(records["user"][latest]) < MAX_KEPT_PER_USER
+            latest = latest[is_kept][-kept_count:]
         votes = VoteColumns.from_records(records[latest])
 
         capacity = min(4 * len(old.votes) - 1, self._max_votes)
@@ -127,6 +133,16 @@ class VoteWindow:
         has_votes = tables.items["voters"] > 0
         tables.items["first_time"][has_votes] = old.items["first_time"][has_votes]
         return tables
+
+
+def _count_later_equals(values: Ints) -> Ints:
+    """Return, for each value, how many times it occurs again later."""
+    order = np.argsort(values, kind="stable")
+    sorted_values = values[order]
+    group_ends = sorted_values.searchsorted(sorted_values, side="right")
+    counts = np.empty(len(values), np.int64)
+    counts[order] = group_ends - np.arange(len(values)) - 1
+    return counts
 
 
 def _empty_tables(capacity: int, item_count: int, leader_half_life: int) -> VoteTables:

@@ -9,4 +9,5 @@ In the order in which a request uses them, the other modules are:
 - `candidates` and `tail`: recall, ranking and fallbacks.
 - `rerank`: the scenario's pins, quotas, caps and boosts.
 - `explain`: why an item is in the list, or is not.
+- `live_reasons`: what recent votes show about an item, in words.
 """

@@ -5,6 +5,7 @@ from collections import Counter
 from nextpick.catalogue.catalogue import MIN_USERS_TO_CONFIRM
 from nextpick.recall.paths import PATHS
 from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
+from nextpick.recommender.live_reasons import find_live_reasons
 from nextpick.recommender.options import RequestOptions
 from nextpick.recommender.rerank import attribute_labels
 from nextpick.recommender.state import ServingState
@@ -39,8 +40,9 @@ STAGE_REASONS = {
 def build_why(
     generator: CandidateGenerator, row: int, ranks: dict[str, int], rules: tuple[str, ...] = ()
 ) -> Why:
-    """Explain an item by its ranks in the paths, the history item behind it, and any rules."""
-    return Why(ranks, _find_cause(generator, row, ranks), list(rules))
+    """Explain an item by its ranks in the paths, the history item behind it, rules and reasons."""
+    reasons = find_live_reasons(generator.state, generator.context, row, ranks)
+    return Why(ranks, _find_cause(generator, row, ranks), list(rules), reasons)
 
 
 def is_capped(
@@ -64,7 +66,8 @@ def _find_cause(generator: CandidateGenerator, row: int, ranks: dict[str, int]) 
     first, whose links are the easiest to believe.
     """
     state = generator.state
-    history = generator.context.items
+    context = generator.context
+    history = context.items if context.live_items is None else context.live_items
     if row in history:
         return state.catalogue.ids.id(row)
     known_items = history[history >= 0]

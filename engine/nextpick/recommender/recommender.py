@@ -239,6 +239,7 @@ class Recommender:
         live_pipeline = version.live_pipelines.get(seen_mode)
         if live_pipeline is not None and live_pipeline.has_enough_traffic(context):
             pipeline = live_pipeline
+        record_count("pipeline_requests", "live" if pipeline.is_live else "ordinary")
         if options.paths:
             return pipeline.restrict_to(options.paths)
         if options.scenario.fallbacks and not version.can_personalise(context):

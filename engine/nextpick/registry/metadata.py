@@ -110,6 +110,11 @@ class ModeValidation(MetadataRecord):
         """The NDCG@10 of the fusion, before any ranker."""
         return self.ndcg["rrf"]
 
+    @property
+    def served_ndcg(self) -> float:
+        """The NDCG@10 with the ranker if it was kept, and otherwise of the fusion."""
+        return self.ranker.ranked if self.ranker.kept else self.fused_ndcg
+
 
 class Validation(MetadataRecord):
     """How the version scored on held-out events, before it caught up on them."""
@@ -134,9 +139,12 @@ class Validation(MetadataRecord):
     def served_ndcg(self) -> float | None:
         """The NDCG@10 of the lists as they are served, or None if there is none."""
         mode = self.trained_mode
-        if mode is None:
-            return None
-        return mode.ranker.ranked if mode.ranker.kept else mode.fused_ndcg
+        return None if mode is None else mode.served_ndcg
+
+    @property
+    def live_ndcg(self) -> float | None:
+        """The NDCG@10 of the live pipeline on its replay, or None if there is none."""
+        return self.live.served_ndcg if self.live.ndcg else None
 
 
 class IndexSummary(MetadataRecord):

@@ -29,5 +29,6 @@ def _describe_version(registry: Registry, name: str) -> dict[str, Any]:
         return {"error": str(error)}
     stored = manifest.metadata.model_dump()
     shown = {key: stored.get(key) for key in SHOWN_METADATA_KEYS}
-    score = manifest.metadata.validation.served_ndcg
-    return {"created": manifest.created, "metrics": {"ndcg@10": score}, **shown}
+    validation = manifest.metadata.validation
+    metrics = {"ndcg@10": validation.served_ndcg, "live_ndcg@10": validation.live_ndcg}
+    return {"created": manifest.created, "metrics": metrics, **shown}

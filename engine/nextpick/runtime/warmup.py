@@ -11,7 +11,7 @@ from nextpick.kernels.vote_window import VOTE
 from nextpick.live_stats.window import VoteColumns, VoteWindow
 from nextpick.recall.context import Batch
 from nextpick.recall.vectors import VectorPath
-from nextpick.recommender.candidates import run_recall_paths
+from nextpick.recommender.candidates import CandidateGenerator, run_recall_paths
 from nextpick.recommender.history import build_user_history
 from nextpick.recommender.live_history import LiveHistory
 from nextpick.recommender.recommender import Recommender
@@ -31,6 +31,7 @@ def warm_up(state: ServingState) -> None:
     _warm_up_vote_window()
     for recent in ([], [item]):
         _warm_up_recall_paths(state, user, recent)
+        _warm_up_pipelines(state, user, recent)
         for seen in SEEN_MODES:
             query = Query(user=user, recent=recent, exclude=[item], seen=seen)
             run_one(recommender.recommend(query))
@@ -51,6 +52,17 @@ def _warm_up_vote_window() -> None:
     window.add(VoteColumns.from_records(np.zeros(1, VOTE)))
     window.transfer(user=0, into=None)
     window.people(now=0)
+
+
+def _warm_up_pipelines(state: ServingState, user: str | None, recent: list[str]) -> None:
+    # The traffic decides which pipeline a request gets, and it may change at any time.
+    version = state.version
+    history = build_user_history(state, user, recent=recent)
+    generator = CandidateGenerator(state, history.context)
+    mask = ItemMask.all_except(len(state.catalogue))
+    for seen, live_pipeline in version.live_pipelines.items():
+        for pipeline in (live_pipeline, version.pipelines[seen]):
+            run_one(generator.recall_and_rank(pipeline, mask, count=1))
 
 
 def _warm_up_recall_paths(state: ServingState, user: str | None, recent: list[str]) -> None:

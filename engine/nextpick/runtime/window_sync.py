@@ -11,7 +11,7 @@ import numpy as np
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.events import HOUR, SECOND
 from nextpick.live_stats.log_votes import MAX_STARTING_VOTES, recent_snapshot_votes
-from nextpick.live_stats.window import VoteColumns
+from nextpick.live_stats.window import MAX_VOTE_AGE, VoteColumns
 from nextpick.recommender.state import ServingState
 from nextpick.storage.votes import VOTE_BATCH_SIZE, Vote, VoteStore
 from nextpick.users.identity import IdentityChange, IdentityLog
@@ -33,13 +33,14 @@ class WindowSync:
         self._watermark = version.watermark
         self._identity_log = identity_log
         self._position: int | None = None
+        self._start_time = now
         self.window.add(recent_snapshot_votes(version.data, state.meanings, now + CLOCK_TOLERANCE))
         changes = [change for own in identity_log.changes_by_user.values() for change in own]
         self.apply_identity_changes(sorted(changes))
 
     def is_ahead_of(self, now: int) -> bool:
-        """Say whether the window took votes while the clock was ahead. It must then be rebuilt."""
-        return self.window.latest_time > now + 2 * CLOCK_TOLERANCE
+        """Say whether the window was filled while the clock was ahead. It must then be rebuilt."""
+        return max(self.window.latest_time, self._start_time) > now + 2 * CLOCK_TOLERANCE
 
     def read_new_votes(self, store: VoteStore) -> tuple[list[Vote], int]:
         """Return the votes that have not been applied, and the position to pass to `apply`."""
@@ -63,7 +64,9 @@ class WindowSync:
     def add(self, votes: Sequence[Vote], catalogue: Catalogue, now: int) -> None:
         """Add live votes. Those that are dated ahead come again once they have been redated."""
         current = [
-            vote for vote in self._with_current_users(votes) if vote.time <= now + CLOCK_TOLERANCE
+            vote
+            for vote in self._with_current_users(votes)
+            if now - MAX_VOTE_AGE < vote.time <= now + CLOCK_TOLERANCE
         ]
         if not current:
             return

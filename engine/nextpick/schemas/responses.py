@@ -1,6 +1,6 @@
 """The responses to requests for a list of items, and their JSON form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -16,6 +16,8 @@ class Why:
     """The item in the user's history that contributed most."""
     rules: list[str]
     """The rules that affected the item."""
+    reasons: list[str] = field(default_factory=list)
+    """What people have done lately that speaks for the item, in words."""
 
 
 @dataclass(slots=True)

@@ -70,8 +70,11 @@ def _copy_contents(source: Store, target: Store) -> None:
     for source_batch in source.all_events():
         for events in _batches(source_batch):
             target.restore_events(events)
-    for votes in source.votes.iter_batches():
-        target.votes.add(votes)
+    # Workers start from the votes that were written last, so the order of writing is kept.
+    page = source.votes.read_page(after=0)
+    while page.votes:
+        target.votes.add(page.votes)
+        page = source.votes.read_page(page.position)
 
 
 def _batches(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:

@@ -31,7 +31,8 @@ def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch, import
     monkeypatch.setattr(budget.time, "time", lambda: clock[0])
     plan = make_plan(Settings(minutes=10), 0, started=0)
     workspace.initialise(plan.model_copy(update={"import_seconds": import_seconds}))
-    schedule = StageSchedule.from_plan(workspace.plan, shop.dataset(), 300, {"hide": [None] * 5000})
+    cases = {"hide": [None] * 5000}
+    schedule = StageSchedule.from_plan(workspace.plan, shop.dataset(), 300, cases, 6000)
     spent = {}
     for stage in STAGE_ORDER:
         spent[stage] = schedule.stage_budget(stage, workspace).seconds_left

@@ -11,7 +11,7 @@ from nextpick.catalogue.losses import format_loss_refusal
 from nextpick.cli.options import CommonOptions
 from nextpick.config.settings import Settings
 from nextpick.errors import InputError, RefusedError
-from nextpick.registry.metadata import GateFindings, Validation
+from nextpick.registry.metadata import GateFindings, ModeValidation, Validation
 from nextpick.registry.pointer import Pointer
 from nextpick.registry.registry import Registry
 from nextpick.stages.run import clean_up_without_run, exclusive_run
@@ -192,16 +192,25 @@ def _report_verdict(version: str, gate: GateFindings, validation_ndcg: float | N
 
 
 def _format_scores(validation: Validation, seen_mode: str) -> str:
-    """Make a table of each recall path's validation score and fusion weight, the best first."""
+    """Make a table of the validation scores, and another of the live pipeline's if there is one."""
     results = validation.modes.get(seen_mode)
     if results is None:
         return "There were too few events to validate on, so the fusion is not tuned."
+    heading = f"Validation ({validation.split}, {results.users:,} users)"
+    text = f"{heading}\n{_format_pipeline_scores(results)}"
+    if validation.live_ndcg is not None:
+        heading = f"While live events are coming in (replay, {validation.live.users:,} users)"
+        text += f"\n\n{heading}\n{_format_pipeline_scores(validation.live)}"
+    return text
+
+
+def _format_pipeline_scores(results: ModeValidation) -> str:
+    """Make a table of each recall path's validation score and fusion weight, the best first."""
     scores = results.ndcg
     weights = results.fusion.weights
     best_first = sorted(scores, key=lambda name: -scores[name])
     rows = [(name, f"{scores[name]:.4f}", weights.get(name, "")) for name in best_first]
-    heading = f"Validation ({validation.split}, {results.users:,} users)"
-    text = f"{heading}\n{text_table(('path', 'NDCG@10', 'weight'), rows)}"
+    text = text_table(("path", "NDCG@10", "weight"), rows)
 
     ranker = results.ranker
     if ranker.kept:

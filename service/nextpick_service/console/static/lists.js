@@ -75,9 +75,11 @@ function about({ personalized, model, experiment, variant, degraded }) {
 }
 
 function because(item, why, cards) {
-  if (!why.because) return null;
+  const reasons = why.reasons.join(", ").replace(/^./, (first) => first.toUpperCase());
+  if (!why.because) return reasons ? h("span.because", reasons) : null;
   const source = h("em", cards.get(why.because).title);
-  return h("span.because", why.because === item ? "Chosen before" : ["Because of ", source]);
+  const cause = why.because === item ? "Chosen before" : ["Because of ", source];
+  return h("span.because", cause, reasons ? ` · ${reasons}` : null);
 }
 
 /** The rules that placed an item, and the paths that found it, by its rank in each. */

@@ -11,7 +11,11 @@ import { change, counted, date, moment, score, share, short, span, integer } fro
 
 const RECHECK_MS = 2000;
 const TONES = { passed: "good", forced: "warn", refused: "bad" };
-const MODES = { hide: "With seen items hidden", allow: "With seen items allowed" };
+const MODES = {
+  hide: "With seen items hidden",
+  allow: "With seen items allowed",
+  live: "While live events are coming in",
+};
 
 export function models(site, params) {
   let timer;
@@ -100,6 +104,7 @@ function versions(state, chosen, act) {
 
 function details({ version, data, validation, gate, trained, reindexed_from: source }) {
   const modes = Object.entries(validation.modes);
+  if (validation.live_cases) modes.push(["live", validation.live]);
   return [
     h("h2.section", "Version ", h("span.code", version)),
     h("div.pair",
