@@ -235,7 +235,8 @@ def _link_to_item(tables: VoteTables, number: int) -> None:
     if item.voters == 0:
         item.first_time = vote.time
     else:
-        item.first_time = min(item.first_time, vote.time)
+        if not vote.is_live:  # One backdated event must not make an item old for everybody.
+            item.first_time = min(item.first_time, vote.time)
         gap = vote.time - votes[item.latest_vote].time
         for half_life in range(HALF_LIFE_COUNT):
             count = tables.earlier_counts[vote.item, half_life]

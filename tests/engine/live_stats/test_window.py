@@ -134,6 +134,13 @@ def test_a_neighbour_who_shares_more_recent_items_weighs_more():
     assert sums[sessions.BEST_SIMILARITY, 3:].tolist() == [1.5, 1, 0.5]
 
 
+def test_a_backdated_live_vote_does_not_age_an_item():
+    window = VoteWindow(ITEMS)
+    add(window, (1, 0, START, True), (2, 0, START + 1, True), (3, 0, START - 40 * HOUR, True))
+    _, _, (first_times, _) = item_statistics(window.tables, ALL_ITEMS, np.array([START]))
+    assert first_times[0, 0] == START
+
+
 def test_a_full_window_drops_its_oldest_votes_and_keeps_each_item_s_age():
     window = VoteWindow(ITEMS, max_votes=63)
     add(window, *((user, user % 2, START + user, False) for user in range(1000)))

@@ -172,12 +172,14 @@ def choose_live_ranker(
     ranker = fit_ranker(training, MAX_LIVE_TREES, budget.portion(LIVE_FIT_TIME_SHARE), seed)
 
     checked = examples.take(is_checked)
-    # The scores are scaled to be means over all the cases.
-    checked = replace(checked, weights=checked.weights * len(examples) / len(checked))
     curve = _ndcg_curve(ranker, checked)
-    fused_ndcg = checked.weighted_ndcg()
-    is_kept = max(curve) > fused_ndcg
-    summary = RankerSummary(kept=is_kept, fused=round(fused_ndcg, 5), ranked=round(max(curve), 5))
+    # The gain on the checked lists is carried over to all, so that the scores can be compared.
+    gain = (max(curve) - checked.weighted_ndcg()) * len(examples) / len(checked)
+    fused_ndcg = examples.weighted_ndcg()
+    is_kept = gain > 0
+    summary = RankerSummary(
+        kept=is_kept, fused=round(fused_ndcg, 5), ranked=round(fused_ndcg + gain, 5)
+    )
     if not is_kept:
         return None, summary
     ranker = _with_trees(ranker, slice(TREES_PER_CHECK * int(np.argmax(curve))))
