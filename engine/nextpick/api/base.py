@@ -17,6 +17,7 @@ class RankOptions(TypedDict, total=False):
 
     exclude: Sequence[str]
     filter: Mapping[str, Any] | None
+    max_age_days: float | None
     fields: Sequence[str]
     explain: bool
     track: bool

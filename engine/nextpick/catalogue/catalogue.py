@@ -14,8 +14,9 @@ from nextpick.data.arrays import NO_ROWS, Array, Bools, Rows, pad_with_zeros
 from nextpick.data.attributes import AttributeKind, AttributeTable, AttributeValue, column_shapes
 from nextpick.data.dataset import (
     AVAILABILITY_COLUMNS,
-    ELIGIBILITY_COLUMNS,
     HIDDEN,
+    PUBLISHED,
+    RESERVED_COLUMNS,
     ItemSnapshot,
     OutdatedEdits,
 )
@@ -37,7 +38,7 @@ class Catalogue:
 
     ids: ItemIdMap
     columns: dict[str, LayeredColumn]
-    """The attributes, and the ELIGIBILITY_COLUMNS."""
+    """The attributes, and the RESERVED_COLUMNS."""
     shapes: dict[str, AttributeShape]
     listed: Bools
     """Whether the item is in the items file, or was created through the API."""
@@ -82,12 +83,12 @@ class Catalogue:
             unconfirmed[newer_rows] = False
             unconfirmed[ids.rows(newer.unconfirmed)] = True
             columns = _layer_newer_columns(snapshot.items, newer.items, newer_rows)
-        # The eligibility columns always exist, even if no file had them.
-        blank_columns = {name: LayeredColumn(kind) for name, kind in ELIGIBILITY_COLUMNS.items()}
+        # The reserved columns always exist, even if no file had them.
+        blank_columns = {name: LayeredColumn(kind) for name, kind in RESERVED_COLUMNS.items()}
         catalogue = cls(
             ids=ids,
             columns=blank_columns | columns,
-            shapes=_shapes_of_kinds(ELIGIBILITY_COLUMNS) | column_shapes(latest.items),
+            shapes=_shapes_of_kinds(RESERVED_COLUMNS) | column_shapes(latest.items),
             listed=listed,
             active=active,
             deleted=np.zeros(len(ids), bool),
@@ -101,9 +102,9 @@ class Catalogue:
 
     @cached_property
     def attributes(self) -> dict[str, LayeredColumn]:
-        """The columns without the eligibility columns: those that filters and models read."""
+        """The columns without the reserved ones: those that filters and models read."""
         return {
-            name: column for name, column in self.columns.items() if name not in ELIGIBILITY_COLUMNS
+            name: column for name, column in self.columns.items() if name not in RESERVED_COLUMNS
         }
 
     @cached_property
@@ -212,6 +213,8 @@ class Catalogue:
         document: dict[str, Any] = {"id": item, HIDDEN: bool(values[HIDDEN])}
         for name in AVAILABILITY_COLUMNS:
             document[name] = None if values[name] is None else to_iso(values[name])
+        if values[PUBLISHED] is not None:
+            document["published"] = to_iso(values[PUBLISHED])
         document["attributes"] = {
             name: values[name] for name in self.attributes if values[name] is not None
         }

@@ -7,7 +7,13 @@ from typing import Self
 import numpy as np
 
 from nextpick.data.arrays import Array, Ints, Rows
-from nextpick.data.attributes import AttributeKind, AttributeValue, Column, make_column
+from nextpick.data.attributes import (
+    AttributeKind,
+    AttributeValue,
+    Column,
+    NumberColumn,
+    make_column,
+)
 from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
 
 
@@ -106,6 +112,19 @@ class LayeredColumn:
     def take(self, rows: Array) -> Column:
         """Return a plain column of these rows' newest values."""
         return make_column(self.kind, list(map(self.value, rows.tolist())))
+
+    def numbers(self, rows: Array) -> Array:
+        """Return a number column's newest values for rows of any shape, with NaN for none."""
+        numbers = np.full(rows.shape, np.nan)
+        if isinstance(self.base, NumberColumn):
+            in_base = (rows >= 0) & (rows < len(self.base))
+            numbers[in_base] = self.base.numbers[rows[in_base]]
+        for layer in self.layers:
+            if isinstance(layer.column, NumberColumn) and len(layer.rows):
+                indices = np.minimum(layer.rows.searchsorted(rows), len(layer.rows) - 1)
+                in_layer = layer.rows[indices] == rows
+                numbers[in_layer] = layer.column.numbers[layer.value_indices[indices[in_layer]]]
+        return numbers
 
     def evaluate(
         self, function: Callable[[Column], Array], size: int, default: float = False

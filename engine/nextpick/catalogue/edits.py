@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import orjson
 
-from nextpick.data.dataset import HIDDEN
+from nextpick.data.dataset import ADDED, HIDDEN
 from nextpick.data.events import now_micros
 from nextpick.data.values import AttributeShape
 from nextpick.errors import StoreUnavailableError
@@ -43,7 +43,8 @@ class StoredEdit:
 
     def put(self, values: Mapping[str, Any], shapes: Mapping[str, AttributeShape]) -> "StoredEdit":
         """Return the edit after a PUT, which replaces all fields and undoes a deletion."""
-        blank = StoredEdit(revision=self.revision, shapes=self.shapes)
+        kept_fields = {ADDED: self.fields[ADDED]} if ADDED in self.fields else {}
+        blank = StoredEdit(revision=self.revision, fields=kept_fields, shapes=self.shapes)
         edit = blank.patch(values, shapes, create=True)
         return replace(edit, replaced=edit.revision)
 
@@ -78,6 +79,7 @@ class StoredEdit:
         A field is left out if a later file has outdated it, but no file unhides a hidden item.
         """
         values: dict[str, Any] = dict.fromkeys(names) if self.replaced else {}
+        values.pop(ADDED, None)  # A PUT does not make a known item new again.
         values |= {name: value for name, (value, _) in self.fields.items()}
         effective = {}
         for name, value in values.items():

@@ -6,7 +6,7 @@ whole of a large catalogue takes far longer than a request may.
 
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -36,7 +36,7 @@ class CachedMask(NamedTuple):
     """The rows of each change to the catalogue since the mask was computed."""
     valid_from: float = -np.inf
     valid_until: float = np.inf
-    """Between these times, no item's availability window opens or closes."""
+    """Between these times, the passing of time does not change the mask."""
 
 
 class Eligibility:
@@ -148,6 +148,21 @@ class Eligibility:
             mask = cached.mask.with_changes(len(self.catalogue), rows, matches)
         with self._lock:
             self._filter_masks[key] = CachedMask(mask)
+        return mask
+
+    def timed_mask(self, key: str, period: range, matches: Callable[[Rows], Bools]) -> ItemMask:
+        """Return the mask of the rows that `matches` marks, which is cached for a period."""
+        with self._lock:
+            cached = self._filter_masks.get(key)
+        if cached is None or cached.valid_from != period.start:
+            mask = ItemMask.from_bools(matches(np.arange(len(self.catalogue), dtype=np.int32)))
+        elif cached.changed_rows:
+            rows = np.unique(np.concatenate(cached.changed_rows))
+            mask = cached.mask.with_changes(len(self.catalogue), rows, matches(rows))
+        else:
+            return cached.mask
+        with self._lock:
+            self._filter_masks[key] = CachedMask(mask, (), period.start, period.stop)
         return mask
 
     def find_unknown_items(self, items: Sequence[str], excluded: Sequence[str]) -> list[str]:

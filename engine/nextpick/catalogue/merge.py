@@ -6,8 +6,9 @@ import numpy as np
 
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.edits import StoredEdit
-from nextpick.data.attributes import AttributeTable, column_shapes, make_column
-from nextpick.data.dataset import ELIGIBILITY_COLUMNS, ItemSnapshot, OutdatedEdits
+from nextpick.data.attributes import AttributeTable, NumberColumn, column_shapes, make_column
+from nextpick.data.dataset import ADDED, RESERVED_COLUMNS, ItemSnapshot, OutdatedEdits
+from nextpick.data.events import now_micros
 from nextpick.data.ids import UNKNOWN, IdMap
 
 
@@ -38,6 +39,7 @@ def merge_items(
         outdated = last.outdated
     else:
         items = _apply_file(items, file, keep_columns)
+        items = _with_added_times(items, last, len(active))
         listed_ids = file.ids
         outdated = _find_outdated_edits(last, file, edits)
     return ItemSnapshot(
@@ -57,6 +59,25 @@ def apply_item_edits(
         return item_snapshot.items
     catalogue = Catalogue.from_snapshot(item_snapshot).with_edits(edits)
     return catalogue.to_table(np.arange(len(item_snapshot.items)))
+
+
+def _with_added_times(
+    items: AttributeTable, last: ItemSnapshot, active_count: int
+) -> AttributeTable:
+    """Date the items without events that a file brings for the first time, and keep earlier dates.
+
+    A site's first file dates nothing, because it lists old items as well as new ones.
+    """
+    last_rows = last.items.ids.rows(items.ids)
+    last_column = last.items.columns.get(ADDED)
+    times = np.full(len(items), np.nan)
+    if isinstance(last_column, NumberColumn):
+        times = last_column.take(last_rows).numbers
+    if last.listed.any():
+        times[active_count:][last_rows[active_count:] == UNKNOWN] = now_micros()
+    if np.isnan(times).all():
+        return items
+    return AttributeTable(items.ids, items.columns | {ADDED: NumberColumn(times)})
 
 
 def _still_unconfirmed(
@@ -101,7 +122,7 @@ def _apply_file(last: AttributeTable, file: AttributeTable, keep_columns: bool) 
     kept_shapes = {
         name: shape
         for name, shape in last_shapes.items()
-        if keep_columns or name in ELIGIBILITY_COLUMNS
+        if keep_columns or name in RESERVED_COLUMNS
     }
     columns = {}
     for name, (kind, length) in (kept_shapes | column_shapes(file)).items():

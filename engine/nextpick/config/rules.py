@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from nextpick.config.filter_syntax import check_filter_syntax
-from nextpick.config.types import Id, PageSize
+from nextpick.config.types import AgeDays, Id, PageSize
 from nextpick.data.arrays import JsonModel
 
 SeenMode = Literal["hide", "allow"]
@@ -116,6 +116,7 @@ class Scenario(ConfigSection):
     fields: tuple[str, ...] = ()
     exclude: tuple[Id, ...] = ()
     filter: FilterDocument = {}
+    max_age_days: AgeDays | None = None
     quotas: dict[str, Share] = {}
     """The share of a page that is reserved for each of these recall paths."""
     caps: dict[str, PositiveInt] = {}

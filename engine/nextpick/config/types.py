@@ -42,6 +42,7 @@ Id = Annotated[
 ]
 Ids = Annotated[list[Id], BoundedLength]
 Number = Annotated[float, Field(allow_inf_nan=False), NotBoolean]
+AgeDays = Annotated[float, Field(gt=0, le=1e5), NotBoolean]
 PageSize = Annotated[int, Field(ge=1, le=MAX_K), NotBoolean]
 Timestamp = Annotated[
     datetime,

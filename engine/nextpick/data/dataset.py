@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from nextpick.data.arrays import Bools, lengths_to_offsets, load_array, save_arrays
+from nextpick.data.arrays import Bools, Ints, lengths_to_offsets, load_array, save_arrays
 from nextpick.data.attributes import AttributeKind, AttributeTable
 from nextpick.data.events import EventLog
 from nextpick.data.ids import UNKNOWN, IdMap
@@ -26,6 +26,16 @@ ELIGIBILITY_COLUMNS: dict[str, AttributeKind] = {
     **dict.fromkeys(AVAILABILITY_COLUMNS, "number"),
 }
 """Columns that say whether an item may be shown. No model reads them. Times are microseconds."""
+
+PUBLISHED = "$published"
+"""The publication time that the items file or the API gave."""
+ADDED = "$added"
+"""When the API or a later items file first brought the item."""
+PUBLICATION_COLUMNS: dict[str, AttributeKind] = {PUBLISHED: "number", ADDED: "number"}
+"""Their names start with `$`, so that a site's own attribute `published` stays as it is."""
+
+RESERVED_COLUMNS = ELIGIBILITY_COLUMNS | PUBLICATION_COLUMNS
+"""The columns of an item table that are not attributes."""
 
 OutdatedEdits = dict[str, dict[str, int]]
 """A revision for each item and field. A later file has overridden the live edits up to it."""
@@ -143,6 +153,15 @@ class Dataset:
         """How many items have events, or had them when the models learned their rows."""
         last_active_row = int(self.events.items.max(initial=-1))
         return max(last_active_row + 1, self.former_active_item_count)
+
+    @cached_property
+    def first_event_times(self) -> Ints:
+        """The time of each active item's first event, or 0 if none of its events has a time."""
+        never = np.iinfo(np.int64).max
+        times = np.full(self.active_item_count, never)
+        has_time = self.events.times > 0
+        np.minimum.at(times, self.events.items[has_time], self.events.times[has_time])
+        return np.where(times == never, 0, times)
 
     def filter_events(self, mask: Bools) -> "Dataset":
         """Return the dataset as if only the marked events had ever been read.

@@ -13,7 +13,7 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Floats, JsonModel, Rows
 from nextpick.data.attributes import AttributeTable
-from nextpick.data.dataset import ELIGIBILITY_COLUMNS
+from nextpick.data.dataset import RESERVED_COLUMNS
 from nextpick.data.encoders import FieldEncoder, fit_field_encoders
 
 
@@ -88,7 +88,7 @@ class Vocabulary(JsonModel, frozen=True):
         """Learn the tokens from the rows that have events: no other token could be trained."""
         fields: list[FieldEncoder] = []
         for name in table.columns:
-            if name not in ELIGIBILITY_COLUMNS:
+            if name not in RESERVED_COLUMNS:
                 fields.extend(fit_field_encoders(table, name, rows))
         return cls(fields=tuple(fields))
 

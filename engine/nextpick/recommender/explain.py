@@ -31,6 +31,7 @@ STAGE_REASONS = {
     "seen": "The user has seen it, and seen items are hidden.",
     "earlier_page": "It was on an earlier page.",
     "filter": "It does not match the filter of the request or the scenario.",
+    "too_old": "It was published more than max_age_days ago, or its age is unknown.",
     "cap": "The list already has as many items like it as the scenario's cap allows.",
     "recall": "It is eligible, but no path has it among its best candidates.",
     "ranking": "A path offered it, but other items took the places.",

@@ -1,12 +1,19 @@
 """Building the mask of the items that a request may return, and saying why it excludes one."""
 
+import numpy as np
+
 from nextpick.catalogue.mask import ItemMask
-from nextpick.data.arrays import Rows
+from nextpick.data.arrays import Bools, Rows
+from nextpick.data.events import DAY, SECOND
 from nextpick.data.ids import UNKNOWN
+from nextpick.live_stats.publication import UNDATED
 from nextpick.recommender.cursor import SHORT_HASH_SHIFT
 from nextpick.recommender.history import UserHistory
 from nextpick.recommender.options import RequestOptions
 from nextpick.recommender.state import ServingState
+
+AGE_MASK_PERIOD = 60 * SECOND
+"""The mask of an age limit is built once in each such period of the clock."""
 
 
 def build_mask(
@@ -16,6 +23,8 @@ def build_mask(
     mask = state.eligibility.eligible_for_user(user_history.context.items, now)
     for filter_mask in options.filter_masks:
         mask &= filter_mask
+    if options.max_age_days is not None:
+        mask &= _age_mask(state, options.max_age_days, now)
     blocked = _blocked_rows_by_reason(state, options, user_history)
     return mask.without(*blocked.values())
 
@@ -39,7 +48,23 @@ def find_exclusion_reason(
             return reason
     if not all(filter_mask.allows(row) for filter_mask in options.filter_masks):
         return "filter"
+    max_age_days = options.max_age_days
+    if max_age_days is not None and not _age_mask(state, max_age_days, now).allows(row):
+        return "too_old"
     return None
+
+
+def _age_mask(state: ServingState, max_age_days: float, now: int) -> ItemMask:
+    """Return the mask of the items that are known to be within an age until this period's end."""
+    start = now - now % AGE_MASK_PERIOD
+    period = range(start, start + AGE_MASK_PERIOD)
+    earliest = period.stop - int(max_age_days * DAY)
+
+    def is_recent(rows: Rows) -> Bools:
+        times = state.publication_times(rows)
+        return np.asarray((times != UNDATED) & (times >= earliest))
+
+    return state.eligibility.timed_mask(f"max_age_days={max_age_days}", period, is_recent)
 
 
 def _blocked_rows_by_reason(

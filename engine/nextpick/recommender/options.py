@@ -34,6 +34,7 @@ class RequestOptions:
     filter_masks: list[ItemMask]
     fields: Sequence[str]
     explain: bool
+    max_age_days: float | None = None
     paths: Sequence[str] = ()
     """The only recall paths to use. If empty, the version's tuned pipeline chooses."""
     fallbacks: Sequence[Fallback] = (FALLBACK_PATH,)
@@ -47,8 +48,8 @@ def build_options(
 ) -> RequestOptions:
     """Combine a query with its scenario, or with the scenario of its experiment arm.
 
-    The query's parameters override the scenario's, except that the filters and the exclusions of
-    both apply.
+    The query's parameters override the scenario's, except that the filters, the exclusions and the
+    age limits of both apply.
     """
     scenario = _find_scenario(state, query.scenario) if arm is None else arm.scenario
     shown_hashes = decode_cursor(query.cursor)
@@ -67,6 +68,8 @@ def build_options(
         options.fields = query.fields or scenario.fields
         if scenario.filter:
             options.filter_masks.append(state.eligibility.filter_mask(scenario.filter))
+        age_limits = filter(None, (query.max_age_days, scenario.max_age_days))
+        options.max_age_days = min(age_limits, default=None)
         options.fallbacks = (*scenario.fallbacks, FALLBACK_PATH)
     # Naming paths turns the fallbacks off, unless it is a scenario that names fallbacks too.
     if query.paths or (scenario.paths and not scenario.fallbacks):
@@ -87,7 +90,9 @@ def build_base_options(
             require_attribute(state.catalogue.attributes, name)
     except ValueError as error:
         raise ParameterError("fields", str(error)) from error
-    return RequestOptions(k, seen, query.exclude, filter_masks, query.fields, query.explain)
+    return RequestOptions(
+        k, seen, query.exclude, filter_masks, query.fields, query.explain, query.max_age_days
+    )
 
 
 def check_scenarios(scenarios: Mapping[str, Scenario], eligibility: Eligibility) -> None:

@@ -305,8 +305,8 @@ class Recommender:
     ) -> None:
         """Add the unknown items among those that were sent for ranking, with a score of 0."""
         unknown_ids = []
-        # An unknown item has no attributes, so it cannot be shown to match a filter.
-        if not query.filter:
+        # An unknown item has no attributes, so it cannot be shown to match a filter or an age.
+        if not query.filter and query.max_age_days is None:
             unknown_ids = self.state.eligibility.find_unknown_items(item_ids, query.exclude)
         # An unconfirmed item is unknown to others, but is ranked for a user who has had it.
         ranked_ids = {item.id for item in answer.items}

@@ -10,9 +10,10 @@ from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.eligibility import Eligibility
 from nextpick.catalogue.mask import ItemMask
 from nextpick.config.settings import Settings
-from nextpick.data.arrays import Rows
+from nextpick.data.arrays import Ints, Rows
 from nextpick.data.dataset import ItemSnapshot
 from nextpick.data.events import HOUR
+from nextpick.live_stats.publication import publication_times
 from nextpick.live_stats.window import VoteWindow
 from nextpick.recall.context import Trend
 from nextpick.registry.version import Version
@@ -80,6 +81,15 @@ class ServingState:
             return True
         is_learned = (items >= 0) & (items < learned_count)
         return bool(is_learned.any())
+
+    def publication_times(self, rows: Rows) -> Ints:
+        """Return when each item was published, or UNDATED. The rows may have any shape."""
+        rising = self.version.paths.get("rising")
+        # A version from before that path has only its log.
+        first_times = (
+            rising.arrays["first_times"] if rising else self.version.data.first_event_times
+        )
+        return publication_times(rows, self.catalogue, first_times, self.vote_window)
 
     @property
     def new_item_mask(self) -> ItemMask:

@@ -7,7 +7,7 @@ from typing import Any
 
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.edits import StoredEdit, write_edits
-from nextpick.data.dataset import ELIGIBILITY_COLUMNS
+from nextpick.data.dataset import ADDED, ELIGIBILITY_COLUMNS, PUBLISHED
 from nextpick.data.events import to_micros
 from nextpick.data.values import AttributeShape, infer_shape, value_from_json
 from nextpick.errors import ParameterError
@@ -22,10 +22,9 @@ def edit_items(runtime: Runtime, items: Sequence[ItemEdit], *, replace: bool) ->
     runtime.sync()
     catalogue = runtime.state.catalogue
     shapes = check_attribute_values(catalogue.shapes, [item.attributes or {} for item in items])
-    if replace:
-        updates = [(item.id, _put_update(item, shapes)) for item in items]
-    else:
-        updates = [(item.id, _patch_update(catalogue, item, shapes)) for item in items]
+    now = runtime.clock()
+    make_update = _put_update if replace else _patch_update
+    updates = [(item.id, make_update(catalogue, item, shapes, now)) for item in items]
     write_edits(runtime.store, updates)
     runtime.sync()
     return WriteReceipt(accepted=len(items))
@@ -68,20 +67,23 @@ def check_attribute_values(
     return shapes
 
 
-def _put_update(item: ItemEdit, shapes: Mapping[str, AttributeShape]) -> partial[StoredEdit]:
+def _put_update(
+    catalogue: Catalogue, item: ItemEdit, shapes: Mapping[str, AttributeShape], now: int
+) -> partial[StoredEdit]:
     """Return the function that applies a PUT to the item's stored edit."""
-    values = _edited_values(item, default_attributes={})
+    values = _edited_values(item, default_attributes={}) | _added_time(catalogue, item.id, now)
     return partial(StoredEdit.put, values=values, shapes=shapes)
 
 
 def _patch_update(
-    catalogue: Catalogue, item: ItemEdit, shapes: Mapping[str, AttributeShape]
+    catalogue: Catalogue, item: ItemEdit, shapes: Mapping[str, AttributeShape], now: int
 ) -> partial[StoredEdit]:
     """Return the function that applies a PATCH to the item's stored edit."""
     cleared_attributes: dict[str, Any] = {}
     if "attributes" in item.model_fields_set and item.attributes is None:
         cleared_attributes = dict.fromkeys(catalogue.attributes)
     values = _edited_values(item, default_attributes=cleared_attributes)
+    values |= _added_time(catalogue, item.id, now)
     is_known = False
     if catalogue.has_item(item.id):
         rows = catalogue.ids.rows([item.id])
@@ -96,4 +98,13 @@ def _edited_values(item: ItemEdit, default_attributes: dict[str, Any]) -> dict[s
         if name in item.model_fields_set:
             value = getattr(item, name)
             values[name] = to_micros(value) if isinstance(value, datetime) else value
+    if "published" in item.model_fields_set:
+        values[PUBLISHED] = None if item.published is None else to_micros(item.published)
     return values
+
+
+def _added_time(catalogue: Catalogue, item: str, now: int) -> dict[str, int]:
+    """Return the field that dates an item which this edit brings, or nothing for a known item."""
+    rows = catalogue.ids.rows([item])
+    is_dated = catalogue.columns[ADDED].numbers(rows)[0] > 0
+    return {} if is_dated or catalogue.are_confirmed(rows)[0] else {ADDED: now}

@@ -88,6 +88,7 @@ class ItemEdit(StrictBody):
     hidden: StrictBool | None = None
     available_from: Timestamp | None = None
     available_until: Timestamp | None = None
+    published: Timestamp | None = Field(default=None, description="The item's age counts from it.")
     attributes: AttributeValues | None = None
 
     @model_validator(mode="after")
@@ -132,6 +133,7 @@ class ItemRecord(BaseModel):
     hidden: bool
     available_from: str | None
     available_until: str | None
+    published: str | None = None
     attributes: dict[str, Any]
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import from_json
 
 from nextpick.config.rules import FilterDocument, SeenMode
-from nextpick.config.types import Id, Ids, PageSize
+from nextpick.config.types import AgeDays, Id, Ids, PageSize
 
 MAX_BASKET_ITEMS = 200
 
@@ -31,6 +31,7 @@ class BaseQuery(BaseModel):
     filter: Annotated[
         FilterDocument | None, BeforeValidator(_parse_json_text, json_schema_input_type=Any)
     ] = Field(None, description='JSON in the MongoDB style, such as {"price": {"$lt": 20}}.')
+    max_age_days: AgeDays | None = Field(None, description="Leave out items published earlier.")
     fields: Ids = Field([], description="Item attributes to return.")
     explain: bool = Field(False, description="Say why each item is there.")
     track: bool = Field(True, description="False keeps the list out of the impression log.")

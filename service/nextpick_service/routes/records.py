@@ -83,7 +83,7 @@ def patch_items(request: Request, body: OneOrMany[ItemEdit]) -> WriteReceipt:
     return items.edit_items(get_runtime(request), _entries(request, body), replace=False)
 
 
-@router.get("/items", responses=NOT_FOUND)
+@router.get("/items", responses=NOT_FOUND, response_model_exclude_unset=True)
 @requires("admin")
 def get_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> ItemRecord:
     """Return an item as it stands now."""

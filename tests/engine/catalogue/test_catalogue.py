@@ -22,6 +22,7 @@ def test_put_replaces_patch_merges_and_null_removes(site):
         "hidden": True,
         "available_from": "2024-01-05T00:00:00Z",
         "available_until": None,
+        "published": None,
         "attributes": {"aisle": "aisle0", "price": 5, "tags": ["x", "7"]},
     }
     site.put({"id": "a0-0", "attributes": {"price": 6.5}})

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from nextpick.data.attributes import AttributeKind, AttributeTable, Column, normalise_name
+from nextpick.data.dataset import PUBLICATION_COLUMNS, PUBLISHED
 from nextpick.data.ids import IdMap
 from nextpick.errors import InputError
 from nextpick.util.console import warn
@@ -10,6 +11,7 @@ from nextpick_training.ingest import movielens
 from nextpick_training.ingest.availability import (
     AVAILABILITY_COLUMN_NAMES,
     read_availability_column,
+    read_publication_column,
 )
 from nextpick_training.ingest.columns import choose_id_column, find_id_columns
 from nextpick_training.ingest.raw_table import Cells, RawTable, quote_value, sql_column_name
@@ -59,6 +61,11 @@ def read_attributes(
             availability_columns[availability_name] = column
         else:
             attribute_cells[name] = cells
+
+    if role == "item":
+        published = read_publication_column(staging, raw, rows_by_id.values(), time_format)
+        if published is not None:
+            availability_columns[PUBLISHED] = published
 
     ids = list(rows_by_id)
     columns = _parse_columns(raw, role, ids, attribute_cells, kinds)
@@ -118,7 +125,9 @@ def _parse_columns(
 ) -> dict[str, Column]:
     """Convert each column to its kind. A blank column is dropped unless its kind is known."""
     cells_by_name, movielens_kinds = movielens.convert_attributes(raw, cells_by_name)
-    known_spellings = {normalise_name(name): name for name in kinds}
+    known_spellings = {
+        normalise_name(name): name for name in kinds if name not in PUBLICATION_COLUMNS
+    }
     columns: dict[str, Column] = {}
     for name, cells in cells_by_name.items():
         if name not in kinds:

@@ -1,18 +1,27 @@
-"""Reads the `hidden`, `available_from` and `available_until` columns of an items table."""
+"""Reads an items table's `hidden`, `available_from`, `available_until` and publication time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from nextpick.data.attributes import Column, make_column, normalise_name
 from nextpick.data.dataset import ELIGIBILITY_COLUMNS, HIDDEN
 from nextpick.data.events import SECOND
 from nextpick.errors import InputError
+from nextpick.util.console import warn
 from nextpick_training.ingest.numbers import MISSING_VALUE_WORDS
-from nextpick_training.ingest.raw_table import RawTable, quote_value, sql_column_name
+from nextpick_training.ingest.raw_table import Cells, RawTable, quote_value, sql_column_name
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.times import build_time_sql
 
 AVAILABILITY_COLUMN_NAMES = {normalise_name(name): name for name in ELIGIBILITY_COLUMNS}
 """The standard name of each of these columns, by its normalised spelling."""
+
+PUBLICATION_NAMES = (
+    "published", "published_at", "published_on", "published_date", "published_time",
+    "publication_date", "publication_time", "publish_date", "publish_time", "pub_date",
+    "date_published", "created_at", "created_at_ts", "created", "created_on", "creation_date",
+    "date_created", "added_at", "date_added",
+)  # fmt: skip
+"""The usual names of a column of publication times, the most telling first."""
 
 BOOLEAN_WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
@@ -58,6 +67,33 @@ def read_availability_column(
             )
     values = [value_by_text[text] if text else None for text in texts]
     return make_column(ELIGIBILITY_COLUMNS[name], values)
+
+
+def read_publication_column(
+    staging: StagingDatabase, raw: RawTable, rows: Collection[Cells], time_format: str | None
+) -> Column | None:
+    """Parse the first column that has a usual name for publication times and mostly holds times.
+
+    Nothing here is an error, because such a column may mean something else, as a `published` of
+    true and false does. It also stays an attribute, on which a site may filter.
+    """
+    index_by_name = {normalise_name(name): index for index, name in enumerate(raw.column_names)}
+    for name in PUBLICATION_NAMES:
+        index = index_by_name.get(normalise_name(name))
+        if index is None:
+            continue
+        try:
+            time_by_text = _parse_times(staging, raw, sql_column_name(index), time_format)
+        except InputError as error:
+            warn(f"{quote_value(raw.column_names[index])} gives no publication times. {error}")
+            continue
+        cells = [row[index] for row in rows]
+        # A time of 0 stands for none, or for false.
+        times = [time_by_text.get(cell or "") or None for cell in cells]
+        filled_count = sum(not _is_missing(cell) for cell in cells)
+        if sum(time is not None for time in times) > filled_count / 2:
+            return make_column("number", times)
+    return None
 
 
 def _is_missing(cell: str | None) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from nextpick.config.rules import SiteRules
 from nextpick.config.settings import Settings
 from nextpick.data.attributes import AttributeTable
-from nextpick.data.dataset import ELIGIBILITY_COLUMNS, Dataset
+from nextpick.data.dataset import RESERVED_COLUMNS, Dataset
 from nextpick.data.events import DAY, HOUR, NO_TIME, NO_TYPE, SECOND, EventLog, to_iso
 from nextpick.users.ratings import with_rating_scale
 
@@ -47,7 +47,7 @@ class ReadReport:
         item_kinds = {
             name: kind
             for name, kind in self.dataset.items.kinds.items()
-            if name not in ELIGIBILITY_COLUMNS
+            if name not in RESERVED_COLUMNS
         }
         return {
             "rows": len(events) + sum(self.skipped.values()),

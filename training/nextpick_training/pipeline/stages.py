@@ -18,7 +18,7 @@ from nextpick.config.rules import SeenMode, SiteRules
 from nextpick.config.settings import Settings
 from nextpick.data.arrays import Bools, load_array
 from nextpick.data.attributes import AttributeTable
-from nextpick.data.dataset import ELIGIBILITY_COLUMNS, Dataset, ItemSnapshot
+from nextpick.data.dataset import RESERVED_COLUMNS, Dataset, ItemSnapshot
 from nextpick.data.events import EventLog
 from nextpick.recall.paths import PATHS
 from nextpick.registry.layout import Watermark
@@ -345,7 +345,7 @@ def _read_item_file(workspace: Workspace, last_catalogue: ItemSnapshot) -> Attri
 
 
 def _warn_of_untrained_columns(item_file: AttributeTable, data: Dataset) -> None:
-    known_columns = data.items.kinds | ELIGIBILITY_COLUMNS
+    known_columns = data.items.kinds | RESERVED_COLUMNS
     untrained = [name for name in item_file.columns if name not in known_columns]
     if untrained:
         warn(f"The models were trained without {', '.join(untrained)}. Train again to use them.")
