@@ -17,11 +17,11 @@ from nextpick.analytics.attribution import (
     select_positive_events,
 )
 from nextpick.analytics.counters import CounterWriter, PurchaseKey, logging_counters_name
-from nextpick.config.experiments import hash_to_unit_interval
+from nextpick.analytics.trials import REFRESH_PERIOD, TrialPlanner, count_clicks, count_shown
 from nextpick.data.events import DAY, HOUR, SECOND
 from nextpick.data.ids import stable_hash
 from nextpick.errors import StoreUnavailableError
-from nextpick.recall.paths import FIXED_LIST_SOURCE, PATHS
+from nextpick.recall.paths import EXPLORATION_SOURCE, FIXED_LIST_SOURCE, PATHS
 from nextpick.recommender.cursor import decode_cursor
 from nextpick.runtime.router import ExperimentRouter
 from nextpick.schemas.requests import ListQuery, PagedQuery
@@ -40,7 +40,7 @@ MAX_QUEUED_ITEMS = 300_000
 LIST_OVERHEAD_ITEMS = 5
 """A queued list's other fields count as this many items towards `MAX_QUEUED_ITEMS`."""
 MAX_QUEUED_EVENTS = 100_000
-ITEM_SOURCES = (*PATHS, FIXED_LIST_SOURCE)
+ITEM_SOURCES = (*PATHS, FIXED_LIST_SOURCE, EXPLORATION_SOURCE)
 """What can put an item in a list, in the order of the bits of `Impression.path_bits`."""
 
 Entry = TypeVar("Entry")
@@ -86,6 +86,7 @@ class ImpressionRecorder:
 
     def __init__(self, router: ExperimentRouter, impression_store: ImpressionStore) -> None:
         self.impression_store = impression_store
+        self._router = router
         self._runtime = router.runtime
         self._assignments = router.assignments
         self._settings = self._runtime.settings.impressions
@@ -96,6 +97,8 @@ class ImpressionRecorder:
         self._written_outcome_counts = Counter[str]()
         self._outcome_lock = threading.Lock()
         self._last_erasure_position = self._last_settled_erasure_position()
+        self._trial_planner = TrialPlanner(impression_store)
+        self._planned_period: int | None = None
 
     def record_list(self, query: ListQuery, answer: Recommendation) -> None:
         """Queue a served list for logging, if it is tracked and sampled.
@@ -107,7 +110,7 @@ class ImpressionRecorder:
             return
         user_hash = None if query.user is None else stable_hash(query.user)
         sampling_hash = stable_hash(answer.request_id) if user_hash is None else user_hash
-        if not self._is_sampled(sampling_hash):
+        if not self._settings.is_sampled(sampling_hash):
             return
         if user_hash is not None:
             answer.request_id = with_user_shard(answer.request_id, user_hash)
@@ -130,7 +133,7 @@ class ImpressionRecorder:
         """Write the queued lists, and attribute the events that have waited `delay` microseconds.
 
         Only one thread at a time may call it. Erasures are applied after the lists are written, so
-        that they cover the lists that were queued.
+        that they cover the lists that were queued. Then the items to explore are chosen afresh.
         """
         now = self._runtime.clock()
         while batch := self._impression_queue.take(until=now):
@@ -143,6 +146,7 @@ class ImpressionRecorder:
             except StoreUnavailableError:
                 self._count_outcome("uncredited", len(events))
                 raise
+        self._plan_trials(now)
 
     def erase_user(self, user: str) -> None:
         """Erase the logged lists and totals of a user, and of everyone merged into them."""
@@ -171,9 +175,18 @@ class ImpressionRecorder:
         settled = takewhile(lambda erasure: erasure.time < hour_ago, erasures)
         return max((erasure.position for erasure in settled), default=0)
 
-    def _is_sampled(self, sampling_hash: int) -> bool:
-        share = self._settings.sample
-        return share == 1 or hash_to_unit_interval(sampling_hash, "sample") < share
+    def _plan_trials(self, now: int) -> None:
+        """Give the router the items to explore, once in each period of the clock.
+
+        Nothing is explored while lists are not logged, because its clicks would go uncounted.
+        """
+        period = now // REFRESH_PERIOD
+        if period == self._planned_period or not self._settings.explore_share:
+            return
+        is_logging = self._settings.sample and self._remaining_lists_today()
+        trials = self._trial_planner.plan(self._runtime.state, now) if is_logging else None
+        self._router.trials = trials
+        self._planned_period = period
 
     def _to_impression(
         self, query: ListQuery, answer: Recommendation, user_hash: int | None
@@ -214,6 +227,7 @@ class ImpressionRecorder:
                 writer.add_impressions(allowed)
                 writer.commit()
                 written = len(allowed)
+                count_shown(self.impression_store, allowed, self._runtime.clock())
         finally:
             self._count_outcome("logged", written)
             self._count_outcome("dropped", len(impressions) - written)
@@ -260,6 +274,8 @@ class ImpressionRecorder:
                 purchase_values[PurchaseKey(user_hashes, positive.cutoff_time)] += positive.value
         writer.add_purchase_values(purchase_values)
         writer.commit()
+        clicks = [(each.impression, each.item_index) for each in attributions]
+        count_clicks(self.impression_store, clicks, self._runtime.clock())
 
     def _count_outcome(self, outcome: str, count: int) -> None:
         with self._outcome_lock:

@@ -32,6 +32,12 @@ class ImpressionSettings(ConfigSection):
     max_value: Annotated[float, Field(gt=0, le=1e12)] = 1e9
     conversions: tuple[Id, ...] = ("purchase", "buy", "order")
     """The event types that count as conversions, in addition to those that mean a purchase."""
+    explore_share: Share = 0.1
+    """At most this share of first pages has a new item on trial. 0 turns exploration off."""
+
+    def is_sampled(self, sampling_hash: int) -> bool:
+        """Say whether the lists of the user, or the one list, with this hash are logged."""
+        return self.sample == 1 or hash_to_unit_interval(sampling_hash, "sample") < self.sample
 
 
 class Variant(Scenario):

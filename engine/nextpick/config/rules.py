@@ -125,6 +125,8 @@ class Scenario(ConfigSection):
     pins: tuple[Pin, ...] = ()
     new_share: Share = 0.0
     """The share of a page that is reserved for items that had no events in training."""
+    explore: bool = True
+    """Whether a first page may give one low slot to a new item that is on trial."""
     fallbacks: tuple[str | tuple[Id, ...], ...] = ()
     """What fills a list that is too short, in order. Each is a path's name or a list of items."""
 

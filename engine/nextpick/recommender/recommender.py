@@ -24,6 +24,7 @@ from nextpick.recall.paths import NON_PERSONAL_PATHS
 from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
 from nextpick.recommender.cursor import encode_cursor
 from nextpick.recommender.explain import STAGE_REASONS, build_why, is_capped
+from nextpick.recommender.exploration import TrialItems, explore
 from nextpick.recommender.history import (
     UserHistory,
     UserHistorySource,
@@ -76,17 +77,20 @@ class Recommender:
         clock: Callable[[], int] = now_micros,
         arm: ExperimentArm | None = None,
         history_source: UserHistorySource | None = None,
+        trials: TrialItems | None = None,
     ) -> None:
         """Set up a recommender, optionally for the users of one experiment `arm`.
 
         A user's history is their events in the version, plus any live events in the store.
-        Evaluation passes a `history_source`, which replaces both.
+        Evaluation passes a `history_source`, which replaces both. Without `trials`, no new item
+        is explored.
         """
         self.state = state
         self._live_reader = live_reader
         self._clock = clock
         self._arm = arm
         self._history_source = history_source
+        self._trials = trials
 
     def recommend(self, query: Query) -> Batchable[Recommendation]:
         """Recommend a page of items for a user.
@@ -117,6 +121,10 @@ class Recommender:
         # 5. Recall and rank candidates, add fallbacks if there are too few, and apply the
         #    scenario's rules. This pauses for batched runs of the models.
         scored_items = yield from fill_page(generator, pipeline, mask, options)
+
+        # 6. On a few first pages, give one low slot to a new item.
+        if self._trials is not None:
+            explore(self._trials, query, generator, mask, options, scored_items, now)
         return SelectedPage(generator, options, scored_items)
 
     def similar(self, query: SimilarQuery) -> Batchable[Recommendation]:
@@ -183,6 +191,8 @@ class Recommender:
         mask = build_mask(state, options, history, now)
         pipeline = self._choose_pipeline(options, generator.context)
         scored_items = yield from fill_page(generator, pipeline, mask, options)
+        if self._trials is not None:
+            explore(self._trials, query, generator, mask, options, scored_items, now)
 
         page_rows = [item.row for item in scored_items]
         rank = None

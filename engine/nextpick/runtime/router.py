@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from nextpick.config.experiments import Assignment, ExperimentArm, build_experiment_arms
 from nextpick.data.ids import stable_hash
 from nextpick.errors import InputError, ParameterError
+from nextpick.recommender.exploration import TrialItems
 from nextpick.recommender.recommender import Recommender
 from nextpick.runtime.runtime import Runtime
 from nextpick.runtime.warmup import warm_up
@@ -33,6 +34,8 @@ class ExperimentRouter:
         }
         self.suspended: dict[str, str] = {}
         """Each experiment that cannot run, with the reason. Its users get the usual lists."""
+        self.trials: TrialItems | None = None
+        """The new items to explore. Only a process that logs its lists has any."""
         self._runtimes: dict[str | None, Runtime] = {None: runtime}
         """The runtime of each version that a variant names. None stands for the live version."""
         for assignment in self.assignments.values():
@@ -62,9 +65,8 @@ class ExperimentRouter:
 
     def _recommender_for(self, query: PagedQuery) -> Recommender:
         arm = self._choose_arm(query)
-        if arm is None:
-            return self.runtime.recommender
-        return self._runtimes[arm.version].recommender_for(arm)
+        runtime = self.runtime if arm is None else self._runtimes[arm.version]
+        return runtime.recommender_for(arm, self.trials)
 
     def _choose_arm(self, query: PagedQuery) -> ExperimentArm | None:
         """Return the arm that the query names, or else its user's. None means no experiment."""

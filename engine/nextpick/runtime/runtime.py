@@ -11,6 +11,7 @@ from nextpick.config.experiments import ExperimentArm
 from nextpick.config.settings import Settings
 from nextpick.data.events import now_micros
 from nextpick.errors import BucketUnavailableError, InputError, NextpickError, StoreUnavailableError
+from nextpick.recommender.exploration import TrialItems
 from nextpick.recommender.options import check_scenarios
 from nextpick.recommender.recommender import Recommender
 from nextpick.recommender.state import ServingState
@@ -106,10 +107,14 @@ class Runtime:
         """A recommender on the current state, outside any experiment."""
         return self.recommender_for(None)
 
-    def recommender_for(self, arm: ExperimentArm | None) -> Recommender:
+    def recommender_for(
+        self, arm: ExperimentArm | None, trials: TrialItems | None = None
+    ) -> Recommender:
         """Return a recommender on the current state that follows an experiment arm's rules."""
         store_sync = self._store_sync
-        return Recommender(store_sync.state, store_sync.history_reader, self.clock, arm)
+        return Recommender(
+            store_sync.state, store_sync.history_reader, self.clock, arm, trials=trials
+        )
 
     def count_events(self, events: Sequence[Event]) -> None:
         """Count events that were just stored: in this worker at once, and in the others soon."""

@@ -40,7 +40,14 @@ FALLBACK_PATH = Popular.name
 FIXED_LIST_SOURCE = "listed"
 """Shown in place of a path's name for an item from a scenario's list of fallback items."""
 
+EXPLORATION_SOURCE = "explore"
+"""Shown in place of a path's name, and as its rule, for a new item that is on trial."""
+
 NON_PERSONAL_PATHS = frozenset(
-    [FIXED_LIST_SOURCE, *(path.name for path in PATH_CLASSES if not path.is_personal)]
+    [
+        FIXED_LIST_SOURCE,
+        EXPLORATION_SOURCE,
+        *(path.name for path in PATH_CLASSES if not path.is_personal),
+    ]
 )
 """The sources that an item can come from when nothing is known about the user."""
