@@ -9,6 +9,7 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.mask import ItemMask
 from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.data.events import NO_TIME, SECOND
@@ -86,6 +87,8 @@ class RecallContext:
     now: int = 0
     """The time of the request."""
     vote_window: VoteWindow | None = None
+    catalogue: Catalogue | None = None
+    """It gives the items' publication times, and is set whenever `vote_window` is."""
     user_hash: int = 0
     """The `stable_hash` of the user's ID, by which their own votes are recognised."""
     live_items: Rows | None = None

@@ -195,5 +195,6 @@ def _interpret_events(
         state.trend_decay_at(now),
         now=now,
         vote_window=state.vote_window,
+        catalogue=state.catalogue,
     )
     return UserHistory(context, seen, disliked)

@@ -7,6 +7,7 @@ from nextpick.data.events import SECOND
 from nextpick.kernels import EMPTY
 from nextpick.kernels.topk import first_allowed
 from nextpick.kernels.vote_window import item_statistics
+from nextpick.live_stats.publication import publication_times
 from nextpick.recall.base import Candidates, RecallPath, no_candidates
 from nextpick.recall.context import Batch
 from nextpick.recall.uses import PathUses
@@ -26,8 +27,8 @@ class Rising(RecallPath):
 
     Its signals tell the ranker what time it is. `share_*` is the log of an item's count over the
     number of people on the site, and `rise_*` compares that with the next longer half-life. The
-    signals `age` and `idle` are the log seconds since the item's first and latest event. Those
-    that start with `last_` describe the user's last item, and `user_idle` their last event.
+    signals `age` and `idle` are the log seconds since its publication and its latest event.
+    Those that start with `last_` describe the user's last item, and `user_idle` their last event.
     """
 
     name = "rising"
@@ -50,7 +51,8 @@ class Rising(RecallPath):
 
     def recall(self, batch: Batch, count: int) -> Candidates:
         window = batch.vote_window
-        if window is None:
+        catalogue = batch.contexts[0].catalogue
+        if window is None or catalogue is None:
             return no_candidates(batch)
         tables = window.tables
         now = batch.request_times
@@ -66,11 +68,12 @@ class Rising(RecallPath):
         def signals(rows: Rows) -> list[Array]:
             # The user's last item is looked up with the others, as the first column.
             rows = np.hstack((batch.last_live_items(1), rows))
-            counts, voters, (first_times, latest_times) = item_statistics(tables, rows, now)
+            counts, voters, (_, latest_times) = item_statistics(tables, rows, now)
             log_counts = np.log(counts + PRIOR_COUNT)
             people = np.array([window.people(time) for time in now.tolist()], np.float32)
             shares = log_counts - np.log(people.T + PRIOR_PEOPLE)[:, :, None]
-            ages = _log_seconds_since(self._first_times(rows, first_times), now)
+            published = publication_times(rows, catalogue, self.arrays["first_times"], window)
+            ages = _log_seconds_since(published, now)
             item_signals = [
                 log_counts[half_life],
                 *shares,
@@ -85,12 +88,6 @@ class Rising(RecallPath):
             return [signal[:, 1:] for signal in item_signals] + user_signals
 
         return Candidates(best_rows, np.log(best_counts + PRIOR_COUNT), signals)
-
-    def _first_times(self, rows: Rows, window_first_times: Ints) -> Ints:
-        """Return when each item had its first event in training, or else in the window."""
-        trained = self.arrays["first_times"]
-        trained_times = trained[np.where(rows < len(trained), rows, -1)]
-        return np.where(trained_times > 0, trained_times, window_first_times)
 
 
 def _log_seconds_since(times: Ints, now: Ints) -> Floats:

@@ -30,7 +30,10 @@ export const date = dated({ dateStyle: "medium" });
 export const moment = (time) =>
   time ? `${dated({ dateStyle: "medium", timeStyle: "short" })(time)} UTC` : DASH;
 
-const pathDescriptions = { served: "All paths together, with the rules" };
+const pathDescriptions = {
+  served: "All paths together, with the rules",
+  explore: "A new item on trial",
+};
 
 /** Each path describes itself, so the descriptions come from the service. */
 export const addPathDescriptions = (descriptions) => Object.assign(pathDescriptions, descriptions);
