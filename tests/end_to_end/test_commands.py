@@ -29,7 +29,7 @@ def test_train_reports_tuned_weights_in_which_every_main_path_takes_part(trained
     assert (report["promoted"], report["validation"]["split"]) == (True, "temporal")
     assert report["data"]["events"] == len(shop.events())
     weights = report["validation"]["modes"]["hide"]["fusion"]["weights"]
-    assert set(weights) == set(PATHS) - {"repeat"}
+    assert set(weights) == set(PATHS) - {"repeat", "rising", "follows", "sessions"}
     assert min(weights[name] for name in ("ibcf", "two_tower", "sasrec", "eges")) > 0
 
 

@@ -23,7 +23,15 @@ from tests.support.processes import (
 def test_a_site_starts_from_items_alone_and_the_learned_paths_join(tmp_path, shop_files):
     home = ("--home", tmp_path)
     start = invoke_json("train", "--items", shop_files[2], *home)
-    assert set(start["paths"]) == {"content", "trending", "repeat", "popular"}
+    assert set(start["paths"]) == {
+        "content",
+        "trending",
+        "repeat",
+        "popular",
+        "rising",
+        "follows",
+        "sessions",
+    }
     with Service(*home, "--workers", 2) as service:
 
         def serves(version):
