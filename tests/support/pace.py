@@ -11,7 +11,7 @@ SLOW_FOLDERS = (
     "tests/with_lightgbm/",
     "tests/with_torch/",
 )
-SLOW_FIXTURES = {"service", "cluster"}
+SLOW_FIXTURES = {"service", "cluster", "trained_news"}
 
 # Files that need no `trained` home are among the first, so that nobody waits while it is trained.
 LONGEST_FILES = (
