@@ -42,6 +42,7 @@ MATCHED = 4
 
 NO_KEY = 0
 NO_TYPE = -1
+NO_CONTEXT = -1
 # What each optional column of an EventLog holds where the input had no value.
 MISSING_VALUES: dict[str, np.generic] = {
     "types": np.int32(NO_TYPE),
@@ -50,8 +51,13 @@ MISSING_VALUES: dict[str, np.generic] = {
     "dwells": np.float64(np.nan),
     "prints": np.int64(NO_KEY),
     "flags": np.int8(0),
+    "contexts": np.int32(NO_CONTEXT),
 }
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+ContextPairs = tuple[tuple[str, str], ...]
+"""Names with their values, such as `(("country", "de"), ("device", "phone"))`."""
+CONTEXTS_FILE = "contexts.json"
 
 
 def to_micros(moment: datetime) -> int:
@@ -89,6 +95,7 @@ class EventLog:
     - `values`, `dwells`: float64, NaN where missing
     - `prints`: int64, the fingerprint of the live event that the row stands for, or NO_KEY
     - `flags`: int8, the sum of those of DATE_ONLY, NO_ZONE and MATCHED that apply
+    - `contexts`: int32, an index into `contexts`, or NO_CONTEXT
 
     A log for training holds only positives, and also has `weights` (float32) unless all are 1.
     """
@@ -98,6 +105,7 @@ class EventLog:
     times: Ints
     extras: dict[str, Array] = field(default_factory=dict)
     type_names: tuple[str, ...] = ()
+    contexts: tuple[ContextPairs, ...] = ()
 
     @classmethod
     def from_rows(
@@ -107,6 +115,7 @@ class EventLog:
         times: Ints | None = None,
         extras: dict[str, Array] | None = None,
         type_names: tuple[str, ...] = (),
+        contexts: tuple[ContextPairs, ...] = (),
     ) -> Self:
         """Group events, given in file order, by user. Equal or missing times keep that order."""
         if times is None:
@@ -118,6 +127,7 @@ class EventLog:
             times=times[order],
             extras={name: column[order] for name, column in (extras or {}).items()},
             type_names=type_names,
+            contexts=contexts,
         )
 
     @classmethod
@@ -127,11 +137,15 @@ class EventLog:
         offsets = arrays.pop("offsets")
         items = arrays.pop("items")
         times = arrays.pop("times")
-        return cls(offsets, items, times, extras=arrays, type_names=type_names)
+        stored = json.loads((folder / CONTEXTS_FILE).read_bytes()) if "contexts" in arrays else []
+        contexts = tuple(tuple((name, value) for name, value in pairs) for pairs in stored)
+        return cls(offsets, items, times, arrays, type_names, contexts)
 
     def save(self, folder: Path) -> None:
         save_arrays(folder, offsets=self.offsets, items=self.items, times=self.times, **self.extras)
         (folder / "types.json").write_text(json.dumps(self.type_names))
+        if "contexts" in self.extras:
+            (folder / CONTEXTS_FILE).write_text(json.dumps(self.contexts))
 
     def __len__(self) -> int:
         return len(self.items)

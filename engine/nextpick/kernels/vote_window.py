@@ -35,6 +35,7 @@ VOTE = np.dtype(
     [
         ("user", np.int64),
         ("time", np.int64),
+        ("segments", np.int64),
         ("item", np.int32),
         ("earlier_by_user", np.int32),
         ("later_by_user", np.int32),
@@ -73,7 +74,9 @@ class VoteTables(NamedTuple):
 
 
 @compiled_with_gil
-def add_votes(tables: VoteTables, users: Ints, items: Rows, times: Ints, is_live: Array) -> None:
+def add_votes(
+    tables: VoteTables, users: Ints, items: Rows, times: Ints, is_live: Array, segments: Ints
+) -> None:
     """Add votes, for which the tables must have room. A user's earlier vote on an item moves."""
     votes = tables.votes
     for index in range(len(users)):
@@ -96,6 +99,7 @@ def add_votes(tables: VoteTables, users: Ints, items: Rows, times: Ints, is_live
             _move_vote(tables, number, time, is_live[index])
         else:
             continue
+        votes[number].segments = segments[index]
         _update_leaders(tables, item)
 
 

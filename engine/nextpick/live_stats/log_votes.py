@@ -5,6 +5,7 @@ import numpy as np
 from nextpick.data.arrays import Array, Rows
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import NO_TIME, EventLog
+from nextpick.data.segments import Segments
 from nextpick.live_stats.window import KEPT_SHARE, MAX_VOTE_AGE, MAX_VOTES, VoteColumns, VoteWindow
 from nextpick.users.event_meanings import EventMeanings
 
@@ -16,6 +17,7 @@ def votes_in_log(
     meanings: EventMeanings | None,
     item_rows: Rows | None = None,
     since: int = NO_TIME,
+    segments: Segments | None = None,
 ) -> VoteColumns:
     """Return a vote for each positive event after `since`, in order of time. None is live.
 
@@ -36,10 +38,13 @@ def votes_in_log(
         items=items[is_vote][order],
         times=log.times[events],
         is_live=np.zeros(len(events), bool),
+        segments=(segments or Segments()).event_bits(log, events),
     )
 
 
-def recent_snapshot_votes(data: Dataset, meanings: EventMeanings, now: int) -> VoteColumns:
+def recent_snapshot_votes(
+    data: Dataset, meanings: EventMeanings, segments: Segments, now: int
+) -> VoteColumns:
     """Return the votes of a version's own events that its window starts with at `now`."""
     times = data.events.times
     since = now - MAX_VOTE_AGE
@@ -47,7 +52,7 @@ def recent_snapshot_votes(data: Dataset, meanings: EventMeanings, now: int) -> V
     surplus = len(recent_times) - MAX_STARTING_VOTES
     if surplus > 0:  # Sorting all of a large log would slow every start.
         since = int(np.partition(recent_times, surplus)[surplus]) - 1
-    return _starting_votes(votes_in_log(data, meanings, since=since), now)
+    return _starting_votes(votes_in_log(data, meanings, since=since, segments=segments), now)
 
 
 def _starting_votes(votes: VoteColumns, now: int) -> VoteColumns:

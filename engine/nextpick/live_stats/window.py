@@ -49,10 +49,13 @@ class VoteColumns(NamedTuple):
     times: Ints
     is_live: Bools
     """Whether each vote came through the API since training."""
+    segments: Ints
+    """The version's segments that each vote's context belongs to, as bits."""
 
     @classmethod
     def from_records(cls, records: Array) -> Self:
-        return cls(*(records[name].copy() for name in ("user", "item", "time", "is_live")))
+        fields = ("user", "item", "time", "is_live", "segments")
+        return cls(*(records[name].copy() for name in fields))
 
     def take(self, selection: Array | slice) -> "VoteColumns":
         return VoteColumns._make(column[selection] for column in self)

@@ -93,6 +93,8 @@ class RecallContext:
     """The `stable_hash` of the user's ID, by which their own votes are recognised."""
     live_items: Rows | None = None
     """The history for the paths that read the vote window, if `items` hides some of it."""
+    segments: int = 0
+    """The version's segments that the request's context belongs to, as bits."""
 
     @property
     def has_known_items(self) -> bool:

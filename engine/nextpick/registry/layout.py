@@ -51,6 +51,10 @@ class VersionLayout:
     def watermark(self) -> Path:
         return self.root / "origin.json"
 
+    @property
+    def segments(self) -> Path:
+        return self.root / "segments.json"
+
     def item_vocabulary(self, scope: VocabularyScope) -> Path:
         """Return the vocabulary file of all item labels, or of those that training learned."""
         if scope is VocabularyScope.ALL:

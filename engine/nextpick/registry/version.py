@@ -8,6 +8,7 @@ from nextpick.config.rules import SEEN_MODES, SeenMode, SiteRules
 from nextpick.data.arrays import Ints, load_array
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary, VocabularyScope
+from nextpick.data.segments import Segments
 from nextpick.errors import InputError
 from nextpick.live_stats.window import DEFAULT_LEADER_HALF_LIFE, VoteWindow
 from nextpick.ranking.pipeline import RankingPipeline
@@ -40,6 +41,8 @@ class Version:
 
     Training tunes one for the site's own seen mode, if the log has times and enough events.
     """
+    segments: Segments = field(default_factory=Segments)
+    """The context values that it has learned."""
     lock: VersionLock | None = None
     """Keeps the folder from being pruned, because some files are opened only when first needed."""
 
@@ -82,6 +85,7 @@ class Version:
             watermark=Watermark.load(layout.watermark),
             vocabularies=vocabularies,
             live_pipelines=live_pipelines,
+            segments=Segments.load(layout.segments),
         )
 
     def new_vote_window(self) -> VoteWindow:

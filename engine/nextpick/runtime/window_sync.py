@@ -34,7 +34,10 @@ class WindowSync:
         self._identity_log = identity_log
         self._position: int | None = None
         self._start_time = now
-        self.window.add(recent_snapshot_votes(version.data, state.meanings, now + CLOCK_TOLERANCE))
+        until = now + CLOCK_TOLERANCE
+        self.window.add(
+            recent_snapshot_votes(version.data, state.meanings, version.segments, until)
+        )
         changes = [change for own in identity_log.changes_by_user.values() for change in own]
         self.apply_identity_changes(sorted(changes))
 
@@ -78,6 +81,7 @@ class WindowSync:
             items=np.array([row_of[item] for item in item_ids], np.int32),
             times=np.array(times, np.int64),
             is_live=np.ones(len(current), bool),
+            segments=np.zeros(len(current), np.int64),
         )
         order = np.argsort(columns.times, kind="stable")
         self.window.add(columns.take(order[columns.items[order] >= 0]))

@@ -9,7 +9,13 @@ MAX_VOTES = 2**13 - 1
 
 def live_votes(users, items):
     times = items.astype(np.int64) + 1
-    return VoteColumns(users, items.astype(np.int32), times, np.ones(len(items), bool))
+    return VoteColumns(
+        users,
+        items.astype(np.int32),
+        times,
+        np.ones(len(items), bool),
+        np.zeros(len(items), np.int64),
+    )
 
 
 def test_a_full_window_drops_the_votes_of_a_visitor_who_has_too_many():

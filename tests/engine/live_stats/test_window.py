@@ -23,7 +23,7 @@ transfers = st.tuples(users, st.none() | users)
 def add(window, *votes):
     user, item, time, is_live = zip(*votes, strict=True)
     columns = np.array(user), np.array(item, np.int32), np.array(time), np.array(is_live)
-    window.add(VoteColumns(*columns))
+    window.add(VoteColumns(*columns, segments=np.zeros(len(columns[0]), np.int64)))
 
 
 def play(steps):

@@ -22,7 +22,7 @@ class SiteReplay:
 
         The state's version has learned the events up to `cut_time`.
         """
-        votes = votes_in_log(data, state.meanings, item_rows)
+        votes = votes_in_log(data, state.meanings, item_rows, segments=state.version.segments)
         self.window = state.version.new_vote_window()
         self._votes = VoteReplay(votes, cut_time, self.window)
 

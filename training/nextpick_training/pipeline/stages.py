@@ -20,6 +20,7 @@ from nextpick.data.arrays import Bools, load_array
 from nextpick.data.attributes import AttributeTable
 from nextpick.data.dataset import RESERVED_COLUMNS, Dataset, ItemSnapshot
 from nextpick.data.events import EventLog
+from nextpick.data.segments import Segments
 from nextpick.recall.paths import PATHS
 from nextpick.registry.layout import Watermark
 from nextpick.registry.metadata import Validation
@@ -89,6 +90,7 @@ def count(workspace: Workspace) -> None:
     """Schedule the run's time, and fit the paths that are no networks on the training events."""
     data = workspace.training_data()
     fit_vocabularies(workspace.draft, data)
+    Segments.from_log(data.events).save(workspace.draft.segments)
     if workspace.read_metadata().is_cold_start:
         _fit_cold_start(workspace, data)
         return
