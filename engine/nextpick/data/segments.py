@@ -17,6 +17,8 @@ MAX_SEGMENTS = 63
 MIN_SEGMENT_USERS = 10
 """A value that fewer users have had says too little, and could show what one person chose."""
 NO_SEGMENTS = 0
+MAX_CONTEXT_NAMES = 8
+MAX_CONTEXT_LENGTH = 100
 
 
 @dataclass(frozen=True)

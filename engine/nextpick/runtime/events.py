@@ -109,6 +109,7 @@ def _to_store_events(events: Sequence[NewEvent], now: int) -> list[Event]:
             event.value,
             event.dwell,
             event.request_id,
+            event.context,
         )
         for index, event in enumerate(events)
     ]

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from nextpick.data.attributes import column_shapes
-from nextpick.data.events import NO_KEY, NO_TIME, NO_TYPE, max_plausible_time, now_micros, to_iso
+from nextpick.data.events import (
+    NO_CONTEXT,
+    NO_KEY,
+    NO_TIME,
+    NO_TYPE,
+    max_plausible_time,
+    now_micros,
+    to_iso,
+)
 from nextpick.data.ids import stable_hash
 from nextpick.data.values import value_to_json
 from nextpick.errors import NextpickError
@@ -147,6 +155,7 @@ def _snapshot_event(state: ServingState, index: int) -> Event:
     type_code = data.events.extra_column("types", row).item()
     value = data.events.extra_column("values", row).item()
     dwell = data.events.extra_column("dwells", row).item()
+    context_code = data.events.extra_column("contexts", row).item()
     return Event(
         user="",
         id="",
@@ -155,6 +164,7 @@ def _snapshot_event(state: ServingState, index: int) -> Event:
         type=None if type_code == NO_TYPE else data.events.type_names[type_code],
         value=None if math.isnan(value) else value,
         dwell=None if math.isnan(dwell) else dwell,
+        context=() if context_code == NO_CONTEXT else data.events.contexts[context_code],
     )
 
 
@@ -162,6 +172,7 @@ def _to_record(event: Event) -> EventRecord:
     fields = {name: getattr(event, name) for name in EventRecord.model_fields}
     fields["time"] = None if event.time == NO_TIME else to_iso(event.time)
     fields["id"] = event.id or None
+    fields["context"] = dict(event.context) or None
     return EventRecord(**fields)
 
 

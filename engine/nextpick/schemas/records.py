@@ -17,6 +17,7 @@ from nextpick.config.types import Id, Number, Timestamp
 from nextpick.data.dataset import ELIGIBILITY_COLUMNS
 from nextpick.data.events import to_micros
 from nextpick.data.values import infer_shape, value_from_json
+from nextpick.schemas.context import EventContext
 
 MAX_ATTRIBUTES = 200
 MAX_ATTRIBUTE_NAME_LENGTH = 200
@@ -79,6 +80,7 @@ class NewEvent(StrictBody):
     dwell: Annotated[Number, Field(ge=0)] | None = Field(default=None, description="Seconds spent.")
     id: Id | None = Field(default=None, description="Sending a user's ID again stores nothing new.")
     request_id: Id | None = Field(default=None, description="The answer that led to this event.")
+    context: EventContext = Field(default=(), description='Such as {"country": "DE"}.')
 
 
 class ItemEdit(StrictBody):
@@ -147,6 +149,7 @@ class EventRecord(BaseModel):
     dwell: float | None = None
     id: str | None = None
     request_id: str | None = None
+    context: dict[str, str] | None = None
 
 
 class UserRecord(BaseModel):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from nextpick.data.events import now_micros
+from nextpick.data.events import ContextPairs, now_micros
 from nextpick.data.ids import stable_hash
 from nextpick.storage.health import CircuitBreaker, StoreTimeouts
 from nextpick.storage.votes import VoteStore
@@ -54,11 +54,17 @@ class Event(NamedTuple):
     value: float | None = None
     dwell: float | None = None
     request_id: str | None = None
+    context: ContextPairs = ()
+    """As `context_pairs` spells it. It is no part of the fingerprint."""
 
     @property
     def fingerprint(self) -> int:
         """A hash that tells a user's events apart. It omits the user, so it survives a merge."""
         return stable_hash(f"{self.time} {len(self.id)} {self.id}{self.item}")
+
+
+CONTEXT_INDEX = Event._fields.index("context")
+"""The context is an event's last field. Format 1 stored only the fields before it."""
 
 
 class StoredUser(NamedTuple):

@@ -212,6 +212,7 @@ def test_the_events_of_a_store_of_format_1_are_counted(open_news, tmp_path):
     with closing(apsw.Connection(str(tmp_path / "store.sqlite"))) as database:
         database.execute(
             "DROP TABLE votes; DROP TABLE vote_counts; DROP TABLE facts;"
+            "ALTER TABLE events DROP COLUMN context;"
             "CREATE TABLE heat (item TEXT); PRAGMA user_version = 1"
         )
     assert open_news().statistics() == same(site.statistics())

@@ -15,6 +15,7 @@ import orjson
 from nextpick.data.events import SECOND, now_micros
 from nextpick.formats import STORE_FORMAT, check_format
 from nextpick.storage.base import (
+    CONTEXT_INDEX,
     STORE_BATCH_SIZE,
     Attributes,
     Event,
@@ -260,12 +261,20 @@ def _group_by_user(events: Iterable[Event]) -> dict[str, list[Event]]:
 def _event_arguments(events: Iterable[Event]) -> Iterator[Any]:
     """Flatten events into the ARGV that the scripts which add events take."""
     return chain.from_iterable(
-        (event.id, event.fingerprint, event.time, orjson.dumps(tuple(event))) for event in events
+        (event.id, event.fingerprint, event.time, _encode_event(event)) for event in events
     )
 
 
+def _encode_event(event: Event) -> bytes:
+    """Return an event's fields as a JSON array, which has the context only if there is one."""
+    return orjson.dumps(tuple(event) if event.context else event[:CONTEXT_INDEX])
+
+
 def _parse_event(member: bytes) -> Event:
-    return Event._make(orjson.loads(member[lua.ARRIVAL_DIGITS :]))
+    fields = orjson.loads(member[lua.ARRIVAL_DIGITS :])
+    if len(fields) > CONTEXT_INDEX:
+        fields[CONTEXT_INDEX] = tuple(map(tuple, fields[CONTEXT_INDEX]))
+    return Event(*fields)
 
 
 def _parse_user_reply(reply: list[Any], cursor: ReadCursor | None) -> UserReadResult:

@@ -11,6 +11,7 @@ import orjson
 from nextpick.data.events import NO_TIME, now_micros
 from nextpick.formats import STORE_FORMAT
 from nextpick.storage.base import (
+    CONTEXT_INDEX,
     STORE_BATCH_SIZE,
     Attributes,
     Event,
@@ -35,6 +36,7 @@ NO_LIMIT = -1
 # A new file runs both scripts, and a file of format 1 runs the second.
 # - `events.arrival` numbers all events in the order in which they were stored.
 # - `events.clash` is 0, except for an event that a merge brought to a user who already had its ID.
+# - `events.context` is a JSON object, or NULL for an event that has no context.
 # - `users.merged` is the position in the feed of the last merge into the user.
 # - `changes` is the feed.
 # - `heat` held format 1's trending counts, which the vote tables replace.
@@ -53,6 +55,7 @@ CREATE TABLE heat (position INTEGER PRIMARY KEY, item TEXT UNIQUE, total REAL, t
 """
 UPGRADE_TO_FORMAT_2 = f"""
 DROP TABLE heat;
+ALTER TABLE events ADD COLUMN context TEXT;
 {VOTE_TABLES}
 CREATE TABLE facts (name TEXT PRIMARY KEY, value ANY) STRICT;
 INSERT INTO facts VALUES ('identity', lower(hex(randomblob(16)))), ('restores', 0);
@@ -180,9 +183,10 @@ class SqliteStore(Store):
         self._database.close()
 
     def add_events(self, events: Sequence[Event]) -> list[Event]:
+        rows = list(map(_to_row, events))
         with self._database.write_transaction() as writer:
             last_arrival = writer.execute(SELECT_LAST_ARRIVAL).get or 0
-            if insert_rows(writer, INSERT_EVENTS, events) == len(events):
+            if insert_rows(writer, INSERT_EVENTS, rows) == len(events):
                 return list(events)
             added_keys = writer.execute(SELECT_KEYS_AFTER_ARRIVAL, (last_arrival,))
             # Where the batch repeats an ID, its first event is the one that was stored.
@@ -231,7 +235,7 @@ class SqliteStore(Store):
     def all_events(self) -> Iterator[list[Event]]:
         after = 0
         while rows := self._database.read(SELECT_EVENT_BATCH, after=after):
-            yield [Event._make(row[:ARRIVAL_INDEX]) for row in rows]
+            yield list(map(_parse_event, rows))
             after = rows[-1][ARRIVAL_INDEX]
 
     def all_users(self) -> dict[str, Attributes | None]:
@@ -268,7 +272,7 @@ class SqliteStore(Store):
 
     def restore_events(self, events: Sequence[Event]) -> None:
         with self._database.write_transaction() as writer:
-            writer.executemany(RESTORE_EVENT, events)
+            writer.executemany(RESTORE_EVENT, map(_to_row, events))
 
     def restore_feed_entries(self, entries: Sequence[FeedEntry]) -> None:
         with self._database.write_transaction() as writer:
@@ -309,7 +313,7 @@ def _read_user(
         user_last_arrival = rows[0][ARRIVAL_INDEX]
         newest_time = rows[0][TIME_INDEX]
 
-    events = [Event._make(row[:ARRIVAL_INDEX]) for row in reversed(rows)]
+    events = list(map(_parse_event, reversed(rows)))
     next_cursor = SqliteReadCursor(
         store_last_arrival,
         merge_position,
@@ -351,6 +355,17 @@ def _read_new_rows(
         # An event has arrived late, and belongs among those that were already read.
         return None
     return rows
+
+
+def _to_row(event: Event) -> tuple[Any, ...]:
+    context_json = orjson.dumps(dict(event.context)).decode() if event.context else None
+    return *event[:CONTEXT_INDEX], context_json
+
+
+def _parse_event(row: tuple[Any, ...]) -> Event:
+    context_json = row[CONTEXT_INDEX]
+    context = tuple(orjson.loads(context_json).items()) if context_json else ()
+    return Event._make((*row[:CONTEXT_INDEX], context))
 
 
 def _parse_attributes(attributes: bytes | None) -> Attributes | None:
