@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 from pydantic import ValidationError
 
 from nextpick.errors import InputError, validation_message
+from nextpick.schemas.context import ContextValues
 from nextpick.schemas.requests import ExplainQuery, ListQuery, Query, RankQuery, SimilarQuery
 from nextpick.schemas.responses import Explanation, Recommendation
 
@@ -15,6 +16,7 @@ from nextpick.schemas.responses import Explanation, Recommendation
 class RankOptions(TypedDict, total=False):
     """The keyword options that every kind of request takes."""
 
+    context: ContextValues | None
     exclude: Sequence[str]
     filter: Mapping[str, Any] | None
     max_age_days: float | None

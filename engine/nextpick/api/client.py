@@ -12,6 +12,7 @@ from pydantic import BaseModel, TypeAdapter
 from nextpick.api.base import BaseRecommender, as_input_error, describe_validation_errors
 from nextpick.config.auth import auth_headers
 from nextpick.errors import InputError, OverloadedError, ServiceError, StoreUnavailableError
+from nextpick.schemas.context import SEPARATOR
 from nextpick.schemas.records import (
     EventReceipt,
     ItemEdit,
@@ -20,7 +21,7 @@ from nextpick.schemas.records import (
     UserEdit,
     UserRecord,
 )
-from nextpick.schemas.requests import ExplainQuery, ListQuery, SimilarQuery
+from nextpick.schemas.requests import BaseQuery, ExplainQuery, ListQuery, SimilarQuery
 from nextpick.schemas.responses import Explanation, Recommendation
 
 RECOMMENDATION_ADAPTER = TypeAdapter(Recommendation)
@@ -150,8 +151,9 @@ def _to_json_list(entry_type: type[BaseModel], entries: Iterable[BaseModel | Fie
         return adapter.dump_python(validated, mode="json", exclude_unset=True)
 
 
-def _to_url_parameters(query: BaseModel) -> dict[str, Any]:
+def _to_url_parameters(query: BaseQuery) -> dict[str, Any]:
     parameters = query.model_dump(mode="json", exclude_defaults=True)
     if "filter" in parameters:
         parameters["filter"] = json.dumps(parameters["filter"])
+    parameters["context"] = [SEPARATOR.join(pair) for pair in query.context]
     return parameters

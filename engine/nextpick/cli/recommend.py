@@ -43,6 +43,12 @@ def recommend(
     filter_: Annotated[
         str | None, Option("--filter", metavar="JSON", help="Only items that match.")
     ] = None,
+    max_age_days: Annotated[
+        float | None, Option(metavar="DAYS", help="Leave out items published earlier.")
+    ] = None,
+    context: Annotated[
+        list[str] | None, Option(metavar="NAME:VALUE", help="Such as country:DE. Repeats.")
+    ] = None,
     fields: Annotated[
         list[str] | None, Option(metavar="NAME", help="An item attribute to add. Repeats.")
     ] = None,
@@ -55,6 +61,7 @@ def recommend(
     if not flags_agree:
         raise InputError("Give either --user ID, or --all with --out FILE and any --shard.")
     options: dict[str, Any] = {"k": k, "seen": seen, "scenario": scenario, "filter": filter_}
+    options |= {"max_age_days": max_age_days, "context": context}
     with as_input_error():
         query = Query(user=user, fields=fields or [], **options)
     export_shard = _parse_shard("0/1" if shard is None else shard)

@@ -372,3 +372,17 @@ def _update_leaders(tables: VoteTables, item: int) -> None:
         position += 1
     leaders[position] = item if key > -np.inf else -1
     keys[position] = key
+
+
+@compiled_with_gil
+def retract_votes(tables: VoteTables, users: Ints, items: Rows, times: Ints) -> None:
+    """Remove each user's vote on an item, unless it is later than the time. No item is negative."""
+    for index in range(len(users)):
+        item = items[index]
+        number = tables.by_pair[_pair_slot(tables, users[index], item)]
+        if number == NO_VOTE or tables.votes[number].time > times[index]:
+            continue
+        _unlink_from_user(tables, number)
+        _unlink_from_item(tables, number)
+        _update_leaders(tables, item)
+        tables.votes[number].item = REMOVED

@@ -18,6 +18,7 @@ from nextpick.kernels.vote_window import (
     add_votes,
     decayed_people,
     remove_user,
+    retract_votes,
 )
 
 MAX_VOTES = 2**19 - 1
@@ -97,6 +98,13 @@ class VoteWindow:
             with self._write_lock:
                 self._make_room(len(batch.users), item_count=int(batch.items.max()) + 1)
                 add_votes(self.tables, *batch)
+
+    def retract(self, retractions: VoteColumns) -> None:
+        """Remove the votes with these users and items, except those that are later."""
+        for start in range(0, len(retractions.users), ADD_BATCH_SIZE):
+            batch = retractions.take(slice(start, start + ADD_BATCH_SIZE))
+            with self._write_lock:
+                retract_votes(self.tables, batch.users, batch.items, batch.times)
 
     def transfer(self, user: int, into: int | None, until: int = NO_LIMIT) -> None:
         """Give a user's votes up to a time to another user, or erase them if `into` is None."""

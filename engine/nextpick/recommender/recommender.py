@@ -36,7 +36,7 @@ from nextpick.recommender.masking import build_mask, find_exclusion_reason
 from nextpick.recommender.options import RequestOptions, build_base_options, build_options
 from nextpick.recommender.rerank import fill_page
 from nextpick.recommender.state import ServingState
-from nextpick.schemas.requests import ExplainQuery, Query, RankQuery, SimilarQuery
+from nextpick.schemas.requests import BaseQuery, ExplainQuery, Query, RankQuery, SimilarQuery
 from nextpick.schemas.responses import Explanation, Recommendation, RecommendedItem, Why
 from nextpick.storage.impressions import new_request_id
 from nextpick.util.batching import Batchable
@@ -108,7 +108,7 @@ class Recommender:
         now = self._clock()
 
         # 2. Load the user's history. This pauses for a batched read of the store.
-        history, generator = yield from self._load_user(query.user, query.recent, now)
+        history, generator = yield from self._load_user(query, query.recent, now)
 
         # 3. Work out which items may be returned: eligible, matching the filter, not seen.
         mask = build_mask(self.state, options, history, now)
@@ -137,10 +137,11 @@ class Recommender:
         options = build_options(state, query, self._arm)
         options.exclude = [*options.exclude, *query.item]
         now = self._clock()
-        history, generator = yield from self._load_user(query.user, recent=(), now=now)
+        history, generator = yield from self._load_user(query, recent=(), now=now)
 
         distinct_items = list(dict.fromkeys(query.item))
         basket = build_user_history(state, user_id=None, recent=distinct_items, now=now).context
+        basket.segments = generator.context.segments
         generator.context = replace(drop_uninformative_items(state, basket), is_basket=True)
         if options.paths:
             pipeline = RankingPipeline.from_paths(*sorted(set(options.paths)))
@@ -163,7 +164,7 @@ class Recommender:
         now = self._clock()
         item_ids = list(dict.fromkeys(query.items))
         options = build_base_options(state, query, k=max(len(item_ids), 1), seen="allow")
-        history, generator = yield from self._load_user(query.user, query.recent, now)
+        history, generator = yield from self._load_user(query, query.recent, now)
 
         # The query decides which of its items are kept. Seen and disliked ones are.
         kept_mask = build_mask(state, options, history._replace(disliked=NO_ROWS), now)
@@ -187,7 +188,7 @@ class Recommender:
         row = state.catalogue.ids.row(query.item)
         options = build_options(state, query, self._arm)
         now = self._clock()
-        history, generator = yield from self._load_user(query.user, query.recent, now)
+        history, generator = yield from self._load_user(query, query.recent, now)
         mask = build_mask(state, options, history, now)
         pipeline = self._choose_pipeline(options, generator.context)
         scored_items = yield from fill_page(generator, pipeline, mask, options)
@@ -220,13 +221,14 @@ class Recommender:
         )
 
     def _load_user(
-        self, user: str | None, recent: Sequence[str], now: int
+        self, query: BaseQuery, recent: Sequence[str], now: int
     ) -> Batchable[tuple[UserHistory, CandidateGenerator]]:
         """Load a user's history, and make the generator of candidates for it.
 
         If the store is unavailable, the request goes on without live events and says so.
         """
         state = self.state
+        user = query.user
         degraded: list[str] = []
         if self._history_source is not None:
             history = self._history_source(state, user, recent, now)
@@ -239,6 +241,8 @@ class Recommender:
                 degraded.append("store_unavailable")
             history = build_user_history(state, user, live_history, recent, now)
         context = drop_uninformative_items(state, history.context)
+        if query.context:
+            context = replace(context, segments=state.version.segments.bits(query.context))
         return history, CandidateGenerator(state, context, degraded)
 
     def _choose_pipeline(self, options: RequestOptions, context: RecallContext) -> RankingPipeline:

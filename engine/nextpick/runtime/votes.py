@@ -6,10 +6,11 @@ unconfirmed, and is not recommended to others, until enough users have voted for
 
 import logging
 import threading
+import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from cachetools import TTLCache
 
 from nextpick.data.events import SECOND
 from nextpick.data.ids import stable_hash
@@ -25,11 +26,43 @@ WAIT_PER_VOTE = SECOND // 500
 MAX_VOTE_WAIT = 3 * SECOND // 10
 """A larger batch waits longer, up to this. With two polls, all workers have it within a second."""
 
-MAX_RECENT_VOTERS = 200_000
-RECENT_VOTER_SECONDS = 15
+MAX_RECENT_VOTES = 100_000
+RECENT_VOTE_SECONDS = 15
 """Within this time of writing a vote, a worker has heard of any merge or erasure before it."""
 
 log = logging.getLogger("nextpick")
+
+
+class RecentVotes:
+    """The items on which each user has lately voted through this worker.
+
+    They are kept in two generations, and the older is forgotten whole when the newer is full or
+    old. That costs much less for each vote than giving each an expiry.
+    """
+
+    def __init__(self) -> None:
+        self._older: dict[int, list[str]] = {}
+        self._newer = defaultdict[int, list[str]](list)
+        self._newer_count = 0
+        self._newer_since = time.monotonic()
+
+    def add(self, votes: Sequence[Vote]) -> None:
+        now = time.monotonic()
+        if self._newer_count >= MAX_RECENT_VOTES or now - self._newer_since > RECENT_VOTE_SECONDS:
+            self._older = self._newer
+            self._newer = defaultdict(list)
+            self._newer_count = 0
+            self._newer_since = now
+        self._newer_count += len(votes)
+        for vote in votes:
+            self._newer[vote.user].append(vote.item)
+
+    def transfer(self, user: int, into: int | None) -> set[str]:
+        """Return a user's items, and note them for the user whom they were merged into."""
+        items = {*self._older.get(user, ()), *self._newer.get(user, ())}
+        if items and into is not None:
+            self._newer[into] += items
+        return items
 
 
 class VoteWriter:
@@ -42,10 +75,9 @@ class VoteWriter:
         self._store = store
         self._pending_lock = threading.Lock()
         self._flush_lock = threading.Lock()
-        self._pending: dict[tuple[int, str], int] = {}
-        """The time of each unwritten vote, by user hash and item."""
+        self._pending: list[Vote] = []
         self._pending_since = 0
-        self._recent_voters = TTLCache[int, None](MAX_RECENT_VOTERS, RECENT_VOTER_SECONDS)
+        self._recent_votes = RecentVotes()
 
     def add(self, state: ServingState, events: Sequence[Event], now: int) -> list[Vote]:
         """Queue the events' votes, and return them. One for an unconfirmed item is written now."""
@@ -57,13 +89,12 @@ class VoteWriter:
                 self._pending_since = now
             for vote, is_confirmed in _votes_in(state, events, now):
                 votes.append(vote)
-                self._recent_voters[vote.user] = None
-                key = vote.user, vote.item
                 if is_confirmed:
-                    self._pending[key] = max(vote.time, self._pending.get(key, vote.time))
+                    self._pending.append(vote)
                 else:
                     urgent.append(vote)
-        record_count("unknown_items", "event", len(urgent))
+            self._recent_votes.add(votes)
+        record_count("unknown_items", "event", sum(not vote.is_retraction for vote in urgent))
         self._write(urgent)
         return votes
 
@@ -78,20 +109,24 @@ class VoteWriter:
         """Write all pending votes now."""
         with self._flush_lock:
             with self._pending_lock:
-                votes = [Vote(user, item, time) for (user, item), time in self._pending.items()]
-                self._pending.clear()
+                votes = self._pending
+                self._pending = []
             self._write(votes)
 
     def apply_identity_changes(self, changes: Iterable[IdentityChange]) -> None:
-        """Repeat merges and erasures for the votes that were pending here at the time."""
+        """Repeat merges and erasures for the votes that were pending here at the time.
+
+        The user's other votes are left alone, since a later merge may have brought them.
+        """
         for change in changes:
             with self._pending_lock:
-                if change.user_hash not in self._recent_voters:
-                    continue
-                if change.merge_target is not None:
-                    self._recent_voters[change.merge_target] = None
+                items = self._recent_votes.transfer(change.user_hash, change.merge_target)
+            if not items:
+                continue
             self.flush()
-            self._store.votes.transfer(change.user_hash, change.merge_target, until=change.time)
+            stored = self._store.votes.get_by_user(change.user_hash)
+            late = [vote for vote in stored if vote.item in items and vote.time <= change.time]
+            self._store.votes.transfer(late, change.merge_target)
 
     def _write(self, votes: Sequence[Vote]) -> None:
         try:
@@ -112,18 +147,20 @@ def backfill_votes(store: Store, state: ServingState, now: int) -> None:
 def _votes_in(
     state: ServingState, events: Sequence[Event], now: int
 ) -> Iterator[tuple[Vote, bool]]:
-    """Yield each positive event's vote, and whether the catalogue has confirmed its item."""
+    """Yield the events' votes and retractions, each with whether its item is confirmed."""
     rules = state.meanings.rule_indices(event.type for event in events)
     values = np.array([event.value for event in events], np.float64)
     weights = state.meanings.weigh(np.arange(len(events)), rules, values).weights
+    retractions = state.meanings.are_retractions(rules, values)
     item_rows = state.catalogue.ids.rows(event.item for event in events)
     confirmed = state.catalogue.are_confirmed(item_rows)
     faded_before = now - TREND_HALF_LIVES * state.trend_half_life
-    for event, weight, is_confirmed in zip(
-        events, weights.tolist(), confirmed.tolist(), strict=True
+    for event, weight, is_retraction, is_confirmed in zip(
+        events, weights.tolist(), retractions.tolist(), confirmed.tolist(), strict=True
     ):
         # An old vote adds nothing to `trending`, but it still helps to confirm an item.
-        if weight and (event.time > faded_before or not is_confirmed):
+        if is_retraction or (weight and (event.time > faded_before or not is_confirmed)):
             # A time in the future counts as now, or its item would trend until then.
-            time = min(event.time, now)
-            yield Vote(stable_hash(event.user), event.item, time), is_confirmed
+            vote_time = min(event.time, now)
+            user = stable_hash(event.user)
+            yield Vote(user, event.item, vote_time, is_retraction, event.context), is_confirmed

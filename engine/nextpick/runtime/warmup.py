@@ -49,7 +49,9 @@ def _warm_up_live_history(state: ServingState, user: str | None, item: str) -> N
 
 def _warm_up_vote_window() -> None:
     window = VoteWindow(item_count=1)
-    window.add(VoteColumns.from_records(np.zeros(1, VOTE)))
+    votes = VoteColumns.from_records(np.zeros(1, VOTE))
+    window.add(votes)
+    window.retract(votes)
     window.transfer(user=0, into=None)
     window.people(now=0)
 

@@ -4,14 +4,16 @@ The window starts from the version's own events. The votes that the store has ta
 read in the order of writing, so every worker comes to hold the same ones.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 import numpy as np
 
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.events import HOUR, SECOND
-from nextpick.live_stats.log_votes import MAX_STARTING_VOTES, recent_snapshot_votes
-from nextpick.live_stats.window import MAX_VOTE_AGE, VoteColumns
+from nextpick.live_stats.log_votes import MAX_STARTING_VOTES, fill_from_snapshot
+from nextpick.live_stats.window import MAX_KEPT_PER_USER, MAX_VOTE_AGE, VoteColumns
 from nextpick.recommender.state import ServingState
 from nextpick.storage.votes import VOTE_BATCH_SIZE, Vote, VoteStore
 from nextpick.users.identity import IdentityChange, IdentityLog
@@ -30,14 +32,13 @@ class WindowSync:
         """`identity_log` has the changes that have been read so far, and grows as more are."""
         version = state.version
         self.window = version.new_vote_window()
+        self._segments = version.segments
         self._watermark = version.watermark
         self._identity_log = identity_log
         self._position: int | None = None
         self._start_time = now
         until = now + CLOCK_TOLERANCE
-        self.window.add(
-            recent_snapshot_votes(version.data, state.meanings, version.segments, until)
-        )
+        fill_from_snapshot(self.window, version.data, state.meanings, version.segments, until)
         changes = [change for own in identity_log.changes_by_user.values() for change in own]
         self.apply_identity_changes(sorted(changes))
 
@@ -50,7 +51,8 @@ class WindowSync:
         position = self._position
         if position is None:
             trained_until = min(self._watermark.time, store.now()) - OVERLAP
-            position = max(trained_until, store.position_before_latest(MAX_STARTING_VOTES))
+            position = max(trained_until, store.latest_position())
+            return _read_starting_votes(store, after=trained_until, until=position), position
         votes: list[Vote] = []
         while True:
             page = store.read_page(position)
@@ -65,7 +67,7 @@ class WindowSync:
         self._position = position
 
     def add(self, votes: Sequence[Vote], catalogue: Catalogue, now: int) -> None:
-        """Add live votes. Those that are dated ahead come again once they have been redated."""
+        """Apply live votes and retractions. Those dated ahead come again once they are redated."""
         current = [
             vote
             for vote in self._with_current_users(votes)
@@ -73,18 +75,23 @@ class WindowSync:
         ]
         if not current:
             return
-        users, item_ids, times = zip(*current, strict=True)
+        users, item_ids, times, retractions, contexts = zip(*current, strict=True)
         distinct_ids = list(set(item_ids))
         row_of = dict(zip(distinct_ids, catalogue.ids.rows(distinct_ids).tolist(), strict=True))
+        bits_of = {context: self._segments.bits(context) for context in set(contexts)}
         columns = VoteColumns(
             users=np.array(users, np.int64),
             items=np.array([row_of[item] for item in item_ids], np.int32),
             times=np.array(times, np.int64),
             is_live=np.ones(len(current), bool),
-            segments=np.zeros(len(current), np.int64),
+            segments=np.array([bits_of[context] for context in contexts], np.int64),
         )
         order = np.argsort(columns.times, kind="stable")
-        self.window.add(columns.take(order[columns.items[order] >= 0]))
+        order = order[columns.items[order] >= 0]
+        is_retraction = np.array(retractions)[order]
+        self.window.add(columns.take(order[~is_retraction]))
+        if any(retractions):
+            self.window.retract(columns.take(order[is_retraction]))
 
     def apply_identity_changes(self, changes: Iterable[IdentityChange]) -> None:
         """Move or erase the votes of users who were merged or erased after training."""
@@ -99,6 +106,34 @@ class WindowSync:
             if vote.user not in identity_log.changes_by_user:
                 yield vote
                 continue
-            user = identity_log.resolve_user_at_time(vote.user, vote.time)
+            user = identity_log.resolve_voter(vote.user, vote.time)
             if user is not None:
                 yield vote._replace(user=user)
+
+
+def _read_starting_votes(store: VoteStore, after: int, until: int) -> list[Vote]:
+    """Return the latest votes between two positions that a window has room for, oldest first.
+
+    If there are too many, each user's earliest go first, as they do in a window that is full.
+    """
+    latest_first = _read_backwards(store, after, until)
+    votes = list(islice(latest_first, MAX_STARTING_VOTES + 1))
+    if len(votes) > MAX_STARTING_VOTES:
+        kept = _within_user_limit(chain(votes, latest_first))
+        votes = list(islice(kept, MAX_STARTING_VOTES))
+    return votes[::-1]
+
+
+def _read_backwards(store: VoteStore, after: int, until: int) -> Iterator[Vote]:
+    while until > after:
+        page = store.read_last_page(after, until)
+        yield from reversed(page.votes)
+        until = page.position
+
+
+def _within_user_limit(votes: Iterable[Vote]) -> Iterator[Vote]:
+    counts = Counter[int]()
+    for vote in votes:
+        counts[vote.user] += 1
+        if counts[vote.user] <= MAX_KEPT_PER_USER:
+            yield vote

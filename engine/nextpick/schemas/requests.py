@@ -7,6 +7,7 @@ from pydantic_core import from_json
 
 from nextpick.config.rules import FilterDocument, SeenMode
 from nextpick.config.types import AgeDays, Id, Ids, PageSize
+from nextpick.schemas.context import RequestContext
 
 MAX_BASKET_ITEMS = 200
 
@@ -27,6 +28,9 @@ class BaseQuery(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     user: Id | None = Field(None, description="Any ID, known or not.")
+    context: RequestContext = Field(
+        (), description='Such as country:DE in a URL, or {"country": "DE"} in a body.'
+    )
     exclude: Ids = Field([], description="Items to leave out.")
     filter: Annotated[
         FilterDocument | None, BeforeValidator(_parse_json_text, json_schema_input_type=Any)

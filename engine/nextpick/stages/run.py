@@ -97,7 +97,7 @@ def _remove_stale_votes(run: ExclusiveRun, feed: Sequence[FeedEntry], half_life:
         stale_votes = []
         for vote, is_confirmed in zip(votes, catalogue.are_confirmed(item_rows), strict=True):
             has_faded = is_confirmed and vote.time < faded_before
-            if has_faded or identity_log.resolve_user_at_time(vote.user, vote.time) is None:
+            if has_faded or identity_log.resolve_voter(vote.user, vote.time) is None:
                 stale_votes.append(vote)
         vote_store.remove(stale_votes)
     vote_store.drop_empty_counts()

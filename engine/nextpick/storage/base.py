@@ -219,7 +219,7 @@ class Store(ABC):
 def transfer_votes(votes: VoteStore, user: str, into: str | None) -> None:
     """Give a user's votes to the target of a merge, or erase them if `into` is None."""
     target_hash = None if into is None else stable_hash(into)
-    votes.transfer(stable_hash(user), target_hash)
+    votes.transfer(votes.get_by_user(stable_hash(user)), target_hash)
 
 
 def encode_identity_change(user: str, into: str | None, covers_until: int = 0) -> tuple[str, str]:

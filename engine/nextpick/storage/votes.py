@@ -1,24 +1,33 @@
 """The part of a store that counts each item's recent users, for the trending list.
 
 A vote is one user's latest positive event on one item. An item's count is the sum of its votes,
-each halved for every half-life that has passed since.
+each halved for every half-life that has passed since. A retraction, which comes from a dislike or
+a return, takes the place of the user's vote and counts for nothing.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from nextpick.data.events import ContextPairs
 
 VOTE_BATCH_SIZE = 1000
 """How many votes or counts one call to the store handles, so that no request waits long for it."""
 
 
 class Vote(NamedTuple):
-    """One user's latest positive event on one item."""
+    """One user's latest positive event on one item, or a later event that took it back."""
 
     user: int
     """The `stable_hash` of the user's ID."""
     item: str
     time: int
+    is_retraction: bool = False
+    context: ContextPairs = ()
+
+    def replaces(self, other: "Vote") -> bool:
+        """Say whether it is later than another of its user and item. A retraction wins a tie."""
+        return (self.time, self.is_retraction) > (other.time, other.is_retraction)
 
 
 class VotePage(NamedTuple):
@@ -26,7 +35,7 @@ class VotePage(NamedTuple):
 
     votes: list[Vote]
     position: int
-    """That of the last vote. A position is about the store's time of writing, in microseconds."""
+    """Where to read on from. A position is about the store's time of writing, in microseconds."""
 
 
 class VoteCount(NamedTuple):
@@ -73,8 +82,15 @@ class VoteStore(ABC):
         """Return up to VOTE_BATCH_SIZE votes that were written after a position."""
 
     @abstractmethod
-    def position_before_latest(self, count: int) -> int:
-        """Return the position that only the latest `count` votes come after, or else 0."""
+    def read_last_page(self, after: int, until: int) -> VotePage:
+        """Return the last VOTE_BATCH_SIZE votes between two positions, for reading backwards.
+
+        The page's position is the `until` of the page before it.
+        """
+
+    @abstractmethod
+    def latest_position(self) -> int:
+        """Return the position of the vote that was written last, or else 0."""
 
     @abstractmethod
     def _read_count_batch(self, after: int) -> list[VoteCount]:
@@ -82,7 +98,7 @@ class VoteStore(ABC):
 
     @abstractmethod
     def _add_batch(self, votes: Sequence[Vote]) -> None:
-        """Do the work of `add` for one batch, atomically."""
+        """Do the work of `add` for one batch, atomically. No two votes share a user and item."""
 
     @abstractmethod
     def _remove_batch(self, votes: Sequence[Vote]) -> None:
@@ -99,17 +115,17 @@ class VoteStore(ABC):
 
     def add(self, votes: Sequence[Vote]) -> None:
         """Store each vote, unless its user has a later one on that item."""
-        for start in range(0, len(votes), VOTE_BATCH_SIZE):
-            self._add_batch(votes[start : start + VOTE_BATCH_SIZE])
+        latest = latest_votes(votes)
+        for start in range(0, len(latest), VOTE_BATCH_SIZE):
+            self._add_batch(latest[start : start + VOTE_BATCH_SIZE])
 
     def remove(self, votes: Sequence[Vote]) -> None:
         """Remove each vote, unless a later one has replaced it."""
         for start in range(0, len(votes), VOTE_BATCH_SIZE):
             self._remove_batch(votes[start : start + VOTE_BATCH_SIZE])
 
-    def transfer(self, user: int, into: int | None, until: float = float("inf")) -> None:
-        """Transfer a user's votes up to a time to another user, or erase them if `into` is None."""
-        votes = [vote for vote in self.get_by_user(user) if vote.time <= until]
+    def transfer(self, votes: Sequence[Vote], into: int | None) -> None:
+        """Give stored votes to another user, or erase them if `into` is None."""
         if into is not None:
             self.add([vote._replace(user=into) for vote in votes])
         self.remove(votes)
@@ -123,3 +139,24 @@ class VoteStore(ABC):
         votes = [vote for batch in self.iter_batches() for vote in batch if vote.item in items]
         self.remove(votes)
         self.add([vote._replace(time=min(vote.time, now)) for vote in votes])
+
+
+def latest_votes(votes: Iterable[Vote]) -> list[Vote]:
+    """Return each user's latest vote on each item, in the order given."""
+    latest: dict[tuple[int, str], Vote] = {}
+    for vote in votes:
+        key = vote.user, vote.item
+        if key in latest:
+            if not vote.replaces(latest[key]):
+                continue
+            del latest[key]
+        latest[key] = vote
+    return list(latest.values())
+
+
+def parse_votes(rows: Iterable[list[Any]]) -> list[Vote]:
+    """Build votes from their fields as JSON gives them back, where no context may be null."""
+    return [
+        Vote(user, item, time, bool(is_retraction), tuple(map(tuple, context)) if context else ())
+        for user, item, time, is_retraction, context in rows
+    ]

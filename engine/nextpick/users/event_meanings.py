@@ -156,6 +156,11 @@ class EventMeanings:
         """Return whether each event is a positive, whatever its weight or the events after it."""
         return np.asarray(self.classify(rule_indices, values) <= PURCHASE)
 
+    def are_retractions(self, rule_indices: Ints, values: Array) -> Bools:
+        """Return whether each event is a dislike or a return, which takes back the user's vote."""
+        kinds = self.classify(rule_indices, values)
+        return np.asarray((kinds == DISLIKE) | (kinds == RETURN))
+
     def weigh(self, pairs: Array, rule_indices: Ints, values: Array) -> WeightedEvents:
         """Weigh events, of which later ones may cancel earlier ones.
 

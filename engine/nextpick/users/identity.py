@@ -50,6 +50,7 @@ class IdentityLog:
         self.changes_by_user: defaultdict[int, list[IdentityChange]] = defaultdict(list)
         """The changes by the hash of the user who was merged away or erased, oldest first."""
         self._sources_by_target: defaultdict[int, list[int]] = defaultdict(list)
+        self._last_merge_by_target: dict[int, IdentityChange] = {}
         self._erasures: list[IdentityChange] = []
         self.add(entries)
 
@@ -61,6 +62,7 @@ class IdentityLog:
                 self._erasures.append(change)
             else:
                 self._sources_by_target[change.merge_target].append(change.user_hash)
+                self._last_merge_by_target[change.merge_target] = change
 
     def erasures_after(self, position: int) -> list[IdentityChange]:
         """Return the erasures that follow a position of the feed, oldest first."""
@@ -105,6 +107,18 @@ class IdentityLog:
             if change.time > time:
                 return self._resolve_from(change)
         return user
+
+    def resolve_voter(self, user: int, time: int) -> int | None:
+        """Return who now owns a stored vote with this user and time, or None if it is erased.
+
+        A vote keeps its time when a merge moves it. One that a merge may have brought is therefore
+        affected only by the changes after that merge.
+        """
+        merge = self._last_merge_by_target.get(user)
+        if merge is not None and merge.time > time:
+            current_user, _ = self.resolve_user(user, merge.position)
+            return current_user
+        return self.resolve_user_at_time(user, time)
 
     def resolve_exported_user(self, user: int, time: int) -> int | None:
         """Return who now owns an exported row with this user and time, or None if it is erased."""

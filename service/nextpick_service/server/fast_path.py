@@ -73,4 +73,4 @@ def parse_query_string(query_type: type[BaseModel], query_string: bytes) -> dict
 @cache
 def _list_field_names(query_type: type[BaseModel]) -> set[str]:
     fields = query_type.model_fields
-    return {name for name, field in fields.items() if get_origin(field.annotation) is list}
+    return {name for name, field in fields.items() if get_origin(field.annotation) in (list, tuple)}

@@ -9,8 +9,12 @@ import pytest
 
 from nextpick.config.settings import Settings
 from nextpick.data.events import DAY, HOUR
+from nextpick.data.ids import stable_hash
 from nextpick.registry.registry import Registry
+from nextpick.runtime import window_sync
+from nextpick.runtime.events import add_events
 from nextpick.runtime.users import erase_user, merge_users
+from nextpick.schemas.records import NewEvent
 from nextpick.schemas.requests import Query
 from nextpick.stages.cleanup import clean_up_after_run
 from nextpick.storage.factory import open_store
@@ -139,6 +143,57 @@ def test_erasures_and_merges_reach_every_worker(open_news, store_url):
     for worker in workers():
         assert following(worker, "morning") == []
         assert ("noon", 0) not in worker.statistics()
+
+
+def test_votes_that_were_merged_into_an_erased_id_are_kept(open_news, store_url):
+    site, other = open_news(store=store_url), open_news(store=store_url)
+    read_two_new_articles(site, ["ann", "cookie"])
+    site.runtime.sync()
+    other.take("account", LATEST)
+    erase_user(site.runtime, "account")
+    merge_users(site.runtime, "cookie", "account")
+    other.runtime.sync()
+    stored = site.store.votes.get_by_user(stable_hash("account"))
+    assert sorted(vote.item for vote in stored) == ["morning", "noon"]
+    for worker in (site, other, open_news(store=store_url)):
+        assert worker.statistics()["noon", 0] == 2
+
+
+def test_a_flood_from_one_user_hides_nobody_after_a_restart(open_news, store_url, monkeypatch):
+    monkeypatch.setattr(window_sync, "MAX_STARTING_VOTES", 50)
+    monkeypatch.setattr(window_sync, "MAX_KEPT_PER_USER", 10)
+    site = open_news(store=store_url)
+    read_two_new_articles(site)
+    site.runtime.sync()
+    site.send(*({"user": "flooder", "item": f"junk {n}"} for n in range(1500)))
+    restarted = open_news(store=store_url)
+    assert following(restarted, "morning") == ["noon"]
+    window_users = restarted.runtime.state.vote_window.tables.votes["user"]
+    assert (window_users == stable_hash("flooder")).sum() == 10
+
+
+@pytest.mark.parametrize("event_type", ["dislike", "refund"])
+def test_a_dislike_or_a_refund_takes_back_a_vote(open_news, store_url, event_type):
+    site, other = open_news(store=store_url), open_news(store=store_url)
+    reader, item, _ = news.events(0, news.LOG_SECONDS)[-1]
+    voters = site.statistics()[item, 0]
+    read_two_new_articles(site)
+    site.take("dan", "noon")
+    site.runtime.sync()
+    other.runtime.sync()
+    assert other.ids(paths=["trending"])[0] == "noon"
+
+    pairs = [("ann", "noon"), ("dan", "noon"), (reader, item)]
+    events = [NewEvent(user=user, item=item, type=event_type) for user, item in pairs]
+    run_one(add_events(site.runtime, events))
+    assert site.statistics()["noon", 0] == 2
+    for worker in (site, other, open_news(store=store_url)):
+        worker.runtime.sync()
+        assert worker.statistics()["noon", 0] == 2
+        assert worker.statistics()[item, 0] == voters - 1
+        assert worker.ids(paths=["trending"]) == ["morning", "noon"]
+    site.take("ann", "noon")
+    assert site.statistics()["noon", 0] == 3
 
 
 def test_index_and_scrubbing_keep_the_live_pipeline(open_news, own_registry):

@@ -54,12 +54,45 @@ def test_an_erasure_leaves_the_log_and_a_merge_is_written_anew(store):
     assert read_all(store)[0] == read_all(store, position)[0] == [Vote(cat, "a", NOW)]
 
 
-def test_reading_can_start_at_the_latest_votes(store):
-    assert store.votes.position_before_latest(3) == 0
+def test_votes_can_be_read_backwards_from_the_latest(store):
+    assert store.votes.latest_position() == 0
+    store.votes.add([Vote(9, "earlier", NOW)])
+    start = store.votes.latest_position()
     store.votes.add(MANY)
-    for count in (0, 3, len(MANY) - 1, len(MANY), len(MANY) + 1):
-        position = store.votes.position_before_latest(count)
-        assert read_all(store, position)[0] == MANY[max(len(MANY) - count, 0) :]
+    end = store.votes.latest_position()
+    store.votes.add([Vote(9, "later", NOW)])
+    last = store.votes.read_last_page(start, end)
+    first = store.votes.read_last_page(start, last.position)
+    assert (first.votes, last.votes) == (MANY[:5], MANY[5:])
+    assert store.votes.read_last_page(start, first.position) == ([], start)
+
+
+def test_a_vote_keeps_its_context_until_a_later_one_replaces_it(store):
+    ann, cat = map(stable_hash, ["ann", "cat"])
+    first = Vote(ann, "a", NOW, context=(("country", 'd"é,]'), ("device", "phone")))
+    store.votes.add([first])
+    store.votes.add([first._replace(context=())])
+    assert read_all(store)[0] == [first]
+    later = Vote(ann, "a", NOW + 1, context=(("country", "fr"),))
+    store.votes.add([later])
+    store.merge_or_erase_user("ann", "cat")
+    assert read_all(store)[0] == [later._replace(user=cat)]
+
+
+def test_a_retraction_replaces_a_vote_that_is_no_later_and_is_not_counted(store):
+    def voters():
+        return {count.item: count.voters for count in store.votes.counts()}
+
+    vote = Vote(1, "a", NOW)
+    retractions = [Vote(1, "a", NOW, is_retraction=True), Vote(1, "b", NOW, is_retraction=True)]
+    store.votes.add([vote, Vote(2, "a", NOW)])
+    for votes in (retractions, retractions, [vote]):
+        store.votes.add(votes)
+        assert read_all(store)[0] == [Vote(2, "a", NOW), *retractions]
+        assert voters() == {"a": 1}
+    store.votes.add([vote._replace(time=NOW + 1)])
+    store.votes.remove(retractions)
+    assert voters() == {"a": 2}
 
 
 def test_a_copy_has_the_same_latest_votes(store, tmp_path):

@@ -120,3 +120,12 @@ def test_the_keyboard_is_enough(tab, console):
     page.keyboard.press("Enter")
     assert tab.listed() == console.ids(recent=["a0-1", first], track=False)
     expect(top).to_be_focused()
+
+
+def test_a_context_goes_into_the_request(tab):
+    page = tab.open("playground")
+    page.get_by_label("Context").fill("country:DE, device:phone")
+    with page.expect_response("**/recommend?*context=country%3ADE&context=device%3Aphone*") as sent:
+        page.keyboard.press("Enter")
+    assert sent.value.ok
+    expect(tab.panel("The request")).to_contain_text("context=device:phone")

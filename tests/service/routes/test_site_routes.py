@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nextpick
-from tests.support.processes import Service, free_port, wait_until
+from tests.support.processes import Service, free_port, nextpick_json, wait_until
 
 CONFIG = """
 [events.types]
@@ -190,3 +190,30 @@ def test_no_attribute_or_filter_causes_a_500(service, document, id_):
     assert {response.status_code for response in responses} <= {200, 422}
     assert service.recommend(user=id_, recent=id_, scenario="home")["degraded"] == []
     assert "Traceback" not in service.output()
+
+
+def test_every_route_takes_a_context_and_none_reaches_the_metrics(client, service):
+    context = {"Country": "Atlantis", "floor": 7}
+    client.send_events({"user": "traveller", "item": "a0-0", "context": context})
+    (event,) = client.get_user("traveller").events
+    assert event.context == {"country": "atlantis", "floor": "7"}
+
+    page = client.recommend("u1", context=context)
+    next_page = client.recommend("u1", context=context, cursor=page.next_cursor)
+    assert len({item.id for item in page.items + next_page.items}) == 20
+    assert client.similar("a0-0", context=context).items
+    assert client.rank(["a0-0"], context=context).items
+    assert client.explain(page.items[0].id, user="u1", context=context).rank == 1
+    for route in ("/recommend?", "/similar?item=a0-0&", "/explain?item=a0-0&"):
+        assert service.http.get(f"{route}context=country:Atlantis&context=a:b").status_code == 200
+        refusal = service.http.get(f"{route}context=Atlantis&context=a:b")
+        assert refusal.status_code == 422
+        assert "NAME:VALUE" in refusal.text
+    assert "atlantis" not in service.http.get("/metrics").text.lower()
+
+
+def test_the_command_takes_a_context_and_an_age_limit(locations):
+    flags = [part for name, location in locations.items() for part in (f"--{name}", location)]
+    flags += ["--user", "u1", "--context", "country:DE", "--context", "device:phone"]
+    assert nextpick_json("recommend", *flags)["items"]
+    assert not nextpick_json("recommend", *flags, "--max-age-days", "1e-9")["items"]

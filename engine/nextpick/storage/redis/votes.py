@@ -1,7 +1,7 @@
 """Votes in the Redis store.
 
-All votes are members of one sorted set, which orders them as text. A member is the user's hash in
-16 hexadecimal digits, the item as a JSON string, and the time. A second sorted set has the same
+All votes are members of one sorted set, which orders them as text. A member is the vote's fields
+as a JSON array, so a user's votes are neighbours. A second sorted set has the same
 members, scored by the position at which they were written. The counts are stored like the feed,
 with the item as the key and "total time voters" as the body.
 """
@@ -14,18 +14,26 @@ import orjson
 from nextpick.data.events import SECOND
 from nextpick.storage.redis.connection import RedisConnection
 from nextpick.storage.redis.scripts import METADATA_KEY, READ_FEED_PAGE
-from nextpick.storage.votes import VOTE_BATCH_SIZE, Vote, VoteCount, VotePage, VoteStore
+from nextpick.storage.votes import (
+    VOTE_BATCH_SIZE,
+    Vote,
+    VoteCount,
+    VotePage,
+    VoteStore,
+    parse_votes,
+)
 
 VOTE_COUNT_KEYS = ("nextpick:{shared}:vote-counts", "nextpick:{shared}:vote-counts-bodies")
 VOTES_KEY = "nextpick:{shared}:votes"
 VOTE_LOG_KEY = "nextpick:{shared}:vote-log"
-USER_DIGITS = 16
 
 # The template of the scripts that change votes, and then write the counts that have changed.
 # `change_vote` is the code for one vote. KEYS: VOTE_COUNT_KEYS, VOTES_KEY, VOTE_LOG_KEY and
 # METADATA_KEY.
-# ARGV: the half-life, and then for each vote its prefix (its member without the time), item and
-# time. `update_count` adds a vote to its item's count if `sign` is 1, and subtracts it if -1.
+# ARGV: the half-life, and then for each vote its item, and its member in two parts. The prefix has
+# the user and the item, and the suffix has the rest.
+# `update_count` adds a vote to its item's count if `sign` is 1, and subtracts it if -1.
+# Each call from Lua to Redis has a fixed cost, so the writes are collected and made together.
 _CHANGE_VOTES_TEMPLATE = """#!lua flags={flags}
 local order_key, bodies_key, votes_key, log_key, metadata_key = unpack(KEYS)
 local half_life = tonumber(ARGV[1])
@@ -35,9 +43,29 @@ local position = math.max(seconds * 1000000 + microseconds, last_position)
 local counts = {{}}
 local changed_items = {{}}
 
-local function update_count(item, time, sign)
+local new_votes = {{}}
+local new_log_entries = {{}}
+local old_members = {{}}
+
+local function append_pair(list, first, second)
+    list[#list + 1] = first
+    list[#list + 1] = second
+end
+
+local function write_all(command, key, arguments)
+    if #arguments > 0 then redis.call(command, key, unpack(arguments)) end
+end
+
+local function parse_suffix(suffix)
+    local time, flag = string.match(suffix, '^(%-?%d+),(%a+)')
+    return tonumber(time), flag == 'true'
+end
+
+local function update_count(item, suffix, sign)
+    local time, is_retraction = parse_suffix(suffix)
+    if is_retraction then return end
     if not counts[item] then
-        local body = redis.call('HGET', bodies_key, item) or ('0 ' .. time .. ' 0')
+        local body = redis.call('HGET', bodies_key, item) or string.format('0 %d 0', time)
         local total, latest, voters = string.match(body, '(%S+) (%S+) (%S+)')
         counts[item] = {{total = total + 0, time = latest + 0, voters = voters + 0}}
         changed_items[#changed_items + 1] = item
@@ -52,10 +80,12 @@ local function update_count(item, time, sign)
 end
 
 for i = 2, #ARGV, 3 do
-    local prefix, item, time = unpack(ARGV, i, i + 2)
+    local item, prefix, suffix = unpack(ARGV, i, i + 2)
 {change_vote}
 end
 
+local count_positions = {{}}
+local count_bodies = {{}}
 for _, item in ipairs(changed_items) do
     local count = counts[item]
     local body = '0 0 0'
@@ -63,9 +93,15 @@ for _, item in ipairs(changed_items) do
         body = string.format('%.17g %d %d', math.max(count.total, 0), count.time, count.voters)
     end
     position = position + 1
-    redis.call('ZADD', order_key, position, item)
-    redis.call('HSET', bodies_key, item, body)
+    append_pair(count_positions, position, item)
+    append_pair(count_bodies, item, body)
 end
+write_all('ZREM', votes_key, old_members)
+write_all('ZREM', log_key, old_members)
+write_all('ZADD', votes_key, new_votes)
+write_all('ZADD', log_key, new_log_entries)
+write_all('ZADD', order_key, count_positions)
+write_all('HSET', bodies_key, count_bodies)
 redis.call('HSET', metadata_key, 'vote position', position)
 """
 
@@ -74,16 +110,23 @@ ADD_VOTES = _CHANGE_VOTES_TEMPLATE.format(
     flags="",
     change_vote="""
     local stored = redis.call('ZRANGE', votes_key, '(' .. prefix, '(' .. prefix .. '~', 'BYLEX')[1]
-    local stored_time = stored and string.sub(stored, #prefix + 1)
-    if not stored or tonumber(stored_time) < tonumber(time) then
-        redis.call('ZADD', votes_key, 0, prefix .. time)
+    local is_later = true
+    if stored then
+        local stored_suffix = string.sub(stored, #prefix + 1)
+        local stored_time, was_retraction = parse_suffix(stored_suffix)
+        local time, is_retraction = parse_suffix(suffix)
+        local wins_tie = is_retraction and not was_retraction
+        is_later = time > stored_time or (time == stored_time and wins_tie)
+    end
+    if is_later then
+        local member = prefix .. suffix
         position = position + 1
-        redis.call('ZADD', log_key, position, prefix .. time)
-        update_count(item, time, 1)
+        append_pair(new_votes, '0', member)
+        append_pair(new_log_entries, position, member)
+        update_count(item, suffix, 1)
         if stored then
-            redis.call('ZREM', votes_key, stored)
-            redis.call('ZREM', log_key, stored)
-            update_count(item, stored_time, -1)
+            old_members[#old_members + 1] = stored
+            update_count(item, string.sub(stored, #prefix + 1), -1)
         end
     end
 """,
@@ -91,9 +134,9 @@ ADD_VOTES = _CHANGE_VOTES_TEMPLATE.format(
 REMOVE_VOTES = _CHANGE_VOTES_TEMPLATE.format(
     flags="allow-oom",
     change_vote="""
-    if redis.call('ZREM', votes_key, prefix .. time) == 1 then
-        redis.call('ZREM', log_key, prefix .. time)
-        update_count(item, time, -1)
+    if redis.call('ZREM', votes_key, prefix .. suffix) == 1 then
+        redis.call('ZREM', log_key, prefix .. suffix)
+        update_count(item, suffix, -1)
     end
 """,
 )
@@ -115,20 +158,15 @@ READ_VOTES = """#!lua flags=no-writes
 return redis.call('ZRANGE', KEYS[1], ARGV[1], ARGV[2], 'BYLEX', 'LIMIT', 0, ARGV[3])
 """
 
-# KEYS: VOTE_LOG_KEY. ARGV: a position, and the limit on members. It returns the members after that
-# position, and the last one's position.
+# KEYS: VOTE_LOG_KEY. ARGV: the two bounds of ZRANGE BYSCORE, the limit on members, and REV to read
+# backwards. It returns the members as one JSON array, and the position of the last one read, or 0.
 READ_VOTE_PAGE = """#!lua flags=no-writes
 local members = redis.call(
-    'ZRANGE', KEYS[1], '(' .. ARGV[1], '+inf', 'BYSCORE', 'LIMIT', 0, ARGV[2]
+    'ZRANGE', KEYS[1], ARGV[1], ARGV[2], 'BYSCORE', 'LIMIT', 0, unpack(ARGV, 3)
 )
-if #members == 0 then return {members, 0} end
-return {members, tonumber(redis.call('ZSCORE', KEYS[1], members[#members]))}
-"""
-
-# KEYS: VOTE_LOG_KEY. ARGV: a count. It returns the position of the vote before that many, or 0.
-READ_EARLIER_POSITION = """#!lua flags=no-writes
-local member = redis.call('ZRANGE', KEYS[1], ARGV[1], ARGV[1], 'REV')[1]
-return member and tonumber(redis.call('ZSCORE', KEYS[1], member)) or 0
+if #members == 0 then return {'[]', 0} end
+local position = tonumber(redis.call('ZSCORE', KEYS[1], members[#members]))
+return {'[' .. table.concat(members, ',') .. ']', position}
 """
 
 # A script goes to the node that has its key, while a bare TIME could go to any node of a cluster.
@@ -162,21 +200,30 @@ class RedisVoteStore(VoteStore):
             self._connection.run_script(DROP_EMPTY_COUNTS, VOTE_COUNT_KEYS, *batch)
 
     def get_by_user(self, user: int) -> list[Vote]:
-        digits = _user_digits(user)
-        batches = self._read_range(low=b"(" + digits, high=b"(" + digits + b"~")
+        prefix = b"[%d," % user
+        batches = self._read_range(low=b"(" + prefix, high=b"(" + prefix + b"~")
         return list(chain.from_iterable(batches))
 
     def iter_batches(self) -> Iterator[list[Vote]]:
         return self._read_range(low=b"-", high=b"+")
 
     def read_page(self, after: int) -> VotePage:
-        members, position = self._connection.run_script(
-            READ_VOTE_PAGE, [VOTE_LOG_KEY], after, VOTE_BATCH_SIZE
-        )
-        return VotePage(list(map(_parse_vote, members)), position or after)
+        votes, position = self._read_log(f"({after}", "+inf", VOTE_BATCH_SIZE)
+        return VotePage(votes, position or after)
 
-    def position_before_latest(self, count: int) -> int:
-        return int(self._connection.run_script(READ_EARLIER_POSITION, [VOTE_LOG_KEY], count))
+    def read_last_page(self, after: int, until: int) -> VotePage:
+        votes, position = self._read_log(until, f"({after}", VOTE_BATCH_SIZE, "REV")
+        return VotePage(votes[::-1], position - 1 if votes else after)
+
+    def latest_position(self) -> int:
+        _, position = self._read_log("+inf", "-inf", 1, "REV")
+        return position
+
+    def _read_log(self, *arguments: int | str) -> tuple[list[Vote], int]:
+        votes_json, position = self._connection.run_script(
+            READ_VOTE_PAGE, [VOTE_LOG_KEY], *arguments
+        )
+        return parse_votes(orjson.loads(votes_json)), position
 
     def _read_range(self, low: bytes, high: bytes) -> Iterator[list[Vote]]:
         """Yield the votes between two bounds in the syntax of ZRANGE BYLEX, in batches."""
@@ -186,7 +233,7 @@ class RedisVoteStore(VoteStore):
             )
             if not members:
                 return
-            yield list(map(_parse_vote, members))
+            yield parse_votes(map(orjson.loads, members))
             low = b"(" + members[-1]
 
     def _read_count_batch(self, after: int) -> list[VoteCount]:
@@ -204,23 +251,10 @@ class RedisVoteStore(VoteStore):
         self._change_votes(REMOVE_VOTES, votes)
 
     def _change_votes(self, script: str, votes: Sequence[Vote]) -> None:
-        arguments: list[bytes | str | int] = []
+        arguments: list[bytes] = []
         for vote in votes:
-            member_prefix = _user_digits(vote.user) + orjson.dumps(vote.item)
-            arguments += (member_prefix, vote.item, vote.time)
+            prefix = b"[%d,%b," % (vote.user, orjson.dumps(vote.item))
+            suffix = orjson.dumps((vote.time, vote.is_retraction, vote.context))[1:]
+            arguments += (vote.item.encode(), prefix, suffix)
         keys = (*VOTE_COUNT_KEYS, VOTES_KEY, VOTE_LOG_KEY, METADATA_KEY)
         self._connection.run_script(script, keys, self._half_life, *arguments)
-
-
-def _user_digits(user_hash: int) -> bytes:
-    return user_hash.to_bytes(8, signed=True).hex().encode()
-
-
-def _parse_vote(member: bytes) -> Vote:
-    user_bytes = bytes.fromhex(member[:USER_DIGITS].decode())
-    item_end = member.rindex(b'"') + 1
-    return Vote(
-        user=int.from_bytes(user_bytes, signed=True),
-        item=orjson.loads(member[USER_DIGITS:item_end]),
-        time=int(member[item_end:]),
-    )

@@ -13,16 +13,24 @@ import orjson
 
 from nextpick.data.events import now_micros
 from nextpick.storage.sqlite.connection import SqliteConnection
-from nextpick.storage.votes import VOTE_BATCH_SIZE, Vote, VoteCount, VotePage, VoteStore
+from nextpick.storage.votes import (
+    VOTE_BATCH_SIZE,
+    Vote,
+    VoteCount,
+    VotePage,
+    VoteStore,
+    parse_votes,
+)
 
 MIN_USER_HASH = -(2**63)
 
 VOTE_TABLES = """
 CREATE TABLE votes (
-    user INTEGER, item TEXT, time INTEGER NOT NULL, position INTEGER NOT NULL,
+    user INTEGER, item TEXT, time INTEGER NOT NULL, is_retraction INTEGER NOT NULL,
+    context TEXT, position INTEGER NOT NULL,
     PRIMARY KEY (user, item)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX votes_by_position ON votes (position, time);
+CREATE INDEX votes_by_position ON votes (position, time, is_retraction, context);
 CREATE TABLE vote_counts (
     position INTEGER PRIMARY KEY, item TEXT UNIQUE, total REAL, time INTEGER, voters INTEGER
 ) STRICT;
@@ -30,16 +38,18 @@ CREATE TABLE vote_counts (
 
 # The JSON parameter `:rows` as a table, in which `input.key` is a row's index.
 INPUT_ROWS = "json_each(:rows) AS input"
+VOTE_JSON = "json_array(user, item, time, is_retraction, json(context))"
 
-# The input of the next three statements is votes: [user, item, time].
-SELECT_VOTE_TIMES = f"""
-SELECT json_group_array(
-    (SELECT time FROM votes WHERE (user, item) = (value ->> 0, value ->> 1)) ORDER BY input.key
-) FROM {INPUT_ROWS}
+# The input of the next three statements is votes: [user, item, time, is retraction, context].
+SELECT_STORED_VOTES = f"""
+SELECT json_group_array({VOTE_JSON})
+FROM {INPUT_ROWS} CROSS JOIN votes ON (user, item) = (value ->> 0, value ->> 1)
 """
 SET_VOTES = f"""
 REPLACE INTO votes
-SELECT value ->> 0, value ->> 1, value ->> 2, :first_position + input.key FROM {INPUT_ROWS}
+SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, nullif(value ->> 4, '[]'),
+    :first_position + input.key
+FROM {INPUT_ROWS}
 """
 DELETE_VOTES = f"""
 DELETE FROM votes WHERE (user, item) IN (SELECT value ->> 0, value ->> 1 FROM {INPUT_ROWS})
@@ -67,17 +77,23 @@ ON CONFLICT (item) DO UPDATE SET
     ), 0.0)
 """
 SELECT_VOTE_BATCH = f"""
-SELECT json_group_array(json_array(user, item, time)) FROM (
+SELECT json_group_array({VOTE_JSON}) FROM (
     SELECT * FROM votes WHERE (user, item) > (:user, :item) ORDER BY user, item
     LIMIT {VOTE_BATCH_SIZE}
 )
 """
 SELECT_VOTE_PAGE = f"""
-SELECT json_group_array(json_array(user, item, time) ORDER BY position), max(position) FROM (
+SELECT json_group_array({VOTE_JSON} ORDER BY position), max(position) FROM (
     SELECT * FROM votes WHERE position > :after ORDER BY position LIMIT {VOTE_BATCH_SIZE}
 )
 """
-SELECT_EARLIER_POSITION = "SELECT position FROM votes ORDER BY position DESC LIMIT 1 OFFSET :count"
+SELECT_LAST_VOTE_PAGE = f"""
+SELECT json_group_array({VOTE_JSON} ORDER BY position), min(position) - 1 FROM (
+    SELECT * FROM votes WHERE position > :after AND position <= :until
+    ORDER BY position DESC LIMIT {VOTE_BATCH_SIZE}
+)
+"""
+SELECT_USER_VOTES = f"SELECT json_group_array({VOTE_JSON}) FROM votes WHERE user = :user"
 SELECT_COUNT_BATCH = f"""
 SELECT * FROM vote_counts WHERE position > :after ORDER BY position LIMIT {VOTE_BATCH_SIZE}
 """
@@ -105,9 +121,8 @@ class SqliteVoteStore(VoteStore):
             writer.execute("DELETE FROM vote_counts WHERE voters = 0")
 
     def get_by_user(self, user: int) -> list[Vote]:
-        query = "SELECT user, item, time FROM votes WHERE user = :user"
-        rows = self._database.read(query, user=user)
-        return list(map(Vote._make, rows))
+        ((votes_json,),) = self._database.read(SELECT_USER_VOTES, user=user)
+        return parse_votes(orjson.loads(votes_json))
 
     def iter_batches(self) -> Iterator[list[Vote]]:
         last = Vote(user=MIN_USER_HASH, item="", time=0)
@@ -115,7 +130,7 @@ class SqliteVoteStore(VoteStore):
             ((votes_json,),) = self._database.read(
                 SELECT_VOTE_BATCH, user=last.user, item=last.item
             )
-            batch = list(map(Vote._make, orjson.loads(votes_json)))
+            batch = parse_votes(orjson.loads(votes_json))
             if not batch:
                 return
             yield batch
@@ -123,44 +138,41 @@ class SqliteVoteStore(VoteStore):
 
     def read_page(self, after: int) -> VotePage:
         ((votes_json, position),) = self._database.read(SELECT_VOTE_PAGE, after=after)
-        return VotePage(list(map(Vote._make, orjson.loads(votes_json))), position or after)
+        return VotePage(parse_votes(orjson.loads(votes_json)), position or after)
 
-    def position_before_latest(self, count: int) -> int:
-        rows = self._database.read(SELECT_EARLIER_POSITION, count=count)
-        return int(rows[0][0]) if rows else 0
+    def read_last_page(self, after: int, until: int) -> VotePage:
+        ((votes_json, position),) = self._database.read(
+            SELECT_LAST_VOTE_PAGE, after=after, until=until
+        )
+        return VotePage(parse_votes(orjson.loads(votes_json)), position or after)
+
+    def latest_position(self) -> int:
+        ((position,),) = self._database.read("SELECT max(position) FROM votes")
+        return int(position or 0)
 
     def _read_count_batch(self, after: int) -> list[VoteCount]:
         return list(map(VoteCount._make, self._database.read(SELECT_COUNT_BATCH, after=after)))
 
     def _add_batch(self, votes: Sequence[Vote]) -> None:
-        # Sorting leaves each user's latest vote on an item, in the order of the table's pages.
-        latest_by_key = {(vote.user, vote.item): vote for vote in sorted(votes)}
-        latest = list(latest_by_key.values())
-        arrival_order = {vote: index for index, vote in enumerate(votes)}
         with self._database.write_transaction() as writer:
+            stored_by_key = _stored_votes(writer, votes)
             added = []
             replaced = []
-            for vote, stored_time in zip(latest, _stored_times(writer, latest), strict=True):
-                if stored_time is None:
+            for vote in votes:
+                stored = stored_by_key.get((vote.user, vote.item))
+                if stored is None:
                     added.append(vote)
-                elif stored_time < vote.time:
+                elif vote.replaces(stored):
                     added.append(vote)
-                    replaced.append(vote._replace(time=stored_time))
+                    replaced.append(stored)
             # Readers get the votes in the order of their positions, which keeps a basket's order.
-            added.sort(key=arrival_order.__getitem__)
             positions = {"first_position": _reserve_positions(writer, len(added))}
             writer.execute(SET_VOTES, _rows_parameter(added) | positions)
             self._change_counts(writer, added=added, removed=replaced)
 
     def _remove_batch(self, votes: Sequence[Vote]) -> None:
-        distinct = list(set(votes))
         with self._database.write_transaction() as writer:
-            stored_times = _stored_times(writer, distinct)
-            removed = [
-                vote
-                for vote, stored_time in zip(distinct, stored_times, strict=True)
-                if stored_time == vote.time
-            ]
+            removed = list(set(votes).intersection(_stored_votes(writer, votes).values()))
             writer.execute(DELETE_VOTES, _rows_parameter(removed))
             self._change_counts(writer, added=[], removed=removed)
 
@@ -169,10 +181,10 @@ class SqliteVoteStore(VoteStore):
     ) -> None:
         """Update the counts of the items whose votes have been added or removed."""
         signed_times: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
-        for vote in added:
-            signed_times[vote.item].append((vote.time, 1))
-        for vote in removed:
-            signed_times[vote.item].append((vote.time, -1))
+        for votes, sign in ((added, 1), (removed, -1)):
+            for vote in votes:
+                if not vote.is_retraction:
+                    signed_times[vote.item].append((vote.time, sign))
         if not signed_times:
             return
 
@@ -192,10 +204,11 @@ def _reserve_positions(writer: apsw.Connection, count: int) -> int:
     return int(writer.execute(RESERVE_POSITIONS, {"now": now_micros(), "count": count}).get)
 
 
-def _stored_times(writer: apsw.Connection, votes: Sequence[Vote]) -> list[int | None]:
-    """Return the time of the stored vote with each vote's user and item, or None."""
-    times_json = writer.execute(SELECT_VOTE_TIMES, _rows_parameter(votes)).get
-    return list(orjson.loads(times_json))
+def _stored_votes(writer: apsw.Connection, votes: Sequence[Vote]) -> dict[tuple[int, str], Vote]:
+    """Return the stored votes that have these votes' users and items, by user and item."""
+    in_page_order = sorted(votes)
+    votes_json = writer.execute(SELECT_STORED_VOTES, _rows_parameter(in_page_order)).get
+    return {(vote.user, vote.item): vote for vote in parse_votes(orjson.loads(votes_json))}
 
 
 def _rows_parameter(rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:

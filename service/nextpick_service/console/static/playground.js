@@ -51,7 +51,8 @@ export function playground(site, params) {
         panel("Clicks", picker("Search the catalogue", click), clicked.node)),
       h("div.stack",
         h("section.panel", { "aria-label": "Recommendations" },
-          h("div.toolbar", options.node, filterForm(site, state.filter, update)),
+          h("div.toolbar", options.node, filterForm(site, state.filter, update),
+            contextForm(state.context, update)),
           list.node),
         h("div.pair",
           panel("Why is an item missing?",
@@ -72,6 +73,7 @@ function stateIn(params, site) {
     k: among("k", SIZES),
     seen: among("seen", ["hide", "allow"]),
     filter: params.get("filter") ?? "",
+    context: params.getAll("context").filter(Boolean),
     compare: among("compare", ["paths"]),
     why: params.get("why") ?? "",
   };
@@ -80,8 +82,8 @@ function stateIn(params, site) {
 const variantsOf = (site, name) =>
   site.scenarios.find((scenario) => (scenario.name ?? "") === name).variants;
 
-const requestOf = ({ user, scenario, k, seen, filter, recent }) =>
-  ({ user, scenario, k, seen, filter, recent });
+const requestOf = ({ user, scenario, k, seen, filter, context, recent }) =>
+  ({ user, scenario, k, seen, filter, context, recent });
 
 const previewOf = (state) => ({ ...requestOf(state), variant: state.variant, track: false });
 
@@ -112,4 +114,14 @@ function filterForm(site, value, update) {
     value, placeholder: example, maxlength: 4000, spellcheck: "false", autocapitalize: "off",
   });
   return form(apply, h("div.row.bottom", field("Filter", input), h("button", "Apply")));
+}
+
+function contextForm(pairs, update) {
+  const apply = () =>
+    update({ context: input.value.split(",").map((pair) => pair.trim()).filter(Boolean) });
+  const input = h("input.code", {
+    value: pairs.join(", "), placeholder: "country:DE, device:phone", maxlength: 2000,
+    spellcheck: "false", autocapitalize: "off",
+  });
+  return form(apply, h("div.row.bottom", field("Context", input), h("button", "Set")));
 }
