@@ -149,7 +149,7 @@ class EventRecord(BaseModel):
     dwell: float | None = None
     id: str | None = None
     request_id: str | None = None
-    context: dict[str, str] | None = None
+    context: dict[str, str] | None = Field(default=None, exclude_if=lambda context: not context)
 
 
 class UserRecord(BaseModel):

@@ -181,7 +181,11 @@ def test_probes_and_docs_answer(service, trained):
         "parameters"
     ]
     names = "user k recent exclude seen paths filter fields cursor scenario explain track variant"
-    assert {parameter["name"] for parameter in documented} == {*names.split(), "max_age_days"}
+    assert {parameter["name"] for parameter in documented} == {
+        *names.split(),
+        "max_age_days",
+        "context",
+    }
 
 
 def test_the_longest_list_is_the_whole_catalogue(home):
