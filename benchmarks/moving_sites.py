@@ -1,9 +1,11 @@
 """Replay the end of a real log, and set nextpick's lead over the simple rivals beside its target.
 
     python benchmarks/moving_sites.py NAME EVENTS [--minutes M | --steps N] [--home FOLDER]
+                                      [--context-col NAME]...
 
-Only the user, item and time columns are read. Events at one time are separate cases, in file order,
-and an item exists from its first event. The exit status is 1 if the target is missed.
+Only the user, item and time columns are read, and those that --context-col names. Events at one
+time are separate cases, in file order, and an item exists from its first event. The exit status is
+1 if the target is missed.
 """
 
 import argparse
@@ -11,6 +13,7 @@ import csv
 import gzip
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +26,7 @@ from nextpick.config.settings import Settings
 from nextpick.data.arrays import Ints, Rows, stack_padded
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import DAY, HOUR, SECOND, EventLog, to_iso
+from nextpick.data.segments import ContextNumbering, Segments, context_pairs
 from nextpick.registry.registry import Registry
 from nextpick.registry.version import Version
 from nextpick.settings_loader import load_settings
@@ -67,23 +71,32 @@ PROTOCOLS = {
 }
 
 
-def read_log(path: Path, protocol: Protocol) -> tuple[Dataset, int]:
+def read_log(
+    path: Path, protocol: Protocol, context_columns: Sequence[str] = ()
+) -> tuple[Dataset, int]:
     """Return the period that the protocol uses, and the time after which its events are played."""
+    numbering = ContextNumbering()
+    rows = []
     with gzip.open(path, "rt") if path.suffix == ".gz" else path.open() as file:
-        rows = [
-            (row[protocol.user_column], row["item_id"], int(row["timestamp"]) * protocol.time_unit)
-            for row in csv.DictReader(file)
-        ]
+        reader = csv.DictReader(file)
+        for name in set(context_columns).difference(reader.fieldnames or ()):
+            sys.exit(f"{path} has no column {name!r}. Its columns are {reader.fieldnames}.")
+        for row in reader:
+            time = int(row["timestamp"]) * protocol.time_unit
+            code = numbering.code(context_pairs({name: row[name] for name in context_columns}))
+            rows.append((row[protocol.user_column], row["item_id"], time, code))
     rows.sort(key=lambda row: row[2])
     end = rows[-1][2]
     if protocol.used is not None:
         rows = [row for row in rows if row[2] > end - protocol.used]
 
-    user_column, item_column, time_column = zip(*rows, strict=True)
+    user_column, item_column, time_column, context_codes = zip(*rows, strict=True)
     user_ids, users = np.unique(user_column, return_inverse=True)
     item_ids, items = np.unique(item_column, return_inverse=True)
     cut_time = end - protocol.played
-    log = EventLog.from_rows(users, items, separate_ties(np.array(time_column), cut_time))
+    times = separate_ties(np.array(time_column), cut_time)
+    extras = {"contexts": np.array(context_codes, np.int32)} if context_columns else {}
+    log = EventLog.from_rows(users, items, times, extras, contexts=tuple(numbering.contexts))
     return Dataset.build(user_ids.tolist(), item_ids.tolist(), log), cut_time
 
 
@@ -108,18 +121,24 @@ def train(data: Dataset, home: Path, minutes: float | None, steps: int | None) -
     order = np.argsort(log.times, kind="stable")
     users = data.users.ids.ids(log.users[order])
     items = data.items.ids.ids(log.items[order])
+    context_names = sorted({name for context in log.contexts for name, _ in context})
+    context_columns = [
+        [dict(log.event_context(event)).get(name) for event in order] for name in context_names
+    ]
     home.mkdir(parents=True, exist_ok=True)
     events_file = home / "events.csv"
     with events_file.open("w", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(("user", "item", "time"))
-        writer.writerows(zip(users, items, map(to_iso, log.times[order]), strict=True))
+        writer.writerow(("user", "item", "time", *context_names))
+        times = map(to_iso, log.times[order])
+        writer.writerows(zip(users, items, times, *context_columns, strict=True))
 
     if minutes is None:
         plan = make_plan(Settings(), len(log), 0, data.active_item_count, is_temporal=True)
         minutes = min((plan.deadline or 0) / 60, MAX_MINUTES)
     budget = ["--minutes", str(minutes)] if steps is None else ["--steps", str(steps)]
     arguments = ["train", str(events_file), "--home", str(home), *budget]
+    arguments += [f"--context-col={name}" for name in context_names]
     subprocess.run([sys.executable, "-m", "nextpick", *arguments], check=True, stdout=sys.stderr)
 
 
@@ -129,6 +148,8 @@ def recommend_with_nextpick(holdout: Holdout, settings: Settings) -> Rows:
     version = Version.open(registry.verified_folder(registry.require_live_version()))
     if len(version.data.events) != holdout.split.is_training.sum():
         sys.exit(f"The version in {settings.home} was trained on other events. Use another --home.")
+    if version.segments != Segments.from_log(holdout.training_dataset.events):
+        sys.exit(f"The version in {settings.home} has other contexts. Use another --home.")
     state = state_with_later_items(version, settings, holdout.data.item_snapshot)
     scorer = VersionScorer(state, holdout.data, holdout.split, holdout.seen)
     return stack_padded(scorer.recommend(holdout.cases, K))
@@ -168,10 +189,13 @@ def main() -> None:
     budget.add_argument("--steps", type=int, help="train each model for this many steps")
     parser.add_argument("--home", type=Path, help="keep the version here, or reuse the one here")
     parser.add_argument("--cases", type=int, default=MAX_REPLAY_CASES, help="how many to sample")
+    parser.add_argument(
+        "--context-col", action="append", default=[], metavar="NAME", help="also read this column"
+    )
     args = parser.parse_args()
     protocol = PROTOCOLS[args.name]
 
-    data, cut_time = read_log(args.events, protocol)
+    data, cut_time = read_log(args.events, protocol, args.context_col)
     if data.events.times.min() > cut_time:
         sys.exit("The log is no longer than the period that is played.")
     holdout = build_holdout(data, cut_time, protocol, args.cases)

@@ -4,7 +4,7 @@ from nextpick.errors import InputError
 
 VERSION_FORMAT = 2
 POINTER_FORMAT = 1
-ARCHIVE_FORMAT = 1
+ARCHIVE_FORMAT = 2
 STORE_FORMAT = 2
 IMPRESSION_STORE_FORMAT = 1
 """In Redis, STORE_FORMAT covers the impression store too."""

@@ -22,6 +22,7 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
+    NoDecode,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
 )
@@ -39,6 +40,7 @@ from nextpick.config.rules import (
     SiteRules,
 )
 from nextpick.config.types import Id
+from nextpick.data.segments import MAX_CONTEXT_NAMES
 from nextpick.errors import InputError, validation_message
 
 SplitName = Literal["temporal", "replay", "leave-one-out", "sampled"]
@@ -109,6 +111,7 @@ class Settings(BaseSettings):
     id_col: str | None = None
     dwell_col: str | None = None
     session_col: str | None = None
+    context_col: Annotated[tuple[str, ...], NoDecode] = ()
     encoding: str | None = None
     time_format: str | None = None
 
@@ -187,6 +190,21 @@ class Settings(BaseSettings):
         `os.path.expanduser` never raises, unlike `Path.expanduser`.
         """
         return os.path.expanduser(path) if isinstance(path, str) else path  # noqa: PTH111
+
+    @field_validator("context_col", mode="before")
+    @classmethod
+    def _split_on_commas(cls, names: object) -> object:
+        """Split a list that is written as text, as it is in an environment variable."""
+        return names.split(",") if isinstance(names, str) else names
+
+    @field_validator("context_col")
+    @classmethod
+    def _check_context_columns(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        """Drop blank and repeated names, and refuse more than a context may have."""
+        distinct = {name.strip().casefold(): name.strip() for name in names if name.strip()}
+        if len(distinct) > MAX_CONTEXT_NAMES:
+            raise ValueError(f"name at most {MAX_CONTEXT_NAMES} columns")
+        return tuple(distinct.values())
 
     @field_validator("experiments")
     @classmethod

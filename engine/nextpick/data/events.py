@@ -168,6 +168,11 @@ class EventLog:
             return np.asarray(self.extras[name][events])
         return np.full(len(self.items[events]), MISSING_VALUES[name])
 
+    def event_context(self, event: int) -> ContextPairs:
+        """Return one event's context, which is empty if it has none."""
+        code = int(self.extras["contexts"][event]) if self.contexts else NO_CONTEXT
+        return () if code == NO_CONTEXT else self.contexts[code]
+
     @cached_property
     def lengths(self) -> Ints:
         """The number of events of each user."""

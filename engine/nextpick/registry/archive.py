@@ -8,6 +8,8 @@ only to apply merges and erasures. Besides the fields of its event, a row has th
 - `position`: the position in the store's feed up to which the row reflects merges and erasures.
 - `part`: the number of its part.
 - `arrival`: the order in which the part's events were read from the store.
+
+An event's `context` is a JSON object as text, or NULL. Parts of format 1 lack that column.
 """
 
 import re
@@ -16,8 +18,12 @@ from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import numpy as np
+import orjson
 from filelock import Timeout
 
+from nextpick.data.arrays import Ints
+from nextpick.data.events import ContextPairs
 from nextpick.data.ids import stable_hash
 from nextpick.errors import NextpickError
 from nextpick.formats import ARCHIVE_FORMAT, check_format
@@ -46,7 +52,18 @@ ROW_UPDATE_COLUMN_TYPES = {
 }
 
 EVENT_COLUMNS_SQL = ", ".join(f'"{name}"' for name in EVENT_COLUMN_TYPES)
-READ_PARTS_SQL = "read_parquet($files, hive_partitioning = false)"
+# The empty second half supplies the column `context` when all the parts are of format 1.
+READ_PARTS_SQL = """(
+    FROM read_parquet($files, hive_partitioning = false, union_by_name = true)
+    UNION ALL BY NAME SELECT NULL::VARCHAR AS context WHERE false
+)"""
+COLLECT_CONTEXTS_SQL = f"""
+CREATE TABLE contexts AS SELECT xor(owner, print) AS key, context FROM {READ_PARTS_SQL}
+WHERE part <= $up_to AND context IS NOT NULL
+"""
+NUMBER_CONTEXTS_SQL = """
+SELECT key, dense_rank() OVER (ORDER BY context) - 1 AS code FROM contexts ORDER BY key
+"""
 READ_FORMATS_SQL = f"""
 SELECT file_name, decode(value)::INTEGER FROM parquet_kv_metadata($files)
 WHERE decode(key) = '{FORMAT_KEY}'
@@ -85,6 +102,16 @@ class _RowUpdate(NamedTuple):
     new_position: int
 
 
+class ArchivedContexts(NamedTuple):
+    """The contexts of the archived events that have one."""
+
+    keys: Ints
+    """In ascending order, each event's fingerprint XOR the hash of its user's ID."""
+    codes: Ints
+    """Each event's index into `contexts`."""
+    contexts: list[ContextPairs]
+
+
 class EventArchive:
     """Reads and writes the archived events of one registry."""
 
@@ -106,10 +133,7 @@ class EventArchive:
         the hashes of users whose events must wait for a later run. It is read only after `events`.
         """
         part = self.last_part + 1
-        rows = (
-            (*event, stable_hash(event.user), event.fingerprint, position, part, arrival)
-            for arrival, event in enumerate(events)
-        )
+        rows = ((*_to_row(event), position, part, arrival) for arrival, event in enumerate(events))
         with self._open_database() as database:
             connection, _ = database
             load_rows(database, "new", ARCHIVE_COLUMN_TYPES, rows)
@@ -172,11 +196,21 @@ class EventArchive:
         with self._open_database() as database:
             connection, _ = database
             columns = EVENT_COLUMN_TYPES | {"owner": "BIGINT", "print": "BIGINT"}
-            rows = ((*event, stable_hash(event.user), event.fingerprint) for event in events)
-            load_rows(database, "given", columns, rows)
+            load_rows(database, "given", columns, map(_to_row, events))
             connection.execute(FIND_ARCHIVED_SQL, self._files_parameter() | {"up_to": last_part})
             while batch := connection.fetchmany(STORE_BATCH_SIZE):
-                yield list(map(Event._make, batch))
+                yield list(map(_to_event, batch))
+
+    def read_contexts(self, last_part: int) -> ArchivedContexts:
+        """Return the contexts of the events in the parts up to `last_part`."""
+        if not last_part or not self._list_parts():
+            return ArchivedContexts(np.empty(0, np.int64), np.empty(0, np.int64), [])
+        with self._open_database() as (connection, _):
+            connection.execute(COLLECT_CONTEXTS_SQL, self._files_parameter() | {"up_to": last_part})
+            columns = connection.execute(NUMBER_CONTEXTS_SQL).fetchnumpy()
+            connection.execute("SELECT DISTINCT context FROM contexts ORDER BY context")
+            contexts = [_parse_context(text) for (text,) in connection.fetchall()]
+        return ArchivedContexts(np.asarray(columns["key"]), np.asarray(columns["code"]), contexts)
 
     def _select_events(self, clauses: str, **parameters: Any) -> Iterator[Event]:
         if not self._list_parts():
@@ -187,7 +221,7 @@ class EventArchive:
                 self._files_parameter() | parameters,
             )
             while batch := connection.fetchmany(STORE_BATCH_SIZE):
-                yield from map(Event._make, batch)
+                yield from map(_to_event, batch)
 
     def _write_part(
         self, connection: Any, part: int, query: str, parameters: dict[str, Any]
@@ -248,6 +282,22 @@ class EventArchive:
         connection.execute(READ_FORMATS_SQL, self._files_parameter())
         for file, file_format in connection.fetchall():
             check_format(file, file_format, ARCHIVE_FORMAT)
+
+
+def _to_row(event: Event) -> tuple[Any, ...]:
+    """Return an event's own columns, and then `owner` and `print`."""
+    *fields, _ = event
+    context_text = orjson.dumps(dict(event.context)).decode() if event.context else None
+    return (*fields, context_text, stable_hash(event.user), event.fingerprint)
+
+
+def _to_event(row: Sequence[Any]) -> Event:
+    *fields, context_text = row
+    return Event._make((*fields, _parse_context(context_text)))
+
+
+def _parse_context(text: str | None) -> ContextPairs:
+    return tuple(orjson.loads(text).items()) if text else ()
 
 
 def _load_user_hashes(database: Any, table: str, user_hashes: Iterable[int]) -> None:

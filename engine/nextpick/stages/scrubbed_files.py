@@ -16,6 +16,7 @@ from nextpick.data.dataset import Dataset, ItemSnapshot
 from nextpick.data.encoders import FieldEncoder
 from nextpick.data.events import NO_TYPE, EventLog
 from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
+from nextpick.data.segments import Segments, find_common_values, without_rare_values
 from nextpick.data.values import coerce_attributes
 from nextpick.recall.paths import PATHS
 from nextpick.registry.layout import VersionLayout
@@ -35,7 +36,7 @@ def write_without_users(
     """Write the files of a version that change when users, given by their IDs' hashes, go.
 
     This removes their attributes, events and vectors, and any text that only they brought in:
-    unconfirmed items' IDs, event types and attribute labels.
+    unconfirmed items' IDs, event types, context values and attribute labels.
     """
     data = Dataset.load(old.data)
     erased_rows = np.array([data.users.ids.row_of_hash(user) for user in erased_hashes], np.int64)
@@ -47,7 +48,10 @@ def write_without_users(
     users = data.users.reindex(kept_ids)
     users.save(new.users)
     events = _drop_unused_types(_keep_users_events(data.events, is_kept_user))
+    events = without_rare_values(events)
     events.save(new.events)
+    if old.segments.exists():
+        _blank_rare_segments(Segments.load(old.segments), events).save(new.segments)
 
     item_snapshot = data.item_snapshot
     orphaned_items = _find_orphaned_items(item_snapshot, events)
@@ -110,6 +114,16 @@ def _drop_unused_types(log: EventLog) -> EventLog:
     extras = log.extras | {"types": new_codes.astype(codes.dtype)}
     type_names = tuple(log.type_names[code] for code in used_codes.tolist())
     return replace(log, extras=extras, type_names=type_names)
+
+
+def _blank_rare_segments(segments: Segments, events: EventLog) -> Segments:
+    """Replace each segment that has too few users left. The others keep their bits."""
+    common = find_common_values(events)
+    pairs = []
+    for name, value in segments.pairs:
+        is_kept = (name, value) in common or name.startswith(PLACEHOLDER_PREFIX)
+        pairs.append((name, value) if is_kept else (_new_placeholder(), ""))
+    return Segments(tuple(pairs))
 
 
 def _find_orphaned_items(item_snapshot: ItemSnapshot, events: EventLog) -> set[str]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from nextpick.cli.options import CommonOptions
+from nextpick.data.segments import MIN_SEGMENT_USERS
 from nextpick_training.commands.options import InputOptions
 from nextpick_training.ingest.dataset import read_dataset
 from nextpick_training.ingest.meanings import describe_meanings
@@ -37,6 +38,7 @@ def _format_summary(summary: dict[str, Any]) -> str:
         _format_section("Columns", summary["columns"]),
         _format_section("Event types", _type_entries(summary)),
         _format_section("What the events mean", _meaning_entries(summary)),
+        *_context_sections(summary),
         _format_section("Item attributes", summary["attributes"]["items"]),
         _format_section("User attributes", summary["attributes"]["users"]),
     ]
@@ -77,6 +79,17 @@ def _meaning_entries(summary: dict[str, Any]) -> dict[str, str]:
         value_column = summary["columns"]["value"]
         entries[f"({value_column})"] = meanings["values"]
     return entries
+
+
+def _context_sections(summary: dict[str, Any]) -> list[str]:
+    """List, for each context column, the values that will be used and their shares of the users."""
+    sections = []
+    for name, users_by_value in summary.get("contexts", {}).items():
+        entries = _count_entries(users_by_value, summary["users"], limit=len(users_by_value))
+        title = f"Context {name}: values with enough users"
+        no_values = {"(none)": f"a value needs at least {MIN_SEGMENT_USERS} users"}
+        sections.append(_format_section(title, entries or no_values))
+    return sections
 
 
 def _count_entries(

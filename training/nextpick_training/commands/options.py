@@ -31,6 +31,9 @@ class InputOptions(OptionGroup):
     session_col: Annotated[
         str | None, _input_flag("NAME", "A visit or order, which stands in for a missing user.")
     ] = None
+    context_col: Annotated[
+        list[str] | None, _input_flag("NAME", "A column such as country or device. Repeatable.")
+    ] = None
     encoding: Annotated[str | None, _input_flag("NAME", "The files' encoding, if not UTF-8.")] = (
         None
     )

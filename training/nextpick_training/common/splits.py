@@ -18,6 +18,7 @@ from nextpick.config.settings import SplitName
 from nextpick.data.arrays import NO_ROWS, Array, Bools, Ints, Rows
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
+from nextpick.data.segments import Segments
 from nextpick.errors import InputError
 from nextpick.recall.context import Batch, RecallContext
 from nextpick.recommender.history import UserHistory
@@ -103,9 +104,12 @@ class Split:
         """Whether all the held-out events come after all the training events."""
         return self.name in ("temporal", "replay")
 
-    def with_timeline(self, data: Dataset, rules: SiteRules) -> "Split":
+    def with_timeline(
+        self, data: Dataset, rules: SiteRules, segments: Segments | None = None
+    ) -> "Split":
         """Return this split with a timeline of all the events of `data`, read under `rules`."""
-        return replace(self, timeline=EventTimeline(data, rules, by_time=self.is_by_time))
+        timeline = EventTimeline(data, rules, by_time=self.is_by_time, segments=segments)
+        return replace(self, timeline=timeline)
 
     def resolve_timeline(self, data: Dataset) -> EventTimeline:
         """Return this split's timeline, or else build one from the data that it was cut from."""

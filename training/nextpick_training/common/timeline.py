@@ -10,6 +10,7 @@ from nextpick.config.rules import SiteRules
 from nextpick.data.arrays import Bools, Ints, Rows
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import NO_TIME, now_micros
+from nextpick.data.segments import Segments
 from nextpick.recommender.history import UserHistory, build_history_from_log
 from nextpick.recommender.state import ServingState
 from nextpick.registry.layout import Watermark
@@ -25,8 +26,13 @@ class EventTimeline:
     history at that moment with the code that serving uses.
     """
 
-    def __init__(self, data: Dataset, rules: SiteRules, *, by_time: bool) -> None:
-        """With `by_time`, a user's events at one time are simultaneous, whatever their order."""
+    def __init__(
+        self, data: Dataset, rules: SiteRules, *, by_time: bool, segments: Segments | None = None
+    ) -> None:
+        """With `by_time`, a user's events at one time are simultaneous, whatever their order.
+
+        `segments` are those of the models that `user_history` is given to.
+        """
         self.data = data
         self.by_time = by_time
         self._now = now_micros()
@@ -34,6 +40,7 @@ class EventTimeline:
         # Building a history needs only the data and the rules, so this version has no models.
         tie_breakers = self._item_rows.astype(np.int64)
         version = Version("timeline", data, tie_breakers, {}, {}, rules, Watermark(), {})
+        version = replace(version, segments=segments or Segments())
         self._state = ServingState.from_version(version)
 
     @property
@@ -84,12 +91,15 @@ class EventTimeline:
         """Return the user's history just before a positive, as another serving state would read it.
 
         `user` is the user's row in that state, and `rows` maps the data's item rows to the state's.
+        The request has the positive's own context, because a site knows that before it asks.
         """
         earlier = self.earlier_events(start)
         now = self.request_time(start)
         history = build_history_from_log(state, user, self.data.events, earlier, rows, now)
-        data_user = self.data.events.users[self.positive_indices[start]]
-        history.context.user_hash = int(self._user_hashes[data_user])
+        event = self.positive_indices[start]
+        history.context.user_hash = int(self._user_hashes[self.data.events.users[event]])
+        request_context = self.data.events.event_context(event)
+        history.context.segments = state.version.segments.bits(request_context)
         return history
 
     def eligible_items(self, history: UserHistory) -> ItemMask:

@@ -9,12 +9,15 @@ import numpy as np
 
 from nextpick.data.arrays import Bools, Ints
 from nextpick.data.events import HOUR
+from nextpick.data.segments import find_common_values
 from nextpick_training.evaluation.holdout import HEAD_SHARE, Holdout
 
 TOP_SHARE = 0.05
 """The share of the items with training events that make up the most popular group."""
 QUARTILES = (0.25, 0.5, 0.75, 1)
 PERIOD_COUNT = 6
+MAX_CONTEXT_GROUPS = 5
+OTHER_CONTEXTS = "(other or none)"
 
 TargetGroups = dict[str, Bools]
 """For each group's label, a [targets] array that marks the targets in the group."""
@@ -29,6 +32,7 @@ def build_breakdowns(holdout: Holdout) -> dict[str, TargetGroups]:
         "item_popularity": _group_by_item_popularity(holdout),
         "user_warmth": {"warm": is_warm_user, "cold": ~is_warm_user},
         "item_warmth": {"warm": is_warm_item, "cold": ~is_warm_item},
+        **_group_by_contexts(holdout),
     }
     return {name: _drop_empty_groups(groups) for name, groups in breakdowns.items()}
 
@@ -82,6 +86,24 @@ def _activity_label(smallest: int, largest: int) -> str:
     if smallest < largest:
         return f"{smallest:,} to {largest:,} {noun}"
     return f"{largest:,} {noun}"
+
+
+def _group_by_contexts(holdout: Holdout) -> dict[str, TargetGroups]:
+    """Make a breakdown for each context name, with a group for each of its largest values."""
+    log = holdout.data.events
+    values_by_name: dict[str, list[str]] = {}
+    for name, value in find_common_values(log):
+        values_by_name.setdefault(name, []).append(value)
+    case_contexts = [dict(log.event_context(case.start)) for case in holdout.cases]
+
+    breakdowns = {}
+    for name, values in values_by_name.items():
+        largest = values[:MAX_CONTEXT_GROUPS]
+        case_values = np.array([context.get(name, "") for context in case_contexts])
+        target_values = case_values[holdout.target_cases]
+        groups = {value: target_values == value for value in largest}
+        breakdowns[f"context.{name}"] = groups | {OTHER_CONTEXTS: ~np.isin(target_values, largest)}
+    return breakdowns
 
 
 def _group_by_item_popularity(holdout: Holdout) -> TargetGroups:

@@ -5,6 +5,7 @@ A column is chosen by a flag such as `--user-col`, or else by having a common na
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 
 from nextpick.config.settings import Settings
 from nextpick.data.attributes import normalise_name
@@ -56,15 +57,14 @@ def column_flags_from_settings(settings: Settings) -> dict[str, str]:
 
 
 def find_event_columns(
-    names: Sequence[str], column_flags: Mapping[str, str]
+    names: Sequence[str], column_flags: Mapping[str, str], context_indices: Collection[int] = ()
 ) -> dict[str, list[int]]:
     """Return the indices of the likeliest columns for each role that has any."""
     flagged = {role: _find_by_name(names, name) for role, name in column_flags.items()}
     # A column that a flag has chosen cannot take another role by its name.
     free_names = list(names)
-    for indices in flagged.values():
-        for index in indices:
-            free_names[index] = ""
+    for index in chain(context_indices, *flagged.values()):
+        free_names[index] = ""
 
     candidates = {}
     for role in ROLES:
@@ -75,18 +75,42 @@ def find_event_columns(
     return candidates
 
 
+def find_context_columns(
+    raw: RawTable, column_flags: Mapping[str, str], wanted: Sequence[str]
+) -> dict[str, int]:
+    """Return the index of each of the wanted context columns that a table has, by its flag."""
+    by_role = find_event_columns(raw.column_names, column_flags)
+    found = {}
+    for name in wanted:
+        indices = _find_by_name(raw.column_names, name)
+        if not indices:
+            continue
+        _check_unambiguous(raw, "context", indices)
+        for role in REQUIRED_ROLES:
+            if indices == by_role.get(role):
+                raise InputError(
+                    f"{raw.source_name}: {quote_value(name)} is the {role} column, so it cannot be "
+                    "a context. Give --context-col a column such as the country or the device."
+                )
+        found[name] = indices[0]
+    return found
+
+
 def score_event_header(column_flags: Mapping[str, str], names: list[str]) -> int:
     """Count how many of the user, item and session columns are among these names."""
     roles = find_event_columns(names, column_flags).keys()
     return len(roles & {*REQUIRED_ROLES, "session"})
 
 
-def check_column_flags(raw_tables: Sequence[RawTable], column_flags: Mapping[str, str]) -> None:
+def check_column_flags(
+    raw_tables: Sequence[RawTable], column_flags: Mapping[str, str], context_flags: Sequence[str]
+) -> None:
     """Raise an `InputError` if a flag names a column that no table has.
 
     One table with that column is enough. The others may use a common name instead.
     """
-    for role, name in column_flags.items():
+    contexts = [("context", name) for name in context_flags]
+    for role, name in [*column_flags.items(), *contexts]:
         if not any(_find_by_name(raw.column_names, name) for raw in raw_tables):
             first = raw_tables[0]
             raise InputError(

@@ -20,7 +20,7 @@ from nextpick_training.ingest.columns import (
 )
 from nextpick_training.ingest.event_log import combine_event_tables
 from nextpick_training.ingest.events import EventTable, parse_event_table
-from nextpick_training.ingest.report import ReadReport
+from nextpick_training.ingest.report import CONTEXT_ROLE_PREFIX, ReadReport
 from nextpick_training.ingest.staging import StagingDatabase, open_staging_database
 from nextpick_training.ingest.table_source import (
     AttributeSources,
@@ -50,7 +50,7 @@ def read_dataset(
         event_tables, bundled = _read_event_tables(staging, sources.events, settings)
         columns = _column_names_by_role(event_tables)
         user_ids, item_ids, events, guest_prefix = combine_event_tables(
-            staging, event_tables, roles=columns.keys()
+            staging, event_tables, roles=columns.keys(), context_flags=settings.context_col
         )
 
         users = None
@@ -115,20 +115,24 @@ def _read_event_tables(
     """Load and parse the events. Also return the attributes that are bundled with them."""
     column_flags = column_flags_from_settings(settings)
     loaded = load_all_events(sources, staging, partial(score_event_header, column_flags))
-    check_column_flags(loaded.tables, column_flags)
+    check_column_flags(loaded.tables, column_flags, settings.context_col)
     event_tables = [
-        parse_event_table(staging, raw, column_flags, settings.time_format) for raw in loaded.tables
+        parse_event_table(staging, raw, column_flags, settings.context_col, settings.time_format)
+        for raw in loaded.tables
     ]
     return event_tables, loaded.bundled_attributes or AttributeSources()
 
 
 def _column_names_by_role(event_tables: Sequence[EventTable]) -> dict[str, str]:
-    """Return, for each role, the name of its column in the first table that has one."""
+    """Return, for each role and context, its column's name in the first table that has one."""
     names: dict[str, str] = {}
     for role in ROLES:
         for event_table in event_tables:
             if role in event_table.columns:
                 names.setdefault(role, event_table.columns[role])
+    for event_table in event_tables:
+        for flag, column in event_table.context_columns.items():
+            names.setdefault(CONTEXT_ROLE_PREFIX + flag.casefold(), column)
     return names
 
 

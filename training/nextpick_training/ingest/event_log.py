@@ -7,8 +7,9 @@ import numpy as np
 
 from nextpick.data.arrays import Array
 from nextpick.data.attributes import normalise_name
-from nextpick.data.events import NO_KEY, EventLog
+from nextpick.data.events import NO_KEY, ContextPairs, EventLog
 from nextpick.data.ids import stable_hash
+from nextpick_training.ingest.contexts import context_sql_name, read_contexts
 from nextpick_training.ingest.events import EventTable
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.warnings import canonical_id, warn_of_near_duplicates
@@ -27,11 +28,15 @@ class CombinedEvents(NamedTuple):
 
 
 def combine_event_tables(
-    staging: StagingDatabase, event_tables: Sequence[EventTable], roles: Collection[str]
+    staging: StagingDatabase,
+    event_tables: Sequence[EventTable],
+    roles: Collection[str],
+    context_flags: Sequence[str],
 ) -> CombinedEvents:
     """Concatenate the tables in order. `roles` are those for which any table has a column."""
+    context_columns = "".join(f", {context_sql_name(n)}" for n in range(len(context_flags)))
     selects = [
-        f'SELECT "user", session, item, "time"::BIGINT AS "time", type, id, flags '
+        f'SELECT "user", session, item, "time"::BIGINT AS "time", type, id, flags{context_columns} '
         f"FROM ({event_table.query})"
         for event_table in event_tables
     ]
@@ -54,12 +59,15 @@ def combine_event_tables(
         extras["values"] = np.concatenate([event_table.values for event_table in event_tables])
     if "dwell" in roles:
         extras["dwells"] = np.concatenate([event_table.dwells for event_table in event_tables])
+    contexts: tuple[ContextPairs, ...] = ()
+    if context_flags:
+        contexts, extras["contexts"] = read_contexts(staging, table, context_flags)
     time_flags = staging.fetch_array(f"SELECT flags FROM {table}")
     if time_flags.any():
         extras["flags"] = time_flags
 
     times = staging.fetch_array(f'SELECT "time" FROM {table}')
-    events = EventLog.from_rows(users, items, times, extras, tuple(type_names))
+    events = EventLog.from_rows(users, items, times, extras, tuple(type_names), contexts)
     return CombinedEvents(user_ids, item_ids, events, guest_prefix)
 
 

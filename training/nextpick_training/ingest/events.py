@@ -1,7 +1,7 @@
 """Turns one raw table into events. Each row becomes an event, or is counted as skipped."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +20,13 @@ from nextpick.data.events import (
 )
 from nextpick.errors import InputError
 from nextpick.util.console import warn
-from nextpick_training.ingest.columns import ROLES, check_event_columns, find_event_columns
+from nextpick_training.ingest.columns import (
+    ROLES,
+    check_event_columns,
+    find_context_columns,
+    find_event_columns,
+)
+from nextpick_training.ingest.contexts import context_sql_name
 from nextpick_training.ingest.numbers import find_non_numbers, parse_numbers
 from nextpick_training.ingest.raw_table import RawTable, SkippedRows, quote_value, sql_column_name
 from nextpick_training.ingest.staging import StagingDatabase
@@ -59,9 +65,11 @@ class EventTable:
     """The usable events of one raw table, most of whose columns stay in the staging database."""
 
     query: str
-    """Selects the events in input order, with a column for each of ROLES and their time `flags`."""
+    """Selects the events in input order: each of ROLES, the time `flags` and each context."""
     columns: dict[str, str]
     """The user's name for the column of each role that has one."""
+    context_columns: dict[str, str]
+    """The name of the column that each `--context-col` found in this table."""
     skipped: list[SkippedRows]
     values: Array
     """Each event's value, or NaN, with the shape [events]."""
@@ -73,6 +81,7 @@ def parse_event_table(
     staging: StagingDatabase,
     raw: RawTable,
     column_flags: Mapping[str, str],
+    context_flags: Sequence[str],
     time_format: str | None,
 ) -> EventTable:
     """Find a raw table's columns, parse them, and set aside the rows that cannot be used.
@@ -80,14 +89,16 @@ def parse_event_table(
     Skipped rows give a warning. If so many are skipped that the rest would mislead, this raises
     an `InputError`.
     """
-    candidates = find_event_columns(raw.column_names, column_flags)
+    context_indices = find_context_columns(raw, column_flags, context_flags)
+    candidates = find_event_columns(raw.column_names, column_flags, context_indices.values())
     raw, candidates = _merge_date_and_time_of_day(staging, raw, candidates)
     check_event_columns(raw, candidates)
     sql_columns = {role: sql_column_name(index) for role, (index,) in candidates.items()}
     column_names = {role: raw.column_names[index] for role, (index,) in candidates.items()}
 
     now = now_micros()
-    all_rows = _build_rows_query(staging, raw, sql_columns, time_format)
+    contexts = _build_context_sql(staging, raw, context_flags, context_indices)
+    all_rows = _build_rows_query(staging, raw, sql_columns, contexts, time_format)
     usable_rows, rejected = reject_rows(staging, raw, all_rows, _build_checks(sql_columns, now))
     (event_count,) = staging.fetch_one(f"SELECT count(*) FROM ({usable_rows})")
 
@@ -107,7 +118,8 @@ def parse_event_table(
 
     values = read_numbers("value")
     dwells = read_numbers("dwell")
-    return EventTable(usable_rows, column_names, skipped, values, dwells)
+    context_columns = {name: raw.column_names[index] for name, index in context_indices.items()}
+    return EventTable(usable_rows, column_names, context_columns, skipped, values, dwells)
 
 
 def _merge_date_and_time_of_day(
@@ -136,11 +148,28 @@ def _merge_date_and_time_of_day(
     return raw, candidates | {"time": [merged_index]}
 
 
+def _build_context_sql(
+    staging: StagingDatabase, raw: RawTable, wanted: Sequence[str], indices: Mapping[str, int]
+) -> dict[str, str]:
+    """Return SQL for each wanted context column, by its SQL name. Codes are read as IDs are."""
+    expressions = {}
+    for number, name in enumerate(wanted):
+        sql = "NULL::VARCHAR"
+        if name in indices:
+            sql = normalise_id_sql(staging, raw.sql_name, sql_column_name(indices[name]))
+        expressions[context_sql_name(number)] = sql
+    return expressions
+
+
 def _build_rows_query(
-    staging: StagingDatabase, raw: RawTable, sql_columns: Mapping[str, str], time_format: str | None
+    staging: StagingDatabase,
+    raw: RawTable,
+    sql_columns: Mapping[str, str],
+    contexts: Mapping[str, str],
+    time_format: str | None,
 ) -> str:
     """Build a query for all the rows, with a column for each role, and IDs and times parsed."""
-    expressions = dict.fromkeys(ROLES, "NULL::VARCHAR")
+    expressions = dict.fromkeys(ROLES, "NULL::VARCHAR") | dict(contexts)
     expressions["time"] = str(NO_TIME)
     expressions["flags"] = "0::TINYINT"
     for role, column in sql_columns.items():

@@ -10,7 +10,11 @@ from nextpick.config.settings import Settings
 from nextpick.data.attributes import AttributeTable
 from nextpick.data.dataset import RESERVED_COLUMNS, Dataset
 from nextpick.data.events import DAY, HOUR, NO_TIME, NO_TYPE, SECOND, EventLog, to_iso
+from nextpick.data.segments import MAX_SEGMENTS, find_common_values
 from nextpick.users.ratings import with_rating_scale
+
+CONTEXT_ROLE_PREFIX = "context."
+"""Starts the role of a context column. The context's name follows."""
 
 RESOLUTIONS = {
     "day": DAY,
@@ -59,7 +63,22 @@ class ReadReport:
             "columns": self.columns,
             "types": _count_types(events),
             "attributes": {"items": item_kinds, "users": self.dataset.users.kinds},
+            **self._summarise_contexts(),
         }
+
+    def _summarise_contexts(self) -> dict[str, Any]:
+        """Count the users of each value that would be a segment, if there are context columns."""
+        users_by_name: dict[str, dict[str, int]] = {
+            role.removeprefix(CONTEXT_ROLE_PREFIX): {}
+            for role in self.columns
+            if role.startswith(CONTEXT_ROLE_PREFIX)
+        }
+        if not users_by_name:
+            return {}
+        common_values = list(find_common_values(self.dataset.events).items())
+        for (name, value), users in common_values[:MAX_SEGMENTS]:
+            users_by_name[name][value] = users
+        return {"contexts": users_by_name}
 
 
 def _summarise_times(events: EventLog) -> dict[str, Any]:

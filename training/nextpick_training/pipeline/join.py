@@ -21,10 +21,12 @@ from nextpick.data.events import (
     NO_TIME,
     NO_TYPE,
     NO_ZONE,
+    ContextPairs,
     EventLog,
     max_plausible_time,
 )
 from nextpick.data.ids import UNKNOWN, stable_hash
+from nextpick.data.segments import ContextNumbering
 from nextpick.storage.base import Event
 from nextpick.users.dedup import find_merge_duplicates, match_live_events, user_event_indices
 from nextpick.users.event_meanings import EventMeanings
@@ -77,8 +79,17 @@ def join_events(
     users = IdNumbering(data.users.ids)
     items = IdNumbering(data.items.ids)
     types = IdNumbering(data.events.type_names)
+    contexts = ContextNumbering(data.events.contexts)
     current_users = _resolve_users(data, feed_position, identity_log, user_id_by_hash, users)
     log = _reassign_events(data.events, current_users)
+
+    def encode(event: Event) -> dict[str, float]:
+        return _encode_event(event, users, items, types, contexts, now)
+
+    def record_match(index: int, event: Event) -> None:
+        _record_match(log, index, encode(event))
+        context_codes = log.extras["contexts"]
+        context_codes[index] = contexts.fill_in(context_codes[index], event.context)
 
     columns: dict[str, Array] = {"users": log.users, "items": log.items, "times": log.times}
     columns |= log.extras
@@ -95,17 +106,17 @@ def join_events(
         for event, item_row, index in zip(events, item_rows, matches, strict=True):
             if index is None:
                 unmatched.append(UnmatchedEvent(event, item_row, number=len(added["users"])))
-                for name, value in _encode_event(event, users, items, types, now).items():
+                for name, value in encode(event).items():
                     added[name].append(value)
             elif log.extras["prints"][index] == NO_KEY:
-                _record_match(log, index, _encode_event(event, users, items, types, now))
+                record_match(index, event)
                 matched_count += 1
         local_time_matcher.add_user(user_indices, unmatched)
 
     # Some of the added events match a row after all, once the export's time zone is known.
     is_new = np.ones(len(added["users"]), bool)
     for late_match, index in local_time_matcher.matches():
-        _record_match(log, index, _encode_event(late_match.event, users, items, types, now))
+        record_match(index, late_match.event)
         is_new[late_match.number] = False
         matched_count += 1
 
@@ -113,7 +124,14 @@ def join_events(
     for name, column in columns.items():
         new_values = np.asarray(added[name])[is_new]
         joined_columns[name] = np.concatenate((column, new_values))
-    return _compact(joined_columns, list(users), list(items), tuple(types), matched_count)
+    return _compact(
+        joined_columns,
+        list(users),
+        list(items),
+        tuple(types),
+        tuple(contexts.contexts),
+        matched_count,
+    )
 
 
 def _resolve_users(
@@ -176,7 +194,12 @@ def _reassign_events(log: EventLog, current_users: Array) -> EventLog:
     is_kept = current_users != UNKNOWN
     extras = {name: log.extra_column(name, is_kept) for name in MISSING_VALUES}
     return EventLog.from_rows(
-        current_users[is_kept], log.items[is_kept], log.times[is_kept], extras, log.type_names
+        current_users[is_kept],
+        log.items[is_kept],
+        log.times[is_kept],
+        extras,
+        log.type_names,
+        log.contexts,
     )
 
 
@@ -195,7 +218,12 @@ def _record_match(log: EventLog, index: int, live_event: Mapping[str, float]) ->
 
 
 def _encode_event(
-    event: Event, users: IdNumbering, items: IdNumbering, types: IdNumbering, now: int
+    event: Event,
+    users: IdNumbering,
+    items: IdNumbering,
+    types: IdNumbering,
+    contexts: ContextNumbering,
+    now: int,
 ) -> dict[str, float]:
     """Return a live event's value for each column of an event log.
 
@@ -211,6 +239,7 @@ def _encode_event(
         "dwells": np.nan if event.dwell is None else event.dwell,
         "prints": event.fingerprint,
         "flags": 0,
+        "contexts": contexts.code(event.context),
     }
 
 
@@ -219,6 +248,7 @@ def _compact(
     user_ids: list[str],
     item_ids: list[str],
     type_names: tuple[str, ...],
+    contexts: tuple[ContextPairs, ...],
     matched_count: int,
 ) -> JoinedEvents:
     """Build the result, leaving out IDs without events and extra columns without values."""
@@ -232,6 +262,13 @@ def _compact(
     return JoinedEvents(
         user_ids=[user_ids[row] for row in used_users.tolist()],
         item_ids=[item_ids[row] for row in used_items.tolist()],
-        events=EventLog.from_rows(users, items, columns["times"], extras, type_names),
+        events=EventLog.from_rows(
+            users,
+            items,
+            columns["times"],
+            extras,
+            type_names,
+            contexts if "contexts" in extras else (),
+        ),
         matched_count=matched_count,
     )

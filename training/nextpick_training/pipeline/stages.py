@@ -62,7 +62,8 @@ class ValidationData(NamedTuple):
         log = data.events
         snapshot = Dataset.load(workspace.draft.data)
         rules = SiteRules.load(workspace.draft.rules)
-        split = validation_split(log, settings.split).with_timeline(snapshot, rules)
+        segments = Segments.load(workspace.draft.segments)
+        split = validation_split(log, settings.split).with_timeline(snapshot, rules, segments)
         cases = sample_validation_cases(log, split, settings.seen, settings.seed)
 
         gate_cases = GateCases([])

@@ -5,6 +5,7 @@ The store adds live events, item edits, users' attributes, and merges and erasur
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -15,10 +16,11 @@ from nextpick.catalogue.edits import parse_edits
 from nextpick.catalogue.merge import merge_items
 from nextpick.data.attributes import AttributeTable
 from nextpick.data.dataset import Dataset, ItemSnapshot
-from nextpick.data.events import MATCHED, NO_KEY, now_micros
+from nextpick.data.events import MATCHED, NO_KEY, EventLog, now_micros
 from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
+from nextpick.data.segments import ContextNumbering, without_rare_values
 from nextpick.errors import InputError
-from nextpick.registry.archive import EventArchive
+from nextpick.registry.archive import ArchivedContexts, EventArchive
 from nextpick.registry.layout import VersionLayout, Watermark
 from nextpick.registry.registry import Registry
 from nextpick.stages.inputs import TrainingInput
@@ -73,6 +75,11 @@ def load_training_input(base_data: BaseData, store: Store, registry: Registry) -
             outdated_edits=item_snapshot.outdated,
             unconfirmed_items=_find_unconfirmed_items(joined, item_snapshot, meanings),
         )
+
+    events = data.events
+    if base_data.watermark is not None:
+        events = _restore_contexts(data, archive.read_contexts(base_data.watermark.archive_part))
+    data = replace(data, events=without_rare_values(events))
 
     watermark = Watermark(
         position=feed_position,
@@ -208,6 +215,25 @@ def _join_archive(
             f"Matched {joined.matched_count:,} live events with exported rows, so each counts once"
         )
     return joined
+
+
+def _restore_contexts(data: Dataset, archived: ArchivedContexts) -> EventLog:
+    """Give a snapshot's live events the context values that its version left out as too rare.
+
+    Otherwise a value that gains only a few users between two runs would never have enough.
+    """
+    log = data.events
+    if not archived.contexts:
+        return log
+    keys = data.users.ids.hashes()[log.users] ^ log.extra_column("prints")
+    places = archived.keys.searchsorted(keys).clip(max=len(archived.keys) - 1)
+    is_archived = archived.keys[places] == keys
+    choices = archived.codes[places[is_archived]]
+
+    numbering = ContextNumbering(log.contexts)
+    codes = log.extra_column("contexts").copy()
+    codes[is_archived] = numbering.fill_in_column(codes[is_archived], archived.contexts, choices)
+    return replace(log, extras=log.extras | {"contexts": codes}, contexts=tuple(numbering.contexts))
 
 
 def _find_unconfirmed_items(
