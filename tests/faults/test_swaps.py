@@ -4,6 +4,7 @@ import time
 import pytest
 
 from nextpick.errors import InputError
+from nextpick.registry.publishing import update_pointer
 from nextpick.registry.registry import Registry
 from tests.support.commands import invoke
 from tests.support.load import Load, family, figure, megabytes, publish_copy, sized, write
@@ -17,9 +18,8 @@ def registry(home):
 
 def point_at(registry, name):
     """As if the version had been damaged just after it went live."""
-    registry._update_pointer(
-        registry.pointer().model_copy(update={"live": name, "earlier": (registry.live_version(),)})
-    )
+    earlier = (registry.live_version(),)
+    update_pointer(registry.backend, registry.pointer(), live=name, earlier=earlier)
 
 
 def descriptors(service):

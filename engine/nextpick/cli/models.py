@@ -72,7 +72,7 @@ def restore_catalogue(
 ) -> None:
     """Bring back an earlier catalogue. The models and edits through the API stay."""
     registry = Registry.from_settings(common.settings())
-    restoration = registry.restore_catalogue(version)
+    restoration = registry.catalogues.restore(version)
     common.print_result({"restored_catalogue": restoration.source}, restoration.describe())
 
 

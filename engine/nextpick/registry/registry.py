@@ -12,44 +12,38 @@ Names sort in the order of publication, so comparing two names says which is new
 """
 
 import re
-import shutil
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from filelock import Timeout
 
-from nextpick.catalogue.losses import append_size, count_listed_items, find_losses
 from nextpick.config.settings import Settings
 from nextpick.data.dataset import ItemSnapshot
-from nextpick.errors import BucketUnavailableError, InputError
+from nextpick.errors import InputError
+from nextpick.registry.catalogues import CataloguePublisher
 from nextpick.registry.factory import open_backend
 from nextpick.registry.layout import VersionLayout, Watermark
-from nextpick.registry.local import POINTER_LOCK
 from nextpick.registry.locks import VersionLock
 from nextpick.registry.manifest import (
     MANIFEST_FILE,
     Manifest,
-    compute_checksums,
     damaged_file_error,
 )
 from nextpick.registry.metadata import RunMetadata
-from nextpick.registry.naming import new_version_name
-from nextpick.registry.pointer import Pointer, read_pointer, write_pointer
+from nextpick.registry.pointer import Pointer, read_pointer
+from nextpick.registry.publishing import locked_pointer, next_name, seal_and_put, update_pointer
 from nextpick.registry.restoring import (
     CatalogueRestoration,
     find_catalogue_for_rollback,
-    find_last_intact_catalogue,
-    read_catalogue_sizes,
 )
 from nextpick.util.console import note
 
 TRAINING_LOCK = "train.lock"
 VERSION_NAME_PATTERN = re.compile(r"[0-9][\w-]*")
 MAX_EARLIER_VERSIONS = 100
-MAX_INTACT_CATALOGUES = 3
 REFUSED_VERSION_RETENTION = timedelta(days=35)
 """How long pruning keeps the version that the gate refused last, for the next run to compare."""
 
@@ -70,6 +64,11 @@ class Registry:
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
         return cls(settings.registry_url, settings.home)
+
+    @property
+    def catalogues(self) -> CataloguePublisher:
+        """The operations that change the catalogue and leave the live version."""
+        return CataloguePublisher(self)
 
     def version_names(self) -> list[str]:
         """Return the names of the published versions, oldest first."""
@@ -140,9 +139,13 @@ class Registry:
                 raise
         return self.lock_version(name).read(_load_version_items)
 
+    def load_version_items(self, name: str) -> ItemSnapshot:
+        """Load the items of a version that is still in the registry."""
+        return _load_version_items(self._published_folder(name))
+
     def publish(self, draft: Path, metadata: RunMetadata) -> Manifest:
         """Move a finished draft into the registry as a new version, without making it live."""
-        return self._seal_and_put(draft, "versions", self._new_name(), metadata)
+        return seal_and_put(self.backend, draft, "versions", next_name(self.backend), metadata)
 
     def promote(
         self, name: str, replacing: str | None = None, catalogue: str | None = None
@@ -153,7 +156,7 @@ class Registry:
         that is still the catalogue. A version newer than the catalogue also replaces the catalogue.
         """
         self.manifest(name)  # An unknown name fails here, before any wait for the lock.
-        with self._locked_pointer() as pointer:
+        with locked_pointer(self.backend) as pointer:
             if replacing is not None and replacing != pointer.live:
                 return False
             if catalogue is not None and catalogue != pointer.catalogue:
@@ -163,39 +166,10 @@ class Registry:
             earlier = [version for version in once_live if version and version != name]
             changes = {"live": name, "earlier": tuple(earlier[-MAX_EARLIER_VERSIONS:])}
             if name > (pointer.catalogue or ""):
-                self._replace_catalogue(pointer, _load_version_items(folder), name, changes)
+                self.catalogues.replace(pointer, _load_version_items(folder), name, changes)
             else:
-                self._update_pointer(pointer, **changes)
+                update_pointer(self.backend, pointer, **changes)
         return True
-
-    def publish_catalogue(self, item_snapshot: ItemSnapshot, replacing: str | None) -> str | None:
-        """Replace the catalogue but not the live version, and return the new catalogue's name.
-
-        If `replacing` is no longer the catalogue, do nothing and return None.
-        """
-        with self._locked_pointer() as pointer:
-            if pointer.catalogue != replacing:
-                return None
-            name = self._new_name()
-            self._replace_catalogue(pointer, item_snapshot, name, changes={})
-        return name
-
-    def restore_catalogue(self, version: str | None = None) -> CatalogueRestoration:
-        """Bring back the last intact catalogue, or that of `version`. The live version stays."""
-        self.require_live_version()
-        with self._locked_pointer() as pointer:
-            if version is None:
-                restoration = find_last_intact_catalogue(self, pointer)
-            else:
-                item_snapshot = _load_version_items(self._published_folder(version))
-                restoration = CatalogueRestoration(version, item_snapshot, losses=[])
-            if restoration is None:
-                raise InputError(
-                    "The catalogue has lost no column, nor most of its rows, against any that is "
-                    "kept. To restore a version's catalogue, name one from `nextpick models list`."
-                )
-            self._apply_restoration(pointer, restoration, changes={})
-        return restoration
 
     def rollback(
         self,
@@ -209,7 +183,7 @@ class Registry:
         if that version is still live.
         """
         self.require_live_version()
-        with self._locked_pointer() as pointer:
+        with locked_pointer(self.backend) as pointer:
             if leaving is not None and leaving != pointer.live:
                 raise InputError(f"The live version is {pointer.live}, not {leaving}.")
             kept = self.version_names()
@@ -225,18 +199,12 @@ class Registry:
             changes = {"live": target, "earlier": tuple(earlier)}
             restoration = find_catalogue_for_rollback(self, pointer, target)
             if restoration is None:
-                self._update_pointer(pointer, **changes)
+                update_pointer(self.backend, pointer, **changes)
             else:
-                self._apply_restoration(pointer, restoration, changes)
+                self.catalogues.apply_restoration(pointer, restoration, changes)
         if restoration is not None and on_restore is not None:
             on_restore(restoration)
         return target
-
-    def record_items_file_outcome(self, refused: bool) -> None:
-        """Remember whether `train` refused its items file, for the next run."""
-        if self.pointer(fresh=True).items_refused != refused:
-            with self._locked_pointer() as pointer:
-                self._update_pointer(pointer, items_refused=refused)
 
     def last_refused_manifest(self) -> Manifest | None:
         """Return the manifest of the version that the gate refused last, unless it is superseded.
@@ -272,7 +240,7 @@ class Registry:
         """
         if not self.version_names():
             return []
-        with self._locked_pointer() as pointer:
+        with locked_pointer(self.backend) as pointer:
             self.backend.clean_up()
             names = self.version_names()
             accepted = [name for name in names if not self._was_refused(name)]
@@ -290,8 +258,8 @@ class Registry:
 
     def announce_scrub(self) -> None:
         """Tell every worker that erased users were removed from versions, so that it reloads."""
-        with self._locked_pointer() as pointer:
-            self._update_pointer(pointer, scrubs=pointer.scrubs + 1)
+        with locked_pointer(self.backend) as pointer:
+            update_pointer(self.backend, pointer, scrubs=pointer.scrubs + 1)
 
     @contextmanager
     def training_lock(self) -> Iterator[None]:
@@ -333,82 +301,6 @@ class Registry:
             return self.manifest(name).is_refused
         except InputError:
             return False
-
-    @contextmanager
-    def _locked_pointer(self) -> Iterator[Pointer]:
-        """Yield the current pointer, which no other process can change until the block ends."""
-        with self.backend.lock(POINTER_LOCK):
-            yield self.pointer(fresh=True)
-
-    def _update_pointer(self, pointer: Pointer, **changes: Any) -> None:
-        """Write the pointer with some of its fields changed."""
-        write_pointer(self.backend, pointer.model_copy(update=changes))
-
-    def _new_name(self) -> str:
-        """Return a name that sorts after every version and catalogue.
-
-        A brief outage of the bucket must not lose a run, so the last known pointer is enough.
-        """
-        existing: list[str] = []
-        with suppress(BucketUnavailableError, InputError):
-            existing.append(self.pointer().catalogue or "")
-        with suppress(BucketUnavailableError):
-            existing += [*self.version_names(), *self.backend.list_folders("catalogue")]
-        return new_version_name(existing)
-
-    def _apply_restoration(
-        self, pointer: Pointer, restoration: CatalogueRestoration, changes: dict[str, Any]
-    ) -> None:
-        """Make a copy of an earlier catalogue the current one.
-
-        The copy gets a new name, because workers serve only a catalogue newer than their version.
-        """
-        older = tuple(name for name in pointer.sound_catalogues if name < restoration.source)
-        changes = changes | {"sound_catalogues": older}
-        self._replace_catalogue(pointer, restoration.item_snapshot, self._new_name(), changes)
-
-    def _replace_catalogue(
-        self, pointer: Pointer, item_snapshot: ItemSnapshot, name: str, changes: dict[str, Any]
-    ) -> None:
-        """Store a new catalogue, and point to it in the same write as the other `changes`."""
-        sizes = read_catalogue_sizes(self, pointer)
-        intact = pointer.sound_catalogues
-        if pointer.catalogue:
-            with suppress(InputError):  # A damaged catalogue must not block its replacement.
-                if find_losses(self.load_catalogue(pointer.catalogue), item_snapshot, sizes):
-                    intact = (*intact, pointer.catalogue)[-MAX_INTACT_CATALOGUES:]
-        self._store_catalogue(item_snapshot, name)
-        changes = {
-            "catalogue": name,
-            "sound_catalogues": intact,
-            "catalogue_sizes": append_size(sizes, count_listed_items(item_snapshot)),
-            **changes,
-        }
-        self._update_pointer(pointer, **changes)
-        kept = {name, pointer.catalogue, *changes["sound_catalogues"]}
-        for unused in set(self.backend.list_folders("catalogue")) - kept:
-            self.backend.discard(f"catalogue/{unused}")
-
-    def _store_catalogue(self, item_snapshot: ItemSnapshot, name: str) -> None:
-        pending = self.backend.local_root / "catalogue.pending"
-        for leftover in (pending, self.backend.local_root / "catalogue" / name):
-            shutil.rmtree(leftover, ignore_errors=True)
-        item_snapshot.save(pending)
-        self._seal_and_put(pending, "catalogue", name, RunMetadata())
-
-    def _seal_and_put(
-        self, folder: Path, parent: str, name: str, metadata: RunMetadata
-    ) -> Manifest:
-        """Give a local folder its manifest, and move it into the registry as `parent/name`."""
-        manifest = Manifest(
-            version=name,
-            created=datetime.now(UTC),
-            metadata=metadata,
-            checksums=compute_checksums(folder),
-        )
-        manifest.write(folder)
-        self.backend.put(folder, f"{parent}/{name}")
-        return manifest
 
 
 def _load_version_items(folder: Path) -> ItemSnapshot:

@@ -29,7 +29,7 @@ def check_items_file(
     catalogue = registry.load_catalogue(pointer.catalogue)
     losses = find_file_losses(catalogue, file, read_catalogue_sizes(registry, pointer))
     if promote:
-        registry.record_items_file_outcome(refused=bool(losses) and not force)
+        registry.catalogues.record_items_file_outcome(refused=bool(losses) and not force)
     if not losses:
         return []
 
@@ -54,4 +54,4 @@ def publish_items_file(
     last_catalogue = registry.load_catalogue()
     active_items = last_catalogue.items.ids.ids(np.arange(last_catalogue.active))
     new_catalogue = merge_items(last_catalogue, active_items, file, edits)
-    return registry.publish_catalogue(new_catalogue, replacing) is not None
+    return registry.catalogues.publish(new_catalogue, replacing) is not None
