@@ -1,11 +1,21 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from nextpick.data.ids import stable_hash
 from nextpick.registry.metadata import GateFindings
-from nextpick_training.common.splits import leave_one_out_split, sample_validation_cases
+from nextpick_training.common.splits import (
+    leave_one_out_split,
+    replay_split,
+    sample_validation_cases,
+)
 from nextpick_training.promotion.baseline import BaselinePairs
-from nextpick_training.promotion.comparison import compare_scores, reserve_gate_cases
+from nextpick_training.promotion.comparison import (
+    MAX_CASES_PER_USER,
+    compare_scores,
+    reserve_gate_cases,
+)
 from nextpick_training.promotion.verdict import build_verdict, describe_scores
 from tests.support.shop import dataset_of
 
@@ -47,6 +57,25 @@ def test_the_gate_s_cases_are_fresh_and_nothing_is_tuned_on_them(fresh_users, co
     assert (len(starts), len(left)) == (compared, 1000 - compared)
     assert fresh[list(starts)].all()
     assert ("199 users" in reserved.skip_reason) == (not compared)
+
+
+def test_under_a_split_by_time_first_visits_count_and_a_busy_user_has_few_cases():
+    rows = [(f"old{user}", item, 1) for user in range(50) for item in "ab"]
+    rows += [(f"new{user}", "a", 2 + user) for user in range(600)]
+    rows += [("busy", f"item{number}", 2 + number) for number in range(5000)]
+    log = dataset_of(rows).events
+    split = replay_split(log.times == log.times.min())
+    validation = sample_validation_cases(log, split, "hide", 0)["hide"]
+    reserved = reserve_gate_cases(log, split, ~split.is_training, validation, "hide", 0)
+    case_counts = Counter(case.user for case in reserved.cases)
+    assert sorted(case_counts.values()) == [1] * 299 + [MAX_CASES_PER_USER]
+
+
+def test_users_weighed_by_their_cases_give_the_mean_over_cases():
+    scores = np.repeat([[0.0, 0.5], [1.0, 0.5]], 200, axis=0)
+    comparison = compare_scores(scores, 0, weights=np.repeat([3, 1], 200))
+    assert (comparison.candidate, comparison.live, comparison.change) == (0.25, 0.5, -0.5)
+    assert comparison.interval[0] < -0.5 < comparison.interval[1] < -0.3
 
 
 @pytest.mark.parametrize(("share_kept", "refused"), [(1.0, 0), (0.98, 0), (0.6, 40)])

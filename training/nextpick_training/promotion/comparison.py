@@ -1,4 +1,8 @@
-"""Scores the draft and the live version on held-out events that neither was tuned on."""
+"""Scores the draft and the live version on held-out events that neither was tuned on.
+
+Under a split by time the measure is the replay's: a mean over cases, first visits included. No user
+has more than MAX_CASES_PER_USER cases, so a very busy one cannot decide the result.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -75,8 +79,8 @@ def reserve_gate_cases(
         cases_by_user[case.user].append(case)
     if len(cases_by_user) < MIN_GATE_USERS:
         reason = (
-            f"{len(cases_by_user):,} users have a history and held-out events that the live "
-            f"version lacks, and a comparison needs {MIN_GATE_USERS}"
+            f"{len(cases_by_user):,} users have held-out cases that the live version lacks, "
+            f"and a comparison needs {MIN_GATE_USERS}"
         )
         return GateCases([], skip_reason=reason)
 
@@ -88,12 +92,15 @@ def reserve_gate_cases(
 
 
 def _find_fresh_baskets(log: EventLog, split: Split, fresh: Bools) -> Ints:
-    """Return the [baskets, 2] held-out baskets that follow a history and are entirely fresh."""
+    """Return the [baskets, 2] held-out baskets that are entirely fresh.
+
+    A user's first basket counts only under a split by time, where it has a moment to be judged at.
+    """
     starts, ends = split.baskets.T
     stale_events_before = np.append(0, np.cumsum(~fresh))
     is_all_fresh = stale_events_before[starts] == stale_events_before[ends]
-    has_history = log.positions[starts] > 0
-    return np.asarray(split.baskets[is_all_fresh & has_history])
+    is_predictable = (log.positions[starts] > 0) | split.is_by_time
+    return np.asarray(split.baskets[is_all_fresh & is_predictable])
 
 
 def _choose_cases(cases_per_user: list[list[HeldOutCase]]) -> list[HeldOutCase]:
@@ -125,7 +132,10 @@ class VersionComparer:
         draft_scores = _ndcg_by_user(self._draft_scorer, cases)
         live_scores = _ndcg_by_user(live_scorer, cases)
         scores = np.column_stack([draft_scores, live_scores])
-        return compare_scores(scores, self._workspace.plan.settings.seed)
+        weights = None
+        if self._split.is_by_time:
+            _, weights = np.unique([case.user for case in cases], return_counts=True)
+        return compare_scores(scores, self._workspace.plan.settings.seed, weights)
 
     def save_lists(self, cases: list[HeldOutCase]) -> None:
         """Save some of the draft's lists in the workspace, for `measure_overlap` to read later."""
@@ -170,14 +180,15 @@ class VersionComparer:
         return VersionScorer(state, self._data, self._split, self._workspace.plan.settings.seen)
 
 
-def compare_scores(scores: Array, seed: int) -> ScoreComparison:
+def compare_scores(scores: Array, seed: int, weights: Array | None = None) -> ScoreComparison:
     """Return both mean scores, and the candidate's relative change with its 95% interval.
 
     `scores` is [users, 2]: each user's NDCG under the candidate and under the live version. The
-    bootstrap is paired, so a resample has the same users on both sides.
+    bootstrap is paired, so a resample has the same users on both sides. `weights` [users] says how
+    much each user counts. Without it, all count equally.
     """
-    candidate, live = scores.mean(axis=0)
-    resampled_candidate, resampled_live = bootstrap_means(scores, seed).T
+    candidate, live = np.average(scores, axis=0, weights=weights)
+    resampled_candidate, resampled_live = bootstrap_means(scores, seed, weights).T
     changes = (resampled_candidate - resampled_live) / resampled_live.clip(min=MIN_SCORE)
     return ScoreComparison(
         users=len(scores),
