@@ -28,7 +28,7 @@ endif
 help:
 	@echo 'make demo   Train on MovieLens ratings and serve them. PORT=8000 picks the port.'
 	@echo 'make loadtest  Serve the demo and load-test it. LOAD="--p99 20" gives other flags.'
-	@echo 'make bench  Measure speed, on Linux with wrk. MODEL=FOLDER replaces the demo.'
+	@echo 'make bench  Measure speed, on Linux with wrk and faketime. MODEL=FOLDER replaces the demo.'
 	@echo 'make faults Run the fault suite at full size, and judge its times.'
 	@echo 'make test   Run the tests.'
 	@echo 'make test-fast  Run the tests that are not marked slow, for use while you edit.'

@@ -1,10 +1,10 @@
 -- The wrk script with which rig.py sends random requests.
 --
--- Its arguments are a file of URL-encoded users, a file of items, a seed, and a file of further
--- query parameters. Each read is a user with two random recent items, so no history is asked twice.
--- With "events" in place of the last file, the IDs are JSON, and each request sends 100 events.
-local EVENTS_PER_REQUEST = 100
-local users, items, query_suffixes, is_writing
+-- Its arguments are a seed, the share of the requests that send events, and how many each sends.
+-- It picks from the files that rig.py writes, which have each ID both URL-encoded and as JSON.
+-- Each read is a user with two random recent items, so no history is asked twice.
+local users, items, json_users, json_items, query_suffixes, write_share, events_per_write
+local json_headers = { ["Content-Type"] = "application/json" }
 
 local function read_lines(path)
   local lines = {}
@@ -15,25 +15,27 @@ end
 local function pick(list) return list[math.random(#list)] end
 
 function init(args)
-  users = read_lines(args[1])
-  items = read_lines(args[2])
-  math.randomseed(tonumber(args[3]))
-  is_writing = args[4] == "events"
-  if not is_writing then query_suffixes = read_lines(args[4]) end
+  math.randomseed(tonumber(args[1]))
+  write_share = tonumber(args[2])
+  events_per_write = tonumber(args[3])
+  users = read_lines("users")
+  items = read_lines("items")
+  json_users = read_lines("json_users")
+  json_items = read_lines("json_items")
+  query_suffixes = read_lines("query_suffixes")
+  for name, value in pairs(wrk.headers) do json_headers[name] = value end
 end
 
 function request()
-  if not is_writing then
+  if math.random() >= write_share then
     local query = "user=" .. pick(users) .. "&recent=" .. pick(items) .. "&recent=" .. pick(items)
     return wrk.format("GET", "/recommend?" .. query .. pick(query_suffixes))
   end
   local events = {}
-  for i = 1, EVENTS_PER_REQUEST do
-    events[i] = '{"user":' .. pick(users) .. ',"item":' .. pick(items) .. "}"
+  for i = 1, events_per_write do
+    events[i] = '{"user":' .. pick(json_users) .. ',"item":' .. pick(json_items) .. "}"
   end
-  local body = "[" .. table.concat(events, ",") .. "]"
-  wrk.headers["Content-Type"] = "application/json"
-  return wrk.format("POST", "/events", nil, body)
+  return wrk.format("POST", "/events", json_headers, "[" .. table.concat(events, ",") .. "]")
 end
 
 local threads = {}

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -18,6 +19,9 @@ from urllib.parse import quote
 
 import httpx
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from nextpick.config.auth import auth_headers
 
 BENCHMARKS_FOLDER = Path(__file__).parent
 API_KEY = secrets.token_hex(24)
@@ -52,6 +56,16 @@ class Server:
             return httpx.get(f"{self.url}/readyz", trust_env=False).is_success
         return False
 
+    def pipeline_requests(self) -> Counter[str]:
+        """Return how many requests nextpick has given to each pipeline, `live` or `ordinary`."""
+        response = httpx.get(f"{self.url}/metrics", headers=auth_headers(API_KEY), trust_env=False)
+        counts = Counter[str]()
+        for family in text_string_to_metric_families(response.raise_for_status().text):
+            for sample in family.samples:
+                if sample.name == "nextpick_pipeline_requests_total":
+                    counts[sample.labels["pipeline"]] += int(sample.value)
+        return counts
+
 
 @dataclass(frozen=True)
 class Load:
@@ -62,8 +76,9 @@ class Load:
     items: Sequence[str]
     query_suffixes: Sequence[str] = ("",)
     """Each read's query string ends in one of these."""
-    writes: bool = False
-    """Whether to send events instead of asking for recommendations."""
+    write_share: float = 0.0
+    """The share of the requests that send events instead of asking for recommendations."""
+    events_per_write: int = 1
 
 
 @dataclass(frozen=True)
@@ -87,15 +102,9 @@ class Rig:
         """Return a command line that runs the command on the core that sends the load."""
         return ["taskset", "-c", str(self.cores[1]), *map(str, command)]
 
-    @contextmanager
-    def server(self, *arguments: object, **variables: str) -> Iterator[Server]:
+    def server(self, *arguments: object, **variables: str) -> AbstractContextManager[Server]:
         """Run a Python module that takes --port, and wait until it is ready."""
-        port = _free_port()
-        command = self.on_server_core(sys.executable, "-m", *arguments, "--port", port)
-        with _running(command, variables) as process:
-            server = Server(f"http://127.0.0.1:{port}", process)
-            _wait_until(server.is_ready, process)
-            yield server
+        return running_server(self.on_server_core(sys.executable, "-m", *arguments), variables)
 
     def app(self, module: str, **variables: str) -> AbstractContextManager[Server]:
         """Serve the `app` of a module in this folder with uvicorn."""
@@ -122,7 +131,7 @@ class Rig:
         wrk = ["wrk", "-t1", f"-c{self.connections}", f"-d{seconds}s", "--timeout", "9s"]
         wrk += ["-s", str(BENCHMARKS_FOLDER / "requests.lua")]
         wrk += ["--header", f"Authorization: Bearer {API_KEY}"]
-        script_arguments = ["users", "items", seed, "events" if load.writes else "query_suffixes"]
+        script_arguments = [seed, load.write_share, load.events_per_write]
         command = self.on_client_core(*wrk, load.server.url, "--", *script_arguments)
         output = subprocess.check_output(command, text=True, cwd=self.folder)
         per_second, errors = re.findall(r"RESULT (\S+) (\d+)", output)[0]
@@ -132,17 +141,25 @@ class Rig:
 
     def _write_script_inputs(self, load: Load) -> None:
         """Write the files from which requests.lua picks at random."""
-
-        def encode(id_: str) -> str:
-            return json.dumps(id_) if load.writes else quote(id_, safe="")
-
         files = {
-            "users": map(encode, load.users),
-            "items": map(encode, load.items),
+            "users": (quote(user, safe="") for user in load.users),
+            "items": (quote(item, safe="") for item in load.items),
+            "json_users": map(json.dumps, load.users),
+            "json_items": map(json.dumps, load.items),
             "query_suffixes": load.query_suffixes,
         }
         for name, lines in files.items():
             (self.folder / name).write_text("".join(f"{line}\n" for line in lines))
+
+
+@contextmanager
+def running_server(command: list[str], variables: dict[str, str]) -> Iterator[Server]:
+    """Run a command that takes --port on a free port of loopback, and wait until it is ready."""
+    port = _free_port()
+    with _running([*command, "--port", str(port)], variables) as process:
+        server = Server(f"http://127.0.0.1:{port}", process)
+        _wait_until(server.is_ready, process)
+        yield server
 
 
 def _free_port() -> int:

@@ -2,9 +2,9 @@
 
     python benchmarks/speed.py HOME [PART ...]
 
-The parts are reads, logging, latency, narrow, memory, writes and stages; by default, all. Servers
-take turns, and each figure is the median over the rounds of a ratio within a round. The stores are
-temporary. The exit status is 1 if a target is missed.
+The parts are reads, logging, latency, narrow, memory, mixed, writes and stages; by default, all.
+Servers take turns, and each figure is the median over the rounds of a ratio within a round. The
+stores are temporary. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -23,17 +23,21 @@ from urllib.parse import quote
 
 import httpx
 import numpy as np
+from fake_clock import INSTALL_HINT, is_faketime_installed, running_clock_variables
 from rig import API_KEY, BENCHMARKS_FOLDER, Load, Rig, Server
 from verdicts import Verdict, report_and_exit
 
 from nextpick.analytics.recorder import WRITE_INTERVAL_SECONDS
 from nextpick.config.auth import auth_headers
+from nextpick.config.rules import SEEN_MODES
 from nextpick.data.attributes import LabelColumn
 from nextpick.data.dataset import Dataset
+from nextpick.data.time_span import data_end
 from nextpick.registry.layout import VersionLayout
 from nextpick.registry.registry import Registry
+from nextpick.util.console import note
 
-PARTS = ("reads", "logging", "latency", "narrow", "memory", "writes", "stages")
+PARTS = ("reads", "logging", "latency", "narrow", "memory", "mixed", "writes", "stages")
 """Each is the name of a method of `SpeedBenchmark`."""
 
 WARM_UP_SECONDS = 2
@@ -46,11 +50,14 @@ BUSY_USER_ITEMS = 1500
 NARROW_FILTER_SHARE = 0.01
 NARROW_FILTER_TOLERANCE = 0.3
 EVENTS_PER_WRITE = 100
-"""How many events requests.lua sends in one request."""
+MIXED_WRITE_SHARE = 0.1
+MIXED_LATEST_EVENTS = 10_000
+"""Mixed traffic draws its users and items from this many of the log's last events."""
 
 # The targets.
 MIN_SHARE_OF_EMPTY_RATE = {"SQLite": 0.2, "Redis": 0.15}
 MIN_SHARE_OF_EMPTY_RATE_IF_LARGE = 0.04
+MIN_SHARE_OF_EMPTY_RATE_IF_MIXED = 0.15
 MIN_SPEED_UP_OVER_PLAIN = 5
 MAX_LOGGING_COST = 0.1
 MAX_TAIL_LATENCY_RATIO = 4
@@ -79,7 +86,7 @@ class SpeedBenchmark:
         rng = np.random.default_rng(0)
         self._users = data.users.ids.ids(rng.permutation(len(data.users))[:SAMPLED_IDS])
         self._items = data.items.ids.ids(rng.permutation(len(data.items))[:SAMPLED_IDS])
-        self._item_table = data.items
+        self._data = data
         self._is_large = len(data.items) >= LARGE_CATALOGUE_SIZE
 
         self._empty_load = self._load_on(stack.enter_context(rig.app("empty_app")))
@@ -194,9 +201,60 @@ class SpeedBenchmark:
                 resident_mb <= MAX_FIRST_WORKER_MB,
             )
 
+    def mixed(self) -> Iterator[Verdict]:
+        """Compare the live pipeline's rate with the empty route's, while some requests are events.
+
+        The service's clock starts at the end of the log, so its window of votes is as full as the
+        site's was. The empty route runs without faketime, whose cost thus counts against nextpick.
+        """
+        layout = VersionLayout(self._version_folder)
+        live_modes = [seen for seen in SEEN_MODES if layout.live_pipeline(seen).exists()]
+        if not live_modes:
+            note("The part `mixed` is skipped, because this version has no live pipeline.")
+            return
+        target = (
+            f"{MIN_SHARE_OF_EMPTY_RATE_IF_MIXED:.0%} of the empty route's rate "
+            f"while {MIXED_WRITE_SHARE:.0%} of the requests are events"
+        )
+        if not is_faketime_installed():
+            yield Verdict(target, f"needs `{INSTALL_HINT}`", is_met=False)
+            return
+
+        log = self._data.events
+        end = data_end(log)
+        played = np.flatnonzero(log.times <= end)
+        latest = played[np.argsort(log.times[played], kind="stable")[-MIXED_LATEST_EVENTS:]]
+        server = self._start_service(**running_clock_variables(end)).server
+        load = Load(
+            server,
+            users=self._data.users.ids.ids(log.users[latest]),
+            items=self._data.items.ids.ids(log.items[latest]),
+            query_suffixes=[f"&seen={live_modes[0]}"],
+            write_share=MIXED_WRITE_SHARE,
+        )
+        warm_up_requests = server.pipeline_requests()
+        rates = self._measure_rates({"empty": self._empty_load, "mixed": load})
+        requests = server.pipeline_requests() - warm_up_requests
+        server.stop()
+
+        share = np.median(rates["mixed"] / rates["empty"])
+        yield Verdict(
+            target,
+            f"{share:.1%} ({np.median(rates['mixed']):,.0f}/s)",
+            share >= MIN_SHARE_OF_EMPTY_RATE_IF_MIXED,
+        )
+        yield Verdict(
+            "the live pipeline serves all those lists",
+            f"{requests['live']:,} of {requests.total():,}",
+            requests["live"] == requests.total() > 0,
+        )
+
     def writes(self) -> Iterator[Verdict]:
         """Compare the rate at which events are stored with the empty route's rate of requests."""
-        loads = {store: replace(load, writes=True) for store, load in self._services().items()}
+        loads = {
+            store: replace(load, write_share=1, events_per_write=EVENTS_PER_WRITE)
+            for store, load in self._services().items()
+        }
         rates = self._measure_rates({"empty": self._empty_load, **loads})
         for store in loads:
             event_rates = EVENTS_PER_WRITE * rates[store]
@@ -216,11 +274,12 @@ class SpeedBenchmark:
     def _load_on(self, server: Server) -> Load:
         return Load(server, self._users, self._items)
 
-    def _start_service(self, *flags: object) -> Load:
+    def _start_service(self, *flags: object, **variables: str) -> Load:
         """Start `nextpick serve` on the benchmark's registry, with a temporary home."""
         temporary_home = self._stack.enter_context(TemporaryDirectory(dir=self._rig.folder))
         arguments = ["--home", temporary_home, "--registry", self._home / "models", *flags]
-        server = self._rig.server("nextpick", "serve", *arguments, NEXTPICK_KEYS__ADMIN=API_KEY)
+        variables["NEXTPICK_KEYS__ADMIN"] = API_KEY
+        server = self._rig.server("nextpick", "serve", *arguments, **variables)
         return self._load_on(self._stack.enter_context(server))
 
     def _services(self) -> dict[str, Load]:
@@ -256,7 +315,7 @@ class SpeedBenchmark:
     def _narrow_filters(self) -> list[str]:
         """Return a query suffix for each label that about NARROW_FILTER_SHARE of the items have."""
         suffixes = []
-        for name, column in self._item_table.columns.items():
+        for name, column in self._data.items.columns.items():
             if not isinstance(column, LabelColumn) or column.kind == "boolean":
                 continue
             label_shares = np.bincount(column.codes) / len(column)
