@@ -3,7 +3,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-from nextpick.ranking.ranker import RECALL_DEPTH, Ranker, feature_names
+from nextpick.ranking.ranker import RECALL_DEPTH, Ranker, TreeRanker, feature_names
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.splits import HeldOutCase
 from nextpick_training.ranking.examples import LabelledList, RankerExamples
@@ -81,8 +81,8 @@ def test_exported_trees_score_as_lightgbm_does(lightgbm):
     rows = np.random.default_rng(0).normal(size=(3000, WIDTH)).round(1).astype(np.float32)
     labels = rows[:, 0] * rows[:, 1] + (rows[:, 2] > 1)
     booster = lightgbm.train(TREE_SETTINGS, lightgbm.Dataset(rows, labels), 15)
-    ranker = Ranker(
-        np.zeros(WIDTH, np.float32), *booster_to_arrays(booster), tuple(feature_names(PATHS))
+    ranker = TreeRanker(
+        np.zeros(WIDTH, np.float32), *booster_to_arrays(booster), names=tuple(feature_names(PATHS))
     )
     np.testing.assert_allclose(
         ranker.scores(np.ascontiguousarray(rows.T)), booster.predict(rows), atol=1e-5

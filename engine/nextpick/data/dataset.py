@@ -157,11 +157,7 @@ class Dataset:
     @cached_property
     def first_event_times(self) -> Ints:
         """The time of each active item's first event, or 0 if none of its events has a time."""
-        never = np.iinfo(np.int64).max
-        times = np.full(self.active_item_count, never)
-        has_time = self.events.times > 0
-        np.minimum.at(times, self.events.items[has_time], self.events.times[has_time])
-        return np.where(times == never, 0, times)
+        return self.events.first_times(self.active_item_count)
 
     def filter_events(self, mask: Bools) -> "Dataset":
         """Return the dataset as if only the marked events had ever been read.

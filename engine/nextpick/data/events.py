@@ -188,6 +188,14 @@ class EventLog:
         """How many of its user's events come before each event."""
         return np.arange(len(self)) - self.offsets[self.users]
 
+    def first_times(self, item_count: int) -> Ints:
+        """Return the time of each item's first event, or 0 if it has none since 1970."""
+        never = np.iinfo(np.int64).max
+        times = np.full(item_count, never)
+        has_time = self.times > 0
+        np.minimum.at(times, self.items[has_time], self.times[has_time])
+        return np.where(times == never, 0, times)
+
     def user_slice(self, user: int) -> slice:
         """Return the slice of a user's events. It is empty if the user is unknown or has none."""
         if 0 <= user < self.user_count:

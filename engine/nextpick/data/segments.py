@@ -92,6 +92,12 @@ class ContextNumbering:
         return np.array(filled, np.int32)[inverse]
 
 
+def segment_indices(bits: int, information: Array) -> list[int]:
+    """List the segments in a set of bits, from that with the most `information` to the least."""
+    indices = [index for index in range(bits.bit_length()) if bits >> index & 1]
+    return sorted(indices, key=lambda index: -information[index])
+
+
 def find_common_values(log: EventLog) -> dict[tuple[str, str], int]:
     """Count the users of each name and value that has enough for a segment, the largest first."""
     codes = log.extra_column("contexts")

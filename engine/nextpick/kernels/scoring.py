@@ -30,7 +30,7 @@ def dot_products(vectors: Floats, rows: Rows, queries: Floats) -> Floats:
 
 
 @compiled
-def ranker_scores(
+def tree_scores(
     features: Floats, weights: Floats, splits: Rows, thresholds: Floats, leaves: Floats
 ) -> Floats:
     """Score items with a linear model plus a sum of complete binary trees.
@@ -68,6 +68,43 @@ def ranker_scores(
                     span = span // 2
             for item in range(len(sums)):
                 sums[item] += leaves[tree, item_leaves[item]]
+    return scores
+
+
+@compiled_fastmath
+def network_scores(
+    features: Floats, bounds: Floats, weights: Floats, biases: Floats, output_weights: Floats
+) -> Floats:
+    """Score items with a network that has one hidden layer of rectified linear units.
+
+    `features` is [features, items], and the result is [items]. Each feature is first clipped to
+    its `bounds`, [2, features]. `weights` is [features, units], and the other two are [units].
+    """
+    feature_count, item_count = features.shape
+    scores = np.empty(item_count, np.float32)
+    inputs = np.empty(feature_count, np.float32)
+    units = np.empty(len(biases), np.float32)
+    grouped_count = feature_count - feature_count % 4
+    for item in range(item_count):
+        for feature in range(feature_count):
+            value = features[feature, item]
+            inputs[feature] = min(max(value, bounds[0, feature]), bounds[1, feature])
+        for unit in range(len(units)):
+            units[unit] = biases[unit]
+        # Taking four features at a time saves most of the reads and writes of the units.
+        for first in range(0, grouped_count, 4):
+            a, b, c, d = inputs[first], inputs[first + 1], inputs[first + 2], inputs[first + 3]
+            group = weights[first : first + 4]
+            for unit in range(len(units)):
+                pair = a * group[0, unit] + b * group[1, unit]
+                units[unit] += pair + c * group[2, unit] + d * group[3, unit]
+        for feature in range(grouped_count, feature_count):
+            for unit in range(len(units)):
+                units[unit] += inputs[feature] * weights[feature, unit]
+        total = np.float32(0)
+        for unit in range(len(units)):
+            total += max(units[unit], np.float32(0)) * output_weights[unit]
+        scores[item] = total
     return scores
 
 

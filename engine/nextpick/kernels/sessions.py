@@ -37,9 +37,15 @@ SESSION_ITEM_DECAY = 0.5
 MATCHED_VOTERS = 200
 NEIGHBOURS = 100
 NEIGHBOUR_REACH = 8
-DISTANCE_DECAY = 0.8
+NEARNESS = 0.8 ** np.arange(NEIGHBOUR_REACH + 1)
+"""The weight of a neighbour's vote by its distance from their match."""
 
-NEAR_MATCH, ANYWHERE, BEST_SIMILARITY, NEIGHBOUR_COUNT = range(4)
+PRIOR_VOTERS = 3.0
+CLOSE_GAP = 60 * SECOND
+
+NEAR_MATCH, ANYWHERE, BEST_SIMILARITY, NEAR_LAST, NEAR_EARLIER, CLOSE_IN_TIME, NEIGHBOUR_COUNT = (
+    range(7)
+)
 """The rows of the sums that `sum_neighbour_sessions` returns."""
 
 
@@ -126,18 +132,22 @@ def sum_neighbour_sessions(votes: Array, items: Array, last_items: Rows, users: 
     This is session kNN with an index from items to their latest users, as in VMIS-kNN (Kersbergen
     et al., 2022). `last_items` is [requests, SESSION_ITEMS], the latest last. A user's similarity
     is the sum of the weights of the items that they share, which halve with each step back.
+
+    NEAR_LAST, NEAR_EARLIER and CLOSE_IN_TIME are shares of the shared items' voters, so that a
+    rare item in common counts for more than a popular one.
     """
     result = _empty_sums(len(users), NEIGHBOUR_COUNT + 1)
     sums = result.sums
     largest_live = np.zeros(len(result.rows), np.float32)
     for request in range(len(users)):
         result.starts[request + 1] = result.starts[request]
-        matches, similarities = _match_users(votes, items, last_items[request], users[request])
+        shared, similarities = _match_users(votes, items, last_items[request], users[request])
+        shares = _share_of_one_voter(items, last_items[request])
         # The sort is stable, so among equals the user with the latest match comes first.
         neighbours = np.argsort(-similarities, kind="mergesort")[:NEIGHBOURS]
         result.voters[request] = len(neighbours)
         for neighbour in neighbours:
-            match = matches[neighbour]
+            match = _latest_shared(shared[neighbour])
             similarity = similarities[neighbour]
             first, distance, length = _reach_around(votes, match)
             weight = similarity * similarity / math.sqrt(length)
@@ -148,13 +158,36 @@ def sum_neighbour_sessions(votes: Array, items: Array, last_items: Rows, users: 
                 entry = _entry(result, request, vote.item)
                 if entry < 0:
                     continue
-                near_weight = weight * DISTANCE_DECAY ** abs(position - distance)
+                nearness = NEARNESS[abs(position - distance)]
+                for back in range(len(shares)):
+                    if shared[neighbour, back] != NO_VOTE:
+                        gap = abs(vote.time - votes[shared[neighbour, back]].time)
+                        sums[CLOSE_IN_TIME, entry] += shares[back] * CLOSE_GAP / (CLOSE_GAP + gap)
+                        sums[NEAR_EARLIER if back else NEAR_LAST, entry] += shares[back] * nearness
+                near_weight = weight * nearness
                 sums[NEAR_MATCH, entry] += near_weight
                 sums[ANYWHERE, entry] += weight
                 sums[BEST_SIMILARITY, entry] = max(sums[BEST_SIMILARITY, entry], similarity)
                 sums[NEIGHBOUR_COUNT, entry] += 1
                 if vote.is_live or votes[match].is_live:
                     largest_live[entry] = max(largest_live[entry], near_weight)
+    _limit_live_users(result, largest_live)
+    return result
+
+
+@compiled_with_gil
+def sum_votes(votes: Array, starts: Ints, numbers: Rows, weights: Floats) -> ItemSums:
+    """Sum the weights of distinct votes by item. Request `r` has `starts[r]:starts[r + 1]`."""
+    result = _empty_sums(len(starts) - 1, 1)
+    largest_live = np.zeros(len(result.rows), np.float32)
+    for request in range(len(starts) - 1):
+        result.starts[request + 1] = result.starts[request]
+        for index in range(starts[request], starts[request + 1]):
+            vote = votes[numbers[index]]
+            entry = _entry(result, request, vote.item) if vote.item >= 0 else -1
+            if entry >= 0:
+                result.sums[0, entry] += weights[index]
+                largest_live[entry] = max(largest_live[entry], weights[index] * vote.is_live)
     _limit_live_users(result, largest_live)
     return result
 
@@ -240,8 +273,12 @@ def _limit_live_users(result: ItemSums, largest_live: Floats) -> None:
 
 @compiled_helper
 def _match_users(votes: Array, items: Array, last_items: Rows, user: int) -> tuple[Rows, Floats]:
-    """Return, for each user who shares any of the items, a vote on the latest and a similarity."""
+    """Return the votes and the similarity of each user who shares any of the items.
+
+    The votes are [users, items], the latest item first, and NO_VOTE for an item that is not shared.
+    """
     matches = np.empty(len(last_items) * MATCHED_VOTERS, np.int32)
+    shared = np.zeros((len(matches), len(last_items)), np.int32)
     similarities = np.zeros(len(matches), np.float32)
     table = np.zeros(TABLE_SIZE, np.int32)
     count = 0
@@ -263,10 +300,31 @@ def _match_users(votes: Array, items: Array, last_items: Rows, user: int) -> tup
                     matches[count] = number
                     count += 1
                     table[slot] = count
+                shared[table[slot] - 1, len(last_items) - 1 - position] = number
                 similarities[table[slot] - 1] += weight
             number = votes[number].earlier_on_item
         weight *= SESSION_ITEM_DECAY
-    return matches[:count], similarities[:count]
+    return shared[:count], similarities[:count]
+
+
+@compiled_helper
+def _latest_shared(shared_votes: Rows) -> int:
+    back = 0
+    while shared_votes[back] == NO_VOTE:
+        back += 1
+    return int(shared_votes[back])
+
+
+@compiled_helper
+def _share_of_one_voter(items: Array, last_items: Rows) -> Floats:
+    """Return each item's weight over its number of neighbours, the latest item first."""
+    shares = np.zeros(len(last_items), np.float32)
+    for back in range(len(last_items)):
+        item = last_items[len(last_items) - 1 - back]
+        if 0 <= item < len(items):
+            voter_count = min(items[item].voters, NEIGHBOURS)
+            shares[back] = SESSION_ITEM_DECAY**back / (voter_count + PRIOR_VOTERS)
+    return shares
 
 
 @compiled_helper

@@ -16,6 +16,7 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.data.events import DAY, HOUR, SECOND
+from nextpick.data.segments import MAX_SEGMENTS
 from nextpick.kernels import compiled_helper, compiled_with_gil
 
 HALF_LIVES = (360 * SECOND, 1800 * SECOND, 2 * HOUR, 8 * HOUR, 32 * HOUR, 7 * DAY)
@@ -28,6 +29,9 @@ REMOVED = -1
 
 MAX_REORDER_STEPS = 64
 """A vote that arrives late is put at most this many places back in its lists."""
+SEGMENT_VOTES = 1024
+"""How many of each segment's latest votes are listed."""
+MAX_SEGMENT_VOTES_PER_USER = 20
 MIN_COUNT = 1e-6
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -70,6 +74,9 @@ class VoteTables(NamedTuple):
     """The items with the highest counts at one half-life, best first, and then padding."""
     leader_keys: Array
     """The log of each leader's count, decayed back to time 0. Passing time keeps their order."""
+    segment_votes: Rows  # [segments, SEGMENT_VOTES]
+    """Each segment's latest votes, as a ring buffer."""
+    segment_totals: Ints  # [segments]: how many votes each buffer has ever taken
     summary: Array  # [1] of SUMMARY
 
 
@@ -95,6 +102,8 @@ def add_votes(
             votes[number].is_live = is_live[index]
             _link_to_item(tables, number)
             _link_to_user(tables, number)
+            if segments[index]:
+                _list_in_segments(tables, number, segments[index])
         elif time > votes[number].time:
             _move_vote(tables, number, time, is_live[index])
         else:
@@ -329,6 +338,25 @@ def _unlink_from_user(tables: VoteTables, number: int) -> None:
     if vote.earlier_by_user != NO_VOTE:
         tables.by_user[_user_slot(tables, vote.user)] = vote.earlier_by_user
         _count_person(tables, votes[vote.earlier_by_user].time, 1.0)
+
+
+@compiled_helper
+def _list_in_segments(tables: VoteTables, number: int, segments: int) -> None:
+    """Add a new vote to its segments' buffers, unless its user could then crowd out the others."""
+    votes = tables.votes
+    if votes[number].later_by_user != NO_VOTE:
+        return
+    earlier = number
+    for _ in range(MAX_SEGMENT_VOTES_PER_USER):
+        earlier = votes[earlier].earlier_by_user
+        if earlier == NO_VOTE:
+            break
+    for segment in range(MAX_SEGMENTS):
+        slot = tables.segment_totals[segment] % SEGMENT_VOTES
+        # Votes are numbered as they come, and the slot has the buffer's oldest.
+        if segments >> segment & 1 and earlier <= tables.segment_votes[segment, slot]:
+            tables.segment_votes[segment, slot] = number
+            tables.segment_totals[segment] += 1
 
 
 @compiled_helper

@@ -15,9 +15,21 @@ def publication_times(
 ) -> Ints:
     """Return each item's publication time in microseconds, or UNDATED.
 
-    It is the time that a file or the API gave, or else that of the item's first event in training,
-    or else in the window, or else the time at which it joined the catalogue. The rows may have any
-    shape, and may include padding.
+    It is what `first_known_times` gives, or else the time at which the item joined the catalogue.
+    The rows may have any shape, and may include padding.
+    """
+    times = first_known_times(rows, catalogue, trained_first_times, window)
+    is_undated = times == UNDATED
+    times[is_undated] = np.nan_to_num(catalogue.columns[ADDED].numbers(rows[is_undated]))
+    return times
+
+
+def first_known_times(
+    rows: Rows, catalogue: Catalogue, trained_first_times: Ints, window: VoteWindow | None
+) -> Ints:
+    """Return the time that a file or the API gave, or else that of the item's first event.
+
+    The ranker reads these, because a replay of a log cannot know when an item joined the catalogue.
     """
     times = np.nan_to_num(catalogue.columns[PUBLISHED].numbers(rows)).astype(np.int64)
 
@@ -27,8 +39,6 @@ def publication_times(
     is_undated = times == UNDATED
     if window is not None:
         times[is_undated] = _first_vote_times(window, rows[is_undated])
-        is_undated = times == UNDATED
-    times[is_undated] = np.nan_to_num(catalogue.columns[ADDED].numbers(rows[is_undated]))
     return times
 
 

@@ -7,11 +7,13 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Bools, Ints, Rows
 from nextpick.data.events import DAY
+from nextpick.data.segments import MAX_SEGMENTS
 from nextpick.kernels import EMPTY
 from nextpick.kernels.vote_window import (
     HALF_LIFE_COUNT,
     ITEM,
     REMOVED,
+    SEGMENT_VOTES,
     SUMMARY,
     VOTE,
     VoteTables,
@@ -22,7 +24,7 @@ from nextpick.kernels.vote_window import (
 )
 
 MAX_VOTES = 2**19 - 1
-"""A full window takes about 30 MB, and 40 bytes for each item of the catalogue."""
+"""A full window takes about 35 MB, and 40 bytes for each item of the catalogue."""
 MIN_CAPACITY = 2**12 - 1
 KEPT_SHARE = 0.75
 """A full window keeps this share of its votes, the latest, to make room for more."""
@@ -146,6 +148,13 @@ class VoteWindow:
         return tables
 
 
+def latest_in_segment(tables: VoteTables, segment: int) -> Rows:
+    """Return the numbers of a segment's latest votes, the latest first. Some may be removed."""
+    total = int(tables.segment_totals[segment])
+    positions = np.arange(total - 1, max(total - SEGMENT_VOTES, 0) - 1, -1)
+    return np.asarray(tables.segment_votes[segment].take(positions, mode="wrap"))
+
+
 def _count_later_equals(values: Ints) -> Ints:
     """Return, for each value, how many times it occurs again later."""
     order = np.argsort(values, kind="stable")
@@ -169,5 +178,7 @@ def _empty_tables(capacity: int, item_count: int, leader_half_life: int) -> Vote
         people=np.zeros(HALF_LIFE_COUNT),
         leaders=np.full(LEADER_COUNT, EMPTY, np.int32),
         leader_keys=np.full(LEADER_COUNT, -np.inf),
+        segment_votes=np.zeros((MAX_SEGMENTS, SEGMENT_VOTES), np.int32),
+        segment_totals=np.zeros(MAX_SEGMENTS, np.int64),
         summary=summary,
     )

@@ -2,11 +2,11 @@
 
 import json
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from nextpick.data.arrays import Array, Floats, Ints, Rows, load_arrays, save_ar
 from nextpick.data.events import NO_TIME, SECOND
 from nextpick.errors import InputError
 from nextpick.kernels import EMPTY
-from nextpick.kernels.scoring import ranker_scores
+from nextpick.kernels.scoring import network_scores, tree_scores
 from nextpick.kernels.sparse import look_up_ragged
 from nextpick.ranking.format_1_features import format_1_feature_names
 from nextpick.recall.base import Candidates
@@ -36,20 +36,14 @@ FEATURE_NAMES_FILE = "features.json"
 
 
 @dataclass(frozen=True)
-class Ranker:
-    """Scores items by a linear model plus gradient-boosted trees.
+class Ranker(ABC):
+    """Scores candidates from their features. A subclass adds its arrays as fields."""
 
-    Each tree is complete, so node `n` has the children `2n + 1` and `2n + 2`.
-    """
+    names: tuple[str, ...] = field(kw_only=True)
+    """The names of its features."""
 
-    weights: Floats  # [features]
-    splits: Rows  # [trees, inner nodes]: the feature that each node reads
-    thresholds: Array  # [trees, inner nodes]: a greater value goes right
-    leaves: Floats  # [trees, leaves]
-    names: tuple[str, ...]  # [features]
-
-    @classmethod
-    def load(cls, folder: Path, paths: Sequence[str]) -> Self:
+    @staticmethod
+    def load(folder: Path, paths: Sequence[str]) -> "Ranker":
         """Load a ranker over these paths. Refuse it if this code cannot compute its features."""
         file = folder / FEATURE_NAMES_FILE
         names = json.loads(file.read_bytes()) if file.exists() else format_1_feature_names(paths)
@@ -61,19 +55,15 @@ class Ranker:
                 f"The ranker in {folder} needs features that this nextpick does not compute: "
                 f"{', '.join(missing)}. Use the nextpick that trained it, or train again."
             )
-        ranker = cls(**load_arrays(folder), names=tuple(names))
-        if len(ranker.weights) != len(names):
-            raise ValueError(f"The ranker has {len(ranker.weights)} weights for {len(names)} names")
-        return ranker
+        arrays = load_arrays(folder)
+        if len(arrays["weights"]) != len(names):
+            raise ValueError(f"The ranker's weights do not fit its {len(names)} feature names")
+        ranker_type = TreeRanker if "splits" in arrays else NetworkRanker
+        return ranker_type(**arrays, names=tuple(names))
 
     def save(self, folder: Path) -> None:
-        save_arrays(
-            folder,
-            weights=self.weights,
-            splits=self.splits,
-            thresholds=self.thresholds,
-            leaves=self.leaves,
-        )
+        arrays = {own.name: getattr(self, own.name) for own in fields(self) if own.name != "names"}
+        save_arrays(folder, **arrays)
         (folder / FEATURE_NAMES_FILE).write_text(json.dumps(self.names))
 
     def feature_indices(self, names: Sequence[str]) -> Ints | None:
@@ -85,15 +75,51 @@ class Ranker:
     def scores(self, features: Floats) -> Floats:
         """Score `features` [features, ...], in the order of `names`. The result is [...]."""
         flat = features.reshape(len(features), -1)
+        return self._score_items(flat).reshape(features.shape[1:])
+
+    @abstractmethod
+    def _score_items(self, features: Floats) -> Floats:
+        """Score `features` [features, items]."""
+
+
+@dataclass(frozen=True)
+class TreeRanker(Ranker):
+    """The ranker of an ordinary pipeline: a linear model plus gradient-boosted trees.
+
+    Each tree is complete, so node `n` has the children `2n + 1` and `2n + 2`.
+    """
+
+    weights: Floats  # [features]
+    splits: Rows  # [trees, inner nodes]: the feature that each node reads
+    thresholds: Array  # [trees, inner nodes]: a greater value goes right
+    leaves: Floats  # [trees, leaves]
+
+    def _score_items(self, features: Floats) -> Floats:
         thresholds = self._float32_thresholds
-        scores = ranker_scores(flat, self.weights, self.splits, thresholds, self.leaves)
-        return scores.reshape(features.shape[1:])
+        return tree_scores(features, self.weights, self.splits, thresholds, self.leaves)
 
     @cached_property
     def _float32_thresholds(self) -> Floats:
         """The thresholds rounded down, so that a float32 feature compares with them as before."""
         nearest = self.thresholds.astype(np.float32)
         return np.where(nearest > self.thresholds, np.nextafter(nearest, -np.inf), nearest)
+
+
+@dataclass(frozen=True)
+class NetworkRanker(Ranker):
+    """The ranker of a live pipeline: a neural network with one hidden layer.
+
+    On the many features of a replay it is as accurate as trees, and quicker to fit and to run.
+    """
+
+    bounds: Floats  # [2, features]
+    """The least and the greatest value in training. It cannot be trusted beyond them."""
+    weights: Floats  # [features, units]
+    biases: Floats  # [units]
+    output_weights: Floats  # [units]
+
+    def _score_items(self, features: Floats) -> Floats:
+        return network_scores(features, self.bounds, self.weights, self.biases, self.output_weights)
 
 
 def feature_names(paths: Sequence[str]) -> list[str]:

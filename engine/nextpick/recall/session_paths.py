@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from nextpick.data.arrays import Array, Rows
+from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.kernels import EMPTY
 from nextpick.kernels.sessions import ItemSums, look_up_sums
 from nextpick.kernels.topk import top_k_ragged
@@ -32,6 +32,8 @@ class SessionPath(RecallPath):
     needs_events = False
     needs_vote_window = True
     extra_signals: ClassVar[tuple[str, ...]] = ("specific", "voters")
+    share_sums: ClassVar[slice] = slice(0)
+    """The sums that the kernel has already divided by their numbers of users."""
 
     @abstractmethod
     def sum_items(self, window: VoteWindow, batch: Batch) -> ItemSums:
@@ -42,28 +44,38 @@ class SessionPath(RecallPath):
         if window is None:
             return no_candidates(batch)
         item_sums = self.sum_items(window, batch)
-        entry_count = item_sums.starts[-1]
-        met_rows = item_sums.rows[:entry_count]
-        first_sums = item_sums.sums[0, :entry_count]
-        # The window may know of an item that is newer than this request's catalogue.
-        is_known = met_rows < len(self.tie_breakers)
-        best_rows, best_sums = top_k_ragged(
-            item_sums.starts,
-            met_rows * is_known,
-            first_sums * is_known,
-            NO_PRIOR,
-            batch.bitmaps,
-            self.tie_breakers,
-            count,
-        )
-        best_rows[best_sums <= 0] = EMPTY
+        best_rows, best_sums = best_summed_items(item_sums, batch, self.tie_breakers, count)
         voters = item_sums.voters[:, None]
         scale = SHARE_SCALE / (voters + PRIOR_VOTERS)
 
         def signals(rows: Rows) -> list[Array]:
-            shares = look_up_sums(item_sums, rows) * scale
+            sums = look_up_sums(item_sums, rows)
+            sums[self.share_sums] *= voters + PRIOR_VOTERS
+            shares = sums * scale
             item_voters = window.tables.items["voters"].take(rows, mode="clip")
             specific = np.log1p(shares[0] / np.sqrt(item_voters + 1, dtype=np.float32))
             return [*np.log1p(shares), specific, np.log1p(voters)]
 
-        return Candidates(best_rows, np.log1p(np.maximum(best_sums, 0) * scale), signals)
+        return Candidates(best_rows, np.log1p(best_sums * scale), signals)
+
+
+def best_summed_items(
+    item_sums: ItemSums, batch: Batch, tie_breakers: Ints, count: int
+) -> tuple[Rows, Floats]:
+    """Return each request's allowed items with the highest first sums above 0, and those sums."""
+    entry_count = item_sums.starts[-1]
+    met_rows = item_sums.rows[:entry_count]
+    first_sums = item_sums.sums[0, :entry_count]
+    # The window may know of an item that is newer than this request's catalogue.
+    is_known = met_rows < len(tie_breakers)
+    best_rows, best_sums = top_k_ragged(
+        item_sums.starts,
+        met_rows * is_known,
+        first_sums * is_known,
+        NO_PRIOR,
+        batch.bitmaps,
+        tie_breakers,
+        count,
+    )
+    best_rows[best_sums <= 0] = EMPTY
+    return best_rows, np.maximum(best_sums, 0)

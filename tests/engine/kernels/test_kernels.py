@@ -21,7 +21,7 @@ from nextpick.kernels.sparse import (
 )
 from nextpick.kernels.topk import all_allowed, shortlist_top_k, top_k, top_k_ragged
 from nextpick.ranking.fusion import Fusion
-from nextpick.ranking.ranker import Ranker
+from nextpick.ranking.ranker import TreeRanker
 from nextpick.recall.context import Batch, RecallContext
 
 ITEMS = 70
@@ -277,7 +277,9 @@ def test_the_ranker_walks_each_tree_to_a_leaf(seed, items):
         for _ in range(3):
             nodes = 2 * nodes + 1 + (features[split[nodes], np.arange(items)] > threshold[nodes])
         expected += leaf[nodes - 7]
-    found = Ranker(weights, rows(splits), thresholds, leaves, tuple("abcde")).scores(features)
+    found = TreeRanker(weights, rows(splits), thresholds, leaves, names=tuple("abcde")).scores(
+        features
+    )
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 

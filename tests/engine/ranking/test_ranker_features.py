@@ -9,7 +9,7 @@ import pytest
 
 from nextpick.errors import InputError
 from nextpick.ranking.pipeline import RankingPipeline
-from nextpick.ranking.ranker import Ranker, feature_names
+from nextpick.ranking.ranker import Ranker, TreeRanker, feature_names
 from nextpick.recall.paths import PATHS
 from nextpick.recommender.recommender import Recommender
 from nextpick.recommender.state import ServingState
@@ -95,6 +95,6 @@ def test_a_version_whose_ranker_needs_a_missing_path_is_refused(folder, monkeypa
 def test_a_ranker_stores_its_names_and_takes_features_that_match_them_as_they_are(tmp_path):
     names = feature_names(["ibcf"])
     no_trees = np.zeros((0, 1), np.int32), np.zeros((0, 1)), np.zeros((0, 2), np.float32)
-    Ranker(np.ones(len(names), np.float32), *no_trees, tuple(names)).save(tmp_path)
+    TreeRanker(np.ones(len(names), np.float32), *no_trees, names=tuple(names)).save(tmp_path)
     assert json.loads((tmp_path / "features.json").read_text()) == names
     assert Ranker.load(tmp_path, ["ibcf"]).feature_indices(names) is None

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nextpick.config.settings import Settings
 from nextpick.ranking.pipeline import RankingPipeline
-from nextpick.ranking.ranker import Ranker, feature_names
+from nextpick.ranking.ranker import TreeRanker, feature_names
 from nextpick.recall.base import Candidates, RecallPath
 from nextpick.recall.paths import PATHS
 from nextpick.recommender.recommender import Recommender
@@ -107,12 +107,12 @@ def test_repeat_offers_the_user_s_own_items_only_where_they_are_allowed(version)
 def ranked_by(version, feature, sign):
     names = feature_names(list(PATHS))
     weights = sign * (np.array(names) == feature).astype(np.float32)
-    ranker = Ranker(
+    ranker = TreeRanker(
         weights,
         np.zeros((0, 1), np.int32),
         np.zeros((0, 1)),
         np.zeros((0, 2), np.float32),
-        tuple(names),
+        names=tuple(names),
     )
     pipeline = RankingPipeline(version.pipelines["hide"].fusion, ranker, tuple(PATHS))
     return replace(version, pipelines=version.pipelines | {"hide": pipeline})

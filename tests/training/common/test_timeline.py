@@ -102,7 +102,7 @@ def test_replayed_counts_are_of_people_at_their_latest_time(rows, hours):
         expected[item] = expected.get(item, 0) + 0.5 ** ((now - time) / state.trend_half_life)
 
     empty_context = RecallContext(-1, NO_ROWS, np.empty(0, np.int64), trend_decay=0.0)
-    history = TrendReplay(state, data.events, data.events.items).with_trend(empty_context, now)
+    history = TrendReplay(state, data).with_trend(empty_context, now)
     counts = {}
     if history.trend is not None:
         items = data.items.ids.ids(history.trend.rows)

@@ -1,7 +1,7 @@
 """The input of a recall path's `fit` function."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nextpick.config.rules import SeenMode
@@ -10,6 +10,7 @@ from nextpick.data.arrays import Bools, Ints
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import EventLog
 from nextpick.data.features import TokenFeatures
+from nextpick.data.segments import Segments
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.splits import HeldOutCase
 
@@ -41,6 +42,8 @@ class FitContext:
     """Where the path writes the files that serving reads."""
     checkpoint: Path
     """The file in which a network keeps its weights between the first fit and catching up."""
+    segments: Segments = field(default_factory=Segments)
+    """The context values that the version learns."""
 
     def path_settings(self, settings_type: type[Section]) -> Section:
         """Return this path's section of the config, given the `settings_type` that it declares."""

@@ -90,7 +90,7 @@ class VersionScorer:
         """
         query = Query(k=count, seen=self._seen)
         order = self._indices_in_time_order(cases)
-        reads_window = self._is_temporal and self._served.reads_vote_window
+        reads_window = self._is_temporal and self._served.reads_vote_window(self._state)
         batches = self._split_into_batches(cases, order, reads_window)
         lists_by_case: dict[int, Rows] = {}
         for indices, requests in self._build_requests(cases, batches, reads_window, among):
@@ -110,7 +110,9 @@ class VersionScorer:
         variants = {
             name: variant
             for name, variant in standard_variants(self._state, self._served).items()
-            if self._is_temporal or variant.path is None or not variant.reads_vote_window
+            if self._is_temporal
+            or variant.path is None
+            or not variant.reads_vote_window(self._state)
         }
         with_ablations = variants | {
             ABLATION_PREFIX + name: self._as_scored(variant) for name, variant in ablations.items()
@@ -125,7 +127,8 @@ class VersionScorer:
                 group = {
                     name: variant
                     for name, variant in wanted.items()
-                    if reads_window == (self._is_temporal and variant.reads_vote_window)
+                    if reads_window
+                    == (self._is_temporal and variant.reads_vote_window(self._state))
                 }
                 if indices and group:
                     self._fill_tables(tables, cases, indices, group, reads_window)
@@ -222,8 +225,7 @@ class VersionScorer:
 
     @cached_property
     def _trend_replay(self) -> TrendReplay:
-        log = self._timeline.data.events
-        return TrendReplay(self._state, log, self.version_rows[log.items])
+        return TrendReplay(self._state, self._timeline.data, self.version_rows)
 
 
 def _at_moment(request: CaseRequest, replay: SiteReplay, reads_window: bool) -> CaseRequest:

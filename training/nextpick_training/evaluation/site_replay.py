@@ -6,7 +6,7 @@ from nextpick.catalogue.mask import ItemMask
 from nextpick.data.arrays import Rows
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import NO_TIME
-from nextpick.live_stats.log_votes import VoteReplay, votes_in_log
+from nextpick.live_stats.log_votes import VoteReplay, retractions_in_log, votes_in_log
 from nextpick.recommender.state import ServingState
 
 
@@ -24,7 +24,8 @@ class SiteReplay:
         """
         votes = votes_in_log(data, state.meanings, item_rows, segments=state.version.segments)
         self.window = state.version.new_vote_window()
-        self._votes = VoteReplay(votes, cut_time, self.window)
+        retractions = retractions_in_log(data, state.meanings, item_rows)
+        self._votes = VoteReplay(votes, cut_time, self.window, retractions)
 
         self._item_count = len(state.catalogue)
         items, first_votes = np.unique(votes.items, return_index=True)

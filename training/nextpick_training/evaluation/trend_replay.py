@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from nextpick.data.arrays import Ints, Rows
-from nextpick.data.events import NO_TIME, EventLog
+from nextpick.data.dataset import Dataset
+from nextpick.live_stats.log_votes import votes_in_log
+from nextpick.live_stats.window import VoteColumns
 from nextpick.recall.context import TREND_HALF_LIVES, RecallContext, Trend
 from nextpick.recommender.state import ServingState
 
@@ -20,23 +22,15 @@ class TrendReplay:
     As in serving, each user gives an item one vote, at the time of their latest event on it.
     """
 
-    def __init__(self, state: ServingState, log: EventLog, items: Rows) -> None:
-        """`log` has all events. `items` has each event's version row, which may be UNKNOWN."""
+    def __init__(self, state: ServingState, data: Dataset, item_rows: Rows | None = None) -> None:
+        """`data` has all events. `item_rows` maps its items to those of `state`, if they differ."""
         self._tie_breakers = state.version.tie_breakers
         self._half_life = state.trend_half_life
 
-        # Each event is weighed alone, as on arrival, so that no later one cancels it.
-        meanings = state.meanings
-        weighed = meanings.weigh(
-            np.arange(len(log)), meanings.log_rule_indices(log), log.extra_column("values")
-        )
-        is_vote = (weighed.weights > 0) & (items >= 0) & (log.times != NO_TIME)
-        votes = np.flatnonzero(is_vote)
-        votes = votes[np.argsort(log.times[votes], kind="stable")]
-
-        self._items = items[votes]
-        self._times = log.times[votes]
-        self._replaced_times = _next_vote_times(log.users[votes], self._items, self._times)
+        votes = votes_in_log(data, state.meanings, item_rows)
+        self._items = votes.items
+        self._times = votes.times
+        self._replaced_times = _next_vote_times(votes)
 
     def with_trend(self, context: RecallContext, now: int) -> RecallContext:
         """Return the context with the trending counts at `now`, from strictly earlier events."""
@@ -57,13 +51,13 @@ class TrendReplay:
         return replace(context, trend=trend, trend_decay=1.0)
 
 
-def _next_vote_times(users: Rows, items: Rows, times: Ints) -> Ints:
+def _next_vote_times(votes: VoteColumns) -> Ints:
     """For votes in time order, return when the same user next voted for the item, or NEVER."""
-    pairs = users.astype(np.int64) << 32 | items
-    order = np.argsort(pairs, kind="stable")
+    order = np.lexsort((votes.items, votes.users))
     earlier = order[:-1]
     later = order[1:]
-    is_same_pair = pairs[later] == pairs[earlier]
-    next_times = np.full(len(times), NEVER)
-    next_times[earlier[is_same_pair]] = times[later[is_same_pair]]
+    is_same_pair = votes.users[later] == votes.users[earlier]
+    is_same_pair &= votes.items[later] == votes.items[earlier]
+    next_times = np.full(len(order), NEVER)
+    next_times[earlier[is_same_pair]] = votes.times[later[is_same_pair]]
     return next_times

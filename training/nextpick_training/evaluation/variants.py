@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from nextpick.config.rules import SEEN_MODES, SeenMode
 from nextpick.ranking.fusion import Fusion
 from nextpick.ranking.pipeline import RankingPipeline, choose_seen_mode
-from nextpick.recall.paths import PATHS
 from nextpick.recommender.state import ServingState
 
 
@@ -18,11 +17,11 @@ class Variant:
     path: str | None = None
     """The only path that the request asks for, if it names one."""
 
-    @property
-    def reads_vote_window(self) -> bool:
+    def reads_vote_window(self, state: ServingState) -> bool:
         """Whether its lists depend on the recent votes, and so on the moment of the request."""
         names = self.pipeline.paths if self.path is None else (self.path,)
-        has_window_path = any(PATHS[name].needs_vote_window for name in names if name in PATHS)
+        paths = state.version.paths
+        has_window_path = any(paths[name].needs_vote_window for name in names if name in paths)
         return has_window_path or self.live_pipeline is not None
 
     def apply_to(self, state: ServingState) -> ServingState:

@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from nextpick.data.arrays import Array, Floats, Rows
+from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick_training.common.context import FitContext
 from nextpick_training.sampling.counts import event_age_days, latest_user_item_events
+from nextpick_training.sampling.segment_counts import SegmentPopularity, estimate_segments
 from nextpick_training.trainer.search import Hyperparameters, fit_count_model
 
 TIME_SHARE = 0.005
 HALF_LIVES_IN_DAYS = (30.0, 7.0, 1.0, 180.0, 3650.0)
 POSITION_DECAY = 0.6
 """In the count of items late in histories, each later event multiplies a vote by this."""
+SEGMENT_ITEMS = 1000
 MIN_WEIGHT = 1e-9
 """The floor of the time decay, so that two users count for more than one, however long ago."""
 
@@ -38,12 +40,39 @@ def fit(context: FitContext) -> dict[str, Any]:
     # A stage is how far through its history an event is, from 0 to 1.
     stage = np.bincount(items, weights=(positions + 0.5) / history_lengths)
 
+    segment_bits = context.segments.event_bits(log, latest_events)
+
     def build_arrays(options: Hyperparameters) -> dict[str, Array]:
         time_decay = np.maximum(0.5 ** (age_days / options["half_life_days"]), MIN_WEIGHT)
         decayed = np.bincount(items, weights=weights * time_decay)
-        return {"counts": np.array([decayed, all_time, as_last, late, stage])}
+        arrays = {"counts": np.array([decayed, all_time, as_last, late, stage])}
+        if len(context.segments):
+            estimates = estimate_segments(
+                items, weights * time_decay, segment_bits, len(context.segments)
+            )
+            arrays |= _segment_arrays(estimates, decayed, context.tie_breakers)
+        return arrays
 
     return fit_count_model(context, {"half_life_days": HALF_LIVES_IN_DAYS}, build_arrays)
+
+
+def _segment_arrays(
+    estimates: list[SegmentPopularity], counts: Array, tie_breakers: Ints
+) -> dict[str, Array]:
+    """Keep each segment's most popular items with their lifts. All other items share one lift."""
+    size = min(SEGMENT_ITEMS, len(counts))
+    best_items = []
+    for estimate in estimates:
+        lifted_counts = counts * np.exp(estimate.lifts)
+        best = np.argpartition(-lifted_counts, size - 1)[:size]
+        best_items.append(best[np.lexsort((tie_breakers[best], -lifted_counts[best]))])
+    lifts = [estimate.lifts[best] for estimate, best in zip(estimates, best_items, strict=True)]
+    return {
+        "segment_items": np.array(best_items, np.int32),
+        "segment_lifts": np.array(lifts, np.float32),
+        "segment_other_lifts": np.array([estimate.unvoted_lift for estimate in estimates]),
+        "segment_information": np.array([estimate.information for estimate in estimates]),
+    }
 
 
 def _cap_lone_extremes(items: Rows, weights: Floats) -> Floats:

@@ -5,10 +5,7 @@ Training gives it the time of each item's first event, and the half-life by whic
 
 from typing import Any
 
-import numpy as np
-
-from nextpick.data.arrays import Ints, save_arrays
-from nextpick.data.events import NO_TIME, EventLog
+from nextpick.data.arrays import save_arrays
 from nextpick.kernels.vote_window import HALF_LIFE_COUNT
 from nextpick.live_stats.log_votes import VoteReplay, votes_in_log
 from nextpick.live_stats.window import DEFAULT_LEADER_HALF_LIFE, VoteWindow
@@ -49,14 +46,5 @@ def fit(context: FitContext) -> dict[str, Any]:
     if can_replay:
         votes = votes_in_log(context.data, meanings=None)
     options = search_hyperparameters(context, GRID, score if can_replay else None)
-    save_arrays(context.folder, first_times=_first_times(context.events, item_count))
+    save_arrays(context.folder, first_times=context.events.first_times(item_count))
     return {"options": options}
-
-
-def _first_times(log: EventLog, item_count: int) -> Ints:
-    """Return [items + 1]: the time of each item's first event, or 0 if it has none with a time."""
-    never = np.iinfo(np.int64).max
-    first_times = np.full(item_count + 1, never)
-    has_time = log.times != NO_TIME
-    np.minimum.at(first_times, log.items[has_time], log.times[has_time])
-    return np.where(first_times == never, 0, first_times)

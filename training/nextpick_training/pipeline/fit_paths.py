@@ -7,6 +7,7 @@ from typing import Any
 from nextpick.config.rules import SeenMode
 from nextpick.data.arrays import Bools
 from nextpick.data.dataset import Dataset
+from nextpick.data.segments import Segments
 from nextpick.recall.paths import PATHS
 from nextpick.stages.inputs import encode_item_features
 from nextpick.stages.workspace import Workspace
@@ -63,6 +64,7 @@ def fit_paths(
             budget=budget.portion(min(module.TIME_SHARE / max(remaining_shares, 1e-9), 1)),
             folder=draft.paths / name,
             checkpoint=workspace.checkpoints / f"{name}.pt",
+            segments=Segments.load(draft.segments),
         )
         metadata_by_path[name] = module.fit(context)
         remaining_shares -= module.TIME_SHARE

@@ -129,7 +129,7 @@ def run_training_stages(
     # Do the same on a replay of those events, for the times when live events are coming in.
     if workspace.read_metadata().validation.live_cases:
         runner.run(workspace, "tune_live")
-        runner.run(workspace, "rank_live", library="lightgbm")
+        runner.run(workspace, "rank_live", library="torch")
 
     # Score the draft against the live version, while some events are still new to both.
     if has_gate:

@@ -1,8 +1,9 @@
 """The stages that the training package registers. `run.py` runs most of them, in this order.
 
-Each stage is a process of its own, and imports its libraries only when it runs. `fit`, `equalise`
-and `catch_up` load torch; `tune`, `compare` and `recheck` load faiss; `rank` and `ablate` load
-LightGBM; and `read_items` must work in a plain install.
+Each stage is a process of its own, and imports its libraries only when it runs. `fit`,
+`rank_live`, `equalise`, `catch_up` and `ablate_live` load torch; `tune`, `tune_live`, `compare` and
+`recheck` load faiss; `rank` and `ablate` load LightGBM; and `read_items` must work in a plain
+install.
 """
 
 import json
@@ -183,7 +184,7 @@ def tune_live(workspace: Workspace) -> None:
 
 def rank_live(workspace: Workspace) -> None:
     """Fit the live pipeline's ranker on the examples that `tune_live` saved."""
-    from nextpick_training.ranking.ranker import add_live_ranker
+    from nextpick_training.ranking.live_ranker import add_live_ranker
 
     if not workspace.live_ranker_examples.exists():
         return
@@ -258,10 +259,15 @@ def recheck(workspace: Workspace) -> None:
 
 def ablate(workspace: Workspace) -> None:
     """Fit a ranking pipeline without each path in turn. Only `nextpick evaluate` runs this."""
-    from nextpick_training.ranking.live_ablations import save_live_ablations
     from nextpick_training.ranking.ranker import save_ablations
 
     save_ablations(workspace)
+
+
+def ablate_live(workspace: Workspace) -> None:
+    """Do the same for the live pipeline."""
+    from nextpick_training.ranking.live_ranker import save_live_ablations
+
     save_live_ablations(workspace)
 
 

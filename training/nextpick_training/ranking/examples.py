@@ -15,10 +15,6 @@ from nextpick_training.common.splits import HeldOutCase, case_weights
 
 PATHS_FILE = "paths.json"
 
-UNSAMPLED_CANDIDATES = 15
-SAMPLED_CANDIDATES = 17
-"""A sampled list has its first candidates, and a random few that stand for all the later ones."""
-
 
 class LabelledList(NamedTuple):
     """One case's fused list, as the ranker's features and labels."""
@@ -39,7 +35,6 @@ class RankerExamples:
     users: Ints  # [lists]
     targets: Ints  # [lists]: how many targets the case has, whether recalled or not
     weights: Array  # [lists]: the case's share of the mean over all cases
-    log_multiplicities: Floats  # [lists, candidates]: how many candidates each stands for, as a log
 
     @classmethod
     def from_lists(
@@ -65,7 +60,6 @@ class RankerExamples:
             users=np.array([cases[index].user for index in case_indices], np.int64),
             targets=np.array([len(cases[index].targets) for index in case_indices], np.int64),
             weights=case_weights(cases)[case_indices],
-            log_multiplicities=np.zeros(shape, np.float32),
         )
 
     @classmethod
@@ -85,34 +79,19 @@ class RankerExamples:
         selected = {name: array[selection] for name, array in self._arrays().items()}
         return replace(self, **selected)
 
+    def spaced(self, count: int) -> Self:
+        """Return about `count` evenly spaced lists, since a replay's are in order of time."""
+        return self.take(slice(None, None, max(len(self) // count, 1)))
+
     def with_equal_weights(self, case_count: int) -> Self:
         """Return the examples weighted as a mean over so many cases, and not over their users."""
         return replace(self, weights=np.full(len(self), 1 / case_count))
 
-    def with_sampled_candidates(self, seed: int) -> Self:
-        """Return shorter lists on which a softmax loss has about the same minimum.
-
-        This is sampled softmax. Hits are always kept, and each kept late candidate counts for as
-        many as it was drawn from.
-        """
-        late = slice(UNSAMPLED_CANDIDATES, None)
-        draw_order = np.random.default_rng(seed).random(self.real.shape)
-        draw_order[~self.real] = 2
-        draw_order[self.hits] = -1
-        drawn = np.argsort(draw_order[:, late], axis=1)[:, :SAMPLED_CANDIDATES]
-        first = np.tile(np.arange(UNSAMPLED_CANDIDATES), (len(self), 1))
-        kept = np.arange(len(self))[:, None], np.hstack((first, UNSAMPLED_CANDIDATES + drawn))
-
-        late_counts = self.real[:, late].sum(axis=1, keepdims=True)
-        log_multiplicities = np.zeros(kept[1].shape, np.float32)
-        log_multiplicities[:, late] = np.log(np.maximum(late_counts / SAMPLED_CANDIDATES, 1))
-        return replace(
-            self,
-            features=self.features[kept],
-            real=self.real[kept],
-            hits=self.hits[kept],
-            log_multiplicities=log_multiplicities,
-        )
+    def loss_weights(self) -> Floats:
+        """Return [lists, 1]. A basket says more than a click, but not in proportion to its size."""
+        hit_counts = self.hits.sum(axis=1, keepdims=True)
+        weights = self.weights[:, None] / self.weights.mean() * np.sqrt(hit_counts)
+        return np.asarray(weights, np.float32)
 
     def select_paths(self, paths: Sequence[str]) -> Self:
         """Return the same lists with only the features that a ranker over `paths` reads."""

@@ -12,9 +12,11 @@ from typing import NamedTuple
 from nextpick.config.rules import SEEN_MODES, SeenMode
 from nextpick.data.arrays import Ints, stack_padded
 from nextpick.data.events import EventLog
+from nextpick.data.segments import NO_SEGMENTS
 from nextpick.ranking.fusion import Fusion
-from nextpick.ranking.pipeline import CandidatesByPath, RankingPipeline
+from nextpick.ranking.pipeline import CandidatesByPath, RankingPipeline, declared_fusion
 from nextpick.ranking.ranker import RECALL_DEPTH, build_ranker_features
+from nextpick.recall.base import RecallPath
 from nextpick.recall.context import Batch, split_into_batches
 from nextpick.recall.paths import PATHS
 from nextpick.recommender.candidates import run_recall_paths
@@ -47,6 +49,8 @@ FUSION_TIME_SHARE = 0.25
 NO_TREND_EVERY = 3
 """One case in this many has no trending counts, as when a site sends no live events."""
 
+NO_CONTEXT_EVERY = 7
+
 OPTIONAL_PATHS = {name for name, path in PATHS.items() if path.optional}
 
 
@@ -75,8 +79,7 @@ def tune_draft_fusion(
     trend_replay = None
     # Under any other split, the counts before a case would hold events that the paths learned from.
     if split.name == "temporal":
-        events = state.version.data.events
-        trend_replay = TrendReplay(state, events, events.items)
+        trend_replay = TrendReplay(state, state.version.data)
 
     modes = [seen for seen in SEEN_MODES if len(validation.get(seen, [])) >= MIN_VALIDATION_CASES]
     modes.sort(key=lambda seen: seen != settings.seen)  # The site's mode comes first.
@@ -108,17 +111,12 @@ class CandidateSource:
     @property
     def paths(self) -> list[str]:
         """The names of the paths that can find anything for these cases."""
-        hides_all_seen = self.seen == "hide" and not self.state.meanings.has_seen_expiry
-        names = []
-        for name, path in PATHS.items():
-            if path.finds_only_seen_items and hides_all_seen:
-                continue
-            if path.needs_vote_window:
-                continue
-            if path.needs_trend and self.trend_replay is None:
-                continue
-            names.append(name)
-        return names
+        has_trend = self.trend_replay is not None
+        return [
+            name
+            for name, path in usable_paths(self.state, self.seen).items()
+            if not path.needs_vote_window and (has_trend or not path.needs_trend)
+        ]
 
     def recall_batches(self, cases: list[HeldOutCase], budget: Budget) -> Iterator[RecalledBatch]:
         """Yield the cases' candidates, until time is up and at least MIN_TUNING_CASES are done."""
@@ -139,12 +137,30 @@ class CandidateSource:
 
     def _user_history(self, case: HeldOutCase, *, with_trend: bool) -> UserHistory:
         """Return the case's history, with the trending counts of its moment if they are wanted."""
-        user_history = case.user_history(self.log)
+        user_history = tuning_history(case, self.log)
         if self.trend_replay is None or not with_trend:
             return user_history
         request_time = int(self.log.times[case.start])
         context = self.trend_replay.with_trend(user_history.context, request_time)
         return user_history._replace(context=context)
+
+
+def usable_paths(state: ServingState, seen: SeenMode) -> dict[str, type[RecallPath]]:
+    """Return the version's paths in the usual order, except those whose items are all hidden."""
+    hides_all_seen = seen == "hide" and not state.meanings.has_seen_expiry
+    return {
+        name: path
+        for name, path in PATHS.items()
+        if name in state.version.paths and not (path.finds_only_seen_items and hides_all_seen)
+    }
+
+
+def tuning_history(case: HeldOutCase, log: EventLog) -> UserHistory:
+    """Return a case's history. Some lose their context, because some requests come without one."""
+    user_history = case.user_history(log)
+    if case.start % NO_CONTEXT_EVERY == 0:
+        user_history.context.segments = NO_SEGMENTS
+    return user_history
 
 
 def _tune_mode(
@@ -157,7 +173,7 @@ def _tune_mode(
     recalled = source.recall_batches(cases[:MAX_FUSION_CASES], budget.portion(FUSION_TIME_SHARE))
     tuning_cases, lists = collect_lists(recalled)
     tuned = tune_fusion(lists, tuning_cases, OPTIONAL_PATHS)
-    fusion = _with_min_weights(tuned)
+    fusion = with_min_weights(tuned, declared_fusion(lambda uses: uses.min_tuned_weight))
 
     if examples_folder is not None:
         recalled = source.recall_batches(cases, budget)
@@ -178,12 +194,11 @@ def summarise_fusion(
     return ModeValidation(users=user_count, ndcg=scores, fusion=fusion_summary)
 
 
-def _with_min_weights(tuned: Fusion) -> Fusion:
-    """Raise each path's weight to the minimum that it declares, if it declares one."""
+def with_min_weights(tuned: Fusion, minimums: Fusion) -> Fusion:
+    """Raise each path's weight to that which it has in `minimums`."""
     weights = dict(tuned.weights)
-    for name, path in PATHS.items():
-        if path.uses.min_tuned_weight > 0:
-            weights[name] = max(weights.get(name, 0), path.uses.min_tuned_weight)
+    for name, minimum in minimums.weights.items():
+        weights[name] = max(weights.get(name, 0), minimum)
     return Fusion(weights=weights, c=tuned.c)
 
 

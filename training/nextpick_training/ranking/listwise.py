@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from nextpick.data.arrays import Array, Floats
-from nextpick.ranking.ranker import Ranker, feature_names
+from nextpick.ranking.ranker import TreeRanker, feature_names
 from nextpick_training.common.budget import Budget
 from nextpick_training.ranking.examples import RankerExamples
 from nextpick_training.ranking.trees import grow_trees
@@ -20,7 +20,7 @@ MIN_FEATURE_SCALE = 1e-4
 PADDING_LOGIT = -1e4
 
 
-def fit_ranker(examples: RankerExamples, max_trees: int, budget: Budget, seed: int) -> Ranker:
+def fit_ranker(examples: RankerExamples, max_trees: int, budget: Budget, seed: int) -> TreeRanker:
     """Fit the linear weights, and then boost from their scores with up to `max_trees` trees."""
     weights = _fit_linear(examples)
     linear_scores = examples.features @ weights
@@ -33,7 +33,7 @@ def fit_ranker(examples: RankerExamples, max_trees: int, budget: Budget, seed: i
     candidate_features = examples.features.reshape(linear_scores.size, -1)
     trees = grow_trees(candidate_features, objective, max_trees, budget, seed)
     names = tuple(feature_names(examples.paths))
-    return Ranker(weights, trees.splits, trees.thresholds, trees.leaves, names)
+    return TreeRanker(weights, trees.splits, trees.thresholds, trees.leaves, names=names)
 
 
 def penalised_linear_loss(examples: RankerExamples) -> float:
@@ -57,13 +57,9 @@ class _SoftmaxLoss:
     """The cross-entropy between a softmax over each list's scores and the list's hits."""
 
     def __init__(self, examples: RankerExamples) -> None:
-        hit_counts = examples.hits.sum(axis=1, keepdims=True)
-        # A basket says more than one click, but not in proportion to its size.
-        list_weights = examples.weights[:, None] / examples.weights.mean() * np.sqrt(hit_counts)
-        self._list_weights = list_weights.astype(np.float32)
-        self._labels = (examples.hits / hit_counts).astype(np.float32)
-        offsets = np.where(examples.real, examples.log_multiplicities, PADDING_LOGIT)
-        self._offsets = offsets.astype(np.float32)
+        self._list_weights = examples.loss_weights()
+        self._labels = (examples.hits / examples.hits.sum(axis=1, keepdims=True)).astype(np.float32)
+        self._offsets = np.where(examples.real, 0, PADDING_LOGIT).astype(np.float32)
 
     def __call__(self, scores: Array) -> _LossAndDerivatives:
         """Evaluate the loss for `scores`, [lists, candidates]."""

@@ -15,11 +15,10 @@ from nextpick.data.arrays import Array
 from nextpick.data.events import DAY, HOUR, EventLog
 from nextpick.data.time_span import data_end, data_start
 from nextpick.kernels.vote_window import HALF_LIVES
-from nextpick.ranking.fusion import Fusion
-from nextpick.ranking.pipeline import RankingPipeline
+from nextpick.ranking.pipeline import RankingPipeline, declared_fusion
 from nextpick.ranking.ranker import RECALL_DEPTH
 from nextpick.recall.context import Batch
-from nextpick.recall.paths import FALLBACK_PATH, PATHS
+from nextpick.recall.paths import FALLBACK_PATH
 from nextpick.recommender.candidates import run_recall_paths
 from nextpick.recommender.state import ServingState
 from nextpick.registry.metadata import ModeValidation
@@ -34,6 +33,9 @@ from nextpick_training.ranking.fusion import (
     build_ranker_examples,
     collect_lists,
     summarise_fusion,
+    tuning_history,
+    usable_paths,
+    with_min_weights,
 )
 from nextpick_training.ranking.weight_search import tune_fusion
 
@@ -61,7 +63,11 @@ def tune_live_pipeline(
     started = time.monotonic()
     tuning_cases, lists = collect_lists(source.recall_cases(cases[:MAX_FUSION_CASES]))
     seconds_per_case = (time.monotonic() - started) / len(tuning_cases)
-    fusion = _with_min_weights(tune_fusion(lists, tuning_cases, OPTIONAL_PATHS))
+    tuned = tune_fusion(lists, tuning_cases, OPTIONAL_PATHS)
+    fusion = with_min_weights(tuned, declared_fusion(lambda uses: uses.min_live_weight))
+    fusion = fusion.restrict_to(
+        name for name in source.paths if name in fusion.paths or name == FALLBACK_PATH
+    )
     min_people = _find_min_people(state)
     pipeline = RankingPipeline(
         fusion, tuned_with_seen_days=split.seen_expires, min_people=min_people
@@ -90,12 +96,8 @@ class ReplayedCandidates:
     @property
     def paths(self) -> list[str]:
         """The names of the paths that a live pipeline can use. `rising` replaces `trending`."""
-        hides_all_seen = self.seen == "hide" and not self.state.meanings.has_seen_expiry
-        return [
-            name
-            for name, path in PATHS.items()
-            if not path.needs_trend and not (path.finds_only_seen_items and hides_all_seen)
-        ]
+        paths = usable_paths(self.state, self.seen)
+        return [name for name, path in paths.items() if not path.needs_trend]
 
     def recall_cases(self, cases: list[HeldOutCase]) -> Iterator[RecalledBatch]:
         """Yield each case in order of time. Its signals must be read before the next is taken."""
@@ -104,21 +106,12 @@ class ReplayedCandidates:
         paths = self.paths
         replay = SiteReplay(state, data, np.arange(len(data.items), dtype=np.int32), self.cut_time)
         for case in sorted(cases, key=lambda case: int(self.log.times[case.start])):
-            history = case.user_history(self.log)
+            history = tuning_history(case, self.log)
             replay.advance_to(history.context.now)
             context = replace(history.context, vote_window=replay.window)
             mask = replay.existing_items.without(excluded_items(history, self.seen))
             batch = Batch([context], [mask])
             yield RecalledBatch([case], batch, run_recall_paths(state, paths, batch, RECALL_DEPTH))
-
-
-def _with_min_weights(tuned: Fusion) -> Fusion:
-    """Raise each path's weight to its declared minimum, and keep the last fallback in."""
-    weights = dict(tuned.weights)
-    for name in weights:
-        weights[name] = max(weights[name], PATHS[name].uses.min_live_weight)
-    fusion = Fusion(weights=weights, c=tuned.c)
-    return fusion.restrict_to([*fusion.paths, FALLBACK_PATH])
 
 
 def _find_min_people(state: ServingState) -> tuple[float, ...]:

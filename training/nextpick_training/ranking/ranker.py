@@ -4,17 +4,15 @@ It decides which paths a ranker reads, how many trees it has, and whether it is 
 The fitting itself is in `listwise`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from nextpick.config.rules import SEEN_MODES, SeenMode, SiteRules
 from nextpick.data.arrays import Bools
 from nextpick.ranking.pipeline import RankingPipeline, choose_seen_mode
-from nextpick.ranking.ranker import Ranker
+from nextpick.ranking.ranker import Ranker, TreeRanker
 from nextpick.recall.paths import NON_PERSONAL_PATHS, PATHS
 from nextpick.registry.metadata import RankerSummary
 from nextpick.stages.workspace import Workspace
@@ -26,11 +24,6 @@ from nextpick_training.ranking.listwise import fit_ranker, penalised_linear_loss
 MIN_RANKER_USERS = 50
 MAX_TREES = 200
 TREES_PER_CHECK = 20
-
-MAX_LIVE_TREES = 300
-LIVE_CHECK_EVERY = 7
-"""One user in this many is set aside to check a live ranker."""
-LIVE_FIT_TIME_SHARE = 0.9
 
 PATH_SELECTION_TIME_SHARE = 0.3
 FIRST_FOLD_TIME_SHARE = 0.25
@@ -47,56 +40,44 @@ NO_PATH_REMOVED = "nothing"
 """The name of the ablation that keeps every path, with which the others are compared."""
 
 
-class RankerFolders(NamedTuple):
-    """Where one ranker's examples are, and the pipeline that it is for."""
-
-    examples: Path
-    pipeline: Path
-
-
 def add_rankers(workspace: Workspace, budget: Budget) -> dict[SeenMode, RankerSummary]:
     """Add a ranker to each seen mode's pipeline where one helps, and return each mode's summary."""
     modes = [seen for seen in SEEN_MODES if workspace.ranker_examples(seen).exists()]
     summaries = {}
     for index, seen in enumerate(modes):
-        folders = RankerFolders(workspace.ranker_examples(seen), workspace.draft.pipeline(seen))
         mode_budget = budget.portion(1 / (len(modes) - index))
-        summaries[seen] = _add_ranker(folders, mode_budget, workspace.plan.settings.seed)
+        summaries[seen] = _add_ranker(workspace, seen, mode_budget)
     return summaries
 
 
-def add_live_ranker(workspace: Workspace, budget: Budget) -> RankerSummary:
-    """Add a ranker to the live pipeline if one helps, and return its summary."""
-    settings = workspace.plan.settings
-    pipeline_folder = workspace.draft.live_pipeline(settings.seen)
-    folders = RankerFolders(workspace.live_ranker_examples, pipeline_folder)
-    return _add_ranker(folders, budget, settings.seed)
+def _add_ranker(workspace: Workspace, seen: SeenMode, budget: Budget) -> RankerSummary:
+    folder = workspace.draft.pipeline(seen)
+    pipeline = RankingPipeline.load(folder)
+    examples = RankerExamples.load(workspace.ranker_examples(seen))
 
-
-def _add_ranker(folders: RankerFolders, budget: Budget, seed: int) -> RankerSummary:
-    pipeline = RankingPipeline.load(folders.pipeline)
-    examples = RankerExamples.load(folders.examples)
-
-    # The fusion's leading path and the non-personal ones are never dropped.
-    required = {pipeline.fusion.paths[0], *NON_PERSONAL_PATHS}
-    optional = [name for name in examples.paths if PATHS[name].optional and name not in required]
-    selection_budget = budget.portion(PATH_SELECTION_TIME_SHARE)
-    if pipeline.is_live:
-        sample = examples.take(_evenly_spaced(len(examples))).with_sampled_candidates(seed)
-        examples = examples.select_paths(
-            drop_unhelpful_paths(sample, optional, selection_budget).paths
-        )
-        ranker, summary = choose_live_ranker(examples, budget, seed)
-    else:
-        examples = drop_unhelpful_paths(examples, optional, selection_budget)
-        ranker, summary = choose_ranker(examples, budget, seed)
+    optional = droppable_paths(pipeline, examples)
+    examples = drop_unhelpful_paths(examples, optional, budget.portion(PATH_SELECTION_TIME_SHARE))
+    ranker, summary = choose_ranker(examples, budget, workspace.plan.settings.seed)
     if ranker is not None:
-        kept = {*examples.paths, *required}
-        fusion = pipeline.fusion.restrict_to(name for name in pipeline.fusion.paths if name in kept)
-        pipeline = replace(pipeline, fusion=fusion, ranker=ranker, ranker_paths=examples.paths)
-        pipeline.save(folders.pipeline)
+        dropped = set(optional) - set(examples.paths)
+        with_ranker(pipeline, ranker, examples.paths, dropped).save(folder)
         summary.paths = list(examples.paths)
     return summary
+
+
+def droppable_paths(pipeline: RankingPipeline, examples: RankerExamples) -> list[str]:
+    """List the optional paths, except the fusion's first and those that are not personal."""
+    required = {pipeline.fusion.paths[0], *NON_PERSONAL_PATHS}
+    return [name for name in examples.paths if PATHS[name].optional and name not in required]
+
+
+def with_ranker(
+    pipeline: RankingPipeline, ranker: Ranker, paths: tuple[str, ...], dropped: Collection[str]
+) -> RankingPipeline:
+    """Give a pipeline a ranker over `paths`, and take the `dropped` ones out of its fusion."""
+    kept = [name for name in pipeline.fusion.paths if name not in dropped]
+    fusion = pipeline.fusion.restrict_to(kept)
+    return replace(pipeline, fusion=fusion, ranker=ranker, ranker_paths=paths)
 
 
 def drop_unhelpful_paths(
@@ -122,7 +103,7 @@ def drop_unhelpful_paths(
 
 def choose_ranker(
     examples: RankerExamples, budget: Budget, seed: int
-) -> tuple[Ranker | None, RankerSummary]:
+) -> tuple[TreeRanker | None, RankerSummary]:
     """Return a ranker, or None if none beats the fusion, and its summary for the manifest.
 
     Two-fold cross-validation over the users decides that, and chooses the number of trees. The
@@ -155,38 +136,6 @@ def choose_ranker(
     return ranker, summary
 
 
-def choose_live_ranker(
-    examples: RankerExamples, budget: Budget, seed: int
-) -> tuple[Ranker | None, RankerSummary]:
-    """Do what `choose_ranker` does with a single fit, since a replay has many more features.
-
-    The ranker learns from sampled lists. A part of the users is set aside, and their whole lists
-    decide whether it is kept and with how many of its trees.
-    """
-    users = np.unique(examples.users)
-    if len(users) < MIN_RANKER_USERS:
-        return None, RankerSummary(kept=False)
-    checked_users = np.random.default_rng(seed).permutation(users)[::LIVE_CHECK_EVERY]
-    is_checked = np.isin(examples.users, checked_users)
-    training = examples.with_sampled_candidates(seed).take(~is_checked)
-    ranker = fit_ranker(training, MAX_LIVE_TREES, budget.portion(LIVE_FIT_TIME_SHARE), seed)
-
-    checked = examples.take(is_checked)
-    curve = _ndcg_curve(ranker, checked)
-    # The gain on the checked lists is carried over to all, so that the scores can be compared.
-    gain = (max(curve) - checked.weighted_ndcg()) * len(examples) / len(checked)
-    fused_ndcg = examples.weighted_ndcg()
-    is_kept = gain > 0
-    summary = RankerSummary(
-        kept=is_kept, fused=round(fused_ndcg, 5), ranked=round(fused_ndcg + gain, 5)
-    )
-    if not is_kept:
-        return None, summary
-    ranker = _with_trees(ranker, slice(TREES_PER_CHECK * int(np.argmax(curve))))
-    summary.trees = len(ranker.splits)
-    return ranker, summary
-
-
 def save_ablations(workspace: Workspace) -> None:
     """Save the draft's pipeline without each path in turn, and once with every path.
 
@@ -203,7 +152,7 @@ def save_ablations(workspace: Workspace) -> None:
     for removed in (NO_PATH_REMOVED, *full.paths):
         fusion = full.fusion.restrict_to(name for name in full.fusion.paths if name != removed)
         ablated = RankingPipeline(fusion)
-        if full.ranker is not None:
+        if isinstance(full.ranker, TreeRanker):
             ranker_paths = [name for name in full.ranker_paths if name != removed]
             examples = RankerExamples.load(workspace.ranker_examples(mode))
             examples = examples.take(slice(ABLATION_LISTS)).select_paths(ranker_paths)
@@ -224,7 +173,7 @@ def _ndcg_by_tree_count(
     return _ndcg_curve(ranker, examples.take(~is_training))
 
 
-def _ndcg_curve(ranker: Ranker, held_out: RankerExamples) -> list[float]:
+def _ndcg_curve(ranker: TreeRanker, held_out: RankerExamples) -> list[float]:
     candidate_features = held_out.features.reshape(-1, len(ranker.weights))
     features = np.ascontiguousarray(candidate_features.T)  # [features, all candidates]
     scores = ranker.weights @ features
@@ -239,15 +188,10 @@ def _ndcg_curve(ranker: Ranker, held_out: RankerExamples) -> list[float]:
     return curve
 
 
-def _with_trees(ranker: Ranker, trees: slice) -> Ranker:
+def _with_trees(ranker: TreeRanker, trees: slice) -> TreeRanker:
     return replace(
         ranker,
         splits=ranker.splits[trees],
         thresholds=ranker.thresholds[trees],
         leaves=ranker.leaves[trees],
     )
-
-
-def _evenly_spaced(list_count: int) -> slice:
-    """Select lists for the choice of paths from all of a replay, which is in order of time."""
-    return slice(None, None, max(list_count // PATH_SELECTION_LISTS, 1))

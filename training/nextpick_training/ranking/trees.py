@@ -29,7 +29,7 @@ TREE_SETTINGS = {
 
 
 class TreeArrays(NamedTuple):
-    """Complete binary trees, as a Ranker holds them: node n has the children 2n + 1 and 2n + 2."""
+    """Complete binary trees for a TreeRanker: node n has the children 2n + 1 and 2n + 2."""
 
     splits: Rows  # [trees, inner nodes]: the feature that each node reads
     thresholds: Array  # [trees, inner nodes]: a greater value goes right

@@ -79,7 +79,8 @@ def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
 def _fit_ablations(workspace: Workspace) -> dict[str, Variant]:
     """Fit a ranking pipeline without each path in turn, and return them by that path's name."""
     note("Leaving out each path in turn")
-    run_stages(workspace, "ablate")
+    has_live_pipeline = workspace.draft.live_pipeline(workspace.plan.settings.seen).exists()
+    run_stages(workspace, "ablate", *(["ablate_live"] if has_live_pipeline else []))
     ordinary = _load_pipelines(workspace.ablations)
     live = _load_pipelines(workspace.live_ablations)
     # A pipeline that does not use a path is the same without it.

@@ -3,7 +3,7 @@
 import math
 import time
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,11 +26,20 @@ MAX_STEPS_PER_CHECK = 600
 EPOCHS_WITHOUT_VALIDATION = 10
 MIN_STEPS_WITHOUT_VALIDATION = 300
 
-CATCH_UP_SHARE = 0.25
-"""Catching up has nothing to validate on, so it runs for this share of the first fit's epochs."""
+CATCH_UP_STEP_SHARE = 0.35
+"""Catching up has nothing to validate on, so it runs for this share of the first fit's steps."""
+MAX_CATCH_UP_EPOCH_SHARE = 1.5
+"""If the new events are few, it stops once it has had this many times the first fit's epochs."""
 MIN_CATCH_UP_STEPS = 40
-CATCH_UP_RATE_MULTIPLIER = 0.5
+CATCH_UP_RATE_MULTIPLIER = 0.4
 CATCH_UP_AVERAGED_SHARE = 0.4
+
+
+class FitLength(NamedTuple):
+    """How long the weights that a fit kept were trained for."""
+
+    steps: int
+    epochs: float
 
 
 def fit_network(
@@ -53,8 +62,8 @@ def fit_network(
 
     validator = None
     if is_catching_up:
-        fitted_epochs = _load_checkpoint(context, net)
-        schedule = _catch_up_schedule(context, sampler, learning_rate, fitted_epochs)
+        first_fit = _load_checkpoint(context, net)
+        schedule = _catch_up_schedule(context, sampler, learning_rate, first_fit)
     elif len(cases) >= MIN_VALIDATION_CASES:
         schedule = _early_stopping_schedule(context, sampler, learning_rate)
         validator = NetworkValidator(
@@ -78,7 +87,7 @@ def fit_network(
     export_network(net, context)
     if not is_catching_up:
         kept_step = result.best_step or result.steps
-        _save_checkpoint(context, net, epochs=kept_step / sampler.steps_per_epoch)
+        _save_checkpoint(context, net, FitLength(kept_step, kept_step / sampler.steps_per_epoch))
 
     metadata: dict[str, Any] = {"steps": result.steps}
     if result.curve:
@@ -117,10 +126,11 @@ def _fixed_schedule(
 
 
 def _catch_up_schedule(
-    context: FitContext, sampler: Sampler[Any], learning_rate: float, fitted_epochs: float
+    context: FitContext, sampler: Sampler[Any], learning_rate: float, first_fit: FitLength
 ) -> TrainingSchedule:
-    epochs = max(CATCH_UP_SHARE * fitted_epochs, 1)
-    steps = max(math.ceil(epochs * sampler.steps_per_epoch), MIN_CATCH_UP_STEPS)
+    most_steps = MAX_CATCH_UP_EPOCH_SHARE * first_fit.epochs * sampler.steps_per_epoch
+    wanted_steps = min(CATCH_UP_STEP_SHARE * first_fit.steps, most_steps)
+    steps = math.ceil(max(wanted_steps, sampler.steps_per_epoch, MIN_CATCH_UP_STEPS))
     return TrainingSchedule(
         learning_rate=CATCH_UP_RATE_MULTIPLIER * learning_rate,
         budget=context.budget.with_step_limit(steps),
@@ -129,12 +139,12 @@ def _catch_up_schedule(
     )
 
 
-def _save_checkpoint(context: FitContext, net: Network[Any], epochs: float) -> None:
-    torch.save({"weights": net.state_dict(), "epochs": epochs}, context.checkpoint)
+def _save_checkpoint(context: FitContext, net: Network[Any], length: FitLength) -> None:
+    torch.save({"weights": net.state_dict(), "length": tuple(length)}, context.checkpoint)
 
 
-def _load_checkpoint(context: FitContext, net: Network[Any]) -> float:
-    """Load the first fit's weights into `net`, and return for how many epochs they were trained."""
+def _load_checkpoint(context: FitContext, net: Network[Any]) -> FitLength:
+    """Load the first fit's weights into `net`, and return for how long they were trained."""
     checkpoint = torch.load(context.checkpoint, weights_only=True)
     net.load_state_dict(checkpoint["weights"])
-    return float(checkpoint["epochs"])
+    return FitLength(*checkpoint["length"])

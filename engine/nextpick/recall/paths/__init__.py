@@ -6,10 +6,12 @@ from nextpick.recall.paths.eges import Eges
 from nextpick.recall.paths.follows import Follows
 from nextpick.recall.paths.ibcf import Ibcf
 from nextpick.recall.paths.mf import Mf
+from nextpick.recall.paths.peers import Peers
 from nextpick.recall.paths.popular import Popular
 from nextpick.recall.paths.repeat import Repeat
 from nextpick.recall.paths.rising import Rising
 from nextpick.recall.paths.sasrec import Sasrec
+from nextpick.recall.paths.segment import Segment
 from nextpick.recall.paths.sessions import Sessions
 from nextpick.recall.paths.transitions import Transitions
 from nextpick.recall.paths.trending import Trending
@@ -21,6 +23,8 @@ PATH_CLASSES: tuple[type[RecallPath], ...] = (
     Rising,
     Follows,
     Sessions,
+    Peers,
+    Segment,
     Ibcf,
     Transitions,
     Content,

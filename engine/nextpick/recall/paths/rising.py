@@ -7,7 +7,7 @@ from nextpick.data.events import SECOND
 from nextpick.kernels import EMPTY
 from nextpick.kernels.topk import first_allowed
 from nextpick.kernels.vote_window import item_statistics
-from nextpick.live_stats.publication import publication_times
+from nextpick.live_stats.publication import first_known_times
 from nextpick.recall.base import Candidates, RecallPath, no_candidates
 from nextpick.recall.context import Batch
 from nextpick.recall.uses import PathUses
@@ -72,7 +72,7 @@ class Rising(RecallPath):
             log_counts = np.log(counts + PRIOR_COUNT)
             people = np.array([window.people(time) for time in now.tolist()], np.float32)
             shares = log_counts - np.log(people.T + PRIOR_PEOPLE)[:, :, None]
-            published = publication_times(rows, catalogue, self.arrays["first_times"], window)
+            published = first_known_times(rows, catalogue, self.arrays["first_times"], window)
             ages = _log_seconds_since(published, now)
             item_signals = [
                 log_counts[half_life],
