@@ -29,7 +29,8 @@ def test_train_reports_tuned_weights_in_which_every_main_path_takes_part(trained
     assert (report["promoted"], report["validation"]["split"]) == (True, "temporal")
     assert report["data"]["events"] == len(shop.events())
     weights = report["validation"]["modes"]["hide"]["fusion"]["weights"]
-    assert set(weights) == set(PATHS) - {"repeat", "rising", "follows", "sessions"}
+    live_paths = {name for name, path in PATHS.items() if path.needs_vote_window}
+    assert set(weights) == set(PATHS) - {"repeat"} - live_paths
     assert min(weights[name] for name in ("ibcf", "two_tower", "sasrec", "eges")) > 0
 
 

@@ -31,6 +31,7 @@ def test_a_site_starts_from_items_alone_and_the_learned_paths_join(tmp_path, sho
         "rising",
         "follows",
         "sessions",
+        "peers",
     }
     with Service(*home, "--workers", 2) as service:
 

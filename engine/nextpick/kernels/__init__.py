@@ -39,6 +39,15 @@ def compiled_helper(function: F) -> F:
     return register_jitable(error_model="numpy")(function)
 
 
+def compiled_inner_helper(function: F) -> F:
+    """Compile a helper for an innermost loop. It must neither make nor return an array.
+
+    numba would count a reference to each of its arrays in every call, which can take several times
+    as long as the work. numba's own string functions turn that off with the same option.
+    """
+    return register_jitable(error_model="numpy", _nrt=False)(function)
+
+
 def compiled_fastmath(function: F) -> F:
     """Compile a kernel whose sums may be regrouped, so that several terms are added at once."""
     return cast(F, numba.njit(**NUMBA_OPTIONS, fastmath={"reassoc", "contract"})(function))

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpick.data.arrays import Array, Floats, Ints, Rows
+from nextpick.data.arrays import Array, Bools, Floats, Ints, Rows
 from nextpick.data.events import SECOND
-from nextpick.kernels import compiled_helper, compiled_with_gil
+from nextpick.kernels import compiled, compiled_helper, compiled_inner_helper, compiled_with_gil
 
 NO_VOTE = 0
 
@@ -22,7 +22,7 @@ MAX_MATCHES = 1000
 MAX_MATCHES_PER_ITEM = 300
 PRIOR_VOTERS = 5.0
 
-TABLE_SIZE = 4096
+TABLE_SIZE = 16384
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 CLOSEST_PEERS = 40
@@ -30,8 +30,10 @@ PEER_VOTES = 8
 MAX_FORWARD_STEPS = 24
 
 DESCRIBED_VOTERS = 50
-VOTER_DECAY = 0.9
-"""In the sums over the very latest voters, each counts this many times as much as the next."""
+LATEST_WEIGHTS = 0.9 ** np.arange(DESCRIBED_VOTERS)
+"""The voters' weights in the sums over the very latest of them."""
+ITEM_CACHE_SIZE = 4096
+ENTRIES_READ_TOGETHER = 16
 
 VISIT_GAP = 1800 * SECOND
 FIRST_EVENT, NEW_VISIT, SAME_VISIT = range(3)
@@ -51,6 +53,17 @@ class Peers(NamedTuple):
     matches: Rows  # [requests, MAX_MATCHES]: each one's vote on the latest item that they share
     likeness: Floats  # [requests, MAX_MATCHES]
     tables: Array  # [requests, TABLE_SIZE]: hash tables from a user to 1 + their entry
+
+
+class LatestVoters(NamedTuple):
+    """The latest voters of some items, the latest first. Entry `e` has `counts[e]` of them."""
+
+    entries: Rows  # [requests, items]: each item's row in the other arrays
+    counts: Rows  # [entries]
+    users: Ints  # [entries, DESCRIBED_VOTERS]
+    segments: Ints  # [entries, DESCRIBED_VOTERS]
+    stages: Array  # [entries, DESCRIBED_VOTERS]
+    is_live: Bools  # [entries, DESCRIBED_VOTERS]
 
 
 @compiled_with_gil
@@ -119,41 +132,72 @@ def latest_votes_of_peers(votes: Array, peers: Peers) -> tuple[Ints, Rows, Float
 
 
 @compiled_with_gil
-def describe_voters(votes: Array, items: Array, peers: Peers, stages: Rows, rows: Rows) -> Floats:
-    """Sum over the latest voters of `rows` [requests, items], and return [sums, requests, items].
+def read_latest_voters(votes: Array, items: Array, rows: Rows) -> LatestVoters:
+    """Copy out the latest voters of `rows` [requests, items].
+
+    Following the links is slow and requests share many candidates, so each item is read once.
+    """
+    shape = (rows.size, DESCRIBED_VOTERS)
+    voters = LatestVoters(
+        np.empty(rows.shape, np.int32),
+        np.zeros(rows.size, np.int32),
+        np.empty(shape, np.int64),
+        np.empty(shape, np.int64),
+        np.empty(shape, np.int8),
+        np.empty(shape, np.bool_),
+    )
+    # A small cache by the item's last bits. An item that is not found there is read again.
+    cached_items = np.full(ITEM_CACHE_SIZE, -2, np.int32)
+    cached_entries = np.empty(ITEM_CACHE_SIZE, np.int32)
+    latest_votes = np.empty(rows.size, np.int32)
+    entry = 0
+    for request in range(len(rows)):
+        for column in range(rows.shape[1]):
+            item = rows[request, column]
+            slot = item & (ITEM_CACHE_SIZE - 1)
+            if cached_items[slot] != item:
+                cached_items[slot] = item
+                cached_entries[slot] = entry
+                if _has_counted_votes(votes, items, item):
+                    voters.counts[entry] = min(items[item].voters, DESCRIBED_VOTERS)
+                    latest_votes[entry] = items[item].latest_vote
+                entry += 1
+            voters.entries[request, column] = cached_entries[slot]
+    for first in range(0, entry, ENTRIES_READ_TOGETHER):
+        _read_voters(votes, latest_votes, voters, first, min(first + ENTRIES_READ_TOGETHER, entry))
+    return voters
+
+
+@compiled
+def describe_voters(voters: LatestVoters, peers: Peers, stages: Rows) -> Floats:
+    """Sum over each item's latest voters, and return [sums, requests, items].
 
     `stages` has the stage of each request. One user's live vote adds to an item's likeness no more
     than all other users add together.
     """
-    sums = np.zeros((LATEST_SAME_STAGE + 1, *rows.shape), np.float32)
-    for request in range(len(rows)):
-        for column in range(rows.shape[1]):
-            item = rows[request, column]
-            if not _has_counted_votes(votes, items, item):
-                continue
-            voter_count = min(items[item].voters, DESCRIBED_VOTERS)
-            total = squares = latest_total = largest_live = 0.0
+    sums = np.zeros((LATEST_SAME_STAGE + 1, *voters.entries.shape), np.float32)
+    for request in range(len(stages)):
+        for column, entry in enumerate(voters.entries[request]):
+            count = voters.counts[entry]
             same_stage = latest_same_stage = latest = 0.0
-            weight = 1.0
-            number = items[item].latest_vote
-            for _ in range(voter_count):
-                vote = votes[number]
-                number = vote.earlier_on_item
-                entry = peers.tables[request, _slot(peers, request, vote.user)] - 1
-                if entry >= 0:
-                    likeness = peers.likeness[request, entry]
+            for voter in range(count):
+                is_same_stage = voters.stages[entry, voter] == stages[request]
+                same_stage += is_same_stage
+                latest_same_stage += LATEST_WEIGHTS[voter] * is_same_stage
+                latest += LATEST_WEIGHTS[voter]
+
+            total = squares = latest_total = largest_live = 0.0
+            for voter in range(count if peers.counts[request] else 0):
+                peer = peers.tables[request, _slot(peers, request, voters.users[entry, voter])] - 1
+                if peer >= 0:
+                    likeness = peers.likeness[request, peer]
                     total += likeness
                     squares += likeness * likeness
-                    latest_total += weight * likeness
-                    largest_live = max(largest_live, likeness * vote.is_live)
-                is_same_stage = _stage(votes, vote) == stages[request]
-                same_stage += is_same_stage
-                latest_same_stage += weight * is_same_stage
-                latest += weight
-                weight *= VOTER_DECAY
+                    latest_total += LATEST_WEIGHTS[voter] * likeness
+                    largest_live = max(largest_live, likeness * voters.is_live[entry, voter])
 
             factor = 2 * (total - largest_live) / total if 2 * largest_live > total else 1.0
-            sums[VOTERS, request, column] = voter_count
+            sums[VOTERS, request, column] = count
             sums[LIKENESS, request, column] = factor * total
             sums[SQUARED_LIKENESS, request, column] = factor * factor * squares
             sums[SAME_STAGE, request, column] = same_stage
@@ -163,36 +207,46 @@ def describe_voters(votes: Array, items: Array, peers: Peers, stages: Rows, rows
     return sums
 
 
-@compiled_with_gil
-def count_voters_in_segments(votes: Array, items: Array, masks: Ints, rows: Rows) -> Floats:
-    """Count the latest voters of `rows` [requests, items] who are in all the segments of a mask.
+@compiled
+def count_voters_in_segments(voters: LatestVoters, masks: Ints) -> Floats:
+    """Count each item's latest voters who are in all the segments of a mask.
 
     `masks` is [masks, requests], and the result is [masks, requests, items]. Only the voters who
     are in some segment are counted, so the mask 0 gives the number of those.
     """
-    counts = np.zeros((len(masks), *rows.shape), np.float32)
-    segments = np.empty(DESCRIBED_VOTERS, np.int64)
-    for request in range(len(rows)):
-        for column in range(rows.shape[1]):
-            item = rows[request, column]
-            if not _has_counted_votes(votes, items, item):
-                continue
-            size = 0
-            number = items[item].latest_vote
-            for _ in range(min(items[item].voters, DESCRIBED_VOTERS)):
-                segments[size] = votes[number].segments
-                size += segments[size] != 0
-                number = votes[number].earlier_on_item
+    counts = np.zeros((len(masks), *voters.entries.shape), np.float32)
+    for request in range(masks.shape[1]):
+        for column, entry in enumerate(voters.entries[request]):
             for index in range(len(masks)):
                 mask = masks[index, request]
                 count = 0
-                for voter in range(size):
-                    count += segments[voter] & mask == mask
+                for voter in range(voters.counts[entry]):
+                    segments = voters.segments[entry, voter]
+                    count += (segments != 0) & (segments & mask == mask)
                 counts[index, request, column] = count
     return counts
 
 
-@compiled_helper
+@compiled_inner_helper
+def _read_voters(
+    votes: Array, next_votes: Rows, voters: LatestVoters, first: int, end: int
+) -> None:
+    """Fill the entries `first:end`, each starting from its vote in `next_votes`.
+
+    All the entries take each step together, so that the processor can wait for many reads at once.
+    """
+    for voter in range(DESCRIBED_VOTERS):
+        for entry in range(first, end):
+            if voter < voters.counts[entry]:
+                vote = votes[next_votes[entry]]
+                voters.users[entry, voter] = vote.user
+                voters.segments[entry, voter] = vote.segments
+                voters.stages[entry, voter] = _stage(votes, vote)
+                voters.is_live[entry, voter] = vote.is_live
+                next_votes[entry] = vote.earlier_on_item
+
+
+@compiled_inner_helper
 def _has_counted_votes(votes: Array, items: Array, item: int) -> bool:
     """Say whether an item has more than one user's live vote, or a vote from training."""
     if not 0 <= item < len(items):
@@ -200,14 +254,14 @@ def _has_counted_votes(votes: Array, items: Array, item: int) -> bool:
     return bool(items[item].voters > votes[items[item].latest_vote].is_live)
 
 
-@compiled_helper
+@compiled_inner_helper
 def _stage(votes: Array, vote: np.record) -> int:
-    if vote.earlier_by_user == NO_VOTE:
-        return FIRST_EVENT
-    return NEW_VISIT if vote.time - votes[vote.earlier_by_user].time > VISIT_GAP else SAME_VISIT
+    """It is written without a branch, which would stall the reads that follow."""
+    is_in_visit = vote.time - votes[vote.earlier_by_user].time <= VISIT_GAP
+    return int((vote.earlier_by_user != NO_VOTE) * (NEW_VISIT + is_in_visit))
 
 
-@compiled_helper
+@compiled_inner_helper
 def _slot(peers: Peers, request: int, user: int) -> int:
     """Return the slot that has this user, or else the free one where they belong."""
     slot = int((np.uint64(user) * HASH_MULTIPLIER) >> np.uint64(32)) & (TABLE_SIZE - 1)
@@ -218,7 +272,7 @@ def _slot(peers: Peers, request: int, user: int) -> int:
     return slot
 
 
-@compiled_helper
+@compiled_inner_helper
 def _entry(peers: Peers, request: int, user: int, match: int) -> int:
     """Return a user's entry. If they have none, one is added with the vote `match`."""
     slot = _slot(peers, request, user)

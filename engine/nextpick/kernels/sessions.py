@@ -13,7 +13,7 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.data.events import HOUR, SECOND
-from nextpick.kernels import compiled, compiled_helper, compiled_with_gil
+from nextpick.kernels import compiled, compiled_helper, compiled_inner_helper, compiled_with_gil
 
 NO_VOTE = 0
 
@@ -143,8 +143,7 @@ def sum_neighbour_sessions(votes: Array, items: Array, last_items: Rows, users: 
         result.starts[request + 1] = result.starts[request]
         shared, similarities = _match_users(votes, items, last_items[request], users[request])
         shares = _share_of_one_voter(items, last_items[request])
-        # The sort is stable, so among equals the user with the latest match comes first.
-        neighbours = np.argsort(-similarities, kind="mergesort")[:NEIGHBOURS]
+        neighbours = _most_similar(similarities)
         result.voters[request] = len(neighbours)
         for neighbour in neighbours:
             match = _latest_shared(shared[neighbour])
@@ -224,7 +223,7 @@ def _empty_sums(request_count: int, sum_count: int) -> ItemSums:
     )
 
 
-@compiled_helper
+@compiled_inner_helper
 def _latest_vote(items: Array, item: int) -> int:
     return int(items[item].latest_vote) if 0 <= item < len(items) else NO_VOTE
 
@@ -234,7 +233,7 @@ def _first_slot(key: int) -> int:
     return int((np.uint64(key) * HASH_MULTIPLIER) >> np.uint64(32)) & (TABLE_SIZE - 1)
 
 
-@compiled_helper
+@compiled_inner_helper
 def _item_slot(result: ItemSums, request: int, item: int) -> int:
     slot = _first_slot(item)
     while result.tables[request, slot] and result.rows[result.tables[request, slot] - 1] != item:
@@ -242,7 +241,7 @@ def _item_slot(result: ItemSums, request: int, item: int) -> int:
     return slot
 
 
-@compiled_helper
+@compiled_inner_helper
 def _entry(result: ItemSums, request: int, item: int) -> int:
     """Return an item's entry, which is added if need be, or -1 if the request has no room left."""
     slot = _item_slot(result, request, item)
@@ -259,7 +258,7 @@ def _entry(result: ItemSums, request: int, item: int) -> int:
     return int(entry)
 
 
-@compiled_helper
+@compiled_inner_helper
 def _limit_live_users(result: ItemSums, largest_live: Floats) -> None:
     """Scale each entry's sums down, if one user's live votes make up over half of the first."""
     for entry in range(result.starts[-1]):
@@ -308,6 +307,27 @@ def _match_users(votes: Array, items: Array, last_items: Rows, user: int) -> tup
 
 
 @compiled_helper
+def _most_similar(similarities: Floats) -> Rows:
+    """Return the indices of the NEIGHBOURS highest. Among equals, the latest match comes first.
+
+    Similarities take few distinct values, so there is one pass for each of the highest.
+    """
+    best = np.empty(min(len(similarities), NEIGHBOURS), np.int32)
+    size = 0
+    level = np.inf
+    while size < len(best):
+        next_level = 0.0
+        for index in range(len(similarities)):
+            if similarities[index] == level and size < len(best):
+                best[size] = index
+                size += 1
+            if similarities[index] < level:
+                next_level = max(next_level, similarities[index])
+        level = next_level
+    return best
+
+
+@compiled_inner_helper
 def _latest_shared(shared_votes: Rows) -> int:
     back = 0
     while shared_votes[back] == NO_VOTE:
@@ -327,7 +347,7 @@ def _share_of_one_voter(items: Array, last_items: Rows) -> Floats:
     return shares
 
 
-@compiled_helper
+@compiled_inner_helper
 def _reach_around(votes: Array, match: int) -> tuple[int, int, int]:
     """Return the first of a user's votes near `match`, its distance from it, and their number."""
     first = match

@@ -17,7 +17,7 @@ import numpy as np
 from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.data.events import DAY, HOUR, SECOND
 from nextpick.data.segments import MAX_SEGMENTS
-from nextpick.kernels import compiled_helper, compiled_with_gil
+from nextpick.kernels import compiled_helper, compiled_inner_helper, compiled_with_gil
 
 HALF_LIVES = (360 * SECOND, 1800 * SECOND, 2 * HOUR, 8 * HOUR, 32 * HOUR, 7 * DAY)
 HALF_LIFE_COUNT = len(HALF_LIVES)
@@ -178,7 +178,7 @@ def _decay(age: int, half_life: int) -> float:
     return math.exp(-math.log(2.0) * max(age, 0) / HALF_LIVES[half_life])
 
 
-@compiled_helper
+@compiled_inner_helper
 def _count(tables: VoteTables, item: int, half_life: int) -> float:
     """Return an item's count at the time of its latest vote."""
     earlier = tables.earlier_counts[item, half_life]
@@ -192,7 +192,7 @@ def _first_slot(key: int, size: int) -> int:
     return int((np.uint64(key) * HASH_MULTIPLIER) >> np.uint64(32)) & (size - 1)
 
 
-@compiled_helper
+@compiled_inner_helper
 def _user_slot(tables: VoteTables, user: int) -> int:
     """Return the slot of `by_user` that has this user, or else the free one where they belong."""
     table = tables.by_user
@@ -202,7 +202,7 @@ def _user_slot(tables: VoteTables, user: int) -> int:
     return slot
 
 
-@compiled_helper
+@compiled_inner_helper
 def _pair_slot(tables: VoteTables, user: int, item: int) -> int:
     """Return the slot of `by_pair` that has this vote, or else the free one where it belongs."""
     table = tables.by_pair
@@ -215,7 +215,7 @@ def _pair_slot(tables: VoteTables, user: int, item: int) -> int:
     return slot
 
 
-@compiled_helper
+@compiled_inner_helper
 def _move_vote(tables: VoteTables, number: int, time: int, is_live: bool) -> None:
     vote = tables.votes[number]
     _unlink_from_user(tables, number)
@@ -232,7 +232,7 @@ def _move_vote(tables: VoteTables, number: int, time: int, is_live: bool) -> Non
     _link_to_user(tables, number)
 
 
-@compiled_helper
+@compiled_inner_helper
 def _link_to_item(tables: VoteTables, number: int) -> None:
     votes = tables.votes
     vote = votes[number]
@@ -269,7 +269,7 @@ def _link_to_item(tables: VoteTables, number: int) -> None:
         votes[later].earlier_on_item = number
 
 
-@compiled_helper
+@compiled_inner_helper
 def _unlink_from_item(tables: VoteTables, number: int) -> None:
     votes = tables.votes
     vote = votes[number]
@@ -297,7 +297,7 @@ def _unlink_from_item(tables: VoteTables, number: int) -> None:
         earlier = votes[earlier].earlier_on_item
 
 
-@compiled_helper
+@compiled_inner_helper
 def _link_to_user(tables: VoteTables, number: int) -> None:
     votes = tables.votes
     vote = votes[number]
@@ -326,7 +326,7 @@ def _link_to_user(tables: VoteTables, number: int) -> None:
     _count_person(tables, vote.time, 1.0)
 
 
-@compiled_helper
+@compiled_inner_helper
 def _unlink_from_user(tables: VoteTables, number: int) -> None:
     votes = tables.votes
     vote = votes[number]
@@ -340,7 +340,7 @@ def _unlink_from_user(tables: VoteTables, number: int) -> None:
         _count_person(tables, votes[vote.earlier_by_user].time, 1.0)
 
 
-@compiled_helper
+@compiled_inner_helper
 def _list_in_segments(tables: VoteTables, number: int, segments: int) -> None:
     """Add a new vote to its segments' buffers, unless its user could then crowd out the others."""
     votes = tables.votes
@@ -359,7 +359,7 @@ def _list_in_segments(tables: VoteTables, number: int, segments: int) -> None:
             tables.segment_totals[segment] += 1
 
 
-@compiled_helper
+@compiled_inner_helper
 def _count_person(tables: VoteTables, time: int, sign: float) -> None:
     summary = tables.summary[0]
     gap = time - summary.people_time
@@ -371,7 +371,7 @@ def _count_person(tables: VoteTables, time: int, sign: float) -> None:
     summary.people_time = max(summary.people_time, time)
 
 
-@compiled_helper
+@compiled_inner_helper
 def _update_leaders(tables: VoteTables, item: int) -> None:
     """Move an item to its place among the leaders, after its count has changed."""
     leaders = tables.leaders

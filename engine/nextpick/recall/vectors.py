@@ -9,6 +9,7 @@ import numpy as np
 from nextpick.data.arrays import Array, Bools, Floats, Rows
 from nextpick.data.features import TokenFeatures
 from nextpick.data.ids import UNKNOWN
+from nextpick.kernels import EMPTY
 from nextpick.kernels.scoring import dot_products
 from nextpick.kernels.topk import shortlist_top_k, top_k
 from nextpick.recall.base import Candidates, RecallPath, no_candidates
@@ -139,5 +140,14 @@ class VectorPath(RecallPath):
         return np.hstack((indexed_rows, new_rows))
 
     def _dot_products(self, rows: Rows, queries: Floats) -> Floats:
-        (vectors,), (positions,) = self.gather_for_kernel(["vectors"], [rows])
-        return dot_products(vectors, positions, queries)
+        overlay = self.overlay
+        if overlay is None:
+            return dot_products(self.arrays["vectors"], rows, queries)
+        # Padding scores 0, so each item is scored from one table and is padding for the other.
+        is_new = rows >= self.indexed_item_count
+        new_vectors = overlay.arrays["vectors"]
+        positions = np.full(rows.shape, EMPTY, np.int32)
+        positions[is_new] = overlay.find_positions(rows[is_new]) % len(new_vectors)
+        indexed_rows = np.where(is_new, np.int32(EMPTY), rows)
+        scores = dot_products(self.arrays["vectors"], indexed_rows, queries)
+        return scores + dot_products(new_vectors, positions, queries)

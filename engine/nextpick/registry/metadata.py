@@ -88,7 +88,7 @@ class RankerSummary(MetadataRecord):
     ranked: float = 0.0
     """The NDCG@10 with the ranker."""
     trees: int = 0
-    """How many trees a kept ranker has."""
+    """How many trees a kept ranker has. That of a live pipeline has none."""
     paths: list[str] = []
     """The paths whose scores a kept ranker reads."""
 

@@ -17,7 +17,7 @@ from nextpick_training.evaluation.variants import Variant
 from tests.support import shop
 
 CUT = max(time for _, _, time in shop.events())
-LIVE_PATHS = ("rising", "follows", "sessions")
+LIVE_PATHS = ("rising", "follows", "sessions", "peers")
 LIVE_PIPELINE = RankingPipeline(
     Fusion(weights={"follows": 1, "rising": 0.7, "sessions": 0.4, "popular": 0.01}),
     min_people=(0, 0, 6, 0, 0, 0),

@@ -40,14 +40,17 @@ RANK_BASE_SECONDS = 4
 RANK_SECONDS_PER_CASE = 1.6e-3
 MAX_RANK_SHARE = 0.1
 
-TUNE_LIVE_SECONDS_PER_CASE = 4e-3
+ORDINARY_SHARE_BESIDE_LIVE = 0.6
+"""Those two limits are multiplied by this in a run that also tunes a live pipeline."""
+
+TUNE_LIVE_SECONDS_PER_CASE = 3.5e-3
 MAX_TUNE_LIVE_SHARE = 0.22
-RANK_LIVE_SECONDS_PER_CASE = 1.2e-3
-MAX_RANK_LIVE_SHARE = 0.08
+RANK_LIVE_SECONDS_PER_CASE = 1.3e-3
+MAX_RANK_LIVE_SHARE = 0.09
 
 # Catching up trains the networks further, and counts all events again for the other paths.
 CATCH_UP_BASE_SHARE = 0.06
-CATCH_UP_SHARE_PER_HELD_OUT_SHARE = 1.0
+CATCH_UP_SHARE_PER_HELD_OUT_SHARE = 0.7
 MAX_CATCH_UP_SHARE = 0.2
 COUNTING_SECONDS_PER_EVENT = 5e-6
 MAX_COUNTING_SHARE = 0.15
@@ -96,9 +99,10 @@ class StageSchedule:
         rank_seconds = RANK_BASE_SECONDS + RANK_SECONDS_PER_CASE * case_count
         tune_live_seconds = TUNE_LIVE_SECONDS_PER_CASE * live_case_count
         rank_live_seconds = RANK_LIVE_SECONDS_PER_CASE * live_case_count
+        ordinary_share = ORDINARY_SHARE_BESIDE_LIVE if live_case_count else 1.0
         claims = {
-            "tune": min(tune_seconds / usual_seconds, MAX_TUNE_SHARE),
-            "rank": min(rank_seconds / usual_seconds, MAX_RANK_SHARE),
+            "tune": min(tune_seconds / usual_seconds, ordinary_share * MAX_TUNE_SHARE),
+            "rank": min(rank_seconds / usual_seconds, ordinary_share * MAX_RANK_SHARE),
             "tune_live": min(tune_live_seconds / usual_seconds, MAX_TUNE_LIVE_SHARE),
             "rank_live": min(rank_live_seconds / usual_seconds, MAX_RANK_LIVE_SHARE),
             "catch_up": _catch_up_claim(len(data.events), held_out_count, usual_seconds),

@@ -95,6 +95,8 @@ class RankerExamples:
 
     def select_paths(self, paths: Sequence[str]) -> Self:
         """Return the same lists with only the features that a ranker over `paths` reads."""
+        if tuple(paths) == self.paths:
+            return self
         all_names = feature_names(self.paths)
         columns = [all_names.index(name) for name in feature_names(paths)]
         return replace(self, paths=tuple(paths), features=self.features.take(columns, axis=2))

@@ -47,6 +47,11 @@ def penalised_linear_loss(examples: RankerExamples) -> float:
     return (loss.total + len(weights) / 2) / len(examples)
 
 
+def mean_loss(examples: RankerExamples, scores: Array) -> float:
+    """Return the loss per list of these scores, [lists, candidates]."""
+    return _SoftmaxLoss(examples)(scores).total / len(examples)
+
+
 class _LossAndDerivatives(NamedTuple):
     total: float
     gradients: Array  # [lists, candidates]: the first derivative by each score

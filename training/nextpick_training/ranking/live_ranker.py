@@ -4,6 +4,8 @@ They decide which paths the ranker reads, and whether it is worth having. The fi
 `network`.
 """
 
+import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +18,7 @@ from nextpick.registry.metadata import RankerSummary
 from nextpick.stages.workspace import Workspace
 from nextpick_training.common.budget import Budget
 from nextpick_training.ranking.examples import RankerExamples
+from nextpick_training.ranking.listwise import mean_loss
 from nextpick_training.ranking.network import fit_network_ranker
 from nextpick_training.ranking.ranker import (
     ABLATION_LISTS,
@@ -30,7 +33,11 @@ from nextpick_training.ranking.ranker import (
 
 CHECK_EVERY = 5
 """One user in this many is set aside to check the ranker."""
-CHECK_TIME_SHARE = 0.45
+CHECK_TIME_SHARE = 0.3
+FINAL_FIT_TIME_SHARE = 0.35
+
+MIN_LIVE_PATH_LOSS_REDUCTION = 0.004
+"""What a live path that the fusion does not need must take off a list's loss to stay."""
 
 
 def add_live_ranker(workspace: Workspace, budget: Budget) -> RankerSummary:
@@ -40,42 +47,71 @@ def add_live_ranker(workspace: Workspace, budget: Budget) -> RankerSummary:
     pipeline = RankingPipeline.load(folder)
     examples = RankerExamples.load(workspace.live_ranker_examples)
 
-    # A linear model cannot tell the worth of the live paths, whose signals act through each other.
+    # A linear model is quick to fit, but cannot tell the worth of a live path, whose signals matter
+    # only in combination. The network judges those.
     droppable = droppable_paths(pipeline, examples)
-    optional = [name for name in droppable if not PATHS[name].needs_vote_window]
+    trained = [name for name in droppable if not PATHS[name].needs_vote_window]
+    live = [name for name in droppable if name not in trained and _has_min_weight(pipeline, name)]
     sample = examples.spaced(PATH_SELECTION_LISTS)
-    paths = drop_unhelpful_paths(sample, optional, budget.portion(PATH_SELECTION_TIME_SHARE)).paths
+    sample = drop_unhelpful_paths(sample, trained, budget.portion(PATH_SELECTION_TIME_SHARE))
+    examples = examples.select_paths(sample.paths)
 
-    ranker, summary = choose_live_ranker(examples.select_paths(paths), budget, settings.seed)
+    ranker, summary = choose_live_ranker(examples, live, budget, settings.seed)
     if ranker is not None:
-        with_ranker(pipeline, ranker, paths, dropped=set(optional) - set(paths)).save(folder)
-        summary.paths = list(paths)
+        dropped = set(droppable) - set(summary.paths)
+        with_ranker(pipeline, ranker, tuple(summary.paths), dropped).save(folder)
     return summary
 
 
+def _has_min_weight(pipeline: RankingPipeline, name: str) -> bool:
+    return pipeline.fusion.weights.get(name, 0) <= PATHS[name].uses.min_live_weight
+
+
 def choose_live_ranker(
-    examples: RankerExamples, budget: Budget, seed: int
+    examples: RankerExamples, optional: Sequence[str], budget: Budget, seed: int
 ) -> tuple[Ranker | None, RankerSummary]:
     """Return a ranker, or None if none beats the fusion, and its summary for the manifest.
 
-    A first fit is checked on users that it did not learn from. The ranker is then fitted on all.
+    Trial fits are checked on users that they did not learn from. They decide that, and which of the
+    `optional` paths are left out. The ranker is then fitted on all the users.
     """
     users = np.unique(examples.users)
     if len(users) < MIN_RANKER_USERS:
         return None, RankerSummary(kept=False)
     checked_users = np.random.default_rng(seed).permutation(users)[::CHECK_EVERY]
     is_checked = np.isin(examples.users, checked_users)
-    trial = fit_network_ranker(examples.take(~is_checked), budget.portion(CHECK_TIME_SHARE), seed)
-
+    training = examples.take(~is_checked)
     checked = examples.take(is_checked)
-    checked_gain = checked.weighted_ndcg(score_lists(trial, checked)) - checked.weighted_ndcg()
+
+    def trial_scores(paths: Sequence[str], trial_budget: Budget) -> Array:
+        trial = fit_network_ranker(training.select_paths(paths), trial_budget, seed)
+        return score_lists(trial, checked.select_paths(paths))
+
+    selection_budget = budget.portion(1 - FINAL_FIT_TIME_SHARE)
+    started = time.monotonic()
+    paths = list(examples.paths)
+    scores = trial_scores(paths, budget.portion(CHECK_TIME_SHARE))
+    trial_seconds = time.monotonic() - started
+    max_loss = mean_loss(checked, scores) + MIN_LIVE_PATH_LOSS_REDUCTION
+    for dropped in optional:
+        if selection_budget.seconds_left < trial_seconds:
+            break
+        reduced_paths = [name for name in paths if name != dropped]
+        reduced_scores = trial_scores(reduced_paths, selection_budget)
+        if mean_loss(checked, reduced_scores) < max_loss:
+            paths = reduced_paths
+            scores = reduced_scores
+
     # The gain on the checked lists is carried over to all, so that the scores can be compared.
-    gain = checked_gain * len(examples) / len(checked)
+    gain = (checked.weighted_ndcg(scores) - checked.weighted_ndcg()) * len(examples) / len(checked)
     fused_ndcg = examples.weighted_ndcg()
     summary = RankerSummary(
         kept=gain > 0, fused=round(fused_ndcg, 5), ranked=round(fused_ndcg + gain, 5)
     )
-    return fit_network_ranker(examples, budget, seed) if summary.kept else None, summary
+    if not summary.kept:
+        return None, summary
+    summary.paths = paths
+    return fit_network_ranker(examples.select_paths(paths), budget, seed), summary
 
 
 def score_lists(ranker: Ranker, examples: RankerExamples) -> Array:

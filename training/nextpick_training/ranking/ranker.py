@@ -96,8 +96,6 @@ def drop_unhelpful_paths(
         if reduced_loss < loss + MIN_PATH_LOSS_REDUCTION:
             sample = reduced
             loss = reduced_loss
-    if sample.paths == examples.paths:
-        return examples
     return examples.select_paths(sample.paths)
 
 

@@ -48,7 +48,8 @@ class Peers(RecallPath):
 
         def signals(rows: Rows) -> list[Array]:
             stages = _find_stages(batch)
-            sums = kernels.describe_voters(tables.votes, tables.items, peers, stages, rows)
+            item_voters = kernels.read_latest_voters(tables.votes, tables.items, rows)
+            sums = kernels.describe_voters(item_voters, peers, stages)
             voters = sums[kernels.VOTERS] + PRIOR_VOTERS
             latest_voters = sums[kernels.LATEST] + 1
             return [

@@ -4,7 +4,7 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Rows
 from nextpick.data.segments import segment_indices
-from nextpick.kernels.peers import count_voters_in_segments
+from nextpick.kernels.peers import count_voters_in_segments, read_latest_voters
 from nextpick.kernels.sessions import look_up_sums, sum_votes
 from nextpick.kernels.vote_window import SEGMENT_VOTES, VoteTables
 from nextpick.live_stats.window import latest_in_segment
@@ -75,6 +75,7 @@ class Segment(RecallPath):
                     shares[place, request] = share
                 masks[-1, request] |= 1 << segment
                 shares[-1, request] *= share
-        counts = count_voters_in_segments(tables.votes, tables.items, masks, rows)
+        voters = read_latest_voters(tables.votes, tables.items, rows)
+        counts = count_voters_in_segments(voters, masks)
         expected = counts[0] * shares[1:, :, None]
         return np.asarray(np.log((counts[1:] + PRIOR_VOTERS) / (expected + PRIOR_VOTERS)))

@@ -1,0 +1,73 @@
+"""A shop whose few German customers buy other things than the rest, trained and then served."""
+
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from nextpick.data.events import DAY, SECOND, now_micros
+from nextpick.runtime.events import add_events
+from nextpick.schemas.records import NewEvent
+from nextpick.util.batching import run_one
+from tests.support import shop
+from tests.support.news import NewsSite
+from tests.support.processes import nextpick_json
+
+ITEMS = 60
+GERMAN = {f"i{number}" for number in range(50, ITEMS)}
+
+
+@pytest.fixture(scope="module")
+def registry(tmp_path_factory):
+    home = tmp_path_factory.mktemp("countries")
+    rng = np.random.default_rng(0)
+    start = (now_micros() - 400 * DAY) // SECOND
+    rows = []
+    for user in range(400):
+        country = "DE" if user % 10 == 0 else "UK"
+        choices = np.arange(50, ITEMS) if country == "DE" else np.arange(25)
+        for step, item in enumerate([*rng.choice(choices, 6, replace=False), 25 + user % 25]):
+            device = "phone" if user % 3 else "desktop"
+            rows.append((f"u{user}", f"i{item}", start + 600 * user + step, country, device))
+    shop.write_csv(home / "events.csv", ["user", "item", "timestamp", "Country", "device"], rows)
+    columns = "--context-col", "Country", "--context-col", "device"
+    nextpick_json("train", home / "events.csv", "--home", home, "--steps", 5, *columns)
+    return str(home / "models")
+
+
+@pytest.fixture
+def site(tmp_path, registry):
+    with ExitStack() as stack:
+        yield NewsSite(stack, SimpleNamespace(now=now_micros()), home=tmp_path, registry=registry)
+
+
+def buy(site, user, item, country):
+    site.clock.now += SECOND
+    event = NewEvent(user=user, item=item, context={"country": country})
+    run_one(add_events(site.runtime, [event]))
+
+
+def test_a_stranger_gets_what_is_popular_in_their_most_telling_context(site):
+    assert set(site.ids(context={"country": "de", "device": "phone"})) == GERMAN
+    for context in ({}, {"country": "UK"}, {"country": "Narnia"}, {"device": "phone"}):
+        assert not GERMAN & set(site.ids(context=context))
+
+
+def test_a_list_in_a_context_has_every_item_once_and_agrees_with_a_shorter_one(site):
+    query = {"context": {"country": "DE"}, "exclude": ["i55"]}
+    everything = site.ids(k=200, **query)
+    assert len(everything) == len(set(everything)) == ITEMS - 1
+    assert everything[:10] == site.ids(**query)
+
+
+def test_live_counts_stay_within_their_context_and_need_two_people(site):
+    germany = {"context": {"country": "DE"}, "paths": ["segment"]}
+    buy(site, "anna", "i3", "DE")
+    buy(site, "bill", "i3", "UK")
+    assert "i3" not in site.ids(**germany)
+    buy(site, "carl", "i3", "DE")
+    assert site.ids(**germany)[0] == "i3"
+    assert "i3" in site.ids(context={"country": "DE"})
+    british = site.recommend(context={"country": "UK"}, paths=["segment"])
+    assert all("segment" not in item.paths for item in british.items)
