@@ -76,6 +76,7 @@ class VoteTables(NamedTuple):
     """The log of each leader's count, decayed back to time 0. Passing time keeps their order."""
     segment_votes: Rows  # [segments, SEGMENT_VOTES]
     """Each segment's latest votes, as a ring buffer."""
+    segment_users: Ints  # [segments, SEGMENT_VOTES]: the user of each of those votes
     segment_totals: Ints  # [segments]: how many votes each buffer has ever taken
     summary: Array  # [1] of SUMMARY
 
@@ -342,20 +343,25 @@ def _unlink_from_user(tables: VoteTables, number: int) -> None:
 
 @compiled_inner_helper
 def _list_in_segments(tables: VoteTables, number: int, segments: int) -> None:
-    """Add a new vote to its segments' buffers, unless its user could then crowd out the others."""
-    votes = tables.votes
-    if votes[number].later_by_user != NO_VOTE:
+    """Add a new vote to its segments' buffers, except where its user has the most allowed.
+
+    Their entries are counted in the buffer itself, because a vote that has since been moved or
+    taken back still has its place there.
+    """
+    vote = tables.votes[number]
+    if vote.later_by_user != NO_VOTE:
         return
-    earlier = number
-    for _ in range(MAX_SEGMENT_VOTES_PER_USER):
-        earlier = votes[earlier].earlier_by_user
-        if earlier == NO_VOTE:
-            break
+    user = vote.user
     for segment in range(MAX_SEGMENTS):
-        slot = tables.segment_totals[segment] % SEGMENT_VOTES
-        # Votes are numbered as they come, and the slot has the buffer's oldest.
-        if segments >> segment & 1 and earlier <= tables.segment_votes[segment, slot]:
-            tables.segment_votes[segment, slot] = number
+        if not segments >> segment & 1:
+            continue
+        total = tables.segment_totals[segment]
+        own_count = 0
+        for slot in range(min(total, SEGMENT_VOTES)):
+            own_count += tables.segment_users[segment, slot] == user
+        if own_count < MAX_SEGMENT_VOTES_PER_USER:
+            tables.segment_votes[segment, total % SEGMENT_VOTES] = number
+            tables.segment_users[segment, total % SEGMENT_VOTES] = user
             tables.segment_totals[segment] += 1
 
 

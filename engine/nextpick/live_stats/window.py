@@ -179,6 +179,7 @@ def _empty_tables(capacity: int, item_count: int, leader_half_life: int) -> Vote
         leaders=np.full(LEADER_COUNT, EMPTY, np.int32),
         leader_keys=np.full(LEADER_COUNT, -np.inf),
         segment_votes=np.zeros((MAX_SEGMENTS, SEGMENT_VOTES), np.int32),
+        segment_users=np.zeros((MAX_SEGMENTS, SEGMENT_VOTES), np.int64),
         segment_totals=np.zeros(MAX_SEGMENTS, np.int64),
         summary=summary,
     )

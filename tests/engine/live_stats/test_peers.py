@@ -119,6 +119,23 @@ def test_one_visitor_cannot_crowd_a_segment(gap):
     assert 0 < (listed == -1).sum() <= vote_window.MAX_SEGMENT_VOTES_PER_USER
 
 
+@pytest.mark.parametrize("between", ["retract", "revisit"])
+def test_one_visitor_cannot_crowd_a_segment_by_shortening_or_reordering_their_history(between):
+    old_votes = [(-1, item, 1) for item in range(20)]
+    window = window_of([*old_votes, *((user, 0, 1) for user in range(2000))], gap=SECOND)
+    for item in range(20, 220):
+        now = START + item * HOUR
+        add(window, [(-1, item, 1)], now)
+        if between == "revisit":
+            add(window, old_votes, now + SECOND)
+        else:
+            votes = window.tables.votes
+            is_own = (votes["user"] == -1) & (votes["item"] != vote_window.REMOVED)
+            window.retract(VoteColumns.from_records(votes[is_own]))
+    listed = window.tables.votes["user"][latest_in_segment(window.tables, 0)]
+    assert (listed == -1).sum() == vote_window.MAX_SEGMENT_VOTES_PER_USER
+
+
 def test_an_erased_user_s_votes_leave_their_segment():
     window = window_of([(1, 0, 1), (2, 0, 1), (2, 3, 1)])
     window.transfer(2, into=None)
