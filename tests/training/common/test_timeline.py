@@ -94,8 +94,11 @@ def test_replayed_counts_are_of_people_at_their_latest_time(rows, hours):
     state = serving_state_of(data, events=EVENTS)
     now = hours * HOUR
     latest = {}
-    for user, item, seconds, kind in sorted(rows, key=lambda row: row[2]):
-        if kind == "buy" and seconds * SECOND < now:
+    for user, item, seconds, kind in sorted(rows, key=lambda row: (row[2], row[3] != "buy")):
+        if seconds * SECOND >= now:
+            break
+        latest.pop((user, item), None)
+        if kind == "buy":
             latest[user, item] = seconds * SECOND
     expected = {}
     for (_, item), time in latest.items():

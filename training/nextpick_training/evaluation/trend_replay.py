@@ -6,7 +6,7 @@ import numpy as np
 
 from nextpick.data.arrays import Ints, Rows
 from nextpick.data.dataset import Dataset
-from nextpick.live_stats.log_votes import votes_in_log
+from nextpick.live_stats.log_votes import retractions_in_log, votes_in_log
 from nextpick.live_stats.window import VoteColumns
 from nextpick.recall.context import TREND_HALF_LIVES, RecallContext, Trend
 from nextpick.recommender.state import ServingState
@@ -19,7 +19,8 @@ NEVER = np.iinfo(np.int64).max
 class TrendReplay:
     """Rebuilds the trending counts that serving would have had at any moment of a log.
 
-    As in serving, each user gives an item one vote, at the time of their latest event on it.
+    As in serving, each user gives an item one vote, at the time of their latest event on it. A
+    dislike or a return takes it back.
     """
 
     def __init__(self, state: ServingState, data: Dataset, item_rows: Rows | None = None) -> None:
@@ -30,7 +31,8 @@ class TrendReplay:
         votes = votes_in_log(data, state.meanings, item_rows)
         self._items = votes.items
         self._times = votes.times
-        self._replaced_times = _next_vote_times(votes)
+        retractions = retractions_in_log(data, state.meanings, item_rows)
+        self._replaced_times = _find_replaced_times(votes, retractions)
 
     def with_trend(self, context: RecallContext, now: int) -> RecallContext:
         """Return the context with the trending counts at `now`, from strictly earlier events."""
@@ -42,6 +44,8 @@ class TrendReplay:
         stride = -(-(end - start) // MAX_REPLAYED_EVENTS)  # Rounded up.
         votes = np.arange(start, end, stride)
         votes = votes[self._replaced_times[votes] >= now]
+        if not len(votes):
+            return context
         ages = now - self._times[votes]
         weights = stride * 0.5 ** (ages / self._half_life)
 
@@ -51,13 +55,15 @@ class TrendReplay:
         return replace(context, trend=trend, trend_decay=1.0)
 
 
-def _next_vote_times(votes: VoteColumns) -> Ints:
-    """For votes in time order, return when the same user next voted for the item, or NEVER."""
-    order = np.lexsort((votes.items, votes.users))
+def _find_replaced_times(votes: VoteColumns, retractions: VoteColumns) -> Ints:
+    """Return when each vote's user next voted for its item or took the vote back, or NEVER."""
+    both = VoteColumns._make(map(np.concatenate, zip(votes, retractions, strict=True)))
+    # The sort is stable, so a retraction follows a vote of the same time.
+    order = np.lexsort((both.times, both.items, both.users))
     earlier = order[:-1]
     later = order[1:]
-    is_same_pair = votes.users[later] == votes.users[earlier]
-    is_same_pair &= votes.items[later] == votes.items[earlier]
+    is_same_pair = both.users[later] == both.users[earlier]
+    is_same_pair &= both.items[later] == both.items[earlier]
     next_times = np.full(len(order), NEVER)
-    next_times[earlier[is_same_pair]] = votes.times[later[is_same_pair]]
-    return next_times
+    next_times[earlier[is_same_pair]] = both.times[later[is_same_pair]]
+    return next_times[: len(votes.times)]
