@@ -2,14 +2,18 @@
 
 from contextlib import ExitStack
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from nextpick.data.events import DAY, SECOND, now_micros
+from nextpick.recall.paths import segment
 from nextpick.runtime.events import add_events
+from nextpick.runtime.warmup import warm_up
 from nextpick.schemas.records import NewEvent
-from nextpick.util.batching import run_one
+from nextpick.schemas.requests import Query, RankQuery
+from nextpick.util.batching import run_batch, run_one
 from tests.support import shop
 from tests.support.news import NewsSite
 from tests.support.processes import nextpick_json
@@ -71,3 +75,27 @@ def test_live_counts_stay_within_their_context_and_need_two_people(site):
     assert "i3" in site.ids(context={"country": "DE"})
     british = site.recommend(context={"country": "UK"}, paths=["segment"])
     assert all("segment" not in item.paths for item in british.items)
+
+
+def test_warm_up_runs_the_kernel_that_only_a_request_with_a_context_needs(site, monkeypatch):
+    kernel = Mock(wraps=segment.count_voters_in_segments)
+    monkeypatch.setattr(segment, "count_voters_in_segments", kernel)
+    warm_up(site.runtime.state)
+    assert kernel.called
+
+
+def test_rank_agrees_with_recommend_in_a_context_and_batching_changes_neither(site):
+    buy(site, "anna", "i3", "DE")
+    buy(site, "carl", "i3", "DE")
+    engine = site.runtime.recommender
+    askers = [
+        {"user": user, "context": context}
+        for user in (None, "u0", "u1", "anna")
+        for context in ({}, {"country": "DE"}, {"country": "UK", "device": "phone"})
+    ]
+    answers = run_batch([engine.recommend(Query(k=40, **asker)) for asker in askers])
+    for asker, answer in zip(askers, answers, strict=True):
+        ids = [item.id for item in answer.items]
+        assert site.ids(k=40, **asker) == ids
+        ranked = run_one(engine.rank(RankQuery(items=sorted(ids), **asker)))
+        assert [item.id for item in ranked.items] == ids

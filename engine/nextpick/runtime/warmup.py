@@ -77,7 +77,8 @@ def _warm_up_recall_paths(state: ServingState, user: str | None, recent: list[st
         if name in used or not isinstance(path, VectorPath)
     ]
     history = build_user_history(state, user, recent=recent)
-    context = replace(history.context, attributes={})
+    all_segments = state.version.segments.bits(state.version.segments.pairs)
+    context = replace(history.context, attributes={}, segments=all_segments)
     batch = Batch([context], [ItemMask.all_except(len(state.catalogue))])
     for candidates in run_recall_paths(state, path_names, batch, depth=1).values():
         if candidates.signals is not None:
