@@ -40,7 +40,7 @@ from nextpick.config.rules import (
     SiteRules,
 )
 from nextpick.config.types import Id
-from nextpick.data.segments import MAX_CONTEXT_NAMES
+from nextpick.data.segments import MAX_CONTEXT_LENGTH, MAX_CONTEXT_NAMES
 from nextpick.errors import InputError, validation_message
 
 SplitName = Literal["temporal", "replay", "leave-one-out", "sampled"]
@@ -200,10 +200,15 @@ class Settings(BaseSettings):
     @field_validator("context_col")
     @classmethod
     def _check_context_columns(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        """Drop blank and repeated names, and refuse more than a context may have."""
+        """Drop blank and repeated names, and refuse those that no request could send."""
         distinct = {name.strip().casefold(): name.strip() for name in names if name.strip()}
         if len(distinct) > MAX_CONTEXT_NAMES:
             raise ValueError(f"name at most {MAX_CONTEXT_NAMES} columns")
+        if any(":" in name or len(name) > MAX_CONTEXT_LENGTH for name in distinct):
+            raise ValueError(
+                f"a request cannot send a name with a colon or of over {MAX_CONTEXT_LENGTH} "
+                "characters, so rename the column"
+            )
         return tuple(distinct.values())
 
     @field_validator("experiments")

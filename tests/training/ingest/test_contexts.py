@@ -61,6 +61,12 @@ def test_at_most_eight_columns_may_be_named():
         load_settings(context_col=list("abcdefghi"))
 
 
+@pytest.mark.parametrize("name", ["geo:country", "x" * 101])
+def test_a_name_that_no_request_could_send_is_refused(name):
+    with pytest.raises(InputError, match="rename the column"):
+        load_settings(context_col=[name])
+
+
 def test_an_event_is_kept_without_a_value_that_no_request_could_send(read):
     values = [f'"{"x" * 100}"', f'"{"x" * 101}"', '["x"]']
     lines = [f'{{"user": "a", "item": 1, "page": {value}}}\n' for value in values]
