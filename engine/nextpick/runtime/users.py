@@ -6,15 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nextpick.data.attributes import column_shapes
-from nextpick.data.events import (
-    NO_CONTEXT,
-    NO_KEY,
-    NO_TIME,
-    NO_TYPE,
-    max_plausible_time,
-    now_micros,
-    to_iso,
-)
+from nextpick.data.events import NO_KEY, NO_TIME, NO_TYPE, max_plausible_time, now_micros, to_iso
 from nextpick.data.ids import stable_hash
 from nextpick.data.values import value_to_json
 from nextpick.errors import NextpickError
@@ -155,7 +147,6 @@ def _snapshot_event(state: ServingState, index: int) -> Event:
     type_code = data.events.extra_column("types", row).item()
     value = data.events.extra_column("values", row).item()
     dwell = data.events.extra_column("dwells", row).item()
-    context_code = data.events.extra_column("contexts", row).item()
     return Event(
         user="",
         id="",
@@ -164,7 +155,7 @@ def _snapshot_event(state: ServingState, index: int) -> Event:
         type=None if type_code == NO_TYPE else data.events.type_names[type_code],
         value=None if math.isnan(value) else value,
         dwell=None if math.isnan(dwell) else dwell,
-        context=() if context_code == NO_CONTEXT else data.events.contexts[context_code],
+        context=data.events.event_context(index),
     )
 
 
