@@ -1,7 +1,5 @@
 """Filling a window of votes from an event log: at start-up, and step by step in a replay."""
 
-from collections.abc import Iterable, Sequence
-
 import numpy as np
 
 from nextpick.data.arrays import Array, Bools, Rows
@@ -120,10 +118,7 @@ class VoteReplay:
         """`votes` and `retractions` are in order of time. Votes after `cut_time` are live."""
         self.window = window
         later = votes.take(slice(votes.times.searchsorted(cut_time, side="right"), None))
-        columns: Iterable[Sequence[Array]] = zip(
-            _starting_votes(votes, cut_time), later, strict=True
-        )
-        played = VoteColumns._make(map(np.concatenate, columns))
+        played = _starting_votes(votes, cut_time).followed_by(later)
         self._votes = played._replace(is_live=played.times > cut_time)
         self._retractions = votes.take(slice(0)) if retractions is None else retractions
         self._played_count = 0

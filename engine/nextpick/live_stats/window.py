@@ -63,6 +63,10 @@ class VoteColumns(NamedTuple):
     def take(self, selection: Array | slice) -> "VoteColumns":
         return VoteColumns._make(column[selection] for column in self)
 
+    def followed_by(self, others: "VoteColumns") -> "VoteColumns":
+        columns = ((getattr(self, name), getattr(others, name)) for name in self._fields)
+        return VoteColumns._make(map(np.concatenate, columns))
+
 
 class VoteWindow:
     """The latest votes, from which the live paths count people and find what follows what.

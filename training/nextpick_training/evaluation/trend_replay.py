@@ -57,7 +57,7 @@ class TrendReplay:
 
 def _find_replaced_times(votes: VoteColumns, retractions: VoteColumns) -> Ints:
     """Return when each vote's user next voted for its item or took the vote back, or NEVER."""
-    both = VoteColumns._make(map(np.concatenate, zip(votes, retractions, strict=True)))
+    both = votes.followed_by(retractions)
     # The sort is stable, so a retraction follows a vote of the same time.
     order = np.lexsort((both.times, both.items, both.users))
     earlier = order[:-1]
