@@ -73,6 +73,10 @@ def test_live_counts_stay_within_their_context_and_need_two_people(site):
     buy(site, "carl", "i3", "DE")
     assert site.ids(**germany)[0] == "i3"
     assert "i3" in site.ids(context={"country": "DE"})
+    assert site.recommend(explain=True, **germany).items[0].why.reasons == []
+    buy(site, "dora", "i3", "DE")
+    reasons = site.recommend(explain=True, **germany).items[0].why.reasons
+    assert reasons == ["popular in the visitor's context"]
     british = site.recommend(context={"country": "UK"}, paths=["segment"])
     assert all("segment" not in item.paths for item in british.items)
 

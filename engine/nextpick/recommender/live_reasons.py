@@ -10,7 +10,9 @@ from nextpick.kernels.vote_window import item_statistics
 from nextpick.live_stats.window import VoteWindow
 from nextpick.recall.context import Batch, RecallContext
 from nextpick.recall.paths.follows import Follows
+from nextpick.recall.paths.peers import Peers, count_peers_with_item
 from nextpick.recall.paths.rising import HALF_LIFE_NAMES, Rising
+from nextpick.recall.paths.segment import Segment
 from nextpick.recall.paths.sessions import Sessions
 from nextpick.recall.session_paths import SessionPath
 from nextpick.recommender.state import ServingState
@@ -19,6 +21,8 @@ RISING = "rising in the last hour"
 POPULAR_NOW = "popular right now"
 CHOSEN_NEXT = "often chosen next"
 SIMILAR_VISITS = "chosen in similar visits"
+SIMILAR_PEOPLE = "chosen lately by similar people"
+POPULAR_IN_CONTEXT = "popular in the visitor's context"
 
 MIN_PEOPLE = 3
 """What fewer people did is given as no reason."""
@@ -48,7 +52,15 @@ def find_live_reasons(
     if window is None:
         return []
     rows = np.array([[row]], np.int32)
-    reasons = _session_reasons(state, window, Batch([context]), rows, ranks)
+    batch = Batch([context])
+    reasons = _session_reasons(state, window, batch, rows, ranks)
+    if Peers.name in ranks and count_peers_with_item(window, batch, row) >= MIN_PEOPLE:
+        reasons.append(SIMILAR_PEOPLE)
+    if ranks.get(Segment.name, np.inf) <= POPULAR_RANKS:
+        path = state.version.paths[Segment.name]
+        assert isinstance(path, Segment)
+        if path.count_votes(window, context.segments, row) >= MIN_PEOPLE:
+            reasons.append(POPULAR_IN_CONTEXT)
     if Rising.name in ranks:
         counts, _, _ = item_statistics(window.tables, rows, np.array([context.now], np.int64))
         reasons += _count_reasons(counts[:, 0, 0], window.people(context.now), ranks[Rising.name])

@@ -309,3 +309,13 @@ def test_requests_are_answered_while_other_threads_add_items_and_votes(open_news
     site.runtime.sync()
     assert site.statistics()["b 24", 0] == 2
     assert site.statistics() == same(open_news().statistics())
+
+
+def test_what_three_similar_people_have_just_read_is_offered_with_that_reason(open_news):
+    site = open_news()
+    query = {"recent": ["morning"], "paths": ["peers"], "explain": True}
+    read_two_new_articles(site, READERS[:2])
+    (first, *_) = site.recommend(**query).items
+    assert (first.id, first.why.reasons) == ("noon", [])
+    site.take(READERS[2], "morning", "noon")
+    assert site.recommend(**query).items[0].why.reasons == ["chosen lately by similar people"]

@@ -6,6 +6,7 @@ from nextpick.data.arrays import Array, Rows
 from nextpick.data.events import NO_TIME
 from nextpick.kernels import peers as kernels
 from nextpick.kernels.sessions import sum_votes
+from nextpick.live_stats.window import VoteWindow
 from nextpick.recall.base import Candidates, RecallPath, no_candidates
 from nextpick.recall.context import Batch
 from nextpick.recall.session_paths import best_summed_items
@@ -64,6 +65,15 @@ class Peers(RecallPath):
             ]
 
         return Candidates(best_rows, np.log1p(LIKENESS_SCALE * best_sums), signals)
+
+
+def count_peers_with_item(window: VoteWindow, batch: Batch, row: int) -> int:
+    """Count the closest peers of a single request who have had an item lately."""
+    tables = window.tables
+    last_items = batch.last_live_items(kernels.HISTORY_ITEMS)
+    peers = kernels.find_peers(tables.votes, tables.items, last_items, batch.user_hashes)
+    (_, end), numbers, _ = kernels.latest_votes_of_peers(tables.votes, peers)
+    return int(np.count_nonzero(tables.votes["item"][numbers[:end]] == row))
 
 
 def _find_stages(batch: Batch) -> Rows:

@@ -7,7 +7,7 @@ from nextpick.data.segments import segment_indices
 from nextpick.kernels.peers import count_voters_in_segments, read_latest_voters
 from nextpick.kernels.sessions import look_up_sums, sum_votes
 from nextpick.kernels.vote_window import SEGMENT_VOTES, VoteTables
-from nextpick.live_stats.window import latest_in_segment
+from nextpick.live_stats.window import VoteWindow, latest_in_segment
 from nextpick.recall.base import Candidates, RecallPath, no_candidates
 from nextpick.recall.context import Batch
 from nextpick.recall.session_paths import best_summed_items
@@ -61,6 +61,14 @@ class Segment(RecallPath):
             return [scores, *self._lifts(tables, segments, rows)]
 
         return Candidates(best_rows, np.log1p(best_sums), signals)
+
+    def count_votes(self, window: VoteWindow, segment_bits: int, row: int) -> int:
+        """Count an item's recent votes in the most telling of these segments."""
+        segment = segment_indices(segment_bits, self.arrays["information"])[0]
+        tables = window.tables
+        return int(
+            np.count_nonzero(tables.votes["item"][latest_in_segment(tables, segment)] == row)
+        )
 
     def _lifts(self, tables: VoteTables, segments: list[list[int]], rows: Rows) -> Floats:
         """Return [signals, requests, items]. A place that a request has no segment for gets 0."""
