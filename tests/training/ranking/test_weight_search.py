@@ -58,3 +58,12 @@ def test_when_no_other_path_helps_the_best_one_keeps_its_order():
     fusion = tune_fusion(lists, cases, optional=set())
     for case_lists in lists:
         assert fused(fusion, case_lists).tolist() == case_lists["strong"][:10].tolist()
+
+
+def test_a_path_that_finds_nothing_gets_no_weight_though_the_others_do_best_together():
+    cases = [HeldOutCase(user, 0, np.array([0], np.int32)) for user in range(40)]
+    nothing = np.empty(0, np.int32)
+    lists = {"empty": nothing, "one": np.array([1, 2, 0]), "other": np.array([3, 4, 0])}
+    fusion = tune_fusion([lists] * len(cases), cases, optional={"empty"})
+    assert fusion.weights["empty"] == 0
+    assert max(fusion.weights.values()) == 1

@@ -102,7 +102,11 @@ class RankerExamples:
         return replace(self, paths=tuple(paths), features=self.features.take(columns, axis=2))
 
     def weighted_ndcg(self, scores: Array | None = None) -> float:
-        """Return these lists' part of the mean NDCG over all cases.
+        """Return these lists' part of the mean NDCG over all cases."""
+        return float(self.list_ndcgs(scores) @ self.weights)
+
+    def list_ndcgs(self, scores: Array | None = None) -> Array:
+        """Return each list's NDCG.
 
         The lists are ordered by `scores`, [lists, candidates], or else left in fused order.
         """
@@ -111,7 +115,7 @@ class RankerExamples:
             sort_keys = np.where(self.real, -scores, np.inf)
             order = np.argsort(sort_keys, axis=1, kind="stable")
             hits = np.take_along_axis(hits, order[:, :K], axis=1)
-        return float(ndcg(hits, self.targets) @ self.weights)
+        return ndcg(hits, self.targets)
 
     def _arrays(self) -> dict[str, Any]:
         return {name: array for name, array in vars(self).items() if name != "paths"}

@@ -4,6 +4,7 @@ They decide which paths the ranker reads, and whether it is worth having. The fi
 `network`.
 """
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -70,7 +71,7 @@ def _has_min_weight(pipeline: RankingPipeline, name: str) -> bool:
 def choose_live_ranker(
     examples: RankerExamples, optional: Sequence[str], budget: Budget, seed: int
 ) -> tuple[Ranker | None, RankerSummary]:
-    """Return a ranker, or None if none beats the fusion, and its summary for the manifest.
+    """Return a ranker, or None if the fusion is better, and its summary for the manifest.
 
     Trial fits are checked on users that they did not learn from. They decide that, and which of the
     `optional` paths are left out. The ranker is then fitted on all the users.
@@ -103,10 +104,13 @@ def choose_live_ranker(
             scores = reduced_scores
 
     # The gain on the checked lists is carried over to all, so that the scores can be compared.
-    gain = (checked.weighted_ndcg(scores) - checked.weighted_ndcg()) * len(examples) / len(checked)
+    gains = (checked.list_ndcgs(scores) - checked.list_ndcgs()) * checked.weights * len(examples)
+    gain = float(gains.mean())
+    # A ranker nearly always helps, so a loss that may be chance does not rule it out.
+    is_kept = gain > -float(gains.std()) / math.sqrt(len(gains))
     fused_ndcg = examples.weighted_ndcg()
     summary = RankerSummary(
-        kept=gain > 0, fused=round(fused_ndcg, 5), ranked=round(fused_ndcg + gain, 5)
+        kept=is_kept, fused=round(fused_ndcg, 5), ranked=round(fused_ndcg + gain, 5)
     )
     if not summary.kept:
         return None, summary

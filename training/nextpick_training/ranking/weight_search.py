@@ -45,17 +45,18 @@ def tune_fusion(
         [0 if name in optional else MIN_FUSION_WEIGHT for name in table.paths], np.float32
     )
 
-    # Row `p` gives path `p` a weight of 1 and the others their least. With the least `c` too, the
-    # others cannot move that path's first items.
-    solo_weights = np.maximum(np.eye(len(min_weights), dtype=np.float32), min_weights)
+    # Each path is scored wholly alone. Otherwise one that finds nothing would get the credit for
+    # the others' lists, and with it the weight of 1 by which all least weights are set.
+    solo_weights = np.eye(len(min_weights), dtype=np.float32)
     best_c = min(RRF_CONSTANTS)
     reciprocals = table.reciprocal_ranks(best_c)
     solo_gains = np.array([table.gain(reciprocals, weights) for weights in solo_weights])
     best_path, *other_paths = np.argsort(-solo_gains, kind="stable").tolist()
 
-    initial_weights = solo_weights[best_path]
+    # With their least weights and the least `c`, the others cannot move that path's first items.
+    initial_weights = np.maximum(solo_weights[best_path], min_weights)
     best_weights = initial_weights
-    gain_to_beat = (1 + MIN_RELATIVE_GAIN) * solo_gains[best_path]
+    gain_to_beat = (1 + MIN_RELATIVE_GAIN) * table.gain(reciprocals, initial_weights)
     for c in RRF_CONSTANTS:
         reciprocals = table.reciprocal_ranks(c)
         gain, weights = _coordinate_ascent(table, reciprocals, initial_weights, other_paths)
