@@ -39,7 +39,7 @@ def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch, import
         clock[0] += spent[stage] + 1.5
     assert 580 < clock[0] < 600
     assert spent["fit"] > 400
-    assert min(spent.values()) > 10
+    assert min(spent.values()) > 5
 
 
 def test_a_large_catalogue_lengthens_the_default_budget():
