@@ -43,7 +43,8 @@ def index(
         warn("The live version or the catalogue was changed meanwhile. Run `nextpick index` again.")
 
     indexes = manifest.metadata.indexes
-    _warn_of_unindexed_items(indexes, catalogue_size=manifest.metadata.data.catalogue)
+    product_count = manifest.metadata.data.catalogue - manifest.metadata.represented_items
+    _warn_of_unindexed_items(indexes, catalogue_size=product_count)
     document = {
         "version": manifest.version,
         "promoted": promoted,

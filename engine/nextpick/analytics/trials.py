@@ -187,14 +187,16 @@ def _find_new_rows(state: ServingState, shown_items: list[str], now: int) -> Row
     shown_rows = state.catalogue.ids.rows(shown_items)
     learned_rows = shown_rows[(shown_rows >= 0) & (shown_rows < learned_count)]
     unlearned_rows = np.arange(learned_count, len(state.catalogue), dtype=np.int32)
+    unlearned_rows = state.new_item_mask.first_allowed(unlearned_rows, len(unlearned_rows))
     rows = np.concatenate((learned_rows, unlearned_rows))
     if not len(rows):
         return rows
     rows = state.eligibility.eligible(now).first_allowed(rows, len(rows))
+    rows = state.catalogue.one_per_product(rows)
     if state.vote_window is None:
         return rows
     is_established = state.vote_window.tables.items["voters"] >= ESTABLISHED_PEOPLE
-    return rows[~np.isin(rows, np.flatnonzero(is_established))]
+    return rows[~np.isin(state.catalogue.representatives(rows), np.flatnonzero(is_established))]
 
 
 def _choose_rows(state: ServingState, rows: Rows, today: int, with_undated: bool) -> Rows:

@@ -10,6 +10,15 @@ import numpy as np
 
 from nextpick.catalogue.columns import ColumnLayer, ItemIdMap, LayeredColumn
 from nextpick.catalogue.edits import StoredEdit
+from nextpick.catalogue.mask import ItemMask
+from nextpick.catalogue.parents import (
+    PARENT_ID,
+    LearnedProducts,
+    parent_hash,
+    parents_in_layers,
+    parents_in_table,
+)
+from nextpick.catalogue.products import Products
 from nextpick.data.arrays import NO_ROWS, Array, Bools, Rows, pad_with_zeros
 from nextpick.data.attributes import AttributeKind, AttributeTable, AttributeValue, column_shapes
 from nextpick.data.dataset import (
@@ -48,6 +57,8 @@ class Catalogue:
     unconfirmed: Bools
     """Whether only too few users' live events name the item. It is ignored for a listed item."""
     outdated_edits: OutdatedEdits
+    grouping: Products | None = None
+    """The state behind `products`. It is None if `parent_id` is an ordinary attribute."""
 
     @classmethod
     def from_snapshot(
@@ -112,6 +123,79 @@ class Catalogue:
         """Whether each item is in the catalogue: listed or active, and not deleted."""
         return self.are_present(slice(None))
 
+    @cached_property
+    def products(self) -> Products | None:
+        """The products that `parent_id` forms, or None if every item stands alone."""
+        return self.grouping if self.grouping is not None and self.grouping.is_in_use else None
+
+    def with_variants(self, rows: Rows) -> Rows:
+        """Return the rows together with the other variants of their products, in any order."""
+        return rows if self.products is None else self.products.with_variants(rows)
+
+    def representatives(self, rows: Rows) -> Rows:
+        """Return the rows under which models, histories and votes know these items' products."""
+        return rows if self.products is None else self.products.representatives[rows]
+
+    def one_per_product(self, rows: Rows) -> Rows:
+        """Drop each row that follows another variant of its product."""
+        return rows if self.products is None else rows[self.products.first_of_each_product(rows)]
+
+    def product_mask(self, mask: ItemMask) -> ItemMask:
+        """Return the mask for the recall paths: the representatives of the allowed items."""
+        if self.products is None:
+            return mask
+        return mask.with_bitmap(self.products.table.allow_representatives(mask.bitmap))
+
+    def find_rows(self, ids: Sequence[str]) -> Rows:
+        """Return the IDs' rows. A parent that is no item gives the best variant of its product."""
+        rows = self.ids.rows(ids)
+        if self.products is not None and UNKNOWN in rows:
+            missing = np.flatnonzero(rows == UNKNOWN)
+            rows[missing] = self.products.find_by_parent([ids[index] for index in missing])
+        return rows
+
+    def rows_to_show(self, ids: Sequence[str], mask: ItemMask) -> Rows:
+        """Return a row for each ID that a rule names. The caller still checks it against the mask.
+
+        A variant that is not allowed gives way to a sibling. A repeated product gives UNKNOWN.
+        """
+        rows = self.find_rows(ids)
+        if self.products is None:
+            return rows
+        chosen = self.products.choose_variants(rows, mask, preferred=rows[::-1])
+        chosen[~self.products.first_of_each_product(rows)] = UNKNOWN
+        return chosen
+
+    def with_products(
+        self, learned: LearnedProducts, trained_items: AttributeTable | None = None
+    ) -> "Catalogue":
+        """Return the catalogue with a version's products, which then follow its edits.
+
+        After a rollback, `trained_items` are the version's own items. A parent that has changed
+        since replaces the learned one.
+        """
+        grouping = Products.empty(learned)
+        if len(learned.parents) or PARENT_ID in self.columns:
+            parents = pad_with_zeros(learned.parents, len(self))
+            if trained_items is not None:
+                trained = pad_with_zeros(parents_in_table(trained_items), len(self))
+                current = parents_in_layers(self.columns, len(self))
+                parents = np.where(current == trained, parents, current)
+            grouping = grouping.update(self.ids, parents, self.deleted | ~self.listed)
+        return replace(self, grouping=grouping)
+
+    def _regrouped(self, edited_rows: Rows) -> "Catalogue":
+        """Bring the products up to date with these rows' parents, and with any new rows."""
+        grouping = self.grouping
+        column = self.columns.get(PARENT_ID)
+        if grouping is None or (column is None and not len(grouping.parents)):
+            return self
+        parents = pad_with_zeros(grouping.parents, len(self))
+        if column is not None:
+            parents[edited_rows] = [parent_hash(column.value(row)) for row in edited_rows.tolist()]
+        grouping = grouping.update(self.ids, parents, self.deleted | ~self.listed)
+        return replace(self, grouping=grouping)
+
     def are_present(self, rows: Rows | slice | int) -> Bools:
         """Say which of these rows are listed or active, and not deleted."""
         return np.asarray((self.listed[rows] | self.active[rows]) & ~self.deleted[rows])
@@ -147,7 +231,7 @@ class Catalogue:
         counts = np.array([user_counts[item] for item in changed])
         grown.active[rows] = counts > 0
         grown.unconfirmed[rows] = counts < MIN_USERS_TO_CONFIRM
-        return grown, rows
+        return grown._regrouped(NO_ROWS), rows
 
     def _would_change_flags(self, item: str, user_count: int) -> bool:
         row = self.ids.row(item)
@@ -186,7 +270,10 @@ class Catalogue:
             kind, _ = shapes[name]
             column = self.columns.get(name, LayeredColumn(kind))
             columns[name] = column.with_edits(values_by_row)
-        return replace(catalogue, columns=columns, shapes=shapes)
+        catalogue = replace(catalogue, columns=columns, shapes=shapes)
+        return (
+            catalogue if self.grouping is None else catalogue._regrouped(catalogue.ids.rows(edits))
+        )
 
     def _with_edited_flags(self, edits: Mapping[str, StoredEdit]) -> "Catalogue":
         """Apply the edits' creations and deletions. The flags are copied only if one changes."""

@@ -59,6 +59,10 @@ class ItemIdMap:
     def ids(self, rows: Array) -> list[str]:
         return list(map(self.id, rows.tolist())) if self.added_ids else self.indexed.ids(rows)
 
+    def hashes(self) -> Ints:
+        """Return the `stable_hash` of each row's ID."""
+        return np.concatenate((self.indexed.hashes(), self.added_hashes))
+
     def rows_by_prefix(self, prefixes: Ints, shift: int) -> Rows:
         """Return the rows of the IDs for which `stable_hash(id) >> shift` is among the prefixes."""
         indexed_rows = self.indexed.rows_by_prefix(prefixes, shift)

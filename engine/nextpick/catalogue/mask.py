@@ -72,6 +72,14 @@ class ItemMask:
         count = int(np.bitwise_count(bitmap).sum())
         return ItemMask(bitmap, candidate_rows, allowed_share=count / max(items, 1))
 
+    def with_bitmap(self, bitmap: Array) -> "ItemMask":
+        """Return a mask of another bitmap, which allows about as many items or fewer."""
+        rows = None
+        if self._candidate_rows is not None:
+            is_allowed = np.unpackbits(bitmap, bitorder="little").view(bool)
+            rows = np.flatnonzero(is_allowed).astype(np.int32)
+        return ItemMask(bitmap, rows, self.allowed_share)
+
     def __and__(self, other: "ItemMask") -> "ItemMask":
         rows = other._candidate_rows if self._candidate_rows is None else self._candidate_rows
         return ItemMask(self.bitmap & other.bitmap, rows, self.allowed_share * other.allowed_share)

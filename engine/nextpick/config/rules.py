@@ -67,6 +67,8 @@ class CatalogueRules(ConfigSection):
 
     ignore: tuple[Id, ...] = ()
     only_listed: bool = False
+    variants: bool | None = None
+    """Whether `parent_id` names products. By default it does, unless it looks like a category."""
     attributes: dict[Id, Literal["number", "boolean", "category", "list", "text"]] = {}
     """Declared attributes. They exist and have these kinds, whatever files and edits hold."""
 

@@ -67,9 +67,17 @@ def _to_columns(
 
 
 def fill_from_snapshot(
-    window: VoteWindow, data: Dataset, meanings: EventMeanings, segments: Segments, now: int
+    window: VoteWindow,
+    data: Dataset,
+    meanings: EventMeanings,
+    segments: Segments,
+    now: int,
+    item_rows: Rows | None = None,
 ) -> None:
-    """Give a new window the votes of a version's own events that it starts with at `now`."""
+    """Give a new window the votes of a version's own events that it starts with at `now`.
+
+    `item_rows` maps each item to the row that gets its votes.
+    """
     log = data.events
     since = now - MAX_VOTE_AGE
     recent = np.flatnonzero((log.times > since) & (log.times <= now))
@@ -78,8 +86,8 @@ def fill_from_snapshot(
         surplus = len(recent) - MAX_STARTING_VOTES
         if surplus > 0:
             since = int(np.partition(log.times[recent], surplus)[surplus]) - 1
-    window.add(_starting_votes(votes_in_log(data, meanings, since=since, segments=segments), now))
-    retractions = retractions_in_log(data, meanings, since=since)
+    window.add(_starting_votes(votes_in_log(data, meanings, item_rows, since, segments), now))
+    retractions = retractions_in_log(data, meanings, item_rows, since)
     window.retract(retractions.take(retractions.times <= now))
 
 

@@ -95,6 +95,8 @@ class RecallContext:
     """The history for the paths that read the vote window, if `items` hides some of it."""
     segments: int = 0
     """The version's segments that the request's context belongs to, as bits."""
+    variants: Rows | None = None
+    """If `items` are products' representatives: the items that the user had, the preferred last."""
 
     @property
     def has_known_items(self) -> bool:

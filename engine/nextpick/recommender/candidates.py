@@ -3,12 +3,15 @@
 `CandidateGenerator` works for one request. It does not run the models itself, but yields a
 `RecallAndRank` or a `RankGivenItems`, which is then called once for a whole batch of requests.
 The docstring of `Recommender` explains this.
+
+The batched calls know a product only by its representative. The generator takes a mask of product
+variants, and returns the variants to show, so its callers need not know of representatives.
 """
 
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +19,7 @@ import numpy as np
 
 from nextpick.catalogue.mask import ItemMask
 from nextpick.config.types import MAX_K
-from nextpick.data.arrays import Rows, decode_path_bits, stack_padded
+from nextpick.data.arrays import NO_ROWS, Rows, decode_path_bits, stack_padded
 from nextpick.kernels.topk import all_allowed
 from nextpick.ranking.fusion import FusedCandidates
 from nextpick.ranking.pipeline import CandidatesByPath, RankingPipeline
@@ -89,19 +92,24 @@ class CandidateGenerator:
     ) -> Batchable[RankedList]:
         """Return the pipeline's best `count` allowed items, or fewer if it finds no more."""
         batched_call = RecallAndRank(self.state, pipeline, count)
-        ranked: RankedList = yield batched_call, (self.context, mask)
+        product_mask = self.state.catalogue.product_mask(mask)
+        ranked: RankedList = yield batched_call, (self.context, product_mask)
         self._note_failures(ranked)
-        return ranked
+        return self._choose_variants(ranked, mask)
 
     def rank_given_items(
         self, pipeline: RankingPipeline, mask: ItemMask, rows: Rows
     ) -> Batchable[list[ScoredItem]]:
         """Order these distinct items so as to agree with the recommendations under `mask`."""
+        catalogue = self.state.catalogue
+        given_mask = ItemMask.from_rows(len(catalogue), rows)
+        rows = catalogue.representatives(catalogue.one_per_product(rows))
         batched_call = RankGivenItems(self.state, pipeline, size_class=len(rows).bit_length())
-        ranked: RankedList = yield batched_call, (self.context, mask, rows)
+        ranked: RankedList = yield batched_call, (self.context, catalogue.product_mask(mask), rows)
         self._note_failures(ranked)
-        given_mask = ItemMask.from_rows(len(self.state.catalogue), rows)
-        return (yield from self.fill_from_fallbacks(ranked, given_mask, len(rows), [FALLBACK_PATH]))
+        ranked = self._choose_variants(ranked, given_mask)
+        best = yield from self.fill_from_fallbacks(ranked, given_mask, len(rows), [FALLBACK_PATH])
+        return self._with_other_variants(best, given_mask)
 
     def fill_from_fallbacks(
         self, ranked: RankedList, mask: ItemMask, count: int, fallbacks: Sequence[Fallback]
@@ -112,7 +120,7 @@ class CandidateGenerator:
             missing_count = count - len(scored_items)
             if not missing_count:
                 break
-            mask = mask.without(np.array([item.row for item in scored_items], np.int32))
+            mask = mask.without(self.state.catalogue.with_variants(rows_of(scored_items)))
             path_ranks = ranked.path_ranks
             if isinstance(fallback, str):
                 source = fallback
@@ -122,7 +130,7 @@ class CandidateGenerator:
                 path_ranks = partial(_merged_path_ranks, extra.path_ranks, ranked.path_ranks)
             else:
                 source = FIXED_LIST_SOURCE
-                listed_rows = self.state.catalogue.ids.rows(dict.fromkeys(fallback))
+                listed_rows = self.state.catalogue.rows_to_show([*dict.fromkeys(fallback)], mask)
                 rows = mask.first_allowed(listed_rows, missing_count).tolist()
             record_count("fallbacks", source, 1 if rows else 0)
 
@@ -134,6 +142,35 @@ class CandidateGenerator:
                 score = scale / (FALLBACK_RANK_OFFSET + position)
                 scored_items.append(ScoredItem(row, score, (source,), path_ranks, rules))
         return scored_items
+
+    def _choose_variants(self, ranked: RankedList, mask: ItemMask) -> RankedList:
+        """Replace each product's representative with its best variant that the mask allows."""
+        products = self.state.catalogue.products
+        if products is None:
+            return ranked
+        own_rows = NO_ROWS if self.context.variants is None else self.context.variants
+        rows = products.choose_variants(rows_of(ranked.scored_items), mask, preferred=own_rows)
+
+        def path_ranks(row: int) -> dict[str, int]:
+            return ranked.path_ranks(int(products.representatives[row]))
+
+        for item, row in zip(ranked.scored_items, rows.tolist(), strict=True):
+            item.row = row
+            item.path_ranks = path_ranks
+        return ranked._replace(path_ranks=path_ranks)
+
+    def _with_other_variants(self, best: list[ScoredItem], mask: ItemMask) -> list[ScoredItem]:
+        """Follow each item with its allowed sibling variants, which share its score."""
+        products = self.state.catalogue.products
+        if products is None:
+            return best
+        best_rows = rows_of(best)
+        variants = products.with_variants(best_rows)
+        groups = {products.representatives[item.row]: [item] for item in best}
+        for row in mask.without(best_rows).first_allowed(variants, len(variants)).tolist():
+            group = groups[products.representatives[row]]
+            group.append(replace(group[0], row=row))
+        return [item for group in groups.values() for item in group]
 
     def _note_failures(self, ranked: RankedList) -> None:
         for name in ranked.failed:
@@ -217,6 +254,11 @@ class RankGivenItems:
         ordered = head.score_given_items(rows).top_k(tie_breakers, rows.shape[1])
         record_time("ordering", started)
         return to_ranked_lists(ordered, candidates, failed or ())
+
+
+def rows_of(scored_items: Sequence[ScoredItem]) -> Rows:
+    """Return the rows of a list's items."""
+    return np.array([item.row for item in scored_items], np.int32)
 
 
 def run_recall_paths(

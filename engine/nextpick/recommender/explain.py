@@ -1,6 +1,9 @@
 """Explaining why an item is in a list, or why it is not."""
 
 from collections import Counter
+from dataclasses import replace
+
+import numpy as np
 
 from nextpick.catalogue.catalogue import MIN_USERS_TO_CONFIRM
 from nextpick.recall.paths import PATHS
@@ -9,7 +12,7 @@ from nextpick.recommender.live_reasons import find_live_reasons
 from nextpick.recommender.options import RequestOptions
 from nextpick.recommender.rerank import attribute_labels
 from nextpick.recommender.state import ServingState
-from nextpick.schemas.responses import Why
+from nextpick.schemas.responses import Explanation, Why
 
 EXPLANATION_WINDOW = 50
 """How many of the latest history items are considered as the cause of a recommendation."""
@@ -32,18 +35,49 @@ STAGE_REASONS = {
     "earlier_page": "It was on an earlier page.",
     "filter": "It does not match the filter of the request or the scenario.",
     "too_old": "It was published more than max_age_days ago, or its age is unknown.",
+    "other_variant": "It is eligible, but a list has only one variant of a product.",
     "cap": "The list already has as many items like it as the scenario's cap allows.",
     "recall": "It is eligible, but no path has it among its best candidates.",
     "ranking": "A path offered it, but other items took the places.",
 }
+PRODUCT_STAGES = ("excluded", "disliked", "seen", "earlier_page")
+"""These stages keep out all the variants of a product together."""
 
 
 def build_why(
     generator: CandidateGenerator, row: int, ranks: dict[str, int], rules: tuple[str, ...] = ()
 ) -> Why:
     """Explain an item by its ranks in the paths, the history item behind it, rules and reasons."""
+    products = generator.state.catalogue.products
+    if products is not None:
+        row = int(products.representatives[row])
     reasons = find_live_reasons(generator.state, generator.context, row, ranks)
     return Why(ranks, _find_cause(generator, row, ranks), list(rules), reasons)
+
+
+def explain_variants(
+    explanation: Explanation, generator: CandidateGenerator, row: int, page: list[ScoredItem]
+) -> Explanation:
+    """Add to an item's explanation the part that the other variants of its product play."""
+    catalogue = generator.state.catalogue
+    siblings = set(catalogue.with_variants(np.array([row], np.int32)).tolist()) - {row}
+    shown = next((item for item in page if item.row in siblings), None)
+    if shown is None:
+        if siblings and explanation.stage in PRODUCT_STAGES:
+            explanation.reason += " What holds for one variant of its product holds for all."
+        return explanation
+
+    stage = explanation.stage
+    if stage in ("cap", "ranking", "recall"):
+        stage = "other_variant"
+    shown_id = catalogue.ids.id(shown.row)
+    return replace(
+        explanation,
+        stage=stage,
+        reason=f"{STAGE_REASONS[stage]} The variant {shown_id!r} stands for it in the list.",
+        why=build_why(generator, shown.row, shown.path_ranks(shown.row), shown.rules),
+        shown_instead=shown_id,
+    )
 
 
 def is_capped(
@@ -70,7 +104,7 @@ def _find_cause(generator: CandidateGenerator, row: int, ranks: dict[str, int]) 
     context = generator.context
     history = context.items if context.live_items is None else context.live_items
     if row in history:
-        return state.catalogue.ids.id(row)
+        return _own_item_id(generator, row)
     known_items = history[history >= 0]
     if not len(known_items):
         return None
@@ -80,5 +114,15 @@ def _find_cause(generator: CandidateGenerator, row: int, ranks: dict[str, int]) 
             continue
         strengths = state.version.paths[name].link_strengths(latest_first, row)
         if strengths.max() > 0:
-            return state.catalogue.ids.id(int(latest_first[strengths.argmax()]))
+            return _own_item_id(generator, int(latest_first[strengths.argmax()]))
     return None
+
+
+def _own_item_id(generator: CandidateGenerator, row: int) -> str:
+    """Return the ID of a history item, which for a product is the variant that the user had."""
+    catalogue = generator.state.catalogue
+    variants = generator.context.variants
+    if variants is not None:
+        own_rows = variants[catalogue.representatives(variants) == row]
+        row = int(own_rows[-1]) if len(own_rows) else row
+    return catalogue.ids.id(row)

@@ -16,7 +16,7 @@ from nextpick.data.arrays import Array, Ints, Rows
 from nextpick.data.events import SECOND
 from nextpick.recall.paths import EXPLORATION_SOURCE
 from nextpick.recall.paths.content import HISTORY_WINDOW, Content
-from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
+from nextpick.recommender.candidates import CandidateGenerator, ScoredItem, rows_of
 from nextpick.recommender.explain import is_capped
 from nextpick.recommender.options import RequestOptions
 from nextpick.recommender.state import ServingState
@@ -76,7 +76,7 @@ def explore(
         return
 
     others = page[:slot] + page[slot + 1 :]
-    mask = mask.without(np.array([item.row for item in page], np.int32))
+    mask = mask.without(state.catalogue.with_variants(rows_of(page)))
     min_chance = point / settings.explore_share
     rows = (
         state.catalogue.ids.row(item) for item in _shuffle(trials, min_chance, user_hash ^ period)
@@ -137,8 +137,8 @@ def _suitability(generator: CandidateGenerator, row: int) -> float:
     latest = history[history >= 0][-HISTORY_WINDOW:]
     if content is None or not len(latest):
         return 1.0
-    compared: Rows = np.append(latest, np.int32(row))
-    *to_history, to_itself = content.link_strengths(compared, row).tolist()
+    compared: Rows = generator.state.catalogue.representatives(np.append(latest, np.int32(row)))
+    *to_history, to_itself = content.link_strengths(compared, int(compared[-1])).tolist()
     if not to_itself:
         return 1.0
     return float(max(max(to_history) / SUITABLE_SIMILARITY, MIN_SUITABILITY))

@@ -16,6 +16,7 @@ from nextpick.data.ids import UNKNOWN, stable_hash
 from nextpick.recall.context import RecallContext
 from nextpick.recommender.live_history import EMPTY_LIVE_HISTORY, TIMES, LiveHistory
 from nextpick.recommender.state import ServingState
+from nextpick.recommender.variants import find_disliked_products, order_by_preference
 from nextpick.storage.base import Attributes
 from nextpick.users.dedup import user_event_indices
 from nextpick.util.instrumentation import record_count
@@ -25,11 +26,16 @@ ATTRIBUTE_CHECK_WINDOW = 50
 
 
 class UserHistory(NamedTuple):
-    """What a user's events mean for a request: the input of recall, and the items to mask."""
+    """What a user's events mean for a request: the input of recall, and the items to mask.
+
+    The first three name a product by its representative.
+    """
 
     context: RecallContext
     seen: Rows
     disliked: Rows
+    disliked_variants: Rows = NO_ROWS
+    """The very variants that the user dislikes, even if they have since bought another."""
 
 
 class UserHistorySource(Protocol):
@@ -168,7 +174,7 @@ def _interpret_events(
 
     if recent:
         # The request's own items are the latest positives, with a weight of 1 and no time.
-        recent_rows = state.catalogue.ids.rows(recent)
+        recent_rows = state.catalogue.find_rows(recent)
         unknown_count = recent_rows.tolist().count(UNKNOWN)
         if unknown_count:
             record_count("unknown_items", "request", unknown_count)
@@ -197,4 +203,14 @@ def _interpret_events(
         vote_window=state.vote_window,
         catalogue=state.catalogue,
     )
-    return UserHistory(context, seen, disliked)
+    products = state.catalogue.products
+    if products is None:
+        return UserHistory(context, seen, disliked)
+
+    # Events were cancelled variant by variant, so an exchange leaves the size that was kept.
+    context.variants = order_by_preference(state.meanings, columns, items)
+    context.items = products.representatives[items]
+    disliked_products = NO_ROWS
+    if len(disliked):
+        disliked_products = find_disliked_products(products, state.meanings, columns, now)
+    return UserHistory(context, products.representatives[seen], disliked_products, disliked)

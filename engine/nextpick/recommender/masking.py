@@ -19,14 +19,30 @@ AGE_MASK_PERIOD = 60 * SECOND
 def build_mask(
     state: ServingState, options: RequestOptions, user_history: UserHistory, now: int
 ) -> ItemMask:
-    """Build the mask of the eligible items that match the filters and are not blocked."""
-    mask = state.eligibility.eligible_for_user(user_history.context.items, now)
+    """Build the mask of the eligible items that match the filters and are not blocked.
+
+    It has a bit for each product variant. `CandidateGenerator` turns it into a mask of products.
+    """
+    blocked = _blocked_rows_by_reason(state, options, user_history)
+    return build_filter_mask(state, options, user_history, now).without(*blocked.values())
+
+
+def build_filter_mask(
+    state: ServingState, options: RequestOptions, user_history: UserHistory, now: int
+) -> ItemMask:
+    """Build the mask of the eligible items that match the filters, including the blocked ones."""
+    mask = state.eligibility.eligible_for_user(_own_items(user_history), now)
     for filter_mask in options.filter_masks:
         mask &= filter_mask
     if options.max_age_days is not None:
         mask &= _age_mask(state, options.max_age_days, now)
-    blocked = _blocked_rows_by_reason(state, options, user_history)
-    return mask.without(*blocked.values())
+    return mask
+
+
+def disliked_rows(state: ServingState, user_history: UserHistory) -> Rows:
+    """Return every item that the user's dislikes keep out of their lists."""
+    rows = state.catalogue.with_variants(user_history.disliked)
+    return np.concatenate((rows, user_history.disliked_variants))
 
 
 def find_exclusion_reason(
@@ -38,7 +54,7 @@ def find_exclusion_reason(
     """
     if row == UNKNOWN:
         return "unknown"
-    is_in_history = row in user_history.context.items
+    is_in_history = row in _own_items(user_history)
     for reason in state.eligibility.ineligibility_reasons(row, now):
         # An unconfirmed item is still eligible for a user who has had it.
         if not (reason == "unconfirmed" and is_in_history):
@@ -52,6 +68,11 @@ def find_exclusion_reason(
     if max_age_days is not None and not _age_mask(state, max_age_days, now).allows(row):
         return "too_old"
     return None
+
+
+def _own_items(user_history: UserHistory) -> Rows:
+    context = user_history.context
+    return context.items if context.variants is None else context.variants
 
 
 def _age_mask(state: ServingState, max_age_days: float, now: int) -> ItemMask:
@@ -70,15 +91,19 @@ def _age_mask(state: ServingState, max_age_days: float, now: int) -> ItemMask:
 def _blocked_rows_by_reason(
     state: ServingState, options: RequestOptions, user_history: UserHistory
 ) -> dict[str, Rows]:
-    """List the items that this request blocks. The mask and its explanation both read this."""
-    ids = state.catalogue.ids
+    """List the items that this request blocks. The mask and its explanation both read this.
+
+    Blocking one variant of a product blocks them all.
+    """
+    catalogue = state.catalogue
     blocked = {}
     if options.exclude:
-        blocked["excluded"] = ids.rows(options.exclude)
-    if len(user_history.disliked):
-        blocked["disliked"] = user_history.disliked
+        blocked["excluded"] = catalogue.with_variants(catalogue.find_rows(options.exclude))
+    if len(user_history.disliked) or len(user_history.disliked_variants):
+        blocked["disliked"] = disliked_rows(state, user_history)
     if options.seen == "hide":
-        blocked["seen"] = user_history.seen
+        blocked["seen"] = catalogue.with_variants(user_history.seen)
     if len(options.shown_hashes):
-        blocked["earlier_page"] = ids.rows_by_prefix(options.shown_hashes, SHORT_HASH_SHIFT)
+        shown = catalogue.ids.rows_by_prefix(options.shown_hashes, SHORT_HASH_SHIFT)
+        blocked["earlier_page"] = catalogue.with_variants(shown)
     return blocked

@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from nextpick.catalogue.mask import ItemMask
 from nextpick.config.experiments import ExperimentArm
-from nextpick.data.arrays import NO_ROWS
+from nextpick.data.arrays import Rows
 from nextpick.data.events import now_micros
 from nextpick.data.values import value_to_json
 from nextpick.ranking.pipeline import (
@@ -23,7 +25,7 @@ from nextpick.recall.context import RecallContext
 from nextpick.recall.paths import NON_PERSONAL_PATHS
 from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
 from nextpick.recommender.cursor import encode_cursor
-from nextpick.recommender.explain import STAGE_REASONS, build_why, is_capped
+from nextpick.recommender.explain import STAGE_REASONS, build_why, explain_variants, is_capped
 from nextpick.recommender.exploration import TrialItems, explore
 from nextpick.recommender.history import (
     UserHistory,
@@ -32,7 +34,12 @@ from nextpick.recommender.history import (
     drop_uninformative_items,
 )
 from nextpick.recommender.live_history import EMPTY_LIVE_HISTORY, LiveHistory, LiveHistoryReader
-from nextpick.recommender.masking import build_mask, find_exclusion_reason
+from nextpick.recommender.masking import (
+    build_filter_mask,
+    build_mask,
+    disliked_rows,
+    find_exclusion_reason,
+)
 from nextpick.recommender.options import RequestOptions, build_base_options, build_options
 from nextpick.recommender.rerank import fill_page
 from nextpick.recommender.state import ServingState
@@ -142,6 +149,8 @@ class Recommender:
         distinct_items = list(dict.fromkeys(query.item))
         basket = build_user_history(state, user_id=None, recent=distinct_items, now=now).context
         basket.segments = generator.context.segments
+        if basket.variants is not None and generator.context.variants is not None:
+            basket.variants = np.concatenate((generator.context.variants, basket.variants))
         generator.context = replace(drop_uninformative_items(state, basket), is_basket=True)
         if options.paths:
             pipeline = RankingPipeline.from_paths(*sorted(set(options.paths)))
@@ -166,8 +175,10 @@ class Recommender:
         options = build_base_options(state, query, k=max(len(item_ids), 1), seen="allow")
         history, generator = yield from self._load_user(query, query.recent, now)
 
-        # The query decides which of its items are kept. Seen and disliked ones are.
-        kept_mask = build_mask(state, options, history._replace(disliked=NO_ROWS), now)
+        # The query decides which of its items are kept. Seen and disliked ones are, and so are the
+        # other variants of an excluded one.
+        kept_mask = build_filter_mask(state, options, history, now)
+        kept_mask = kept_mask.without(state.catalogue.ids.rows(query.exclude))
         rows = kept_mask.first_allowed(state.catalogue.ids.rows(item_ids), len(item_ids))
 
         # Their order is that of a plain request to `recommend`.
@@ -175,7 +186,7 @@ class Recommender:
         default_mask = build_mask(state, default_options, history, now)
         pipeline = self._choose_pipeline(default_options, generator.context)
         scored_items = yield from generator.rank_given_items(pipeline, default_mask, rows)
-        scored_items = _move_disliked_last(scored_items, history)
+        scored_items = _move_disliked_last(scored_items, disliked_rows(state, history))
 
         answer = self._build_response(query.user, generator, options, scored_items)
         self._append_unknown_items(answer, item_ids, query, options)
@@ -216,9 +227,10 @@ class Recommender:
             else:
                 stage = "recall"
         reason = STAGE_REASONS[stage]
-        return Explanation(
+        explanation = Explanation(
             query.item, state.version.name, rank, stage, reason, why, generator.degraded
         )
+        return explain_variants(explanation, generator, row, scored_items)
 
     def _load_user(
         self, query: BaseQuery, recent: Sequence[str], now: int
@@ -334,8 +346,8 @@ class Recommender:
         ]
 
 
-def _move_disliked_last(scored_items: list[ScoredItem], history: UserHistory) -> list[ScoredItem]:
-    disliked_rows = set(history.disliked.tolist())
-    others = [item for item in scored_items if item.row not in disliked_rows]
-    disliked = [replace(item, score=0.0) for item in scored_items if item.row in disliked_rows]
+def _move_disliked_last(scored_items: list[ScoredItem], rows: Rows) -> list[ScoredItem]:
+    last_rows = set(rows.tolist())
+    others = [item for item in scored_items if item.row not in last_rows]
+    disliked = [replace(item, score=0.0) for item in scored_items if item.row in last_rows]
     return others + disliked

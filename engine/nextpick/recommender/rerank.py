@@ -105,12 +105,14 @@ class PageBuilder:
 
         A pin must be allowed by the request's mask, but no cap keeps it out.
         """
+        catalogue = self._eligibility.catalogue
         uncapped_mask = self._mask
         for pin in self._scenario.pins:
             slot = pin.position - 1 - self._shown_count
-            row = self._eligibility.catalogue.ids.row(pin.item)
+            rows = catalogue.rows_to_show([pin.item], uncapped_mask)
+            row = int(rows[0])
             if 0 <= slot < len(self._slots) and uncapped_mask.allows(row):
-                uncapped_mask = uncapped_mask.without(np.array([row], np.int32))
+                uncapped_mask = uncapped_mask.without(catalogue.with_variants(rows))
                 item = ScoredItem(row, score=1.0, paths=(), path_ranks=lambda _: {})
                 self._put(slot, item, rule="pin")
 
@@ -176,7 +178,8 @@ class PageBuilder:
     def _put(self, slot: int, item: ScoredItem, rule: str | None) -> None:
         """Put an item in a slot. Mask it, and any attribute value that has now reached its cap."""
         self._slots[slot] = item
-        self._mask = self._mask.without(np.array([item.row], np.int32))
+        variants = self._eligibility.catalogue.with_variants(np.array([item.row], np.int32))
+        self._mask = self._mask.without(variants)
         if rule is not None:
             self._rule_slots.add(slot)
             item.rules += (rule,)

@@ -1,7 +1,7 @@
 """The state that requests are answered from."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from nextpick.catalogue.eligibility import Eligibility
 from nextpick.catalogue.mask import ItemMask
 from nextpick.config.settings import Settings
 from nextpick.data.arrays import Ints, Rows
-from nextpick.data.dataset import ItemSnapshot
+from nextpick.data.dataset import PUBLISHED, ItemSnapshot
 from nextpick.data.events import HOUR
 from nextpick.live_stats.publication import publication_times
 from nextpick.live_stats.window import VoteWindow
@@ -53,6 +53,9 @@ class ServingState:
         catalogue = Catalogue.from_snapshot(
             version.data.item_snapshot, newer, rules.catalogue.attributes
         )
+        if version.learned_products is not None:
+            trained_items = None if newer is None else version.data.items
+            catalogue = catalogue.with_products(version.learned_products, trained_items)
         eligibility = Eligibility(catalogue, rules.catalogue)
         user_rows = UserRows(version.data.users.ids, version.watermark.position)
         return cls(version, settings, EventMeanings.from_rules(rules), eligibility, user_rows)
@@ -83,7 +86,13 @@ class ServingState:
         return bool(is_learned.any())
 
     def publication_times(self, rows: Rows) -> Ints:
-        """Return when each item was published, or UNDATED. The rows may have any shape."""
+        """Return when each item was published, or UNDATED. The rows may have any shape.
+
+        A product variant that was given no time of its own is as old as its product.
+        """
+        if self.catalogue.products is not None:
+            is_undated = np.isnan(self.catalogue.columns[PUBLISHED].numbers(rows))
+            rows = np.where(is_undated, self.catalogue.representatives(rows), rows)
         rising = self.version.paths.get("rising")
         # A version from before that path has only its log.
         first_times = (
@@ -91,10 +100,14 @@ class ServingState:
         )
         return publication_times(rows, self.catalogue, first_times, self.vote_window)
 
-    @property
+    @cached_property
     def new_item_mask(self) -> ItemMask:
-        """The mask of the items that had no events in training."""
-        return _mask_from_row(self.version.data.active_item_count, len(self.catalogue))
+        """The mask of the items that had no events in training, nor had their sibling variants."""
+        first_new_row = self.version.data.active_item_count
+        products = self.catalogue.products
+        if products is None:
+            return _mask_from_row(first_new_row, len(self.catalogue))
+        return ItemMask.from_bools(products.representatives[:-1] >= first_new_row)
 
 
 @lru_cache(maxsize=4)

@@ -55,6 +55,11 @@ class VersionLayout:
     def segments(self) -> Path:
         return self.root / "segments.json"
 
+    @property
+    def products(self) -> Path:
+        """The folder that says how items were grouped. Without it, `parent_id` groups nothing."""
+        return self.root / "products"
+
     def item_vocabulary(self, scope: VocabularyScope) -> Path:
         """Return the vocabulary file of all item labels, or of those that training learned."""
         if scope is VocabularyScope.ALL:

@@ -254,6 +254,8 @@ class RunMetadata(MetadataRecord):
     """The settings that the run had."""
     data: DataSummary = DataSummary()
     """What the models learned from. `read_items` brings its `catalogue` up to date."""
+    represented_items: int = 0
+    """How many items are product variants that the models know under another item's row."""
     is_cold_start: bool = Field(default=False, alias="starting")
     """Whether there were so few events that only the paths that need none were fitted."""
     trained: str = ""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from nextpick.catalogue.parents import LearnedProducts
 from nextpick.config.rules import SEEN_MODES, SeenMode, SiteRules
 from nextpick.data.arrays import Ints, load_array
 from nextpick.data.dataset import Dataset
@@ -43,6 +44,8 @@ class Version:
     """
     segments: Segments = field(default_factory=Segments)
     """The context values that it has learned."""
+    learned_products: LearnedProducts | None = None
+    """How it groups product variants, or None if `parent_id` is an ordinary attribute to it."""
     lock: VersionLock | None = None
     """Keeps the folder from being pruned, because some files are opened only when first needed."""
 
@@ -86,6 +89,7 @@ class Version:
             vocabularies=vocabularies,
             live_pipelines=live_pipelines,
             segments=Segments.load(layout.segments),
+            learned_products=LearnedProducts.load(layout.products),
         )
 
     def new_vote_window(self) -> VoteWindow:

@@ -11,6 +11,7 @@ from nextpick.data.dataset import ADDED, ELIGIBILITY_COLUMNS, PUBLISHED
 from nextpick.data.events import to_micros
 from nextpick.data.values import AttributeShape, infer_shape, value_from_json
 from nextpick.errors import ParameterError
+from nextpick.runtime.parent_edits import with_parent_attributes, with_parent_column
 from nextpick.runtime.runtime import Runtime
 from nextpick.schemas.records import ItemEdit, ItemRecord, WriteReceipt
 
@@ -20,7 +21,8 @@ MAX_ATTRIBUTE_NAMES = 1000
 def edit_items(runtime: Runtime, items: Sequence[ItemEdit], *, replace: bool) -> WriteReceipt:
     """Write edits to the store. With `replace` each is a whole item (PUT), otherwise a PATCH."""
     runtime.sync()
-    catalogue = runtime.state.catalogue
+    catalogue = with_parent_column(runtime.state.catalogue, items)
+    items = with_parent_attributes(items, catalogue)
     shapes = check_attribute_values(catalogue.shapes, [item.attributes or {} for item in items])
     now = runtime.clock()
     make_update = _put_update if replace else _patch_update

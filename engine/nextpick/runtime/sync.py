@@ -17,6 +17,7 @@ from nextpick.data.arrays import NO_ROWS, Rows
 from nextpick.recall.context import MIN_TREND_COUNT, Trend
 from nextpick.recommender.live_history import LiveHistoryReader
 from nextpick.recommender.state import ServingState
+from nextpick.recommender.variants import sum_by_product
 from nextpick.runtime.new_items import NewItemEmbedder
 from nextpick.runtime.window_sync import CLOCK_TOLERANCE, WindowSync
 from nextpick.storage.base import FeedEntry, Store, StoreStamp
@@ -53,6 +54,8 @@ class StoreSync:
         self._stamp: StoreStamp | None = None
         self._last_change: FeedEntry | None = None
         self._count_position = 0
+        self._item_trend = state.trend
+        """The trend as the store counts it, before the variants of each product are summed."""
         self._embedder = NewItemEmbedder(
             state.version, state.catalogue, state.settings.overlay_limit
         )
@@ -156,6 +159,7 @@ class StoreSync:
     def _apply_counts(self, counts: Sequence[VoteCount]) -> None:
         if self._clock_went_back():
             self.state = replace(self.state, trend=None, trend_time=0)
+            self._item_trend = None
         if not counts:
             return
         latest_by_item = {count.item: count for count in counts}
@@ -189,7 +193,7 @@ class StoreSync:
         ages = np.maximum(now - times, 0)
         decay = 0.5 ** (ages / state.trend_half_life)
         totals = np.array([count.total for count in counts]) * decay
-        previous = state.trend
+        previous = self._item_trend
         if previous is not None:
             unchanged = ~np.isin(previous.rows, rows)
             unchanged_totals = previous.counts[unchanged] * state.trend_decay_at(now)
@@ -203,6 +207,9 @@ class StoreSync:
         # Unconfirmed items may be made up, and must not change what is expected of the real ones.
         is_confirmed = state.catalogue.are_confirmed(trend.rows)
         trend = replace(trend, total=float(trend.counts[is_confirmed].sum()))
+        self._item_trend = trend
+        if state.catalogue.products is not None:
+            trend = sum_by_product(trend, state.catalogue.products, state.version.tie_breakers)
         self.state = replace(state, trend=trend, trend_time=now)
 
     def _use_catalogue(

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from nextpick.catalogue.catalogue import Catalogue
+from nextpick.data.arrays import Rows
 from nextpick.data.events import SECOND
 from nextpick.data.ids import stable_hash
 from nextpick.errors import StoreUnavailableError
@@ -155,12 +157,28 @@ def _votes_in(
     item_rows = state.catalogue.ids.rows(event.item for event in events)
     confirmed = state.catalogue.are_confirmed(item_rows)
     faded_before = now - TREND_HALF_LIVES * state.trend_half_life
-    for event, weight, is_retraction, is_confirmed in zip(
-        events, weights.tolist(), retractions.tolist(), confirmed.tolist(), strict=True
+    items = _voted_items(state.catalogue, events, item_rows)
+    for event, item, weight, is_retraction, is_confirmed in zip(
+        events, items, weights.tolist(), retractions.tolist(), confirmed.tolist(), strict=True
     ):
         # An old vote adds nothing to `trending`, but it still helps to confirm an item.
         if is_retraction or (weight and (event.time > faded_before or not is_confirmed)):
             # A time in the future counts as now, or its item would trend until then.
             vote_time = min(event.time, now)
             user = stable_hash(event.user)
-            yield Vote(user, event.item, vote_time, is_retraction, event.context), is_confirmed
+            yield Vote(user, item, vote_time, is_retraction, event.context), is_confirmed
+
+
+def _voted_items(catalogue: Catalogue, events: Sequence[Event], rows: Rows) -> list[str]:
+    """Return the ID for which each event votes. For a product variant it is the representative's.
+
+    A visitor who looks at every size then still has one vote. An unconfirmed item keeps its own
+    votes and gets no others, because they confirm it.
+    """
+    items = [event.item for event in events]
+    if catalogue.products is not None:
+        representatives = catalogue.representatives(rows)
+        is_moved = catalogue.are_confirmed(rows) & catalogue.are_confirmed(representatives)
+        for index in np.flatnonzero(is_moved).tolist():
+            items[index] = catalogue.ids.id(int(representatives[index]))
+    return items

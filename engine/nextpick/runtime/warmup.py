@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from nextpick.catalogue.mask import ItemMask
+from nextpick.catalogue.products import VariantTable
 from nextpick.config.rules import SEEN_MODES
+from nextpick.data.arrays import NO_ROWS
 from nextpick.data.events import NO_TIME
 from nextpick.kernels.vote_window import VOTE
 from nextpick.live_stats.window import VoteColumns, VoteWindow
@@ -29,6 +31,7 @@ def warm_up(state: ServingState) -> None:
     recommender = Recommender(state)
     _warm_up_live_history(state, user, item)
     _warm_up_vote_window()
+    _warm_up_products()
     for recent in ([], [item]):
         _warm_up_recall_paths(state, user, recent)
         _warm_up_pipelines(state, user, recent)
@@ -54,6 +57,12 @@ def _warm_up_vote_window() -> None:
     window.retract(votes)
     window.transfer(user=0, into=None)
     window.people(now=0)
+
+
+def _warm_up_products() -> None:
+    # A live edit can give the catalogue its first product variant at any time.
+    table = VariantTable.build(NO_ROWS, np.empty(0, np.int64), NO_ROWS)
+    table.allow_representatives(table.ungrouped_bitmap)
 
 
 def _warm_up_pipelines(state: ServingState, user: str | None, recent: list[str]) -> None:

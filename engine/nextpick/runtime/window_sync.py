@@ -38,7 +38,9 @@ class WindowSync:
         self._position: int | None = None
         self._start_time = now
         until = now + CLOCK_TOLERANCE
-        fill_from_snapshot(self.window, version.data, state.meanings, version.segments, until)
+        products = state.catalogue.products
+        rows = None if products is None else products.representatives
+        fill_from_snapshot(self.window, version.data, state.meanings, version.segments, until, rows)
         changes = [change for own in identity_log.changes_by_user.values() for change in own]
         self.apply_identity_changes(sorted(changes))
 
@@ -77,7 +79,8 @@ class WindowSync:
             return
         users, item_ids, times, retractions, contexts = zip(*current, strict=True)
         distinct_ids = list(set(item_ids))
-        row_of = dict(zip(distinct_ids, catalogue.ids.rows(distinct_ids).tolist(), strict=True))
+        rows = catalogue.representatives(catalogue.ids.rows(distinct_ids))
+        row_of = dict(zip(distinct_ids, rows.tolist(), strict=True))
         bits_of = {context: self._segments.bits(context) for context in set(contexts)}
         columns = VoteColumns(
             users=np.array(users, np.int64),

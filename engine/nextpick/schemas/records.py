@@ -87,6 +87,7 @@ class ItemEdit(StrictBody):
     """An item to create or change. In a PATCH, what is left out stays, and null removes."""
 
     id: Id
+    parent_id: Id | None = Field(default=None, description="The product that it is a variant of.")
     hidden: StrictBool | None = None
     available_from: Timestamp | None = None
     available_until: Timestamp | None = None
@@ -99,6 +100,13 @@ class ItemEdit(StrictBody):
         end = self.available_until
         if start and end and to_micros(start) > to_micros(end):
             raise ValueError("available_from is after available_until")
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_parent(self) -> Self:
+        attribute = (self.attributes or {}).get("parent_id", self.parent_id)
+        if self.parent_id is not None and str(attribute) != self.parent_id:
+            raise ValueError("parent_id differs from attributes.parent_id")
         return self
 
 

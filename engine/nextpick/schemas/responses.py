@@ -60,6 +60,8 @@ class Explanation:
     reason: str
     why: Why
     degraded: list[str]
+    shown_instead: str | None = None
+    """The other variant of the item's product that is in the list, if there is one."""
 
 
 def recommendation_to_json(answer: Recommendation) -> bytes:

@@ -11,6 +11,8 @@ from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.edits import StoredEdit
 from nextpick.catalogue.eligibility import Eligibility
 from nextpick.catalogue.merge import apply_item_edits
+from nextpick.catalogue.parents import LearnedProducts
+from nextpick.catalogue.products import Products
 from nextpick.config.rules import Scenario, SiteRules
 from nextpick.data.arrays import load_arrays, save_arrays
 from nextpick.data.attributes import AttributeTable
@@ -20,11 +22,19 @@ from nextpick.data.features import TokenFeatures, Vocabulary, VocabularyScope
 from nextpick.data.ids import UNKNOWN
 from nextpick.recommender.options import check_scenarios
 from nextpick.registry.layout import VersionLayout, Watermark
+from nextpick.stages.products import (
+    describe_products,
+    learn_products,
+    product_attributes,
+    regroup_products,
+    with_product_events,
+)
 from nextpick.stages.workspace import Workspace
 from nextpick.storage.base import Attributes
 from nextpick.users.event_meanings import EventMeanings
 from nextpick.users.features import with_live_attributes
 from nextpick.users.identity import IdentityLog
+from nextpick.util.console import note
 
 WORD_HASH_SIZE_FACTOR = 16
 """How many times more hash buckets words get in the vocabulary of all items.
@@ -50,10 +60,32 @@ class TrainingInput:
     identity_log: IdentityLog = field(default_factory=IdentityLog)
     matched_live_events: int = 0
     """How many live events were found among the exported rows, and so count once."""
+    reindexed: VersionLayout | None = None
+    """For `nextpick index`: the version whose models are kept, and with them its products' rows."""
+
+    @cached_property
+    def products(self) -> Products | None:
+        """How the items are grouped, or None if `parent_id` is an ordinary attribute."""
+        if self.reindexed is None:
+            return learn_products(self.positives, self.edits, self.rules.catalogue.variants)
+        learned = LearnedProducts.load(self.reindexed.products)
+        return None if learned is None else regroup_products(learned, self.positives, self.edits)
+
+    @property
+    def learned_products(self) -> LearnedProducts | None:
+        """What the version stores of `products`."""
+        return None if self.products is None else self.products.learned
 
     @cached_property
     def training_data(self) -> Dataset:
-        """What the models learn from: the positive events, and the attributes with live edits.
+        """What the models learn from: `positives`, with the events on products' representatives."""
+        if self.products is None or not self.products.is_in_use:
+            return self.positives
+        return with_product_events(self.positives, self.products)
+
+    @cached_property
+    def positives(self) -> Dataset:
+        """The positive events, and the attributes with live edits.
 
         Users and items have the same rows as in `data`. If nothing differs, this is `data` itself.
         """
@@ -82,8 +114,20 @@ class TrainingInput:
 
     def save(self, workspace: Workspace) -> None:
         """Write the data, the rules and the watermark to the workspace, for the stages to read."""
-        if self.training_data is not self.data:
-            self.training_data.save(workspace.training_data_folder)
+        training_data = self.training_data
+        represented_count = 0
+        if self.products is not None:
+            self.products.learned.save(workspace.draft.products)
+            if self.products.is_in_use:
+                note(describe_products(self.products))
+                items = product_attributes(training_data.items, self.products)
+                training_data = replace(training_data, items=items)
+                represented_count = int((~self.products.is_representative).sum())
+        if represented_count or self.reindexed is not None:
+            with workspace.edit_metadata() as metadata:
+                metadata.represented_items = represented_count
+        if training_data is not self.data:
+            training_data.save(workspace.training_data_folder)
         self.data.save(workspace.draft.data)
         self.rules.save(workspace.draft.rules)
         self.watermark.save(workspace.draft.watermark)

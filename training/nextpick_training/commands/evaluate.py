@@ -71,10 +71,12 @@ def _build_holdout(events: list[Path], settings: Settings) -> Holdout:
     """Read the input, and split its positive events into training events and test cases."""
     full_data, read_report = read_dataset(choose_input_sources(events, settings), settings)
     rules = read_report.rules(settings)
-    positives = TrainingInput(full_data, rules).training_data
+    full_input = TrainingInput(full_data, rules)
+    positives = full_input.training_data
     if not len(positives.events):
         raise InputError("No event counts as a positive. Check [events] in the config.")
-    split = split_for_testing(positives.events, settings.split).with_timeline(full_data, rules)
+    split = split_for_testing(positives.events, settings.split)
+    split = split.with_timeline(full_data, rules, products=full_input.learned_products)
     max_cases = MAX_REPLAY_CASES if split.name == "replay" else None
     cases = split.sample_cases(positives.events, settings.seen, settings.seed, max_cases)
     if not cases:

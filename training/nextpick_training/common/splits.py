@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nextpick.catalogue.mask import ItemMask
+from nextpick.catalogue.parents import LearnedProducts
 from nextpick.config.rules import SEEN_MODES, SeenMode, SiteRules
 from nextpick.config.settings import SplitName
 from nextpick.data.arrays import NO_ROWS, Array, Bools, Ints, Rows
@@ -105,10 +106,16 @@ class Split:
         return self.name in ("temporal", "replay")
 
     def with_timeline(
-        self, data: Dataset, rules: SiteRules, segments: Segments | None = None
+        self,
+        data: Dataset,
+        rules: SiteRules,
+        segments: Segments | None = None,
+        products: LearnedProducts | None = None,
     ) -> "Split":
         """Return this split with a timeline of all the events of `data`, read under `rules`."""
-        timeline = EventTimeline(data, rules, by_time=self.is_by_time, segments=segments)
+        timeline = EventTimeline(
+            data, rules, by_time=self.is_by_time, segments=segments, products=products
+        )
         return replace(self, timeline=timeline)
 
     def resolve_timeline(self, data: Dataset) -> EventTimeline:

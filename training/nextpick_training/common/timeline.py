@@ -5,7 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.mask import ItemMask
+from nextpick.catalogue.parents import LearnedProducts
 from nextpick.config.rules import SiteRules
 from nextpick.data.arrays import Bools, Ints, Rows
 from nextpick.data.dataset import Dataset
@@ -27,11 +29,18 @@ class EventTimeline:
     """
 
     def __init__(
-        self, data: Dataset, rules: SiteRules, *, by_time: bool, segments: Segments | None = None
+        self,
+        data: Dataset,
+        rules: SiteRules,
+        *,
+        by_time: bool,
+        segments: Segments | None = None,
+        products: LearnedProducts | None = None,
     ) -> None:
         """With `by_time`, a user's events at one time are simultaneous, whatever their order.
 
-        `segments` are those of the models that `user_history` is given to.
+        `segments` are those of the models that `user_history` is given to. `products` are those
+        on whose representatives the positives lie.
         """
         self.data = data
         self.by_time = by_time
@@ -40,8 +49,13 @@ class EventTimeline:
         # Building a history needs only the data and the rules, so this version has no models.
         tie_breakers = self._item_rows.astype(np.int64)
         version = Version("timeline", data, tie_breakers, {}, {}, rules, Watermark(), {})
-        version = replace(version, segments=segments or Segments())
+        version = replace(version, segments=segments or Segments(), learned_products=products)
         self._state = ServingState.from_version(version)
+
+    @property
+    def catalogue(self) -> Catalogue:
+        """The data's items, grouped into products."""
+        return self._state.catalogue
 
     @property
     def seen_expires(self) -> bool:
@@ -59,8 +73,10 @@ class EventTimeline:
 
     @cached_property
     def is_first_interaction(self) -> Bools:
-        """[positives]: whether the user had no earlier event of any kind on the item."""
-        return first_interactions(self.data.events)[self.positive_indices]
+        """[positives]: whether the user had no earlier event of any kind on the product."""
+        log = self.data.events
+        log = replace(log, items=self.catalogue.representatives(log.items))
+        return first_interactions(log)[self.positive_indices]
 
     @cached_property
     def _user_hashes(self) -> Ints:
@@ -103,9 +119,10 @@ class EventTimeline:
         return history
 
     def eligible_items(self, history: UserHistory) -> ItemMask:
-        """Return the items that the catalogue's rules allow at the moment of a `user_history`."""
+        """Return the products that the catalogue allows at the moment of a `user_history`."""
         context = history.context
-        return self._state.eligibility.eligible_for_user(context.items, context.now)
+        mask = self._state.eligibility.eligible_for_user(context.items, context.now)
+        return self.catalogue.product_mask(mask)
 
     def training_part(self, is_training: Bools) -> Dataset:
         """Return the data as it was before the held-out positives.

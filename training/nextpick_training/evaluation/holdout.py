@@ -94,7 +94,11 @@ class Holdout:
     @cached_property
     def is_in_catalogue(self) -> Bools:
         """[items]: marks those known at training, by their events or from the items file."""
-        return np.asarray((self.item_event_counts > 0) | self.data.listed_items)
+        is_known = self.item_event_counts > 0
+        listed_rows = np.flatnonzero(self.data.listed_items).astype(np.int32)
+        catalogue = self.split.resolve_timeline(self.data).catalogue
+        is_known[catalogue.representatives(listed_rows)] = True
+        return is_known
 
     @cached_property
     def catalogue_size(self) -> int:

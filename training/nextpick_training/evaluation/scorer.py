@@ -1,7 +1,8 @@
 """Produces a version's lists for held-out cases, by asking the Recommender that would serve it.
 
 Two numberings of the items meet here. *Data rows* are those of the dataset that was split, and
-*version rows* are those of the serving state's catalogue.
+*version rows* are those of the serving state's catalogue. A list in data rows names each product
+by its representative, as the targets do, so any variant of a target's product is a hit.
 """
 
 from collections import defaultdict
@@ -77,8 +78,7 @@ class VersionScorer:
         self.version_rows = state.catalogue.ids.rows(data.items.ids)
         """For each data row, the item's version row, or UNKNOWN if the version lacks the item."""
         known_items = np.flatnonzero(self.version_rows >= 0)
-        # The inverse mapping. Its extra last entry maps a list's padding, -1, to NO_ITEM.
-        self._data_rows = np.full(len(state.catalogue) + 1, NO_ITEM, np.int32)
+        self._data_rows = np.full(len(state.catalogue), NO_ITEM, np.int32)
         self._data_rows[self.version_rows[known_items]] = known_items
 
     def recommend(
@@ -96,7 +96,7 @@ class VersionScorer:
         for indices, requests in self._build_requests(cases, batches, reads_window, among):
             lists = _serve(self._state, query, requests)
             lists_by_case.update(zip(indices, lists, strict=True))
-        return [self._data_rows[lists_by_case[index]] for index in range(len(cases))]
+        return [self._to_data_rows(lists_by_case[index]) for index in range(len(cases))]
 
     def recommend_all_variants(
         self, cases: list[HeldOutCase], ablations: Mapping[str, Variant], is_ablation_case: Bools
@@ -153,8 +153,18 @@ class VersionScorer:
             indices, requests = next(requests_by_batch)
             state = with_cached_paths(self._state)
             for name, variant in variants.items():
-                rows = stack_padded(self._serve_variant(state, variant, requests))
-                tables[name][indices, : rows.shape[1]] = self._data_rows[rows]
+                lists = self._serve_variant(state, variant, requests)
+                rows = stack_padded(list(map(self._to_data_rows, lists)))
+                tables[name][indices, : rows.shape[1]] = rows
+
+    def _to_data_rows(self, version_rows: Rows) -> Rows:
+        """Convert a list. A version that does not group a product can hit it only once."""
+        rows: Rows = self._data_rows[version_rows]
+        products = self._timeline.catalogue.products
+        if products is None:
+            return rows
+        is_first = products.first_of_each_product(rows)
+        return np.where(is_first, products.representatives[rows], np.int32(NO_ITEM))
 
     def _serve_variant(
         self, state: ServingState, variant: Variant, requests: list[CaseRequest]
@@ -213,7 +223,7 @@ class VersionScorer:
 
         allowed_mask = among
         if case.candidates is not None:
-            candidate_rows = self.version_rows[case.candidates]
+            candidate_rows = state.catalogue.with_variants(self.version_rows[case.candidates])
             candidates = ItemMask.from_rows(len(state.catalogue), candidate_rows)
             allowed_mask = candidates if among is None else candidates & among
 

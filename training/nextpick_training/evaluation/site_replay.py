@@ -22,6 +22,7 @@ class SiteReplay:
 
         The state's version has learned the events up to `cut_time`.
         """
+        item_rows = state.catalogue.representatives(item_rows)
         votes = votes_in_log(data, state.meanings, item_rows, segments=state.version.segments)
         self.window = state.version.new_vote_window()
         retractions = retractions_in_log(data, state.meanings, item_rows)

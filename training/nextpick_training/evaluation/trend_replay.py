@@ -28,6 +28,9 @@ class TrendReplay:
         self._tie_breakers = state.version.tie_breakers
         self._half_life = state.trend_half_life
 
+        if item_rows is None:
+            item_rows = np.arange(len(data.items), dtype=np.int32)
+        item_rows = state.catalogue.representatives(item_rows)
         votes = votes_in_log(data, state.meanings, item_rows)
         self._items = votes.items
         self._times = votes.times

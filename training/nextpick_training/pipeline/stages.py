@@ -15,6 +15,7 @@ import numpy as np
 from nextpick.catalogue.edits import parse_edits
 from nextpick.catalogue.losses import find_file_losses
 from nextpick.catalogue.merge import merge_items
+from nextpick.catalogue.parents import LearnedProducts
 from nextpick.config.rules import SeenMode, SiteRules
 from nextpick.config.settings import Settings
 from nextpick.data.arrays import Bools, load_array
@@ -64,7 +65,9 @@ class ValidationData(NamedTuple):
         snapshot = Dataset.load(workspace.draft.data)
         rules = SiteRules.load(workspace.draft.rules)
         segments = Segments.load(workspace.draft.segments)
-        split = validation_split(log, settings.split).with_timeline(snapshot, rules, segments)
+        products = LearnedProducts.load(workspace.draft.products)
+        split = validation_split(log, settings.split)
+        split = split.with_timeline(snapshot, rules, segments, products)
         cases = sample_validation_cases(log, split, settings.seen, settings.seed)
 
         gate_cases = GateCases([])
@@ -300,7 +303,7 @@ def read_items(workspace: Workspace) -> None:
 
     rules = SiteRules.load(draft.rules)
     watermark = Watermark.load(draft.watermark)
-    TrainingInput(data, rules, watermark, edits).save(workspace)
+    TrainingInput(data, rules, watermark, edits, reindexed=draft).save(workspace)
     with workspace.edit_metadata() as metadata:
         metadata.item_losses = item_losses
         metadata.data.catalogue = len(data.items)

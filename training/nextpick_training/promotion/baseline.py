@@ -152,7 +152,7 @@ class GateBaseline:
         workspace.baseline.mkdir()
         (workspace.baseline / "version").symlink_to(self.live.lock.folder)
         live_pairs = BaselinePairs(self.live.data, merge_targets)
-        is_fresh = live_pairs.mark_new_events(training_input.training_data)
+        is_fresh = live_pairs.mark_new_events(training_input.positives)
         save_arrays(workspace.baseline, fresh=is_fresh)
 
     def _collect_evidence(

@@ -68,8 +68,9 @@ def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
         metadata.seconds["score"] = round(time.monotonic() - scoring_started, 1)
 
         map_items = _sample_map_items(holdout)
+        map_rows = state.catalogue.representatives(scorer.version_rows[map_items])
         vectors = {
-            name: path.arrays["vectors"][scorer.version_rows[map_items]]
+            name: path.arrays["vectors"][map_rows]
             for name, path in version.paths.items()
             if isinstance(path, VectorPath)
         }
