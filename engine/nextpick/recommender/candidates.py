@@ -95,7 +95,7 @@ class CandidateGenerator:
         product_mask = self.state.catalogue.product_mask(mask)
         ranked: RankedList = yield batched_call, (self.context, product_mask)
         self._note_failures(ranked)
-        return self._choose_variants(ranked, mask)
+        return self.choose_variants(ranked, mask)
 
     def rank_given_items(
         self, pipeline: RankingPipeline, mask: ItemMask, rows: Rows
@@ -107,7 +107,7 @@ class CandidateGenerator:
         batched_call = RankGivenItems(self.state, pipeline, size_class=len(rows).bit_length())
         ranked: RankedList = yield batched_call, (self.context, catalogue.product_mask(mask), rows)
         self._note_failures(ranked)
-        ranked = self._choose_variants(ranked, given_mask)
+        ranked = self.choose_variants(ranked, given_mask)
         best = yield from self.fill_from_fallbacks(ranked, given_mask, len(rows), [FALLBACK_PATH])
         return self._with_other_variants(best, given_mask)
 
@@ -143,7 +143,7 @@ class CandidateGenerator:
                 scored_items.append(ScoredItem(row, score, (source,), path_ranks, rules))
         return scored_items
 
-    def _choose_variants(self, ranked: RankedList, mask: ItemMask) -> RankedList:
+    def choose_variants(self, ranked: RankedList, mask: ItemMask) -> RankedList:
         """Replace each product's representative with its best variant that the mask allows."""
         products = self.state.catalogue.products
         if products is None:
