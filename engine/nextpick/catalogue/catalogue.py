@@ -150,7 +150,7 @@ class Catalogue:
         """Return the IDs' rows. A parent that is no item gives the best variant of its product."""
         rows = self.ids.rows(ids)
         if self.products is not None and UNKNOWN in rows:
-            missing = np.flatnonzero(rows == UNKNOWN)
+            missing = np.flatnonzero(rows == UNKNOWN).tolist()
             rows[missing] = self.products.find_by_parent([ids[index] for index in missing])
         return rows
 

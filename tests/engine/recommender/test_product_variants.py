@@ -156,7 +156,8 @@ def test_explain_names_the_variant_that_stands_for_an_item(open_shop):
 def test_live_counts_are_shared_and_a_person_counts_once(open_shop):
     site = open_shop()
     site.send(*({"user": "browser", "item": f"a0-1/{size}"} for size in sizes.SIZES))
-    site.send({"user": "one", "item": "a2-2/S"}, {"user": "two", "item": "a2-2/XL"})
+    site.send({"user": "other", "item": "a0-1/XL"})
+    site.send(*({"user": size, "item": f"a2-2/{size}"} for size in ("S", "L", "XL")))
     for worker in (site, open_shop()):
         for path in ("trending", "rising"):
             assert products_in(worker.ids(paths=[path])) == ["a2-2", "a0-1"]
