@@ -76,6 +76,10 @@ PROTOCOLS = {
         "--split leave-one-out --minutes 10",
         [at_least("pipeline", "hr@10", 0.125), at_least("pipeline", "ndcg@10", 0.076)],
     ),
+    "beauty-text": Protocol(
+        "--split leave-one-out --minutes 10 --text-model Xenova/all-MiniLM-L6-v2",
+        [at_least("pipeline", "hr@10", 0.143), at_least("pipeline", "ndcg@10", 0.086)],
+    ),
     "ml-1m-sampled": Protocol(
         "--split sampled --minutes 20",
         [

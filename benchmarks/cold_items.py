@@ -1,6 +1,6 @@
 """HR@10 of `two_tower` and `eges` on items that training knows by their attributes alone.
 
-    python benchmarks/cold_items.py EVENTS --items FILE [--steps N | --minutes M]
+    python benchmarks/cold_items.py EVENTS --items FILE [--steps N | --minutes M] [--text-model X]
 
 Every event on a seeded tenth of the items is withheld. Each is then a case, whose history is its
 user's earlier events on the other items. The target is ranked among the withheld items, and in
@@ -21,11 +21,14 @@ import torch
 from nextpick.config.settings import Settings
 from nextpick.data.arrays import Array, Bools, Ints, Rows
 from nextpick.data.dataset import Dataset
-from nextpick.data.features import Vocabulary
+from nextpick.data.features import TokenFeatures, VocabularyScope
 from nextpick.recall.context import Batch, RecallContext
 from nextpick.recall.paths import PATHS
 from nextpick.recall.vectors import VectorPath
 from nextpick.settings_loader import load_settings
+from nextpick.stages.inputs import encode_item_features, fit_vocabularies
+from nextpick.stages.item_texts import embed_texts_for_training
+from nextpick.stages.workspace import Workspace
 from nextpick.util.console import text_table
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.context import FitContext
@@ -88,6 +91,16 @@ def make_task(full_data: Dataset, seed: int) -> ColdItemTask:
     return ColdItemTask(data, item_rows[withheld], cases)
 
 
+def encode_items(data: Dataset, settings: Settings, folder: Path) -> TokenFeatures:
+    """Encode the items' attributes, and their texts with any text model, as a run does."""
+    workspace = Workspace(folder)
+    workspace.draft.root.mkdir()
+    untimed = settings.model_copy(update={"minutes": None})
+    embed_texts_for_training(workspace, data, untimed, time.time(), registry=None)
+    fit_vocabularies(workspace.draft, data)
+    return encode_item_features(workspace, data.items)[VocabularyScope.LEARNED]
+
+
 def train(
     name: str, data: Dataset, settings: Settings, folder: Path, seconds: float | None
 ) -> tuple[FitContext, dict[str, Any]]:
@@ -95,16 +108,16 @@ def train(
 
     Return the context and the metadata of the first fit.
     """
+    item_features = encode_items(data, settings, folder)
     split = validation_split(data.events, settings.split)
     deadline = None if seconds is None else time.time() + seconds
     budget = Budget(settings.steps, deadline)
-    vocabulary = Vocabulary.fit(data.items, np.arange(data.active_item_count))
     context = FitContext(
         name=name,
         settings=settings,
         data=data,
         events=data.events.filter(split.is_training),
-        item_features=vocabulary.encode(data.items),
+        item_features=item_features,
         tie_breakers=data.items.ids.tie_breakers(settings.seed),
         validation=sample_validation_cases(data.events, split, settings.seen, settings.seed),
         is_new_event=None,
@@ -186,12 +199,12 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="at most, for each path")
     parser.add_argument("--minutes", type=float, help="for training, shared equally by the paths")
     parser.add_argument("--seed", type=int)
+    parser.add_argument("--text-model", help="a name on the hub, or a folder")
     parser.add_argument("--config", type=Path)
     parser.add_argument("--paths", nargs="+", choices=PATH_NAMES, default=PATH_NAMES)
     args = parser.parse_args()
-    settings = load_settings(
-        args.config, items=args.items, steps=args.steps, minutes=args.minutes, seed=args.seed
-    )
+    flags = {name: vars(args)[name] for name in ("items", "steps", "minutes", "seed", "text_model")}
+    settings = load_settings(args.config, **flags)
     minutes = settings.minutes
     if not minutes and not settings.steps:
         minutes = DEFAULT_MINUTES

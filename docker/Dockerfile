@@ -26,13 +26,13 @@ RUN pip install -c /opt/constraints.txt --no-deps \
     --index-url https://download.pytorch.org/whl/cpu torch
 RUN --mount=from=wheel,source=/wheel,target=/wheel \
     --mount=from=compiled,source=/compiled,target=/compiled \
-    pip install -c /opt/constraints.txt /compiled/*.whl "$(echo /wheel/*.whl)[train,s3]"
+    pip install -c /opt/constraints.txt /compiled/*.whl "$(echo /wheel/*.whl)[train,s3,text]"
 USER 10001
 CMD ["nextpick", "--help"]
 
 FROM base AS service
 RUN --mount=from=wheel,source=/wheel,target=/wheel \
-    pip install -c /opt/constraints.txt "$(echo /wheel/*.whl)[s3]"
+    pip install -c /opt/constraints.txt "$(echo /wheel/*.whl)[s3,text]"
 ENV NEXTPICK_HOST=0.0.0.0 NEXTPICK_PORT=8000
 EXPOSE 8000
 USER 10001

@@ -8,12 +8,13 @@ from typing import Annotated
 from typer import Option
 
 from nextpick.catalogue.losses import describe_losses, format_loss_refusal
-from nextpick.cli.options import CommonOptions
+from nextpick.cli.options import CommonOptions, TextModelFlag
 from nextpick.config.settings import Settings
 from nextpick.errors import RefusedError
 from nextpick.registry.manifest import Manifest
 from nextpick.registry.metadata import IndexSummary
 from nextpick.registry.registry import Registry
+from nextpick.stages.item_texts import embed_texts_for_indexing
 from nextpick.stages.run import ExclusiveRun, exclusive_run
 from nextpick.stages.runner import StageRunner
 from nextpick.stages.workspace import RunPlan, open_workspace
@@ -30,9 +31,12 @@ def index(
     force: Annotated[
         bool, Option("--force", help="Take a file that has lost columns or most of its rows.")
     ] = False,
+    text_model: TextModelFlag = None,
 ) -> None:
     """Publish the live models with new and edited items embedded and indexed, without training."""
-    settings = common.settings(items=items, encoding=encoding, item_col=item_col)
+    settings = common.settings(
+        items=items, encoding=encoding, item_col=item_col, text_model=text_model
+    )
     Registry.from_settings(settings).require_live_version()
     with exclusive_run(settings) as run:
         base_version = run.registry.require_live_version()
@@ -78,6 +82,7 @@ def _publish_reindexed(
                 raise RefusedError(format_loss_refusal(losses))
             description = describe_losses(losses)
             warn(f"The items file has lost {description}, and is taken because of --force.")
+        embed_texts_for_indexing(workspace, registry)
         runner.run(workspace, "index")
         return registry.publish(workspace.draft.root, workspace.read_metadata())
 

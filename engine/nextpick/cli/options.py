@@ -17,6 +17,15 @@ running_command = ContextVar[ExitStack | None]("running_command", default=None)
 """The exit stack that closes when the command ends, or None if the command uses no home."""
 
 
+TextModelFlag = Annotated[
+    str | None,
+    Option(
+        metavar="NAME_OR_FOLDER",
+        help="Embed titles and descriptions with this ONNX sentence encoder, or with `none`.",
+    ),
+]
+
+
 @dataclass(frozen=True)
 class OptionGroup:
     """The base of a group of flags. A command's parameter of such a type gives a flag per field."""

@@ -123,6 +123,7 @@ class Settings(BaseSettings):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: Literal["auto", "cpu", "cuda"] = "auto"
     ranker: bool = True
+    text_model: Annotated[str, Field(min_length=1)] | None = None
     exact_search_limit: PositiveInt = 50_000
     keep_versions: PositiveInt = 5
 
@@ -182,7 +183,7 @@ class Settings(BaseSettings):
         """
         return init_settings, TopLevelEnvSource(settings_cls)
 
-    @field_validator("home", "registry", "items", "users", mode="before")
+    @field_validator("home", "registry", "items", "users", "text_model", mode="before")
     @classmethod
     def _expand_tilde(cls, path: object) -> object:
         """Expand `~`, which no shell has done for the config file.

@@ -21,6 +21,7 @@ from nextpick.data.attributes import (
     VectorColumn,
 )
 from nextpick.data.ids import stable_hash
+from nextpick.data.text_vectors import TEXT_VECTORS
 from nextpick.errors import InputError
 
 MAX_FITTED_ROWS = 20_000
@@ -41,6 +42,12 @@ MAX_COMPONENTS = 32
 MIN_LABEL_COUNT = 2
 """A label that only one row has says no more than that row's ID, so it trains UNK instead."""
 
+MIN_ITEMS_PER_TEXT_COMPONENT = 50
+"""With fewer, a network could tell the items apart by the components, and learn no meaning."""
+
+TEXT_WHITENING = 0.5
+"""A few directions hold most of the variance of sentence vectors, and would drown the details."""
+
 
 class PcaProjection(BaseModel, frozen=True):
     """A projection of a vector attribute onto its principal components.
@@ -52,8 +59,13 @@ class PcaProjection(BaseModel, frozen=True):
     axes: tuple[tuple[float, ...], ...]
 
     @classmethod
-    def fit(cls, column: VectorColumn, rows: Array, components: int) -> Self | None:
-        """Fit up to `components` axes to these rows. Return None if their vectors do not differ."""
+    def fit(
+        cls, column: VectorColumn, rows: Array, components: int, whitening: float = 0.0
+    ) -> Self | None:
+        """Fit up to `components` axes to these rows. Return None if their vectors do not differ.
+
+        A `whitening` of 0 keeps the ratios of the components' variances, and 1 makes them equal.
+        """
         rows = rows[column.present[rows]]
         if len(rows) < 2:
             return None
@@ -67,7 +79,9 @@ class PcaProjection(BaseModel, frozen=True):
         kept = significant[::-1][:components]
         if not len(kept):
             return None
-        axes = directions.T[kept] / np.sqrt(variances[kept].sum())
+        scales = variances[kept] ** (-whitening / 2)
+        total_variance = (variances[kept] * scales**2).sum()
+        axes = directions.T[kept] * scales[:, None] / np.sqrt(total_variance)
         return cls(centre=centre.tolist(), axes=axes.tolist())
 
     @cached_property
@@ -212,7 +226,7 @@ def fit_field_encoders(table: AttributeTable, name: str, rows: Array) -> list[Fi
     """Fit the encoders of one attribute to these rows. There are none if its values say nothing."""
     column = table.columns[name]
     if isinstance(column, VectorColumn):
-        return _fit_vector(name, column, rows)
+        return _vector_encoders(name, PcaProjection.fit(column, rows, MAX_COMPONENTS))
     values, value_indices = _distinct_values(table, name, rows)
     if column.kind == "text":
         return _fit_words(name, values)
@@ -222,8 +236,19 @@ def fit_field_encoders(table: AttributeTable, name: str, rows: Array) -> list[Fi
     return _fit_labels(name, row_values)
 
 
-def _fit_vector(name: str, column: VectorColumn, rows: Array) -> list[FieldEncoder]:
-    projection = PcaProjection.fit(column, rows, MAX_COMPONENTS)
+def fit_text_vector_encoders(
+    table: AttributeTable, rows: Array, max_components: int
+) -> list[FieldEncoder]:
+    """Fit the encoder of the column TEXT_VECTORS. A larger catalogue gets more components."""
+    column = table.columns[TEXT_VECTORS]
+    assert isinstance(column, VectorColumn)
+    supported = int(column.present[rows].sum()) // MIN_ITEMS_PER_TEXT_COMPONENT
+    components = min(max(supported, MAX_COMPONENTS), max_components)
+    projection = PcaProjection.fit(column, rows, components, TEXT_WHITENING)
+    return _vector_encoders(TEXT_VECTORS, projection)
+
+
+def _vector_encoders(name: str, projection: PcaProjection | None) -> list[FieldEncoder]:
     if projection is None:
         return []
     slots = 1 + len(projection.axes)

@@ -41,6 +41,13 @@ class TokenFeatures:
             token_count=0,
         )
 
+    @property
+    def dense_tokens(self) -> Rows:
+        """The token of each coordinate's slot. It is the same in every row."""
+        first_slots = self.slot_fields.searchsorted(self.slot_fields)
+        places_in_field = np.arange(len(first_slots)) - first_slots
+        return np.asarray((self.unknown_tokens + places_in_field)[self.is_dense], np.int32)
+
     def take(self, rows: Array | slice) -> Self:
         return replace(self, tokens=self.tokens[rows], weights=self.weights[rows])
 
@@ -64,7 +71,9 @@ class TokenFeatures:
         if field_weights is not None:
             weights = weights * field_weights[:, self.slot_fields]
         pooled = np.zeros((len(self.tokens), table.shape[1]), np.float32)
-        for slot in range(self.tokens.shape[1]):
+        if self.is_dense.any():
+            pooled += weights[:, self.is_dense] @ table[self.dense_tokens]
+        for slot in np.flatnonzero(~self.is_dense):
             pooled += table[self.tokens[:, slot]] * weights[:, slot, None]
         return pooled
 

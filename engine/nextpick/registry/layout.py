@@ -55,6 +55,11 @@ class VersionLayout:
     def segments(self) -> Path:
         return self.root / "segments.json"
 
+    @property
+    def text(self) -> Path:
+        """The folder of the items' text vectors. Only a version with a text model has it."""
+        return self.root / "text"
+
     def item_vocabulary(self, scope: VocabularyScope) -> Path:
         """Return the vocabulary file of all item labels, or of those that training learned."""
         if scope is VocabularyScope.ALL:

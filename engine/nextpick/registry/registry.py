@@ -5,6 +5,7 @@ A registry is a folder or a bucket with this content:
     live.json         the pointer, which names the live version and the catalogue
     versions/NAME/    each published version
     catalogue/NAME/   the items as files gave them, kept apart so that a rollback leaves them
+    text-models/      the text models that versions were trained with, each under its checksum
     archive/          the live events that training has absorbed
     feed.json.gz      a copy of the store's edits, merges and erasures
 

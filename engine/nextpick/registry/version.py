@@ -9,6 +9,7 @@ from nextpick.data.arrays import Ints, load_array
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary, VocabularyScope
 from nextpick.data.segments import Segments
+from nextpick.data.text_vectors import TextVectors
 from nextpick.errors import InputError
 from nextpick.live_stats.window import DEFAULT_LEADER_HALF_LIFE, VoteWindow
 from nextpick.ranking.pipeline import RankingPipeline
@@ -43,6 +44,8 @@ class Version:
     """
     segments: Segments = field(default_factory=Segments)
     """The context values that it has learned."""
+    text_vectors: TextVectors | None = None
+    """The vectors of its items' texts, if it was trained with a text model."""
     lock: VersionLock | None = None
     """Keeps the folder from being pruned, because some files are opened only when first needed."""
 
@@ -86,6 +89,7 @@ class Version:
             vocabularies=vocabularies,
             live_pipelines=live_pipelines,
             segments=Segments.load(layout.segments),
+            text_vectors=TextVectors.load(layout.text),
         )
 
     def new_vote_window(self) -> VoteWindow:

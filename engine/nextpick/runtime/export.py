@@ -59,6 +59,7 @@ def export_recommendations(
     if write is None:
         raise InputError(f"--out must end in one of {', '.join(WRITERS)}, which says its format.")
     columns = _column_types(runtime, query)
+    runtime.embed_new_texts(seconds=float("inf"))
     counts = {"users": 0, "rows": 0}
 
     def rows() -> Iterator[list[Any]]:

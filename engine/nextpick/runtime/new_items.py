@@ -1,6 +1,7 @@
 """Letting a version's recall paths find the items that were added after it was indexed."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,11 @@ from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.arrays import NO_ROWS, Rows
 from nextpick.data.attributes import AttributeTable
 from nextpick.data.features import TokenFeatures, Vocabulary
+from nextpick.data.text_vectors import TEXT_VECTORS, TextVectors
+from nextpick.data.values import AttributeShape
 from nextpick.recall.base import NewItemOverlay
 from nextpick.registry.version import Version
+from nextpick.runtime.new_texts import NewItemTexts
 
 log = logging.getLogger("nextpick")
 
@@ -29,6 +33,9 @@ class NewItemEmbedder:
         self._embedded_rows = NO_ROWS
         """The rows of the items in the overlays, the most recently edited last."""
         self._tie_breakers = version.tie_breakers
+        indexed_texts = version.text_vectors
+        self.texts = None if indexed_texts is None else NewItemTexts(indexed_texts.model)
+        """The new items' texts, if the version has a text model."""
         self._overlays = self._embed(catalogue, NO_ROWS)
 
     def extend_version(self, catalogue: Catalogue, changed: Rows) -> Version:
@@ -48,6 +55,14 @@ class NewItemEmbedder:
         }
         return replace(version, tie_breakers=self._tie_breakers, paths=paths)
 
+    def add_text_vectors(self, catalogue: Catalogue, vectors: TextVectors | None) -> Version:
+        """Return the extended version, in which the items that waited for these vectors have them."""
+        if self.texts is not None:
+            rows = self.texts.add_vectors(vectors)
+            if len(rows):
+                self._merge_into_overlays(catalogue, rows)
+        return self.extend_version(catalogue, NO_ROWS)
+
     def _update_overlays(self, catalogue: Catalogue, changed: Rows) -> None:
         """Embed the changed items again, and drop deleted items and those beyond the limit."""
         present = changed[catalogue.are_present(changed)]
@@ -61,7 +76,13 @@ class NewItemEmbedder:
                 self._limit,
             )
         self._embedded_rows = rows[-self._limit :]
-        updates = self._embed(catalogue, np.sort(present[-self._limit :]))
+        self._merge_into_overlays(catalogue, present[-self._limit :])
+        if self.texts is not None:
+            self.texts.keep_only(self._embedded_rows)
+
+    def _merge_into_overlays(self, catalogue: Catalogue, rows: Rows) -> None:
+        """Embed these items, and keep in the overlays only them and the other embedded rows."""
+        updates = self._embed(catalogue, np.sort(rows))
         kept_rows = np.sort(self._embedded_rows)
         self._overlays = {
             name: overlay.merge(updates[name], kept_rows)
@@ -71,8 +92,12 @@ class NewItemEmbedder:
     def _embed(self, catalogue: Catalogue, rows: Rows) -> dict[str, NewItemOverlay]:
         """Return an overlay of these items for each recall path."""
         table = catalogue.to_table(rows)
+        shapes = catalogue.shapes
+        if self.texts is not None:
+            table = self.texts.update(table, rows)
+            shapes = shapes | {TEXT_VECTORS: ("vector", self.texts.vectors.model.dimensions)}
         features = {
-            scope: _encode(vocabulary, table, catalogue)
+            scope: _encode(vocabulary, table, shapes)
             for scope, vocabulary in self._version.vocabularies.items()
         }
         overlays = {}
@@ -82,7 +107,9 @@ class NewItemEmbedder:
         return overlays
 
 
-def _encode(vocabulary: Vocabulary, table: AttributeTable, catalogue: Catalogue) -> TokenFeatures:
+def _encode(
+    vocabulary: Vocabulary, table: AttributeTable, shapes: Mapping[str, AttributeShape]
+) -> TokenFeatures:
     """Encode items' attributes, leaving out vector columns of a shape that the version cannot use.
 
     After a rollback, the catalogue's vectors may come from another model than the version's.
@@ -91,7 +118,7 @@ def _encode(vocabulary: Vocabulary, table: AttributeTable, catalogue: Catalogue)
     for field in vocabulary.fields:
         if field.projection:
             expected_shape = ("vector", len(field.projection.centre))
-            if catalogue.shapes.get(field.name) != expected_shape:
+            if shapes.get(field.name) != expected_shape:
                 unusable.add(field.name)
     columns = {name: column for name, column in table.columns.items() if name not in unusable}
     return vocabulary.encode(AttributeTable(table.ids, columns))

@@ -17,6 +17,7 @@ from nextpick.recommender.recommender import Recommender
 from nextpick.recommender.state import ServingState
 from nextpick.registry.registry import Registry
 from nextpick.registry.version import Version
+from nextpick.runtime.new_texts import TextEmbedder
 from nextpick.runtime.recovery import recover_store
 from nextpick.runtime.sync import StoreReplacedError, StoreSync
 from nextpick.runtime.votes import VoteWriter, backfill_votes
@@ -38,6 +39,9 @@ LOCK_POLL_SECONDS = 0.05
 
 REDATE_SECONDS = 10.0
 """The least time between redatings of votes, each of which reads all votes in the store."""
+
+TEXT_STEP_SECONDS = 1.0
+"""How long new items' texts are embedded before the vectors so far are put to use."""
 
 log = logging.getLogger("nextpick")
 
@@ -80,6 +84,7 @@ class Runtime:
         self.refused_target: ServingTarget | None = None
         """What should be served, and could not be loaded."""
         self.vote_writer = VoteWriter(store)
+        self._text_embedder = TextEmbedder(self.registry.backend)
         self._next_load_attempt = 0.0
         self._next_redating = 0.0
         self._loaded_target = self._read_target()
@@ -145,6 +150,29 @@ class Runtime:
             except Exception as error:
                 self._refuse(target, error)
 
+    @property
+    def waiting_text_count(self) -> int:
+        """How many items that are newer than the version still lack the vector of their text."""
+        new_texts = self._store_sync.new_texts
+        return 0 if new_texts is None else len(new_texts.waiting)
+
+    def load_text_model(self) -> None:
+        """Load any text model now. Loading it when an item arrives would hold up requests."""
+        new_texts = self._store_sync.new_texts
+        if new_texts is not None:
+            self._text_embedder.load(new_texts.vectors.model)
+
+    def embed_new_texts(self, seconds: float = TEXT_STEP_SECONDS) -> None:
+        """Embed new items' texts for about this long. The sync's lock is not held meanwhile."""
+        new_texts = self._store_sync.new_texts
+        texts = [] if new_texts is None else list(dict.fromkeys(new_texts.waiting.values()))
+        if new_texts is None or not texts:
+            return
+        vectors = self._text_embedder.embed(new_texts.vectors.model, texts, seconds)
+        if vectors is not None:
+            with self._sync_lock:
+                self._store_sync.add_text_vectors(vectors)
+
     @contextmanager
     def sync_in_background(self) -> Iterator[None]:
         """Keep the runtime current during the block.
@@ -153,7 +181,11 @@ class Runtime:
         """
         try:
             with run_periodically(
-                self._poll, self.reload_if_changed, self._write_votes, self._retry_reads
+                self._poll,
+                self.reload_if_changed,
+                self._write_votes,
+                self._retry_reads,
+                self.embed_new_texts,
             ):
                 yield
         finally:
@@ -178,7 +210,14 @@ class Runtime:
         except StoreReplacedError:
             store_sync = self._store_sync.fresh_copy()
             self._recover_and_start(store_sync)
-            self._store_sync = store_sync
+            self._replace_sync(store_sync)
+
+    def _replace_sync(self, store_sync: StoreSync) -> None:
+        """Serve from another sync, which takes over the vectors of the new items' texts."""
+        new_texts = self._store_sync.new_texts
+        if new_texts is not None:
+            store_sync.add_text_vectors(new_texts.vectors)
+        self._store_sync = store_sync
 
     def _pull_into(self, store_sync: StoreSync) -> None:
         """Update a sync, and apply the new merges and erasures to this worker's recent votes."""
@@ -232,7 +271,7 @@ class Runtime:
         with self._sync_lock:
             with suppress(StoreUnavailableError, StoreReplacedError):
                 self._pull_into(store_sync)
-            self._store_sync = store_sync
+            self._replace_sync(store_sync)
             self._loaded_target = target
             self.refused_target = None
         log.info("Serving version %s", target.version)
@@ -304,4 +343,6 @@ def open_runtime(
         runtime = Runtime(settings, store, version, fall_back=serving)
         if serving:
             record_store(settings, store)
+            runtime.load_text_model()
+        runtime.embed_new_texts()
         yield runtime

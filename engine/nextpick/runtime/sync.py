@@ -14,10 +14,12 @@ from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.edits import parse_edits
 from nextpick.catalogue.eligibility import Eligibility
 from nextpick.data.arrays import NO_ROWS, Rows
+from nextpick.data.text_vectors import TextVectors
 from nextpick.recall.context import MIN_TREND_COUNT, Trend
 from nextpick.recommender.live_history import LiveHistoryReader
 from nextpick.recommender.state import ServingState
 from nextpick.runtime.new_items import NewItemEmbedder
+from nextpick.runtime.new_texts import NewItemTexts
 from nextpick.runtime.window_sync import CLOCK_TOLERANCE, WindowSync
 from nextpick.storage.base import FeedEntry, Store, StoreStamp
 from nextpick.storage.checkpoint import Checkpoint
@@ -103,6 +105,16 @@ class StoreSync:
     def add_own_votes(self, votes: Sequence[Vote]) -> None:
         """Count the votes of events that this worker has just stored. Any thread may call this."""
         self._window_sync.add(votes, self.state.catalogue, self._clock())
+
+    @property
+    def new_texts(self) -> NewItemTexts | None:
+        """The texts of the items that are newer than the version, if that has a text model."""
+        return self._embedder.texts
+
+    def add_text_vectors(self, vectors: TextVectors) -> None:
+        """Let the recall paths read the texts of the new items that waited for these vectors."""
+        version = self._embedder.add_text_vectors(self.state.catalogue, vectors)
+        self.state = replace(self.state, version=version)
 
     def restore_from_checkpoint(self) -> bool:
         """Apply the local checkpoint instead of the store, and say whether there was one."""

@@ -11,6 +11,7 @@ from nextpick.registry.archive import EventArchive
 from nextpick.registry.layout import Watermark
 from nextpick.registry.local import POINTER_LOCK
 from nextpick.registry.registry import Registry
+from nextpick.registry.text_models import prune_text_models
 from nextpick.stages.scrubbing import Scrubber
 from nextpick.stages.workspace import open_workspace
 from nextpick.storage.base import Store
@@ -37,6 +38,7 @@ def clean_up_after_run(registry: Registry, store: Store, settings: Settings) -> 
             pruned = registry.prune(settings.keep_versions, settings.experiment_versions)
             kept_watermarks = [registry.watermark(name) for name in registry.version_names()]
             watermarks = previous_watermarks + kept_watermarks
+            prune_text_models(registry.backend)
     finally:
         _remove_erased_users(registry, store)
 

@@ -20,6 +20,7 @@ from nextpick.data.features import TokenFeatures, Vocabulary, VocabularyScope
 from nextpick.data.ids import UNKNOWN
 from nextpick.recommender.options import check_scenarios
 from nextpick.registry.layout import VersionLayout, Watermark
+from nextpick.stages.text_features import add_text_fields, with_text_vectors
 from nextpick.stages.workspace import Workspace
 from nextpick.storage.base import Attributes
 from nextpick.users.event_meanings import EventMeanings
@@ -101,6 +102,7 @@ def fit_vocabularies(draft: VersionLayout, data: Dataset) -> None:
     full = Vocabulary(fields=tuple(_with_more_word_hashes(encoder) for encoder in full.fields))
     trained.save(draft.item_vocabulary(VocabularyScope.LEARNED))
     full.save(draft.item_vocabulary(VocabularyScope.ALL))
+    add_text_fields(draft, data)
 
 
 def encode_item_features(
@@ -116,6 +118,8 @@ def encode_item_features(
     full_folder = workspace.root / "features-all"
     if full.model_dump() == trained.model_dump():
         full_folder = trained_folder
+    if not full_folder.exists():
+        items = with_text_vectors(workspace.draft, items)
     return {
         VocabularyScope.LEARNED: _load_or_encode(trained_folder, trained, items),
         VocabularyScope.ALL: _load_or_encode(full_folder, full, items),

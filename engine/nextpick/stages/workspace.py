@@ -62,6 +62,11 @@ class Workspace:
         return self.root / "feed.json"
 
     @property
+    def text_model_folder(self) -> Path:
+        """Where a text model's files wait until they are stored in the registry."""
+        return self.root / "text-model"
+
+    @property
     def error_file(self) -> Path:
         """Where a stage that fails leaves its message for the user."""
         return self.root / "error.txt"

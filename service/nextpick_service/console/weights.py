@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.attributes import AttributeTable
 from nextpick.data.ids import UNKNOWN
+from nextpick.data.text_vectors import TEXT_VECTORS
 from nextpick.recall.paths.eges import Eges
 from nextpick.recommender.state import ServingState
 
@@ -40,6 +41,9 @@ def eges_weights(state: ServingState, item: str) -> list[AttributeWeight]:
 
     # The first share is the ID's. An attribute may be encoded as several fields.
     names = [None, *(field.name for field in vocabulary.fields)]
+    if version.text_vectors is not None:  # A text's vector counts for the title.
+        title = version.text_vectors.model.columns[0]
+        names = [title if name == TEXT_VECTORS else name for name in names]
     totals: dict[str | None, float] = {}
     for name, share in zip(names, shares.tolist(), strict=False):
         totals[name] = totals.get(name, 0) + share

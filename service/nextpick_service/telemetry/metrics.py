@@ -76,6 +76,12 @@ MODEL_REFUSED = Gauge(
     multiprocess_mode="livemax",
     **METRIC_OPTIONS,
 )
+WAITING_TEXTS = Gauge(
+    "waiting_texts",
+    "New items whose texts a worker has not embedded yet.",
+    multiprocess_mode="livemax",
+    **METRIC_OPTIONS,
+)
 
 
 def increment_counter(name: str, *labels: object, times: float = 1) -> None:
@@ -168,6 +174,7 @@ class WorkerGauges:
 
     def _update_model_gauges(self) -> None:
         MODEL_REFUSED.set(self._runtime.refused_target is not None)
+        WAITING_TEXTS.set(self._runtime.waiting_text_count)
         version = self._runtime.state.version
         if version.lock and version.name != self._version_name:
             self._trained_at = datetime.fromisoformat(version.lock.metadata.trained).timestamp()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from nextpick.cli.options import CommonOptions
+from nextpick.cli.options import CommonOptions, TextModelFlag
 from nextpick.config.rules import SeenMode
 from nextpick.config.settings import Settings, SplitName
 from nextpick.errors import InputError
@@ -46,10 +46,11 @@ def evaluate(
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Also write the results as one web page.")
     ] = None,
+    text_model: TextModelFlag = None,
 ) -> None:
     """Train without the test events, then score each path and the pipeline. Publishes nothing."""
     started = time.time()
-    settings = common.settings(inputs, budget, split=split, seen=seen)
+    settings = common.settings(inputs, budget, split=split, seen=seen, text_model=text_model)
     if settings.seed + seeds > SEED_LIMIT:
         raise InputError(f"Every seed must be below {SEED_LIMIT:,}. Lower --seed.")
     if report:

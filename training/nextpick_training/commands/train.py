@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from nextpick.catalogue.losses import format_loss_refusal
-from nextpick.cli.options import CommonOptions
+from nextpick.cli.options import CommonOptions, TextModelFlag
 from nextpick.config.settings import Settings
 from nextpick.errors import InputError, RefusedError
 from nextpick.registry.metadata import GateFindings, ModeValidation, Validation
@@ -55,9 +55,10 @@ def train(
     every: Annotated[
         str | None, Option(metavar="6h", help="Keep running, and start again this often.")
     ] = None,
+    text_model: TextModelFlag = None,
 ) -> None:
     """Learn from files and live events together, and publish a model version."""
-    settings = common.settings(inputs, budget, split=split, every=every)
+    settings = common.settings(inputs, budget, split=split, every=every, text_model=text_model)
     if settings.split == "sampled":
         raise InputError("The sampled split is for `evaluate`. Set split to another, or unset it.")
     require_training_extra()

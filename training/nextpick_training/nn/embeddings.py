@@ -31,7 +31,9 @@ class EntityEmbedding(nn.Module):
     of any ID that was not trained.
 
     Attributes come as `TokenFeatures`: each row has the same slots, and each slot holds a token and
-    its weight. Rows with the same number in `groups` share an ID vector, which `id_vectors` finds.
+    its weight. The slots that hold a vector's coordinates are kept apart, since one product of
+    matrices pools them far faster. Rows with the same number in `groups` share an ID vector, which
+    `id_vectors` finds.
     """
 
     trained: Tensor  # [rows]: whether the row's ID has occurred in training
@@ -40,8 +42,9 @@ class EntityEmbedding(nn.Module):
     slot_weights: Tensor  # [rows, slots]
     slot_fields: Tensor  # [slots]: the attribute that the slot belongs to
     slot_unknown_tokens: Tensor  # [slots]: that attribute's UNK token
-    slot_is_dense: Tensor  # [slots]: whether the slot is a coordinate of a vector attribute
-    slot_dropout_sources: Tensor  # [slots]: the slot whose dropout decision this one follows
+    coordinates: Tensor  # [rows, coordinates]: those of all the vector attributes
+    coordinate_tokens: Tensor  # [coordinates]
+    coordinate_slots: Tensor  # [coordinates]: the slot of that attribute's UNK token
 
     def __init__(
         self, size: int, features: TokenFeatures | None, dimensions: int, groups: Ints | None = None
@@ -66,7 +69,6 @@ class EntityEmbedding(nn.Module):
         self.register_buffer("trained", torch.zeros(size + SPECIAL_ROWS, dtype=torch.bool))
         id_indices = np.append(groups, [padding_index, unknown_index])
         self.register_buffer("id_indices", torch.as_tensor(id_indices), persistent=False)
-        self._has_vector_attributes = bool(features.is_dense.any())
         self._register_slots(features)
 
     @torch.no_grad()
@@ -112,25 +114,28 @@ class EntityEmbedding(nn.Module):
             return self.tokens.new_zeros(len(rows), self.tokens.shape[1])
         tokens = self.slot_tokens[rows]
         weights = self.slot_weights[rows]
+        is_dropped = torch.zeros_like(tokens, dtype=torch.bool)
         if self.training and dropout:
             is_dropped = torch.rand(tokens.shape, device=tokens.device) < dropout
-            if self._has_vector_attributes:
-                # A vector is dropped as a whole, which leaves its UNK token, as for a missing one.
-                is_dropped = is_dropped.index_select(1, self.slot_dropout_sources)
-                weights = weights.masked_fill(is_dropped & self.slot_is_dense, 0)
             tokens = torch.where(is_dropped, self.slot_unknown_tokens, tokens)
 
         is_used = weights != 0
         if field_weights is not None:
             weights = weights * field_weights.index_select(1, self.slot_fields)
         token_counts = is_used.sum(dim=1)
-        return functional.embedding_bag(
+        pooled = functional.embedding_bag(
             tokens[is_used],
             self.tokens,
             offsets=token_counts.cumsum(0) - token_counts,
             mode="sum",
             per_sample_weights=weights[is_used],
         )
+        if not len(self.coordinate_tokens):
+            return pooled
+        # A vector is weighted and dropped as a whole, by its UNK token, which stays either way.
+        scales = weights.masked_fill(is_dropped, 0).index_select(1, self.coordinate_slots)
+        projection = self.tokens.index_select(0, self.coordinate_tokens)
+        return pooled + (self.coordinates[rows] * scales) @ projection
 
     def _register_slots(self, features: TokenFeatures) -> None:
         """Keep the features as buffers, which follow the module to its device but are not saved."""
@@ -139,16 +144,16 @@ class EntityEmbedding(nn.Module):
         weights = features.weights[rows]
         weights[self.size] = 0
 
-        # All the coordinates of a vector attribute follow its first slot in dropout.
-        slots = np.arange(len(features.slot_fields))
-        first_slots = features.slot_fields.searchsorted(features.slot_fields)
+        is_dense = features.is_dense
+        slot_fields = features.slot_fields[~is_dense]
         buffers = {
-            "slot_tokens": features.tokens[rows].astype(np.int64),
-            "slot_weights": weights,
-            "slot_fields": features.slot_fields.astype(np.int64),
-            "slot_unknown_tokens": features.unknown_tokens.astype(np.int64),
-            "slot_is_dense": features.is_dense,
-            "slot_dropout_sources": np.where(features.is_dense, first_slots, slots),
+            "slot_tokens": features.tokens[:, ~is_dense][rows].astype(np.int64),
+            "slot_weights": weights[:, ~is_dense],
+            "slot_fields": slot_fields.astype(np.int64),
+            "slot_unknown_tokens": features.unknown_tokens[~is_dense].astype(np.int64),
+            "coordinates": weights[:, is_dense],
+            "coordinate_tokens": features.dense_tokens.astype(np.int64),
+            "coordinate_slots": slot_fields.searchsorted(features.slot_fields[is_dense]),
         }
         for name, array in buffers.items():
-            self.register_buffer(name, torch.as_tensor(array), persistent=False)
+            self.register_buffer(name, torch.as_tensor(array).contiguous(), persistent=False)

@@ -21,6 +21,7 @@ from nextpick.registry.metadata import DataSummary, RecordedSettings, RunMetadat
 from nextpick.registry.registry import Registry
 from nextpick.settings_loader import dump_path_settings
 from nextpick.stages.inputs import TrainingInput
+from nextpick.stages.item_texts import embed_texts_for_training
 from nextpick.stages.runner import StageRunner
 from nextpick.stages.workspace import RunPlan, Workspace, open_workspace
 from nextpick.util.console import note, warn
@@ -57,7 +58,14 @@ def train_and_publish(
     baseline = GateBaseline.from_registry(registry)
     with open_workspace(registry.drafts) as workspace:
         train_draft(
-            workspace, training_input, settings, started, allow_cold_start, baseline, metadata
+            workspace,
+            training_input,
+            settings,
+            started,
+            allow_cold_start,
+            baseline,
+            metadata,
+            registry,
         )
         recorded = workspace.read_metadata()
         if baseline is not None:
@@ -73,12 +81,14 @@ def train_draft(
     allow_cold_start: bool = False,
     baseline: GateBaseline | None = None,
     metadata: RunMetadata | None = None,
+    registry: Registry | None = None,
 ) -> None:
     """Train a draft version in an empty workspace.
 
     The time budget counts from `started`, in epoch seconds. With `allow_cold_start`, too few events
     are no error, and give a version with only the paths that need none. With a `baseline`, the
     gate's stages run too. `metadata` is what the caller has to record, such as the input's columns.
+    `registry` is where the draft will be published, and gets the files of any text model.
     """
     data = training_input.training_data
     is_cold_start = allow_cold_start and _has_too_few_events(data)
@@ -89,6 +99,11 @@ def train_draft(
         )
     else:
         _require_trainable(data, settings)
+
+    embedding_started = time.time()
+    embed_texts_for_training(workspace, data, settings, started, registry)
+    if settings.minutes is None:  # The default budget is sized for the models alone.
+        started += time.time() - embedding_started
 
     library_loaders = None if is_cold_start else LIBRARY_LOADERS
     with StageRunner(SHARED_LOADER, library_loaders) as runner:

@@ -174,7 +174,8 @@ class VersionComparer:
         settings = self._workspace.plan.settings
         version = Version.open(self._workspace.baseline / "version")
         draft_items = self._draft_state.version.data.item_snapshot
-        return state_with_later_items(version, settings, draft_items)
+        draft_texts = self._draft_state.version.text_vectors
+        return state_with_later_items(version, settings, draft_items, draft_texts)
 
     def _build_scorer(self, state: ServingState) -> VersionScorer:
         return VersionScorer(state, self._data, self._split, self._workspace.plan.settings.seen)
