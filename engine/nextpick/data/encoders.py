@@ -237,14 +237,20 @@ def fit_field_encoders(table: AttributeTable, name: str, rows: Array) -> list[Fi
 
 
 def fit_text_vector_encoders(
-    table: AttributeTable, rows: Array, max_components: int
+    table: AttributeTable, rows: Array, max_components: int, length: float
 ) -> list[FieldEncoder]:
-    """Fit the encoder of the column TEXT_VECTORS. A larger catalogue gets more components."""
+    """Fit the encoder of the column TEXT_VECTORS, whose results have about this length.
+
+    A larger catalogue gets more components.
+    """
     column = table.columns[TEXT_VECTORS]
     assert isinstance(column, VectorColumn)
     supported = int(column.present[rows].sum()) // MIN_ITEMS_PER_TEXT_COMPONENT
     components = min(max(supported, MAX_COMPONENTS), max_components)
     projection = PcaProjection.fit(column, rows, components, TEXT_WHITENING)
+    if projection is not None:
+        axes = length * np.array(projection.axes)
+        projection = PcaProjection(centre=projection.centre, axes=axes.tolist())
     return _vector_encoders(TEXT_VECTORS, projection)
 
 

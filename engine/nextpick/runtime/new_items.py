@@ -56,7 +56,7 @@ class NewItemEmbedder:
         return replace(version, tie_breakers=self._tie_breakers, paths=paths)
 
     def add_text_vectors(self, catalogue: Catalogue, vectors: TextVectors | None) -> Version:
-        """Return the extended version, in which the items that waited for these vectors have them."""
+        """Give these vectors to the items that wait for them, and return the extended version."""
         if self.texts is not None:
             rows = self.texts.add_vectors(vectors)
             if len(rows):

@@ -9,8 +9,11 @@ from nextpick.data.features import Vocabulary, VocabularyScope
 from nextpick.data.text_vectors import TEXT_VECTORS, TextVectors
 from nextpick.registry.layout import VersionLayout
 
-MAX_TEXT_COMPONENTS = {VocabularyScope.LEARNED: 128, VocabularyScope.ALL: 32}
+MAX_TEXT_COMPONENTS = {VocabularyScope.LEARNED: 128, VocabularyScope.ALL: 64}
 """The networks pay for a component once, when items are indexed. `content` pays in each request."""
+
+TEXT_VECTOR_LENGTHS = {VocabularyScope.LEARNED: 1.0, VocabularyScope.ALL: 0.6}
+"""`content` also reads the text's words, and a rare word in common says more than a topic does."""
 
 
 def with_text_vectors(draft: VersionLayout, items: AttributeTable) -> AttributeTable:
@@ -29,5 +32,7 @@ def add_text_fields(draft: VersionLayout, data: Dataset) -> None:
     for scope, row_count in row_counts.items():
         file = draft.item_vocabulary(scope)
         fields = [field for field in Vocabulary.load(file).fields if field.name != TEXT_VECTORS]
-        fields += fit_text_vector_encoders(items, np.arange(row_count), MAX_TEXT_COMPONENTS[scope])
+        fields += fit_text_vector_encoders(
+            items, np.arange(row_count), MAX_TEXT_COMPONENTS[scope], TEXT_VECTOR_LENGTHS[scope]
+        )
         Vocabulary(fields=tuple(fields)).save(file)
