@@ -157,7 +157,7 @@ class Runtime:
         return 0 if new_texts is None else len(new_texts.waiting)
 
     def load_text_model(self) -> None:
-        """Load any text model now. Loading it when an item arrives would hold up requests."""
+        """Load any text model now, so that a missing one is reported before an item needs it."""
         new_texts = self._store_sync.new_texts
         if new_texts is not None:
             self._text_embedder.load(new_texts.vectors.model)
