@@ -60,6 +60,11 @@ class VersionLayout:
         """The folder that says how items were grouped. Without it, `parent_id` groups nothing."""
         return self.root / "products"
 
+    @property
+    def text(self) -> Path:
+        """The folder of the items' text vectors. Only a version with a text model has it."""
+        return self.root / "text"
+
     def item_vocabulary(self, scope: VocabularyScope) -> Path:
         """Return the vocabulary file of all item labels, or of those that training learned."""
         if scope is VocabularyScope.ALL:

@@ -10,6 +10,7 @@ from nextpick.data.arrays import Ints, load_array
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary, VocabularyScope
 from nextpick.data.segments import Segments
+from nextpick.data.text_vectors import TextVectors
 from nextpick.errors import InputError
 from nextpick.live_stats.window import DEFAULT_LEADER_HALF_LIFE, VoteWindow
 from nextpick.ranking.pipeline import RankingPipeline
@@ -46,6 +47,8 @@ class Version:
     """The context values that it has learned."""
     learned_products: LearnedProducts | None = None
     """How it groups product variants, or None if `parent_id` is an ordinary attribute to it."""
+    text_vectors: TextVectors | None = None
+    """The vectors of its items' texts, if it was trained with a text model."""
     lock: VersionLock | None = None
     """Keeps the folder from being pruned, because some files are opened only when first needed."""
 
@@ -90,6 +93,7 @@ class Version:
             live_pipelines=live_pipelines,
             segments=Segments.load(layout.segments),
             learned_products=LearnedProducts.load(layout.products),
+            text_vectors=TextVectors.load(layout.text),
         )
 
     def new_vote_window(self) -> VoteWindow:
