@@ -6,7 +6,7 @@ A request only adds to a queue in memory. A background thread writes the queues 
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import lru_cache
 from itertools import takewhile
 from typing import Generic, TypeVar
@@ -18,11 +18,13 @@ from nextpick.analytics.attribution import (
 )
 from nextpick.analytics.counters import CounterWriter, PurchaseKey, logging_counters_name
 from nextpick.analytics.trials import REFRESH_PERIOD, TrialPlanner, count_clicks, count_shown
+from nextpick.config.rules import BUILT_IN_SOURCES
 from nextpick.data.events import DAY, HOUR, SECOND
 from nextpick.data.ids import stable_hash
 from nextpick.errors import StoreUnavailableError
 from nextpick.recall.paths import EXPLORATION_SOURCE, FIXED_LIST_SOURCE, PATHS
 from nextpick.recommender.cursor import decode_cursor
+from nextpick.recommender.impression_reader import ImpressionReader
 from nextpick.runtime.router import ExperimentRouter
 from nextpick.schemas.requests import ListQuery, PagedQuery
 from nextpick.schemas.responses import Recommendation
@@ -40,7 +42,9 @@ MAX_QUEUED_ITEMS = 300_000
 LIST_OVERHEAD_ITEMS = 5
 """A queued list's other fields count as this many items towards `MAX_QUEUED_ITEMS`."""
 MAX_QUEUED_EVENTS = 100_000
-ITEM_SOURCES = (*PATHS, FIXED_LIST_SOURCE, EXPLORATION_SOURCE)
+ITEM_SOURCES = tuple(
+    dict.fromkeys([*PATHS, FIXED_LIST_SOURCE, EXPLORATION_SOURCE, *BUILT_IN_SOURCES])
+)
 """What can put an item in a list, in the order of the bits of `Impression.path_bits`."""
 
 Entry = TypeVar("Entry")
@@ -284,8 +288,17 @@ class ImpressionRecorder:
 
 @contextmanager
 def open_recorder(router: ExperimentRouter) -> Iterator[ImpressionRecorder]:
-    """Open the impression store, and yield a recorder that writes to it."""
-    with closing(open_impression_store(router.runtime.settings)) as impression_store:
+    """Open the impression store, and yield a recorder that writes to it.
+
+    If a scenario rotates, the router gets a reader too. That has a connection of its own, so that
+    no request waits behind the recorder.
+    """
+    settings = router.runtime.settings
+    with ExitStack() as stack:
+        impression_store = stack.enter_context(closing(open_impression_store(settings)))
+        if any(scenario.rotate_after for scenario in settings.all_scenarios.values()):
+            reader_store = stack.enter_context(closing(open_impression_store(settings)))
+            router.impression_reader = ImpressionReader(reader_store)
         yield ImpressionRecorder(router, impression_store)
 
 

@@ -39,7 +39,7 @@ def recommend(
     seen: Annotated[
         SeenMode | None, Option(help="Whether the user's own items may come.", show_default="hide")
     ] = None,
-    scenario: Annotated[str | None, Option(metavar="NAME", help="One from the config.")] = None,
+    scenario: Annotated[str | None, Option(metavar="NAME", help="Built in, or your own.")] = None,
     filter_: Annotated[
         str | None, Option("--filter", metavar="JSON", help="Only items that match.")
     ] = None,

@@ -137,8 +137,9 @@ def map_scenarios_to_experiments(
                 )
     if None not in by_scenario:
         return by_scenario
-    # An experiment that names no scenarios also covers every scenario that the others leave.
-    return dict.fromkeys(scenarios, by_scenario[None]) | by_scenario
+    # An experiment that names no scenarios also covers those of the models that the others leave.
+    of_models = [name for name, scenario in scenarios.items() if scenario.source == "models"]
+    return dict.fromkeys(of_models, by_scenario[None]) | by_scenario
 
 
 def build_experiment_arms(

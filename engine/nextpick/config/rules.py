@@ -18,6 +18,15 @@ from nextpick.data.arrays import JsonModel
 SeenMode = Literal["hide", "allow"]
 """Whether a list may hold items that the user has already seen."""
 SEEN_MODES: tuple[SeenMode, ...] = ("hide", "allow")
+Source = Literal[
+    "models", "recently_viewed", "buy_again", "best_sellers", "trending", "new_arrivals"
+]
+"""Where a scenario's items come from: the trained models, or one of the built-in sources."""
+HISTORY_SOURCES: tuple[Source, ...] = ("recently_viewed", "buy_again")
+"""The sources that list only the user's own items."""
+SITE_SOURCES: tuple[Source, ...] = ("best_sellers", "trending", "new_arrivals")
+BUILT_IN_SOURCES = (*HISTORY_SOURCES, *SITE_SOURCES)
+SalesMeasure = Literal["buyers", "units", "revenue"]
 PositiveNumber = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegativeNumber = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -110,6 +119,7 @@ class Pin(ConfigSection):
 class Scenario(ConfigSection):
     """The defaults and business rules for one kind of list, such as that on the home page."""
 
+    source: Source = "models"
     k: PageSize | None = None
     seen: SeenMode | None = None
     paths: tuple[str, ...] = ()
@@ -129,6 +139,34 @@ class Scenario(ConfigSection):
     """Whether a first page may give one low slot to a new item that is on trial."""
     fallbacks: tuple[str | tuple[Id, ...], ...] = ()
     """What fills a list that is too short, in order. Each is a path's name or a list of items."""
+    rank_by: SalesMeasure = "buyers"
+    """What orders the source `best_sellers`."""
+    period_days: AgeDays = 30.0
+    """The shortest period over which that source counts sales."""
+    price: Id | None = None
+    """The number attribute by which that source multiplies units to get revenue."""
+    diversity: Share = 0.0
+    """How much being unlike the page's other items counts against an item's rank."""
+    diversity_by: Id | None = None
+    """The attribute in which items should differ. By default, the learned vectors are compared."""
+    rotate_after: Annotated[int, Field(ge=0, le=20)] = 0
+    """An item that a user has ignored in this many visits makes way for others. 0 is never."""
+
+    @property
+    def names_other_sources(self) -> bool:
+        """Whether any key takes items from recall paths or from a list of its own."""
+        return bool(self.paths or self.quotas or self.new_share or self.fallbacks)
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.paths and self.source != "models":
+            raise ValueError('paths needs source = "models"')
+        if self.source in HISTORY_SOURCES and self.names_other_sources:
+            raise ValueError(
+                f"the source {self.source} lists only the user's own items, "
+                "so it cannot have quotas, new_share or fallbacks"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_slots(self) -> Self:

@@ -28,6 +28,7 @@ from pydantic_settings import (
 )
 
 from nextpick.config.auth import ApiKeys, Hosts, Origins
+from nextpick.config.built_in_scenarios import BUILT_IN_SCENARIOS, apply_built_in_sources
 from nextpick.config.experiments import Experiment, ImpressionSettings, build_experiment_arms
 from nextpick.config.overrides import ENV_PREFIX, EnvOverride, apply_overrides
 from nextpick.config.rules import (
@@ -211,14 +212,35 @@ class Settings(BaseSettings):
             )
         return tuple(distinct.values())
 
+    @field_validator("scenarios")
+    @classmethod
+    def _apply_built_in_sources(cls, scenarios: dict[str, Scenario]) -> dict[str, Scenario]:
+        return apply_built_in_sources(scenarios)
+
     @field_validator("experiments")
     @classmethod
     def _check_experiments_against_scenarios(
         cls, experiments: dict[str, Experiment], info: ValidationInfo
     ) -> dict[str, Experiment]:
         if "scenarios" in info.data:
-            build_experiment_arms(experiments, info.data["scenarios"])
+            build_experiment_arms(experiments, {**BUILT_IN_SCENARIOS, **info.data["scenarios"]})
         return experiments
+
+    @property
+    def named_scenarios(self) -> dict[str, Scenario]:
+        """The scenarios that a request can name: the config's, and then the other built-in ones."""
+        return {**self.scenarios, **BUILT_IN_SCENARIOS} | self.scenarios
+
+    @property
+    def served_scenarios(self) -> list[tuple[str, Scenario]]:
+        """The named scenarios, and those that the experiments make of them, with dotted keys."""
+        named = self.named_scenarios
+        served = [(f"scenarios.{name}", scenario) for name, scenario in named.items()]
+        for arms in build_experiment_arms(self.experiments, named).values():
+            for arm in arms.values():
+                key = f"experiments.{arm.experiment}.variants.{arm.variant}"
+                served.append((key, arm.scenario))
+        return served
 
     @property
     def all_scenarios(self) -> dict[str, Scenario]:

@@ -7,7 +7,10 @@ In the order in which a request uses them, the other modules are:
 - `live_history` and `history`: the user's events, from the store and from the version.
 - `masking`: the items that the request may return.
 - `candidates` and `tail`: recall, ranking and fallbacks.
+- `sources`: the items of the built-in scenarios, such as `best_sellers`.
 - `rerank`: the scenario's pins, quotas, caps and boosts.
+- `diversity`: spreading a page over categories or meanings.
+- `rotation` and `impression_reader`: the items that the user has often been shown and ignored.
 - `explain`: why an item is in the list, or is not.
 - `live_reasons`: what recent votes show about an item, in words.
 """

@@ -16,7 +16,7 @@ import numpy as np
 
 from nextpick.catalogue.mask import ItemMask
 from nextpick.config.types import MAX_K
-from nextpick.data.arrays import Rows, decode_path_bits, stack_padded
+from nextpick.data.arrays import NO_ROWS, Array, Rows, decode_path_bits, stack_padded
 from nextpick.kernels.topk import all_allowed
 from nextpick.ranking.fusion import FusedCandidates
 from nextpick.ranking.pipeline import CandidatesByPath, RankingPipeline
@@ -24,6 +24,7 @@ from nextpick.ranking.ranker import RECALL_DEPTH
 from nextpick.recall.base import Candidates, no_candidates
 from nextpick.recall.context import Batch, RecallContext
 from nextpick.recall.paths import FALLBACK_PATH, FIXED_LIST_SOURCE
+from nextpick.recommender.impression_reader import ImpressionReader
 from nextpick.recommender.options import Fallback
 from nextpick.recommender.state import ServingState
 from nextpick.recommender.tail import RankedHead
@@ -70,6 +71,11 @@ class CandidateGenerator:
     context: RecallContext
     degraded: list[str] = field(default_factory=list)
     """What the request has had to do without, such as `store_unavailable` or `sasrec_failed`."""
+    user_events: Sequence[Array] = ()
+    """The `events` of the user's history, which the built-in sources read."""
+    impression_reader: ImpressionReader | None = None
+    rotated_rows: Rows = field(default_factory=lambda: NO_ROWS)
+    """The items that the user has ignored too often in this list. `fill_page` sets them."""
 
     def generate(
         self,

@@ -33,7 +33,8 @@ STAGE_REASONS = {
     "filter": "It does not match the filter of the request or the scenario.",
     "too_old": "It was published more than max_age_days ago, or its age is unknown.",
     "cap": "The list already has as many items like it as the scenario's cap allows.",
-    "recall": "It is eligible, but no path has it among its best candidates.",
+    "rotated": "The user has ignored it in this list too often (the scenario's rotate_after).",
+    "recall": "It is eligible, but no path or source has it among its best candidates.",
     "ranking": "A path offered it, but other items took the places.",
 }
 

@@ -101,7 +101,8 @@ def _may_explore(query: Query, options: RequestOptions) -> bool:
     """Say whether this is a first page whose clicks are counted, and that may have any item."""
     is_counted = query.track and query.user is not None and query.variant is None
     is_first_page = not len(options.shown_hashes)
-    return is_counted and is_first_page and options.scenario.explore and not options.paths
+    takes_any_item = options.source == "models" and not options.paths
+    return is_counted and is_first_page and options.scenario.explore and takes_any_item
 
 
 def _choose_slot(page: list[ScoredItem]) -> int | None:
@@ -110,7 +111,7 @@ def _choose_slot(page: list[ScoredItem]) -> int | None:
         return None
     length = min(len(page), LAST_POSITION)
     for slot in reversed(range((length + 1) // 2, length)):
-        if all(rule.startswith(("boost:", "fallback:")) for rule in page[slot].rules):
+        if all(rule.startswith(("boost:", "fallback:", "diversity")) for rule in page[slot].rules):
             return slot
     return None
 

@@ -30,6 +30,8 @@ class UserHistory(NamedTuple):
     context: RecallContext
     seen: Rows
     disliked: Rows
+    events: Sequence[Array] = ()
+    """The columns of all the user's events, of any kind. A history from a replay has none."""
 
 
 class UserHistorySource(Protocol):
@@ -71,7 +73,7 @@ def build_user_history(
     history = _interpret_events(state, user, columns, live.attributes, recent, now)
     if user_id is not None:
         history.context.user_hash = stable_hash(user_id)
-    return history
+    return history._replace(events=columns)
 
 
 def build_history_from_log(

@@ -1,5 +1,6 @@
 """Combining a request's query with its scenario, and checking both against the catalogue."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,17 +9,24 @@ from typing import Any
 from nextpick.catalogue.eligibility import Eligibility
 from nextpick.catalogue.filters import require_attribute
 from nextpick.catalogue.mask import ItemMask
+from nextpick.config.built_in_scenarios import BUILT_IN_SCENARIOS, replaces_built_in
 from nextpick.config.experiments import ExperimentArm
-from nextpick.config.rules import Scenario, SeenMode
+from nextpick.config.rules import Scenario, SeenMode, Source
 from nextpick.data.arrays import Ints
+from nextpick.data.ids import stable_hash
 from nextpick.errors import InputError, ParameterError
 from nextpick.recall.paths import FALLBACK_PATH, PATHS
 from nextpick.recommender.cursor import MAX_PAGED_ITEMS, NOTHING_SHOWN, decode_cursor
 from nextpick.recommender.state import ServingState
-from nextpick.schemas.requests import BaseQuery, PagedQuery
+from nextpick.schemas.requests import BaseQuery, PagedQuery, Query, SimilarQuery
 
 DEFAULT_K = 10
 NO_SCENARIO = Scenario()
+REPEAT_PATHS = frozenset(name for name, path in PATHS.items() if path.finds_only_seen_items)
+PADDED_SOURCES: tuple[Source, ...] = ("models", "trending")
+"""The sources whose short lists are filled up with popular items. The others are strict."""
+
+log = logging.getLogger("nextpick")
 
 Fallback = str | tuple[str, ...]
 """The name of a recall path, or a fixed list of item IDs."""
@@ -41,6 +49,17 @@ class RequestOptions:
     scenario: Scenario = NO_SCENARIO
     shown_hashes: Ints = field(default_factory=lambda: NOTHING_SHOWN)
     """The short hashes of the items on earlier pages, from the cursor."""
+    source: Source = "models"
+    """The scenario's source, unless the request names paths."""
+    recent: Sequence[str] = ()
+    user_hash: int | None = None
+    scenario_name: str = ""
+    """With `user_hash`, it finds the earlier impressions of a list that rotates."""
+
+    @property
+    def asks_for_repeats(self) -> bool:
+        """Whether it names only paths that find nothing but the user's own items."""
+        return bool(self.paths) and REPEAT_PATHS.issuperset(self.paths)
 
 
 def build_options(
@@ -55,11 +74,19 @@ def build_options(
     shown_hashes = decode_cursor(query.cursor)
     requested_k = query.k or scenario.k or DEFAULT_K
     k = min(requested_k, MAX_PAGED_ITEMS - len(shown_hashes))
-    seen = query.seen or scenario.seen or state.settings.seen
-    options = build_base_options(state, query, k, seen)
+    options = build_base_options(state, query, k, state.settings.seen)
     options.scenario = scenario
     options.shown_hashes = shown_hashes
     options.paths = query.paths or scenario.paths
+    options.source = "models" if options.paths else scenario.source
+    if options.source != "models" or options.asks_for_repeats:
+        options.seen = "allow"
+    options.seen = query.seen or scenario.seen or options.seen
+    options.recent = query.recent if isinstance(query, Query) else ()
+    if scenario.rotate_after and query.user is not None:
+        options.user_hash = stable_hash(query.user)
+        route = SimilarQuery.route if isinstance(query, SimilarQuery) else Query.route
+        options.scenario_name = query.scenario or route
     for name in query.paths:
         if name not in PATHS:
             raise ParameterError("paths", _unknown_path_message(name))
@@ -71,8 +98,9 @@ def build_options(
         age_limits = filter(None, (query.max_age_days, scenario.max_age_days))
         options.max_age_days = min(age_limits, default=None)
         options.fallbacks = (*scenario.fallbacks, FALLBACK_PATH)
-    # Naming paths turns the fallbacks off, unless it is a scenario that names fallbacks too.
-    if query.paths or (scenario.paths and not scenario.fallbacks):
+    # Paths or a strict source turn the fallbacks off, unless the scenario names fallbacks too.
+    is_strict = bool(scenario.paths) or scenario.source not in PADDED_SOURCES
+    if query.paths or (is_strict and not scenario.fallbacks):
         options.fallbacks = ()
     return options
 
@@ -111,13 +139,38 @@ def check_scenarios(scenarios: Mapping[str, Scenario], eligibility: Eligibility)
                 ) from error
 
 
+def check_sources(state: ServingState) -> None:
+    """Raise InputError if a scenario ranks by a revenue that the site's events do not give.
+
+    It also warns of a section that replaces a built-in scenario, which may not be meant.
+    """
+    has_amounts = state.meanings.rules.value == "amount"
+    for key, scenario in state.settings.served_scenarios:
+        needs_revenue = scenario.source == "best_sellers" and scenario.rank_by == "revenue"
+        if needs_revenue and scenario.price is None and not has_amounts:
+            raise InputError(
+                f"Bad setting: {key}.rank_by: Revenue needs prices or amounts. Set price to the "
+                'attribute that has each item\'s price, or set value = "amount" in [events].'
+            )
+    for name, scenario in state.settings.scenarios.items():
+        if replaces_built_in(name, scenario):
+            log.warning(
+                "The section scenarios.%s sets paths, quotas, new_share or fallbacks, so it "
+                'replaces the built-in scenario. Confirm that with source = "models", or keep '
+                'the built-in row with source = "%s".',
+                name,
+                name,
+            )
+
+
 def _find_scenario(state: ServingState, name: str | None) -> Scenario:
     if name is None:
         return NO_SCENARIO
-    if name not in state.settings.scenarios:
-        known = ", ".join(state.settings.scenarios) or "none"
-        raise ParameterError("scenario", f"There is no scenario {name!r}. The config has: {known}.")
-    return state.settings.scenarios[name]
+    scenario = state.settings.scenarios.get(name) or BUILT_IN_SCENARIOS.get(name)
+    if scenario is None:
+        known = ", ".join(state.settings.named_scenarios)
+        raise ParameterError("scenario", f"There is no scenario {name!r}. Choose from {known}.")
+    return scenario
 
 
 def _scenario_checks(
@@ -131,6 +184,11 @@ def _scenario_checks(
         yield "fields", partial(require_attribute, eligibility.catalogue.attributes, name)
     for name in scenario.caps:
         yield f"caps.{name}", partial(_check_cap, eligibility, name)
+    if scenario.diversity_by is not None:
+        attributes = eligibility.catalogue.attributes
+        yield "diversity_by", partial(require_attribute, attributes, scenario.diversity_by)
+    if scenario.price is not None:
+        yield "price", partial(_check_price, eligibility, scenario.price)
     for key in ("paths", "quotas", "fallbacks"):
         for name in getattr(scenario, key):
             yield key, partial(_check_path, name)
@@ -139,6 +197,11 @@ def _scenario_checks(
 def _check_cap(eligibility: Eligibility, name: str) -> None:
     if require_attribute(eligibility.catalogue.attributes, name).kind == "vector":
         raise ValueError("A vector cannot have a cap.")
+
+
+def _check_price(eligibility: Eligibility, name: str) -> None:
+    if require_attribute(eligibility.catalogue.attributes, name).kind != "number":
+        raise ValueError("A price must be a number.")
 
 
 def _check_path(name: Fallback) -> None:

@@ -31,10 +31,12 @@ from nextpick.recommender.history import (
     build_user_history,
     drop_uninformative_items,
 )
+from nextpick.recommender.impression_reader import ImpressionReader
 from nextpick.recommender.live_history import EMPTY_LIVE_HISTORY, LiveHistory, LiveHistoryReader
 from nextpick.recommender.masking import build_mask, find_exclusion_reason
 from nextpick.recommender.options import RequestOptions, build_base_options, build_options
 from nextpick.recommender.rerank import fill_page
+from nextpick.recommender.sources import rank_from_source
 from nextpick.recommender.state import ServingState
 from nextpick.schemas.requests import BaseQuery, ExplainQuery, Query, RankQuery, SimilarQuery
 from nextpick.schemas.responses import Explanation, Recommendation, RecommendedItem, Why
@@ -78,12 +80,13 @@ class Recommender:
         arm: ExperimentArm | None = None,
         history_source: UserHistorySource | None = None,
         trials: TrialItems | None = None,
+        impression_reader: ImpressionReader | None = None,
     ) -> None:
         """Set up a recommender, optionally for the users of one experiment `arm`.
 
         A user's history is their events in the version, plus any live events in the store.
         Evaluation passes a `history_source`, which replaces both. Without `trials`, no new item
-        is explored.
+        is explored, and without an `impression_reader`, no list is rotated.
         """
         self.state = state
         self._live_reader = live_reader
@@ -91,6 +94,7 @@ class Recommender:
         self._arm = arm
         self._history_source = history_source
         self._trials = trials
+        self._impression_reader = impression_reader
 
     def recommend(self, query: Query) -> Batchable[Recommendation]:
         """Recommend a page of items for a user.
@@ -207,9 +211,11 @@ class Recommender:
             stage = exclusion_reason
             why = Why(ranks={}, because=None, rules=[])
         else:
-            ranked = yield from generator.recall_and_rank(pipeline, mask, options.k)
+            ranked = yield from rank_from_source(generator, pipeline, options, mask, options.k)
             why = build_why(generator, row, ranked.path_ranks(row))
-            if is_capped(state, options, scored_items, row):
+            if row in generator.rotated_rows:
+                stage = "rotated"
+            elif is_capped(state, options, scored_items, row):
                 stage = "cap"
             elif why.ranks:
                 stage = "ranking"
@@ -243,7 +249,8 @@ class Recommender:
         context = drop_uninformative_items(state, history.context)
         if query.context:
             context = replace(context, segments=state.version.segments.bits(query.context))
-        return history, CandidateGenerator(state, context, degraded)
+        reader = self._impression_reader
+        return history, CandidateGenerator(state, context, degraded, history.events, reader)
 
     def _choose_pipeline(self, options: RequestOptions, context: RecallContext) -> RankingPipeline:
         version = self.state.version

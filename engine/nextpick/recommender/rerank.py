@@ -5,7 +5,7 @@ Every page starts in `fill_page`, even without rules. The learned ranker is in `
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,12 +13,16 @@ import numpy as np
 
 from nextpick.catalogue.mask import ItemMask
 from nextpick.config.rules import SHARE_TOLERANCE
+from nextpick.data.arrays import Rows
 from nextpick.data.values import value_to_json
 from nextpick.ranking.pipeline import RankingPipeline
 from nextpick.ranking.ranker import RECALL_DEPTH
 from nextpick.recall.paths import FALLBACK_PATH, PATHS
 from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
+from nextpick.recommender.diversity import spread_items
 from nextpick.recommender.options import RequestOptions
+from nextpick.recommender.rotation import ROTATION_RULE, find_ignored_rows
+from nextpick.recommender.sources import supply_items
 from nextpick.util.batching import Batchable
 
 NEW_ITEM_PATHS = tuple(name for name, path in PATHS.items() if path.uses.fills_new_item_slots)
@@ -47,25 +51,38 @@ def fill_page(
     has_rules = (
         scenario.pins or scenario.quotas or scenario.new_share or scenario.caps or scenario.boosts
     )
-    if not has_rules:
-        return (yield from generator.generate(pipeline, mask, options.k, options.fallbacks))
+    main_supplier = partial(supply_items, generator, pipeline, options)
+    if not (has_rules or scenario.diversity or scenario.rotate_after):
+        return (yield from main_supplier(mask, options.k))
 
+    rotated = yield from find_ignored_rows(generator, options)
+    generator.rotated_rows = rotated
     page = PageBuilder(generator, mask, options)
     page.place_pins()
     for reservation in _reservations(generator, options):
         slots = page.choose_reserved_slots(reservation.share)
-        yield from page.fill(slots, reservation.supplier, reservation.rule)
-    main_supplier = partial(generator.generate, pipeline, fallbacks=options.fallbacks)
-    yield from page.fill(page.free_slots(), main_supplier)
+        yield from page.fill(slots, _without(reservation.supplier, rotated), reservation.rule)
+    yield from page.fill(page.free_slots(), _without(main_supplier, rotated))
+    if len(rotated):
+        # Rotation never leaves a page short: the ignored items take the slots that are left.
+        yield from page.fill(page.free_slots(), main_supplier, ROTATION_RULE)
     return page.scored_items()
+
+
+def _without(supplier: ItemSupplier, rows: Rows) -> ItemSupplier:
+    """Return a supplier that leaves these items out."""
+    if not len(rows):
+        return supplier
+    return lambda mask, count: supplier(mask.without(rows), count)
 
 
 def _reservations(generator: CandidateGenerator, options: RequestOptions) -> Iterator[_Reservation]:
     """Yield the scenario's quotas, and then its share for new items.
 
-    A request without fallbacks may use only the paths that it names, and so may its reservations.
+    A request that names paths and has no fallbacks may use only those, and so may its reservations.
     """
-    usable_paths = set(generator.state.version.paths if options.fallbacks else options.paths)
+    is_restricted = options.paths and not options.fallbacks
+    usable_paths = set(options.paths if is_restricted else generator.state.version.paths)
     for name, share in options.scenario.quotas.items():
         if name in usable_paths:
             supplier = partial(generator.generate, RankingPipeline.from_paths(name))
@@ -89,12 +106,14 @@ class PageBuilder:
     def __init__(
         self, generator: CandidateGenerator, mask: ItemMask, options: RequestOptions
     ) -> None:
+        self._state = generator.state
         self._eligibility = generator.state.eligibility
         self._scenario = options.scenario
         self._shown_count = len(options.shown_hashes)
         self._mask = mask
         """The items that may still be added. It loses each added item, and those over a cap."""
         self._slots: list[ScoredItem | None] = [None] * options.k
+        self._placed_rows: list[int] = []
         self._rule_slots: set[int] = set()
         """The slots that a rule filled. Their scores are not comparable with the others'."""
         self._label_counts: Counter[tuple[str, Any]] = Counter()
@@ -142,9 +161,11 @@ class PageBuilder:
         unfilled = slots[::-1]  # reversed, so that `pop` gives the first
         while unfilled:
             supplied = yield from supplier(self._mask, request_size)
-            for item in self._apply_boosts(supplied):
-                if unfilled and self._mask.allows(item.row):
+            for item in self._apply_diversity(self._apply_boosts(supplied)):
+                if self._mask.allows(item.row):
                     self._put(unfilled.pop(), item, rule)
+                if not unfilled:
+                    return
             if len(supplied) < request_size:
                 return
 
@@ -173,9 +194,16 @@ class PageBuilder:
                     item.rules += (f"boost:{boost.factor:g}",)
         return sorted(items, key=lambda item: -item.score)
 
+    def _apply_diversity(self, items: list[ScoredItem]) -> Iterable[ScoredItem]:
+        """Reorder the items one by one, away from what is on the page by then."""
+        if not self._scenario.diversity:
+            return items
+        return spread_items(self._state, self._scenario, items, self._placed_rows)
+
     def _put(self, slot: int, item: ScoredItem, rule: str | None) -> None:
         """Put an item in a slot. Mask it, and any attribute value that has now reached its cap."""
         self._slots[slot] = item
+        self._placed_rows.append(item.row)
         self._mask = self._mask.without(np.array([item.row], np.int32))
         if rule is not None:
             self._rule_slots.add(slot)

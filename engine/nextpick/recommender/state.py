@@ -1,8 +1,9 @@
 """The state that requests are answered from."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -39,6 +40,8 @@ class ServingState:
     """The moment at which the trend was counted, in microseconds."""
     vote_window: VoteWindow | None = None
     """The recent votes. Unlike the rest it changes in place, so that an event counts at once."""
+    version_cache: dict[Hashable, Any] = field(default_factory=dict)
+    """What has been computed from the version's data. The later states of a version share it."""
 
     @classmethod
     def from_version(

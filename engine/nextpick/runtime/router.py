@@ -8,6 +8,7 @@ from nextpick.config.experiments import Assignment, ExperimentArm, build_experim
 from nextpick.data.ids import stable_hash
 from nextpick.errors import InputError, ParameterError
 from nextpick.recommender.exploration import TrialItems
+from nextpick.recommender.impression_reader import ImpressionReader
 from nextpick.recommender.recommender import Recommender
 from nextpick.runtime.runtime import Runtime
 from nextpick.runtime.warmup import warm_up
@@ -36,11 +37,13 @@ class ExperimentRouter:
         """Each experiment that cannot run, with the reason. Its users get the usual lists."""
         self.trials: TrialItems | None = None
         """The new items to explore. Only a process that logs its lists has any."""
+        self.impression_reader: ImpressionReader | None = None
+        """Reads the lists that users were shown. Only a process that logs its lists has one."""
         self._runtimes: dict[str | None, Runtime] = {None: runtime}
         """The runtime of each version that a variant names. None stands for the live version."""
         for assignment in self.assignments.values():
             self._load_versions(assignment)
-        self._arms_by_scenario = build_experiment_arms(experiments, settings.scenarios)
+        self._arms_by_scenario = build_experiment_arms(experiments, settings.named_scenarios)
 
     def answer(self, query: ListQuery) -> Batchable[Recommendation]:
         """Answer a recommend, similar or rank query. Rank queries take no part in experiments."""
@@ -66,7 +69,7 @@ class ExperimentRouter:
     def _recommender_for(self, query: PagedQuery) -> Recommender:
         arm = self._choose_arm(query)
         runtime = self.runtime if arm is None else self._runtimes[arm.version]
-        return runtime.recommender_for(arm, self.trials)
+        return runtime.recommender_for(arm, self.trials, self.impression_reader)
 
     def _choose_arm(self, query: PagedQuery) -> ExperimentArm | None:
         """Return the arm that the query names, or else its user's. None means no experiment."""

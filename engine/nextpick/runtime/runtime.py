@@ -12,7 +12,8 @@ from nextpick.config.settings import Settings
 from nextpick.data.events import now_micros
 from nextpick.errors import BucketUnavailableError, InputError, NextpickError, StoreUnavailableError
 from nextpick.recommender.exploration import TrialItems
-from nextpick.recommender.options import check_scenarios
+from nextpick.recommender.impression_reader import ImpressionReader
+from nextpick.recommender.options import check_scenarios, check_sources
 from nextpick.recommender.recommender import Recommender
 from nextpick.recommender.state import ServingState
 from nextpick.registry.registry import Registry
@@ -108,12 +109,20 @@ class Runtime:
         return self.recommender_for(None)
 
     def recommender_for(
-        self, arm: ExperimentArm | None, trials: TrialItems | None = None
+        self,
+        arm: ExperimentArm | None,
+        trials: TrialItems | None = None,
+        impression_reader: ImpressionReader | None = None,
     ) -> Recommender:
         """Return a recommender on the current state that follows an experiment arm's rules."""
         store_sync = self._store_sync
         return Recommender(
-            store_sync.state, store_sync.history_reader, self.clock, arm, trials=trials
+            store_sync.state,
+            store_sync.history_reader,
+            self.clock,
+            arm,
+            trials=trials,
+            impression_reader=impression_reader,
         )
 
     def count_events(self, events: Sequence[Event]) -> None:
@@ -280,6 +289,7 @@ class Runtime:
                 raise
             log.warning("%s Until then, edits and erasures come from the local checkpoint.", error)
         check_scenarios(self.settings.all_scenarios, store_sync.state.eligibility)
+        check_sources(store_sync.state)
         return store_sync
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nextpick.catalogue.mask import ItemMask
+from nextpick.config.experiments import ExperimentArm
 from nextpick.config.rules import SEEN_MODES
 from nextpick.data.events import NO_TIME
 from nextpick.kernels.vote_window import VOTE
@@ -36,6 +37,15 @@ def warm_up(state: ServingState) -> None:
             query = Query(user=user, recent=recent, exclude=[item], seen=seen)
             run_one(recommender.recommend(query))
     run_one(recommender.recommend(Query()))
+    _warm_up_scenarios(state, user)
+
+
+def _warm_up_scenarios(state: ServingState, user: str | None) -> None:
+    # A built-in source reads the whole log at its first request.
+    for key, scenario in state.settings.served_scenarios:
+        if scenario.source != "models" or scenario.diversity:
+            arm = ExperimentArm(experiment=key, variant="", scenario=scenario, version=None)
+            run_one(Recommender(state, arm=arm).recommend(Query(user=user)))
 
 
 def _warm_up_live_history(state: ServingState, user: str | None, item: str) -> None:

@@ -48,7 +48,7 @@ class PagedQuery(BaseQuery):
     seen: SeenMode | None = Field(None, description="Whether items in the history may be returned.")
     paths: Ids = Field([], description="Use only these recall paths, with no fallback.")
     cursor: str | None = Field(None, description="The previous page's next_cursor.")
-    scenario: Id | None = Field(None, description="A set of defaults and rules from the config.")
+    scenario: Id | None = Field(None, description="Built in, as best_sellers is, or in the config.")
     variant: Id | None = Field(None, description="Preview an experiment's variant, uncounted.")
 
 

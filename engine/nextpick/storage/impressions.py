@@ -21,6 +21,9 @@ SHARD_COUNT = 64
 MAX_IMPRESSIONS_SEARCHED = 200
 """An event without a `request_id` is looked for in this many of its user's newest impressions."""
 
+MAX_IMPRESSIONS_READ = 50
+"""A `ScenarioQuery` gets at most this many, from among the MAX_IMPRESSIONS_SEARCHED newest."""
+
 REQUEST_ID_PATTERN = re.compile("[0-9a-f]{32}")
 """A request ID is its time in microseconds and then random digits, all hexadecimal."""
 
@@ -95,6 +98,20 @@ class ImpressionQuery(NamedTuple):
     until: int
 
 
+class ScenarioQuery(NamedTuple):
+    """Asks for a user's latest impressions of one scenario that were served between two times."""
+
+    user_hash: int
+    scenario: str
+    since: int
+    until: int
+
+    @property
+    def encoded(self) -> str:
+        """The text that the body of an impression of this user and scenario contains."""
+        return f",{self.user_hash},{orjson.dumps(self.scenario).decode()},"
+
+
 class UserTotals(NamedTuple):
     """What one user has done under an experiment."""
 
@@ -141,6 +158,10 @@ class ImpressionStore(ABC):
     @abstractmethod
     def find_latest(self, queries: Sequence[ImpressionQuery]) -> list[Impression | None]:
         """Return the latest impression that fits each query, or None where none does."""
+
+    @abstractmethod
+    def find_by_scenario(self, queries: Sequence[ScenarioQuery]) -> list[list[Impression]]:
+        """Return the impressions that fit each query, the latest first, within a read's timeout."""
 
     @abstractmethod
     def get_by_users(self, user_hashes: Sequence[int]) -> list[Impression]:

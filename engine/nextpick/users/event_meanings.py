@@ -152,6 +152,11 @@ class EventMeanings:
         kinds, _, _ = self._classify(rule_indices, values)
         return kinds
 
+    def classify_with_quantities(self, rule_indices: Ints, values: Array) -> tuple[Array, Array]:
+        """Return what `classify` does, and the size of each event's quantity or amount, or NaN."""
+        kinds, _, quantities = self._classify(rule_indices, values)
+        return kinds, quantities
+
     def are_positive(self, rule_indices: Ints, values: Array) -> Bools:
         """Return whether each event is a positive, whatever its weight or the events after it."""
         return np.asarray(self.classify(rule_indices, values) <= PURCHASE)

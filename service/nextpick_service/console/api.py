@@ -196,7 +196,7 @@ def get_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> Item
 
 
 def _summarise_scenarios(settings: Settings, suspended: Container[str]) -> list[ScenarioSummary]:
-    experiment_names = map_scenarios_to_experiments(settings.experiments, settings.scenarios)
+    experiment_names = map_scenarios_to_experiments(settings.experiments, settings.named_scenarios)
     variants = {
         scenario: list(settings.experiments[experiment].variants)
         for scenario, experiment in experiment_names.items()
@@ -204,7 +204,7 @@ def _summarise_scenarios(settings: Settings, suspended: Container[str]) -> list[
     }
     return [
         ScenarioSummary(name=scenario, variants=variants.get(scenario, []))
-        for scenario in (None, *settings.scenarios)
+        for scenario in (None, *settings.named_scenarios)
     ]
 
 

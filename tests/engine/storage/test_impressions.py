@@ -12,8 +12,11 @@ from nextpick.config.settings import Settings
 from nextpick.data.events import now_micros
 from nextpick.storage.factory import open_impression_store
 from nextpick.storage.impressions import (
+    MAX_IMPRESSIONS_READ,
+    MAX_IMPRESSIONS_SEARCHED,
     Impression,
     ImpressionQuery,
+    ScenarioQuery,
     TotalsDelta,
     UserTotals,
     request_id_prefix,
@@ -136,3 +139,26 @@ def test_all_goes_when_its_retention_ends(open_impressions):
         [],
         [None],
     )
+
+
+def test_a_bounded_number_of_a_scenario_s_lists_are_found_the_latest_first(store):
+    user_hash, other_user = next(USER_HASHES), next(USER_HASHES)
+    now = now_micros()
+    end = now + MAX_IMPRESSIONS_SEARCHED + 1
+    old = make_impression(user_hash, now, "home")._replace(scenario='si"de')
+    home = [make_impression(user_hash, time, "a") for time in range(now + 1, end)]
+    store.add([old, *home, make_impression(other_user, end, "a")])
+    queries = [
+        ScenarioQuery(user_hash, "home", now, end + 1),
+        ScenarioQuery(user_hash, "home", now + 2, now + 5),
+        ScenarioQuery(user_hash, "hom", now, end),
+        ScenarioQuery(user_hash, 'si"de', now, now + 5),
+        ScenarioQuery(user_hash, 'si"de', now, end),
+    ]
+    assert store.find_by_scenario(queries) == [
+        home[::-1][:MAX_IMPRESSIONS_READ],
+        [home[3], home[2], home[1]],
+        [],
+        [old],
+        [],
+    ]

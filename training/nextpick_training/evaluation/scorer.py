@@ -82,13 +82,17 @@ class VersionScorer:
         self._data_rows[self.version_rows[known_items]] = known_items
 
     def recommend(
-        self, cases: list[HeldOutCase], count: int, among: ItemMask | None = None
+        self,
+        cases: list[HeldOutCase],
+        count: int,
+        among: ItemMask | None = None,
+        scenario: str | None = None,
     ) -> list[Rows]:
         """Return the list that would be served for each case, in data rows.
 
         `among` limits the items that may be listed, and is in version rows.
         """
-        query = Query(k=count, seen=self._seen)
+        query = Query(k=count, seen=self._seen, scenario=scenario)
         order = self._indices_in_time_order(cases)
         reads_window = self._is_temporal and self._served.reads_vote_window(self._state)
         batches = self._split_into_batches(cases, order, reads_window)

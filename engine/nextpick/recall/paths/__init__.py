@@ -1,5 +1,6 @@
 """The recall paths. Each is fitted by the module of its name in `nextpick_training.models`."""
 
+from nextpick.config.rules import SITE_SOURCES
 from nextpick.recall.base import RecallPath
 from nextpick.recall.paths.content import Content
 from nextpick.recall.paths.eges import Eges
@@ -51,6 +52,7 @@ NON_PERSONAL_PATHS = frozenset(
     [
         FIXED_LIST_SOURCE,
         EXPLORATION_SOURCE,
+        *SITE_SOURCES,
         *(path.name for path in PATH_CLASSES if not path.is_personal),
     ]
 )

@@ -19,6 +19,7 @@ import orjson
 from nextpick.data.events import now_micros
 from nextpick.storage.health import CircuitBreaker, StoreTimeouts
 from nextpick.storage.impressions import (
+    MAX_IMPRESSIONS_READ,
     MAX_IMPRESSIONS_SEARCHED,
     SHARD_COUNT,
     SHARD_DIGITS,
@@ -27,6 +28,7 @@ from nextpick.storage.impressions import (
     ImpressionQuery,
     ImpressionStore,
     Retention,
+    ScenarioQuery,
     TotalsDelta,
     UserTotals,
     encode_item,
@@ -82,6 +84,22 @@ for _, id in ipairs(ids) do
     local body = redis.call('GET', shard .. 'list:' .. id)
     if body and string.find(body, item, 1, true) then return body end
 end
+""",
+)
+FIND_BY_SCENARIO = _PER_ROW_TEMPLATE.format(
+    flags="no-writes",
+    columns="user, scenario, min_id, max_id",
+    body="""
+local limit, max_bodies = ARGV[2], tonumber(ARGV[3])
+local shown_key = shard .. 'shown:' .. user
+local ids = redis.call('ZREVRANGEBYLEX', shown_key, '[' .. max_id, '[' .. min_id, 'LIMIT', 0, limit)
+local bodies = {}
+for _, id in ipairs(ids) do
+    local body = redis.call('GET', shard .. 'list:' .. id)
+    if body and string.find(body, scenario, 1, true) then bodies[#bodies + 1] = body end
+    if #bodies == max_bodies then break end
+end
+return bodies
 """,
 )
 ADD_MARKS = _PER_ROW_TEMPLATE.format(
@@ -176,6 +194,16 @@ class RedisImpressionStore(ImpressionStore):
             rows.append(_user_row(query.user_hash, encode_item(query.item), min_id, max_id))
         return _parse_bodies(self._run_per_row(FIND_LATEST, rows, MAX_IMPRESSIONS_SEARCHED))
 
+    def find_by_scenario(self, queries: Sequence[ScenarioQuery]) -> list[list[Impression]]:
+        rows = []
+        for query in queries:
+            min_id = request_id_prefix(query.since)
+            max_id = request_id_prefix(query.until)
+            rows.append(_user_row(query.user_hash, query.encoded, min_id, max_id))
+        limits = (MAX_IMPRESSIONS_SEARCHED, MAX_IMPRESSIONS_READ)
+        replies = self._run_per_row(FIND_BY_SCENARIO, rows, *limits, quick=True)
+        return [[Impression.from_body(body.decode()) for body in bodies] for bodies in replies]
+
     def get_by_users(self, user_hashes: Sequence[int]) -> list[Impression]:
         ids_by_user = self._run_per_row(GET_IDS_BY_USER, map(_user_row, user_hashes))
         ids = [request_id.decode() for user_ids in ids_by_user for request_id in user_ids]
@@ -214,17 +242,20 @@ class RedisImpressionStore(ImpressionStore):
     def remove_expired(self) -> None:
         """Do nothing: Redis expires the keys by itself."""
 
-    def _run_per_row(self, script: str, rows: Iterable[_ScriptRow], *arguments: Any) -> list[Any]:
+    def _run_per_row(
+        self, script: str, rows: Iterable[_ScriptRow], *arguments: Any, quick: bool = False
+    ) -> list[Any]:
         """Run a script once for each shard's rows, and return the replies in the rows' order."""
         columns_by_shard = defaultdict[int, list[tuple[Any, ...]]](list)
         row_shards = []
         for shard, columns in rows:
             columns_by_shard[shard].append(columns)
             row_shards.append(shard)
-        shard_replies = self._connection.send(
+        commands = (
             script_command(script, [_shard_prefix(shard)], orjson.dumps(shard_rows), *arguments)
             for shard, shard_rows in columns_by_shard.items()
         )
+        shard_replies = self._connection.send(commands, quick)
         replies_by_shard = dict(zip(columns_by_shard, map(iter, shard_replies), strict=True))
         return [next(replies_by_shard[shard]) for shard in row_shards]
 

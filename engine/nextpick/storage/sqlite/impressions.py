@@ -17,6 +17,7 @@ from nextpick.formats import IMPRESSION_STORE_FORMAT
 from nextpick.storage.base import STORE_BATCH_SIZE
 from nextpick.storage.health import CircuitBreaker, StoreTimeouts
 from nextpick.storage.impressions import (
+    MAX_IMPRESSIONS_READ,
     MAX_IMPRESSIONS_SEARCHED,
     TIME_DIGITS,
     CounterGroups,
@@ -24,6 +25,7 @@ from nextpick.storage.impressions import (
     ImpressionQuery,
     ImpressionStore,
     Retention,
+    ScenarioQuery,
     TotalsDelta,
     UserTotals,
     encode_item,
@@ -78,6 +80,16 @@ SELECT json_group_array((
     ), since) AND instr(body, item)
     ORDER BY number DESC LIMIT 1
 ) ORDER BY query_index) FROM queries
+"""
+FIND_BY_SCENARIO = f"""
+SELECT json_group_array(body ORDER BY number DESC) FROM (
+    SELECT number, body FROM lists
+    WHERE number IN (
+        SELECT number FROM lists WHERE owner = :user_hash AND number >= :since AND number < :until
+        ORDER BY number DESC LIMIT {MAX_IMPRESSIONS_SEARCHED}
+    ) AND instr(body, :scenario)
+    ORDER BY number DESC LIMIT {MAX_IMPRESSIONS_READ}
+)
 """
 # The input is an object from row number, as text, to body.
 SET_BODIES = f"UPDATE lists SET body = input.value FROM {INPUT_ROWS} WHERE number = input.key + 0"
@@ -155,6 +167,19 @@ class SqliteImpressionStore(ImpressionStore):
             rows.append((query.user_hash, encode_item(query.item), min_row_number, max_row_number))
         bodies = self._read(FIND_LATEST, rows)
         return [Impression.from_body(body) if body else None for body in bodies]
+
+    def find_by_scenario(self, queries: Sequence[ScenarioQuery]) -> list[list[Impression]]:
+        impressions = []
+        for query in queries:
+            ((bodies_json,),) = self._database.read(
+                FIND_BY_SCENARIO,
+                user_hash=query.user_hash,
+                scenario=query.encoded,
+                since=query.since << ID_SUFFIX_BITS,
+                until=query.until << ID_SUFFIX_BITS,
+            )
+            impressions.append(list(map(Impression.from_body, orjson.loads(bodies_json))))
+        return impressions
 
     def get_by_users(self, user_hashes: Sequence[int]) -> list[Impression]:
         bodies = self._read(SELECT_BODIES_BY_USER, user_hashes)

@@ -33,6 +33,10 @@ export const moment = (time) =>
 const pathDescriptions = {
   served: "All paths together, with the rules",
   explore: "A new item on trial",
+  recently_viewed: "What this user looked at last",
+  buy_again: "What this user has bought, and is due first",
+  best_sellers: "Sold most lately",
+  new_arrivals: "Published last",
 };
 
 /** Each path describes itself, so the descriptions come from the service. */

@@ -1,0 +1,89 @@
+"""Finding the sales among events, net of returns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nextpick.data.arrays import Array, Bools, Ints, Rows
+from nextpick.data.events import NO_KEY, NO_TYPE
+from nextpick.kernels.event_kinds import INTEREST, PURCHASE, RETURN, cancel_events
+from nextpick.recommender.sources.common import Events, once_per_version
+from nextpick.recommender.state import ServingState
+
+MIN_LIVE_BUYERS = 3
+"""Live events show that a site has a purchase type once this many users have sent it."""
+
+
+class Sales(NamedTuple):
+    """The sales that were not returned. One user's sales of one item are together, oldest first."""
+
+    positions: Ints
+    """Where each sale is among the events that it was found in."""
+    pairs: Ints
+    items: Rows
+    times: Ints
+    quantities: Array
+    """The value less what was returned of it, or NaN for a sale without a quantity or amount."""
+
+    @property
+    def is_first(self) -> Bools:
+        """Whether each sale is its user's first of that item."""
+        return np.asarray(np.diff(self.pairs, prepend=-1) != 0)
+
+    @property
+    def is_latest(self) -> Bools:
+        """Whether each sale is its user's latest of that item."""
+        return np.asarray(np.diff(self.pairs, append=-1) != 0)
+
+
+def find_sales(state: ServingState, events: Events) -> Sales:
+    """Return the sales among events. A return takes from its user's latest sales of the item.
+
+    An event's weight plays no part, and neither does a later dislike: the item was still sold.
+    """
+    meanings = state.meanings
+    kinds, quantities = meanings.classify_with_quantities(events.rules, events.values)
+    if are_untyped_events_sales(state):
+        is_untyped = events.rules == meanings.rule_index(None)
+        kinds[is_untyped & (kinds == INTEREST)] = PURCHASE
+    positions = np.flatnonzero((kinds == PURCHASE) | (kinds == RETURN))
+    positions = positions[np.argsort(events.pairs[positions], kind="stable")]
+    pairs = events.pairs[positions]
+    kinds = kinds[positions]
+    quantities = quantities[positions]
+
+    weights = (kinds == PURCHASE).astype(np.float32)
+    if not weights.all():
+        order = np.arange(len(positions))
+        undoes_dislike = np.zeros(len(positions), bool)
+        cancel_events(order, pairs, kinds, False, undoes_dislike, weights, quantities)
+    is_kept = weights > 0
+    kept = positions[is_kept]
+    return Sales(kept, pairs[is_kept], events.items[kept], events.times[kept], quantities[is_kept])
+
+
+@once_per_version
+def are_untyped_events_sales(state: ServingState) -> bool:
+    """Say whether an event without a type is a sale, as it is in a log without purchase types.
+
+    The event files decide where they can. So an export of orders is still read as sales after
+    live events of the type `purchase` have joined it.
+    """
+    log = state.version.data.events
+    meanings = state.meanings
+
+    def means_purchase(name: str) -> bool:
+        return meanings.rule_for_type(name).means == "purchase"
+
+    types = log.extra_column("types")
+    purchase_codes = [code for code, name in enumerate(log.type_names) if means_purchase(name)]
+    is_purchase = np.isin(types, purchase_codes)
+    is_only_exported = log.extra_column("prints") == NO_KEY
+    if (is_only_exported & is_purchase).any():
+        return False
+    if (is_only_exported & (types == NO_TYPE)).any():
+        return True
+    if any(map(means_purchase, meanings.rules.types)):
+        return False
+    buyers = np.unique(log.offsets.searchsorted(np.flatnonzero(is_purchase), side="right"))
+    return len(buyers) < MIN_LIVE_BUYERS
