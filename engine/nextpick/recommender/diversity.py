@@ -88,7 +88,9 @@ def _label_similarity(column: LayeredColumn, rows: Rows) -> Similarity:
 
     def labels_of(row: int) -> set[object]:
         value = column.value(row)
-        return set(value) if isinstance(value, list) else {value} - {None}
+        if value is None:
+            return set()
+        return set(value) if isinstance(value, list) else {value}
 
     label_sets = [labels_of(row) for row in rows.tolist()]
     norms = np.sqrt([max(len(labels), 1) for labels in label_sets])

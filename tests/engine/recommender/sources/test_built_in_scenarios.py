@@ -18,6 +18,7 @@ from nextpick.util.batching import run_one
 from tests.lasting.specimen import SPECIMENS
 from tests.support import shop
 from tests.support.commands import invoke
+from tests.support.processes import Service
 from tests.support.views import ids_in
 
 ITEMS = [shop.item_id(aisle, place) for aisle in range(3) for place in range(4)]
@@ -127,3 +128,14 @@ def test_they_serve_a_version_of_the_first_format(tmp_path):
     with load(tmp_path, config=tmp_path / "config.toml") as model:
         for name in BUILT_IN_SOURCES:
             assert model.recommend("u4", scenario=name).items[0].paths == [name]
+
+
+@pytest.mark.slow
+def test_the_service_and_its_console_offer_them(home):
+    (home / "config.toml").write_text("scenarios.best_sellers = { rotate_after = 1 }")
+    with Service("--home", home, "--config", home / "config.toml") as service:
+        listed = service.http.get("/console/api/site").json()["scenarios"]
+        assert {scenario["name"] for scenario in listed} == {None, *BUILT_IN_SOURCES}
+        for name in BUILT_IN_SOURCES:
+            answer = service.http.get("/recommend", params={"user": "u1", "scenario": name}).json()
+            assert (answer["items"][0]["paths"], answer["degraded"]) == ([name], [])
