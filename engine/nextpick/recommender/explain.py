@@ -37,7 +37,8 @@ STAGE_REASONS = {
     "too_old": "It was published more than max_age_days ago, or its age is unknown.",
     "other_variant": "It is eligible, but a list has only one variant of a product.",
     "cap": "The list already has as many items like it as the scenario's cap allows.",
-    "recall": "It is eligible, but no path has it among its best candidates.",
+    "rotated": "The user has ignored it in this list too often (the scenario's rotate_after).",
+    "recall": "It is eligible, but no path or source has it among its best candidates.",
     "ranking": "A path offered it, but other items took the places.",
 }
 PRODUCT_STAGES = ("excluded", "disliked", "seen", "earlier_page")

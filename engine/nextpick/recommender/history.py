@@ -36,6 +36,8 @@ class UserHistory(NamedTuple):
     disliked: Rows
     disliked_variants: Rows = NO_ROWS
     """The very variants that the user dislikes, even if they have since bought another."""
+    events: Sequence[Array] = ()
+    """The columns of all the user's events, of any kind. A history from a replay has none."""
 
 
 class UserHistorySource(Protocol):
@@ -77,7 +79,7 @@ def build_user_history(
     history = _interpret_events(state, user, columns, live.attributes, recent, now)
     if user_id is not None:
         history.context.user_hash = stable_hash(user_id)
-    return history
+    return history._replace(events=columns)
 
 
 def build_history_from_log(

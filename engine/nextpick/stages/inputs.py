@@ -85,6 +85,14 @@ class TrainingInput:
         return with_product_events(self.positives, self.products)
 
     @cached_property
+    def model_input(self) -> Dataset:
+        """`training_data`, in which a representative has the attributes of its whole product."""
+        data = self.training_data
+        if self.products is None or not self.products.is_in_use:
+            return data
+        return replace(data, items=product_attributes(data.items, self.products))
+
+    @cached_property
     def positives(self) -> Dataset:
         """The positive events, and the attributes with live edits.
 
@@ -115,20 +123,17 @@ class TrainingInput:
 
     def save(self, workspace: Workspace) -> None:
         """Write the data, the rules and the watermark to the workspace, for the stages to read."""
-        training_data = self.training_data
         represented_count = 0
         if self.products is not None:
             self.products.learned.save(workspace.draft.products)
             if self.products.is_in_use:
                 note(describe_products(self.products))
-                items = product_attributes(training_data.items, self.products)
-                training_data = replace(training_data, items=items)
                 represented_count = int((~self.products.is_representative).sum())
         if represented_count or self.reindexed is not None:
             with workspace.edit_metadata() as metadata:
                 metadata.represented_items = represented_count
-        if training_data is not self.data:
-            training_data.save(workspace.training_data_folder)
+        if self.model_input is not self.data:
+            self.model_input.save(workspace.training_data_folder)
         self.data.save(workspace.draft.data)
         self.rules.save(workspace.draft.rules)
         self.watermark.save(workspace.draft.watermark)

@@ -101,7 +101,7 @@ def train_draft(
         _require_trainable(data, settings)
 
     embedding_started = time.time()
-    embed_texts_for_training(workspace, data, settings, started, registry)
+    embed_texts_for_training(workspace, training_input.model_input, settings, started, registry)
     if settings.minutes is None:  # The default budget is sized for the models alone.
         started += time.time() - embedding_started
 
