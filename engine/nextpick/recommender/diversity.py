@@ -7,7 +7,6 @@ Similarity is summed over the page, so that a third item of a category costs mor
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -63,7 +62,11 @@ def _choose_similarity(state: ServingState, attribute: str | None, rows: Rows) -
     if attribute is None:
         paths = state.version.paths
         path = paths.get(Eges.name) or paths[Content.name]
-        return partial(path.link_strengths, rows)
+        representatives = state.catalogue.representatives
+        product_rows = representatives(rows)
+        return lambda row: path.link_strengths(
+            product_rows, int(representatives(np.array([row], np.int32))[0])
+        )
     column = state.catalogue.attributes[attribute]
     if column.kind == "vector":
         _, length = state.catalogue.shapes[attribute]

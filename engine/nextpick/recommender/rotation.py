@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 
+from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.arrays import NO_ROWS, Rows
 from nextpick.data.events import DAY, NO_TIME, SECOND
 from nextpick.recommender.candidates import CandidateGenerator
@@ -41,10 +43,12 @@ def find_ignored_rows(generator: CandidateGenerator, options: RequestOptions) ->
         generator.degraded.append("impressions_unavailable")
         return NO_ROWS
 
+    catalogue = state.catalogue
+    recent_rows = catalogue.representatives(catalogue.find_rows(options.recent)).tolist()
     visits_by_row = {
-        state.catalogue.ids.row(item): starts
-        for item, starts in _find_visits_by_item(reversed(impressions)).items()
-        if len(starts) >= min_visits and item not in options.recent
+        row: starts
+        for row, starts in _find_visits_by_row(catalogue, reversed(impressions)).items()
+        if len(starts) >= min_visits and row not in recent_rows
     }
     if not visits_by_row:
         return NO_ROWS
@@ -54,12 +58,19 @@ def find_ignored_rows(generator: CandidateGenerator, options: RequestOptions) ->
         for row, starts in visits_by_row.items()
         if starts[-min_visits] > response_times.get(row, NO_TIME)
     ]
-    return np.array(ignored, np.int32)
+    return catalogue.with_variants(np.array(ignored, np.int32))
 
 
-def _find_visits_by_item(impressions: Iterable[Impression]) -> dict[str, list[int]]:
-    """Return the start of each visit that showed each item. The impressions come oldest first."""
-    visits_by_item = defaultdict[str, list[int]](list)
+def _find_visits_by_row(
+    catalogue: Catalogue, impressions: Iterable[Impression]
+) -> dict[int, list[int]]:
+    """Return the start of each visit that showed each product. Impressions come oldest first."""
+
+    @cache
+    def row_of(item: str) -> int:
+        return int(catalogue.representatives(catalogue.ids.rows([item]))[0])
+
+    visits_by_row = defaultdict[int, list[int]](list)
     visit_start = NO_TIME
     previous_time = NO_TIME
     for impression in impressions:
@@ -67,10 +78,10 @@ def _find_visits_by_item(impressions: Iterable[Impression]) -> dict[str, list[in
             visit_start = impression.time
         previous_time = impression.time
         for item in impression.items:
-            starts = visits_by_item[item]
+            starts = visits_by_row[row_of(item)]
             if not starts or starts[-1] != visit_start:
                 starts.append(visit_start)
-    return visits_by_item
+    return visits_by_row
 
 
 def _find_latest_positives(generator: CandidateGenerator, rows: list[int]) -> dict[int, int]:

@@ -24,7 +24,10 @@ from nextpick.recommender.sources import (
 from nextpick.util.batching import Batchable
 
 ItemLister = Callable[[CandidateGenerator, RequestOptions, ItemMask, int], Rows]
-"""Returns up to a number of the distinct items that a mask allows, best first."""
+"""Returns up to a number of the distinct items that a mask allows, best first.
+
+The mask and the result name each product by its representative.
+"""
 
 ITEM_LISTERS: Mapping[Source, ItemLister] = {
     "recently_viewed": recently_viewed.list_items,
@@ -67,13 +70,14 @@ def rank_from_source(
         return (yield from generator.recall_and_rank(pipeline, mask, count))
 
     # As with a path, an explanation can give the rank of an item that is just off the page.
-    rows = ITEM_LISTERS[source](generator, options, mask, max(count, RECALL_DEPTH)).tolist()
+    product_mask = generator.state.catalogue.product_mask(mask)
+    rows = ITEM_LISTERS[source](generator, options, product_mask, max(count, RECALL_DEPTH)).tolist()
     path_ranks = partial(_find_rank, source, rows)
     scored_items = [
         ScoredItem(row, RANK_OFFSET / (RANK_OFFSET + position), (source,), path_ranks)
         for position, row in enumerate(rows[:count])
     ]
-    return RankedList(scored_items, path_ranks)
+    return generator.choose_variants(RankedList(scored_items, path_ranks), mask)
 
 
 def _find_rank(source: str, rows: list[int], row: int) -> dict[str, int]:

@@ -22,6 +22,7 @@ from nextpick.recommender.sources.common import (
     first_allowed_of,
     iter_version_events,
     once_per_version,
+    voted_row_count,
 )
 from nextpick.recommender.sources.sales import Sales, find_sales
 from nextpick.recommender.state import ServingState
@@ -109,7 +110,7 @@ def find_best_sellers(
         sales = find_sales(state, events)
         periods = period_lengths.searchsorted(end - sales.times)
         cells = (sales.items * PERIOD_COUNT + periods).astype(np.int32)
-        amounts = _measure_sales(state, sales, measure, price)
+        amounts = _measure_sales(state, sales, log.items[chunk][sales.positions], measure, price)
         site_tally.add(sales.pairs, cells, amounts)
         if not segment_tallies:
             continue
@@ -119,7 +120,7 @@ def find_best_sellers(
             own_amounts = None if amounts is None else amounts[is_own]
             tally.add(sales.pairs[is_own], cells[is_own], own_amounts)
 
-    tie_breakers = version.tie_breakers[: version.data.active_item_count]
+    tie_breakers = version.tie_breakers[: voted_row_count(state)]
     return BestSellerOrders(
         site=site_tally.order(tie_breakers, min_buyers=1),
         by_segment=[tally.order(tie_breakers, MIN_BUYERS) for tally in segment_tallies],
@@ -127,9 +128,9 @@ def find_best_sellers(
 
 
 def _measure_sales(
-    state: ServingState, sales: Sales, measure: SalesMeasure, price: str | None
+    state: ServingState, sales: Sales, variants: Rows, measure: SalesMeasure, price: str | None
 ) -> Array | None:
-    """Return each sale's units or revenue, or None if only buyers count."""
+    """Return each sale's units or revenue, or None if only buyers count. `variants` were sold."""
     if measure == "buyers":
         return None
     has_amounts = state.meanings.rules.value == "amount"
@@ -140,7 +141,7 @@ def _measure_sales(
         revenues = sales.quantities
     else:
         assert price is not None, "`check_sources` has refused such a scenario"
-        revenues = units * state.catalogue.attributes[price].numbers(sales.items)
+        revenues = units * state.catalogue.attributes[price].numbers(variants)
     return np.asarray(np.nan_to_num(revenues), np.float32)
 
 

@@ -10,7 +10,12 @@ from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.data.events import DAY, HOUR, NO_TIME
 from nextpick.recommender.candidates import CandidateGenerator
 from nextpick.recommender.options import RequestOptions
-from nextpick.recommender.sources.common import iter_version_events, once_per_version, user_events
+from nextpick.recommender.sources.common import (
+    iter_version_events,
+    once_per_version,
+    user_events,
+    voted_row_count,
+)
 from nextpick.recommender.sources.sales import Sales, are_untyped_events_sales, find_sales
 from nextpick.recommender.state import ServingState
 
@@ -96,14 +101,14 @@ def restrict_to_purchases(
         return mask
     rows = find_sales(state, user_events(generator)).items
     if are_untyped_events_sales(state):
-        rows = np.concatenate((rows, state.catalogue.ids.rows(options.recent)))
-    return mask & ItemMask.from_rows(len(state.catalogue), rows)
+        rows = np.concatenate((rows, state.catalogue.find_rows(options.recent)))
+    return mask & ItemMask.from_rows(len(state.catalogue), state.catalogue.with_variants(rows))
 
 
 @once_per_version
 def find_item_habits(state: ServingState) -> ItemHabits:
     """Measure each item's repeat rate and usual interval, and shrink them towards the site's."""
-    size = state.version.data.active_item_count + 1
+    size = voted_row_count(state) + 1
     buyers, repeaters, timed_repeaters, log_interval_sums = np.zeros((4, size))
     for _, events in iter_version_events(state):
         purchases = _summarise(find_sales(state, events))

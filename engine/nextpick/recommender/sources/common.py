@@ -25,6 +25,7 @@ class Events(NamedTuple):
     pairs: Ints
     """A number, never negative, that is the same for the events of one user on one item."""
     items: Rows
+    """A product variant is given as its representative."""
     times: Ints
     rules: Ints
     """The rule indices, which `EventMeanings` interprets."""
@@ -54,7 +55,7 @@ def user_events(generator: CandidateGenerator) -> Events:
     columns = generator.user_events or (NO_ROWS, np.empty(0, np.int64))
     is_known = columns[0] >= 0
     known_columns = [column[is_known] for column in columns]
-    return _to_events(generator.state, known_columns[0].astype(np.int64), known_columns)
+    return _to_events(generator.state, np.zeros(len(known_columns[0]), np.int64), known_columns)
 
 
 def iter_version_events(state: ServingState) -> Iterator[tuple[slice, Events]]:
@@ -70,7 +71,13 @@ def iter_version_events(state: ServingState) -> Iterator[tuple[slice, Events]]:
         columns: list[Array] = [log.items[chunk], log.times[chunk]]
         if not meanings.is_log_unweighted(log):
             columns += [meanings.log_rule_indices(log, chunk), log.extra_column("values", chunk)]
-        yield chunk, _to_events(state, (users << 32) | log.items[chunk], columns)
+        yield chunk, _to_events(state, users, columns)
+
+
+def voted_row_count(state: ServingState) -> int:
+    """Return how many rows the version's events can name. An edit can regroup an item to any."""
+    has_products = state.catalogue.products is not None
+    return len(state.catalogue) if has_products else state.version.data.active_item_count
 
 
 def first_allowed_of(orders: Iterable[Rows], mask: ItemMask, count: int) -> Rows:
@@ -84,11 +91,12 @@ def first_allowed_of(orders: Iterable[Rows], mask: ItemMask, count: int) -> Rows
     return rows
 
 
-def _to_events(state: ServingState, pairs: Ints, columns: list[Array]) -> Events:
+def _to_events(state: ServingState, users: Ints, columns: list[Array]) -> Events:
     """Take columns as `recommender.history` has them. Events without rules count as untyped."""
     items, times, *rules_and_values = columns
     if not rules_and_values:
         untyped_rules = np.full(len(items), state.meanings.rule_index(None))
         rules_and_values = [untyped_rules, np.full(len(items), np.nan)]
     rules, values = rules_and_values
-    return Events(pairs, items, times, rules, values)
+    items = state.catalogue.representatives(items)
+    return Events((users << 32) | items, items, times, rules, values)

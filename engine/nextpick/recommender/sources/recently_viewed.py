@@ -21,7 +21,7 @@ def list_items(
     state = generator.state
     events = user_events(generator)
     is_interest = state.meanings.classify(events.rules, events.values) == INTEREST
-    recent_rows = state.catalogue.ids.rows(options.recent)
+    recent_rows = state.catalogue.representatives(state.catalogue.find_rows(options.recent))
     latest_first = np.concatenate((events.items[is_interest], recent_rows))[::-1]
     _, first_positions = np.unique(latest_first, return_index=True)
     return mask.first_allowed(latest_first[np.sort(first_positions)], count)

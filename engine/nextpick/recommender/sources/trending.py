@@ -21,6 +21,7 @@ from nextpick.recommender.sources.common import (
     first_allowed_of,
     iter_version_events,
     once_per_version,
+    voted_row_count,
 )
 from nextpick.recommender.state import ServingState
 
@@ -65,7 +66,7 @@ def find_logged_demand(state: ServingState) -> LoggedDemand:
     recent_start = end - period if period else np.iinfo(np.int64).max
     earlier_start = end - (EARLIER_PERIODS + 1) * period if period else NO_TIME
 
-    recent, earlier = np.zeros((2, data.active_item_count + 1))
+    recent, earlier = np.zeros((2, voted_row_count(state) + 1))
     for _, events in iter_version_events(state):
         is_positive = state.meanings.are_positive(events.rules, events.values)
         is_counted = is_positive & (events.times >= earlier_start)
