@@ -4,6 +4,7 @@
 -- It picks from the files that rig.py writes, which have each ID both URL-encoded and as JSON.
 -- Each read is a user with two random recent items, so no history is asked twice.
 local users, items, json_users, json_items, query_suffixes, write_share, events_per_write
+local page_rows
 local json_headers = { ["Content-Type"] = "application/json" }
 
 local function read_lines(path)
@@ -23,11 +24,20 @@ function init(args)
   json_users = read_lines("json_users")
   json_items = read_lines("json_items")
   query_suffixes = read_lines("query_suffixes")
+  page_rows = read_lines("page_rows")[1]
   for name, value in pairs(wrk.headers) do json_headers[name] = value end
+end
+
+local function page_request()
+  local rows = page_rows:gsub('"RANDOM_ITEM"', function() return pick(json_items) end)
+  local recent = "[" .. pick(json_items) .. "," .. pick(json_items) .. "]"
+  local body = '{"user":' .. pick(json_users) .. ',"recent":' .. recent .. ',"rows":' .. rows .. "}"
+  return wrk.format("POST", "/page", json_headers, body)
 end
 
 function request()
   if math.random() >= write_share then
+    if page_rows then return page_request() end
     local query = "user=" .. pick(users) .. "&recent=" .. pick(items) .. "&recent=" .. pick(items)
     return wrk.format("GET", "/recommend?" .. query .. pick(query_suffixes))
   end

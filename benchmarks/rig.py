@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +34,7 @@ UVICORN_FLAGS = (
     "--no-server-header",
 )
 """These give uvicorn the settings that it has in `nextpick serve`."""
+RANDOM_ITEM = "RANDOM_ITEM"
 POLL_SECONDS = 0.2
 SHOWN_LOG_LINES = 10
 
@@ -79,6 +80,8 @@ class Load:
     write_share: float = 0.0
     """The share of the requests that send events instead of asking for recommendations."""
     events_per_write: int = 1
+    page_rows: Sequence[Mapping[str, object]] = ()
+    """If given, each read is a page of these rows. An `item` of RANDOM_ITEM is drawn afresh."""
 
 
 @dataclass(frozen=True)
@@ -147,6 +150,7 @@ class Rig:
             "json_users": map(json.dumps, load.users),
             "json_items": map(json.dumps, load.items),
             "query_suffixes": load.query_suffixes,
+            "page_rows": [json.dumps(load.page_rows)] if load.page_rows else [],
         }
         for name, lines in files.items():
             (self.folder / name).write_text("".join(f"{line}\n" for line in lines))

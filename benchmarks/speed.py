@@ -2,9 +2,9 @@
 
     python benchmarks/speed.py HOME [PART ...]
 
-The parts are reads, logging, latency, narrow, memory, mixed, writes and stages; by default, all.
-Servers take turns, and each figure is the median over the rounds of a ratio within a round. The
-stores are temporary. The exit status is 1 if a target is missed.
+The parts are reads, logging, latency, narrow, page, memory, mixed, writes and stages; by default,
+all. Servers take turns, and each figure is the median over the rounds of a ratio within a round.
+The stores are temporary. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from urllib.parse import quote
 import httpx
 import numpy as np
 from fake_clock import INSTALL_HINT, is_faketime_installed, running_clock_variables
-from rig import API_KEY, BENCHMARKS_FOLDER, Load, Rig, Server
+from rig import API_KEY, BENCHMARKS_FOLDER, RANDOM_ITEM, Load, Rig, Server
 from verdicts import Verdict, report_and_exit
 
 from nextpick.analytics.recorder import WRITE_INTERVAL_SECONDS
@@ -37,7 +37,7 @@ from nextpick.registry.layout import VersionLayout
 from nextpick.registry.registry import Registry
 from nextpick.util.console import note
 
-PARTS = ("reads", "logging", "latency", "narrow", "memory", "mixed", "writes", "stages")
+PARTS = ("reads", "logging", "latency", "narrow", "page", "memory", "mixed", "writes", "stages")
 """Each is the name of a method of `SpeedBenchmark`."""
 
 WARM_UP_SECONDS = 2
@@ -49,6 +49,8 @@ BUSY_USER_EVENTS = 10_000
 BUSY_USER_ITEMS = 1500
 NARROW_FILTER_SHARE = 0.01
 NARROW_FILTER_TOLERANCE = 0.3
+PAGE_ROWS = ({}, {"item": RANDOM_ITEM}, {"scenario": "trending"}, {"scenario": "best_sellers"})
+"""A typical page: a personal row, a row of similar items, and two built-in scenarios."""
 EVENTS_PER_WRITE = 100
 MIXED_WRITE_SHARE = 0.1
 MIXED_LATEST_EVENTS = 10_000
@@ -178,6 +180,18 @@ class SpeedBenchmark:
                     f"{slowdown:.1f}",
                     slowdown <= MAX_SLOWDOWN,
                 )
+
+    def page(self) -> Iterator[Verdict]:
+        """Compare the cost of a page of several rows with that of one usual request."""
+        for store, usual in self._services().items():
+            page = replace(usual, page_rows=PAGE_ROWS)
+            rates = self._measure_rates({"usual": usual, "page": page})
+            slowdown = np.median(rates["usual"] / rates["page"])
+            yield Verdict(
+                f"at most {MAX_SLOWDOWN} times a usual request: {len(PAGE_ROWS)} rows, {store}",
+                f"{slowdown:.1f} ({np.median(rates['page']):,.0f}/s)",
+                slowdown <= MAX_SLOWDOWN,
+            )
 
     def memory(self) -> Iterator[Verdict]:
         """Measure the memory of a service with one worker, and what a second worker adds."""

@@ -14,6 +14,8 @@ from nextpick.errors import (
 if TYPE_CHECKING:
     from nextpick.api.client import Client
     from nextpick.api.local import Model, load
+    from nextpick.schemas.audience import Audience, AudienceMember
+    from nextpick.schemas.page import Page
     from nextpick.schemas.records import (
         EventReceipt,
         EventRecord,
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from nextpick.schemas.responses import Explanation, Recommendation, RecommendedItem, Why
 
 __all__ = [
+    "Audience",
+    "AudienceMember",
     "Client",
     "EventReceipt",
     "EventRecord",
@@ -37,6 +41,7 @@ __all__ = [
     "NewEvent",
     "NextpickError",
     "OverloadedError",
+    "Page",
     "Recommendation",
     "RecommendedItem",
     "ServiceError",
@@ -51,6 +56,9 @@ _MODULE_BY_NAME = {
     "Client": "api.client",
     "Model": "api.local",
     "load": "api.local",
+    "Audience": "schemas.audience",
+    "AudienceMember": "schemas.audience",
+    "Page": "schemas.page",
     "EventReceipt": "schemas.records",
     "EventRecord": "schemas.records",
     "ItemEdit": "schemas.records",

@@ -34,6 +34,12 @@ class ParameterError(InputError):
         self.location = (*parent_location, parameter)
         self.request_part = request_part
 
+    def within(self, *parents: str | int) -> "ParameterError":
+        """Return this error for a request that is one part of a larger one, at this path."""
+        error = ParameterError("", str(self), self.request_part)
+        error.location = (*parents, *self.location)
+        return error
+
 
 class ServiceError(NextpickError):
     """The service did not answer a client, or its answer was not the expected one."""

@@ -6,7 +6,7 @@ import duckdb
 import pytest
 
 from nextpick.errors import InputError, NextpickError
-from nextpick.runtime import export
+from nextpick.runtime import table_files
 from nextpick_training.commands import repeat as schedule
 from tests.support import shop
 from tests.support.commands import invoke, invoke_json
@@ -121,8 +121,12 @@ def test_what_is_missing_is_named(tmp_path, arguments, message):
 
 def test_csv_disarms_formulas_and_leaves_signed_numbers_alone():
     texts = ["=A1", "-2+3", "+cmd", "@x", "-1\n=2", "+4477", "-12", "a=b"]
-    assert [text for text in texts if export._csv_cell(text) == text] == ["+4477", "-12", "a=b"]
-    assert export._csv_cell("=a;=1+1;b") == "'=a;'=1+1;b"
+    assert [text for text in texts if table_files._csv_cell(text) == text] == [
+        "+4477",
+        "-12",
+        "a=b",
+    ]
+    assert table_files._csv_cell("=a;=1+1;b") == "'=a;'=1+1;b"
 
 
 def test_all_lists_are_the_service_s_in_every_format(home, tmp_path):

@@ -19,6 +19,7 @@ WRITES = [
     ("POST", "/events"),
     ("POST", "/recommend"),
     ("PUT", "/items"),
+    *sized([], [("POST", "/page"), ("POST", "/audience")]),
     *sized(
         [], [("POST", "/rank"), ("PATCH", "/items"), ("PUT", "/users"), ("POST", "/users/merge")]
     ),

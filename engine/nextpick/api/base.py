@@ -1,14 +1,17 @@
 """The methods that a local model and an HTTP client have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from pydantic import ValidationError
 
+from nextpick.config.types import Relation
 from nextpick.errors import InputError, validation_message
+from nextpick.schemas.audience import DEFAULT_AUDIENCE_SIZE, Audience, AudienceQuery
 from nextpick.schemas.context import ContextValues
+from nextpick.schemas.page import Page, PageQuery
 from nextpick.schemas.requests import ExplainQuery, ListQuery, Query, RankQuery, SimilarQuery
 from nextpick.schemas.responses import Explanation, Recommendation
 
@@ -51,13 +54,50 @@ class BaseRecommender(ABC):
         return self._answer_query(query)
 
     def similar(
-        self, items: str | Sequence[str], *, user: str | None = None, **options: Unpack[Options]
+        self,
+        items: str | Sequence[str],
+        *,
+        user: str | None = None,
+        relation: Relation | None = None,
+        **options: Unpack[Options],
     ) -> Recommendation:
-        """List the items that go with an item, or with a basket of items."""
+        """List the items that go with an item or a basket, or that could replace it."""
         basket = [items] if isinstance(items, str) else items
         with as_input_error():
-            query = SimilarQuery.model_validate({"item": basket, "user": user, **options})
+            fields = {"item": basket, "user": user, "relation": relation}
+            query = SimilarQuery.model_validate({**fields, **options})
         return self._answer_query(query)
+
+    def page(
+        self,
+        rows: Sequence[Mapping[str, Any]],
+        *,
+        user: str | None = None,
+        recent: Sequence[str] = (),
+        context: ContextValues | None = None,
+    ) -> Page:
+        """Fill the rows of a page, with no product in two of them.
+
+        A row holds the options of `recommend`, or `item` and the options of `similar`.
+        """
+        with as_input_error():
+            fields = {"rows": rows, "user": user, "recent": recent, "context": context}
+            query = PageQuery.model_validate(fields)
+        return self._answer_page(query)
+
+    def audience(
+        self,
+        item: str,
+        *,
+        k: int = DEFAULT_AUDIENCE_SIZE,
+        seen: Literal["hide", "allow"] | None = None,
+        users: Iterable[str] | None = None,
+    ) -> Audience:
+        """Find the `k` users who are most likely to want an item, among `users` or among all."""
+        with as_input_error():
+            fields = {"item": item, "k": k, "seen": seen, "users": users}
+            query = AudienceQuery.model_validate(fields)
+        return self._find_audience(query)
 
     def rank(
         self,
@@ -100,6 +140,14 @@ class BaseRecommender(ABC):
     @abstractmethod
     def _answer_query(self, query: ListQuery) -> Recommendation:
         """Answer a validated query for a list."""
+
+    @abstractmethod
+    def _answer_page(self, query: PageQuery) -> Page:
+        """Answer a validated query for a page."""
+
+    @abstractmethod
+    def _find_audience(self, query: AudienceQuery) -> Audience:
+        """Answer a validated query for an audience."""
 
     @abstractmethod
     def _explain_query(self, query: ExplainQuery) -> Explanation:

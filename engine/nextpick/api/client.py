@@ -12,7 +12,9 @@ from pydantic import BaseModel, TypeAdapter
 from nextpick.api.base import BaseRecommender, as_input_error, describe_validation_errors
 from nextpick.config.auth import auth_headers
 from nextpick.errors import InputError, OverloadedError, ServiceError, StoreUnavailableError
+from nextpick.schemas.audience import Audience, AudienceQuery
 from nextpick.schemas.context import SEPARATOR
+from nextpick.schemas.page import Page, PageQuery
 from nextpick.schemas.records import (
     EventReceipt,
     ItemEdit,
@@ -26,6 +28,10 @@ from nextpick.schemas.responses import Explanation, Recommendation
 
 RECOMMENDATION_ADAPTER = TypeAdapter(Recommendation)
 EXPLANATION_ADAPTER = TypeAdapter(Explanation)
+PAGE_ADAPTER = TypeAdapter(Page)
+AUDIENCE_ADAPTER = TypeAdapter(Audience)
+AUDIENCE_READ_SECONDS = 600.0
+"""The least time to wait for an audience, which takes thousands of times as long as a list."""
 INPUT_ERROR_STATUSES = (401, 403, 413, 414, 422)
 ERRORS_BY_REASON = {"store_unavailable": StoreUnavailableError, "overloaded": OverloadedError}
 
@@ -110,6 +116,18 @@ class Client(BaseRecommender):
             body = query.model_dump(mode="json", exclude_defaults=True)
             answer = self._call("POST", query.route, json=body)
         return RECOMMENDATION_ADAPTER.validate_python(answer)
+
+    def _answer_page(self, query: PageQuery) -> Page:
+        body = query.model_dump(mode="json", exclude_unset=True)
+        return PAGE_ADAPTER.validate_python(self._call("POST", query.route, json=body))
+
+    def _find_audience(self, query: AudienceQuery) -> Audience:
+        usual = self._http.timeout
+        read_seconds = usual.read and max(usual.read, AUDIENCE_READ_SECONDS)
+        timeout = httpx.Timeout(usual.connect, read=read_seconds)
+        body = query.model_dump(mode="json")
+        audience = self._call("POST", query.route, json=body, timeout=timeout)
+        return AUDIENCE_ADAPTER.validate_python(audience)
 
     def _explain_query(self, query: ExplainQuery) -> Explanation:
         explanation = self._call("GET", "/explain", params=_to_url_parameters(query))

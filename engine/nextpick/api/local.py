@@ -5,11 +5,14 @@ import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from nextpick.api.base import BaseRecommender
+from nextpick.api.base import BaseRecommender, describe_validation_errors
 from nextpick.config.settings import Settings
-from nextpick.errors import NextpickError
+from nextpick.errors import InputError, NextpickError, ParameterError
+from nextpick.runtime.audience import find_audience
 from nextpick.runtime.router import ExperimentRouter
 from nextpick.runtime.runtime import open_runtime
+from nextpick.schemas.audience import Audience, AudienceQuery
+from nextpick.schemas.page import Page, PageQuery
 from nextpick.schemas.requests import ExplainQuery, ListQuery
 from nextpick.schemas.responses import Explanation, Recommendation
 from nextpick.settings_loader import load_settings
@@ -56,6 +59,21 @@ class Model(BaseRecommender):
         with forks.request_guard.block_forks():
             self._resume_after_fork()
             return run_one(self._router.answer(query))
+
+    def _answer_page(self, query: PageQuery) -> Page:
+        with forks.request_guard.block_forks():
+            self._resume_after_fork()
+            try:
+                return run_one(self._router.page(query))
+            except ParameterError as error:
+                # The message alone would not say which row is wrong.
+                problem = {"loc": error.location, "msg": str(error)}
+                raise InputError(describe_validation_errors([problem])) from error
+
+    def _find_audience(self, query: AudienceQuery) -> Audience:
+        with forks.request_guard.block_forks():
+            self._resume_after_fork()
+            return find_audience(self._runtime, query)
 
     def _explain_query(self, query: ExplainQuery) -> Explanation:
         with forks.request_guard.block_forks():

@@ -9,14 +9,15 @@ from typer import Option
 from nextpick.api.base import as_input_error
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.cli.options import CommonOptions
+from nextpick.cli.user_file import UserFileOptions
 from nextpick.config.rules import SeenMode
-from nextpick.config.types import MAX_K
+from nextpick.config.types import MAX_K, Relation
 from nextpick.data.values import find_title_attribute
 from nextpick.errors import InputError
 from nextpick.runtime.export import ExportShard, export_recommendations
 from nextpick.runtime.router import ExperimentRouter
 from nextpick.runtime.runtime import Runtime, open_runtime
-from nextpick.schemas.requests import Query
+from nextpick.schemas.requests import Query, SimilarQuery
 from nextpick.schemas.responses import Recommendation, recommendation_to_dict
 from nextpick.util.batching import run_one
 from nextpick.util.console import note, text_table, warn
@@ -24,7 +25,14 @@ from nextpick.util.console import note, text_table, warn
 
 def recommend(
     common: CommonOptions,
+    user_file: UserFileOptions,
     user: Annotated[str | None, Option(metavar="ID", help="Any user, known or not.")] = None,
+    item: Annotated[
+        list[str] | None, Option(metavar="ID", help="List items similar to this one. Repeats.")
+    ] = None,
+    relation: Annotated[
+        Relation | None, Option(help="With --item: what goes with it, or what could replace it.")
+    ] = None,
     all_users: Annotated[bool, Option("--all", help="Write every user's list to --out.")] = False,
     out: Annotated[Path | None, Option(metavar="FILE", help=".parquet, .csv or .jsonl")] = None,
     shard: Annotated[
@@ -53,24 +61,36 @@ def recommend(
         list[str] | None, Option(metavar="NAME", help="An item attribute to add. Repeats.")
     ] = None,
 ) -> None:
-    """Give one user's list as the service would now, or write everyone's to a file."""
+    """Give one list as the service would now, or write every user's to a file."""
     if all_users:
-        flags_agree = user is None and out is not None
+        flags_agree = user is None and not item and out is not None
     else:
-        flags_agree = user is not None and out is None and not shard
+        has_subject = user is not None or bool(item)
+        flags_agree = has_subject and out is None and not shard and user_file.users is None
     if not flags_agree:
-        raise InputError("Give either --user ID, or --all with --out FILE and any --shard.")
+        raise InputError(
+            "Give either --user ID, or --all with --out FILE and any --users or --shard. "
+            "For similar items, give --item ID."
+        )
+    if relation is not None and not item:
+        raise InputError("--relation needs --item ID, the item to which others are related.")
     options: dict[str, Any] = {"k": k, "seen": seen, "scenario": scenario, "filter": filter_}
-    options |= {"max_age_days": max_age_days, "context": context}
+    options |= {"max_age_days": max_age_days, "context": context, "fields": fields or []}
     with as_input_error():
-        query = Query(user=user, fields=fields or [], **options)
+        query: Query | SimilarQuery = Query(user=user, **options)
+        if item:
+            query = SimilarQuery(item=item, relation=relation, user=user, **options)
     export_shard = _parse_shard("0/1" if shard is None else shard)
+    settings = common.settings()
+    listed_users = user_file.read(settings, out)
 
-    with open_runtime(common.settings(), version) as runtime:
-        if out is None:
+    with open_runtime(settings, version) as runtime:
+        if out is None or isinstance(query, SimilarQuery):
             _print_one_list(runtime, query, common)
         else:
-            result = export_recommendations(runtime, query, out, export_shard)
+            recipients = user_file.select_recipients(runtime, listed_users)
+            users = list(filter(export_shard.has, recipients))
+            result = export_recommendations(runtime, query, out, users)
             text = "Wrote {rows:,} rows for {users:,} users to {out}".format(**result)
             common.print_result(result, text)
 
@@ -111,11 +131,13 @@ def _parse_shard(text: str) -> ExportShard:
     raise InputError(f"--shard {text} is no part. The four parts of four are 0/4 to 3/4.")
 
 
-def _print_one_list(runtime: Runtime, query: Query, common: CommonOptions) -> None:
+def _print_one_list(runtime: Runtime, query: Query | SimilarQuery, common: CommonOptions) -> None:
     answer = run_one(ExperimentRouter(runtime).answer(query))
     if answer.degraded:
         warn(f"This answer is degraded: {', '.join(answer.degraded)}.")
-    if not answer.personalized:
+    if isinstance(query, SimilarQuery) and not answer.personalized:
+        note(f"Nothing is known of {', '.join(query.item)}, so these items are not similar ones.")
+    elif not answer.personalized:
         note(f"Nothing is known of user {query.user}, so this list is not personal.")
     table = recommendation_table(answer, runtime.state.catalogue)
     common.print_result(recommendation_to_dict(answer), table)

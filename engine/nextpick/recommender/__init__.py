@@ -10,4 +10,10 @@ In the order in which a request uses them, the other modules are:
 - `rerank`: the scenario's pins, quotas, caps and boosts.
 - `explain`: why an item is in the list, or is not.
 - `live_reasons`: what recent votes show about an item, in words.
+
+These serve work that is more than one list:
+
+- `loaded_user`: one read of the store, for several uses.
+- `page`: the rows of a page, of which no two have the same product.
+- `affinity`: the first stage of finding an item's audience.
 """

@@ -30,6 +30,8 @@ class UserHistory(NamedTuple):
     context: RecallContext
     seen: Rows
     disliked: Rows
+    in_earlier_rows: Rows = NO_ROWS
+    """For a row of a page: the items that the rows before it show the user."""
 
 
 class UserHistorySource(Protocol):

@@ -81,4 +81,6 @@ def _blocked_rows_by_reason(
         blocked["seen"] = user_history.seen
     if len(options.shown_hashes):
         blocked["earlier_page"] = ids.rows_by_prefix(options.shown_hashes, SHORT_HASH_SHIFT)
+    if len(user_history.in_earlier_rows):
+        blocked["earlier_row"] = user_history.in_earlier_rows
     return blocked

@@ -4,6 +4,7 @@ The HTTP service, the command line, the Python API, evaluation and the promotion
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -219,6 +220,14 @@ class Recommender:
         return Explanation(
             query.item, state.version.name, rank, stage, reason, why, generator.degraded
         )
+
+    def fixed_to(self, state: ServingState, now: int, source: UserHistorySource) -> "Recommender":
+        """Return a copy that answers from this state, at this time and with these histories."""
+        fixed = copy(self)
+        fixed.state = state
+        fixed._clock = lambda: now
+        fixed._history_source = source
+        return fixed
 
     def _load_user(
         self, query: BaseQuery, recent: Sequence[str], now: int

@@ -8,9 +8,12 @@ from nextpick.config.experiments import Assignment, ExperimentArm, build_experim
 from nextpick.data.ids import stable_hash
 from nextpick.errors import InputError, ParameterError
 from nextpick.recommender.exploration import TrialItems
+from nextpick.recommender.loaded_user import UserLoader
+from nextpick.recommender.page import RoutedRow, answer_page
 from nextpick.recommender.recommender import Recommender
 from nextpick.runtime.runtime import Runtime
 from nextpick.runtime.warmup import warm_up
+from nextpick.schemas.page import Page, PageQuery
 from nextpick.schemas.requests import ExplainQuery, ListQuery, PagedQuery, Query, SimilarQuery
 from nextpick.schemas.responses import Explanation, Recommendation
 from nextpick.util.batching import Batchable
@@ -49,6 +52,21 @@ class ExperimentRouter:
         if isinstance(query, SimilarQuery):
             return self._recommender_for(query).similar(query)
         return self.runtime.recommender.rank(query)
+
+    def page(self, query: PageQuery) -> Batchable[Page]:
+        """Answer the rows of a page, each with the variant that it would get by itself."""
+        loaders: dict[str | None, UserLoader] = {}
+        rows = []
+        for index, row in enumerate(query.row_queries):
+            try:
+                arm = self._choose_arm(row)
+            except ParameterError as error:
+                raise error.within("rows", index) from error
+            version = None if arm is None else arm.version
+            if version not in loaders:
+                loaders[version] = self._runtimes[version].user_loader()
+            rows.append(RoutedRow(row, self._recommender_for(row), loaders[version]))
+        return answer_page(query, rows)
 
     def explain(self, query: ExplainQuery) -> Batchable[Explanation]:
         """Answer an explain query with the recommender that would serve its user."""

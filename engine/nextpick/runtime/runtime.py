@@ -12,6 +12,7 @@ from nextpick.config.settings import Settings
 from nextpick.data.events import now_micros
 from nextpick.errors import BucketUnavailableError, InputError, NextpickError, StoreUnavailableError
 from nextpick.recommender.exploration import TrialItems
+from nextpick.recommender.loaded_user import UserLoader
 from nextpick.recommender.options import check_scenarios
 from nextpick.recommender.recommender import Recommender
 from nextpick.recommender.state import ServingState
@@ -115,6 +116,11 @@ class Runtime:
         return Recommender(
             store_sync.state, store_sync.history_reader, self.clock, arm, trials=trials
         )
+
+    def user_loader(self) -> UserLoader:
+        """Return a loader of users that keeps to the current state."""
+        store_sync = self._store_sync
+        return UserLoader(store_sync.state, store_sync.history_reader, self.clock)
 
     def count_events(self, events: Sequence[Event]) -> None:
         """Count events that were just stored: in this worker at once, and in the others soon."""

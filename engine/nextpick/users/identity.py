@@ -73,6 +73,16 @@ class IdentityLog:
         """Return `merged_hashes` for a user who is given by ID."""
         return self.merged_hashes(stable_hash(user))
 
+    def is_merged_away(self, user: str) -> bool:
+        """Say whether an ID was merged into another, and has not since received a merge itself."""
+        user_hash = stable_hash(user)
+        received = self._last_merge_by_target.get(user_hash)
+        since = 0 if received is None else received.position
+        changes = self.changes_by_user.get(user_hash, ())
+        return any(
+            change.merge_target is not None and change.position > since for change in changes
+        )
+
     def merged_hashes(self, user: int) -> list[int]:
         """Return a user, then all who were merged into them, directly or not, the latest first."""
         visited: dict[int, None] = {}  # An ordered set.

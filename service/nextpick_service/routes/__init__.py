@@ -3,6 +3,13 @@
 Each route declares who may call it, with `@requires` or `@public` from `http.permissions`.
 """
 
-from nextpick_service.routes import lists, models, probes, records, results
+from nextpick_service.routes import audience, lists, models, probes, records, results
 
-ROUTERS = (lists.router, records.router, models.router, results.router, probes.router)
+ROUTERS = (
+    lists.router,
+    audience.router,
+    records.router,
+    models.router,
+    results.router,
+    probes.router,
+)

@@ -3,12 +3,14 @@
 They run on the event loop: the work is short, and a thread would cost more than it saves.
 """
 
+import math
 from typing import Annotated
 
 import orjson
 from fastapi import APIRouter, Request, Response
 from fastapi import Query as InQuery
 
+from nextpick.schemas.page import Page, PageQuery
 from nextpick.schemas.requests import ExplainQuery, ListQuery, Query, RankQuery, SimilarQuery
 from nextpick.schemas.responses import Explanation, Recommendation
 from nextpick_service.context import get_app_context, reject_query_string
@@ -17,6 +19,9 @@ from nextpick_service.http.permissions import requires
 
 ITEMS_PER_BATCH_SLOT = 100
 """Ranking this many items costs about as much as one usual list."""
+
+ROWS_PER_BATCH_SLOT = 4
+"""A usual page takes one slot. With more, fewer pages would share each call to the models."""
 
 router = APIRouter(route_class=JsonRoute, tags=["Recommendations"])
 
@@ -47,6 +52,16 @@ async def recommend_by_body(request: Request, query: Query) -> Response:
 async def similar(request: Request, query: Annotated[SimilarQuery, InQuery()]) -> Response:
     """List items that go with an item or a basket. With `user`, their seen items are left out."""
     return await _list_response(request, query)
+
+
+@router.post("/page", response_model=Page)
+@requires("recommend")
+async def page(request: Request, query: PageQuery) -> Response:
+    """Fill all the rows of a page for one user. No product is in two rows: the earlier has it."""
+    reject_query_string(request)
+    size = math.ceil(len(query.rows) / ROWS_PER_BATCH_SLOT)
+    body = await get_app_context(request).answer_page(query, request.scope["state"], size)
+    return Response(body, media_type="application/json")
 
 
 @router.post("/rank", response_model=Recommendation)

@@ -3,7 +3,7 @@
 import collections
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,7 @@ from prometheus_client.multiprocess import MultiProcessCollector, mark_process_d
 from nextpick.analytics.recorder import ImpressionRecorder
 from nextpick.analytics.reports import LOGGING_OUTCOMES
 from nextpick.runtime.runtime import Runtime
+from nextpick.schemas.page import Page
 from nextpick.schemas.responses import Recommendation
 from nextpick.util.instrumentation import RequestStats
 from nextpick_service.telemetry.variables import METRICS_DIR_ENV_VAR
@@ -89,7 +90,7 @@ def observe_request(route: str, status: int, seconds: float) -> None:
     _series(REQUEST_SECONDS, route).observe(seconds)
 
 
-def observe_batch(stats: RequestStats, results: Iterable[object]) -> None:
+def observe_batch(stats: RequestStats, results: Sequence[object]) -> None:
     """Record a batch's stage timings and counts, and count what its lists contain."""
     for stage, seconds in stats.seconds.items():
         _series(STAGE_SECONDS, stage).observe(seconds)
@@ -97,6 +98,7 @@ def observe_batch(stats: RequestStats, results: Iterable[object]) -> None:
     # Each key is a counter's name and its label's value, which is "" if it has no label.
     counts = stats.counts
     answers = [result for result in results if isinstance(result, Recommendation)]
+    answers += [row for result in results if isinstance(result, Page) for row in result.rows]
     for answer in answers:
         counts["answers", "true" if answer.personalized else "false"] += 1
         counts["served_items", ""] += len(answer.items)

@@ -85,6 +85,7 @@ def test_no_page_scrolls_sideways_on_a_phone(tab):
         ("playground", {"user": "u5", "recent": "late", "why": "late", "scenario": "home"}),
         ("items", {"item": "late", "q": "www"}),
         ("playground", {"recent": "late", "compare": "paths"}),
+        ("playground", {"recent": "late", "compare": "page"}),
         ("models", {}),
         ("results", {}),
     ):

@@ -129,3 +129,47 @@ def test_a_context_goes_into_the_request(tab):
         page.keyboard.press("Enter")
     assert sent.value.ok
     expect(tab.panel("The request")).to_contain_text("context=device:phone")
+
+
+def test_similar_items_follow_the_clicks_and_the_relation(tab, console):
+    def similar(*items):
+        query = {"item": items, "relation": "alike", "track": False}
+        return [item["id"] for item in console.http.get("/similar", params=query).json()["items"]]
+
+    page = tab.open("playground", compare="similar")
+    expect(tab.panel("Recommendations")).to_contain_text("click an item")
+    tab.open("playground", compare="similar", recent=["a1-1", "a2-2"])
+    with page.expect_request("**/similar?*relation=alike*"):
+        page.get_by_label("Relation").select_option("alike")
+    assert tab.listed() == similar("a2-2")
+    page.get_by_label("View").select_option("basket")
+    assert tab.listed() == similar("a1-1", "a2-2")
+
+
+def test_a_whole_page_is_built_row_by_row_and_copied(tab):
+    require_program("curl", "sudo apt-get install curl")
+    page = tab.open("playground", compare="page", user="o'neil", rows=["together", "personal"])
+    expect(tab.panel("Goes with the last click")).to_contain_text("Click an item")
+    page.locator(".picks button").first.click()
+    assert len(set(tab.listed())) == 10
+    page.get_by_label("Add a row").select_option("scenario:home")
+    assert len(set(tab.listed())) == 14
+    tab.button("Remove the row Recommended").click()
+    listed = tab.listed()
+    assert len(listed) == 9
+    command = tab.panel("The request").locator("pre").text_content()
+    variables = environment(NEXTPICK_KEY=ADMIN_KEY, no_proxy="*")
+    rows = json.loads(subprocess.check_output(["sh", "-c", command], env=variables))["rows"]
+    assert [item["id"] for item in rows[0]["items"]] == listed[:5]
+    assert [(row["user"], len(row["items"])) for row in rows] == [("o'neil", 5), ("o'neil", 4)]
+
+
+def test_an_item_s_audience_leads_to_its_users(tab, console):
+    members = console.http.post("/audience", json={"item": "a0-2", "k": 10}).json()["users"]
+    page = tab.open("playground")
+    page.get_by_label("Item to offer").fill("creme")
+    page.keyboard.press("Enter")
+    users = tab.panel("Who would want an item?").get_by_role("rowheader")
+    expect(users).to_have_text([member["user"] for member in members])
+    users.first.get_by_role("link").click()
+    expect(tab.panel("Why is an item missing?")).to_contain_text(f"place {members[0]['position']}")

@@ -19,7 +19,8 @@ KEYS = {
 PASSWORD = "hunter2hunter2"
 SHOP = "https://shop.example.com"
 PUBLIC_PATHS = {"/healthz", "/readyz"}
-REQUIRED_PERMISSIONS = dict.fromkeys(("/recommend", "/similar", "/rank", "/explain"), "recommend")
+LIST_ROUTES = ("/recommend", "/similar", "/page", "/rank", "/explain")
+REQUIRED_PERMISSIONS = dict.fromkeys(LIST_ROUTES, "recommend")
 REQUIRED_PERMISSIONS |= {"/events": "events", "/metrics": "metrics"}
 
 

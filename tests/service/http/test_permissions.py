@@ -27,6 +27,7 @@ def test_only_these_routes_are_open_to_less_than_an_admin_key():
     assert {name: needed for name, needed in permissions.items() if needed != "admin"} == {
         "/recommend": "recommend",
         "/similar": "recommend",
+        "/page": "recommend",
         "/rank": "recommend",
         "/explain": "recommend",
         "/events": "events",

@@ -9,6 +9,7 @@ from itertools import chain
 
 from nextpick.config.settings import Settings
 from nextpick.data.attributes import normalise_name
+from nextpick.data.user_list import USER_COLUMN_NAMES
 from nextpick.errors import InputError
 from nextpick_training.ingest.raw_table import RawTable, quote_value
 
@@ -17,12 +18,7 @@ REQUIRED_ROLES = ("user", "item")
 MAX_LISTED_COLUMNS = 50
 
 COMMON_COLUMN_NAMES = {
-    "user": (
-        "userid customerid uid",
-        "user customer memberid buyerid shopperid reviewerid custid customerno customernumber",
-        "visitorid clientid accountid personid profileid",
-        "username visitor client member buyer shopper",
-    ),
+    "user": USER_COLUMN_NAMES,
     "item": (
         "itemid productid movieid iid",
         "sku skuid stockcode asin isbn itemcode productcode articleid bookid trackid songid "

@@ -93,7 +93,7 @@ class Content(RecallPath):
         return Candidates(best_rows, best_scores, signals)
 
     def link_strengths(self, items: Rows, row: int) -> Array:
-        return self._cosines(items[None], np.array([[row]], np.int32)).ravel()
+        return self._cosines(np.array([[row]], np.int32), items[None]).ravel()
 
     def catalogue_arrays(self, features: TokenFeatures) -> dict[str, Array]:
         # The features' last row is that of an unknown item, which is left out.

@@ -6,16 +6,21 @@ import { queryOf } from "./service.js";
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-function command(request, keyed) {
+/** A page is posted as JSON, and any other request is a query string. */
+function command(route, request, keyed) {
+  const url = quoted(new URL(route, location.href).href);
+  const fields = route === "page"
+    ? ["-H 'Content-Type: application/json'", `-d ${quoted(JSON.stringify(request))}`]
+    : [...queryOf(request)].map((pair) => `--data-urlencode ${quoted(pair.join("="))}`);
   return [
-    `curl -G ${quoted(new URL("recommend", location.href).href)}`,
+    route === "page" ? `curl ${url}` : `curl -G ${url}`,
     ...(keyed ? ['-H "Authorization: Bearer $NEXTPICK_KEY"'] : []),
-    ...[...queryOf(request)].map((pair) => `--data-urlencode ${quoted(pair.join("="))}`),
+    ...fields,
   ].join(" \\\n  ");
 }
 
-export function curlFor(request, keyed) {
-  const text = h("pre", command(request, keyed));
+export function curlFor(route, request, keyed) {
+  const text = h("pre", command(route, request, keyed));
   async function copy() {
     try {
       await navigator.clipboard.writeText(text.textContent);

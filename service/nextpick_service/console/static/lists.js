@@ -8,15 +8,21 @@ import { describePath } from "./words.js";
 
 const MAX_PATHS = 3;
 
-export async function recommendations(request, onclick) {
-  const answer = await get("recommend", { ...request, explain: true });
+/** `route` is "recommend" or "similar". */
+export async function recommendations(route, request, onclick) {
+  const answer = await get(route, { ...request, explain: true });
+  return list(answer, onclick, route === "similar" ? { title: "Similar items" } : {});
+}
+
+/** Draws one answer. `spot` tells its entries from those of other lists, to keep the focus. */
+export async function list(answer, onclick, { title, action, spot = "place" }) {
   const cards = await cardsFor(answer.items.flatMap((item) => [item.id, item.why.because]));
   const entry = ({ id, paths, why }, index) => {
     const card = cards.get(id);
     const details = itemLink(card, "Details");
     details.ariaLabel = `Details of ${card.title}`;
     return h("li",
-      h("button.entry", { "data-spot": `place ${index}`, onclick: () => onclick(id) },
+      h("button.entry", { "data-spot": `${spot} ${index}`, onclick: () => onclick(id) },
         h("span.rank", index + 1),
         picture(card),
         caption(card, because(id, why, cards)),
@@ -24,7 +30,7 @@ export async function recommendations(request, onclick) {
       details);
   };
   return [
-    about(answer),
+    about(answer, title, action),
     answer.items.length
       ? h("ol.picks", answer.items.map(entry))
       : empty("No item is eligible", "Loosen the filter, or allow seen items."),
@@ -63,11 +69,13 @@ export async function standing(request, item) {
     h("p.tags", sources(Object.keys(why.ranks), why, Infinity)));
 }
 
-function about({ personalized, model, experiment, variant, degraded }) {
+/** A list with a `title` is not the personal one, or is one row among others. */
+function about({ personalized, model, experiment, variant, degraded }, title, action) {
   return [
     h("div.row.about",
-      h("h2", "Recommended"),
-      personalized ? tag("Personal", "good") : tag("Not personal yet"),
+      h("h2", title ?? "Recommended"),
+      action,
+      !title && (personalized ? tag("Personal", "good") : tag("Not personal yet")),
       variant && tag(`${experiment}: ${variant}`),
       h("span.details", `Version ${model}`)),
     degraded.length > 0 && warning(`This answer is degraded: ${degraded.join(", ")}.`),

@@ -1,17 +1,27 @@
 // The playground: be someone, click, and watch the list. Nothing here is stored or logged.
 
 import { remember } from "./address.js";
+import { audience } from "./audience.js";
 import { picker } from "./cards.js";
 import { curlFor } from "./curl.js";
 import { h } from "./dom.js";
 import { comparison, recommendations, standing } from "./lists.js";
 import { choice, field, form, heading, hint, panel } from "./parts.js";
 import { region } from "./region.js";
+import { MAX_ROWS, pageRequestOf, rowKinds, wholePage } from "./rows.js";
 import { post } from "./service.js";
 import { clicks, history, userForm } from "./visitor.js";
 
 const MAX_CLICKS = 50;
 const SIZES = ["5", "10", "20", "50"];
+const VIEWS = [
+  ["", "The list"],
+  ["paths", "Paths side by side"],
+  ["similar", "Similar to the last click"],
+  ["basket", "Similar to all clicks"],
+  ["page", "A whole page"],
+];
+const RELATIONS = [["", "Any"], ["together", "Goes with it"], ["alike", "Could replace it"]];
 
 export function playground(site, params) {
   const state = stateIn(params, site);
@@ -24,12 +34,21 @@ export function playground(site, params) {
     return error ? onFilterError(error) : draw(now);
   });
   const badFilter = (error) => h("p.alert.bad", { role: "alert" }, `Filter: ${error}`);
-  const list = queryRegion((now) =>
-    (now.compare ? comparison : recommendations)(previewOf(now), click, site), badFilter);
+  const list = queryRegion((now) => view(now, site, click, update), badFilter);
   const missing = queryRegion((now) => now.why
     ? standing(previewOf(now), now.why)
     : hint("Choose one to see its place in the list, or the stage that kept it out."));
-  const curl = queryRegion((now) => curlFor(requestOf(now), site.keyed));
+  const curl = queryRegion((now) => {
+    const [route, request] = callOf(now, site);
+    return request ? curlFor(route, request, site.keyed) : hint("It needs a click.");
+  });
+  // It takes seconds on a large site, so only choosing an item asks for it.
+  let wanted = "";
+  const wanting = region(() => audience(wanted));
+  const want = (item) => {
+    wanted = item;
+    wanting.refresh();
+  };
   const userHistory = region(() => history(state.user));
   const clicked = region(() => clicks(state.recent, (recent) => update({ recent })));
   const options = region(async () => choices(site, state, update));
@@ -41,7 +60,7 @@ export function playground(site, params) {
     for (const part of [list, missing, curl, clicked, options]) part.refresh();
   }
 
-  for (const part of [list, missing, curl, clicked, options, userHistory]) part.refresh();
+  for (const part of [list, missing, curl, clicked, options, userHistory, wanting]) part.refresh();
   return [
     heading("Playground", "Click items and watch the list change. Nothing here is stored."),
     h("div.split",
@@ -57,9 +76,31 @@ export function playground(site, params) {
         h("div.pair",
           panel("Why is an item missing?",
             picker("Item to look for", (why) => update({ why })), missing.node),
-          panel("The request", curl.node)))),
+          panel("The request", curl.node)),
+        panel("Who would want an item?", picker("Item to offer", want), wanting.node))),
   ];
 }
+
+function view(state, site, click, update) {
+  if (state.compare === "paths") return comparison(previewOf(state), click, site);
+  if (state.compare === "page") return wholePage(state, site, click, update);
+  const [route, request] = callOf(state, site);
+  if (!request) return hint("Search the catalogue and click an item, to see those similar to it.");
+  // An experiment that names no scenario has no variants on /similar.
+  const variant = route === "similar" ? "" : state.variant;
+  return recommendations(route, { ...request, variant, track: false }, click);
+}
+
+/** The route and the request of the view. The request is null if it needs a click and has none. */
+function callOf(state, site) {
+  if (state.compare === "page") return ["page", pageRequestOf(state, site)];
+  if (!showsSimilar(state)) return ["recommend", requestOf(state)];
+  const { recent, ...request } = requestOf(state);
+  const item = state.compare === "basket" ? recent : recent.slice(-1);
+  return ["similar", item.length ? { item, relation: state.relation, ...request } : null];
+}
+
+const showsSimilar = ({ compare }) => compare === "similar" || compare === "basket";
 
 /** A link may be older than the config, so what the site no longer has is dropped. */
 function stateIn(params, site) {
@@ -74,7 +115,9 @@ function stateIn(params, site) {
     seen: among("seen", ["hide", "allow"]),
     filter: params.get("filter") ?? "",
     context: params.getAll("context").filter(Boolean),
-    compare: among("compare", ["paths"]),
+    compare: among("compare", VIEWS.map(([name]) => name)),
+    relation: among("relation", RELATIONS.map(([name]) => name)),
+    rows: params.getAll("rows").filter((name) => rowKinds(site).has(name)).slice(0, MAX_ROWS),
     why: params.get("why") ?? "",
   };
 }
@@ -93,11 +136,15 @@ function choices(site, state, update) {
     choice(label, options, state[name], (value) => update({ [name]: value }));
   const scenarios = site.scenarios.slice(1).map(({ name }) => name);
   const variants = variantsOf(site, state.scenario);
+  const isPage = state.compare === "page";
+  const hasScenarios = scenarios.length > 0 && !isPage;
+  const hasVariants = variants.length > 0 && !isPage && !showsSimilar(state);
   return [
-    setting("View", "compare", [["", "The list"], ["paths", "Paths side by side"]]),
-    scenarios.length > 0 && choice("Scenario", named("None", scenarios), state.scenario,
+    setting("View", "compare", VIEWS),
+    showsSimilar(state) && setting("Relation", "relation", RELATIONS),
+    hasScenarios && choice("Scenario", named("None", scenarios), state.scenario,
       (scenario) => update({ scenario, variant: "" })),
-    variants.length > 0 && setting("Variant", "variant", named("As assigned", variants)),
+    hasVariants && setting("Variant", "variant", named("As assigned", variants)),
     setting("Length", "k", named("Default", SIZES)),
     setting("Seen items", "seen", [["", "Default"], ["hide", "Hide"], ["allow", "Allow"]]),
   ];

@@ -1,0 +1,28 @@
+"""Which users may be in a mailing."""
+
+from collections.abc import Iterable
+from itertools import chain
+
+from nextpick.runtime.runtime import Runtime
+
+
+def list_recipients(runtime: Runtime, among: Iterable[str] | None = None) -> list[str]:
+    """Return the users whom the version or the store knows, or those of them who are `among`.
+
+    Guests are left out, and so are visitors who were merged into an account, even if they have
+    gone on browsing. The IDs are sorted.
+    """
+    state = runtime.state
+    users_with_events = (event.user for events in runtime.store.all_events() for event in events)
+    stored_users = set(chain(users_with_events, runtime.store.all_users()))
+    candidates = chain(state.version.data.users.ids, stored_users) if among is None else among
+    guest_prefix = state.version.watermark.stand_in
+    identity_log = runtime.identity_log
+
+    def is_recipient(user: str) -> bool:
+        # A user who has been erased has no rows.
+        is_known = user in stored_users or bool(state.user_rows.rows(user))
+        is_guest = guest_prefix is not None and user.startswith(guest_prefix)
+        return is_known and not is_guest and not identity_log.is_merged_away(user)
+
+    return sorted(filter(is_recipient, set(candidates)))
