@@ -22,6 +22,7 @@ from tests.support.programs import require_program
 
 DOCS = Path(__file__).parents[2] / "docs"
 NAMES = {"u0": "17850", "a1-1": "22423", "a1-2": "85123A", "a1-3": "POST"}
+SUBSCRIBERS = {"17850", "u1", "u2", "u3"}
 
 
 def blocks(page, language):
@@ -47,6 +48,8 @@ def write_export(folder):
         for place, (item, aisle, title) in enumerate(shop.items())
     ]
     shop.write_csv(folder / "products.csv", ["StockCode", "Description", "UnitPrice"], products)
+    subscribers = [(user, "jo@example.com") for user in SUBSCRIBERS]
+    shop.write_csv(folder / "subscribers.csv", ["CustomerID", "Email"], subscribers)
 
 
 class Reader:
@@ -97,6 +100,15 @@ class Reader:
     def answer(self, ending):
         return json.loads(self.output(f"{ending}'").stdout)
 
+    def rows(self, part):
+        """Of the one page whose command has this text."""
+        (done,) = [done for command, done in self.outputs.items() if part in command]
+        return [row["items"] for row in json.loads(done.stdout)["rows"]]
+
+    def users_in(self, name):
+        with (self.folder / name).open(newline="") as file:
+            return [row["user"] for row in csv.DictReader(file)]
+
 
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory):
@@ -105,7 +117,8 @@ def reader(tmp_path_factory):
     write_export(reader.folder)
     (reader.folder / "shop.toml").write_text(*blocks("guide.md", "toml"))
     try:
-        for command in "".join(blocks("guide.md", "sh")).replace("\\\n", "").splitlines():
+        # An indented line continues a command.
+        for command in re.split(r"\n(?=\S)", "".join(blocks("guide.md", "sh")).strip()):
             reader.type(command)
         yield reader
     finally:
@@ -129,10 +142,29 @@ def test_the_home_page_is_full_and_follows_an_order(reader):
     assert "POST" not in {item["id"] for page in pages for item in page["items"]}
 
 
-def test_the_product_page_and_the_basket(reader):
-    assert len(reader.answer("product_page&item=22423")["items"]) == 6
-    basket = reader.answer("item=22423&item=85123A")["items"]
-    assert [item["attributes"]["UnitPrice"] < 5 for item in basket] == [True] * 4
+def distinct_ids(*rows):
+    return {item["id"] for row in rows for item in row}
+
+
+def test_the_home_page_s_rows_are_full_and_share_no_product(reader):
+    rows = reader.rows('"scenario": "new_arrivals"')
+    assert list(map(len, rows)) == [4, 12, 6, 6, 6]
+    assert len(distinct_ids(*rows)) == 34
+    bought = {NAMES.get(item, item) for user, item, _ in shop.events() if user == "u0"}
+    assert distinct_ids(rows[0]) <= bought | {"22423"}
+
+
+def test_the_product_page(reader):
+    assert len(reader.answer("relation=together&item=22423")["items"]) == 6
+    viewed, together, alike = reader.rows('"relation": "alike"')
+    assert viewed[0]["id"] == "85123A"
+    assert len(distinct_ids(together, alike) - distinct_ids(viewed) - {"22423"}) == 12
+
+
+def test_the_basket(reader):
+    additions, usual = reader.rows('"scenario": "basket"')
+    assert [item["attributes"]["UnitPrice"] < 5 for item in additions] == [True] * 4
+    assert len(distinct_ids(additions, usual) - {"22423", "85123A"}) == 8
 
 
 def test_edits_take_effect(reader):
@@ -140,11 +172,14 @@ def test_edits_take_effect(reader):
     assert reader.answer("item=99001")["personalized"]
 
 
-def test_the_mailing_has_customers_but_no_guests(reader):
-    with (reader.folder / "mailing.csv").open(newline="") as file:
-        users = [row["user"] for row in csv.DictReader(file)]
-    assert users.count("17850") == 5
-    assert len(set(users)) == shop.USERS * 9 // 10
+def test_the_mailings_have_only_subscribers(reader):
+    assert sorted(reader.users_in("mailing.csv")) == sorted([*SUBSCRIBERS] * 5)
+    assert sorted(reader.users_in("campaign.csv")) == sorted(SUBSCRIBERS)
+
+
+def test_a_mailing_to_everybody_has_customers_but_no_guests(reader):
+    reader.type("nextpick recommend --all --out everybody.csv")
+    assert len(set(reader.users_in("everybody.csv"))) == shop.USERS * 9 // 10
 
 
 def test_the_python_page_runs(reader):
