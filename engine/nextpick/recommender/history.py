@@ -38,6 +38,8 @@ class UserHistory(NamedTuple):
     """The very variants that the user dislikes, even if they have since bought another."""
     events: Sequence[Array] = ()
     """The columns of all the user's events, of any kind. A history from a replay has none."""
+    in_earlier_rows: Rows = NO_ROWS
+    """For a row of a page: the items that the rows before it show the user."""
 
 
 class UserHistorySource(Protocol):

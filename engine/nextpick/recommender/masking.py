@@ -106,4 +106,6 @@ def _blocked_rows_by_reason(
     if len(options.shown_hashes):
         shown = catalogue.ids.rows_by_prefix(options.shown_hashes, SHORT_HASH_SHIFT)
         blocked["earlier_page"] = catalogue.with_variants(shown)
+    if len(user_history.in_earlier_rows):
+        blocked["earlier_row"] = user_history.in_earlier_rows
     return blocked

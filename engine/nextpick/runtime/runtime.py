@@ -14,6 +14,7 @@ from nextpick.errors import BucketUnavailableError, InputError, NextpickError, S
 from nextpick.recommender.exploration import TrialItems
 from nextpick.recommender.impression_reader import ImpressionReader
 from nextpick.recommender.options import check_scenarios, check_sources
+from nextpick.recommender.loaded_user import UserLoader
 from nextpick.recommender.recommender import Recommender
 from nextpick.recommender.state import ServingState
 from nextpick.registry.registry import Registry
@@ -129,6 +130,11 @@ class Runtime:
             trials=trials,
             impression_reader=impression_reader,
         )
+
+    def user_loader(self) -> UserLoader:
+        """Return a loader of users that keeps to the current state."""
+        store_sync = self._store_sync
+        return UserLoader(store_sync.state, store_sync.history_reader, self.clock)
 
     def count_events(self, events: Sequence[Event]) -> None:
         """Count events that were just stored: in this worker at once, and in the others soon."""
