@@ -1,7 +1,7 @@
 """The pydantic types of the IDs, numbers and times that callers send, with their limits."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
@@ -44,6 +44,7 @@ Ids = Annotated[list[Id], BoundedLength]
 Number = Annotated[float, Field(allow_inf_nan=False), NotBoolean]
 AgeDays = Annotated[float, Field(gt=0, le=1e5), NotBoolean]
 PageSize = Annotated[int, Field(ge=1, le=MAX_K), NotBoolean]
+Relation = Literal["together", "alike"]
 Timestamp = Annotated[
     datetime,
     BeforeValidator(parse_timestamp, json_schema_input_type=datetime | float),

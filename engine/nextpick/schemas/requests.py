@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import from_json
 
 from nextpick.config.rules import FilterDocument, SeenMode
-from nextpick.config.types import AgeDays, Id, Ids, PageSize
+from nextpick.config.types import AgeDays, Id, Ids, PageSize, Relation
 from nextpick.schemas.context import RequestContext
 
 MAX_BASKET_ITEMS = 200
@@ -67,6 +67,9 @@ class SimilarQuery(PagedQuery):
 
     item: Annotated[list[Id], Field(min_length=1, max_length=MAX_BASKET_ITEMS)] = Field(
         description="One item, or each item of a basket."
+    )
+    relation: Relation | None = Field(
+        None, description="together: what goes in the same order. alike: what could replace it."
     )
 
 
