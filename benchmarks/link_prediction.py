@@ -2,9 +2,11 @@
 
     python benchmarks/link_prediction.py FOLDER [--steps N] [--share-ids] [--start-from-svd]
 
-FOLDER has items.csv, and edges.csv with a header and the columns from, to and count. A third of
-the linked pairs is held out, in both directions at once. A tenth of the others only chooses when
-to stop. A pair's score is the cosine of its items, or 0 if one of them has no vector.
+FOLDER has items.csv, and edges.csv with a header and the columns from, to and count. In place of
+the edges it may have events.csv, from which the graph is built as in training. The items and the
+events may be compressed. A third of the linked pairs is held out, in both directions at once. A
+tenth of the others only chooses when to stop. A pair's score is the cosine of its items, or 0 if
+one of them has no vector.
 """
 
 import argparse
@@ -27,12 +29,12 @@ from nextpick.data.ids import IdMap
 from nextpick.recall.paths.eges import EgesSettings
 from nextpick.util.console import text_table
 from nextpick_training.common.budget import Budget
-from nextpick_training.ingest.dataset import read_attribute_table
-from nextpick_training.ingest.sources import choose_source
+from nextpick_training.ingest.dataset import read_attribute_table, read_dataset
+from nextpick_training.ingest.sources import choose_input_sources, choose_source
 from nextpick_training.models.eges import LEARNING_RATE, EgesNet
 from nextpick_training.models.eges_warm_start import project_pretrained_vectors
 from nextpick_training.nn.base import Network
-from nextpick_training.sampling.walks import WalkSampler
+from nextpick_training.sampling.walks import WalkSampler, build_item_graph
 from nextpick_training.trainer.loop import TrainingSchedule, optimise
 
 VARIANTS = ("bge", "ges", "eges")
@@ -72,14 +74,26 @@ class LinkTask:
     test: LabelledPairs
 
 
+def find_csv(folder: Path, name: str) -> Path:
+    """Return the folder's CSV file of this name, or its compressed copy if it has one."""
+    compressed = folder / f"{name}.csv.gz"
+    return compressed if compressed.exists() else folder / f"{name}.csv"
+
+
 def read_graph(folder: Path) -> tuple[AttributeTable, sparse.csr_matrix]:
     """Read the items, and the [items, items] counts of the edges between different items."""
+    if not (folder / "edges.csv").exists():
+        settings = Settings(items=find_csv(folder, "items"))
+        sources = choose_input_sources([find_csv(folder, "events")], settings)
+        data, _ = read_dataset(sources, settings)
+        return data.items, build_item_graph(data.events, len(data.items), EgesSettings())
+
     with (folder / "edges.csv").open(newline="") as file:
         _header, *edges = csv.reader(file)
     edges = [edge for edge in edges if edge[0] != edge[1]]
     sources, targets, counts = zip(*edges, strict=True)
     items = read_attribute_table(
-        choose_source(folder / "items.csv", Settings()), "item", Settings()
+        choose_source(find_csv(folder, "items"), Settings()), "item", Settings()
     )
     ids = IdMap.from_ids(dict.fromkeys([*items.ids, *sources, *targets]))
     coordinates = (ids.rows(sources), ids.rows(targets))

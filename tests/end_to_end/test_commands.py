@@ -30,7 +30,8 @@ def test_train_reports_tuned_weights_in_which_every_main_path_takes_part(trained
     assert report["data"]["events"] == len(shop.events())
     weights = report["validation"]["modes"]["hide"]["fusion"]["weights"]
     live_paths = {name for name, path in PATHS.items() if path.needs_vote_window}
-    assert set(weights) == set(PATHS) - {"repeat"} - live_paths
+    similar_paths = {name for name, path in PATHS.items() if path.uses.is_only_for_similar}
+    assert set(weights) == set(PATHS) - {"repeat"} - live_paths - similar_paths
     assert min(weights[name] for name in ("ibcf", "two_tower", "sasrec", "eges")) > 0
 
 

@@ -16,7 +16,11 @@ from tests.support.commands import invoke
 from tests.support.processes import Service, nextpick, nextpick_json, wait_until
 
 SETTINGS = ("--steps", 100, "--split", "leave-one-out")
-SCORED = [name for name, path in PATHS.items() if not path.needs_vote_window]
+SCORED = [
+    name
+    for name, path in PATHS.items()
+    if not (path.needs_vote_window or path.uses.is_only_for_similar)
+]
 TRAINED = [name for name in SCORED if name != "trending"]
 LAST = {user: (user, item, at) for user, item, at in shop.events()}
 
@@ -79,6 +83,14 @@ def test_each_path_of_the_pipeline_is_left_out_in_turn(report):
     assert ablations["baseline"]["hr@10"] == pytest.approx(
         report["results"]["pipeline"]["hr@10"], abs=0.05
     )
+
+
+def test_each_task_of_similar_has_a_row(report, page):
+    assert list(report["similar"]) == ["default", "together", "alike"]
+    for task in report["similar"].values():
+        low, high = task["intervals"]["ndcg@10"]
+        assert 0.3 < low < task["results"]["ndcg@10"] < high
+        assert f"{task['results']['ndcg@10']:.4f}" in page.read_text(encoding="utf-8")
 
 
 def test_the_page_tells_of_the_same_run(report, page):

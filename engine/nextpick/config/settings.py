@@ -111,6 +111,7 @@ class Settings(BaseSettings):
     id_col: str | None = None
     dwell_col: str | None = None
     session_col: str | None = None
+    order_col: str | None = None
     context_col: Annotated[tuple[str, ...], NoDecode] = ()
     encoding: str | None = None
     time_format: str | None = None

@@ -45,6 +45,12 @@ Number = Annotated[float, Field(allow_inf_nan=False), NotBoolean]
 AgeDays = Annotated[float, Field(gt=0, le=1e5), NotBoolean]
 PageSize = Annotated[int, Field(ge=1, le=MAX_K), NotBoolean]
 Relation = Literal["together", "alike"]
+SIMILAR_TASKS: dict[str, Relation | None] = {
+    "default": None,
+    "together": "together",
+    "alike": "alike",
+}
+"""The relation of each kind of `/similar` request, by its name in versions and reports."""
 Timestamp = Annotated[
     datetime,
     BeforeValidator(parse_timestamp, json_schema_input_type=datetime | float),

@@ -43,6 +43,7 @@ MATCHED = 4
 NO_KEY = 0
 NO_TYPE = -1
 NO_CONTEXT = -1
+NO_ORDER = -1
 # What each optional column of an EventLog holds where the input had no value.
 MISSING_VALUES: dict[str, np.generic] = {
     "types": np.int32(NO_TYPE),
@@ -52,6 +53,7 @@ MISSING_VALUES: dict[str, np.generic] = {
     "prints": np.int64(NO_KEY),
     "flags": np.int8(0),
     "contexts": np.int32(NO_CONTEXT),
+    "orders": np.int32(NO_ORDER),
 }
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -96,6 +98,7 @@ class EventLog:
     - `prints`: int64, the fingerprint of the live event that the row stands for, or NO_KEY
     - `flags`: int8, the sum of those of DATE_ONLY, NO_ZONE and MATCHED that apply
     - `contexts`: int32, an index into `contexts`, or NO_CONTEXT
+    - `orders`: int32, a number that stands for the ID of the event's order, or NO_ORDER
 
     A log for training holds only positives, and also has `weights` (float32) unless all are 1.
     """

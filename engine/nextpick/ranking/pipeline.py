@@ -242,13 +242,3 @@ def choose_seen_mode(
 
 EMPTY_PIPELINE = RankingPipeline.from_paths()
 """Finds nothing, which leaves the whole list to the fallbacks."""
-
-SIMILAR_ITEMS_PIPELINE = RankingPipeline(
-    declared_fusion(lambda uses: uses.similar_weight), has_explicit_paths=True
-)
-"""Finds items similar to ones that had events in training."""
-
-SIMILAR_TO_NEW_ITEM_PIPELINE = RankingPipeline(
-    declared_fusion(lambda uses: uses.similar_to_new_weight), has_explicit_paths=True
-)
-"""Finds items similar to ones that had no events in training."""

@@ -11,10 +11,13 @@ class PathUses:
     """
 
     similar_weight: float = 0.0
-    """In /similar, for an item that had events in training."""
+    """In /similar's default blend, if that is not tuned, for an item with events in training."""
 
     similar_to_new_weight: float = 0.0
-    """In /similar, for an item that had none."""
+    """In /similar, for an item that had none, in a version without the path `alike`."""
+
+    is_only_for_similar: bool = False
+    """Whether the tuning of /recommend leaves it out, so that it adds nothing to that cost."""
 
     cold_start_weight: float = 0.0
     """For a request for which no personal path has found anything."""

@@ -12,13 +12,7 @@ from nextpick.config.experiments import ExperimentArm
 from nextpick.data.arrays import NO_ROWS
 from nextpick.data.events import now_micros
 from nextpick.data.values import value_to_json
-from nextpick.ranking.pipeline import (
-    EMPTY_PIPELINE,
-    SIMILAR_ITEMS_PIPELINE,
-    SIMILAR_TO_NEW_ITEM_PIPELINE,
-    RankingPipeline,
-    choose_seen_mode,
-)
+from nextpick.ranking.pipeline import EMPTY_PIPELINE, RankingPipeline, choose_seen_mode
 from nextpick.recall.context import RecallContext
 from nextpick.recall.paths import NON_PERSONAL_PATHS
 from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
@@ -35,6 +29,7 @@ from nextpick.recommender.live_history import EMPTY_LIVE_HISTORY, LiveHistory, L
 from nextpick.recommender.masking import build_mask, find_exclusion_reason
 from nextpick.recommender.options import RequestOptions, build_base_options, build_options
 from nextpick.recommender.rerank import fill_page
+from nextpick.recommender.similar import choose_similar_pipeline
 from nextpick.recommender.state import ServingState
 from nextpick.schemas.requests import BaseQuery, ExplainQuery, Query, RankQuery, SimilarQuery
 from nextpick.schemas.responses import Explanation, Recommendation, RecommendedItem, Why
@@ -143,12 +138,7 @@ class Recommender:
         basket = build_user_history(state, user_id=None, recent=distinct_items, now=now).context
         basket.segments = generator.context.segments
         generator.context = replace(drop_uninformative_items(state, basket), is_basket=True)
-        if options.paths:
-            pipeline = RankingPipeline.from_paths(*sorted(set(options.paths)))
-        elif state.has_learned_any(basket.items):
-            pipeline = SIMILAR_ITEMS_PIPELINE
-        else:
-            pipeline = SIMILAR_TO_NEW_ITEM_PIPELINE
+        pipeline = choose_similar_pipeline(state, basket.items, query.relation, options.paths)
 
         mask = build_mask(state, options, history, now)
         scored_items = yield from fill_page(generator, pipeline, mask, options)

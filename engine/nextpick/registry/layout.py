@@ -69,6 +69,10 @@ class VersionLayout:
         """Return the folder of the pipeline that serves while live events are coming in."""
         return self.root / f"live-{seen}"
 
+    def similar_pipeline(self, task: str) -> Path:
+        """Return the folder of the pipeline for one relation of /similar, or for its default."""
+        return self.root / f"similar-{task}"
+
     @property
     def paths(self) -> Path:
         """The folder that has a subfolder for each recall path, and their shared tie-breakers."""

@@ -129,6 +129,8 @@ class Validation(MetadataRecord):
     """How many cases a replay of those events has. At 0, the version has no live pipeline."""
     live: ModeValidation = ModeValidation()
     """The live pipeline's results, on a replay that includes new visitors' first events."""
+    similar: dict[str, ModeValidation] = {}
+    """The results of each task of /similar that had enough held-out orders or visits."""
 
     @property
     def trained_mode(self) -> ModeValidation | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from nextpick.config.rules import SEEN_MODES, SeenMode, SiteRules
+from nextpick.config.types import SIMILAR_TASKS, Relation
 from nextpick.data.arrays import Ints, load_array
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary, VocabularyScope
@@ -41,6 +42,8 @@ class Version:
 
     Training tunes one for the site's own seen mode, if the log has times and enough events.
     """
+    similar_pipelines: dict[Relation | None, RankingPipeline] = field(default_factory=dict)
+    """The pipelines of /similar that training has tuned. None stands for the default blend."""
     segments: Segments = field(default_factory=Segments)
     """The context values that it has learned."""
     lock: VersionLock | None = None
@@ -85,6 +88,7 @@ class Version:
             watermark=Watermark.load(layout.watermark),
             vocabularies=vocabularies,
             live_pipelines=live_pipelines,
+            similar_pipelines=_load_similar_pipelines(layout),
             segments=Segments.load(layout.segments),
         )
 
@@ -105,3 +109,13 @@ class Version:
                 if has_vector[0]:
                     return True
         return False
+
+
+def _load_similar_pipelines(layout: VersionLayout) -> dict[Relation | None, RankingPipeline]:
+    """Load the tuned pipelines of /similar, in which the cold start never replaces the paths."""
+    folders = {relation: layout.similar_pipeline(task) for task, relation in SIMILAR_TASKS.items()}
+    return {
+        relation: replace(RankingPipeline.load(folder), has_explicit_paths=True)
+        for relation, folder in folders.items()
+        if folder.exists()
+    }

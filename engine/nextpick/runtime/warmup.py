@@ -65,6 +65,8 @@ def _warm_up_pipelines(state: ServingState, user: str | None, recent: list[str])
     for seen, live_pipeline in version.live_pipelines.items():
         for pipeline in (live_pipeline, version.pipelines[seen]):
             run_one(generator.recall_and_rank(pipeline, mask, count=1))
+    for pipeline in version.similar_pipelines.values():
+        run_one(generator.recall_and_rank(pipeline, mask, count=1))
 
 
 def _warm_up_recall_paths(state: ServingState, user: str | None, recent: list[str]) -> None:

@@ -89,6 +89,11 @@ class Workspace:
         return self.root / "live-examples"
 
     @property
+    def similar_examples(self) -> Path:
+        """The folder that has a subfolder of examples for each ranker of /similar."""
+        return self.root / "similar-examples"
+
+    @property
     def ablations(self) -> Path:
         """The folder in which `evaluate` keeps a ranking pipeline without each path in turn."""
         return self.root / "ablations"

@@ -219,7 +219,8 @@ def died_at(step, action):
 @pytest.mark.usefixtures("any_file_system")
 @pytest.mark.slow
 def test_a_kill_at_any_step_leaves_a_complete_version_and_the_next_run_finishes(erased, tmp_path):
-    for name in set(PATHS) - {"mf"}:  # Fewer files make each round quicker.
+    path_names = VersionLayout(erased.folder).path_names()
+    for name in set(path_names) - {"mf"}:  # Fewer files make each round quicker.
         shutil.rmtree(erased.folder / "paths" / name)
     checksums = {"checksums": manifest.compute_checksums(erased.folder)}
     erased.registry.manifest(erased.name).model_copy(update=checksums).write(erased.folder)

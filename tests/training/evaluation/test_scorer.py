@@ -109,7 +109,7 @@ def test_every_row_of_an_evaluation_is_the_served_list(open_site, rules, seen):
         if site.now in case_by_time:
             index = case_by_time[site.now]
             assert ids_of(data, tables["pipeline"][index]) == site.ids(user=user, seen=seen)
-            for name in PATHS:
+            for name in (name for name in PATHS if not PATHS[name].uses.is_only_for_similar):
                 assert ids_of(data, tables[name][index]) == site.ids(
                     user=user, seen=seen, paths=[name]
                 )

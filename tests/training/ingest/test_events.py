@@ -9,7 +9,7 @@ from nextpick.errors import InputError
 def test_common_names_are_recognised_and_visits_are_not(read):
     result = read("InvoiceNo,Stock Code,QTY,invoice-date,CustomerID,id\n1,a,2,2024-01-05,u,9\n")
     columns = {"user": "CustomerID", "item": "Stock Code", "time": "invoice-date", "value": "QTY"}
-    assert result.summary["columns"] == columns
+    assert result.summary["columns"] == columns | {"order": "InvoiceNo"}
 
 
 def test_a_missing_column_names_those_found_and_the_flag(read):

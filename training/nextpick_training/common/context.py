@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nextpick.config.rules import SeenMode
+from nextpick.config.rules import SeenMode, SiteRules
 from nextpick.config.settings import Section, Settings
 from nextpick.data.arrays import Bools, Ints
 from nextpick.data.dataset import Dataset
@@ -44,6 +44,8 @@ class FitContext:
     """The file in which a network keeps its weights between the first fit and catching up."""
     segments: Segments = field(default_factory=Segments)
     """The context values that the version learns."""
+    rules: SiteRules = field(default_factory=SiteRules)
+    """The site's rules, which say which events are purchases."""
 
     def path_settings(self, settings_type: type[Section]) -> Section:
         """Return this path's section of the config, given the `settings_type` that it declares."""

@@ -44,7 +44,11 @@ def served_variant(state: ServingState, seen: SeenMode) -> Variant:
 
 def standard_variants(state: ServingState, served: Variant) -> dict[str, Variant]:
     """Return the served variant, its fusion alone, an untuned fusion and each path, by row name."""
-    paths = state.version.paths
+    paths = {
+        name: path
+        for name, path in state.version.paths.items()
+        if not path.uses.is_only_for_similar
+    }
     live_fusion = None
     if served.live_pipeline is not None:
         live_fusion = replace(served.live_pipeline, ranker=None, ranker_paths=())

@@ -12,7 +12,7 @@ from nextpick.data.attributes import normalise_name
 from nextpick.errors import InputError
 from nextpick_training.ingest.raw_table import RawTable, quote_value
 
-ROLES = ("user", "item", "time", "type", "value", "id", "dwell", "session")
+ROLES = ("user", "item", "time", "type", "value", "id", "dwell", "session", "order")
 REQUIRED_ROLES = ("user", "item")
 MAX_LISTED_COLUMNS = 50
 
@@ -43,6 +43,11 @@ COMMON_COLUMN_NAMES = {
     ),
     "value": ("value eventvalue", "rating stars", "quantity qty", "amount"),
     "dwell": ("dwell dwelltime dwellseconds",),
+    "order": (
+        "orderid orderno ordernumber",
+        "invoiceno invoiceid invoicenumber invoice",
+        "basketid transactionid receiptid receiptno receiptnumber",
+    ),
 }
 """For each role, groups of equally likely names, the likeliest group first.
 
@@ -61,10 +66,15 @@ def find_event_columns(
 ) -> dict[str, list[int]]:
     """Return the indices of the likeliest columns for each role that has any."""
     flagged = {role: _find_by_name(names, name) for role, name in column_flags.items()}
+    # The order's column may have another role too, such as the session's. Any of several equally
+    # likely ones groups the lines of an order, so the first is taken.
+    order = flagged.pop("order", []) or _find_by_common_name(names, COMMON_COLUMN_NAMES["order"])
+
     # A column that a flag has chosen cannot take another role by its name.
     free_names = list(names)
     for index in chain(context_indices, *flagged.values()):
         free_names[index] = ""
+    flagged["order"] = order[:1]
 
     candidates = {}
     for role in ROLES:

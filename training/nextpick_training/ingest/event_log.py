@@ -36,8 +36,8 @@ def combine_event_tables(
     """Concatenate the tables in order. `roles` are those for which any table has a column."""
     context_columns = "".join(f", {context_sql_name(n)}" for n in range(len(context_flags)))
     selects = [
-        f'SELECT "user", session, item, "time"::BIGINT AS "time", type, id, flags{context_columns} '
-        f"FROM ({event_table.query})"
+        f'SELECT "user", session, item, "time"::BIGINT AS "time", type, id, "order", '
+        f"flags{context_columns} FROM ({event_table.query})"
         for event_table in event_tables
     ]
     table = staging.create_table(" UNION ALL ".join(selects))
@@ -55,6 +55,8 @@ def combine_event_tables(
         warn_of_near_duplicates("event types", type_names, normalise_name)
     if "id" in roles:
         extras["keys"] = _hash_event_ids(staging, table)
+    if "order" in roles:
+        _, extras["orders"] = staging.factorise(table, '"order"')
     if "value" in roles:
         extras["values"] = np.concatenate([event_table.values for event_table in event_tables])
     if "dwell" in roles:

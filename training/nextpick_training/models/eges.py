@@ -35,6 +35,9 @@ LEARNING_RATE = 1e-2
 ID_DROPOUT = 0.05
 ATTRIBUTE_DROPOUT = 0.05
 
+SOURCE_SHRINKAGE = 0.1
+"""The penalty on the squared distance of an item's source logits from those that all share."""
+
 SKIP_GRAM_WINDOW = 5
 NEGATIVES_PER_PAIR = 5
 """A batch shares its negatives. Their mean loss counts as this many for each positive pair."""
@@ -69,6 +72,9 @@ class EgesNet(Network[WalkBatch]):
 
     The ID and each attribute are the item's *sources*. The variant "eges" learns their weights for
     each item, "ges" weighs them equally, and "bge" uses the ID alone.
+
+    An item's logits are the sum of shared ones and its own. Its own are shrunk towards zero,
+    because most items have too few edges to learn them from.
     """
 
     window = HISTORY_WINDOW
@@ -95,6 +101,7 @@ class EgesNet(Network[WalkBatch]):
         self.source_logits = make_embedding(row_count, source_count)
         nn.init.zeros_(self.source_logits.weight)
         self.source_logits.weight.requires_grad_(settings.variant == "eges")
+        self.shared_logits = nn.Parameter(torch.zeros(source_count), settings.variant == "eges")
 
     @torch.no_grad()
     def add_pretrained_vectors(self, vectors: Floats) -> None:
@@ -106,7 +113,7 @@ class EgesNet(Network[WalkBatch]):
     def weighted_embedding(self, rows: Tensor) -> Tensor:
         """Return [rows, dimensions]: the softmax-weighted mean of each item's sources.
 
-        An item whose ID is unknown is the plain mean of its attributes, or UNK if it has none.
+        An item whose ID is unknown has the shared weights, or is UNK if it has no attributes.
         """
         id_rows = self.items.id_rows(rows, ID_DROPOUT)
         has_field = self.has_field[rows]
@@ -114,7 +121,7 @@ class EgesNet(Network[WalkBatch]):
         uses_id = is_known | ~has_field.any(dim=1, keepdim=True)
         uses_source = torch.cat((uses_id, has_field), dim=1)
 
-        logits = self.source_logits(id_rows) * is_known
+        logits = self.shared_logits + self.source_logits(id_rows) * is_known
         weights = logits.masked_fill(~uses_source, -torch.inf).softmax(dim=1)
         id_part: Tensor = self.items.id_vectors(id_rows) * weights[:, :1]
         attribute_part = self.items.pool_attributes(rows, ATTRIBUTE_DROPOUT, weights[:, 1:])
@@ -144,7 +151,11 @@ class EgesNet(Network[WalkBatch]):
         negatives = self.contexts(self.to_tensor(batch.negatives))
         centre_losses = functional.softplus(centres @ negatives.T).mean(dim=2)
         negative_loss = NEGATIVES_PER_PAIR * (centre_losses * pair_weights.sum(dim=2)).sum()
-        return (positive_loss + negative_loss) / pair_weights.sum()
+
+        # All items start equally many walks, so an item with more edges is shrunk less.
+        own_logits = self.source_logits(self.to_tensor(walks[:, 0]))
+        penalty: Tensor = SOURCE_SHRINKAGE * own_logits.square().sum(dim=1).mean()
+        return (positive_loss + negative_loss) / pair_weights.sum() + penalty
 
     def query_vectors(self, windows: HistoryWindows) -> Tensor:
         """Return the sum of each window's item vectors, with the older items decayed."""
@@ -159,7 +170,7 @@ class EgesNet(Network[WalkBatch]):
         # The engine reads one ID vector for each row, so a shared vector is repeated.
         return super().export_arrays() | {
             "item_ids": self.items.ids.weight.detach()[self.items.id_indices],
-            "source_logits": self.source_logits.weight.detach(),
+            "source_logits": (self.shared_logits + self.source_logits.weight).detach(),
         }
 
 

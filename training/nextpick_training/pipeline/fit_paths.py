@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from nextpick.config.rules import SeenMode
+from nextpick.config.rules import SeenMode, SiteRules
 from nextpick.data.arrays import Bools
 from nextpick.data.dataset import Dataset
 from nextpick.data.segments import Segments
@@ -65,6 +65,7 @@ def fit_paths(
             folder=draft.paths / name,
             checkpoint=workspace.checkpoints / f"{name}.pt",
             segments=Segments.load(draft.segments),
+            rules=SiteRules.load(draft.rules),
         )
         metadata_by_path[name] = module.fit(context)
         remaining_shares -= module.TIME_SHARE

@@ -18,6 +18,7 @@ from nextpick.data.events import (
     MATCHED,
     MISSING_VALUES,
     NO_KEY,
+    NO_ORDER,
     NO_TIME,
     NO_TYPE,
     NO_ZONE,
@@ -240,6 +241,7 @@ def _encode_event(
         "prints": event.fingerprint,
         "flags": 0,
         "contexts": contexts.code(event.context),
+        "orders": NO_ORDER,
     }
 
 

@@ -13,8 +13,14 @@ from nextpick.stages.workspace import RunPlan, Workspace
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.splits import HeldOutCase
 
-STAGE_ORDER = ("fit", "tune", "rank", "tune_live", "rank_live", "catch_up")
-"""The stages that fit their work to a budget. Time is set aside for the others."""
+STAGE_ORDER = (
+    *("fit", "tune", "tune_similar", "rank", "rank_similar"),
+    *("tune_live", "rank_live", "catch_up"),
+)
+"""The stages that fit their work to a budget. Time is set aside for the others.
+
+The two for /similar run in the process of the stage before them, and so take no time to start.
+"""
 
 USUAL_IMPORT_SECONDS = 1.3
 """How long the stages' shared imports take on a usual machine."""
@@ -42,6 +48,13 @@ MAX_RANK_SHARE = 0.1
 
 ORDINARY_SHARE_BESIDE_LIVE = 0.6
 """Those two limits are multiplied by this in a run that also tunes a live pipeline."""
+
+MAX_SIMILAR_CASES = 12_000
+"""The tasks of /similar have about one case for each held-out event, up to this many in all."""
+TUNE_SIMILAR_SECONDS_PER_CASE = 0.7e-3
+MAX_TUNE_SIMILAR_SHARE = 0.015
+RANK_SIMILAR_SECONDS_PER_CASE = 2e-3
+MAX_RANK_SIMILAR_SHARE = 0.035
 
 TUNE_LIVE_SECONDS_PER_CASE = 3.5e-3
 MAX_TUNE_LIVE_SHARE = 0.22
@@ -99,10 +112,15 @@ class StageSchedule:
         rank_seconds = RANK_BASE_SECONDS + RANK_SECONDS_PER_CASE * case_count
         tune_live_seconds = TUNE_LIVE_SECONDS_PER_CASE * live_case_count
         rank_live_seconds = RANK_LIVE_SECONDS_PER_CASE * live_case_count
+        similar_case_count = min(max(held_out_count, 1), MAX_SIMILAR_CASES)
+        tune_similar_seconds = TUNE_SIMILAR_SECONDS_PER_CASE * similar_case_count
+        rank_similar_seconds = RANK_SIMILAR_SECONDS_PER_CASE * similar_case_count
         ordinary_share = ORDINARY_SHARE_BESIDE_LIVE if live_case_count else 1.0
         claims = {
             "tune": min(tune_seconds / usual_seconds, ordinary_share * MAX_TUNE_SHARE),
             "rank": min(rank_seconds / usual_seconds, ordinary_share * MAX_RANK_SHARE),
+            "tune_similar": min(tune_similar_seconds / usual_seconds, MAX_TUNE_SIMILAR_SHARE),
+            "rank_similar": min(rank_similar_seconds / usual_seconds, MAX_RANK_SIMILAR_SHARE),
             "tune_live": min(tune_live_seconds / usual_seconds, MAX_TUNE_LIVE_SHARE),
             "rank_live": min(rank_live_seconds / usual_seconds, MAX_RANK_LIVE_SHARE),
             "catch_up": _catch_up_claim(len(data.events), held_out_count, usual_seconds),
@@ -141,7 +159,7 @@ class StageSchedule:
         else:
             reserve = MEASURED_INDEX_MARGIN * measured_seconds
         reserve += PUBLISH_SECONDS + PUBLISHING_SHARE * (self.index_seconds - INDEX_SECONDS)
-        reserve += self.slowness * sum(START_SECONDS[name] for name in later_stages)
+        reserve += self.slowness * sum(START_SECONDS.get(name, 0) for name in later_stages)
         reserve += self.rechecking_seconds
         if later_stages:  # The gate compares before the last stage.
             reserve += self.comparing_seconds

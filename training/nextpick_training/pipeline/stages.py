@@ -145,8 +145,9 @@ def fit(workspace: Workspace) -> None:
 
 
 def tune(workspace: Workspace) -> None:
-    """Tune the fusion of the paths on the held-out events, for each seen mode."""
+    """Tune the fusion of the paths on the held-out events, for each seen mode and for /similar."""
     from nextpick_training.ranking.fusion import tune_draft_fusion
+    from nextpick_training.ranking.similar import tune_similar_fusions
 
     data = workspace.training_data()
     held_out = ValidationData.from_workspace(workspace, data)
@@ -156,16 +157,26 @@ def tune(workspace: Workspace) -> None:
     with workspace.edit_metadata() as metadata:
         metadata.validation.modes = modes
 
+    budget = _stage_budget(workspace, "tune_similar")
+    similar = tune_similar_fusions(workspace, data.events, held_out.split.is_training, budget)
+    with workspace.edit_metadata() as metadata:
+        metadata.validation.similar = similar
+
 
 def rank(workspace: Workspace) -> None:
-    """Fit a ranker for each seen mode on the examples that `tune` saved."""
+    """Fit a ranker for each seen mode and for /similar, on the examples that `tune` saved."""
     from nextpick_training.ranking.ranker import add_rankers
+    from nextpick_training.ranking.similar import add_similar_rankers
 
     note("Fitting the ranker")
     summaries = add_rankers(workspace, _stage_budget(workspace, "rank"))
     with workspace.edit_metadata() as metadata:
         for seen, summary in summaries.items():
             metadata.validation.modes[seen].ranker = summary
+
+    similar = add_similar_rankers(workspace, _stage_budget(workspace, "rank_similar"))
+    with workspace.edit_metadata() as metadata:
+        metadata.validation.similar = similar
 
 
 def tune_live(workspace: Workspace) -> None:

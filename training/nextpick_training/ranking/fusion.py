@@ -146,12 +146,14 @@ class CandidateSource:
 
 
 def usable_paths(state: ServingState, seen: SeenMode) -> dict[str, type[RecallPath]]:
-    """Return the version's paths in the usual order, except those whose items are all hidden."""
+    """Return the version's paths in the usual order, except those of no use to /recommend."""
     hides_all_seen = seen == "hide" and not state.meanings.has_seen_expiry
     return {
         name: path
         for name, path in PATHS.items()
-        if name in state.version.paths and not (path.finds_only_seen_items and hides_all_seen)
+        if name in state.version.paths
+        and not path.uses.is_only_for_similar
+        and not (path.finds_only_seen_items and hides_all_seen)
     }
 
 

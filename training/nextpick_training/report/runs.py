@@ -1,7 +1,7 @@
 """Trains and scores one seed of an evaluation, keeping only what the report needs."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from nextpick.util.temporary import temporary_folder
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.later_items import state_with_later_items
 from nextpick_training.evaluation.scorer import VersionScorer
+from nextpick_training.evaluation.similar import SimilarScores, score_similar
 from nextpick_training.evaluation.variants import Variant
 from nextpick_training.pipeline.run import train_draft
 
@@ -42,6 +43,8 @@ class SeedRun:
     """For the item map: a sample of the items with training events, as rows of the data."""
     vectors: dict[str, Floats]
     """The [map_items, dimensions] vectors of those items, from each path that has any."""
+    similar: dict[str, SimilarScores] = field(default_factory=dict)
+    """The scores of /similar, in each task that has enough test cases."""
 
 
 def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
@@ -65,6 +68,7 @@ def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
         scorer = VersionScorer(state, holdout.data, holdout.split, holdout.seen)
         scoring_started = time.monotonic()
         lists = scorer.recommend_all_variants(holdout.cases, ablations, holdout.is_ablation_case)
+        similar = score_similar(state, holdout)
         metadata.seconds["score"] = round(time.monotonic() - scoring_started, 1)
 
         map_items = _sample_map_items(holdout)
@@ -73,7 +77,7 @@ def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
             for name, path in version.paths.items()
             if isinstance(path, VectorPath)
         }
-    return SeedRun(settings.seed, lists, metadata, map_items, vectors)
+    return SeedRun(settings.seed, lists, metadata, map_items, vectors, similar)
 
 
 def _fit_ablations(workspace: Workspace) -> dict[str, Variant]:

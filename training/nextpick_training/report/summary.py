@@ -21,6 +21,7 @@ from nextpick_training.evaluation.intervals import (
 )
 from nextpick_training.evaluation.rivals import RIVAL_ROWS, recommend_with_rivals
 from nextpick_training.evaluation.scorer import ABLATION_PREFIX
+from nextpick_training.evaluation.similar import summarise_similar
 from nextpick_training.evaluation.user_metrics import (
     COVERAGE,
     HR,
@@ -86,6 +87,7 @@ def summarise(holdout: Holdout, seed_runs: Sequence[SeedRun]) -> EvaluationSumma
         "breakdowns": _summarise_breakdowns(holdout, seed_runs, rows),
         "ablations": _summarise_ablations(holdout, seed_runs),
         "replay": _summarise_replay(holdout, seed_runs, rivals[0]) if rivals else None,
+        "similar": summarise_similar([run.similar for run in seed_runs], holdout.seed),
         "validation": first_metadata.validation.model_dump(),
         "training": first_metadata.training,
         "seconds": first_metadata.seconds,

@@ -30,7 +30,7 @@ DEFAULT_METRIC_FORMAT = ".4f"
 
 
 def format_summary(summary: EvaluationSummary) -> str:
-    """Return what `evaluate` prints: a heading, the results table and the verdict."""
+    """Return what `evaluate` prints: the results table, that of /similar, and the verdict."""
     about = f"{summary['split']}, {format_count(summary['users'], 'user')}"
     if summary["replay"]:
         about += f", mean over {format_count(summary['cases'], 'case')}"
@@ -50,7 +50,24 @@ def format_summary(summary: EvaluationSummary) -> str:
         line += [format_interval(column[row][NDCG]) for column in interval_columns.values()]
         line += [format_metric(results[metric], metric) for metric in other_metrics]
         lines.append(line)
-    return f"Test ({about})\n{text_table(header, lines)}\n\n{describe_verdict(summary)}"
+    sections = [f"Test ({about})\n{text_table(header, lines)}"]
+    if summary["similar"]:
+        sections.append(f"Similar items\n{text_table(*similar_table(summary))}")
+    return "\n\n".join([*sections, describe_verdict(summary)])
+
+
+def similar_table(summary: EvaluationSummary) -> tuple[list[str], list[list[str]]]:
+    """Return the header and the lines of the table that has a row for each task of /similar."""
+    other_metrics = (HR, RECALL, MRR)
+    other_titles = [METRIC_TITLES[metric] for metric in other_metrics]
+    header = ["", METRIC_TITLES[NDCG], "95% over users", *other_titles, "Cases"]
+    lines = []
+    for name, task in summary["similar"].items():
+        results = task["results"]
+        line = [name, format_metric(results[NDCG]), format_interval(task["intervals"][NDCG])]
+        line += [format_metric(results[metric]) for metric in other_metrics]
+        lines.append([*line, f"{task['cases']:,}"])
+    return header, lines
 
 
 def baseline_row(summary: EvaluationSummary) -> str:

@@ -1,6 +1,8 @@
 """The recall paths. Each is fitted by the module of its name in `nextpick_training.models`."""
 
 from nextpick.recall.base import RecallPath
+from nextpick.recall.paths.alike import Alike
+from nextpick.recall.paths.compared import Compared
 from nextpick.recall.paths.content import Content
 from nextpick.recall.paths.eges import Eges
 from nextpick.recall.paths.follows import Follows
@@ -13,6 +15,7 @@ from nextpick.recall.paths.rising import Rising
 from nextpick.recall.paths.sasrec import Sasrec
 from nextpick.recall.paths.segment import Segment
 from nextpick.recall.paths.sessions import Sessions
+from nextpick.recall.paths.together import Together
 from nextpick.recall.paths.transitions import Transitions
 from nextpick.recall.paths.trending import Trending
 from nextpick.recall.paths.two_tower import TwoTower
@@ -25,9 +28,12 @@ PATH_CLASSES: tuple[type[RecallPath], ...] = (
     Sessions,
     Peers,
     Segment,
+    Together,
+    Compared,
     Ibcf,
     Transitions,
     Content,
+    Alike,
     Repeat,
     Mf,
     Eges,

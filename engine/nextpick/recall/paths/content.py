@@ -98,10 +98,8 @@ class Content(RecallPath):
     def catalogue_arrays(self, features: TokenFeatures) -> dict[str, Array]:
         # The features' last row is that of an unknown item, which is left out.
         tokens = features.tokens[:-1]
-        known_tokens = tokens[_is_known_token(features)[:-1]]
-        token_counts = np.bincount(known_tokens, minlength=features.token_count).clip(min=1)
-        idf = np.log((len(tokens) + 1) / token_counts)
-        tf_idf = _tf_idf(features, idf)[:-1]
+        idf = compute_idf(features)
+        tf_idf = self.token_weights(features, idf)[:-1]
         popularity = pad_with_zeros(self.arrays["log_counts"], len(tokens) + 1)
         by_popularity = np.lexsort((self.tie_breakers, -popularity[:-1])).astype(np.int32)
         inverted_index = _build_inverted_index(
@@ -120,7 +118,12 @@ class Content(RecallPath):
         }
 
     def overlay_arrays(self, features: TokenFeatures) -> dict[str, Array]:
-        return {"tokens": features.tokens, "tf_idf": _tf_idf(features, self.arrays["idf"])}
+        tf_idf = self.token_weights(features, self.arrays["idf"])
+        return {"tokens": features.tokens, "tf_idf": tf_idf}
+
+    def token_weights(self, features: TokenFeatures, idf: Array) -> Floats:
+        """Compute the weights [items, token slots] whose dot products are the similarities."""
+        return compute_tf_idf(features, idf)
 
     def with_overlay(self, overlay: NewItemOverlay, tie_breakers: Ints) -> Self:
         """Return a copy of this path that has a second inverted index, for the new items."""
@@ -180,7 +183,14 @@ def _is_known_token(features: TokenFeatures) -> Array:
     return np.asarray((features.weights != 0) & (features.tokens != features.unknown_tokens))
 
 
-def _tf_idf(features: TokenFeatures, idf: Array) -> Floats:
+def compute_idf(features: TokenFeatures) -> Array:
+    """Return [tokens]: how rare each is. The features' last row, an unknown item's, is left out."""
+    known_tokens = features.tokens[:-1][_is_known_token(features)[:-1]]
+    token_counts = np.bincount(known_tokens, minlength=features.token_count).clip(min=1)
+    return np.asarray(np.log(len(features.tokens) / token_counts))
+
+
+def compute_tf_idf(features: TokenFeatures, idf: Array) -> Floats:
     """Compute the weights [items, token slots]. Each row has the norm 1, or is all zeros.
 
     An unknown token says nothing about an item, so it weighs nothing.

@@ -1,0 +1,76 @@
+"""The base of the paths that count how often two items are in one order, or in one visit."""
+
+import numpy as np
+
+from nextpick.data.arrays import Array, Floats, Rows
+from nextpick.kernels.sparse import look_up_ragged, sum_neighbours
+from nextpick.kernels.topk import top_k_ragged
+from nextpick.recall.base import Candidates
+from nextpick.recall.context import Batch
+from nextpick.recall.neighbours import NO_PRIOR, NeighbourPath
+from nextpick.recall.uses import PathUses
+
+TIME_SCALES = ("recent", "lasting")
+"""The tables for the ranker's signals, in which old groups fade faster and slower than tuned."""
+
+HISTORY_DECAY = 0.7
+SEPARATELY_SCORED_ITEMS = 4
+SECOND_HOP_ITEMS = 12
+SECOND_HOP_WEIGHTS = np.reciprocal(np.arange(2, SECOND_HOP_ITEMS + 2, dtype=np.float32))
+
+
+class PairPath(NeighbourPath):
+    """Scores an item by the mean of its links from the given items.
+
+    A link is a logarithm, so the mean favours an item that goes with all of a basket over one that
+    goes with a single item of it.
+
+    The signals `weakest` and `strongest` are the extremes of the links from the last few items.
+    `onward` scores a second hop, from the path's best candidates. The counts are the logs of the
+    item's number of groups at each time scale, and `given_count` is that of the given items.
+    """
+
+    uses = PathUses(is_only_for_similar=True)
+    extra_signals = (
+        *("weakest", "strongest", *TIME_SCALES, "onward"),
+        *("count", "recent_count", "lasting_count", "given_count"),
+    )
+
+    def recall(self, batch: Batch, count: int) -> Candidates:
+        recent = batch.recent_items(HISTORY_DECAY)
+        weights = recent.normalised_weights
+        starts, neighbours, sums = sum_neighbours(
+            recent.items, weights, *self._neighbour_table(), len(self.tie_breakers)
+        )
+        best_rows, best_scores = top_k_ragged(
+            starts, neighbours, sums, NO_PRIOR, batch.bitmaps, self.tie_breakers, count
+        )
+
+        def signals(rows: Rows) -> list[Array]:
+            scores = look_up_ragged(starts, neighbours, sums, rows, 0.0)
+            by_time_scale = [
+                self.neighbour_scores(recent.items, rows, f"{name}_", weights)
+                for name in TIME_SCALES
+            ]
+            first_hop = best_rows[:, :SECOND_HOP_ITEMS].copy()
+            hop_weights = SECOND_HOP_WEIGHTS[: first_hop.shape[1]]
+            onward = self.neighbour_scores(first_hop, rows, weights=hop_weights)
+            given_counts = self._log_counts(recent.items)[0] * weights
+            # Unlike `sum`, this adds in order, so padding cannot change the rounding.
+            given_count = given_counts.cumsum(axis=1)[:, -1:]
+            extremes = self._extreme_links(recent.items, rows)
+            return [scores, *extremes, *by_time_scale, onward, *self._log_counts(rows), given_count]
+
+        return Candidates(best_rows, best_scores, signals)
+
+    def _extreme_links(self, items: Rows, rows: Rows) -> tuple[Floats, Floats]:
+        """Return the weakest and the strongest link from the last `items` to each of `rows`."""
+        last_items = items[:, -SEPARATELY_SCORED_ITEMS:]
+        # The last item stands in for padding, which changes neither extreme.
+        last_items = np.where(last_items < 0, last_items[:, -1:], last_items)
+        links = [self.neighbour_scores(column[:, None].copy(), rows) for column in last_items.T]
+        return np.min(links, axis=0), np.max(links, axis=0)
+
+    def _log_counts(self, rows: Rows) -> Floats:
+        """Return [time scales, *rows.shape]. The array ends with zeros, for any newer item."""
+        return self.arrays["log_counts"].take(rows, axis=1, mode="clip")

@@ -1,0 +1,96 @@
+"""Scores `/similar` on held-out orders and visits, for each relation and for the default blend."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nextpick.config.types import SIMILAR_TASKS, Relation
+from nextpick.data.arrays import Array
+from nextpick.data.events import NO_TIME, now_micros
+from nextpick.errors import NextpickError
+from nextpick.recall.context import split_into_batches
+from nextpick.recommender.recommender import Recommender
+from nextpick.recommender.state import ServingState
+from nextpick.schemas.requests import SimilarQuery
+from nextpick.schemas.responses import Recommendation
+from nextpick.util.batching import Batchable, run_batch_or_raise
+from nextpick_training.common.metrics import K, build_hit_matrix, list_metrics
+from nextpick_training.evaluation.holdout import Holdout
+from nextpick_training.evaluation.intervals import BootstrapEstimates
+from nextpick_training.sampling.groups import GroupedLog
+from nextpick_training.sampling.similar_cases import SimilarCase, sample_similar_cases
+
+MAX_CASES = 2000
+
+
+class SimilarScores(NamedTuple):
+    """How one version did in one task."""
+
+    cases: int
+    by_user: dict[str, Array]
+    """Each metric's mean over each user's cases, as [users]."""
+
+
+def score_similar(state: ServingState, holdout: Holdout) -> dict[str, SimilarScores]:
+    """Score each task that has enough test cases. The cases do not depend on the version."""
+    grouped = GroupedLog(holdout.data.events, holdout.rules)
+    is_held_out = ~holdout.split.is_training
+    scores = {}
+    for name, relation in SIMILAR_TASKS.items():
+        groups = grouped.for_relation(relation)
+        cases = sample_similar_cases(groups, is_held_out, holdout.seed, MAX_CASES)
+        if cases:
+            # The catalogue caches which items are available around one moment only.
+            cases.sort(key=lambda case: holdout.data.events.times[case.start])
+            scores[name] = _score_lists(_serve(state, holdout, cases, relation), cases)
+    return scores
+
+
+def summarise_similar(by_seed: Sequence[dict[str, SimilarScores]], seed: int) -> dict[str, Any]:
+    """Return each scored task's size, and its means over the seeds with their intervals."""
+    summary = {}
+    for name, first in by_seed[0].items():
+        estimates = BootstrapEstimates([{name: run[name].by_user} for run in by_seed], seed)
+        summary[name] = {
+            "users": estimates.user_count,
+            "cases": first.cases,
+            "results": {metric: estimates.mean(name, metric) for metric in first.by_user},
+            "intervals": {metric: estimates.interval(name, metric) for metric in first.by_user},
+        }
+    return summary
+
+
+def _serve(
+    state: ServingState, holdout: Holdout, cases: list[SimilarCase], relation: Relation | None
+) -> list[Array]:
+    """Return each case's list, in rows of the holdout's data. A degraded answer is an error."""
+    ids = holdout.data.items.ids
+
+    def ask(case: SimilarCase) -> Batchable[Recommendation]:
+        time = int(holdout.data.events.times[case.start])
+        recommender = Recommender(state, clock=now_micros if time == NO_TIME else lambda: time)
+        query = SimilarQuery(
+            item=ids.ids(case.given), exclude=ids.ids(case.excluded), relation=relation, k=K
+        )
+        return recommender.similar(query)
+
+    lists: list[Array] = []
+    for batch_cases in split_into_batches(cases):
+        for answer in run_batch_or_raise([ask(case) for case in batch_cases]):
+            if answer.degraded:
+                reasons = ", ".join(answer.degraded)
+                raise NextpickError(f"Version {state.version.name} cannot be scored: {reasons}.")
+            lists.append(ids.rows([item.id for item in answer.items]))
+    return lists
+
+
+def _score_lists(lists: list[Array], cases: list[SimilarCase]) -> SimilarScores:
+    hits = build_hit_matrix(lists, [case.targets for case in cases])
+    by_case = list_metrics(hits, np.array([len(case.targets) for case in cases]))
+    _, users = np.unique([case.user for case in cases], return_inverse=True)
+    by_user: dict[str, Array] = {
+        metric: np.bincount(users, values) / np.bincount(users)
+        for metric, values in by_case.items()
+    }
+    return SimilarScores(len(cases), by_user)
