@@ -122,11 +122,15 @@ def test_ges_is_the_plain_mean_and_bge_the_id_alone(tmp_path, variant, weights):
     np.testing.assert_allclose(learned, np.tile(weights, (shop.ITEMS, 1)), atol=1e-6)
 
 
-def test_a_new_item_in_eges_is_the_mean_of_its_attributes(tmp_path):
-    context = fitted("eges", tmp_path)
+def test_a_new_item_in_eges_has_the_weights_that_all_items_share(tmp_path):
+    context = fitted("eges", tmp_path, steps=150)
     path = Eges(context.folder, np.empty(0))
     row = DATA.items.ids.row("a3-new")
-    mean = context.item_features.pool(path.arrays["item_tokens"])[row]
+    weights = source_weights(context)
+    id_share, aisle_share, title_share = weights[row]
+    assert id_share == 0
+    assert aisle_share != pytest.approx(title_share, abs=0.05)
+    mean = context.item_features.pool(path.arrays["item_tokens"], weights[:, 1:])[row]
     vector = path.catalogue_arrays(context.item_features)["vectors"][row]
     np.testing.assert_allclose(vector, mean / np.linalg.norm(mean), atol=1e-6)
 

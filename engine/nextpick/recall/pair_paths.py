@@ -10,8 +10,8 @@ from nextpick.recall.context import Batch
 from nextpick.recall.neighbours import NO_PRIOR, NeighbourPath
 from nextpick.recall.uses import PathUses
 
-TIME_SCALES = ("recent", "lasting")
-"""The tables for the ranker's signals, in which old groups fade faster and slower than tuned."""
+SIGNAL_TABLES = ("recent", "small")
+"""Further tables for the ranker, which count mainly the newest groups and the smallest ones."""
 
 HISTORY_DECAY = 0.7
 SEPARATELY_SCORED_ITEMS = 4
@@ -26,14 +26,15 @@ class PairPath(NeighbourPath):
     goes with a single item of it.
 
     The signals `weakest` and `strongest` are the extremes of the links from the last few items.
-    `onward` scores a second hop, from the path's best candidates. The counts are the logs of the
-    item's number of groups at each time scale, and `given_count` is that of the given items.
+    `onward` scores a second hop, from the path's best candidates. `count` is the log of the item's
+    weighted number of groups, and `given_count` that of the given items. A lift is how much
+    greater the item's count is in one of the SIGNAL_TABLES.
     """
 
     uses = PathUses(is_only_for_similar=True)
     extra_signals = (
-        *("weakest", "strongest", *TIME_SCALES, "onward"),
-        *("count", "recent_count", "lasting_count", "given_count"),
+        *("weakest", "strongest", *SIGNAL_TABLES, "onward"),
+        *("count", "recent_lift", "small_lift", "given_count"),
     )
 
     def recall(self, batch: Batch, count: int) -> Candidates:
@@ -48,9 +49,9 @@ class PairPath(NeighbourPath):
 
         def signals(rows: Rows) -> list[Array]:
             scores = look_up_ragged(starts, neighbours, sums, rows, 0.0)
-            by_time_scale = [
+            by_table = [
                 self.neighbour_scores(recent.items, rows, f"{name}_", weights)
-                for name in TIME_SCALES
+                for name in SIGNAL_TABLES
             ]
             first_hop = best_rows[:, :SECOND_HOP_ITEMS].copy()
             hop_weights = SECOND_HOP_WEIGHTS[: first_hop.shape[1]]
@@ -59,7 +60,7 @@ class PairPath(NeighbourPath):
             # Unlike `sum`, this adds in order, so padding cannot change the rounding.
             given_count = given_counts.cumsum(axis=1)[:, -1:]
             extremes = self._extreme_links(recent.items, rows)
-            return [scores, *extremes, *by_time_scale, onward, *self._log_counts(rows), given_count]
+            return [scores, *extremes, *by_table, onward, *self._log_counts(rows), given_count]
 
         return Candidates(best_rows, best_scores, signals)
 
@@ -72,5 +73,5 @@ class PairPath(NeighbourPath):
         return np.min(links, axis=0), np.max(links, axis=0)
 
     def _log_counts(self, rows: Rows) -> Floats:
-        """Return [time scales, *rows.shape]. The array ends with zeros, for any newer item."""
+        """Return the count and the lifts, as [3, *rows.shape]. A newer item reads zeros."""
         return self.arrays["log_counts"].take(rows, axis=1, mode="clip")

@@ -39,6 +39,7 @@ def test_each_stage_leaves_time_for_those_after_it(tmp_path, monkeypatch, import
         clock[0] += spent[stage] + 1.5
     assert 580 < clock[0] < 600
     assert spent["fit"] > 400
+    assert min(spent.pop("tune_similar"), spent.pop("rank_similar")) > 1
     assert min(spent.values()) > 5
 
 

@@ -104,12 +104,13 @@ def test_every_row_of_an_evaluation_is_the_served_list(open_site, rules, seen):
     )
     case_by_time = {int(data.events.times[case.start]): index for index, case in enumerate(cases)}
     assert len(case_by_time) > 20
+    assert PATHS.keys() - tables.keys() == {"segment", "together", "compared", "alike"}
     for user, item, seconds, kind in later:
         site.now = seconds * SECOND
         if site.now in case_by_time:
             index = case_by_time[site.now]
             assert ids_of(data, tables["pipeline"][index]) == site.ids(user=user, seen=seen)
-            for name in (name for name in PATHS if not PATHS[name].uses.is_only_for_similar):
+            for name in PATHS.keys() & tables.keys():
                 assert ids_of(data, tables[name][index]) == site.ids(
                     user=user, seen=seen, paths=[name]
                 )

@@ -47,7 +47,7 @@ def test_tuning_finds_that_pairs_soon_go_out_of_date(tmp_path):
     """Many bought `a` with `x` until a few days ago, and since then fewer buy it with `y`."""
     data = shop.dataset_of(orders_of((400, "ax", 0), (50, "ay", 6), (50, "ay", 7)))
     options = together.fit(fit_context_for("together", data, tmp_path))["options"]
-    assert options["half_life_days"] < 30
+    assert options["half_life_days"] < 5
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,8 @@ class EgesNet(Network[WalkBatch]):
         self.source_logits = make_embedding(row_count, source_count)
         nn.init.zeros_(self.source_logits.weight)
         self.source_logits.weight.requires_grad_(settings.variant == "eges")
-        self.shared_logits = nn.Parameter(torch.zeros(source_count), settings.variant == "eges")
+        learns_shared = settings.variant == "eges" and source_count > 1
+        self.attribute_logits = nn.Parameter(torch.zeros(source_count - 1), learns_shared)
 
     @torch.no_grad()
     def add_pretrained_vectors(self, vectors: Floats) -> None:
@@ -109,6 +110,14 @@ class EgesNet(Network[WalkBatch]):
         id_indices = self.items.id_indices[: len(vectors)]
         shares = 1 / torch.bincount(id_indices)[id_indices, None]
         self.items.ids.weight.index_add_(0, id_indices, self.to_tensor(vectors) * shares)
+
+    @property
+    def shared_logits(self) -> Tensor:
+        """[sources]: 0 for the ID, and then the attributes' logits, whose mean is 0 too.
+
+        An ID can memorise the training edges, so its shared logit cannot be learned from them.
+        """
+        return functional.pad(self.attribute_logits - self.attribute_logits.mean(), (1, 0))
 
     def weighted_embedding(self, rows: Tensor) -> Tensor:
         """Return [rows, dimensions]: the softmax-weighted mean of each item's sources.

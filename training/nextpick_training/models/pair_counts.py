@@ -9,7 +9,6 @@ from sparse_dot_topn import sp_matmul_topn
 from nextpick.data.arrays import Array, Ints, save_arrays
 from nextpick.data.events import DAY
 from nextpick.data.time_span import data_end
-from nextpick.recall.pair_paths import TIME_SCALES
 from nextpick.recall.paths import PATHS
 from nextpick_training.common.context import FitContext
 from nextpick_training.common.metrics import mean_ndcg
@@ -23,18 +22,19 @@ from nextpick_training.trainer.search import (
 )
 
 GRID = {
-    "half_life_days": (30.0, 7.0, 1.0, 180.0),
+    "half_life_days": (90.0, 20.0, 5.0, 1.0),
     "size_discount": (0.5, 0.0, 1.0),
     "popularity_discount": (0.25, 0.0, 0.5),
     "shrinkage": (5.0, 1.0, 25.0),
+    "gain": (10.0, 2.0, 50.0),
 }
 """A group of `n` lines counts `1 / n ** size_discount`. A link is the pair's count over the given
 item's, and over the other item's to the power `popularity_discount`. `shrinkage` is added to both
-items' counts."""
+items' counts. The table holds `log(1 + gain * link)`, so a higher gain favours the items that go
+with all of a basket."""
 
-HALF_LIFE_FACTORS = dict(zip(TIME_SCALES, (0.2, 8.0), strict=True))
-LINK_GAIN = 50
-"""Links are small shares, so they are scaled up before their logarithm is taken."""
+RECENT_HALF_LIFE_SHARE = 0.2
+SMALL_SIZE_DISCOUNT = 1.5
 MIN_FADED_WEIGHT = 1e-3
 """An old group keeps this weight, so that an item without newer ones still has neighbours."""
 
@@ -59,14 +59,18 @@ def fit_pair_path(context: FitContext, groups: ItemGroups) -> dict[str, Any]:
     end = data_end(groups.log)
     links, counts = count_links(groups, end, options)
     arrays = to_neighbour_arrays(links)
-    counts_by_time_scale = [counts]
-    for name, factor in HALF_LIFE_FACTORS.items():
-        rescaled = {**options, "half_life_days": factor * options["half_life_days"]}
-        links, counts = count_links(groups, end, rescaled)
+    log_counts = [np.log1p(counts)]
+    changes_by_table = {
+        "recent": {"half_life_days": RECENT_HALF_LIFE_SHARE * options["half_life_days"]},
+        "small": {"size_discount": SMALL_SIZE_DISCOUNT},
+    }
+    for name, changes in changes_by_table.items():
+        links, counts = count_links(groups, end, {**options, **changes})
         arrays |= to_neighbour_arrays(links, prefix=f"{name}_")
-        counts_by_time_scale.append(counts)
-    log_counts = np.log1p(counts_by_time_scale).astype(np.float32)
-    save_arrays(context.folder, log_counts=np.pad(log_counts, ((0, 0), (0, 1))), **arrays)
+        log_counts.append(np.log1p(counts) - log_counts[0])
+    # The last column is for any item that is newer than these.
+    padded_counts = np.pad(np.array(log_counts, np.float32), ((0, 0), (0, 1)))
+    save_arrays(context.folder, log_counts=padded_counts, **arrays)
     return {"options": options, "groups": len(groups)}
 
 
@@ -105,7 +109,7 @@ def count_links(
         return links
 
     links = build_neighbours_in_blocks(groups.log, find_neighbours, NEIGHBOURS, MAX_ENTRIES)
-    links.data = np.log1p(LINK_GAIN * links.data)
+    links.data = np.log1p(np.float32(options["gain"]) * links.data)
     return links, counts
 
 

@@ -51,6 +51,7 @@ ORDINARY_SHARE_BESIDE_LIVE = 0.6
 
 MAX_SIMILAR_CASES = 12_000
 """The tasks of /similar have about one case for each held-out event, up to this many in all."""
+SIMILAR_BASE_SECONDS = 1.5
 TUNE_SIMILAR_SECONDS_PER_CASE = 0.7e-3
 MAX_TUNE_SIMILAR_SHARE = 0.015
 RANK_SIMILAR_SECONDS_PER_CASE = 2e-3
@@ -112,9 +113,9 @@ class StageSchedule:
         rank_seconds = RANK_BASE_SECONDS + RANK_SECONDS_PER_CASE * case_count
         tune_live_seconds = TUNE_LIVE_SECONDS_PER_CASE * live_case_count
         rank_live_seconds = RANK_LIVE_SECONDS_PER_CASE * live_case_count
-        similar_case_count = min(max(held_out_count, 1), MAX_SIMILAR_CASES)
-        tune_similar_seconds = TUNE_SIMILAR_SECONDS_PER_CASE * similar_case_count
-        rank_similar_seconds = RANK_SIMILAR_SECONDS_PER_CASE * similar_case_count
+        similar_cases = min(held_out_count, MAX_SIMILAR_CASES)
+        tune_similar_seconds = SIMILAR_BASE_SECONDS + TUNE_SIMILAR_SECONDS_PER_CASE * similar_cases
+        rank_similar_seconds = SIMILAR_BASE_SECONDS + RANK_SIMILAR_SECONDS_PER_CASE * similar_cases
         ordinary_share = ORDINARY_SHARE_BESIDE_LIVE if live_case_count else 1.0
         claims = {
             "tune": min(tune_seconds / usual_seconds, ordinary_share * MAX_TUNE_SHARE),

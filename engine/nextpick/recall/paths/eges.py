@@ -42,8 +42,7 @@ class Eges(VectorPath):
     name = "eges"
     description = "Near in the graph of sessions"
     settings_type = EgesSettings
-    # It weighs less for a new item, which is the plain mean of its attributes. In that mean,
-    # a price outweighs a title.
+    # It weighs less for a new item, whose vector is only a mean of its attributes.
     uses = PathUses(similar_weight=1.0, similar_to_new_weight=0.3, fills_new_item_slots=True)
 
     def encode(self, batch: Batch) -> tuple[Floats, Bools]:
@@ -62,8 +61,8 @@ class Eges(VectorPath):
     def source_weights(self, features: TokenFeatures, learned: Rows) -> Floats:
         """Compute the share of the ID, and then of each attribute, in each item's vector.
 
-        The result is [items, 1 + fields]. A new item is the plain mean of its attributes, or has
-        the unknown item's ID embedding if it has none.
+        The result is [items, 1 + fields]. A new item's attributes have the weights that all items
+        share. If it has none, it has the unknown item's ID embedding.
         """
         logits = self.arrays["source_logits"][learned]
         field_count = logits.shape[1] - 1
