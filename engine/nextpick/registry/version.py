@@ -6,6 +6,7 @@ from typing import Self
 
 from nextpick.catalogue.parents import LearnedProducts
 from nextpick.config.rules import SEEN_MODES, SeenMode, SiteRules
+from nextpick.config.types import SIMILAR_TASKS, Relation
 from nextpick.data.arrays import Ints, load_array
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary, VocabularyScope
@@ -43,6 +44,8 @@ class Version:
 
     Training tunes one for the site's own seen mode, if the log has times and enough events.
     """
+    similar_pipelines: dict[Relation | None, RankingPipeline] = field(default_factory=dict)
+    """The pipelines of /similar that training has tuned. None stands for the default blend."""
     segments: Segments = field(default_factory=Segments)
     """The context values that it has learned."""
     learned_products: LearnedProducts | None = None
@@ -91,6 +94,7 @@ class Version:
             watermark=Watermark.load(layout.watermark),
             vocabularies=vocabularies,
             live_pipelines=live_pipelines,
+            similar_pipelines=_load_similar_pipelines(layout),
             segments=Segments.load(layout.segments),
             learned_products=LearnedProducts.load(layout.products),
             text_vectors=TextVectors.load(layout.text),
@@ -113,3 +117,13 @@ class Version:
                 if has_vector[0]:
                     return True
         return False
+
+
+def _load_similar_pipelines(layout: VersionLayout) -> dict[Relation | None, RankingPipeline]:
+    """Load the tuned pipelines of /similar, in which the cold start never replaces the paths."""
+    folders = {relation: layout.similar_pipeline(task) for task, relation in SIMILAR_TASKS.items()}
+    return {
+        relation: replace(RankingPipeline.load(folder), has_explicit_paths=True)
+        for relation, folder in folders.items()
+        if folder.exists()
+    }
