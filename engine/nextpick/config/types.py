@@ -45,7 +45,6 @@ Number = Annotated[float, Field(allow_inf_nan=False), NotBoolean]
 AgeDays = Annotated[float, Field(gt=0, le=1e5), NotBoolean]
 PageSize = Annotated[int, Field(ge=1, le=MAX_K), NotBoolean]
 Relation = Literal["together", "alike"]
-Relation = Literal["together", "alike"]
 SIMILAR_TASKS: dict[str, Relation | None] = {
     "default": None,
     "together": "together",

@@ -38,8 +38,8 @@ from nextpick.recommender.masking import (
 )
 from nextpick.recommender.options import RequestOptions, build_base_options, build_options
 from nextpick.recommender.rerank import fill_page
-from nextpick.recommender.sources import rank_from_source
 from nextpick.recommender.similar import choose_similar_pipeline
+from nextpick.recommender.sources import rank_from_source
 from nextpick.recommender.state import ServingState
 from nextpick.schemas.requests import BaseQuery, ExplainQuery, Query, RankQuery, SimilarQuery
 from nextpick.schemas.responses import Explanation, Recommendation, RecommendedItem, Why

@@ -13,8 +13,8 @@ from nextpick.data.events import now_micros
 from nextpick.errors import BucketUnavailableError, InputError, NextpickError, StoreUnavailableError
 from nextpick.recommender.exploration import TrialItems
 from nextpick.recommender.impression_reader import ImpressionReader
-from nextpick.recommender.options import check_scenarios, check_sources
 from nextpick.recommender.loaded_user import UserLoader
+from nextpick.recommender.options import check_scenarios, check_sources
 from nextpick.recommender.recommender import Recommender
 from nextpick.recommender.state import ServingState
 from nextpick.registry.registry import Registry

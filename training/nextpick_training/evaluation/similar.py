@@ -66,6 +66,7 @@ def _serve(
 ) -> list[Array]:
     """Return each case's list, in rows of the holdout's data. A degraded answer is an error."""
     ids = holdout.data.items.ids
+    catalogue = holdout.split.resolve_timeline(holdout.data).catalogue
 
     def ask(case: SimilarCase) -> Batchable[Recommendation]:
         time = int(holdout.data.events.times[case.start])
@@ -81,7 +82,7 @@ def _serve(
             if answer.degraded:
                 reasons = ", ".join(answer.degraded)
                 raise NextpickError(f"Version {state.version.name} cannot be scored: {reasons}.")
-            lists.append(ids.rows([item.id for item in answer.items]))
+            lists.append(catalogue.representatives(ids.rows([item.id for item in answer.items])))
     return lists
 
 
