@@ -29,8 +29,9 @@ def lists(site):
     return [site.ids(**request) for request in REQUESTS]
 
 
-def reasons(site, item, **query):
-    answer = site.recommend(explain=True, k=100, **query)
+def reasons(site, item, paths=("rising", "follows", "sessions"), **query):
+    # The paths are named because tuning may leave `sessions` out of the live pipeline.
+    answer = site.recommend(explain=True, k=100, paths=paths, **query)
     return next(found.why.reasons for found in answer.items if found.id == item)
 
 
