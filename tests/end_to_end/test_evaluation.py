@@ -85,6 +85,13 @@ def test_each_path_of_the_pipeline_is_left_out_in_turn(report):
     )
 
 
+def test_each_length_of_a_short_history_has_a_row(report, page):
+    assert list(report["short_histories"]) == ["1 item", "2 items", "3 items"]
+    for task in report["short_histories"].values():
+        assert task["results"]["ndcg@10"] > 5 * report["results"]["popular"]["ndcg@10"]
+    assert 'id="short_histories"' in page.read_text()
+
+
 def test_each_task_of_similar_has_a_row(report, page):
     assert list(report["similar"]) == ["default", "together", "alike"]
     for task in report["similar"].values():

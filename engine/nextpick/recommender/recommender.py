@@ -16,7 +16,6 @@ from nextpick.data.arrays import Rows
 from nextpick.data.events import now_micros
 from nextpick.data.values import value_to_json
 from nextpick.ranking.pipeline import EMPTY_PIPELINE, RankingPipeline, choose_seen_mode
-from nextpick.recall.context import RecallContext
 from nextpick.recall.paths import NON_PERSONAL_PATHS
 from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
 from nextpick.recommender.cursor import encode_cursor
@@ -38,6 +37,7 @@ from nextpick.recommender.masking import (
 )
 from nextpick.recommender.options import RequestOptions, build_base_options, build_options
 from nextpick.recommender.rerank import fill_page
+from nextpick.recommender.short_history import as_basket, is_short_history
 from nextpick.recommender.similar import choose_similar_pipeline
 from nextpick.recommender.sources import rank_from_source
 from nextpick.recommender.state import ServingState
@@ -123,7 +123,7 @@ class Recommender:
             mask &= among
 
         # 4. Choose the recall paths, their fusion weights and the ranker.
-        pipeline = self._choose_pipeline(options, generator.context)
+        pipeline = self._choose_pipeline(options, generator)
 
         # 5. Recall and rank candidates, add fallbacks if there are too few, and apply the
         #    scenario's rules. This pauses for batched runs of the models.
@@ -179,7 +179,7 @@ class Recommender:
         # Their order is that of a plain request to `recommend`.
         default_options = build_options(state, DEFAULT_QUERY)
         default_mask = build_mask(state, default_options, history, now)
-        pipeline = self._choose_pipeline(default_options, generator.context)
+        pipeline = self._choose_pipeline(default_options, generator)
         scored_items = yield from generator.rank_given_items(pipeline, default_mask, rows)
         scored_items = _move_disliked_last(scored_items, disliked_rows(state, history))
 
@@ -196,7 +196,7 @@ class Recommender:
         now = self._clock()
         history, generator = yield from self._load_user(query, query.recent, now)
         mask = build_mask(state, options, history, now)
-        pipeline = self._choose_pipeline(options, generator.context)
+        pipeline = self._choose_pipeline(options, generator)
         scored_items = yield from fill_page(generator, pipeline, mask, options)
         if self._trials is not None:
             explore(self._trials, query, generator, mask, options, scored_items, now)
@@ -263,8 +263,19 @@ class Recommender:
         reader = self._impression_reader
         return history, CandidateGenerator(state, context, degraded, history.events, reader)
 
-    def _choose_pipeline(self, options: RequestOptions, context: RecallContext) -> RankingPipeline:
+    def _choose_pipeline(
+        self, options: RequestOptions, generator: CandidateGenerator
+    ) -> RankingPipeline:
+        """Return the request's pipeline. The one for short histories gets them as a basket."""
         version = self.state.version
+        context = generator.context
+        short_pipeline = version.short_history_pipeline
+        uses_tuned_paths = options.source == "models" and not options.paths
+        if short_pipeline and uses_tuned_paths and is_short_history(self.state, context):
+            record_count("pipeline_requests", "short_history")
+            generator.context = as_basket(context)
+            return short_pipeline
+
         seen_expires = self.state.meanings.has_seen_expiry
         seen_mode = choose_seen_mode(version.pipelines, options.seen, seen_expires=seen_expires)
         pipeline = version.pipelines[seen_mode]

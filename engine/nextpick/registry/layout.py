@@ -84,6 +84,11 @@ class VersionLayout:
         return self.root / f"similar-{task}"
 
     @property
+    def short_history_pipeline(self) -> Path:
+        """The folder of the pipeline for a new visitor's first clicks. Most versions lack it."""
+        return self.root / "short-history"
+
+    @property
     def paths(self) -> Path:
         """The folder that has a subfolder for each recall path, and their shared tie-breakers."""
         return self.root / "paths"

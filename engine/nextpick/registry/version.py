@@ -46,6 +46,8 @@ class Version:
     """
     similar_pipelines: dict[Relation | None, RankingPipeline] = field(default_factory=dict)
     """The pipelines of /similar that training has tuned. None stands for the default blend."""
+    short_history_pipeline: RankingPipeline | None = None
+    """It serves a new visitor's first clicks, if the others were tuned on too few of those."""
     segments: Segments = field(default_factory=Segments)
     """The context values that it has learned."""
     learned_products: LearnedProducts | None = None
@@ -95,6 +97,7 @@ class Version:
             vocabularies=vocabularies,
             live_pipelines=live_pipelines,
             similar_pipelines=_load_similar_pipelines(layout),
+            short_history_pipeline=_load_basket_pipeline(layout.short_history_pipeline),
             segments=Segments.load(layout.segments),
             learned_products=LearnedProducts.load(layout.products),
             text_vectors=TextVectors.load(layout.text),
@@ -120,10 +123,15 @@ class Version:
 
 
 def _load_similar_pipelines(layout: VersionLayout) -> dict[Relation | None, RankingPipeline]:
-    """Load the tuned pipelines of /similar, in which the cold start never replaces the paths."""
-    folders = {relation: layout.similar_pipeline(task) for task, relation in SIMILAR_TASKS.items()}
     return {
-        relation: replace(RankingPipeline.load(folder), has_explicit_paths=True)
-        for relation, folder in folders.items()
-        if folder.exists()
+        relation: pipeline
+        for task, relation in SIMILAR_TASKS.items()
+        if (pipeline := _load_basket_pipeline(layout.similar_pipeline(task)))
     }
+
+
+def _load_basket_pipeline(folder: Path) -> RankingPipeline | None:
+    """Load a pipeline that was tuned on given items, if there is one. It has no cold start."""
+    if not folder.exists():
+        return None
+    return replace(RankingPipeline.load(folder), has_explicit_paths=True)

@@ -16,6 +16,7 @@ class Variant:
     live_pipeline: RankingPipeline | None = None
     path: str | None = None
     """The only path that the request asks for, if it names one."""
+    short_history_pipeline: RankingPipeline | None = None
 
     def reads_vote_window(self, state: ServingState) -> bool:
         """Whether its lists depend on the recent votes, and so on the moment of the request."""
@@ -31,6 +32,7 @@ class Variant:
             state.version,
             pipelines=dict.fromkeys(SEEN_MODES, self.pipeline),
             live_pipelines={} if live is None else dict.fromkeys(SEEN_MODES, live),
+            short_history_pipeline=self.short_history_pipeline,
         )
         return replace(state, version=version)
 
@@ -39,7 +41,11 @@ def served_variant(state: ServingState, seen: SeenMode) -> Variant:
     """Return the version's own pipelines for a seen mode."""
     version = state.version
     mode = choose_seen_mode(version.pipelines, seen, seen_expires=state.meanings.has_seen_expiry)
-    return Variant(version.pipelines[mode], version.live_pipelines.get(mode))
+    return Variant(
+        version.pipelines[mode],
+        version.live_pipelines.get(mode),
+        short_history_pipeline=version.short_history_pipeline,
+    )
 
 
 def standard_variants(state: ServingState, served: Variant) -> dict[str, Variant]:
@@ -49,15 +55,21 @@ def standard_variants(state: ServingState, served: Variant) -> dict[str, Variant
         for name, path in state.version.paths.items()
         if not path.uses.is_only_for_similar
     }
-    live_fusion = None
-    if served.live_pipeline is not None:
-        live_fusion = replace(served.live_pipeline, ranker=None, ranker_paths=())
+    fusions = Variant(
+        RankingPipeline(served.pipeline.fusion),
+        _without_ranker(served.live_pipeline),
+        short_history_pipeline=_without_ranker(served.short_history_pipeline),
+    )
     equal_weights = {
         name: 1.0 for name, path in paths.items() if not (path.optional or path.needs_vote_window)
     }
     return {
         "pipeline": served,
-        "rrf": Variant(RankingPipeline(served.pipeline.fusion), live_fusion),
+        "rrf": fusions,
         "rrf_equal": Variant(RankingPipeline(Fusion(weights=equal_weights))),
         **{name: Variant(served.pipeline, path=name) for name in paths},
     }
+
+
+def _without_ranker(pipeline: RankingPipeline | None) -> RankingPipeline | None:
+    return None if pipeline is None else replace(pipeline, ranker=None, ranker_paths=())

@@ -44,6 +44,7 @@ from nextpick_training.common.splits import (
 from nextpick_training.pipeline.fit_paths import COUNTED_PATHS, NETWORK_PATHS, fit_paths
 from nextpick_training.pipeline.schedule import StageSchedule
 from nextpick_training.promotion.comparison import GateCases, reserve_gate_cases
+from nextpick_training.ranking.short_history import add_short_history_pipeline, short_history_share
 
 EQUALISING_TIME_SHARE = 0.4
 """The share of the time for catching up that `equalise` may use."""
@@ -157,8 +158,10 @@ def tune(workspace: Workspace) -> None:
     note("Tuning the fusion")
     budget = _stage_budget(workspace, "tune")
     modes = tune_draft_fusion(workspace, data.events, held_out.split, held_out.cases, budget)
+    short_share = short_history_share(data.events, held_out.cases[workspace.plan.settings.seen])
     with workspace.edit_metadata() as metadata:
         metadata.validation.modes = modes
+        metadata.validation.short_history_share = round(short_share, 4)
 
     budget = _stage_budget(workspace, "tune_similar")
     similar = tune_similar_fusions(workspace, data.events, held_out.split.is_training, budget)
@@ -180,6 +183,7 @@ def rank(workspace: Workspace) -> None:
     similar = add_similar_rankers(workspace, _stage_budget(workspace, "rank_similar"))
     with workspace.edit_metadata() as metadata:
         metadata.validation.similar = similar
+    add_short_history_pipeline(workspace.draft, metadata.validation.short_history_share)
 
 
 def tune_live(workspace: Workspace) -> None:

@@ -36,7 +36,7 @@ def render_page(
             best_path=personal_paths[0],
             samples=sample_users(holdout, seed_run.lists[PIPELINE_ROW]),
             item_map=build_item_map(holdout, seed_run, best_vector_path),
-            similar_table=text.similar_table(summary),
+            task_table=text.task_table,
             plots=plots,
             metric_titles=text.METRIC_TITLES,
             HR=HR,

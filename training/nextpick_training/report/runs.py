@@ -18,10 +18,14 @@ from nextpick.stages.runner import run_stages
 from nextpick.stages.workspace import Workspace
 from nextpick.util.console import note
 from nextpick.util.temporary import temporary_folder
+from nextpick_training.evaluation.given_items import (
+    TaskScores,
+    score_short_histories,
+    score_similar,
+)
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.later_items import state_with_later_items
 from nextpick_training.evaluation.scorer import VersionScorer
-from nextpick_training.evaluation.similar import SimilarScores, score_similar
 from nextpick_training.evaluation.variants import Variant
 from nextpick_training.pipeline.run import train_draft
 
@@ -43,8 +47,10 @@ class SeedRun:
     """For the item map: a sample of the items with training events, as rows of the data."""
     vectors: dict[str, Floats]
     """The [map_items, dimensions] vectors of those items, from each path that has any."""
-    similar: dict[str, SimilarScores] = field(default_factory=dict)
+    similar: dict[str, TaskScores] = field(default_factory=dict)
     """The scores of /similar, in each task that has enough test cases."""
+    short_histories: dict[str, TaskScores] = field(default_factory=dict)
+    """The scores of /recommend for an unknown user, at each length that has enough test cases."""
 
 
 def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
@@ -69,6 +75,7 @@ def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
         scoring_started = time.monotonic()
         lists = scorer.recommend_all_variants(holdout.cases, ablations, holdout.is_ablation_case)
         similar = score_similar(state, holdout)
+        short_histories = score_short_histories(state, holdout)
         metadata.seconds["score"] = round(time.monotonic() - scoring_started, 1)
 
         map_items = _sample_map_items(holdout)
@@ -78,7 +85,7 @@ def run_seed(holdout: Holdout, settings: Settings, started: float) -> SeedRun:
             for name, path in version.paths.items()
             if isinstance(path, VectorPath)
         }
-    return SeedRun(settings.seed, lists, metadata, map_items, vectors, similar)
+    return SeedRun(settings.seed, lists, metadata, map_items, vectors, similar, short_histories)
 
 
 def _fit_ablations(workspace: Workspace) -> dict[str, Variant]:

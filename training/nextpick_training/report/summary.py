@@ -12,6 +12,7 @@ import numpy as np
 
 from nextpick.data.arrays import Bools
 from nextpick_training.evaluation.breakdowns import build_breakdowns, group_by_time_since_training
+from nextpick_training.evaluation.given_items import summarise_tasks
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.intervals import (
     BootstrapEstimates,
@@ -21,7 +22,6 @@ from nextpick_training.evaluation.intervals import (
 )
 from nextpick_training.evaluation.rivals import RIVAL_ROWS, recommend_with_rivals
 from nextpick_training.evaluation.scorer import ABLATION_PREFIX
-from nextpick_training.evaluation.similar import summarise_similar
 from nextpick_training.evaluation.user_metrics import (
     COVERAGE,
     HR,
@@ -87,7 +87,10 @@ def summarise(holdout: Holdout, seed_runs: Sequence[SeedRun]) -> EvaluationSumma
         "breakdowns": _summarise_breakdowns(holdout, seed_runs, rows),
         "ablations": _summarise_ablations(holdout, seed_runs),
         "replay": _summarise_replay(holdout, seed_runs, rivals[0]) if rivals else None,
-        "similar": summarise_similar([run.similar for run in seed_runs], holdout.seed),
+        "similar": summarise_tasks([run.similar for run in seed_runs], holdout.seed),
+        "short_histories": summarise_tasks(
+            [run.short_histories for run in seed_runs], holdout.seed
+        ),
         "validation": first_metadata.validation.model_dump(),
         "training": first_metadata.training,
         "seconds": first_metadata.seconds,

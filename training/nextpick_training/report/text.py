@@ -27,10 +27,11 @@ METRIC_TITLES = {
 }
 METRIC_FORMATS = {COVERAGE: ".1%", LONG_TAIL: ".1%", NOVELTY: ".1f"}
 DEFAULT_METRIC_FORMAT = ".4f"
+TASK_TABLE_TITLES = {"short_histories": "Short histories", "similar": "Similar items"}
 
 
 def format_summary(summary: EvaluationSummary) -> str:
-    """Return what `evaluate` prints: the results table, that of /similar, and the verdict."""
+    """Return what `evaluate` prints: the results table, those of the tasks, and the verdict."""
     about = f"{summary['split']}, {format_count(summary['users'], 'user')}"
     if summary["replay"]:
         about += f", mean over {format_count(summary['cases'], 'case')}"
@@ -51,18 +52,19 @@ def format_summary(summary: EvaluationSummary) -> str:
         line += [format_metric(results[metric], metric) for metric in other_metrics]
         lines.append(line)
     sections = [f"Test ({about})\n{text_table(header, lines)}"]
-    if summary["similar"]:
-        sections.append(f"Similar items\n{text_table(*similar_table(summary))}")
+    for key, title in TASK_TABLE_TITLES.items():
+        if summary[key]:
+            sections.append(f"{title}\n{text_table(*task_table(summary, key))}")
     return "\n\n".join([*sections, describe_verdict(summary)])
 
 
-def similar_table(summary: EvaluationSummary) -> tuple[list[str], list[list[str]]]:
-    """Return the header and the lines of the table that has a row for each task of /similar."""
+def task_table(summary: EvaluationSummary, key: str) -> tuple[list[str], list[list[str]]]:
+    """Return the header and the lines of the table that has a row for each task under `key`."""
     other_metrics = (HR, RECALL, MRR)
     other_titles = [METRIC_TITLES[metric] for metric in other_metrics]
     header = ["", METRIC_TITLES[NDCG], "95% over users", *other_titles, "Cases"]
     lines = []
-    for name, task in summary["similar"].items():
+    for name, task in summary[key].items():
         results = task["results"]
         line = [name, format_metric(results[NDCG]), format_interval(task["intervals"][NDCG])]
         line += [format_metric(results[metric]) for metric in other_metrics]

@@ -1,4 +1,4 @@
-"""The test questions of `/similar`: given some items of an order or a visit, find the others."""
+"""The test questions of `/similar` and of short histories: given some items, find the others."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nextpick.catalogue.mask import ItemMask
-from nextpick.data.arrays import Bools, Rows
+from nextpick.data.arrays import Bools, Ints, Rows
 from nextpick.data.events import NO_TIME
 from nextpick.data.ids import UNKNOWN
 from nextpick.recall.context import Batch, RecallContext, split_into_batches
@@ -40,8 +40,7 @@ def sample_similar_cases(
     too few groups have any, since a choice or a score would then be chance.
     """
     is_held_out_line = is_held_out[groups.events]
-    has_held_out = np.bincount(groups.line_groups[is_held_out_line], minlength=len(groups)) > 0
-    usable = np.flatnonzero(has_held_out & (groups.sizes > 1) & (groups.sizes <= MAX_CASE_LINES))
+    usable = _find_usable_groups(groups, is_held_out_line, min_lines=2)
     if len(usable) < MIN_VALIDATION_CASES:
         return []
 
@@ -68,6 +67,36 @@ def sample_similar_cases(
     return cases
 
 
+def sample_cut_cases(
+    groups: ItemGroups, is_held_out: Bools, length: int, seed: int, max_cases: int
+) -> list[SimilarCase]:
+    """Draw cases that give `length` lines in a row, and whose targets are all the lines after them.
+
+    They are a group's earliest lines after which only held-out ones come. The mask is [events].
+    """
+    is_held_out_line = is_held_out[groups.events]
+    usable = _find_usable_groups(groups, is_held_out_line, min_lines=length + 1)
+    if len(usable) < MIN_VALIDATION_CASES:
+        return []
+
+    cases = []
+    for group in np.random.default_rng(seed).permutation(usable)[:max_cases].tolist():
+        lines = slice(groups.offsets[group], groups.offsets[group + 1])
+        # A user's held-out events are their last, so a group's are too.
+        cut = max(length, int(is_held_out_line[lines].argmax()))
+        items = groups.items[lines]
+        start = int(groups.events[lines][cut])
+        case = SimilarCase(
+            user=int(groups.log.users[start]),
+            start=start,
+            targets=items[cut:],
+            given=items[cut - length : cut],
+            excluded=items[:cut],
+        )
+        cases.append(case)
+    return cases
+
+
 def build_similar_batches(
     cases: Sequence[SimilarCase], item_count: int
 ) -> Iterator[tuple[Sequence[SimilarCase], Batch]]:
@@ -79,3 +108,10 @@ def build_similar_batches(
         ]
         masks = [ItemMask.all_except(item_count, case.excluded) for case in batch_cases]
         yield batch_cases, Batch(contexts, masks)
+
+
+def _find_usable_groups(groups: ItemGroups, is_held_out_line: Bools, min_lines: int) -> Ints:
+    """Return the groups that have a held-out line, and are neither too short nor too long."""
+    has_held_out = np.bincount(groups.line_groups[is_held_out_line], minlength=len(groups)) > 0
+    has_usable_size = (groups.sizes >= min_lines) & (groups.sizes <= MAX_CASE_LINES)
+    return np.flatnonzero(has_held_out & has_usable_size)

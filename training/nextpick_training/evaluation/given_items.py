@@ -1,6 +1,10 @@
-"""Scores `/similar` on held-out orders and visits, for each relation and for the default blend."""
+"""Scores the lists for a few given items of a held-out order or visit.
 
-from collections.abc import Sequence
+A *task* is one way of asking: a relation of `/similar`, or `/recommend` with one length of history.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,20 +15,29 @@ from nextpick.data.events import NO_TIME, now_micros
 from nextpick.errors import NextpickError
 from nextpick.recall.context import split_into_batches
 from nextpick.recommender.recommender import Recommender
+from nextpick.recommender.short_history import MAX_SHORT_HISTORY
 from nextpick.recommender.state import ServingState
-from nextpick.schemas.requests import SimilarQuery
+from nextpick.schemas.requests import Query, SimilarQuery
 from nextpick.schemas.responses import Recommendation
 from nextpick.util.batching import Batchable, run_batch_or_raise
 from nextpick_training.common.metrics import K, build_hit_matrix, list_metrics
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.intervals import BootstrapEstimates
 from nextpick_training.sampling.groups import GroupedLog
-from nextpick_training.sampling.similar_cases import SimilarCase, sample_similar_cases
+from nextpick_training.sampling.similar_cases import (
+    SimilarCase,
+    sample_cut_cases,
+    sample_similar_cases,
+)
 
-MAX_CASES = 2000
+MAX_SIMILAR_CASES = 2000
+MAX_CUT_CASES = 1000
+
+Request = Callable[[Recommender, list[str], list[str]], Batchable[Recommendation]]
+"""Asks a recommender for a list, with the IDs of the given items and of the excluded ones."""
 
 
-class SimilarScores(NamedTuple):
+class TaskScores(NamedTuple):
     """How one version did in one task."""
 
     cases: int
@@ -32,22 +45,33 @@ class SimilarScores(NamedTuple):
     """Each metric's mean over each user's cases, as [users]."""
 
 
-def score_similar(state: ServingState, holdout: Holdout) -> dict[str, SimilarScores]:
-    """Score each task that has enough test cases. The cases do not depend on the version."""
+def score_similar(state: ServingState, holdout: Holdout) -> dict[str, TaskScores]:
+    """Score each task of /similar that has enough test cases. No case depends on the version."""
     grouped = GroupedLog(holdout.data.events, holdout.rules)
     is_held_out = ~holdout.split.is_training
     scores = {}
     for name, relation in SIMILAR_TASKS.items():
         groups = grouped.for_relation(relation)
-        cases = sample_similar_cases(groups, is_held_out, holdout.seed, MAX_CASES)
+        cases = sample_similar_cases(groups, is_held_out, holdout.seed, MAX_SIMILAR_CASES)
         if cases:
-            # The catalogue caches which items are available around one moment only.
-            cases.sort(key=lambda case: holdout.data.events.times[case.start])
-            scores[name] = _score_lists(_serve(state, holdout, cases, relation), cases)
+            scores[name] = _score_task(state, holdout, cases, partial(_ask_similar, relation))
     return scores
 
 
-def summarise_similar(by_seed: Sequence[dict[str, SimilarScores]], seed: int) -> dict[str, Any]:
+def score_short_histories(state: ServingState, holdout: Holdout) -> dict[str, TaskScores]:
+    """Score /recommend for an unknown user, at each length of a short history that has cases."""
+    groups = GroupedLog(holdout.data.events, holdout.rules).for_relation(None)
+    is_held_out = ~holdout.split.is_training
+    scores = {}
+    for length in range(1, MAX_SHORT_HISTORY + 1):
+        cases = sample_cut_cases(groups, is_held_out, length, holdout.seed, MAX_CUT_CASES)
+        if cases:
+            name = "1 item" if length == 1 else f"{length} items"
+            scores[name] = _score_task(state, holdout, cases, _ask_recommend)
+    return scores
+
+
+def summarise_tasks(by_seed: Sequence[dict[str, TaskScores]], seed: int) -> dict[str, Any]:
     """Return each scored task's size, and its means over the seeds with their intervals."""
     summary = {}
     for name, first in by_seed[0].items():
@@ -61,8 +85,28 @@ def summarise_similar(by_seed: Sequence[dict[str, SimilarScores]], seed: int) ->
     return summary
 
 
+def _ask_similar(
+    relation: Relation | None, recommender: Recommender, given: list[str], excluded: list[str]
+) -> Batchable[Recommendation]:
+    return recommender.similar(SimilarQuery(item=given, exclude=excluded, relation=relation, k=K))
+
+
+def _ask_recommend(
+    recommender: Recommender, given: list[str], excluded: list[str]
+) -> Batchable[Recommendation]:
+    return recommender.recommend(Query(recent=given, exclude=excluded, k=K))
+
+
+def _score_task(
+    state: ServingState, holdout: Holdout, cases: list[SimilarCase], request: Request
+) -> TaskScores:
+    # The catalogue caches which items are available around one moment only.
+    cases = sorted(cases, key=lambda case: holdout.data.events.times[case.start])
+    return _score_lists(_serve(state, holdout, cases, request), cases)
+
+
 def _serve(
-    state: ServingState, holdout: Holdout, cases: list[SimilarCase], relation: Relation | None
+    state: ServingState, holdout: Holdout, cases: list[SimilarCase], request: Request
 ) -> list[Array]:
     """Return each case's list, in rows of the holdout's data. A degraded answer is an error."""
     ids = holdout.data.items.ids
@@ -71,10 +115,7 @@ def _serve(
     def ask(case: SimilarCase) -> Batchable[Recommendation]:
         time = int(holdout.data.events.times[case.start])
         recommender = Recommender(state, clock=now_micros if time == NO_TIME else lambda: time)
-        query = SimilarQuery(
-            item=ids.ids(case.given), exclude=ids.ids(case.excluded), relation=relation, k=K
-        )
-        return recommender.similar(query)
+        return request(recommender, ids.ids(case.given), ids.ids(case.excluded))
 
     lists: list[Array] = []
     for batch_cases in split_into_batches(cases):
@@ -86,7 +127,7 @@ def _serve(
     return lists
 
 
-def _score_lists(lists: list[Array], cases: list[SimilarCase]) -> SimilarScores:
+def _score_lists(lists: list[Array], cases: list[SimilarCase]) -> TaskScores:
     hits = build_hit_matrix(lists, [case.targets for case in cases])
     by_case = list_metrics(hits, np.array([len(case.targets) for case in cases]))
     _, users = np.unique([case.user for case in cases], return_inverse=True)
@@ -94,4 +135,4 @@ def _score_lists(lists: list[Array], cases: list[SimilarCase]) -> SimilarScores:
         metric: np.bincount(users, values) / np.bincount(users)
         for metric, values in by_case.items()
     }
-    return SimilarScores(len(cases), by_user)
+    return TaskScores(len(cases), by_user)
