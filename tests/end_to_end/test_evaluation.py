@@ -151,9 +151,9 @@ def test_evaluation_and_http_give_the_same_lists(home):
         cases = split.sample_cases(data.events, "hide", 0)[:50]
         for case, lists in zip(cases, lists_of(scorer, data, cases), strict=True):
             user = data.users.ids.id(case.user)
-            assert lists["pipeline"] == service.ids(user=user)
+            assert lists["pipeline"] == service.ids(user=user, track=False)
             for name in TRAINED:
-                assert lists[name] == service.ids(user=user, paths=name)
+                assert lists[name] == service.ids(user=user, paths=name, seen="hide")
 
 
 def test_a_temporal_case_sees_earlier_held_out_events_as_live_ones(home, tmp_path):
@@ -176,4 +176,4 @@ def test_a_temporal_case_sees_earlier_held_out_events_as_live_ones(home, tmp_pat
         assert service.recommend(user=user)["personalized"]
         wait_until(lambda: service.ids(paths="trending"))
         assert lists["trending"] == service.ids(user=user, paths="trending")
-        assert lists["pipeline"] == service.ids(user=user)
+        assert lists["pipeline"] == service.ids(user=user, track=False)
