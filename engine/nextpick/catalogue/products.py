@@ -117,8 +117,11 @@ class Products:
     def choose_variants(self, rows: Rows, mask: ItemMask, preferred: Rows) -> Rows:
         """Return the best allowed variant of each row's product, or UNKNOWN if it has none.
 
-        The `preferred` rows beat the other variants, and a later one beats an earlier one.
+        The `preferred` rows beat the other variants, and a later one beats an earlier one. A parent
+        that only events name is never preferred, because it has no attributes to show.
         """
+        is_unlisted_parent = self.is_retired[preferred] & (self.parents[preferred] == NO_PARENT)
+        preferred = preferred[~is_unlisted_parent]
         worst_first = np.concatenate((self.with_variants(rows)[::-1], preferred))
         allowed = mask.first_allowed(worst_first, len(worst_first))
         best = dict(zip(self.representatives[allowed].tolist(), allowed.tolist(), strict=True))

@@ -56,6 +56,7 @@ def audience(
 
         @cache
         def find() -> Audience:
+            runtime.embed_new_texts(seconds=float("inf"))
             return find_audience(runtime, query, partial(track_progress, label="batches of users"))
 
         def rows() -> Iterator[list[Any]]:

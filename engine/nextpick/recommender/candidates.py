@@ -149,13 +149,19 @@ class CandidateGenerator:
                 scored_items.append(ScoredItem(row, score, (source,), path_ranks, rules))
         return scored_items
 
-    def choose_variants(self, ranked: RankedList, mask: ItemMask) -> RankedList:
-        """Replace each product's representative with its best variant that the mask allows."""
+    def choose_variants(
+        self, ranked: RankedList, mask: ItemMask, preferred: Rows = NO_ROWS
+    ) -> RankedList:
+        """Replace each product's representative with its best variant that the mask allows.
+
+        The `preferred` variants are the best, the last most of all, and then the user's own are.
+        """
         products = self.state.catalogue.products
         if products is None:
             return ranked
         own_rows = NO_ROWS if self.context.variants is None else self.context.variants
-        rows = products.choose_variants(rows_of(ranked.scored_items), mask, preferred=own_rows)
+        preferred = np.concatenate((own_rows, preferred))
+        rows = products.choose_variants(rows_of(ranked.scored_items), mask, preferred)
 
         def path_ranks(row: int) -> dict[str, int]:
             return ranked.path_ranks(int(products.representatives[row]))

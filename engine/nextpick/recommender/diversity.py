@@ -16,7 +16,7 @@ from nextpick.data.arrays import Array, Rows
 from nextpick.recall.paths.content import Content
 from nextpick.recall.paths.eges import Eges
 from nextpick.recall.vectors import MIN_NORM
-from nextpick.recommender.candidates import ScoredItem
+from nextpick.recommender.candidates import ScoredItem, rows_of
 from nextpick.recommender.state import ServingState
 
 DIVERSITY_RULE = "diversity"
@@ -38,8 +38,7 @@ def spread_items(
     if not items:
         return
     strength = scenario.diversity
-    rows = np.array([item.row for item in items], np.int32)
-    similarity = _choose_similarity(state, scenario.diversity_by, rows)
+    similarity = _choose_similarity(state, scenario.diversity_by, rows_of(items))
     gains = -(1 - strength) * np.log(RANK_OFFSET + np.arange(len(items)))
     counted_rows = 0
     for _ in items:

@@ -40,6 +40,10 @@ class UserHistory(NamedTuple):
     """The columns of all the user's events, of any kind. A history from a replay has none."""
     in_earlier_rows: Rows = NO_ROWS
     """For a row of a page: the items that the rows before it show the user."""
+    recent: Sequence[str] = ()
+    """For a row of a page: the items with which the history ends, even if the row has `item`."""
+    degraded: Sequence[str] = ()
+    """What was missing when a history that was built beforehand was read."""
 
 
 class UserHistorySource(Protocol):

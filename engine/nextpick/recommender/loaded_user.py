@@ -20,7 +20,7 @@ class LoadedUser:
     now: int
     live_history: LiveHistory
     degraded: Sequence[str] = ()
-    """What was missing from the read. Every answer that is made from it should say so."""
+    """What was missing from the read. Every answer that is made from it says so."""
     _histories: dict[tuple[str, ...], UserHistory] = field(default_factory=dict)
 
     def history(self, recent: Sequence[str] = ()) -> UserHistory:
@@ -36,7 +36,9 @@ class LoadedUser:
         self, recommender: Recommender, recent: Sequence[str] = (), in_earlier_rows: Rows = NO_ROWS
     ) -> Recommender:
         """Return a copy of a recommender that answers from that history, and not from the store."""
-        history = self.history(recent)._replace(in_earlier_rows=in_earlier_rows)
+        history = self.history(recent)._replace(
+            in_earlier_rows=in_earlier_rows, recent=recent, degraded=self.degraded
+        )
         return recommender.fixed_to(self.state, self.now, FixedUserHistory(history))
 
 

@@ -41,12 +41,11 @@ def answer_page(page: PageQuery, rows: Sequence[RoutedRow]) -> Batchable[Page]:
         if answers:
             last_items = [item.id for item in answers[-1].items]
             taken_rows = {
-                each: np.concatenate((taken, product_rows(each.state, last_items)))
+                each: np.concatenate((taken, _product_rows(each.state, last_items)))
                 for each, taken in taken_rows.items()
             }
-        user = users[loader]
         recent = query.recent if isinstance(query, Query) else page.recent
-        recommender = user.bind(recommender, recent, taken_rows[loader])
+        recommender = users[loader].bind(recommender, recent, taken_rows[loader])
         try:
             if isinstance(query, Query):
                 answer = yield from recommender.recommend(query)
@@ -54,11 +53,10 @@ def answer_page(page: PageQuery, rows: Sequence[RoutedRow]) -> Batchable[Page]:
                 answer = yield from recommender.similar(query)
         except ParameterError as error:
             raise error.within("rows", index) from error
-        answer.degraded[:0] = user.degraded
         answers.append(answer)
     return Page(answers)
 
 
-def product_rows(state: ServingState, items: Sequence[str]) -> Rows:
+def _product_rows(state: ServingState, items: Sequence[str]) -> Rows:
     """Return the rows of these items, and of all others that are the same product as one."""
     return state.catalogue.with_variants(state.catalogue.ids.rows(items))

@@ -145,6 +145,7 @@ class Recommender:
         options.exclude = [*options.exclude, *query.item]
         now = self._clock()
         history, generator = yield from self._load_user(query, recent=(), now=now)
+        options.recent = history.recent
 
         distinct_items = list(dict.fromkeys(query.item))
         basket = build_user_history(state, user_id=None, recent=distinct_items, now=now).context
@@ -249,6 +250,7 @@ class Recommender:
         degraded: list[str] = []
         if self._history_source is not None:
             history = self._history_source(state, user, recent, now)
+            degraded += history.degraded
         else:
             live_history: LiveHistory | None = EMPTY_LIVE_HISTORY
             if self._live_reader is not None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nextpick.data.arrays import Array
+from nextpick.data.arrays import Array, Rows
 from nextpick.data.events import EventLog
 from nextpick.data.ids import UNKNOWN
 from nextpick.errors import ParameterError
@@ -22,7 +22,6 @@ from nextpick.recommender.history import drop_uninformative_items
 from nextpick.recommender.loaded_user import UserLoader
 from nextpick.recommender.masking import build_mask
 from nextpick.recommender.options import build_options
-from nextpick.recommender.page import product_rows
 from nextpick.recommender.recommender import Recommender
 from nextpick.recommender.state import ServingState
 from nextpick.runtime.recipients import list_recipients
@@ -59,7 +58,8 @@ def find_audience(
     loader = runtime.user_loader()
     state = loader.state
     row = _require_eligible(state, query.item, runtime.clock())
-    links = _require_links(state, query.item, row)
+    variant_rows = state.catalogue.with_variants(np.array([row], np.int32))
+    links = _require_links(state, query.item, variant_rows)
 
     users = list_recipients(runtime, among=query.users)
     affinities = np.maximum(
@@ -69,9 +69,8 @@ def find_audience(
     order = np.argsort(-affinities, kind="stable").tolist()
     candidates = [(users[index], affinities.item(index)) for index in order]
 
-    variant_rows = set(product_rows(state, [query.item]).tolist())
     list_query = Query(k=RECALL_DEPTH, seen=query.seen)
-    score_user = partial(_score_user, loader, list_query, row, variant_rows)
+    score_user = partial(_score_user, loader, list_query, row, set(variant_rows.tolist()))
     shortlist_size = max(SHORTLIST_FACTOR * query.k, MIN_SHORTLIST_SIZE)
     batches = list(split_into_batches(candidates))
     members: list[AudienceMember] = []
@@ -87,8 +86,16 @@ def find_audience(
 
 
 def _require_eligible(state: ServingState, item: str, now: int) -> int:
-    """Return an item's row, or raise ParameterError if no list could have the item."""
-    row = state.catalogue.ids.row(item)
+    """Return an item's row, or raise ParameterError if no list could have the item.
+
+    A parent that is not in the catalogue gives the best variant of its product that can be shown.
+    """
+    catalogue = state.catalogue
+    row = catalogue.ids.row(item)
+    if row == UNKNOWN or not catalogue.listed[row]:
+        (variant_row,) = catalogue.rows_to_show([item], state.eligibility.eligible(now)).tolist()
+        if variant_row != UNKNOWN:
+            row = variant_row
     reasons = ["unknown"] if row == UNKNOWN else state.eligibility.ineligibility_reasons(row, now)
     if reasons:
         message = f"The item {item!r} cannot be recommended. {STAGE_REASONS[reasons[0]]}"
@@ -96,10 +103,10 @@ def _require_eligible(state: ServingState, item: str, now: int) -> int:
     return row
 
 
-def _require_links(state: ServingState, item: str, row: int) -> Array:
-    """Return the catalogue's links to an item, or raise ParameterError if no other item has one."""
-    links = links_to_item(state, row)
-    if not np.delete(links, row).any():
+def _require_links(state: ServingState, item: str, variant_rows: Rows) -> Array:
+    """Return the catalogue's links to a product, or raise ParameterError if no other has one."""
+    links = links_to_item(state, int(variant_rows[0]))
+    if not np.delete(links, variant_rows).any():
         raise ParameterError(
             "item",
             f"The model knows nothing that links the item {item!r} to others. Give it attributes "
@@ -161,7 +168,7 @@ def _score_user(
 
     recommender = loaded.bind(Recommender(state))
     page = yield from recommender.select_page(query.model_copy(update={"user": user}))
-    degraded = [*loaded.degraded, *page.generator.degraded]
+    degraded = page.generator.degraded
     for position, item in enumerate(page.scored_items, start=1):
         if item.row in variant_rows:
             share = item.score / sum(other.score for other in page.scored_items)

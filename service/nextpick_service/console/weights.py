@@ -25,7 +25,7 @@ def eges_weights(state: ServingState, item: str) -> list[AttributeWeight]:
     path = version.paths.get(Eges.name)
     if not isinstance(path, Eges):
         return []
-    row = state.catalogue.ids.row(item)
+    (row,) = state.catalogue.representatives(state.catalogue.ids.rows([item])).tolist()
     if row < path.indexed_item_count:
         # An indexed item's vector does not reflect the edits made since it was indexed.
         catalogue = Catalogue.from_snapshot(version.data.item_snapshot)

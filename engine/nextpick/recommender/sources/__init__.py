@@ -9,7 +9,7 @@ from functools import partial
 
 from nextpick.catalogue.mask import ItemMask
 from nextpick.config.rules import Source
-from nextpick.data.arrays import Rows
+from nextpick.data.arrays import NO_ROWS, Rows
 from nextpick.ranking.pipeline import RankingPipeline
 from nextpick.ranking.ranker import RECALL_DEPTH
 from nextpick.recommender.candidates import CandidateGenerator, RankedList, ScoredItem
@@ -36,6 +36,12 @@ ITEM_LISTERS: Mapping[Source, ItemLister] = {
     "trending": trending.list_items,
     "new_arrivals": new_arrivals.list_items,
 }
+
+VARIANT_FINDERS: Mapping[Source, Callable[[CandidateGenerator, RequestOptions], Rows]] = {
+    "recently_viewed": recently_viewed.find_variants,
+    "buy_again": buy_again.find_variants,
+}
+"""For a source of the user's own items: returns the variants to show, the preferred last."""
 
 RANK_OFFSET = 10
 """The scores of a source's items fall from 1 as `RANK_OFFSET / (RANK_OFFSET + position)`."""
@@ -70,14 +76,18 @@ def rank_from_source(
         return (yield from generator.recall_and_rank(pipeline, mask, count))
 
     # As with a path, an explanation can give the rank of an item that is just off the page.
-    product_mask = generator.state.catalogue.product_mask(mask)
+    catalogue = generator.state.catalogue
+    product_mask = catalogue.product_mask(mask)
     rows = ITEM_LISTERS[source](generator, options, product_mask, max(count, RECALL_DEPTH)).tolist()
     path_ranks = partial(_find_rank, source, rows)
     scored_items = [
         ScoredItem(row, RANK_OFFSET / (RANK_OFFSET + position), (source,), path_ranks)
         for position, row in enumerate(rows[:count])
     ]
-    return generator.choose_variants(RankedList(scored_items, path_ranks), mask)
+    preferred = NO_ROWS
+    if source in VARIANT_FINDERS and catalogue.products is not None:
+        preferred = VARIANT_FINDERS[source](generator, options)
+    return generator.choose_variants(RankedList(scored_items, path_ranks), mask, preferred)
 
 
 def _find_rank(source: str, rows: list[int], row: int) -> dict[str, int]:

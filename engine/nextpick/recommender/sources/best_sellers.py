@@ -110,7 +110,7 @@ def find_best_sellers(
         sales = find_sales(state, events)
         periods = period_lengths.searchsorted(end - sales.times)
         cells = (sales.items * PERIOD_COUNT + periods).astype(np.int32)
-        amounts = _measure_sales(state, sales, log.items[chunk][sales.positions], measure, price)
+        amounts = _measure_sales(state, sales, events.variants[sales.positions], measure, price)
         site_tally.add(sales.pairs, cells, amounts)
         if not segment_tallies:
             continue

@@ -88,6 +88,12 @@ def list_items(
     return mask.first_allowed(own.items[order], count)
 
 
+def find_variants(generator: CandidateGenerator, options: RequestOptions) -> Rows:
+    """Return the variants that the user has bought and kept, each product's latest last."""
+    events = user_events(generator)
+    return events.variants[find_sales(generator.state, events).positions]
+
+
 def restrict_to_purchases(
     generator: CandidateGenerator, options: RequestOptions, mask: ItemMask
 ) -> ItemMask:

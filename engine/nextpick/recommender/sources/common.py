@@ -26,6 +26,9 @@ class Events(NamedTuple):
     """A number, never negative, that is the same for the events of one user on one item."""
     items: Rows
     """A product variant is given as its representative."""
+    variant_pairs: Ints
+    variants: Rows
+    """These two are `pairs` and `items` for the very variants that the events name."""
     times: Ints
     rules: Ints
     """The rule indices, which `EventMeanings` interprets."""
@@ -93,10 +96,11 @@ def first_allowed_of(orders: Iterable[Rows], mask: ItemMask, count: int) -> Rows
 
 def _to_events(state: ServingState, users: Ints, columns: list[Array]) -> Events:
     """Take columns as `recommender.history` has them. Events without rules count as untyped."""
-    items, times, *rules_and_values = columns
+    variants, times, *rules_and_values = columns
     if not rules_and_values:
-        untyped_rules = np.full(len(items), state.meanings.rule_index(None))
-        rules_and_values = [untyped_rules, np.full(len(items), np.nan)]
+        untyped_rules = np.full(len(variants), state.meanings.rule_index(None))
+        rules_and_values = [untyped_rules, np.full(len(variants), np.nan)]
     rules, values = rules_and_values
-    items = state.catalogue.representatives(items)
-    return Events((users << 32) | items, items, times, rules, values)
+    items = state.catalogue.representatives(variants)
+    user_bits = users << 32
+    return Events(user_bits | items, items, user_bits | variants, variants, times, rules, values)

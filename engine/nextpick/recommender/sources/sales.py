@@ -37,7 +37,7 @@ class Sales(NamedTuple):
 
 
 def find_sales(state: ServingState, events: Events) -> Sales:
-    """Return the sales among events. A return takes from its user's latest sales of the item.
+    """Return the sales among events. A return takes from its user's latest sales of that variant.
 
     An event's weight plays no part, and neither does a later dislike: the item was still sold.
     """
@@ -48,18 +48,20 @@ def find_sales(state: ServingState, events: Events) -> Sales:
         kinds[is_untyped & (kinds == INTEREST)] = PURCHASE
     positions = np.flatnonzero((kinds == PURCHASE) | (kinds == RETURN))
     positions = positions[np.argsort(events.pairs[positions], kind="stable")]
-    pairs = events.pairs[positions]
     kinds = kinds[positions]
     quantities = quantities[positions]
 
     weights = (kinds == PURCHASE).astype(np.float32)
     if not weights.all():
-        order = np.arange(len(positions))
+        pairs = events.variant_pairs[positions]
+        order = np.argsort(pairs, kind="stable")
         undoes_dislike = np.zeros(len(positions), bool)
         cancel_events(order, pairs, kinds, False, undoes_dislike, weights, quantities)
     is_kept = weights > 0
     kept = positions[is_kept]
-    return Sales(kept, pairs[is_kept], events.items[kept], events.times[kept], quantities[is_kept])
+    return Sales(
+        kept, events.pairs[kept], events.items[kept], events.times[kept], quantities[is_kept]
+    )
 
 
 @once_per_version

@@ -32,3 +32,10 @@ def test_a_user_s_own_rows_have_the_variant_that_they_had(site):
     assert site.ids(user="me", scenario="recently_viewed") == ["a0-1/XL"]
     assert site.ids(user="me", scenario="buy_again") == ["a2-2/XL"]
     assert site.ids(user="me", paths=["repeat"], seen="allow") == ["a2-2/XL"]
+
+
+def test_a_view_of_another_size_does_not_replace_a_sale_that_has_no_type(site):
+    site.send({"user": "me", "item": "a0-1/S"})
+    site.now += 1_000_000
+    site.send({"user": "me", "item": "a0-1/XL", "type": "view"})
+    assert site.ids(user="me", scenario="buy_again") == ["a0-1/S"]
