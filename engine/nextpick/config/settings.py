@@ -44,7 +44,7 @@ from nextpick.config.types import Id
 from nextpick.data.segments import MAX_CONTEXT_LENGTH, MAX_CONTEXT_NAMES
 from nextpick.errors import InputError, validation_message
 
-SplitName = Literal["temporal", "replay", "leave-one-out", "sampled"]
+SplitName = Literal["temporal", "replay", "leave-one-out", "last-basket", "sampled"]
 Section = TypeVar("Section", bound=ConfigSection)
 
 INHERITED_SECTIONS: dict[str, type[ConfigSection]] = {

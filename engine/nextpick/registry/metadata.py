@@ -120,7 +120,7 @@ class Validation(MetadataRecord):
     """How the version scored on held-out events, before it caught up on them."""
 
     split: str = "none"
-    """How the events were held out: "temporal", "leave-one-out", or "none" in a cold start."""
+    """The name of the split that held the events out, or "none" in a cold start."""
     events: int = 0
     """How many events were held out."""
     modes: dict[str, ModeValidation] = {}

@@ -8,9 +8,11 @@ from nextpick_training.common.metrics import build_hit_matrix, list_metrics
 from nextpick_training.common.splits import (
     MAX_BASKETS_PER_USER,
     case_weights,
+    last_basket_split,
     leave_one_out_split,
     sample_validation_cases,
     sampled_split,
+    split_for_testing,
     temporal_split,
     validation_split,
 )
@@ -116,3 +118,42 @@ def test_allowing_seen_items_is_validated_only_where_people_come_back():
     for last, modes in (("c", ["hide"]), ("a", ["hide", "allow"])):
         log = dataset_of([(f"u{n}", item) for n in range(40) for item in ("a", "b", last)]).events
         assert list(sample_validation_cases(log, leave_one_out_split(log), "hide", seed=0)) == modes
+
+
+@given(logs)
+def test_last_basket_holds_out_the_whole_last_basket_of_each_returning_user(log):
+    split = last_basket_split(log)
+    for user in range(log.user_count):
+        times = log.times[log.user_slice(user)]
+        is_held_out = (times == times.max()) & (times > times.min())
+        assert (split.is_training[log.user_slice(user)] == ~is_held_out).all()
+    in_baskets = [event for start, end in split.baskets for event in range(start, end)]
+    assert in_baskets == np.flatnonzero(~split.is_training).tolist()
+
+
+@pytest.mark.parametrize(
+    ("time_of", "basket_count_of", "basket_size", "name"),
+    [
+        (lambda user, number: number, lambda user: 2 + user % 9, 3, "last-basket"),
+        (lambda user, number: number + user % 5, lambda user: 2 + user % 9, 3, "temporal"),
+        (lambda user, number: number * (1 + user % 2), lambda user: 2 + user % 9, 3, "temporal"),
+        (lambda user, number: number, lambda user: 5, 3, "temporal"),
+        (lambda user, number: number, lambda user: 1 if user % 3 else 5, 3, "temporal"),
+        (lambda user, number: number, lambda user: 2 + user % 9, 1, "temporal"),
+    ],
+    ids=["numbered", "later starts", "gaps", "one end", "mostly one visit", "single events"],
+)
+def test_last_baskets_are_the_default_only_where_times_number_the_baskets(
+    time_of, basket_count_of, basket_size, name
+):
+    rows = [
+        (str(user), f"{number}-{line}", time_of(user, number))
+        for user in range(300)
+        for number in range(basket_count_of(user))
+        for line in range(basket_size)
+    ]
+    log = dataset_of(rows).events
+    for make_split in (validation_split, split_for_testing):
+        assert make_split(log, None).name == name
+        assert make_split(log, "temporal").name == "temporal"
+        assert make_split(log, "last-basket").name == "last-basket"

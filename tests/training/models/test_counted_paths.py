@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nextpick_training.common.interactions import first_interaction_indices
 from nextpick_training.common.splits import leave_one_out_split
-from nextpick_training.models import ibcf, transitions
+from nextpick_training.models import ibcf, repeat, transitions
 from nextpick_training.sampling import counts
 from nextpick_training.trainer.search import search_hyperparameters
 from tests.support import shop
@@ -77,6 +77,44 @@ def test_repeat_counts_visits_rather_than_lines_and_prefers_the_recent(tmp_path)
     for half_life, order in ((3650, ["staple", "lately"]), (120, ["lately", "staple"])):
         scores = counted_scores("repeat", data, tmp_path, {"half_life_days": half_life}, user="u")
         assert list(scores) == [*order, "bulk"]
+
+
+def test_repeat_tells_the_ranker_which_items_other_people_come_back_to(tmp_path):
+    rows = [("asker", "milk", DAY)]
+    for user in map(str, range(10)):
+        rows += [(user, item, DAY) for item in ("milk", "pan", "pan")]
+        rows += [(user, "milk", 2 * DAY), (user, "last", 3 * DAY)]
+    items = ["milk", "pan", "last"]
+    signals = counted_signals("repeat", shop.dataset_of(rows), tmp_path, items, user="asker")
+    # Two lines in one basket are no repeat, and nobody has had a chance to come back to `last`.
+    assert np.exp(signals["log_repeat_rate"]) == pytest.approx([0.75, 0.25, 0.5])
+    prior = repeat.PRIOR_VISITS * 11 / 42
+    expected = [(10 + prior) / 70, prior / 70, prior / 50]
+    assert np.exp(signals["log_repeats_per_visit"]) == pytest.approx(expected)
+
+
+def test_repeat_counts_a_vote_for_more_in_a_small_basket_and_late_in_a_history(tmp_path):
+    rows = [("u", "early", DAY), ("u", "late", 3 * DAY), *(("u", item, 2 * DAY) for item in "abc")]
+    items = ["early", "late", "a"]
+    signals = counted_signals("repeat", shop.dataset_of(rows), tmp_path, items, user="u")
+    shares = np.exp(signals["log_visit_share"]) - repeat.MIN_RELATIVE_SHARE
+    assert shares == pytest.approx([5 / 3, 5 / 3, 5 / 9])
+    assert signals["log_late_share"][1] > signals["log_late_share"][0] + 2
+
+
+def test_one_user_cannot_make_an_item_look_like_a_staple():
+    rows = [("bot", "pan", time) for time in range(2000)]
+    rows += [
+        (str(user), item, time) for user in range(200) for time, item in enumerate(["pan", "a"])
+    ]
+    data = shop.dataset_of(rows)
+    rates = repeat.measure_item_signals(data.events)[:2, data.items.ids.row("pan")]
+    assert np.exp(rates).max() < 0.1
+
+
+def test_repeat_has_item_signals_for_a_site_without_events():
+    log = shop.dataset_of([("u", "a", 1)]).events.filter(np.zeros(1, bool))
+    assert np.isfinite(repeat.measure_item_signals(log)).all()
 
 
 def test_options_are_improved_one_at_a_time_and_kept_when_catching_up(tmp_path):

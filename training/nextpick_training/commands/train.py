@@ -44,7 +44,7 @@ def train(
         ),
     ] = None,
     split: Annotated[
-        Literal["temporal", "replay", "leave-one-out"] | None,
+        Literal["temporal", "replay", "leave-one-out", "last-basket"] | None,
         Option(help="How validation is cut.", show_default="temporal, if there are times"),
     ] = None,
     no_promote: Annotated[bool, Option("--no-promote", help="Publish without going live.")] = False,

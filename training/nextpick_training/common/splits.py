@@ -1,8 +1,8 @@
 """Splitting an event log into events to learn from and events that are held out to be predicted.
 
 A *basket* is a run of one user's held-out events that are predicted together: those at one time in
-a temporal split, and a single event in the others. A *case* is a basket as a test question: the
-user's history before it, and the target items in it.
+a temporal or last-basket split, and a single event in the others. A *case* is a basket as a test
+question: the user's history before it, and the target items in it.
 
 Splits are cut from a log of positive events. `EventTimeline` adds the dislikes and returns.
 """
@@ -23,6 +23,7 @@ from nextpick.data.segments import Segments
 from nextpick.errors import InputError
 from nextpick.recall.context import Batch, RecallContext
 from nextpick.recommender.history import UserHistory
+from nextpick_training.common.baskets import find_baskets, has_basket_numbers, is_last_basket
 from nextpick_training.common.interactions import first_interactions
 from nextpick_training.common.timeline import EventTimeline
 
@@ -92,7 +93,7 @@ class Split:
     """A division of a log of positives into training events and held-out baskets."""
 
     name: str
-    """"temporal", "replay", "leave-one-out" or "sampled", or "none" if nothing is held out."""
+    """A `SplitName`, or "none" if nothing is held out."""
     is_training: Bools
     """[events]: whether each event is in the training part."""
     baskets: Ints
@@ -176,7 +177,9 @@ class Split:
 
 
 def split_for_testing(log: EventLog, name: SplitName | None) -> Split:
-    """Return the named split. The default is temporal, or leave-one-out for a log without times."""
+    """Return the named split. The default is temporal, if the log has times on one clock."""
+    if _wants_last_baskets(log, name):
+        return last_basket_split(log)
     if name is None:
         name = "temporal" if log.has_times else "leave-one-out"
     if name == "leave-one-out":
@@ -191,8 +194,9 @@ def split_for_testing(log: EventLog, name: SplitName | None) -> Split:
 def validation_split(log: EventLog, name: SplitName | None) -> Split:
     """Return the split on which training validates.
 
-    The default is temporal, if that leaves enough to predict. A split that would leave no sequence
-    to learn from falls back to leave-one-out, and that to holding nothing out.
+    The default is last-basket for numbered baskets, and otherwise temporal, if that leaves enough
+    to predict. A split that would leave no sequence to learn from falls back to leave-one-out, and
+    that to holding nothing out.
     """
     preferred = _preferred_validation_split(log, name)
     if preferred is not None and has_sequences(log, preferred.is_training):
@@ -209,6 +213,14 @@ def leave_one_out_split(log: EventLog, keep: int = 1) -> Split:
     is_training = np.ones(len(log), bool)
     is_training[last_events] = False
     return Split("leave-one-out", is_training, np.column_stack((last_events, last_events + 1)))
+
+
+def last_basket_split(log: EventLog) -> Split:
+    """Hold out the last basket of each user who has an earlier one."""
+    baskets = find_baskets(log)
+    starts, ends = baskets.T
+    is_held_out = is_last_basket(log, baskets) & (log.positions[starts] > 0)
+    return Split("last-basket", np.repeat(~is_held_out, ends - starts), baskets[is_held_out])
 
 
 def temporal_split(log: EventLog) -> Split:
@@ -229,13 +241,8 @@ def temporal_split(log: EventLog) -> Split:
         )
     cut_time = distinct_times[np.abs(training_shares - TRAINING_SHARE).argmin()]
     is_training = log.times <= cut_time
-
-    starts_user = log.positions == 0
-    starts_time = np.diff(log.times, prepend=0) != 0
-    starts = np.flatnonzero(starts_user | starts_time)
-    ends = np.append(starts[1:], len(log))
-    baskets = np.column_stack((starts, ends))
-    return Split("temporal", is_training, baskets[~is_training[starts]])
+    baskets = find_baskets(log)
+    return Split("temporal", is_training, baskets[~is_training[baskets[:, 0]]])
 
 
 def replay_split(is_training: Bools) -> Split:
@@ -320,8 +327,14 @@ def case_weights(cases: list[HeldOutCase]) -> Array:
 # Helpers
 
 
+def _wants_last_baskets(log: EventLog, name: SplitName | None) -> bool:
+    return name == "last-basket" or (name is None and has_basket_numbers(log))
+
+
 def _preferred_validation_split(log: EventLog, name: SplitName | None) -> Split | None:
     """Return the split to try before leave-one-out, if there is one."""
+    if _wants_last_baskets(log, name):
+        return last_basket_split(log)
     if name == "sampled":
         return sampled_split(log)
     if name in ("temporal", "replay"):
