@@ -3,7 +3,6 @@
 It needs no library, so that a plain install can write a mailing.
 """
 
-import codecs
 import csv
 import re
 from collections.abc import Iterator, Sequence
@@ -95,16 +94,18 @@ def _read_lines(path: Path, encoding: str | None) -> list[str]:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    has_utf16_mark = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode(encoding or ("utf-16" if has_utf16_mark else "utf-8"), "replace")
+        text = content.decode(encoding or "utf-8", "replace")
     except (LookupError, ValueError) as error:
         raise InputError(
             f"There is no text encoding called {encoding!r}. "
             "Give --encoding a name such as cp1252, latin-1 or utf-16."
         ) from error
     if content.startswith(BINARY_SIGNATURES) or "\0" in text:
-        raise InputError(f"{path} is not plain text. Save it as CSV, or with one ID on each line.")
+        raise InputError(
+            f"{path} is not plain text in {encoding or 'UTF-8'}. Save it as CSV or with one ID on "
+            "each line, or name its encoding with --encoding, such as utf-16."
+        )
     text = text.removeprefix("\ufeff")
     return [f"{line}\n" for line in re.split(r"\r\n?|\n", text)]
 

@@ -37,7 +37,7 @@ class UserHistory(NamedTuple):
     disliked_variants: Rows = NO_ROWS
     """The very variants that the user dislikes, even if they have since bought another."""
     events: Sequence[Array] = ()
-    """The columns of all the user's events, of any kind. A history from a replay has none."""
+    """The columns of all the user's events, of any kind."""
     in_earlier_rows: Rows = NO_ROWS
     """For a row of a page: the items that the rows before it show the user."""
     recent: Sequence[str] = ()
@@ -99,7 +99,8 @@ def build_history_from_log(
     if not state.meanings.is_log_unweighted(log):
         columns.append(state.meanings.log_rule_indices(log, event_slice))
         columns.append(log.extra_column("values", event_slice))
-    return _interpret_events(state, user, columns, attributes=None, recent=(), now=now)
+    history = _interpret_events(state, user, columns, attributes=None, recent=(), now=now)
+    return history._replace(events=columns)
 
 
 def drop_uninformative_items(state: ServingState, context: RecallContext) -> RecallContext:

@@ -22,7 +22,7 @@ def read(tmp_path, content, **options):
         'id,name,CustomerID\n1,"Lee, Jo\nJr.",007\n2,,7\n3,Guest,\n4,x, 1e5\n5,y,NA\n6\n',
         'sep=;\nname;user\nLee, Jo;="007"\na;7\nb;1e5\nc;NA\n',
         "Spring campaign,\n\nid,email\n007,a\n7,b\n1e5,c\nNA,d\n",
-        "name\tuser\r\nZoë\t007\r\n\t7\r\nb\t1e5\r\nc\tNA".encode("utf-16"),
+        "name\tuser\r\nZoë\t007\r\n\t7\r\nb\t1e5\r\nc\tNA",
         "name,user\nZoë,007\na,7\nb,1e5\nc,NA".encode("cp1252"),
     ],
 )
@@ -44,6 +44,9 @@ def test_a_flag_beats_the_site_s_column_which_beats_the_common_names(tmp_path):
 
 def test_a_named_encoding_is_used(tmp_path):
     assert read(tmp_path, "Zoë".encode("cp1252"), encoding="cp1252") == ["Zoë"]
+    assert read(tmp_path, "Zoë".encode("utf-16"), encoding="utf-16") == ["Zoë"]
+    with pytest.raises(InputError, match="--encoding, such as utf-16"):
+        read(tmp_path, "Zoë".encode("utf-16"))
 
 
 def test_a_file_that_nextpick_wrote_gives_its_users_back(tmp_path):

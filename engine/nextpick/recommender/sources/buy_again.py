@@ -99,8 +99,7 @@ def restrict_to_purchases(
 ) -> ItemMask:
     """Narrow a mask to what the user has bought, for a request that names the `repeat` path alone.
 
-    The mask stays as it is on a site without sales, where people repeat plays or visits. It also
-    does in an evaluation, which scores the path as the pipeline uses it.
+    The mask stays as it is on a site without sales, where people repeat plays or visits.
     """
     state = generator.state
     if not generator.user_events or not find_item_habits(state).has_sales:
