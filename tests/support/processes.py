@@ -17,6 +17,7 @@ from tests.support.programs import require_program
 PROGRAM = [sys.executable, "-m", "nextpick"]
 START_SECONDS = 400
 STORE_TIMEOUT = "NEXTPICK_STORE_TIMEOUT_MS"
+EXPLORE_SHARE = "NEXTPICK_IMPRESSIONS__EXPLORE_SHARE"
 
 
 def free_port():
@@ -67,9 +68,15 @@ def stop(process):
 
 
 class Service:
-    """`nextpick serve`, or another command that serves, on a free port."""
+    """`nextpick serve`, or another command that serves, on a free port.
 
-    def __init__(self, *args, command="serve", **variables):
+    It tries no new items unless `explores` is set. The time of day decides who gets a trial, so a
+    test that expects an exact list would fail now and then.
+    """
+
+    def __init__(self, *args, command="serve", explores=False, **variables):
+        if not explores:
+            variables[EXPLORE_SHARE] = "0"
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._command = [*PROGRAM, command, "--port", str(self.port), *map(str, args)]

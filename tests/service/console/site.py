@@ -13,7 +13,6 @@ CONFIG = f"""
 keys = {{ admin = ["{ADMIN_KEY}"], recommend = ["{PAGES_KEY}"] }}
 console = {{ picture = "photo", picture_origins = ["{PICTURES}"] }}
 catalogue.attributes = {{ photo = "category" }}
-impressions.explore_share = 0
 scenarios.home = {{ k = 4 }}
 [experiments.worth]
 scenarios = ["home"]

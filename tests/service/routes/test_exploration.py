@@ -10,7 +10,8 @@ USERS = [f"visitor{number}" for number in range(400)]
 
 @pytest.fixture(scope="module")
 def service(trained, tmp_path_factory):
-    with Service("--home", tmp_path_factory.mktemp("home"), "--registry", trained[0]) as running:
+    flags = ("--home", tmp_path_factory.mktemp("home"), "--registry", trained[0])
+    with Service(*flags, explores=True) as running:
         items = [
             {"id": "fresh", "attributes": {"aisle": "aisle1"}},
             {"id": "secret", "attributes": {"aisle": "aisle1"}, "hidden": True},

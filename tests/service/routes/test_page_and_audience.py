@@ -17,7 +17,7 @@ ROWS = [{"scenario": "home"}, {"item": "a2-5", "k": 4}, {"paths": ["popular"], "
 @pytest.fixture(scope="module")
 def site_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
-    (folder / "config.toml").write_text("scenarios.home = { k = 3 }\nimpressions.explore_share = 0")
+    (folder / "config.toml").write_text("scenarios.home = { k = 3 }")
     return folder
 
 
