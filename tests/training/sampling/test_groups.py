@@ -1,7 +1,7 @@
 import numpy as np
 
 from nextpick.config.rules import SiteRules
-from nextpick.data.events import NO_ORDER, NO_TYPE
+from nextpick.data.events import NO_KEY, NO_ORDER, NO_TYPE
 from nextpick_training.sampling.groups import MAX_VISIT_LINES, MIN_GROUPS, GroupedLog
 from nextpick_training.sampling.similar_cases import sample_similar_cases
 from tests.support import shop
@@ -50,6 +50,19 @@ def test_untyped_events_at_one_time_are_sales_and_leave_no_views():
     data = data_of(("a", 0), ("b", 0), ("c", DAY), ("d", DAY))
     assert groups_of(data, "together") == groups_of(data, None) == {"ab", "cd"}
     assert groups_of(data, "alike") == set()
+
+
+def test_beside_a_purchase_type_untyped_events_at_one_time_are_views():
+    data = data_of(("a", 0), ("b", 0), ("c", DAY, "purchase"), ("d", DAY, "purchase"))
+    assert groups_of(data, "together") == {"cd"}
+    assert groups_of(data, "alike") == {"ab"}
+
+
+def test_live_purchases_leave_an_export_of_untyped_order_lines_as_sales():
+    data = data_of(("a", 0), ("b", 0), ("c", DAY, "purchase"), ("d", DAY, "purchase"))
+    extras = data.events.extras
+    extras["prints"] = np.where(extras["types"] == NO_TYPE, NO_KEY, 1)
+    assert groups_of(data, "together") == {"ab", "cd"}
 
 
 def test_without_orders_every_relation_learns_from_visits():

@@ -15,6 +15,7 @@ from nextpick.data.arrays import Array, Bools, Ints, Rows, gather_ragged, length
 from nextpick.data.events import HOUR, NO_ORDER, NO_TIME, NO_TYPE, EventLog
 from nextpick.kernels.event_kinds import PURCHASE
 from nextpick.users.event_meanings import EventMeanings
+from nextpick.users.untyped_sales import has_untyped_sales
 
 VISIT_GAP = HOUR // 2
 """A longer pause ends a visit."""
@@ -158,14 +159,18 @@ class GroupedLog:
 
     @cached_property
     def _is_bought(self) -> Bools:
-        """[events]. Events without a type are sales if most of them come in orders."""
+        """[events]. Untyped sales count only if most of them come in orders.
+
+        Otherwise they are probably clicks, and what follows one may well be a rival item.
+        """
         log = self._log
         rule_indices = self._meanings.log_rule_indices(log)
         is_purchase = self._meanings.classify(rule_indices, log.extra_column("values")) == PURCHASE
         is_untyped = log.extra_column("types") == NO_TYPE
         shares_time = _is_shared(self._number_runs(max_gap=0)) & (log.times != NO_TIME)
         is_in_order = self._has_order_id | shares_time
-        are_sales = 2 * np.count_nonzero(is_in_order & is_untyped) > np.count_nonzero(is_untyped)
+        are_orders = 2 * np.count_nonzero(is_in_order & is_untyped) > np.count_nonzero(is_untyped)
+        are_sales = are_orders and has_untyped_sales(log, self._meanings)
         return np.asarray(is_purchase | self._has_order_id | (is_untyped & are_sales))
 
     def _number_runs(self, max_gap: int) -> Ints:

@@ -5,13 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpick.data.arrays import Array, Bools, Ints, Rows
-from nextpick.data.events import NO_KEY, NO_TYPE
 from nextpick.kernels.event_kinds import INTEREST, PURCHASE, RETURN, cancel_events
 from nextpick.recommender.sources.common import Events, once_per_version
 from nextpick.recommender.state import ServingState
-
-MIN_LIVE_BUYERS = 3
-"""Live events show that a site has a purchase type once this many users have sent it."""
+from nextpick.users.untyped_sales import has_untyped_sales
 
 
 class Sales(NamedTuple):
@@ -66,26 +63,5 @@ def find_sales(state: ServingState, events: Events) -> Sales:
 
 @once_per_version
 def are_untyped_events_sales(state: ServingState) -> bool:
-    """Say whether an event without a type is a sale, as it is in a log without purchase types.
-
-    The event files decide where they can. So an export of orders is still read as sales after
-    live events of the type `purchase` have joined it.
-    """
-    log = state.version.data.events
-    meanings = state.meanings
-
-    def means_purchase(name: str) -> bool:
-        return meanings.rule_for_type(name).means == "purchase"
-
-    types = log.extra_column("types")
-    purchase_codes = [code for code, name in enumerate(log.type_names) if means_purchase(name)]
-    is_purchase = np.isin(types, purchase_codes)
-    is_only_exported = log.extra_column("prints") == NO_KEY
-    if (is_only_exported & is_purchase).any():
-        return False
-    if (is_only_exported & (types == NO_TYPE)).any():
-        return True
-    if any(map(means_purchase, meanings.rules.types)):
-        return False
-    buyers = np.unique(log.offsets.searchsorted(np.flatnonzero(is_purchase), side="right"))
-    return len(buyers) < MIN_LIVE_BUYERS
+    """Say whether an event without a type is a sale on this site."""
+    return has_untyped_sales(state.version.data.events, state.meanings)
