@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpick.analytics.counters import Attribution
+from nextpick.catalogue.catalogue import Catalogue
+from nextpick.catalogue.products import MAX_VARIANTS
 from nextpick.config.experiments import ImpressionSettings
 from nextpick.data.events import SECOND
-from nextpick.data.ids import stable_hash
+from nextpick.data.ids import UNKNOWN, stable_hash
 from nextpick.storage.base import Event
 from nextpick.storage.impressions import (
     REQUEST_ID_PATTERN,
@@ -62,6 +64,7 @@ def select_positive_events(
 
 def attribute_events(
     positive_events: Sequence[PositiveEvent],
+    catalogue: Catalogue,
     identity_log: IdentityLog,
     impression_store: ImpressionStore,
     window: int,
@@ -69,20 +72,23 @@ def attribute_events(
     """Find the list that led to each event. Events that have no such list are left out.
 
     It is the list that the event's `request_id` names, if that has the item. Otherwise it is the
-    user's last list with the item, within `window` microseconds before the event.
+    user's last list with the item, within `window` microseconds before the event. Any variant
+    of the item's product stands for the item.
     """
-    impressions = _find_by_request_id(positive_events, impression_store)
+    impressions = _find_by_request_id(positive_events, catalogue, impression_store)
     unmatched = {
         index: positive
         for index, positive in enumerate(positive_events)
         if index not in impressions
     }
-    impressions |= _find_by_user(unmatched, identity_log, impression_store, window)
+    impressions |= _find_by_user(unmatched, catalogue, identity_log, impression_store, window)
     attributions = []
     for index, positive in enumerate(positive_events):
         impression = impressions.get(index)
-        if impression is not None:
-            item_index = impression.items.index(positive.event.item)
+        if impression is None:
+            continue
+        item_index = _find_item_index(impression, positive.event.item, catalogue)
+        if item_index is not None:
             attributions.append(
                 Attribution(impression, item_index, positive.is_conversion, positive.value)
             )
@@ -133,10 +139,32 @@ def _is_conversion_type(
     return meanings.rule_for_type(event_type).means == "purchase"
 
 
+def _find_item_index(impression: Impression, item: str, catalogue: Catalogue) -> int | None:
+    """Return where a list has an item, or else where it first has a variant of the same product."""
+    if item in impression.items:
+        return impression.items.index(item)
+    if catalogue.products is None:
+        return None
+    product, *listed = catalogue.representatives(
+        catalogue.find_rows([item, *impression.items])
+    ).tolist()
+    return listed.index(product) if product != UNKNOWN and product in listed else None
+
+
+def _find_other_variants(item: str, catalogue: Catalogue) -> list[str]:
+    """Return the other variants of an item's product, up to MAX_VARIANTS of the best to show."""
+    if catalogue.products is None:
+        return []
+    rows = catalogue.products.with_variants(catalogue.find_rows([item]))[:MAX_VARIANTS]
+    return [variant for variant in catalogue.ids.ids(rows[rows != UNKNOWN]) if variant != item]
+
+
 def _find_by_request_id(
-    positive_events: Sequence[PositiveEvent], impression_store: ImpressionStore
+    positive_events: Sequence[PositiveEvent],
+    catalogue: Catalogue,
+    impression_store: ImpressionStore,
 ) -> dict[int, Impression]:
-    """Return, by event index, the lists that events name and that have the event's item."""
+    """Return, by event index, the lists that events name and that have the event's product."""
     request_ids = {}
     for index, positive in enumerate(positive_events):
         request_id = positive.event.request_id
@@ -146,26 +174,28 @@ def _find_by_request_id(
     return {
         index: impression
         for index, impression in zip(request_ids, impressions, strict=True)
-        if impression and positive_events[index].event.item in impression.items
+        if impression
+        and _find_item_index(impression, positive_events[index].event.item, catalogue) is not None
     }
 
 
 def _find_by_user(
     events_by_index: dict[int, PositiveEvent],
+    catalogue: Catalogue,
     identity_log: IdentityLog,
     impression_store: ImpressionStore,
     window: int,
 ) -> dict[int, Impression]:
-    """Return, by event index, the user's last list in the window that has the event's item."""
+    """Return, by event index, the user's last list in the window that has the event's product."""
     event_indices = []
     queries = []
     for index, positive in events_by_index.items():
         since = positive.cutoff_time - window
+        item = positive.event.item
+        variants = _find_other_variants(item, catalogue)
         for user_hash in find_user_hashes(positive, identity_log):
             event_indices.append(index)
-            queries.append(
-                ImpressionQuery(user_hash, positive.event.item, since, positive.cutoff_time)
-            )
+            queries.append(ImpressionQuery(user_hash, item, since, positive.cutoff_time, variants))
     latest: dict[int, Impression] = {}
     for index, impression in zip(event_indices, impression_store.find_latest(queries), strict=True):
         if impression is None:

@@ -263,11 +263,11 @@ class ImpressionRecorder:
         """Count the clicks, conversions and purchases among events, given with arrival times."""
         identity_log = self._runtime.identity_log
         writer = self._new_counter_writer()
-        meanings = self._runtime.state.meanings
-        positive_events = select_positive_events(events, meanings, self._settings)
+        state = self._runtime.state
+        positive_events = select_positive_events(events, state.meanings, self._settings)
         window = int(self._settings.window_hours * HOUR)
         attributions = attribute_events(
-            positive_events, identity_log, self.impression_store, window
+            positive_events, state.catalogue, identity_log, self.impression_store, window
         )
         if attributions:
             writer.add_attributions(attributions)

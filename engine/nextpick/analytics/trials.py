@@ -11,6 +11,7 @@ import numpy as np
 import orjson
 
 from nextpick.analytics.counters import CLICK, daily_counters_name, decode_counters
+from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.arrays import Array, Rows
 from nextpick.data.events import DAY, SECOND
 from nextpick.data.ids import stable_hash
@@ -135,20 +136,23 @@ class TrialPlanner:
         site_rate = (site_clicks + PRIOR_RATE * PRIOR_SHOWN) / (site_shown + PRIOR_SHOWN)
         usual_rate = max(LOW_SLOT_FACTOR * site_rate, MIN_USUAL_RATE)
 
-        def chance_of(item: str) -> float:
-            shown, clicks = counts[item, SHOWN], counts[item, CLICK]
+        catalogue = state.catalogue
+        product_counts = _sum_by_product(catalogue, counts)
+
+        def chance_of(product: int) -> float:
+            shown, clicks = product_counts[product, SHOWN], product_counts[product, CLICK]
             is_over = shown >= MAX_PEOPLE_SHOWN or clicks >= ESTABLISHED_PEOPLE
             return 0.0 if is_over else chance_of_usual_rate(shown, clicks, usual_rate)
 
-        ids = state.catalogue.ids
-        ended = ids.rows(item for item in shown_items if chance_of(item) < MIN_CHANCE)
-        rows = rows[~np.isin(rows, ended)]
+        shown_products = [product for product, measure in product_counts if measure == SHOWN]
+        ended = [product for product in shown_products if chance_of(product) < MIN_CHANCE]
+        rows = rows[~np.isin(catalogue.representatives(rows), ended)]
         rows = _choose_rows(state, rows, today, with_undated=site_clicks >= MIN_SITE_CLICKS)
         if not len(rows):
             return None
-        items = ids.ids(rows)
+        items = catalogue.ids.ids(rows)
         hashes = np.array(list(map(stable_hash, items)), np.int64)
-        chances = np.array(list(map(chance_of, items)))
+        chances = np.array(list(map(chance_of, catalogue.representatives(rows).tolist())))
         return TrialItems(items, hashes, chances, valid_until=now + MAX_STALENESS)
 
     def _read_trial_counts(self, today: int) -> TrialCounts:
@@ -178,14 +182,24 @@ class TrialPlanner:
         return self._impression_store.read_counts(list(names)).values()
 
 
+def _sum_by_product(catalogue: Catalogue, counts: TrialCounts) -> Counter[tuple[int, str]]:
+    """Return the counts by representative and measure, since a product's variants share a trial."""
+    products = catalogue.representatives(catalogue.ids.rows(item for item, _ in counts))
+    sums = Counter[tuple[int, str]]()
+    for product, ((_, measure), count) in zip(products.tolist(), counts.items(), strict=True):
+        sums[product, measure] += count
+    return sums
+
+
 def _find_new_rows(state: ServingState, shown_items: list[str], now: int) -> Rows:
     """Return the eligible items that few people have had, and that had no events in training.
 
     A trial that has begun goes on although a later training has seen the item's first clicks.
     """
     learned_count = state.version.data.active_item_count
-    shown_rows = state.catalogue.ids.rows(shown_items)
-    learned_rows = shown_rows[(shown_rows >= 0) & (shown_rows < learned_count)]
+    shown_rows = state.catalogue.representatives(state.catalogue.ids.rows(shown_items))
+    is_learned = (shown_rows >= 0) & (shown_rows < learned_count)
+    learned_rows = state.catalogue.with_variants(shown_rows[is_learned])
     unlearned_rows = np.arange(learned_count, len(state.catalogue), dtype=np.int32)
     unlearned_rows = state.new_item_mask.first_allowed(unlearned_rows, len(unlearned_rows))
     rows = np.concatenate((learned_rows, unlearned_rows))

@@ -4,7 +4,7 @@
 the user and the time, so all workers make the same one, and none reads the store.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -78,9 +78,8 @@ def explore(
     others = page[:slot] + page[slot + 1 :]
     mask = mask.without(state.catalogue.with_variants(rows_of(page)))
     min_chance = point / settings.explore_share
-    rows = (
-        state.catalogue.ids.row(item) for item in _shuffle(trials, min_chance, user_hash ^ period)
-    )
+    items = _shuffle(trials, min_chance, user_hash ^ period)
+    rows = state.catalogue.rows_to_show(items, mask).tolist()
     for row in islice(filter(mask.allows, rows), MAX_ITEMS_COMPARED):
         if _is_demoted(state, options, row) or is_capped(state, options, others, row):
             continue
@@ -116,9 +115,9 @@ def _choose_slot(page: list[ScoredItem]) -> int | None:
     return None
 
 
-def _shuffle(trials: TrialItems, min_chance: float, seed: int) -> Iterator[str]:
+def _shuffle(trials: TrialItems, min_chance: float, seed: int) -> list[str]:
     order = np.argsort(shuffling_keys(trials.hashes, seed))
-    return (trials.ids[index] for index in order[trials.chances[order] > min_chance].tolist())
+    return [trials.ids[index] for index in order[trials.chances[order] > min_chance].tolist()]
 
 
 def _is_demoted(state: ServingState, options: RequestOptions, row: int) -> bool:

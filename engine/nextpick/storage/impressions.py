@@ -96,6 +96,8 @@ class ImpressionQuery(NamedTuple):
     item: str
     since: int
     until: int
+    variants: Sequence[str] = ()
+    """An impression also fits if it has one of these. Each list is read once for all of them."""
 
 
 class ScenarioQuery(NamedTuple):

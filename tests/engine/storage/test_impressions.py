@@ -75,6 +75,31 @@ def test_lists_come_back_unchanged_and_are_found_by_their_exact_items(store, lis
     assert store.find_latest(queries) == [with_item[-1], None]
 
 
+def test_the_latest_list_with_any_variant_is_found(store):
+    user_hash = next(USER_HASHES)
+    now = now_micros()
+    odd = 'é,"\t\n\\]'
+    lists = [["s", "x"], ["x", odd], ["17"], ["x", "m"], ["mm", "x"]]
+    added = [make_impression(user_hash, now + index, *items) for index, items in enumerate(lists)]
+    store.add(added)
+    store.add_marks([(added[3].id, "clicks 1")])
+    many = [f"size {number}" for number in range(199)]
+    expected = [
+        ("l", ["s", "m"], 3),
+        ("s", [odd], 1),
+        ("m", ["s"], 3),
+        ("l", [*many, "17"], 2),
+        ("l", [*many, "17.0", "clicks 1", added[0].scenario], None),
+        ("l", [], None),
+    ]
+    queries = [
+        ImpressionQuery(user_hash, item, now, now + 9, others) for item, others, _ in expected
+    ]
+    assert [found and found.id for found in store.find_latest(queries)] == [
+        None if index is None else added[index].id for _, _, index in expected
+    ]
+
+
 def test_a_mark_is_new_once(store):
     one = make_impression(None, now_micros(), "x")
     store.add([one])

@@ -75,14 +75,22 @@ GET_IDS_BY_USER = _PER_ROW_TEMPLATE.format(
 )
 FIND_LATEST = _PER_ROW_TEMPLATE.format(
     flags="no-writes",
-    columns="user, item, min_id, max_id",
-    body="""
+    columns="user, item, variants, min_id, max_id",
+    body=r"""
+local is_variant = {}
+for _, variant in ipairs(variants) do is_variant[variant] = true end
+local function has_variant(body)
+    for listed in string.gmatch(body, '[^\t]+') do
+        if is_variant[listed] then return true end
+    end
+end
 local limit = ARGV[2]
 local shown_key = shard .. 'shown:' .. user
 local ids = redis.call('ZREVRANGEBYLEX', shown_key, '[' .. max_id, '[' .. min_id, 'LIMIT', 0, limit)
 for _, id in ipairs(ids) do
     local body = redis.call('GET', shard .. 'list:' .. id)
     if body and string.find(body, item, 1, true) then return body end
+    if body and #variants > 0 and has_variant(body) then return body end
 end
 """,
 )
@@ -191,7 +199,9 @@ class RedisImpressionStore(ImpressionStore):
         for query in queries:
             min_id = request_id_prefix(query.since)
             max_id = request_id_prefix(query.until)
-            rows.append(_user_row(query.user_hash, encode_item(query.item), min_id, max_id))
+            item = encode_item(query.item)
+            variants = [orjson.dumps(variant).decode() for variant in query.variants]
+            rows.append(_user_row(query.user_hash, item, variants, min_id, max_id))
         return _parse_bodies(self._run_per_row(FIND_LATEST, rows, MAX_IMPRESSIONS_SEARCHED))
 
     def find_by_scenario(self, queries: Sequence[ScenarioQuery]) -> list[list[Impression]]:

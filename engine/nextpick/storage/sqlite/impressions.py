@@ -67,17 +67,29 @@ _IS_INPUT_USER = f"owner IN (SELECT value FROM {INPUT_ROWS})"
 INSERT_IMPRESSIONS = "INSERT OR IGNORE INTO lists VALUES {}"
 SELECT_BODIES = _PER_ROW_TEMPLATE.format("SELECT body FROM lists WHERE number = input.value")
 SELECT_BODIES_BY_USER = f"SELECT json_group_array(body) FROM lists WHERE {_IS_INPUT_USER}"
-# The innermost query finds the oldest of the impressions that are to be searched.
+# A body's first line as a JSON array. Its strings are the items.
+_BODY_AS_ARRAY = """
+'[' || replace(substr(body, 1, instr(body || char(10), char(10)) - 1), char(9), ',') || 'null]'
+"""
+# The query inside `coalesce` finds the oldest of the impressions that are to be searched.
+# SQLite indexes `variants` once for the whole statement, so their number does not slow a search.
 FIND_LATEST = f"""
-WITH queries (query_index, user_hash, item, since, until) AS MATERIALIZED (
-    SELECT key, value ->> 0, value ->> 1, value ->> 2, value ->> 3 FROM {INPUT_ROWS}
+WITH queries (query_index, user_hash, item, since, until, variant_count) AS MATERIALIZED (
+    SELECT key, value ->> 0, value ->> 1, value ->> 2, value ->> 3, json_array_length(value, '$[4]')
+    FROM {INPUT_ROWS}
+),
+variants AS (
+    SELECT input.key, variant.value FROM {INPUT_ROWS}, json_each(input.value, '$[4]') AS variant
 )
 SELECT json_group_array((
     SELECT body FROM lists
     WHERE owner = queries.user_hash AND number <= until AND number >= coalesce((
         SELECT number FROM lists WHERE owner = queries.user_hash AND number BETWEEN since AND until
         ORDER BY number DESC LIMIT 1 OFFSET {MAX_IMPRESSIONS_SEARCHED - 1}
-    ), since) AND instr(body, item)
+    ), since) AND (instr(body, item) OR variant_count AND EXISTS (
+        SELECT 1 FROM json_each({_BODY_AS_ARRAY}) AS listed
+        WHERE listed.type = 'text' AND ((query_index, listed.value) IN variants) IS TRUE
+    ))
     ORDER BY number DESC LIMIT 1
 ) ORDER BY query_index) FROM queries
 """
@@ -164,7 +176,8 @@ class SqliteImpressionStore(ImpressionStore):
         for query in queries:
             min_row_number = query.since << ID_SUFFIX_BITS
             max_row_number = query.until << ID_SUFFIX_BITS
-            rows.append((query.user_hash, encode_item(query.item), min_row_number, max_row_number))
+            item = encode_item(query.item)
+            rows.append((query.user_hash, item, min_row_number, max_row_number, query.variants))
         bodies = self._read(FIND_LATEST, rows)
         return [Impression.from_body(body) if body else None for body in bodies]
 
