@@ -51,6 +51,10 @@ class RawTable:
     """The rows that could not be parsed, and so are not in the table."""
     delimiter: str | None = None
     """The separator of the cells, if the input was CSV."""
+    role_columns: dict[str, str] = field(default_factory=dict)
+    """The column of each role, if the table is a known export. The user's flags come first."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences about how the table was read, which `inspect` shows."""
 
 
 def check_column_count(source_name: str, column_count: int) -> None:

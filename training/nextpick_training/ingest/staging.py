@@ -23,6 +23,8 @@ class StagingDatabase:
 
     def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection) -> None:
         self.folder = folder
+        self.notes: list[str] = []
+        """Sentences about how the input was read, which `inspect` shows."""
         self._connection = connection
         self._name_numbers = count()
 
