@@ -1,0 +1,106 @@
+"""Rewrites an items table that is a known export, so that each row is one complete item."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nextpick.catalogue.parents import PARENT_ID
+from nextpick.data.attributes import normalise_name
+from nextpick.data.dataset import HIDDEN
+from nextpick_training.ingest.attribute_columns.id_column import IdColumnHints, choose_id_column
+from nextpick_training.ingest.columns import find_id_columns
+from nextpick_training.ingest.exports.description import ItemExport
+from nextpick_training.ingest.exports.known import ITEM_EXPORTS
+from nextpick_training.ingest.exports.rewrite import (
+    complete_rows,
+    keep_rows,
+    set_cells,
+    set_columns,
+)
+from nextpick_training.ingest.exports.templates import cell, find_columns, render
+from nextpick_training.ingest.raw_table import RawTable
+from nextpick_training.ingest.staging import StagingDatabase
+
+ITEM_ID = "{role:item}"
+IS_HIDDEN = f"{cell(HIDDEN)} = 'true'"
+
+
+def find_item_export(raw: RawTable) -> ItemExport | None:
+    """Return the description of the export that an items table is, if it is a known one."""
+    return next((export for export in ITEM_EXPORTS if export.matches(raw.column_names)), None)
+
+
+def is_shop_catalogue(raw: RawTable) -> bool:
+    """Tell whether an items table is a shop's list of all its products and their variants."""
+    export = find_item_export(raw)
+    return export is not None and export.is_shop_catalogue
+
+
+def read_item_export(
+    staging: StagingDatabase, raw: RawTable, hints: IdColumnHints, *, infer_hidden: bool
+) -> RawTable:
+    """Rewrite a known export, and add `parent_id` and `hidden`. Return any other table as it is."""
+    export = find_item_export(raw)
+    if export is None:
+        return raw
+    if export.is_no_item is not None:
+        raw = keep_rows(staging, raw, f"NOT ({export.is_no_item})")
+    raw = complete_rows(staging, raw, export)
+    raw = _complete_ids(staging, raw, export, hints)
+
+    derived = {}
+    if export.parent is not None:
+        derived[PARENT_ID] = f"coalesce(this, {export.parent})"
+    if export.hidden_if:
+        conditions = [f"({condition})" for condition in export.hidden_if]
+        is_hidden = f"{infer_hidden} AND ({' OR '.join(conditions)})"
+        derived[HIDDEN] = f"if({is_hidden}, 'true', coalesce(this, 'false'))"
+    raw = set_cells(staging, raw, derived, export.siblings)
+    if export.siblings is not None:
+        raw = _drop_repeated_ids(staging, raw, export.siblings.key)
+
+    notes = [f"The items are read as {export.name}.", *raw.notes, *_count_hidden(staging, raw)]
+    return replace(raw, notes=notes)
+
+
+def _complete_ids(
+    staging: StagingDatabase, raw: RawTable, export: ItemExport, hints: IdColumnHints
+) -> RawTable:
+    """Choose the ID column, and fill its blank cells."""
+    likeliest = _find_likeliest_id_columns(raw.column_names, export, hints.name_in_events)
+    if likeliest:
+        raw = replace(raw, role_columns={"item": raw.column_names[likeliest[0]]})
+    index = choose_id_column(staging, raw, hints)
+    raw = replace(raw, role_columns={"item": raw.column_names[index]})
+    if export.stand_in_id is None:
+        return raw
+    return set_columns(staging, raw, {index: f"coalesce({ITEM_ID}, {export.stand_in_id})"})
+
+
+def _find_likeliest_id_columns(
+    names: Sequence[str], export: ItemExport, name_in_events: str | None
+) -> list[int]:
+    """A shop's items have both an ID and a SKU. They are known by the one that the events use."""
+    events_have_skus = "sku" in normalise_name(name_in_events or "")
+    sku_columns = find_columns(names, "Variant SKU|SKU") if events_have_skus else []
+    usual_columns = find_id_columns("item", name_in_events, names)
+    return sku_columns or usual_columns or find_columns(names, export.id_column)
+
+
+def _drop_repeated_ids(staging: StagingDatabase, raw: RawTable, product: str) -> RawTable:
+    """Keep one row of the variants that share an ID, and prefer one that is shown.
+
+    A shop may give all sizes one SKU, and the draft copy of a product has the original's SKUs.
+    """
+    is_first = f"row_number() OVER (PARTITION BY {ITEM_ID}, {product}, {IS_HIDDEN} ORDER BY position) = 1"
+    has_no_shown_twin = f"bool_and({IS_HIDDEN}) OVER (PARTITION BY {ITEM_ID})"
+    condition = f"{is_first} AND ({IS_HIDDEN} IS NOT TRUE OR {has_no_shown_twin})"
+    return keep_rows(staging, raw, f"({ITEM_ID} IS NULL OR {condition})")
+
+
+def _count_hidden(staging: StagingDatabase, raw: RawTable) -> list[str]:
+    hidden_count, item_count = staging.fetch_one(
+        f"SELECT count(*) FILTER ({render(raw, IS_HIDDEN)}), count(*) FROM {raw.sql_name}"
+    )
+    if not hidden_count:
+        return []
+    return [f"The export's own columns hide {hidden_count:,} of the {item_count:,} items."]
