@@ -37,7 +37,7 @@ from nextpick.util.console import text_table
 from nextpick_training.evaluation.intervals import BootstrapEstimates
 from nextpick_training.report.text import format_interval, format_metric
 
-CLICK_COUNTS = (1, 3)
+CLICK_COUNTS = (1, 3, 5)
 LIST_COUNT = 200
 MAX_LIST_SHARE = 0.4
 TEA_SET = "22139"

@@ -7,19 +7,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from nextpick.recommender.short_history import MAX_SHORT_HISTORY
 from nextpick.registry.layout import VersionLayout
-from nextpick.schemas.requests import Query, RankQuery, SimilarQuery
+from nextpick.schemas.requests import ExplainQuery, Query, RankQuery, SimilarQuery
 from nextpick.util.batching import run_batch_or_raise, run_one
-from nextpick.util.instrumentation import RequestStats, current_stats
 from nextpick_training.common.splits import sample_validation_cases, temporal_split
 from nextpick_training.evaluation.given_items import score_short_histories
 from nextpick_training.evaluation.holdout import Holdout
 from nextpick_training.evaluation.variants import served_variant, standard_variants
 from nextpick_training.ranking.short_history import add_short_history_pipeline, short_history_share
+from nextpick_training.sampling.similar_cases import GIVEN_COUNTS
 from tests.support import shop, tea_shop
 from tests.support.processes import nextpick_json
 from tests.support.tea_shop import KINDS, PATTERNS, pattern_of
-from tests.support.views import Site, ids_in
+from tests.support.views import Site, counted_pipelines, ids_in
 
 pytestmark = pytest.mark.slow
 
@@ -54,17 +55,6 @@ def site(trained_home, tmp_path):
         yield Site(stack, home=tmp_path)
 
 
-def pipeline_of(site, **query):
-    stats = RequestStats()
-    token = current_stats.set(stats)
-    try:
-        site.recommend(**query)
-    finally:
-        current_stats.reset(token)
-    (label,) = [label for name, label in stats.counts if name == "pipeline_requests"]
-    return label
-
-
 def test_one_click_gives_the_rest_of_its_pattern_in_both_seen_modes(site):
     for pattern in range(PATTERNS):
         rest = {f"{kind}-{pattern}" for kind in KINDS[1:]}
@@ -76,31 +66,47 @@ def test_live_clicks_count_as_their_distinct_items(site):
     clicks = ["pot-3", "cup-5", "pot-3", "pot-3", "jug-3"]
     site.send(*({"user": "new", "item": item} for item in clicks))
     basket = SimilarQuery(item=["cup-5", "pot-3", "jug-3"], k=20)
-    assert pipeline_of(site, user="new") == SHORT
+    assert site.pipeline(user="new") == SHORT
     assert site.ids(user="new", k=20) == ids_in(run_one(site.runtime.recommender.similar(basket)))
 
 
 def test_only_a_short_history_of_a_user_without_trained_events_gets_the_pipeline(site):
     site.put({"id": "pot-new", "attributes": {"kind": "pot"}})
-    assert pipeline_of(site, recent=["pot-1", "pot-2", "pot-3"]) == SHORT
-    assert pipeline_of(site, user="listed", recent=["pot-1"]) == SHORT
+    assert site.pipeline(user="listed", recent=["pot-1"]) == SHORT
     for query in (
         {},
-        {"recent": ["pot-1", "pot-2", "pot-3", "pot-4"]},
         {"recent": ["pot-new"]},
         {"recent": ["unknown"]},
         {"recent": ["pot-1"], "paths": ["ibcf"]},
-        {"recent": ["pot-1"], "scenario": "recently_viewed"},
         {"user": "one-pot"},
     ):
-        assert pipeline_of(site, **query) == "ordinary", query
+        assert site.pipeline(**query) == "ordinary", query
+
+
+def test_it_serves_every_length_that_it_is_tuned_on_and_no_longer_one(site):
+    pots = [f"pot-{pattern}" for pattern in range(max(GIVEN_COUNTS) + 1)]
+    served = [site.pipeline(recent=pots[:length]) for length in range(1, len(pots) + 1)]
+    assert served == [SHORT] * 6 + ["ordinary"]
+
+
+@pytest.mark.parametrize(("user", "label"), [(None, SHORT), ("u1", "ordinary")])
+def test_the_metric_counts_only_a_list_that_the_models_rank(site, user, label):
+    recommender = site.runtime.recommender
+    visitor = {"user": user, "recent": ["pot-1"]}
+    assert counted_pipelines(recommender.recommend(Query(**visitor))) == [label]
+    for request in (
+        recommender.recommend(Query(**visitor, scenario="recently_viewed")),
+        recommender.rank(RankQuery(**visitor, items=["cup-1", "cup-2"])),
+        recommender.explain(ExplainQuery(**visitor, item="cup-1")),
+    ):
+        assert counted_pipelines(request) == []
 
 
 def test_it_comes_before_a_live_pipeline(site):
     version = site.runtime.state.version
     version.live_pipelines["hide"] = replace(version.pipelines["hide"], min_people=(0.0,))
-    assert pipeline_of(site, user="u1") == "live"
-    assert pipeline_of(site, recent=["pot-1"]) == SHORT
+    assert site.pipeline(user="u1") == "live"
+    assert site.pipeline(recent=["pot-1"]) == SHORT
 
 
 def test_rank_explain_and_batches_agree_with_the_list(site):
@@ -137,6 +143,12 @@ def share_of(rows):
     log = shop.dataset_of(rows).events
     cases = sample_validation_cases(log, temporal_split(log), "hide", 0)["hide"]
     return short_history_share(log, cases)
+
+
+def test_a_first_order_of_five_items_does_not_stand_for_first_clicks():
+    first_two_orders = [row for number, row in enumerate(orders()[1:]) if number % 15 < 10]
+    assert len(KINDS) <= MAX_SHORT_HISTORY
+    assert share_of(first_two_orders) < 0.05
 
 
 @pytest.mark.parametrize(

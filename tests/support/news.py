@@ -22,7 +22,6 @@ from nextpick.runtime.runtime import Runtime
 from nextpick.schemas.records import NewEvent
 from nextpick.storage.factory import open_store
 from nextpick.util.batching import run_one
-from nextpick.util.instrumentation import RequestStats, current_stats
 from tests.support import shop
 from tests.support.processes import nextpick_json
 from tests.support.views import Site
@@ -123,14 +122,3 @@ class NewsSite(Site):
             values = [voters[0, row], *counts[:, 0, row]]
             found |= {(state.catalogue.ids.id(row), index): n for index, n in enumerate(values)}
         return found
-
-    def pipeline(self, **query):
-        """The label under which the metric counts a request."""
-        stats = RequestStats()
-        token = current_stats.set(stats)
-        try:
-            self.recommend(**query)
-        finally:
-            current_stats.reset(token)
-        (label,) = [label for name, label in stats.counts if name == "pipeline_requests"]
-        return label

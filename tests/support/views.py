@@ -1,5 +1,6 @@
 """Views and live engines in the test's own process."""
 
+from collections import Counter
 from contextlib import closing
 
 import numpy as np
@@ -19,6 +20,7 @@ from nextpick.schemas.records import ItemEdit, NewEvent
 from nextpick.schemas.requests import ExplainQuery, Query
 from nextpick.storage.factory import open_store
 from nextpick.util.batching import run_one
+from nextpick.util.instrumentation import RequestStats, current_stats
 
 
 def serving_state_of(data, **settings):
@@ -64,6 +66,23 @@ class Site:
 
     def stage(self, item, **query):
         return run_one(self.runtime.recommender.explain(ExplainQuery(item=item, **query))).stage
+
+    def pipeline(self, **query):
+        """The label under which the metric counts a request."""
+        (label,) = counted_pipelines(self.runtime.recommender.recommend(Query(**query)))
+        return label
+
+
+def counted_pipelines(request):
+    """Run a request, and return the labels under which the metric has counted it."""
+    stats = RequestStats()
+    token = current_stats.set(stats)
+    try:
+        run_one(request)
+    finally:
+        current_stats.reset(token)
+    counts = Counter(stats.counts)
+    return [label for name, label in counts.elements() if name == "pipeline_requests"]
 
 
 def ids_in(answer):

@@ -15,7 +15,6 @@ from nextpick.config.experiments import ExperimentArm
 from nextpick.data.arrays import Rows
 from nextpick.data.events import now_micros
 from nextpick.data.values import value_to_json
-from nextpick.ranking.pipeline import EMPTY_PIPELINE, RankingPipeline, choose_seen_mode
 from nextpick.recall.paths import NON_PERSONAL_PATHS
 from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
 from nextpick.recommender.cursor import encode_cursor
@@ -36,8 +35,8 @@ from nextpick.recommender.masking import (
     find_exclusion_reason,
 )
 from nextpick.recommender.options import RequestOptions, build_base_options, build_options
+from nextpick.recommender.pipeline_choice import choose_pipeline
 from nextpick.recommender.rerank import fill_page
-from nextpick.recommender.short_history import as_basket, is_short_history
 from nextpick.recommender.similar import choose_similar_pipeline
 from nextpick.recommender.sources import rank_from_source
 from nextpick.recommender.state import ServingState
@@ -122,12 +121,16 @@ class Recommender:
         if among is not None:
             mask &= among
 
-        # 4. Choose the recall paths, their fusion weights and the ranker.
-        pipeline = self._choose_pipeline(options, generator)
+        # 4. Choose the recall paths, their fusion weights and the ranker. Then put the history
+        #    in the form that they were tuned on, which for a short one is a basket.
+        choice = choose_pipeline(self.state, options, generator.context)
+        generator.context = choice.adapt_context(generator.context)
 
         # 5. Recall and rank candidates, add fallbacks if there are too few, and apply the
         #    scenario's rules. This pauses for batched runs of the models.
-        scored_items = yield from fill_page(generator, pipeline, mask, options)
+        scored_items = yield from fill_page(generator, choice.pipeline, mask, options)
+        if choice.kind is not None:
+            record_count("pipeline_requests", choice.kind)
 
         # 6. On a few first pages, give one low slot to a new item.
         if self._trials is not None:
@@ -180,8 +183,9 @@ class Recommender:
         # Their order is that of a plain request to `recommend`.
         default_options = build_options(state, DEFAULT_QUERY)
         default_mask = build_mask(state, default_options, history, now)
-        pipeline = self._choose_pipeline(default_options, generator)
-        scored_items = yield from generator.rank_given_items(pipeline, default_mask, rows)
+        choice = choose_pipeline(state, default_options, generator.context)
+        generator.context = choice.adapt_context(generator.context)
+        scored_items = yield from generator.rank_given_items(choice.pipeline, default_mask, rows)
         scored_items = _move_disliked_last(scored_items, disliked_rows(state, history))
 
         answer = self._build_response(query.user, generator, options, scored_items)
@@ -197,7 +201,9 @@ class Recommender:
         now = self._clock()
         history, generator = yield from self._load_user(query, query.recent, now)
         mask = build_mask(state, options, history, now)
-        pipeline = self._choose_pipeline(options, generator)
+        choice = choose_pipeline(state, options, generator.context)
+        generator.context = choice.adapt_context(generator.context)
+        pipeline = choice.pipeline
         scored_items = yield from fill_page(generator, pipeline, mask, options)
         if self._trials is not None:
             explore(self._trials, query, generator, mask, options, scored_items, now)
@@ -264,33 +270,6 @@ class Recommender:
             context = replace(context, segments=state.version.segments.bits(query.context))
         reader = self._impression_reader
         return history, CandidateGenerator(state, context, degraded, history.events, reader)
-
-    def _choose_pipeline(
-        self, options: RequestOptions, generator: CandidateGenerator
-    ) -> RankingPipeline:
-        """Return the request's pipeline. The one for short histories gets them as a basket."""
-        version = self.state.version
-        context = generator.context
-        short_pipeline = version.short_history_pipeline
-        uses_tuned_paths = options.source == "models" and not options.paths
-        if short_pipeline and uses_tuned_paths and is_short_history(self.state, context):
-            record_count("pipeline_requests", "short_history")
-            generator.context = as_basket(context)
-            return short_pipeline
-
-        seen_expires = self.state.meanings.has_seen_expiry
-        seen_mode = choose_seen_mode(version.pipelines, options.seen, seen_expires=seen_expires)
-        pipeline = version.pipelines[seen_mode]
-        live_pipeline = version.live_pipelines.get(seen_mode)
-        if live_pipeline is not None and live_pipeline.has_enough_traffic(context):
-            pipeline = live_pipeline
-        record_count("pipeline_requests", "live" if pipeline.is_live else "ordinary")
-        if options.paths:
-            return pipeline.restrict_to(options.paths)
-        if options.scenario.fallbacks and not version.can_personalise(context):
-            # The scenario's own fallbacks replace the usual cold-start list.
-            return EMPTY_PIPELINE
-        return pipeline
 
     def _build_response(
         self,

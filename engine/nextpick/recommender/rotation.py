@@ -8,7 +8,8 @@ import numpy as np
 
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.arrays import NO_ROWS, Rows
-from nextpick.data.events import DAY, NO_TIME, SECOND
+from nextpick.data.events import DAY, NO_TIME
+from nextpick.kernels.peers import VISIT_GAP
 from nextpick.recommender.candidates import CandidateGenerator
 from nextpick.recommender.options import RequestOptions
 from nextpick.recommender.sources.common import user_events
@@ -17,15 +18,13 @@ from nextpick.util.batching import Batchable
 
 ROTATION_RULE = "rotated"
 
-VISIT_GAP = 1800 * SECOND
-"""Lists that follow each other within this time are one visit, so a reload ignores nothing."""
-
 
 def find_ignored_rows(generator: CandidateGenerator, options: RequestOptions) -> Batchable[Rows]:
     """Return the items that this list has shown in `rotate_after` visits without a response.
 
     Only the visits after the user's last positive event on an item count. The lists of the last
-    VISIT_GAP are not read, so that a page does not change while the user is looking at it.
+    VISIT_GAP are not read, so that a page does not change while the user is looking at it. Lists
+    that follow each other within that time are one visit, so a reload ignores nothing.
     """
     state = generator.state
     reader = generator.impression_reader

@@ -8,8 +8,8 @@ from nextpick.data.events import NO_TIME
 from nextpick.recall.context import RecallContext
 from nextpick.recommender.state import ServingState
 
-MAX_SHORT_HISTORY = 3
-"""The most distinct items that a short history has."""
+MAX_SHORT_HISTORY = 6
+"""The most distinct items that a short history has. Its pipeline is tuned on up to as many."""
 
 
 def is_short_history(state: ServingState, context: RecallContext) -> bool:

@@ -126,7 +126,7 @@ class Validation(MetadataRecord):
     modes: dict[str, ModeValidation] = {}
     """The results of each seen mode that had enough cases, with the site's mode first."""
     short_history_share: float = 0.0
-    """The share of the site's mode's cases whose history is short."""
+    """The share of the site's mode's cases that follow three events or fewer."""
     live_cases: int = 0
     """How many cases a replay of those events has. At 0, the version has no live pipeline."""
     live: ModeValidation = ModeValidation()

@@ -49,7 +49,7 @@ COUNTERS = {
         ("requests", ["route", "status"], "Requests answered."),
         ("answers", ["personalized"], "Lists served."),
         ("degraded_answers", ["reason"], "Lists served without the store or a path."),
-        ("pipeline_requests", ["pipeline"], "Requests by the pipeline that served them."),
+        ("pipeline_requests", ["pipeline"], "Lists by the pipeline that ranked them."),
         ("served_items", [], "Items in the lists served."),
         ("path_items", ["path"], "Served items that this path had found."),
         ("fallbacks", ["fallback"], "Times that a fallback added to a short list."),

@@ -50,7 +50,7 @@ def test_metrics_add_up_over_all_workers(service):
         5,
     )
     assert (total("unknown_users"), total("fallbacks", fallback="listed")) == (5, 5)
-    assert total("pipeline_requests", pipeline="ordinary") == 36
+    assert total("pipeline_requests", pipeline="ordinary") == 31
     assert total("unknown_items", source="request") == 2
     assert total("unknown_items", source="event") == total("events", outcome="accepted") == 1
     assert total("events", outcome="duplicate") == 2

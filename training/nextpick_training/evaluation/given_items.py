@@ -15,7 +15,6 @@ from nextpick.data.events import NO_TIME, now_micros
 from nextpick.errors import NextpickError
 from nextpick.recall.context import split_into_batches
 from nextpick.recommender.recommender import Recommender
-from nextpick.recommender.short_history import MAX_SHORT_HISTORY
 from nextpick.recommender.state import ServingState
 from nextpick.schemas.requests import Query, SimilarQuery
 from nextpick.schemas.responses import Recommendation
@@ -32,6 +31,7 @@ from nextpick_training.sampling.similar_cases import (
 
 MAX_SIMILAR_CASES = 2000
 MAX_CUT_CASES = 1000
+REPORTED_HISTORY_LENGTHS = (1, 2, 3)
 
 Request = Callable[[Recommender, list[str], list[str]], Batchable[Recommendation]]
 """Asks a recommender for a list, with the IDs of the given items and of the excluded ones."""
@@ -59,11 +59,11 @@ def score_similar(state: ServingState, holdout: Holdout) -> dict[str, TaskScores
 
 
 def score_short_histories(state: ServingState, holdout: Holdout) -> dict[str, TaskScores]:
-    """Score /recommend for an unknown user, at each length of a short history that has cases."""
+    """Score /recommend for an unknown user, at each reported length of history that has cases."""
     groups = GroupedLog(holdout.data.events, holdout.rules).for_relation(None)
     is_held_out = ~holdout.split.is_training
     scores = {}
-    for length in range(1, MAX_SHORT_HISTORY + 1):
+    for length in REPORTED_HISTORY_LENGTHS:
         cases = sample_cut_cases(groups, is_held_out, length, holdout.seed, MAX_CUT_CASES)
         if cases:
             name = "1 item" if length == 1 else f"{length} items"

@@ -15,6 +15,9 @@ from nextpick_training.common.splits import HeldOutCase, case_weights
 
 PATHS_FILE = "paths.json"
 
+PADDING_LOGIT = -1e4
+"""Added to the scores of a list's padding, so that a softmax gives it no weight."""
+
 
 class LabelledList(NamedTuple):
     """One case's fused list, as the ranker's features and labels."""

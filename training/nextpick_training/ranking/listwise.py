@@ -11,13 +11,12 @@ from scipy import optimize
 from nextpick.data.arrays import Array, Floats
 from nextpick.ranking.ranker import TreeRanker, feature_names
 from nextpick_training.common.budget import Budget
-from nextpick_training.ranking.examples import RankerExamples
+from nextpick_training.ranking.examples import PADDING_LOGIT, RankerExamples
 from nextpick_training.ranking.trees import grow_trees
 
 RIDGE_PENALTY = 5.0
 MAX_LINEAR_ITERATIONS = 40
 MIN_FEATURE_SCALE = 1e-4
-PADDING_LOGIT = -1e4
 
 
 def fit_ranker(examples: RankerExamples, max_trees: int, budget: Budget, seed: int) -> TreeRanker:

@@ -57,8 +57,7 @@ def tune_live_pipeline(
     settings = workspace.plan.settings
     state = ServingState.from_version(Version.open(workspace.draft.root), settings)
     tie_breakers = state.version.tie_breakers
-    cut_time = int(log.times[split.is_training].max())
-    source = ReplayedCandidates(state, log, cut_time, settings.seen)
+    source = ReplayedCandidates(state, log, split.cut_time(log), settings.seen)
 
     started = time.monotonic()
     tuning_cases, lists = collect_lists(source.recall_cases(cases[:MAX_FUSION_CASES]))

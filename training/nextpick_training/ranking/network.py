@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from nextpick.data.arrays import Array, Floats, Ints
 from nextpick.ranking.ranker import NetworkRanker, feature_names
 from nextpick_training.common.budget import Budget
-from nextpick_training.ranking.examples import RankerExamples
+from nextpick_training.ranking.examples import PADDING_LOGIT, RankerExamples
 from nextpick_training.trainer.adamw import AdamW
 
 HIDDEN_UNITS = 64
@@ -24,7 +24,6 @@ WARM_UP_STEPS = 20
 UNSAMPLED_CANDIDATES = 15
 SAMPLED_CANDIDATES = 17
 """A step reads a list's first candidates, and a random few that stand for all the later ones."""
-PADDING_LOGIT = -1e4
 
 STATISTICS_LISTS = 2000
 MIN_FEATURE_SCALE = 0.01

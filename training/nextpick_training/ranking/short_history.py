@@ -12,12 +12,17 @@ import numpy as np
 
 from nextpick.data.events import EventLog
 from nextpick.recall.paths.together import Together
-from nextpick.recommender.short_history import MAX_SHORT_HISTORY
 from nextpick.registry.layout import VersionLayout
 from nextpick_training.common.splits import HeldOutCase
 
+FIRST_EVENTS = 3
+"""A case that follows at most this many events shows a ranker what a visitor's first clicks say.
+
+It is below the length that the pipeline serves, because a small first order does not show that.
+"""
+
 MIN_SHORT_HISTORY_SHARE = 0.05
-"""With this share of short histories among the validation cases, a ranker learns them itself."""
+"""With this share of such cases in validation, a ranker learns short histories itself."""
 
 
 def short_history_share(log: EventLog, cases: Sequence[HeldOutCase]) -> float:
@@ -25,7 +30,7 @@ def short_history_share(log: EventLog, cases: Sequence[HeldOutCase]) -> float:
     if not cases:
         return 0.0
     history_lengths = log.positions[[case.start for case in cases]]
-    return float(np.mean(history_lengths <= MAX_SHORT_HISTORY))
+    return float(np.mean(history_lengths <= FIRST_EVENTS))
 
 
 def add_short_history_pipeline(draft: VersionLayout, share: float) -> None:

@@ -12,12 +12,10 @@ import numpy as np
 from nextpick.config.rules import SiteRules
 from nextpick.config.types import Relation
 from nextpick.data.arrays import Array, Bools, Ints, Rows, gather_ragged, lengths_to_offsets
-from nextpick.data.events import HOUR, NO_ORDER, NO_TIME, NO_TYPE, EventLog
+from nextpick.data.events import NO_ORDER, NO_TIME, NO_TYPE, EventLog
 from nextpick.kernels.event_kinds import PURCHASE
+from nextpick.kernels.peers import VISIT_GAP
 from nextpick.users.event_meanings import EventMeanings
-
-VISIT_GAP = HOUR // 2
-"""A longer pause ends a visit."""
 
 MAX_ORDER_LINES = 100
 MAX_VISIT_LINES = 20

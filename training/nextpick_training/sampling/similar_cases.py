@@ -10,10 +10,11 @@ from nextpick.data.arrays import Bools, Ints, Rows
 from nextpick.data.events import NO_TIME
 from nextpick.data.ids import UNKNOWN
 from nextpick.recall.context import Batch, RecallContext, split_into_batches
+from nextpick.recommender.short_history import MAX_SHORT_HISTORY
 from nextpick_training.common.splits import MIN_VALIDATION_CASES, HeldOutCase
 from nextpick_training.sampling.groups import ItemGroups
 
-GIVEN_COUNTS = (1, 1, 2, 2, 3, 6)
+GIVEN_COUNTS = (1, 1, 2, 2, 3, MAX_SHORT_HISTORY)
 """A case gives one of these numbers of items, as a product page or a basket would."""
 
 MAX_CASE_LINES = 30

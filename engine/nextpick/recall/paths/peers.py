@@ -42,8 +42,7 @@ class Peers(RecallPath):
         if batch.vote_window is None:
             return no_candidates(batch)
         tables = batch.vote_window.tables
-        last_items = batch.last_live_items(kernels.HISTORY_ITEMS)
-        peers = kernels.find_peers(tables.votes, tables.items, last_items, batch.user_hashes)
+        peers = _find_peers(batch.vote_window, batch)
         item_sums = sum_votes(tables.votes, *kernels.latest_votes_of_peers(tables.votes, peers))
         best_rows, best_sums = best_summed_items(item_sums, batch, self.tie_breakers, count)
 
@@ -69,11 +68,15 @@ class Peers(RecallPath):
 
 def count_peers_with_item(window: VoteWindow, batch: Batch, row: int) -> int:
     """Count the closest peers of a single request who have had an item lately."""
+    votes = window.tables.votes
+    (_, end), numbers, _ = kernels.latest_votes_of_peers(votes, _find_peers(window, batch))
+    return int(np.count_nonzero(votes["item"][numbers[:end]] == row))
+
+
+def _find_peers(window: VoteWindow, batch: Batch) -> kernels.Peers:
     tables = window.tables
     last_items = batch.last_live_items(kernels.HISTORY_ITEMS)
-    peers = kernels.find_peers(tables.votes, tables.items, last_items, batch.user_hashes)
-    (_, end), numbers, _ = kernels.latest_votes_of_peers(tables.votes, peers)
-    return int(np.count_nonzero(tables.votes["item"][numbers[:end]] == row))
+    return kernels.find_peers(tables.votes, tables.items, last_items, batch.user_hashes)
 
 
 def _find_stages(batch: Batch) -> Rows:
