@@ -27,7 +27,10 @@ def index(
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="The file's encoding, if not UTF-8.")
     ] = None,
-    item_col: Annotated[str | None, Option(metavar="NAME", help="Its column of IDs.")] = None,
+    item_id_col: Annotated[str | None, Option(metavar="NAME", help="Its column of IDs.")] = None,
+    item_col: Annotated[
+        str | None, Option(metavar="NAME", help="The events' column of item IDs.")
+    ] = None,
     force: Annotated[
         bool, Option("--force", help="Take a file that has lost columns or most of its rows.")
     ] = False,
@@ -35,7 +38,11 @@ def index(
 ) -> None:
     """Publish the live models with new and edited items embedded and indexed, without training."""
     settings = common.settings(
-        items=items, encoding=encoding, item_col=item_col, text_model=text_model
+        items=items,
+        encoding=encoding,
+        item_id_col=item_id_col,
+        item_col=item_col,
+        text_model=text_model,
     )
     Registry.from_settings(settings).require_live_version()
     with exclusive_run(settings) as run:

@@ -104,6 +104,8 @@ class Settings(BaseSettings):
     # Reading the training data
     items: Path | None = None
     users: Path | None = None
+    item_id_col: str | None = None
+    user_id_col: str | None = None
     user_col: str | None = None
     item_col: str | None = None
     time_col: str | None = None

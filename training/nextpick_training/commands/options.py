@@ -19,6 +19,8 @@ class InputOptions(OptionGroup):
 
     items: Annotated[Path | None, _input_flag("FILE", "Item attributes.")] = None
     users: Annotated[Path | None, _input_flag("FILE", "User attributes.")] = None
+    item_id_col: Annotated[str | None, _input_flag("NAME", "The items file's ID column.")] = None
+    user_id_col: Annotated[str | None, _input_flag("NAME", "The users file's ID column.")] = None
     user_col: Annotated[str | None, _input_flag("NAME", "The column of user IDs.")] = None
     item_col: Annotated[str | None, _input_flag("NAME", "The column of item IDs.")] = None
     time_col: Annotated[str | None, _input_flag("NAME", "The column of times.")] = None

@@ -1,19 +1,20 @@
 """Turns a table of items or users into an `AttributeTable`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+from nextpick.config.settings import Settings
 from nextpick.data.attributes import AttributeKind, AttributeTable, Column, normalise_name
 from nextpick.data.dataset import PUBLICATION_COLUMNS, PUBLISHED
 from nextpick.data.ids import IdMap
 from nextpick.errors import InputError
 from nextpick.util.console import warn
 from nextpick_training.ingest import movielens
+from nextpick_training.ingest.attribute_columns.id_column import IdColumnHints, choose_id_column
 from nextpick_training.ingest.availability import (
     AVAILABILITY_COLUMN_NAMES,
     read_availability_column,
     read_publication_column,
 )
-from nextpick_training.ingest.columns import choose_id_column, find_id_columns
 from nextpick_training.ingest.raw_table import Cells, RawTable, quote_value, sql_column_name
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.table_source import TableSource
@@ -32,22 +33,23 @@ def read_attributes(
     staging: StagingDatabase,
     source: TableSource,
     role: str,
+    settings: Settings,
     *,
+    known_ids: Collection[str],
     id_name: str | None,
     kinds: Mapping[str, AttributeKind],
-    time_format: str | None = None,
 ) -> AttributeTable:
     """Read a table of items or users, as `role` says: it is "item" or "user".
 
-    `id_name` is the name of the events' column for these IDs. A column that `kinds` names is read
-    as that kind, and the kind of any other is inferred from its values.
+    `known_ids` and `id_name`, the name of the events' column for them, help to find the ID column.
+    A column that `kinds` names is read as that kind, and the kind of any other is inferred.
     """
-
-    def has_id_column(names: list[str]) -> bool:
-        return bool(find_id_columns(role, id_name, names))
-
-    raw = source.load_table(staging, has_id_column)
-    id_index = choose_id_column(raw, role, id_name)
+    time_format = settings.time_format
+    id_flag = settings.item_id_col if role == "item" else settings.user_id_col
+    hints = IdColumnHints(role, id_flag, id_name, known_ids)
+    raw = source.load_table(staging, hints.fit_header)
+    staging.notes.extend(raw.notes)
+    id_index = choose_id_column(staging, raw, hints)
     rows_by_id = _read_rows_by_id(staging, raw, role, id_index)
 
     attribute_cells: dict[str, Cells] = {}

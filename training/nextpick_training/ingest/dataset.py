@@ -1,7 +1,7 @@
 """Reads all the input of one run, and joins it into a `Dataset`."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
 
@@ -60,9 +60,10 @@ def read_dataset(
                 staging,
                 user_source,
                 "user",
+                settings,
+                known_ids=user_ids,
                 id_name=columns.get("user"),
                 kinds={},
-                time_format=settings.time_format,
             )
             warn_of_few_matches(user_source.name, "user", users, user_ids)
 
@@ -73,9 +74,10 @@ def read_dataset(
                 staging,
                 item_source,
                 "item",
+                settings,
+                known_ids=item_ids,
                 id_name=columns.get("item"),
                 kinds={**item_kinds, **settings.rules().catalogue.attributes},
-                time_format=settings.time_format,
             )
             warn_of_few_matches(item_source.name, "item", items, item_ids)
 
@@ -96,16 +98,17 @@ def read_attribute_table(
     settings: Settings,
     columns: Mapping[str, str] = MappingProxyType({}),
     kinds: Mapping[str, AttributeKind] = MappingProxyType({}),
+    known_ids: Collection[str] = (),
 ) -> AttributeTable:
     """Read a table of items or users without any events. `role` is "item" or "user".
 
-    `columns` names the column that each role had in the events, which settles the ID column if
-    several are likely. A column that `kinds` names is read as that kind.
+    `columns` names the column that each role had in the events. That and the `known_ids` settle
+    the ID column if several are likely. A column that `kinds` names is read as that kind.
     """
     id_name = column_flags_from_settings(settings).get(role) or columns.get(role)
     with open_staging_database() as staging:
         return read_attributes(
-            staging, source, role, id_name=id_name, kinds=kinds, time_format=settings.time_format
+            staging, source, role, settings, known_ids=known_ids, id_name=id_name, kinds=kinds
         )
 
 

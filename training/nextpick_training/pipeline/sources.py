@@ -69,13 +69,18 @@ def read_live_version(sources: InputSources, registry: Registry, settings: Setti
 
     data = base_data.data
     if sources.users is not None:
-        user_file = read_attribute_table(sources.users, "user", settings, columns)
+        user_ids = list(data.users.ids)
+        user_file = read_attribute_table(
+            sources.users, "user", settings, columns, known_ids=user_ids
+        )
         data = _with_user_file(data, user_file)
 
     item_kinds = {**_kinds_to_keep(registry), **base_data.rules.catalogue.attributes}
     item_file = None
     if sources.items is not None:
-        item_file = read_attribute_table(sources.items, "item", settings, columns, item_kinds)
+        item_file = read_attribute_table(
+            sources.items, "item", settings, columns, item_kinds, known_ids=list(data.items.ids)
+        )
 
     metadata = base_data.metadata.model_copy(update={"from_files": False})
     return replace(base_data, data=data, item_file=item_file, metadata=metadata)

@@ -368,7 +368,8 @@ def _read_item_file(workspace: Workspace, last_catalogue: ItemSnapshot) -> Attri
         return None
     source = choose_source(settings.items, settings)
     columns = workspace.read_metadata().columns
-    return read_attribute_table(source, "item", settings, columns, last_catalogue.items.kinds)
+    items = last_catalogue.items
+    return read_attribute_table(source, "item", settings, columns, items.kinds, list(items.ids))
 
 
 def _warn_of_untrained_columns(item_file: AttributeTable, data: Dataset) -> None:

@@ -1,0 +1,1 @@
+"""Works out what the columns of an items or users table hold."""
