@@ -7,11 +7,17 @@ import numpy as np
 
 from nextpick.catalogue.columns import LayeredColumn
 from nextpick.config.filter_syntax import COMPARISONS, FilterCondition, FilterGroup
-from nextpick.data.arrays import Bools
+from nextpick.data.arrays import Bools, Ints
 from nextpick.data.attributes import BOOLEANS, AttributeKind, Column, LabelColumn, NumberColumn
+from nextpick.data.dates import parse_period
 from nextpick.data.values import MAX_NUMBER, MAX_QUOTED_LENGTH
 
-KIND_DESCRIPTIONS = {"number": "numbers", "boolean": "true or false", "vector": "vectors"}
+KIND_DESCRIPTIONS = {
+    "number": "numbers",
+    "boolean": "true or false",
+    "date": "dates such as 2024-01-05",
+    "vector": "vectors",
+}
 """How an error message describes each kind of attribute that does not hold text."""
 
 
@@ -62,6 +68,8 @@ def _coerce(condition: FilterCondition, kind: AttributeKind, operand: Any) -> An
         return float(max(min(operand, MAX_NUMBER), -MAX_NUMBER))
     if kind == "boolean" and not is_ordering and str(operand).lower() in BOOLEANS:
         return str(operand).lower()
+    if kind == "date" and isinstance(operand, str) and (period := parse_period(operand)):
+        return period
     holds_text = kind not in KIND_DESCRIPTIONS
     if holds_text and isinstance(operand, str):
         return operand
@@ -83,9 +91,23 @@ def _compare(column: Column, operator: str, values: list[Any]) -> Bools:
         return np.isin(column.numbers, values)
     if not isinstance(column, LabelColumn):
         return np.zeros(len(column.vectors), bool)
+    if column.kind == "date":
+        return column.has_any_label(_compare_dates(column.label_times, operator, values))
     if operator in COMPARISONS:
         return column.has_any_label(COMPARISONS[operator](column.label_texts, values[0]))
     # A value that is no label has the row UNKNOWN, and so marks the extra last entry.
     wanted = np.zeros(len(column.labels) + 1, bool)
     wanted[column.labels.rows(values)] = True
     return column.has_any_label(wanted)
+
+
+def _compare_dates(times: Ints, operator: str, periods: list[tuple[int, int]]) -> Bools:
+    """Compare times with periods, so that `$lte` a day includes the whole of that day."""
+    if operator in COMPARISONS:
+        first, last = periods[0]
+        bound = first if operator in ("$lt", "$gte") else last
+        return np.asarray(COMPARISONS[operator](times, bound))
+    # A time is in some period if more periods have started by then than have ended.
+    starts = np.sort([first for first, _ in periods])
+    ends = np.sort([last for _, last in periods])
+    return np.asarray(starts.searchsorted(times, side="right") > ends.searchsorted(times))

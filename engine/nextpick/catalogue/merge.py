@@ -6,10 +6,19 @@ import numpy as np
 
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.edits import StoredEdit
-from nextpick.data.attributes import AttributeTable, NumberColumn, column_shapes, make_column
+from nextpick.data.arrays import Array
+from nextpick.data.attributes import (
+    AttributeKind,
+    AttributeTable,
+    AttributeValue,
+    NumberColumn,
+    column_shapes,
+    make_column,
+)
 from nextpick.data.dataset import ADDED, RESERVED_COLUMNS, ItemSnapshot, OutdatedEdits
 from nextpick.data.events import now_micros
 from nextpick.data.ids import UNKNOWN, IdMap
+from nextpick.data.values import convert_value
 
 
 def merge_items(
@@ -108,8 +117,10 @@ def _fill_from_version(
     version_shapes = column_shapes(version_items)
     columns = dict(table.columns)
     for name, (kind, length) in column_shapes(table).items():
-        if version_shapes.get(name) == (kind, length) and (version_rows != UNKNOWN).any():
-            pairs = zip(table.values(name), version_items.values(name, version_rows), strict=True)
+        is_usable = kind != "vector" or version_shapes.get(name) == (kind, length)
+        if is_usable and (version_rows != UNKNOWN).any():
+            fallbacks = _values_as(kind, version_items, name, version_rows)
+            pairs = zip(table.values(name), fallbacks, strict=True)
             values = [fallback if value is None else value for value, fallback in pairs]
             columns[name] = make_column(kind, values)
     return AttributeTable(table.ids, columns)
@@ -126,14 +137,30 @@ def _apply_file(last: AttributeTable, file: AttributeTable, keep_columns: bool) 
     }
     columns = {}
     for name, (kind, length) in (kept_shapes | column_shapes(file)).items():
-        keeps_values = keep_columns or last_shapes.get(name) == (kind, length)
-        old_values = last.values(name) if keeps_values else [None] * len(last)
+        keeps_values = keep_columns or kind != "vector" or last_shapes.get(name) == (kind, length)
+        old_values = _values_as(kind, last, name) if keeps_values else [None] * len(last)
         file_sets_column = name in file.columns or not keep_columns
         from_file = (file_rows != UNKNOWN) & file_sets_column
         choices = zip(old_values, file.values(name, file_rows), from_file, strict=True)
         values = [new if use_new else old for old, new, use_new in choices]
         columns[name] = make_column(kind, values)
     return AttributeTable(last.ids, columns)
+
+
+def _values_as(
+    kind: AttributeKind, table: AttributeTable, name: str, rows: Array | None = None
+) -> list[AttributeValue]:
+    """Return an attribute's values as `kind`, which a newer file may have given it."""
+    values = table.values(name, rows)
+    stored_kind = table.kinds.get(name, kind)
+    if stored_kind == kind:
+        return values
+    if kind == "list" and stored_kind in ("category", "text"):
+        values = [
+            [label.strip() for label in value.split(",")] if isinstance(value, str) else None
+            for value in values
+        ]
+    return [convert_value(name, (kind, 0), value) for value in values]
 
 
 def _find_outdated_edits(
@@ -144,10 +171,16 @@ def _find_outdated_edits(
     items = [item for item in edits if file.ids.row(item) != UNKNOWN]
     last_rows = last.items.ids.rows(items)
     file_rows = file.ids.rows(items)
-    for name in file.columns:
-        old_values = last.items.values(name, last_rows)
+    for name, kind in file.kinds.items():
+        stored_values = last.items.values(name, last_rows)
+        old_values = _values_as(kind, last.items, name, last_rows)
         new_values = file.values(name, file_rows)
-        for item, old, new in zip(items, old_values, new_values, strict=True):
+        for item, stored, old, new in zip(
+            items, stored_values, old_values, new_values, strict=True
+        ):
+            if old is None and stored is not None:
+                # The column has a new kind, and nothing shows that the value itself has changed.
+                continue
             revision = edits[item].field_revision(name)
             if revision and not np.array_equal(old, new):  # type: ignore[arg-type]
                 outdated.setdefault(item, {})[name] = revision

@@ -17,7 +17,7 @@ from nextpick.data.ids import stable_hash
 from nextpick.data.values import value_to_json
 
 PARENT_ID = "parent_id"
-ID_KINDS = ("category", "text", "number")
+ID_KINDS = ("category", "text", "number", "date")
 """The kinds of attribute whose values can be IDs."""
 
 NO_PARENT = 0

@@ -78,7 +78,9 @@ class CatalogueRules(ConfigSection):
     only_listed: bool = False
     variants: bool | None = None
     """Whether `parent_id` names products. By default it does, unless it looks like a category."""
-    attributes: dict[Id, Literal["number", "boolean", "category", "list", "text"]] = {}
+    infer_hidden: bool = True
+    """Whether columns of the items file such as `status` and `in_stock` hide items."""
+    attributes: dict[Id, Literal["number", "boolean", "date", "category", "list", "text"]] = {}
     """Declared attributes. They exist and have these kinds, whatever files and edits hold."""
 
 

@@ -106,6 +106,7 @@ class Settings(BaseSettings):
     users: Path | None = None
     item_id_col: str | None = None
     user_id_col: str | None = None
+    personal_col: Annotated[tuple[str, ...], NoDecode] = ()
     user_col: str | None = None
     item_col: str | None = None
     time_col: str | None = None
@@ -196,7 +197,7 @@ class Settings(BaseSettings):
         """
         return os.path.expanduser(path) if isinstance(path, str) else path  # noqa: PTH111
 
-    @field_validator("context_col", mode="before")
+    @field_validator("context_col", "personal_col", mode="before")
     @classmethod
     def _split_on_commas(cls, names: object) -> object:
         """Split a list that is written as text, as it is in an environment variable."""

@@ -26,10 +26,11 @@ from nextpick.data.arrays import (
     load_array,
     save_arrays,
 )
+from nextpick.data.dates import dates_to_micros
 from nextpick.data.ids import UNKNOWN, IdMap
 from nextpick.errors import InputError
 
-LabelKind = Literal["category", "list", "text", "boolean"]
+LabelKind = Literal["category", "list", "text", "boolean", "date"]
 AttributeKind = Literal["number", "vector"] | LabelKind
 AttributeValue = float | bool | str | list[str] | Floats | None
 """None is a missing value."""
@@ -78,7 +79,7 @@ class NumberColumn:
 
 @dataclass(frozen=True)
 class LabelColumn:
-    """A column of strings: categories, lists, texts, or booleans as "true" and "false".
+    """A column of strings: categories, lists, texts, dates, or booleans as "true" and "false".
 
     `labels` holds each distinct string once, and a code is a row of `labels`. Row `r` has the codes
     `codes[offsets[r]:offsets[r + 1]]`. Only a list has several, and a missing value has none.
@@ -100,6 +101,11 @@ class LabelColumn:
     def label_texts(self) -> Array:
         """The distinct labels as an array of strings, indexed by code."""
         return np.array(list(self.labels), object)
+
+    @cached_property
+    def label_times(self) -> Ints:
+        """The distinct labels of a date column as microseconds since 1970, indexed by code."""
+        return dates_to_micros(self.labels)
 
     def has_any_label(self, wanted: Bools) -> Bools:
         """Mark the rows that have any wanted label. `wanted` is indexed by code."""

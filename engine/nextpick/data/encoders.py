@@ -20,6 +20,7 @@ from nextpick.data.attributes import (
     NumberColumn,
     VectorColumn,
 )
+from nextpick.data.dates import dates_to_micros, parse_period
 from nextpick.data.ids import stable_hash
 from nextpick.data.text_vectors import TEXT_VECTORS
 from nextpick.errors import InputError
@@ -108,11 +109,12 @@ class FieldEncoder(BaseModel, frozen=True):
     - `label`, `labels`: the token of a category, or of each element of a list, from `labels`
     - `words`: a hashed token for each distinct word
     - `bucket`: the token of the interval between `edges` that holds a number
+    - `date`: the same for a date, with `edges` in microseconds since 1970
     - `vector`: a token for each component of the `projection`
     """
 
     name: str
-    encoding: Literal["label", "labels", "words", "bucket", "vector"]
+    encoding: Literal["label", "labels", "words", "bucket", "date", "vector"]
     size: int
     slots: int = 1
     labels: tuple[str, ...] = ()
@@ -176,6 +178,9 @@ class FieldEncoder(BaseModel, frozen=True):
             if not isinstance(value, float):
                 return [0]
             return [1 + bisect_left(self.edges, value)]
+        if self.encoding == "date":
+            period = parse_period(value) if isinstance(value, str) else None
+            return [0] if period is None else [1 + bisect_left(self.edges, float(period[0]))]
         if self.encoding == "words":
             words = _to_words(value)[: self.slots]
             return [1 + _word_hash(word) % (self.size - 1) for word in words]
@@ -193,13 +198,13 @@ def _distinct_values(
 ) -> tuple[list[AttributeValue], Array]:
     """Return an attribute's values, followed by None, and the index of each row's value.
 
-    Equal numbers, categories and texts appear once. Other kinds have a value for each row.
+    Equal numbers, dates, categories and texts appear once. Other kinds have a value for each row.
     """
     column = table.columns.get(name)
     if isinstance(column, NumberColumn):
         numbers, indices = np.unique(column.numbers[rows], return_inverse=True)
         values = list(map(NumberColumn(numbers).value, range(len(numbers))))
-    elif isinstance(column, LabelColumn) and column.kind in ("category", "text"):
+    elif isinstance(column, LabelColumn) and column.kind in ("category", "text", "date"):
         first_codes = np.append(column.codes, -1)[column.offsets[:-1]]
         row_codes = np.where(column.present, first_codes, -1)
         codes, indices = np.unique(row_codes[rows], return_inverse=True)
@@ -233,6 +238,8 @@ def fit_field_encoders(table: AttributeTable, name: str, rows: Array) -> list[Fi
     row_values = [values[index] for index in value_indices.tolist()]
     if column.kind == "number":
         return _fit_number(name, row_values)
+    if column.kind == "date":
+        return _fit_dates(name, row_values)
     return _fit_labels(name, row_values)
 
 
@@ -263,8 +270,9 @@ def _vector_encoders(name: str, projection: PcaProjection | None) -> list[FieldE
     ]
 
 
-def _fit_number(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
-    numbers = np.array([value for value in values if value is not None], np.float64)
+def _fit_buckets(
+    name: str, encoding: Literal["bucket", "date"], numbers: Array
+) -> list[FieldEncoder]:
     distinct = np.unique(numbers)
     if len(distinct) < 2:
         return []
@@ -274,9 +282,19 @@ def _fit_number(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
         quantiles = np.arange(1, NUMBER_BUCKETS) / NUMBER_BUCKETS
         edges = np.unique(np.quantile(numbers, quantiles, method="lower"))
     size = len(edges) + 2  # There is one more bucket than edges, and UNK.
-    encoders = [FieldEncoder(name=name, encoding="bucket", size=size, edges=tuple(edges))]
+    return [FieldEncoder(name=name, encoding=encoding, size=size, edges=tuple(edges))]
+
+
+def _fit_dates(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
+    times = dates_to_micros(value for value in values if isinstance(value, str))
+    return _fit_buckets(name, "date", times.astype(np.float64))
+
+
+def _fit_number(name: str, values: list[AttributeValue]) -> list[FieldEncoder]:
+    numbers = np.array([value for value in values if value is not None], np.float64)
+    encoders = _fit_buckets(name, "bucket", numbers)
     # Whole numbers may be codes (brand 804), whose neighbours in value have nothing in common.
-    if len(distinct) > NUMBER_BUCKETS and (numbers == np.round(numbers)).all():
+    if len(np.unique(numbers)) > NUMBER_BUCKETS and (numbers == np.round(numbers)).all():
         encoders.extend(_fit_labels(name, values))
     return encoders
 

@@ -1,11 +1,14 @@
 """Converts attribute values between JSON and the form in which columns hold them."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from nextpick.data.attributes import BOOLEANS, AttributeKind, AttributeValue, is_text_name
+from nextpick.data.dates import standardise_date
+from nextpick.data.time_spellings import ISO_DATE
 
 MAX_EXACT_INTEGER = 2**53
 MAX_NUMBER = 1e308
@@ -16,6 +19,7 @@ MAX_COORDINATE = float(np.finfo(np.float32).max)
 EXPECTED_BY_KIND = {
     "number": "a number",
     "boolean": "true or false",
+    "date": "a date such as 2024-01-05 or 2024-01-05T09:00:00Z",
     "list": "a list of text",
     "category": "one text",
     "text": "one text",
@@ -23,6 +27,9 @@ EXPECTED_BY_KIND = {
 
 AttributeShape = tuple[AttributeKind, int]
 """An attribute's kind, and the length of its vectors if it has any."""
+
+PLAIN_PRICE = re.compile(r"(?:[$€£¥]|[A-Z]{3} )?(\d{1,15}(?:\.\d\d?)?)(?: ?[$€£¥]| [A-Z]{3})?")
+"""A price whose amount is clear without the rest of its column."""
 
 TITLE_WORDS = ("title", "name", "description")
 
@@ -37,7 +44,10 @@ def infer_shape(name: str, value: Any) -> AttributeShape:
         is_vector = all_numbers and len(value) > 1 and float in map(type, value)
         return ("vector", len(value)) if is_vector else ("list", 0)
     if isinstance(value, str):
-        return ("text", 0) if is_text_name(name) else ("category", 0)
+        if is_text_name(name):
+            return ("text", 0)
+        is_date = re.match(ISO_DATE, value) and standardise_date(value)
+        return ("date", 0) if is_date else ("category", 0)
     return ("boolean", 0) if isinstance(value, bool) else ("number", 0)
 
 
@@ -54,6 +64,10 @@ def value_from_json(name: str, shape: AttributeShape, value: Any) -> AttributeVa
         return float(value)
     if kind == "boolean" and str(value).lower() in BOOLEANS:
         return BOOLEANS[str(value).lower()]
+    if kind == "date" and isinstance(value, str):
+        date = standardise_date(value)
+        if date or not value:
+            return date
     if kind == "vector" and len(parts) == length and all(map(_is_coordinate, parts)):
         return np.array(parts, np.float32)
     if kind in ("list", "category", "text") and all(type(part) in (str, int) for part in parts):
@@ -66,22 +80,32 @@ def value_from_json(name: str, shape: AttributeShape, value: Any) -> AttributeVa
     raise ValueError(f"{name!r} takes {expected}, not {repr(value)[:MAX_QUOTED_LENGTH]}.")
 
 
+def convert_value(name: str, shape: AttributeShape, value: Any) -> AttributeValue:
+    """Convert a value that may have been stored under another kind. Return None if it cannot be."""
+    kind, _ = shape
+    if kind == "number" and isinstance(value, str):
+        price = PLAIN_PRICE.fullmatch(value)
+        return float(price[1]) if price else None
+    try:
+        return value_from_json(name, shape, value)
+    except ValueError:
+        return None
+
+
 def coerce_attributes(
     shapes: dict[str, AttributeShape], attributes: Mapping[str, Any]
 ) -> dict[str, AttributeValue]:
     """Convert stored JSON values for their columns, and add any new attribute to `shapes`.
 
-    A value becomes None if a later file has given its attribute another kind.
+    A value becomes None if a later file has given its attribute a kind that it does not fit.
     """
     values: dict[str, AttributeValue] = {}
     for name, value in attributes.items():
         if name not in shapes and value in (None, []):
             continue
-        try:
-            shape = shapes.setdefault(name, infer_shape(name, value))
-            values[name] = value_from_json(name, shape, value)
-        except ValueError:
-            values[name] = None
+        if name not in shapes:
+            shapes[name] = infer_shape(name, value)
+        values[name] = convert_value(name, shapes[name], value)
     return values
 
 

@@ -44,7 +44,7 @@ def test_native_lists_are_lists(items, write_parquet):
 
 
 @pytest.mark.parametrize(
-    ("cell", "column"), [("1.200", ("number", [1200.0])), ("$5", ("category", ["$5"]))]
+    ("cell", "column"), [("1.200", ("number", [1200.0])), ("5%", ("category", ["5%"]))]
 )
 def test_a_doubtful_number_is_pointed_out(items, capsys, cell, column):
     assert items(f"id;price\n1;{cell}\n")[1] == {"price": column}

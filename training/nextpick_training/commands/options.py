@@ -21,6 +21,9 @@ class InputOptions(OptionGroup):
     users: Annotated[Path | None, _input_flag("FILE", "User attributes.")] = None
     item_id_col: Annotated[str | None, _input_flag("NAME", "The items file's ID column.")] = None
     user_id_col: Annotated[str | None, _input_flag("NAME", "The users file's ID column.")] = None
+    personal_col: Annotated[
+        list[str] | None, _input_flag("NAME", "A personal column of the users to keep. Repeatable.")
+    ] = None
     user_col: Annotated[str | None, _input_flag("NAME", "The column of user IDs.")] = None
     item_col: Annotated[str | None, _input_flag("NAME", "The column of item IDs.")] = None
     time_col: Annotated[str | None, _input_flag("NAME", "The column of times.")] = None

@@ -3,13 +3,16 @@
 from collections.abc import Collection, Mapping
 
 from nextpick.config.settings import Settings
-from nextpick.data.attributes import AttributeKind, AttributeTable, Column, normalise_name
-from nextpick.data.dataset import PUBLICATION_COLUMNS, PUBLISHED
+from nextpick.data.attributes import AttributeKind, AttributeTable, Column, make_column, normalise_name
+from nextpick.data.dataset import HIDDEN, PUBLICATION_COLUMNS, PUBLISHED
 from nextpick.data.ids import IdMap
 from nextpick.errors import InputError
 from nextpick.util.console import warn
 from nextpick_training.ingest import movielens
+from nextpick_training.ingest.attribute_columns.hidden import find_hiding_columns
 from nextpick_training.ingest.attribute_columns.id_column import IdColumnHints, choose_id_column
+from nextpick_training.ingest.attribute_columns.personal import is_personal_column
+from nextpick_training.ingest.attribute_columns.repeated_ids import RowsById, merge_rows
 from nextpick_training.ingest.availability import (
     AVAILABILITY_COLUMN_NAMES,
     read_availability_column,
@@ -18,7 +21,7 @@ from nextpick_training.ingest.availability import (
 from nextpick_training.ingest.raw_table import Cells, RawTable, quote_value, sql_column_name
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.table_source import TableSource
-from nextpick_training.ingest.type_inference import parse_attribute_column
+from nextpick_training.ingest.type_inference import AttributeParser
 from nextpick_training.ingest.validation import (
     RowCheck,
     build_id_checks,
@@ -50,13 +53,13 @@ def read_attributes(
     raw = source.load_table(staging, hints.fit_header)
     staging.notes.extend(raw.notes)
     id_index = choose_id_column(staging, raw, hints)
-    rows_by_id = _read_rows_by_id(staging, raw, role, id_index)
+    rows = _read_rows_by_id(staging, raw, role, id_index)
 
     attribute_cells: dict[str, Cells] = {}
     availability_columns: dict[str, Column] = {}
     for index in _attribute_indices(raw, id_index):
         name = raw.column_names[index]
-        cells = [row[index] for row in rows_by_id.values()]
+        cells = rows.column(index)
         availability_name = AVAILABILITY_COLUMN_NAMES.get(normalise_name(name))
         if role == "item" and availability_name:
             column = read_availability_column(staging, raw, index, cells, time_format)
@@ -65,19 +68,25 @@ def read_attributes(
             attribute_cells[name] = cells
 
     if role == "item":
-        published = read_publication_column(staging, raw, rows_by_id.values(), time_format)
+        published = read_publication_column(staging, raw, rows.merged.values(), time_format)
         if published is not None:
             availability_columns[PUBLISHED] = published
+        hidden = _infer_hidden(staging, raw, rows, availability_columns.get(HIDDEN), settings)
+        if hidden is not None:
+            availability_columns[HIDDEN] = hidden
+    else:
+        attribute_cells = _without_personal_columns(staging, raw, attribute_cells, settings)
 
-    ids = list(rows_by_id)
-    columns = _parse_columns(raw, role, ids, attribute_cells, kinds)
+    ids = list(rows.merged)
+    parser = AttributeParser(staging, raw, role, time_format)
+    columns = _parse_columns(parser, ids, attribute_cells, kinds)
     return AttributeTable(IdMap.from_ids(ids), columns | availability_columns)
 
 
 def _read_rows_by_id(
     staging: StagingDatabase, raw: RawTable, role: str, id_index: int
-) -> dict[str, Cells]:
-    """Return the cells of each usable row by its ID. If an ID repeats, its last row is kept."""
+) -> RowsById:
+    """Return the usable rows, with those that share an ID merged."""
     id_sql = normalise_id_sql(staging, raw.sql_name, sql_column_name(id_index))
     all_rows = f"SELECT rowid AS position, {id_sql} AS id, * FROM {raw.sql_name}"
     checks = [RowCheck(f"no {role}", "id IS NULL", "Fill in the ID."), *build_id_checks("id")]
@@ -85,22 +94,73 @@ def _read_rows_by_id(
     for skipped in raw.skipped + rejected:
         warn(f"{raw.source_name}: {skipped.describe()}")
 
-    rows_by_id: dict[str, Cells] = {}
-    repeated_ids = []
-    for id_, *cells in staging.fetch_all(usable_rows):
-        if id_ in rows_by_id:
-            repeated_ids.append(id_)
-        rows_by_id[id_] = cells
-    if not rows_by_id:
+    rows = merge_rows(raw.column_names, staging.fetch_all(usable_rows))
+    if not rows.merged:
         raise InputError(f"{raw.source_name} has no usable {role}s. Check the export that made it.")
-    if repeated_ids:
+    if rows.repeated:
+        repeat_count = sum(len(originals) - 1 for originals in rows.repeated.values())
         warn(
-            f"{raw.source_name}: {len(repeated_ids):,} of its rows repeat an ID, such as "
-            f"{quote_value(repeated_ids[0])}. "
-            f"The last row for an ID wins; keep one row for each {role}."
+            f"{raw.source_name}: {repeat_count:,} of its rows repeat an ID, such as "
+            f"{quote_value(next(iter(rows.repeated)))}. They are merged into one {role}: "
+            "a full row replaces an earlier one, and a partial row fills its blanks."
         )
-    warn_of_near_duplicates(f"{role}s in {raw.source_name}", rows_by_id, canonical_id)
-    return rows_by_id
+    warn_of_near_duplicates(f"{role}s in {raw.source_name}", rows.merged, canonical_id)
+    return rows
+
+
+def _infer_hidden(
+    staging: StagingDatabase,
+    raw: RawTable,
+    rows: RowsById,
+    given: Column | None,
+    settings: Settings,
+) -> Column | None:
+    """Return the `given` column `hidden`, joined with what columns such as `status` say."""
+    if given is not None and raw.role_columns:
+        # A known export's own rules have filled the column, and they know of back orders.
+        return given
+    verdicts_by_name = find_hiding_columns(raw.column_names, rows)
+    if not verdicts_by_name:
+        return given
+    # The column is made even if it hides nothing, or the file would seem to have lost it.
+    hidden = [given is not None and bool(given.value(row)) for row in range(len(rows.merged))]
+    if not settings.rules().catalogue.infer_hidden:
+        return make_column("boolean", hidden)
+    for name, verdicts in verdicts_by_name.items():
+        hidden = [was or bool(verdict) for was, verdict in zip(hidden, verdicts, strict=True)]
+        if any(verdicts):
+            staging.notes.append(
+                f"The column {quote_value(name)} hides {verdicts.count(True):,} of the "
+                f"{len(verdicts):,} items."
+            )
+    if all(hidden):
+        warn(
+            f"{raw.source_name} marks every item as hidden, unpublished or sold out. If its "
+            "columns mean something else, set infer_hidden = false under [catalogue]."
+        )
+    return make_column("boolean", hidden)
+
+
+def _without_personal_columns(
+    staging: StagingDatabase, raw: RawTable, cells_by_name: dict[str, Cells], settings: Settings
+) -> dict[str, Cells]:
+    """Leave out the users' names and contact details, except those that the settings ask for."""
+    spellings = {normalise_name(name) for name in raw.column_names}
+    for name in settings.personal_col:
+        if normalise_name(name) not in spellings:
+            raise InputError(f"{raw.source_name} has no column {name!r}. Check --personal-col.")
+    wanted = {normalise_name(name) for name in settings.personal_col}
+    personal = [
+        name
+        for name, cells in cells_by_name.items()
+        if normalise_name(name) not in wanted and is_personal_column(name, cells)
+    ]
+    if personal:
+        staging.notes.append(
+            "These columns of the users are personal, and are left out unless --personal-col "
+            f"names them: {', '.join(map(quote_value, personal))}."
+        )
+    return {name: cells for name, cells in cells_by_name.items() if name not in personal}
 
 
 def _attribute_indices(raw: RawTable, id_index: int) -> list[int]:
@@ -119,26 +179,25 @@ def _attribute_indices(raw: RawTable, id_index: int) -> list[int]:
 
 
 def _parse_columns(
-    raw: RawTable,
-    role: str,
+    parser: AttributeParser,
     ids: list[str],
     cells_by_name: dict[str, Cells],
     kinds: Mapping[str, AttributeKind],
 ) -> dict[str, Column]:
     """Convert each column to its kind. A blank column is dropped unless its kind is known."""
+    raw = parser.raw
     cells_by_name, movielens_kinds = movielens.convert_attributes(raw, cells_by_name)
     known_spellings = {
         normalise_name(name): name for name in kinds if name not in PUBLICATION_COLUMNS
     }
     columns: dict[str, Column] = {}
-    for name, cells in cells_by_name.items():
-        if name not in kinds:
-            # `Tags` in this export is the attribute that is already known as `tags`.
-            name = known_spellings.get(normalise_name(name), name)
+    for header, cells in cells_by_name.items():
+        # `Tags` in this export is the attribute that is already known as `tags`.
+        name = header if header in kinds else known_spellings.get(normalise_name(header), header)
         kind = kinds.get(name) or movielens_kinds.get(name)
-        vector_parser = VectorColumnParser(raw, name, role, ids, cells)
+        vector_parser = VectorColumnParser(raw, name, parser.role, ids, cells)
         if kind == "vector" or (kind is None and vector_parser.is_vector_column()):
             columns[name] = vector_parser.to_column()
         elif name in kinds or any(cells):
-            columns[name] = parse_attribute_column(raw, name, cells, kind)
+            columns[name] = parser.parse(name, header, cells, kind)
     return columns

@@ -7,10 +7,11 @@ from nextpick.data.dataset import ELIGIBILITY_COLUMNS, HIDDEN
 from nextpick.data.events import SECOND
 from nextpick.errors import InputError
 from nextpick.util.console import warn
+from nextpick_training.ingest.attribute_columns.dates import parse_times
+from nextpick_training.ingest.attribute_columns.hidden import BOOLEAN_WORDS
 from nextpick_training.ingest.numbers import MISSING_VALUE_WORDS
-from nextpick_training.ingest.raw_table import Cells, RawTable, quote_value, sql_column_name
+from nextpick_training.ingest.raw_table import Cells, RawTable, quote_value
 from nextpick_training.ingest.staging import StagingDatabase
-from nextpick_training.ingest.times import build_time_sql
 
 AVAILABILITY_COLUMN_NAMES = {normalise_name(name): name for name in ELIGIBILITY_COLUMNS}
 """The standard name of each of these columns, by its normalised spelling."""
@@ -22,16 +23,6 @@ PUBLICATION_NAMES = (
     "date_created", "added_at", "date_added",
 )  # fmt: skip
 """The usual names of a column of publication times, the most telling first."""
-
-BOOLEAN_WORDS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
-}
-MAX_AVAILABILITY_TIME = 253_402_300_799_000_000
-"""The last second of the year 9999, which many exports write for "no end"."""
-
-MIN_AVAILABILITY_TIME = -MAX_AVAILABILITY_TIME // 5
-"""A time in the fourth century, before which a value counts as unreadable."""
 
 MAX_SPREADSHEET_SERIAL = 3_000_000 * SECOND
 """Read as epoch seconds, a spreadsheet's day numbers would all fall before this, in early 1970."""
@@ -55,7 +46,7 @@ def read_availability_column(
         value_by_text = {text: BOOLEAN_WORDS.get(text.lower()) for text in texts if text}
         hint = "Write true or false, or leave it blank."
     else:
-        value_by_text = _parse_times(staging, raw, sql_column_name(index), time_format)
+        value_by_text = _parse_times(staging, raw, index, time_format)
         hint = (
             "Write times as ISO 8601 (2024-01-05T09:00:00Z), describe them with --time-format, "
             "or leave them blank."
@@ -83,7 +74,7 @@ def read_publication_column(
         if index is None:
             continue
         try:
-            time_by_text = _parse_times(staging, raw, sql_column_name(index), time_format)
+            time_by_text = _parse_times(staging, raw, index, time_format)
         except InputError as error:
             warn(f"{quote_value(raw.column_names[index])} gives no publication times. {error}")
             continue
@@ -101,13 +92,8 @@ def _is_missing(cell: str | None) -> bool:
 
 
 def _parse_times(
-    staging: StagingDatabase, raw: RawTable, column: str, time_format: str | None
+    staging: StagingDatabase, raw: RawTable, index: int, time_format: str | None
 ) -> dict[str, int]:
     """Map each text of a column that is a plausible time to its microseconds since 1970."""
-    micros = build_time_sql(staging, raw, column, time_format).micros
-    times = f"SELECT DISTINCT {column}, {micros} AS time FROM {raw.sql_name}"
-    is_plausible = (
-        f"time BETWEEN {MIN_AVAILABILITY_TIME} AND {MAX_AVAILABILITY_TIME} "
-        f"AND time NOT BETWEEN 1 AND {MAX_SPREADSHEET_SERIAL}"
-    )
-    return dict(staging.fetch_all(f"FROM ({times}) WHERE {is_plausible}"))
+    times = parse_times(staging, raw, index, time_format)
+    return {text: time for text, time in times.items() if not 0 < time <= MAX_SPREADSHEET_SERIAL}

@@ -3,14 +3,27 @@
 import json
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 from nextpick.data.attributes import BOOLEANS, AttributeKind, Column, is_text_name, make_column
 from nextpick.data.values import MAX_EXACT_INTEGER
 from nextpick.errors import InputError
 from nextpick.util.console import warn
+from nextpick_training.ingest.attribute_columns.comma_lists import (
+    are_comma_lists,
+    is_tag_name,
+    split_at_commas,
+)
+from nextpick_training.ingest.attribute_columns.dates import (
+    is_missing_date,
+    look_like_dates,
+    parse_dates,
+)
+from nextpick_training.ingest.attribute_columns.prices import find_prices
 from nextpick_training.ingest.numbers import find_non_numbers, parse_numbers
 from nextpick_training.ingest.raw_table import NESTED_MARKER, RawTable, quote_value
+from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.warnings import canonical_label, warn_of_near_duplicates
 
 LEADING_ZERO = re.compile(r"[0\uff10]\d")
@@ -18,28 +31,109 @@ NUMBER_WITH_UNIT = re.compile(r"-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]
 MAX_MEAN_WORDS_IN_LABEL = 3
 
 
-def parse_attribute_column(
-    raw: RawTable, name: str, cells: Sequence[str | None], kind: AttributeKind | None
-) -> Column:
-    """Convert a column to `kind`, or, if that is None, to the kind that its values suggest."""
-    filled_cells = [cell for cell in cells if cell is not None]
-    texts = list(dict.fromkeys(filled_cells))
-    number_by_text = parse_numbers(raw, name, texts) if kind in (None, "number") else {}
-    if kind is None:
-        kind = _infer_kind(raw, name, texts, len(filled_cells), number_by_text)
+@dataclass(frozen=True)
+class AttributeParser:
+    """Converts the columns of one table of items or users, as `role` says."""
 
-    if kind == "number":
-        _check_no_misfits(raw, name, "numbers", find_non_numbers(texts, number_by_text))
-        return make_column(kind, [number_by_text.get(cell or "") for cell in cells])
-    if kind == "boolean":
-        non_booleans = [text for text in texts if text.lower() not in BOOLEANS]
-        _check_no_misfits(raw, name, "true or false", non_booleans)
-    if kind in ("category", "list"):
-        labels = chain.from_iterable(_parse_labels(text) for text in texts)
-        description = f"values of {quote_value(name)} in {raw.source_name}"
-        warn_of_near_duplicates(description, labels, canonical_label)
-    parse_cell = _parse_labels if kind == "list" else _parse_single_label
-    return make_column(kind, [parse_cell(cell) if cell else None for cell in cells])
+    staging: StagingDatabase
+    raw: RawTable
+    role: str
+    time_format: str | None
+
+    def parse(
+        self, name: str, header: str, cells: Sequence[str | None], kind: AttributeKind | None
+    ) -> Column:
+        """Convert a column to `kind`, or, if that is None, to the kind that its values suggest.
+
+        `name` is the attribute's name, and `header` is how the table spells it.
+        """
+        raw = self.raw
+        filled_cells = [cell for cell in cells if cell is not None]
+        texts = list(dict.fromkeys(filled_cells))
+        is_open = kind is None and not is_text_name(name)
+        if kind == "date" or (is_open and header in raw.column_names and look_like_dates(texts)):
+            date_by_text = self._parse_dates(header, texts, is_required=kind == "date")
+            if date_by_text is not None:
+                return make_column("date", [date_by_text.get(cell or "") for cell in cells])
+
+        number_by_text: dict[str, float] = {}
+        if is_open and is_tag_name(name) and _has_comma_lists(name, texts, is_known_list=False):
+            kind = "list"
+        elif is_open or kind == "number":
+            number_by_text = self._parse_numbers(name, texts)
+        if kind is None:
+            kind = _infer_kind(raw, name, texts, len(filled_cells), number_by_text)
+
+        if kind == "number":
+            _check_no_misfits(raw, name, "numbers", find_non_numbers(texts, number_by_text))
+            return make_column(kind, [number_by_text.get(cell or "") for cell in cells])
+        if kind == "boolean":
+            non_booleans = [text for text in texts if text.lower() not in BOOLEANS]
+            _check_no_misfits(raw, name, "true or false", non_booleans)
+        at_commas = kind == "list" and _has_comma_lists(name, texts, is_known_list=True)
+        if kind in ("category", "list"):
+            labels = chain.from_iterable(_parse_labels(text, at_commas) for text in texts)
+            description = f"values of {quote_value(name)} in {raw.source_name}"
+            warn_of_near_duplicates(description, labels, canonical_label)
+        if kind == "list":
+            label_lists = [_parse_labels(cell, at_commas) if cell else None for cell in cells]
+            return make_column(kind, label_lists)
+        return make_column(kind, [_parse_single_label(cell) if cell else None for cell in cells])
+
+    def _parse_dates(
+        self, name: str, texts: list[str], *, is_required: bool
+    ) -> dict[str, str] | None:
+        """Map the texts to standard dates. Return None if the column does not hold dates alone."""
+        raw = self.raw
+        try:
+            dates = parse_dates(self.staging, raw, raw.column_names.index(name), self.time_format)
+        except InputError as error:
+            self._report_ambiguity(name, f"{error} The dates are in {quote_value(name)}.")
+            return None
+        misfits = [text for text in texts if text not in dates and not is_missing_date(text)]
+        if is_required:
+            _check_no_misfits(raw, name, "dates", misfits)
+        if misfits:
+            warn(
+                f"{raw.source_name}: {quote_value(name)} is not read as dates because of values "
+                f"such as {quote_value(misfits[0])}. If it should be, write dates or blanks."
+            )
+            return None
+        return dates
+
+    def _parse_numbers(self, name: str, texts: list[str]) -> dict[str, float]:
+        """Map each text that is a number, or a price in the column's one currency, to its value."""
+        prices = find_prices(name, texts)
+        if prices is None:
+            return parse_numbers(self.raw, name, texts)
+        if prices.conflict:
+            one, other = map(quote_value, prices.conflict)
+            self._report_ambiguity(
+                name,
+                f"{self.raw.source_name}: {quote_value(name)} mixes currencies, as in {one} and "
+                f"{other}, so its amounts cannot be compared. Export it in one currency.",
+            )
+            return {}
+        amount_by_text = {text: prices.amounts.get(text, text) for text in texts}
+        numbers = parse_numbers(self.raw, name, list(dict.fromkeys(amount_by_text.values())))
+        return {
+            text: numbers[amount] for text, amount in amount_by_text.items() if amount in numbers
+        }
+
+    def _report_ambiguity(self, name: str, message: str) -> None:
+        """Stop for an item's attribute, which filters compare. A user's can do as a category."""
+        if self.role == "item":
+            setting = f'{json.dumps(name, ensure_ascii=False)} = "category"'
+            raise InputError(
+                f"{message} To keep the column as text, set {setting} under [catalogue.attributes]."
+            )
+        warn(f"{message} Until then, the column is read as text.")
+
+
+def _has_comma_lists(name: str, texts: list[str], *, is_known_list: bool) -> bool:
+    """Tell whether commas separate labels. Those within a native list or object do not."""
+    is_nested = any(text.startswith(NESTED_MARKER) for text in texts)
+    return not is_nested and are_comma_lists(name, texts, is_known_list=is_known_list)
 
 
 def _check_no_misfits(raw: RawTable, name: str, expected: str, misfits: Sequence[str]) -> None:
@@ -68,7 +162,7 @@ def _infer_kind(
         if number_by_text and not non_numbers:
             return "number"
         _warn_if_mostly_numbers(raw, name, len(number_by_text), non_numbers)
-    if any("|" in text for text in texts):
+    if any("|" in text for text in texts) or _has_comma_lists(name, texts, is_known_list=False):
         return "list"
     return "text" if _is_prose(texts, cell_count) else "category"
 
@@ -107,8 +201,8 @@ def _is_native_list(cell: str) -> bool:
     return cell.startswith(f"{NESTED_MARKER}[")
 
 
-def _parse_labels(cell: str) -> list[str]:
-    """Return the distinct labels of a native list, or of a text such as `a|b`."""
+def _parse_labels(cell: str, at_commas: bool = False) -> list[str]:
+    """Return the distinct labels of a native list, or of a text such as `a|b` or `a, b`."""
     text = cell.removeprefix(NESTED_MARKER)
     if _is_native_list(cell):
         elements = [element for element in json.loads(text) if element is not None]
@@ -116,7 +210,7 @@ def _parse_labels(cell: str) -> list[str]:
             element if isinstance(element, str) else json.dumps(element) for element in elements
         ]
     else:
-        parts = text.split("|")
+        parts = split_at_commas(text) if at_commas else text.split("|")
     labels = [part.strip() for part in parts]
     return list(dict.fromkeys(label for label in labels if label))
 

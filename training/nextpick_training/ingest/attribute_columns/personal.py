@@ -1,0 +1,44 @@
+"""Recognises the columns of a users table that hold a name, an address, an email or a phone."""
+
+import re
+
+from nextpick.data.attributes import normalise_name
+from nextpick_training.ingest.attribute_columns.hidden import BOOLEAN_WORDS
+from nextpick_training.ingest.raw_table import Cells
+
+PERSON = (
+    "customer|cust|user|client|member|buyer|shopper|contact|account|person|profile|recipient"
+    "|billing|shipping|delivery|billto|shipto|address|traits|properties|attributes|labels"
+)
+PERSONAL_NAME = re.compile(
+    rf"(.*({PERSON}))?(name|first|last|login)"
+    r"|.*(first|last|full|given|family|middle|maiden|sur|fore|nick|nice|display|real|legal)names?"
+    r"|[fl]name|vorname|nachname|nom|pr[eé]nom|nombre|apellidos?|tel|telno|cell|ip"
+    r"|.*(e?mails?|phones?|telefone?|tel[eé]fono|mobile|fax|whatsapp)(number|num|no)?\d?"
+    r"|.*(address|addresses|addr|adresse|street|strasse)(line|name|number)?\d?"
+    r"|.*(housenumber|line[12])"
+)
+"""Matches normalised names by their ends, so that `address.city` and `email_opt_in` are kept."""
+
+PERSONAL_VALUE = re.compile(
+    r"[^\s@]{1,64}@[^\s@]+\.\w{2,}"  # an email address
+    r"|^'?\+\d[\d ()-]{7,18}$"  # an international phone number
+    r"|^\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}$"  # a North American one
+    r'|"(first_?name|last_?name|address_?1|street|phone)":'  # an object with such keys
+)
+MAX_SAMPLED_CELLS = 1_000
+MAX_SAMPLED_LENGTH = 500
+MIN_PERSONAL_SHARE = 0.2
+
+
+def is_personal_column(name: str, cells: Cells) -> bool:
+    """Say whether a column tells who a user is or how to reach them, by its name or its values."""
+    filled = [cell for cell in cells if cell]
+    # `verified_email` and `is_mobile` are flags.
+    if all(cell.lower() in BOOLEAN_WORDS for cell in filled):
+        return False
+    if PERSONAL_NAME.fullmatch(normalise_name(name)):
+        return True
+    sample = filled[:: 1 + len(filled) // MAX_SAMPLED_CELLS]
+    personal_count = sum(bool(PERSONAL_VALUE.search(cell[:MAX_SAMPLED_LENGTH])) for cell in sample)
+    return personal_count >= MIN_PERSONAL_SHARE * len(sample)
