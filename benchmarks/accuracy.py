@@ -108,7 +108,8 @@ def main() -> None:
     args, extra_flags = parser.parse_known_args()
     protocol = PROTOCOLS[args.protocol]
 
-    variables = {}
+    # The figures are for known customers, so rows without a user are left out.
+    variables = {"NEXTPICK_GUESTS": "false"}
     if not protocol.infers_meanings:
         # The published figures count every event as a positive, whatever its rating.
         variables["NEXTPICK_EVENTS__INFER"] = "false"

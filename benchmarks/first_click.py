@@ -119,7 +119,8 @@ def main() -> None:
     test_orders = [items for _, items in group_sales(test_rows)]
 
     with TemporaryDirectory() as temporary:
-        task = Task(training_rows, ["--items", str(products)], cases=[])
+        customers_rows = [row for row in training_rows if row["CustomerID"]]
+        task = Task(customers_rows, ["--items", str(products)], cases=[])
         version = train(task, args.home or Path(temporary), budget_flags)
         listers = {
             "with": make_lister(version),

@@ -265,7 +265,8 @@ def main() -> None:
     parser.add_argument("events", type=Path)
     parser.add_argument("--items", type=Path, required=True)
     args = parser.parse_args()
-    settings = load_settings(items=args.items)
+    # A guest has only one order, so there is no later one to predict.
+    settings = load_settings(items=args.items, guests=False)
     data, _ = read_dataset(choose_input_sources([args.events], settings), settings)
     if not data.events.has_times:
         sys.exit("A replay needs events with times.")

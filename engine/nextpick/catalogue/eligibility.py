@@ -48,7 +48,7 @@ class Eligibility:
     def __init__(self, catalogue: Catalogue, rules: CatalogueRules) -> None:
         self.catalogue = catalogue
         self.rules = rules
-        rows = catalogue.ids.rows(rules.ignore)
+        rows = catalogue.ids.rows(rules.ignored_ids)
         self.ignored_rows = rows[rows != UNKNOWN]
         self._eligible_mask: CachedMask | None = None
         self._filter_masks = LRUCache[str, CachedMask](FILTER_CACHE_SIZE)
@@ -169,7 +169,7 @@ class Eligibility:
         """Return those of the items that the catalogue lacks, and that no rule keeps out."""
         if self.rules.only_listed:
             return []
-        blocked = {*excluded, *self.rules.ignore}
+        blocked = {*excluded, *self.rules.ignored_ids}
         return [
             item
             for item in items

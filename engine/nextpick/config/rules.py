@@ -14,6 +14,7 @@ from pydantic import (
 from nextpick.config.filter_syntax import check_filter_syntax
 from nextpick.config.types import AgeDays, Id, PageSize
 from nextpick.data.arrays import JsonModel
+from nextpick.data.ids import PLACEHOLDER_IDS
 
 SeenMode = Literal["hide", "allow"]
 """Whether a list may hold items that the user has already seen."""
@@ -80,6 +81,11 @@ class CatalogueRules(ConfigSection):
     """Whether `parent_id` names products. By default it does, unless it looks like a category."""
     attributes: dict[Id, Literal["number", "boolean", "category", "list", "text"]] = {}
     """Declared attributes. They exist and have these kinds, whatever files and edits hold."""
+
+    @property
+    def ignored_ids(self) -> tuple[str, ...]:
+        """The items that are never shown: those of `ignore`, and placeholders for a missing ID."""
+        return (*self.ignore, *PLACEHOLDER_IDS)
 
 
 class RatingScale(ConfigSection):

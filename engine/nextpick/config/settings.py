@@ -113,6 +113,8 @@ class Settings(BaseSettings):
     dwell_col: str | None = None
     session_col: str | None = None
     order_col: str | None = None
+    status_col: str | None = None
+    guests: bool = True
     context_col: Annotated[tuple[str, ...], NoDecode] = ()
     encoding: str | None = None
     time_format: str | None = None

@@ -24,6 +24,12 @@ UNKNOWN = -1
 
 MAX_ID_LENGTH = 512
 
+PLACEHOLDER_IDS = (
+    *("(not set)", "(none)", "(null)", "NULL", "\\N", "#N/A", "<NA>", "undefined"),
+    *("[object Object]", "00000000-0000-0000-0000-000000000000"),
+)
+"""What databases, spreadsheets and trackers write for a missing ID. No user or item has one."""
+
 
 def stable_hash(text: str, seed: int = 0) -> int:
     """Return a signed 64-bit hash that is the same in every process and release."""

@@ -21,7 +21,7 @@ STAGE_REASONS = {
     "listed": "It is in the list.",
     "unknown": "It has no events, is not in the items file, and was not made through the API.",
     "deleted": "It was deleted. PUT /items brings it back.",
-    "ignored": "The config ignores its ID (catalogue.ignore).",
+    "ignored": "The config ignores its ID (catalogue.ignore), or the ID is a placeholder.",
     "unlisted": "It has events but is not a listed item (catalogue.only_listed).",
     "hidden": "It is hidden.",
     "unavailable": "The present time is outside its available_from and available_until.",

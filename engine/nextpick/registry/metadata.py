@@ -297,6 +297,11 @@ class RunMetadata(MetadataRecord):
     item_losses: list[str] = []
     """From `read_items`: the columns and rows that the items file has lost."""
 
+    @property
+    def has_visitor_guests(self) -> bool:
+        """Whether guests are named after visitors' IDs, which the API may know, and not orders'."""
+        return self.columns.get("session") not in (None, self.columns.get("order"))
+
     def require_gate(self) -> GateFindings:
         """Return the gate's findings, for code that runs only if the run has a gate."""
         assert self.gate is not None

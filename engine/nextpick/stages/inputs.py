@@ -99,7 +99,7 @@ class TrainingInput:
         Users and items have the same rows as in `data`. If nothing differs, this is `data` itself.
         """
         data = self.data
-        ignored_items = data.items.ids.rows(self.rules.catalogue.ignore)
+        ignored_items = data.items.ids.rows(self.rules.catalogue.ignored_ids)
         ignored_items = ignored_items[ignored_items != UNKNOWN]
         meanings = EventMeanings.from_rules(self.rules)
         positives = meanings.select_positives(data.events, ignored_items)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from nextpick.data.dataset import SNAPSHOT_METADATA_FILE, ItemSnapshot
+from nextpick.data.ids import IdMap
 from nextpick.errors import InputError, NextpickError
 from nextpick.registry.layout import VersionLayout, Watermark
 from nextpick.registry.local import POINTER_LOCK
@@ -29,7 +30,7 @@ from nextpick.stages.scrubbed_files import (
     write_without_users,
 )
 from nextpick.stages.workspace import open_workspace
-from nextpick.users.identity import IdentityLog
+from nextpick.users.identity import IdentityLog, find_guests_by_visitor
 from nextpick.util.console import note, warn
 
 ANNOUNCED_SCRUB_FILE = "scrubbed.json"
@@ -81,15 +82,21 @@ class Scrubber:
     def _scrub_version(self, name: str) -> None:
         position = self._registry.watermark(name).position
         erased_users = find_users_erased_since(self._identity_log, position)
-        if not erased_users or self._certainly_lacks_users(name, erased_users):
+        if not erased_users:
+            return
+        # An erased visitor's guest has another hash, which only the version's IDs can give.
+        has_visitor_guests = self._registry.manifest(name).metadata.has_visitor_guests
+        if not has_visitor_guests and self._certainly_lacks_users(name, erased_users):
             return
 
         def write_changes(old_folder: Path, new_folder: Path) -> None:
             # The watermark above was not verified, so it is read again. A wrong one would also
             # remove a history that began after the erasure.
             old = VersionLayout(old_folder)
-            verified_position = Watermark.load(old.watermark).position
-            users = find_users_erased_since(self._identity_log, verified_position)
+            watermark = Watermark.load(old.watermark)
+            users = find_users_erased_since(self._identity_log, watermark.position)
+            if has_visitor_guests and watermark.stand_in is not None:
+                users |= _find_guests_of(users, IdMap.load(old.users / "ids"), watermark.stand_in)
             write_without_users(old, VersionLayout(new_folder), users, self._live_users)
 
         self._replace_folder(f"versions/{name}", write_changes)
@@ -235,6 +242,13 @@ def find_users_erased_since(identity_log: IdentityLog, position: int) -> set[int
         if current_owner is None:
             without_owner.add(user)
     return without_owner
+
+
+def _find_guests_of(visitors: set[int], user_ids: IdMap, guest_prefix: str) -> set[int]:
+    """Return the hashes of the guests who are named after these visitors, given by their hashes."""
+    guests = find_guests_by_visitor(user_ids, guest_prefix)
+    rows = [guests[visitor] for visitor in visitors if visitor in guests]
+    return set(user_ids.hashes()[rows].tolist())
 
 
 def _finalise_changes(changes: Path, manifest: Manifest) -> bool:

@@ -43,6 +43,15 @@ def parse_identity_changes(entries: Iterable[FeedEntry]) -> Iterator[IdentityCha
         yield IdentityChange(entry.position, user_hash, merge_target, time, covers_until)
 
 
+def find_guests_by_visitor(users: IdMap, guest_prefix: str) -> dict[int, int]:
+    """Return each guest's row, by the hash of the visitor's ID that follows the prefix."""
+    return {
+        stable_hash(user.removeprefix(guest_prefix)): row
+        for row, user in enumerate(users)
+        if user.startswith(guest_prefix)
+    }
+
+
 class IdentityLog:
     """An index of all merges and erasures, which tells who now owns a user's earlier events."""
 

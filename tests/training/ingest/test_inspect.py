@@ -40,6 +40,8 @@ def test_json_goes_to_standard_output_and_warnings_do_not(write):
             "events": {"positive": 2},
         },
         "attributes": {"items": {"price": "number"}, "users": {}},
+        "notes": [],
+        "non_products": {},
     }
     assert "no user" in done.stderr
 

@@ -1,6 +1,7 @@
 """`nextpick inspect` shows how the input is understood."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,8 @@ from nextpick.data.segments import MIN_SEGMENT_USERS
 from nextpick_training.commands.options import InputOptions
 from nextpick_training.ingest.dataset import read_dataset
 from nextpick_training.ingest.meanings import describe_meanings
+from nextpick_training.ingest.raw_table import quote_value
+from nextpick_training.ingest.roles.non_products import are_order_lines, describe_non_products
 from nextpick_training.ingest.sources import choose_input_sources
 
 MAX_LISTED_COUNTS = 12
@@ -26,10 +29,14 @@ def inspect(
     data, report = read_dataset(choose_input_sources(events, settings), settings)
     summary = report.summary()
     summary["meanings"] = describe_meanings(data.events, report.rules(settings))
-    common.print_result(summary, _format_summary(summary))
+    ignored = settings.rules().catalogue.ignore
+    summary["non_products"] = {}
+    if are_order_lines(report.columns):
+        summary["non_products"] = describe_non_products(data, report.charge_lines, ignored)
+    common.print_result(summary, _format_summary(summary, ignored))
 
 
-def _format_summary(summary: dict[str, Any]) -> str:
+def _format_summary(summary: dict[str, Any], ignored: Sequence[str]) -> str:
     """Lay the summary out as text for people. Empty sections are left out."""
     totals = {name.title(): f"{summary[name]:,}" for name in ("rows", "events", "users", "items")}
     sections = [
@@ -41,6 +48,8 @@ def _format_summary(summary: dict[str, Any]) -> str:
         *_context_sections(summary),
         _format_section("Item attributes", summary["attributes"]["items"]),
         _format_section("User attributes", summary["attributes"]["users"]),
+        _notes_section(summary["notes"]),
+        _non_products_section(summary["non_products"], ignored),
     ]
     return "\n\n".join(section for section in sections if section)
 
@@ -90,6 +99,26 @@ def _context_sections(summary: dict[str, Any]) -> list[str]:
         no_values = {"(none)": f"a value needs at least {MIN_SEGMENT_USERS} users"}
         sections.append(_format_section(title, entries or no_values))
     return sections
+
+
+def _notes_section(notes: Sequence[str]) -> str:
+    return "\n  ".join(["Notes", *notes]) if notes else ""
+
+
+def _non_products_section(non_products: Mapping[str, Any], ignored: Sequence[str]) -> str:
+    """List the items that look like charges, and the config that ignores them too."""
+    if not non_products:
+        return ""
+    entries = {
+        quote_value(id_): f"{quote_value(item['name'])}, events: {item['events']:,}"
+        for id_, item in non_products.items()
+    }
+    ids = json.dumps([*ignored, *non_products], ensure_ascii=False)
+    return (
+        f"{_format_section('Items that may be no products', entries)}\n"
+        "  They can be recommended. To prevent that, put this in the config file:\n"
+        f"    [catalogue]\n    ignore = {ids}"
+    )
 
 
 def _count_entries(

@@ -32,6 +32,7 @@ class InputOptions(OptionGroup):
         str | None, _input_flag("NAME", "A visit or order, which stands in for a missing user.")
     ] = None
     order_col: Annotated[str | None, _input_flag("NAME", "The column of order IDs.")] = None
+    status_col: Annotated[str | None, _input_flag("NAME", "The column of order statuses.")] = None
     context_col: Annotated[
         list[str] | None, _input_flag("NAME", "A column such as country or device. Repeatable.")
     ] = None

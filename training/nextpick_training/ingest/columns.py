@@ -1,54 +1,28 @@
 """Decides which column plays which role: the user, the item, the time and so on.
 
-A column is chosen by a flag such as `--user-col`, or else by having a common name for its role.
+A column is chosen by a flag such as `--user-col`, or else by what a known export says of it, or
+else by having a usual name for its role.
 `column_flags` always maps a role to the column name that its flag gave.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
+from types import MappingProxyType
 
 from nextpick.config.settings import Settings
 from nextpick.data.attributes import normalise_name
-from nextpick.data.user_list import USER_COLUMN_NAMES
 from nextpick.errors import InputError
 from nextpick_training.ingest.raw_table import RawTable, quote_value
+from nextpick_training.ingest.roles.names import (
+    COMMON_COLUMN_NAMES,
+    ORDER_STATUS_NAMES,
+    rank_by_groups,
+    rank_columns,
+)
 
-ROLES = ("user", "item", "time", "type", "value", "id", "dwell", "session", "order")
+ROLES = ("user", "item", "time", "type", "value", "id", "dwell", "session", "order", "status")
 REQUIRED_ROLES = ("user", "item")
 MAX_LISTED_COLUMNS = 50
-
-COMMON_COLUMN_NAMES = {
-    "user": USER_COLUMN_NAMES,
-    "item": (
-        "itemid productid movieid iid",
-        "sku skuid stockcode asin isbn itemcode productcode articleid bookid trackid songid "
-        "videoid contentid gameid listingid",
-        "item product movie article book track song video",
-    ),
-    "time": (
-        "timestamp ts datetime eventtime eventtimestamp occurredat unixtime unixtimestamp epoch "
-        "timestampms timestamputc",
-        "time date eventdate invoicedate orderdate ordertime purchasedate purchasetime purchasedat "
-        "transactiondate transactiontime",
-        "createdat created when day",
-    ),
-    "type": (
-        "eventtype actiontype interactiontype behaviortype behaviourtype",
-        "event eventname action interaction behavior behaviour",
-        "type",
-    ),
-    "value": ("value eventvalue", "rating stars", "quantity qty", "amount"),
-    "dwell": ("dwell dwelltime dwellseconds",),
-    "order": (
-        "orderid orderno ordernumber",
-        "invoiceno invoiceid invoicenumber invoice",
-        "basketid transactionid receiptid receiptno receiptnumber",
-    ),
-}
-"""For each role, groups of equally likely names, the likeliest group first.
-
-A group is one string of normalised names, separated by spaces.
-"""
 
 
 def column_flags_from_settings(settings: Settings) -> dict[str, str]:
@@ -58,34 +32,69 @@ def column_flags_from_settings(settings: Settings) -> dict[str, str]:
 
 
 def find_event_columns(
-    names: Sequence[str], column_flags: Mapping[str, str], context_indices: Collection[int] = ()
+    names: Sequence[str],
+    column_flags: Mapping[str, str],
+    context_indices: Collection[int] = (),
+    role_columns: Mapping[str, str] = MappingProxyType({}),
 ) -> dict[str, list[int]]:
     """Return the indices of the likeliest columns for each role that has any."""
+    named = find_named_columns(names, column_flags, role_columns)
+    free_names = find_free_names(names, named, context_indices)
+    # The order's column may have another role too, such as the session's.
+    candidates = {
+        role: named[role]
+        if role in named
+        else _likeliest(rank_columns(names if role == "order" else free_names, role))
+        for role in ROLES
+    }
+    if candidates["order"] and not candidates["status"] and "status" not in named:
+        top_level_names = ["" if "." in name else name for name in free_names]
+        candidates["status"] = _find_by_common_name(top_level_names, ORDER_STATUS_NAMES)
+    if "session" not in named:
+        # A visit only stands in for some rows' users. Otherwise it would hide that the user's
+        # column has not been recognised.
+        other_names = find_free_names(free_names, {"user": candidates["user"]})
+        has_user = bool(candidates["user"])
+        candidates["session"] = _likeliest(rank_columns(other_names, "session")) if has_user else []
+    # For these roles, any of several equally likely columns will do.
+    for role in ("order", "session", "status"):
+        candidates[role] = candidates[role][:1]
+    return {role: indices for role, indices in candidates.items() if indices}
+
+
+def find_named_columns(
+    names: Sequence[str], column_flags: Mapping[str, str], role_columns: Mapping[str, str]
+) -> dict[str, list[int]]:
+    """Return the indices of the columns that flags choose, or else that a known export does.
+
+    An export that gives a role an empty name has no column for it, whatever the usual names say.
+    """
     flagged = {role: _find_by_name(names, name) for role, name in column_flags.items()}
-    # The order's column may have another role too, such as the session's. Any of several equally
-    # likely ones groups the lines of an order, so the first is taken.
-    order = flagged.pop("order", []) or _find_by_common_name(names, COMMON_COLUMN_NAMES["order"])
+    named = {role: indices for role, indices in flagged.items() if indices}
+    free_names = find_free_names(names, named)
+    for role, name in role_columns.items():
+        indices = _find_by_name(names if role == "order" else free_names, name) if name else []
+        if indices or not name:
+            named.setdefault(role, indices)
+    return named
 
-    # A column that a flag has chosen cannot take another role by its name.
+
+def find_free_names(
+    names: Sequence[str], named: Mapping[str, list[int]], context_indices: Collection[int] = ()
+) -> list[str]:
+    """Return the names, with a blank for each column that has a role other than the order's."""
     free_names = list(names)
-    for index in chain(context_indices, *flagged.values()):
+    taken = [indices for role, indices in named.items() if role != "order"]
+    for index in chain(context_indices, *taken):
         free_names[index] = ""
-    flagged["order"] = order[:1]
-
-    candidates = {}
-    for role in ROLES:
-        name_groups = COMMON_COLUMN_NAMES.get(role, ())
-        indices = flagged.get(role) or _find_by_common_name(free_names, name_groups)
-        if indices:
-            candidates[role] = indices
-    return candidates
+    return free_names
 
 
 def find_context_columns(
     raw: RawTable, column_flags: Mapping[str, str], wanted: Sequence[str]
 ) -> dict[str, int]:
     """Return the index of each of the wanted context columns that a table has, by its flag."""
-    by_role = find_event_columns(raw.column_names, column_flags)
+    by_role = find_event_columns(raw.column_names, column_flags, role_columns=raw.role_columns)
     found = {}
     for name in wanted:
         indices = _find_by_name(raw.column_names, name)
@@ -103,9 +112,9 @@ def find_context_columns(
 
 
 def score_event_header(column_flags: Mapping[str, str], names: list[str]) -> int:
-    """Count how many of the user, item and session columns are among these names."""
+    """Count how many of the user, item and flagged session columns are among these names."""
     roles = find_event_columns(names, column_flags).keys()
-    return len(roles & {*REQUIRED_ROLES, "session"})
+    return len(roles & {*REQUIRED_ROLES, *column_flags.keys() & {"session"}})
 
 
 def check_column_flags(
@@ -132,10 +141,13 @@ def check_event_columns(raw: RawTable, candidates: Mapping[str, list[int]]) -> N
         missing_roles.remove("user")
     if missing_roles:
         flags = " and ".join(f"--{role}-col NAME" for role in missing_roles)
-        raise InputError(
+        message = (
             f"{raw.source_name} has no {' or '.join(missing_roles)} column that is recognised. "
             f"{_describe_columns(raw)} Choose with {flags}, or add a header line if there is none."
         )
+        if missing_roles == ["user"]:
+            message += " If it has only visits or orders, name their column with --session-col."
+        raise InputError(message)
     if candidates.get("user") == candidates["item"]:
         raise InputError("--user-col and --item-col name the same column. Change one of them.")
     for role, indices in candidates.items():
@@ -174,12 +186,12 @@ def _find_by_name(names: Sequence[str], wanted: str | None) -> list[int]:
 
 
 def _find_by_common_name(names: Sequence[str], name_groups: Sequence[str]) -> list[int]:
-    """Find the columns that match the first group that any column matches."""
-    for group in name_groups:
-        indices = _find_by_normalised_name(names, group.split())
-        if indices:
-            return indices
-    return []
+    """Find the columns that match these groups of names best."""
+    return _likeliest(rank_by_groups(names, name_groups))
+
+
+def _likeliest(ranked: list[list[int]]) -> list[int]:
+    return ranked[0] if ranked else []
 
 
 def _find_by_normalised_name(names: Sequence[str], wanted: Collection[str]) -> list[int]:

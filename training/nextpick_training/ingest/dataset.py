@@ -1,6 +1,6 @@
 """Reads all the input of one run, and joins it into a `Dataset`."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
@@ -87,7 +87,15 @@ def read_dataset(
     warn_of_unclear_events(events, columns.get("value", ""), settings.rules().events)
 
     dataset = Dataset.build(user_ids, item_ids, events, users, items)
-    return dataset, ReadReport(dataset, columns, _count_skipped(event_tables), items, guest_prefix)
+    return dataset, ReadReport(
+        dataset,
+        columns,
+        _count_skipped(event_tables),
+        items,
+        guest_prefix,
+        notes=list(dict.fromkeys(staging.notes)),
+        charge_lines=dict(ChainMap(*(table.charge_lines for table in event_tables))),
+    )
 
 
 def read_attribute_table(
@@ -116,10 +124,7 @@ def _read_event_tables(
     column_flags = column_flags_from_settings(settings)
     loaded = load_all_events(sources, staging, partial(score_event_header, column_flags))
     check_column_flags(loaded.tables, column_flags, settings.context_col)
-    event_tables = [
-        parse_event_table(staging, raw, column_flags, settings.context_col, settings.time_format)
-        for raw in loaded.tables
-    ]
+    event_tables = [parse_event_table(staging, raw, settings) for raw in loaded.tables]
     return event_tables, loaded.bundled_attributes or AttributeSources()
 
 

@@ -11,10 +11,9 @@ from nextpick.data.events import NO_KEY, ContextPairs, EventLog
 from nextpick.data.ids import stable_hash
 from nextpick_training.ingest.contexts import context_sql_name, read_contexts
 from nextpick_training.ingest.events import EventTable
+from nextpick_training.ingest.roles.guests import fill_in_users
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.warnings import canonical_id, warn_of_near_duplicates
-
-GUEST_USER_PREFIX = "session:"
 
 
 class CombinedEvents(NamedTuple):
@@ -24,7 +23,7 @@ class CombinedEvents(NamedTuple):
     item_ids: list[str]
     events: EventLog
     guest_prefix: str | None
-    """What the IDs of guest users start with. It is None if there is no session column."""
+    """What the IDs of guest users start with. It is None if nothing stands in for a user."""
 
 
 def combine_event_tables(
@@ -41,7 +40,10 @@ def combine_event_tables(
         for event_table in event_tables
     ]
     table = staging.create_table(" UNION ALL ".join(selects))
-    guest_prefix = _add_guest_users(staging, table) if "session" in roles else None
+    guest_prefix = None
+    if "session" in roles:
+        link_queries = [each.links_query for each in event_tables if each.links_query is not None]
+        guest_prefix = fill_in_users(staging, table, link_queries)
 
     user_ids, users = staging.factorise(table, "user")
     item_ids, items = staging.factorise(table, "item")
@@ -64,28 +66,13 @@ def combine_event_tables(
     contexts: tuple[ContextPairs, ...] = ()
     if context_flags:
         contexts, extras["contexts"] = read_contexts(staging, table, context_flags)
-    time_flags = staging.fetch_array(f"SELECT flags FROM {table}")
-    if time_flags.any():
-        extras["flags"] = time_flags
+    flags = staging.fetch_array(f"SELECT flags FROM {table}")
+    if flags.any():
+        extras["flags"] = flags
 
     times = staging.fetch_array(f'SELECT "time" FROM {table}')
     events = EventLog.from_rows(users, items, times, extras, tuple(type_names), contexts)
     return CombinedEvents(user_ids, item_ids, events, guest_prefix)
-
-
-def _add_guest_users(staging: StagingDatabase, table: str) -> str:
-    """Give each row without a user a guest ID, made of a prefix and its session.
-
-    Return the prefix, which is lengthened until no real user's ID starts with it.
-    """
-    prefix = GUEST_USER_PREFIX
-    find_clash = f'SELECT 1 FROM {table} WHERE starts_with("user", $prefix) LIMIT 1'
-    while staging.fetch_all(find_clash, prefix=prefix):
-        prefix = f"_{prefix}"
-    staging.execute(
-        f'UPDATE {table} SET "user" = $prefix || session WHERE "user" IS NULL', prefix=prefix
-    )
-    return prefix
 
 
 def _hash_event_ids(staging: StagingDatabase, table: str) -> Array:

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from nextpick.config.settings import Settings
 from nextpick.data.arrays import Array
-from nextpick.data.attributes import normalise_name
 from nextpick.data.events import (
     DATE_ONLY,
     DAY,
@@ -20,22 +20,21 @@ from nextpick.data.events import (
 )
 from nextpick.errors import InputError
 from nextpick.util.console import warn
-from nextpick_training.ingest.columns import (
-    ROLES,
-    check_event_columns,
-    find_context_columns,
-    find_event_columns,
-)
+from nextpick_training.ingest.columns import ROLES, column_flags_from_settings, find_context_columns
 from nextpick_training.ingest.contexts import context_sql_name
 from nextpick_training.ingest.numbers import find_non_numbers, parse_numbers
 from nextpick_training.ingest.raw_table import RawTable, SkippedRows, quote_value, sql_column_name
+from nextpick_training.ingest.roles.choice import choose_columns
+from nextpick_training.ingest.roles.guests import build_links_query, describe_stand_ins
+from nextpick_training.ingest.roles.ids import build_id_sql
+from nextpick_training.ingest.roles.non_products import are_order_lines, find_charge_lines
+from nextpick_training.ingest.roles.statuses import build_status_check
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.times import (
     MAX_EVENT_TIME,
     MIN_EVENT_TIME,
     build_time_sql,
     has_only_dates,
-    is_time_of_day,
 )
 from nextpick_training.ingest.validation import (
     RowCheck,
@@ -44,7 +43,6 @@ from nextpick_training.ingest.validation import (
     reject_rows,
 )
 
-ID_ROLES = ("user", "item", "id", "session")
 USER_OR_SESSION_SQL = 'coalesce("user", session)'
 
 NO_TIME_REASON = "no time"
@@ -75,32 +73,44 @@ class EventTable:
     """Each event's value, or NaN, with the shape [events]."""
     dwells: Array
     """Each event's dwell time, or NaN, with the shape [events]."""
+    links_query: str | None
+    """Selects the stand-ins that are seen with a user, if they may link other rows to that user."""
+    charge_lines: dict[str, str]
+    """The name of each item that this table describes as postage, a fee or the like."""
 
 
-def parse_event_table(
-    staging: StagingDatabase,
-    raw: RawTable,
-    column_flags: Mapping[str, str],
-    context_flags: Sequence[str],
-    time_format: str | None,
-) -> EventTable:
+def parse_event_table(staging: StagingDatabase, raw: RawTable, settings: Settings) -> EventTable:
     """Find a raw table's columns, parse them, and set aside the rows that cannot be used.
 
     Skipped rows give a warning. If so many are skipped that the rest would mislead, this raises
     an `InputError`.
     """
-    context_indices = find_context_columns(raw, column_flags, context_flags)
-    candidates = find_event_columns(raw.column_names, column_flags, context_indices.values())
-    raw, candidates = _merge_date_and_time_of_day(staging, raw, candidates)
-    check_event_columns(raw, candidates)
-    sql_columns = {role: sql_column_name(index) for role, (index,) in candidates.items()}
-    column_names = {role: raw.column_names[index] for role, (index,) in candidates.items()}
+    staging.notes += raw.notes
+    column_flags = column_flags_from_settings(settings)
+    context_indices = find_context_columns(raw, column_flags, settings.context_col)
+    raw, columns = choose_columns(staging, raw, settings, context_indices.values())
+    column_names = dict(columns.names)
 
     now = now_micros()
-    contexts = _build_context_sql(staging, raw, context_flags, context_indices)
-    all_rows = _build_rows_query(staging, raw, sql_columns, contexts, time_format)
-    usable_rows, rejected = reject_rows(staging, raw, all_rows, _build_checks(sql_columns, now))
-    (event_count,) = staging.fetch_one(f"SELECT count(*) FROM ({usable_rows})")
+    order_stands_in = settings.guests or "session" in column_names
+    ids = build_id_sql(staging, raw, columns, order_stands_in)
+    contexts = _build_context_sql(staging, raw, settings.context_col, context_indices)
+    sql_columns = {**columns.sql, **ids}
+    all_rows = _build_rows_query(staging, raw, sql_columns, contexts, settings.time_format)
+    checks = _build_checks(sql_columns, now)
+    if "status" in sql_columns:
+        checks.insert(0, build_status_check(staging, all_rows, sql_columns["status"]))
+    usable_rows, rejected = reject_rows(staging, raw, all_rows, checks)
+    event_count, user_count = staging.fetch_one(
+        f'SELECT count(*), count("user") FROM ({usable_rows})'
+    )
+
+    is_session_flagged = "session" in column_flags and "session" in column_names
+    if user_count < event_count:
+        staging.notes.append(describe_stand_ins(column_names))
+        column_names["session"] = column_names.get("session") or column_names["order"]
+    elif not is_session_flagged:
+        column_names.pop("session", None)
 
     skipped = raw.skipped + rejected
     _check_future_share(staging, raw, all_rows, event_count, skipped, now)
@@ -116,36 +126,18 @@ def parse_event_table(
             return np.full(event_count, np.nan)
         return _parse_number_column(staging, raw, usable_rows, role, column_names[role])
 
-    values = read_numbers("value")
-    dwells = read_numbers("dwell")
-    context_columns = {name: raw.column_names[index] for name, index in context_indices.items()}
-    return EventTable(usable_rows, column_names, context_columns, skipped, values, dwells)
-
-
-def _merge_date_and_time_of_day(
-    staging: StagingDatabase, raw: RawTable, candidates: dict[str, list[int]]
-) -> tuple[RawTable, dict[str, list[int]]]:
-    """If the time is split into a date and a time of day, add a column with both and choose it."""
-    time_indices = candidates.get("time", [])
-    if len(time_indices) != 2:
-        return raw, candidates
-    # In alphabetical order, `date` comes before `time`.
-    date_index, clock_index = sorted(
-        time_indices, key=lambda index: normalise_name(raw.column_names[index])
+    may_link = "session" in ids and not is_session_flagged
+    is_shop = are_order_lines(column_names)
+    return EventTable(
+        usable_rows,
+        column_names,
+        context_columns={name: raw.column_names[index] for name, index in context_indices.items()},
+        skipped=skipped,
+        values=read_numbers("value"),
+        dwells=read_numbers("dwell"),
+        links_query=build_links_query(all_rows) if may_link else None,
+        charge_lines=find_charge_lines(staging, raw, ids["item"]) if is_shop else {},
     )
-    date = sql_column_name(date_index)
-    clock = sql_column_name(clock_index)
-    if not is_time_of_day(staging, raw, clock):
-        return raw, candidates
-
-    merged_index = len(raw.column_names)
-    table = staging.create_table(
-        f"SELECT *, {date} || coalesce(' ' || {clock}, '') AS {sql_column_name(merged_index)} "
-        f"FROM {raw.sql_name}"
-    )
-    merged_name = f"{raw.column_names[date_index]} + {raw.column_names[clock_index]}"
-    raw = replace(raw, sql_name=table, column_names=[*raw.column_names, merged_name])
-    return raw, candidates | {"time": [merged_index]}
 
 
 def _build_context_sql(
@@ -168,15 +160,11 @@ def _build_rows_query(
     contexts: Mapping[str, str],
     time_format: str | None,
 ) -> str:
-    """Build a query for all the rows, with a column for each role, and IDs and times parsed."""
+    """Build a query for all the rows, with a column for each role, and times parsed."""
     expressions = dict.fromkeys(ROLES, "NULL::VARCHAR") | dict(contexts)
     expressions["time"] = str(NO_TIME)
     expressions["flags"] = "0::TINYINT"
-    for role, column in sql_columns.items():
-        if role in ID_ROLES:
-            expressions[role] = normalise_id_sql(staging, raw.sql_name, column)
-        else:
-            expressions[role] = column
+    expressions |= sql_columns
 
     if "time" in sql_columns:
         time_column = sql_columns["time"]

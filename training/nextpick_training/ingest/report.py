@@ -1,6 +1,6 @@
 """The report of how the input was understood, which `nextpick inspect` prints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,10 @@ class ReadReport:
     """The items table as it was read, without the items that only events name."""
     guest_prefix: str | None = None
     """What the IDs of guest users start with. A guest is a session whose rows have no user."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences about how the tables were read."""
+    charge_lines: dict[str, str] = field(default_factory=dict)
+    """The name of each item that the event tables describe as postage, a fee or the like."""
 
     def rules(self, settings: Settings) -> SiteRules:
         """Return the configured site rules, with the rating scale that these events show."""
@@ -64,6 +68,7 @@ class ReadReport:
             "types": _count_types(events),
             "attributes": {"items": item_kinds, "users": self.dataset.users.kinds},
             **self._summarise_contexts(),
+            "notes": self.notes,
         }
 
     def _summarise_contexts(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The temporary DuckDB database in which the input is parsed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -62,6 +62,11 @@ class StagingDatabase:
         name = self.new_name()
         self.execute(f"SET VARIABLE {name} = {expression}", **parameters)
         return f"getvariable('{name}')"
+
+    def is_among_sql(self, expression: str, texts: Sequence[str]) -> str:
+        """Return SQL that says whether an expression is one of these texts. It is never NULL."""
+        constant = self.define_constant("$texts::VARCHAR[]", texts=list(texts))
+        return f"coalesce(list_contains({constant}, {expression}), false)"
 
     def factorise(self, table: str, column: str) -> tuple[list[str], Rows]:
         """Return a column's distinct values in order of appearance, and a code for each row.

@@ -31,7 +31,8 @@ from nextpick.data.segments import ContextNumbering
 from nextpick.storage.base import Event
 from nextpick.users.dedup import find_merge_duplicates, match_live_events, user_event_indices
 from nextpick.users.event_meanings import EventMeanings
-from nextpick.users.identity import IdentityLog
+from nextpick.users.identity import IdentityLog, find_guests_by_visitor
+from nextpick_training.pipeline.guest_rows import GuestRowMatcher
 from nextpick_training.pipeline.local_times import (
     MAX_ZONE_OFFSET,
     LocalTimeMatcher,
@@ -70,18 +71,23 @@ def join_events(
     archived: Iterable[tuple[str, Sequence[Event]]],
     meanings: EventMeanings,
     now: int,
+    visitor_prefix: str | None = None,
 ) -> JoinedEvents:
     """Apply merges and erasures to a dataset's events, and add the archived events that it lacks.
 
     A version's snapshot already reflects the identity changes up to its `feed_position`. An export
     has no such position, so each row's time decides which changes apply to it. `archived` gives
-    each user's ID with their live events.
+    each user's ID with their live events. A guest whose ID is `visitor_prefix` and a visitor's ID
+    is merged or erased with that visitor.
     """
     users = IdNumbering(data.users.ids)
     items = IdNumbering(data.items.ids)
     types = IdNumbering(data.events.type_names)
     contexts = ContextNumbering(data.events.contexts)
-    current_users = _resolve_users(data, feed_position, identity_log, user_id_by_hash, users)
+    changed_users = _find_changed_users(data, identity_log, visitor_prefix)
+    current_users = _resolve_users(
+        data.events, changed_users, feed_position, identity_log, user_id_by_hash, users
+    )
     log = _reassign_events(data.events, current_users)
 
     def encode(event: Event) -> dict[str, float]:
@@ -99,6 +105,7 @@ def join_events(
     }
     matched_count = 0
     local_time_matcher = LocalTimeMatcher(log, meanings)
+    guest_row_matcher = GuestRowMatcher(log, meanings)
     for user_id, events in archived:
         item_rows = [items[event.item] for event in events]
         user_indices = user_event_indices(log, [users[user_id]])
@@ -113,12 +120,22 @@ def join_events(
                 record_match(index, event)
                 matched_count += 1
         local_time_matcher.add_user(user_indices, unmatched)
+        guest_row_matcher.add(unmatched)
 
     # Some of the added events match a row after all, once the export's time zone is known.
     is_new = np.ones(len(added["users"]), bool)
     for late_match, index in local_time_matcher.matches():
         record_match(index, late_match.event)
         is_new[late_match.number] = False
+        matched_count += 1
+
+    # A row that had no user belongs to the user of the live event that it matches.
+    columns["users"] = log.users.copy()
+    taken = set(np.flatnonzero(~is_new).tolist())
+    for guest_match, index in guest_row_matcher.matches(taken, local_time_matcher.find_offsets()):
+        record_match(index, guest_match.event)
+        columns["users"][index] = users[guest_match.event.user]
+        is_new[guest_match.number] = False
         matched_count += 1
 
     joined_columns = {}
@@ -135,8 +152,21 @@ def join_events(
     )
 
 
+def _find_changed_users(
+    data: Dataset, identity_log: IdentityLog, visitor_prefix: str | None
+) -> list[tuple[int, int]]:
+    """Return the row of each user who was merged or erased, with the hash that the log has."""
+    changes = identity_log.changes_by_user
+    changed = [(data.users.ids.row_of_hash(user_hash), user_hash) for user_hash in changes]
+    if changes and visitor_prefix is not None:
+        guests = find_guests_by_visitor(data.users.ids, visitor_prefix)
+        changed += [(guests[user_hash], user_hash) for user_hash in changes if user_hash in guests]
+    return changed
+
+
 def _resolve_users(
-    data: Dataset,
+    log: EventLog,
+    changed_users: Iterable[tuple[int, int]],
     feed_position: int | None,
     identity_log: IdentityLog,
     user_id_by_hash: Mapping[int, str],
@@ -146,11 +176,10 @@ def _resolve_users(
 
     It is UNKNOWN if the user has been erased, or if a merge has made the event a duplicate.
     """
-    log = data.events
     current_users = log.users.copy()
     gained_by_user: defaultdict[int, list[int]] = defaultdict(list)
-    for user_hash in identity_log.changes_by_user:
-        span = log.user_slice(data.users.ids.row_of_hash(user_hash))
+    for row, user_hash in changed_users:
+        span = log.user_slice(row)
         times = log.times[span].tolist()
         time_flags = log.extra_column("flags", span).tolist()
         for index, (time, flags) in enumerate(zip(times, time_flags, strict=True), span.start):

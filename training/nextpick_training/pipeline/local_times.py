@@ -83,7 +83,7 @@ class LocalTimeMatcher:
 
     def matches(self) -> Iterator[tuple[UnmatchedEvent, int]]:
         """Yield each event that matches at an offset, with the index of its row in the log."""
-        offsets = self._find_offsets()
+        offsets = self.find_offsets()
         for row_indices, unmatched in self._pending_users:
             for offset in offsets:
                 if not unmatched:
@@ -109,7 +109,7 @@ class LocalTimeMatcher:
         item_rows = [candidate.item_row for candidate in unmatched]
         return match_live_events(self._log, row_indices, shifted, item_rows, self._meanings)
 
-    def _find_offsets(self) -> list[int]:
+    def find_offsets(self) -> list[int]:
         """Return the commonest offset if enough users show it, and its daylight saving partner."""
         user_counts = self._user_count_by_offset
         if not user_counts:

@@ -208,7 +208,14 @@ def _join_archive(
         last_joined_part = base_data.watermark.archive_part
     archived = archive.iter_events_by_user(after=last_joined_part)
     joined = join_events(
-        base_data.data, feed_position, identity_log, user_id_by_hash, archived, meanings, now
+        base_data.data,
+        feed_position,
+        identity_log,
+        user_id_by_hash,
+        archived,
+        meanings,
+        now,
+        visitor_prefix=base_data.guest_prefix if base_data.metadata.has_visitor_guests else None,
     )
     if joined.matched_count:
         note(

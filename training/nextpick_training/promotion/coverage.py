@@ -14,7 +14,7 @@ import numpy as np
 from nextpick.data.arrays import Array, Bools, Ints
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import DAY, MATCHED, NO_KEY, NO_TIME, EventLog
-from nextpick.data.ids import UNKNOWN
+from nextpick.data.ids import PLACEHOLDER_IDS, UNKNOWN
 from nextpick.data.time_span import data_end, data_start
 from nextpick.registry.metadata import ComparedCounts, GateFindings
 
@@ -134,6 +134,10 @@ class SnapshotCoverage:
         departed_rows = [old.users.ids.row_of_hash(user) for user in departed_users]
         # For each old event, whether its user is neither erased nor merged.
         self._is_of_remaining_user = ~np.isin(old.events.users, departed_rows)
+        # An older version may hold events on placeholders, which are no longer read from files.
+        self._is_of_remaining_user &= ~np.isin(
+            old.events.items, old.items.ids.rows(PLACEHOLDER_IDS)
+        )
         # Each new event's user and item in the snapshot's rows, or UNKNOWN.
         self._new_users = old.users.ids.rows(new.users.ids)[new.events.users]
         self._new_items = old.items.ids.rows(new.items.ids)[new.events.items]

@@ -1,0 +1,1 @@
+"""Understands an event table's columns: their names, placeholders, guests and order statuses."""

@@ -1,0 +1,46 @@
+"""Finds the lines of orders that were cancelled, refunded or never paid for."""
+
+import re
+
+from nextpick.data.attributes import normalise_name
+from nextpick.users.type_names import infer_meaning
+from nextpick_training.ingest.staging import StagingDatabase
+from nextpick_training.ingest.validation import RowCheck
+
+NO_SALE_PATTERN = re.compile(
+    "(wc)?(order|payment|fully)?"
+    "(cancel(l?ed)?(by.+)?|refund(ed)?|returned|charge(d)?back|reversed|void(ed)?|fail(ed|ure)|"
+    "error|declined|denied|rejected|expired|abandoned|fraud|trash|deleted|(auto|checkout)?draft)"
+)
+"""A pending or partly refunded order is not among these, as its customer still wants the items."""
+
+
+def build_status_check(staging: StagingDatabase, all_rows: str, status_column: str) -> RowCheck:
+    """Return the check that skips the lines of orders that were no sale.
+
+    They are not read as returns, which would cancel the customer's earlier purchases. A line that
+    is itself a return is kept, unless the sale that it cancels is skipped as part of its order.
+    """
+    statuses = _distinct_values(staging, all_rows, "status")
+    no_sales = [name for name in statuses if NO_SALE_PATTERN.fullmatch(normalise_name(name))]
+    types = _distinct_values(staging, all_rows, "type")
+    returns = [name for name in types if infer_meaning(name) == "return"]
+
+    is_no_sale = staging.is_among_sql("status", no_sales)
+    is_return = (
+        f"({staging.is_among_sql('type', returns)} OR coalesce(starts_with(value, '-'), false))"
+    )
+    skipped_orders = staging.create_table(
+        f'SELECT DISTINCT "order" FROM ({all_rows}) WHERE {is_no_sale} AND NOT {is_return}'
+    )
+    return RowCheck(
+        "cancelled order",
+        f'{is_no_sale} AND (NOT {is_return} OR "order" IN (FROM {skipped_orders}))',
+        "An order that was cancelled, refunded or not paid for is no purchase.",
+        example_column=status_column,
+    )
+
+
+def _distinct_values(staging: StagingDatabase, query: str, column: str) -> list[str]:
+    rows = staging.fetch_all(f"SELECT DISTINCT {column} FROM ({query}) WHERE {column} IS NOT NULL")
+    return [value for (value,) in rows]
