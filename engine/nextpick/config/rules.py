@@ -14,6 +14,7 @@ from pydantic import (
 from nextpick.config.filter_syntax import check_filter_syntax
 from nextpick.config.types import AgeDays, Id, PageSize
 from nextpick.data.arrays import JsonModel
+from nextpick.data.ids import PLACEHOLDER_IDS
 
 SeenMode = Literal["hide", "allow"]
 """Whether a list may hold items that the user has already seen."""
@@ -82,6 +83,11 @@ class CatalogueRules(ConfigSection):
     """Whether columns of the items file such as `status` and `in_stock` hide items."""
     attributes: dict[Id, Literal["number", "boolean", "date", "category", "list", "text"]] = {}
     """Declared attributes. They exist and have these kinds, whatever files and edits hold."""
+
+    @property
+    def ignored_ids(self) -> tuple[str, ...]:
+        """The items that are never shown: those of `ignore`, and placeholders for a missing ID."""
+        return (*self.ignore, *PLACEHOLDER_IDS)
 
 
 class RatingScale(ConfigSection):
