@@ -8,6 +8,7 @@ from nextpick.data.attributes import normalise_name
 from nextpick.errors import InputError
 from nextpick.util.console import warn
 from nextpick_training.ingest.csv_dialect import MAX_HEADER_BYTES, MAX_HEADER_LINE, CsvDialect
+from nextpick_training.ingest.formats.quoted_words import restore_lines_with_quoted_words
 from nextpick_training.ingest.line_checks import (
     RejectedLine,
     blank_out_malformed_lines,
@@ -43,7 +44,8 @@ def load_csv(
     check_line_lengths(source_name, staged)
 
     _blank_out_header(source_name, staged, dialect)
-    rejected_before_parsing = blank_out_malformed_lines(staged, dialect)
+    blanked_out = blank_out_malformed_lines(staged, dialect)
+    rejected_before_parsing = restore_lines_with_quoted_words(staged, dialect, blanked_out)
     table, rejected_by_duckdb = _parse(staging, staged, dialect)
     malformed = _describe_malformed(
         source_name, rejected_before_parsing + rejected_by_duckdb, dialect
@@ -130,7 +132,7 @@ def _describe_malformed(
                 f"{source_name}: a quote on line {line.number} never closes. {QUOTE_HINT}"
             )
     first = malformed[0]
-    example = f"line {first.number}, {quote_value(first.text)}"
+    example = f"line {first.number}, {quote_value(first.text.strip())}"
     hint = (
         f"Give every row {len(dialect.column_names)} cells, and quote any cell that holds "
         f"{dialect.delimiter!r}. {QUOTE_HINT}"

@@ -45,10 +45,14 @@ class _HeaderEvidence(NamedTuple):
     width: int
 
 
-def detect_dialect(head: str, score_header: HeaderScorer) -> CsvDialect:
+def detect_dialect(
+    head: str, score_header: HeaderScorer, known_delimiter: str | None = None
+) -> CsvDialect:
     """Choose the line and the delimiter that make the likeliest header. `head` starts the file."""
     lines = [line[:MAX_HEADER_BYTES] for line in head.split("\n")[:MAX_HEADER_LINE]]
     delimiters = [delimiter for delimiter in DELIMITERS if delimiter in head]
+    if known_delimiter:
+        delimiters = [known_delimiter]
     rows_by_delimiter = {}
     for delimiter in delimiters or FALLBACK_DELIMITERS:
         rows_by_delimiter[delimiter] = [_split_line(line, delimiter) for line in lines]

@@ -1,10 +1,13 @@
-"""Loads a file into a raw table, telling its format from its content."""
+"""Loads a file into raw tables, telling its format from its content."""
 
 import gzip
 import io
 import re
 import shutil
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import duckdb
@@ -13,44 +16,83 @@ from nextpick.errors import InputError
 from nextpick_training.ingest import movielens
 from nextpick_training.ingest.csv import load_csv
 from nextpick_training.ingest.csv_dialect import detect_dialect
-from nextpick_training.ingest.raw_table import HeaderScorer, RawTable
+from nextpick_training.ingest.formats import compressed, feed
+from nextpick_training.ingest.formats.choice import choose_tables
+from nextpick_training.ingest.formats.workbook import convert_sheets
+from nextpick_training.ingest.nested.flatten import flatten
+from nextpick_training.ingest.raw_table import HeaderScorer, RawTable, quote_value
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.structured import load_json, load_parquet
 
-SIGNATURE_BYTES = 8
 PARQUET_SIGNATURE = b"PAR1"
-GZIP_SIGNATURE = b"\x1f\x8b"
 UNSUPPORTED_SIGNATURES = {
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a spreadsheet (.xlsx, .xls) or a zip archive",
-    (b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed with something other than gzip",
+    (b"\xd0\xcf\x11\xe0",): "an old spreadsheet (.xls) or one with a password",
+    (b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed with neither gzip nor zip",
 }
-SUPPORTED_FORMATS = "CSV, TSV, JSON Lines or Parquet"
+SUPPORTED_FORMATS = "CSV, TSV, .xlsx, JSON Lines or Parquet"
 
 HEAD_LENGTH = 2**18
 """The format of a text file is told from this many characters at its start."""
 
 BYTE_ORDER_MARK = "\ufeff"
 JSON_OBJECT_START = r"""\{\s*["'}]"""
-JSON_ARRAY_START = rf"\[\s*(?:{JSON_OBJECT_START}|\]\s*\Z)"
+JSON_ARRAY_START = rf"\[\s*(?:\[\s*\[|{JSON_OBJECT_START}|\]\s*\Z)"
 JSON_LINE_AFTER_TITLE = r'.*\n\{".*\}\n'
 JSON_OPENING = re.compile(
     rf"\s*+(?:{JSON_OBJECT_START}|(?P<array>{JSON_ARRAY_START})|{JSON_LINE_AFTER_TITLE})"
 )
 
 
-def load_file(
+@dataclass(frozen=True)
+class InputFile:
+    """A file to load, and the name that messages give it, since `path` may be a copy."""
+
+    name: str
+    path: Path
+
+
+def unpack(staging: StagingDatabase, file: InputFile) -> list[InputFile]:
+    """Return the files in a zip archive. Any other file is returned alone."""
+    with _explaining_errors(staging, file):
+        if not compressed.is_archive(file.name, file.path):
+            return [file]
+        folder = staging.folder / staging.new_name()
+        paths = compressed.unpack_archive(file.name, file.path, folder)
+    return [InputFile(f"{file.name}/{_printable(path.relative_to(folder))}", path) for path in paths]
+
+
+def load_files(
     staging: StagingDatabase,
     source_name: str,
-    path: Path,
+    files: list[InputFile],
     encoding: str | None,
     score_header: HeaderScorer,
-) -> RawTable:
-    """Load a Parquet, JSON or CSV file. Text may be gzipped.
+) -> list[RawTable]:
+    """Load the files that `unpack` gave, and return those of their tables that fit best.
 
-    A bad file raises an `InputError`. Messages call it `source_name`, since `path` may be a copy.
+    There is at least one. A bad file raises an `InputError`.
     """
+    table_paths = compressed.choose_table_files([file.path for file in files])
+    tables = []
+    for file in files:
+        if file.path in table_paths:
+            with _explaining_errors(staging, file):
+                loaded = _detect_format_and_load(staging, file, encoding, score_header)
+                tables += [flatten(staging, raw, score_header) for raw in loaded]
+    return choose_tables(source_name, tables, score_header)
+
+
+def _printable(path: Path) -> str:
+    return "".join(character for character in str(path) if character.isprintable())
+
+
+@contextmanager
+def _explaining_errors(staging: StagingDatabase, file: InputFile) -> Iterator[None]:
+    """Turn the errors that a bad file causes in a library into an `InputError`."""
+    source_name = file.name
+    path = file.path
     try:
-        return _detect_format_and_load(staging, source_name, path, encoding, score_header)
+        yield
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(
             f"{source_name} is a damaged or truncated gzip file ({error}). Copy or export it again."
@@ -70,31 +112,60 @@ def load_file(
 
 
 def _detect_format_and_load(
-    staging: StagingDatabase,
-    source_name: str,
-    path: Path,
-    encoding: str | None,
-    score_header: HeaderScorer,
-) -> RawTable:
+    staging: StagingDatabase, file: InputFile, encoding: str | None, score_header: HeaderScorer
+) -> list[RawTable]:
     # DuckDB sees only this name, so it never takes the user's for a glob or a URL.
     staged = staging.folder / staging.new_name()
-    with path.open("rb") as file:
-        signature = file.peek(SIGNATURE_BYTES)
+    stream: io.BufferedReader
+    with file.path.open("rb") as stream:
+        signature = stream.peek()
         if signature.startswith(PARQUET_SIGNATURE):
-            staged.symlink_to(path.resolve())
-            return load_parquet(staging, source_name, staged)
-        _check_supported(source_name, signature)
-        stream = gzip.GzipFile(fileobj=file) if signature.startswith(GZIP_SIGNATURE) else file
-        encoding = encoding or movielens.default_encoding(path)
-        head = _copy_as_utf8(source_name, stream, encoding, staged)
+            staged.symlink_to(file.path.resolve())
+            return [load_parquet(staging, file.name, staged)]
+        if signature.startswith(compressed.ZIP_SIGNATURES):
+            return _load_workbook(staging, file, score_header)
+        _check_supported(file.name, signature)
+        is_gzip = signature.startswith(compressed.GZIP_SIGNATURE)
+        content = compressed.open_gzip(file.name, stream) if is_gzip else stream
+        if feed.is_xml(content.peek()):
+            feed.convert_feed(file.name, content, staged)
+            return [load_json(staging, file.name, staged, is_array=False)]
+        encoding = encoding or movielens.default_encoding(file.path)
+        head = _copy_as_utf8(file.name, content, encoding, staged)
+    return [_load_text(staging, file, staged, head, score_header)]
 
+
+def _load_workbook(
+    staging: StagingDatabase, file: InputFile, score_header: HeaderScorer
+) -> list[RawTable]:
+    """Load each sheet as the CSV file that it would be saved as."""
+    if compressed.is_archive(file.name, file.path):
+        raise InputError(f"{file.name} is an archive within an archive. Unpack the outer one.")
+    sheets = convert_sheets(file.name, file.path, staging.folder / staging.new_name())
+    tables = []
+    for sheet_name, path in sheets.items():
+        name = f"{file.name} (sheet {quote_value(sheet_name)})" if len(sheets) > 1 else file.name
+        staged = staging.folder / staging.new_name()
+        with path.open("rb") as stream:
+            head = _copy_as_utf8(name, stream, "utf-8", staged)
+        dialect = detect_dialect(head, score_header, known_delimiter=",")
+        if dialect.column_names:
+            tables.append(load_csv(staging, name, staged, replace(dialect, quote='"', escape='"')))
+    return tables
+
+
+def _load_text(
+    staging: StagingDatabase, file: InputFile, staged: Path, head: str, score_header: HeaderScorer
+) -> RawTable:
+    """Load the staged copy of a JSON or CSV file, which begins with `head`."""
+    source_name = file.name
     if not head.strip():
         raise InputError(f"{source_name} is empty. Check the export that made it.")
     json_opening = JSON_OPENING.match(head)
     if json_opening:
         return load_json(staging, source_name, staged, is_array=json_opening["array"] is not None)
-    dialect = movielens.detect_headerless_dialect(path, head) or detect_dialect(head, score_header)
-    return load_csv(staging, source_name, staged, dialect)
+    dialect = movielens.detect_headerless_dialect(file.path, head)
+    return load_csv(staging, source_name, staged, dialect or detect_dialect(head, score_header))
 
 
 def _check_supported(source_name: str, signature: bytes) -> None:
@@ -106,7 +177,7 @@ def _check_supported(source_name: str, signature: bytes) -> None:
 
 
 def _copy_as_utf8(
-    source_name: str, stream: io.BufferedReader | gzip.GzipFile, encoding: str, staged: Path
+    source_name: str, stream: io.BufferedReader, encoding: str, staged: Path
 ) -> str:
     """Copy a text to `staged` as UTF-8 with LF line ends, and return how it begins.
 

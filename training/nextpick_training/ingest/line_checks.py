@@ -61,7 +61,7 @@ def blank_out_malformed_lines(staged: Path, dialect: CsvDialect) -> list[Rejecte
             start, end = match.span("malformed")
             line_number += _count_line_breaks(data, counted_until, start)
             counted_until = start
-            rejected.append(RejectedLine(line_number, line.decode().strip()))
+            rejected.append(RejectedLine(line_number, line.decode()))
             data[start:end] = b" " * len(line)
         return rejected
 

@@ -10,7 +10,8 @@ from nextpick.config.settings import Settings
 from nextpick.errors import InputError
 from nextpick.util.s3 import bucket_url, open_bucket
 from nextpick_training.ingest import movielens
-from nextpick_training.ingest.files import load_file
+from nextpick_training.ingest.files import InputFile, load_files, unpack
+from nextpick_training.ingest.formats.choice import several_tables_error
 from nextpick_training.ingest.raw_table import HeaderScorer, RawTable
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.table_source import (
@@ -48,14 +49,28 @@ def _choose_local_source(name: str, path: Path, encoding: str | None) -> TableSo
 
 @dataclass
 class FileSource(TableSource):
-    """A CSV, JSON or Parquet file on this machine."""
+    """A file on this machine. A workbook or a zip archive may hold several tables of events."""
 
     name: str
     path: Path
     encoding: str | None = None
 
     def load_table(self, staging: StagingDatabase, score_header: HeaderScorer) -> RawTable:
-        return load_file(staging, self.name, self.path, self.encoding, score_header)
+        files = unpack(staging, InputFile(self.name, self.path))
+        tables = load_files(staging, self.name, files, self.encoding, score_header)
+        if len(tables) > 1:
+            raise several_tables_error(self.name, tables)
+        return tables[0]
+
+    def load_events(self, staging: StagingDatabase, score_header: HeaderScorer) -> LoadedEvents:
+        files = unpack(staging, InputFile(self.name, self.path))
+        folders = {file.path.parent for file in files}
+        if len(files) > 1 and len(folders) == 1:
+            (folder,) = folders
+            bundled = movielens.find_files(folder)
+            if bundled and bundled.items:
+                return MovieLensSource(self.name, folder).load_events(staging, score_header)
+        return LoadedEvents(load_files(staging, self.name, files, self.encoding, score_header))
 
 
 @dataclass

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from nextpick.errors import InputError
 from nextpick_training.ingest.line_checks import check_line_lengths
+from nextpick_training.ingest.nested.cells import cell_sql, json_pointer
 from nextpick_training.ingest.raw_table import (
     NESTED_MARKER,
     RawTable,
@@ -44,7 +45,7 @@ def load_json(
             FROM {objects} WHERE json IS NOT NULL
         )
         """,
-        keys=[_json_pointer(name) for name in names],
+        keys=[json_pointer(name) for name in names],
     )
     malformed_count, first_malformed = staging.fetch_one(
         f"SELECT count(*), min(rowid) + 1 FROM {objects} WHERE json IS NULL"
@@ -85,21 +86,11 @@ def _find_json_keys(staging: StagingDatabase, objects: str) -> list[str]:
     return list(dict.fromkeys(all_keys))
 
 
-def _json_pointer(key: str) -> str:
-    """Return the JSON Pointer (RFC 6901) to a top-level key."""
-    return "/" + key.replace("~", "~0").replace("/", "~1")
-
-
 def _json_column_sql(index: int) -> str:
     """Return SQL that makes a raw column from one element of the lists `texts` and `types`."""
     # DuckDB counts the elements of a list from 1.
-    text = f"texts[{index + 1}]"
-    json_type = f"types[{index + 1}]"
-    return (
-        f"CASE WHEN {json_type} IN ('ARRAY', 'OBJECT') THEN '{NESTED_MARKER}' || {text} "
-        f"WHEN {json_type} = 'DOUBLE' AND {text} = 'NaN' THEN NULL "
-        f"ELSE {_null_if_blank_sql(text)} END AS {sql_column_name(index)}"
-    )
+    cell = cell_sql(f"texts[{index + 1}]", f"types[{index + 1}]")
+    return f"{cell} AS {sql_column_name(index)}"
 
 
 def _as_text_sql(column: str, sql_type: str) -> str:
