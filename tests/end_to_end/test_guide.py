@@ -127,9 +127,9 @@ def reader(tmp_path_factory):
             process.wait()
 
 
-def test_inspect_warns_of_guests_and_shows_returns(reader):
+def test_inspect_keeps_guests_and_shows_returns(reader):
     inspected = reader.output("--items products.csv")
-    assert "--session-col" in inspected.stderr
+    assert "'InvoiceNo' stands in" in inspected.stdout
     assert "A negative value is a return." in inspected.stdout
 
 

@@ -78,7 +78,7 @@ def join_events(
     A version's snapshot already reflects the identity changes up to its `feed_position`. An export
     has no such position, so each row's time decides which changes apply to it. `archived` gives
     each user's ID with their live events. A guest whose ID is `visitor_prefix` and a visitor's ID
-    is merged or erased with that visitor.
+    is matched, merged and erased as that visitor.
     """
     users = IdNumbering(data.users.ids)
     items = IdNumbering(data.items.ids)
@@ -90,15 +90,19 @@ def join_events(
     )
     log = _reassign_events(data.events, current_users)
 
+    owners = log.users.copy()
+
     def encode(event: Event) -> dict[str, float]:
         return _encode_event(event, users, items, types, contexts, now)
 
     def record_match(index: int, event: Event) -> None:
         _record_match(log, index, encode(event))
+        # A row that had no user belongs to the user of its live event.
+        owners[index] = users[event.user]
         context_codes = log.extras["contexts"]
         context_codes[index] = contexts.fill_in(context_codes[index], event.context)
 
-    columns: dict[str, Array] = {"users": log.users, "items": log.items, "times": log.times}
+    columns: dict[str, Array] = {"users": owners, "items": log.items, "times": log.times}
     columns |= log.extras
     added: dict[str, array[Any]] = {
         name: array(column.dtype.char) for name, column in columns.items()
@@ -108,7 +112,10 @@ def join_events(
     guest_row_matcher = GuestRowMatcher(log, meanings)
     for user_id, events in archived:
         item_rows = [items[event.item] for event in events]
-        user_indices = user_event_indices(log, [users[user_id]])
+        user_rows = [users[user_id]]
+        if visitor_prefix is not None and visitor_prefix + user_id in users:
+            user_rows.append(users[visitor_prefix + user_id])
+        user_indices = user_event_indices(log, user_rows)
         matches = match_live_events(log, user_indices, events, item_rows, meanings)
         unmatched = []
         for event, item_row, index in zip(events, item_rows, matches, strict=True):
@@ -129,12 +136,10 @@ def join_events(
         is_new[late_match.number] = False
         matched_count += 1
 
-    # A row that had no user belongs to the user of the live event that it matches.
-    columns["users"] = log.users.copy()
+    # Others match a row that had no user.
     taken = set(np.flatnonzero(~is_new).tolist())
     for guest_match, index in guest_row_matcher.matches(taken, local_time_matcher.find_offsets()):
         record_match(index, guest_match.event)
-        columns["users"][index] = users[guest_match.event.user]
         is_new[guest_match.number] = False
         matched_count += 1
 

@@ -30,12 +30,16 @@ def find_user_placeholders(
 ) -> list[str]:
     """Return the placeholders among the users. `user` and `stand_in` are SQL expressions."""
     certain, likely, possible = _classify_ids(staging, table, user)
-    doubtful = likely + possible
     if stand_in is not None:
+        words = [id_ for id_ in likely if id_ != "0"]
+        doubtful = [id_ for id_ in likely + possible if id_ not in words]
         activity = f"count(DISTINCT {stand_in})"
-        counts, busiest = _measure(staging, table, user, activity, possible, certain + likely)
+        counts, busiest = _measure(staging, table, user, activity, doubtful, certain + words)
         limit = max(MIN_STAND_INS, MIN_STAND_IN_RATIO * busiest)
-        return certain + likely + [id_ for id_ in possible if counts[id_] >= limit]
+        # A sample of users may have a real 0 and no 1, so even that 0 must be the busiest.
+        limits = {id_: limit if id_ in possible else busiest for id_ in doubtful}
+        return certain + words + [id_ for id_ in doubtful if counts[id_] >= limits[id_]]
+    doubtful = likely + possible
     counts, busiest = _measure(staging, table, user, "count(*)", doubtful, certain)
     limit = max(MIN_USER_ROWS, MIN_USER_ROW_RATIO * busiest)
     return certain + [id_ for id_ in doubtful if busiest and counts[id_] >= limit]
