@@ -166,22 +166,31 @@ def _values_as(
 def _find_outdated_edits(
     last: ItemSnapshot, file: AttributeTable, edits: Mapping[str, StoredEdit]
 ) -> OutdatedEdits:
-    """Return the outdated edits: an edit of a field loses once a file has changed that field."""
+    """Return the outdated edits: an edit of a field loses once a file has changed that field.
+
+    It also loses if the file gives the field a kind that the edit's value does not fit.
+    """
     outdated = {item: dict(fields) for item, fields in last.outdated.items() if item in edits}
     items = [item for item in edits if file.ids.row(item) != UNKNOWN]
     last_rows = last.items.ids.rows(items)
     file_rows = file.ids.rows(items)
-    for name, kind in file.kinds.items():
-        stored_values = last.items.values(name, last_rows)
+    for name, shape in column_shapes(file).items():
+        kind, _ = shape
+        has_new_kind = last.items.kinds.get(name, kind) != kind
+        had_values = [value is not None for value in last.items.values(name, last_rows)]
         old_values = _values_as(kind, last.items, name, last_rows)
         new_values = file.values(name, file_rows)
-        for item, stored, old, new in zip(
-            items, stored_values, old_values, new_values, strict=True
+        for item, had_value, old, new in zip(
+            items, had_values, old_values, new_values, strict=True
         ):
-            if old is None and stored is not None:
-                # The column has a new kind, and nothing shows that the value itself has changed.
-                continue
             revision = edits[item].field_revision(name)
-            if revision and not np.array_equal(old, new):  # type: ignore[arg-type]
+            # An old value that does not fit the new kind gives no sign of a change.
+            is_comparable = old is not None or not had_value
+            has_changed = is_comparable and not np.array_equal(old, new)  # type: ignore[arg-type]
+            edited, _ = edits[item].fields.get(name, (None, 0))
+            is_misfit = (
+                has_new_kind and edited is not None and convert_value(name, shape, edited) is None
+            )
+            if revision and (has_changed or is_misfit):
                 outdated.setdefault(item, {})[name] = revision
     return outdated

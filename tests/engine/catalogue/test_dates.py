@@ -65,6 +65,7 @@ def test_a_new_attribute_with_an_iso_date_is_a_date():
     ("kind", "old", "new", "edited", "shown"),
     [
         ("date", "25/01/2021", "2021-01-25", "5 Jan 2024", "2024-01-05"),
+        ("date", "25/01/2021", "2021-01-25", "soon", "2021-01-25"),
         ("number", "9.00 USD", 9.0, "5.50 USD", 5.5),
         ("list", "x, y", ["x", "y"], "z", ["z"]),
     ],
