@@ -19,11 +19,13 @@ from nextpick.catalogue.parents import (
     parents_in_table,
 )
 from nextpick.catalogue.products import Products
+from nextpick.catalogue.sale_status import value_hides
 from nextpick.data.arrays import NO_ROWS, Array, Bools, Rows, pad_with_zeros
 from nextpick.data.attributes import AttributeKind, AttributeTable, AttributeValue, column_shapes
 from nextpick.data.dataset import (
     AVAILABILITY_COLUMNS,
     HIDDEN,
+    HIDDEN_BY,
     PUBLISHED,
     RESERVED_COLUMNS,
     ItemSnapshot,
@@ -262,7 +264,14 @@ class Catalogue:
         for item, edit in edits.items():
             row = catalogue.ids.row(item)
             effective = edit.effective_values(shapes, self.outdated_edits.get(item, {}))
-            for name, value in coerce_attributes(shapes, effective).items():
+            values = coerce_attributes(shapes, effective)
+            causes = self.columns[HIDDEN_BY].value(row)
+            if isinstance(causes, list) and HIDDEN not in values:
+                # An edit such as a restock takes away the file's reason to hide the item.
+                values[HIDDEN] = any(
+                    name not in values or value_hides(name, values[name]) for name in causes
+                )
+            for name, value in values.items():
                 new_values[name][row] = value
 
         columns = dict(catalogue.columns)

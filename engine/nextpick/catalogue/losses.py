@@ -6,7 +6,7 @@ import numpy as np
 
 from nextpick.data.arrays import Bools
 from nextpick.data.attributes import AttributeTable, LabelColumn
-from nextpick.data.dataset import ELIGIBILITY_COLUMNS, HIDDEN, PUBLICATION_COLUMNS, ItemSnapshot
+from nextpick.data.dataset import DERIVED_COLUMNS, ELIGIBILITY_COLUMNS, HIDDEN, ItemSnapshot
 
 MIN_ROW_SHARE = 0.5
 """A file with less than this share of the earlier file's rows looks truncated."""
@@ -36,8 +36,8 @@ def find_losses(before: ItemSnapshot, after: ItemSnapshot, sizes: Sequence[int] 
     lost = [
         f"the column {name!r}"
         for name in before.items.columns
-        # The publication times come from an attribute, whose loss is reported by its own name.
-        if name not in PUBLICATION_COLUMNS and _is_column_lost(name, before, after, still_listed)
+        # A derived column comes from an attribute, whose loss is reported by its own name.
+        if name not in DERIVED_COLUMNS and _is_column_lost(name, before, after, still_listed)
     ]
     old_count = count_listed_items(before)
     new_count = count_listed_items(after)

@@ -27,7 +27,10 @@ class UserFileOptions(OptionGroup):
         Option(metavar="FILE", help="Only these users: an ID on each line, or a CSV file."),
     ] = None
     user_col: Annotated[
-        str | None, Option(metavar="NAME", help="The column of user IDs in --users.")
+        str | None,
+        Option(
+            "--user-col", "--user-id-col", metavar="NAME", help="The column of user IDs in --users."
+        ),
     ] = None
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="The encoding of --users, if not UTF-8.")
@@ -39,7 +42,8 @@ class UserFileOptions(OptionGroup):
             if self.user_col or self.encoding:
                 raise InputError("--user-col and --encoding describe a file. Name it with --users.")
             return None
-        listed_users = read_user_list(self.users, self.user_col, settings.user_col, self.encoding)
+        usual_column = settings.user_id_col or settings.user_col
+        listed_users = read_user_list(self.users, self.user_col, usual_column, self.encoding)
         if out is not None and out.exists() and out.samefile(self.users):
             raise InputError(f"--out would overwrite {self.users}. Give it another name.")
         return listed_users

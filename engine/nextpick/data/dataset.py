@@ -34,7 +34,12 @@ ADDED = "$added"
 PUBLICATION_COLUMNS: dict[str, AttributeKind] = {PUBLISHED: "number", ADDED: "number"}
 """Their names start with `$`, so that a site's own attribute `published` stays as it is."""
 
-RESERVED_COLUMNS = ELIGIBILITY_COLUMNS | PUBLICATION_COLUMNS
+HIDDEN_BY = "$hidden_by"
+"""The attributes, such as `in_stock`, for whose sake alone the items file hid the item."""
+DERIVED_COLUMNS: dict[str, AttributeKind] = {**PUBLICATION_COLUMNS, HIDDEN_BY: "list"}
+"""The columns that nextpick works out, and that no file has under these names."""
+
+RESERVED_COLUMNS = ELIGIBILITY_COLUMNS | DERIVED_COLUMNS
 """The columns of an item table that are not attributes."""
 
 OutdatedEdits = dict[str, dict[str, int]]

@@ -129,3 +129,33 @@ def test_rank_puts_an_item_that_has_left_the_catalogue_last(site, publish):
     site.runtime.reload_if_changed()
     ranked = run_one(site.runtime.recommender.rank(RankQuery(items=["b", "d", "a"])))
     assert [item.id for item in ranked.items] == ["a", "b"]
+
+
+def test_a_restock_shows_an_item_that_only_its_stock_hid(tmp_path, quick_train, open_site):
+    header = ["item", "price", "in_stock", "status", "hidden"]
+    rows = [
+        ("a", 1, "false", "active", ""),
+        ("b", 2, "false", "draft", ""),
+        ("c", 3, "false", "active", "true"),
+        ("d", 4, "true", "active", ""),
+    ]
+    items = shop.write_csv(tmp_path / "items.csv", header, rows)
+    quick_train(home=tmp_path, items=items)
+    site = open_site(registry=None)
+    assert set(catalogue(site)) == {"d"}
+    site.patch(*({"id": item, "attributes": {"in_stock": True}} for item in "abc"))
+    assert set(catalogue(site)) == {"a", "d"}
+    quick_train(home=tmp_path, items=items)
+    assert set(catalogue(site)) == {"a", "d"}
+    site.patch({"id": "a", "attributes": {"in_stock": False}})
+    assert set(catalogue(site)) == {"d"}
+
+
+def test_a_site_that_shows_sold_out_items_keeps_them_in_later_runs(
+    tmp_path, quick_train, open_site
+):
+    rows = [("a", 1, "false"), ("b", 2, "true")]
+    items = shop.write_csv(tmp_path / "items.csv", ["item", "price", "in_stock"], rows)
+    quick_train(home=tmp_path, items=items, catalogue={"infer_hidden": False})
+    quick_train(home=tmp_path, items=items)
+    assert open_site(registry=None).ids(filter={"in_stock": False}) == ["a"]

@@ -3,8 +3,14 @@
 from collections.abc import Collection, Mapping
 
 from nextpick.config.settings import Settings
-from nextpick.data.attributes import AttributeKind, AttributeTable, Column, make_column, normalise_name
-from nextpick.data.dataset import HIDDEN, PUBLICATION_COLUMNS, PUBLISHED
+from nextpick.data.attributes import (
+    AttributeKind,
+    AttributeTable,
+    Column,
+    make_column,
+    normalise_name,
+)
+from nextpick.data.dataset import DERIVED_COLUMNS, HIDDEN, HIDDEN_BY, PUBLISHED
 from nextpick.data.ids import IdMap
 from nextpick.errors import InputError
 from nextpick.util.console import warn
@@ -71,9 +77,8 @@ def read_attributes(
         published = read_publication_column(staging, raw, rows.merged.values(), time_format)
         if published is not None:
             availability_columns[PUBLISHED] = published
-        hidden = _infer_hidden(staging, raw, rows, availability_columns.get(HIDDEN), settings)
-        if hidden is not None:
-            availability_columns[HIDDEN] = hidden
+        given = availability_columns.get(HIDDEN)
+        availability_columns |= _infer_hidden(staging, raw, rows, given, settings, kinds)
     else:
         attribute_cells = _without_personal_columns(staging, raw, attribute_cells, settings)
 
@@ -83,9 +88,7 @@ def read_attributes(
     return AttributeTable(IdMap.from_ids(ids), columns | availability_columns)
 
 
-def _read_rows_by_id(
-    staging: StagingDatabase, raw: RawTable, role: str, id_index: int
-) -> RowsById:
+def _read_rows_by_id(staging: StagingDatabase, raw: RawTable, role: str, id_index: int) -> RowsById:
     """Return the usable rows, with those that share an ID merged."""
     id_sql = normalise_id_sql(staging, raw.sql_name, sql_column_name(id_index))
     all_rows = f"SELECT rowid AS position, {id_sql} AS id, * FROM {raw.sql_name}"
@@ -114,31 +117,41 @@ def _infer_hidden(
     rows: RowsById,
     given: Column | None,
     settings: Settings,
-) -> Column | None:
-    """Return the `given` column `hidden`, joined with what columns such as `status` say."""
+    known_names: Collection[str],
+) -> dict[str, Column]:
+    """Join the `given` column `hidden` with what columns such as `status` say.
+
+    Return the new columns HIDDEN and HIDDEN_BY, or none if the table has no such column.
+    """
     if given is not None and raw.role_columns:
         # A known export's own rules have filled the column, and they know of back orders.
-        return given
+        return {}
     verdicts_by_name = find_hiding_columns(raw.column_names, rows)
     if not verdicts_by_name:
-        return given
-    # The column is made even if it hides nothing, or the file would seem to have lost it.
-    hidden = [given is not None and bool(given.value(row)) for row in range(len(rows.merged))]
+        return {}
     if not settings.rules().catalogue.infer_hidden:
-        return make_column("boolean", hidden)
-    for name, verdicts in verdicts_by_name.items():
-        hidden = [was or bool(verdict) for was, verdict in zip(hidden, verdicts, strict=True)]
+        # The columns are made all the same, or the file would seem to have lost `hidden`.
+        verdicts_by_name = {}
+
+    hidden = [given is not None and bool(given.value(row)) for row in range(len(rows.merged))]
+    causes: list[list[str]] = [[] for _ in hidden]
+    for header, verdicts in verdicts_by_name.items():
+        name = _known_spelling(header, known_names)
+        for row, hides in enumerate(verdicts):
+            if hides and not hidden[row]:
+                causes[row].append(name)
         if any(verdicts):
             staging.notes.append(
-                f"The column {quote_value(name)} hides {verdicts.count(True):,} of the "
+                f"The column {quote_value(header)} hides {verdicts.count(True):,} of the "
                 f"{len(verdicts):,} items."
             )
-    if all(hidden):
+    if all(causes):
         warn(
             f"{raw.source_name} marks every item as hidden, unpublished or sold out. If its "
             "columns mean something else, set infer_hidden = false under [catalogue]."
         )
-    return make_column("boolean", hidden)
+    hidden = [is_hidden or bool(names) for is_hidden, names in zip(hidden, causes, strict=True)]
+    return {HIDDEN: make_column("boolean", hidden), HIDDEN_BY: make_column("list", causes)}
 
 
 def _without_personal_columns(
@@ -178,6 +191,15 @@ def _attribute_indices(raw: RawTable, id_index: int) -> list[int]:
     return indices
 
 
+def _known_spelling(header: str, known_names: Collection[str]) -> str:
+    """Return a column's attribute name: `Tags` is the attribute that is already known as `tags`."""
+    if header in known_names:
+        return header
+    spelling = normalise_name(header)
+    names = (name for name in known_names if name not in DERIVED_COLUMNS)
+    return next((name for name in names if normalise_name(name) == spelling), header)
+
+
 def _parse_columns(
     parser: AttributeParser,
     ids: list[str],
@@ -187,13 +209,9 @@ def _parse_columns(
     """Convert each column to its kind. A blank column is dropped unless its kind is known."""
     raw = parser.raw
     cells_by_name, movielens_kinds = movielens.convert_attributes(raw, cells_by_name)
-    known_spellings = {
-        normalise_name(name): name for name in kinds if name not in PUBLICATION_COLUMNS
-    }
     columns: dict[str, Column] = {}
     for header, cells in cells_by_name.items():
-        # `Tags` in this export is the attribute that is already known as `tags`.
-        name = header if header in kinds else known_spellings.get(normalise_name(header), header)
+        name = _known_spelling(header, kinds)
         kind = kinds.get(name) or movielens_kinds.get(name)
         vector_parser = VectorColumnParser(raw, name, parser.role, ids, cells)
         if kind == "vector" or (kind is None and vector_parser.is_vector_column()):

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from nextpick.catalogue.sale_status import BOOLEAN_WORDS
 from nextpick.data.attributes import Column, make_column, normalise_name
 from nextpick.data.dataset import ELIGIBILITY_COLUMNS, HIDDEN
 from nextpick.data.events import SECOND
 from nextpick.errors import InputError
 from nextpick.util.console import warn
 from nextpick_training.ingest.attribute_columns.dates import parse_times
-from nextpick_training.ingest.attribute_columns.hidden import BOOLEAN_WORDS
 from nextpick_training.ingest.numbers import MISSING_VALUE_WORDS
 from nextpick_training.ingest.raw_table import Cells, RawTable, quote_value
 from nextpick_training.ingest.staging import StagingDatabase

@@ -152,19 +152,6 @@ def find_id_columns(role: str, id_name: str | None, names: Sequence[str]) -> lis
     return _find_by_name(names, id_name) or _find_by_common_name(names, name_groups)
 
 
-def choose_id_column(raw: RawTable, role: str, id_name: str | None) -> int:
-    """Return the index of an items or users table's ID column, which must be unambiguous."""
-    indices = find_id_columns(role, id_name, raw.column_names)
-    if not indices:
-        raise InputError(
-            f"{raw.source_name} has no {role} ID column that is recognised. "
-            f"{_describe_columns(raw)} "
-            f"Call it 'id', or give it the same name as in the events (--{role}-col)."
-        )
-    _check_unambiguous(raw, role, indices)
-    return indices[0]
-
-
 def _find_by_name(names: Sequence[str], wanted: str | None) -> list[int]:
     """Find the columns with exactly this name, or else those with another spelling of it."""
     if wanted is None:

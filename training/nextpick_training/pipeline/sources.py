@@ -78,6 +78,8 @@ def read_live_version(sources: InputSources, registry: Registry, settings: Setti
     item_kinds = {**_kinds_to_keep(registry), **base_data.rules.catalogue.attributes}
     item_file = None
     if sources.items is not None:
+        # The live version's rules say which columns hide items, unless the config has its own.
+        settings = settings.model_copy(update={"catalogue": base_data.rules.catalogue})
         item_file = read_attribute_table(
             sources.items, "item", settings, columns, item_kinds, known_ids=list(data.items.ids)
         )

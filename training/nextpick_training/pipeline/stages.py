@@ -368,6 +368,8 @@ def _read_item_file(workspace: Workspace, last_catalogue: ItemSnapshot) -> Attri
         return None
     source = choose_source(settings.items, settings)
     columns = workspace.read_metadata().columns
+    rules = settings.rules(SiteRules.load(workspace.draft.rules))
+    settings = settings.model_copy(update={"catalogue": rules.catalogue})
     items = last_catalogue.items
     return read_attribute_table(source, "item", settings, columns, items.kinds, list(items.ids))
 

@@ -2,8 +2,8 @@
 
 import re
 
+from nextpick.catalogue.sale_status import BOOLEAN_WORDS
 from nextpick.data.attributes import normalise_name
-from nextpick_training.ingest.attribute_columns.hidden import BOOLEAN_WORDS
 from nextpick_training.ingest.raw_table import Cells
 
 PERSON = (

@@ -11,7 +11,7 @@ CODES_BY_SIGN = {
     "US$": "USD", "C$": "CAD", "CA$": "CAD", "A$": "AUD", "AU$": "AUD", "NZ$": "NZD",
     "MX$": "MXN", "S$": "SGD", "HK$": "HKD", "NT$": "TWD", "R$": "BRL",
     "€": "EUR", "£": "GBP EGP", "¥": "JPY CNY", "\uffe5": "JPY CNY", "円": "JPY", "元": "CNY TWD",
-    "₹": "INR", "Rs": "INR PKR LKR NPR", "₩": "KRW", "원": "KRW", "₽": "RUB", "руб": "RUB",
+    "₹": "INR", "Rs": "INR PKR LKR NPR", "₩": "KRW", "원": "KRW", "₽": "RUB",
     "₺": "TRY", "TL": "TRY", "₴": "UAH", "₪": "ILS", "₫": "VND", "฿": "THB", "₱": "PHP",
     "₦": "NGN", "zł": "PLN", "Kč": "CZK", "Ft": "HUF", "lei": "RON", "kr": "SEK NOK DKK ISK",
     "Fr": "CHF", "Rp": "IDR", "RM": "MYR", "R": "ZAR",
