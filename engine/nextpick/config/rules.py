@@ -110,6 +110,11 @@ class SiteRules(JsonModel, frozen=True):
     events: EventRules = EventRules()
     catalogue: CatalogueRules = CatalogueRules()
     rating_scale: RatingScale | None = None
+    has_shop_catalogue: bool = False
+    """Whether the items came from a shop's export of all its products and their variants.
+
+    `only_listed` and `variants` are then true unless they are set.
+    """
 
 
 class Boost(ConfigSection):

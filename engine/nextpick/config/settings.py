@@ -281,6 +281,9 @@ class Settings(BaseSettings):
         overrides = self.rule_overrides
         events = self.events or _override_section("events", inherited.events, overrides)
         catalogue = self.catalogue or _override_section("catalogue", inherited.catalogue, overrides)
+        if inherited.has_shop_catalogue:
+            unset_keys = {"only_listed", "variants"} - catalogue.model_fields_set
+            catalogue = catalogue.model_copy(update=dict.fromkeys(unset_keys, True))
         return inherited.model_copy(update={"events": events, "catalogue": catalogue})
 
     @property

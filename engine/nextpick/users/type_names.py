@@ -26,7 +26,7 @@ _VERBS: dict[InferredMeaning, str] = {
         "un(like|love|favou?rite|save|follow|subscribe|bookmark|star(red)?|wishlist)(e?d)?"
     ),
     "skip": "skip(ped)?",
-    "impression": "impressions?|shown|viewitemlist|listviewed",
+    "impression": "impressions?|shown|viewitemlist|list(view(ed)?|filtered)",
     "rating": "rated?|ratings?|starrating|stars|review(ed)?",
     "like": "liked?|thumbs?up|upvoted?|voteup|loved?|favou?rited?|swipe(d)?right",
     "purchase": (

@@ -24,6 +24,7 @@ from nextpick_training.ingest.availability import (
     read_availability_column,
     read_publication_column,
 )
+from nextpick_training.ingest.exports.items import find_item_export, read_item_export
 from nextpick_training.ingest.raw_table import Cells, RawTable, quote_value, sql_column_name
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.table_source import TableSource
@@ -38,25 +39,30 @@ from nextpick_training.ingest.vectors import VectorColumnParser
 from nextpick_training.ingest.warnings import canonical_id, warn_of_near_duplicates
 
 
+def load_attribute_table(
+    staging: StagingDatabase, source: TableSource, hints: IdColumnHints, settings: Settings
+) -> RawTable:
+    """Load a table of items or users. A known export of items is rewritten to one row for each."""
+    raw = source.load_table(staging, hints.fit_header)
+    if hints.role != "item":
+        return raw
+    infer_hidden = settings.rules().catalogue.infer_hidden
+    return read_item_export(staging, raw, hints, infer_hidden=infer_hidden)
+
+
 def read_attributes(
     staging: StagingDatabase,
-    source: TableSource,
-    role: str,
+    raw: RawTable,
+    hints: IdColumnHints,
     settings: Settings,
-    *,
-    known_ids: Collection[str],
-    id_name: str | None,
     kinds: Mapping[str, AttributeKind],
 ) -> AttributeTable:
-    """Read a table of items or users, as `role` says: it is "item" or "user".
+    """Read a table of items or users, as the role in `hints` says.
 
-    `known_ids` and `id_name`, the name of the events' column for them, help to find the ID column.
     A column that `kinds` names is read as that kind, and the kind of any other is inferred.
     """
+    role = hints.role
     time_format = settings.time_format
-    id_flag = settings.item_id_col if role == "item" else settings.user_id_col
-    hints = IdColumnHints(role, id_flag, id_name, known_ids)
-    raw = source.load_table(staging, hints.fit_header)
     staging.notes.extend(raw.notes)
     id_index = choose_id_column(staging, raw, hints)
     rows = _read_rows_by_id(staging, raw, role, id_index)
@@ -123,7 +129,7 @@ def _infer_hidden(
 
     Return the new columns HIDDEN and HIDDEN_BY, or none if the table has no such column.
     """
-    if given is not None and raw.role_columns:
+    if given is not None and find_item_export(raw) is not None:
         # A known export's own rules have filled the column, and they know of back orders.
         return {}
     verdicts_by_name = find_hiding_columns(raw.column_names, rows)

@@ -2,6 +2,7 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 
@@ -11,7 +12,8 @@ from nextpick.data.dataset import Dataset
 from nextpick.errors import InputError
 from nextpick.recall.paths.eges import Eges, EgesSettings
 from nextpick_training.common.pretrained import pretrained_column
-from nextpick_training.ingest.attributes import read_attributes
+from nextpick_training.ingest.attribute_columns.id_column import IdColumnHints, choose_id_column
+from nextpick_training.ingest.attributes import load_attribute_table, read_attributes
 from nextpick_training.ingest.columns import (
     ROLES,
     check_column_flags,
@@ -20,11 +22,16 @@ from nextpick_training.ingest.columns import (
 )
 from nextpick_training.ingest.event_log import combine_event_tables
 from nextpick_training.ingest.events import EventTable, parse_event_table
+from nextpick_training.ingest.exports.events import read_event_exports
+from nextpick_training.ingest.exports.items import is_shop_catalogue
+from nextpick_training.ingest.exports.matching import find_item_keys, match_items, read_item_ids
+from nextpick_training.ingest.raw_table import RawTable
 from nextpick_training.ingest.report import CONTEXT_ROLE_PREFIX, ReadReport
 from nextpick_training.ingest.staging import StagingDatabase, open_staging_database
 from nextpick_training.ingest.table_source import (
     AttributeSources,
     InputSources,
+    LoadedEvents,
     TableSource,
     load_all_events,
 )
@@ -47,7 +54,11 @@ def read_dataset(
     if not sources.events:
         raise InputError("There is no event file to read. Name at least one.")
     with open_staging_database() as staging:
-        event_tables, bundled = _read_event_tables(staging, sources.events, settings)
+        loaded = _load_events(staging, sources.events, settings)
+        bundled = loaded.bundled_attributes or AttributeSources()
+        item_source = sources.items or bundled.items
+        raw_events, raw_items = _match_with_items(staging, loaded.tables, item_source, settings)
+        event_tables = [parse_event_table(staging, raw, settings) for raw in raw_events]
         columns = _column_names_by_role(event_tables)
         user_ids, item_ids, events, guest_prefix = combine_event_tables(
             staging, event_tables, roles=columns.keys(), context_flags=settings.context_col
@@ -56,29 +67,17 @@ def read_dataset(
         users = None
         user_source = sources.users or bundled.users
         if user_source is not None:
-            users = read_attributes(
-                staging,
-                user_source,
-                "user",
-                settings,
-                known_ids=user_ids,
-                id_name=columns.get("user"),
-                kinds={},
-            )
+            hints = _id_hints(settings, "user", columns.get("user"), user_ids)
+            raw_users = load_attribute_table(staging, user_source, hints, settings)
+            users = read_attributes(staging, raw_users, hints, settings, kinds={})
             warn_of_few_matches(user_source.name, "user", users, user_ids)
 
         items = None
-        item_source = sources.items or bundled.items
         if item_source is not None:
-            items = read_attributes(
-                staging,
-                item_source,
-                "item",
-                settings,
-                known_ids=item_ids,
-                id_name=columns.get("item"),
-                kinds={**item_kinds, **settings.rules().catalogue.attributes},
-            )
+            hints = _id_hints(settings, "item", columns.get("item"), item_ids)
+            raw_items = raw_items or load_attribute_table(staging, item_source, hints, settings)
+            kinds = {**item_kinds, **settings.rules().catalogue.attributes}
+            items = read_attributes(staging, raw_items, hints, settings, kinds)
             warn_of_few_matches(item_source.name, "item", items, item_ids)
 
     start_from = settings.path_settings(Eges.name, EgesSettings).start_from
@@ -96,6 +95,7 @@ def read_dataset(
         items,
         guest_prefix,
         notes=list(dict.fromkeys(staging.notes)),
+        has_shop_catalogue=raw_items is not None and is_shop_catalogue(raw_items),
         charge_lines=dict(ChainMap(*(table.charge_lines for table in event_tables))),
     )
 
@@ -114,21 +114,49 @@ def read_attribute_table(
     the ID column if several are likely. A column that `kinds` names is read as that kind.
     """
     id_name = column_flags_from_settings(settings).get(role) or columns.get(role)
+    hints = _id_hints(settings, role, id_name, known_ids)
     with open_staging_database() as staging:
-        return read_attributes(
-            staging, source, role, settings, known_ids=known_ids, id_name=id_name, kinds=kinds
-        )
+        raw = load_attribute_table(staging, source, hints, settings)
+        return read_attributes(staging, raw, hints, settings, kinds)
 
 
-def _read_event_tables(
+def _id_hints(
+    settings: Settings, role: str, name_in_events: str | None, known_ids: Collection[str]
+) -> IdColumnHints:
+    flag = settings.item_id_col if role == "item" else settings.user_id_col
+    return IdColumnHints(role, flag, name_in_events, known_ids)
+
+
+def _load_events(
     staging: StagingDatabase, sources: Sequence[TableSource], settings: Settings
-) -> tuple[list[EventTable], AttributeSources]:
-    """Load and parse the events. Also return the attributes that are bundled with them."""
+) -> LoadedEvents:
+    """Load the event tables, and rewrite those that are known exports."""
     column_flags = column_flags_from_settings(settings)
     loaded = load_all_events(sources, staging, partial(score_event_header, column_flags))
-    check_column_flags(loaded.tables, column_flags, settings.context_col)
-    event_tables = [parse_event_table(staging, raw, settings) for raw in loaded.tables]
-    return event_tables, loaded.bundled_attributes or AttributeSources()
+    tables = read_event_exports(staging, loaded.tables, column_flags)
+    check_column_flags(tables, column_flags, settings.context_col)
+    return replace(loaded, tables=tables)
+
+
+def _match_with_items(
+    staging: StagingDatabase,
+    tables: list[RawTable],
+    item_source: TableSource | None,
+    settings: Settings,
+) -> tuple[list[RawTable], RawTable | None]:
+    """Give known exports of events the IDs of the items table, unless a flag chooses the item.
+
+    Also return the items table, if it had to be loaded for that.
+    """
+    exports = [raw for raw in tables if find_item_keys(raw)]
+    if item_source is None or settings.item_col or not exports:
+        return tables, None
+    id_name = exports[0].role_columns["item"]
+    hints = _id_hints(settings, "item", id_name, read_item_ids(staging, exports))
+    items = load_attribute_table(staging, item_source, hints, settings)
+    id_index = choose_id_column(staging, items, hints)
+    items = replace(items, role_columns={"item": items.column_names[id_index]})
+    return match_items(staging, tables, items), items
 
 
 def _column_names_by_role(event_tables: Sequence[EventTable]) -> dict[str, str]:

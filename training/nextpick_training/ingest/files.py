@@ -16,6 +16,7 @@ from nextpick.errors import InputError
 from nextpick_training.ingest import movielens
 from nextpick_training.ingest.csv import load_csv
 from nextpick_training.ingest.csv_dialect import detect_dialect
+from nextpick_training.ingest.exports.snowplow import detect_snowplow_dialect
 from nextpick_training.ingest.formats import compressed, feed
 from nextpick_training.ingest.formats.choice import choose_tables
 from nextpick_training.ingest.formats.workbook import convert_sheets
@@ -164,7 +165,7 @@ def _load_text(
     json_opening = JSON_OPENING.match(head)
     if json_opening:
         return load_json(staging, source_name, staged, is_array=json_opening["array"] is not None)
-    dialect = movielens.detect_headerless_dialect(file.path, head)
+    dialect = movielens.detect_headerless_dialect(file.path, head) or detect_snowplow_dialect(head)
     return load_csv(staging, source_name, staged, dialect or detect_dialect(head, score_header))
 
 

@@ -44,10 +44,13 @@ class ReadReport:
     """Sentences about how the tables were read."""
     charge_lines: dict[str, str] = field(default_factory=dict)
     """The name of each item that the event tables describe as postage, a fee or the like."""
+    has_shop_catalogue: bool = False
+    """Whether the items table is a shop's export of all its products."""
 
     def rules(self, settings: Settings) -> SiteRules:
         """Return the configured site rules, with the rating scale that these events show."""
-        return with_rating_scale(settings.rules(), self.dataset.events, self.columns.get("value"))
+        rules = settings.rules(SiteRules(has_shop_catalogue=self.has_shop_catalogue))
+        return with_rating_scale(rules, self.dataset.events, self.columns.get("value"))
 
     def summary(self) -> dict[str, Any]:
         """Return the counts, times, columns and attributes that `inspect --json` prints."""

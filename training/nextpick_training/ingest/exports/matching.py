@@ -5,7 +5,6 @@ have changed since. An exporter may also give a SKU where the items are known by
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from nextpick.data.attributes import normalise_name
 from nextpick_training.ingest.exports.description import KeyKind
@@ -39,10 +38,9 @@ def read_item_ids(staging: StagingDatabase, tables: Sequence[RawTable]) -> set[s
 
 
 def match_items(
-    staging: StagingDatabase, tables: Sequence[RawTable], items: RawTable, id_index: int
+    staging: StagingDatabase, tables: Sequence[RawTable], items: RawTable
 ) -> list[RawTable]:
     """Give each event the ID of the item that its keys name. An event without one keeps its own."""
-    items = replace(items, role_columns={"item": items.column_names[id_index]})
     key_table = _create_key_table(staging, items)
     return [_look_up(staging, raw, key_table) if find_item_keys(raw) else raw for raw in tables]
 
