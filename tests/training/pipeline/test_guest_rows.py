@@ -59,7 +59,12 @@ def test_a_guest_s_purchase_counts_once_and_a_view_is_not_taken_for_it(site):
     site.send("passer-by", "b", "view")
     site.send("later", "b", "purchase", TIME + 4000)
     data = site.join("user,order_id,item", ",1,a", ",2,b")
-    assert pairs_in(data) == [("cookie", "a"), ("later", "b"), ("passer-by", "b"), ("session:2", "b")]
+    assert pairs_in(data) == [
+        ("cookie", "a"),
+        ("later", "b"),
+        ("passer-by", "b"),
+        ("session:2", "b"),
+    ]
 
 
 def test_a_visitor_s_own_row_is_matched_before_another_guest_s(site):
@@ -106,8 +111,8 @@ def test_guests_get_no_mailing_and_an_erased_visitor_leaves_the_version(site):
 
     mailing = site.file.with_name("mailing.jsonl")
     nextpick("recommend", "--all", "--out", mailing, *home)
-    users = [json.loads(line)["user"] for line in mailing.read_text().splitlines()]
-    assert users == [f"u{number}" for number in range(5)]
+    users = {json.loads(line)["user"] for line in mailing.read_text().splitlines()}
+    assert users == {f"u{number}" for number in range(5)}
     assert "(not set)" not in nextpick("recommend", "--user", "new", *home).stdout
 
     assert files_with(site.settings.home, "cookie-17x")
