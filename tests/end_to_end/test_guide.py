@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tomllib
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -27,6 +27,38 @@ SUBSCRIBERS = {"17850", "u1", "u2", "u3"}
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def guide_commands(example):
+    """Those of the guide's first or second example. An indented line continues a command."""
+    text = (DOCS / "guide.md").read_text().split("## A shop with rules of its own")[example]
+    return re.split(r"\n(?=\S)", "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).strip())
+
+
+def write_shopify_export(folder):
+    """The made-up shop with two sizes of each product, of which only the large has a SKU."""
+    handles = {item: f"product-{item}" for item, _, _ in shop.items()} | {"a1-1": "oak-tray"}
+    products = []
+    for item, aisle, _ in shop.items():
+        status = "draft" if item.endswith("3") else "active"
+        small_stock, large_stock = (0 if item.endswith(ends) else 9 for ends in ("4", ("4", "5")))
+        products += [
+            (handles[item], item, aisle, "Small", "", "shopify", small_stock, status, "1.jpg"),
+            (handles[item], "", "", "Large", f"{item}-L", "shopify", large_stock, "", "2.jpg"),
+            (handles[item], *[""] * 7, "3.jpg"),
+        ]
+    header = "Handle,Title,Type,Option1 Value,Variant SKU,Variant Inventory Tracker,"
+    header += "Variant Inventory Qty,Status,Image Src"
+    shop.write_csv(folder / "products_export.csv", header.split(","), products)
+
+    orders = []
+    for place, (user, item, time) in enumerate(shop.events()):
+        moment = datetime.fromtimestamp(time, UTC)
+        email = "jo@example.com" if user == "u0" else f"{user}@example.com"
+        size, sku = ("Large", f"{item}-L") if place % 3 else ("Small", "")
+        orders.append((f"#{user}-{moment:%j}", email, moment, 1, f"{item} - {size}", sku))
+    header = "Name,Email,Created at,Lineitem quantity,Lineitem name,Lineitem sku"
+    shop.write_csv(folder / "orders_export.csv", header.split(","), orders)
 
 
 def write_export(folder):
@@ -110,15 +142,12 @@ class Reader:
             return [row["user"] for row in csv.DictReader(file)]
 
 
-@pytest.fixture(scope="module")
-def reader(tmp_path_factory):
+@contextmanager
+def following(commands, folder):
     require_program("curl", "sudo apt-get install curl")
-    reader = Reader(tmp_path_factory.mktemp("guide"))
-    write_export(reader.folder)
-    (reader.folder / "shop.toml").write_text(*blocks("guide.md", "toml"))
+    reader = Reader(folder)
     try:
-        # An indented line continues a command.
-        for command in re.split(r"\n(?=\S)", "".join(blocks("guide.md", "sh")).strip()):
+        for command in commands:
             reader.type(command)
         yield reader
     finally:
@@ -127,10 +156,41 @@ def reader(tmp_path_factory):
             process.wait()
 
 
-def test_inspect_keeps_guests_and_shows_returns(reader):
-    inspected = reader.output("--items products.csv")
-    assert "'InvoiceNo' stands in" in inspected.stdout
-    assert "A negative value is a return." in inspected.stdout
+@pytest.mark.slow
+def test_a_shopify_store_gets_its_rows_with_no_config(tmp_path):
+    write_shopify_export(tmp_path)
+    with following(guide_commands(0), tmp_path) as reader:
+        rows = reader.rows("jo@example.com")
+        together = reader.answer("fields=Title")["items"]
+    inspected = reader.outputs[guide_commands(0)[0]]
+    assert "Shopify orders" in inspected.stdout
+    assert "Warning" not in inspected.stderr
+
+    assert list(map(len, [*rows, together])) == [4, 8, 4, 4]
+    again, personal, best, related = (
+        [item["attributes"]["Title"] for item in row] for row in [*rows, together]
+    )
+    assert len({*again, *personal, *best}) == 16
+    assert set(again) <= {item for user, item, _ in shop.events() if user == "u0"}
+    assert "a1-1" not in related
+    assert shop.aisle_of(related[0]) == 1
+    assert not [title for title in again + personal + best + related if title[-1] in "34"]
+    assert not [id_ for id_ in distinct_ids(*rows, together) if id_.endswith("5-L")]
+
+
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("guide")
+    write_export(folder)
+    (folder / "shop.toml").write_text(*blocks("guide.md", "toml"))
+    with following(guide_commands(1), folder) as reader:
+        yield reader
+
+
+def test_inspect_shows_guests_and_returns(reader):
+    inspected = reader.output("--items products.csv").stdout
+    assert "'InvoiceNo' stands in" in inspected
+    assert "A negative value is a return." in inspected
 
 
 def test_the_home_page_is_full_and_follows_an_order(reader):

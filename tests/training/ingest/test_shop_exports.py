@@ -5,7 +5,7 @@ import pytest
 
 from nextpick.config.rules import CatalogueRules, SiteRules
 from nextpick.config.settings import Settings
-from nextpick.data.dataset import HIDDEN
+from nextpick.data.dataset import HIDDEN, HIDDEN_BY
 from nextpick_training.ingest.dataset import read_attribute_table, read_dataset
 from nextpick_training.ingest.sources import choose_input_sources, choose_source
 
@@ -142,6 +142,12 @@ def test_shopify_variants_have_their_product_s_cells_and_only_some_are_shown(rea
     assert cells == ["Wool scarf", "Fjell", 32, "s1.jpg"]
     assert list(column(items, "Tags")[green]) == ["Winter", "Gift"]
     assert column(items, "Title")["0042"] == "Kettle"
+
+
+def test_only_an_item_that_is_merely_sold_out_comes_back_with_a_restock(read_items):
+    items = read_items(SHOPIFY_PRODUCTS + "old,Old,,,TRUE,,,O,shopify,0,deny,1,,archived\n")
+    causes = {id_: list(names) for id_, names in column(items, HIDDEN_BY).items() if names}
+    assert causes == {"SC-2": ["Variant Inventory Qty"]}
 
 
 def test_a_shopify_export_without_quantities_has_nothing_sold_out(read_items):

@@ -131,7 +131,11 @@ def _infer_hidden(
     """
     if given is not None and find_item_export(raw) is not None:
         # A known export's own rules have filled the column, and they know of back orders.
-        return {}
+        if HIDDEN_BY not in raw.column_names:
+            return {}
+        headers = rows.column(raw.column_names.index(HIDDEN_BY))
+        stock_names = [[_known_spelling(name, known_names)] if name else [] for name in headers]
+        return {HIDDEN_BY: make_column("list", stock_names)}
     verdicts_by_name = find_hiding_columns(raw.column_names, rows)
     if not verdicts_by_name:
         return {}

@@ -32,6 +32,16 @@ class PackedLines:
     """The new columns by name. Each is a template in which `line` is one item's text."""
 
 
+@dataclass(frozen=True)
+class Stock:
+    """How an export says that an item is sold out."""
+
+    column: str
+    """The pattern of the attribute that a site edits to bring the item back."""
+    is_sold_out: str
+    """The condition under which the item cannot be ordered."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Export:
     """What the exports of events and of items have in common."""
@@ -44,7 +54,7 @@ class Export:
     cells: Mapping[str, str] = field(default_factory=dict)
     """New contents for the columns that match a pattern: a template in which `this` is the cell.
 
-    If no column matches, one is added, provided that the table has a column that the template reads.
+    If no column matches, one is added, unless the table has none that the template reads.
     """
 
     def matches(self, names: Sequence[str]) -> bool:
@@ -78,6 +88,7 @@ class ItemExport(Export):
     parent: str | None = None
     """A template for `parent_id`."""
     hidden_if: Sequence[str] = ()
-    """The conditions under which a row is not shown."""
+    """The conditions under which a row is not shown, whatever its stock."""
+    stock: Stock | None = None
     is_shop_catalogue: bool = False
     """Whether it has everything that the shop sells, so that any other item has been deleted."""

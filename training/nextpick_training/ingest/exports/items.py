@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nextpick.catalogue.parents import PARENT_ID
 from nextpick.data.attributes import normalise_name
-from nextpick.data.dataset import HIDDEN
+from nextpick.data.dataset import HIDDEN, HIDDEN_BY
 from nextpick_training.ingest.attribute_columns.id_column import IdColumnHints, choose_id_column
 from nextpick_training.ingest.columns import find_id_columns
 from nextpick_training.ingest.exports.description import ItemExport
@@ -47,14 +47,10 @@ def read_item_export(
     raw = complete_rows(staging, raw, export)
     raw = _complete_ids(staging, raw, export, hints)
 
-    derived = {}
     if export.parent is not None:
-        derived[PARENT_ID] = f"coalesce(this, {export.parent})"
-    if export.hidden_if:
-        conditions = [f"({condition})" for condition in export.hidden_if]
-        is_hidden = f"{infer_hidden} AND ({' OR '.join(conditions)})"
-        derived[HIDDEN] = f"if({is_hidden}, 'true', coalesce(this, 'false'))"
-    raw = set_cells(staging, raw, derived, export.siblings)
+        parents = {PARENT_ID: f"coalesce(this, {export.parent})"}
+        raw = set_cells(staging, raw, parents, export.siblings)
+    raw = _mark_hidden(staging, raw, export, infer_hidden=infer_hidden)
     if export.siblings is not None:
         raw = _drop_repeated_ids(staging, raw, export.siblings.key)
 
@@ -79,11 +75,34 @@ def _complete_ids(
 def _find_likeliest_id_columns(
     names: Sequence[str], export: ItemExport, name_in_events: str | None
 ) -> list[int]:
-    """A shop's items have both an ID and a SKU. They are known by the one that the events use."""
+    """Return the likeliest ID columns. Of an ID and a SKU, that is the one that the events use."""
     events_have_skus = "sku" in normalise_name(name_in_events or "")
     sku_columns = find_columns(names, "Variant SKU|SKU") if events_have_skus else []
     usual_columns = find_id_columns("item", name_in_events, names)
     return sku_columns or usual_columns or find_columns(names, export.id_column)
+
+
+def _mark_hidden(
+    staging: StagingDatabase, raw: RawTable, export: ItemExport, *, infer_hidden: bool
+) -> RawTable:
+    """Add `hidden`, and HIDDEN_BY for the items that are only sold out, which a restock shows."""
+    if export.hidden_if:
+        is_hidden = f"{infer_hidden} AND (({') OR ('.join(export.hidden_if)}))"
+        raw = set_cells(staging, raw, {HIDDEN: _hide_if(is_hidden)}, export.siblings)
+    stock_columns = find_columns(raw.column_names, export.stock.column) if export.stock else []
+    if export.stock is None or not stock_columns:
+        return raw
+    is_sold_out = f"{infer_hidden} AND ({export.stock.is_sold_out})"
+    was_shown = f"lower(coalesce({cell(HIDDEN)}, 'false')) IN ('false', 'no', '0')"
+    stock_name = staging.define_constant("$name", name=raw.column_names[stock_columns[0]])
+    cause = f"CASE WHEN {is_sold_out} AND {was_shown} THEN {stock_name} END"
+    raw = set_columns(staging, raw, {len(raw.column_names): cause}, added_names=[HIDDEN_BY])
+    return set_cells(staging, raw, {HIDDEN: _hide_if(is_sold_out)})
+
+
+def _hide_if(condition: str) -> str:
+    """Return the template for `hidden`, which keeps what the file's own such column says."""
+    return f"if({condition}, 'true', coalesce(this, 'false'))"
 
 
 def _drop_repeated_ids(staging: StagingDatabase, raw: RawTable, product: str) -> RawTable:
@@ -91,7 +110,8 @@ def _drop_repeated_ids(staging: StagingDatabase, raw: RawTable, product: str) ->
 
     A shop may give all sizes one SKU, and the draft copy of a product has the original's SKUs.
     """
-    is_first = f"row_number() OVER (PARTITION BY {ITEM_ID}, {product}, {IS_HIDDEN} ORDER BY position) = 1"
+    twins = f"PARTITION BY {ITEM_ID}, {product}, {IS_HIDDEN}"
+    is_first = f"row_number() OVER ({twins} ORDER BY position) = 1"
     has_no_shown_twin = f"bool_and({IS_HIDDEN}) OVER (PARTITION BY {ITEM_ID})"
     condition = f"{is_first} AND ({IS_HIDDEN} IS NOT TRUE OR {has_no_shown_twin})"
     return keep_rows(staging, raw, f"({ITEM_ID} IS NULL OR {condition})")

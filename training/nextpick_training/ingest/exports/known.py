@@ -5,6 +5,7 @@ from nextpick_training.ingest.exports.description import (
     ItemExport,
     PackedLines,
     Siblings,
+    Stock,
 )
 from nextpick_training.ingest.exports.templates import (
     cell,
@@ -40,6 +41,8 @@ SHOPIFY_ORDERS = EventExport(
 
 SHOPIFY_SKU = "Variant SKU|SKU"
 SHOPIFY_TRACKER = "Variant Inventory Tracker|Inventory tracker"
+SHOPIFY_QUANTITY = "Variant Inventory Qty|Inventory quantity"
+SHOPIFY_POLICY = "Variant Inventory Policy|Continue selling when out of stock"
 SHOPIFY_LINE_NAME = """
     concat_ws(' - ', {Title}, nullif(concat_ws(' / ',
         nullif({Option1 Value}, 'Default Title'), {Option2 Value}, {Option3 Value}), ''))
@@ -71,11 +74,14 @@ SHOPIFY_PRODUCTS = ItemExport(
     hidden_if=(
         is_one_of("Status", "draft", "archived", "unlisted"),
         is_one_of("Published|Published on online store", "false"),
-        # A variant whose stock is not tracked has the quantity 0, and can be bought.
-        f"""
-        {number("Variant Inventory Qty|Inventory quantity")} <= 0
-        AND ({cell(SHOPIFY_TRACKER)} IS NOT NULL OR NOT {{has:{SHOPIFY_TRACKER}}})
-        AND NOT {is_one_of("Variant Inventory Policy|Continue selling when out of stock", "continue", "true")}
+    ),
+    # A variant whose stock is not tracked has the quantity 0, and can be bought.
+    stock=Stock(
+        SHOPIFY_QUANTITY,
+        is_sold_out=f"""
+            {number(SHOPIFY_QUANTITY)} <= 0
+            AND ({cell(SHOPIFY_TRACKER)} IS NOT NULL OR NOT {{has:{SHOPIFY_TRACKER}}})
+            AND NOT {is_one_of(SHOPIFY_POLICY, "continue", "true")}
         """,
     ),
     is_shop_catalogue=True,
@@ -116,7 +122,7 @@ WOO_ORDERS = EventExport(
     # An exporter may leave even the order's number blank in its later lines.
     siblings=Siblings(
         key=f"last({cell(WOO_ORDER)} IGNORE NULLS) OVER (ORDER BY rowid)",
-        shared_columns="(order(?!line|item)|customer|billing|shipping|status).*|.*(billing|shipping)",
+        shared_columns="(order(?!line|item)|customer|status).*|.*(billing|shipping).*",
     ),
     cells={
         # 0 stands for a guest, a deleted product, and a product without variations.
@@ -182,41 +188,50 @@ WOO_PRODUCTS = ItemExport(
         WOO_IS_UNPUBLISHED,
         of_first_row(f"{{Parent}} IS NULL AND {WOO_IS_UNPUBLISHED}"),
         of_first_row(is_one_of(WOO_VISIBILITY, "hidden", "search")),
-        # A product that takes back orders has the value `backorder`.
-        is_one_of("In stock?", "0", "false"),
         # A variable product has no price or stock of its own, so its variations stand for it.
         "{Parent} IS NULL AND count({Parent}) OVER siblings > 0",
     ),
+    # A product that takes back orders has the value `backorder`.
+    stock=Stock("In stock?", is_sold_out=is_one_of("In stock?", "0", "false")),
     is_shop_catalogue=True,
 )
+
+FEED_AVAILABILITY = "availability|=g:availability"
+FEED_GROUP = "item_group_id|=g:item_group_id"
 
 MERCHANT_FEED = ItemExport(
     name="a Google Merchant feed",
     signature=(
         "id|=g:id",
-        "availability|=g:availability|item_group_id|=g:item_group_id",
-        "link|image_link|=g:link|item_group_id|=g:item_group_id",
+        f"{FEED_AVAILABILITY}|{FEED_GROUP}",
+        f"link|image_link|=g:link|{FEED_GROUP}",
     ),
     id_column="id|=g:id",
     keys={"name": "{title|=g:title}"},
-    parent="{item_group_id|=g:item_group_id}",
-    hidden_if=(is_one_of("availability|=g:availability", "out_of_stock", "out of stock"),),
+    parent=cell(FEED_GROUP),
+    stock=Stock(
+        FEED_AVAILABILITY,
+        is_sold_out=is_one_of(FEED_AVAILABILITY, "out_of_stock", "out of stock", "discontinued"),
+    ),
 )
+
+GA4_ITEM = "items.item_id|item_id|item.item_id|event_params.item_id"
+GA4_ORDER = "ecommerce.transaction_id|transaction_id"
 
 GA4_EVENTS = EventExport(
     name="Google Analytics 4 events",
     signature=("event_name", "user_pseudo_id", "event_timestamp|event_date"),
-    cells={"ecommerce.transaction_id|transaction_id|items.item_id|item_id": "nullif(this, '(not set)')"},
+    cells={f"{GA4_ITEM}|{GA4_ORDER}": "nullif(this, '(not set)')"},
     roles={
         "user": "user_id|user_pseudo_id",
         "session": "user_pseudo_id",
-        "item": "items.item_id|item_id|item.item_id|event_params.item_id",
+        "item": GA4_ITEM,
         "time": "event_timestamp",
         "type": "event_name",
         "value": "items.quantity|quantity|item_quantity",
-        "order": "ecommerce.transaction_id|transaction_id",
+        "order": GA4_ORDER,
     },
-    item_keys=(("id", "items.item_id|item_id"), ("sku", "items.item_id|item_id")),
+    item_keys=(("id", GA4_ITEM), ("sku", GA4_ITEM)),
 )
 
 SEGMENT_PRODUCT = (
@@ -251,10 +266,11 @@ SEGMENT_EVENTS = EventExport(
 SNOWPLOW_ENTITY = "contexts_com_snowplowanalytics_snowplow_ecommerce"
 SNOWPLOW_EVENT = "unstruct_event_com_snowplowanalytics_snowplow"
 SNOWPLOW_ENTITIES = f"""coalesce(
-    json_extract({json_in(f"{SNOWPLOW_ENTITY}_KIND_*")}, '$[*]'),
-    [entity -> 'data' FOR entity IN json_extract({json_in("contexts.data")}, '$[*]')
+    json_extract({json_in(f"{SNOWPLOW_ENTITY}_KIND_*")}, '$[*]')::JSON[],
+    [entity -> 'data' FOR entity IN json_extract({json_in("contexts.data")}, '$[*]')::JSON[]
         IF contains(entity ->> 'schema', 'snowplow.ecommerce/KIND/')]
 )"""
+SNOWPLOW_TRANSACTIONS = SNOWPLOW_ENTITIES.replace("KIND", "transaction")
 SNOWPLOW_PRODUCT = f"product.id|{SNOWPLOW_ENTITY}_product_*.id"
 SNOWPLOW_SKU = (
     f"ti_sku|unstruct_event.data.data.sku|{SNOWPLOW_EVENT}_add_to_cart_*.sku"
@@ -269,7 +285,7 @@ SNOWPLOW_EVENTS = EventExport(
         columns={f"product.{key}": f"line ->> '{key}'" for key in ("id", "quantity")},
     ),
     cells={
-        "transaction.id": f"{SNOWPLOW_ENTITIES.replace('KIND', 'transaction')}[1] ->> 'transaction_id'",
+        "transaction.id": f"{SNOWPLOW_TRANSACTIONS}[1] ->> 'transaction_id'",
         "event_name": f"""coalesce(
             {cell(f"{SNOWPLOW_EVENT}_ecommerce_snowplow_ecommerce_action_*.type")},
             if(this = 'snowplow_ecommerce_action', {{unstruct_event.data.data.type}}, NULL),

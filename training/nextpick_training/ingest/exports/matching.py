@@ -51,10 +51,11 @@ def _create_key_table(staging: StagingDatabase, items: RawTable) -> str:
     id_kind: KeyKind = "sku" if "sku" in normalise_name(items.role_columns["item"]) else "id"
     own_keys: Mapping[KeyKind, str] = export.keys if export else {}
     keys = [*({id_kind: ITEM_ID} | dict(own_keys)).items(), (OWN_ID, ITEM_ID)]
-    rows = " UNION ALL ".join(
-        render(items, f"SELECT '{kind}' AS kind, {key} AS key, {ITEM_ID} AS id FROM {items.sql_name}")
+    queries = [
+        f"SELECT '{kind}' AS kind, {key} AS key, {ITEM_ID} AS id FROM {items.sql_name}"
         for kind, key in keys
-    )
+    ]
+    rows = render(items, " UNION ALL ".join(queries))
     return staging.create_table(
         f"SELECT kind, key, min(id) AS id FROM ({rows}) GROUP BY ALL HAVING min(id) = max(id)"
     )
