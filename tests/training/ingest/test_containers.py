@@ -72,7 +72,7 @@ def test_a_workbook_reads_as_its_csv_does(read):
     )
     assert result.pairs == [("17850", "4006381333931"), ("17851", "007"), ("17851", 'a\\"b, c')]
     assert result.times == expected.times
-    assert result.dataset.events.values.tolist() == [2, 0.5, 1]
+    assert result.dataset.events.extras["values"].tolist() == [2, 0.5, 1]
 
 
 def test_sheets_with_the_same_header_are_parts_of_one_table(read):

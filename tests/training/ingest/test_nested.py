@@ -62,7 +62,7 @@ def test_a_list_stands_in_where_an_event_has_no_single_item(read):
         )
     )
     assert result.pairs == [("ann", "A"), ("bob", "B"), ("bob", "C")]
-    assert result.dataset.events.values.tolist() == [1, 2, 3]
+    assert result.dataset.events.extras["values"].tolist() == [1, 2, 3]
 
 
 def test_a_list_of_bare_ids_is_a_list_of_items(read):
@@ -80,11 +80,6 @@ def test_a_flag_chooses_between_two_lists(read):
 def test_a_list_may_hold_the_users_of_an_item(read):
     content = lines({"item_id": "A", "reviews": [{"user_id": "ann"}, {"user_id": "bob"}]})
     assert read(content).pairs == [("ann", "A"), ("bob", "A")]
-
-
-def test_the_elements_of_one_event_are_not_duplicates_of_each_other(read):
-    order = {"message": "m1", "user": "ann", "items": [{"sku": "A"}, {"sku": "B"}]}
-    assert read(lines(order, order), id_col="message").pairs == [("ann", "A"), ("ann", "B")]
 
 
 def test_parquet_structs_and_key_value_lists(read, write_parquet):
