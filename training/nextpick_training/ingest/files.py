@@ -58,7 +58,9 @@ def unpack(staging: StagingDatabase, file: InputFile) -> list[InputFile]:
             return [file]
         folder = staging.folder / staging.new_name()
         paths = compressed.unpack_archive(file.name, file.path, folder)
-    return [InputFile(f"{file.name}/{_printable(path.relative_to(folder))}", path) for path in paths]
+    return [
+        InputFile(f"{file.name}/{_printable(path.relative_to(folder))}", path) for path in paths
+    ]
 
 
 def load_files(
@@ -176,9 +178,7 @@ def _check_supported(source_name: str, signature: bytes) -> None:
             )
 
 
-def _copy_as_utf8(
-    source_name: str, stream: io.BufferedReader, encoding: str, staged: Path
-) -> str:
+def _copy_as_utf8(source_name: str, stream: io.BufferedReader, encoding: str, staged: Path) -> str:
     """Copy a text to `staged` as UTF-8 with LF line ends, and return how it begins.
 
     That is the one form that DuckDB parses strictly.

@@ -13,7 +13,9 @@ def users_in(result):
     return {user for user, _ in result.pairs}
 
 
-@pytest.mark.parametrize("blank", ["", "0", "0.0", "NULL", "null", "Guest", "(not set)", "-1", "NA"])
+@pytest.mark.parametrize(
+    "blank", ["", "0", "0.0", "NULL", "null", "Guest", "(not set)", "-1", "NA"]
+)
 def test_each_guest_s_order_is_a_user(read, blank):
     result = read(orders(["1", blank, "2", blank, blank]))
     assert users_in(result) == {"1", "2", "session:71", "session:73", "session:74"}

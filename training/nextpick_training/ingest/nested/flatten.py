@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nextpick_training.ingest.nested.cells import (
-    find_columns,
     last_part,
     rewrite_columns,
 )
@@ -73,11 +72,9 @@ def flatten(staging: StagingDatabase, raw: RawTable, score_header: HeaderScorer)
 
 def _mark_json_text(staging: StagingDatabase, raw: RawTable) -> tuple[RawTable, list[int]]:
     """Mark the cells that are JSON text as nested. Also return the columns with nested cells."""
-
-    def may_be_nested(column: str) -> str:
-        return " OR ".join(f"starts_with({column}, '{start}')" for start in f"{NESTED_MARKER}{{[")
-
-    indices = find_columns(staging, raw, may_be_nested)
+    indices = [
+        index for index in range(len(raw.column_names)) if _may_be_nested(staging, raw, index)
+    ]
     marked = {}
     for index in indices:
         column = sql_column_name(index)
@@ -88,6 +85,17 @@ def _mark_json_text(staging: StagingDatabase, raw: RawTable) -> tuple[RawTable, 
         ):
             marked[index] = f"if({is_json}, '{NESTED_MARKER}' || {column}, {column})"
     return rewrite_columns(staging, raw, marked), indices
+
+
+def _may_be_nested(staging: StagingDatabase, raw: RawTable, index: int) -> bool:
+    """Tell whether any cell of a column starts as a nested one does."""
+    column = sql_column_name(index)
+    # DuckDB rules out a range from a column's least and greatest values, without reading it.
+    in_range = " OR ".join(
+        f"({column} >= '{start}' AND {column} < '{chr(ord(start) + 1)}')"
+        for start in (NESTED_MARKER, "[", "{")
+    )
+    return bool(staging.fetch_all(f"SELECT 1 FROM {raw.sql_name} WHERE {in_range} LIMIT 1"))
 
 
 def _names_of_values(raw: RawTable, lists: Sequence[ListColumn]) -> list[str]:

@@ -41,16 +41,29 @@ def describe_lists(staging: StagingDatabase, raw: RawTable) -> list[ListColumn]:
     lists = []
     for index in find_columns(staging, raw, is_list_sql):
         column = sql_column_name(index)
-        (structure,) = staging.fetch_one(
-            f"SELECT json_group_structure(element) FROM ("
-            f"SELECT unnest(json_extract({json_sql(column)}, '$[*]')) AS element "
-            f"FROM {raw.sql_name} WHERE {is_list_sql(column)} AND contains({column}, '{{')"
-            ") WHERE starts_with(element, '{')"
+        # `json_group_structure` would merge these, but it keeps every parsed cell in memory.
+        structures = staging.fetch_all(
+            f"SELECT json_structure({json_sql(column)}) AS structure FROM {raw.sql_name} "
+            f"WHERE {is_list_sql(column)} AND contains({column}, '{{') "
+            "GROUP BY structure ORDER BY min(rowid)"
         )
-        fields = json.loads(structure or "{}")
-        fields = fields if isinstance(fields, dict) else {}
+        fields: dict[str, Any] = {}
+        for (structure,) in structures:
+            (element,) = json.loads(structure)
+            if isinstance(element, dict):
+                _merge_structure(fields, element)
         lists.append(ListColumn(index, raw.column_names[index], fields))
     return lists
+
+
+def _merge_structure(known: Any, other: Any) -> Any:
+    """Add the keys of `other` to `known`, and return it. An object or a list outranks a type."""
+    if isinstance(known, dict) and isinstance(other, dict):
+        for key, field in other.items():
+            known[key] = _merge_structure(known.get(key), field)
+    elif isinstance(known, list) and isinstance(other, list):
+        known[0] = _merge_structure(known[0], other[0])
+    return known if isinstance(known, dict | list) else other
 
 
 def unnest_lists(

@@ -11,14 +11,20 @@ from nextpick_training.ingest.nested.cells import (
     replace_table,
 )
 from nextpick_training.ingest.nested.limits import BYTES_PER_CELL, MAX_DEPTH, SizeLimit
-from nextpick_training.ingest.raw_table import MAX_COLUMNS, RawTable, quote_value, sql_column_name
+from nextpick_training.ingest.raw_table import (
+    MAX_COLUMNS,
+    NESTED_MARKER,
+    RawTable,
+    quote_value,
+    sql_column_name,
+)
 from nextpick_training.ingest.staging import StagingDatabase
 
 
 def expand_objects(staging: StagingDatabase, raw: RawTable, limit: SizeLimit) -> RawTable:
     """Replace each column of objects with a column for each key, at every depth.
 
-    A column stays as it is if its keys would give the table too many columns.
+    A column stays as it is if objects are its exception, or if they have too many keys.
     """
     expanded_names: set[str] = set()
     for _ in range(MAX_DEPTH):
@@ -26,7 +32,7 @@ def expand_objects(staging: StagingDatabase, raw: RawTable, limit: SizeLimit) ->
         column_count = len(raw.column_names)
         for index in find_columns(staging, raw, is_object_sql):
             name = raw.column_names[index]
-            if name in expanded_names:
+            if name in expanded_names or not _is_mostly_objects(staging, raw, index):
                 continue
             expanded_names.add(name)
             keys = _find_keys(staging, raw, sql_column_name(index))
@@ -42,6 +48,16 @@ def expand_objects(staging: StagingDatabase, raw: RawTable, limit: SizeLimit) ->
         limit.check(row_count * column_count * BYTES_PER_CELL)
         raw = _expand_one_level(staging, raw, keys_by_index)
     return raw
+
+
+def _is_mostly_objects(staging: StagingDatabase, raw: RawTable, index: int) -> bool:
+    """Tell whether objects outnumber a column's other values. PHP writes an empty one as `[]`."""
+    column = sql_column_name(index)
+    (share,) = staging.fetch_one(
+        f"SELECT avg({is_object_sql(column)}::INTEGER) FROM {raw.sql_name} "
+        f"WHERE {column} NOT IN ('{NESTED_MARKER}[]', '[]', 'null', 'NULL')"
+    )
+    return bool(share > 0.5)
 
 
 def _find_keys(staging: StagingDatabase, raw: RawTable, column: str) -> list[str]:
