@@ -24,6 +24,7 @@ FORMS = {
     "title": f'Sales, "January\n\n{CLEAN}',
     "gzip": gzip.compress(CLEAN.encode()),
     "json lines": '{"user": "ann", "item": "café"}\n\n{"item": "007", "user": "bob"}',
+    "wrapped json": json.dumps({"rows": [{"user": u, "item": i} for u, i in PAIRS]}, indent=1),
     "json array": json.dumps([{"user": user, "item": item} for user, item in PAIRS], indent=1),
 }
 
@@ -59,7 +60,7 @@ def test_an_unknown_encoding_is_refused(read):
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "truncated gzip"),
         (b"PAR1 and no more", "cut short"),
         (b'[{"user": 1, "item": 2}, {"us', "cut short"),
-        (b'{\n"user": 1,\n"item": 2\n}', "one JSON object on each line"),
+        (b'{"user": 1,\n"item": 2}', "one JSON object on each line"),
     ],
 )
 def test_an_unusable_file_is_refused_with_its_cause(read, content, cause):

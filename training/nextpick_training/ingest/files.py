@@ -37,6 +37,7 @@ HEAD_LENGTH = 2**18
 BYTE_ORDER_MARK = "\ufeff"
 JSON_OBJECT_START = r"""\{\s*["'}]"""
 JSON_ARRAY_START = rf"\[\s*(?:\[\s*\[|{JSON_OBJECT_START}|\]\s*\Z)"
+INDENTED_JSON_OPENING = re.compile(r"\s*+\{ *\n")
 JSON_LINE_AFTER_TITLE = r'.*\n\{".*\}\n'
 JSON_OPENING = re.compile(
     rf"\s*+(?:{JSON_OBJECT_START}|(?P<array>{JSON_ARRAY_START})|{JSON_LINE_AFTER_TITLE})"
@@ -131,7 +132,7 @@ def _detect_format_and_load(
         content = compressed.open_gzip(file.name, stream) if is_gzip else stream
         if feed.is_xml(content.peek()):
             feed.convert_feed(file.name, content, staged)
-            return [load_json(staging, file.name, staged, is_array=False)]
+            return [load_json(staging, file.name, staged)]
         encoding = encoding or movielens.default_encoding(file.path)
         head = _copy_as_utf8(file.name, content, encoding, staged)
     return [_load_text(staging, file, staged, head, score_header)]
@@ -165,7 +166,10 @@ def _load_text(
         raise InputError(f"{source_name} is empty. Check the export that made it.")
     json_opening = JSON_OPENING.match(head)
     if json_opening:
-        return load_json(staging, source_name, staged, is_array=json_opening["array"] is not None)
+        if json_opening["array"]:
+            return load_json(staging, source_name, staged, "array")
+        is_indented = INDENTED_JSON_OPENING.match(head)
+        return load_json(staging, source_name, staged, "indented" if is_indented else "lines")
     dialect = movielens.detect_headerless_dialect(file.path, head)
     return load_csv(staging, source_name, staged, dialect or detect_dialect(head, score_header))
 

@@ -1,6 +1,7 @@
 """Loads JSON and Parquet files into raw tables, with the same text columns as a CSV file has."""
 
 from pathlib import Path
+from typing import Literal
 
 from nextpick.errors import InputError
 from nextpick_training.ingest.line_checks import check_line_lengths
@@ -17,12 +18,18 @@ from nextpick_training.ingest.staging import StagingDatabase
 JSON_HINT = "Write one JSON object on each line, with the columns as its keys."
 
 
+JsonLayout = Literal["lines", "array", "indented"]
+"""The objects are one to a line, the elements of one array, or each spread over several lines."""
+
+
 def load_json(
-    staging: StagingDatabase, source_name: str, staged: Path, *, is_array: bool
+    staging: StagingDatabase, source_name: str, staged: Path, layout: JsonLayout = "lines"
 ) -> RawTable:
-    """Load JSON Lines, or one array of objects. Every key of any object becomes a column."""
-    if is_array:
+    """Load JSON objects as rows. Every key of any object becomes a column."""
+    if layout == "array":
         read_options = "format = 'array'"
+    elif layout == "indented":
+        read_options = "format = 'unstructured'"
     else:
         check_line_lengths(source_name, staged)
         read_options = "format = 'nd', ignore_errors = true"
