@@ -100,10 +100,10 @@ id:1|name:Tee &amp; co|product_id:20|sku:TEE-S|quantity:2;id:2|name:Jam|product_
 """,
     "the orders report": """\
 Date,Order #,Status,Customer,Product(s),Items sold
-2024-03-01 10:00:00,7,completed,5,"2× Tee - S, 1× Jam",3
-2024-03-02 10:00:00,8,processing,,1× Tee - M,1
-2024-03-03 10:00:00,9,completed,Guest,1× Tea,1
-2024-03-04 10:00:00,10,refunded,5,1× Pen,1
+2024-03-01 10:00:00,7,completed,5,"2\xd7 Tee - S, 1\xd7 Jam",3
+2024-03-02 10:00:00,8,processing,,1\xd7 Tee - M,1
+2024-03-03 10:00:00,9,completed,Guest,1\xd7 Tea,1
+2024-03-04 10:00:00,10,refunded,5,1\xd7 Pen,1
 """,
 }
 

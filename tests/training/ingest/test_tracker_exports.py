@@ -73,7 +73,10 @@ SEGMENT = json_lines(
         "Order Completed",
         order_id="o",
         value=99,
-        products=[{"product_id": "1", "sku": "S1", "quantity": 3}, {"product_id": "2", "sku": "S2"}],
+        products=[
+            {"product_id": "1", "sku": "S1", "quantity": 3},
+            {"product_id": "2", "sku": "S2"},
+        ],
     ),
     segment_call("Product Added", user=None, product_id="2", sku="S2", quantity=1),
 )
@@ -82,7 +85,11 @@ SEGMENT = json_lines(
 def test_segment_s_single_products_and_lists(read):
     result = read(SEGMENT)
     assert result.pairs == [("u", "1"), ("u", "1"), ("u", "2"), ("session:anon-None", "2")]
-    assert result.summary["types"] == {"Order Completed": 2, "Product Viewed": 1, "Product Added": 1}
+    assert result.summary["types"] == {
+        "Order Completed": 2,
+        "Product Viewed": 1,
+        "Product Added": 1,
+    }
     assert np.nanmax(result.dataset.events.extra_column("values")) == 3
 
 
@@ -191,5 +198,7 @@ def test_gorse(read, write, feedback, items):
 
 
 def test_gorse_feedback_that_was_given_no_times(read):
-    result = read("feedback_type,user_id,item_id,time_stamp\nlike,u,A,0001-01-01 00:00:00 +0000 UTC\n")
+    result = read(
+        "feedback_type,user_id,item_id,time_stamp\nlike,u,A,0001-01-01 00:00:00 +0000 UTC\n"
+    )
     assert (result.pairs, result.summary["first"]) == ([("u", "A")], None)

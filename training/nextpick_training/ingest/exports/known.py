@@ -140,15 +140,19 @@ WOO_ORDERS = EventExport(
     item_keys=(("id", WOO_VARIATION), ("sku", WOO_SKU), ("id", WOO_PRODUCT), ("name", WOO_NAME)),
 )
 
+WOO_COUNT = r"(-?\d+)" + "\N{MULTIPLICATION SIGN} "
+"""Matches the quantity that stands before each name in the report's list of products."""
+
 WOO_ORDERS_REPORT = EventExport(
     name="WooCommerce's orders report",
     signature=("=Order #", "=Product(s)"),
-    # The products are written as `2× Oak tray - Small, Dark, 1× Clay mug`.
     packed=PackedLines(
-        lines=r"split(regexp_replace({=Product(s)}, ', (-?\d+× )', chr(10) || '\1', 'g'), chr(10))",
+        lines=rf"""
+            split(regexp_replace({{=Product(s)}}, ', ({WOO_COUNT})', chr(10) || '\1', 'g'), chr(10))
+        """,
         columns={
-            "line.name": r"regexp_replace(line, '^''?-?\d+× ', '')",
-            "line.quantity": r"regexp_extract(line, '^''?(-?\d+)× ', 1)",
+            "line.name": f"regexp_replace(line, '^''?{WOO_COUNT}', '')",
+            "line.quantity": f"regexp_extract(line, '{WOO_COUNT}', 1)",
         },
     ),
     cells={"Customer": "nullif(this, 'Guest')"},
