@@ -37,7 +37,7 @@ def _repair(line: str, dialect: CsvDialect) -> str | None:
     cell_pattern = re.compile(rf"(?:{quoted}|(?P<literal>{quoted_word_first})|{plain}){delimiter}")
 
     line += dialect.delimiter
-    cells = []
+    cells: list[str] = []
     position = 0
     while position < len(line):
         match = cell_pattern.match(line, position)
