@@ -123,5 +123,5 @@ $(STAMPS)/train: pyproject.toml $(STAMPS)/backend $(STAMPS)/torch-$(TORCH)
 	@touch $@
 
 $(STAMPS)/dev: pyproject.toml $(STAMPS)/backend $(STAMPS)/torch-$(TORCH)
-	$(INSTALL_PROJECT) '.[train,s3,text,dev]'
+	$(INSTALL_PROJECT) '.[train,database,s3,text,dev]'
 	@touch $(STAMPS)/train $@

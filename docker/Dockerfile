@@ -26,7 +26,7 @@ RUN pip install -c /opt/constraints.txt --no-deps \
     --index-url https://download.pytorch.org/whl/cpu torch
 RUN --mount=from=wheel,source=/wheel,target=/wheel \
     --mount=from=compiled,source=/compiled,target=/compiled \
-    pip install -c /opt/constraints.txt /compiled/*.whl "$(echo /wheel/*.whl)[train,s3,text]"
+    pip install -c /opt/constraints.txt /compiled/*.whl "$(echo /wheel/*.whl)[train,database,s3,text]"
 USER 10001
 CMD ["nextpick", "--help"]
 

@@ -36,6 +36,9 @@ CORE_KEYS = Settings.model_fields.keys() - INTERNAL_FIELDS
 
 CORE_SECTIONS = {key for key in CORE_KEYS if is_section(Settings.model_fields[key])}
 
+ALTERNATIVE_KEYS = (("items", "items_query"), ("users", "users_query"))
+"""The pairs of settings that name one table, as a file or as a query."""
+
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     """Load the settings from the config file, `NEXTPICK_*` variables and flags.
@@ -53,8 +56,9 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     inherited_sections = INHERITED_SECTIONS.keys() - values.keys()
     values = apply_overrides(values, read_overrides(sections - inherited_sections))
     read_top_level_variables = TopLevelEnvSource(Settings)
-    values |= read_top_level_variables()
-    values |= {key: flag for key, flag in flags.items() if flag is not None}
+    values |= _with_alternatives_unset(read_top_level_variables())
+    given_flags = {key: flag for key, flag in flags.items() if flag is not None}
+    values |= _with_alternatives_unset(given_flags)
     rule_overrides = read_overrides(inherited_sections)
     if rule_overrides:
         _check_rule_overrides(rule_overrides)
@@ -76,6 +80,15 @@ def dump_path_settings(settings: Settings) -> dict[str, dict[str, Any]]:
         name: settings.path_settings(name, section_type).model_dump(mode="json")
         for name, section_type in _path_section_types().items()
     }
+
+
+def _with_alternatives_unset(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Make a file override a query that was set in a weaker way, and a query override a file."""
+    unset: dict[str, Any] = {}
+    for keys in ALTERNATIVE_KEYS:
+        if any(overrides.get(key) for key in keys):
+            unset |= dict.fromkeys(keys)
+    return {**unset, **overrides}
 
 
 def _path_section_types() -> SectionTypes:

@@ -1,6 +1,7 @@
 """The `nextpick index` command, which rebuilds the live version's indexes without training."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 from typing import Annotated
@@ -8,9 +9,9 @@ from typing import Annotated
 from typer import Option
 
 from nextpick.catalogue.losses import describe_losses, format_loss_refusal
-from nextpick.cli.options import CommonOptions, TextModelFlag
-from nextpick.config.settings import Settings
-from nextpick.errors import RefusedError
+from nextpick.cli.options import CommonOptions, DatabaseOptions, TextModelFlag
+from nextpick.config.settings import DATABASE_VARIABLE, Settings
+from nextpick.errors import InputError, RefusedError
 from nextpick.registry.manifest import Manifest
 from nextpick.registry.metadata import IndexSummary
 from nextpick.registry.registry import Registry
@@ -23,6 +24,7 @@ from nextpick.util.console import text_table, warn
 
 def index(
     common: CommonOptions,
+    queries: DatabaseOptions,
     items: Annotated[Path | None, Option(metavar="FILE", help="A newer items file.")] = None,
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="The file's encoding, if not UTF-8.")
@@ -35,8 +37,9 @@ def index(
 ) -> None:
     """Publish the live models with new and edited items embedded and indexed, without training."""
     settings = common.settings(
-        items=items, encoding=encoding, item_col=item_col, text_model=text_model
+        queries, items=items, encoding=encoding, item_col=item_col, text_model=text_model
     )
+    _prepare_items_query(queries, settings)
     Registry.from_settings(settings).require_live_version()
     with exclusive_run(settings) as run:
         base_version = run.registry.require_live_version()
@@ -58,6 +61,17 @@ def index(
     status = "live" if promoted else "published"
     text = f"{_index_table(indexes)}\n\nVersion {manifest.version} is {status}"
     common.print_result(document, text)
+
+
+def _prepare_items_query(flags: DatabaseOptions, settings: Settings) -> None:
+    """Check the database's flags, and pass its URL on to the stage that reads the items."""
+    if flags.database and not (settings.items_query or settings.items):
+        raise InputError("`index` reads only items from a database. Give --items-query.")
+    if flags.events_query or flags.users_query:
+        warn("`index` runs only the items query. To learn from events and users, run `train`.")
+    if settings.database and settings.items_query:
+        # The run's plan is a file, which must not hold a password.
+        os.environ[DATABASE_VARIABLE] = settings.database
 
 
 def _publish_reindexed(

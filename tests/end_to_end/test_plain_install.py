@@ -51,3 +51,11 @@ def test_it_serves_indexes_and_exports(plain, home, tmp_path):
             assert "a1-newer" in service.ids(user="u1", paths=path, k=shop.AISLE_LENGTH + 5)
     export = "recommend", "--all", "--out", tmp_path / "lists.parquet", "--home", home
     assert nextpick_json(*export, **plain)["users"] == len(shop.users())
+
+
+def test_only_reading_a_database_needs_its_extra(plain, home, tmp_path):
+    config = tmp_path / "site.toml"
+    config.write_text(f'database = "sqlite:///{tmp_path}/shop.db"\nevents_query = "SELECT 1"')
+    assert ".[database]" in nextpick("inspect", "--config", config, status=2, **plain).stderr
+    with Service("--home", home, "--config", config, **plain) as service:
+        assert service.ids(user="u1")

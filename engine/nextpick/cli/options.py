@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,6 +29,22 @@ TextModelFlag = Annotated[
 @dataclass(frozen=True)
 class OptionGroup:
     """The base of a group of flags. A command's parameter of such a type gives a flag per field."""
+
+
+def _database_flag(metavar: str, help_text: str) -> Any:
+    return Option(metavar=metavar, help=help_text, rich_help_panel="Database")
+
+
+@dataclass(frozen=True)
+class DatabaseOptions(OptionGroup):
+    """The flags that read the input from a database."""
+
+    database: Annotated[
+        str | None, _database_flag("URL", "Read from postgresql://, mysql:// or sqlite:///")
+    ] = field(default=None, repr=False)
+    events_query: Annotated[str | None, _database_flag("SQL", "Selects the events.")] = None
+    items_query: Annotated[str | None, _database_flag("SQL", "Selects item attributes.")] = None
+    users_query: Annotated[str | None, _database_flag("SQL", "Selects user attributes.")] = None
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,8 @@ INHERITED_SECTIONS: dict[str, type[ConfigSection]] = {
 }
 """The sections that are taken from the model version when the config file lacks them."""
 
+DATABASE_VARIABLE = f"{ENV_PREFIX}DATABASE"
+
 INTERNAL_FIELDS = {"rule_overrides", "path_sections"}
 """The fields of `Settings` that users cannot set."""
 
@@ -104,6 +106,11 @@ class Settings(BaseSettings):
     # Reading the training data
     items: Path | None = None
     users: Path | None = None
+    database: str | None = Field(None, repr=False, exclude=True)
+    """It may hold a password, and so is left out wherever the settings are written."""
+    events_query: str | None = None
+    items_query: str | None = None
+    users_query: str | None = None
     user_col: str | None = None
     item_col: str | None = None
     time_col: str | None = None

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from nextpick.cli.options import CommonOptions, TextModelFlag
 from nextpick.config.rules import SeenMode
@@ -13,7 +13,7 @@ from nextpick.errors import InputError
 from nextpick.stages.inputs import TrainingInput
 from nextpick.util.console import note
 from nextpick_training.commands.extras import require_training_extra
-from nextpick_training.commands.options import BudgetOptions, InputOptions
+from nextpick_training.commands.options import BudgetOptions, EventFiles, InputOptions
 from nextpick_training.commands.torchrun import run_as_leader
 from nextpick_training.common.splits import MAX_REPLAY_CASES, split_for_testing
 from nextpick_training.evaluation.holdout import Holdout
@@ -29,10 +29,10 @@ REPORT_PACKAGES = ("jinja2", "matplotlib")
 
 
 def evaluate(
-    events: Annotated[list[Path], Argument(help="Event files, or a MovieLens folder.")],
     budget: BudgetOptions,
     inputs: InputOptions,
     common: CommonOptions,
+    events: EventFiles = None,
     split: Annotated[
         SplitName | None,
         Option(help="How test events are cut.", show_default="temporal, if there are times"),
@@ -50,6 +50,7 @@ def evaluate(
 ) -> None:
     """Train without the test events, then score each path and the pipeline. Publishes nothing."""
     started = time.time()
+    events = events or []
     settings = common.settings(inputs, budget, split=split, seen=seen, text_model=text_model)
     if settings.seed + seeds > SEED_LIMIT:
         raise InputError(f"Every seed must be below {SEED_LIMIT:,}. Lower --seed.")
@@ -112,6 +113,6 @@ def _write_report(
     from nextpick_training.report.html import render_page
 
     input_names = ", ".join(event_path.absolute().name for event_path in events)
-    page = render_page(summary, holdout, seed_run, input_names)
+    page = render_page(summary, holdout, seed_run, input_names or "the events query")
     path.write_text(page, encoding="utf-8", errors="replace")
     note(f"Wrote {path}")

@@ -1,14 +1,11 @@
 """`nextpick inspect` shows how the input is understood."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Argument
+from typing import Any
 
 from nextpick.cli.options import CommonOptions
 from nextpick.data.segments import MIN_SEGMENT_USERS
-from nextpick_training.commands.options import InputOptions
+from nextpick_training.commands.options import EventFiles, InputOptions
 from nextpick_training.ingest.dataset import read_dataset
 from nextpick_training.ingest.meanings import describe_meanings
 from nextpick_training.ingest.sources import choose_input_sources
@@ -17,13 +14,13 @@ MAX_LISTED_COUNTS = 12
 
 
 def inspect(
-    events: Annotated[list[Path], Argument(help="Event files, or a MovieLens folder.")],
     common: CommonOptions,
     inputs: InputOptions,
+    events: EventFiles = None,
 ) -> None:
     """Say how the input is understood, without training."""
     settings = common.settings(inputs)
-    data, report = read_dataset(choose_input_sources(events, settings), settings)
+    data, report = read_dataset(choose_input_sources(events or [], settings), settings)
     summary = report.summary()
     summary["meanings"] = describe_meanings(data.events, report.rules(settings))
     common.print_result(summary, _format_summary(summary))

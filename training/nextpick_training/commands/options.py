@@ -4,9 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
-from nextpick.cli.options import OptionGroup
+from nextpick.cli.options import DatabaseOptions, OptionGroup
+
+EventFiles = Annotated[
+    list[Path] | None,
+    Argument(help="Event files, or a MovieLens folder.", show_default="the rows of --events-query"),
+]
 
 
 def _input_flag(metavar: str, help_text: str) -> Any:
@@ -14,8 +19,8 @@ def _input_flag(metavar: str, help_text: str) -> Any:
 
 
 @dataclass(frozen=True)
-class InputOptions(OptionGroup):
-    """The flags that name the attribute files, and that say how to read the input."""
+class InputOptions(DatabaseOptions):
+    """The flags that name the attribute files or a database, and that say how to read the input."""
 
     items: Annotated[Path | None, _input_flag("FILE", "Item attributes.")] = None
     users: Annotated[Path | None, _input_flag("FILE", "User attributes.")] = None

@@ -45,7 +45,10 @@ def read_dataset(
     An item column that `item_kinds` names is read as that kind, unless the config gives another.
     """
     if not sources.events:
-        raise InputError("There is no event file to read. Name at least one.")
+        raise InputError(
+            "There is no event file to read. Name at least one, "
+            "or give --database and --events-query."
+        )
     with open_staging_database() as staging:
         event_tables, bundled = _read_event_tables(staging, sources.events, settings)
         columns = _column_names_by_role(event_tables)

@@ -10,6 +10,8 @@ from nextpick.config.settings import Settings
 from nextpick.errors import InputError
 from nextpick.util.s3 import bucket_url, open_bucket
 from nextpick_training.ingest import movielens
+from nextpick_training.ingest.databases.source import QuerySource
+from nextpick_training.ingest.databases.url import is_database_url, parse_database_url
 from nextpick_training.ingest.files import load_file
 from nextpick_training.ingest.raw_table import HeaderScorer, RawTable
 from nextpick_training.ingest.staging import StagingDatabase
@@ -23,16 +25,55 @@ from nextpick_training.ingest.table_source import (
 
 
 def choose_input_sources(events: Sequence[Path], settings: Settings) -> InputSources:
-    """Choose a source for each of a command's event arguments, and for `--items` and `--users`."""
-    return InputSources(
-        events=[choose_source(location, settings) for location in events],
-        items=choose_source(settings.items, settings) if settings.items else None,
-        users=choose_source(settings.users, settings) if settings.users else None,
-    )
+    """Choose the sources of events, items and users, from a command's files and its queries."""
+    items = choose_items_source(settings)
+    users = _choose_attribute_source("users", settings.users, settings.users_query, settings)
+    if not settings.events_query:
+        if settings.database and not (events or items or users):
+            raise InputError("--database needs a query. Give one with --events-query.")
+        return InputSources([choose_source(path, settings) for path in events], items, users)
+    if events:
+        raise InputError(
+            "There are both event files and an events query, which may hold the same events. "
+            'Leave the files out, or read only them with --events-query "".'
+        )
+    companions = [source for source in (items, users) if isinstance(source, QuerySource)]
+    event_source = _query_source("events", settings.events_query, settings, companions)
+    return InputSources([event_source], items, users)
+
+
+def choose_items_source(settings: Settings) -> TableSource | None:
+    """Choose the source for `--items` or `--items-query`, if there is one."""
+    return _choose_attribute_source("items", settings.items, settings.items_query, settings)
+
+
+def _choose_attribute_source(
+    table: str, location: Path | None, query: str | None, settings: Settings
+) -> TableSource | None:
+    if location and query:
+        raise InputError(f"There are both --{table} and --{table}-query. Leave one out.")
+    if query:
+        return _query_source(table, query, settings)
+    return choose_source(location, settings) if location else None
+
+
+def _query_source(
+    table: str, query: str, settings: Settings, companions: Sequence[QuerySource] = ()
+) -> QuerySource:
+    if not settings.database:
+        raise InputError(f"--{table}-query needs a database. Give its URL with --database.")
+    url = parse_database_url(settings.database)
+    return QuerySource(f"the {table} query", url, query, companions)
 
 
 def choose_source(location: Path, settings: Settings) -> TableSource:
     """Choose the source for a path or a URL. Whatever is wrong with it shows when it is loaded."""
+    if is_database_url(str(location)):
+        # Any later message would quote it as a path, with its password.
+        raise InputError(
+            "A database's URL stands where a file is expected. Give it with --database, "
+            "and add --events-query, --items-query or --users-query."
+        )
     url = bucket_url(location)
     if url is not None:
         return BucketSource(url, settings.encoding)

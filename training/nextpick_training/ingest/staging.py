@@ -1,6 +1,6 @@
 """The temporary DuckDB database in which the input is parsed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -53,6 +53,10 @@ class StagingDatabase:
         table = self.new_name()
         self.execute(f"CREATE TABLE {table} AS {query}", **parameters)
         return table
+
+    def append_batch(self, table: str, expressions: Sequence[str], batch: object) -> None:
+        """Add a row to a table for each row of an Arrow batch, whose columns `expressions` read."""
+        self._connection.from_arrow(batch).project(", ".join(expressions)).insert_into(table)
 
     def define_constant(self, expression: str, **parameters: object) -> str:
         """Evaluate an expression, and return SQL that stands for its value.

@@ -7,6 +7,7 @@ install.
 """
 
 import json
+import os
 from dataclasses import asdict
 from typing import NamedTuple, Self
 
@@ -17,7 +18,7 @@ from nextpick.catalogue.losses import find_file_losses
 from nextpick.catalogue.merge import merge_items
 from nextpick.catalogue.parents import LearnedProducts
 from nextpick.config.rules import SeenMode, SiteRules
-from nextpick.config.settings import Settings
+from nextpick.config.settings import DATABASE_VARIABLE, Settings
 from nextpick.data.arrays import Bools, load_array
 from nextpick.data.attributes import AttributeTable
 from nextpick.data.dataset import RESERVED_COLUMNS, Dataset, ItemSnapshot
@@ -361,12 +362,13 @@ def _catch_up_on(
 def _read_item_file(workspace: Workspace, last_catalogue: ItemSnapshot) -> AttributeTable | None:
     """Read the items table that the settings name, or return None if they name none."""
     from nextpick_training.ingest.dataset import read_attribute_table
-    from nextpick_training.ingest.sources import choose_source
+    from nextpick_training.ingest.sources import choose_items_source
 
     settings = workspace.plan.settings
-    if settings.items is None:
+    database = os.environ.get(DATABASE_VARIABLE)
+    source = choose_items_source(settings.model_copy(update={"database": database}))
+    if source is None:
         return None
-    source = choose_source(settings.items, settings)
     columns = workspace.read_metadata().columns
     return read_attribute_table(source, "item", settings, columns, last_catalogue.items.kinds)
 
