@@ -78,7 +78,7 @@ def test_it_gives_the_same_summary_and_data_as_csv(database, tmp_path):
         for n, time in enumerate(times)
     ]
     items = [
-        (f"00{n}", f"Thé, \"no\" {n} 🍵", f"{n}.50" if n else None, n % 2 == 0, '["a", "b"]', " ")
+        (f"00{n}", f'Thé, "no" {n} 🍵', f"{n}.50" if n else None, n % 2 == 0, '["a", "b"]', " ")
         for n in range(25)
     ]
     users = [(UUID(int=n), ["DE", "NA", ""][n % 3], f"19{70 + n}-01-02") for n in range(17)]
