@@ -119,6 +119,16 @@ def test_it_gives_the_same_summary_and_data_as_csv(database, tmp_path):
         assert data.items.values(name) == expected.items.values(name)
 
 
+def test_json_is_flattened_as_in_csv(database, tmp_path):
+    rows = [(f"u{n}", json.dumps({"products": [{"sku": "a"}, {"sku": f"b{n}"}]})) for n in range(3)]
+    database.create("tracks", "user_id TEXT, properties JSON", rows)
+    file = shop.write_csv(tmp_path / "tracks.csv", ["user_id", "properties"], rows)
+    flags = "--database", database.url, "--events-query", "SELECT * FROM tracks"
+    summary = invoke_json("inspect", *flags)
+    assert summary == invoke_json("inspect", file)
+    assert (summary["events"], summary["columns"]["item"]) == (6, "properties.products.sku")
+
+
 def test_the_types_of_postgres(postgres):
     postgres.execute("CREATE TYPE mood AS ENUM ('glad'); CREATE DOMAIN codes AS int[]")
     expected = {
@@ -129,10 +139,10 @@ def test_the_types_of_postgres(postgres):
         "ARRAY['glad'::mood]": NESTED_MARKER + '["glad"]',
         "ARRAY[1, 2]::codes": NESTED_MARKER + "[1,2]",
         "ARRAY[0.5, 1]::real[]": NESTED_MARKER + "[0.5,1]",
-        """'{"a": 1}'::jsonb""": '{"a": 1}',
+        """'{"a": 1}'::jsonb""": "1",
         """'"red"'::json""": "red",
         "'null'::jsonb": None,
-        "ROW(1, 'a')": '{"f1":1,"f2":"a"}',
+        "ROW('a')": "a",
         "'2024-01-02 00:00Z'::timestamptz": "2024-01-02 05:30:00+05:30",
         "'infinity'::date": None,
         "'127.0.0.1/8'::inet": "127.0.0.1/8",

@@ -10,6 +10,7 @@ from nextpick.errors import InputError
 from nextpick_training.ingest.databases.loading import load_result
 from nextpick_training.ingest.databases.reader import DatabaseReader
 from nextpick_training.ingest.databases.url import DatabaseKind, DatabaseUrl
+from nextpick_training.ingest.nested.flatten import flatten
 from nextpick_training.ingest.raw_table import HeaderScorer, RawTable
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.table_source import TableSource
@@ -42,8 +43,10 @@ class QuerySource(TableSource):
         self._preloaded: dict[StagingDatabase, RawTable] = {}
 
     def load_table(self, staging: StagingDatabase, score_header: HeaderScorer) -> RawTable:
-        if staging in self._preloaded:
-            return self._preloaded.pop(staging)
+        raw = self._preloaded.pop(staging, None) or self._connect_and_load(staging)
+        return flatten(staging, raw, score_header)
+
+    def _connect_and_load(self, staging: StagingDatabase) -> RawTable:
         reader = _create_reader(self._url)
         advice = "Check --database, and that the database is available."
         with _explain_errors(reader, f"Cannot connect to {self._url.kind}", advice):
