@@ -33,6 +33,7 @@ from tests.support.processes import PROGRAM, environment, nextpick, wait_until
 pytestmark = pytest.mark.slow
 
 ONE_EVENT = "SELECT 'u' AS user_id, 'i' AS item_id"
+USER_IDS = [UUID(int=7**45 + n) for n in range(17)]
 
 
 @pytest.fixture(scope="module")
@@ -74,14 +75,14 @@ def test_it_gives_the_same_summary_and_data_as_csv(database, tmp_path):
     start = datetime(2024, 3, 1, tzinfo=UTC)
     times = [f"{start + timedelta(seconds=n * 977.25):%Y-%m-%d %H:%M:%S.%f}" for n in range(300)]
     events = [
-        (UUID(int=n % 17), f"00{n % 23}" if n % 50 else None, time, ["view", "buy"][n % 2], n % 5)
+        (USER_IDS[n % 17], f"00{n % 23}" if n % 50 else None, time, ["view", "buy"][n % 2], n % 5)
         for n, time in enumerate(times)
     ]
     items = [
         (f"00{n}", f'Thé, "no" {n} 🍵', f"{n}.50" if n else None, n % 2 == 0, '["a", "b"]', " ")
         for n in range(25)
     ]
-    users = [(UUID(int=n), ["DE", "NA", ""][n % 3], f"19{70 + n}-01-02") for n in range(17)]
+    users = [(USER_IDS[n], ["DE", "NA", ""][n % 3], f"19{70 + n}-01-02") for n in range(17)]
     tables = {
         "events": (
             "user_id UUID, item_id TEXT, created_at DATETIME(6), event_type TEXT, quantity INT",
