@@ -2,14 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Argument
+from typing import Any
 
 from nextpick.cli.options import CommonOptions
 from nextpick.data.segments import MIN_SEGMENT_USERS
-from nextpick_training.commands.options import InputOptions
+from nextpick_training.commands.options import EventFiles, InputOptions
 from nextpick_training.ingest.dataset import read_dataset
 from nextpick_training.ingest.meanings import describe_meanings
 from nextpick_training.ingest.raw_table import quote_value
@@ -20,13 +17,13 @@ MAX_LISTED_COUNTS = 12
 
 
 def inspect(
-    events: Annotated[list[Path], Argument(help="Event files, or a MovieLens folder.")],
     common: CommonOptions,
     inputs: InputOptions,
+    events: EventFiles = None,
 ) -> None:
     """Say how the input is understood, without training."""
     settings = common.settings(inputs)
-    data, report = read_dataset(choose_input_sources(events, settings), settings)
+    data, report = read_dataset(choose_input_sources(events or [], settings), settings)
     summary = report.summary()
     summary["meanings"] = describe_meanings(data.events, report.rules(settings))
     ignored = settings.rules().catalogue.ignore
