@@ -156,7 +156,6 @@ def following(commands, folder):
             process.wait()
 
 
-@pytest.mark.slow
 def test_a_shopify_store_gets_its_rows_with_no_config(tmp_path):
     write_shopify_export(tmp_path)
     with following(guide_commands(0), tmp_path) as reader:

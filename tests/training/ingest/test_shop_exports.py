@@ -84,7 +84,8 @@ item_quantity
     "a column for each line": """\
 order_id,order_date,status,customer_id,billing_email,line_item_1,line_item_2
 7,2024-03-01 10:00:00,completed,5,a@example.com,\
-name:Tee - S|product_id:20|sku:TEE-S|quantity:2|_variation_id:21,name:Jam|product_id:30|sku:|quantity:1
+name:Tee - S|product_id:20|sku:TEE-S|quantity:2|_variation_id:21,\
+name:Jam|product_id:30|sku:|quantity:1
 8,2024-03-02 10:00:00,processing,0,b@example.com,\
 name:Tee - M|product_id:20|sku:TEE|quantity:1|_variation_id:22,
 9,2024-03-03 10:00:00,completed,0,c@example.com,name:Tea|product_id:31|sku:20|quantity:1,
@@ -182,6 +183,11 @@ def test_shopify_orders_join_their_products_by_sku_or_name(read, write):
 
 def test_shopify_orders_without_products_name_a_line_without_a_sku_as_the_products_do(read):
     assert ("ann@example.com", "Soap") in read(SHOPIFY_ORDERS).pairs
+
+
+def test_walk_in_customers_at_one_till_are_not_one_guest(read):
+    orders = "Name,Email,Lineitem sku,Device ID\n#1,,A,7\n#2,,B,7\n"
+    assert read(orders).pairs == [("session:#1", "A"), ("session:#2", "B")]
 
 
 def test_a_flag_outranks_the_export_and_sees_an_order_s_shared_cells(read):

@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument
-
+import numpy as np
 from nextpick.cli.options import CommonOptions
 from nextpick.data.segments import MIN_SEGMENT_USERS
-from nextpick_training.commands.options import InputOptions
+from nextpick_training.commands.options import EventFiles, InputOptions
 from nextpick_training.ingest.dataset import read_dataset
 from nextpick_training.ingest.meanings import describe_meanings
 from nextpick_training.ingest.raw_table import quote_value
@@ -20,19 +18,29 @@ MAX_LISTED_COUNTS = 12
 
 
 def inspect(
-    events: Annotated[list[Path], Argument(help="Event files, or a MovieLens folder.")],
     common: CommonOptions,
     inputs: InputOptions,
+    events: EventFiles = None,
 ) -> None:
     """Say how the input is understood, without training."""
     settings = common.settings(inputs)
-    data, report = read_dataset(choose_input_sources(events, settings), settings)
+    data, report = read_dataset(choose_input_sources(events or [], settings), settings)
     summary = report.summary()
     summary["meanings"] = describe_meanings(data.events, report.rules(settings))
-    ignored = settings.rules().catalogue.ignore
+    catalogue_rules = report.rules(settings).catalogue
+    ignored = catalogue_rules.ignore
+    unlisted = []
+    if catalogue_rules.only_listed:
+        unlisted = data.items.ids.ids(np.flatnonzero(~data.listed_items))
+    if unlisted:
+        summary["notes"].append(
+            f"Items that only the events have, and that are not shown: {len(unlisted):,}. "
+            "To show them, set only_listed = false under [catalogue]."
+        )
     summary["non_products"] = {}
     if are_order_lines(report.columns):
-        summary["non_products"] = describe_non_products(data, report.charge_lines, ignored)
+        never_shown = {*ignored, *unlisted}
+        summary["non_products"] = describe_non_products(data, report.charge_lines, never_shown)
     common.print_result(summary, _format_summary(summary, ignored))
 
 

@@ -52,7 +52,10 @@ def read_dataset(
     An item column that `item_kinds` names is read as that kind, unless the config gives another.
     """
     if not sources.events:
-        raise InputError("There is no event file to read. Name at least one.")
+        raise InputError(
+            "There is no event file to read. Name at least one, "
+            "or give --database and --events-query."
+        )
     with open_staging_database() as staging:
         loaded = _load_events(staging, sources.events, settings)
         bundled = loaded.bundled_attributes or AttributeSources()

@@ -9,6 +9,9 @@ from nextpick_training.ingest.exports.templates import find_columns
 KeyKind = Literal["id", "sku", "name"]
 """The ways in which a shop refers to an item."""
 
+NO_COLUMN = ""
+"""Says that no column has a role, although one may have a usual name for it."""
+
 
 @dataclass(frozen=True)
 class Siblings:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from nextpick_training.ingest.columns import find_event_columns
-from nextpick_training.ingest.exports.description import EventExport
+from nextpick_training.ingest.columns import REQUIRED_ROLES, find_event_columns
+from nextpick_training.ingest.exports.description import NO_COLUMN, EventExport
 from nextpick_training.ingest.exports.known import EVENT_EXPORTS
 from nextpick_training.ingest.exports.rewrite import complete_rows, set_columns, unpack_lines
 from nextpick_training.ingest.exports.templates import cell, find_columns
@@ -51,12 +51,14 @@ def _rewrite(staging: StagingDatabase, raw: RawTable, export: EventExport) -> Ra
     role_columns = {}
     merged = {}
     for role, pattern in export.roles.items():
+        if pattern == NO_COLUMN:
+            role_columns[role] = NO_COLUMN
+            continue
         indices = find_columns(raw.column_names, pattern)
         filled = [index for index in indices if _is_filled(staging, raw, index)]
         if not filled:
-            if indices and role != "item":
-                # An empty name keeps the blank column from being chosen for its usual name.
-                role_columns[role] = ""
+            if indices and role not in REQUIRED_ROLES:
+                role_columns[role] = NO_COLUMN
             continue
         # The item's column decides which IDs the products get, so it must not depend on the cells.
         index = indices[0] if role == "item" else filled[0]

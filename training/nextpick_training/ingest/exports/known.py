@@ -1,6 +1,7 @@
 """The table of known exports. `description.py` explains its fields, and the first match is used."""
 
 from nextpick_training.ingest.exports.description import (
+    NO_COLUMN,
     EventExport,
     ItemExport,
     PackedLines,
@@ -34,6 +35,8 @@ SHOPIFY_ORDERS = EventExport(
         "time": "Created at",
         "value": "Lineitem quantity",
         "order": "Name",
+        # `Device ID` is a shop's till, and would make all its walk-in customers one guest.
+        "session": NO_COLUMN,
         "status": "Financial Status",
     },
     item_keys=(("sku", "Lineitem sku"), ("name", "Lineitem name")),
