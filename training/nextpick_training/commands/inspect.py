@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+
 from nextpick.cli.options import CommonOptions
 from nextpick.data.segments import MIN_SEGMENT_USERS
 from nextpick_training.commands.options import EventFiles, InputOptions
