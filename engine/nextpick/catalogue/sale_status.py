@@ -34,7 +34,7 @@ SHOWN_WORD = re.compile(
     "active|publish(ed)?|public|live|visible|enabled|catalog(search)?|search|available"
     "|.*(instock|preorder|backorder|limitedavailability)"
 )
-NUMBER = re.compile(r"-?\d+(\.\d+)?")
+NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 
 
 def value_hides(name: str, value: AttributeValue) -> bool | None:
@@ -58,7 +58,7 @@ def _is_off(text: str) -> bool | None:
     """Read a flag, a count or a word. WooCommerce writes -1 for a draft."""
     number = text.removeprefix("'")
     if NUMBER.fullmatch(number):
-        return float(number) <= 0
+        return float(number.replace(",", ".")) <= 0
     is_on = _is_on(text)
     return _is_hidden_word(text) if is_on is None else not is_on
 

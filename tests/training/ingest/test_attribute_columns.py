@@ -152,3 +152,21 @@ def test_the_id_column_is_the_flagged_one_or_the_one_that_matches(table, read, w
         table("item_id,product_id\n1,2\n2,1\n", known_ids=["1", "2"])
     users = write("Customer ID,Email,age\n7,u@example.com,30\n")
     assert read("user,item\nu@example.com,a\n", users=users).dataset.users.values("age") == [30]
+
+
+def test_credentials_and_nested_names_are_personal(table):
+    names = ["user_pass", "password_hash", "reset_token", "iban", "last_ip", "name.first", "tier"]
+    text = f"id,{','.join(names)}\nu{',x' * len(names)}\n"
+    assert list(table(text, "user").columns) == ["tier"]
+
+
+def test_a_skipped_user_s_row_is_not_quoted(table, capsys):
+    table("id,name,age\n1,Ann,30\n2,Doe, Bob,31\n,Doe,32\n4,Di,33\n", "user")
+    warnings = capsys.readouterr().err
+    assert "line 3" in warnings
+    assert "no user" in warnings
+    assert "Doe" not in warnings
+
+
+def test_a_stock_of_zero_with_a_decimal_comma_hides(table):
+    assert table("id;stock\na;0,00\nb;3,00\n").values("hidden") == [True, False]

@@ -115,3 +115,21 @@ def test_an_items_own_lists_give_it_no_more_rows(read, write, is_wrapped):
     assert len(result.dataset.items.ids) == 1
     assert "box.width" in json.dumps(result.summary)
     assert "repeat" not in result.warnings
+
+
+def test_the_drafts_of_wrapped_products_are_hidden(read, write):
+    products = [{"id": "A", "status": "active"}, {"id": "B", "status": "draft"}]
+    result = read("user,item\nann,A\nann,B\n", items=write(lines({"products": products})))
+    assert result.dataset.items.values("status") == ["active", "draft"]
+    assert result.dataset.items.values("hidden") == [False, True]
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+@pytest.mark.parametrize("list_name", ["line_items", "items"])
+def test_a_nested_order_has_its_own_id_and_status(read, list_name, is_wrapped):
+    orders = [
+        {"id": number, "customer_id": user, "status": status, list_name: [{"sku": "A"}]}
+        for number, user, status in [(1, "ann", "paid"), (2, None, "paid"), (3, "bob", "cancelled")]
+    ]
+    result = read(lines({"orders": orders}) if is_wrapped else lines(*orders))
+    assert result.pairs == [("ann", "A"), ("session:2", "A")]

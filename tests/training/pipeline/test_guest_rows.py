@@ -67,6 +67,14 @@ def test_a_guest_s_purchase_counts_once_and_a_view_is_not_taken_for_it(site):
     ]
 
 
+def test_lines_that_share_an_event_id_count_once_each(site):
+    site.settings = Settings(home=site.settings.home, id_col="message")
+    site.send("ann", "a", "purchase")
+    site.send("ann", "b", "purchase")
+    data = site.join("user,message,item", "ann,m1,a", "ann,m1,b")
+    assert pairs_in(data) == [("ann", "a"), ("ann", "b")]
+
+
 def test_a_visitor_s_own_row_is_matched_before_another_guest_s(site):
     site.send("v2", "a", "view")
     data = site.join("user,cookie,item,type", ",v1,a,view", ",v2,a,view", ",v2,b,view")

@@ -101,7 +101,8 @@ def _read_rows_by_id(staging: StagingDatabase, raw: RawTable, role: str, id_inde
     checks = [RowCheck(f"no {role}", "id IS NULL", "Fill in the ID."), *build_id_checks("id")]
     usable_rows, rejected = reject_rows(staging, raw, all_rows, checks)
     for skipped in raw.skipped + rejected:
-        warn(f"{raw.source_name}: {skipped.describe()}")
+        # A user's row may hold personal data, which must stay out of logs.
+        warn(f"{raw.source_name}: {skipped.describe(quotes_cells=role != 'user')}")
 
     rows = merge_rows(raw.column_names, staging.fetch_all(usable_rows))
     if not rows.merged:

@@ -16,6 +16,7 @@ from nextpick_training.ingest.raw_table import RawTable, quote_value
 from nextpick_training.ingest.roles.names import (
     COMMON_COLUMN_NAMES,
     ORDER_STATUS_NAMES,
+    find_order_fields,
     rank_by_groups,
     rank_columns,
 )
@@ -47,9 +48,15 @@ def find_event_columns(
         else _likeliest(rank_columns(names if role == "order" else free_names, role))
         for role in ROLES
     }
+    order_fields = find_order_fields(names, candidates["item"], has_types=bool(candidates["type"]))
+    if "order" not in named and not rank_by_groups(names, COMMON_COLUMN_NAMES["order"][:1]):
+        candidates["order"] = _find_by_name(order_fields, "id") or candidates["order"]
     if candidates["order"] and not candidates["status"] and "status" not in named:
-        top_level_names = ["" if "." in name else name for name in free_names]
-        candidates["status"] = _find_by_common_name(top_level_names, ORDER_STATUS_NAMES)
+        own_names = [
+            field if "." in name else name
+            for name, field in zip(free_names, order_fields, strict=True)
+        ]
+        candidates["status"] = _find_by_common_name(own_names, ORDER_STATUS_NAMES)
     if "session" not in named:
         # A visit only stands in for some rows' users. Otherwise it would hide that the user's
         # column has not been recognised.
@@ -141,9 +148,10 @@ def check_event_columns(raw: RawTable, candidates: Mapping[str, list[int]]) -> N
         missing_roles.remove("user")
     if missing_roles:
         flags = " and ".join(f"--{role}-col NAME" for role in missing_roles)
+        header_advice = ", or add a header line if there is none" if raw.delimiter else ""
         message = (
             f"{raw.source_name} has no {' or '.join(missing_roles)} column that is recognised. "
-            f"{_describe_columns(raw)} Choose with {flags}, or add a header line if there is none."
+            f"{_describe_columns(raw)} Choose with {flags}{header_advice}."
         )
         if missing_roles == ["user"]:
             message += " If it has only visits or orders, name their column with --session-col."

@@ -137,7 +137,7 @@ def _describe_malformed(
         f"Give every row {len(dialect.column_names)} cells, and quote any cell that holds "
         f"{dialect.delimiter!r}. {QUOTE_HINT}"
     )
-    return [SkippedRows("malformed row", len(malformed), example, hint)]
+    return [SkippedRows("malformed row", len(malformed), example, hint, f"line {first.number}")]
 
 
 def _drop_repeated_headers(

@@ -56,6 +56,7 @@ def combine_event_tables(
         type_names, extras["types"] = staging.factorise(table, "type")
         warn_of_near_duplicates("event types", type_names, normalise_name)
     if "id" in roles:
+        _clear_shared_event_ids(staging, table)
         extras["keys"] = _hash_event_ids(staging, table)
     if "order" in roles:
         _, extras["orders"] = staging.factorise(table, '"order"')
@@ -73,6 +74,23 @@ def combine_event_tables(
     times = staging.fetch_array(f'SELECT "time" FROM {table}')
     events = EventLog.from_rows(users, items, times, extras, tuple(type_names), contexts)
     return CombinedEvents(user_ids, item_ids, events, guest_prefix)
+
+
+def _clear_shared_event_ids(staging: StagingDatabase, table: str) -> None:
+    """Blank the event IDs that a user has for several items, as the elements of one list have.
+
+    Such an ID does not say which row a live event is, so these rows are matched by their content.
+    """
+    (row_count,) = staging.fetch_one(
+        f'UPDATE {table} SET id = NULL FROM (SELECT "user", id FROM {table} WHERE id IS NOT NULL '
+        'GROUP BY "user", id HAVING min(item) <> max(item)) AS shared '
+        f'WHERE {table}."user" = shared."user" AND {table}.id = shared.id'
+    )
+    if row_count:
+        staging.notes.append(
+            "Rows that share an event ID with other items, and so are matched with live events "
+            f"by item, type and time: {row_count:,}."
+        )
 
 
 def _hash_event_ids(staging: StagingDatabase, table: str) -> Array:

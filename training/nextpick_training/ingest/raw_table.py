@@ -27,10 +27,14 @@ class SkippedRows:
     example: str
     hint: str
     """Tells the user how to correct such rows."""
+    location: str | None = None
+    """Where the example is, such as "line 3", if that is known."""
 
-    def describe(self) -> str:
+    def describe(self, *, quotes_cells: bool = True) -> str:
         rows = "1 row" if self.count == 1 else f"{self.count:,} rows"
-        return f'{rows} skipped as "{self.reason}", such as {self.example}. {self.hint}'
+        example = self.example if quotes_cells else self.location
+        such_as = f", such as {example}" if example else ""
+        return f'{rows} skipped as "{self.reason}"{such_as}. {self.hint}'
 
 
 @dataclass(frozen=True)

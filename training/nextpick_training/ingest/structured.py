@@ -61,7 +61,7 @@ def load_json(
     skipped = []
     if malformed_count:
         example = f"row {first_malformed}"
-        skipped.append(SkippedRows("malformed row", malformed_count, example, JSON_HINT))
+        skipped.append(SkippedRows("malformed row", malformed_count, example, JSON_HINT, example))
     return RawTable(source_name, table, names, skipped)
 
 

@@ -11,7 +11,10 @@ PERSON = (
     "|billing|shipping|delivery|billto|shipto|address|traits|properties|attributes|labels"
 )
 PERSONAL_NAME = re.compile(
-    rf"(.*({PERSON}))?(name|first|last|login)"
+    rf"(.*({PERSON})s?)?(name|first|last|login)"
+    r"|customer|kunde|kundenname|.*name(first|last|full|given|family|middle)|(bill|ship)to"
+    r"|.*(contact|handy|mobil|telefon|cell)(number|nummer|no|nr)"
+    r"|.*(last|login|signin|signup|registration|remote|client|user)ip"
     r"|.*(first|last|full|given|family|middle|maiden|sur|fore|nick|nice|display|real|legal)names?"
     r"|[fl]name|vorname|nachname|nom|pr[eé]nom|nombre|apellidos?|tel|telno|cell|ip"
     r"|.*(e?mails?|phones?|telefone?|tel[eé]fono|mobile|fax|whatsapp)(number|num|no)?\d?"
@@ -19,6 +22,12 @@ PERSONAL_NAME = re.compile(
     r"|.*(housenumber|line[12])"
 )
 """Matches normalised names by their ends, so that `address.city` and `email_opt_in` are kept."""
+
+SECRET_NAME = re.compile(
+    r".*(password|passwd|iban|passport|socialsecurity).*|(user)?(pass|pwd|salt)|ssn"
+    r"|.*(token|secret|(activation|api)key|(card|tax|vat)(number|no|id))"
+)
+"""Matches the credentials and official numbers that `SELECT * FROM users` brings along."""
 
 PERSONAL_VALUE = re.compile(
     r"[^\s@]{1,64}@[^\s@]+\.\w{2,}"  # an email address
@@ -37,7 +46,8 @@ def is_personal_column(name: str, cells: Cells) -> bool:
     # `verified_email` and `is_mobile` are flags.
     if all(cell.lower() in BOOLEAN_WORDS for cell in filled):
         return False
-    if PERSONAL_NAME.fullmatch(normalise_name(name)):
+    normalised = normalise_name(name)
+    if PERSONAL_NAME.fullmatch(normalised) or SECRET_NAME.fullmatch(normalised):
         return True
     sample = filled[:: 1 + len(filled) // MAX_SAMPLED_CELLS]
     personal_count = sum(bool(PERSONAL_VALUE.search(cell[:MAX_SAMPLED_LENGTH])) for cell in sample)

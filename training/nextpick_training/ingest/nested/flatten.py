@@ -47,6 +47,8 @@ def flatten(staging: StagingDatabase, raw: RawTable, score_header: HeaderScorer)
     limit = SizeLimit.for_table(staging, raw)
     item = Role("item_id", score_header)
     user = Role("user_id", score_header)
+    # Events need both IDs, and a table of items or users needs one.
+    holds_attributes = score_header([item.usual_name, user.usual_name]) < 2
 
     raw = expand_objects(staging, raw, limit)
     lists = describe_lists(staging, raw)
@@ -61,6 +63,8 @@ def flatten(staging: StagingDatabase, raw: RawTable, score_header: HeaderScorer)
             break
         raw = _give_elements_rows(staging, raw, chosen, limit)
         raw = _name_bare_ids(raw, chosen, item)
+        if holds_attributes:
+            raw = _drop_list_names(raw, chosen)
         lists = describe_lists(staging, raw)
 
     if with_items := _unnest_where_item_is_blank(staging, raw, lists, item, limit):
@@ -123,6 +127,17 @@ def _name_bare_ids(raw: RawTable, unnested: Sequence[ListColumn], item: Role) ->
         f"{name}.{item.usual_name}" if name in bare and not item.matches(name) else name
         for name in raw.column_names
     ]
+    return replace(raw, column_names=names)
+
+
+def _drop_list_names(raw: RawTable, unnested: Sequence[ListColumn]) -> RawTable:
+    """Call `products.status` `status`, unless that name is taken, so that usual names apply."""
+    names = list(raw.column_names)
+    for column in unnested:
+        for index, name in enumerate(names):
+            short_name = name.removeprefix(f"{column.name}.")
+            if short_name not in names:
+                names[index] = short_name
     return replace(raw, column_names=names)
 
 

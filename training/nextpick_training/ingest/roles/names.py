@@ -52,11 +52,17 @@ COMMON_COLUMN_NAMES = {
 }
 
 LAST_RESORT_NAMES = {
-    "user": ("(customer|user|buyer)email", "(billing)?email(address)?", VISITOR_NAMES),
+    "user": (
+        "(customer|user|buyer)email",
+        "(billing)?email(address)?",
+        "distinctid",
+        VISITOR_NAMES,
+    ),
     "item": ("(line)?(item|product|variant)sku",),
     "time": (
         f"{_ACTION}(timestamp|tstamp|datetime|time|ts|at)(utc|gmt|ms)?",
-        "collectortstamp originaltimestamp (date|time)created(utc|gmt)? createdat(utc|gmt)",
+        "collectortstamp originaltimestamp (date|time)created(utc|gmt) createdat(utc|gmt)",
+        "(date|time)created",
         f"{_ACTION}(date|on)(utc|gmt)? createdon created(date|time) dvcecreatedtstamp",
         "(server|client|local|log|utc)(timestamp|tstamp) receivedat",
     ),
@@ -70,6 +76,12 @@ LAST_RESORT_NAMES = {
 
 ORDER_STATUS_NAMES = ("status",)
 """These name an order's status only in a table that has an order column."""
+
+NESTED_LINE_PATTERN = re.compile(
+    r"(?P<order>.*\.)?((?P<lines>line_?items|order_?(items|lines))|items|products)\.[^.]+",
+    re.IGNORECASE,
+)
+"""Matches a column that came from a list of an order's lines, such as `orders.line_items.sku`."""
 
 NAMES_OF_THE_EVENT = ("time", "type", "value", "dwell", "status")
 """The roles that describe the event itself, so that `device.type` cannot have one."""
@@ -109,6 +121,20 @@ def rank_by_groups(names: Sequence[str], name_groups: Sequence[str]) -> list[lis
         if ranks:
             indices_by_rank.setdefault(min(ranks), []).append(index)
     return [indices_by_rank[rank] for rank in sorted(indices_by_rank)]
+
+
+def find_order_fields(names: Sequence[str], item_indices: list[int], has_types: bool) -> list[str]:
+    """Return each column's key in the order whose lines hold the item, or else a blank.
+
+    An event may have a list called `items` too, so that is an order's only beside a status.
+    """
+    line = NESTED_LINE_PATTERN.fullmatch(names[item_indices[0]]) if item_indices else None
+    if line is not None:
+        prefix = line["order"] or ""
+        keys = [name.removeprefix(prefix) if name.startswith(prefix) else "" for name in names]
+        if line["lines"] or ("status" in keys and not has_types):
+            return ["" if "." in key else key for key in keys]
+    return [""] * len(names)
 
 
 def _normalised_endings(name: str) -> list[str]:
