@@ -34,7 +34,7 @@ SHOWN_WORD = re.compile(
     "active|publish(ed)?|public|live|visible|enabled|catalog(search)?|search|available"
     "|.*(instock|preorder|backorder|limitedavailability)"
 )
-NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
 def value_hides(name: str, value: AttributeValue) -> bool | None:

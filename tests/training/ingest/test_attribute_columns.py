@@ -155,7 +155,8 @@ def test_the_id_column_is_the_flagged_one_or_the_one_that_matches(table, read, w
 
 
 def test_credentials_and_nested_names_are_personal(table):
-    names = ["user_pass", "password_hash", "reset_token", "iban", "last_ip", "name.first", "tier"]
+    names = ["user_pass", "password_hash", "reset_token", "iban", "last_ip", "name.first"]
+    names += ["Default Address Company", "Note", "tier"]
     text = f"id,{','.join(names)}\nu{',x' * len(names)}\n"
     assert list(table(text, "user").columns) == ["tier"]
 
@@ -168,5 +169,5 @@ def test_a_skipped_user_s_row_is_not_quoted(table, capsys):
     assert "Doe" not in warnings
 
 
-def test_a_stock_of_zero_with_a_decimal_comma_hides(table):
-    assert table("id;stock\na;0,00\nb;3,00\n").values("hidden") == [True, False]
+def test_a_stock_of_zero_hides_however_it_is_written(table):
+    assert table("id;stock\na;0,00\nb;3,00\nc;0E+00\n").values("hidden") == [True, False, True]

@@ -83,3 +83,9 @@ def test_a_placeholder_is_no_item(read, blank):
 
 def test_the_item_0_stays_among_items_that_are_numbered_from_it(read):
     assert read("user,item\n" + "u,0\n" * 30 + "u,1\n").summary["items"] == 2
+
+
+def test_a_view_is_not_taken_for_a_later_line_of_the_order_above_it(read):
+    header = "customer_id,visitor_id,order_id,product_id,variation_id,event_type"
+    result = read(f"{header}\nann,v1,1,a,,purchase\n,v2,,b,,view\n")
+    assert result.pairs == [("ann", "a"), ("session:v2", "b")]

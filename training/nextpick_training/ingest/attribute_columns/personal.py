@@ -19,7 +19,7 @@ PERSONAL_NAME = re.compile(
     r"|[fl]name|vorname|nachname|nom|pr[eé]nom|nombre|apellidos?|tel|telno|cell|ip"
     r"|.*(e?mails?|phones?|telefone?|tel[eé]fono|mobile|fax|whatsapp)(number|num|no)?\d?"
     r"|.*(address|addresses|addr|adresse|street|strasse)(line|name|number)?\d?"
-    r"|.*(housenumber|line[12])"
+    r"|.*(housenumber|line[12]|(address|billing|shipping)company)|(customer)?notes?"
 )
 """Matches normalised names by their ends, so that `address.city` and `email_opt_in` are kept."""
 

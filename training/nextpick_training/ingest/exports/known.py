@@ -122,9 +122,13 @@ WOO_ORDERS = EventExport(
             for key in ("product_id", "variation_id", "sku", "name", "quantity")
         },
     ),
-    # An exporter may leave even the order's number blank in its later lines.
+    # An exporter may leave even the order's number blank in its later lines. A row that has an
+    # event type is no such line, but an event outside any order.
     siblings=Siblings(
-        key=f"last({cell(WOO_ORDER)} IGNORE NULLS) OVER (ORDER BY rowid)",
+        key=f"""
+            if({cell("event_type|event|event_name|action")} IS NULL,
+                last({cell(WOO_ORDER)} IGNORE NULLS) OVER (ORDER BY rowid), {cell(WOO_ORDER)})
+        """,
         shared_columns="(order(?!line|item)|customer|status).*|.*(billing|shipping).*",
     ),
     cells={
