@@ -171,3 +171,12 @@ def test_a_skipped_user_s_row_is_not_quoted(table, capsys):
 
 def test_a_stock_of_zero_hides_however_it_is_written(table):
     assert table("id;stock\na;0,00\nb;3,00\nc;0E+00\n").values("hidden") == [True, False, True]
+
+
+def test_a_spreadsheet_s_day_numbers_in_a_date_column_give_a_warning(read, write):
+    items = write(
+        "item,release_date,views,update_count\na,45296,45296,45296\nb,45300,45300,45300\n"
+    )
+    warnings = read("user,item\nu,a\nv,b\n", items=items).warnings
+    assert warnings.count("look like a spreadsheet's dates") == 1
+    assert "'release_date' is read as numbers" in warnings

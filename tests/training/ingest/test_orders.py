@@ -47,3 +47,13 @@ def test_orders_survive_a_join_with_live_events(read):
     meanings = EventMeanings.from_rules(SiteRules())
     joined = join_events(data, None, IdentityLog(), {}, live, meanings, now)
     assert joined.events.extras["orders"].tolist() == [0, NO_ORDER, 1, 0, NO_ORDER]
+
+
+def test_cancelled_orders_are_known_in_other_languages_and_the_kept_statuses_are_shown(read):
+    statuses = ["Storniert", "Rückerstattet", "Annulée", "Cancelado", "Fertig", "Peruttu"]
+    rows = "".join(f"u{n},i{n},o{n},{status}\n" for n, status in enumerate(statuses))
+    result = read(f"user,item,order_id,order_status\n{rows}")
+    assert result.pairs == [("u4", "i4"), ("u5", "i5")]
+    assert (
+        "Orders are kept if their status is one of 'Fertig', 'Peruttu'." in result.summary["notes"]
+    )

@@ -18,6 +18,7 @@ from nextpick_training.ingest.attribute_columns.comma_lists import (
 from nextpick_training.ingest.attribute_columns.dates import (
     is_missing_date,
     look_like_dates,
+    look_like_day_numbers,
     parse_dates,
 )
 from nextpick_training.ingest.attribute_columns.prices import find_prices
@@ -63,6 +64,12 @@ class AttributeParser:
             number_by_text = self._parse_numbers(name, texts)
         if kind is None:
             kind = _infer_kind(raw, name, texts, len(filled_cells), number_by_text)
+            if kind == "number" and look_like_day_numbers(name, number_by_text.values()):
+                warn(
+                    f"{raw.source_name}: {quote_value(name)} is read as numbers, but values such "
+                    f"as {quote_value(texts[0])} look like a spreadsheet's dates. If they are, "
+                    "format the column as dates and export it again."
+                )
 
         if kind == "number":
             _check_no_misfits(raw, name, "numbers", find_non_numbers(texts, number_by_text))

@@ -28,6 +28,16 @@ DATE_START = re.compile(
 NO_DATE = re.compile(r"(0000-00-00|0001-01-01)([ T]00:00.*)?")
 """What MySQL and .NET write for a missing date."""
 
+DATE_NAME = re.compile(r"(?i)(?<![a-z])date|(released|published|created|added)([_ ](at|on))?$")
+SPREADSHEET_DAYS = (18_264, 73_051)
+"""The numbers that a spreadsheet gives the first days of 1950 and of 2100."""
+
+
+def look_like_day_numbers(name: str, numbers: Collection[float]) -> bool:
+    """Say whether a column of numbers is named for dates, and holds a spreadsheet's days."""
+    first, last = SPREADSHEET_DAYS
+    return bool(DATE_NAME.search(name)) and all(first <= number <= last for number in numbers)
+
 
 def is_missing_date(text: str) -> bool:
     """Say whether a text is a placeholder that stands for no date."""

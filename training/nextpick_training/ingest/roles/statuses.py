@@ -4,15 +4,23 @@ import re
 
 from nextpick.data.attributes import normalise_name
 from nextpick.users.type_names import infer_meaning
+from nextpick_training.ingest.raw_table import quote_value
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.validation import RowCheck
 
 NO_SALE_PATTERN = re.compile(
     "(wc)?(order|payment|fully)?"
     "(cancel(l?ed)?(by.+)?|refund(ed)?|returned|charge(d)?back|reversed|void(ed)?|fail(ed|ure)|"
-    "error|declined|denied|rejected|expired|abandoned|fraud|trash|deleted|(auto|checkout)?draft)"
+    "error|declined|denied|rejected|expired|abandoned|fraud|trash|deleted|(auto|checkout)?draft|"
+    # WooCommerce's cancelled, refunded and failed, in German, French, Spanish and Portuguese,
+    # Italian and Dutch.
+    "storniert|abgebrochen|(zu)?(rück)?erstattet|fehlgeschlagen|annulée?|remboursée?|échouée?|"
+    "cancelad[oa]|reembolsad[oa]|fallid[oa]|malsucedido|annullato|rimborsato|fallito|"
+    "geannuleerd|terugbetaald|mislukt)"
 )
 """A pending or partly refunded order is not among these, as its customer still wants the items."""
+
+MAX_LISTED_STATUSES = 12
 
 
 def build_status_check(staging: StagingDatabase, all_rows: str, status_column: str) -> RowCheck:
@@ -23,6 +31,7 @@ def build_status_check(staging: StagingDatabase, all_rows: str, status_column: s
     """
     statuses = _distinct_values(staging, all_rows, "status")
     no_sales = [name for name in statuses if NO_SALE_PATTERN.fullmatch(normalise_name(name))]
+    _note_kept_statuses(staging, sorted(set(statuses) - set(no_sales)))
     types = _distinct_values(staging, all_rows, "type")
     returns = [name for name in types if infer_meaning(name) == "return"]
 
@@ -39,6 +48,14 @@ def build_status_check(staging: StagingDatabase, all_rows: str, status_column: s
         "An order that was cancelled, refunded or not paid for is no purchase.",
         example_column=status_column,
     )
+
+
+def _note_kept_statuses(staging: StagingDatabase, statuses: list[str]) -> None:
+    """Show which statuses are taken for sales, as a shop may have its own word for "cancelled"."""
+    if statuses:
+        listed = ", ".join(quote_value(status) for status in statuses[:MAX_LISTED_STATUSES])
+        others = " and others" if len(statuses) > MAX_LISTED_STATUSES else ""
+        staging.notes.append(f"Orders are kept if their status is one of {listed}{others}.")
 
 
 def _distinct_values(staging: StagingDatabase, query: str, column: str) -> list[str]:
