@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 
 from nextpick.config.settings import Settings
 from nextpick.util.periodic import run_periodically
+from nextpick_service.api_docs import routes as api_docs
 from nextpick_service.console import api as console_api
 from nextpick_service.console import static_files
 from nextpick_service.context import open_app_context
@@ -22,9 +23,7 @@ from nextpick_service.server.middleware import AdmissionMiddleware
 from nextpick_service.telemetry.logs import flush_logs
 from nextpick_service.telemetry.metrics import WorkerGauges
 
-ALL_ROUTERS = (*ROUTERS, static_files.router, console_api.router)
-DOCS_PATH = "/docs"
-OPENAPI_PATH = "/openapi.json"
+ALL_ROUTERS = (*ROUTERS, static_files.router, console_api.router, api_docs.router)
 
 
 def create_app(settings: Settings) -> ASGIApp:
@@ -43,7 +42,7 @@ def create_app(settings: Settings) -> ASGIApp:
 
 def build_route_table() -> RouteTable:
     """Collect the permission that each route declares, and raise if one declares none."""
-    return RouteTable(ALL_ROUTERS, public_paths=(DOCS_PATH, OPENAPI_PATH))
+    return RouteTable(ALL_ROUTERS)
 
 
 def create_api(settings: Settings) -> FastAPI:
@@ -64,9 +63,7 @@ def create_api(settings: Settings) -> FastAPI:
         summary="Recommendations from each user's latest events.",
         version=version("nextpick"),
         lifespan=lifespan,
-        docs_url=DOCS_PATH,
-        openapi_url=OPENAPI_PATH,
-        redoc_url=None,
+        openapi_url=None,  # `api_docs` serves the document and its page.
     )
     for router in ALL_ROUTERS:
         api.include_router(router)

@@ -18,8 +18,17 @@ from nextpick.analytics.counters import (
     experiment_counters_name,
     logging_counters_name,
 )
+from nextpick.analytics.sample_size import (
+    MIN_USERS_FOR_ESTIMATE,
+    SampleSize,
+    can_estimate,
+    describe_need,
+    estimate_sample_sizes,
+    new_users_per_day,
+)
 from nextpick.analytics.statistics import (
     METRIC_RATIOS,
+    MIN_USERS,
     estimate_ratio,
     has_sample_ratio_mismatch,
     lift_interval,
@@ -122,6 +131,9 @@ class VariantResult(BaseModel):
     value_per_user: float
     lifts: dict[ExperimentMetric, Lift] = Field(description="Empty for the control.")
     history: list[DailyLift] = Field(description="The experiment's metric, up to each day's end.")
+    needed: list[SampleSize] = Field(
+        description="While it is undecided, what lifts of several sizes need for a verdict."
+    )
 
 
 class ExperimentResult(BaseModel):
@@ -160,12 +172,17 @@ def build_rates_report(impression_store: ImpressionStore, query: RatesQuery, tod
 
 
 def build_experiment_result(
-    assignment: Assignment, impression_store: ImpressionStore, warnings: Sequence[str] = ()
+    assignment: Assignment,
+    impression_store: ImpressionStore,
+    today: int,
+    warnings: Sequence[str] = (),
 ) -> ExperimentResult:
     """Report each variant's totals and lifts, and add warnings about the data to `warnings`."""
     experiment = assignment.experiment
     moments_by_day = _cumulative_moments_by_day(assignment, impression_store)
-    variants = [_variant_result(experiment, name, moments_by_day) for name in experiment.variants]
+    variants = [
+        _variant_result(experiment, name, moments_by_day, today) for name in experiment.variants
+    ]
 
     all_warnings = list(warnings)
     users = [variant.users for variant in variants]
@@ -175,7 +192,19 @@ def build_experiment_result(
     if _were_lists_dropped(impression_store, days=moments_by_day):
         all_warnings.append(DROPPED_LISTS_WARNING)
 
-    sentences = [_describe_lift(variant, experiment) for variant in variants if variant.lifts]
+    sentences = []
+    for variant in variants:
+        if variant.lifts:
+            sentences.append(_describe_lift(variant, experiment))
+        if variant.needed:
+            sentences.append(describe_need(variant.needed))
+    total = _total_moments(_latest_moments(experiment, moments_by_day))
+    if not can_estimate(estimate_ratio(total, experiment.metric)):
+        sentences.append(
+            f"Each variant needs at least {MIN_USERS} users. An estimate of users and days follows "
+            f"once there are {MIN_USERS_FOR_ESTIMATE} and the "
+            f"{METRIC_LABELS[experiment.metric]} is above zero."
+        )
     return ExperimentResult(
         name=assignment.name,
         scenarios=list(experiment.scenarios),
@@ -273,10 +302,16 @@ def _cumulative_moments_by_day(
     return cumulative
 
 
+def _latest_moments(
+    experiment: Experiment, moments_by_day: dict[int, MomentsByVariant]
+) -> MomentsByVariant:
+    return moments_by_day[max(moments_by_day)] if moments_by_day else _zero_moments(experiment)
+
+
 def _variant_result(
-    experiment: Experiment, name: str, moments_by_day: dict[int, MomentsByVariant]
+    experiment: Experiment, name: str, moments_by_day: dict[int, MomentsByVariant], today: int
 ) -> VariantResult:
-    moments = moments_by_day[max(moments_by_day)] if moments_by_day else _zero_moments(experiment)
+    moments = _latest_moments(experiment, moments_by_day)
     fields: dict[str, Any] = {"name": name, "share": experiment.shares[name]}
     sums = moments[name][0].tolist()
     for variable, total in zip(MOMENT_VARIABLES, sums, strict=True):
@@ -287,12 +322,35 @@ def _variant_result(
     control = experiment.control
     lifts = {}
     history = []
+    needed = []
     if name != control:
         lifts = {metric: compute_lift(moments, name, control, metric) for metric in METRIC_RATIOS}
         for day, moments_so_far in moments_by_day.items():
             lift = compute_lift(moments_so_far, name, control, experiment.metric)
             history.append(DailyLift(day=day_to_date(day), **dict(lift)))
-    return VariantResult.model_validate(fields | {"lifts": lifts, "history": history})
+        if lifts[experiment.metric].verdict == "undecided":
+            needed = _estimate_need(experiment, name, moments_by_day, today)
+    fields |= {"lifts": lifts, "history": history, "needed": needed}
+    return VariantResult.model_validate(fields)
+
+
+def _estimate_need(
+    experiment: Experiment, name: str, moments_by_day: dict[int, MomentsByVariant], today: int
+) -> list[SampleSize]:
+    """Estimate what a variant's comparison with the control needs, from all users so far."""
+    total = _total_moments(_latest_moments(experiment, moments_by_day))
+    users_by_day = {day: _total_moments(moments)[0, 0] for day, moments in moments_by_day.items()}
+    return estimate_sample_sizes(
+        estimate_ratio(total, experiment.metric),
+        shares=(experiment.shares[name], experiment.shares[experiment.control]),
+        comparisons=len(experiment.variants) - 1,
+        users_so_far=round(total[0, 0]),
+        users_per_day=new_users_per_day(users_by_day, today),
+    )
+
+
+def _total_moments(moments: MomentsByVariant) -> Array:
+    return np.asarray(np.sum(list(moments.values()), axis=0))
 
 
 def _describe_lift(variant: VariantResult, experiment: Experiment) -> str:

@@ -103,5 +103,11 @@ def _table_row(version: dict[str, Any]) -> list[str]:
     live_ndcg = version["metrics"]["live_ndcg@10"]
     if live_ndcg is not None:
         score += f", {live_ndcg:.4f} (replay)"
-    verdict = version["gate"]["verdict"] if version["gate"] else ""
-    return [name, status, *counts, score, verdict]
+    return [name, status, *counts, score, _describe_verdict(version)]
+
+
+def _describe_verdict(version: dict[str, Any]) -> str:
+    if not version["gate"]:
+        return "reindexed" if version["reindexed_from"] else ""
+    verdict: str = version["gate"]["verdict"]
+    return f"{verdict}, scores not compared" if "scores" in version["unchecked"] else verdict

@@ -13,6 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler
 
 JsonObject = dict[str, Any]
 
+MIN_COMPARABLE_PAIRS = 100
+"""With fewer pairs in common, two exports can be compared only by their size."""
+
 
 class MetadataRecord(BaseModel):
     """A part of the metadata, which is written back with exactly the keys that it was given.
@@ -246,6 +249,23 @@ class GateFindings(MetadataRecord):
     """Whether the run before this one was refused for its data."""
     streak: JsonObject | None = None
     """The `RefusalStreak` up to this run, if there were reasons to refuse it."""
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether the two exports have enough time in common for missing pairs to show."""
+        if self.comparable is None:
+            return True
+        return self.comparable >= min(MIN_COMPARABLE_PAIRS, self.exported / 2)
+
+    @property
+    def skipped_checks(self) -> list[str]:
+        """Those of the checks "pairs", "scores" and "catch_up" that could not be made."""
+        was_made = {
+            "pairs": self.is_comparable,
+            "scores": self.comparison is not None,
+            "catch_up": "overlap" in self.model_fields_set,
+        }
+        return [check for check, made in was_made.items() if not made]
 
 
 class RunMetadata(MetadataRecord):

@@ -31,4 +31,6 @@ def _describe_version(registry: Registry, name: str) -> dict[str, Any]:
     shown = {key: stored.get(key) for key in SHOWN_METADATA_KEYS}
     validation = manifest.metadata.validation
     metrics = {"ndcg@10": validation.served_ndcg, "live_ndcg@10": validation.live_ndcg}
-    return {"created": manifest.created, "metrics": metrics, **shown}
+    gate = manifest.metadata.gate
+    unchecked = None if gate is None else gate.skipped_checks
+    return {"created": manifest.created, "metrics": metrics, **shown, "unchecked": unchecked}

@@ -62,14 +62,11 @@ class RouteTable:
     parameter, and covers every path that starts with that part.
     """
 
-    def __init__(self, routers: Iterable[APIRouter], public_paths: Iterable[str] = ()) -> None:
-        """Read the declarations. `public_paths` are for the routes that FastAPI itself defines."""
+    def __init__(self, routers: Iterable[APIRouter]) -> None:
         self.permissions: dict[str, Permission | None] = {UNKNOWN_ROUTE: "admin"}
         """The permission by the route's name. It is None for a public route."""
         self._prefixes: list[str] = []
 
-        for path in public_paths:
-            self._add(path, permission=None)
         for router in routers:
             for route in router.routes:
                 path, permission = _read_declaration(route)

@@ -75,6 +75,7 @@ def get_experiments(request: Request) -> Experiments:
     app_context = get_app_context(request)
     experiment_router = app_context.experiment_router
     impression_store = app_context.recorder.impression_store
+    today = app_context.runtime.clock() // DAY
     results = []
     for name, assignment in experiment_router.assignments.items():
         warnings = []
@@ -83,7 +84,7 @@ def get_experiments(request: Request) -> Experiments:
             warnings.append(f"It is suspended: {suspension_cause}")
         if not app_context.runtime.settings.impressions.sample:
             warnings.append("Nothing is being measured, as impressions.sample is 0.")
-        results.append(build_experiment_result(assignment, impression_store, warnings))
+        results.append(build_experiment_result(assignment, impression_store, today, warnings))
     return Experiments(experiments=results)
 
 

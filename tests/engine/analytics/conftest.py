@@ -36,7 +36,8 @@ class MeasuredSite(Site):
 
     def experiment(self, name):
         self.recorder.flush(delay=0)
-        return build_experiment_result(self.router.assignments[name], self.impression_store)
+        assignment = self.router.assignments[name]
+        return build_experiment_result(assignment, self.impression_store, self.now // DAY)
 
 
 @pytest.fixture

@@ -179,7 +179,7 @@ def test_with_keys_a_star_opens_every_route():
         ("cross-site", "image", "/recommend", 403),
         ("same-site", "iframe", "/recommend", 403),
         ("cross-site", "document", "/docs", 200),
-        ("same-origin", "empty", "/openapi.json", 200),
+        ("same-origin", "empty", "/healthz", 200),
     ],
 )
 def test_another_site_may_link_to_the_service_but_not_call_it(site, destination, route, status):

@@ -35,6 +35,8 @@ def test_only_these_routes_are_open_to_less_than_an_admin_key():
         "/healthz": None,
         "/readyz": None,
         "/docs": None,
+        "/docs/": None,
+        "/docs/static/": None,
         "/openapi.json": None,
         "/console/": None,
         "/console/static/": None,

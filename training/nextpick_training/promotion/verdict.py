@@ -15,8 +15,6 @@ MAX_SEASONAL_SHRINKAGE = 0.8
 """Of two exports with no time in common, the later may be this much smaller, as after a peak."""
 MIN_HISTORY_LENGTH_RATIO = 0.5
 """In a quiet season, the median user's history keeps at least this share of its length."""
-MIN_COMPARABLE_PAIRS = 100
-"""With fewer pairs in common, two exports can be compared only by their size."""
 
 
 def build_verdict(findings: GateFindings, force: bool, is_lasting: bool = False) -> GateFindings:
@@ -63,7 +61,7 @@ def find_data_problems(findings: GateFindings) -> list[str]:
         if has_shrunk(findings):
             return [_describe_shrinkage(findings), _describe_missing_pairs(findings, "truncated")]
         return [_describe_missing_pairs(findings, "scrambled or its IDs had changed")]
-    if _is_comparable(findings):
+    if findings.is_comparable:
         return []
 
     # The two exports have little time in common, so missing pairs could not show.
@@ -85,7 +83,7 @@ def has_shrunk(findings: GateFindings, by: float = MAX_SHRINKAGE) -> bool:
 def is_thinned(findings: GateFindings) -> bool:
     """Say whether the run has far fewer pairs even within the period that both versions cover."""
     size_ratio = findings.size_in_period
-    if size_ratio is None or not _is_comparable(findings):
+    if size_ratio is None or not findings.is_comparable:
         return has_shrunk(findings)
     return size_ratio < 1 - MAX_SHRINKAGE
 
@@ -130,14 +128,6 @@ def _find_model_problems(findings: GateFindings) -> list[str]:
         "Catching up on the held-out events changed its lists beyond recognition: only "
         f"{overlap:.0%} of their items stayed among the best."
     ]
-
-
-def _is_comparable(findings: GateFindings) -> bool:
-    """Say whether the two exports have enough time in common for missing pairs to show."""
-    if findings.comparable is None:
-        return True
-    min_pairs = min(MIN_COMPARABLE_PAIRS, findings.exported / 2)
-    return findings.comparable >= min_pairs
 
 
 def _may_be_seasonal(findings: GateFindings) -> bool:

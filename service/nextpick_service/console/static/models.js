@@ -1,16 +1,16 @@
 // The models page: the versions, what each scored, and which is live.
 
 import { link } from "./address.js";
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
+import { cautions, findings, verdict } from "./gate.js";
 import {
   bar, confirmed, definitions, heading, hint, notify, panel, table, tag, warning,
 } from "./parts.js";
 import { region } from "./region.js";
 import { get, post } from "./service.js";
-import { change, counted, date, moment, score, share, short, span, integer } from "./words.js";
+import { counted, date, moment, score, short, integer } from "./words.js";
 
 const RECHECK_MS = 2000;
-const TONES = { passed: "good", forced: "warn", refused: "bad" };
 const MODES = {
   hide: "With seen items hidden",
   allow: "With seen items allowed",
@@ -19,6 +19,7 @@ const MODES = {
 
 export function models(site, params) {
   let timer;
+  const outcome = h("div.outcome");
   const page = region(async () => {
     const state = await get("models");
     clearTimeout(timer);
@@ -35,18 +36,31 @@ export function models(site, params) {
           `This worker answers from ${state.serving} until it has loaded the live version. ` +
           "If that does not happen soon, the service's log says why."),
         panel("Versions", versions(state, chosen, act)),
-        chosen && !chosen.error && details(chosen)),
+        chosen && !chosen.error && details(chosen, state.versions)),
     ];
   });
 
-  async function act(route, body) {
-    const done = ({ live, notice }) => `${live} is live. ${notice ?? ""}`.trim();
-    notify(await post(route, body).then(done, (error) => error.message));
+  /** A refusal, or a notice that the catalogue changed, stays until it is dismissed. */
+  async function act(route, body, refusal) {
+    fill(outcome);
+    try {
+      const { live, notice } = await post(route, body);
+      notify(`${live} is live.`);
+      if (notice) report("warn", notice);
+    } catch (error) {
+      report("bad", h("strong", refusal), " ", error.message);
+    }
     page.refresh();
   }
 
+  function report(tone, ...text) {
+    const dismiss = h("button", { onclick: () => fill(outcome) }, "Dismiss");
+    fill(outcome, h(`div.alert.${tone}`, { role: "alert" }, h("span", text), dismiss));
+    outcome.scrollIntoView({ block: "nearest" });
+  }
+
   page.refresh();
-  return page.node;
+  return [outcome, page.node];
 }
 
 function rollBackButton({ live, previous }, act) {
@@ -55,25 +69,23 @@ function rollBackButton({ live, previous }, act) {
       `Every worker goes from ${live} back to ${previous}. Live events stay. So does the ` +
       "catalogue, unless an items file has since lost columns or most of its rows.";
     if (await confirmed("Roll back?", consequence, "Roll back")) {
-      act("models/rollback", { from: live });
+      act("models/rollback", { from: live }, "The rollback failed.");
     }
   }
   return previous && h("button", { onclick, "data-spot": "roll back" }, "Roll back");
 }
 
-function promoteButton({ version, gate }, act) {
+function promoteButton(entry, act) {
+  const { version } = entry;
   async function onclick() {
-    const caution = gate?.verdict === "refused" ? "The gate refused this version. " : "";
-    const consequence = `${caution}Every worker will switch to ${version}.`;
+    const consequence = [...cautions(entry), `Every worker will switch to ${version}.`].join(" ");
     if (await confirmed("Promote this version?", consequence, "Promote")) {
-      act("models/promote", { version });
+      act("models/promote", { version }, `Promoting ${version} failed.`);
     }
   }
   const label = `Promote ${version}`;
   return h("button.small", { onclick, "aria-label": label, "data-spot": label }, "Promote");
 }
-
-const verdict = (gate) => (gate ? tag(gate.verdict, TONES[gate.verdict]) : tag("not gated"));
 
 function versions(state, chosen, act) {
   const name = ({ version }) =>
@@ -90,25 +102,26 @@ function versions(state, chosen, act) {
     table("Versions", [...state.versions].reverse(), [
       ["Version", name],
       ["Status", status],
-      ["Gate", (entry) => !entry.error && verdict(entry.gate)],
+      ["Gate", (entry) => !entry.error && verdict(entry)],
       ["NDCG@10", (entry) => score(entry.metrics?.["ndcg@10"])],
       ["Events", (entry) => integer(entry.data?.events)],
       ["Users", (entry) => integer(entry.data?.users)],
       ["Items", (entry) => integer(entry.data?.catalogue)],
       ["Published", (entry) => moment(entry.created)],
-    ]),
+    ], { wide: true }),
     state.versions.filter((entry) => entry.error).map((entry) => warning(entry.error)),
-    hint("Each version is scored on its own validation events. The gate compares like with like."),
+    hint("Each version is scored on its own validation events, so these scores are not comparable."),
   ];
 }
 
-function details({ version, data, validation, gate, trained, reindexed_from: source }) {
+function details(entry, all) {
+  const { version, data, validation, trained, reindexed_from: source } = entry;
   const modes = Object.entries(validation.modes);
   if (validation.live_cases) modes.push(["live", validation.live]);
   return [
     h("h2.section", "Version ", h("span.code", version)),
     h("div.pair",
-      panel("The gate", findings(gate)),
+      panel("The gate", findings(entry, all)),
       panel("Training", definitions([
         ["Trained", moment(trained)],
         ...(source ? [["Reindexed from", source]] : []),
@@ -119,22 +132,6 @@ function details({ version, data, validation, gate, trained, reindexed_from: sou
       ]))),
     h("div.pair", modes.map(([name, mode]) => panel(MODES[name], scores(mode)))),
   ];
-}
-
-function findings(gate) {
-  if (!gate) return hint("It did not go through the gate, as a first version does not.");
-  const { comparison: found, overlap } = gate;
-  const pairs = [["Verdict", verdict(gate)]];
-  if (gate.against) pairs.push(["Against", h("span.code", gate.against)]);
-  if (found) {
-    const both = `${score(found.candidate)} against ${score(found.live)}`;
-    pairs.push(["NDCG@10", `${both}, for ${counted(found.users, "user")}`]);
-    pairs.push(["Change", `${change(found.change)} (${span(found.interval)})`]);
-  }
-  if (typeof overlap === "number") {
-    pairs.push(["Catching up", `${share(overlap)} of its items stayed among the best`]);
-  }
-  return [definitions(pairs), gate.reasons.map(warning), gate.accepted && hint(gate.accepted)];
 }
 
 function scores({ "ndcg@10": { rrf, ...paths }, fusion, ranker, users }) {

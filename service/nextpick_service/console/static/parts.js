@@ -42,12 +42,16 @@ export function bar(value, most, text) {
   return h("span.bar", h("span.track", filled), h("span.figure", text));
 }
 
-/** Each column is its heading and a function of the row. The first names the row. */
-export function table(label, rows, [[title, name], ...columns]) {
+/**
+ * Each column is its heading and a function of the row. The first names the row.
+ * On a phone, each row of a `wide` table becomes a block of labelled values.
+ */
+export function table(label, rows, [[title, name], ...columns], { wide = false } = {}) {
   const titles = [title, ...columns.map(([text]) => text)];
   const line = (row) =>
-    h("tr", h("th", { scope: "row" }, name(row)), columns.map(([, cell]) => h("td", cell(row))));
-  return h("div.scroll", { tabindex: 0, role: "group", "aria-label": label },
+    h("tr", h("th", { scope: "row" }, name(row)),
+      columns.map(([text, cell]) => h("td", { "data-label": text }, cell(row))));
+  return h(wide ? "div.scroll.wide" : "div.scroll", { tabindex: 0, role: "group", "aria-label": label },
     h("table",
       h("thead", h("tr", titles.map((text) => h("th", { scope: "col" }, text)))),
       h("tbody", rows.map(line))));
@@ -59,7 +63,7 @@ export function notify(text) {
   noticeTimer = setTimeout(() => fill(notice), NOTICE_MS);
 }
 
-/** Resolves to whether the person chose `action`. */
+/** Resolves to whether the person chose `action`. Leaving the page, as with Back, cancels. */
 export function confirmed(question, consequence, action) {
   const dialog = h("dialog", { "aria-label": question },
     h("h2", question),
@@ -69,8 +73,13 @@ export function confirmed(question, consequence, action) {
       h("button.primary", { onclick: () => dialog.close("yes") }, action)));
   document.body.append(dialog);
   dialog.showModal();
+  const open = new AbortController();
+  for (const leaving of ["popstate", "pagehide", "locked"]) {
+    addEventListener(leaving, () => dialog.close(), { signal: open.signal });
+  }
   return new Promise((resolve) => {
     dialog.addEventListener("close", () => {
+      open.abort();
       dialog.remove();
       resolve(dialog.returnValue === "yes");
     });

@@ -11,6 +11,7 @@ export const integer = formatter(digits(0));
 export const amount = formatter(digits(2));
 export const score = formatter(digits(4));
 export const short = formatter({ maximumSignificantDigits: 3 });
+export const roughly = formatter({ maximumSignificantDigits: 2 });
 export const share = formatter({ style: "percent", ...digits(1) });
 export const rate = formatter({ style: "percent", ...digits(2) });
 export const change = formatter({
