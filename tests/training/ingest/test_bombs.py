@@ -18,7 +18,7 @@ import json, resource, sys
 from functools import partial
 from pathlib import Path
 from nextpick.errors import InputError
-from nextpick_training.ingest.columns import score_event_header
+from nextpick_training.ingest.roles.columns import score_event_header
 from nextpick_training.ingest.sources import FileSource
 from nextpick_training.ingest.staging import open_staging_database
 

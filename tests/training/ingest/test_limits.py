@@ -3,8 +3,8 @@ import json
 import pytest
 
 from nextpick.errors import InputError
-from nextpick_training.ingest.csv_dialect import MAX_HEADER_BYTES
-from nextpick_training.ingest.line_checks import MAX_LINE_BYTES
+from nextpick_training.ingest.formats.csv_dialect import MAX_HEADER_BYTES
+from nextpick_training.ingest.formats.line_checks import MAX_LINE_BYTES
 from nextpick_training.ingest.raw_table import MAX_COLUMNS
 
 EVENTS = "user,item\na,1\n"

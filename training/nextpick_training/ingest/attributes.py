@@ -14,28 +14,28 @@ from nextpick.data.dataset import DERIVED_COLUMNS, HIDDEN, HIDDEN_BY, PUBLISHED
 from nextpick.data.ids import IdMap
 from nextpick.errors import InputError
 from nextpick.util.console import warn
-from nextpick_training.ingest import movielens
-from nextpick_training.ingest.attribute_columns.hidden import find_hiding_columns
-from nextpick_training.ingest.attribute_columns.id_column import IdColumnHints, choose_id_column
-from nextpick_training.ingest.attribute_columns.personal import is_personal_column
-from nextpick_training.ingest.attribute_columns.repeated_ids import RowsById, merge_rows
-from nextpick_training.ingest.availability import (
+from nextpick_training.ingest.attribute_columns.availability import (
     AVAILABILITY_COLUMN_NAMES,
     read_availability_column,
     read_publication_column,
 )
+from nextpick_training.ingest.attribute_columns.hidden import find_hiding_columns
+from nextpick_training.ingest.attribute_columns.id_column import IdColumnHints, choose_id_column
+from nextpick_training.ingest.attribute_columns.personal import is_personal_column
+from nextpick_training.ingest.attribute_columns.repeated_ids import RowsById, merge_rows
+from nextpick_training.ingest.attribute_columns.type_inference import AttributeParser
+from nextpick_training.ingest.attribute_columns.vectors import VectorColumnParser
 from nextpick_training.ingest.exports.items import find_item_export, read_item_export
+from nextpick_training.ingest.formats import movielens
 from nextpick_training.ingest.raw_table import Cells, RawTable, quote_value, sql_column_name
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.table_source import TableSource
-from nextpick_training.ingest.type_inference import AttributeParser
 from nextpick_training.ingest.validation import (
     RowCheck,
     build_id_checks,
     normalise_id_sql,
     reject_rows,
 )
-from nextpick_training.ingest.vectors import VectorColumnParser
 from nextpick_training.ingest.warnings import canonical_id, warn_of_near_duplicates
 
 

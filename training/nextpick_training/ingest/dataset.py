@@ -14,12 +14,6 @@ from nextpick.recall.paths.eges import Eges, EgesSettings
 from nextpick_training.common.pretrained import pretrained_column
 from nextpick_training.ingest.attribute_columns.id_column import IdColumnHints, choose_id_column
 from nextpick_training.ingest.attributes import load_attribute_table, read_attributes
-from nextpick_training.ingest.columns import (
-    ROLES,
-    check_column_flags,
-    column_flags_from_settings,
-    score_event_header,
-)
 from nextpick_training.ingest.event_log import combine_event_tables
 from nextpick_training.ingest.events import EventTable, parse_event_table
 from nextpick_training.ingest.exports.events import read_event_exports
@@ -27,6 +21,12 @@ from nextpick_training.ingest.exports.items import is_shop_catalogue
 from nextpick_training.ingest.exports.matching import find_item_keys, match_items, read_item_ids
 from nextpick_training.ingest.raw_table import RawTable
 from nextpick_training.ingest.report import CONTEXT_ROLE_PREFIX, ReadReport
+from nextpick_training.ingest.roles.columns import (
+    ROLES,
+    check_column_flags,
+    column_flags_from_settings,
+    score_event_header,
+)
 from nextpick_training.ingest.staging import StagingDatabase, open_staging_database
 from nextpick_training.ingest.table_source import (
     AttributeSources,

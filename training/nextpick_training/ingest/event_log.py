@@ -9,8 +9,8 @@ from nextpick.data.arrays import Array
 from nextpick.data.attributes import normalise_name
 from nextpick.data.events import NO_KEY, ContextPairs, EventLog
 from nextpick.data.ids import stable_hash
-from nextpick_training.ingest.contexts import context_sql_name, read_contexts
 from nextpick_training.ingest.events import EventTable
+from nextpick_training.ingest.roles.contexts import context_sql_name, read_contexts
 from nextpick_training.ingest.roles.guests import fill_in_users
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.warnings import canonical_id, warn_of_near_duplicates

@@ -20,22 +20,26 @@ from nextpick.data.events import (
 )
 from nextpick.errors import InputError
 from nextpick.util.console import warn
-from nextpick_training.ingest.column_choice import choose_columns
-from nextpick_training.ingest.columns import ROLES, column_flags_from_settings, find_context_columns
-from nextpick_training.ingest.contexts import context_sql_name
-from nextpick_training.ingest.numbers import find_non_numbers, parse_numbers
-from nextpick_training.ingest.raw_table import RawTable, SkippedRows, quote_value, sql_column_name
-from nextpick_training.ingest.roles.guests import build_links_query, describe_stand_ins
-from nextpick_training.ingest.roles.ids import build_id_sql
-from nextpick_training.ingest.roles.non_products import are_order_lines, find_charge_lines
-from nextpick_training.ingest.roles.statuses import build_status_check
-from nextpick_training.ingest.staging import StagingDatabase
-from nextpick_training.ingest.times import (
+from nextpick_training.ingest.cells.numbers import find_non_numbers, parse_numbers
+from nextpick_training.ingest.cells.times import (
     MAX_EVENT_TIME,
     MIN_EVENT_TIME,
     build_time_sql,
     has_only_dates,
 )
+from nextpick_training.ingest.raw_table import RawTable, SkippedRows, quote_value, sql_column_name
+from nextpick_training.ingest.roles.column_choice import choose_columns
+from nextpick_training.ingest.roles.columns import (
+    ROLES,
+    column_flags_from_settings,
+    find_context_columns,
+)
+from nextpick_training.ingest.roles.contexts import context_sql_name
+from nextpick_training.ingest.roles.guests import build_links_query, describe_stand_ins
+from nextpick_training.ingest.roles.ids import build_id_sql
+from nextpick_training.ingest.roles.non_products import are_order_lines, find_charge_lines
+from nextpick_training.ingest.roles.statuses import build_status_check
+from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.validation import (
     RowCheck,
     build_id_checks,

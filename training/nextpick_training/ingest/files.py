@@ -13,17 +13,16 @@ from pathlib import Path
 import duckdb
 
 from nextpick.errors import InputError
-from nextpick_training.ingest import movielens
-from nextpick_training.ingest.csv import load_csv
-from nextpick_training.ingest.csv_dialect import detect_dialect
 from nextpick_training.ingest.exports.snowplow import detect_snowplow_dialect
-from nextpick_training.ingest.formats import compressed, feed
+from nextpick_training.ingest.formats import compressed, feed, movielens
 from nextpick_training.ingest.formats.choice import choose_tables
+from nextpick_training.ingest.formats.csv import load_csv
+from nextpick_training.ingest.formats.csv_dialect import detect_dialect
+from nextpick_training.ingest.formats.structured import load_json, load_parquet
 from nextpick_training.ingest.formats.workbook import convert_sheets
 from nextpick_training.ingest.nested.flatten import flatten
 from nextpick_training.ingest.raw_table import HeaderScorer, RawTable, quote_value
 from nextpick_training.ingest.staging import StagingDatabase
-from nextpick_training.ingest.structured import load_json, load_parquet
 
 PARQUET_SIGNATURE = b"PAR1"
 UNSUPPORTED_SIGNATURES = {

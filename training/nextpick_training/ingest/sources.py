@@ -9,10 +9,10 @@ from pathlib import Path
 from nextpick.config.settings import Settings
 from nextpick.errors import InputError
 from nextpick.util.s3 import bucket_url, open_bucket
-from nextpick_training.ingest import movielens
 from nextpick_training.ingest.databases.source import QuerySource
 from nextpick_training.ingest.databases.url import is_database_url, parse_database_url
 from nextpick_training.ingest.files import InputFile, load_files, unpack
+from nextpick_training.ingest.formats import movielens
 from nextpick_training.ingest.formats.choice import several_tables_error
 from nextpick_training.ingest.raw_table import HeaderScorer, RawTable
 from nextpick_training.ingest.staging import StagingDatabase

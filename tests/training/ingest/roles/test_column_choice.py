@@ -3,7 +3,7 @@
 import pytest
 
 from nextpick.errors import InputError
-from nextpick_training.ingest.columns import find_event_columns
+from nextpick_training.ingest.roles.columns import find_event_columns
 
 
 def roles_of(header, flags=None, export=None):

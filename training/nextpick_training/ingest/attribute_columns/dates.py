@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 from nextpick.data.dates import format_date
 from nextpick.errors import InputError
-from nextpick_training.ingest.numbers import MISSING_VALUE_WORDS
+from nextpick_training.ingest.cells.numbers import MISSING_VALUE_WORDS
+from nextpick_training.ingest.cells.times import build_time_sql
 from nextpick_training.ingest.raw_table import RawTable, sql_column_name
 from nextpick_training.ingest.staging import StagingDatabase
-from nextpick_training.ingest.times import build_time_sql
 
 MAX_TIME = 253_402_300_799_999_999
 """The end of the year 9999, which many exports write for "no end"."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from nextpick.data.attributes import normalise_name
 from nextpick.errors import InputError
-from nextpick_training.ingest.columns import find_id_columns
 from nextpick_training.ingest.raw_table import RawTable, quote_value, sql_column_name
+from nextpick_training.ingest.roles.columns import find_id_columns
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.validation import normalise_id_sql
 

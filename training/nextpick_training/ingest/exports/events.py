@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from nextpick_training.ingest.columns import REQUIRED_ROLES, find_event_columns
 from nextpick_training.ingest.exports.description import NO_COLUMN, EventExport
 from nextpick_training.ingest.exports.known import EVENT_EXPORTS
 from nextpick_training.ingest.exports.rewrite import complete_rows, set_columns, unpack_lines
 from nextpick_training.ingest.exports.templates import cell, find_columns
 from nextpick_training.ingest.raw_table import RawTable, SkippedRows, sql_column_name
+from nextpick_training.ingest.roles.columns import REQUIRED_ROLES, find_event_columns
 from nextpick_training.ingest.staging import StagingDatabase
 
 

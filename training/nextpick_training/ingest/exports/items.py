@@ -7,7 +7,6 @@ from nextpick.catalogue.parents import PARENT_ID
 from nextpick.data.attributes import normalise_name
 from nextpick.data.dataset import HIDDEN, HIDDEN_BY
 from nextpick_training.ingest.attribute_columns.id_column import IdColumnHints, choose_id_column
-from nextpick_training.ingest.columns import find_id_columns
 from nextpick_training.ingest.exports.description import ItemExport
 from nextpick_training.ingest.exports.known import ITEM_EXPORTS
 from nextpick_training.ingest.exports.rewrite import (
@@ -18,6 +17,7 @@ from nextpick_training.ingest.exports.rewrite import (
 )
 from nextpick_training.ingest.exports.templates import cell, find_columns, render
 from nextpick_training.ingest.raw_table import RawTable
+from nextpick_training.ingest.roles.columns import find_id_columns
 from nextpick_training.ingest.staging import StagingDatabase
 
 ITEM_ID = "{role:item}"

@@ -2,7 +2,7 @@
 
 import re
 
-from nextpick_training.ingest.csv_dialect import CsvDialect
+from nextpick_training.ingest.formats.csv_dialect import CsvDialect
 
 COLUMN_NAMES = """
     app_id platform etl_tstamp collector_tstamp dvce_created_tstamp event event_id txn_id

@@ -1,1 +1,1 @@
-"""Reads the files that hold a table in a container: gzip, zip, workbooks and XML feeds."""
+"""Parses each file format: CSV, JSON, Parquet, workbooks, XML feeds, gzip and zip."""

@@ -6,8 +6,8 @@ Programs that never quote cells write these, most often in TSV files.
 import re
 from pathlib import Path
 
-from nextpick_training.ingest.csv_dialect import CsvDialect
-from nextpick_training.ingest.line_checks import RejectedLine
+from nextpick_training.ingest.formats.csv_dialect import CsvDialect
+from nextpick_training.ingest.formats.line_checks import RejectedLine
 
 
 def restore_lines_with_quoted_words(

@@ -5,10 +5,10 @@ from itertools import chain
 
 from nextpick.data.events import DAY, HOUR
 from nextpick.errors import InputError
+from nextpick_training.ingest.cells.times import build_time_sql, has_only_dates
 from nextpick_training.ingest.raw_table import RawTable, quote_value, sql_column_name
 from nextpick_training.ingest.roles.names import rank_columns
 from nextpick_training.ingest.staging import StagingDatabase
-from nextpick_training.ingest.times import build_time_sql, has_only_dates
 
 MIN_ROWS_FOR_LINE_KEY = 5
 """In fewer rows, real items may well be all different."""

@@ -7,13 +7,17 @@ from pathlib import Path
 from nextpick.data.attributes import normalise_name
 from nextpick.errors import InputError
 from nextpick.util.console import warn
-from nextpick_training.ingest.csv_dialect import MAX_HEADER_BYTES, MAX_HEADER_LINE, CsvDialect
-from nextpick_training.ingest.formats.quoted_words import restore_lines_with_quoted_words
-from nextpick_training.ingest.line_checks import (
+from nextpick_training.ingest.formats.csv_dialect import (
+    MAX_HEADER_BYTES,
+    MAX_HEADER_LINE,
+    CsvDialect,
+)
+from nextpick_training.ingest.formats.line_checks import (
     RejectedLine,
     blank_out_malformed_lines,
     check_line_lengths,
 )
+from nextpick_training.ingest.formats.quoted_words import restore_lines_with_quoted_words
 from nextpick_training.ingest.raw_table import (
     RawTable,
     SkippedRows,

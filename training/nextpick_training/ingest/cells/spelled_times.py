@@ -2,10 +2,10 @@
 
 from nextpick.data.time_spellings import REWRITES, SHORT_DATE, UP_TO_ZONE
 from nextpick.errors import InputError
+from nextpick_training.ingest.cells.time_formats import suggest_time_format
+from nextpick_training.ingest.cells.time_zones import ZoneMeanings, find_zones, zoned_time_sql
 from nextpick_training.ingest.raw_table import RawTable, quote_value
 from nextpick_training.ingest.staging import StagingDatabase
-from nextpick_training.ingest.time_formats import suggest_time_format
-from nextpick_training.ingest.time_zones import ZoneMeanings, find_zones, zoned_time_sql
 
 MAX_EXAMPLE_LENGTH = 80
 DATE_FORMATS = ("%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d %Y", "%B %d %Y")

@@ -9,7 +9,7 @@ from nextpick.data.events import SECOND
 from nextpick.errors import InputError
 from nextpick.util.console import warn
 from nextpick_training.ingest.attribute_columns.dates import parse_times
-from nextpick_training.ingest.numbers import MISSING_VALUE_WORDS
+from nextpick_training.ingest.cells.numbers import MISSING_VALUE_WORDS
 from nextpick_training.ingest.raw_table import Cells, RawTable, quote_value
 from nextpick_training.ingest.staging import StagingDatabase
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from nextpick.errors import InputError
-from nextpick_training.ingest.line_checks import check_line_lengths
+from nextpick_training.ingest.formats.line_checks import check_line_lengths
 from nextpick_training.ingest.nested.cells import cell_sql, json_pointer
 from nextpick_training.ingest.raw_table import (
     NESTED_MARKER,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nextpick.data.attributes import AttributeKind
-from nextpick_training.ingest.csv_dialect import CsvDialect
+from nextpick_training.ingest.formats.csv_dialect import CsvDialect
 from nextpick_training.ingest.raw_table import Cells, RawTable
 
 

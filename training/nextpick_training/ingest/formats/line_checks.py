@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nextpick.errors import InputError
-from nextpick_training.ingest.csv_dialect import CsvDialect
+from nextpick_training.ingest.formats.csv_dialect import CsvDialect
 
 MAX_LINE_BYTES = 1_000_000
 SHORT_LINE_BYTES = 500

@@ -5,19 +5,19 @@ from dataclasses import replace
 
 from nextpick.config.settings import Settings
 from nextpick.data.attributes import normalise_name
-from nextpick_training.ingest.columns import (
+from nextpick_training.ingest.cells.times import is_time_of_day
+from nextpick_training.ingest.raw_table import RawTable, sql_column_name
+from nextpick_training.ingest.roles.by_content import pass_over_line_key, prefer_time_of_day
+from nextpick_training.ingest.roles.columns import (
     check_event_columns,
     column_flags_from_settings,
     find_event_columns,
     find_free_names,
     find_named_columns,
 )
-from nextpick_training.ingest.raw_table import RawTable, sql_column_name
-from nextpick_training.ingest.roles.by_content import pass_over_line_key, prefer_time_of_day
 from nextpick_training.ingest.roles.guests import has_visitor_ids
 from nextpick_training.ingest.roles.ids import ChosenColumns
 from nextpick_training.ingest.staging import StagingDatabase
-from nextpick_training.ingest.times import is_time_of_day
 
 
 def choose_columns(

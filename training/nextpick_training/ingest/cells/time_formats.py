@@ -7,9 +7,9 @@ import duckdb
 from nextpick.data.time_spellings import SHORT_DATE, UP_TO_ZONE
 from nextpick.data.time_zones import is_zone
 from nextpick.errors import InputError
+from nextpick_training.ingest.cells.time_zones import find_zones, zoned_time_sql
 from nextpick_training.ingest.raw_table import RawTable
 from nextpick_training.ingest.staging import StagingDatabase
-from nextpick_training.ingest.time_zones import find_zones, zoned_time_sql
 
 DIRECTIVE = re.compile(r"(%-?.)")
 DIRECTIVE_PATTERNS = {

@@ -10,7 +10,7 @@ from nextpick.data.arrays import Floats
 from nextpick.data.attributes import VectorColumn
 from nextpick.errors import InputError
 from nextpick.util.console import warn
-from nextpick_training.ingest.numbers import MISSING_VALUE_WORDS
+from nextpick_training.ingest.cells.numbers import MISSING_VALUE_WORDS
 from nextpick_training.ingest.raw_table import NESTED_MARKER, RawTable, quote_value
 
 MAX_SAMPLED_CELLS = 500

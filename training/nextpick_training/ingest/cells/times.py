@@ -14,11 +14,11 @@ from nextpick.data.time_spellings import (
     MIN_EPOCH_NANOSECONDS,
     NUMBER,
 )
+from nextpick_training.ingest.cells.spelled_times import spelled_time_sql
+from nextpick_training.ingest.cells.time_formats import formatted_time_sql
+from nextpick_training.ingest.cells.time_zones import find_zones, zoned_time_sql
 from nextpick_training.ingest.raw_table import RawTable
-from nextpick_training.ingest.spelled_times import spelled_time_sql
 from nextpick_training.ingest.staging import StagingDatabase
-from nextpick_training.ingest.time_formats import formatted_time_sql
-from nextpick_training.ingest.time_zones import find_zones, zoned_time_sql
 
 # A time outside this range is a placeholder, such as 9999-12-31, or a misreading.
 MIN_EVENT_TIME = to_micros(datetime(1900, 1, 1, tzinfo=UTC))

@@ -22,7 +22,7 @@ from nextpick_training.ingest.attribute_columns.dates import (
     parse_dates,
 )
 from nextpick_training.ingest.attribute_columns.prices import find_prices
-from nextpick_training.ingest.numbers import find_non_numbers, parse_numbers
+from nextpick_training.ingest.cells.numbers import find_non_numbers, parse_numbers
 from nextpick_training.ingest.raw_table import NESTED_MARKER, RawTable, quote_value
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.warnings import canonical_label, warn_of_near_duplicates

@@ -1,0 +1,1 @@
+"""Parses the text of cells as numbers and times."""
