@@ -202,8 +202,7 @@ def build_experiment_result(
     if not can_estimate(estimate_ratio(total, experiment.metric)):
         sentences.append(
             f"Each variant needs at least {MIN_USERS} users. An estimate of users and days follows "
-            f"once there are {MIN_USERS_FOR_ESTIMATE} and the "
-            f"{METRIC_LABELS[experiment.metric]} is above zero."
+            f"once there are {MIN_USERS_FOR_ESTIMATE} in all and the metric is above zero."
         )
     return ExperimentResult(
         name=assignment.name,

@@ -100,8 +100,8 @@ def test_back_closes_the_dialog_and_promotes_nothing(site_tab, site):
 def test_a_refused_promotion_stays_on_the_page_with_its_reason(site_tab, site):
     version = site.versions["disjoint"]
     folder = site.registry.verified_folder(version)
-    site_tab.page.clock.install()
     page = site_tab.open("models")
+    page.clock.install()
     site_tab.button(f"Promote {version}").click()
     moved = shutil.move(folder, folder.parents[2] / "moved")
     try:
@@ -115,7 +115,7 @@ def test_a_refused_promotion_stays_on_the_page_with_its_reason(site_tab, site):
     expect(alert).to_contain_text("no version")
     site_tab.button("Dismiss").click()
     expect(alert).to_have_count(0)
-    site_tab.expect_error("Failed to load resource")
+    site_tab.expect_error("409")
 
 
 def test_a_young_experiment_shows_the_users_and_days_that_it_needs(site_tab, site):
@@ -124,17 +124,20 @@ def test_a_young_experiment_shows_the_users_and_days_that_it_needs(site_tab, sit
         if user % 2:
             event = {"user": f"u{user}", "item": answer["items"][0]["id"]}
             site.http.post("/events", json=event | {"request_id": answer["request_id"]})
-    wait_until(lambda: site.http.get("/experiments").json()["experiments"][0]["variants"][1]["needed"], site.process)
+
+    def has_estimate():
+        (experiment,) = site.http.get("/experiments").json()["experiments"]
+        return experiment["variants"][1]["needed"]
+
+    wait_until(has_estimate, site.process)
     page = site_tab.open("results")
     expect(site_tab.panel("young")).to_contain_text("more users, or")
-    table = page.get_by_role("group", name="What new needs for a verdict")
+    table = page.get_by_role("group", name="What “new” needs for a verdict")
     expect(table.get_by_role("rowheader", name="+10%")).to_be_visible()
     page.set_viewport_size({"width": 320, "height": 700})
     assert page.evaluate(CLIPPED) == []
-    page.screenshot(path="/tmp/c2-young.png", full_page=True)  # SHOT
     site_tab.open("models", version=site.versions["skipped"])
     assert page.evaluate(CLIPPED) == []
-    page.screenshot(path="/tmp/c2-models.png", full_page=True)  # SHOT
 
 
 @pytest.mark.parametrize("width", [320, 375, 800])
@@ -142,5 +145,4 @@ def test_no_figure_or_sign_is_cut_off_on_a_narrow_screen(tab, width):
     tab.page.set_viewport_size({"width": width, "height": 700})
     page = tab.open("results")
     expect(page.locator("svg text").get_by_text("+").first).to_be_visible()
-    page.screenshot(path=f"/tmp/c2-{width}.png", full_page=True)  # SHOT
     assert page.evaluate(CLIPPED) == []

@@ -7,6 +7,7 @@ import { amount, change, day, rate, roughly, share, span, integer } from "./word
 const TONES = { better: "good", worse: "bad", undecided: "plain" };
 const [WIDTH, HEIGHT] = [440, 190];
 const [RIGHT, TOP, BOTTOM] = [WIDTH - 12, 12, HEIGHT - 26];
+const LOWEST_LIFT = -1;
 const LABEL_GAP = 8;
 /** The most that a character of an axis label takes, in the larger type that phones get. */
 const CHARACTER_WIDTH = 13;
@@ -46,7 +47,7 @@ export function experiment({ name, scenarios, metric, control, summary, warnings
 }
 
 function needed(variant) {
-  const title = `What ${variant.name} needs for a verdict`;
+  const title = `What “${variant.name}” needs for a verdict`;
   return h("div.needed",
     h("h3", title),
     table(title, variant.needed, [
@@ -77,7 +78,8 @@ function plot({ name, history }) {
   return svg("svg.plot", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": label },
     ticks.map((tick) => [
       svg(tick ? "line" : "line.zero", { x1: left, x2: RIGHT, y1: y(tick), y2: y(tick) }),
-      svg("text", { x: left - LABEL_GAP, y: y(tick) + 4, "text-anchor": "end" }, change(tick)),
+      tick >= LOWEST_LIFT &&
+        svg("text", { x: left - LABEL_GAP, y: y(tick) + 4, "text-anchor": "end" }, change(tick)),
     ]),
     svg("polygon", { points: band.join(" ") }),
     svg("polyline", { points: trace((point) => point.lift).join(" ") }),
@@ -89,7 +91,7 @@ function plot({ name, history }) {
 
 /** Round steps that take in zero. The first days' bands would dwarf the rest, so they are cut. */
 function ticksFor(points) {
-  const later = points.slice(Math.floor(points.length / 4)).flatMap((point) => point.interval);
+  const later = points.slice(Math.round(points.length / 4)).flatMap((point) => point.interval);
   const values = [0, ...later, ...points.map((point) => point.lift)];
   const [low, high] = [Math.min(...values), Math.max(...values)];
   const rough = Math.max(high - low, 0.004) / 4;
