@@ -45,11 +45,13 @@ def megabytes(service):
     return sum(each.memory_full_info().uss for each in family(service)) / 1e6
 
 
-def publish_copy(registry):
+def publish_copy(registry, without_path=None):
     """Of the live version, under a new name."""
     live = registry.require_live_version()
     with open_workspace(registry.drafts) as workspace:
         shutil.copytree(registry.verified_folder(live), workspace.draft.root)
+        if without_path:
+            shutil.rmtree(workspace.draft.paths / without_path)
         return registry.publish(workspace.draft.root, registry.manifest(live).metadata).version
 
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from nextpick.catalogue.catalogue import MIN_USERS_TO_CONFIRM
+from nextpick.catalogue.catalogue import MIN_USERS_TO_CONFIRM, Catalogue
+from nextpick.catalogue.sale_status import value_hides
+from nextpick.data.dataset import HIDDEN_BY
 from nextpick.recall.paths import PATHS
 from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
 from nextpick.recommender.live_reasons import find_live_reasons
@@ -43,6 +45,23 @@ STAGE_REASONS = {
 }
 PRODUCT_STAGES = ("excluded", "disliked", "seen", "earlier_page")
 """These stages keep out all the variants of a product together."""
+
+
+def describe_stage(stage: str, catalogue: Catalogue, row: int) -> str:
+    """Return a stage's reason in words. For a hidden item, it names any attribute that hides it."""
+    causes = catalogue.columns[HIDDEN_BY].value(row) if stage == "hidden" else None
+    if not isinstance(causes, list):
+        return STAGE_REASONS[stage]
+    # An edit such as a restock may have taken a cause away.
+    attributes = catalogue.attributes
+    names = [
+        repr(name)
+        for name in causes
+        if name not in attributes or value_hides(name, attributes[name].value(row)) is not False
+    ]
+    if not names:
+        return STAGE_REASONS[stage]
+    return f"It is hidden, because {' and '.join(names)} in the items file marks it as not on sale."
 
 
 def build_why(

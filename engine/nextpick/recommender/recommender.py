@@ -18,7 +18,7 @@ from nextpick.data.values import value_to_json
 from nextpick.recall.paths import NON_PERSONAL_PATHS
 from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
 from nextpick.recommender.cursor import encode_cursor
-from nextpick.recommender.explain import STAGE_REASONS, build_why, explain_variants, is_capped
+from nextpick.recommender.explain import build_why, describe_stage, explain_variants, is_capped
 from nextpick.recommender.exploration import TrialItems, explore
 from nextpick.recommender.history import (
     UserHistory,
@@ -34,14 +34,25 @@ from nextpick.recommender.masking import (
     disliked_rows,
     find_exclusion_reason,
 )
-from nextpick.recommender.options import RequestOptions, build_base_options, build_options
+from nextpick.recommender.options import (
+    NO_SCENARIO,
+    RequestOptions,
+    build_base_options,
+    build_options,
+)
 from nextpick.recommender.pipeline_choice import choose_pipeline
 from nextpick.recommender.rerank import fill_page
 from nextpick.recommender.similar import choose_similar_pipeline
 from nextpick.recommender.sources import rank_from_source
 from nextpick.recommender.state import ServingState
 from nextpick.schemas.requests import BaseQuery, ExplainQuery, Query, RankQuery, SimilarQuery
-from nextpick.schemas.responses import Explanation, Recommendation, RecommendedItem, Why
+from nextpick.schemas.responses import (
+    Explanation,
+    PathComparison,
+    Recommendation,
+    RecommendedItem,
+    Why,
+)
 from nextpick.storage.impressions import new_request_id
 from nextpick.util.batching import Batchable
 from nextpick.util.instrumentation import record_count
@@ -230,11 +241,28 @@ class Recommender:
                 stage = "ranking"
             else:
                 stage = "recall"
-        reason = STAGE_REASONS[stage]
+        reason = describe_stage(stage, state.catalogue, row)
         explanation = Explanation(
             query.item, state.version.name, rank, stage, reason, why, generator.degraded
         )
         return explain_variants(explanation, generator, row, scored_items)
+
+    def compare_paths(self, query: Query) -> Batchable[PathComparison]:
+        """Return the query's list, and each path's own list of the items that the query allows."""
+        state = self.state
+        served = yield from self.recommend(query)
+        now = self._clock()
+        history, generator = yield from self._load_user(query, query.recent, now)
+        items_by_path = {}
+        for name in state.version.paths:
+            options = build_options(state, query.model_copy(update={"paths": [name]}), self._arm)
+            # The options keep the scenario's filters, and lose its pins and other page rules.
+            options.scenario = NO_SCENARIO
+            mask = build_mask(state, options, history, now)
+            pipeline = choose_pipeline(state, options, generator.context).pipeline
+            scored_items = yield from fill_page(generator, pipeline, mask, options)
+            items_by_path[name] = [state.catalogue.ids.id(item.row) for item in scored_items]
+        return PathComparison(served, items_by_path, generator.degraded)
 
     def fixed_to(self, state: ServingState, now: int, source: UserHistorySource) -> "Recommender":
         """Return a copy that answers from this state, at this time and with these histories."""

@@ -17,7 +17,7 @@ from nextpick.errors import ParameterError
 from nextpick.ranking.ranker import RECALL_DEPTH
 from nextpick.recall.context import split_into_batches
 from nextpick.recommender.affinity import links_to_item, user_affinities
-from nextpick.recommender.explain import STAGE_REASONS
+from nextpick.recommender.explain import describe_stage
 from nextpick.recommender.history import drop_uninformative_items
 from nextpick.recommender.loaded_user import UserLoader
 from nextpick.recommender.masking import build_mask
@@ -98,7 +98,8 @@ def _require_eligible(state: ServingState, item: str, now: int) -> int:
             row = variant_row
     reasons = ["unknown"] if row == UNKNOWN else state.eligibility.ineligibility_reasons(row, now)
     if reasons:
-        message = f"The item {item!r} cannot be recommended. {STAGE_REASONS[reasons[0]]}"
+        reason = describe_stage(reasons[0], catalogue, row)
+        message = f"The item {item!r} cannot be recommended. {reason}"
         raise ParameterError("item", message)
     return row
 

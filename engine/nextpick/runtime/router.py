@@ -16,7 +16,7 @@ from nextpick.runtime.runtime import Runtime
 from nextpick.runtime.warmup import warm_up
 from nextpick.schemas.page import Page, PageQuery
 from nextpick.schemas.requests import ExplainQuery, ListQuery, PagedQuery, Query, SimilarQuery
-from nextpick.schemas.responses import Explanation, Recommendation
+from nextpick.schemas.responses import Explanation, PathComparison, Recommendation
 from nextpick.util.batching import Batchable
 
 log = logging.getLogger("nextpick")
@@ -74,6 +74,10 @@ class ExperimentRouter:
     def explain(self, query: ExplainQuery) -> Batchable[Explanation]:
         """Answer an explain query with the recommender that would serve its user."""
         return self._recommender_for(query).explain(query)
+
+    def compare_paths(self, query: Query) -> Batchable[PathComparison]:
+        """Compare the paths of the version that would serve the query's user."""
+        return self._recommender_for(query).compare_paths(query)
 
     @contextmanager
     def sync_in_background(self) -> Iterator[None]:

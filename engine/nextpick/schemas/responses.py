@@ -64,6 +64,16 @@ class Explanation:
     """The other variant of the item's product that is in the list, if there is one."""
 
 
+@dataclass(slots=True)
+class PathComparison:
+    """A served list, and the items that each recall path of its version offers by itself."""
+
+    served: Recommendation
+    items_by_path: dict[str, list[str]]
+    degraded: list[str]
+    """What the paths' own lists have had to do without."""
+
+
 def recommendation_to_json(answer: Recommendation) -> bytes:
     """Serialise a recommendation as the body of an HTTP response."""
     return orjson.dumps(recommendation_to_dict(answer))

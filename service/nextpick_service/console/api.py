@@ -16,12 +16,13 @@ from nextpick.config.settings import Settings
 from nextpick.config.types import MAX_K, Id
 from nextpick.data.attributes import AttributeKind
 from nextpick.errors import validation_message
-from nextpick.recall.paths import PATHS
+from nextpick.recall.paths import NON_PERSONAL_PATHS, PATHS
 from nextpick.runtime.items import read_item
 from nextpick.runtime.users import read_user
 from nextpick.schemas.records import EventRecord, ItemRecord, StrictBody
 from nextpick.schemas.requests import Query
-from nextpick_service.console.cards import ItemCard, build_item_card
+from nextpick.schemas.responses import PathComparison
+from nextpick_service.console.cards import ItemCard, build_item_cards
 from nextpick_service.console.search import count_events_by_item, find_items
 from nextpick_service.console.static_files import CONSOLE_ROUTE
 from nextpick_service.console.weights import AttributeWeight, eges_weights
@@ -54,6 +55,8 @@ class SiteSummary(BaseModel):
     paths: list[str]
     neighbour_paths: list[str]
     """Those of `paths` that can find an item's neighbours."""
+    non_personal_paths: list[str]
+    """The paths and sources whose items do not depend on the user's history."""
     path_descriptions: dict[str, str]
     attributes: dict[str, AttributeKind]
     scenarios: list[ScenarioSummary]
@@ -65,7 +68,16 @@ class SearchQuery(StrictBody):
     """A search for the text `q`, which returns up to `k` items."""
 
     q: Annotated[str, Field(max_length=512)] = ""
-    k: Annotated[int, Field(ge=1, le=100)] = 20
+    k: Annotated[int, Field(ge=1, le=MAX_K)] = 20
+    deleted: bool = False
+    """Whether deleted items are found too."""
+
+
+class SearchResult(BaseModel):
+    """The best matches of a search, and whether there may be others."""
+
+    cards: list[ItemCard]
+    has_more: bool
 
 
 class CardsQuery(StrictBody):
@@ -92,9 +104,10 @@ class ItemReport(BaseModel):
     """All that the items page shows about one item."""
 
     card: ItemCard
-    record: ItemRecord
-    events: int
-    weights: list[AttributeWeight]
+    record: ItemRecord | None = None
+    """It is None if the item is deleted or unknown."""
+    events: int = 0
+    weights: list[AttributeWeight] = []
 
 
 @router.get("/site")
@@ -113,6 +126,7 @@ def get_site(request: Request) -> SiteSummary:
         sample=settings.impressions.sample,
         paths=paths,
         neighbour_paths=[name for name in paths if PATHS[name].has_item_neighbours],
+        non_personal_paths=sorted(NON_PERSONAL_PATHS),
         path_descriptions={name: path.description for name, path in PATHS.items()},
         attributes={name: attribute.kind for name, attribute in attributes.items()},
         scenarios=_summarise_scenarios(settings, app_context.experiment_router.suspended),
@@ -122,18 +136,33 @@ def get_site(request: Request) -> SiteSummary:
 
 @router.get("/search")
 @requires("admin")
-def search(request: Request, query: Annotated[SearchQuery, InQuery()]) -> list[ItemCard]:
+def search(request: Request, query: Annotated[SearchQuery, InQuery()]) -> SearchResult:
     """Find items by ID or by title."""
-    state = get_runtime(request).state
-    return [build_item_card(state, item) for item in find_items(state, query.q, query.k)]
+    runtime = get_runtime(request)
+    state = runtime.state
+    found = find_items(state, query.q, query.k, with_deleted=query.deleted)
+    cards = build_item_cards(state, found.items, runtime.clock())
+    return SearchResult(cards=cards, has_more=found.has_more)
 
 
 @router.post("/cards")
 @requires("admin")
 def get_cards(request: Request, query: CardsQuery) -> list[ItemCard]:
     """Return a card for each item, whether or not the catalogue has it."""
-    state = get_runtime(request).state
-    return [build_item_card(state, item) for item in query.items]
+    runtime = get_runtime(request)
+    return build_item_cards(runtime.state, query.items, runtime.clock())
+
+
+@router.get("/paths")
+@requires("admin")
+async def compare_paths(request: Request, query: Annotated[Query, InQuery()]) -> PathComparison:
+    """Return the list that /recommend would give, and each path's own. Nothing is logged."""
+    app_context = get_app_context(request)
+    batchable = app_context.experiment_router.compare_paths(query)
+    comparison = await app_context.recommendation_batcher.submit(batchable)
+    found = comparison.items_by_path
+    comparison.items_by_path = {name: found[name] for name in reversed(PATHS) if name in found}
+    return comparison
 
 
 @router.post("/filter-fault")
@@ -178,17 +207,18 @@ def get_history(request: Request, query: Annotated[UserIdQuery, InQuery()]) -> H
 
 @router.get("/item")
 @requires("admin")
-def get_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> ItemReport | None:
-    """Describe an item, or return None if there is no such item."""
+def get_item(request: Request, query: Annotated[ItemIdQuery, InQuery()]) -> ItemReport:
+    """Describe an item. One that the catalogue lacks has only a card, which says why."""
     runtime = get_runtime(request)
     record = read_item(runtime, query.item)
-    if record is None:
-        return None
     state = runtime.state
+    (card,) = build_item_cards(state, [query.item], runtime.clock())
+    if record is None:
+        return ItemReport(card=card)
     row = state.catalogue.ids.row(query.item)
     event_count = count_events_by_item(state.version.data).take(row, mode="clip")
     return ItemReport(
-        card=build_item_card(state, query.item),
+        card=card,
         record=record,
         events=int(event_count),
         weights=eges_weights(state, query.item),

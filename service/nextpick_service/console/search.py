@@ -1,61 +1,60 @@
-"""Searches the catalogue by title, for the console.
-
-The search runs in a thread. It scans the titles in blocks, so that no single step holds the GIL for
-long enough to keep the event loop waiting.
-"""
+"""Searches the catalogue by ID and by title, for the console. The search runs in a thread."""
 
 import threading
-import unicodedata
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nextpick.data.arrays import Array, Bools
+from nextpick.data.arrays import Array, Bools, Ints
 from nextpick.data.attributes import Column, LabelColumn
 from nextpick.data.dataset import Dataset
 from nextpick.data.ids import IdMap
 from nextpick.recommender.state import ServingState
-from nextpick_service.console.cards import MAX_TITLE_LENGTH, title_attribute
+from nextpick_service.console.cards import title_attribute
+from nextpick_service.console.title_index import TitleIndex
 
-LABELS_PER_BLOCK = 4096
 EVENT_BATCH_SIZE = 2**20
-MAX_QUERY_WORDS = 8
 
-MAX_LABELS_CHECKED = 20_000
-"""Words so common that they pass this limit find items only in the catalogue's first rows."""
-
-_text_blocks_cache = WeakKeyDictionary[IdMap, list[str]]()
+_title_index_cache = WeakKeyDictionary[IdMap, TitleIndex]()
+_id_hashes_cache = WeakKeyDictionary[IdMap, Ints]()
 _event_counts_cache = WeakKeyDictionary[IdMap, Array]()
 _search_lock = threading.Lock()
 
 
-def find_items(state: ServingState, text: str, count: int) -> list[str]:
-    """Return the IDs of up to `count` items that match the text.
+class FoundItems(NamedTuple):
+    """The IDs that a search has found, best first."""
 
-    An item whose ID is the text comes first. Then come those whose title has all of its words,
-    ordered by their number of events.
+    items: list[str]
+    has_more: bool
+    """Whether other items match too, or the search stopped before it had checked them all."""
+
+
+def find_items(
+    state: ServingState, text: str, count: int, *, with_deleted: bool = False
+) -> FoundItems:
+    """Find up to `count` items that match the text. A blank text matches every item.
+
+    Closer matches come first. Equally close ones are ordered by their number of events.
     """
     catalogue = state.catalogue
-    words = _fold_text(text).split()[:MAX_QUERY_WORDS]
+    text = text.strip()
+    remaining = catalogue.present.copy()
+    if with_deleted and text:
+        remaining |= catalogue.deleted
+    items: list[str] = []
     with _search_lock:
-        matches = catalogue.present
-        if words:
-            matches = matches & _match_items(state, words)
-        rows = np.flatnonzero(matches)
-        event_counts = count_events_by_item(state.version.data).take(rows, mode="clip")
-    if len(rows) > count:
-        most_popular = np.sort(np.argpartition(-event_counts, count)[:count])
-        rows = rows[most_popular]
-        event_counts = event_counts[most_popular]
-    by_popularity = np.argsort(-event_counts, kind="stable")
-    items = catalogue.ids.ids(rows[by_popularity])
-
-    typed_id = text.strip()
-    if catalogue.has_item(typed_id):
-        items = [typed_id, *(item for item in items if item != typed_id)]
-    return items[:count]
+        event_counts = count_events_by_item(state.version.data)
+        search = _Search(state, text)
+        for matches in search.matches_by_closeness() if text else [remaining]:
+            rows = np.flatnonzero(matches & remaining)
+            remaining[rows] = False
+            scores = np.where(catalogue.deleted[rows], -1, event_counts.take(rows, mode="clip"))
+            items += catalogue.ids.ids(_best_rows(rows, scores, count + 1 - len(items)))
+            if len(items) > count:
+                break
+    return FoundItems(items[:count], has_more=len(items) > count or not search.is_complete)
 
 
 def count_events_by_item(data: Dataset) -> Array:
@@ -74,62 +73,74 @@ def count_events_by_item(data: Dataset) -> Array:
     return _event_counts_cache[item_ids]
 
 
-def match_labels(labels: IdMap, words: list[str]) -> Bools:
-    """Return which labels contain all of the words, with shape (labels,)."""
-    matches = np.zeros(len(labels), bool)
-    candidates = _candidate_lines(_text_blocks(labels), words)
-    for label_row, line in islice(candidates, MAX_LABELS_CHECKED):
-        matches[label_row] = all(word in line for word in words)
-    return matches
+class _Search:
+    """One search for a text. Its masks have an entry for each row of the catalogue."""
+
+    def __init__(self, state: ServingState, text: str) -> None:
+        self._catalogue = state.catalogue
+        self._title_name = title_attribute(state)
+        self._text = text
+        self.is_complete = True
+
+    def matches_by_closeness(self) -> Iterator[Bools]:
+        """Yield a mask for each way to match, the closest first. The later ones cost more."""
+        text = self._text
+        # The console writes an ID after a "#", so people copy that too.
+        bare_id = text.removeprefix("#").lstrip()
+        yield self._match_id(text)
+        yield self._match_id(bare_id)
+        yield self._match_id_in_any_case(text, bare_id)
+        yield self._match_titles(lambda index: index.same_title(text))
+        yield self._match_titles(lambda index: index.same_main_title(text))
+        yield self._match_titles(lambda index: self._match_words(index, whole=True))
+        yield self._match_titles(lambda index: self._match_words(index, whole=False))
+
+    def _match_id(self, item: str) -> Bools:
+        return np.asarray(np.arange(len(self._catalogue)) == self._catalogue.ids.row(item))
+
+    def _match_id_in_any_case(self, *items: str) -> Bools:
+        ids = self._catalogue.ids
+        if ids.indexed not in _id_hashes_cache:
+            _id_hashes_cache[ids.indexed] = _hash_without_case(ids.indexed)
+        added_hashes = _hash_without_case(ids.added_ids)
+        hashes = np.concatenate([_id_hashes_cache[ids.indexed], added_hashes])
+        return np.isin(hashes, _hash_without_case(items))
+
+    def _match_words(self, index: TitleIndex, *, whole: bool) -> Bools:
+        matches, is_complete = index.with_words(self._text, whole=whole)
+        self.is_complete &= is_complete
+        return matches
+
+    def _match_titles(self, match: Callable[[TitleIndex], Bools]) -> Bools:
+        """Mark the items whose titles match. Without titles, the IDs take their place."""
+        catalogue = self._catalogue
+        if self._title_name is None:
+            all_ids = (catalogue.ids.indexed, IdMap.from_ids(catalogue.ids.added_ids))
+            return np.concatenate([match(_title_index(ids)) for ids in all_ids])
+
+        def match_column(column: Column) -> Bools:
+            if isinstance(column, LabelColumn):
+                return column.has_any_label(match(_title_index(column.labels)))
+            return np.zeros(len(column), bool)
+
+        return catalogue.attributes[self._title_name].evaluate(match_column, len(catalogue))
 
 
-def _match_items(state: ServingState, words: list[str]) -> Bools:
-    """Return which items' titles contain all of the words. Without titles, IDs are searched."""
-    catalogue = state.catalogue
-
-    def match_column(column: Column) -> Bools:
-        if isinstance(column, LabelColumn):
-            return column.has_any_label(match_labels(column.labels, words))
-        return np.zeros(len(column), bool)
-
-    title_name = title_attribute(state)
-    if title_name:
-        return catalogue.attributes[title_name].evaluate(match_column, len(catalogue))
-    indexed_matches = match_labels(catalogue.ids.indexed, words)
-    added_matches = match_labels(IdMap.from_ids(catalogue.ids.added_ids), words)
-    return np.concatenate([indexed_matches, added_matches])
+def _best_rows(rows: Array, scores: Array, count: int) -> Array:
+    """Return the `count` rows with the highest scores. Ties go to the earlier row."""
+    costs = rows - (scores.astype(np.int64) << 32)
+    if len(rows) > count:
+        best = np.argpartition(costs, count)[:count]
+        rows = rows[best]
+        costs = costs[best]
+    return np.asarray(rows[np.argsort(costs)])
 
 
-def _text_blocks(labels: IdMap) -> list[str]:
-    """Return the folded labels, one to a line, in blocks of `LABELS_PER_BLOCK` lines."""
-    if labels not in _text_blocks_cache:
-        folded_labels = (_fold_text(label[:MAX_TITLE_LENGTH]) for label in labels)
-        lines = (label.replace("\n", " ") + "\n" for label in folded_labels)
-        _text_blocks_cache[labels] = [
-            "".join(islice(lines, LABELS_PER_BLOCK))
-            for _ in range(0, len(labels), LABELS_PER_BLOCK)
-        ]
-    return _text_blocks_cache[labels]
+def _title_index(titles: IdMap) -> TitleIndex:
+    if titles not in _title_index_cache:
+        _title_index_cache[titles] = TitleIndex(titles)
+    return _title_index_cache[titles]
 
 
-def _candidate_lines(blocks: list[str], words: list[str]) -> Iterator[tuple[int, str]]:
-    """Yield the row and text of each line that has the word which is rarest in its block."""
-    for block_number, block in enumerate(blocks):
-        rarest_word = min(words, key=block.count)
-        label_row = block_number * LABELS_PER_BLOCK
-        line_end = 0
-        offset = block.find(rarest_word)
-        while offset >= 0:
-            label_row += block.count("\n", line_end, offset)
-            line_start = block.rfind("\n", 0, offset) + 1
-            line_end = block.find("\n", offset)
-            yield label_row, block[line_start:line_end]
-            offset = block.find(rarest_word, line_end)
-
-
-def _fold_text(text: str) -> str:
-    """Return the text in lower case and without accents."""
-    if text.isascii():
-        return text.lower()
-    decomposed = unicodedata.normalize("NFKD", text.casefold())
-    return "".join(character for character in decomposed if not unicodedata.combining(character))
+def _hash_without_case(ids: Iterable[str]) -> Ints:
+    return np.fromiter((hash(id_.casefold()) for id_ in ids), np.int64)

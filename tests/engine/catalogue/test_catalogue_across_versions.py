@@ -2,7 +2,7 @@ import pytest
 
 from nextpick.errors import InputError
 from nextpick.runtime.items import delete_item
-from nextpick.schemas.requests import RankQuery
+from nextpick.schemas.requests import ExplainQuery, RankQuery
 from nextpick.util.batching import run_one
 from tests.support import shop
 
@@ -132,6 +132,9 @@ def test_rank_puts_an_item_that_has_left_the_catalogue_last(site, publish):
 
 
 def test_a_restock_shows_an_item_that_only_its_stock_hid(tmp_path, quick_train, open_site):
+    def reason_for(item):
+        return run_one(site.runtime.recommender.explain(ExplainQuery(item=item))).reason
+
     header = ["item", "price", "in_stock", "status", "hidden"]
     rows = [
         ("a", 1, "false", "active", ""),
@@ -143,7 +146,10 @@ def test_a_restock_shows_an_item_that_only_its_stock_hid(tmp_path, quick_train, 
     quick_train(home=tmp_path, items=items)
     site = open_site(registry=None)
     assert set(catalogue(site)) == {"d"}
+    assert "because 'in_stock' in the items file" in reason_for("a")
     site.patch(*({"id": item, "attributes": {"in_stock": True}} for item in "abc"))
+    assert "because 'status' in the items file" in reason_for("b")
+    assert reason_for("c") == "It is hidden."
     assert set(catalogue(site)) == {"a", "d"}
     quick_train(home=tmp_path, items=items)
     assert set(catalogue(site)) == {"a", "d"}

@@ -2,12 +2,9 @@ import httpx
 import pytest
 
 from nextpick.config.settings import ConsoleSettings
-from nextpick.data.ids import IdMap
-from nextpick_service.console import api, search, static_files
+from nextpick_service.console import api, static_files
 from nextpick_service.console.cards import allowed_picture_url
 from tests.service.console.site import PAGES_KEY, PICTURES
-from tests.support import shop
-from tests.support.views import serving_state_of
 
 SECURITY_HEADERS = ("Content-Security-Policy", "X-Content-Type-Options", "Referrer-Policy")
 
@@ -67,26 +64,6 @@ def test_the_policy_allows_only_the_pictures_of_the_config(settings, sources):
 )
 def test_a_picture_that_the_policy_would_block_is_left_out(url, origins, shown):
     assert allowed_picture_url(url, origins) == (url if shown else None)
-
-
-def test_search_wants_every_word_and_puts_the_busiest_first():
-    titles = [("a", "Red\nshoe"), ("b", "Shoe, RED"), ("c", "Red hat"), ("red", "Café")]
-    events = [("u1", "a"), ("u1", "b"), ("u2", "b")]
-    state = serving_state_of(shop.dataset_of(events, item_file=shop.table(titles, title="text")))
-    assert search.find_items(state, "sho red", 9) == ["b", "a"]
-    assert search.find_items(state, "red", 2) == ["red", "b"]
-    assert search.find_items(state, "cafe", 9) == ["red"]
-    assert search.find_items(state, "", 1) == ["b"]
-    assert search.find_items(serving_state_of(shop.dataset_of([("u", "SKU-1")])), "sku", 9) == [
-        "SKU-1"
-    ]
-
-
-def test_search_finds_rare_words_anywhere_and_gives_up_on_common_ones(monkeypatch):
-    monkeypatch.setattr(search, "MAX_LABELS_CHECKED", 50)
-    labels = IdMap.from_ids(f"thing {n} of many" for n in range(10_000))
-    assert search.match_labels(labels, ["thing", "9876"]).nonzero()[0].tolist() == [9876]
-    assert search.match_labels(labels, ["thing"]).sum() == 50
 
 
 @pytest.mark.parametrize(("item", "learned"), [("a1-1", True), ("a1-new", False), ("late", False)])

@@ -8,6 +8,8 @@ import { get } from "./service.js";
 import { describePath } from "./words.js";
 
 const TYPING_MS = 150;
+const MORE_MATCHES = 30;
+const MAX_MATCHES = 300;
 
 export const itemLink = (card, text = card.title) =>
   h("a", { href: link("items", { item: card.id }), title: card.title }, text);
@@ -23,9 +25,11 @@ export function picture(card) {
   return node;
 }
 
+export const stateTags = (card) => card.states.map(({ name }) => tag(name, "warn"));
+
 export const caption = (card, ...more) =>
   h("span.caption",
-    h("span.title", card.title, card.hidden && tag("hidden", "warn")),
+    h("span.title", card.title, stateTags(card)),
     h("span.details", [`#${card.id}`, ...card.details].join(" · ")),
     more);
 
@@ -41,15 +45,35 @@ export function pathColumns(lists) {
   ];
 }
 
-/** A search box. `entry(card)` draws a match. With `browse`, a blank lists the top items. */
-export function finder({ label, entry, count, text = "", browse = false, onsearch }) {
+/**
+ * A search box. `entry(card)` draws a match, and `otherwise(text)` is offered if there is none.
+ * With `browse`, a blank lists the top items. With `deleted`, deleted items are found too.
+ */
+export function finder({
+  label, entry, count, text = "", browse = false, deleted = false, otherwise, ontype, onsearch,
+}) {
   let timer;
+  let shownCount = count;
+  const showMore = () => {
+    shownCount = Math.min(shownCount + MORE_MATCHES, MAX_MATCHES);
+    matches.refresh();
+  };
   const matches = region(async () => {
-    const q = input.value.trim();
+    const [q, k] = [input.value.trim(), shownCount];
     if (!q && !browse) return null;
-    const cards = await get("console/api/search", { q, k: count });
-    if (!cards.length) return hint(q ? `No title or ID matches “${q}”.` : "There are no items.");
-    return h("ul.matches", cards.map((card) => h("li", entry(card))));
+    const { cards, has_more: hasMore } = await get("console/api/search", { q, k, deleted });
+    if (!cards.length && !hasMore) {
+      if (!q) return hint("There are no items.");
+      return [hint(`No title or ID matches “${q}”.`), otherwise?.(q)];
+    }
+    const isFull = cards.length === k;
+    const more = { onclick: showMore, "data-spot": "more" };
+    return [
+      h("ul.matches", cards.map((card) => h("li", entry(card)))),
+      hasMore && h("div.row",
+        hint(isFull ? "There are more." : "Not every title was checked. Add a rarer word."),
+        isFull && k < MAX_MATCHES && h("button.small", more, "Show more")),
+    ];
   });
   const search = () => {
     clearTimeout(timer);
@@ -58,10 +82,12 @@ export function finder({ label, entry, count, text = "", browse = false, onsearc
   };
   const oninput = () => {
     clearTimeout(timer);
+    shownCount = count;
+    ontype?.(input.value.trim());
     timer = setTimeout(search, TYPING_MS);
   };
   const input = h("input", {
-    type: "search", value: text, placeholder: "Title or ID", maxlength: 200, oninput,
+    type: "search", value: text, placeholder: "Title or ID", maxlength: 512, oninput,
   });
   const entries = () => [...matches.node.querySelectorAll("a, button")];
   const onkeydown = (event) => {
@@ -74,11 +100,14 @@ export function finder({ label, entry, count, text = "", browse = false, onsearc
   const takeFirst = async () => {
     const typed = input.value;
     await search();
-    if (input.isConnected && input.value === typed) entries()[0]?.click();
+    const isCurrent = input.value === typed && !matches.node.hasAttribute("aria-busy");
+    if (input.isConnected && isCurrent) matches.node.querySelector(".entry")?.click();
   };
   const clear = () => {
     input.value = "";
     input.focus();
+    shownCount = count;
+    ontype?.("");
     search();
   };
   matches.refresh();
@@ -86,15 +115,25 @@ export function finder({ label, entry, count, text = "", browse = false, onsearc
   return { node, clear, refresh: matches.refresh };
 }
 
-/** A search box that hands the chosen item's ID to `onpick`. */
-export function picker(label, onpick) {
-  const entry = (card) => {
+/**
+ * A search box that hands the chosen item's ID to `onpick`. The `answer` about the last item is
+ * hidden while another is looked for. With `anyId`, a deleted or unknown item can be chosen too.
+ */
+export function picker(label, onpick, { answer, anyId = false } = {}) {
+  const choose = (item, ...content) => {
     const onclick = () => {
       box.clear();
-      onpick(card.id);
+      onpick(item);
     };
-    return h("button.entry", { onclick }, picture(card), caption(card));
+    return h("button.entry", { onclick }, content);
   };
-  const box = finder({ label, entry, count: 6 });
-  return box.node;
+  const box = finder({
+    label,
+    count: 6,
+    deleted: anyId,
+    entry: (card) => choose(card.id, picture(card), caption(card)),
+    otherwise: (text) => anyId && choose(text, `Ask about the ID “${text}”`),
+    ontype: (text) => answer?.toggleAttribute("hidden", Boolean(text)),
+  });
+  return [box.node, answer];
 }

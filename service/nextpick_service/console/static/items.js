@@ -2,11 +2,11 @@
 
 import { link, remember } from "./address.js";
 import { caption, finder, itemLink, pathColumns, picture } from "./cards.js";
-import { h } from "./dom.js";
-import { bar, empty, definitions, heading, hint, notify, panel } from "./parts.js";
+import { fill, h } from "./dom.js";
+import { bar, empty, definitions, heading, hint, notify, panel, warning } from "./parts.js";
 import { region } from "./region.js";
 import { cardsFor, get, patch } from "./service.js";
-import { counted, moment, share, short, integer } from "./words.js";
+import { counted, dayOrMoment, moment, share, short, integer } from "./words.js";
 
 const NEIGHBOURS = 6;
 const SHOWN_COORDINATES = 4;
@@ -29,7 +29,8 @@ export function items(site, params) {
   };
   const onsearch = (q) => remember("items", Object.assign(state, { q }), { replace: true });
   const search = finder({
-    label: "Search the catalogue", entry, count: 30, text: state.q, browse: true, onsearch,
+    label: "Search the catalogue", entry, count: 30, text: state.q, browse: true, deleted: true,
+    onsearch,
   });
   report.refresh();
   return [
@@ -42,11 +43,13 @@ async function describe(site, item, onedit) {
   if (!item) {
     return empty("Choose an item", "See its attributes and its neighbours, or hide it.");
   }
-  const found = await get("console/api/item", { item });
-  if (!found) {
-    return empty(`There is no item “${item}”`, "It may have been deleted. Try a search.");
-  }
-  const { card, record, events, weights } = found;
+  const { card, record, events, weights } = await get("console/api/item", { item });
+  if (!record) return empty(`There is no item “${item}”`, reasonsOf(card));
+  const status = h("div.status", statusOf(card));
+  const showEdit = (edited) => {
+    fill(status, statusOf(edited));
+    onedit();
+  };
   return [
     h("section.panel.item",
       picture(card),
@@ -54,7 +57,8 @@ async function describe(site, item, onedit) {
         h("h2", card.title),
         h("p.muted", `#${card.id} · ${counted(events, "event")} in training`),
         h("a", { href: link("playground", { recent: card.id }) }, "Click it in the playground")),
-      hideSwitch(card, onedit)),
+      hideSwitch(record, showEdit),
+      status),
     h("div.pair",
       panel("Attributes", attributes(record, site)),
       panel("EGES's attribute weights", shares(weights))),
@@ -62,35 +66,51 @@ async function describe(site, item, onedit) {
   ];
 }
 
-function hideSwitch(card, onedit) {
+const reasonsOf = (card) => card.states.map(({ reason }) => reason).join(" ");
+const statusOf = (card) =>
+  card.states.length > 0 && warning(`It is not recommended. ${reasonsOf(card)}`);
+
+function outcomeOf(card, hidden) {
+  if (!card.states.length) return "It can be recommended again.";
+  if (hidden) return "Hidden. It is recommended to nobody.";
+  return `It is still not recommended. ${reasonsOf(card)}`;
+}
+
+/** `onedit` gets the item's card as it is after the change. */
+function hideSwitch(record, onedit) {
   let saving = false;
   async function onchange() {
     const hidden = input.checked;
+    let isSaved = false;
     saving = true;
     try {
-      await patch("items", { id: card.id, hidden });
-      notify(hidden ? "Hidden. It is recommended to nobody." : "It can be recommended again.");
-      onedit();
+      await patch("items", { id: record.id, hidden });
+      isSaved = true;
+      const { card } = await get("console/api/item", { item: record.id });
+      notify(outcomeOf(card, hidden));
+      onedit(card);
     } catch (error) {
-      input.checked = !hidden;
-      notify(error.message);
+      if (!isSaved) input.checked = !hidden;
+      notify(isSaved ? `The change is saved. ${error.message}` : error.message);
     }
     saving = false;
   }
   const onclick = (event) => saving && event.preventDefault();
   const input = h("input", {
-    type: "checkbox", role: "switch", checked: card.hidden, onclick, onchange,
+    type: "checkbox", role: "switch", checked: record.hidden, onclick, onchange,
   });
   return h("label.switch", input, "Hide from all lists");
 }
 
 function attributes(record, site) {
   const inWords = (name, value) => {
+    if (site.attributes[name] === "date") return dayOrMoment(value);
     if (site.attributes[name] !== "vector") return [value].flat().join(", ");
     const first = value.slice(0, SHOWN_COORDINATES).map(short).join(", ");
     return `${first}, … (${integer(value.length)} numbers)`;
   };
   const pairs = Object.entries(record.attributes).map((pair) => [pair[0], inWords(...pair)]);
+  if (record.published) pairs.push(["Published", moment(record.published)]);
   if (record.available_from) pairs.push(["Available from", moment(record.available_from)]);
   if (record.available_until) pairs.push(["Available until", moment(record.available_until)]);
   if (!pairs.length) return hint("It has none. Train with --items, or use PUT /items.");

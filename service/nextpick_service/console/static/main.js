@@ -66,6 +66,12 @@ addEventListener("hashchange", () => {
   main.focus({ preventScroll: true });
   show();
 });
+// The first click of a double click redraws the page, so the second would hit something else.
+addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("a, button, .switch")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
 signOut.addEventListener("click", () => {
   key.forget();
   show();

@@ -7,7 +7,7 @@ import { curlFor } from "./curl.js";
 import { h } from "./dom.js";
 import { comparison, recommendations, standing } from "./lists.js";
 import { choice, field, form, heading, hint, panel } from "./parts.js";
-import { region } from "./region.js";
+import { region, retryFailed } from "./region.js";
 import { MAX_ROWS, pageRequestOf, rowKinds, wholePage } from "./rows.js";
 import { post } from "./service.js";
 import { clicks, history, userForm } from "./visitor.js";
@@ -25,7 +25,21 @@ const RELATIONS = [["", "Any"], ["together", "Goes with it"], ["alike", "Could r
 
 export function playground(site, params) {
   const state = stateIn(params, site);
-  const click = (item) => update({ recent: [...state.recent, item].slice(-MAX_CLICKS) });
+  const forms =
+    [userForm(state, update), filterForm(site, state, update), contextForm(state, update)];
+  const [userBox, filterBox, contextBox] = forms.map(({ node }) => node);
+  /** What has been typed and not yet applied counts as soon as anything else is done. */
+  const typedIn = (some) => Object.assign({}, ...some.map(({ typed }) => typed()));
+  const click = (item) => {
+    const { recent } = { ...state, ...typedIn(forms) };
+    update({ recent: [...recent, item].slice(-MAX_CLICKS) });
+  };
+  // This waits for the click and not the blur, which would redraw the list under the pointer.
+  const applyTyped = ({ target }) => {
+    const changes = typedIn(forms.filter(({ input }) => input !== document.activeElement));
+    if (Object.keys(changes).length && !target.closest("select, label")) update(changes);
+  };
+  const onkeyup = (event) => event.key === "Tab" && applyTyped(event);
 
   /** Draws only once the filter is known to be good, so that a typo is no failed request. */
   const queryRegion = (draw, onFilterError = () => null) => region(async () => {
@@ -36,7 +50,7 @@ export function playground(site, params) {
   const badFilter = (error) => h("p.alert.bad", { role: "alert" }, `Filter: ${error}`);
   const list = queryRegion((now) => view(now, site, click, update), badFilter);
   const missing = queryRegion((now) => now.why
-    ? standing(previewOf(now), now.why)
+    ? explanation(now)
     : hint("Choose one to see its place in the list, or the stage that kept it out."));
   const curl = queryRegion((now) => {
     const [route, request] = callOf(now, site);
@@ -54,30 +68,32 @@ export function playground(site, params) {
   const options = region(async () => choices(site, state, update));
 
   function update(changes) {
-    Object.assign(state, changes);
+    const all = { ...typedIn(forms), ...changes };
+    Object.assign(state, all);
     remember("playground", state);
-    if ("user" in changes) userHistory.refresh();
+    if ("user" in all) userHistory.refresh();
     for (const part of [list, missing, curl, clicked, options]) part.refresh();
+    retryFailed();
   }
 
   for (const part of [list, missing, curl, clicked, options, userHistory, wanting]) part.refresh();
   return [
     heading("Playground", "Click items and watch the list change. Nothing here is stored."),
-    h("div.split",
+    h("div.split", { onclick: applyTyped, onkeyup },
       h("div.stack",
-        panel("Visitor",
-          userForm(state.user, (user) => update({ user, recent: [] })), userHistory.node),
+        panel("Visitor", userBox, userHistory.node),
         panel("Clicks", picker("Search the catalogue", click), clicked.node)),
       h("div.stack",
         h("section.panel", { "aria-label": "Recommendations" },
-          h("div.toolbar", options.node, filterForm(site, state.filter, update),
-            contextForm(state.context, update)),
+          h("div.toolbar", options.node, filterBox, contextBox),
           list.node),
         h("div.pair",
           panel("Why is an item missing?",
-            picker("Item to look for", (why) => update({ why })), missing.node),
+            picker("Item to look for", (why) => update({ why }),
+              { answer: missing.node, anyId: true })),
           panel("The request", curl.node)),
-        panel("Who would want an item?", picker("Item to offer", want), wanting.node))),
+        panel("Who would want an item?",
+          picker("Item to offer", want, { answer: wanting.node })))),
   ];
 }
 
@@ -88,7 +104,15 @@ function view(state, site, click, update) {
   if (!request) return hint("Search the catalogue and click an item, to see those similar to it.");
   // An experiment that names no scenario has no variants on /similar.
   const variant = route === "similar" ? "" : state.variant;
-  return recommendations(route, { ...request, variant, track: false }, click);
+  return recommendations(route, { ...request, variant, track: false }, click, site);
+}
+
+async function explanation(state) {
+  const showsOtherList = showsSimilar(state) || state.compare === "page";
+  return [
+    await standing(previewOf(state), state.why),
+    showsOtherList && hint("This is about the view “The list”, and not the one shown above."),
+  ];
 }
 
 /** The route and the request of the view. The request is null if it needs a click and has none. */
@@ -150,7 +174,7 @@ function choices(site, state, update) {
   ];
 }
 
-function filterForm(site, value, update) {
+function filterForm(site, state, update) {
   const [number] = Object.entries(site.attributes).find(([, kind]) => kind === "number") ?? [];
   const [first] = Object.keys(site.attributes);
   const example = number
@@ -158,17 +182,23 @@ function filterForm(site, value, update) {
     : `{${JSON.stringify(first ?? "colour")}: {"$exists": true}}`;
   const apply = () => update({ filter: input.value.trim() });
   const input = h("input.code", {
-    value, placeholder: example, maxlength: 4000, spellcheck: "false", autocapitalize: "off",
-  });
-  return form(apply, h("div.row.bottom", field("Filter", input), h("button", "Apply")));
-}
-
-function contextForm(pairs, update) {
-  const apply = () =>
-    update({ context: input.value.split(",").map((pair) => pair.trim()).filter(Boolean) });
-  const input = h("input.code", {
-    value: pairs.join(", "), placeholder: "country:DE, device:phone", maxlength: 2000,
+    value: state.filter, placeholder: example, maxlength: 4000,
     spellcheck: "false", autocapitalize: "off",
   });
-  return form(apply, h("div.row.bottom", field("Context", input), h("button", "Set")));
+  const typed = () => (input.value.trim() === state.filter ? {} : { filter: input.value.trim() });
+  const node = form(apply, h("div.row.bottom", field("Filter", input), h("button", "Apply")));
+  return { node, input, typed };
+}
+
+function contextForm(state, update) {
+  const pairs = () => input.value.split(",").map((pair) => pair.trim()).filter(Boolean);
+  const apply = () => update({ context: pairs() });
+  const isApplied = () => [pairs().join(", "), input.value].includes(state.context.join(", "));
+  const typed = () => (isApplied() ? {} : { context: pairs() });
+  const input = h("input.code", {
+    value: state.context.join(", "), placeholder: "country:DE, device:phone", maxlength: 2000,
+    spellcheck: "false", autocapitalize: "off",
+  });
+  const node = form(apply, h("div.row.bottom", field("Context", input), h("button", "Set")));
+  return { node, input, typed };
 }

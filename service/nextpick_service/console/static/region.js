@@ -3,6 +3,14 @@
 import { fill, h } from "./dom.js";
 import { Locked } from "./service.js";
 
+/** The `refresh` of each region that shows a failure, by its node. */
+const failed = new WeakMap();
+
+/** An outage fails several regions at once, so they are all tried again together. */
+export function retryFailed() {
+  for (const node of document.querySelectorAll(".region")) failed.get(node)?.();
+}
+
 /** `draw` fetches what it needs and gives the content. `refresh()` runs it. */
 export function region(draw, selector = "div") {
   const node = h(`${selector}.region`, { tabindex: -1 }, h("p.loading", "Loading…"));
@@ -11,7 +19,11 @@ export function region(draw, selector = "div") {
   async function refresh() {
     const request = ++newest;
     node.setAttribute("aria-busy", "true");
-    const content = await draw().catch((error) => failure(error, refresh));
+    failed.delete(node);
+    const content = await draw().catch((error) => {
+      if (request === newest) failed.set(node, refresh);
+      return failure(error);
+    });
     if (request !== newest) return;
     keepingFocus(node, () => fill(node, content));
     node.removeAttribute("aria-busy");
@@ -20,9 +32,9 @@ export function region(draw, selector = "div") {
   return { node, refresh };
 }
 
-function failure(error, retry) {
+function failure(error) {
   if (error instanceof Locked) return null;
-  const again = h("button", { onclick: retry }, "Try again");
+  const again = h("button", { onclick: retryFailed }, "Try again");
   return h("div.alert.bad", { role: "alert" }, h("span", error.message), again);
 }
 

@@ -4,16 +4,22 @@ import { itemLink } from "./cards.js";
 import { h } from "./dom.js";
 import { field, form, hint, notify } from "./parts.js";
 import { cardsFor, get } from "./service.js";
-import { counted, date } from "./words.js";
+import { counted, date, dayOrMoment } from "./words.js";
 
-export function userForm(value, onchange) {
+const DATE = /^\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])(T[\d:.]+Z)?$/;
+
+/** `typed()` gives the change that has been typed but not loaded, if any. */
+export function userForm(state, update) {
   let turn = 0;
-  const input = h("input", { value, placeholder: "A stranger", maxlength: 512 });
+  const input = h("input", { value: state.user, placeholder: "A stranger", maxlength: 512 });
   const become = (user) => {
     turn++;
     input.value = user;
-    onchange(user);
+    update({ user, recent: [] });
   };
+  // An ID that came from the service or a link may really end in a space, so it is left alone.
+  const typedUser = () => (input.value === state.user ? state.user : input.value.trim());
+  const typed = () => (typedUser() === state.user ? {} : { user: typedUser(), recent: [] });
   async function draw() {
     const thisTurn = ++turn;
     try {
@@ -25,18 +31,21 @@ export function userForm(value, onchange) {
       notify(error.message);
     }
   }
-  return form(() => become(input.value),
+  const node = form(() => become(typedUser()),
     h("div.row.bottom", field("User ID", input), h("button", "Load")),
     h("div.row",
       h("button", { type: "button", onclick: draw }, "Random user"),
       h("button", { type: "button", onclick: () => become("") }, "Stranger")));
+  return { node, input, typed };
 }
 
 export async function history(user) {
   if (!user) return hint("A stranger has no history, so the list starts with what is popular.");
   const { count, latest, attributes } = await get("console/api/history", { user });
   const cards = await cardsFor(latest.map((event) => event.item));
-  const attributeTexts = Object.entries(attributes).map(([name, value]) => `${name} ${value}`);
+  const inWords = (value) => (DATE.test(value) ? dayOrMoment(value) : [value].flat().join(", "));
+  const attributeTexts =
+    Object.entries(attributes).map(([name, value]) => `${name} ${inWords(value)}`);
   const entry = ({ item, type, time }) =>
     h("li", itemLink(cards.get(item)),
       h("span.details", [type, time && date(time)].filter(Boolean).join(" · ")));

@@ -30,6 +30,9 @@ export const date = dated({ dateStyle: "medium" });
 export const moment = (time) =>
   time ? `${dated({ dateStyle: "medium", timeStyle: "short" })(time)} UTC` : DASH;
 
+/** A date attribute is a day, or a time in UTC. */
+export const dayOrMoment = (text) => (text.includes("T") ? moment(text) : date(text));
+
 const pathDescriptions = {
   served: "All paths together, with the rules",
   explore: "A new item on trial",
