@@ -84,7 +84,9 @@ def test_what_speaks_for_a_missing_item_is_not_given_as_the_cause(tab, shop_serv
 
 
 def test_each_path_has_its_own_list_from_the_variant_s_version(tab, shop_service):
-    answers = (shop_service.recommend(user=f"u{n}", scenario="home", track=False) for n in range(99))
+    answers = (
+        shop_service.recommend(user=f"u{n}", scenario="home", track=False) for n in range(99)
+    )
     served = next(answer for answer in answers if answer["variant"] == "next")
     user = served["user"]
     assert served["model"] != shop_service.recommend(track=False)["model"]
@@ -99,7 +101,9 @@ def test_each_path_has_its_own_list_from_the_variant_s_version(tab, shop_service
     expect(page.locator(".about")).to_contain_text(served["model"])
     expect(tab.panel("eges")).to_have_count(0)
     cards = {"items": compared["items_by_path"]["sasrec"]}
-    titles = [card["title"] for card in shop_service.http.post("/console/api/cards", json=cards).json()]
+    titles = [
+        card["title"] for card in shop_service.http.post("/console/api/cards", json=cards).json()
+    ]
     expect(tab.panel("sasrec").get_by_role("listitem")).to_have_text(titles)
 
 
