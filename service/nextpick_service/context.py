@@ -12,7 +12,7 @@ from nextpick.config.types import Id
 from nextpick.errors import ParameterError
 from nextpick.runtime.router import ExperimentRouter
 from nextpick.runtime.runtime import Runtime, open_runtime
-from nextpick.schemas.page import PageQuery, page_to_json
+from nextpick.schemas.page import Page, PageQuery, page_to_json
 from nextpick.schemas.records import StrictBody
 from nextpick.schemas.requests import ListQuery
 from nextpick.schemas.responses import recommendation_to_json
@@ -52,16 +52,20 @@ class AppContext:
     async def answer_page(
         self, query: PageQuery, request_state: dict[str, Any], size: int
     ) -> bytes:
-        """Compute a page in the next batch, record each row as an impression, and return its JSON.
-
-        The request log gets the most degraded row.
-        """
-        batchable = self.experiment_router.page(query)
-        page = await self.recommendation_batcher.submit(batchable, size)
-        request_state["answer"] = max(page.rows, key=lambda row: len(row.degraded))
+        """Compute a page, record each row as an impression, and return its JSON."""
+        page = await self.compute_page(query, request_state, size)
         for row_query, row in zip(query.row_queries, page.rows, strict=True):
             self.recorder.record_list(row_query, row)
         return page_to_json(page)
+
+    async def compute_page(
+        self, query: PageQuery, request_state: dict[str, Any], size: int
+    ) -> Page:
+        """Compute a page in the next batch. The request log gets the most degraded row."""
+        batchable = self.experiment_router.page(query)
+        page = await self.recommendation_batcher.submit(batchable, size)
+        request_state["answer"] = max(page.rows, key=lambda row: len(row.degraded))
+        return page
 
 
 @contextmanager

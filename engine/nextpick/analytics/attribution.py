@@ -35,7 +35,8 @@ class PositiveEvent(NamedTuple):
     """No list after this can have led to it."""
     is_conversion: bool
     value: float
-    """The conversion's value, capped at `impressions.max_value`. It is 0 for other events."""
+    """The conversion's value, capped at `impressions.max_value`. It is 0 for other events,
+    and for any that came with the public key."""
 
 
 def select_positive_events(
@@ -56,6 +57,8 @@ def select_positive_events(
             continue
         cutoff_time = _cutoff_time(event, arrival_time)
         value = min(amount, settings.max_value) if is_conversion else 0.0
+        if event.is_public:
+            value = 0.0
         positive_events.append(
             PositiveEvent(event, arrival_time, cutoff_time, is_conversion, value)
         )
@@ -75,7 +78,12 @@ def attribute_events(
     user's last list with the item, within `window` microseconds before the event. Any variant
     of the item's product stands for the item.
     """
-    impressions = _find_by_request_id(positive_events, catalogue, impression_store)
+    named = _find_by_request_id(positive_events, catalogue, impression_store)
+    impressions = {
+        index: impression
+        for index, impression in named.items()
+        if _may_name_list(positive_events[index], impression, identity_log)
+    }
     unmatched = {
         index: positive
         for index, positive in enumerate(positive_events)
@@ -111,6 +119,23 @@ def belongs_to_user(
         return False
     current_hash = identity_log.resolve_user_at_time(impression.user_hash, impression.time)
     return current_hash is not None and current_hash == user_hash
+
+
+def _may_name_list(
+    positive: PositiveEvent, impression: Impression, identity_log: IdentityLog
+) -> bool:
+    """Say whether an event is credited to the list that its `request_id` names.
+
+    An event with the public key cannot name another user's list. Its purchase names none, and goes
+    to the user's last list, as the backend's copy of it does. The two then count once.
+    """
+    if not positive.event.is_public:
+        return True
+    if positive.is_conversion:
+        return False
+    sender_hash = stable_hash(positive.event.user)
+    current_hash = identity_log.resolve_user_at_time(sender_hash, positive.arrival_time)
+    return impression.user_hash is None or belongs_to_user(impression, current_hash, identity_log)
 
 
 def _cutoff_time(event: Event, arrival_time: int) -> int:

@@ -6,7 +6,7 @@ an experiment's group, a counter's key is a JSON list.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, compress
 from operator import add
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ MAX_POSITION = 100
 
 CLICK = "clicks"
 CONVERSION = "conversions"
+SEEN_MARK = "seen"
 MEASURES = ("lists", "shown", CLICK, CONVERSION, "value")
 MOMENT_VARIABLES = ("users", *UserTotals._fields)
 """For each day and variant, an experiment keeps the sums over users of the products of these."""
@@ -150,6 +151,21 @@ class CounterWriter:
     def add_impressions(self, impressions: Sequence[Impression]) -> None:
         """Store served lists, and count them and their items as shown."""
         self._impression_store.add(impressions)
+        self._count_impressions(impressions)
+
+    def add_seen_impressions(self, impressions: Sequence[Impression]) -> list[Impression]:
+        """Store lists that pages have reported as seen. Count and return those that are new.
+
+        A page may report a list again, to any worker. Only the first report adds the mark.
+        """
+        distinct = list({impression.id: impression for impression in impressions}.values())
+        self._impression_store.add(distinct)
+        are_new = self._impression_store.add_marks([(each.id, SEEN_MARK) for each in distinct])
+        new_impressions = list(compress(distinct, are_new))
+        self._count_impressions(new_impressions)
+        return new_impressions
+
+    def _count_impressions(self, impressions: Sequence[Impression]) -> None:
         # Lists that add to the same counters are counted together, which is much quicker.
         groups = defaultdict[object, list[Impression]](list)
         for impression in impressions:

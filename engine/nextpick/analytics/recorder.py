@@ -95,6 +95,7 @@ class ImpressionRecorder:
         self._assignments = router.assignments
         self._settings = self._runtime.settings.impressions
         self._impression_queue = BoundedQueue[Impression](MAX_QUEUED_ITEMS)
+        self._seen_queue = BoundedQueue[Impression](MAX_QUEUED_ITEMS)
         self._event_queue = BoundedQueue[Event](MAX_QUEUED_EVENTS)
         self.outcome_counts = Counter[str]()
         """The numbers of `logged` and `dropped` lists, and of dropped events (`uncredited`)."""
@@ -109,19 +110,29 @@ class ImpressionRecorder:
 
         This may change the end of the answer's `request_id`, so call it before sending the answer.
         """
+        impression = self.prepare_impression(query, answer)
+        if impression is not None:
+            self._enqueue(self._impression_queue, impression)
+
+    def prepare_impression(self, query: ListQuery, answer: Recommendation) -> Impression | None:
+        """Return a served list as it would be logged, or None if it is not tracked and sampled.
+
+        Like `record_list`, this may change the end of the answer's `request_id`.
+        """
         is_preview = isinstance(query, PagedQuery) and query.variant is not None
         if is_preview or not query.track or not self._settings.sample or not answer.items:
-            return
+            return None
         user_hash = None if query.user is None else stable_hash(query.user)
         sampling_hash = stable_hash(answer.request_id) if user_hash is None else user_hash
         if not self._settings.is_sampled(sampling_hash):
-            return
+            return None
         if user_hash is not None:
             answer.request_id = with_user_shard(answer.request_id, user_hash)
-        impression = self._to_impression(query, answer, user_hash)
-        size = len(impression.items) + LIST_OVERHEAD_ITEMS
-        if not self._impression_queue.add(impression, self._runtime.clock(), size):
-            self._count_outcome("dropped", 1)
+        return self._to_impression(query, answer, user_hash)
+
+    def record_seen(self, impression: Impression) -> None:
+        """Queue a prepared list that a page has reported as seen. It is logged only once."""
+        self._enqueue(self._seen_queue, impression)
 
     def record_events(self, events: Sequence[Event], now: int) -> None:
         """Queue newly stored events for attribution."""
@@ -142,6 +153,8 @@ class ImpressionRecorder:
         now = self._runtime.clock()
         while batch := self._impression_queue.take(until=now):
             self._write_impressions([impression for impression, _ in batch])
+        while batch := self._seen_queue.take(until=now):
+            self._write_impressions([impression for impression, _ in batch], may_repeat=True)
         self._write_outcome_counts()
         self._repeat_erasures()
         while events := self._event_queue.take(until=now - delay):
@@ -221,20 +234,31 @@ class ImpressionRecorder:
         now = self._runtime.clock()
         return CounterWriter(self.impression_store, self._assignments.values(), now)
 
-    def _write_impressions(self, impressions: list[Impression]) -> None:
+    def _enqueue(self, queue: BoundedQueue[Impression], impression: Impression) -> None:
+        size = len(impression.items) + LIST_OVERHEAD_ITEMS
+        if not queue.add(impression, self._runtime.clock(), size):
+            self._count_outcome("dropped", 1)
+
+    def _write_impressions(self, impressions: list[Impression], may_repeat: bool = False) -> None:
         """Write as many lists as the day's limit allows, and count the others as dropped."""
         written = 0
+        dropped = len(impressions)
         try:
             allowed = impressions[: self._remaining_lists_today()]
             if allowed:
                 writer = self._new_counter_writer()
-                writer.add_impressions(allowed)
+                added = allowed
+                if may_repeat:
+                    added = writer.add_seen_impressions(allowed)
+                else:
+                    writer.add_impressions(allowed)
                 writer.commit()
-                written = len(allowed)
-                count_shown(self.impression_store, allowed, self._runtime.clock())
+                written = len(added)
+                dropped -= len(allowed)
+                count_shown(self.impression_store, added, self._runtime.clock())
         finally:
             self._count_outcome("logged", written)
-            self._count_outcome("dropped", len(impressions) - written)
+            self._count_outcome("dropped", dropped)
 
     def _remaining_lists_today(self) -> int:
         group = logging_counters_name(self._runtime.clock() // DAY)

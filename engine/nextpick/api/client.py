@@ -25,6 +25,7 @@ from nextpick.schemas.records import (
 )
 from nextpick.schemas.requests import BaseQuery, ExplainQuery, ListQuery, SimilarQuery
 from nextpick.schemas.responses import Explanation, Recommendation
+from nextpick.users.tokens import DEFAULT_TOKEN_SECONDS, make_token
 
 RECOMMENDATION_ADAPTER = TypeAdapter(Recommendation)
 EXPLANATION_ADAPTER = TypeAdapter(Explanation)
@@ -45,8 +46,14 @@ class Client(BaseRecommender):
     """
 
     def __init__(
-        self, url: str = "http://127.0.0.1:8000", *, key: str | None = None, timeout: float = 10.0
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        key: str | None = None,
+        timeout: float = 10.0,
+        signing_key: str | None = None,
     ) -> None:
+        self._signing_key = signing_key
         self._open_pool = partial(
             httpx.Client, base_url=url, timeout=timeout, headers=auth_headers(key)
         )
@@ -66,6 +73,12 @@ class Client(BaseRecommender):
 
     def close(self) -> None:
         self._http.close()
+
+    def make_token(self, user: str | int, *, seconds: float = DEFAULT_TOKEN_SECONDS) -> str:
+        """Return a token with which a web page can act as this user. It calls no service."""
+        if self._signing_key is None:
+            raise InputError("To make tokens, give the client a signing_key of keys.signing.")
+        return make_token(user, self._signing_key, seconds)
 
     def send_events(self, events: Iterable[NewEvent | Fields]) -> EventReceipt:
         """Store events, and return how many were accepted and how many were duplicates."""

@@ -1,9 +1,9 @@
 """The settings that say who may call the service."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic_settings import NoDecode
 
 from nextpick.config.rules import ConfigSection
@@ -12,6 +12,7 @@ from nextpick.errors import InputError
 Permission = Literal["recommend", "events", "metrics", "admin"]
 
 MIN_KEY_LENGTH = 16
+MIN_SIGNING_KEY_LENGTH = 32
 MAX_KEY_LENGTH = 512
 KEY_PATTERN = re.compile(rf"[\w.~+/=-]{{{MIN_KEY_LENGTH},{MAX_KEY_LENGTH}}}", re.ASCII)
 ORIGIN_PATTERN = re.compile(r"https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]+)?")
@@ -34,6 +35,16 @@ def _check_key(key: str) -> str:
     return key
 
 
+def _check_signing_key(key: str) -> str:
+    """Refuse a short key. Every user holds a token, against which they could test guesses."""
+    if len(key) < MIN_SIGNING_KEY_LENGTH:
+        raise ValueError(
+            f"a signing key has at least {MIN_SIGNING_KEY_LENGTH} characters "
+            "(make one with `openssl rand -hex 24`)"
+        )
+    return _check_key(key)
+
+
 def _check_origin(origin: str) -> str:
     """Return the origin as browsers send it: in lower case, and with no slash at the end."""
     origin = origin.lower().removesuffix("/")
@@ -53,14 +64,15 @@ def _check_hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-_CommaSeparated = BeforeValidator(_split_on_commas)
+CommaSeparated = BeforeValidator(_split_on_commas)
 _Key = Annotated[str, AfterValidator(_check_key)]
+SigningKey = Annotated[str, AfterValidator(_check_signing_key)]
 _Origin = Annotated[str, AfterValidator(_check_origin)]
 
 # NoDecode stops pydantic-settings from reading the environment variable as JSON.
-Hosts = Annotated[tuple[str, ...], NoDecode, _CommaSeparated, AfterValidator(_check_hosts)]
-KeyList = Annotated[tuple[_Key, ...], NoDecode, _CommaSeparated, Field(repr=False)]
-Origins = Annotated[tuple[_Origin, ...], NoDecode, _CommaSeparated]
+Hosts = Annotated[tuple[str, ...], NoDecode, CommaSeparated, AfterValidator(_check_hosts)]
+KeyList = Annotated[tuple[_Key, ...], NoDecode, CommaSeparated, Field(repr=False)]
+Origins = Annotated[tuple[_Origin, ...], NoDecode, CommaSeparated]
 
 
 class ApiKeys(ConfigSection):
@@ -73,6 +85,17 @@ class ApiKeys(ConfigSection):
     events: KeyList = ()
     metrics: KeyList = ()
     admin: KeyList = ()
+    public: KeyList = ()
+    """The keys that may stand in a web page. They reach only what is marked public."""
+    signing: Annotated[tuple[SigningKey, ...], NoDecode, CommaSeparated, Field(repr=False)] = ()
+    """The secrets with which the site's backend signs users' tokens. They open no route."""
+
+    @model_validator(mode="after")
+    def _public_keys_are_not_secrets(self) -> Self:
+        for name, keys in self:
+            if name != "public" and set(keys) & set(self.public):
+                raise ValueError(f"anyone can read a public key, so it cannot be in keys.{name}")
+        return self
 
     def __bool__(self) -> bool:
         """Say whether any key is set."""

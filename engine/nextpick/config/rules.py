@@ -135,6 +135,8 @@ class Scenario(ConfigSection):
     """The defaults and business rules for one kind of list, such as that on the home page."""
 
     source: Source = "models"
+    public: bool = False
+    """Whether a web page may ask for it with the public key."""
     k: PageSize | None = None
     seen: SeenMode | None = None
     paths: tuple[str, ...] = ()

@@ -31,6 +31,7 @@ from nextpick.config.auth import ApiKeys, Hosts, Origins
 from nextpick.config.built_in_scenarios import BUILT_IN_SCENARIOS, apply_built_in_sources
 from nextpick.config.experiments import Experiment, ImpressionSettings, build_experiment_arms
 from nextpick.config.overrides import ENV_PREFIX, EnvOverride, apply_overrides
+from nextpick.config.public import PublicSettings
 from nextpick.config.rules import (
     CatalogueRules,
     ConfigSection,
@@ -156,6 +157,7 @@ class Settings(BaseSettings):
     allow_no_keys: bool = False
     allowed_hosts: Hosts = ()
     cors_origins: Origins = ()
+    public: PublicSettings = PublicSettings()
     max_wait_ms: PositiveNumber = 500.0
     shutdown_seconds: PositiveInt = 10
     logged_requests_per_second: NonNegativeInt = 10

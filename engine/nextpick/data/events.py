@@ -41,6 +41,8 @@ MATCHED = 4
 """A flag of a row that came from a file, and that a live event was matched with."""
 NO_USER = 8
 """A flag of a row whose file named no user, so that its visitor or its order stood in."""
+PUBLIC = 16
+"""A flag of a row that came with the public key. It is never a sale."""
 
 NO_KEY = 0
 NO_TYPE = -1
@@ -98,7 +100,7 @@ class EventLog:
     - `keys`: int64, the `stable_hash` of the event's ID, or NO_KEY
     - `values`, `dwells`: float64, NaN where missing
     - `prints`: int64, the fingerprint of the live event that the row stands for, or NO_KEY
-    - `flags`: int8, the sum of those of DATE_ONLY, NO_ZONE, MATCHED and NO_USER that apply
+    - `flags`: int8, the sum of those of DATE_ONLY, NO_ZONE, MATCHED, NO_USER and PUBLIC that apply
     - `contexts`: int32, an index into `contexts`, or NO_CONTEXT
     - `orders`: int32, a number that stands for the ID of the event's order, or NO_ORDER
 

@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from itertools import chain
 
+from nextpick.data.visitors import is_visitor
 from nextpick.runtime.runtime import Runtime
 
 
 def list_recipients(runtime: Runtime, among: Iterable[str] | None = None) -> list[str]:
     """Return the users whom the version or the store knows, or those of them who are `among`.
 
-    Guests are left out, and so are visitors who were merged into an account, even if they have
-    gone on browsing. The IDs are sorted.
+    Guests and the public key's visitors are left out, and so is anyone who was merged into an
+    account, even if they have gone on browsing. The IDs are sorted.
     """
     state = runtime.state
     users_with_events = (event.user for events in runtime.store.all_events() for event in events)
@@ -23,6 +24,7 @@ def list_recipients(runtime: Runtime, among: Iterable[str] | None = None) -> lis
         # A user who has been erased has no rows.
         is_known = user in stored_users or bool(state.user_rows.rows(user))
         is_guest = guest_prefix is not None and user.startswith(guest_prefix)
-        return is_known and not is_guest and not identity_log.is_merged_away(user)
+        is_account = not is_guest and not is_visitor(user)
+        return is_known and is_account and not identity_log.is_merged_away(user)
 
     return sorted(filter(is_recipient, set(candidates)))

@@ -110,6 +110,11 @@ class Runtime:
         return self._store_sync.identity_log
 
     @property
+    def store_identity(self) -> str | None:
+        """The store's random identity, or None if the store has not yet been reached."""
+        return self._store_sync.store_identity
+
+    @property
     def recommender(self) -> Recommender:
         """A recommender on the current state, outside any experiment."""
         return self.recommender_for(None)

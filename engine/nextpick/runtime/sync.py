@@ -77,6 +77,11 @@ class StoreSync:
         )
         return StoreSync(state, self._store, self.checkpoint, self._clock)
 
+    @property
+    def store_identity(self) -> str | None:
+        """The store's random identity, or None if the store has not yet been reached."""
+        return None if self._stamp is None else self._stamp.identity
+
     def start_at(self, stamp: StoreStamp) -> None:
         """Read and apply the whole store, which has just been checked against its copies.
 

@@ -17,6 +17,7 @@ from nextpick.config.types import Id, Number, Timestamp
 from nextpick.data.dataset import ELIGIBILITY_COLUMNS
 from nextpick.data.events import to_micros
 from nextpick.data.values import infer_shape, value_from_json
+from nextpick.data.visitors import check_account_id
 from nextpick.schemas.context import EventContext
 
 MAX_ATTRIBUTES = 200
@@ -50,6 +51,7 @@ def _check_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
     return attributes
 
 
+AccountId = Annotated[Id, AfterValidator(check_account_id)]
 AttributeName = Annotated[
     str, StringConstraints(min_length=1, max_length=MAX_ATTRIBUTE_NAME_LENGTH)
 ]
@@ -121,7 +123,7 @@ class UserMerge(StrictBody):
     """A request to move one ID's history, such as an anonymous visitor's, into a user's."""
 
     visitor: Id = Field(alias="from")
-    into: Id
+    into: AccountId
 
 
 class WriteReceipt(BaseModel):

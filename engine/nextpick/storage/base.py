@@ -35,6 +35,9 @@ IDENTITY_KEY_PREFIX = "ledger:"
 GENERATED_ID_PREFIX = "nextpick-"
 """Starts the ID that an event is given if it arrives without one."""
 
+PUBLIC_ID_PREFIX = "nextpick-public:"
+"""Starts the ID of an event that a web page sent with the public key."""
+
 Attributes = Mapping[str, Any]
 
 ReadCursor = tuple[Any, ...]
@@ -56,6 +59,11 @@ class Event(NamedTuple):
     request_id: str | None = None
     context: ContextPairs = ()
     """As `context_pairs` spells it. It is no part of the fingerprint."""
+
+    @property
+    def is_public(self) -> bool:
+        """Whether it came with the public key, so that anyone may have made it up."""
+        return self.id.startswith(PUBLIC_ID_PREFIX)
 
     @property
     def fingerprint(self) -> int:

@@ -151,7 +151,7 @@ class ImpressionStore(ABC):
 
     @abstractmethod
     def add(self, impressions: Sequence[Impression]) -> None:
-        """Store impressions, without any marks."""
+        """Store impressions, without any marks. One that is already stored keeps its own."""
 
     @abstractmethod
     def get_by_ids(self, ids: Sequence[str]) -> list[Impression | None]:

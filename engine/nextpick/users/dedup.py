@@ -112,7 +112,8 @@ def match_live_events(
 
     1. A row that training took from the store matches on its fingerprint.
     2. An exported row with an event ID matches on that ID.
-    3. Where either side had no ID, they match on their content: item, time and type.
+    3. Where either side had no ID, they match on their content: item, time and type. An event
+       that came with the public key does not, or it could take the row of the backend's event.
     """
     matches: list[int | None] = [None] * len(live)
     candidates = row_indices
@@ -130,7 +131,11 @@ def match_live_events(
         rows = rows[log.times[rows] >= earliest_time]
         if not len(rows):
             return
-        unmatched = [index for index in _unmatched(matches) if live[index].id.startswith(id_prefix)]
+        unmatched = [
+            index
+            for index in _unmatched(matches)
+            if live[index].id.startswith(id_prefix) and not live[index].is_public
+        ]
         unmatched_items = [items[index] for index in unmatched]
         rows = rows[np.isin(log.items[rows], unmatched_items)]
         if not len(rows):

@@ -7,7 +7,7 @@ import numpy as np
 from nextpick.config.rules import RatingScale, SiteRules
 from nextpick.data.arrays import Array, Bools
 from nextpick.data.attributes import normalise_name
-from nextpick.data.events import MATCHED, NO_KEY, NO_TYPE, EventLog
+from nextpick.data.events import MATCHED, NO_KEY, NO_TYPE, PUBLIC, EventLog
 from nextpick.users.type_names import infer_meaning
 
 RATING_COLUMN_PATTERN = re.compile("rating|stars")
@@ -47,6 +47,10 @@ def with_rating_scale(rules: SiteRules, log: EventLog, value_column: str | None)
     rated = _rated_events(log, is_rating_column(value_column))
     if not rated.any():
         return rules
+    # Anyone can send ratings with the public key, so they decide only if there are no others.
+    trusted = rated & ((log.extra_column("flags") & PUBLIC) == 0)
+    if trusted.any():
+        rated = trusted
     return rules.model_copy(update={"rating_scale": _infer_scale(log, rated)})
 
 

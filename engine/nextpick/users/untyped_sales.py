@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nextpick.data.events import NO_KEY, NO_TYPE, EventLog
+from nextpick.data.events import NO_KEY, NO_TYPE, PUBLIC, EventLog
 from nextpick.users.event_meanings import EventMeanings
 
 MIN_LIVE_BUYERS = 3
@@ -21,7 +21,7 @@ def has_untyped_sales(log: EventLog, meanings: EventMeanings) -> bool:
 
     types = log.extra_column("types")
     purchase_codes = [code for code, name in enumerate(log.type_names) if means_purchase(name)]
-    is_purchase = np.isin(types, purchase_codes)
+    is_purchase = np.isin(types, purchase_codes) & ((log.extra_column("flags") & PUBLIC) == 0)
     is_only_exported = log.extra_column("prints") == NO_KEY
     if (is_only_exported & is_purchase).any():
         return False

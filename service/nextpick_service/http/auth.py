@@ -19,16 +19,18 @@ class ApiKeyCheck:
     """Checks the key in a request's Authorization header. With no keys set, all requests pass."""
 
     def __init__(self, keys: ApiKeys) -> None:
+        self._enabled = bool(keys)
         # Digests all have one length, so the time that a comparison takes reveals no key's length.
         self._digests = [
             (sha256(key.encode()).digest(), permission)
             for permission, key_list in keys
             for key in key_list
+            if permission != "signing"
         ]
 
     def find_rejection(self, required: Permission | None, authorization: bytes) -> Response | None:
         """Return a 401 or 403 response, or None if the header's key has the permission."""
-        if not self._digests or required is None:
+        if not self._enabled or required is None:
             return None
         scheme, _, credentials = authorization.partition(b" ")
         key = credentials.strip() if scheme.lower() == b"bearer" else b""

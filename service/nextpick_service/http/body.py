@@ -12,6 +12,9 @@ from starlette.requests import ClientDisconnect
 from nextpick.errors import OverloadedError
 
 MAX_BODY_BYTES = 8 * 2**20
+BODY_LIMIT_KEY = "nextpick.max_body_bytes"
+"""The key under which a request's scope may hold a lower limit."""
+
 BODY_TIMEOUT_SECONDS = 30
 
 MAX_BUFFERED_BYTES = 32 * 2**20
@@ -54,7 +57,7 @@ class JsonRequest(Request):
     async def read_body(self) -> None:
         """Read the whole body, and raise if it is too large or arrives too slowly."""
         declared_size = int(self.headers.get("content-length", 0))
-        _check_size(declared_size)
+        self._check_size(declared_size)
         body = bytearray()
         try:
             async with asyncio.timeout(BODY_TIMEOUT_SECONDS):
@@ -79,10 +82,15 @@ class JsonRequest(Request):
                 raise _invalid_body_error("too_long", f"An entry has {len(entry):,} fields")
         return document
 
+    def _check_size(self, size: int) -> None:
+        limit = self.scope.get(BODY_LIMIT_KEY, MAX_BODY_BYTES)
+        if size > limit:
+            raise HTTPException(413, f"The body is over {limit:,} bytes. Send smaller batches.")
+
     def _reserve_bytes(self, size: int) -> None:
         self.buffered_bytes += size
         JsonRequest.total_buffered_bytes += size
-        _check_size(self.buffered_bytes)
+        self._check_size(self.buffered_bytes)
         is_large = self.buffered_bytes > SMALL_BODY_BYTES
         if is_large and self.total_buffered_bytes > MAX_BUFFERED_BYTES:
             raise OverloadedError
@@ -90,10 +98,3 @@ class JsonRequest(Request):
 
 def _invalid_body_error(error_type: str, message: str) -> HTTPException:
     return HTTPException(422, [{"type": error_type, "loc": ["body"], "msg": message}])
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise HTTPException(
-            413, f"The body is over {MAX_BODY_BYTES:,} bytes. Send smaller batches."
-        )

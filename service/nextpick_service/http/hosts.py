@@ -49,12 +49,15 @@ class HostCheck:
             return None
         hosts = [value for name, value in scope["headers"] if name == b"host"]
         if len(hosts) == 1:
-            allowed = len(hosts[0]) <= MAX_HOST_HEADER_BYTES and self._is_allowed(hosts[0])
-            return None if allowed else UNKNOWN_HOST_RESPONSE
+            return None if self.is_known(hosts[0]) else UNKNOWN_HOST_RESPONSE
         # Load balancers check health in HTTP/1.0, which needs no Host. Browsers always send one.
         if not hosts and scope["http_version"] == "1.0":
             return None
         return NOT_ONE_HOST_RESPONSE
+
+    def is_known(self, header: bytes) -> bool:
+        """Say whether a Host header has an IP address, localhost or a name in `allowed_hosts`."""
+        return len(header) <= MAX_HOST_HEADER_BYTES and self._is_allowed(header)
 
     def _is_allowed_uncached(self, header: bytes) -> bool:
         match = HOST_HEADER_PATTERN.fullmatch(header.strip())

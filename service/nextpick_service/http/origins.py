@@ -1,7 +1,8 @@
 """Limits the requests that web pages of other origins can make to the service.
 
-A browser asks the service before it lets such a page send JSON, or use PUT, PATCH or DELETE, and no
-route takes a body of another type. That leaves GET, whose list is logged as an impression.
+A browser asks the service before it lets such a page send JSON, or use PUT, PATCH or DELETE, and
+without the public key no route takes a body of another type. That leaves GET, whose list is logged
+as an impression.
 """
 
 from starlette.middleware.cors import CORSMiddleware

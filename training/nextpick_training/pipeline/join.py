@@ -22,6 +22,7 @@ from nextpick.data.events import (
     NO_TIME,
     NO_TYPE,
     NO_ZONE,
+    PUBLIC,
     ContextPairs,
     EventLog,
     max_plausible_time,
@@ -120,7 +121,8 @@ def join_events(
         unmatched = []
         for event, item_row, index in zip(events, item_rows, matches, strict=True):
             if index is None:
-                unmatched.append(UnmatchedEvent(event, item_row, number=len(added["users"])))
+                if not event.is_public:
+                    unmatched.append(UnmatchedEvent(event, item_row, number=len(added["users"])))
                 for name, value in encode(event).items():
                     added[name].append(value)
             elif log.extras["prints"][index] == NO_KEY:
@@ -273,7 +275,7 @@ def _encode_event(
         "values": np.nan if event.value is None else event.value,
         "dwells": np.nan if event.dwell is None else event.dwell,
         "prints": event.fingerprint,
-        "flags": 0,
+        "flags": PUBLIC if event.is_public else 0,
         "contexts": contexts.code(event.context),
         "orders": NO_ORDER,
     }

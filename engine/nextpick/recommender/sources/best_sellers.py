@@ -24,7 +24,7 @@ from nextpick.recommender.sources.common import (
     once_per_version,
     voted_row_count,
 )
-from nextpick.recommender.sources.sales import Sales, find_sales
+from nextpick.recommender.sources.sales import Sales, find_trusted_sales
 from nextpick.recommender.state import ServingState
 
 PERIOD_FACTORS = np.array([1, 4, 16])
@@ -107,7 +107,7 @@ def find_best_sellers(
     site_tally = SalesTally()
     segment_tallies = [SalesTally() for _ in version.segments.pairs]
     for chunk, events in iter_version_events(state):
-        sales = find_sales(state, events)
+        sales = find_trusted_sales(state, chunk, events)
         periods = period_lengths.searchsorted(end - sales.times)
         cells = (sales.items * PERIOD_COUNT + periods).astype(np.int32)
         amounts = _measure_sales(state, sales, events.variants[sales.positions], measure, price)

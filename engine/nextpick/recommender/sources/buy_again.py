@@ -16,7 +16,12 @@ from nextpick.recommender.sources.common import (
     user_events,
     voted_row_count,
 )
-from nextpick.recommender.sources.sales import Sales, are_untyped_events_sales, find_sales
+from nextpick.recommender.sources.sales import (
+    Sales,
+    are_untyped_events_sales,
+    find_sales,
+    find_trusted_sales,
+)
 from nextpick.recommender.state import ServingState
 
 MIN_INTERVAL = 12 * HOUR
@@ -115,8 +120,8 @@ def find_item_habits(state: ServingState) -> ItemHabits:
     """Measure each item's repeat rate and usual interval, and shrink them towards the site's."""
     size = voted_row_count(state) + 1
     buyers, repeaters, timed_repeaters, log_interval_sums = np.zeros((4, size))
-    for _, events in iter_version_events(state):
-        purchases = _summarise(find_sales(state, events))
+    for chunk, events in iter_version_events(state):
+        purchases = _summarise(find_trusted_sales(state, chunk, events))
         items = purchases.items
         is_timed = purchases.interval_counts > 0
         means = purchases.log_interval_sums[is_timed] / purchases.interval_counts[is_timed]

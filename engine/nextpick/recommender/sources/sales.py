@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpick.data.arrays import Array, Bools, Ints, Rows
+from nextpick.data.events import PUBLIC
 from nextpick.kernels.event_kinds import INTEREST, PURCHASE, RETURN, cancel_events
 from nextpick.recommender.sources.common import Events, once_per_version
 from nextpick.recommender.state import ServingState
@@ -33,17 +34,19 @@ class Sales(NamedTuple):
         return np.asarray(np.diff(self.pairs, append=-1) != 0)
 
 
-def find_sales(state: ServingState, events: Events) -> Sales:
+def find_sales(state: ServingState, events: Events, among: Bools | None = None) -> Sales:
     """Return the sales among events. A return takes from its user's latest sales of that variant.
 
     An event's weight plays no part, and neither does a later dislike: the item was still sold.
+    With `among`, only the events that it marks can be sales or returns.
     """
     meanings = state.meanings
     kinds, quantities = meanings.classify_with_quantities(events.rules, events.values)
     if are_untyped_events_sales(state):
         is_untyped = events.rules == meanings.rule_index(None)
         kinds[is_untyped & (kinds == INTEREST)] = PURCHASE
-    positions = np.flatnonzero((kinds == PURCHASE) | (kinds == RETURN))
+    is_counted = (kinds == PURCHASE) | (kinds == RETURN)
+    positions = np.flatnonzero(is_counted if among is None else is_counted & among)
     positions = positions[np.argsort(events.pairs[positions], kind="stable")]
     kinds = kinds[positions]
     quantities = quantities[positions]
@@ -59,6 +62,12 @@ def find_sales(state: ServingState, events: Events) -> Sales:
     return Sales(
         kept, events.pairs[kept], events.items[kept], events.times[kept], quantities[is_kept]
     )
+
+
+def find_trusted_sales(state: ServingState, chunk: slice, events: Events) -> Sales:
+    """Return the sales in a chunk of the version's log, except those that web pages reported."""
+    flags = state.version.data.events.extra_column("flags", chunk)
+    return find_sales(state, events, among=(flags & PUBLIC) == 0)
 
 
 @once_per_version

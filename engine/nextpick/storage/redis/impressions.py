@@ -55,7 +55,7 @@ ADD_IMPRESSIONS = _PER_ROW_TEMPLATE.format(
     columns="id, user, body",
     body="""
 local retention_ms, oldest_kept_id = unpack(ARGV, 2)
-redis.call('SET', shard .. 'list:' .. id, body, 'PX', retention_ms)
+redis.call('SET', shard .. 'list:' .. id, body, 'NX', 'PX', retention_ms)
 if user == '' then return end
 local shown_key = shard .. 'shown:' .. user
 redis.call('ZADD', shown_key, 0, id)
