@@ -41,14 +41,14 @@ class PublicApp:
         return scheme.lower() == "bearer" and key.strip() in self._keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = MutableHeaders(scope=scope)
         try:
-            self._check_origin(headers)
+            self._check_origin(Headers(scope=scope))
             address = self._address_finder.find(scope)
             self._rate_limits.by_address.take(address)
         except RefusedRequestError as error:
             await error.response(scope, receive, send)
             return
+        headers = MutableHeaders(scope=scope)
         # A beacon cannot declare JSON without a preflight request, for which it has no time.
         if headers.get("content-type", "").partition(";")[0].strip().lower() == "text/plain":
             headers["content-type"] = "application/json"

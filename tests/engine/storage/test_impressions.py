@@ -106,6 +106,8 @@ def test_a_mark_is_new_once(store):
     marks = [(one.id, "c 11"), (one.id, "c 1"), (one.id, "c 1"), ("0" * 32, "c 1")]
     assert store.add_marks(marks) == [True, True, False, False]
     assert store.get_by_ids([one.id])[0].marks == ["c 11", "c 1"]
+    store.add([one])
+    assert store.add_marks([(one.id, "c 1")]) == [False]
 
 
 def test_totals_begin_with_a_list_and_racing_writers_each_see_their_own_sum(open_impressions):

@@ -153,7 +153,8 @@ def test_an_account_cannot_be_read_or_written_without_its_valid_token(service):
     assert post(service, "/events", BODIES["/events"]).status_code == 401
     assert post(service, "/users/merge", {"from": caller["user"]}).status_code == 401
     assert post(service, "/users/merge", {"from": caller["user"], "into": "u1"}).status_code == 422
-    assert post(service, "/users/merge", {"from": "u1", "token": token_for("u2")}).status_code == 403
+    theft = {"from": "u1", "token": token_for("u2")}
+    assert post(service, "/users/merge", theft).status_code == 403
     assert stored_events(service, "u1") == before
     for key in (SIGNING_KEY, OLD_SIGNING_KEY):
         assert viewed(service, {"token": token_for("u1", key)})[0] == before[-1]["item"]
@@ -293,10 +294,11 @@ def test_a_row_counts_once_when_it_is_seen_and_only_the_backend_s_money_counts(s
     send(service, stranger, {"item": second, "request_id": seen["request_id"]})
     click = {"item": first, "request_id": clicked["request_id"], "receipt": clicked["receipt"]}
     send(service, caller, click | {"type": "view"}, click | {"type": "purchase", "value": 900})
+    wait_until(lambda: totals()[0] >= 2)
     order = caller | {"item": first, "type": "purchase", "value": 12}
     service.http.post("/events", json=order, headers=ADMIN)
 
-    wait_until(lambda: all(totals()) and totals()[0] >= 2)
+    wait_until(lambda: all(totals()))
     assert totals() == [2, 1, 1, 12]
     wait_until(lambda: admin_get(service, "/results")["total"]["value"])
     assert admin_get(service, "/results")["total"]["value"] == 12
