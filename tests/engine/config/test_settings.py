@@ -71,7 +71,7 @@ def test_the_documented_defaults_are_the_defaults(config):
     assert load_settings(config) == load_settings()
 
 
-@pytest.mark.parametrize("page", ["operations", "results", "site"])
+@pytest.mark.parametrize("page", ["operations", "public-key", "results", "site"])
 def test_the_documented_examples_are_valid(config, page):
     text = (Path(__file__).parents[3] / "docs" / f"{page}.md").read_text()
     for block in text.split("```toml")[1:]:

@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+import pytest
+
 import nextpick
 from nextpick.config.settings import Settings
 from nextpick.data.events import PUBLIC, SECOND
@@ -13,8 +15,6 @@ from nextpick_training.pipeline.sources import read_export
 from nextpick_training.pipeline.training_input import load_training_input
 from tests.support import shop
 from tests.support.processes import nextpick as run_command
-
-import pytest
 
 TIME = shop.START + 30 * 86_400
 
