@@ -36,15 +36,15 @@ class PublicRow(StrictBody):
     item: Id | Annotated[FewIds, Field(min_length=1)] | None = None
     relation: Relation | None = None
     filter: FilterDocument | None = None
-    exclude: FewIds = []
-    fields: FewIds = []
+    exclude: FewIds = Field(default_factory=list)
+    fields: FewIds = Field(default_factory=list)
 
 
 class PublicPage(CallerBody):
     """A request for the lists of one page."""
 
     context: EventContext = ()
-    recent: FewIds = []
+    recent: FewIds = Field(default_factory=list)
     rows: list[PublicRow] = Field(min_length=1, max_length=MAX_PAGE_ROWS, fail_fast=True)
 
 

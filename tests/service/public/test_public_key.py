@@ -181,7 +181,12 @@ def test_a_private_attribute_cannot_be_learned(service):
     def ask(**row):
         return post(service, "/page", {"user": new_visitor(), "rows": [{"scenario": "home"} | row]})
 
-    for row in ({}, {"item": "a1-1", "relation": "alike"}, {"filter": {"title": {"$ne": "x"}}}):
+    for row in (
+        {},
+        {"item": "a1-1", "relation": "alike"},
+        {"item": ["a1-1", "a1-2"], "exclude": ["a1-3"]},
+        {"filter": {"title": {"$ne": "x"}}},
+    ):
         items = ask(**row).json()["rows"][0]["items"]
         assert [(set(item), set(item["attributes"])) for item in items] == 3 * [
             ({"id", "attributes"}, {"title"})
@@ -232,7 +237,11 @@ def test_events_create_no_item_set_no_time_and_cancel_nothing(service):
     order = {"item": "a1-1", "type": "purchase", "id": "order-1", "value": 900}
     for _ in range(2):
         send(service, caller, order, {"item": "made-up", "type": "view"})
-    for change, status in (({"time": "2020-01-01"}, 422), ({"type": "refund"}, 403)):
+    for change, status in (
+        ({"time": "2020-01-01"}, 422),
+        ({"id": "x" * 250}, 422),
+        ({"type": "refund"}, 403),
+    ):
         assert post(service, "/events", caller | {"events": [order | change]}).status_code == status
     assert post(service, "/events", caller | {"events": [order] * 51}).status_code == 422
     assert post(service, "/shown", caller | {"receipts": ["x" * 70_000]}).status_code == 413
