@@ -51,7 +51,9 @@ def test_a_page_s_purchases_make_no_best_seller_after_they_are_trained_on(tmp_pa
     events += [purchase(f"buyer{n}", "1", "a1-new") for n in range(40)]
     with closing(open_store(Settings(home=home))) as store:
         store.add_events(events)
-    run_command("train", *shop.write_files(tmp_path), "--home", home, "--steps", 1, "--no-ranker")
+    run_command(
+        "train", *shop.write_files(tmp_path), "--home", home, "--steps", 1, NEXTPICK_RANKER="false"
+    )
     with nextpick.load(home) as model:
         best = [item.id for item in model.recommend(scenario="best_sellers", k=500).items]
     assert best[0] == "a1-new"
