@@ -63,10 +63,11 @@ class LiveHistory(NamedTuple):
         rows = [row_of(event.item) for event in events]
         snapshot_indices = user_event_indices(snapshot, state.user_rows.rows(user))
         matches = match_live_events(snapshot, snapshot_indices, events, rows, meanings)
+        rule_indices = meanings.rule_indices(event.type for event in events)
         columns: list[Array] = [
             np.array(rows, np.int32),
             np.array([event.time for event in events]),
-            meanings.rule_indices(event.type for event in events),
+            meanings.mark_public(rule_indices, np.array([event.is_public for event in events])),
             np.array([event.value for event in events], np.float64),
         ]
         is_new = np.array([match is None for match in matches])

@@ -9,7 +9,7 @@ import numpy as np
 
 from nextpick.config.rules import EventRules, EventType, RatingScale, SiteRules
 from nextpick.data.arrays import Array, Bools, Floats, Ints, Rows
-from nextpick.data.events import DAY, EventLog
+from nextpick.data.events import DAY, PUBLIC, EventLog
 from nextpick.kernels.event_kinds import (
     DISLIKE,
     INTEREST,
@@ -84,6 +84,9 @@ class EventMeanings:
             means: index for index, means in enumerate(KIND_BY_MEANING, start=len(table))
         }
         table += [self._type_rule(means, EventType()) for means in KIND_BY_MEANING]
+        # Every rule is there a second time, for the events that came with the public key.
+        self._public_offset = len(table)
+        table = table + table
         self._table = table
 
         # The table's columns as arrays [rules], for the kernels.
@@ -141,7 +144,32 @@ class EventMeanings:
         """Return the rule index of each event of a log, or of the selected events."""
         # The last entry is for NO_TYPE, which is -1.
         index_by_type_code = self.rule_indices([*log.type_names, None])
-        return np.asarray(index_by_type_code[log.extra_column("types", events)])
+        rule_indices = np.asarray(index_by_type_code[log.extra_column("types", events)])
+        if "flags" not in log.extras:
+            return rule_indices
+        return self.mark_public(rule_indices, (log.extra_column("flags", events) & PUBLIC) != 0)
+
+    def mark_public(self, rule_indices: Ints, is_public: Bools) -> Ints:
+        """Return rule indices that also say which events came with the public key."""
+        if not is_public.any():
+            return rule_indices
+        return np.asarray(rule_indices + self._public_offset * is_public)
+
+    def drop_copied_purchases(self, pairs: Array, rule_indices: Ints, kinds: Array) -> None:
+        """Make NEUTRAL, in place, each purchase of a page that the backend has sent as well.
+
+        That is one whose pair has a purchase from the backend, and in which such a purchase or a
+        return comes later. Otherwise a return would cancel only one of the two copies.
+        """
+        if rule_indices.max(initial=0) < self._public_offset:
+            return
+        events = np.flatnonzero((kinds == PURCHASE) | (kinds == RETURN))
+        distinct_pairs, groups = np.unique(pairs[events], return_inverse=True)
+        is_public = rule_indices[events] >= self._public_offset
+        last_trusted = np.full(len(distinct_pairs), -1)
+        np.maximum.at(last_trusted, groups[~is_public], events[~is_public])
+        is_bought = np.isin(groups, groups[~is_public & (kinds[events] == PURCHASE)])
+        kinds[events[is_public & is_bought & (events < last_trusted[groups])]] = NEUTRAL
 
     def rule_for_type(self, name: str | None) -> EventTypeRule:
         """Return the rule that applies to the events with this type's name."""
@@ -173,6 +201,7 @@ class EventMeanings:
         come oldest first.
         """
         kinds, undoes_dislike, quantities = self._classify(rule_indices, values)
+        self.drop_copied_purchases(pairs, rule_indices, kinds)
         positive = kinds <= PURCHASE
         weights = self._weights[rule_indices] * positive
         if not positive.all():

@@ -1,6 +1,5 @@
 """Finding the address that a request came from, behind trusted proxies too."""
 
-import logging
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
@@ -12,15 +11,12 @@ IPV6_PREFIX_LENGTH = 64
 
 Address = IPv4Address | IPv6Address
 
-log = logging.getLogger("nextpick")
-
 
 class AddressFinder:
     """Names the address against which a request is counted."""
 
     def __init__(self, trusted_proxies: Sequence[IPv4Network | IPv6Network]) -> None:
         self._trusted_proxies = trusted_proxies
-        self._has_warned = False
 
     def find(self, scope: Scope) -> str:
         """Return the nearest address that is no trusted proxy's, or for IPv6 its network.
@@ -32,8 +28,6 @@ class AddressFinder:
         if address is None:
             return "unknown"
         headers = Headers(scope=scope).getlist("x-forwarded-for")
-        if headers and not self._is_trusted(address):
-            self._warn_once(address)
         for entry in reversed(",".join(headers).split(",")):
             caller = _parse_address(entry) if self._is_trusted(address) else None
             if caller is None:
@@ -45,15 +39,6 @@ class AddressFinder:
 
     def _is_trusted(self, address: Address) -> bool:
         return any(address in network for network in self._trusted_proxies)
-
-    def _warn_once(self, address: Address) -> None:
-        if address.is_private and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "X-Forwarded-For from %s is ignored, so all its visitors share one rate limit. "
-                "If that is your proxy, add it to public.trusted_proxies.",
-                address,
-            )
 
 
 def _parse_address(text: str) -> Address | None:

@@ -13,6 +13,8 @@ from nextpick_service.public.schemas import MAX_DWELL_SECONDS, PublicEvent
 
 RANDOM_ID_BYTES = 12
 MAX_RATING = 100
+SCRIPT_EVENT_TYPES = ("view", "click")
+"""The types that the script sends by itself."""
 
 
 def build_events(events: Sequence[PublicEvent], user: str, state: ServingState) -> list[NewEvent]:
@@ -32,7 +34,7 @@ def build_events(events: Sequence[PublicEvent], user: str, state: ServingState) 
         new_event = NewEvent(
             user=user,
             item=catalogue.ids.id(row),
-            type=event.type,
+            type=_stored_type(event, state.meanings),
             value=_rating(event, state.meanings),
             dwell=None if event.dwell is None else min(event.dwell, MAX_DWELL_SECONDS),
             id=PUBLIC_ID_PREFIX + (event.id or secrets.token_hex(RANDOM_ID_BYTES)),
@@ -47,6 +49,13 @@ def _refuse_return(event: PublicEvent, meanings: EventMeanings) -> None:
     if meanings.rule_for_type(event.type).means == "return":
         detail = "A return cancels a purchase, so only a secret key may send one."
         raise RefusedRequestError(403, "type_not_public", detail)
+
+
+def _stored_type(event: PublicEvent, meanings: EventMeanings) -> str | None:
+    """Return an event's type. The script's own need no place among the types of the config."""
+    listed = meanings.rules.types
+    is_unlisted = bool(listed) and event.type not in listed
+    return None if is_unlisted and event.type in SCRIPT_EVENT_TYPES else event.type
 
 
 def _rating(event: PublicEvent, meanings: EventMeanings) -> float | None:

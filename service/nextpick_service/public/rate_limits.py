@@ -4,6 +4,7 @@ Each worker counts in its own memory, so a limit costs no call to the store. Onl
 uses these objects, and so they need no lock.
 """
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -19,6 +20,8 @@ MINUTE_SECONDS = 60
 HOUR_SECONDS = 3600
 
 Clock = Callable[[], float]
+
+log = logging.getLogger("nextpick")
 
 
 class TokenBuckets:
@@ -56,6 +59,7 @@ class RateLimits:
         self.by_user = buckets("visitor_requests_per_minute", MINUTE_SECONDS)
         self._new_visitors = buckets("visitors_per_address", HOUR_SECONDS)
         self._admitted = TTLCache[tuple[str, str], bool](MAX_TRACKED_CALLERS, HOUR_SECONDS, clock)
+        self._warnings = TTLCache[str, bool](1, HOUR_SECONDS, clock)
 
     def admit_visitor(self, address: str, visitor: str) -> None:
         """Let a visitor write from an address for an hour, or raise if too many others have.
@@ -63,6 +67,22 @@ class RateLimits:
         A visitor has one vote on each item, so this bounds the votes of an address. The admission
         ends even if it is used, or invented visitors could be collected over many hours.
         """
-        if (address, visitor) not in self._admitted:
+        if (address, visitor) in self._admitted:
+            return
+        try:
             self._new_visitors.take(address)
-            self._admitted[address, visitor] = True
+        except RefusedRequestError:
+            self._warn_hourly(address)
+            raise
+        self._admitted[address, visitor] = True
+
+    def _warn_hourly(self, address: str) -> None:
+        if self._warnings:
+            return
+        self._warnings[address] = True
+        log.warning(
+            "Events from %s are refused, because it has reached public.visitors_per_address. If it "
+            "is your proxy or CDN, make it set X-Forwarded-For and list it in "
+            "public.trusted_proxies.",
+            address,
+        )

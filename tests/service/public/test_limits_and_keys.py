@@ -50,6 +50,33 @@ def test_only_what_trusted_proxies_wrote_names_the_address(peer, headers, expect
     assert finder.find({"client": (peer, 1), "headers": forwarded}) == expected
 
 
+@pytest.mark.parametrize(
+    ("peer", "expected"),
+    [
+        ("127.0.0.1", "203.0.113.5"),
+        ("::1", "203.0.113.5"),
+        ("172.17.0.1", "203.0.113.5"),
+        ("198.51.100.7", "198.51.100.7"),
+    ],
+)
+def test_by_default_only_a_proxy_of_the_site_s_own_network_is_trusted(peer, expected):
+    finder = AddressFinder(PublicSettings().trusted_proxies)
+    forwarded = [(b"x-forwarded-for", b"198.51.100.1, 203.0.113.5")]
+    assert finder.find({"client": (peer, 1), "headers": forwarded}) == expected
+
+
+def test_an_address_with_too_many_visitors_is_logged_once_an_hour(monkeypatch):
+    warned = []
+    monkeypatch.setattr(rate_limits.log, "warning", lambda _, address: warned.append(address))
+    clock = Clock()
+    limits = RateLimits(PublicSettings(visitors_per_address=1), clock)
+    for hour in (0, 2):
+        clock.now = hour * 3600
+        admitted = [is_allowed(limits.admit_visitor, "10.0.0.1", name) for name in "abc"]
+        assert admitted == [True, False, False]
+    assert warned == ["10.0.0.1"] * 2
+
+
 def test_a_caller_may_go_on_after_the_wait_that_they_were_told():
     clock = Clock()
     limits = RateLimits(PublicSettings(visitor_requests_per_minute=60), clock)

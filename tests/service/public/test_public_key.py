@@ -10,7 +10,7 @@ import pytest
 
 import nextpick
 from nextpick.data.visitors import VISITOR_PREFIX
-from tests.support.processes import Service, wait_until
+from tests.support.processes import RedisServer, Service, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -29,13 +29,18 @@ keys.signing = ["{SIGNING_KEY}", "{OLD_SIGNING_KEY}"]
 
 [public]
 fields = ["title", "picture"]
-trusted_proxies = ["127.0.0.1"]
 visitors_per_address = 3
+
+[events.types]
+view = {{}}
+purchase = {{}}
+refund = {{}}
 
 [scenarios]
 home = {{ public = true, k = 3, fields = ["aisle"] }}
 counted = {{ public = true, k = 3 }}
 recently_viewed.public = true
+buy_again.public = true
 staff = {{ k = 3 }}
 
 [experiments.worth]
@@ -44,12 +49,22 @@ variants = {{ control = {{ paths = ["popular"] }}, personal = {{}} }}
 """
 
 
+@pytest.fixture(scope="module", params=["sqlite", "redis"])
+def store(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
+    if request.param == "sqlite":
+        yield f"sqlite:///{folder}/store.sqlite"
+    else:
+        with RedisServer(folder) as server:
+            yield server.url
+
+
 @pytest.fixture(scope="module")
-def service(trained, tmp_path_factory):
+def service(trained, store, tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     (home / "config.toml").write_text(CONFIG)
     flags = "--registry", trained[0], "--home", home, "--config", home / "config.toml"
-    with Service(*flags, "--workers", 2) as running:
+    with Service(*flags, "--store", store, "--workers", 2) as running:
         yield running
         for secret in ("0123456789", "eyJ", VISITOR_PREFIX, "Traceback"):
             assert secret not in running.output()
@@ -201,7 +216,7 @@ def test_a_private_attribute_cannot_be_learned(service):
         assert {response.status_code for response in responses} == {403}
         return [response.text.replace(name, "") for response in responses]
 
-    assert refusals("aisle") == refusals("staff") == refusals("nothing") == refusals("buy_again")
+    assert refusals("aisle") == refusals("staff") == refusals("nothing") == refusals("trending")
     for row in (
         {"filter": {"picture": "x"}},
         {"explain": True},
@@ -257,6 +272,32 @@ def test_events_create_no_item_set_no_time_and_cancel_nothing(service):
     ]
 
 
+@pytest.mark.parametrize("senders", [("page", "backend"), ("backend", "page")])
+def test_a_return_cancels_a_purchase_that_both_the_page_and_the_backend_sent(service, senders):
+    user = "-".join(senders)
+    caller = {"token": token_for(user)}
+
+    def send_from(sender, event_type):
+        event = {"item": "a4-4", "type": event_type}
+        if sender == "page":
+            send(service, caller, event)
+        else:
+            assert service.http.post(
+                "/events", json=event | {"user": user}, headers=ADMIN
+            ).is_success
+
+    def bought():
+        return [item["id"] for item in get_row(service, caller, "buy_again")["items"]]
+
+    for sender in senders:
+        send_from(sender, "purchase")
+    assert bought() == ["a4-4"]
+    send_from("backend", "refund")
+    assert bought() == []
+    send_from("page", "purchase")
+    assert bought() == ["a4-4"]
+
+
 def test_signing_in_moves_the_history_and_retires_the_visitor(service):
     visitor = {"user": new_visitor()}
     account = {"token": token_for("newcomer")}
@@ -302,7 +343,7 @@ def test_a_row_counts_once_when_it_is_seen_and_only_the_backend_s_money_counts(s
     first, second, _ = (item["id"] for item in clicked["items"])
     send(service, stranger, {"item": second, "request_id": seen["request_id"]})
     click = {"item": first, "request_id": clicked["request_id"], "receipt": clicked["receipt"]}
-    send(service, caller, click | {"type": "view"}, click | {"type": "purchase", "value": 900})
+    send(service, caller, click | {"type": "click"}, click | {"type": "purchase", "value": 900})
     wait_until(lambda: totals()[0] >= 2)
     order = caller | {"item": first, "type": "purchase", "value": 12}
     service.http.post("/events", json=order, headers=ADMIN)

@@ -45,6 +45,7 @@ def find_sales(state: ServingState, events: Events, among: Bools | None = None) 
     if are_untyped_events_sales(state):
         is_untyped = events.rules == meanings.rule_index(None)
         kinds[is_untyped & (kinds == INTEREST)] = PURCHASE
+    meanings.drop_copied_purchases(events.pairs, events.rules, kinds)
     is_counted = (kinds == PURCHASE) | (kinds == RETURN)
     positions = np.flatnonzero(is_counted if among is None else is_counted & among)
     positions = positions[np.argsort(events.pairs[positions], kind="stable")]
