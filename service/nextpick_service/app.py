@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 
 from nextpick.config.settings import Settings
 from nextpick.util.periodic import run_periodically
+from nextpick_service.browser import script
 from nextpick_service.console import api as console_api
 from nextpick_service.console import static_files
 from nextpick_service.context import open_app_context
@@ -19,10 +20,11 @@ from nextpick_service.http.permissions import RouteTable
 from nextpick_service.routes import ROUTERS
 from nextpick_service.server.fast_path import FastPath
 from nextpick_service.server.middleware import AdmissionMiddleware
+from nextpick_service.storefront import pages as storefront
 from nextpick_service.telemetry.logs import flush_logs
 from nextpick_service.telemetry.metrics import WorkerGauges
 
-ALL_ROUTERS = (*ROUTERS, static_files.router, console_api.router)
+ALL_ROUTERS = (*ROUTERS, static_files.router, console_api.router, script.router, storefront.router)
 DOCS_PATH = "/docs"
 OPENAPI_PATH = "/openapi.json"
 

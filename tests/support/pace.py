@@ -7,6 +7,7 @@ SLOW_FOLDERS = (
     "tests/end_to_end/",
     "tests/faults/",
     "tests/scale/",
+    "tests/service/browser/",
     "tests/service/console/",
     "tests/with_lightgbm/",
     "tests/with_torch/",

@@ -55,7 +55,7 @@ INHERITED_SECTIONS: dict[str, type[ConfigSection]] = {
 
 DATABASE_VARIABLE = f"{ENV_PREFIX}DATABASE"
 
-INTERNAL_FIELDS = {"rule_overrides", "path_sections"}
+INTERNAL_FIELDS = {"rule_overrides", "path_sections", "storefront_key"}
 """The fields of `Settings` that users cannot set."""
 
 
@@ -172,6 +172,11 @@ class Settings(BaseSettings):
     experiments: dict[Id, Experiment] = {}
     impressions: ImpressionSettings = ImpressionSettings()
     console: ConsoleSettings = ConsoleSettings()
+    storefront_key: SkipJsonSchema[str | None] = None
+    """Internal: the public key of the demo's storefront, which is served only if this is set.
+
+    Unlike a key of `keys.public`, it does not make the other routes need keys.
+    """
 
     # The recall paths
     trending: TrendingSettings = TrendingSettings()

@@ -4,14 +4,13 @@ import shutil
 import tomllib
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from nextpick.registry.registry import Registry
 from tests.service.console.site import ADMIN_KEY, CONFIG, EDITS, PICTURES, Tab
 from tests.service.console.traffic import simulate
+from tests.support.browser import open_browser
 from tests.support.load import publish_copy
 from tests.support.processes import Service
-from tests.support.programs import require_program
 
 PICTURE = '<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8"/>'
 
@@ -33,11 +32,8 @@ def console(trained, tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def browser():
-    """Playwright holds this thread's event loop, so it must end before other folders' tests."""
-    chromium = require_program("chromium", "sudo apt-get install chromium")
-    expect.set_options(timeout=20_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+    with open_browser() as browser:
+        yield browser
 
 
 @pytest.fixture

@@ -38,6 +38,11 @@ def test_only_these_routes_are_open_to_less_than_an_admin_key():
         "/openapi.json": None,
         "/console/": None,
         "/console/static/": None,
+        "/nextpick.js": None,
+        "/storefront": None,
+        "/storefront/": None,
+        "/storefront/item": None,
+        "/storefront/style.css": None,
     }
 
 

@@ -1,6 +1,7 @@
 """`nextpick demo` trains on real MovieLens ratings, shows a result, and starts the service."""
 
 import time
+from dataclasses import asdict
 from typing import Annotated
 
 from typer import Option
@@ -24,6 +25,7 @@ from nextpick.util.console import note, text_table
 from nextpick.util.temporary import temporary_folder
 from nextpick_training.commands.extras import require_training_extra
 from nextpick_training.commands.options import BudgetOptions
+from nextpick_training.commands.storefront import StorefrontOptions
 from nextpick_training.ingest.dataset import read_dataset
 from nextpick_training.ingest.sources import FileSource
 from nextpick_training.ingest.table_source import InputSources
@@ -41,6 +43,7 @@ Try these in another terminal:
 
 Item {item} is {title}. Press Ctrl-C to stop.
 
+Browse a storefront that follows your clicks: {url}/storefront/
 See what it recommends, and why, in the console: {url}/console
 """
 
@@ -61,7 +64,7 @@ def demo(
     _show_example(settings, common, with_next_steps=not no_serve)
     if not no_serve:
         serve = COMMANDS["serve"].load()
-        serve(address, common)
+        serve(address, StorefrontOptions(**asdict(common)))
 
 
 def _ensure_demo_model(settings: Settings) -> None:

@@ -1,0 +1,134 @@
+// Rows: the <nextpick-row> element, and the request that a page's rows share.
+
+const MAX_ROWS = 20;
+const MAX_RETRIES = 4;
+const TEXT_OPTIONS = ["scenario", "item", "relation"];
+const JSON_OPTIONS = ["k", "items", "filter", "context"];
+const sheet = new CSSStyleSheet();
+let loading = Promise.resolve();
+let loadTimer;
+const rows = new Set();
+
+const clearRows = () => rows.forEach((row) => row.isOwn() || row.show());
+const refresh = () => rows.forEach((row) => row.refresh());
+
+async function loadStaleRows(failures) {
+  // A list must know of the events that came before it.
+  await flush();
+  if (document.readyState === "loading" || signingIn) return;
+  const stale = [...rows].filter((row) => row.stale);
+  stale.sort((a, b) => (a.compareDocumentPosition(b) & Node.DOCUMENT_POSITION_FOLLOWING ? -1 : 1));
+  while (stale.length) await load(stale.splice(0, MAX_ROWS), failures);
+}
+
+function scheduleLoad(failures = 0) {
+  clearTimeout(loadTimer);
+  loadTimer = setTimeout(() => {
+    loading = loading.then(() => loadStaleRows(failures)).catch(warn);
+  }, failures && retryDelay(failures - 1));
+}
+
+async function load(batch, failures) {
+  if (!isActive()) return;
+  const user = currentUser();
+  const versions = batch.map((row) => row.stale);
+  const exclude = [...rows].flatMap((row) => (row.stale ? [] : row.ids));
+  const queries = batch.map((row) => ({ ...row.query(), exclude }));
+  // With an expired token, the lists are for nobody.
+  const asUser = canActAs(user) ? user : null;
+  const answer = await post("page", asUser, { rows: queries });
+  if (!isActive()) return;
+  if ((answer.retry || user !== currentUser()) && failures < MAX_RETRIES) {
+    scheduleLoad(failures + 1);
+  } else if (!answer.rows && !answer.retry && batch.length > 1) {
+    // One wrong row must not cost the others their lists.
+    for (const row of batch) await load([row], failures);
+  } else if (user === currentUser()) {
+    batch.forEach((row, index) => {
+      if (row.stale === versions[index]) row.show(answer.rows?.[index], asUser);
+    });
+  }
+}
+
+class Row extends HTMLElement {
+  static observedAttributes = [...TEXT_OPTIONS, ...JSON_OPTIONS, "heading"];
+  ids = [];
+
+  connectedCallback() {
+    const sheets = this.getRootNode().adoptedStyleSheets;
+    if (!sheets.includes(sheet)) sheets.unshift(sheet);
+    rows.add(this);
+    if (this.stale || !this.content) this.refresh();
+  }
+
+  disconnectedCallback() {
+    rows.delete(this);
+  }
+
+  attributeChangedCallback(name, before, after) {
+    if (before !== after) this.refresh();
+  }
+
+  refresh() {
+    this.stale = Symbol(); // An answer to an earlier request is ignored.
+    scheduleLoad();
+  }
+
+  query() {
+    const query = {};
+    for (const { name, value } of this.attributes) {
+      if (TEXT_OPTIONS.includes(name)) query[name] = value;
+      // The service explains what is wrong with text that is not JSON.
+      if (JSON_OPTIONS.includes(name)) {
+        query[name === "items" ? "item" : name] = attempt(() => JSON.parse(value)) ?? value;
+      }
+    }
+    return query;
+  }
+
+  isOwn() {
+    return isActive() && this.user === currentUser();
+  }
+
+  show(list, user) {
+    const items = list?.items ?? [];
+    const hadFocus = this.querySelector(".nextpick-item :focus");
+    this.observer?.disconnect();
+    // A clone of a row has the original's content too.
+    this.querySelector(".nextpick-content")?.remove();
+    this.content = this.stale = null;
+    this.user = user;
+    this.ids = items.map((item) => item.id);
+    this.toggleAttribute("filled", items.length > 0);
+    if (!items.length) return;
+
+    const { receipt, request_id } = list;
+    const template = this.querySelector("template");
+    const observer = (this.observer = new IntersectionObserver((entries) => {
+      if (!entries.some((entry) => entry.intersectionRatio >= 0.5)) return;
+      observer.disconnect();
+      if (receipt && this.isOwn()) enqueue("shown", { receipts: [receipt] });
+    }, { threshold: 0.5 }));
+
+    const cards = items.map((item) => {
+      const fields = { __proto__: null, ...item.attributes, id: item.id };
+      const copy = template?.content.cloneNode(true);
+      const inner = copy ? fill(copy, fields) : defaultCard(this, fields);
+      const card = element("div", { class: "nextpick-item", role: "listitem" }, inner);
+      const id = randomId(); // A double click is one event.
+      const onClick = (event) => {
+        if (event.button > 1 || !event.target.closest("a[href], button")) return;
+        track("click", item.id, { id, ...(this.isOwn() && { request_id, receipt }) });
+      };
+      for (const type of ["click", "auxclick"]) card.addEventListener(type, onClick, true);
+      observer.observe(card);
+      return card;
+    });
+    const heading = this.getAttribute("heading");
+    this.content = element("div", { class: "nextpick-content" },
+      heading ? element("h2", {}, heading) : "",
+      element("div", { class: "nextpick-items", role: "list" }, ...cards));
+    this.append(this.content);
+    if (hadFocus) this.content.querySelector("a[href], button")?.focus({ preventScroll: true });
+  }
+}
