@@ -45,12 +45,13 @@ def megabytes(service):
     return sum(each.memory_full_info().uss for each in family(service)) / 1e6
 
 
-def publish_copy(registry):
-    """Of the live version, under a new name."""
+def publish_copy(registry, **changes):
+    """Of the live version, under a new name and with these changes to its metadata."""
     live = registry.require_live_version()
     with open_workspace(registry.drafts) as workspace:
         shutil.copytree(registry.verified_folder(live), workspace.draft.root)
-        return registry.publish(workspace.draft.root, registry.manifest(live).metadata).version
+        metadata = registry.manifest(live).metadata.model_copy(update=changes)
+        return registry.publish(workspace.draft.root, metadata).version
 
 
 class Outcome(NamedTuple):

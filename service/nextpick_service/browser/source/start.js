@@ -22,7 +22,7 @@ function restart() {
 }
 
 addEventListener("pagehide", sendAll);
-addEventListener("online", flush);
+addEventListener("online", () => scheduleLoad());
 addEventListener("pageshow", (event) => event.persisted && restart());
 addEventListener("storage", ({ key, oldValue }) => {
   if (oldValue && [PREFIX + "account", PREFIX + "consent"].includes(key)) restart();
