@@ -22,7 +22,7 @@ class PublicApp:
     """Checks a request's origin and its address's rate limit, and passes it to a public route."""
 
     def __init__(self, settings: Settings) -> None:
-        self._keys = frozenset(settings.keys.public)
+        self._keys = frozenset(filter(None, (*settings.keys.public, settings.storefront_key)))
         self.paths = PUBLIC_PATHS if self._keys else frozenset()
         self._origins = frozenset(settings.cors_origins) - {"*"}
         self._host_check = HostCheck(settings)

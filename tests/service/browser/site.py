@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import jwt
 from playwright.sync_api import expect
 
-from tests.support.processes import START_SECONDS
+WAIT_SECONDS = 4
 
 ADMIN_KEY = "admin-key-0123456789"
 PUBLIC_KEY = "public-key-0123456789"
@@ -18,7 +18,7 @@ SIGNING_KEY = "signing-key-0123456789-0123456789"
 CONFIG = f"""
 keys = {{ admin = ["{ADMIN_KEY}"], public = ["{PUBLIC_KEY}"], signing = ["{SIGNING_KEY}"] }}
 catalogue.attributes = {{ url = "category", image = "category" }}
-public = {{ fields = ["title", "aisle", "url", "image"] }}
+public = {{ fields = ["title", "aisle", "url", "image"], visitors_per_address = 1000 }}
 [scenarios]
 home = {{ k = 4, public = true }}
 counted = {{ k = 4, public = true }}
@@ -78,6 +78,7 @@ class Device:
         context.on("weberror", lambda error: self.errors.append(str(error.error)))
         context.on("dialog", lambda dialog: (self.errors.append(dialog.message), dialog.dismiss()))
         context.on("request", lambda request: self.requests.append(request))
+        context.on("console", lambda message: print(message.text))  # For a failure's report.
         self.page = context.new_page()
 
     def publish(self, path, body, data="", headers=None):
@@ -98,7 +99,7 @@ class Device:
 
     def wait_until(self, condition):
         """Playwright handles the browser's events only while it is being called."""
-        deadline = time.monotonic() + START_SECONDS
+        deadline = time.monotonic() + WAIT_SECONDS
         while not condition():
             assert time.monotonic() < deadline, "it never happened"
             self.page.wait_for_timeout(20)

@@ -27,7 +27,7 @@ def test_a_plain_page_shows_lists_that_follow_a_click_through_sign_in(device, pu
     visitor = device.visitor()
     device.open(rows, f'data-token="{token_for("ada")}"')
     expect(cards(page, "recent")).to_have_text([before[0]])
-    assert device.sent("/page")[-1].keys() == {"token", "rows"}
+    assert device.sent("/page")[-1].keys() == {"token", "context", "rows"}
     assert linked_items(page, "home") == public_service.ids(
         user="ada", scenario="counted", track=False
     )
@@ -62,6 +62,13 @@ def test_calls_made_before_the_script_loads_are_kept_and_a_wrong_one_costs_no_ot
     assert re.fullmatch("nextpick-visitor:[0-9a-f]{32}", visitor)
     purchases = [("purchase", "a1-2"), ("purchase", "a1-3")]
     device.wait_for_events(visitor, VIEW, ("add_to_cart", "a1-2"), *purchases)
+
+
+def test_the_context_of_the_script_tag_goes_with_events_and_rows(device, public_service):
+    page = device.open(RECENT_ROW, VIEWED + """ data-context='{"country": "de"}'""")
+    expect(cards(page, "recent")).to_have_text(["a1-1"])
+    user = public_service.http.get("/users", params={"user": device.visitor()}).json()
+    assert user["events"][0]["context"] == device.sent("/page")[0]["context"] == {"country": "de"}
 
 
 def test_an_event_whose_answer_is_lost_is_sent_again_and_counts_once(device):

@@ -8,6 +8,8 @@ from nextpick.config.settings import Settings
 
 STOREFRONT_KEY = "public-key-of-the-demo"
 STOREFRONT_FIELDS = ("title", "year", "genres")
+VISITORS_PER_ADDRESS = 1000
+"""All of a demo's visitors come from one address."""
 ROW_LENGTH = 6
 
 
@@ -22,9 +24,10 @@ class StorefrontOptions(CommonOptions):
             "storefront_recent": Scenario(k=ROW_LENGTH, public=True, source="recently_viewed"),
             "storefront_trending": Scenario(k=ROW_LENGTH, public=True, source="trending"),
         }
+        public = {"fields": STOREFRONT_FIELDS, "visitors_per_address": VISITORS_PER_ADDRESS}
         changes = {
             "storefront_key": STOREFRONT_KEY,
             "scenarios": scenarios | settings.scenarios,
-            "public": settings.public.model_copy(update={"fields": STOREFRONT_FIELDS}),
+            "public": settings.public.model_copy(update=public),
         }
         return settings.model_copy(update=changes)

@@ -3,6 +3,7 @@
 const VISITOR = "nextpick-visitor:";
 const script = document.currentScript;
 const needsConsent = "consent" in script.dataset;
+const context = attempt(() => JSON.parse(script.dataset.context));
 let consent, account, token, tokenSource, signingIn;
 
 const warn = (error) => console.warn("nextpick:", error);

@@ -21,7 +21,7 @@ function track(type, items, details) {
   if (consent === false) return;
   for (const item of [items].flat()) {
     const fields = item instanceof Object ? item : { item };
-    held.push({ type, id: randomId(), ...details, ...fields });
+    held.push({ type, context, id: randomId(), ...details, ...fields });
   }
   if (!signingIn) releaseHeld();
 }

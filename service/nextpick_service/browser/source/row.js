@@ -1,9 +1,10 @@
 // Rows: the <nextpick-row> element, and the request that a page's rows share.
 
 const MAX_ROWS = 20;
+const MAX_EXCLUDED = 200;
 const MAX_RETRIES = 4;
 const TEXT_OPTIONS = ["scenario", "item", "relation"];
-const JSON_OPTIONS = ["k", "items", "filter", "context"];
+const JSON_OPTIONS = ["k", "items", "filter"];
 const sheet = new CSSStyleSheet();
 let loading = Promise.resolve();
 let loadTimer;
@@ -32,11 +33,11 @@ async function load(batch, failures) {
   if (!isActive()) return;
   const user = currentUser();
   const versions = batch.map((row) => row.stale);
-  const exclude = [...rows].flatMap((row) => (row.stale ? [] : row.ids));
+  const exclude = [...rows].flatMap((row) => (row.stale ? [] : row.ids)).slice(-MAX_EXCLUDED);
   const queries = batch.map((row) => ({ ...row.query(), exclude }));
   // With an expired token, the lists are for nobody.
   const asUser = canActAs(user) ? user : null;
-  const answer = await post("page", asUser, { rows: queries });
+  const answer = await post("page", asUser, { context, rows: queries });
   if (!isActive()) return;
   if ((answer.retry || user !== currentUser()) && failures < MAX_RETRIES) {
     scheduleLoad(failures + 1);
