@@ -153,7 +153,8 @@ def test_an_account_cannot_be_read_or_written_without_its_valid_token(service):
     assert post(service, "/events", BODIES["/events"]).status_code == 401
     assert post(service, "/users/merge", {"from": caller["user"]}).status_code == 401
     assert post(service, "/users/merge", {"from": caller["user"], "into": "u1"}).status_code == 422
-    assert post(service, "/users/merge", {"from": "u1", "token": token_for("u2")}).status_code == 403
+    theft = {"from": "u1", "token": token_for("u2")}
+    assert post(service, "/users/merge", theft).status_code == 403
     assert stored_events(service, "u1") == before
     for key in (SIGNING_KEY, OLD_SIGNING_KEY):
         assert viewed(service, {"token": token_for("u1", key)})[0] == before[-1]["item"]
@@ -180,7 +181,12 @@ def test_a_private_attribute_cannot_be_learned(service):
     def ask(**row):
         return post(service, "/page", {"user": new_visitor(), "rows": [{"scenario": "home"} | row]})
 
-    for row in ({}, {"item": "a1-1", "relation": "alike"}, {"filter": {"title": {"$ne": "x"}}}):
+    for row in (
+        {},
+        {"item": "a1-1", "relation": "alike"},
+        {"item": ["a1-1", "a1-2"], "exclude": ["a1-3"]},
+        {"filter": {"title": {"$ne": "x"}}},
+    ):
         items = ask(**row).json()["rows"][0]["items"]
         assert [(set(item), set(item["attributes"])) for item in items] == 3 * [
             ({"id", "attributes"}, {"title"})
@@ -231,7 +237,11 @@ def test_events_create_no_item_set_no_time_and_cancel_nothing(service):
     order = {"item": "a1-1", "type": "purchase", "id": "order-1", "value": 900}
     for _ in range(2):
         send(service, caller, order, {"item": "made-up", "type": "view"})
-    for change, status in (({"time": "2020-01-01"}, 422), ({"type": "refund"}, 403)):
+    for change, status in (
+        ({"time": "2020-01-01"}, 422),
+        ({"id": "x" * 250}, 422),
+        ({"type": "refund"}, 403),
+    ):
         assert post(service, "/events", caller | {"events": [order | change]}).status_code == status
     assert post(service, "/events", caller | {"events": [order] * 51}).status_code == 422
     assert post(service, "/shown", caller | {"receipts": ["x" * 70_000]}).status_code == 413
@@ -293,10 +303,11 @@ def test_a_row_counts_once_when_it_is_seen_and_only_the_backend_s_money_counts(s
     send(service, stranger, {"item": second, "request_id": seen["request_id"]})
     click = {"item": first, "request_id": clicked["request_id"], "receipt": clicked["receipt"]}
     send(service, caller, click | {"type": "view"}, click | {"type": "purchase", "value": 900})
+    wait_until(lambda: totals()[0] >= 2)
     order = caller | {"item": first, "type": "purchase", "value": 12}
     service.http.post("/events", json=order, headers=ADMIN)
 
-    wait_until(lambda: all(totals()) and totals()[0] >= 2)
+    wait_until(lambda: all(totals()))
     assert totals() == [2, 1, 1, 12]
     wait_until(lambda: admin_get(service, "/results")["total"]["value"])
     assert admin_get(service, "/results")["total"]["value"] == 12

@@ -90,7 +90,7 @@ async function post(path, user, body) {
     const { status } = response;
     const answer = await response.json().catch(() => ({}));
     if (response.ok) return answer;
-    warn(answer.detail ?? status);
+    warn(JSON.stringify(answer.detail ?? status));
     retryAt = Date.now() + 1000 * (parseInt(response.headers.get("Retry-After")) || 0);
     const expired = status === 401 && identity?.token;
     if (answer.code === "visitor_merged" && user === read("visitor")) remove("visitor");
