@@ -7,7 +7,8 @@ from string import Template
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from nextpick_service.console.cards import build_item_card
+from nextpick.data.events import now_micros
+from nextpick_service.console.cards import build_item_cards
 from nextpick_service.context import get_runtime
 from nextpick_service.http.permissions import public
 
@@ -48,8 +49,8 @@ async def get_home_page(request: Request) -> Response:
 @public
 async def get_item_page(request: Request, id: str = "") -> Response:
     """Return the page of one film."""
-    card = build_item_card(get_runtime(request).state, id)
-    if not card.known or card.hidden:
+    [card] = build_item_cards(get_runtime(request).state, [id], now_micros())
+    if card.states:
         raise HTTPException(404, "There is no such film.")
     details = " · ".join(card.details)
     return _render(request, "item.html", title=card.title, item=card.id, details=details)

@@ -127,8 +127,11 @@ def _show_example(settings: Settings, common: CommonOptions, *, with_next_steps:
         f"\nnextpick recommends:\n{recommendation_table(recommendation, catalogue)}"
     )
     if with_next_steps:
+        # The history is empty if the demo user has been erased.
+        item = history[-1] if history else recommendation.items[0].id
+        [title] = look_up_titles(catalogue, [item])
         text += "\n" + NEXT_STEPS_MESSAGE.format(
-            url=settings.url, user=DEMO_USER, item=history[-1], title=titles[-1]
+            url=settings.url, user=DEMO_USER, item=item, title=title
         )
     result = {
         "url": settings.url,

@@ -1,5 +1,4 @@
-// The queue: each write is stored until the service answers it, under a name that starts with
-// its time. An event keeps its ID, so any tab may send it again.
+// The queue: a write is stored under its time until it is answered. Any tab may send it again.
 
 const MAX_QUEUED = 100;
 const MAX_EVENTS = 50;
@@ -56,7 +55,7 @@ async function sendInOrder() {
   failures = 0;
 }
 
-// A page that closes cannot wait for answers. A merge must not overtake the visitor's events.
+// A page that closes cannot wait for answers, but a merge must come after the events.
 function sendAll() {
   if (!isActive()) return;
   releaseHeld();
@@ -79,7 +78,7 @@ async function post(path, user, body) {
   const identity = user && (isVisitor(user) ? { user } : { token });
   try {
     const url = new URL(`${path}?key=${encodeURIComponent(script.dataset.key)}`, script.src);
-    // A text/plain body needs no preflight, and a keepalive request outlives the page.
+    // A text body needs no preflight.
     const response = await fetch(url, {
       method: "POST",
       body: JSON.stringify({ ...body, ...identity }),

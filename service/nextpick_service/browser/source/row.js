@@ -1,4 +1,4 @@
-// Rows: the <nextpick-row> element, and the request that a page's rows share.
+// The <nextpick-row> element, and the request that rows share.
 
 const MAX_ROWS = 20;
 const MAX_EXCLUDED = 200;
@@ -16,9 +16,10 @@ const refresh = () => rows.forEach((row) => row.refresh());
 async function loadStaleRows(failures) {
   // A list must know of the events that came before it.
   await flush();
+  if (account && !token) await flush(); // This renews the token.
   if (document.readyState === "loading" || signingIn) return;
   const stale = [...rows].filter((row) => row.stale);
-  stale.sort((a, b) => (a.compareDocumentPosition(b) & Node.DOCUMENT_POSITION_FOLLOWING ? -1 : 1));
+  stale.sort((a, b) => (a.compareDocumentPosition(b) & a.DOCUMENT_POSITION_FOLLOWING ? -1 : 1));
   while (stale.length) await load(stale.splice(0, MAX_ROWS), failures);
 }
 
@@ -42,7 +43,7 @@ async function load(batch, failures) {
   if ((answer.retry || user !== currentUser()) && failures < MAX_RETRIES) {
     scheduleLoad(failures + 1);
   } else if (!answer.rows && !answer.retry && batch.length > 1) {
-    // One wrong row must not cost the others their lists.
+    // One wrong row must not blank the others.
     for (const row of batch) await load([row], failures);
   } else if (user === currentUser()) {
     batch.forEach((row, index) => {
@@ -79,7 +80,6 @@ class Row extends HTMLElement {
     const query = {};
     for (const { name, value } of this.attributes) {
       if (TEXT_OPTIONS.includes(name)) query[name] = value;
-      // The service explains what is wrong with text that is not JSON.
       if (JSON_OPTIONS.includes(name)) {
         query[name === "items" ? "item" : name] = attempt(() => JSON.parse(value)) ?? value;
       }
@@ -95,7 +95,6 @@ class Row extends HTMLElement {
     const items = list?.items ?? [];
     const hadFocus = this.querySelector(".nextpick-item :focus");
     this.observer?.disconnect();
-    // A clone of a row has the original's content too.
     this.querySelector(".nextpick-content")?.remove();
     this.content = this.stale = null;
     this.user = user;
@@ -122,6 +121,9 @@ class Row extends HTMLElement {
         track("click", item.id, { id, ...(this.isOwn() && { request_id, receipt }) });
       };
       for (const type of ["click", "auxclick"]) card.addEventListener(type, onClick, true);
+      card.addEventListener("focusin", (event) => {
+        if (event.target.matches(":focus-visible")) card.scrollIntoView({ block: "nearest" });
+      });
       observer.observe(card);
       return card;
     });

@@ -1,4 +1,4 @@
-// Start-up: the API, and the calls that the page made before the script loaded.
+// The API, and the calls that came before the script.
 
 if (customElements.get("nextpick-row")) return;
 

@@ -1,4 +1,4 @@
-// Storage: localStorage, which tabs share, or memory if that is blocked or full.
+// Storage: localStorage, or memory if that fails.
 
 const PREFIX = "nextpick:";
 const memory = new Map();

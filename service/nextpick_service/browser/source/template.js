@@ -1,4 +1,4 @@
-// Templates: an item's fields replace each {name}, and only ever as text or an http(s) URL.
+// Templates: a field replaces {name}, as text or an http(s) URL.
 
 const PLACEHOLDER = /\{([^{}]+)\}/g;
 const TEXT_ATTRIBUTE = /^(alt|title|value|class|data-.+|aria-.+)$/;
