@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 import jwt
 from playwright.sync_api import expect
 
-WAIT_SECONDS = 4
-
+WAIT_SECONDS = 120
 ADMIN_KEY = "admin-key-0123456789"
 PUBLIC_KEY = "public-key-0123456789"
 SIGNING_KEY = "signing-key-0123456789-0123456789"

@@ -76,7 +76,7 @@ function useToken(fresh) {
   const from = read("visitor");
   if (from) enqueue("users/merge", { from });
   remove("visitor");
-  if (previous) clearRows();
+  if (previous && previous !== user) clearRows();
 }
 
 function signOut() {

@@ -48,6 +48,7 @@ async function load(batch, failures) {
   } else if (user === currentUser()) {
     batch.forEach((row, index) => {
       if (row.stale === versions[index]) row.show(answer.rows?.[index], asUser);
+      if (answer.retry) row.stale = Symbol();
     });
   }
 }
