@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 
 from nextpick.config.settings import Settings
 from nextpick.util.periodic import run_periodically
+from nextpick_service.api_docs import routes as api_docs
 from nextpick_service.browser import script
 from nextpick_service.console import api as console_api
 from nextpick_service.console import static_files
@@ -24,9 +25,7 @@ from nextpick_service.storefront import pages as storefront
 from nextpick_service.telemetry.logs import flush_logs
 from nextpick_service.telemetry.metrics import WorkerGauges
 
-ALL_ROUTERS = (*ROUTERS, static_files.router, console_api.router, script.router, storefront.router)
-DOCS_PATH = "/docs"
-OPENAPI_PATH = "/openapi.json"
+ALL_ROUTERS = (*ROUTERS, static_files.router, console_api.router, api_docs.router, script.router, storefront.router)
 
 
 def create_app(settings: Settings) -> ASGIApp:
@@ -45,7 +44,7 @@ def create_app(settings: Settings) -> ASGIApp:
 
 def build_route_table() -> RouteTable:
     """Collect the permission that each route declares, and raise if one declares none."""
-    return RouteTable(ALL_ROUTERS, public_paths=(DOCS_PATH, OPENAPI_PATH))
+    return RouteTable(ALL_ROUTERS)
 
 
 def create_api(settings: Settings) -> FastAPI:
@@ -66,9 +65,7 @@ def create_api(settings: Settings) -> FastAPI:
         summary="Recommendations from each user's latest events.",
         version=version("nextpick"),
         lifespan=lifespan,
-        docs_url=DOCS_PATH,
-        openapi_url=OPENAPI_PATH,
-        redoc_url=None,
+        openapi_url=None,  # `api_docs` serves the document and its page.
     )
     for router in ALL_ROUTERS:
         api.include_router(router)
