@@ -25,7 +25,14 @@ from nextpick_service.storefront import pages as storefront
 from nextpick_service.telemetry.logs import flush_logs
 from nextpick_service.telemetry.metrics import WorkerGauges
 
-ALL_ROUTERS = (*ROUTERS, static_files.router, console_api.router, api_docs.router, script.router, storefront.router)
+ALL_ROUTERS = (
+    *ROUTERS,
+    static_files.router,
+    console_api.router,
+    api_docs.router,
+    script.router,
+    storefront.router,
+)
 
 
 def create_app(settings: Settings) -> ASGIApp:
