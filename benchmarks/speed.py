@@ -339,7 +339,7 @@ class SpeedBenchmark:
         return suffixes
 
     def _measure_memory(self, workers: int) -> tuple[float, float]:
-        """Return, in MB, the proportional size of all a service's processes and the first's RSS.
+        """Return, in MB, the proportional size of all a service's processes and the largest RSS.
 
         Whatever the number of workers, each has had about the same requests by then.
         """
@@ -350,7 +350,7 @@ class SpeedBenchmark:
         processes = [main_process, *main_process.children(recursive=True)]
         usages = [process.memory_full_info() for process in processes]
         load.server.stop()
-        return sum(usage.pss for usage in usages) / 1e6, usages[0].rss / 1e6
+        return sum(usage.pss for usage in usages) / 1e6, max(usage.rss for usage in usages) / 1e6
 
 
 def main() -> None:

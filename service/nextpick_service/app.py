@@ -21,6 +21,9 @@ from nextpick_service.http.permissions import RouteTable
 from nextpick_service.routes import ROUTERS
 from nextpick_service.server.fast_path import FastPath
 from nextpick_service.server.middleware import AdmissionMiddleware
+from nextpick_service.server.protocol import max_connections
+from nextpick_service.server.refusals import RefusalQueue
+from nextpick_service.server.shedding import LoadShedder
 from nextpick_service.storefront import pages as storefront
 from nextpick_service.telemetry.logs import flush_logs
 from nextpick_service.telemetry.metrics import WorkerGauges
@@ -59,11 +62,16 @@ def create_api(settings: Settings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(api: FastAPI) -> AsyncIterator[dict[str, object]]:
+        routes = build_route_table()
         with open_app_context(settings) as app_context:
             gauges = WorkerGauges(app_context.runtime, app_context.recorder)
             with run_periodically(gauges.update):
-                # The server copies this into each request's `scope["state"]`.
-                yield {"app_context": app_context}
+                # The server gives this to each connection, and to each request as `scope["state"]`.
+                yield {
+                    "app_context": app_context,
+                    "load_shedder": LoadShedder(settings, routes, app_context),
+                    "refusal_queue": RefusalQueue(settings, routes, max_connections() // 2),
+                }
         flush_logs()
 
     api_class = ApiWithKeyDocs if settings.keys else FastAPI
@@ -72,6 +80,7 @@ def create_api(settings: Settings) -> FastAPI:
         summary="Recommendations from each user's latest events.",
         version=version("nextpick"),
         lifespan=lifespan,
+        redirect_slashes=False,  # `server/redirects.py` redirects without naming a scheme.
         openapi_url=None,  # `api_docs` serves the document and its page.
     )
     for router in ALL_ROUTERS:

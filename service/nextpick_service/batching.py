@@ -153,7 +153,12 @@ class RecommendationBatcher(MicroBatcher):
 
     @property
     def is_full(self) -> bool:
-        return len(self._queue) >= self._queue_limit
+        return self.free_places <= 0
+
+    @property
+    def free_places(self) -> float:
+        """How many more requests the queue takes."""
+        return self._queue_limit - len(self._queue)
 
     async def process_batch(self, batch: list[PendingRequest], stats: RequestStats) -> list[Any]:
         started = time.monotonic()

@@ -1,34 +1,25 @@
-"""The `nextpick serve` command, which starts uvicorn and its workers."""
+"""The `nextpick serve` command, which opens the port and runs the supervisor."""
 
-import logging
+import errno
 import os
-import signal
-import sys
+import socket
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
-from multiprocessing import get_context
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated
 
-import uvicorn
 from typer import Option
 
 from nextpick.cli.address import AddressOptions, check_address
 from nextpick.cli.options import CommonOptions
 from nextpick.config.settings import Settings
 from nextpick.util.temporary import temporary_folder
+from nextpick_service.supervisor import Supervisor
 from nextpick_service.telemetry.logs import flush_logs, start_logging
-from nextpick_service.telemetry.variables import METRICS_DIR_ENV_VAR, SETTINGS_ENV_VAR
+from nextpick_service.telemetry.variables import METRICS_DIR_ENV_VAR
 
 SHARED_MEMORY_FOLDER = Path("/dev/shm")
-KEEP_ALIVE_SECONDS = 75
-"""Longer than the usual proxy's 60, so that the proxy never sends on a connection being closed."""
-
-WORKER_HEALTHCHECK_SECONDS = 30
-"""A worker that does not answer its supervisor for this long is replaced."""
-
-log = logging.getLogger("nextpick")
+NO_IPV6_ERRORS = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 
 
 def serve(
@@ -40,40 +31,37 @@ def serve(
     settings = common.settings(address, workers=workers)
     check_address(settings)
     start_logging()
-    # uvicorn raises SIGTERM again after a clean shutdown, which should not count as a failure.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
-        if settings.workers == 1:
-            version = _check_start_up(settings)
-        else:
-            version = _check_start_up_in_subprocess(settings)
-        log.info("Serving version %s at %s, with API docs at /docs", version, settings.url)
-        with _shared_metrics_folder(settings.workers):
-            _run_uvicorn(settings)
+        with _bound_sockets(settings) as listeners, _shared_metrics_folder(settings.workers):
+            Supervisor(settings, listeners).run()
     finally:
         flush_logs()
 
 
-def _run_uvicorn(settings: Settings) -> None:
-    os.environ[SETTINGS_ENV_VAR] = settings.model_dump_json(exclude_unset=True)
-    uvicorn.run(
-        "nextpick_service.worker:worker_app",
-        factory=True,
-        host=settings.host,
-        port=settings.port,
-        workers=settings.workers,
-        loop="nextpick_service.server.accept_loop:BatchAcceptLoop",
-        http="nextpick_service.server.protocol:BoundedProtocol",
-        ws="none",
-        access_log=False,
-        log_config=None,
-        log_level="warning",
-        server_header=False,
-        proxy_headers=False,
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=settings.shutdown_seconds,
-        timeout_worker_healthcheck=WORKER_HEALTHCHECK_SECONDS,
+@contextmanager
+def _bound_sockets(settings: Settings) -> Iterator[list[socket.socket]]:
+    """Bind a socket to each address of the host. None listens until a worker is ready."""
+    resolved = socket.getaddrinfo(
+        settings.host or None, settings.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
     )
+    addresses = list(dict.fromkeys(resolved))
+    has_several = len(addresses) > 1
+    listeners = []
+    with ExitStack() as stack:
+        for family, kind, protocol, _, address in addresses:
+            try:
+                listener = stack.enter_context(socket.socket(family, kind, protocol))
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                if family == socket.AF_INET6 and has_several:
+                    listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+                listener.bind(address)
+            except OSError as error:
+                # `localhost` can have an IPv6 address on a machine that has IPv6 turned off.
+                if not has_several or error.errno not in NO_IPV6_ERRORS:
+                    raise
+            else:
+                listeners.append(listener)
+        yield listeners
 
 
 @contextmanager
@@ -91,23 +79,3 @@ def _shared_metrics_folder(workers: int) -> Iterator[None]:
     with temporary_folder(parent=parent, prefix="nextpick-metrics-") as folder:
         os.environ[METRICS_DIR_ENV_VAR] = str(folder)
         yield
-
-
-def _check_start_up(settings: Settings) -> str:
-    """Load and warm up the live version as a worker would, and return its name.
-
-    An error here reaches the user as a plain message, and the kernels are compiled only once.
-    """
-    from nextpick.runtime.runtime import open_runtime
-    from nextpick.runtime.warmup import warm_up
-
-    with open_runtime(settings, serving=True) as runtime:
-        warm_up(runtime.state)
-        return runtime.state.version.name
-
-
-def _check_start_up_in_subprocess(settings: Settings) -> str:
-    """Run the check in a subprocess, so that the supervisor does not keep a worker's memory."""
-    spawn = get_context("spawn")
-    with ProcessPoolExecutor(max_workers=1, mp_context=spawn, initializer=start_logging) as pool:
-        return pool.submit(_check_start_up, settings).result()

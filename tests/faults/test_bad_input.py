@@ -31,7 +31,7 @@ def service(trained, tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     with Service("--home", home, "--registry", trained[0]) as running:
         if sys.platform == "linux":
-            worker = psutil.Process(running.process.pid)
+            [worker] = running.workers()
             cap = worker.memory_info().data + SPARE_BYTES
             worker.rlimit(psutil.RLIMIT_DATA, (cap, cap))
         yield running

@@ -15,7 +15,7 @@ from nextpick.config.settings import Settings
 from nextpick.registry.registry import Registry
 from nextpick.storage.factory import open_store
 from tests.support.commands import invoke_json
-from tests.support.load import Load, family, figure, sized
+from tests.support.load import Load, figure, sized
 from tests.support.processes import (
     PROGRAM,
     RedisServer,
@@ -100,7 +100,7 @@ def test_every_acknowledged_event_is_there_once_after_kills(home, tmp_path, kind
                 if kind == "redis" and turn % 2:
                     redis.kill()
                     redis.start()
-                service.process.kill()
+                service.kill()
         with closing(open_store(Settings(store=url))) as store:
             held = Counter(event.id for event in chain.from_iterable(store.all_events()))
     assert held == Counter(id_ for sender in senders for id_ in sender.acknowledged)
@@ -160,18 +160,15 @@ def test_a_kill_before_any_rename_loses_nothing(tmp_path, shop_files, command):
 
 
 def test_a_killed_worker_is_replaced_and_a_killed_supervisor_takes_its_workers_along(home):
-    def workers():
-        return [each for each in family(service) if "spawn_main" in " ".join(each.cmdline())]
-
     with Service("--home", home, "--workers", 2) as service:
-        wait_until(lambda: service.metric("nextpick_workers") == 2)
+        wait_until(lambda: "All 2 workers are serving" in service.output())
         for _ in range(30):
             service.http.get("/recommend", headers={"Connection": "close"})
-        (killed := workers()[0]).kill()
-        wait_until(lambda: not killed.is_running() and len(workers()) == 2)
+        (killed := service.workers()[0]).kill()
+        wait_until(lambda: not killed.is_running() and len(service.workers()) == 2)
         wait_until(lambda: service.metric("nextpick_workers") == 2)
         assert service.metric("nextpick_requests_total", route="/recommend") == 30
 
-        orphans = workers()
+        orphans = service.workers()
         service.process.kill()
         wait_until(lambda: all(not w.is_running() or w.status() == "zombie" for w in orphans))

@@ -44,7 +44,7 @@ def test_five_times_capacity_is_shed_and_leaves_no_trace(home):
     figure(
         "served, in capacities", (len(flood.outcomes) - len(refused)) / (ended - began) / capacity
     )
-    figure("median refusal, s", flood.seconds(50, 503), 0.25)
+    figure("median refusal, s", flood.seconds(50, 503), 1.25)
     figure("p99 of refusals, s", flood.seconds(99, 503))
     figure("p99 of answers, s", flood.seconds(99), 2)
     figure(
@@ -53,6 +53,22 @@ def test_five_times_capacity_is_shed_and_leaves_no_trace(home):
     figure("growth of memory, MB", max(sizes) - sizes[0], 100)
     figure("until the last answer, s", after.outcomes[0].began - ended, 5)
     figure("median afterwards, against before", after.seconds(50) / before.seconds(50), 2)
+
+
+def test_callers_who_ask_again_at_once_leave_time_for_answers_and_probes(home):
+    request, callers = partial(read, k=150), sized(300, 2500)
+    with Service("--home", home, NEXTPICK_MAX_WAIT_MS=sized("10", "500")) as service:
+        capacity = 32 / from_waiting_callers(service, request, 32).seconds(50)
+        with Load(service, request=request, callers=callers) as flood:
+            wait_until(lambda: 503 in flood.statuses())
+            began, first = time.monotonic(), len(flood.outcomes)
+            for _ in range(sized(3, 40)):
+                time.sleep(0.25)
+                service.http.get("/readyz", headers={"Connection": "close"}).raise_for_status()
+            seconds, measured = time.monotonic() - began, flood.outcomes[first:]
+    assert flood.statuses() == {200, 503}
+    served = sum(each.status == 200 for each in measured) / seconds
+    figure("share of capacity lost", 1 - served / capacity, 0.3)
 
 
 def begun_write(service):
@@ -78,7 +94,7 @@ def test_sigterm_finishes_open_requests_and_waits_only_so_long(home, workers):
         wait_until(lambda: service.metric("nextpick_workers") == workers)
         service.process.terminate()
         began = time.monotonic()
-        time.sleep(1) if workers > 1 else wait_until(lambda: is_closed(service.port))
+        wait_until(lambda: is_closed(service.port))
         finishing.sendall(b"}")
         assert b'"accepted":1' in finishing.makefile("rb").read()
         assert service.process.wait(25) == 0

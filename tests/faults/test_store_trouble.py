@@ -89,7 +89,7 @@ def test_a_store_with_no_room_acknowledges_only_what_it_keeps(home, store_url, r
         if store_url.startswith("redis"):
             request.getfixturevalue("redis_server").client.config_set("maxmemory", size or 0)
         elif hasattr(psutil, "RLIMIT_FSIZE"):
-            worker, no_limit = psutil.Process(service.process.pid), psutil.RLIM_INFINITY
+            [worker], no_limit = service.workers(), psutil.RLIM_INFINITY
             worker.rlimit(psutil.RLIMIT_FSIZE, (size or no_limit, no_limit))
         else:
             pytest.skip("Only Linux can limit the files of a running process.")

@@ -92,7 +92,7 @@ def test_a_replica_fails_no_read_while_all_around_it_changes(shop_bucket, tmp_pa
             sender.start()
             wait_until(lambda: len(sender.acknowledged) > 100)
             publisher.promote(new := publish_copy(publisher))
-            victim.process.kill()
+            victim.kill()
             successor = fail(primary, cluster.replica_of(primary), fault)
             began = time.monotonic()
             wait_until(lambda: successor.client.info("replication")["role"] == "master")

@@ -2,13 +2,16 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 
 import httpx
+import psutil
 import redis
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -106,6 +109,22 @@ class Service:
             return self.http.get("/readyz").status_code == 200
         except httpx.TransportError:
             return False
+
+    def workers(self):
+        """The worker processes that are running, whether or not they serve yet."""
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                if "spawn_main" in " ".join(child.cmdline()):
+                    found.append(child)
+        return found
+
+    def kill(self):
+        """End the workers and their supervisor at once, as a power cut would."""
+        self.process.send_signal(signal.SIGSTOP)
+        for worker in self.workers():
+            worker.kill()
+        self.process.kill()
 
     def output(self):
         """The service shares the file's offset, and after a seek would write over its own lines."""

@@ -160,6 +160,7 @@ class Settings(BaseSettings):
     public: PublicSettings = PublicSettings()
     max_wait_ms: PositiveNumber = 500.0
     shutdown_seconds: PositiveInt = 10
+    worker_timeout_seconds: PositiveInt = 30
     logged_requests_per_second: NonNegativeInt = 10
 
     # The site's rules, scenarios and experiments

@@ -14,6 +14,7 @@ from nextpick_service.http.errors import error_response
 from nextpick_service.http.hosts import HostCheck
 from nextpick_service.http.permissions import RouteTable
 
+EXPOSED_HEADERS = ("Retry-After", "X-Request-ID")
 CROSS_ORIGIN_FETCH_SITES = (b"cross-site", b"same-site")
 UNKNOWN_ORIGIN_RESPONSE = error_response(
     403,
@@ -45,20 +46,44 @@ class OriginCheck:
         return UNKNOWN_ORIGIN_RESPONSE
 
 
-class PerRouteCorsMiddleware:
-    """Tells browsers which origins may call each route.
+class CorsPolicy:
+    """The origins that may call each route.
 
     Without keys, `*` covers only the lists. Otherwise any page could read and erase users.
     """
 
+    def __init__(self, settings: Settings, routes: RouteTable) -> None:
+        self._list_routes = routes.list_routes
+        self.list_origins = settings.cors_origins
+        named_origins = tuple(origin for origin in self.list_origins if origin != "*")
+        self.other_origins = self.list_origins if settings.keys else named_origins
+
+    def response_headers(self, scope: Scope) -> list[tuple[bytes, bytes]]:
+        """Return the CORS headers for a response that does not pass the middleware."""
+        is_list = scope["path"] in self._list_routes
+        allowed_origins = self.list_origins if is_list else self.other_origins
+        origin = dict(scope["headers"]).get(b"origin")
+        headers = [(b"vary", b"Origin")]
+        if origin is None:
+            return headers
+        if "*" in allowed_origins:
+            headers.append((b"access-control-allow-origin", b"*"))
+        elif origin.decode("latin-1") in allowed_origins:
+            headers.append((b"access-control-allow-origin", origin))
+        headers.append((b"access-control-expose-headers", ", ".join(EXPOSED_HEADERS).encode()))
+        return headers
+
+
+class PerRouteCorsMiddleware:
+    """Tells browsers which origins may call each route."""
+
     def __init__(self, app: ASGIApp, settings: Settings, routes: RouteTable) -> None:
-        origins = settings.cors_origins
-        named_origins = tuple(origin for origin in origins if origin != "*")
+        policy = CorsPolicy(settings, routes)
         self._app = app
         self._list_routes = routes.list_routes
         self._host_check = HostCheck(settings)
-        self._list_routes_app = _with_cors(app, origins)
-        self._other_routes_app = _with_cors(app, origins if settings.keys else named_origins)
+        self._list_routes_app = _with_cors(app, policy.list_origins)
+        self._other_routes_app = _with_cors(app, policy.other_origins)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # CORSMiddleware would answer a preflight request for any host, so refused hosts skip it.
@@ -76,5 +101,5 @@ def _with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
         allow_origins=origins,
         allow_methods=["GET", "POST", "PUT", "PATCH", "DELETE"],
         allow_headers=["Authorization", "X-Request-ID"],
-        expose_headers=["Retry-After", "X-Request-ID"],
+        expose_headers=EXPOSED_HEADERS,
     )

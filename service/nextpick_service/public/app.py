@@ -18,27 +18,35 @@ from nextpick_service.public.schemas import MAX_BODY_BYTES
 PUBLIC_PATHS = frozenset(route.path for route in router.routes if isinstance(route, APIRoute))
 
 
-class PublicApp:
-    """Checks a request's origin and its address's rate limit, and passes it to a public route."""
+class PublicKeyCheck:
+    """Recognises the requests that `PublicApp` answers."""
 
     def __init__(self, settings: Settings) -> None:
         self._keys = frozenset(filter(None, (*settings.keys.public, settings.storefront_key)))
         self.paths = PUBLIC_PATHS if self._keys else frozenset()
-        self._origins = frozenset(settings.cors_origins) - {"*"}
-        self._host_check = HostCheck(settings)
-        self._address_finder = AddressFinder(settings.public.trusted_proxies)
-        self._rate_limits = RateLimits(settings.public)
-        self._api = FastAPI(openapi_url=None)
-        self._api.include_router(router)
-        register_error_handlers(self._api)
-        self._api.exception_handler(RefusedRequestError)(_handle_refusal)
 
-    def has_public_key(self, scope: Scope) -> bool:
-        """Say whether a request has a public key, in its URL or else as its bearer token."""
+    def matches(self, scope: Scope) -> bool:
+        """Say whether a request is for a public route, with a public key in its URL or header."""
+        if scope["path"] not in self.paths:
+            return False
         if scope["query_string"]:
             return QueryParams(scope["query_string"]).get("key") in self._keys
         scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and key.strip() in self._keys
+
+
+class PublicApp:
+    """Checks a request's origin and its address's rate limit, and passes it to a public route."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._origins = frozenset(settings.cors_origins) - {"*"}
+        self._host_check = HostCheck(settings)
+        self._address_finder = AddressFinder(settings.public.trusted_proxies)
+        self._rate_limits = RateLimits(settings.public)
+        self._api = FastAPI(openapi_url=None, redirect_slashes=False)
+        self._api.include_router(router)
+        register_error_handlers(self._api)
+        self._api.exception_handler(RefusedRequestError)(_handle_refusal)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import Counter
 
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -18,22 +17,16 @@ from nextpick_service.http.errors import INTERNAL_ERROR_RESPONSE, OVERLOADED_RES
 from nextpick_service.http.hosts import HostCheck
 from nextpick_service.http.origins import OriginCheck
 from nextpick_service.http.permissions import RouteTable
-from nextpick_service.public.app import PublicApp
+from nextpick_service.public.app import PublicApp, PublicKeyCheck
+from nextpick_service.server.redirects import find_slash_redirect
 from nextpick_service.telemetry import metrics
 from nextpick_service.telemetry.logs import RequestLog, current_request_id
-
-MAX_CONCURRENT_REQUESTS: dict[str | None, int] = {"events": 512, "admin": 128, "public": 512}
-"""How many requests of each permission may be in progress at once.
-
-Requests for lists are limited by their batcher instead, and probes are not limited. Requests with
-the public key are counted apart, so that pages cannot take the places of the site's backend.
-"""
 
 log = logging.getLogger("nextpick")
 
 
 class AdmissionMiddleware:
-    """Checks each request's host, origin and API key, and sheds load when the worker is full.
+    """Checks each request's host, origin and API key.
 
     A request with the public key goes to `PublicApp`, and never reaches the other routes.
     """
@@ -44,7 +37,8 @@ class AdmissionMiddleware:
         self._host_check = HostCheck(settings)
         self._origin_check = OriginCheck(settings, routes)
         self._key_check = ApiKeyCheck(settings.keys)
-        self._in_progress = Counter[str | None]()
+        self._public_key_check = PublicKeyCheck(settings)
+        self._route_paths = routes.permissions.keys() | self._public_key_check.paths
         self._public_app = PublicApp(settings)
         self._sign_in_page = console_page_response(settings.console, locked=True)
         self._request_log = RequestLog(settings.logged_requests_per_second)
@@ -56,16 +50,14 @@ class AdmissionMiddleware:
         started = time.monotonic()
         sender = ResponseSender(send)
         route = scope["path"]
-        is_public = route in self._public_app.paths and self._public_app.has_public_key(scope)
+        is_public = self._public_key_check.matches(scope)
         if not is_public and route not in self._routes.permissions:
             route = self._routes.route_name(route)
         permission = None if is_public else self._routes.permissions[route]
-        load_group = "public" if is_public else permission
         request_arrival.set(started)
         current_request_id.set(new_request_id())
-        self._in_progress[load_group] += 1
         try:
-            rejection = self._find_rejection(scope, route, permission, load_group)
+            rejection = self._find_rejection(scope, route, permission)
             if rejection is not None:
                 await rejection(scope, receive, sender)
             elif is_public:
@@ -79,18 +71,19 @@ class AdmissionMiddleware:
             if not sender.status:
                 await INTERNAL_ERROR_RESPONSE(scope, receive, sender)
         finally:
-            self._in_progress[load_group] -= 1
             seconds = time.monotonic() - started
             metrics.observe_request(route, sender.status, seconds)
             self._request_log.add(scope, route, sender.status, seconds)
 
     def _find_rejection(
-        self, scope: Scope, route: str, permission: Permission | None, load_group: str | None
+        self, scope: Scope, route: str, permission: Permission | None
     ) -> Response | None:
-        """Return the response that refuses the request, or None if it is admitted."""
+        """Return the response that refuses or redirects the request, or None if it is admitted."""
         rejection = self._host_check.find_rejection(scope)
         if rejection is None:
             rejection = self._origin_check.find_rejection(scope)
+        if rejection is None and scope["path"] not in self._route_paths:
+            rejection = find_slash_redirect(scope, self._route_paths)
         if rejection is not None:
             return rejection
 
@@ -101,9 +94,6 @@ class AdmissionMiddleware:
 
         if route in self._routes.list_routes:
             scope["state"]["app_context"].recommendation_batcher.check_capacity()
-        limit = MAX_CONCURRENT_REQUESTS.get(load_group)
-        if limit is not None and self._in_progress[load_group] > limit:
-            return OVERLOADED_RESPONSE
         return None
 
 

@@ -1,23 +1,24 @@
-"""uvicorn's HTTP protocol, with limits on connections and on each request's head.
+"""uvicorn's HTTP protocol, with load shedding and limits on connections and requests' heads.
 
-The head of a request or a response is its first line and its headers. uvicorn passes each parsed
-request to the application that `app.create_app` builds.
+The head of a request or a response is its first line and its headers. Each request that the
+worker has room for goes to the application that `app.create_app` builds.
 """
 
 import asyncio
 import resource
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from starlette.responses import Response
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from nextpick_service.http.errors import OVERLOADED_RESPONSE, error_response
 from nextpick_service.http.permissions import UNKNOWN_ROUTE
 from nextpick_service.server.fast_path import FAST_PATH_ROUTES
+from nextpick_service.server.refusals import RefusalQueue, encode_headers
+from nextpick_service.server.shedding import LoadShedder
 from nextpick_service.telemetry import metrics
 
 MAX_URL_BYTES = 2**16 - 1
@@ -90,10 +91,15 @@ class BoundedProtocol(HttpToolsProtocol):
     """The head of a request that offered another protocol, rewritten to be parsed again."""
     _unfinished_bytes = 0
     """The bytes received since a head or a piece of a body last ended. Trailers count."""
+    _refused_cycle: RequestResponseCycle | None = None
+    """The request that is waiting for its refusal."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        if len(self.connections) > max_connections():
+        self._load_shedder: LoadShedder = self.app_state["load_shedder"]
+        self._refusal_queue: RefusalQueue = self.app_state["refusal_queue"]
+        # The new connection may bring a probe, so it takes the place of one that was refused.
+        if len(self.connections) > max_connections() and not self._refusal_queue.close_oldest():
             self._refuse_and_close(OVERLOADED_RESPONSE)
         else:
             self._restart_idle_timer()
@@ -137,16 +143,45 @@ class BoundedProtocol(HttpToolsProtocol):
             self._decline_upgrade()
             return
         super().on_headers_complete()
+        if self.cycle is self._refused_cycle:
+            return
         if self.scope["method"] == "GET" and self.scope["path"] in FAST_PATH_ROUTES:
             self.cycle.transport = CoalescingTransport(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._unfinished_bytes = 0
-        super().on_body(body)
+        if self.cycle is not self._refused_cycle:
+            super().on_body(body)
 
     def on_message_complete(self) -> None:
         if not self._head_without_upgrade:
             super().on_message_complete()
+
+    def send_refusal(self, head: bytes, body: bytes, *, close: bool) -> None:
+        """Answer the request that was refused, and go on to the connection's next one."""
+        cycle = self._refused_cycle
+        self._refused_cycle = None
+        if cycle is None or self.transport.is_closing():
+            return
+        cycle.response_started = True
+        cycle.response_complete = True
+        # A caller that waits for "100 Continue" may or may not send its body now.
+        if close or not cycle.keep_alive or cycle.waiting_for_100_continue:
+            self.transport.write(head + b"connection: close\r\n\r\n" + body)
+            self.transport.close()
+        else:
+            self.transport.write(head + b"\r\n" + body)
+            self.on_response_complete()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        """Run the application for a request whose turn has come, or else queue its refusal."""
+        scope: Any = cycle.scope
+        admitted_app: Any = self._load_shedder.admit(scope, app)
+        if admitted_app is None:
+            self._refused_cycle = cycle
+            self._refusal_queue.add(self, scope)
+        else:
+            super()._start_asgi_task(cycle, admitted_app)
 
     def _parse(self, data: bytes) -> bytes:
         """Feed data to the parser, and return whatever must be parsed again."""
@@ -170,7 +205,7 @@ class BoundedProtocol(HttpToolsProtocol):
         method = self.parser.get_method()
         if method == b"CONNECT":
             self._stop_parsing(MALFORMED_RESPONSE)
-        headers = _encode_headers(header for header in self.headers if header[0] != b"upgrade")
+        headers = encode_headers(header for header in self.headers if header[0] != b"upgrade")
         self._head_without_upgrade = b"%s %s HTTP/1.1\r\n%s\r\n" % (method, self.url, headers)
 
     def _restart_idle_timer(self) -> None:
@@ -199,12 +234,8 @@ class BoundedProtocol(HttpToolsProtocol):
     def _refuse_and_close(self, response: Response) -> None:
         if self.transport.is_closing():
             return
-        headers = _encode_headers(response.raw_headers)
+        headers = encode_headers(response.raw_headers)
         head = STATUS_LINE[response.status_code] + headers + b"connection: close\r\n\r\n"
         self.transport.write(head + response.body)
         self.transport.close()
         metrics.increment_counter("requests", UNKNOWN_ROUTE, response.status_code)
-
-
-def _encode_headers(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
-    return b"".join(b"%s: %s\r\n" % header for header in headers)

@@ -6,12 +6,11 @@ import time
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, values
 from prometheus_client.metrics import disable_created_metrics
-from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from nextpick.analytics.recorder import ImpressionRecorder
 from nextpick.analytics.reports import LOGGING_OUTCOMES
@@ -19,7 +18,7 @@ from nextpick.runtime.runtime import Runtime
 from nextpick.schemas.page import Page
 from nextpick.schemas.responses import Recommendation
 from nextpick.util.instrumentation import RequestStats
-from nextpick_service.telemetry.variables import METRICS_DIR_ENV_VAR
+from nextpick_service.telemetry.variables import METRICS_DIR_ENV_VAR, WORKER_NUMBER_ENV_VAR
 
 LATENCY_BUCKETS = [round(step * 10.0**power, 5) for power in range(-4, 1) for step in (1, 2.5, 5)]
 """The histograms' bounds in seconds, from 0.0001 to 5."""
@@ -28,6 +27,12 @@ METRICS_REGISTRY = CollectorRegistry()
 METRIC_OPTIONS: dict[str, Any] = {"namespace": "nextpick", "registry": METRICS_REGISTRY}
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
+
+if METRICS_DIR_ENV_VAR in os.environ and WORKER_NUMBER_ENV_VAR in os.environ:
+    # Files named by process IDs would pile up. This way, a replacement goes on with its
+    # predecessor's counters.
+    _worker_number = os.environ[WORKER_NUMBER_ENV_VAR]
+    values.ValueClass = values.MultiProcessValue(lambda: _worker_number)  # type: ignore[no-untyped-call]
 
 REQUEST_SECONDS = Histogram(
     "request_seconds",
@@ -123,14 +128,8 @@ def observe_batch(stats: RequestStats, results: Sequence[object]) -> None:
 
 def render_metrics() -> bytes:
     """Return the metrics in Prometheus's text format, added up over all workers."""
-    folder = os.environ.get(METRICS_DIR_ENV_VAR)
-    if folder is None:
+    if METRICS_DIR_ENV_VAR not in os.environ:
         return generate_latest(METRICS_REGISTRY)
-    # A worker that was killed leaves its files behind. Their names end with its process ID.
-    for file in Path(folder).glob("gauge_livesum_*.db"):
-        pid = int(file.stem.rpartition("_")[2])
-        if not _is_running(pid):
-            mark_process_dead(pid)  # type: ignore[no-untyped-call]
     combined_registry = CollectorRegistry()
     MultiProcessCollector(combined_registry)  # type: ignore[no-untyped-call]
     return generate_latest(combined_registry)
@@ -188,11 +187,3 @@ class WorkerGauges:
 def _series(metric: Any, *labels: object) -> Any:
     """Return a metric's time series for these label values."""
     return metric.labels(*labels) if labels else metric
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)  # Signal 0 only checks that the process exists.
-    except OSError:
-        return False
-    return True
