@@ -37,7 +37,7 @@ def test_no_redirect_leaves_the_scheme_the_host_or_the_prefix(service, key):
                     redirects[path] = str(target)
     assert all(target.startswith(f"{OUTSIDE}/") for target in redirects.values())
     for route in ("/events", "/users/merge", "/shown"):
-        assert redirects[f"{route}/"] == redirects[f"{route}//"] == f"{OUTSIDE}{route}?a=%2F+b"
+        assert redirects[f"{route}/"] == f"{OUTSIDE}{route}?a=%2F+b"
     assert redirects["/console/"] == f"{OUTSIDE}/console"
 
 

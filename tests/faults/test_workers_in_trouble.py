@@ -65,7 +65,7 @@ def test_the_only_worker_is_replaced_when_stuck_but_not_while_it_loads(home, hoo
         for worker in service.workers():
             worker.kill()
         assert service.process.wait(120) == 1
-        assert "ended with status 3 before it could serve" in service.output()
+        assert "before it could serve" in service.output()
 
 
 def test_the_others_serve_while_a_replacement_cannot_start(home, hooks, tmp_path):

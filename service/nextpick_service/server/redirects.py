@@ -11,16 +11,15 @@ from starlette.types import Scope
 
 
 def find_slash_redirect(scope: Scope, route_paths: Container[str]) -> Response | None:
-    """Return a redirect if the path is a route's but for its final slashes, and otherwise None.
+    """Return a redirect if the path is a route's but for its final slash, and otherwise None.
 
     The address is relative, so it also keeps any prefix under which a proxy has put the service.
     """
     path = scope["path"]
-    route_path = path.rstrip("/")
-    if path in route_paths or route_path not in route_paths:
+    route_path = path.removesuffix("/")
+    if path in route_paths or route_path not in route_paths or route_path.endswith("/"):
         return None
-    slash_count = len(path) - len(route_path)
-    location = "../" * slash_count + route_path.rpartition("/")[2]
+    location = "../" + route_path.rpartition("/")[2]
     if scope["query_string"]:
         location += "?" + scope["query_string"].decode("latin-1")
     return RedirectResponse(location)
