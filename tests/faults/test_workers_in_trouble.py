@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import psutil
@@ -71,11 +72,11 @@ def test_the_only_worker_is_replaced_when_stuck_but_not_while_it_loads(home, hoo
 def test_the_others_serve_while_a_replacement_cannot_start(home, hooks, tmp_path):
     def metric_files():
         [folder] = {
-            os.path.dirname(file.path)
+            Path(file.path).parent
             for file in survivor.open_files()
             if "nextpick-metrics-" in file.path
         }
-        return sorted(os.listdir(folder))
+        return [file.name for file in folder.iterdir()]
 
     with Service("--home", home, "--workers", 2, **hooks) as service:
         wait_until(lambda: count_logged(service, "All 2 workers are serving"), service.process)
