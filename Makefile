@@ -50,8 +50,10 @@ loadtest: $(STAMPS)/train
 		kill -0 $$server 2>/dev/null || exit 1; sleep 1; done; \
 	$(BIN)/nextpick loadtest $(LOAD_URL) --home nextpick-demo $(LOAD)
 
-bench: $(STAMPS)/dev
+bench: $(STAMPS)/bench
 	$(if $(MODEL),,$(BIN)/nextpick demo --home nextpick-demo --no-serve >/dev/null)
+	$(BIN)/python benchmarks/peer.py $(or $(MODEL),nextpick-demo)
+	$(BIN)/python benchmarks/slow_store.py $(or $(MODEL),nextpick-demo)
 	$(BIN)/python benchmarks/speed.py $(or $(MODEL),nextpick-demo)
 
 faults: $(STAMPS)/dev
@@ -125,3 +127,7 @@ $(STAMPS)/train: pyproject.toml $(STAMPS)/backend $(STAMPS)/torch-$(TORCH)
 $(STAMPS)/dev: pyproject.toml $(STAMPS)/backend $(STAMPS)/torch-$(TORCH)
 	$(INSTALL_PROJECT) '.[train,database,s3,text,dev]'
 	@touch $(STAMPS)/train $@
+
+$(STAMPS)/bench: $(STAMPS)/dev
+	$(INSTALL_PROJECT) '.[bench]'
+	@touch $@

@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import httpx
 import psutil
@@ -124,6 +124,15 @@ class Rig:
         with _running(command, variables={}) as process:
             _wait_until(process.net_connections, process)
             yield f"redis://127.0.0.1:{port}/0"
+
+    @contextmanager
+    def delayed_redis(self, url: str, milliseconds: float, database: int) -> Iterator[str]:
+        """Yield the URL of a proxy on the client's core that delays the replies of `redis`."""
+        port = _free_port()
+        proxy = [BENCHMARKS_FOLDER / "delaying_proxy.py", port, urlsplit(url).port, milliseconds]
+        with _running(self.on_client_core(sys.executable, *proxy), variables={}) as process:
+            _wait_until(process.net_connections, process)
+            yield f"redis://127.0.0.1:{port}/{database}"
 
     def measure_rate(self, load: Load, seconds: int, seed: int) -> float:
         """Send a load as fast as it is answered, and return the requests per second.

@@ -1,23 +1,36 @@
 """Micro-batching: requests that are already waiting are answered together.
 
-Requests are never delayed to fill a batch, and batching never changes a result.
+Requests are never delayed to fill a batch, and batching never changes a result. A batch that waits
+for a slow store is put aside, and others are computed meanwhile.
 """
 
 import asyncio
+import math
 import statistics
 import time
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections import deque
+from collections.abc import Sequence
 from contextvars import Context
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from nextpick.errors import OverloadedError
 from nextpick.recall.context import REQUEST_BATCH_SIZE
 from nextpick.storage.health import request_arrival
-from nextpick.util.batching import Batchable, Result, run_batch
+from nextpick.util.batching import (
+    Batchable,
+    BatchedCall,
+    Result,
+    StoreRead,
+    advance,
+    call_with_fallback,
+    run_batch,
+)
 from nextpick.util.instrumentation import RequestStats, current_stats
+from nextpick_service.store_reads import StoreReadScheduler
 from nextpick_service.telemetry.metrics import observe_batch
 
 IDLE_LOOP_ITERATIONS = 2
@@ -31,6 +44,15 @@ INITIAL_QUEUE_LIMIT = 1024
 
 OVERDUE_FACTOR = 2
 """A request that has waited this many times the allowed wait is dropped from the queue."""
+
+MAX_READING_BATCHES = 8
+"""No batch is started while this many wait for the store."""
+
+MAX_RESUMABLE_BATCHES = 2
+"""No batch is started while this many have been read and wait to be computed."""
+
+MIN_SPLIT_BATCH_SIZE = 8
+"""A batch is never made smaller than this for the sake of overlapping its read."""
 
 MIN_SPEED_SAMPLES = 3
 MAX_SPEED_SAMPLES = 9
@@ -46,6 +68,22 @@ class PendingRequest(NamedTuple):
     """How much of a batch's capacity the request takes."""
     future: asyncio.Future[Any]
     enqueued_at: float
+
+    def settle(self, outcome: Any) -> None:
+        """Give the request its result or exception, unless it has been cancelled."""
+        if self.future.done():
+            return
+        if isinstance(outcome, Exception):
+            self.future.set_exception(outcome)
+        else:
+            self.future.set_result(outcome)
+
+
+class ResumableBatch(NamedTuple):
+    """Requests that can run on, each with the reply that it waited for."""
+
+    requests: Sequence[PendingRequest]
+    replies: Sequence[Any]
 
 
 class MicroBatcher(ABC):
@@ -73,9 +111,7 @@ class MicroBatcher(ABC):
         self.check_capacity()
         future = self._loop.create_future()
         self._queue.append(PendingRequest(batchable, size, future, time.monotonic()))
-        if self._drain_task is None or self._drain_task.done():
-            # The task serves many requests, so it must not inherit this one's context variables.
-            self._drain_task = self._loop.create_task(self._drain_queue(), context=Context())
+        self._start_draining()
         return future
 
     @property
@@ -83,28 +119,25 @@ class MicroBatcher(ABC):
     def is_full(self) -> bool:
         """Whether the queue refuses further requests."""
 
+    @property
+    def _has_work(self) -> bool:
+        return bool(self._queue)
+
     @abstractmethod
-    async def process_batch(self, batch: list[PendingRequest], stats: RequestStats) -> list[Any]:
-        """Return each request's result or exception, and record the timings in `stats`."""
+    async def _process_next(self) -> None:
+        """Do one batch's worth of work."""
+
+    def _start_draining(self) -> None:
+        if self._drain_task is None or self._drain_task.done():
+            # The task serves many requests, so it must not inherit this one's context variables.
+            self._drain_task = self._loop.create_task(self._drain_queue(), context=Context())
 
     async def _drain_queue(self) -> None:
         last_batch_seconds = 0.0
-        while self._queue:
+        while self._has_work:
             await self._collect_arrivals(last_batch_seconds)
             started = time.monotonic()
-            stats = RequestStats()
-            # A future is already done if its request was cancelled.
-            batch = [request for request in self._take_batch() if not request.future.done()]
-            current_stats.set(stats)
-            results = await self.process_batch(batch, stats) if batch else []
-            for request, result in zip(batch, results, strict=True):
-                if request.future.done():
-                    continue
-                if isinstance(result, Exception):
-                    request.future.set_exception(result)
-                else:
-                    request.future.set_result(result)
-            observe_batch(stats, results)
+            await self._process_next()
             last_batch_seconds = time.monotonic() - started
 
     async def _collect_arrivals(self, last_batch_seconds: float) -> None:
@@ -125,26 +158,36 @@ class MicroBatcher(ABC):
             else:
                 idle_iterations += 1
 
+    def _batch_size_limit(self) -> int:
+        return self.max_batch_size
+
     def _take_batch(self) -> list[PendingRequest]:
         """Remove as many of the oldest requests as fit in a batch, and at least one."""
-        oldest = self._queue[: self.max_batch_size]
+        size_limit = self._batch_size_limit()
+        oldest = self._queue[:size_limit]
         cumulative_sizes = list(accumulate(request.size for request in oldest))
-        count = max(bisect_right(cumulative_sizes, self.max_batch_size), 1)
+        count = max(bisect_right(cumulative_sizes, size_limit), 1)
         batch = self._queue[:count]
         self._queue = self._queue[count:]
-        return batch
+        # A future is already done if its request was cancelled.
+        return [request for request in batch if not request.future.done()]
 
 
 class RecommendationBatcher(MicroBatcher):
     """Batches requests for lists, and computes them on the event loop.
 
     It queues no more requests than it can answer within `max_wait` seconds at its present speed.
+    Without `store_reads`, the loop makes every read of the store itself.
     """
 
     max_batch_size = REQUEST_BATCH_SIZE
 
-    def __init__(self, max_wait: float) -> None:
+    def __init__(self, max_wait: float, store_reads: StoreReadScheduler | None = None) -> None:
         super().__init__()
+        self._store_reads = store_reads
+        self._resumable = deque[ResumableBatch]()
+        # How many requests have been put aside for a read, and have not run on yet.
+        self._paused_count = 0
         self._max_wait = max_wait
         self._queue_limit = float(INITIAL_QUEUE_LIMIT)
         self._seconds_per_request = deque[float](maxlen=MAX_SPEED_SAMPLES)
@@ -155,15 +198,83 @@ class RecommendationBatcher(MicroBatcher):
     def is_full(self) -> bool:
         return len(self._queue) >= self._queue_limit
 
-    async def process_batch(self, batch: list[PendingRequest], stats: RequestStats) -> list[Any]:
+    @property
+    def _has_work(self) -> bool:
+        return bool(self._resumable) or self._can_start_batch
+
+    @property
+    def _can_start_batch(self) -> bool:
+        if self._store_reads and self._store_reads.unfinished_count >= MAX_READING_BATCHES:
+            return False
+        return bool(self._queue) and len(self._resumable) < MAX_RESUMABLE_BATCHES
+
+    async def _process_next(self) -> None:
+        """Start a new batch and then resume an earlier one, which computes during the new read."""
+        answered_count = 0
+        if self._can_start_batch and (batch := self._take_batch()):
+            stats = RequestStats()
+            stats.seconds["queue"] = time.monotonic() - batch[0].enqueued_at
+            answered_count += self._run(ResumableBatch(batch, [None] * len(batch)), stats)
+        if self._resumable:
+            resumed = self._resumable.popleft()
+            self._paused_count -= len(resumed.requests)
+            answered_count += self._run(resumed, RequestStats())
+        if answered_count:
+            self._update_queue_limit(answered_count, time.monotonic())
+
+    def _run(self, batch: ResumableBatch, stats: RequestStats) -> int:
+        """Run requests until each has ended or waits for a slow read, and say how many ended."""
         started = time.monotonic()
-        results = run_batch([request.batchable for request in batch])
-        ended = time.monotonic()
-        # The time that no stage has recorded counts as that of the business rules.
-        stats.seconds["rules"] = ended - started - sum(stats.seconds.values())
-        stats.seconds["queue"] = started - batch[0].enqueued_at
-        self._update_queue_limit(len(batch), ended)
-        return results
+        queued_seconds = sum(stats.seconds.values())
+        current_stats.set(stats)
+        requests = batch.requests
+        generators = [request.batchable for request in requests]
+        outcomes: dict[int, Any] = {}
+        replies = list(enumerate(batch.replies))
+        while replies:
+            step = advance(generators, replies)
+            outcomes |= step.outcomes
+            replies = []
+            for call, arguments in step.pending.items():
+                waiting = [requests[index] for index in arguments]
+                call_replies = self._call(call, list(arguments.values()), waiting)
+                if call_replies is not None:
+                    replies.extend(zip(arguments, call_replies, strict=True))
+
+        for index in sorted(outcomes):
+            requests[index].settle(outcomes[index])
+        if outcomes:
+            # The time that no stage has recorded counts as that of the business rules.
+            recorded_seconds = sum(stats.seconds.values()) - queued_seconds
+            stats.seconds["rules"] = time.monotonic() - started - recorded_seconds
+        observe_batch(stats, list(outcomes.values()))
+        return len(outcomes)
+
+    def _call(
+        self, call: BatchedCall, arguments: list[Any], requests: Sequence[PendingRequest]
+    ) -> Sequence[Any] | None:
+        """Return a call's replies, or None if its requests have been put aside until they come."""
+        if self._store_reads is None or not isinstance(call, StoreRead):
+            return call_with_fallback(call, arguments)
+        replies = self._store_reads.read(call, arguments, partial(self._resume_later, requests))
+        if replies is None:
+            self._paused_count += len(requests)
+        return replies
+
+    def _resume_later(self, requests: Sequence[PendingRequest], replies: Sequence[Any]) -> None:
+        self._resumable.append(ResumableBatch(requests, replies))
+        self._start_draining()
+
+    def _batch_size_limit(self) -> int:
+        """While the store is slow, take at most half of the requests that this worker has.
+
+        Callers that each wait for their answer would otherwise all travel in one batch, and leave
+        nothing to compute during its read.
+        """
+        if self._store_reads is None or not self._store_reads.is_store_slow:
+            return self.max_batch_size
+        half = math.ceil((len(self._queue) + self._paused_count) / 2)
+        return min(max(half, MIN_SPLIT_BATCH_SIZE), self.max_batch_size)
 
     def _update_queue_limit(self, answered_count: int, now: float) -> None:
         """Set the queue's limit from the speed of the latest batches.
@@ -206,9 +317,16 @@ class EventWriteBatcher(MicroBatcher):
     def is_full(self) -> bool:
         return sum(request.size for request in self._queue) >= MAX_QUEUED_EVENTS
 
-    async def process_batch(self, batch: list[PendingRequest], stats: RequestStats) -> list[Any]:
+    async def _process_next(self) -> None:
+        batch = self._take_batch()
+        if not batch:
+            return
+        stats = RequestStats()
+        current_stats.set(stats)
         request_arrival.set(batch[0].enqueued_at)
         started = time.monotonic()
         results = await asyncio.to_thread(run_batch, [request.batchable for request in batch])
         stats.seconds["write"] = time.monotonic() - started
-        return results
+        for request, result in zip(batch, results, strict=True):
+            request.settle(result)
+        observe_batch(stats, results)

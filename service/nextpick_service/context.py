@@ -17,6 +17,7 @@ from nextpick.schemas.records import StrictBody
 from nextpick.schemas.requests import ListQuery
 from nextpick.schemas.responses import recommendation_to_json
 from nextpick_service.batching import EventWriteBatcher, RecommendationBatcher
+from nextpick_service.store_reads import StoreReadScheduler
 from nextpick_service.telemetry.logs import current_request_id
 
 
@@ -28,7 +29,8 @@ class AppContext:
         self.experiment_router = router
         self.recorder = recorder
         max_wait_seconds = self.runtime.settings.max_wait_ms / 1000
-        self.recommendation_batcher = RecommendationBatcher(max_wait_seconds)
+        store_reads = StoreReadScheduler(self.runtime.store)
+        self.recommendation_batcher = RecommendationBatcher(max_wait_seconds, store_reads)
         self.event_batcher = EventWriteBatcher()
         self.runtime.on_events = recorder.record_events
 

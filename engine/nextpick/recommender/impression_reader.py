@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from nextpick.errors import StoreUnavailableError
 from nextpick.storage.health import READ_PAUSE_SECONDS
 from nextpick.storage.impressions import Impression, ImpressionStore, ScenarioQuery
+from nextpick.util.batching import StoreRead
 from nextpick.util.instrumentation import record_time
 
 log = logging.getLogger("nextpick")
 
 
-class ImpressionReader:
+class ImpressionReader(StoreRead):
     """The batched call that reads users' latest impressions of a scenario.
 
     It remembers nothing of them, so an erased user is gone as soon as the log has lost them. After
@@ -25,7 +26,7 @@ class ImpressionReader:
 
     def __call__(self, queries: Sequence[ScenarioQuery]) -> Sequence[list[Impression] | None]:
         """Return each query's impressions, the latest first, or None if the log is unavailable."""
-        if time.monotonic() < self._paused_until:
+        if not self.needs_store(queries):
             return [None] * len(queries)
         started = time.perf_counter()
         try:
@@ -36,3 +37,6 @@ class ImpressionReader:
             return [None] * len(queries)
         finally:
             record_time("store", started)
+
+    def needs_store(self, queries: Sequence[ScenarioQuery]) -> bool:
+        return time.monotonic() >= self._paused_until

@@ -17,6 +17,7 @@ from nextpick.errors import StoreUnavailableError
 from nextpick.recommender.state import ServingState
 from nextpick.storage.base import Attributes, Event, ReadCursor, Store, UserReadResult
 from nextpick.users.dedup import match_live_events, user_event_indices
+from nextpick.util.batching import StoreRead
 from nextpick.util.instrumentation import record_time
 
 MIN_EVENTS_TO_CACHE = 4
@@ -97,8 +98,8 @@ class CachedLiveHistory(NamedTuple):
     item_count: int
     """The size of the catalogue when the entry was made."""
 
-    def is_valid_for(self, state: ServingState, user: str) -> bool:
-        """Say whether this state would give the user and the items the same rows."""
+    def is_valid_for(self, state: ServingState, user_rows: tuple[int, ...]) -> bool:
+        """Say whether the user has the same rows, and this state gives the items the same rows."""
         added_items = len(state.catalogue) - self.item_count
         if added_items < 0:
             # An older state may lack some of the rows.
@@ -106,15 +107,26 @@ class CachedLiveHistory(NamedTuple):
         if added_items > 0 and self.live_history.columns[ITEMS].min() < 0:
             # A newer state may have a row for an item that was unknown.
             return False
-        return self.user_rows == state.user_rows.rows(user)
+        return self.user_rows == user_rows
 
 
-class LiveHistoryReader:
+class ReadStart(NamedTuple):
+    """What was known of a user just before the store was asked."""
+
+    entry: CachedLiveHistory | None
+    user_rows: tuple[int, ...]
+    eviction_count: int
+
+
+class LiveHistoryReader(StoreRead):
     """The batched call that reads users' live histories from the store, for one model version.
 
     Every request asks the store, but for a cached user it asks only for the events since the last
     read. After the store fails, it is not asked until it is back, so that requests do not each
     wait for it.
+
+    Several threads may read the same user at once. An entry never changes and has its own cursor,
+    so whichever is cached last, the next read continues from the right place.
     """
 
     def __init__(self, store: Store, limit: int) -> None:
@@ -122,6 +134,7 @@ class LiveHistoryReader:
         self._store = store
         self._limit = limit
         self._lock = threading.Lock()
+        self._eviction_count = 0
         self._cache = LRUCache[int, CachedLiveHistory](
             maxsize=max(MAX_CACHED_EVENTS, 2 * limit), getsizeof=_cache_entry_size
         )
@@ -134,26 +147,31 @@ class LiveHistoryReader:
         A request with a user gets None if the store is unavailable.
         """
         started = time.perf_counter()
-        entries = {
-            (state, user): self._take_cached(state, user) for state, user in requests if user
-        }
-        cursors = [(user, entry.cursor if entry else None) for (_, user), entry in entries.items()]
+        starts = {(state, user): self._start_read(state, user) for state, user in requests if user}
+        cursors = [
+            (user, start.entry.cursor if start.entry else None)
+            for (_, user), start in starts.items()
+        ]
         histories: dict[tuple[ServingState, str | None], LiveHistory] = {}
         try:
             results = self._read_store(cursors)
-            for ((state, user), entry), result in zip(entries.items(), results, strict=True):
-                histories[state, user] = self._build_and_cache(state, user, entry, result)
+            for ((state, user), start), result in zip(starts.items(), results, strict=True):
+                histories[state, user] = self._build_and_cache(state, user, start, result)
         except StoreUnavailableError:
             return [None if user else EMPTY_LIVE_HISTORY for _, user in requests]
         finally:
             record_time("store", started)
         return [histories.get(request, EMPTY_LIVE_HISTORY) for request in requests]
 
+    def needs_store(self, requests: Sequence[tuple[ServingState, str | None]]) -> bool:
+        return any(user for _, user in requests) and not self._store.breaker.reads_paused
+
     def evict(self, users: Iterable[int]) -> None:
         """Drop users from the cache. They are given by their hashes, as in the identity log."""
         with self._lock:
             for user in users:
                 self._cache.pop(user, None)
+                self._eviction_count += 1
 
     def retry_store(self) -> None:
         """Try a store that has failed, and resume reads if it answers.
@@ -183,38 +201,40 @@ class LiveHistoryReader:
             self._store.breaker.pause_reads([user for user, _ in cursors])
             raise
 
-    def _take_cached(self, state: ServingState, user: str) -> CachedLiveHistory | None:
-        """Remove a user's entry from the cache, and return it if it is still valid."""
+    def _start_read(self, state: ServingState, user: str) -> ReadStart:
+        """Look up a user's rows, and their entry in the cache if it is still valid."""
         with self._lock:
-            entry = self._cache.pop(stable_hash(user), None)
-        if entry is not None and entry.is_valid_for(state, user):
-            return entry
-        return None
+            entry = self._cache.get(stable_hash(user))
+            eviction_count = self._eviction_count
+        user_rows = state.user_rows.rows(user)
+        if entry is not None and not entry.is_valid_for(state, user_rows):
+            entry = None
+        return ReadStart(entry, user_rows, eviction_count)
 
     def _build_and_cache(
-        self,
-        state: ServingState,
-        user: str,
-        entry: CachedLiveHistory | None,
-        result: UserReadResult,
+        self, state: ServingState, user: str, start: ReadStart, result: UserReadResult
     ) -> LiveHistory:
         """Join what was read to the cached entry, and cache the history if it is long enough."""
-        if not result.events and not result.is_incremental and result.attributes is None:
-            return EMPTY_LIVE_HISTORY
-        history = LiveHistory.from_events(state, user, result.events, result.attributes)
-        if entry is not None and result.is_incremental:
+        history = EMPTY_LIVE_HISTORY
+        if result.events or result.is_incremental or result.attributes is not None:
+            history = LiveHistory.from_events(state, user, result.events, result.attributes)
+        if start.entry is not None and result.is_incremental:
             if not history.is_new.all():
                 # An event matched one in the snapshot, which a cached event may have matched
                 # already. Only matching all the events afresh can tell.
                 (full_result,) = self._read_store([(user, None)])
-                return self._build_and_cache(state, user, entry=None, result=full_result)
-            history = entry.live_history.concatenate(history, self._limit)
+                return self._build_and_cache(state, user, start._replace(entry=None), full_result)
+            history = start.entry.live_history.concatenate(history, self._limit)
+
         if len(history.is_new) >= MIN_EVENTS_TO_CACHE:
-            new_entry = CachedLiveHistory(
-                history, result.cursor, state.user_rows.rows(user), len(state.catalogue)
-            )
+            entry = CachedLiveHistory(history, result.cursor, start.user_rows, len(state.catalogue))
             with self._lock:
-                self._cache[stable_hash(user)] = new_entry
+                # A user who was erased during the read must not come back into the cache.
+                if self._eviction_count == start.eviction_count:
+                    self._cache[stable_hash(user)] = entry
+        elif start.entry is not None:
+            with self._lock:
+                self._cache.pop(stable_hash(user), None)
         return history
 
 

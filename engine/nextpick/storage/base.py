@@ -119,6 +119,8 @@ class Store(ABC):
     """
 
     votes: VoteStore
+    concurrent_reads = 8
+    """How many threads may usefully read for requests at the same time."""
 
     def __init__(self, timeouts: StoreTimeouts) -> None:
         self.breaker = CircuitBreaker(timeouts)

@@ -7,9 +7,10 @@ distinct call once with all the arguments that wait for it, and sends each gener
 
 import logging
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Generator, Sequence
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from nextpick.util.instrumentation import record_count
 
@@ -35,6 +36,27 @@ class DegradableReply(Protocol):
     def failed(self) -> Sequence[str]: ...
 
 
+class StoreRead(ABC):
+    """A batched call that waits for a store. The service may make several at once, in threads."""
+
+    @abstractmethod
+    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        """Return a reply for each argument."""
+
+    @abstractmethod
+    def needs_store(self, arguments: Sequence[Any]) -> bool:
+        """Say whether a call with these arguments would ask the store now."""
+
+
+class BatchStep(NamedTuple):
+    """Where some generators stand after each has run to its next `yield` or to its end."""
+
+    outcomes: dict[int, Any]
+    """The result or the error of each that has ended, by its index."""
+    pending: dict[BatchedCall, dict[int, Any]]
+    """For each call, the argument of each generator that waits for it."""
+
+
 def run_one(generator: Batchable[Result]) -> Result:
     """Run one generator to its end, and return its result or raise its error."""
     return run_batch_or_raise([generator])[0]
@@ -55,32 +77,39 @@ def run_batch(generators: Sequence[Batchable[Result]]) -> list[Result | Exceptio
 
     A generator that fails does not affect the others.
     """
-    outcomes: list[Any] = [None] * len(generators)
+    outcomes: dict[int, Any] = {}
     replies: list[tuple[int, Any]] = [(index, None) for index in range(len(generators))]
     while replies:
-        # For each call, the arguments that wait for it, by the index of their generator.
-        pending: defaultdict[BatchedCall, dict[int, Any]] = defaultdict(dict)
-        for index, reply in replies:
-            try:
-                generator = generators[index]
-                if isinstance(reply, Exception):
-                    call, argument = generator.throw(reply)
-                else:
-                    call, argument = generator.send(reply)
-            except StopIteration as end:
-                outcomes[index] = end.value
-            except Exception as error:
-                outcomes[index] = error
-            else:
-                pending[call][index] = argument
+        step = advance(generators, replies)
+        outcomes |= step.outcomes
         replies = []
-        for call, arguments in pending.items():
-            call_replies = _call_with_fallback(call, list(arguments.values()))
+        for call, arguments in step.pending.items():
+            call_replies = call_with_fallback(call, list(arguments.values()))
             replies.extend(zip(arguments, call_replies, strict=True))
-    return outcomes
+    return [outcomes[index] for index in range(len(generators))]
 
 
-def _call_with_fallback(call: BatchedCall, arguments: list[Any]) -> Sequence[Any]:
+def advance(generators: Sequence[Batchable[Any]], replies: Iterable[tuple[int, Any]]) -> BatchStep:
+    """Send each reply to the generator with its index. None starts one, and an error is thrown."""
+    outcomes: dict[int, Any] = {}
+    pending: defaultdict[BatchedCall, dict[int, Any]] = defaultdict(dict)
+    for index, reply in replies:
+        try:
+            generator = generators[index]
+            if isinstance(reply, Exception):
+                call, argument = generator.throw(reply)
+            else:
+                call, argument = generator.send(reply)
+        except StopIteration as end:
+            outcomes[index] = end.value
+        except Exception as error:
+            outcomes[index] = error
+        else:
+            pending[call][index] = argument
+    return BatchStep(outcomes, pending)
+
+
+def call_with_fallback(call: BatchedCall, arguments: list[Any]) -> Sequence[Any]:
     """Return a reply or an error for each argument. If the shared call fails, try each alone."""
     try:
         return call(arguments)
@@ -88,7 +117,7 @@ def _call_with_fallback(call: BatchedCall, arguments: list[Any]) -> Sequence[Any
         if len(arguments) == 1:
             return [error]
         batch_error = error
-    replies = [_call_with_fallback(call, [argument])[0] for argument in arguments]
+    replies = [call_with_fallback(call, [argument])[0] for argument in arguments]
     if not any(_reports_same_failure(reply, batch_error) for reply in replies):
         _report_batch_failure(batch_error, len(arguments))
     return replies

@@ -162,6 +162,8 @@ class SqliteReadCursor(NamedTuple):
 class SqliteStore(Store):
     """A store in one SQLite file."""
 
+    concurrent_reads = 1  # They share one connection, and a second would time out behind the first.
+
     def __init__(
         self,
         path: Path,
