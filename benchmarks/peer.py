@@ -21,6 +21,7 @@ from turns import build_parser, live_version_folder, measure_in_turns, serve_hom
 from nextpick.catalogue.parents import LearnedProducts
 from nextpick.config.rules import SiteRules
 from nextpick.data.dataset import Dataset
+from nextpick.recall.context import REQUEST_BATCH_SIZE
 from nextpick.registry.layout import VersionLayout
 from nextpick.registry.metadata import RunMetadata
 from nextpick.registry.registry import Registry
@@ -28,10 +29,12 @@ from nextpick.stages.inputs import TrainingInput
 from nextpick.util.console import note, text_table
 from nextpick_training.common.metrics import K, mean_ndcg
 from nextpick_training.common.splits import (
+    HeldOutCase,
     excluded_items,
     sample_validation_cases,
     validation_split,
 )
+from nextpick_training.ranking.fusion import MAX_FUSION_CASES
 from nextpick_training.report.text import format_metric
 
 ALS_SETTINGS = (
@@ -40,6 +43,19 @@ ALS_SETTINGS = (
     {"regularization": 100.0, "alpha": 4.0},
 )
 """The peer is given the best of these. They make no difference to its rate."""
+
+
+def find_scored_cases(cases: list[HeldOutCase], user_count: int) -> list[HeldOutCase]:
+    """Return the first cases, as many as training had time to score, or none if no number fits.
+
+    The version records only how many users those had. Training scores whole batches of cases.
+    """
+    cases = cases[:MAX_FUSION_CASES]
+    ends = [*range(REQUEST_BATCH_SIZE, len(cases), REQUEST_BATCH_SIZE), len(cases)]
+    for end in reversed(ends):
+        if len({case.user for case in cases[:end]}) == user_count:
+            return cases[:end]
+    return []
 
 
 def compare_accuracy(
@@ -57,13 +73,12 @@ def compare_accuracy(
     split = validation_split(log, validation.split)
     split = split.with_timeline(source.data, source.rules, products=products)
     cases = sample_validation_cases(log, split, seen, metadata.config.seed)[seen]
-    user_count = len({case.user for case in cases})
-    held_out_count = int((~split.is_training).sum())
-    if (held_out_count, user_count) != (validation.events, recorded.users):
-        note("Accuracy is skipped: this version kept cases for its gate. Train in a new home.")
+    cases = find_scored_cases(cases, recorded.users)
+    if metadata.gate or not cases or (~split.is_training).sum() != validation.events:
+        note("Accuracy is skipped, because training scored other cases. Train in a new home.")
         return None
 
-    note(f"Scoring ALS on {len(cases):,} cases of {user_count:,} users")
+    note(f"Scoring ALS on {len(cases):,} cases of {recorded.users:,} users")
     histories = [case.user_history(log) for case in cases]
     learned = log.users[split.is_training], log.items[split.is_training]
     scores = []
