@@ -15,6 +15,7 @@ from nextpick.schemas.requests import Query
 from nextpick.storage.health import CircuitBreaker, StoreTimeouts
 from nextpick.util.batching import StoreRead
 from nextpick_service.batching import MAX_READING_BATCHES, RecommendationBatcher
+from nextpick_service.context import AppContext
 from nextpick_service.store_reads import (
     LOOP_WAIT_SECONDS,
     RECHECK_INTERVAL,
@@ -72,7 +73,7 @@ def run_worker(site, scenario):
     """Run a coroutine function, which is given a function that submits a query to a batcher."""
 
     async def main():
-        batcher = RecommendationBatcher(PATIENCE_SECONDS, StoreReadScheduler(site.store))
+        batcher = AppContext(site.router, site.recorder).recommendation_batcher
         await scenario(lambda **query: batcher.submit(site.router.answer(Query(**query))))
 
     asyncio.run(main())
