@@ -18,7 +18,7 @@ KEYS = {
 }
 PASSWORD = "hunter2hunter2"
 SHOP = "https://shop.example.com"
-PUBLIC_PATHS = {"/healthz", "/readyz"}
+PUBLIC_PATHS = {"/healthz", "/readyz", "/nextpick.js"}
 LIST_ROUTES = ("/recommend", "/similar", "/page", "/rank", "/explain")
 REQUIRED_PERMISSIONS = dict.fromkeys(LIST_ROUTES, "recommend")
 REQUIRED_PERMISSIONS |= {"/events": "events", "/metrics": "metrics"}
