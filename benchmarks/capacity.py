@@ -174,7 +174,7 @@ def identity_log_bytes() -> Iterator[Cost]:
         for number in range(USERS)
     )
     used_bytes, _ = tracemalloc.get_traced_memory()
-    yield Cost("a worker's bytes for each merge", used_bytes / len(identity_log.changes_by_user))
+    yield Cost("a worker's bytes for each merge", used_bytes / len(identity_log.changes_after(0)))
     tracemalloc.stop()
 
 

@@ -87,7 +87,7 @@ def _publish_reindexed(
 ) -> Manifest:
     """Copy a version, bring its items up to date, index them, and publish the copy."""
     registry = run.registry
-    feed = json.dumps(list(run.store.read_feed()))
+    feed = json.dumps(run.feed.edits())
     with open_workspace(registry.drafts) as workspace, StageRunner() as runner:
         workspace.feed_file.write_text(feed)
         version_lock = registry.lock_version(base_version)

@@ -12,6 +12,7 @@ from nextpick.registry.archive import EventArchive
 from nextpick.registry.manifest import compute_checksums
 from nextpick.registry.registry import Registry
 from nextpick.storage.checkpoint import Checkpoint
+from nextpick.users.identity import IdentityLog
 from tests.lasting.specimen import SPECIMENS, ask, sent_by, with_a_crowd
 from tests.support import shop
 from tests.support.commands import invoke, invoke_json
@@ -114,7 +115,7 @@ def test_a_newer_archive_or_pointer_asks_for_an_upgrade(newest):
     part = (registry.backend.local_root / "archive") / "part-000009.parquet"
     duckdb.sql(f"COPY (SELECT 1) TO '{part}' (KV_METADATA {{nextpick_format: '99'}})")
     with pytest.raises(InputError, match=r"part-000009\.parquet has format 99.*Upgrade"):
-        EventArchive(registry.backend).read_user_events([1])
+        EventArchive(registry.backend).read_user_events("u1", IdentityLog())
     (registry.backend.local_root / "live.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match=r"live\.json has format 99.*Upgrade"):
         registry.live_version()

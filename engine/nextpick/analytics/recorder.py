@@ -188,9 +188,12 @@ class ImpressionRecorder:
         events and before erasing their lists.
         """
         hour_ago = self._runtime.clock() - HOUR
-        erasures = self._runtime.identity_log.erasures_after(0)
+        identity_log = self._runtime.identity_log
+        # A position is a time by the store's clock, so far older erasures need not be read.
+        start = min(hour_ago, identity_log.last_position) - DAY
+        erasures = identity_log.erasures_after(start)
         settled = takewhile(lambda erasure: erasure.time < hour_ago, erasures)
-        return max((erasure.position for erasure in settled), default=0)
+        return max((erasure.position for erasure in settled), default=start)
 
     def _plan_trials(self, now: int) -> None:
         """Give the router the items to explore, once in each period of the clock.

@@ -54,6 +54,8 @@ INHERITED_SECTIONS: dict[str, type[ConfigSection]] = {
 }
 """The sections that are taken from the model version when the config file lacks them."""
 
+MAX_DAYS = 36_500
+
 DATABASE_VARIABLE = f"{ENV_PREFIX}DATABASE"
 
 INTERNAL_FIELDS = {"rule_overrides", "path_sections", "storefront_key"}
@@ -141,6 +143,9 @@ class Settings(BaseSettings):
     text_model: Annotated[str, Field(min_length=1)] | None = None
     exact_search_limit: PositiveInt = 50_000
     keep_versions: PositiveInt = 5
+    event_window_days: Annotated[int, Field(ge=1, le=MAX_DAYS)] = 365
+    event_window_min_events: PositiveInt = 1_000_000
+    event_retention_days: Annotated[int, Field(ge=1, le=MAX_DAYS)] | None = None
 
     # Serving
     host: str = "127.0.0.1"

@@ -190,6 +190,21 @@ class Dataset:
             item_file=self.items.reindex(IdMap.from_ids(listed_ids)),
         )
 
+    def without_live_events_before(self, time: int) -> tuple[Self, Ints]:
+        """Drop the live events before a time that no export has. Users and items keep their rows.
+
+        Also return the rows of the users whom that leaves with neither events nor attributes.
+        """
+        is_dropped = self.events.are_live_before(time)
+        if not is_dropped.any():
+            return self, np.empty(0, np.int64)
+        events = self.events.filter(~is_dropped)
+        is_lapsed = (events.lengths == 0) & (self.events.lengths > 0)
+        for column in self.users.columns.values():
+            is_lapsed &= ~column.present[: events.user_count]
+        data = replace(self, events=events, former_active_item_count=self.active_item_count)
+        return data, np.flatnonzero(is_lapsed)
+
     def with_item_snapshot(self, item_snapshot: ItemSnapshot) -> Self:
         """Return a copy with other items. They must begin with this dataset's active items."""
         return replace(

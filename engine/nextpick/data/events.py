@@ -203,6 +203,12 @@ class EventLog:
         np.minimum.at(times, self.items[has_time], self.times[has_time])
         return np.where(times == never, 0, times)
 
+    def are_live_before(self, time: int) -> Bools:
+        """Mark the live events that are dated before a time, and that no export has."""
+        is_live = self.extra_column("prints") != NO_KEY
+        is_exported = (self.extra_column("flags") & MATCHED) != 0
+        return np.asarray(is_live & ~is_exported & (self.times != NO_TIME) & (self.times < time))
+
     def user_slice(self, user: int) -> slice:
         """Return the slice of a user's events. It is empty if the user is unknown or has none."""
         if 0 <= user < self.user_count:

@@ -141,6 +141,18 @@ class IdMap:
         text, offsets = self._gather_text(rows)
         return IdMap(text, offsets, self._arrays["hashes"][is_kept], new_hash_rows[is_kept])
 
+    def extended(self, ids: Iterable[str]) -> "IdMap":
+        """Return a map that also has these IDs. The new ones take the last rows."""
+        new = IdMap.from_ids(id_ for id_ in dict.fromkeys(ids) if self.row(id_) == UNKNOWN)._arrays
+        old = self._arrays
+        places = old["hashes"].searchsorted(new["hashes"])
+        return IdMap(
+            text=np.append(old["text"], new["text"]),
+            offsets=np.append(old["offsets"], old["offsets"][-1] + new["offsets"][1:]),
+            hashes=np.insert(old["hashes"], places, new["hashes"]),
+            hash_rows=np.insert(old["hash_rows"], places, new["hash_rows"] + len(self)),
+        )
+
     def row_of_hash(self, id_hash: int) -> int:
         """Return the row of an ID that has this `stable_hash`, or UNKNOWN."""
         index = bisect_left(self._hashes, id_hash)

@@ -14,6 +14,7 @@ from nextpick.data.arrays import NO_ROWS, Array, Rows
 from nextpick.data.events import NO_TIME, EventLog, max_plausible_time, now_micros
 from nextpick.data.ids import UNKNOWN, stable_hash
 from nextpick.recall.context import RecallContext
+from nextpick.recommender.earlier_history import with_earlier_events
 from nextpick.recommender.live_history import EMPTY_LIVE_HISTORY, TIMES, LiveHistory
 from nextpick.recommender.state import ServingState
 from nextpick.recommender.variants import find_disliked_products, order_by_preference
@@ -85,6 +86,8 @@ def build_user_history(
     history = _interpret_events(state, user, columns, live.attributes, recent, now)
     if user_id is not None:
         history.context.user_hash = stable_hash(user_id)
+        if len(state.version.earlier.users):
+            history = _hide_earlier_items(state, user_id, history, columns, now)
     return history._replace(events=columns)
 
 
@@ -116,6 +119,22 @@ def drop_uninformative_items(state: ServingState, context: RecallContext) -> Rec
     if any(column.value(row) is not None for row in latest_rows for column in columns):
         return context
     return replace(context, items=np.full(len(items), UNKNOWN, np.int32), live_items=items)
+
+
+def _hide_earlier_items(
+    state: ServingState, user_id: str, history: UserHistory, columns: Sequence[Array], now: int
+) -> UserHistory:
+    """Add what the user's events from before the training window make seen or disliked."""
+    earlier_rows = state.earlier_rows.rows(user_id)
+    if not earlier_rows:
+        return history
+    all_columns = with_earlier_events(state, earlier_rows, columns)
+    whole = _interpret_events(state, UNKNOWN, all_columns, attributes=None, recent=(), now=now)
+    return history._replace(
+        seen=np.concatenate((whole.seen, history.seen)),
+        disliked=whole.disliked,
+        disliked_variants=whole.disliked_variants,
+    )
 
 
 def _merge_events(

@@ -35,6 +35,8 @@ class ServingState:
     meanings: EventMeanings
     eligibility: Eligibility
     user_rows: UserRows
+    earlier_rows: UserRows
+    """Each user's rows in the version's events from before the training window."""
     trend: Trend | None = None
     trend_time: int = 0
     """The moment at which the trend was counted, in microseconds."""
@@ -61,7 +63,9 @@ class ServingState:
             catalogue = catalogue.with_products(version.learned_products, trained_items)
         eligibility = Eligibility(catalogue, rules.catalogue)
         user_rows = UserRows(version.data.users.ids, version.watermark.position)
-        return cls(version, settings, EventMeanings.from_rules(rules), eligibility, user_rows)
+        earlier_rows = UserRows(version.earlier.users, version.watermark.position)
+        meanings = EventMeanings.from_rules(rules)
+        return cls(version, settings, meanings, eligibility, user_rows, earlier_rows)
 
     @property
     def catalogue(self) -> Catalogue:

@@ -1,47 +1,36 @@
 """The event archive: the live events that training has absorbed, as Parquet files in the registry.
 
 Each training run that finds new events adds one numbered file, called a part. A part is rewritten
-only to apply merges and erasures. Besides the fields of its event, a row has these columns:
-
-- `owner`: the `stable_hash` of the user's ID.
-- `print`: the event's fingerprint, which tells a user's events apart.
-- `position`: the position in the store's feed up to which the row reflects merges and erasures.
-- `part`: the number of its part.
-- `arrival`: the order in which the part's events were read from the store.
-
-An event's `context` is a JSON object as text, or NULL. Parts of format 1 lack that column.
+only to apply merges, erasures and the retention period. A part that has left the training window is
+not rewritten for a merge, so whoever reads it follows the feed from each row's `position`.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
-import orjson
-from filelock import Timeout
 
 from nextpick.data.arrays import Ints
-from nextpick.data.events import ContextPairs
+from nextpick.data.events import NO_TIME, ContextPairs
 from nextpick.data.ids import stable_hash
-from nextpick.errors import NextpickError
-from nextpick.formats import ARCHIVE_FORMAT, check_format
-from nextpick.registry.backend import RegistryBackend
-from nextpick.storage.base import STORE_BATCH_SIZE, Event
-from nextpick.users.identity import IdentityLog
-from nextpick.util.sql import load_rows, open_database
-
-LOCK_TIMEOUT_SECONDS = 60
-PENDING_PART_FILE = "archive.pending"
-PART_NAME_PATTERN = re.compile(r"part-([0-9]+)\.parquet")
-FORMAT_KEY = "nextpick_format"
-
-NUMERIC_COLUMN_TYPES = {"time": "BIGINT", "value": "DOUBLE", "dwell": "DOUBLE"}
-EVENT_COLUMN_TYPES = {name: NUMERIC_COLUMN_TYPES.get(name, "VARCHAR") for name in Event._fields}
-ARCHIVE_COLUMN_TYPES = EVENT_COLUMN_TYPES | dict.fromkeys(
-    ("owner", "print", "position", "part", "arrival"), "BIGINT"
+from nextpick.registry.archive_parts import READ_PARTS_SQL, ArchiveParts, ErasureProgress
+from nextpick.registry.archive_rows import (
+    ALL_EVENTS,
+    ARCHIVE_COLUMN_TYPES,
+    EVENT_COLUMN_TYPES,
+    EVENT_COLUMNS_SQL,
+    IS_SELECTED_SQL,
+    Selection,
+    parse_context,
+    to_event,
+    to_row,
 )
+from nextpick.registry.backend import RegistryBackend
+from nextpick.storage.base import STORE_BATCH_SIZE, Event, StoreStamp
+from nextpick.users.identity import IdentityLog
+from nextpick.util.sql import load_rows
+
 ROW_UPDATE_COLUMN_TYPES = {
     "part": "BIGINT",
     "owner": "BIGINT",
@@ -51,35 +40,23 @@ ROW_UPDATE_COLUMN_TYPES = {
     "new_position": "BIGINT",
 }
 
-EVENT_COLUMNS_SQL = ", ".join(f'"{name}"' for name in EVENT_COLUMN_TYPES)
-# The empty second half supplies the column `context` when all the parts are of format 1.
-READ_PARTS_SQL = """(
-    FROM read_parquet($files, hive_partitioning = false, union_by_name = true)
-    UNION ALL BY NAME SELECT NULL::VARCHAR AS context WHERE false
-)"""
 COLLECT_CONTEXTS_SQL = f"""
 CREATE TABLE contexts AS SELECT xor(owner, print) AS key, context FROM {READ_PARTS_SQL}
-WHERE part <= $up_to AND context IS NOT NULL
+WHERE context IS NOT NULL
 """
 NUMBER_CONTEXTS_SQL = """
 SELECT key, dense_rank() OVER (ORDER BY context) - 1 AS code FROM contexts ORDER BY key
-"""
-READ_FORMATS_SQL = f"""
-SELECT file_name, decode(value)::INTEGER FROM parquet_kv_metadata($files)
-WHERE decode(key) = '{FORMAT_KEY}'
 """
 DELETE_ALREADY_ARCHIVED_SQL = f"""
 DELETE FROM new USING {READ_PARTS_SQL} AS old
 WHERE old.owner = new.owner AND old.print = new.print
 """
 FIND_ARCHIVED_SQL = f"""
-SELECT {EVENT_COLUMNS_SQL} FROM given
-SEMI JOIN (FROM {READ_PARTS_SQL} WHERE part <= $up_to) USING (owner, print)
-ORDER BY owner
+SELECT {EVENT_COLUMNS_SQL} FROM given SEMI JOIN {READ_PARTS_SQL} USING (owner, print) ORDER BY owner
 """
-FIND_AFFECTED_ROWS_SQL = f"""
-SELECT DISTINCT part, owner, position FROM {READ_PARTS_SQL} SEMI JOIN changed_users USING (owner)
-"""
+ROW_GROUPS_SQL = f"SELECT DISTINCT part, owner, position FROM {READ_PARTS_SQL}"
+COUNT_EXPIRED_SQL = f'SELECT part, count(*) FROM {READ_PARTS_SQL} WHERE "time" < $before GROUP BY 1'
+UNEXPIRED_SQL = f'FROM {READ_PARTS_SQL} WHERE "time" >= $before'
 APPLY_IDENTITY_CHANGES_SQL = f"""
 SELECT old.* REPLACE (
     coalesce(new_user, "user") AS "user",
@@ -113,18 +90,18 @@ class ArchivedContexts(NamedTuple):
 
 
 class EventArchive:
-    """Reads and writes the archived events of one registry."""
+    """Reads and writes the archived events of one registry.
+
+    A worker may call `erase_users` and `read_user_events`. The rest needs the training lock.
+    """
 
     def __init__(self, backend: RegistryBackend) -> None:
-        self._backend = backend
-        self._url = f"{backend.url}/archive"
-        self._duckdb_root = ""
-        """The registry's location as DuckDB must be given it. Opening a database sets it."""
+        self._parts = ArchiveParts(backend)
 
     @property
     def last_part(self) -> int:
         """The number of the newest part, or 0 if the archive is empty."""
-        return max(self._list_parts(), default=0)
+        return max(self._parts.numbers(), default=0)
 
     def add(self, events: Iterable[Event], position: int, deferred_users: Iterable[int]) -> int:
         """Write the events that the archive lacks as a new part, and return their number.
@@ -133,171 +110,218 @@ class EventArchive:
         the hashes of users whose events must wait for a later run. It is read only after `events`.
         """
         part = self.last_part + 1
-        rows = ((*_to_row(event), position, part, arrival) for arrival, event in enumerate(events))
-        with self._open_database() as database:
+        rows = ((*to_row(event), position, part, arrival) for arrival, event in enumerate(events))
+        with self._parts.open_database() as database:
             connection, _ = database
             load_rows(database, "new", ARCHIVE_COLUMN_TYPES, rows)
             _load_user_hashes(database, "deferred_users", deferred_users)
             connection.execute("DELETE FROM new WHERE owner IN (FROM deferred_users)")
-            if self._list_parts():
-                connection.execute(DELETE_ALREADY_ARCHIVED_SQL, self._files_parameter())
+            if parts := self._parts_overlapping(connection, "new", part):
+                connection.execute(DELETE_ALREADY_ARCHIVED_SQL, self._parts.files(parts))
             (count,) = connection.execute("SELECT count(*) FROM new").fetchall()[0]
             if count:
-                with self._locked():
-                    self._write_part(connection, part, "FROM new", parameters={})
+                with self._parts.locked():
+                    self._parts.write_part(connection, part, "FROM new", parameters={})
         return int(count)
 
     def apply_identity_changes(
-        self, identity_log: IdentityLog, ids_by_hash: Mapping[int, str], user_hashes: Sequence[int]
+        self, identity_log: IdentityLog, ids_by_hash: Mapping[int, str], since: int
     ) -> None:
-        """Apply the merges and erasures of the given users to the archived rows.
+        """Apply all merges and erasures to the parts that have events from a time on.
 
         An erased user's rows are dropped. A merged user's rows are renamed, but only if
         `ids_by_hash` has the ID of the user whom they were merged into.
         """
-        if not user_hashes or not self._list_parts():
+        if identity_log.last_position:
+            self._update_rows(self._select_parts(Selection(since)), identity_log, ids_by_hash)
+
+    def erase_users(self, identity_log: IdentityLog, user_hashes: Sequence[int]) -> None:
+        """Drop the rows under these IDs that the log has erased, from every part."""
+        if user_hashes:
+            self._update_rows(self._parts.numbers(), identity_log, {}, user_hashes)
+
+    def apply_new_erasures(self, identity_log: IdentityLog, stamp: StoreStamp | None) -> None:
+        """Drop the rows of every erased user, without repeating what earlier calls have done."""
+        if not identity_log.last_position:
             return
-        with self._locked(), self._open_database() as database:
-            connection, _ = database
-            _load_user_hashes(database, "changed_users", user_hashes)
-            connection.execute(FIND_AFFECTED_ROWS_SQL, self._files_parameter())
-            updates = _plan_row_updates(connection.fetchall(), identity_log, ids_by_hash)
-            load_rows(database, "row_updates", ROW_UPDATE_COLUMN_TYPES, updates)
-            for part in {update.part for update in updates}:
-                files = self._files_parameter(only_part=part)
-                self._write_part(connection, part, APPLY_IDENTITY_CHANGES_SQL, files)
+        index = self._parts.read_index()
+        done = index.erasures if index.erasures.stamp == stamp else ErasureProgress()
+        old_parts = [part for part in index.spans if part <= done.part]
+        erasures = identity_log.erasures_after(done.position) if old_parts else []
+        users = [user for each in erasures for user in identity_log.merged_hashes(each.user_hash)]
+        if users:
+            self._update_rows(old_parts, identity_log, {}, users)
+        self._update_rows([part for part in index.spans if part > done.part], identity_log, {})
+        if index.spans:
+            position = identity_log.last_position
+            index.erasures = ErasureProgress(stamp=stamp, position=position, part=max(index.spans))
+            self._parts.write_index(index)
+
+    def remove_before(self, time: int) -> int:
+        """Delete the events that are dated before a time, and return their number."""
+        parts = self._select_parts(Selection(until=time))
+        if not parts:
+            return 0
+        with self._parts.locked(), self._parts.open_database(parts) as (connection, _):
+            connection.execute(COUNT_EXPIRED_SQL, self._parts.files(parts) | {"before": time})
+            counts = dict(connection.fetchall())
+            for part in counts:
+                parameters = self._parts.files([part]) | {"before": time}
+                self._parts.write_part(connection, part, UNEXPIRED_SQL, parameters)
+        index = self._parts.read_index()
+        for part in parts:
+            del index.spans[part]  # The next reader of the index measures it again.
+        self._parts.write_index(index)
+        return int(sum(counts.values()))
 
     def remove_pending(self) -> None:
         """Remove a part that a killed process was writing on this machine."""
-        # DuckDB puts a prefix before the name of a file that it is about to replace.
-        leftovers = list(self._backend.local_root.glob(f"*{PENDING_PART_FILE}"))
-        if leftovers:
-            with self._locked():
-                for file in leftovers:
-                    file.unlink(missing_ok=True)
+        self._parts.remove_pending()
 
-    def iter_events_by_user(self, after: int = 0) -> Iterator[tuple[str, list[Event]]]:
-        """Yield each user's ID and events, oldest first, from the parts numbered above `after`."""
-        clauses = 'WHERE part > $after ORDER BY "user", "time", part, arrival'
-        all_events = self._select_events(clauses, after=after)
-        for user, events in groupby(all_events, key=lambda event: event.user):
+    def find_start_of_latest(self, start: int, min_count: int) -> int:
+        """Return `start`, or an earlier time if fewer than `min_count` events lie from it on.
+
+        The result is NO_TIME if no event lies before it.
+        """
+        if not self._select_parts(Selection(until=start)):
+            return NO_TIME
+        counts = list(self._query("count(*)", Selection(since=start)))
+        lacking = min_count - (counts[0][0] if counts else 0)
+        if lacking <= 0:
+            return start
+        clauses = f'ORDER BY "time" DESC LIMIT 2 OFFSET {lacking - 1}'
+        last_and_next = list(self._query('"time"', Selection(until=start), clauses))
+        return int(last_and_next[0][0]) if len(last_and_next) == 2 else NO_TIME
+
+    def iter_events_by_user(
+        self, selection: Selection = ALL_EVENTS
+    ) -> Iterator[tuple[str, list[Event]]]:
+        """Yield each user's ID and selected events, oldest first."""
+        rows = self._query(EVENT_COLUMNS_SQL, selection, 'ORDER BY "user", "time", part, arrival')
+        for user, events in groupby(map(to_event, rows), key=lambda event: event.user):
             distinct_events = {event.fingerprint: event for event in events}
             yield user, list(distinct_events.values())
 
-    def read_user_events(self, user_hashes: list[int]) -> dict[int, Event]:
-        """Return the archived events of the given users, by fingerprint."""
-        events = self._select_events("WHERE list_contains($owners, owner)", owners=user_hashes)
+    def find_types(self, selection: Selection) -> list[str | None]:
+        """Return the types of the selected events."""
+        return [name for (name,) in self._query('DISTINCT "type"', selection)]
+
+    def iter_with_positions(
+        self, selection: Selection, skipped_types: Sequence[str | None]
+    ) -> Iterator[tuple[Event, int]]:
+        """Yield the selected events, oldest first, each with its `position`.
+
+        One of a skipped type is yielded only if its value is negative, which makes it a return.
+        """
+        clauses = """
+        AND ("value" < 0 OR NOT list_contains($skipped::VARCHAR[], coalesce("type", '')))
+        ORDER BY "time", part, arrival
+        """
+        skipped = [name or "" for name in skipped_types]
+        columns = f"{EVENT_COLUMNS_SQL}, position"
+        for *fields, position in self._query(columns, selection, clauses, skipped=skipped):
+            yield to_event(fields), position
+
+    def read_user_events(self, user: str, identity_log: IdentityLog) -> dict[int, Event]:
+        """Return a user's archived events by fingerprint, with those that merges brought."""
+        parts = self._parts.numbers()
+        if not parts:
+            return {}
+        user_hash = stable_hash(user)
+        query = f"""
+        SELECT {EVENT_COLUMNS_SQL}, owner, position FROM {READ_PARTS_SQL}
+        WHERE list_contains($owners, owner) ORDER BY "time", part, arrival
+        """
+        with self._parts.open_database(parts) as (connection, _):
+            owners = identity_log.merged_hashes(user_hash)
+            connection.execute(query, self._parts.files(parts) | {"owners": owners})
+            rows = connection.fetchall()
+        events = []
+        for *fields, owner, position in rows:
+            current_owner, _ = identity_log.resolve_user(owner, position)
+            if current_owner == user_hash:
+                events.append(to_event(fields)._replace(user=user))
         return {event.fingerprint: event for event in events}
 
     def find_archived(self, events: Iterable[Event], last_part: int) -> Iterator[list[Event]]:
         """Yield, in batches, those of the events that are in the parts up to `last_part`."""
-        if not last_part or not self._list_parts():
+        if not last_part:
             return
-        with self._open_database() as database:
+        with self._parts.open_database() as database:
             connection, _ = database
             columns = EVENT_COLUMN_TYPES | {"owner": "BIGINT", "print": "BIGINT"}
-            load_rows(database, "given", columns, map(_to_row, events))
-            connection.execute(FIND_ARCHIVED_SQL, self._files_parameter() | {"up_to": last_part})
-            while batch := connection.fetchmany(STORE_BATCH_SIZE):
-                yield list(map(_to_event, batch))
+            load_rows(database, "given", columns, map(to_row, events))
+            if parts := self._parts_overlapping(connection, "given", last_part):
+                connection.execute(FIND_ARCHIVED_SQL, self._parts.files(parts))
+                while batch := connection.fetchmany(STORE_BATCH_SIZE):
+                    yield list(map(to_event, batch))
 
-    def read_contexts(self, last_part: int) -> ArchivedContexts:
-        """Return the contexts of the events in the parts up to `last_part`."""
-        if not last_part or not self._list_parts():
+    def read_contexts(self, last_part: int, since: int = NO_TIME) -> ArchivedContexts:
+        """Return the contexts in the parts up to `last_part` that have events from a time on."""
+        parts = [part for part in self._select_parts(Selection(since)) if part <= last_part]
+        if not parts:
             return ArchivedContexts(np.empty(0, np.int64), np.empty(0, np.int64), [])
-        with self._open_database() as (connection, _):
-            connection.execute(COLLECT_CONTEXTS_SQL, self._files_parameter() | {"up_to": last_part})
+        with self._parts.open_database(parts) as (connection, _):
+            connection.execute(COLLECT_CONTEXTS_SQL, self._parts.files(parts))
             columns = connection.execute(NUMBER_CONTEXTS_SQL).fetchnumpy()
             connection.execute("SELECT DISTINCT context FROM contexts ORDER BY context")
-            contexts = [_parse_context(text) for (text,) in connection.fetchall()]
+            contexts = [parse_context(text) for (text,) in connection.fetchall()]
         return ArchivedContexts(np.asarray(columns["key"]), np.asarray(columns["code"]), contexts)
 
-    def _select_events(self, clauses: str, **parameters: Any) -> Iterator[Event]:
-        if not self._list_parts():
-            return
-        with self._open_database() as (connection, _):
-            connection.execute(
-                f"SELECT {EVENT_COLUMNS_SQL} FROM {READ_PARTS_SQL} {clauses}",
-                self._files_parameter() | parameters,
-            )
-            while batch := connection.fetchmany(STORE_BATCH_SIZE):
-                yield from map(_to_event, batch)
-
-    def _write_part(
-        self, connection: Any, part: int, query: str, parameters: dict[str, Any]
-    ) -> None:
-        """Write a query's rows as a part. An empty part is kept, so its number is never reused."""
-        self._backend.local_root.mkdir(parents=True, exist_ok=True)
-        pending = self._backend.local_root / PENDING_PART_FILE
-        connection.execute(
-            f"COPY ({query} ORDER BY owner) TO $to "
-            f"(FORMAT parquet, COMPRESSION zstd, KV_METADATA {{{FORMAT_KEY}: '{ARCHIVE_FORMAT}'}})",
-            parameters | {"to": str(pending)},
+    def _select_parts(self, selection: Selection) -> list[int]:
+        spans = self._parts.read_index().spans
+        return sorted(
+            part for part, span in spans.items() if span and selection.may_include(part, *span)
         )
-        self._backend.put(pending, f"archive/part-{part:06}.parquet")
 
-    def _list_parts(self) -> dict[int, str]:
-        """Return the file name of each part, by its number."""
-        parts = {}
-        for name in self._backend.list_files("archive"):
-            match = PART_NAME_PATTERN.fullmatch(name)
-            if match:
-                parts[int(match[1])] = name
+    def _parts_overlapping(self, connection: Any, table: str, last_part: int) -> list[int]:
+        """Return the parts up to `last_part` that may have one of a table's events."""
+        (first_time,) = connection.execute(f'SELECT min("time") FROM {table}').fetchall()[0]
+        if first_time is None:
+            return []
+        parts = [part for part in self._select_parts(Selection(first_time)) if part <= last_part]
+        self._parts.check_formats(connection, parts)
         return parts
 
-    def _files_parameter(self, only_part: int | None = None) -> dict[str, Any]:
-        """Return the `$files` parameter of a query that reads all parts, or only one."""
-        names = [name for part, name in self._list_parts().items() if only_part in (None, part)]
-        return {"files": [f"{self._duckdb_root}/archive/{name}" for name in names]}
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        try:
-            with self._backend.lock("archive/lock", timeout=LOCK_TIMEOUT_SECONDS):
-                yield
-        except Timeout as error:
-            raise NextpickError(f"Another process holds {self._url}. Try again.") from error
-
-    @contextmanager
-    def _open_database(self) -> Iterator[Any]:
-        """Open a DuckDB database that can read the parts, and translate its errors."""
-        import duckdb
-
-        try:
-            with open_database() as database:
-                connection, _ = database
-                self._duckdb_root = self._backend.attach_to_duckdb(connection)
-                self._check_formats(connection)
-                yield database
-        except duckdb.Error as error:
-            reason = str(error).splitlines()[0]
-            raise NextpickError(
-                f"Cannot use the archive in {self._url}: {reason} "
-                "Check free space, and restore a damaged part from a backup."
-            ) from error
-
-    def _check_formats(self, connection: Any) -> None:
-        if not self._list_parts():
+    def _query(
+        self, columns: str, selection: Selection, clauses: str = "", **parameters: Any
+    ) -> Iterator[Any]:
+        """Yield the result of a query on the selected rows, or nothing if no part can have any."""
+        parts = self._select_parts(selection)
+        if not parts:
             return
-        connection.execute(READ_FORMATS_SQL, self._files_parameter())
-        for file, file_format in connection.fetchall():
-            check_format(file, file_format, ARCHIVE_FORMAT)
+        with self._parts.open_database(parts) as (connection, _):
+            connection.execute(
+                f"SELECT {columns} FROM {READ_PARTS_SQL} WHERE {IS_SELECTED_SQL} {clauses}",
+                self._parts.files(parts) | selection._asdict() | parameters,
+            )
+            while batch := connection.fetchmany(STORE_BATCH_SIZE):
+                yield from batch
 
-
-def _to_row(event: Event) -> tuple[Any, ...]:
-    """Return an event's own columns, and then `owner` and `print`."""
-    *fields, _ = event
-    context_text = orjson.dumps(dict(event.context)).decode() if event.context else None
-    return (*fields, context_text, stable_hash(event.user), event.fingerprint)
-
-
-def _to_event(row: Sequence[Any]) -> Event:
-    *fields, context_text = row
-    return Event._make((*fields, _parse_context(context_text)))
-
-
-def _parse_context(text: str | None) -> ContextPairs:
-    return tuple(orjson.loads(text).items()) if text else ()
+    def _update_rows(
+        self,
+        parts: Sequence[int],
+        identity_log: IdentityLog,
+        ids_by_hash: Mapping[int, str],
+        only_users: Sequence[int] = (),
+    ) -> None:
+        """Apply merges and erasures to these parts, for all users or only for some."""
+        if not parts:
+            return
+        with self._parts.locked(), self._parts.open_database(parts) as database:
+            connection, _ = database
+            query = ROW_GROUPS_SQL
+            if only_users:
+                _load_user_hashes(database, "changed_users", only_users)
+                query += " SEMI JOIN changed_users USING (owner)"
+            columns = connection.execute(query, self._parts.files(parts)).fetchnumpy()
+            is_changed = identity_log.are_changed(np.asarray(columns["owner"]))
+            groups = zip(*(column[is_changed].tolist() for column in columns.values()), strict=True)
+            updates = _plan_row_updates(groups, identity_log, ids_by_hash)
+            load_rows(database, "row_updates", ROW_UPDATE_COLUMN_TYPES, updates)
+            for part in {update.part for update in updates}:
+                files = self._parts.files([part])
+                self._parts.write_part(connection, part, APPLY_IDENTITY_CHANGES_SQL, files)
 
 
 def _load_user_hashes(database: Any, table: str, user_hashes: Iterable[int]) -> None:

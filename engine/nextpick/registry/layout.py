@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nextpick.data.arrays import JsonModel
+from nextpick.data.events import NO_TIME
 from nextpick.data.features import VocabularyScope
 
 
@@ -18,6 +19,8 @@ class Watermark(JsonModel, frozen=True):
     """When training began to read the store, in microseconds."""
     stand_in: str | None = None
     """The prefix of the IDs of guest users, which are sessions that had no user ID."""
+    window_start: int = NO_TIME
+    """The snapshot lacks the archived events before this time, unless an export had them."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,16 @@ class VersionLayout:
     @property
     def item_snapshot(self) -> Path:
         return self.data / "items"
+
+    @property
+    def earlier_events(self) -> Path:
+        """The folder of what is kept of the events before the window. Small sites have none."""
+        return self.root / "earlier"
+
+    @property
+    def feed(self) -> Path:
+        """The folder of the store's feed up to the watermark. It is missing if that was empty."""
+        return self.root / "feed"
 
     @property
     def rules(self) -> Path:

@@ -7,14 +7,14 @@ A registry is a folder or a bucket with this content:
     catalogue/NAME/   the items as files gave them, kept apart so that a rollback leaves them
     text-models/      the text models that versions were trained with, each under its checksum
     archive/          the live events that training has absorbed
-    feed.json.gz      a copy of the store's edits, merges and erasures
+    feed.json.gz      a copy of the store's edits, merges and erasures, whose older part is in feed/
 
 Names sort in the order of publication, so comparing two names says which is newer.
 """
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
@@ -26,6 +26,7 @@ from nextpick.data.dataset import ItemSnapshot
 from nextpick.errors import InputError
 from nextpick.registry.catalogues import CataloguePublisher
 from nextpick.registry.factory import open_backend
+from nextpick.registry.feed_snapshot import FeedSnapshot
 from nextpick.registry.layout import VersionLayout, Watermark
 from nextpick.registry.locks import VersionLock
 from nextpick.registry.manifest import (
@@ -123,6 +124,14 @@ class Registry:
             return Watermark.model_validate_json(self.backend.read(str(file)))
         except (OSError, ValueError):
             return Watermark()
+
+    def load_live_feed(self) -> FeedSnapshot:
+        """Load the live version's snapshot of the feed. It is empty if there is no usable one."""
+        live = self.live_version()
+        if live is not None and self.watermark(live).position:
+            with suppress(InputError):
+                return FeedSnapshot.load(VersionLayout(self.verified_folder(live)).feed)
+        return FeedSnapshot()
 
     def load_catalogue(self, name: str | None = None) -> ItemSnapshot:
         """Load the current catalogue, or a named one, as files gave it and without live edits.

@@ -7,7 +7,7 @@ from typing import Self
 from nextpick.catalogue.parents import LearnedProducts
 from nextpick.config.rules import SEEN_MODES, SeenMode, SiteRules
 from nextpick.config.types import SIMILAR_TASKS, Relation
-from nextpick.data.arrays import Ints, load_array
+from nextpick.data.arrays import NO_ROWS, Ints, Rows, load_array
 from nextpick.data.dataset import Dataset
 from nextpick.data.features import Vocabulary, VocabularyScope
 from nextpick.data.segments import Segments
@@ -20,6 +20,8 @@ from nextpick.recall.context import Batch, RecallContext
 from nextpick.recall.paths import PATHS
 from nextpick.recall.paths.rising import Rising
 from nextpick.recall.vectors import VectorPath
+from nextpick.registry.earlier_events import EarlierEvents
+from nextpick.registry.feed_snapshot import FeedSnapshot
 from nextpick.registry.layout import VersionLayout, Watermark
 from nextpick.registry.locks import VersionLock
 from nextpick.registry.manifest import DAMAGED_VERSION_HINT
@@ -54,6 +56,10 @@ class Version:
     """How it groups product variants, or None if `parent_id` is an ordinary attribute to it."""
     text_vectors: TextVectors | None = None
     """The vectors of its items' texts, if it was trained with a text model."""
+    earlier: EarlierEvents = field(default_factory=EarlierEvents.empty)
+    earlier_item_rows: Rows = field(default_factory=NO_ROWS.copy)
+    """The row in `data` of each of the earlier events' items, or UNKNOWN."""
+    feed: FeedSnapshot = field(default_factory=FeedSnapshot)
     lock: VersionLock | None = None
     """Keeps the folder from being pruned, because some files are opened only when first needed."""
 
@@ -83,6 +89,7 @@ class Version:
             name: PATHS[name](layout.paths / name, tie_breakers) for name in layout.path_names()
         }
         data = Dataset.load(layout.data)
+        earlier = EarlierEvents.load(layout.earlier_events)
         vocabularies = {
             scope: Vocabulary.load(layout.item_vocabulary(scope)) for scope in VocabularyScope
         }
@@ -101,6 +108,9 @@ class Version:
             segments=Segments.load(layout.segments),
             learned_products=LearnedProducts.load(layout.products),
             text_vectors=TextVectors.load(layout.text),
+            earlier=earlier,
+            earlier_item_rows=data.items.ids.rows(earlier.items),
+            feed=FeedSnapshot.load(layout.feed),
         )
 
     def new_vote_window(self) -> VoteWindow:

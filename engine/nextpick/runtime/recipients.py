@@ -16,13 +16,15 @@ def list_recipients(runtime: Runtime, among: Iterable[str] | None = None) -> lis
     state = runtime.state
     users_with_events = (event.user for events in runtime.store.all_events() for event in events)
     stored_users = set(chain(users_with_events, runtime.store.all_users()))
-    candidates = chain(state.version.data.users.ids, stored_users) if among is None else among
+    version_users = chain(state.version.data.users.ids, state.version.earlier.users)
+    candidates = chain(version_users, stored_users) if among is None else among
     guest_prefix = state.version.watermark.stand_in
     identity_log = runtime.identity_log
 
     def is_recipient(user: str) -> bool:
         # A user who has been erased has no rows.
-        is_known = user in stored_users or bool(state.user_rows.rows(user))
+        has_rows = bool(state.user_rows.rows(user) or state.earlier_rows.rows(user))
+        is_known = user in stored_users or has_rows
         is_guest = guest_prefix is not None and user.startswith(guest_prefix)
         is_account = not is_guest and not is_visitor(user)
         return is_known and is_account and not identity_log.is_merged_away(user)

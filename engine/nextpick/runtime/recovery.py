@@ -1,7 +1,7 @@
 """Noticing that the store has lost data, and restoring its edits, merges and erasures.
 
-These three make up the store's feed, of which there are two copies: this machine's checkpoint, and
-the one that training leaves in the registry.
+These three make up the store's feed, of which there are three copies: this machine's checkpoint,
+the one that training leaves in the registry, and the snapshot in a version.
 """
 
 import logging
@@ -12,6 +12,7 @@ from nextpick.data.events import NO_TIME
 from nextpick.data.ids import stable_hash
 from nextpick.errors import BucketUnavailableError, InputError
 from nextpick.registry.feed_copy import read_feed_copy
+from nextpick.registry.feed_snapshot import FeedSnapshot
 from nextpick.registry.registry import Registry
 from nextpick.storage.base import ITEM_KEY_PREFIX, STORE_BATCH_SIZE, FeedEntry, Store, StoreStamp
 from nextpick.storage.checkpoint import Checkpoint
@@ -21,24 +22,37 @@ log = logging.getLogger("nextpick")
 
 
 def recover_store(
-    store: Store, checkpoint: Checkpoint, registry: Registry, known_position: int = 0
+    store: Store,
+    checkpoint: Checkpoint,
+    registry: Registry,
+    known_position: int = 0,
+    snapshot: FeedSnapshot | None = None,
 ) -> StoreStamp:
     """Give the store the edits, merges and erasures that it lacks, and log what was lost.
 
-    The store's feed is known to have reached `known_position`. The result is the stamp of the
-    store that was checked.
+    The store's feed is known to have reached `known_position`. If it starts with the `snapshot`,
+    only what follows the snapshot's last merge or erasure is compared. The result is the stamp of
+    the store that was checked.
     """
     store.check()
-    # The copies are read first, so that they cannot be ahead of a store that has lost nothing.
+    snapshot = snapshot or FeedSnapshot()
     known_identity = checkpoint.store_identity()
-    copies = list(checkpoint.read_all())
     stamp = store.stamp()
-    feed = list(store.read_feed())
+    # The copies are read first, so that they cannot be ahead of a store that has lost nothing.
+    copies = snapshot.edits()
+    if snapshot.is_start_of(store, stamp):
+        after = max(snapshot.identity_table.last_position - 1, 0)
+        copies = [entry for entry in copies if entry.position > after]
+    else:
+        after = 0
+        copies += snapshot.identity_table.entries()
+    copies += checkpoint.read_all(after)
+    feed = list(store.read_feed(after))
     is_unfamiliar = stamp.identity != known_identity
     is_behind = _last_position(feed) < known_position
     if is_unfamiliar or is_behind or _missing_from(feed, copies):
-        copies += _read_registry_copy(registry)
-        feed = list(store.read_feed())
+        copies += _read_registry_copy(registry, after)
+        feed = list(store.read_feed(after))
 
     missing = _missing_from(feed, copies)
     for start in range(0, len(missing), STORE_BATCH_SIZE):
@@ -61,13 +75,13 @@ def _last_position(entries: Iterable[FeedEntry]) -> int:
     return max((entry.position for entry in entries), default=0)
 
 
-def _read_registry_copy(registry: Registry) -> list[FeedEntry]:
+def _read_registry_copy(registry: Registry, after: int) -> list[FeedEntry]:
     """Read the registry's copy of the feed, or nothing if that fails.
 
     A failing registry must not keep the service from starting on an intact store.
     """
     try:
-        return read_feed_copy(registry.backend)
+        return read_feed_copy(registry.backend, after)
     except (BucketUnavailableError, InputError) as error:
         log.warning("The store cannot be checked against the registry's copy. %s", error)
         return []

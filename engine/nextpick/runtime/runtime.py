@@ -259,8 +259,10 @@ class Runtime:
 
     def _recover_and_start(self, store_sync: StoreSync) -> None:
         """Restore whatever the store has lost, then let a new `StoreSync` read all of it."""
-        position = store_sync.state.version.watermark.position
-        stamp = recover_store(self.store, store_sync.checkpoint, self.registry, position)
+        version = store_sync.state.version
+        position = version.watermark.position
+        checkpoint = store_sync.checkpoint
+        stamp = recover_store(self.store, checkpoint, self.registry, position, version.feed)
         backfill_votes(self.store, store_sync.state, self.clock())
         store_sync.start_at(stamp)
 

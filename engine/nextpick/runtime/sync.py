@@ -19,13 +19,15 @@ from nextpick.recall.context import MIN_TREND_COUNT, Trend
 from nextpick.recommender.live_history import LiveHistoryReader
 from nextpick.recommender.state import ServingState
 from nextpick.recommender.variants import sum_by_product
+from nextpick.registry.feed_snapshot import FeedSnapshot
 from nextpick.runtime.new_items import NewItemEmbedder
 from nextpick.runtime.new_texts import NewItemTexts
 from nextpick.runtime.window_sync import CLOCK_TOLERANCE, WindowSync
 from nextpick.storage.base import FeedEntry, Store, StoreStamp
 from nextpick.storage.checkpoint import Checkpoint
 from nextpick.storage.votes import Vote, VoteCount
-from nextpick.users.identity import IdentityChange, IdentityLog, UserRows, parse_identity_changes
+from nextpick.users.identity import IdentityLog, UserRows, parse_identity_changes
+from nextpick.users.identity_table import IdentityChange
 
 MAX_TRENDING_ITEMS = 50_000
 """They are sorted after every poll. An item that is left out regains its count at its next vote."""
@@ -69,10 +71,11 @@ class StoreSync:
     def fresh_copy(self) -> "StoreSync":
         """Return a `StoreSync` of the same version that has read nothing from the store yet."""
         initial = self._initial_state
-        user_rows = UserRows(initial.version.data.users.ids, initial.version.watermark.position)
+        version = initial.version
         state = replace(
             initial,
-            user_rows=user_rows,
+            user_rows=UserRows(version.data.users.ids, version.watermark.position),
+            earlier_rows=UserRows(version.earlier.users, version.watermark.position),
             eligibility=Eligibility(initial.catalogue, initial.eligibility.rules),
         )
         return StoreSync(state, self._store, self.checkpoint, self._clock)
@@ -83,13 +86,18 @@ class StoreSync:
         return None if self._stamp is None else self._stamp.identity
 
     def start_at(self, stamp: StoreStamp) -> None:
-        """Read and apply the whole store, which has just been checked against its copies.
+        """Read and apply what the version lacks of the store, which has just been recovered.
 
         If another process has restored entries since, the next `pull` notices that.
         """
-        changes = self._read_new_changes()
+        feed = self.state.version.feed
+        if not feed.is_start_of(self._store, stamp):
+            feed = FeedSnapshot()
+        later_changes = list(self._store.read_feed(feed.position))
         votes, vote_position = self._window_sync.read_new_votes(self._store.votes)
-        self._apply(changes, self._store.votes.counts())
+        counts = self._store.votes.counts()
+        self.checkpoint.add(self._start_feed(feed, later_changes))
+        self._apply_counts(counts)
         self._window_sync.apply(votes, vote_position, self.state.catalogue, self._clock())
         self._stamp = stamp
 
@@ -106,7 +114,9 @@ class StoreSync:
         counts = self._store.votes.counts(self._position_to_count_from())
         if self._store.stamp() != self._stamp:
             raise StoreReplacedError
-        self._apply(changes, counts)
+        self._apply_changes(changes)
+        self.checkpoint.add(changes)
+        self._apply_counts(counts)
         self._window_sync.apply(votes, vote_position, self.state.catalogue, self._clock())
         return list(parse_identity_changes(changes))
 
@@ -126,8 +136,9 @@ class StoreSync:
 
     def restore_from_checkpoint(self) -> bool:
         """Apply the local checkpoint instead of the store, and say whether there was one."""
-        changes = self.checkpoint.read()
-        self._apply_changes(changes or [])
+        feed = self.state.version.feed
+        changes = self.checkpoint.read(after=feed.position)
+        self._start_feed(feed, changes or [])
         return changes is not None
 
     def _start_window(self) -> None:
@@ -155,10 +166,14 @@ class StoreSync:
     def _clock_went_back(self) -> bool:
         return self.state.trend_time > self._clock() + CLOCK_TOLERANCE
 
-    def _apply(self, changes: Sequence[FeedEntry], counts: Sequence[VoteCount]) -> None:
+    def _start_feed(self, feed: FeedSnapshot, later: Sequence[FeedEntry]) -> list[FeedEntry]:
+        """Apply a snapshot of the feed and the entries after it. Return all but its table."""
+        latest_by_key = {entry.key: entry for entry in sorted([*feed.edits(), *later])}
+        changes = sorted(latest_by_key.values())
+        self.identity_log.start_from(feed.identity_table)
         self._apply_changes(changes)
-        self.checkpoint.add(changes)
-        self._apply_counts(counts)
+        self._last_change = max(later, default=None) or feed.last_entry
+        return changes
 
     def _apply_changes(self, changes: Sequence[FeedEntry]) -> None:
         if not changes:
@@ -168,6 +183,7 @@ class StoreSync:
             catalogue = self.state.catalogue.with_edits(edits)
             self._use_catalogue(catalogue, edited_rows=catalogue.ids.rows(edits))
         self.state.user_rows.apply(changes)
+        self.state.earlier_rows.apply(changes)
         self.identity_log.add(changes)
         self._window_sync.apply_identity_changes(parse_identity_changes(changes))
         self.history_reader.evict(change.user_hash for change in parse_identity_changes(changes))

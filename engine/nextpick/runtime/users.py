@@ -7,7 +7,6 @@ from typing import Any
 
 from nextpick.data.attributes import column_shapes
 from nextpick.data.events import NO_KEY, NO_TIME, NO_TYPE, max_plausible_time, now_micros, to_iso
-from nextpick.data.ids import stable_hash
 from nextpick.data.values import value_to_json
 from nextpick.errors import NextpickError
 from nextpick.recommender.state import ServingState
@@ -59,15 +58,13 @@ def erase_user(runtime: Runtime, user: str) -> None:
     archive = EventArchive(runtime.registry.backend)
     user_hashes = runtime.identity_log.merged_hashes_for_id(user)
     try:
-        archive.apply_identity_changes(
-            runtime.identity_log, ids_by_hash={}, user_hashes=user_hashes
-        )
+        archive.erase_users(runtime.identity_log, user_hashes)
     except (OSError, NextpickError) as error:
         log.warning("An erased user stays in the archive until the next training: %s", error)
 
 
 def read_user(runtime: Runtime, user: str) -> UserRecord | None:
-    """Return a user's attributes and events, from the version and the store, or None if unknown."""
+    """Return a user's attributes and events, wherever they are stored, or None if unknown."""
     runtime.sync()
     state = runtime.state
     live_events, attributes = runtime.store.read_user(user)
@@ -106,31 +103,34 @@ def _snapshot_attributes(state: ServingState, user: str) -> dict[str, Any]:
 def _all_events(
     runtime: Runtime, state: ServingState, user: str, live_events: Sequence[Event]
 ) -> list[Event]:
-    """Return a user's events from the version's snapshot and the store, each once, oldest first.
+    """Return a user's events from the snapshot, the archive and the store, each once, oldest first.
 
     A snapshot keeps no event's ID, so the store's or the archive's copy is used where there is one.
     """
     data = state.version.data
-    user_rows = state.user_rows.rows(user)
-    indices = user_event_indices(data.events, user_rows)
+    indices = user_event_indices(data.events, state.user_rows.rows(user))
+    fingerprints = data.events.extra_column("prints", indices).tolist()
+    fingerprint_by_index = dict(zip(indices.tolist(), fingerprints, strict=True))
+
+    window_start = state.version.watermark.window_start
+    in_store = {event.fingerprint for event in live_events}
+    archived_copies = {}
+    if window_start != NO_TIME or set(fingerprints) - in_store - {NO_KEY}:
+        archive = EventArchive(runtime.registry.backend)
+        archived_copies = archive.read_user_events(user, runtime.identity_log)
+    before_window = [
+        event
+        for fingerprint, event in archived_copies.items()
+        if event.time < window_start and fingerprint not in in_store
+    ]
+    live_events = [*before_window, *live_events]
+
     # For each live event, its index in the snapshot, or None if the snapshot lacks it.
     matches: Sequence[int | None] = []
     if live_events:
         item_rows = state.catalogue.ids.rows(event.item for event in live_events).tolist()
         matches = match_live_events(data.events, indices, live_events, item_rows, state.meanings)
     live_copies = dict(zip(matches, live_events, strict=True))
-    fingerprints = data.events.extra_column("prints", indices).tolist()
-    fingerprint_by_index = dict(zip(indices.tolist(), fingerprints, strict=True))
-
-    needs_archive = any(
-        fingerprint != NO_KEY and index not in live_copies
-        for index, fingerprint in fingerprint_by_index.items()
-    )
-    archived_copies = {}
-    if needs_archive:
-        user_ids = {user, *(data.users.ids.id(row) for row in user_rows)}
-        user_hashes = [stable_hash(user_id) for user_id in user_ids]
-        archived_copies = EventArchive(runtime.registry.backend).read_user_events(user_hashes)
 
     events = []
     for index, fingerprint in fingerprint_by_index.items():

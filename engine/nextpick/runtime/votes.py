@@ -21,7 +21,7 @@ from nextpick.recall.context import TREND_HALF_LIVES
 from nextpick.recommender.state import ServingState
 from nextpick.storage.base import Event, Store
 from nextpick.storage.votes import Vote
-from nextpick.users.identity import IdentityChange
+from nextpick.users.identity_table import IdentityChange
 from nextpick.util.instrumentation import record_count
 
 WAIT_PER_VOTE = SECOND // 500

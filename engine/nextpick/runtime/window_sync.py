@@ -16,7 +16,8 @@ from nextpick.live_stats.log_votes import MAX_STARTING_VOTES, fill_from_snapshot
 from nextpick.live_stats.window import MAX_KEPT_PER_USER, MAX_VOTE_AGE, VoteColumns
 from nextpick.recommender.state import ServingState
 from nextpick.storage.votes import VOTE_BATCH_SIZE, Vote, VoteStore
-from nextpick.users.identity import IdentityChange, IdentityLog
+from nextpick.users.identity import IdentityLog
+from nextpick.users.identity_table import IdentityChange
 
 CLOCK_TOLERANCE = 300 * SECOND
 """A vote or a count that is dated further ahead than this comes from a wrong clock."""
@@ -41,8 +42,7 @@ class WindowSync:
         products = state.catalogue.products
         rows = None if products is None else products.representatives
         fill_from_snapshot(self.window, version.data, state.meanings, version.segments, until, rows)
-        changes = [change for own in identity_log.changes_by_user.values() for change in own]
-        self.apply_identity_changes(sorted(changes))
+        self.apply_identity_changes(identity_log.changes_after(self._watermark.position))
 
     def is_ahead_of(self, now: int) -> bool:
         """Say whether the window was filled while the clock was ahead. It must then be rebuilt."""
@@ -105,8 +105,12 @@ class WindowSync:
     def _with_current_users(self, votes: Sequence[Vote]) -> Iterable[Vote]:
         """A vote can be read just before the store moves it, and applied after the change is."""
         identity_log = self._identity_log
-        for vote in votes:
-            if vote.user not in identity_log.changes_by_user:
+        if not identity_log.last_position:
+            yield from votes
+            return
+        are_changed = identity_log.are_changed(np.array([vote.user for vote in votes], np.int64))
+        for vote, is_changed in zip(votes, are_changed.tolist(), strict=True):
+            if not is_changed:
                 yield vote
                 continue
             user = identity_log.resolve_voter(vote.user, vote.time)

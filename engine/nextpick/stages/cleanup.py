@@ -1,4 +1,4 @@
-"""The clean-up after a run: prunes old versions, removes erased users, and trims the store."""
+"""The clean-up after a run: prunes versions, removes erased and expired data, trims the store."""
 
 import shutil
 from collections.abc import Iterator
@@ -6,23 +6,28 @@ from contextlib import contextmanager
 from itertools import chain
 
 from nextpick.config.settings import Settings
+from nextpick.data.events import NO_TIME
 from nextpick.errors import NextpickError
 from nextpick.registry.archive import EventArchive
+from nextpick.registry.feed_snapshot import FeedSnapshot
 from nextpick.registry.layout import Watermark
 from nextpick.registry.local import POINTER_LOCK
 from nextpick.registry.registry import Registry
 from nextpick.registry.text_models import prune_text_models
+from nextpick.stages.retention import expire_stored_events, find_expiry_time
 from nextpick.stages.scrubbing import Scrubber
 from nextpick.stages.workspace import open_workspace
 from nextpick.storage.base import Store
-from nextpick.users.identity import IdentityLog
 from nextpick.util.console import note, warn
 
 
-def clean_up_after_run(registry: Registry, store: Store, settings: Settings) -> dict[str, int]:
+def clean_up_after_run(
+    registry: Registry, store: Store, settings: Settings, feed: FeedSnapshot | None = None
+) -> dict[str, int]:
     """Clean up, and return how many versions were "pruned" and how many events "trimmed".
 
-    The caller holds the training lock. Erased users are removed even if another step fails.
+    The caller holds the training lock. Erased users and expired events are removed even if
+    another step fails. `feed` is an earlier snapshot of the store's feed, which spares reading it.
     """
     pruned: list[str] = []
     watermarks: list[Watermark] = []
@@ -40,7 +45,8 @@ def clean_up_after_run(registry: Registry, store: Store, settings: Settings) -> 
             watermarks = previous_watermarks + kept_watermarks
             prune_text_models(registry.backend)
     finally:
-        _remove_erased_users(registry, store)
+        feed = (feed or FeedSnapshot()).caught_up(store)
+        _remove_private_data(registry, store, feed, find_expiry_time(settings, store))
 
     if watermarks:
         with postpone_on_error("Trimming the store"):
@@ -59,23 +65,29 @@ def postpone_on_error(step: str) -> Iterator[None]:
         warn(f"{step} must wait for the next run: {error}")
 
 
-def _remove_erased_users(registry: Registry, store: Store) -> None:
-    """Remove erased users from everything in the registry that may hold their data."""
+def _remove_private_data(
+    registry: Registry, store: Store, feed: FeedSnapshot, expiry_time: int
+) -> None:
+    """Remove erased users and expired events from everything that may hold them."""
     archive = EventArchive(registry.backend)
     with postpone_on_error("Removing what killed runs left"):
         _remove_leftovers(registry)
     with postpone_on_error("Removing an unfinished part of the archive"):
         archive.remove_pending()
 
-    identity_log = IdentityLog(store.read_feed())
+    identity_log = feed.identity_log()
     try:
         with postpone_on_error("Removing erased users from the archive"):
-            if identity_log.erasures_after(position=0):
-                changed_users = list(identity_log.changes_by_user)
-                archive.apply_identity_changes(identity_log, {}, changed_users)
+            archive.apply_new_erasures(identity_log, feed.stamp)
+        if expiry_time != NO_TIME:
+            with postpone_on_error("Removing expired events from the store"):
+                expire_stored_events(store, expiry_time)
+            with postpone_on_error("Removing expired events from the archive"):
+                if count := archive.remove_before(expiry_time):
+                    note(f"Deleted {count:,} archived events that had expired")
     finally:
         with postpone_on_error("Removing erased users from versions"):
-            Scrubber(registry, identity_log, store.all_users).run()
+            Scrubber(registry, identity_log, store.all_users, expiry_time).run()
 
 
 def _remove_leftovers(registry: Registry) -> None:

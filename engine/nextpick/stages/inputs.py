@@ -21,6 +21,8 @@ from nextpick.data.encoders import FieldEncoder
 from nextpick.data.features import TokenFeatures, Vocabulary, VocabularyScope
 from nextpick.data.ids import UNKNOWN
 from nextpick.recommender.options import check_scenarios
+from nextpick.registry.earlier_events import EarlierEvents
+from nextpick.registry.feed_snapshot import FeedSnapshot
 from nextpick.registry.layout import VersionLayout, Watermark
 from nextpick.stages.products import (
     describe_products,
@@ -50,7 +52,7 @@ class TrainingInput:
     """Everything that a training run starts from: the data, the site's rules and live changes."""
 
     data: Dataset
-    """Every event, and attributes as files gave them. The version keeps this as its snapshot."""
+    """The events, and attributes as files gave them. The version keeps this as its snapshot."""
     rules: SiteRules = field(default_factory=SiteRules)
     watermark: Watermark = field(default_factory=Watermark)
     """How much of the store and the archive `data` includes."""
@@ -63,6 +65,10 @@ class TrainingInput:
     """How many live events were found among the exported rows, and so count once."""
     reindexed: VersionLayout | None = None
     """For `nextpick index`: the version whose models are kept, and with them its products' rows."""
+    feed: FeedSnapshot = field(default_factory=FeedSnapshot)
+    """The store's feed up to the watermark."""
+    earlier: EarlierEvents | None = None
+    """What is kept of the events before the window, if that has cut any."""
 
     @cached_property
     def products(self) -> Products | None:
@@ -135,6 +141,9 @@ class TrainingInput:
         if self.model_input is not self.data:
             self.model_input.save(workspace.training_data_folder)
         self.data.save(workspace.draft.data)
+        self.feed.save(workspace.draft.feed)
+        if self.earlier is not None:
+            self.earlier.save(workspace.draft.earlier_events)
         self.rules.save(workspace.draft.rules)
         self.watermark.save(workspace.draft.watermark)
 

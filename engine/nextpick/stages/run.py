@@ -1,6 +1,6 @@
 """What `train` and `index` both do around making a version: locking, recovery and clean-up."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
@@ -10,13 +10,13 @@ from nextpick.config.settings import Settings
 from nextpick.data.events import HOUR, now_micros
 from nextpick.recall.context import TREND_HALF_LIVES
 from nextpick.registry.feed_copy import write_feed_copy
+from nextpick.registry.feed_snapshot import FeedSnapshot
 from nextpick.registry.registry import Registry
 from nextpick.runtime.recovery import recover_store
 from nextpick.stages.cleanup import clean_up_after_run, postpone_on_error
-from nextpick.storage.base import FeedEntry, Store
+from nextpick.storage.base import Store
 from nextpick.storage.factory import open_checkpoint, open_store
 from nextpick.storage.store_record import require_recorded_store
-from nextpick.users.identity import IdentityLog
 
 VOTE_RETENTION_HALF_LIVES = 3 * TREND_HALF_LIVES
 """A trending vote is removed from the store once it is this many half-lives old."""
@@ -28,6 +28,8 @@ class ExclusiveRun:
 
     registry: Registry
     store: Store
+    feed: FeedSnapshot
+    """The store's feed as it was when the run began."""
     cleanup_counts: dict[str, int] = field(default_factory=lambda: {"pruned": 0, "trimmed": 0})
     """What the clean-up removed. It is filled in when the run ends."""
 
@@ -43,10 +45,10 @@ def exclusive_run(settings: Settings) -> Iterator[ExclusiveRun]:
     with registry.training_lock(), closing(open_store(settings)) as store:
         live_version = registry.pointer(fresh=True).live
         known_position = 0 if live_version is None else registry.watermark(live_version).position
-        recover_store(store, open_checkpoint(settings), registry, known_position)
-        write_feed_copy(registry.backend, list(store.read_feed()))
-
-        run = ExclusiveRun(registry, store)
+        live_feed = registry.load_live_feed()
+        recover_store(store, open_checkpoint(settings), registry, known_position, live_feed)
+        run = ExclusiveRun(registry, store, live_feed.caught_up(store))
+        write_feed_copy(registry.backend, run.feed)
         try:
             yield run
         except Exception:
@@ -71,24 +73,25 @@ def _clean_up(run: ExclusiveRun, settings: Settings) -> None:
     if not run.registry.version_names():
         return
     with postpone_on_error("Cleaning up"):
-        run.cleanup_counts |= clean_up_after_run(run.registry, run.store, settings)
+        run.cleanup_counts |= clean_up_after_run(run.registry, run.store, settings, run.feed)
     with postpone_on_error("Cleaning up"):
         # The store may have lost data during the run, and the feed's copy must not lose it too.
-        recover_store(run.store, open_checkpoint(settings), run.registry)
-        feed = list(run.store.read_feed())
+        recover_store(run.store, open_checkpoint(settings), run.registry, snapshot=run.feed)
+        feed = run.feed.caught_up(run.store)
         write_feed_copy(run.registry.backend, feed)
         _remove_stale_votes(run, feed, half_life=settings.trending.half_life_hours * HOUR)
         run.store.purge_erased()
 
 
-def _remove_stale_votes(run: ExclusiveRun, feed: Sequence[FeedEntry], half_life: float) -> None:
+def _remove_stale_votes(run: ExclusiveRun, feed: FeedSnapshot, half_life: float) -> None:
     """Remove the trending votes that have faded, and erased users' votes that a crash left behind.
 
     A vote for an unconfirmed item stays however old it is, since it counts towards confirming it.
     """
     vote_store = run.store.votes
-    identity_log = IdentityLog(feed)
-    catalogue = Catalogue.from_snapshot(run.registry.load_catalogue()).with_edits(parse_edits(feed))
+    identity_log = feed.identity_log()
+    edits = parse_edits(feed.edits())
+    catalogue = Catalogue.from_snapshot(run.registry.load_catalogue()).with_edits(edits)
     now = min(now_micros(), vote_store.now())
     faded_before = now - VOTE_RETENTION_HALF_LIVES * half_life
 

@@ -14,11 +14,12 @@ from nextpick.data.arrays import Array, Bools, lengths_to_offsets, load_array, s
 from nextpick.data.attributes import AttributeTable, make_column
 from nextpick.data.dataset import Dataset, ItemSnapshot
 from nextpick.data.encoders import FieldEncoder
-from nextpick.data.events import NO_TYPE, EventLog
+from nextpick.data.events import NO_TIME, NO_TYPE, EventLog
 from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
 from nextpick.data.segments import Segments, find_common_values, without_rare_values
 from nextpick.data.values import coerce_attributes
 from nextpick.recall.paths import PATHS
+from nextpick.registry.earlier_events import EarlierEvents
 from nextpick.registry.layout import VersionLayout
 from nextpick.storage.base import Attributes
 from nextpick.users.features import USER_ENCODER_FILE, UserEncoder
@@ -31,16 +32,24 @@ LiveUsersReader = Callable[[], Mapping[str, Attributes | None]]
 
 
 def write_without_users(
-    old: VersionLayout, new: VersionLayout, erased_hashes: set[int], live_users: LiveUsersReader
+    old: VersionLayout,
+    new: VersionLayout,
+    erased_hashes: set[int],
+    live_users: LiveUsersReader,
+    expiry_time: int = NO_TIME,
 ) -> None:
     """Write the files of a version that change when users, given by their IDs' hashes, go.
 
     This removes their attributes, events and vectors, and any text that only they brought in:
-    unconfirmed items' IDs, event types, context values and attribute labels.
+    unconfirmed items' IDs, event types, context values and attribute labels. The live events before
+    `expiry_time` go too, and so do the users of whom the version knows nothing else.
     """
-    data = Dataset.load(old.data)
+    _write_earlier_events(old, new, erased_hashes, expiry_time)
+    data, lapsed_rows = Dataset.load(old.data).without_live_events_before(expiry_time)
     erased_rows = np.array([data.users.ids.row_of_hash(user) for user in erased_hashes], np.int64)
-    erased_rows = erased_rows[erased_rows != UNKNOWN]
+    erased_rows = np.union1d(erased_rows[erased_rows != UNKNOWN], lapsed_rows)
+    if not erased_hashes and len(data.events) == len(EventLog.load(old.events)):
+        return
     is_kept_user = np.ones(len(data.users), bool)
     is_kept_user[erased_rows] = False
 
@@ -91,6 +100,16 @@ def write_without_items(item_snapshot: ItemSnapshot, folder: Path, items: set[st
 def drop_placeholders(texts: set[str]) -> set[str]:
     """Return the item IDs or labels that an earlier scrub has not already replaced."""
     return {text for text in texts if not text.startswith(PLACEHOLDER_PREFIX)}
+
+
+def _write_earlier_events(
+    old: VersionLayout, new: VersionLayout, erased_hashes: set[int], expiry_time: int
+) -> None:
+    earlier = EarlierEvents.load(old.earlier_events)
+    is_erased = np.isin(earlier.users.hashes(), np.fromiter(erased_hashes, np.int64))
+    is_kept = ~is_erased[earlier.events.users] & (earlier.events.times >= expiry_time)
+    if not is_kept.all():
+        earlier.filter(is_kept).save(new.earlier_events)
 
 
 def _new_placeholder() -> str:

@@ -1,4 +1,4 @@
-"""Scrubbing: replaces versions and catalogues that hold erased users with copies that do not."""
+"""Scrubbing: replaces versions and catalogues that hold erased users or expired events."""
 
 import hashlib
 import io
@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from nextpick.data.dataset import SNAPSHOT_METADATA_FILE, ItemSnapshot
+from nextpick.data.events import NO_TIME
 from nextpick.data.ids import IdMap
 from nextpick.errors import InputError, NextpickError
 from nextpick.registry.layout import VersionLayout, Watermark
@@ -41,10 +42,11 @@ NOTHING_ANNOUNCED = 0
 RELATIVE_LAYOUT = VersionLayout(Path())
 """Gives the paths of a version's files relative to the version's folder."""
 USER_HASHES_FILE = (RELATIVE_LAYOUT.users / "ids" / "hashes.npy").as_posix()
+EARLIER_USER_HASHES_FILE = (RELATIVE_LAYOUT.earlier_events / "users" / "hashes.npy").as_posix()
 
 
 class Scrubber:
-    """Removes erased users from a registry's versions and catalogues.
+    """Removes erased users, and live events before `expiry_time`, from versions and catalogues.
 
     The caller holds the training lock. The scrubber goes by what each folder holds, so a run also
     finishes whatever an earlier one left undone. A `folder` here is a path within the registry,
@@ -52,19 +54,25 @@ class Scrubber:
     """
 
     def __init__(
-        self, registry: Registry, identity_log: IdentityLog, live_users: LiveUsersReader
+        self,
+        registry: Registry,
+        identity_log: IdentityLog,
+        live_users: LiveUsersReader,
+        expiry_time: int = NO_TIME,
     ) -> None:
         self._registry = registry
         self._backend = registry.backend
         self._identity_log = identity_log
         self._live_users = cache(live_users)
+        self._expiry_time = expiry_time
         self._replaced_count = 0
+        self._has_failed = False
 
-    def run(self) -> None:
-        """Scrub every version, then every catalogue, and then tell the workers to reload."""
-        erasures = self._identity_log.erasures_after(position=0)
-        if not erasures:
-            return
+    def run(self) -> bool:
+        """Scrub every version and catalogue, tell the workers to reload, and say if all worked."""
+        erasure_position = self._identity_log.last_erasure_position()
+        if not erasure_position and self._expiry_time == NO_TIME:
+            return True
         self._backend.refresh_local_copies()
         try:
             for name in reversed(self._registry.version_names()):
@@ -75,18 +83,22 @@ class Scrubber:
                 with self._isolating_errors(f"catalogue/{name}"):
                     self._scrub_catalogue(f"catalogue/{name}", items_in_versions)
         finally:
-            self._announce(erasures[-1].position)
+            self._announce(erasure_position)
         if self._replaced_count:
-            note(f"Removed erased users from {self._replaced_count:,} versions and catalogues")
+            what = "erased users" if self._expiry_time == NO_TIME else "erased and expired data"
+            note(f"Removed {what} from {self._replaced_count:,} versions and catalogues")
+        return not self._has_failed
 
     def _scrub_version(self, name: str) -> None:
-        position = self._registry.watermark(name).position
-        erased_users = find_users_erased_since(self._identity_log, position)
-        if not erased_users:
+        stated = self._registry.watermark(name)
+        erased_users = find_users_erased_since(self._identity_log, stated.position)
+        may_have_expired = self._expiry_time != NO_TIME
+        if not erased_users and not may_have_expired:
             return
         # An erased visitor's guest has another hash, which only the version's IDs can give.
         has_visitor_guests = self._registry.manifest(name).metadata.has_visitor_guests
-        if not has_visitor_guests and self._certainly_lacks_users(name, erased_users):
+        must_open = has_visitor_guests or may_have_expired
+        if not must_open and self._certainly_lacks_users(name, erased_users):
             return
 
         def write_changes(old_folder: Path, new_folder: Path) -> None:
@@ -97,24 +109,28 @@ class Scrubber:
             users = find_users_erased_since(self._identity_log, watermark.position)
             if has_visitor_guests and watermark.stand_in is not None:
                 users |= _find_guests_of(users, IdMap.load(old.users / "ids"), watermark.stand_in)
-            write_without_users(old, VersionLayout(new_folder), users, self._live_users)
+            new = VersionLayout(new_folder)
+            write_without_users(old, new, users, self._live_users, self._expiry_time)
 
         self._replace_folder(f"versions/{name}", write_changes)
 
     def _certainly_lacks_users(self, name: str, user_hashes: set[int]) -> bool:
         """Say whether a version has none of these users, or False if that cannot be verified.
 
-        Only the version's file of user hashes is read, which spares reading all its files.
+        Only the version's files of user hashes are read, which spares reading all its files.
         """
-        checksum = self._registry.manifest(name).checksums.get(USER_HASHES_FILE)
-        try:
-            content = self._backend.read(f"versions/{name}/{USER_HASHES_FILE}")
-        except FileNotFoundError:
-            return False
-        if hashlib.sha256(content).hexdigest() != checksum:
-            return False
-        version_hashes = np.load(io.BytesIO(content), allow_pickle=False)
-        return not np.isin(np.fromiter(user_hashes, np.int64), version_hashes).any()
+        checksums = self._registry.manifest(name).checksums
+        for file in {USER_HASHES_FILE} | ({EARLIER_USER_HASHES_FILE} & checksums.keys()):
+            try:
+                content = self._backend.read(f"versions/{name}/{file}")
+            except FileNotFoundError:
+                return False
+            if hashlib.sha256(content).hexdigest() != checksums.get(file):
+                return False
+            version_hashes = np.load(io.BytesIO(content), allow_pickle=False)
+            if np.isin(np.fromiter(user_hashes, np.int64), version_hashes).any():
+                return False
+        return True
 
     def _scrub_catalogue(self, folder: str, items_in_versions: set[str]) -> None:
         """Replace the IDs of a catalogue's unconfirmed items that no version has any more.
@@ -185,6 +201,7 @@ class Scrubber:
                 if not self._delete_damaged(folder, error):
                     raise
         except (NextpickError, OSError, ValueError, LookupError) as error:
+            self._has_failed = True
             warn(
                 f"{self._backend.url}/{folder} may still hold erased users' data, "
                 f"and the next run will try again: {error}"
@@ -211,18 +228,19 @@ class Scrubber:
 
         They must reload even if no folder changed, as they may have copies of pruned versions.
         """
+        expiry = {} if self._expiry_time == NO_TIME else {"expiry_time": self._expiry_time}
         with suppress(FileNotFoundError, ValueError):
             announced = json.loads(self._backend.read(ANNOUNCED_SCRUB_FILE))
-            if announced == {"position": position}:
+            if announced == {"position": position, **expiry}:
                 return
         if self._registry.pointer(fresh=True).live:
             self._registry.announce_scrub()
-        self._record_announced(position)
+        self._record_announced(position, **expiry)
 
-    def _record_announced(self, position: int) -> None:
+    def _record_announced(self, position: int, **expiry: int) -> None:
         pending = self._backend.local_root / "scrubbed.pending"
         pending.parent.mkdir(parents=True, exist_ok=True)
-        pending.write_text(json.dumps({"position": position}))
+        pending.write_text(json.dumps({"position": position, **expiry}))
         self._backend.put(pending, ANNOUNCED_SCRUB_FILE)
 
 

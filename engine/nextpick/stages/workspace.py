@@ -58,7 +58,7 @@ class Workspace:
 
     @property
     def feed_file(self) -> Path:
-        """The store's feed as JSON, which `nextpick index` saves for the `read_items` stage."""
+        """The feed's edits as JSON, which `nextpick index` saves for the `read_items` stage."""
         return self.root / "feed.json"
 
     @property

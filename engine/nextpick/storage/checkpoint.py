@@ -1,6 +1,7 @@
 """A local copy of the store's feed, kept as an SQLite file in the home.
 
 It lets a worker start while the store is unreachable, and restores a store that has lost data.
+It may lack the merges and erasures that a version already had when this machine first served it.
 """
 
 import logging
@@ -20,9 +21,11 @@ READ_TIMEOUT_MS = 2000
 # `changes` holds the feed's entries. `store` has one row: the identity of the store they are from.
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS changes (position INTEGER, key TEXT PRIMARY KEY, body TEXT) STRICT;
+CREATE INDEX IF NOT EXISTS changes_by_position ON changes (position);
 CREATE TABLE IF NOT EXISTS store (identity TEXT) STRICT;
 PRAGMA user_version = {STORE_FORMAT};
 """
+READ_ENTRIES = "SELECT * FROM changes WHERE position > ? ORDER BY position"
 WRITE_ENTRY_IF_NEWER = """
 INSERT INTO changes VALUES (?, ?, ?) ON CONFLICT DO UPDATE
 SET position = excluded.position, body = excluded.body WHERE excluded.position > position
@@ -44,15 +47,16 @@ class Checkpoint:
         self._unsaved_identity: str | None = None
         self._has_warned = False
 
-    def read(self) -> list[FeedEntry] | None:
-        """Return the entries in the feed's order, or None if there is no usable checkpoint."""
-        return _read_entries(self._path)
+    def read(self, after: int = 0) -> list[FeedEntry] | None:
+        """Return the entries that follow a position, or None if there is no usable checkpoint."""
+        return _read_entries(self._path, after)
 
-    def read_all(self) -> Iterator[FeedEntry]:
+    def read_all(self, after: int = 0) -> Iterator[FeedEntry]:
         """Yield the entries of every store that the home has used, and any not yet saved."""
         for path in self._path.parent.glob("checkpoint-*.sqlite"):
-            yield from _read_entries(path) or ()
-        yield from list(self._unsaved_entries.values())
+            yield from _read_entries(path, after) or ()
+        unsaved = list(self._unsaved_entries.values())
+        yield from (entry for entry in unsaved if entry.position > after)
 
     def store_identity(self) -> str | None:
         """Return the identity of the store that this is a copy of, if it is known."""
@@ -104,10 +108,10 @@ def _open_existing(path: Path) -> Iterator[apsw.Connection]:
         yield connection
 
 
-def _read_entries(path: Path) -> list[FeedEntry] | None:
+def _read_entries(path: Path, after: int) -> list[FeedEntry] | None:
     """Return a file's entries, or None if it is missing, damaged or of a newer format."""
     with suppress(apsw.Error), _open_existing(path) as connection:
         if 0 < connection.pragma("user_version") <= STORE_FORMAT:
-            rows = connection.execute("SELECT * FROM changes ORDER BY position")
+            rows = connection.execute(READ_ENTRIES, (after,))
             return list(map(FeedEntry._make, rows))
     return None

@@ -5,27 +5,18 @@ Users appear here only as the `stable_hash` of their ID.
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import orjson
 
+from nextpick.data.arrays import Bools, Ints
 from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
 from nextpick.storage.base import IDENTITY_KEY_PREFIX, FeedEntry
+from nextpick.users.identity_table import IdentityChange, IdentityTable
 
-
-class IdentityChange(NamedTuple):
-    """A merge of one user into another, or the erasure of a user."""
-
-    position: int
-    """Its position in the feed."""
-    user_hash: int
-    merge_target: int | None
-    """The hash of the user whom they were merged into, or None for an erasure."""
-    time: int
-    """When it was made. This differs from `position`, which stays ahead after a clock has been."""
-    covers_until: int
-    """It also applies to the user's exported rows up to this time, which may be after `time`."""
+MAX_RECENT_CHANGES = 10_000
+"""This many changes are kept as Python objects, which take about seven times a table's memory."""
 
 
 def parse_identity_changes(entries: Iterable[FeedEntry]) -> Iterator[IdentityChange]:
@@ -52,31 +43,108 @@ def find_guests_by_visitor(users: IdMap, guest_prefix: str) -> dict[int, int]:
     }
 
 
+class _RecentChanges:
+    """The latest changes. It answers as an `IdentityTable` does, and is cheap to add to."""
+
+    def __init__(self) -> None:
+        self.changes: list[IdentityChange] = []
+        self._erasures: list[IdentityChange] = []
+        self._by_user: defaultdict[int, list[IdentityChange]] = defaultdict(list)
+        self._by_target: defaultdict[int, list[IdentityChange]] = defaultdict(list)
+
+    def add(self, change: IdentityChange) -> None:
+        self.changes.append(change)
+        self._by_user[change.user_hash].append(change)
+        if change.merge_target is None:
+            self._erasures.append(change)
+        else:
+            self._by_target[change.merge_target].append(change)
+
+    def changes_of(self, user: int) -> Sequence[IdentityChange]:
+        return self._by_user.get(user, ())
+
+    def merges_into(self, user: int) -> Sequence[IdentityChange]:
+        return self._by_target.get(user, ())
+
+    def changes_after(self, position: int, only_erasures: bool = False) -> list[IdentityChange]:
+        changes = self._erasures if only_erasures else self.changes
+        return changes[bisect_right(changes, position, key=lambda change: change.position) :]
+
+    def are_changed(self, users: Ints) -> Bools:
+        return np.fromiter(map(self._by_user.__contains__, users.tolist()), bool, len(users))
+
+    def merge_targets(self) -> Ints:
+        return np.array(list(self._by_target), np.int64)
+
+
 class IdentityLog:
-    """An index of all merges and erasures, which tells who now owns a user's earlier events."""
+    """An index of all merges and erasures, which tells who now owns a user's earlier events.
+
+    One thread may add to it while others read.
+    """
 
     def __init__(self, entries: Iterable[FeedEntry] = ()) -> None:
-        self.changes_by_user: defaultdict[int, list[IdentityChange]] = defaultdict(list)
-        """The changes by the hash of the user who was merged away or erased, oldest first."""
-        self._sources_by_target: defaultdict[int, list[int]] = defaultdict(list)
-        self._last_merge_by_target: dict[int, IdentityChange] = {}
-        self._erasures: list[IdentityChange] = []
+        self._levels = (IdentityTable.empty(), IdentityTable.empty(), _RecentChanges())
+        """Oldest first: a version's table, a table of this process's own, and the latest."""
+        self.last_position = 0
+        """The position of the last change."""
         self.add(entries)
+
+    def start_from(self, table: IdentityTable) -> None:
+        """Replace all changes with those of a table."""
+        self._levels = (table, IdentityTable.empty(), _RecentChanges())
+        self.last_position = table.last_position
 
     def add(self, entries: Iterable[FeedEntry]) -> None:
         """Index the identity changes among feed entries, which must come in the feed's order."""
-        for change in parse_identity_changes(entries):
-            self.changes_by_user[change.user_hash].append(change)
-            if change.merge_target is None:
-                self._erasures.append(change)
-            else:
-                self._sources_by_target[change.merge_target].append(change.user_hash)
-                self._last_merge_by_target[change.merge_target] = change
+        changes = list(parse_identity_changes(entries))
+        shared, own, recent = self._levels
+        if len(recent.changes) + len(changes) > MAX_RECENT_CHANGES:
+            self._levels = (shared, own.extended(recent.changes + changes), _RecentChanges())
+        else:
+            for change in changes:
+                recent.add(change)
+        if changes:
+            self.last_position = changes[-1].position
+
+    def changes_of(self, user: int) -> list[IdentityChange]:
+        """Return the changes by which a user was merged away or erased, oldest first."""
+        return [change for level in self._levels for change in level.changes_of(user)]
+
+    def changes_after(self, position: int, only_erasures: bool = False) -> list[IdentityChange]:
+        """Return the changes that follow a position of the feed, oldest first."""
+        levels = self._levels
+        return [each for level in levels for each in level.changes_after(position, only_erasures)]
 
     def erasures_after(self, position: int) -> list[IdentityChange]:
         """Return the erasures that follow a position of the feed, oldest first."""
-        first = bisect_right(self._erasures, position, key=lambda change: change.position)
-        return self._erasures[first:]
+        return self.changes_after(position, only_erasures=True)
+
+    def last_erasure_position(self) -> int:
+        """Return the position of the last erasure, or 0."""
+        shared, own, recent = self._levels
+        positions = [change.position for change in recent.changes_after(0, only_erasures=True)]
+        for table in (shared, own):
+            positions.append(int(table.positions[~table.is_merge].max(initial=0)))
+        return max(positions)
+
+    def are_changed(self, users: Ints) -> Bools:
+        """Say which of these users have ever been merged away or erased."""
+        shared, own, recent = self._levels
+        return shared.are_changed(users) | own.are_changed(users) | recent.are_changed(users)
+
+    def find_accounts_not_among(self, known_users: Iterable[int]) -> set[int]:
+        """Return the users who now have the events of someone who was merged, if not known."""
+        targets = np.concatenate([level.merge_targets() for level in self._levels])
+        accounts = set()
+        for target in np.setdiff1d(targets, np.fromiter(known_users, np.int64)).tolist():
+            merged_at = self._merges_into(target)[-1].position
+            if all(change.position < merged_at for change in self.changes_of(target)):
+                accounts.add(target)
+        return accounts
+
+    def _merges_into(self, user: int) -> list[IdentityChange]:
+        return [merge for level in self._levels for merge in level.merges_into(user)]
 
     def merged_hashes_for_id(self, user: str) -> list[int]:
         """Return `merged_hashes` for a user who is given by ID."""
@@ -85,12 +153,10 @@ class IdentityLog:
     def is_merged_away(self, user: str) -> bool:
         """Say whether an ID was merged into another, and has not since received a merge itself."""
         user_hash = stable_hash(user)
-        received = self._last_merge_by_target.get(user_hash)
-        since = 0 if received is None else received.position
-        changes = self.changes_by_user.get(user_hash, ())
-        return any(
-            change.merge_target is not None and change.position > since for change in changes
-        )
+        merges = [each for each in self.changes_of(user_hash) if each.merge_target is not None]
+        if not merges:
+            return False
+        return all(each.position < merges[-1].position for each in self._merges_into(user_hash))
 
     def merged_hashes(self, user: int) -> list[int]:
         """Return a user, then all who were merged into them, directly or not, the latest first."""
@@ -100,7 +166,7 @@ class IdentityLog:
             current = stack.pop()
             if current not in visited:
                 visited[current] = None
-                stack += self._sources_by_target.get(current, ())
+                stack += [merge.user_hash for merge in self._merges_into(current)]
         return list(visited)
 
     def resolve_user(self, user: int, position: int) -> tuple[int | None, int]:
@@ -110,8 +176,7 @@ class IdentityLog:
         last change that affected it. If none did, that is the position given.
         """
         while True:
-            changes = self.changes_by_user.get(user, ())
-            later = [change for change in changes if change.position > position]
+            later = [change for change in self.changes_of(user) if change.position > position]
             if not later:
                 return user, position
             next_change = later[0]
@@ -122,7 +187,7 @@ class IdentityLog:
 
     def resolve_user_at_time(self, user: int, time: int) -> int | None:
         """Return who now owns what a user did at a time by our clock, or None if it is erased."""
-        for change in self.changes_by_user.get(user, ()):
+        for change in self.changes_of(user):
             if change.time > time:
                 return self._resolve_from(change)
         return user
@@ -133,15 +198,15 @@ class IdentityLog:
         A vote keeps its time when a merge moves it. One that a merge may have brought is therefore
         affected only by the changes after that merge.
         """
-        merge = self._last_merge_by_target.get(user)
-        if merge is not None and merge.time > time:
-            current_user, _ = self.resolve_user(user, merge.position)
+        merges = self._merges_into(user)
+        if merges and merges[-1].time > time:
+            current_user, _ = self.resolve_user(user, merges[-1].position)
             return current_user
         return self.resolve_user_at_time(user, time)
 
     def resolve_exported_user(self, user: int, time: int) -> int | None:
         """Return who now owns an exported row with this user and time, or None if it is erased."""
-        for change in self.changes_by_user.get(user, ()):
+        for change in self.changes_of(user):
             if change.covers_until >= time:
                 return self._resolve_from(change)
         return user

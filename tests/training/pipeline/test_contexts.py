@@ -8,13 +8,13 @@ import pytest
 
 from nextpick.config.settings import Settings
 from nextpick.data.events import SECOND
-from nextpick.data.ids import stable_hash
 from nextpick.registry.archive import EventArchive
 from nextpick.registry.registry import Registry
 from nextpick.registry.version import Version
 from nextpick.stages.cleanup import clean_up_after_run
 from nextpick.storage.base import Event
 from nextpick.storage.factory import open_store
+from nextpick.users.identity import IdentityLog
 from nextpick_training.ingest.sources import choose_input_sources
 from nextpick_training.pipeline.sources import read_export
 from nextpick_training.pipeline.training_input import load_training_input
@@ -45,7 +45,7 @@ class Site:
         return read_export(sources, self.registry, self.settings)
 
     def join(self, base_data):
-        return load_training_input(base_data, self.store, self.registry)
+        return load_training_input(base_data, self.store, self.registry, self.settings)
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_archive_parts_without_contexts_are_read_alone_and_beside_newer_ones(sit
     new = Event("ann", "2", "b", 2, context=(GERMANY, PHONE))
     assert site.archive.add([old, new], 0, []) == 1
     assert list(site.archive.iter_events_by_user()) == [("ann", [old, new])]
-    assert site.archive.read_user_events([stable_hash("ann")])[new.fingerprint] == new
+    assert site.archive.read_user_events("ann", IdentityLog())[new.fingerprint] == new
     assert list(site.archive.find_archived([old, new], 1)) == [[old]]
     assert sorted(next(site.archive.find_archived([old, new], 2))) == [old, new]
 

@@ -39,7 +39,7 @@ class Site:
         self.file.write_text("\n".join([f"{header},time", *(f"{row},{TIME}" for row in rows)]))
         sources = choose_input_sources([self.file], self.settings)
         export = read_export(sources, self.registry, self.settings)
-        return load_training_input(export, self.store, self.registry).data
+        return load_training_input(export, self.store, self.registry, self.settings).data
 
 
 @pytest.fixture

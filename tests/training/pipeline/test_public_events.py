@@ -37,7 +37,7 @@ def test_a_page_s_purchase_takes_no_exported_row_from_the_backend_s(tmp_path):
             ]
         )
         export = read_export(choose_input_sources([file], settings), registry, settings)
-        data = load_training_input(export, store, registry).data
+        data = load_training_input(export, store, registry, settings).data
     is_public = (data.events.extra_column("flags") & PUBLIC) != 0
     users = data.events.users
     assert sorted(data.users.ids.ids(users[~is_public])) == ["ann", "session:2"]

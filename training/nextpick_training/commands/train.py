@@ -101,7 +101,7 @@ def train_once(
         if items_refused:
             base_data = replace(base_data, item_file=None)
 
-        training_input = load_training_input(base_data, run.store, registry)
+        training_input = load_training_input(base_data, run.store, registry, settings, run.feed)
         training_input.check_scenarios(settings.all_scenarios)
         allow_cold_start = not sources.events
         manifest = train_and_publish(

@@ -163,12 +163,16 @@ def _find_changed_users(
     data: Dataset, identity_log: IdentityLog, visitor_prefix: str | None
 ) -> list[tuple[int, int]]:
     """Return the row of each user who was merged or erased, with the hash that the log has."""
-    changes = identity_log.changes_by_user
-    changed = [(data.users.ids.row_of_hash(user_hash), user_hash) for user_hash in changes]
-    if changes and visitor_prefix is not None:
+    if not identity_log.last_position:
+        return []
+    hashes = data.users.ids.hashes()
+    rows = np.arange(len(hashes))
+    if visitor_prefix is not None:
         guests = find_guests_by_visitor(data.users.ids, visitor_prefix)
-        changed += [(guests[user_hash], user_hash) for user_hash in changes if user_hash in guests]
-    return changed
+        hashes = np.append(hashes, np.fromiter(guests, np.int64))
+        rows = np.append(rows, np.fromiter(guests.values(), np.int64))
+    is_changed = identity_log.are_changed(hashes)
+    return list(zip(rows[is_changed].tolist(), hashes[is_changed].tolist(), strict=True))
 
 
 def _resolve_users(

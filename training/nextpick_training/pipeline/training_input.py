@@ -14,21 +14,29 @@ import numpy as np
 from nextpick.catalogue.catalogue import MIN_USERS_TO_CONFIRM
 from nextpick.catalogue.edits import parse_edits
 from nextpick.catalogue.merge import merge_items
+from nextpick.config.settings import Settings
+from nextpick.data.arrays import Ints
 from nextpick.data.attributes import AttributeTable
 from nextpick.data.dataset import Dataset, ItemSnapshot
-from nextpick.data.events import MATCHED, NO_KEY, EventLog, now_micros
+from nextpick.data.events import MATCHED, NO_KEY, NO_TIME, EventLog, now_micros, to_iso
 from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
 from nextpick.data.segments import ContextNumbering, without_rare_values
 from nextpick.errors import InputError
 from nextpick.registry.archive import ArchivedContexts, EventArchive
+from nextpick.registry.archive_rows import Selection
+from nextpick.registry.earlier_events import EarlierEvents
+from nextpick.registry.feed_snapshot import FeedSnapshot
 from nextpick.registry.layout import VersionLayout, Watermark
 from nextpick.registry.registry import Registry
 from nextpick.stages.inputs import TrainingInput
-from nextpick.storage.base import Attributes, FeedEntry, Store
+from nextpick.stages.retention import find_expiry_time
+from nextpick.storage.base import Attributes, Store
 from nextpick.users.event_meanings import EventMeanings
 from nextpick.users.identity import IdentityLog, parse_identity_changes
 from nextpick.users.ratings import with_rating_scale
+from nextpick.users.untyped_sales import has_untyped_sales
 from nextpick.util.console import note
+from nextpick_training.pipeline.event_window import EarlierEventsBuilder, find_window_start
 from nextpick_training.pipeline.join import JoinedEvents, join_events
 from nextpick_training.pipeline.sources import BaseData
 
@@ -38,37 +46,57 @@ STORE_READ_ATTEMPTS = 3
 class _StoreContents(NamedTuple):
     """The store's feed of changes, and its users as they were at the end of that feed."""
 
-    feed: list[FeedEntry]
-    identity_log: IdentityLog
+    feed: FeedSnapshot
     users: dict[str, Attributes | None]
+    user_id_by_hash: dict[int, str]
+    lost_accounts: set[int]
+    """The hashes of the users whom others were merged into, but whom the store does not have."""
 
 
-def load_training_input(base_data: BaseData, store: Store, registry: Registry) -> TrainingInput:
-    """Join base data with the store and the archive. New live events are archived first."""
+def load_training_input(
+    base_data: BaseData,
+    store: Store,
+    registry: Registry,
+    settings: Settings,
+    known_feed: FeedSnapshot | None = None,
+) -> TrainingInput:
+    """Join base data with the store and the archive. New live events are archived first.
+
+    `known_feed` is an earlier snapshot of the store's feed, which spares reading all of that.
+    """
     now = now_micros()
-    feed, identity_log, store_users = _read_store(store)
-    feed_position = _last_position(feed)
-    user_id_by_hash = {stable_hash(user_id): user_id for user_id in store_users}
-    user_id_by_hash |= _recover_lost_accounts(
-        identity_log, user_id_by_hash, base_data, store, registry
-    )
-    archive = _update_archive(store, registry, identity_log, user_id_by_hash, feed_position)
+    feed, store_users, user_id_by_hash, lost_accounts = _read_store(store, known_feed)
+    identity_log = feed.identity_log()
+    user_id_by_hash |= _recover_lost_accounts(lost_accounts, base_data, store, registry)
+
+    archive = EventArchive(registry.backend)
+    window_start = find_window_start(archive, settings, now)
+    archive.apply_identity_changes(identity_log, user_id_by_hash, since=window_start)
+    _archive_new_events(archive, store, feed.position)
+    # The start must not move back, since only the parts from it on reflect all merges.
+    expiry_time = find_expiry_time(settings, store)
+    window_start = max(window_start, find_window_start(archive, settings, now), expiry_time)
+    if window_start != NO_TIME:
+        note(f"Learning from the live events since {to_iso(window_start)[:10]}")
+    data, lapsed_users = base_data.data.without_live_events_before(window_start)
+    base_data = replace(base_data, data=data)
 
     catalogue = registry.load_catalogue()
-    edits = parse_edits(feed)
+    edits = parse_edits(feed.edits())
     user_attributes = {
         user_id: attributes for user_id, attributes in store_users.items() if attributes is not None
     }
-    data = base_data.data
     matched_count = 0
-    has_live_data = feed or archive.last_part or user_attributes or len(catalogue.items)
+    has_live_data = feed.position or archive.last_part or user_attributes or len(catalogue.items)
     if has_live_data or base_data.watermark:
-        meanings = EventMeanings.from_rules(base_data.rules)
-        joined = _join_archive(base_data, archive, identity_log, user_id_by_hash, meanings, now)
+        joined = _join_archive(base_data, archive, identity_log, user_id_by_hash, window_start, now)
         matched_count = joined.matched_count
         item_snapshot = merge_items(catalogue, joined.item_ids, base_data.item_file, edits)
+        file_attributes = _keep_file_attributes(data.users, lapsed_users, identity_log)
+        user_ids = dict.fromkeys([*joined.user_ids, *file_attributes.ids, *user_attributes])
+        meanings = EventMeanings.from_rules(base_data.rules)
         data = Dataset(
-            users=_build_user_table(data.users, joined.user_ids, user_attributes, identity_log),
+            users=file_attributes.reindex(IdMap.from_ids(user_ids)),
             items=item_snapshot.items,
             events=joined.events,
             listed_items=item_snapshot.listed,
@@ -78,70 +106,66 @@ def load_training_input(base_data: BaseData, store: Store, registry: Registry) -
 
     events = data.events
     if base_data.watermark is not None:
-        events = _restore_contexts(data, archive.read_contexts(base_data.watermark.archive_part))
+        contexts = archive.read_contexts(base_data.watermark.archive_part, since=window_start)
+        events = _restore_contexts(data, contexts)
     data = replace(data, events=without_rare_values(events))
 
     watermark = Watermark(
-        position=feed_position,
+        position=feed.position,
         archive_part=archive.last_part,
         time=now,
         stand_in=base_data.guest_prefix,
+        window_start=window_start,
     )
     value_column = base_data.metadata.columns.get("value")
     rules = with_rating_scale(base_data.rules, data.events, value_column)
+    earlier = None
+    if window_start != NO_TIME:
+        meanings = EventMeanings.from_rules(rules)
+        builder = EarlierEventsBuilder(
+            registry,
+            identity_log,
+            user_id_by_hash,
+            meanings,
+            untyped_are_sales=has_untyped_sales(data.events, meanings),
+            window_length=now - window_start,
+        )
+        earlier = builder.build(since=expiry_time, until=window_start)
     return TrainingInput(
-        data, rules, watermark, edits, user_attributes, identity_log, matched_count
+        data,
+        rules,
+        watermark,
+        edits,
+        user_attributes,
+        identity_log,
+        matched_count,
+        feed=feed,
+        earlier=earlier,
     )
 
 
-def _read_store(store: Store) -> _StoreContents:
+def _read_store(store: Store, known_feed: FeedSnapshot | None) -> _StoreContents:
     """Read the feed and the users. If a user was merged between the two reads, try again."""
-    feed: list[FeedEntry] = []
+    feed = known_feed or FeedSnapshot()
     for _ in range(STORE_READ_ATTEMPTS):
-        new_entries = store.read_feed(_last_position(feed))
-        latest_by_key = {entry.key: entry for entry in chain(feed, new_entries)}
-        feed = sorted(latest_by_key.values())
+        feed = feed.caught_up(store)
         store.finish_identity_changes()
-        identity_log = IdentityLog(feed)
         users = store.all_users()
-        known_hashes = {stable_hash(user_id) for user_id in users}
-        if _find_merge_targets(identity_log) <= known_hashes:
+        user_id_by_hash = {stable_hash(user_id): user_id for user_id in users}
+        lost_accounts = feed.identity_log().find_accounts_not_among(user_id_by_hash)
+        if not lost_accounts:
             break
-    return _StoreContents(feed, identity_log, users)
-
-
-def _last_position(feed: list[FeedEntry]) -> int:
-    return feed[-1].position if feed else 0
-
-
-def _find_merge_targets(identity_log: IdentityLog) -> set[int]:
-    """Return the hashes of the users who now have the events of someone who was merged."""
-    targets = set()
-    for change in chain.from_iterable(identity_log.changes_by_user.values()):
-        just_before = change.position - 1
-        target, _ = identity_log.resolve_user(change.user_hash, just_before)
-        if target is not None:
-            targets.add(target)
-    return targets
+    return _StoreContents(feed, users, user_id_by_hash, lost_accounts)
 
 
 def _recover_lost_accounts(
-    identity_log: IdentityLog,
-    user_id_by_hash: Mapping[int, str],
-    base_data: BaseData,
-    store: Store,
-    registry: Registry,
+    lost_hashes: set[int], base_data: BaseData, store: Store, registry: Registry
 ) -> dict[int, str]:
     """Find the IDs of accounts that visitors were merged into, but that the store has lost.
 
     The feed holds only their hashes. They are looked up in the base data and in the live
     version, noted in the store again, and returned by hash.
     """
-    lost_hashes = {
-        user_hash
-        for user_hash in _find_merge_targets(identity_log)
-        if user_hash not in user_id_by_hash
-    }
     if not lost_hashes:
         return {}
 
@@ -151,6 +175,7 @@ def _recover_lost_accounts(
         with suppress(InputError):
             layout = VersionLayout(registry.verified_folder(live_version))
             id_maps.append(Dataset.load(layout.data).users.ids)
+            id_maps.append(EarlierEvents.load(layout.earlier_events).users)
 
     recovered = {}
     for id_map in id_maps:
@@ -162,22 +187,12 @@ def _recover_lost_accounts(
     return recovered
 
 
-def _update_archive(
-    store: Store,
-    registry: Registry,
-    identity_log: IdentityLog,
-    user_id_by_hash: Mapping[int, str],
-    feed_position: int,
-) -> EventArchive:
-    """Apply merges and erasures to the archive, and add the store's events that it lacks."""
-    archive = EventArchive(registry.backend)
-    changed_users = list(identity_log.changes_by_user)
-    archive.apply_identity_changes(identity_log, user_id_by_hash, changed_users)
+def _archive_new_events(archive: EventArchive, store: Store, feed_position: int) -> None:
+    """Add the store's events that the archive lacks."""
     events = chain.from_iterable(store.all_events())
     added_count = archive.add(events, feed_position, _users_changed_since(store, feed_position))
     if added_count:
         note(f"Archived {added_count:,} new live events")
-    return archive
 
 
 def _users_changed_since(store: Store, feed_position: int) -> Iterator[int]:
@@ -197,23 +212,25 @@ def _join_archive(
     archive: EventArchive,
     identity_log: IdentityLog,
     user_id_by_hash: Mapping[int, str],
-    meanings: EventMeanings,
+    window_start: int,
     now: int,
 ) -> JoinedEvents:
-    """Join the base data's events with the parts of the archive after its watermark."""
+    """Join the base data's events with the window's archived events that it lacks."""
     feed_position = None
-    last_joined_part = 0
+    selection = Selection(since=window_start)
     if base_data.watermark is not None:
         feed_position = base_data.watermark.position
-        last_joined_part = base_data.watermark.archive_part
-    archived = archive.iter_events_by_user(after=last_joined_part)
+        selection = selection._replace(
+            held_part=base_data.watermark.archive_part, held_since=base_data.watermark.window_start
+        )
+    archived = archive.iter_events_by_user(selection)
     joined = join_events(
         base_data.data,
         feed_position,
         identity_log,
         user_id_by_hash,
         archived,
-        meanings,
+        EventMeanings.from_rules(base_data.rules),
         now,
         visitor_prefix=base_data.guest_prefix if base_data.metadata.has_visitor_guests else None,
     )
@@ -268,23 +285,16 @@ def _find_unconfirmed_items(
     return item_snapshot.items.ids.ids(np.flatnonzero(is_unconfirmed))
 
 
-def _build_user_table(
-    file_attributes: AttributeTable,
-    users_with_events: list[str],
-    live_attributes: Mapping[str, Attributes],
-    identity_log: IdentityLog,
+def _keep_file_attributes(
+    file_attributes: AttributeTable, lapsed_users: Ints, identity_log: IdentityLog
 ) -> AttributeTable:
-    """Make a table of all users, starting with those who have events.
+    """Return the users' attributes from files, without the users who were merged or erased.
 
-    A user who was merged or erased loses the attributes that files gave them.
+    `lapsed_users` go too. They are the rows of those who had only events that have left the window.
     """
-    kept_ids = []
-    if file_attributes.columns:
-        kept_ids = [
-            user_id
-            for user_id in file_attributes.ids
-            if stable_hash(user_id) not in identity_log.changes_by_user
-        ]
-    kept_attributes = file_attributes.reindex(IdMap.from_ids(kept_ids))
-    all_ids = dict.fromkeys([*users_with_events, *kept_attributes.ids, *live_attributes])
-    return kept_attributes.reindex(IdMap.from_ids(all_ids))
+    ids = file_attributes.ids
+    if not file_attributes.columns:
+        return file_attributes.reindex(IdMap.from_ids(()))
+    is_kept = ~identity_log.are_changed(ids.hashes())
+    is_kept[lapsed_users] = False
+    return file_attributes.reindex(ids.take(np.flatnonzero(is_kept)))

@@ -17,7 +17,8 @@ from nextpick.registry.metadata import ComparedCounts, GateFindings, RunMetadata
 from nextpick.registry.registry import Registry
 from nextpick.stages.inputs import TrainingInput
 from nextpick.stages.workspace import Workspace
-from nextpick.users.identity import IdentityChange, IdentityLog
+from nextpick.users.identity import IdentityLog
+from nextpick.users.identity_table import IdentityChange
 from nextpick.util.console import warn
 from nextpick_training.common.interactions import first_interactions
 from nextpick_training.promotion.coverage import (
@@ -61,16 +62,17 @@ class PublishedSnapshot:
     def later_identity_changes(self, identity_log: IdentityLog) -> list[IdentityChange]:
         """Return the merges and erasures that came after the snapshot was taken."""
         watermark = Watermark.load(VersionLayout(self.lock.folder).watermark)
-        later = []
-        for changes in identity_log.changes_by_user.values():
-            later += [change for change in changes if change.position > watermark.position]
-        return later
+        return identity_log.changes_after(watermark.position)
 
     def measure_coverage(self, training_input: TrainingInput) -> SnapshotCoverage:
-        """Compare a run's events with this snapshot's, apart from users erased or merged since."""
+        """Compare a run's events with this snapshot's, apart from those that are meant to be gone.
+
+        Those are the events of users erased or merged since, and live events before the window.
+        """
         changes = self.later_identity_changes(training_input.identity_log)
         departed_users = [change.user_hash for change in changes]
-        return SnapshotCoverage(self.data, training_input.data, departed_users)
+        expected, _ = self.data.without_live_events_before(training_input.watermark.window_start)
+        return SnapshotCoverage(expected, training_input.data, departed_users)
 
 
 @dataclass(frozen=True)
