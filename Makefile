@@ -53,6 +53,7 @@ loadtest: $(STAMPS)/train
 bench: $(STAMPS)/dev
 	$(if $(MODEL),,$(BIN)/nextpick demo --home nextpick-demo --no-serve >/dev/null)
 	$(BIN)/python benchmarks/speed.py $(or $(MODEL),nextpick-demo)
+	$(BIN)/python benchmarks/growth.py
 
 faults: $(STAMPS)/dev
 	FAULTS=full $(BIN)/pytest tests/faults tests/scale/test_cluster.py --capture=no --verbose

@@ -74,7 +74,7 @@ async def merge_visitor(request: Request, body: PublicMerge) -> None:
     callers.count_read(request, account, units=1)
     runtime = get_runtime(request)
     if not runtime.identity_log.is_merged_away(body.visitor):
-        # Every worker remembers every merge, so invented visitors are limited here too.
+        # Every merge is kept for ever, so invented visitors are limited here too.
         callers.count_write(request, body.visitor, units=1)
         await run_in_threadpool(users.merge_users, runtime, body.visitor, account)
 

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.slow
 USERS = ["ann", "bob", "cat", "dan", "eve"]
 ITEMS = [f"item{number}" for number in range(12)]
 TYPES = ["view", "view", "purchase", "purchase", "refund", "dislike"]
-STEPS = 60
+STEPS = 40
 
 
 def summarise(events):

@@ -226,6 +226,7 @@ def test_a_kill_at_any_step_leaves_a_complete_version_and_the_next_run_finishes(
     erased.registry.manifest(erased.name).model_copy(update=checksums).write(erased.folder)
     original = shutil.copytree(erased.registry.url, tmp_path / "original")
     feed = list(erased.store.read_feed())
+    stamp = erased.store.stamp()
 
     class FakeStore:
         """A child must not use its parent's SQLite connections."""
@@ -233,7 +234,10 @@ def test_a_kill_at_any_step_leaves_a_complete_version_and_the_next_run_finishes(
         all_users = staticmethod(dict)
         all_events = staticmethod(list)
 
-        def read_feed(self):
+        def stamp(self):
+            return stamp
+
+        def read_feed(self, after):
             return feed
 
     for step in count():
