@@ -61,8 +61,6 @@ def with_a_crowd():
 
 def ask(service):
     answers = {route: service.http.get(route).json() for route in RECORDS}
-    for variant in answers["/experiments"]["experiments"][0]["variants"]:
-        variant.pop("needed", None)  # This estimate depends on today's date.
     for route in LISTS:
         answers[route] = [item["id"] for item in service.http.get(route).json()["items"]]
     return answers
