@@ -56,6 +56,7 @@ bench: $(STAMPS)/bench
 	$(BIN)/python benchmarks/slow_store.py $(or $(MODEL),nextpick-demo)
 	$(BIN)/python benchmarks/speed.py $(or $(MODEL),nextpick-demo)
 	$(BIN)/python benchmarks/flood.py $(or $(MODEL),nextpick-demo)
+	$(BIN)/python benchmarks/growth.py
 
 faults: $(STAMPS)/dev
 	FAULTS=full $(BIN)/pytest tests/faults tests/scale/test_cluster.py --capture=no --verbose
