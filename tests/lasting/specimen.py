@@ -59,8 +59,17 @@ def with_a_crowd():
     return rows
 
 
+def parse_answer(text):
+    """Parse JSON without an experiment's advice, which is worked out anew and is not stored."""
+
+    def without_advice(fields):
+        return {name: value for name, value in fields.items() if name not in ("summary", "needed")}
+
+    return json.loads(text, object_hook=without_advice)
+
+
 def ask(service):
-    answers = {route: service.http.get(route).json() for route in RECORDS}
+    answers = {route: parse_answer(service.http.get(route).text) for route in RECORDS}
     for route in LISTS:
         answers[route] = [item["id"] for item in service.http.get(route).json()["items"]]
     return answers

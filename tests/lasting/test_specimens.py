@@ -1,4 +1,3 @@
-import json
 import pickle
 import tarfile
 from contextlib import closing
@@ -13,7 +12,7 @@ from nextpick.registry.manifest import compute_checksums
 from nextpick.registry.registry import Registry
 from nextpick.storage.checkpoint import Checkpoint
 from nextpick.users.identity import IdentityLog
-from tests.lasting.specimen import SPECIMENS, ask, sent_by, with_a_crowd
+from tests.lasting.specimen import SPECIMENS, ask, parse_answer, sent_by, with_a_crowd
 from tests.support import shop
 from tests.support.commands import invoke, invoke_json
 from tests.support.processes import (
@@ -49,7 +48,7 @@ def test_what_was_stored_gives_the_answers_that_it_gave(old, kind):
     with RedisServer(old, "--appendonly", "no") as redis:
         store = redis.url if kind == "redis" else f"sqlite:///{old}/store.sqlite"
         with Service("--home", old, "--config", old / "config.toml", "--store", store) as service:
-            assert ask(service) == json.loads((old / "answers.json").read_text())[kind]
+            assert ask(service) == parse_answer((old / "answers.json").read_text())[kind]
             resent = service.http.post("/events", json=sent_by("early") + sent_by("late"))
     assert resent.json() == {"accepted": 0, "duplicates": 6}
 
@@ -80,7 +79,7 @@ def test_it_retrains_and_rolls_back_with_its_edits_and_erasures(
         request.getfixturevalue("quick_train")
         run_json = invoke_json
     files = shop.write_files(tmp_path_factory.mktemp("export"), with_a_crowd())
-    answers = json.loads((old / "answers.json").read_text())[kind]
+    answers = parse_answer((old / "answers.json").read_text())[kind]
     first = Registry(str(old / "models")).live_version()
     with RedisServer(old, "--appendonly", "no") as redis:
         store = redis.url if kind == "redis" else f"sqlite:///{old}/store.sqlite"
