@@ -36,7 +36,7 @@ help:
 	@echo 'make lock   Regenerate $(LOCK). LOCK_FLAGS=--upgrade moves to newer versions.'
 	@echo
 	@echo 'Each installs what it needs in $(VENV).'
-	@echo 'PYTHON=python3.12 picks the interpreter for a new $(VENV); it must be 3.11 or later.'
+	@echo 'PYTHON=python3.12 picks the interpreter for a new $(VENV); it must be 3.11 to 3.14.'
 	@echo 'TORCH=cuda installs the CUDA build of torch, which stays until TORCH=cpu.'
 
 demo: $(STAMPS)/train
@@ -83,8 +83,8 @@ lock: $(STAMPS)/uv
 		--quiet --no-annotate --custom-compile-command 'make lock' -o $(LOCK) $(LOCK_FLAGS)
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
-		echo "nextpick needs Python 3.11 or later, and '$(PYTHON)' is missing or older." \
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null || { \
+		echo "nextpick needs Python 3.11 to 3.14, and '$(PYTHON)' is missing or is another version." \
 			"Install one and name it: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
 	@$(PYTHON) -c 'import ensurepip, venv' 2>/dev/null || { \
 		echo "'$(PYTHON)' cannot make a virtual environment. Install its venv module" \

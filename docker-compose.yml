@@ -33,6 +33,19 @@ services:
       context: .
       dockerfile: docker/Dockerfile
       target: trainer
+    # A run that the gate refuses exits with 3. The services that wait for it may start all the
+    # same, if the live version gives a list.
+    entrypoint:
+      - sh
+      - -c
+      - |
+        trap 'kill $$!; wait $$!; exit 143' TERM INT
+        "$$@" &
+        wait $$!
+        status=$$?
+        [ $$status -eq 3 ] || exit $$status
+        nextpick recommend --user anyone >/dev/null
+      - trainer
     command: nextpick demo --no-serve
     environment:
       NEXTPICK_STORE: *store
@@ -48,6 +61,7 @@ services:
   # Adds the live events to what the live version learned from, and the service picks that up.
   retrainer:
     <<: *trainer
+    entrypoint: []
     command: nextpick train --every ${NEXTPICK_EVERY:-6h}
     depends_on:
       redis:

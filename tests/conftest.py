@@ -8,6 +8,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 from tests.support import shop
+from tests.support.bucket import Storage
 from tests.support.cluster import Cluster
 from tests.support.processes import STORE_TIMEOUT, RedisServer, nextpick_json
 
@@ -90,6 +91,19 @@ def cluster(tmp_path_factory):
         for node in running.nodes:
             node.client.config_set("cluster-node-timeout", 60_000)
         yield running
+
+
+@pytest.fixture(scope="session")
+def storage(tmp_path_factory):
+    storage = Storage(tmp_path_factory.mktemp("storage"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in storage.variables.items():
+            patch.setenv(name, value)
+        try:
+            storage.come()
+            yield storage
+        finally:
+            storage.close()
 
 
 @pytest.fixture

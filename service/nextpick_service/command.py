@@ -17,11 +17,12 @@ from typer import Option
 from nextpick.cli.address import AddressOptions, check_address
 from nextpick.cli.options import CommonOptions
 from nextpick.config.settings import Settings
-from nextpick.util.temporary import temporary_folder
+from nextpick.util.temporary import has_room, temporary_folder
 from nextpick_service.telemetry.logs import flush_logs, start_logging
 from nextpick_service.telemetry.variables import METRICS_DIR_ENV_VAR, SETTINGS_ENV_VAR
 
 SHARED_MEMORY_FOLDER = Path("/dev/shm")
+METRICS_BYTES_PER_WORKER = 2**19
 KEEP_ALIVE_SECONDS = 75
 """Longer than the usual proxy's 60, so that the proxy never sends on a connection being closed."""
 
@@ -88,6 +89,10 @@ def _shared_metrics_folder(workers: int) -> Iterator[None]:
         yield
         return
     parent = SHARED_MEMORY_FOLDER if os.access(SHARED_MEMORY_FOLDER, os.W_OK) else None
+    if not has_room(workers * METRICS_BYTES_PER_WORKER, parent):
+        log.warning("There is no room for shared metrics, so each worker reports only its own.")
+        yield
+        return
     with temporary_folder(parent=parent, prefix="nextpick-metrics-") as folder:
         os.environ[METRICS_DIR_ENV_VAR] = str(folder)
         yield

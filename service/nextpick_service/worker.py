@@ -46,4 +46,5 @@ def _stop_with_supervisor(supervisor: BaseProcess) -> None:
     """Stop this worker once its supervisor has died, so that the next service can have the port."""
     supervisor.join()
     os.kill(os.getpid(), signal.SIGTERM)
-    remove_folder(Path(os.environ[METRICS_DIR_ENV_VAR]))
+    if METRICS_DIR_ENV_VAR in os.environ:
+        remove_folder(Path(os.environ[METRICS_DIR_ENV_VAR]))

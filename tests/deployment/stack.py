@@ -25,14 +25,17 @@ class Stack:
         """Start a service after those it depends on, each awaited as the file says."""
         if name in self._running:
             return
-        for needed, dependency in self.services[name].get("depends_on", {}).items():
+        service = self.services[name]
+        for needed, dependency in service.get("depends_on", {}).items():
             self.up(needed)
             {
                 "service_healthy": self.await_health,
                 "service_completed_successfully": self.await_success,
             }[dependency["condition"]](needed)
         with (self.folder / f"{name}.log").open("w") as log:
-            self._running[name] = self._start(name, self.services[name]["command"], log)
+            # Compose prints a dollar sign as it is written in the file, which is twice.
+            entrypoint = [each.replace("$$", "$") for each in service.get("entrypoint") or []]
+            self._running[name] = self._start(name, [*entrypoint, *service["command"]], log)
 
     def is_healthy(self, name):
         form, *command = self.services[name]["healthcheck"]["test"]
@@ -47,7 +50,10 @@ class Stack:
             time.sleep(0.2)
 
     def await_success(self, name):
-        assert self._running[name].wait(timeout=TRAIN_SECONDS) == 0, self.log(name)
+        assert self.exit_status(name) == 0, self.log(name)
+
+    def exit_status(self, name):
+        return self._running[name].wait(timeout=TRAIN_SECONDS)
 
     def log(self, name):
         return (self.folder / f"{name}.log").read_text()

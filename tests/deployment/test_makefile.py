@@ -95,7 +95,8 @@ def test_cuda_torch_comes_when_asked_for_and_stays(calls):
 @pytest.mark.parametrize(
     ("fault", "cure"),
     [
-        ("sys.version_info = (3, 10)", "Python 3.11 or later"),
+        ("sys.version_info = (3, 10)", "Python 3.11 to 3.14"),
+        ("sys.version_info = (3, 15, 0)", "Python 3.11 to 3.14"),
         ("sys.modules['ensurepip'] = None", "apt-get install python3-venv"),
     ],
 )

@@ -1,20 +1,6 @@
 import pytest
 
 from nextpick.util.s3 import open_bucket
-from tests.support.bucket import Storage
-
-
-@pytest.fixture(scope="session")
-def storage(tmp_path_factory):
-    storage = Storage(tmp_path_factory.mktemp("storage"))
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in storage.variables.items():
-            patch.setenv(name, value)
-        try:
-            storage.come()
-            yield storage
-        finally:
-            storage.close()
 
 
 @pytest.fixture

@@ -74,12 +74,12 @@ class Service:
     test that expects an exact list would fail now and then.
     """
 
-    def __init__(self, *args, command="serve", explores=False, **variables):
+    def __init__(self, *args, command="serve", explores=False, launcher=(), **variables):
         if not explores:
             variables[EXPLORE_SHARE] = "0"
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self._command = [*PROGRAM, command, "--port", str(self.port), *map(str, args)]
+        self._command = [*launcher, *PROGRAM, command, "--port", str(self.port), *map(str, args)]
         self._environment = environment(**variables)
 
     def __enter__(self):

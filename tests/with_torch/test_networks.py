@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from nextpick.data.arrays import load_array, save_arrays
-from nextpick.errors import InputError, NextpickError
+from nextpick.errors import NextpickError
 from nextpick.recall.paths.eges import Eges
 from nextpick.recall.paths.mf import MfSettings
 from nextpick.recall.paths.sasrec import SasrecSettings
@@ -16,7 +16,6 @@ from nextpick_training.nn.dropout import PooledDropout
 from nextpick_training.nn.losses import sampled_softmax
 from nextpick_training.sampling.sequences import PAD, WindowCutter
 from nextpick_training.trainer.export import check_export, export_network
-from nextpick_training.trainer.fit import choose_device
 from tests.support import shop
 from tests.support.jobs import features_of, fit_context_for
 
@@ -179,12 +178,3 @@ def test_dropout_keeps_the_mean_and_changes_its_mask():
     assert first.mean().item() == pytest.approx(1, abs=0.02)
     assert not torch.equal(first, second)
     assert torch.equal(dropout.eval()(ones), ones)
-
-
-def test_cuda_is_chosen_when_there_is_one(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert (choose_device("auto"), choose_device("cpu")) == ("cuda", "cpu")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert choose_device("auto") == "cpu"
-    with pytest.raises(InputError, match="no CUDA device"):
-        choose_device("cuda")

@@ -17,12 +17,13 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import register_jitable
 
+from nextpick.kernels.cache import open_cache
+
 F = TypeVar("F", bound=Callable[..., object])
 EMPTY = -1
 """Pads a batch, and marks a free slot in a hash table."""
 
 NUMBA_OPTIONS: dict[str, Any] = {
-    "cache": True,
     "nogil": True,
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
@@ -31,7 +32,7 @@ NUMBA_OPTIONS: dict[str, Any] = {
 
 def compiled(function: F) -> F:
     """Compile a kernel at its first call, and cache it on disk. It runs without the GIL."""
-    return cast(F, numba.njit(**NUMBA_OPTIONS)(function))
+    return _cached_kernel(function)
 
 
 def compiled_helper(function: F) -> F:
@@ -50,10 +51,16 @@ def compiled_inner_helper(function: F) -> F:
 
 def compiled_fastmath(function: F) -> F:
     """Compile a kernel whose sums may be regrouped, so that several terms are added at once."""
-    return cast(F, numba.njit(**NUMBA_OPTIONS, fastmath={"reassoc", "contract"})(function))
+    return _cached_kernel(function, fastmath={"reassoc", "contract"})
 
 
 def compiled_with_gil(function: F) -> F:
     """Compile a kernel that keeps the GIL, so that no thread sees the arrays half changed."""
-    options: dict[str, Any] = NUMBA_OPTIONS | {"nogil": False}
-    return cast(F, numba.njit(**options)(function))
+    return _cached_kernel(function, nogil=False)
+
+
+def _cached_kernel(function: F, **options: Any) -> F:
+    kernel: Any = numba.njit(**(NUMBA_OPTIONS | options))(function)
+    # This is what `cache=True` does, with numba's own cache.
+    kernel._cache = open_cache(function)
+    return cast(F, kernel)

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import fcntl
 import os
 import shutil
 from pathlib import Path
@@ -28,8 +29,23 @@ def fsync_paths(*paths: Path) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+            if path == paths[-1]:
+                _flush_drive(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _flush_drive(descriptor: int) -> None:
+    """On macOS, have the drive write out its whole cache, where fsync has left the data."""
+    full_fsync = getattr(fcntl, "F_FULLFSYNC", None)
+    if full_fsync is None:
+        return
+    try:
+        fcntl.fcntl(descriptor, full_fsync)
+    except OSError as error:
+        # Network file systems do not have it.
+        if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
+            raise
 
 
 def replace_durably(new: Path, target: Path) -> None:

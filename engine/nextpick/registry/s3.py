@@ -29,7 +29,7 @@ from nextpick.registry.manifest import (
     damaged_file_error,
 )
 from nextpick.registry.staged_files import is_staged, resolve_current_objects, staged_name
-from nextpick.util.s3 import open_bucket
+from nextpick.util.s3 import download, open_bucket, upload
 
 REREAD_SECONDS = 1.0
 """How long `read_cached` trusts its copy before it asks the bucket again."""
@@ -74,6 +74,8 @@ class S3Backend(RegistryBackend):
         """Why the bucket could not be reached at the last attempt. It is empty if it could."""
         self._obsolete_copies: set[str] = set()
         """The copies to remove as soon as nobody has them locked."""
+        self._unsaved_files: dict[str, bytes] = {}
+        """What `read_cached` last read of the files for whose copies the disk had no room."""
 
     def list_folders(self, parent: str) -> list[str]:
         objects = self._list_objects(parent)
@@ -94,7 +96,7 @@ class S3Backend(RegistryBackend):
         if time.monotonic() >= self._next_read_time:
             self._update_cached_file(name)
             self._resume_refresh()
-        return self._copies.read(name)
+        return self._unsaved_files.get(name) or self._copies.read(name)
 
     def refresh_local_copies(self) -> None:
         """Update or drop the local copies. `read_cached` later resumes whatever fails now."""
@@ -138,12 +140,12 @@ class S3Backend(RegistryBackend):
         url = f"{self.url}/{name}"
         manifest = Manifest.read(changes)
         changed_files = list(compute_checksums(changes))
-        sources = [str(changes / file) for file in changed_files]
+        sources = [changes / file for file in changed_files]
         targets = [f"{url}/{staged_name(file, manifest)}" for file in changed_files]
         with open_bucket(self.url) as files:
             # This raises if the folder was pruned, so that it does not come back in part.
             files.info(f"{url}/{MANIFEST_FILE}")
-            files.put(sources, targets)
+            upload(files, sources, targets)
         self._check_leases()
         with open_bucket(self.url) as files:
             files.put_file(str(changes / MANIFEST_FILE), f"{url}/{MANIFEST_FILE}")
@@ -233,7 +235,7 @@ class S3Backend(RegistryBackend):
         self._check_leases()
         targets = [f"{self.url}/{Path(name, path.relative_to(source))}" for path in paths]
         with open_bucket(self.url) as files:
-            files.put([str(path) for path in paths], targets)
+            upload(files, paths, targets)
 
     def _finish_replacing(self, name: str) -> None:
         """Copy the staged files that the manifest names over the old ones, then delete them all."""
@@ -273,13 +275,17 @@ class S3Backend(RegistryBackend):
             self._outage_message = ""
 
     def _save_cached_file(self, name: str, content: bytes) -> None:
-        with suppress(FileNotFoundError):
-            if self._copies.read(name) == content:
-                return
-        with self._copies.lock("note.lock"):
-            pending = self.local_root / "noted.pending"
-            pending.write_bytes(content)
-            self._copies.put(pending, name)
+        copy = self.local_root / name
+        try:
+            if not copy.exists() or copy.read_bytes() != content:
+                with self._copies.lock("note.lock"):
+                    pending = self.local_root / "noted.pending"
+                    pending.write_bytes(content)
+                    self._copies.put(pending, name)
+        except OSError:
+            self._unsaved_files[name] = content
+        else:
+            self._unsaved_files.pop(name, None)
 
     def _resume_refresh(self) -> None:
         """Do what an earlier `refresh_local_copies` had to leave undone."""
@@ -362,12 +368,12 @@ class S3Backend(RegistryBackend):
             changed = dict(manifest.checksums.items() - local_manifest.checksums.items())
             wanted = {file: source for file, source in wanted.items() if file in changed}
             manifest = manifest.model_copy(update={"checksums": changed})
-        target.mkdir(parents=True)
-        (target / MANIFEST_FILE).write_bytes(listing.manifest_text)
-        if wanted:
-            sources = [f"{url}/{source}" for source in wanted.values()]
-            with open_bucket(self.url) as files:
-                files.get(sources, [str(target / file) for file in wanted])
+        sources = [f"{url}/{source}" for source in wanted.values()]
+        with open_bucket(self.url) as files:  # It also reports a full disk.
+            target.mkdir(parents=True)
+            (target / MANIFEST_FILE).write_bytes(listing.manifest_text)
+            if wanted:
+                download(files, sources, [str(target / file) for file in wanted])
         manifest.verify(target)
 
     def _list_sealed_folder(self, name: str) -> _FolderListing:

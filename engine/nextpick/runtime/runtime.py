@@ -261,7 +261,9 @@ class Runtime:
         """Restore whatever the store has lost, then let a new `StoreSync` read all of it."""
         position = store_sync.state.version.watermark.position
         stamp = recover_store(self.store, store_sync.checkpoint, self.registry, position)
-        backfill_votes(self.store, store_sync.state, self.clock())
+        # A store that has no room can still be read. The next version's load tries this again.
+        with suppress(StoreUnavailableError):
+            backfill_votes(self.store, store_sync.state, self.clock())
         store_sync.start_at(stamp)
 
     def _poll(self) -> None:

@@ -11,7 +11,7 @@ import orjson
 
 from nextpick.errors import InputError
 from nextpick.storage.permissions import original_umask
-from nextpick.util.s3 import bucket_url, open_bucket
+from nextpick.util.s3 import bucket_url, open_bucket, upload
 from nextpick.util.sql import load_rows, open_database
 from nextpick.util.temporary import temporary_folder
 
@@ -51,7 +51,7 @@ def _atomic_output(out: Path) -> Iterator[Path]:
             pending.replace(out)
         else:
             with open_bucket(url) as files:
-                files.put_file(str(pending), url)
+                upload(files, [pending], [url])
 
 
 def _check_bucket(url: str, bucket: str) -> None:

@@ -1,6 +1,7 @@
 """S3-compatible storage, through fsspec. The usual AWS_* variables name its endpoint and keys."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,14 @@ from nextpick.errors import BucketUnavailableError, InputError
 
 DEFAULT_TIMEOUTS = {"connect_timeout": 3, "read_timeout": 15, "retries": {"total_max_attempts": 2}}
 SHORT_TIMEOUTS = {"connect_timeout": 2, "read_timeout": 2, "retries": {"total_max_attempts": 1}}
+
+# By default s3fs holds ten parts of 50 MB for each of a hundred files or more.
+PART_BYTES = 8 * 2**20
+MAX_PARTS = 10_000
+"""S3's limit for one object. The parts of a file over 80 GB are therefore larger."""
+UPLOADS_AT_ONCE = 4
+PARTS_AT_ONCE = 3
+DOWNLOADS_AT_ONCE = 8
 
 
 def bucket_url(path: Path) -> str | None:
@@ -46,3 +55,23 @@ def open_bucket(url: str, fail_fast: bool = False) -> Iterator[Any]:
             f"Cannot use {url}: {reason}. Check "
             "AWS_ENDPOINT_URL, the credentials, that the bucket exists, and free space here."
         ) from error
+
+
+def upload(bucket: Any, sources: Sequence[Path], targets: Sequence[str]) -> None:
+    """Upload files through a file system from `open_bucket`, holding few parts in memory."""
+    largest = max((source.stat().st_size for source in sources), default=0)
+    bucket.put(
+        [str(source) for source in sources],
+        list(targets),
+        batch_size=UPLOADS_AT_ONCE,
+        max_concurrency=PARTS_AT_ONCE,
+        chunksize=max(PART_BYTES, math.ceil(largest / MAX_PARTS)),
+    )
+
+
+def download(bucket: Any, source: str | list[str], target: str | list[str]) -> None:
+    """Download an object, a folder or a list of objects. Each is streamed to the disk."""
+    is_folder_allowed = isinstance(source, str)
+    bucket.get(
+        source, target, recursive=is_folder_allowed, batch_size=DOWNLOADS_AT_ONCE, max_concurrency=1
+    )

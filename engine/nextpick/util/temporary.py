@@ -57,6 +57,16 @@ def temporary_folder(*, parent: Path | None = None, prefix: str = FOLDER_PREFIX)
                 shutil.rmtree(root, ignore_errors=True)
 
 
+def has_room(size: int, parent: Path | None = None) -> bool:
+    """Say whether a file of this many bytes can be written in TMPDIR, or in `parent`."""
+    try:
+        with tempfile.TemporaryFile(dir=parent) as file:
+            file.write(bytes(size))
+    except OSError:
+        return False
+    return True
+
+
 def remove_folder(folder: Path) -> None:
     """Remove a folder that `temporary_folder` gave to a process which has since died."""
     # The lock goes last, so that the next run can finish if this one is killed.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nextpick.config.settings import Settings
 from nextpick.errors import InputError
-from nextpick.util.s3 import bucket_url, open_bucket
+from nextpick.util.s3 import bucket_url, download, open_bucket
 from nextpick_training.ingest.databases.source import QuerySource
 from nextpick_training.ingest.databases.url import is_database_url, parse_database_url
 from nextpick_training.ingest.files import InputFile, load_files, unpack
@@ -176,7 +176,7 @@ class BucketSource(TableSource):
             keys = [key for key in sorted(bucket.glob(url)) if ".." not in key.split("/")]
             copies = []
             for key in keys:
-                bucket.get(key, str(folder / key), recursive=True)
+                download(bucket, key, str(folder / key))
                 copies.append(_choose_local_source(f"s3://{key}", folder / key, self.encoding))
             if copies:
                 return copies

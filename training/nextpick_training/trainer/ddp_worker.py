@@ -6,7 +6,7 @@ import torch
 from nextpick_training.common.budget import Budget
 from nextpick_training.common.distributed import ProcessRank
 from nextpick_training.trainer.ddp import receive_tasks
-from nextpick_training.trainer.fit import choose_device
+from nextpick_training.trainer.device import choose_device
 from nextpick_training.trainer.loop import TrainingSchedule, optimise
 
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from nextpick.errors import InputError
 from nextpick_training.common.context import FitContext
 from nextpick_training.common.progress import StepProgress
 from nextpick_training.common.splits import MIN_VALIDATION_CASES
 from nextpick_training.nn.base import Network
 from nextpick_training.sampling.base import Sampler
 from nextpick_training.trainer.ddp import TrainingTask, process_group
+from nextpick_training.trainer.device import choose_device
 from nextpick_training.trainer.export import export_network
 from nextpick_training.trainer.loop import TrainingResult, TrainingSchedule, optimise
 from nextpick_training.trainer.validation import NetworkValidator
@@ -94,20 +94,6 @@ def fit_network(
         metadata |= {"stopped_early": result.stopped_early, "curve": result.curve}
     seconds = round(time.monotonic() - started, 1)
     return metadata | {"device": device, "processes": processes, "seconds": seconds}
-
-
-def choose_device(setting: str) -> str:
-    """Return the torch device for the `device` setting: "cpu", "cuda" or "auto"."""
-    if setting == "cpu":
-        return "cpu"
-    if torch.cuda.is_available():
-        return "cuda"
-    if setting == "cuda":
-        raise InputError(
-            'device is "cuda", but torch finds no CUDA device. '
-            'Install a CUDA build of torch, or set device to "auto".'
-        )
-    return "cpu"
 
 
 def _early_stopping_schedule(

@@ -1,18 +1,25 @@
 """An SQLite file that threads and processes share: its connections, timeouts and errors."""
 
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import apsw
-from filelock import FileLock
 
 from nextpick.errors import StoreUnavailableError
 from nextpick.formats import check_format
 from nextpick.storage.health import CircuitBreaker
+from nextpick.storage.sqlite.full_disk import (
+    NoRoomError,
+    is_for_lack_of_room,
+    opening_lock,
+    read_only_connection,
+)
 
 INSERT_BATCH_SIZE = 100
 """How many rows one INSERT statement carries."""
@@ -28,33 +35,60 @@ WRITER_PAUSE_SECONDS = 0.01
 SQLite has no queue of writers, so a job that never paused would starve the service's writes.
 """
 
+RECONNECT_SECONDS = 1.0
+"""How often reads try to get an ordinary connection while the disk is full."""
+
 
 class _Session:
     """One connection, used by one thread at a time. It reconnects if its file is replaced."""
 
-    def __init__(self, path: Path, connect: Callable[[], apsw.Connection], timeout: float) -> None:
+    def __init__(
+        self,
+        path: Path,
+        connect: Callable[[], apsw.Connection],
+        timeout: float,
+        retry_seconds: float = 0.0,
+    ) -> None:
+        """Connect. If the disk is full, later uses try again, at most once in `retry_seconds`."""
         self.lock = threading.Lock()
         self.timeout = timeout
         self._path = path
         self._connect = connect
-        self._connection = connect()
-        self._inode = self._current_inode()
+        self._retry_seconds = retry_seconds
+        self._next_attempt = -math.inf
+        self._connection: apsw.Connection | None = None
+        self._inode: int | None = None
+        self._is_closed = False
+        self.connection()
 
-    def connection(self) -> apsw.Connection:
-        """Return the connection, after reconnecting if the file has been deleted or replaced.
+    def connection(self) -> apsw.Connection | None:
+        """Return the connection, or None if the disk has no room to open one.
 
-        A deleted file would go on taking writes that no other process could read.
+        It reconnects if the file has been deleted or replaced. A deleted file would go on taking
+        writes that no other process could read.
         """
-        if self._current_inode() != self._inode:
-            replaced = self._connection
+        if self._is_closed:
+            raise apsw.ConnectionClosedError("it is closed")
+        if self._connection is not None and self._current_inode() == self._inode:
+            return self._connection
+        if time.monotonic() < self._next_attempt:
+            return None
+        replaced = self._connection
+        try:
             self._connection = self._connect()
-            self._inode = self._current_inode()
+        except NoRoomError:
+            self._next_attempt = time.monotonic() + self._retry_seconds
+            return None
+        self._inode = self._current_inode()
+        if replaced is not None:
             replaced.close()
         return self._connection
 
     def close(self) -> None:
         with self.lock:
-            self._connection.close()
+            self._is_closed = True
+            if self._connection is not None:
+                self._connection.close()
 
     def _current_inode(self) -> int | None:
         try:
@@ -66,7 +100,8 @@ class _Session:
 class SqliteConnection:
     """Thread-safe access to one SQLite file. Failures raise StoreUnavailableError.
 
-    Reads have a connection of their own, so that they never wait behind a write.
+    Reads have a connection of their own, so that they never wait behind a write. They also
+    work on a disk that was already full when the file was opened.
     """
 
     def __init__(
@@ -87,7 +122,9 @@ class SqliteConnection:
         self._survive_power_cuts = survive_power_cuts
         try:
             self._writer = _Session(path, self._connect_writer, breaker.timeouts.write)
-            self._reader = _Session(path, self._connect_reader, breaker.timeouts.read)
+            self._reader = _Session(
+                path, self._connect_reader, breaker.timeouts.read, RECONNECT_SECONDS
+            )
         except (OSError, apsw.Error) as error:
             raise self._unavailable(error) from error
 
@@ -128,6 +165,7 @@ class SqliteConnection:
     def _connect_writer(self) -> apsw.Connection:
         connection = self._connect(self._breaker.timeouts.write, transaction_mode="IMMEDIATE")
         connection.pragma("synchronous", "full" if self._survive_power_cuts else "normal")
+        connection.pragma("fullfsync", self._survive_power_cuts)
         connection.pragma("cache_size", -WRITE_CACHE_KIB)
         connection.pragma("wal_autocheckpoint", CHECKPOINT_PAGES)
         return connection
@@ -139,20 +177,31 @@ class SqliteConnection:
         """Open a connection, and create or upgrade the file if necessary."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # The busy timeout does not cover two processes turning on WAL at once.
-        with FileLock(f"{self.path}.lock"):
+        with opening_lock(self.path):
             if not self.path.exists():
                 # These belong to a lost file, which other processes may still have open.
                 for suffix in ("-wal", "-shm"):
                     Path(f"{self.path}{suffix}").unlink(missing_ok=True)
             connection = apsw.Connection(str(self.path))
-            connection.set_busy_timeout(int(self._breaker.timeouts.write * 1000))
-            connection.pragma("journal_mode", "wal")
-            connection.pragma("secure_delete", "on")
-            connection.transaction_mode = "IMMEDIATE"
-            self._migrate(connection)
+            try:
+                self._prepare(connection)
+            except apsw.Error as error:
+                with closing(connection):
+                    if is_for_lack_of_room(error, connection):
+                        raise NoRoomError from error
+                raise
         connection.set_busy_timeout(int(timeout * 1000))
         connection.transaction_mode = transaction_mode
         return connection
+
+    def _prepare(self, connection: apsw.Connection) -> None:
+        connection.set_busy_timeout(int(self._breaker.timeouts.write * 1000))
+        connection.pragma("journal_mode", "wal")
+        connection.pragma("secure_delete", "on")
+        # With macOS's plain fsync, a power cut during a checkpoint could damage the file.
+        connection.pragma("checkpoint_fullfsync", "on")
+        connection.transaction_mode = "IMMEDIATE"
+        self._migrate(connection)
 
     def _migrate(self, connection: apsw.Connection) -> None:
         stored_format = connection.pragma("user_version")
@@ -171,11 +220,25 @@ class SqliteConnection:
             raise self._unavailable("it is busy")
         try:
             self._breaker.raise_if_failed_while_waiting()
-            yield session.connection()
+            connection = session.connection()
+            if connection is not None:
+                yield connection
+            elif session is self._reader:
+                with self._read_without_room() as read_only:
+                    yield read_only
+            else:
+                raise NoRoomError("the disk is full")
         except (OSError, apsw.Error) as error:
             raise self._unavailable(error) from error
         finally:
             session.lock.release()
+
+    @contextmanager
+    def _read_without_room(self) -> Iterator[apsw.Connection]:
+        with read_only_connection(self.path, self._reader.timeout) as connection:
+            if connection.pragma("user_version") < len(self._migrations):
+                raise NoRoomError("the disk is too full to create or upgrade it")
+            yield connection
 
     def _unavailable(self, cause: object) -> StoreUnavailableError:
         """Record a failure, and return the error to raise for it."""
