@@ -77,7 +77,9 @@ class Checkpoint:
             self._write_unsaved()
         except (OSError, apsw.Error) as error:
             if not self._has_warned and not isinstance(error, apsw.BusyError):
-                log.warning("Cannot write %s: %s. Make the home writable.", self._path, error)
+                log.warning(
+                    "Cannot write %s: %s. Check its permissions and free space.", self._path, error
+                )
                 self._has_warned = True
         else:
             self._unsaved_entries = {}

@@ -79,7 +79,9 @@ def _write_record(home: Path, record: StoreRecord) -> None:
         record.save(pending)
         pending.replace(path)
     except OSError as error:
-        log.warning("Cannot write %s: %s. Make the home writable.", path, error)
+        log.warning("Cannot write %s: %s. Check its permissions and free space.", path, error)
+        with suppress(OSError):
+            pending.unlink()
 
 
 def _read_record(home: Path) -> StoreRecord | None:

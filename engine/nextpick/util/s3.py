@@ -15,8 +15,8 @@ SHORT_TIMEOUTS = {"connect_timeout": 2, "read_timeout": 2, "retries": {"total_ma
 PART_BYTES = 8 * 2**20
 MAX_PARTS = 10_000
 """S3's limit for one object. The parts of a file over 80 GB are therefore larger."""
-UPLOADS_AT_ONCE = 4
-PARTS_AT_ONCE = 3
+UPLOADS_AT_ONCE = 3
+PARTS_AT_ONCE = 2
 DOWNLOADS_AT_ONCE = 8
 
 

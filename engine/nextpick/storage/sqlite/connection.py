@@ -130,7 +130,12 @@ class SqliteConnection:
 
     def check(self, newest_format: int) -> None:
         """Refuse a file whose format is newer than this release reads."""
-        ((stored_format,),) = self.read("PRAGMA user_version")
+        try:
+            ((stored_format,),) = self.read("PRAGMA user_version")
+        except StoreUnavailableError as error:
+            if isinstance(error.__cause__, NoRoomError):
+                return  # The file is new or of an older format, and is set up once there is room.
+            raise
         check_format(f"The store at {self.path}", stored_format, newest_format)
 
     def close(self) -> None:
