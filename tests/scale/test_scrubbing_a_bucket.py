@@ -128,10 +128,10 @@ def test_a_download_that_the_swap_overtakes_starts_again(
 ):
     original = files.get
 
-    def overtaken(*arguments):
+    def overtaken(*arguments, **options):
         monkeypatch.setattr(files, "get", original)
         clean_up_after_run(Registry.from_settings(trainer), store, trainer)
-        return original(*arguments)
+        return original(*arguments, **options)
 
     store.merge_or_erase_user("u199", None)
     other = Registry(trainer.registry, tmp_path / "other")
