@@ -263,7 +263,9 @@ class Runtime:
         position = version.watermark.position
         checkpoint = store_sync.checkpoint
         stamp = recover_store(self.store, checkpoint, self.registry, position, version.feed)
-        backfill_votes(self.store, store_sync.state, self.clock())
+        # A store that has no room can still be read. The next version's load tries this again.
+        with suppress(StoreUnavailableError):
+            backfill_votes(self.store, store_sync.state, self.clock())
         store_sync.start_at(stamp)
 
     def _poll(self) -> None:
