@@ -25,6 +25,8 @@ tests:
         values: 0+600x241
       - series: nextpick_request_seconds_bucket{route="/recommend", le="+Inf"}
         values: 0+600x241
+      - series: nextpick_store_missing_replicas
+        values: 0x120 1x120
       - series: nextpick_model_refused
         values: 0x120 1x120
       - series: nextpick_model_age_seconds
@@ -37,7 +39,7 @@ tests:
         exp_samples: []
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 4h
-        exp_samples: [{labels: "{}", value: 10}]
+        exp_samples: [{labels: "{}", value: 11}]
 
   # A replica starts after ten minutes, and has restored the store before its first scrape.
   - interval: 1m

@@ -30,6 +30,12 @@ groups:
         labels: {severity: page}
         annotations: {summary: "The store had lost data. Edits and erasures were restored, and live events were not."}
 
+      - alert: NextpickStoreReplicaMissing
+        expr: max(nextpick_store_missing_replicas) > 0
+        for: 30s
+        labels: {severity: page}
+        annotations: {summary: "A Redis primary has lost its replica, so its failure would lose acknowledged writes."}
+
       - alert: NextpickBatchesFailing
         expr: sum(rate(nextpick_batch_failures_total[5m])) > 0
         for: 10m

@@ -16,6 +16,7 @@ from tests.support.cluster import Cluster
 from tests.support.load import Load, figure, publish_copy, sized
 from tests.support.processes import RedisServer, Service, free_port, wait_until
 from tests.support.programs import require_program
+from tests.support.replication import cut_off
 
 
 def opened(url):
@@ -110,7 +111,7 @@ def test_a_replica_fails_no_read_while_all_around_it_changes(shop_bucket, tmp_pa
     assert any(each.answer["degraded"] for each in reads.outcomes)
     assert len(held) == len(set(held))
     lost = set(sender.acknowledged) - set(held)
-    assert lost or fault != "ahead of its replica"
+    assert not lost
     figure("reads", len(reads.outcomes))
     figure("slowest read, s", reads.seconds(100), 0.25)
     figure(f"lost of {len(sender.acknowledged):,} acknowledged events", len(lost))
@@ -118,9 +119,7 @@ def test_a_replica_fails_no_read_while_all_around_it_changes(shop_bucket, tmp_pa
 
 def fail(primary, replica, fault):
     if fault == "ahead of its replica":
-        replica.client.config_set("masteruser", "nobody")
-        replica.client.config_set("masterauth", "wrong")
-        primary.client.client_kill_filter(_type="replica")
+        cut_off(replica, primary)
         time.sleep(1)
     primary.process.send_signal(signal.SIGSTOP if fault == "frozen" else signal.SIGKILL)
     return replica

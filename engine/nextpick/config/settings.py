@@ -151,6 +151,7 @@ class Settings(BaseSettings):
     overlay_limit: PositiveInt = 10_000
     sqlite_fsync: bool = False
     store_timeout_ms: Annotated[float, Field(ge=1, le=10_000)] = 150.0
+    redis_failover_seconds: Annotated[float, Field(ge=0, le=3600)] = 45.0
 
     # Access and limits of the HTTP service
     keys: ApiKeys = ApiKeys()

@@ -1,7 +1,7 @@
 """Validating live events, dropping duplicates, and writing the rest to the store."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nextpick.data.events import MAX_DAYS_AHEAD, max_plausible_time, to_iso, to_micros
@@ -10,7 +10,7 @@ from nextpick.errors import ParameterError, StoreUnavailableError
 from nextpick.recommender.state import ServingState
 from nextpick.runtime.runtime import Runtime
 from nextpick.schemas.records import EventReceipt, NewEvent
-from nextpick.storage.base import GENERATED_ID_PREFIX, Event
+from nextpick.storage.base import GENERATED_ID_PREFIX, Event, PartialWriteError
 from nextpick.users.dedup import user_event_indices
 from nextpick.util.batching import Batchable
 from nextpick.util.instrumentation import record_count
@@ -42,8 +42,11 @@ class StoreEventsCall:
         """Return, for each request, how many of its events were new, or else the store's error."""
         runtime = self.runtime
         events = [event for batch in batches for event in batch]
+        errors_by_user: Mapping[str, StoreUnavailableError] = {}
         try:
             added = runtime.store.add_events(events)
+        except PartialWriteError as error:
+            added, errors_by_user = error.added, error.errors_by_user
         except StoreUnavailableError as error:
             return [error] * len(batches)
         if events:  # The write has shown that the store is reachable.
@@ -52,10 +55,18 @@ class StoreEventsCall:
             runtime.on_events(added, runtime.clock())
             runtime.count_events(added)
         record_count("events", "accepted", len(added))
-        record_count("events", "duplicate", len(events) - len(added))
         # Two requests may hold equal events, so they are told apart by object identity.
         added_objects = set(map(id, added))
-        return [len(added_objects.intersection(map(id, batch))) for batch in batches]
+        results: list[int | Exception] = []
+        for batch in batches:
+            errors = [errors_by_user[event.user] for event in batch if event.user in errors_by_user]
+            if errors:
+                results.append(errors[0])
+                continue
+            accepted = len(added_objects.intersection(map(id, batch)))
+            record_count("events", "duplicate", len(batch) - accepted)
+            results.append(accepted)
+        return results
 
 
 def _check_types(state: ServingState, events: Sequence[NewEvent]) -> None:

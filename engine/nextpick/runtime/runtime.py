@@ -42,6 +42,9 @@ LOCK_POLL_SECONDS = 0.05
 REDATE_SECONDS = 10.0
 """The least time between redatings of votes, each of which reads all votes in the store."""
 
+REPLICA_CHECK_SECONDS = 1.0
+"""How often the store is asked whether its servers still have their replicas."""
+
 TEXT_STEP_SECONDS = 1.0
 """How long new items' texts are embedded before the vectors so far are put to use."""
 
@@ -85,6 +88,8 @@ class Runtime:
         self._sync_lock = threading.Lock()
         self.refused_target: ServingTarget | None = None
         """What should be served, and could not be loaded."""
+        self.missing_replicas = 0
+        """How many of the store's servers had lost their replicas at the last check."""
         self.vote_writer = VoteWriter(store)
         self._text_embedder = TextEmbedder(self.registry.backend)
         self._next_load_attempt = 0.0
@@ -152,6 +157,11 @@ class Runtime:
         self.vote_writer.flush()
         self._pull()
 
+    def sync_or_fail(self) -> None:
+        """Do as `sync` does, but raise StoreUnavailableError if the changes cannot be applied."""
+        self.vote_writer.flush()
+        self._pull_or_fail()
+
     def reload_if_changed(self) -> None:
         """Switch to the version and catalogue that the registry names, if they have changed.
 
@@ -200,12 +210,15 @@ class Runtime:
         Each periodic task has a thread of its own, so that none delays another.
         """
         try:
-            with run_periodically(
-                self._poll,
-                self.reload_if_changed,
-                self._write_votes,
-                self._retry_reads,
-                self.embed_new_texts,
+            with (
+                run_periodically(
+                    self._poll,
+                    self.reload_if_changed,
+                    self._write_votes,
+                    self._retry_reads,
+                    self.embed_new_texts,
+                ),
+                run_periodically(self._check_replicas, seconds=REPLICA_CHECK_SECONDS),
             ):
                 yield
         finally:
@@ -214,12 +227,15 @@ class Runtime:
     def _pull(self) -> None:
         """Apply the store's changes under the lock, and give up if the store is unavailable."""
         with suppress(StoreUnavailableError):
-            while not self._sync_lock.acquire(timeout=LOCK_POLL_SECONDS):
-                self.store.breaker.raise_if_failed_while_waiting()
-            try:
-                self._pull_or_recover()
-            finally:
-                self._sync_lock.release()
+            self._pull_or_fail()
+
+    def _pull_or_fail(self) -> None:
+        while not self._sync_lock.acquire(timeout=LOCK_POLL_SECONDS):
+            self.store.breaker.raise_if_failed_while_waiting()
+        try:
+            self._pull_or_recover()
+        finally:
+            self._sync_lock.release()
 
     def _pull_or_recover(self) -> None:
         """Apply what is new in the store, and recover from a lost store or a wrong clock."""
@@ -268,6 +284,10 @@ class Runtime:
         self._pull()
         with suppress(StoreUnavailableError):
             self.store.finish_identity_changes(older_than=ABANDONED_SECONDS)
+
+    def _check_replicas(self) -> None:
+        with suppress(StoreUnavailableError):
+            self.missing_replicas = self.store.count_missing_replicas()
 
     def _write_votes(self) -> None:
         self.vote_writer.flush_if_due(self.clock())

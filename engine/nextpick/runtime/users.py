@@ -1,6 +1,5 @@
 """Operations on users: setting attributes, reading all their data, merging and erasing them."""
 
-import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,7 @@ from nextpick.data.attributes import column_shapes
 from nextpick.data.events import NO_KEY, NO_TIME, NO_TYPE, max_plausible_time, now_micros, to_iso
 from nextpick.data.ids import stable_hash
 from nextpick.data.values import value_to_json
-from nextpick.errors import NextpickError
+from nextpick.errors import NextpickError, StoreUnavailableError
 from nextpick.recommender.state import ServingState
 from nextpick.registry.archive import EventArchive
 from nextpick.runtime.items import check_attribute_values
@@ -17,8 +16,6 @@ from nextpick.runtime.runtime import Runtime
 from nextpick.schemas.records import EventRecord, UserEdit, UserRecord, WriteReceipt
 from nextpick.storage.base import Event
 from nextpick.users.dedup import MATCH_TIME_TOLERANCE, match_live_events, user_event_indices
-
-log = logging.getLogger("nextpick")
 
 
 def put_users(runtime: Runtime, users: Sequence[UserEdit]) -> WriteReceipt:
@@ -51,11 +48,15 @@ def merge_users(runtime: Runtime, visitor: str, into: str) -> None:
 
 
 def erase_user(runtime: Runtime, user: str) -> None:
-    """Erase a user from the store and from the archive. Every worker then ignores their history."""
+    """Erase a user from the store and from the archive. Every worker then ignores their history.
+
+    If any part is left undone, it raises StoreUnavailableError, and calling it again is safe.
+    """
     runtime.sync()
     covers_until = _latest_exported_time(runtime, user, since=now_micros() - MATCH_TIME_TOLERANCE)
     runtime.store.merge_or_erase_user(user, None, covers_until=covers_until)
-    runtime.sync()
+    # The archive is cleaned by the identity log, which must have this erasure first.
+    runtime.sync_or_fail()
     archive = EventArchive(runtime.registry.backend)
     user_hashes = runtime.identity_log.merged_hashes_for_id(user)
     try:
@@ -63,7 +64,7 @@ def erase_user(runtime: Runtime, user: str) -> None:
             runtime.identity_log, ids_by_hash={}, user_hashes=user_hashes
         )
     except (OSError, NextpickError) as error:
-        log.warning("An erased user stays in the archive until the next training: %s", error)
+        raise StoreUnavailableError(f"Cannot erase the user from the archive: {error}") from error
 
 
 def read_user(runtime: Runtime, user: str) -> UserRecord | None:

@@ -80,6 +80,7 @@ class VoteWriter:
         self._pending: list[Vote] = []
         self._pending_since = 0
         self._recent_votes = RecentVotes()
+        self._changes_to_repeat: list[tuple[IdentityChange, set[str]]] = []
 
     def add(self, state: ServingState, events: Sequence[Event], now: int) -> list[Vote]:
         """Queue the events' votes, and return them. One for an unconfirmed item is written now."""
@@ -118,17 +119,21 @@ class VoteWriter:
     def apply_identity_changes(self, changes: Iterable[IdentityChange]) -> None:
         """Repeat merges and erasures for the votes that were pending here at the time.
 
-        The user's other votes are left alone, since a later merge may have brought them.
+        The user's other votes are left alone, since a later merge may have brought them. If the
+        store fails, the next call goes on with what is left.
         """
         for change in changes:
             with self._pending_lock:
                 items = self._recent_votes.transfer(change.user_hash, change.merge_target)
-            if not items:
-                continue
+            if items:
+                self._changes_to_repeat.append((change, items))
+        while self._changes_to_repeat:
+            change, items = self._changes_to_repeat[0]
             self.flush()
             stored = self._store.votes.get_by_user(change.user_hash)
             late = [vote for vote in stored if vote.item in items and vote.time <= change.time]
             self._store.votes.transfer(late, change.merge_target)
+            del self._changes_to_repeat[0]
 
     def _write(self, votes: Sequence[Vote]) -> None:
         try:

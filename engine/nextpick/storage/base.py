@@ -17,6 +17,7 @@ import orjson
 
 from nextpick.data.events import ContextPairs, now_micros
 from nextpick.data.ids import stable_hash
+from nextpick.errors import StoreUnavailableError
 from nextpick.storage.health import CircuitBreaker, StoreTimeouts
 from nextpick.storage.votes import VoteStore
 
@@ -111,6 +112,18 @@ class StoreStamp(NamedTuple):
     """Grows whenever feed entries are restored."""
 
 
+class PartialWriteError(StoreUnavailableError):
+    """The events of some users cannot be acknowledged, while those of any others can."""
+
+    def __init__(
+        self, added: list[Event], errors_by_user: Mapping[str, StoreUnavailableError]
+    ) -> None:
+        super().__init__(*next(iter(errors_by_user.values())).args)
+        self.added = added
+        """The new events that the store has now, whether or not they can be acknowledged."""
+        self.errors_by_user = errors_by_user
+
+
 class Store(ABC):
     """The storage of live events, user attributes, the feed and votes.
 
@@ -136,7 +149,10 @@ class Store(ABC):
 
     @abstractmethod
     def add_events(self, events: Sequence[Event]) -> list[Event]:
-        """Store the events whose ID is new for their user, and return those same objects."""
+        """Store the events whose ID is new for their user, and return those same objects.
+
+        It raises PartialWriteError if the store answers, but not for all of the users.
+        """
 
     @abstractmethod
     def read_users(
@@ -211,6 +227,10 @@ class Store(ABC):
         An entry is skipped if the store has one at least as recent under its key. Storing any
         entry changes the stamp, since workers may already have read past its position.
         """
+
+    def count_missing_replicas(self) -> int:
+        """Return how many of the store's servers have had a replica, and now have none."""
+        return 0
 
     def read_user(self, user: str, limit: int | None = None) -> StoredUser:
         """Read one user's attributes and newest `limit` events."""

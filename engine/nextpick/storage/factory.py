@@ -92,7 +92,11 @@ def canonical_store_url(settings: Settings) -> str:
 
 def _timeouts(settings: Settings) -> StoreTimeouts:
     seconds = settings.store_timeout_ms / 1000
-    return StoreTimeouts(read=seconds, write=WRITE_TIMEOUT_FACTOR * seconds)
+    return StoreTimeouts(
+        read=seconds,
+        write=WRITE_TIMEOUT_FACTOR * seconds,
+        missing_replica=settings.redis_failover_seconds,
+    )
 
 
 def _sqlite_file(url: str) -> Path | None:

@@ -25,6 +25,8 @@ class StoreTimeouts(NamedTuple):
 
     read: float
     write: float
+    missing_replica: float = 0.0
+    """How long writes are refused after a Redis primary has lost its replicas."""
 
 
 class CircuitBreaker:

@@ -77,6 +77,12 @@ MODEL_REFUSED = Gauge(
     multiprocess_mode="livemax",
     **METRIC_OPTIONS,
 )
+MISSING_REPLICAS = Gauge(
+    "store_missing_replicas",
+    "Redis primaries that have had a replica, and now have none that keeps up.",
+    multiprocess_mode="livemax",
+    **METRIC_OPTIONS,
+)
 WAITING_TEXTS = Gauge(
     "waiting_texts",
     "New items whose texts a worker has not embedded yet.",
@@ -166,6 +172,7 @@ class WorkerGauges:
         recoveries = breaker.recoveries
         increment_counter("store_recoveries", times=recoveries - self._reported_recoveries)
         self._reported_recoveries = recoveries
+        MISSING_REPLICAS.set(self._runtime.missing_replicas)
 
     def _update_impression_counters(self) -> None:
         for outcome in LOGGING_OUTCOMES:

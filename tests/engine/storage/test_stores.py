@@ -186,9 +186,9 @@ def test_a_merge_in_redis_that_is_cut_short_anywhere_is_completed(redis_server, 
         send = store._connection.send
         allowed_calls = iter(range(calls))
 
-        def send_until_cut_short(*args):
+        def send_until_cut_short(*args, **options):
             next(allowed_calls)
-            return send(*args)
+            return send(*args, **options)
 
         monkeypatch.setattr(store._connection, "send", send_until_cut_short)
         with pytest.raises(StopIteration):
@@ -210,14 +210,14 @@ def test_a_late_worker_on_identity_changes_in_redis_undoes_nothing(
         send = store._connection.send
         call_numbers = count()
 
-        def stalling(*args):
+        def stalling(*args, **options):
             if next(call_numbers) == calls:
                 other.merge_or_erase_user("u", None)
                 other.add_events([Event(user, "2", "later", 2) for user in ("u", "v", "gone")])
-            return send(*args)
+            return send(*args, **options)
 
         with monkeypatch.context() as patch:
-            patch.setattr(other, "finish_identity_changes", lambda: None)
+            patch.setattr(other, "_finish_pending_changes", dict)
             other.merge_or_erase_user("gone", None)
         monkeypatch.setattr(store._connection, "send", stalling)
         store.merge_or_erase_user("v", "u")

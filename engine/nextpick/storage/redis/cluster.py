@@ -1,143 +1,149 @@
 """The connection to a Redis Cluster."""
 
-import os
+import random
 import threading
-from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+import time
 from contextlib import suppress
 from typing import Any
-from weakref import WeakSet
 
-from redis import RedisError, exceptions
-from redis.cluster import ClusterNode, RedisCluster
+import redis
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+from redis.exceptions import AskError, MovedError
 
-from nextpick.storage.base import STORE_BATCH_SIZE
 from nextpick.storage.health import CircuitBreaker
-from nextpick.storage.redis.connection import (
-    DEFAULT_HOST,
-    DEFAULT_PORT,
-    MAX_CONNECTIONS,
+from nextpick.storage.redis.connection import RedisConnection, Route
+from nextpick.storage.redis.node import (
+    Address,
+    Node,
     RedisCommand,
-    RedisConnection,
-    client_options,
+    Session,
+    pop_address,
     translate_url_errors,
     url_options,
 )
 
-REDIRECT_ERRORS = (exceptions.AskError, exceptions.MovedError, exceptions.TryAgainError)
 NODE_TIMEOUT_SHARE = 2 / 3
 """The share of the write timeout that one node is given to answer.
 
 A write that meets a frozen node then ends before the caller sends it again.
 """
 
+TOPOLOGY_MAX_AGE_SECONDS = 10.0
+"""The topology is reloaded this often, so that new replicas are known before they are needed."""
+
 
 class RedisClusterConnection(RedisConnection):
     """A connection to a Redis Cluster, whose calls keep to their timeouts during a failover.
 
-    redis-py blocks its caller while it looks for the new primary, so calls are made in threads.
-    Its pipelines would also resend each command that timed out, one after the other, so this class
-    turns their retries off and follows redirects itself.
+    It does not use redis-py's cluster client. That one blocks its caller while it looks for a new
+    primary, and cannot send WAIT on the connection of a redirected write.
     """
 
     def __init__(self, url: str, breaker: CircuitBreaker) -> None:
         scheme, _, rest = url.replace("+cluster://", "://", 1).partition("://")
-        nodes = _parse_node_options(scheme, rest)
-        self._seeds = []
-        for node in nodes:
-            host = node.pop("host", DEFAULT_HOST)
-            port = node.pop("port", DEFAULT_PORT)
-            self._seeds.append((host, port))
-        self._timeouts = breaker.timeouts
-        self._options: dict[str, Any] = (
-            nodes[0]
-            | client_options(NODE_TIMEOUT_SHARE * self._timeouts.write)
-            | {"ssl": scheme == "rediss"}
-        )
-        del self._options["connection_class"]
-        first_host, first_port = self._seeds[0]
-        super().__init__(f"{first_host}:{first_port}", self._options, breaker)
-        self._inherited_clients: list[Any] = []
-        self._reset_client()
-        _open_connections.add(self)
-
-    def after_fork_in_child(self) -> None:
-        """Start afresh in a forked child.
-
-        The parent's client is kept but never used. Freeing it would take locks that may be held by
-        a thread which the child does not have.
-        """
-        self._inherited_clients.append(self._cluster)
-        self._reset_client()
-
-    def _reset_client(self) -> None:
-        self._cluster: Any = None
-        self._threads = ThreadPoolExecutor(MAX_CONNECTIONS)
-        self._connect_lock = threading.Lock()
-        self._topology_refresh: Future[None] | None = None
+        seed_options = _parse_node_options(scheme, rest)
+        self._seeds = [pop_address(options) for options in seed_options]
+        self._options = seed_options[0]
+        super().__init__(self._seeds[0], self._options, breaker)
+        timeouts = breaker.timeouts
+        self._timeouts = timeouts._replace(write=NODE_TIMEOUT_SHARE * timeouts.write)
+        self._nodes: dict[Address, Node] = {}
+        self._members: set[Address] = set()
+        """The primaries and replicas of the last topology."""
+        self._slot_owners: list[Node | None] = []
+        self._next_reload = 0.0
+        self._reloading = threading.Thread()
 
     def close(self) -> None:
-        _open_connections.discard(self)
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        if self._cluster is not None:
-            self._cluster.close()
+        for node in list(self._nodes.values()):
+            node.close()
 
-    def _send(self, commands: Iterable[RedisCommand], quick: bool) -> list[Any]:
-        timeout = self._timeouts.read if quick else self._timeouts.write
-        future = self._threads.submit(self._run_pipeline, list(commands))
-        try:
-            return future.result(timeout)
-        except BaseException:
-            future.cancel()
-            self._refresh_topology()
-            raise
+    def _primaries(self, fresh: bool = False) -> list[Node]:
+        if fresh:
+            self._load_topology()
+        return [node for node in set(self._current_owners(quick=False)) if node]
 
-    def _scan(self, pattern: str) -> Iterable[bytes]:
-        return list(self._client().scan_iter(pattern, count=STORE_BATCH_SIZE))
+    def _route(self, command: RedisCommand, quick: bool) -> Route:
+        key = command[3] if command[0] == "EVAL" else command[1]
+        slot = key_slot(key.encode() if isinstance(key, str) else key)
+        owner = self._current_owners(quick)[slot]
+        if owner is None:
+            raise redis.RedisError(f"No node of the cluster serves slot {slot}")
+        return Route(owner)
 
-    def _run_pipeline(self, commands: list[RedisCommand]) -> list[Any]:
-        client = self._client()
-        with client.pipeline() as pipeline:
-            for command in commands:
-                pipeline.execute_command(*command)
-            queue = pipeline._execution_strategy.command_queue
-            replies = pipeline.send_cluster_commands(
-                queue, raise_on_error=False, allow_redirections=False
-            )
-        for index, reply in enumerate(replies):
-            if isinstance(reply, REDIRECT_ERRORS):
-                replies[index] = client.execute_command(*commands[index])
-            elif isinstance(reply, Exception):
-                raise reply
-        return list(replies)
+    def _redirect(self, error: redis.ResponseError, node: Node) -> Route | None:
+        if not isinstance(error, AskError):  # MovedError is a subclass of it.
+            return None
+        target = self._node_at(Address(error.host or node.address.host, error.port))
+        if isinstance(error, MovedError):
+            self._slot_owners[error.slot_id] = target
+            return Route(target)
+        return Route(target, is_asking=True)
 
-    def _client(self) -> Any:
-        """Return the client, which is created on first use because that contacts the cluster."""
-        if self._cluster is None:
-            if not self._connect_lock.acquire(timeout=self._timeouts.write):
-                raise TimeoutError
-            try:
-                if self._cluster is None:
-                    self._cluster = RedisCluster(
-                        startup_nodes=[ClusterNode(*seed) for seed in self._seeds],  # type: ignore[no-untyped-call]
-                        require_full_coverage=False,
-                        dynamic_startup_nodes=False,
-                        **self._options,
-                    )
-            finally:
-                self._connect_lock.release()
-        return self._cluster
+    def _after_failure(self) -> None:
+        if self._slot_owners:
+            self._reload_in_background()
 
-    def _refresh_topology(self) -> None:
-        """Reload which node has which keys, in the background, unless that is under way."""
+    def _current_owners(self, quick: bool) -> list[Node | None]:
+        """Return each slot's primary. Only the first call waits for the cluster."""
+        if not self._slot_owners:
+            self._load_topology(quick)
+        elif time.monotonic() > self._next_reload:
+            self._reload_in_background()
+        return self._slot_owners
 
+    def _reload_in_background(self) -> None:
         def reload() -> None:
-            with suppress(RedisError, exceptions.RedisClusterException):
-                self._cluster.nodes_manager.initialize()
+            with suppress(redis.RedisError, TimeoutError):
+                self._load_topology()
 
-        is_idle = self._topology_refresh is None or self._topology_refresh.done()
-        if self._cluster is not None and is_idle:
-            self._topology_refresh = self._threads.submit(reload)
+        self._next_reload = time.monotonic() + TOPOLOGY_MAX_AGE_SECONDS
+        if not self._reloading.is_alive():
+            thread = threading.Thread(target=reload, daemon=True)
+            thread.start()
+            self._reloading = thread
+
+    def _load_topology(self, quick: bool = False) -> None:
+        """Ask any node that answers which node has which slots.
+
+        The URL's nodes may all be gone by now, so every known node is a candidate. The order is
+        random, so that a node which is cut off from the others is not believed for ever.
+        """
+        candidates = list(self._members.union(self._seeds))
+        random.shuffle(candidates)
+        failure: Exception = redis.RedisError("The cluster has no slots")
+        for address in candidates:
+            try:
+                with Session(quick) as session:
+                    slot_ranges = session.call(self._node_at(address), "CLUSTER", "SLOTS")
+            except (redis.RedisError, TimeoutError) as error:
+                failure = error
+                continue
+            if slot_ranges:
+                self._set_topology(slot_ranges, default_host=address.host)
+                return
+        raise failure
+
+    def _set_topology(self, slot_ranges: list[Any], default_host: str) -> None:
+        """Take over a reply of CLUSTER SLOTS. An empty host in it means the node that was asked."""
+        owners: list[Node | None] = [None] * REDIS_CLUSTER_HASH_SLOTS
+        members = set()
+        for first, last, *servers in slot_ranges:
+            addresses = [
+                Address(host.decode() if host else default_host, port) for host, port, *_ in servers
+            ]
+            members.update(addresses)
+            owners[first : last + 1] = [self._node_at(addresses[0])] * (last + 1 - first)
+        for address in self._members - members:
+            self._nodes.pop(address, None)
+        self._members = members
+        self._slot_owners = owners
+        self._next_reload = time.monotonic() + TOPOLOGY_MAX_AGE_SECONDS
+
+    def _node_at(self, address: Address) -> Node:
+        return self._nodes.get(address) or self._nodes.setdefault(
+            address, Node(address, self._options, self._timeouts)
+        )
 
 
 def _parse_node_options(scheme: str, url_rest: str) -> list[dict[str, Any]]:
@@ -154,14 +160,3 @@ def _parse_node_options(scheme: str, url_rest: str) -> list[dict[str, Any]]:
             if database:
                 raise ValueError("a cluster has one database")
     return nodes
-
-
-_open_connections = WeakSet[RedisClusterConnection]()
-
-
-def _after_fork_in_child() -> None:
-    for connection in _open_connections:
-        connection.after_fork_in_child()
-
-
-os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -1,78 +1,226 @@
-"""The connection to Redis: parsing its URL, enforcing timeouts and translating its errors."""
+"""The connection to Redis: routing commands, following redirects and translating errors."""
 
-import os
+import time
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
 
 import redis
-from redis.backoff import NoBackoff
-from redis.connection import parse_url
-from redis.exceptions import RedisClusterException
-from redis.retry import Retry
+from redis.exceptions import ReadOnlyError, TryAgainError
 
-from nextpick.errors import InputError, StoreUnavailableError
+from nextpick.errors import StoreUnavailableError
 from nextpick.storage.base import STORE_BATCH_SIZE
 from nextpick.storage.health import CircuitBreaker
-
-DEFAULT_HOST = "localhost"
-DEFAULT_PORT = 6379
-MAX_CONNECTIONS = 128
+from nextpick.storage.redis.node import (
+    Address,
+    Node,
+    RedisCommand,
+    Session,
+    pop_address,
+    script_command,
+    translate_url_errors,
+    url_options,
+)
+from nextpick.storage.redis.replicas import ReplicaGuard
 
 MAX_CAUSE_LENGTH = 200
 """How many of the last characters of a Redis error are quoted in our own message."""
 
-RedisCommand = tuple[Any, ...]
-"""A command's name, and then its arguments."""
+MAX_REDIRECTS = 4
+
+MOVING_SLOT_PAUSES = (0.005, 0.01, 0.02, 0.04)
+"""The seconds between attempts at a command whose slot is moving. Most slots move within them."""
+
+
+class SlotMovingError(StoreUnavailableError):
+    """A command on several keys was not run, because a cluster is moving their slot.
+
+    Redis runs such a command only if all of its keys exist on one of the two nodes. A command on
+    one key is always run.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("Redis Cluster is moving this data to another node. Try again.")
+
+
+class Route(NamedTuple):
+    """Where to send a command."""
+
+    node: Node
+    is_asking: bool = False
+    """Whether ASKING must come first, because the node is still importing the command's slot."""
+
+
+class Outcome(NamedTuple):
+    """What became of one command."""
+
+    reply: Any = None
+    error: StoreUnavailableError | None = None
+    """A write that no replica has confirmed has both a reply and an error."""
 
 
 class RedisConnection(ABC):
-    """Sends commands to one Redis server or to a cluster. Failures raise StoreUnavailableError."""
+    """Sends commands to one Redis server or to a cluster. Failures raise StoreUnavailableError.
 
-    def __init__(self, address: str, options: Mapping[str, Any], breaker: CircuitBreaker) -> None:
-        self.address = address
+    A moving slot and a missing replica are not counted as failures of the store, since it still
+    answers everything else.
+    """
+
+    def __init__(
+        self, address: Address, options: Mapping[str, Any], breaker: CircuitBreaker
+    ) -> None:
+        self.address = str(address)
         self.database = options.get("db", 0)
         self._password = options.get("password")
         self._breaker = breaker
+        self._replicas = ReplicaGuard(self.run_script, breaker.timeouts)
 
-    def send(self, commands: Iterable[RedisCommand], quick: bool = False) -> list[Any]:
-        """Send commands in one round trip, and return their replies.
+    def send(
+        self, commands: Iterable[RedisCommand], quick: bool = False, replicated: bool = False
+    ) -> list[Any]:
+        """Send commands as `send_each` does, and return their replies or raise the first error."""
+        outcomes = self.send_each(commands, quick, replicated)
+        for outcome in outcomes:
+            if outcome.error:
+                raise outcome.error
+        return [outcome.reply for outcome in outcomes]
+
+    def send_each(
+        self,
+        commands: Iterable[RedisCommand],
+        quick: bool = False,
+        replicated: bool = False,
+        wait_for_slots: bool = True,
+    ) -> list[Outcome]:
+        """Send commands in one round trip, and return what became of each.
 
         With `quick`, which is for the reads that a recommendation waits on, the read timeout
-        applies. Otherwise the longer write timeout does.
+        applies. Otherwise the longer write timeout does. With `replicated`, a command succeeds
+        only as `ReplicaGuard` allows. With `wait_for_slots`, a command whose slot is moving is
+        sent a few more times before it gets a SlotMovingError.
         """
+        all_commands = list(commands)
         with self._translating_errors():
-            return self._send(commands, quick)
+            outcomes = self._deliver(all_commands, quick, replicated)
+            for pause in MOVING_SLOT_PAUSES if wait_for_slots else ():
+                moving = [
+                    index
+                    for index, outcome in enumerate(outcomes)
+                    if isinstance(outcome.error, SlotMovingError)
+                ]
+                if not moving:
+                    break
+                time.sleep(pause)
+                retried = self._deliver([all_commands[i] for i in moving], quick, replicated)
+                for index, outcome in zip(moving, retried, strict=True):
+                    outcomes[index] = outcome
+        return outcomes
 
-    def run_script(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
+    def run_script(
+        self, script: str, keys: Sequence[str], *arguments: Any, replicated: bool = False
+    ) -> Any:
         """Run one Lua script, and return its reply."""
-        return self.send([script_command(script, keys, *arguments)])[0]
+        return self.send([script_command(script, keys, *arguments)], replicated=replicated)[0]
 
     def scan_keys(self, pattern: str) -> list[bytes]:
         """Return each key that matches a pattern once, although SCAN may repeat a key."""
-        with self._translating_errors():
-            return list(set(self._scan(pattern)))
+        keys = set()
+        options = ("MATCH", pattern, "COUNT", STORE_BATCH_SIZE)
+        with self._translating_errors(), Session() as session:
+            for node in self._primaries(fresh=True):
+                cursor = None
+                while cursor != 0:
+                    cursor, page = session.call(node, "SCAN", cursor or 0, *options)
+                    keys.update(page)
+        return list(keys)
+
+    def count_missing_replicas(self) -> int:
+        """Check every primary, and return how many have lost all their replicas."""
+        with self._translating_errors(), Session() as session:
+            return self._replicas.count_missing(session, self._primaries())
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
-    def _send(self, commands: Iterable[RedisCommand], quick: bool) -> list[Any]: ...
+    def _primaries(self, fresh: bool = False) -> list[Node]:
+        """Return the nodes that hold the data. With `fresh`, do not rely on an earlier look-up."""
 
     @abstractmethod
-    def _scan(self, pattern: str) -> Iterable[bytes]: ...
+    def _route(self, command: RedisCommand, quick: bool) -> Route:
+        """Return where to send a command first."""
+
+    @abstractmethod
+    def _redirect(self, error: redis.ResponseError, node: Node) -> Route | None:
+        """Return where to send a command that a node has refused, or None if nowhere."""
+
+    @abstractmethod
+    def _after_failure(self) -> None:
+        """Start looking for a new primary, without waiting for the result."""
+
+    def _deliver(
+        self, commands: Sequence[RedisCommand], quick: bool, replicated: bool
+    ) -> list[Outcome]:
+        """Send each command to its node, and again wherever it is redirected."""
+        outcomes = [Outcome()] * len(commands)
+        routes = {index: self._route(command, quick) for index, command in enumerate(commands)}
+        for redirects in range(MAX_REDIRECTS + 1):
+            redirected = {}
+            for index, outcome in self._send_round(commands, routes, quick, replicated).items():
+                reply = outcome.reply
+                if isinstance(reply, TryAgainError):
+                    outcomes[index] = Outcome(error=SlotMovingError())
+                elif isinstance(reply, redis.ResponseError):
+                    route = self._redirect(reply, routes[index].node)
+                    if route is None:
+                        raise reply
+                    if redirects == MAX_REDIRECTS and isinstance(reply, ReadOnlyError):
+                        raise reply
+                    # At the end of a slot's move, each node may briefly point to the other.
+                    outcomes[index] = Outcome(error=SlotMovingError())
+                    redirected[index] = route
+                else:
+                    outcomes[index] = outcome
+            if not redirected:
+                break
+            routes = redirected
+        return outcomes
+
+    def _send_round(
+        self,
+        commands: Sequence[RedisCommand],
+        routes: Mapping[int, Route],
+        quick: bool,
+        replicated: bool,
+    ) -> dict[int, Outcome]:
+        """Send the commands that have routes, with one pipeline for each node."""
+        pipelines = defaultdict[Node, list[RedisCommand]](list)
+        places = {}
+        for index, (node, is_asking) in routes.items():
+            if is_asking:
+                pipelines[node].append(("ASKING",))
+            places[index] = node, len(pipelines[node])
+            pipelines[node].append(commands[index])
+        with Session(quick) as session:
+            if replicated:
+                replies, errors = self._replicas.write(session, pipelines)
+            else:
+                replies, errors = session.exchange(pipelines), {}
+        return {
+            index: Outcome(replies[node][place] if node in replies else None, errors.get(node))
+            for index, (node, place) in places.items()
+        }
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
         self._breaker.raise_if_failed_while_waiting()
         try:
             yield
-        except (redis.RedisError, RedisClusterException, TimeoutError) as error:
+        except (redis.RedisError, TimeoutError) as error:
             self._breaker.record_failure()
+            self._after_failure()
             cause = str(error) or "Timeout"
             if self._password:
                 # A server that does not know a command quotes its arguments.
@@ -85,103 +233,30 @@ class RedisConnection(ABC):
 
 
 class RedisServerConnection(RedisConnection):
-    """A connection to a single Redis server, with one client for each of the two timeouts."""
+    """A connection to the single Redis server that an address leads to."""
 
     def __init__(self, url: str, breaker: CircuitBreaker) -> None:
         with translate_url_errors():
             options = url_options(url)
-        host = options.get("host", DEFAULT_HOST)
-        port = options.get("port", DEFAULT_PORT)
-        super().__init__(f"{host}:{port}", options, breaker)
-        self._quick_client = _make_client(options, breaker.timeouts.read)
-        self._default_client = _make_client(options, breaker.timeouts.write)
+        address = pop_address(options)
+        super().__init__(address, options, breaker)
+        self._node = Node(address, options, breaker.timeouts)
 
     def close(self) -> None:
-        self._quick_client.close()
-        self._default_client.close()
+        self._node.close()
 
-    def _send(self, commands: Iterable[RedisCommand], quick: bool) -> list[Any]:
-        client: Any = self._quick_client if quick else self._default_client
-        with client.pipeline(transaction=False) as pipeline:
-            for command in commands:
-                pipeline.execute_command(*command)
-            return list(pipeline.execute())
+    def _primaries(self, fresh: bool = False) -> list[Node]:
+        return [self._node]
 
-    def _scan(self, pattern: str) -> Iterable[bytes]:
-        return self._default_client.scan_iter(pattern, count=STORE_BATCH_SIZE)
+    def _route(self, command: RedisCommand, quick: bool) -> Route:
+        return Route(self._node)
 
+    def _redirect(self, error: redis.ResponseError, node: Node) -> Route | None:
+        """Send a write again on a new connection, if its server has become a replica."""
+        if not isinstance(error, ReadOnlyError):
+            return None
+        node.reconnect()
+        return Route(node)
 
-class _TimeLimitedConnectMixin:
-    """Connects in a thread, so that the timeout also covers looking up the host.
-
-    A socket's own timeout does not cover that, and it can take many seconds.
-    """
-
-    socket_connect_timeout: Any
-
-    def _connect(self) -> Any:
-        future = _connect_threads().submit(super()._connect)  # type: ignore[misc]
-        return future.result(self.socket_connect_timeout)
-
-
-class TimeLimitedConnection(_TimeLimitedConnectMixin, redis.Connection):
-    """A plain redis-py connection whose connect timeout includes the DNS look-up."""
-
-
-class TimeLimitedTlsConnection(_TimeLimitedConnectMixin, redis.SSLConnection):
-    """A TLS redis-py connection whose connect timeout includes the DNS look-up."""
-
-
-def script_command(script: str, keys: Sequence[str], *arguments: Any) -> RedisCommand:
-    """Build the command that runs a Lua script with these KEYS and ARGV."""
-    return "EVAL", script, len(keys), *keys, *arguments
-
-
-def client_options(timeout: float) -> dict[str, Any]:
-    """Return redis-py's options for a client that waits `timeout` seconds and never retries."""
-    return {
-        "socket_timeout": timeout,
-        "socket_connect_timeout": timeout,
-        "retry": Retry(NoBackoff(), retries=0),
-        "max_connections": MAX_CONNECTIONS,
-    }
-
-
-def url_options(url: str) -> dict[str, Any]:
-    """Parse one server's URL into redis-py's options. Call it within `translate_url_errors`."""
-    if url.count("@") != urlsplit(url).netloc.count("@"):
-        raise ValueError("part of a password would be taken for the host")
-    options = dict(parse_url(url))  # type: ignore[no-untyped-call]
-    uses_tls = options.pop("connection_class", None) is not None
-    connection_class = TimeLimitedTlsConnection if uses_tls else TimeLimitedConnection
-    # An unknown option in the URL raises an error only when a connection is built.
-    connection_class(**options)
-    return options | {"connection_class": connection_class}
-
-
-@contextmanager
-def translate_url_errors() -> Iterator[None]:
-    """Turn a failure to parse a Redis URL into an InputError that shows the right form."""
-    try:
-        yield
-    except (ValueError, TypeError, redis.RedisError):
-        # The library's message could quote a password.
-        raise InputError(
-            "The Redis URL is unreadable. Write --store as redis://[:PASSWORD@]HOST:PORT/DB or "
-            "redis+cluster://[:PASSWORD@]HOST:PORT,HOST:PORT, with any special character in the "
-            "password percent-encoded; rediss means TLS."
-        ) from None
-
-
-def _make_client(options_from_url: dict[str, Any], timeout: float) -> redis.Redis:
-    options = client_options(timeout) | options_from_url
-    return redis.Redis.from_pool(redis.ConnectionPool(**options))
-
-
-@cache
-def _connect_threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_CONNECTIONS)
-
-
-# A forked child has none of the pool's threads, so it needs a new pool.
-os.register_at_fork(after_in_child=_connect_threads.cache_clear)
+    def _after_failure(self) -> None:
+        """Do nothing: a connection that failed is closed, and the next one looks up the address."""

@@ -1,22 +1,18 @@
 """The impression store in Redis, where everything expires by itself.
 
-Impressions and users are spread over shards, and a batch is one script call for each shard. A
-shard's keys start with `nextpick:{shelfN}:`, where `shelf` is the stored word for a shard:
-
-- `list:ID` has the body of an impression;
-- `shown:USER` is a sorted set of the IDs of a user's impressions;
-- `totals:USER` is a hash from an experiment's key to the user's totals and when they began.
-
-Each counter group is a hash at `nextpick:sheet:NAME`, where `sheet` is the stored word for a group.
+Impressions and users are spread over shards, and a batch is one script call for each shard.
+`nextpick.storage.redis.impression_scripts` describes the keys.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import orjson
 
 from nextpick.data.events import now_micros
+from nextpick.storage.base import STORE_BATCH_SIZE
 from nextpick.storage.health import CircuitBreaker, StoreTimeouts
 from nextpick.storage.impressions import (
     MAX_IMPRESSIONS_READ,
@@ -35,143 +31,39 @@ from nextpick.storage.impressions import (
     encode_mark,
     request_id_prefix,
 )
-from nextpick.storage.redis.connection import script_command
+from nextpick.storage.redis import impression_scripts as lua
+from nextpick.storage.redis.connection import SlotMovingError
 from nextpick.storage.redis.factory import open_redis_connection
+from nextpick.storage.redis.node import RedisCommand, script_command
 
-# The template of a script that runs `body` once for each row, and returns one reply for each.
-# KEYS[1]: the prefix of the shard's keys. ARGV[1]: the rows as JSON, whose columns are `columns`.
-# The rest of ARGV applies to all rows.
-_PER_ROW_TEMPLATE = """#!lua flags={flags}
-local shard = KEYS[1]
-local function handle_row({columns})
-{body}
-end
-local replies = {{}}
-for i, row in ipairs(cjson.decode(ARGV[1])) do replies[i] = handle_row(unpack(row)) or false end
-return replies
-"""
-ADD_IMPRESSIONS = _PER_ROW_TEMPLATE.format(
-    flags="",
-    columns="id, user, body",
-    body="""
-local retention_ms, oldest_kept_id = unpack(ARGV, 2)
-redis.call('SET', shard .. 'list:' .. id, body, 'NX', 'PX', retention_ms)
-if user == '' then return end
-local shown_key = shard .. 'shown:' .. user
-redis.call('ZADD', shown_key, 0, id)
-redis.call('ZREMRANGEBYLEX', shown_key, '-', '(' .. oldest_kept_id)
-redis.call('PEXPIRE', shown_key, retention_ms)
-""",
-)
-GET_BY_IDS = _PER_ROW_TEMPLATE.format(
-    flags="no-writes",
-    columns="id",
-    body="return redis.call('GET', shard .. 'list:' .. id)",
-)
-GET_IDS_BY_USER = _PER_ROW_TEMPLATE.format(
-    flags="no-writes",
-    columns="user",
-    body="return redis.call('ZRANGE', shard .. 'shown:' .. user, 0, -1)",
-)
-FIND_LATEST = _PER_ROW_TEMPLATE.format(
-    flags="no-writes",
-    columns="user, item, variants, min_id, max_id",
-    body=r"""
-local is_variant = {}
-for _, variant in ipairs(variants) do is_variant[variant] = true end
-local function has_variant(body)
-    for listed in string.gmatch(body, '[^\t]+') do
-        if is_variant[listed] then return true end
-    end
-end
-local limit = ARGV[2]
-local shown_key = shard .. 'shown:' .. user
-local ids = redis.call('ZREVRANGEBYLEX', shown_key, '[' .. max_id, '[' .. min_id, 'LIMIT', 0, limit)
-for _, id in ipairs(ids) do
-    local body = redis.call('GET', shard .. 'list:' .. id)
-    if body and string.find(body, item, 1, true) then return body end
-    if body and #variants > 0 and has_variant(body) then return body end
-end
-""",
-)
-FIND_BY_SCENARIO = _PER_ROW_TEMPLATE.format(
-    flags="no-writes",
-    columns="user, scenario, min_id, max_id",
-    body="""
-local limit, max_bodies = ARGV[2], tonumber(ARGV[3])
-local shown_key = shard .. 'shown:' .. user
-local ids = redis.call('ZREVRANGEBYLEX', shown_key, '[' .. max_id, '[' .. min_id, 'LIMIT', 0, limit)
-local bodies = {}
-for _, id in ipairs(ids) do
-    local body = redis.call('GET', shard .. 'list:' .. id)
-    if body and string.find(body, scenario, 1, true) then bodies[#bodies + 1] = body end
-    if #bodies == max_bodies then break end
-end
-return bodies
-""",
-)
-ADD_MARKS = _PER_ROW_TEMPLATE.format(
-    flags="",
-    columns="id, mark",
-    body="""
-local key = shard .. 'list:' .. id
-local body = redis.call('GET', key)
-if body and not string.find(body, mark, 1, true) then return redis.call('APPEND', key, mark) end
-""",
-)
-# `delta` has the fields of UserTotals, so `delta[1]` is its number of lists.
-ADD_TOTALS = _PER_ROW_TEMPLATE.format(
-    flags="",
-    columns="user, experiment, delta, time",
-    body="""
-local retention_ms = ARGV[2]
-local key = shard .. 'totals:' .. user
-local stored = redis.call('HGET', key, experiment)
-local record = {totals = {}, since = time}
-if stored then record = cjson.decode(stored) end
-local had_joined = stored and tonumber(time) >= tonumber(record.since)
-if delta[1] == 0 and not had_joined then return end
-for i, amount in ipairs(delta) do record.totals[i] = (record.totals[i] or 0) + amount end
-redis.call('HSET', key, experiment, cjson.encode(record))
-redis.call('PEXPIRE', key, retention_ms)
-return cjson.encode(record.totals)
-""",
-)
-ERASE = _PER_ROW_TEMPLATE.format(
-    flags="allow-oom",
-    columns="user",
-    body="""
-local before_id, before_time = unpack(ARGV, 2)
-local shown_key = shard .. 'shown:' .. user
-for _, id in ipairs(redis.call('ZRANGEBYLEX', shown_key, '-', '(' .. before_id)) do
-    redis.call('DEL', shard .. 'list:' .. id)
-    redis.call('ZREM', shown_key, id)
-end
-local totals_key = shard .. 'totals:' .. user
-for _, experiment in ipairs(redis.call('HKEYS', totals_key)) do
-    local since = cjson.decode(redis.call('HGET', totals_key, experiment)).since
-    if tonumber(since) < tonumber(before_time) then redis.call('HDEL', totals_key, experiment) end
-end
-""",
-)
-
-# KEYS: a counter group. ARGV: the amounts by key as JSON, and the retention in milliseconds.
-ADD_COUNTS = """#!lua
-for key, amount in pairs(cjson.decode(ARGV[1])) do
-    redis.call('HINCRBYFLOAT', KEYS[1], key, amount)
-end
-redis.call('PEXPIRE', KEYS[1], ARGV[2])
-"""
+FIRST_SEARCH_SIZE = 8
+"""Most events follow one of this many newest lists, so the older ones are searched only later."""
 
 
-_ScriptRow = tuple[int, tuple[Any, ...]]
-"""The shard and the columns of one row for a script that is made from _PER_ROW_TEMPLATE."""
+class _Row(NamedTuple):
+    """One key for a script that handles each of its keys in turn, with the columns for it."""
+
+    shard: int
+    key: str
+    columns: tuple[Any, ...]
+
+
+class _Call(NamedTuple):
+    """One call of such a script: rows of the same shard, and the arguments that apply to all."""
+
+    rows: Sequence[_Row]
+    arguments: tuple[Any, ...]
+
+    def command(self, script: str) -> RedisCommand:
+        keys = [row.key for row in self.rows]
+        columns = orjson.dumps([row.columns for row in self.rows])
+        return script_command(script, keys, columns, *self.arguments)
 
 
 class RedisImpressionStore(ImpressionStore):
     """An impression store in Redis or Redis Cluster.
 
-    User hashes and times are sent as text, because Lua's numbers would round them.
+    Times are sent as text, because Lua's numbers would round them.
     """
 
     def __init__(self, url: str, timeouts: StoreTimeouts, retention: Retention) -> None:
@@ -184,57 +76,76 @@ class RedisImpressionStore(ImpressionStore):
         self._connection.close()
 
     def add(self, impressions: Sequence[Impression]) -> None:
-        rows = [
-            _request_row(impression.id, str(impression.user_hash or ""), impression.to_body())
-            for impression in impressions
-        ]
+        rows = []
+        for impression in impressions:
+            body_row = _list_row(impression.id, impression.id, impression.to_body())
+            rows.append(body_row)
+            if impression.user_hash:
+                key = _key(body_row.shard, "shown", impression.user_hash)
+                rows.append(_Row(body_row.shard, key, (impression.id,)))
         oldest_kept_id = request_id_prefix(now_micros() - self._retention.impressions)
-        self._run_per_row(ADD_IMPRESSIONS, rows, self._impression_retention_ms, oldest_kept_id)
+        arguments = (self._impression_retention_ms, oldest_kept_id)
+        calls = _calls_by_shard(rows, arguments)
+        replies = self._try_calls(lua.ADD_IMPRESSIONS, calls)
+        for call, reply in zip(calls, replies, strict=True):
+            if reply is None:
+                # A body must not be left out of its user's IDs, or no erasure would find it. They
+                # are written before it in case of a failure, and after it in case of an erasure.
+                id_rows = [row for row in call.rows if len(row.columns) == 1]
+                body_rows = [row for row in call.rows if len(row.columns) > 1]
+                for step in (id_rows, body_rows, id_rows):
+                    self._run_key_by_key(lua.ADD_IMPRESSIONS, _Call(step, arguments))
 
     def get_by_ids(self, ids: Sequence[str]) -> list[Impression | None]:
-        return _parse_bodies(self._run_per_row(GET_BY_IDS, map(_request_row, ids)))
+        bodies = self._run_rows(lua.GET_BODIES, map(_list_row, ids))
+        return [Impression.from_body(body.decode()) if body else None for body in bodies]
 
     def find_latest(self, queries: Sequence[ImpressionQuery]) -> list[Impression | None]:
-        rows = []
-        for query in queries:
-            min_id = request_id_prefix(query.since)
-            max_id = request_id_prefix(query.until)
-            item = encode_item(query.item)
-            variants = [orjson.dumps(variant).decode() for variant in query.variants]
-            rows.append(_user_row(query.user_hash, item, variants, min_id, max_id))
-        return _parse_bodies(self._run_per_row(FIND_LATEST, rows, MAX_IMPRESSIONS_SEARCHED))
+        ids_by_query = self._latest_ids(queries)
+        found: dict[int, Impression] = {}
+        for part in (slice(FIRST_SEARCH_SIZE), slice(FIRST_SEARCH_SIZE, None)):
+            searches = {
+                index: _search_call(ids[part], 1, encode_item(query.item), query.variants)
+                for index, (query, ids) in enumerate(zip(queries, ids_by_query, strict=True))
+                if index not in found and ids[part]
+            }
+            for index, impressions in self._search(searches).items():
+                if impressions:
+                    found[index] = impressions[0]
+        return [found.get(index) for index in range(len(queries))]
 
     def find_by_scenario(self, queries: Sequence[ScenarioQuery]) -> list[list[Impression]]:
-        rows = []
-        for query in queries:
-            min_id = request_id_prefix(query.since)
-            max_id = request_id_prefix(query.until)
-            rows.append(_user_row(query.user_hash, query.encoded, min_id, max_id))
-        limits = (MAX_IMPRESSIONS_SEARCHED, MAX_IMPRESSIONS_READ)
-        replies = self._run_per_row(FIND_BY_SCENARIO, rows, *limits, quick=True)
-        return [[Impression.from_body(body.decode()) for body in bodies] for bodies in replies]
+        ids_by_query = self._latest_ids(queries, quick=True)
+        searches = {
+            index: _search_call(ids, MAX_IMPRESSIONS_READ, query.encoded)
+            for index, (query, ids) in enumerate(zip(queries, ids_by_query, strict=True))
+            if ids
+        }
+        found = self._search(searches, quick=True)
+        return [found.get(index, [])[:MAX_IMPRESSIONS_READ] for index in range(len(queries))]
 
     def get_by_users(self, user_hashes: Sequence[int]) -> list[Impression]:
-        ids_by_user = self._run_per_row(GET_IDS_BY_USER, map(_user_row, user_hashes))
-        ids = [request_id.decode() for user_ids in ids_by_user for request_id in user_ids]
+        rows = [_user_row("shown", user_hash, "+", "-") for user_hash in user_hashes]
+        ids_by_user = self._run_rows(lua.GET_LATEST_IDS, rows, -1)
+        ids = [request_id.decode() for user_ids in ids_by_user for request_id in user_ids[::-1]]
         return [impression for impression in self.get_by_ids(ids) if impression is not None]
 
     def add_marks(self, marks: Sequence[tuple[str, str]]) -> list[bool]:
-        rows = [_request_row(request_id, encode_mark(mark)) for request_id, mark in marks]
-        return list(map(bool, self._run_per_row(ADD_MARKS, rows)))
+        rows = [_list_row(request_id, encode_mark(mark)) for request_id, mark in marks]
+        return list(map(bool, self._run_rows(lua.ADD_MARKS, rows)))
 
     def add_totals(self, deltas: Mapping[tuple[int, str], TotalsDelta]) -> list[UserTotals | None]:
         rows = [
-            _user_row(user_hash, experiment, tuple(delta.totals), str(delta.time))
+            _user_row("totals", user_hash, experiment, tuple(delta.totals), str(delta.time))
             for (user_hash, experiment), delta in deltas.items()
         ]
-        replies = self._run_per_row(ADD_TOTALS, rows, self._count_retention_ms)
+        replies = self._run_rows(lua.ADD_TOTALS, rows, self._count_retention_ms)
         return [UserTotals._make(orjson.loads(reply)) if reply else None for reply in replies]
 
     def add_counts(self, counts: CounterGroups) -> None:
         self._connection.send(
             script_command(
-                ADD_COUNTS, [_group_key(name)], orjson.dumps(amounts), self._count_retention_ms
+                lua.ADD_COUNTS, [_group_key(name)], orjson.dumps(amounts), self._count_retention_ms
             )
             for name, amounts in counts.items()
         )
@@ -247,47 +158,109 @@ class RedisImpressionStore(ImpressionStore):
         return groups
 
     def erase(self, user_hashes: Sequence[int], before: int) -> None:
-        self._run_per_row(ERASE, map(_user_row, user_hashes), request_id_prefix(before), before)
+        """Erase in steps. An ID outlasts its body, so a retry finds whatever is left."""
+        totals_rows = [_user_row("totals", user_hash) for user_hash in user_hashes]
+        self._run_rows(lua.ERASE_TOTALS, totals_rows, before, replicated=True)
+        bounds = (request_id_prefix(before), STORE_BATCH_SIZE)
+        erased_ids: dict[int, list[str]] = {user_hash: [] for user_hash in user_hashes}
+        while erased_ids:
+            rows = [_user_row("shown", user_hash, ids) for user_hash, ids in erased_ids.items()]
+            pages = self._run_rows(lua.ERASE_IDS, rows, *bounds, replicated=True)
+            erased_ids = {
+                user_hash: [request_id.decode() for request_id in page]
+                for user_hash, page in zip(erased_ids, pages, strict=True)
+                if page
+            }
+            body_rows = map(_list_row, chain.from_iterable(erased_ids.values()))
+            self._run_rows(lua.DELETE_BODIES, body_rows, replicated=True)
 
     def remove_expired(self) -> None:
         """Do nothing: Redis expires the keys by itself."""
 
-    def _run_per_row(
-        self, script: str, rows: Iterable[_ScriptRow], *arguments: Any, quick: bool = False
+    def _latest_ids(
+        self, queries: Sequence[ImpressionQuery | ScenarioQuery], quick: bool = False
+    ) -> list[list[bytes]]:
+        """Return the IDs of the impressions to search for each query, the latest first."""
+        rows = []
+        for query in queries:
+            max_id = request_id_prefix(query.until)
+            min_id = request_id_prefix(query.since)
+            rows.append(_user_row("shown", query.user_hash, f"[{max_id}", f"[{min_id}"))
+        return self._run_rows(lua.GET_LATEST_IDS, rows, MAX_IMPRESSIONS_SEARCHED, quick=quick)
+
+    def _search(
+        self, searches: Mapping[int, _Call], quick: bool = False
+    ) -> dict[int, list[Impression]]:
+        """Run calls of SEARCH_BODIES, and return what each one found under the same number."""
+        replies = self._run_calls(lua.SEARCH_BODIES, list(searches.values()), quick=quick)
+        return {
+            index: [Impression.from_body(body.decode()) for body in bodies if body]
+            for index, bodies in zip(searches, replies, strict=True)
+        }
+
+    def _run_rows(
+        self, script: str, rows: Iterable[_Row], *arguments: Any, **send_options: bool
     ) -> list[Any]:
         """Run a script once for each shard's rows, and return the replies in the rows' order."""
-        columns_by_shard = defaultdict[int, list[tuple[Any, ...]]](list)
-        row_shards = []
-        for shard, columns in rows:
-            columns_by_shard[shard].append(columns)
-            row_shards.append(shard)
-        commands = (
-            script_command(script, [_shard_prefix(shard)], orjson.dumps(shard_rows), *arguments)
-            for shard, shard_rows in columns_by_shard.items()
-        )
-        shard_replies = self._connection.send(commands, quick)
-        replies_by_shard = dict(zip(columns_by_shard, map(iter, shard_replies), strict=True))
-        return [next(replies_by_shard[shard]) for shard in row_shards]
+        all_rows = list(rows)
+        calls = _calls_by_shard(all_rows, arguments)
+        replies = self._run_calls(script, calls, **send_options)
+        replies_by_shard = {
+            call.rows[0].shard: iter(reply) for call, reply in zip(calls, replies, strict=True)
+        }
+        return [next(replies_by_shard[row.shard]) for row in all_rows]
+
+    def _run_calls(self, script: str, calls: Sequence[_Call], **send_options: bool) -> list[Any]:
+        """Return each call's replies. One whose slot is moving is split into a call per key."""
+        replies = self._try_calls(script, calls, **send_options)
+        return [
+            self._run_key_by_key(script, call, **send_options) if reply is None else reply
+            for call, reply in zip(calls, replies, strict=True)
+        ]
+
+    def _try_calls(self, script: str, calls: Sequence[_Call], **send_options: bool) -> list[Any]:
+        """Return each call's replies, or None if it was not run because its slot is moving."""
+        commands = [call.command(script) for call in calls]
+        outcomes = self._connection.send_each(commands, wait_for_slots=False, **send_options)
+        for outcome in outcomes:
+            if outcome.error and not isinstance(outcome.error, SlotMovingError):
+                raise outcome.error
+        return [outcome.reply for outcome in outcomes]
+
+    def _run_key_by_key(self, script: str, call: _Call, **send_options: bool) -> list[Any]:
+        commands = [_Call([row], call.arguments).command(script) for row in call.rows]
+        return [reply for (reply,) in self._connection.send(commands, **send_options)]
 
 
-def _request_row(request_id: str, *other_columns: Any) -> _ScriptRow:
-    """Build a row that starts with a request ID, for that impression's shard."""
+def _calls_by_shard(rows: Iterable[_Row], arguments: tuple[Any, ...]) -> list[_Call]:
+    rows_by_shard = defaultdict[int, list[_Row]](list)
+    for row in rows:
+        rows_by_shard[row.shard].append(row)
+    return [_Call(shard_rows, arguments) for shard_rows in rows_by_shard.values()]
+
+
+def _search_call(ids: Sequence[bytes], limit: int, text: str, items: Sequence[str] = ()) -> _Call:
+    """Build the call of SEARCH_BODIES for some impressions of one user."""
+    rows = [_list_row(request_id.decode()) for request_id in ids]
+    encoded_items = [orjson.dumps(item).decode() for item in items]
+    return _Call(rows, (limit, text, orjson.dumps(encoded_items)))
+
+
+def _list_row(request_id: str, *columns: Any) -> _Row:
+    """Build a row for the key of an impression's body."""
     shard = int(request_id[-SHARD_DIGITS:], 16) % SHARD_COUNT
-    return shard, (request_id, *other_columns)
+    return _Row(shard, _key(shard, "list", request_id), columns)
 
 
-def _user_row(user_hash: int, *other_columns: Any) -> _ScriptRow:
-    """Build a row that starts with a user's hash, for that user's shard."""
-    return user_hash % SHARD_COUNT, (str(user_hash), *other_columns)
+def _user_row(kind: str, user_hash: int, *columns: Any) -> _Row:
+    """Build a row for a user's `shown` or `totals` key."""
+    shard = user_hash % SHARD_COUNT
+    return _Row(shard, _key(shard, kind, user_hash), columns)
 
 
-def _shard_prefix(shard: int) -> str:
-    return f"nextpick:{{shelf{shard}}}:"
+def _key(shard: int, kind: str, name: str | int) -> str:
+    return f"nextpick:{{shelf{shard}}}:{kind}:{name}"
 
 
 def _group_key(name: str) -> str:
     return f"nextpick:sheet:{name}"
-
-
-def _parse_bodies(bodies: Iterable[bytes | None]) -> list[Impression | None]:
-    return [Impression.from_body(body.decode()) if body else None for body in bodies]

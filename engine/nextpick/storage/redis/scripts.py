@@ -3,6 +3,10 @@
 A first line of `#!lua` makes a Redis that is out of memory refuse a whole script, and not part of
 it. A script's text is sent with every call, so the explanations are in Python comments.
 
+A script touches only the keys in its KEYS, as a cluster requires. It does not touch a key that it
+may have deleted, because that is an error while the slot is moving. A script that finds its work
+done still writes something, for the reason that `nextpick.storage.redis.replicas` gives.
+
 A user has these keys:
 
 - `events`: a sorted set, scored by time. A member is an arrival number and then the event as JSON.
@@ -48,6 +52,7 @@ for i = 1, #ARGV, 4 do
         added[#added + 1] = (i - 1) / 4
     end
 end
+if #added == 0 then redis.call('HINCRBY', ids_key, '', 0) end
 return added
 """
 
@@ -64,16 +69,17 @@ end
 
 # Deletes events. KEYS: `events`, `ids`. ARGV: the ID, fingerprint and member of each event.
 REMOVE_EVENTS = f"""#!lua flags=allow-oom{_EVENT_HELPERS}
+local remaining = redis.call('ZCARD', events_key)
 for i = 1, #ARGV, 3 do
     local id, fingerprint, member = unpack(ARGV, i, i + 2)
-    redis.call('ZREM', events_key, member)
+    if remaining > 0 then remaining = remaining - redis.call('ZREM', events_key, member) end
     if redis.call('HGET', ids_key, id) == fingerprint then
         redis.call('HDEL', ids_key, id)
     else
         redis.call('HDEL', ids_key, clash_field(fingerprint))
     end
 end
-if redis.call('EXISTS', events_key) == 0 then redis.call('DEL', ids_key) end
+if remaining == 0 then redis.call('DEL', ids_key) end
 """
 
 # Reads a user, and returns {is incremental, count of arrivals, attributes or '', members}.
@@ -103,10 +109,10 @@ return {0, arrivals, attributes, redis.call('ZRANGE', KEYS[1], 0 - limit, -1)}
 _FENCE_HELPER = f"""
 local function claim_step(step)
     local last_position = tonumber(redis.call('HGET', KEYS[4], step) or 0)
-    if last_position >= tonumber(ARGV[1]) then return false end
-    redis.call('HSET', KEYS[4], step, ARGV[1])
+    local is_first = last_position < tonumber(ARGV[1])
+    if is_first then redis.call('HSET', KEYS[4], step, ARGV[1]) end
     redis.call('EXPIRE', KEYS[4], {FENCE_SECONDS})
-    return true
+    return is_first
 end
 """
 
@@ -188,13 +194,20 @@ for i = 1, #ARGV, 3 do
 end
 """
 
-# Appends an identity change to the feed, and lists it as pending under its position.
+# Appends an identity change to the feed, lists it as pending under its position, and returns that.
 # KEYS: the feed's, then the hash of pending changes. ARGV: the entry's key and body, and then the
 # change as JSON, with the users' IDs and not their hashes.
 RECORD_IDENTITY_CHANGE = f"""#!lua{_FEED_HELPERS}
 local key, body, pending_change = unpack(ARGV)
 append_entry(key, body)
 redis.call('HSET', KEYS[3], string.format('%d', position), pending_change)
+return position
+"""
+
+# Takes an identity change off the pending list. KEYS: the hash of those. ARGV: its position.
+FINISH_IDENTITY_CHANGE = """#!lua flags=allow-oom
+redis.call('HSET', KEYS[1], ARGV[1], '')
+redis.call('HDEL', KEYS[1], ARGV[1])
 """
 
 # Returns {position, key, body} for the entries that follow a position.

@@ -4,22 +4,21 @@
 """
 
 import secrets
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from hashlib import blake2b
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import orjson
 
 from nextpick.data.events import SECOND, now_micros
+from nextpick.errors import StoreUnavailableError
 from nextpick.formats import STORE_FORMAT, check_format
 from nextpick.storage.base import (
-    CONTEXT_INDEX,
     STORE_BATCH_SIZE,
     Attributes,
     Event,
     FeedEntry,
+    PartialWriteError,
     ReadCursor,
     Store,
     StoreStamp,
@@ -29,8 +28,22 @@ from nextpick.storage.base import (
 )
 from nextpick.storage.health import StoreTimeouts
 from nextpick.storage.redis import scripts as lua
-from nextpick.storage.redis.connection import RedisCommand, script_command
+from nextpick.storage.redis.connection import SlotMovingError
 from nextpick.storage.redis.factory import open_redis_connection
+from nextpick.storage.redis.node import script_command
+from nextpick.storage.redis.replicas import UnconfirmedWriteError
+from nextpick.storage.redis.users import (
+    event_arguments,
+    event_keys,
+    group_by_user,
+    identity_change_keys,
+    parse_event,
+    parse_user_reply,
+    read_members_command,
+    remove_events_command,
+    set_attributes_command,
+    user_keys,
+)
 from nextpick.storage.redis.votes import RedisVoteStore
 
 FORMAT_KEY = "nextpick:format"
@@ -79,35 +92,42 @@ class RedisStore(Store):
     def close(self) -> None:
         self._connection.close()
 
+    def count_missing_replicas(self) -> int:
+        return self._connection.count_missing_replicas()
+
     def add_events(self, events: Sequence[Event]) -> list[Event]:
-        events_by_user = _group_by_user(events)
-        replies = self._connection.send(
-            script_command(lua.ADD_EVENTS, _event_keys(user), *_event_arguments(user_events))
+        events_by_user = group_by_user(events)
+        commands = [
+            script_command(lua.ADD_EVENTS, event_keys(user), *event_arguments(user_events))
             for user, user_events in events_by_user.items()
-        )
-        return [
-            user_events[index]
-            for user_events, added_indices in zip(events_by_user.values(), replies, strict=True)
-            for index in added_indices
         ]
+        outcomes = self._connection.send_each(commands, replicated=True)
+        added = []
+        errors_by_user = {}
+        for (user, user_events), outcome in zip(events_by_user.items(), outcomes, strict=True):
+            added += [user_events[index] for index in outcome.reply or ()]
+            if outcome.error:
+                errors_by_user[user] = outcome.error
+        if errors_by_user:
+            raise PartialWriteError(added, errors_by_user)
+        return added
 
     def read_users(
         self, users_and_cursors: Sequence[tuple[str, ReadCursor | None]], limit: int | None = None
     ) -> list[UserReadResult]:
         commands = []
         for user, cursor in users_and_cursors:
-            keys = _user_keys(user, "events", "ids", "user")
+            keys = user_keys(user, "events", "ids", "user")
             commands.append(script_command(lua.READ_USER, keys, limit or 0, *(cursor or ())))
-        replies = self._connection.send(commands, quick=bool(limit))
+        outcomes = self._connection.send_each(commands, quick=bool(limit), wait_for_slots=False)
         return [
-            _parse_user_reply(reply, cursor)
-            for reply, (_, cursor) in zip(replies, users_and_cursors, strict=True)
+            self._read_moving_user(user, limit) if error else parse_user_reply(reply, cursor)
+            for (reply, error), (user, cursor) in zip(outcomes, users_and_cursors, strict=True)
         ]
 
     def set_attributes(self, users: Mapping[str, Attributes | None]) -> None:
-        self._connection.send(
-            _set_attributes_command(user, attributes) for user, attributes in users.items()
-        )
+        commands = [set_attributes_command(user, attributes) for user, attributes in users.items()]
+        self._connection.send(commands, replicated=True)
 
     def merge_or_erase_user(
         self, user: str, into: str | None, with_attributes: bool = True, covers_until: int = 0
@@ -115,27 +135,16 @@ class RedisStore(Store):
         pending_change = orjson.dumps([user, into, with_attributes])
         entry_key, entry_body = encode_identity_change(user, into, covers_until)
         keys = (*FEED_KEYS, PENDING_IDENTITY_CHANGES_KEY)
-        self._connection.run_script(
-            lua.RECORD_IDENTITY_CHANGE, keys, entry_key, entry_body, pending_change
+        position = self._connection.run_script(
+            lua.RECORD_IDENTITY_CHANGE, keys, entry_key, entry_body, pending_change, replicated=True
         )
-        self.finish_identity_changes()
+        unfinished = self._finish_pending_changes()
+        if position in unfinished:
+            raise unfinished[position]
 
     def finish_identity_changes(self, older_than: float = 0.0) -> None:
-        """Finish all pending identity changes in order, since one may depend on an earlier one."""
-        (pending,) = self._connection.send([("HGETALL", PENDING_IDENTITY_CHANGES_KEY)])
-        if not pending:
-            return
-        oldest_position = int(min(pending))
-        if older_than and now_micros() - oldest_position < older_than * SECOND:
-            return
-        for position, change in sorted(pending.items()):
-            user, into, with_attributes = orjson.loads(change)
-            if into is None:
-                self._connection.run_script(lua.DETACH_USER, _identity_change_keys(user), position)
-            else:
-                self._merge(int(position), user, into, with_attributes)
-            transfer_votes(self.votes, user, into)
-            self._connection.send([("HDEL", PENDING_IDENTITY_CHANGES_KEY, position)])
+        for error in self._finish_pending_changes(older_than).values():
+            raise error
 
     def purge_erased(self) -> None:
         """Do nothing: Redis keeps its files outside the home, and rewrites them by itself."""
@@ -143,7 +152,7 @@ class RedisStore(Store):
     def all_events(self) -> Iterator[list[Event]]:
         for keys in self._scan_user_keys("events"):
             replies = self._connection.send(("ZRANGE", key, 0, -1) for key in keys)
-            yield list(map(_parse_event, chain.from_iterable(replies)))
+            yield list(map(parse_event, chain.from_iterable(replies)))
 
     def all_users(self) -> dict[str, Attributes | None]:
         users: dict[str, Attributes | None] = {}
@@ -155,13 +164,13 @@ class RedisStore(Store):
         return users
 
     def remove_events(self, events: Sequence[Event]) -> None:
-        events_by_user = _group_by_user(events)
+        events_by_user = group_by_user(events)
         users = list(events_by_user)
         for start in range(0, len(users), USER_BATCH_SIZE):
             batch = users[start : start + USER_BATCH_SIZE]
-            replies = self._connection.send(_read_members_command(user) for user in batch)
+            replies = self._connection.send(read_members_command(user) for user in batch)
             self._connection.send(
-                _remove_events_command(user, events_by_user[user], members)
+                remove_events_command(user, events_by_user[user], members)
                 for user, members in zip(batch, replies, strict=True)
             )
 
@@ -174,17 +183,68 @@ class RedisStore(Store):
 
     def write_feed_entries(self, entries: Sequence[FeedEntry]) -> bool:
         arguments = chain.from_iterable(entries)
-        return bool(self._connection.run_script(lua.WRITE_FEED_ENTRIES, FEED_KEYS, *arguments))
+        is_written = self._connection.run_script(
+            lua.WRITE_FEED_ENTRIES, FEED_KEYS, *arguments, replicated=True
+        )
+        return bool(is_written)
 
     def restore_events(self, events: Sequence[Event]) -> None:
         self._connection.send(
-            script_command(lua.RESTORE_EVENTS, _event_keys(user), *_event_arguments(user_events))
-            for user, user_events in _group_by_user(events).items()
+            script_command(lua.RESTORE_EVENTS, event_keys(user), *event_arguments(user_events))
+            for user, user_events in group_by_user(events).items()
         )
 
     def restore_feed_entries(self, entries: Sequence[FeedEntry]) -> None:
         keys = (*FEED_KEYS, lua.METADATA_KEY)
         self._connection.run_script(lua.RESTORE_FEED_ENTRIES, keys, *chain.from_iterable(entries))
+
+    def _read_moving_user(self, user: str, limit: int | None) -> UserReadResult:
+        """Read a user whose slot is moving, with one command for each key."""
+        events_key, user_key = user_keys(user, "events", "user")
+        commands = [("ZRANGE", events_key, -(limit or 0), -1), ("HGET", user_key, "attributes")]
+        members, attributes = self._connection.send(commands, quick=bool(limit))
+        result = parse_user_reply([False, 0, attributes, members], cursor=None)
+        # No member is empty, so the next read starts afresh.
+        return result._replace(cursor=(0, b""))
+
+    def _finish_pending_changes(self, older_than: float = 0.0) -> dict[int, StoreUnavailableError]:
+        """Finish the pending identity changes, and return the errors of the rest by position.
+
+        They are done in order, since one may depend on an earlier one of the same user. A change
+        that cannot be done now holds up only those.
+        """
+        (pending,) = self._connection.send([("HGETALL", PENDING_IDENTITY_CHANGES_KEY)])
+        if not pending or (older_than and now_micros() - int(min(pending)) < older_than * SECOND):
+            return {}
+        unfinished: dict[int, StoreUnavailableError] = {}
+        errors_by_user: dict[str, StoreUnavailableError] = {}
+        for position, change in sorted(pending.items()):
+            user, into, with_attributes = orjson.loads(change)
+            error = errors_by_user.get(user) or errors_by_user.get(into)
+            if error is None:
+                try:
+                    self._finish_change(int(position), user, into, with_attributes)
+                except (SlotMovingError, UnconfirmedWriteError) as refusal:
+                    error = refusal
+            if error is not None:
+                unfinished[int(position)] = errors_by_user[user] = error
+                if into is not None:
+                    errors_by_user[into] = error
+        return unfinished
+
+    def _finish_change(
+        self, position: int, user: str, into: str | None, with_attributes: bool
+    ) -> None:
+        """Carry out one identity change. It stays pending until replicas have all of its steps."""
+        if into is None:
+            keys = identity_change_keys(user)
+            self._connection.run_script(lua.DETACH_USER, keys, position, replicated=True)
+        else:
+            self._merge(position, user, into, with_attributes)
+        transfer_votes(self.votes, user, into)
+        self._connection.run_script(
+            lua.FINISH_IDENTITY_CHANGE, [PENDING_IDENTITY_CHANGES_KEY], position, replicated=True
+        )
 
     def _merge(self, position: int, user: str, into: str, with_attributes: bool) -> None:
         """Carry out the merge that is recorded at a position of the feed.
@@ -192,35 +252,38 @@ class RedisStore(Store):
         The user's data is renamed to temporary keys, copied to the target, and only then deleted,
         so a crash at any step loses nothing.
         """
-        temporary_events_key, temporary_user_key = _user_keys(
+        temporary_events_key, temporary_user_key = user_keys(
             user, f"events-leaving-{position}", f"user-leaving-{position}"
         )
-        detach_keys = (*_identity_change_keys(user), temporary_events_key, temporary_user_key)
-        self._connection.run_script(lua.DETACH_USER, detach_keys, position)
+        detach_keys = (*identity_change_keys(user), temporary_events_key, temporary_user_key)
+        self._connection.run_script(lua.DETACH_USER, detach_keys, position, replicated=True)
 
         source_members, attributes, target_members = self._connection.send(
             [
                 ("ZRANGE", temporary_events_key, 0, -1),
                 ("HGET", temporary_user_key, "attributes"),
-                _read_members_command(into),
+                read_members_command(into),
             ]
         )
-        in_target = {(event.id, event.item) for event in map(_parse_event, target_members)}
+        in_target = {(event.id, event.item) for event in map(parse_event, target_members)}
         new_events = [
             event._replace(user=into)
-            for event in map(_parse_event, source_members)
+            for event in map(parse_event, source_members)
             if (event.id, event.item) not in in_target
         ]
         new_attributes = attributes if attributes and with_attributes else ""
         self._connection.run_script(
             lua.MERGE_INTO_USER,
-            _identity_change_keys(into),
+            identity_change_keys(into),
             position,
             into,
             new_attributes,
-            *_event_arguments(new_events),
+            *event_arguments(new_events),
+            replicated=True,
         )
-        self._connection.send([("DEL", temporary_events_key, temporary_user_key)])
+        self._connection.send(
+            [("DEL", temporary_events_key), ("DEL", temporary_user_key)], replicated=True
+        )
 
     def _scan_user_keys(self, suffix: str) -> Iterator[list[bytes]]:
         """Yield every user's key with this suffix, in batches."""
@@ -231,83 +294,3 @@ class RedisStore(Store):
     def _run_feed_query(self, script: str, *arguments: Any) -> list[FeedEntry]:
         rows = self._connection.run_script(script, FEED_KEYS, *arguments)
         return [FeedEntry(position, key.decode(), body.decode()) for position, key, body in rows]
-
-
-def _user_keys(user: str, *suffixes: str) -> list[str]:
-    """Return a user's keys with these suffixes.
-
-    They share a hash tag, which keeps them on one node of a cluster. The tag is a digest, since an
-    ID may itself contain braces.
-    """
-    tag = blake2b(user.encode(), digest_size=16).hexdigest()
-    return [f"nextpick:{{{tag}}}:{suffix}" for suffix in suffixes]
-
-
-def _event_keys(user: str) -> list[str]:
-    return _user_keys(user, "events", "ids")
-
-
-def _identity_change_keys(user: str) -> list[str]:
-    return _user_keys(user, "events", "ids", "user", "moved")
-
-
-def _group_by_user(events: Iterable[Event]) -> dict[str, list[Event]]:
-    events_by_user: defaultdict[str, list[Event]] = defaultdict(list)
-    for event in events:
-        events_by_user[event.user].append(event)
-    return events_by_user
-
-
-def _event_arguments(events: Iterable[Event]) -> Iterator[Any]:
-    """Flatten events into the ARGV that the scripts which add events take."""
-    return chain.from_iterable(
-        (event.id, event.fingerprint, event.time, _encode_event(event)) for event in events
-    )
-
-
-def _encode_event(event: Event) -> bytes:
-    """Return an event's fields as a JSON array, which has the context only if there is one."""
-    return orjson.dumps(tuple(event) if event.context else event[:CONTEXT_INDEX])
-
-
-def _parse_event(member: bytes) -> Event:
-    fields = orjson.loads(member[lua.ARRIVAL_DIGITS :])
-    if len(fields) > CONTEXT_INDEX:
-        fields[CONTEXT_INDEX] = tuple(map(tuple, fields[CONTEXT_INDEX]))
-    return Event(*fields)
-
-
-def _parse_user_reply(reply: list[Any], cursor: ReadCursor | None) -> UserReadResult:
-    """Decode a reply of READ_USER. A cursor is the user's count of arrivals and last member."""
-    is_incremental, arrivals, attributes_json, members = reply
-    if members:
-        last_member = members[-1]
-    elif cursor and is_incremental:
-        _, last_member = cursor
-    else:
-        last_member = b""
-    events = list(map(_parse_event, members))
-    attributes = orjson.loads(attributes_json) if attributes_json else None
-    return UserReadResult(events, attributes, (arrivals, last_member), bool(is_incremental))
-
-
-def _read_members_command(user: str) -> RedisCommand:
-    return "ZRANGE", *_user_keys(user, "events"), 0, -1
-
-
-def _set_attributes_command(user: str, attributes: Attributes | None) -> RedisCommand:
-    (key,) = _user_keys(user, "user")
-    if attributes is None:
-        return "HSET", key, "id", user
-    return "HSET", key, "id", user, "attributes", orjson.dumps(attributes)
-
-
-def _remove_events_command(user: str, events: list[Event], members: list[bytes]) -> RedisCommand:
-    """Build the command that deletes those of a user's stored members that are these events."""
-    unwanted = {event.fingerprint for event in events}
-    arguments: list[Any] = []
-    for member in members:
-        stored = _parse_event(member)
-        if stored.fingerprint in unwanted:
-            arguments += [stored.id, stored.fingerprint, member]
-    return script_command(lua.REMOVE_EVENTS, _event_keys(user), *arguments)

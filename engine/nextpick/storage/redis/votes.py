@@ -96,10 +96,10 @@ for _, item in ipairs(changed_items) do
     append_pair(count_positions, position, item)
     append_pair(count_bodies, item, body)
 end
-write_all('ZREM', votes_key, old_members)
-write_all('ZREM', log_key, old_members)
 write_all('ZADD', votes_key, new_votes)
 write_all('ZADD', log_key, new_log_entries)
+write_all('ZREM', votes_key, old_members)
+write_all('ZREM', log_key, old_members)
 write_all('ZADD', order_key, count_positions)
 write_all('HSET', bodies_key, count_bodies)
 redis.call('HSET', metadata_key, 'vote position', position)
@@ -248,13 +248,15 @@ class RedisVoteStore(VoteStore):
         self._change_votes(ADD_VOTES, votes)
 
     def _remove_batch(self, votes: Sequence[Vote]) -> None:
-        self._change_votes(REMOVE_VOTES, votes)
+        self._change_votes(REMOVE_VOTES, votes, replicated=True)
 
-    def _change_votes(self, script: str, votes: Sequence[Vote]) -> None:
+    def _change_votes(self, script: str, votes: Sequence[Vote], replicated: bool = False) -> None:
         arguments: list[bytes] = []
         for vote in votes:
             prefix = b"[%d,%b," % (vote.user, orjson.dumps(vote.item))
             suffix = orjson.dumps((vote.time, vote.is_retraction, vote.context))[1:]
             arguments += (vote.item.encode(), prefix, suffix)
         keys = (*VOTE_COUNT_KEYS, VOTES_KEY, VOTE_LOG_KEY, METADATA_KEY)
-        self._connection.run_script(script, keys, self._half_life, *arguments)
+        self._connection.run_script(
+            script, keys, self._half_life, *arguments, replicated=replicated
+        )
