@@ -27,6 +27,7 @@ from tests.scale.test_cluster import held_ids
 from tests.support.cluster import Cluster
 from tests.support.load import Load, figure, sized
 from tests.support.processes import Service, wait_until
+from tests.support.replication import wait_for_replica
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +38,8 @@ def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("resharded")) as running:
         for node in running.nodes:
             node.client.config_set("cluster-node-timeout", 60_000)
+        for primary in running.primaries():
+            wait_for_replica(primary)
         yield running
 
 

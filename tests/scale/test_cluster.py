@@ -16,7 +16,7 @@ from tests.support.cluster import Cluster
 from tests.support.load import Load, figure, publish_copy, sized
 from tests.support.processes import RedisServer, Service, free_port, wait_until
 from tests.support.programs import require_program
-from tests.support.replication import cut_off
+from tests.support.replication import cut_off, wait_for_replica
 
 
 def opened(url):
@@ -90,6 +90,7 @@ def test_a_replica_fails_no_read_while_all_around_it_changes(shop_bucket, tmp_pa
             Load(victim, sized(10, 50)),
         ):
             sender.url, primary = survivor.url, cluster.primaries()[0]
+            wait_for_replica(primary)
             sender.start()
             wait_until(lambda: len(sender.acknowledged) > 100)
             publisher.promote(new := publish_copy(publisher))

@@ -25,13 +25,12 @@ def replicated_pair(folder):
 
 def wait_for_replica(primary):
     """A replica is sent writes only after its first acknowledgement, so wait for one to arrive."""
-    primary.client.publish("sync", "")
+    primary.client.function_flush()  # It is a write that needs no key, so it suits a cluster too.
     offset = primary.client.info("replication")["master_repl_offset"]
 
     def has_caught_up():
-        primary.client.publish("sync", "")
         replica = primary.client.info("replication").get("slave0", {})
-        return replica.get("state") == "online" and replica["offset"] > offset
+        return replica.get("state") == "online" and replica["offset"] >= offset
 
     wait_until(has_caught_up)
 

@@ -55,6 +55,7 @@ class ReplicaState(IntEnum):
 
 # Updates a primary's entry, and returns its ReplicaState. KEYS: REPLICAS_KEY. ARGV: the fields of
 # PrimaryStatus, 1 if a write has just gone unconfirmed, and how many milliseconds MISSING lasts.
+# A first replica counts only once it has confirmed something, since it may still be loading.
 UPDATE_REPLICA_STATE = f"""#!lua flags=allow-oom
 local id, offset = ARGV[1], ARGV[2]
 local replica_offset, is_unconfirmed = tonumber(ARGV[3]), ARGV[4] == '1'
@@ -62,11 +63,11 @@ local seconds, microseconds = unpack(redis.call('TIME'))
 local now = seconds * 1000 + math.floor(microseconds / 1000)
 local entry = redis.call('HGET', KEYS[1], id)
 local since, missed_offset = string.match(entry or '', '(%d+) (%d+)')
+if not entry and not is_unconfirmed and replica_offset <= 0 then return {ReplicaState.NONE} end
 if not is_unconfirmed and replica_offset >= tonumber(missed_offset or 0) then
     if entry ~= '' then redis.call('HSET', KEYS[1], id, '') end
     return {ReplicaState.IN_SYNC}
 end
-if not entry and not is_unconfirmed then return {ReplicaState.NONE} end
 if not since then
     since = now
     redis.call('HSET', KEYS[1], id, string.format('%d %s', now, offset))
