@@ -8,10 +8,15 @@ import duckdb
 import pytest
 
 from nextpick import InputError, formats, load
+from nextpick.config.settings import Settings
+from nextpick.data.events import DAY
+from nextpick.data.ids import stable_hash
 from nextpick.registry.archive import EventArchive
 from nextpick.registry.manifest import compute_checksums
 from nextpick.registry.registry import Registry
 from nextpick.storage.checkpoint import Checkpoint
+from nextpick.storage.factory import open_impression_store
+from nextpick.storage.impressions import TIME_DIGITS
 from tests.lasting.specimen import SPECIMENS, ask, sent_by, with_a_crowd
 from tests.support import shop
 from tests.support.commands import invoke, invoke_json
@@ -51,6 +56,18 @@ def test_what_was_stored_gives_the_answers_that_it_gave(old, kind):
             assert ask(service) == json.loads((old / "answers.json").read_text())[kind]
             resent = service.http.post("/events", json=sent_by("early") + sent_by("late"))
     assert resent.json() == {"accepted": 0, "duplicates": 6}
+
+
+def test_the_lists_that_it_logged_in_redis_can_be_erased(old):
+    user_hash = stable_hash("u5")
+    with (
+        RedisServer(old, "--appendonly", "no") as redis,
+        closing(open_impression_store(Settings(store=redis.url))) as log,
+    ):
+        ids = [impression.id for impression in log.get_by_users([user_hash])]
+        log.erase([user_hash], before=int(max(ids)[:TIME_DIGITS], 16) + DAY)
+        assert not any(log.get_by_ids(ids))
+        assert redis.client.keys(f"*:{user_hash}") == []
 
 
 def test_its_checkpoint_starts_a_worker_without_the_store(old):
