@@ -24,7 +24,10 @@ def replicated_pair(folder):
 
 
 def wait_for_replica(primary):
-    """A replica is sent writes only after its first acknowledgement, so wait for one to arrive."""
+    """Wait until a replica has confirmed a write, which is when it starts to count."""
+    wait_until(
+        lambda: primary.client.info("replication").get("slave0", {}).get("state") == "online"
+    )
     primary.client.function_flush()  # It is a write that needs no key, so it suits a cluster too.
     offset = primary.client.info("replication")["master_repl_offset"]
 
