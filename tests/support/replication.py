@@ -25,17 +25,14 @@ def replicated_pair(folder):
 
 def wait_for_replica(primary):
     """Wait until a replica has confirmed a write, which is when it starts to count."""
-    wait_until(
-        lambda: primary.client.info("replication").get("slave0", {}).get("state") == "online"
-    )
+
+    def replica():
+        return primary.client.info("replication").get("slave0", {})
+
+    wait_until(lambda: replica().get("state") == "online")
     primary.client.function_flush()  # It is a write that needs no key, so it suits a cluster too.
     offset = primary.client.info("replication")["master_repl_offset"]
-
-    def has_caught_up():
-        replica = primary.client.info("replication").get("slave0", {})
-        return replica.get("state") == "online" and replica["offset"] >= offset
-
-    wait_until(has_caught_up)
+    wait_until(lambda: replica().get("offset", -1) >= offset)
 
 
 def cut_off(replica, primary):
