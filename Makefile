@@ -50,13 +50,13 @@ loadtest: $(STAMPS)/train
 		kill -0 $$server 2>/dev/null || exit 1; sleep 1; done; \
 	$(BIN)/nextpick loadtest $(LOAD_URL) --home nextpick-demo $(LOAD)
 
+# Every benchmark runs, even if an earlier one misses its target.
 bench: $(STAMPS)/bench
 	$(if $(MODEL),,$(BIN)/nextpick demo --home nextpick-demo --no-serve >/dev/null)
-	$(BIN)/python benchmarks/peer.py $(or $(MODEL),nextpick-demo)
-	$(BIN)/python benchmarks/slow_store.py $(or $(MODEL),nextpick-demo)
-	$(BIN)/python benchmarks/speed.py $(or $(MODEL),nextpick-demo)
-	$(BIN)/python benchmarks/flood.py $(or $(MODEL),nextpick-demo)
-	$(BIN)/python benchmarks/growth.py
+	@status=0; \
+	for name in speed flood slow_store peer; do \
+		$(BIN)/python benchmarks/$$name.py $(or $(MODEL),nextpick-demo) || status=1; done; \
+	$(BIN)/python benchmarks/growth.py && exit $$status
 
 faults: $(STAMPS)/dev
 	FAULTS=full $(BIN)/pytest tests/faults tests/scale/test_cluster.py --capture=no --verbose
