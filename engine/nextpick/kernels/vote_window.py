@@ -136,12 +136,15 @@ def remove_user(tables: VoteTables, user: int, until: int) -> Array:
 
 
 @compiled_with_gil
-def decayed_people(tables: VoteTables, now: int) -> Array:
-    """Return the number of users with votes, decayed to `now` at each half-life."""
+def decayed_people(summary: Array, counts: Array, now: int) -> Array:
+    """Return the number of users with votes, decayed to `now` at each half-life.
+
+    It takes the tables `summary` and `people` alone, because passing all costs more than the work.
+    """
     people = np.empty(HALF_LIFE_COUNT)
     for half_life in range(HALF_LIFE_COUNT):
-        age = now - tables.summary[0].people_time
-        people[half_life] = max(tables.people[half_life], 0.0) * _decay(age, half_life)
+        age = now - summary[0].people_time
+        people[half_life] = max(counts[half_life], 0.0) * _decay(age, half_life)
     return people
 
 

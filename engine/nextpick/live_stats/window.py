@@ -94,7 +94,8 @@ class VoteWindow:
 
     def people(self, now: int) -> Array:
         """Return the number of users, each decayed from their latest vote, at each half-life."""
-        return decayed_people(self.tables, now)
+        tables = self.tables
+        return decayed_people(tables.summary, tables.people, now)
 
     def add(self, votes: VoteColumns) -> None:
         """Add votes, best in order of time. One that is no later than the user's own is ignored."""

@@ -85,7 +85,7 @@ def build_user_history(
     history = _interpret_events(state, user, columns, live.attributes, recent, now)
     if user_id is not None:
         history.context.user_hash = stable_hash(user_id)
-    return history._replace(events=columns)
+    return history
 
 
 def build_history_from_log(
@@ -99,8 +99,7 @@ def build_history_from_log(
     if not state.meanings.is_log_unweighted(log):
         columns.append(state.meanings.log_rule_indices(log, event_slice))
         columns.append(log.extra_column("values", event_slice))
-    history = _interpret_events(state, user, columns, attributes=None, recent=(), now=now)
-    return history._replace(events=columns)
+    return _interpret_events(state, user, columns, attributes=None, recent=(), now=now)
 
 
 def drop_uninformative_items(state: ServingState, context: RecallContext) -> RecallContext:
@@ -172,14 +171,11 @@ def _interpret_events(
     if rules_and_values:
         meanings = state.meanings
         rules, values = rules_and_values
-        ages = now - times
-        weights, is_dislike = meanings.weigh(items, rules, values)
-        seen = items[meanings.are_still_seen(rules, ages)]
-        disliked = items[is_dislike & meanings.are_still_disliked(rules, ages)]
-        is_positive = weights > 0
-        items = items[is_positive]
-        times = times[is_positive]
-        weights = weights[is_positive] if meanings.has_weights else None
+        items, times, weights, seen, disliked = meanings.split_history(
+            items, times, rules, values, now
+        )
+        if not meanings.has_weights:
+            weights = None
 
     if recent:
         # The request's own items are the latest positives, with a weight of 1 and no time.
@@ -214,7 +210,7 @@ def _interpret_events(
     )
     products = state.catalogue.products
     if products is None:
-        return UserHistory(context, seen, disliked)
+        return UserHistory(context, seen, disliked, events=columns)
 
     # Events were cancelled variant by variant, so an exchange leaves the size that was kept.
     context.variants = order_by_preference(state.meanings, columns, items)
@@ -222,4 +218,5 @@ def _interpret_events(
     disliked_products = NO_ROWS
     if len(disliked):
         disliked_products = find_disliked_products(products, state.meanings, columns, now)
-    return UserHistory(context, products.representatives[seen], disliked_products, disliked)
+    seen_products = products.representatives[seen]
+    return UserHistory(context, seen_products, disliked_products, disliked, columns)

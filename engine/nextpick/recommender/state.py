@@ -63,11 +63,11 @@ class ServingState:
         user_rows = UserRows(version.data.users.ids, version.watermark.position)
         return cls(version, settings, EventMeanings.from_rules(rules), eligibility, user_rows)
 
-    @property
+    @cached_property
     def catalogue(self) -> Catalogue:
         return self.eligibility.catalogue
 
-    @property
+    @cached_property
     def trend_half_life(self) -> float:
         """The half-life of trending counts, in microseconds."""
         return self.settings.trending.half_life_hours * HOUR

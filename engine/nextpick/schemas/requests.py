@@ -31,12 +31,12 @@ class BaseQuery(BaseModel):
     context: RequestContext = Field(
         (), description='Such as country:DE in a URL, or {"country": "DE"} in a body.'
     )
-    exclude: Ids = Field([], description="Items to leave out.")
+    exclude: Ids = Field(default_factory=list, description="Items to leave out.")
     filter: Annotated[
         FilterDocument | None, BeforeValidator(_parse_json_text, json_schema_input_type=Any)
     ] = Field(None, description='JSON in the MongoDB style, such as {"price": {"$lt": 20}}.')
     max_age_days: AgeDays | None = Field(None, description="Leave out items published earlier.")
-    fields: Ids = Field([], description="Item attributes to return.")
+    fields: Ids = Field(default_factory=list, description="Item attributes to return.")
     explain: bool = Field(False, description="Say why each item is there.")
     track: bool = Field(True, description="False keeps the list out of the impression log.")
 
@@ -46,7 +46,7 @@ class PagedQuery(BaseQuery):
 
     k: PageSize | None = Field(None, description="How many items: 10, or the scenario's number.")
     seen: SeenMode | None = Field(None, description="Whether items in the history may be returned.")
-    paths: Ids = Field([], description="Use only these recall paths, with no fallback.")
+    paths: Ids = Field(default_factory=list, description="Use only these recall paths, with no fallback.")
     cursor: str | None = Field(None, description="The previous page's next_cursor.")
     scenario: Id | None = Field(None, description="Built in, as best_sellers is, or in the config.")
     variant: Id | None = Field(None, description="Preview an experiment's variant, uncounted.")
@@ -57,7 +57,7 @@ class Query(PagedQuery):
 
     route: ClassVar[str] = "/recommend"
 
-    recent: Ids = Field([], description="Items just seen, oldest first; for this request only.")
+    recent: Ids = Field(default_factory=list, description="Items just seen, oldest first; for this request only.")
 
 
 class SimilarQuery(PagedQuery):
@@ -85,7 +85,7 @@ class RankQuery(BaseQuery):
     route: ClassVar[str] = "/rank"
 
     items: Ids = Field(description="The items to put in order.")
-    recent: Ids = Field([], description="Items just seen, oldest first; for this request only.")
+    recent: Ids = Field(default_factory=list, description="Items just seen, oldest first; for this request only.")
 
 
 ListQuery = Query | SimilarQuery | RankQuery

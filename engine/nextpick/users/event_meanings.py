@@ -17,8 +17,9 @@ from nextpick.kernels.event_kinds import (
     PURCHASE,
     REMOVAL,
     RETURN,
-    cancel_events,
     classify_events,
+    split_history,
+    weigh_events,
 )
 from nextpick.users.type_names import infer_meaning
 
@@ -44,6 +45,16 @@ class WeightedEvents(NamedTuple):
     """0 for an event that is not a positive, or has been cancelled."""
     dislikes: Bools
     """True for a dislike that no later event has undone."""
+
+
+class SplitHistory(NamedTuple):
+    """One user's positive events, oldest first, and the items that are seen or disliked now."""
+
+    items: Rows
+    times: Ints
+    weights: Floats
+    seen: Rows
+    disliked: Rows
 
 
 class EventTypeRule(NamedTuple):
@@ -97,6 +108,7 @@ class EventMeanings:
         self._dislike_spans = np.array([rule.dislike_span for rule in table])
         self._seen_spans = np.array([rule.seen_span for rule in table])
 
+        self._indices_by_type_names: dict[tuple[str, ...], Ints] = {}
         self._unrated = math.nan if self.scale.unrated is None else self.scale.unrated
         self._has_quantities = rules.value in ("quantity", "amount") or rules.infer
         purchase_spans = [rule.seen_span for rule in configured if rule.means == "purchase"]
@@ -142,9 +154,10 @@ class EventMeanings:
 
     def log_rule_indices(self, log: EventLog, events: slice | Array = slice(None)) -> Ints:
         """Return the rule index of each event of a log, or of the selected events."""
-        # The last entry is for NO_TYPE, which is -1.
-        index_by_type_code = self.rule_indices([*log.type_names, None])
-        rule_indices = np.asarray(index_by_type_code[log.extra_column("types", events)])
+        if "types" in log.extras:
+            rule_indices = self._index_by_type_code(log).take(log.extras["types"][events])
+        else:
+            rule_indices = np.zeros(len(log.items[events]), np.int64)  # The rule for no type.
         if "flags" not in log.extras:
             return rule_indices
         return self.mark_public(rule_indices, (log.extra_column("flags", events) & PUBLIC) != 0)
@@ -161,7 +174,7 @@ class EventMeanings:
         That is one whose pair has a purchase from the backend, and in which such a purchase or a
         return comes later. Otherwise a return would cancel only one of the two copies.
         """
-        if rule_indices.max(initial=0) < self._public_offset:
+        if not len(rule_indices) or rule_indices[rule_indices.argmax()] < self._public_offset:
             return
         events = np.flatnonzero((kinds == PURCHASE) | (kinds == RETURN))
         distinct_pairs, groups = np.unique(pairs[events], return_inverse=True)
@@ -200,32 +213,16 @@ class EventMeanings:
         `pairs` [events] has a key for each event's (user, item) pair. The events of one pair must
         come oldest first.
         """
-        kinds, undoes_dislike, quantities = self._classify(rule_indices, values)
-        self.drop_copied_purchases(pairs, rule_indices, kinds)
-        positive = kinds <= PURCHASE
-        weights = self._weights[rule_indices] * positive
-        if not positive.all():
-            order = np.argsort(pairs, kind="stable")
-            # If the config names no type as a purchase, a return may cancel any positive.
-            interest_is_purchase = not self._has_purchase_type
-            cancel_events(
-                order,
-                pairs.astype(np.int64),
-                kinds,
-                interest_is_purchase,
-                undoes_dislike,
-                weights,
-                quantities,
-            )
-        if self.rules.value in ("quantity", "amount"):
-            factors = np.where(np.isnan(quantities), 1, np.log2(1 + quantities))
-            weights *= factors.astype(np.float32)
-        capped_weights = np.minimum(weights, self.rules.max_weight)
-        return WeightedEvents(capped_weights, dislikes=kinds == DISLIKE)
+        kinds, weights = self._weigh(pairs, rule_indices, values)
+        return WeightedEvents(weights, dislikes=kinds == DISLIKE)
 
-    def are_still_seen(self, rule_indices: Ints, ages: Ints) -> Bools:
-        """Return whether each event, at its age in microseconds, still makes its item seen."""
-        return np.asarray(np.maximum(ages, 0) < self._seen_spans[rule_indices])
+    def split_history(
+        self, items: Rows, times: Ints, rule_indices: Ints, values: Array, now: int
+    ) -> SplitHistory:
+        """Weigh one user's events, oldest first, and sort out what they mean at this time."""
+        kinds, weights = self._weigh(items, rule_indices, values)
+        spans = (self._seen_spans, self._dislike_spans)
+        return SplitHistory(*split_history(items, times, rule_indices, kinds, weights, *spans, now))
 
     def are_still_disliked(self, rule_indices: Ints, ages: Ints) -> Bools:
         """Return whether each event, if it is a dislike, is recent enough to exclude its item."""
@@ -247,6 +244,33 @@ class EventMeanings:
         if (weights[weights > 0] != 1).any():
             log = replace(log, extras=log.extras | {"weights": weights})
         return log.filter(weights > 0)
+
+    def _index_by_type_code(self, log: EventLog) -> Ints:
+        """Return the rule index of each of a log's types. The last is for NO_TYPE, which is -1."""
+        names = log.type_names
+        if names not in self._indices_by_type_names:
+            self._indices_by_type_names[names] = self.rule_indices([*names, None])
+        return self._indices_by_type_names[names]
+
+    def _weigh(self, pairs: Array, rule_indices: Ints, values: Array) -> tuple[Array, Floats]:
+        """Return each event's kind and weight, after later events have cancelled earlier ones."""
+        kinds, undoes_dislike, quantities = self._classify(rule_indices, values)
+        self.drop_copied_purchases(pairs, rule_indices, kinds)
+        # If the config names no type as a purchase, a return may cancel any positive.
+        interest_is_purchase = not self._has_purchase_type
+        uses_quantities = self.rules.value in ("quantity", "amount")
+        weights = weigh_events(
+            pairs.astype(np.int64),
+            rule_indices,
+            kinds,
+            undoes_dislike,
+            quantities,
+            self._weights,
+            interest_is_purchase,
+            uses_quantities,
+            float(self.rules.max_weight),
+        )
+        return kinds, weights
 
     def _classify(self, rule_indices: Ints, values: Array) -> tuple[Array, Bools, Array]:
         """Return each event's kind, whether it undoes a dislike, and its quantity or NaN."""
