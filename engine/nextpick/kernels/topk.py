@@ -14,6 +14,7 @@ MAX_INSERTION_SORT_SIZE = 300
 LANES_PER_ITEM = 4
 BISECTION_STEPS = 8
 LOWEST_FLOAT32 = float(np.finfo(np.float32).min)
+SCORE_LIMIT_BY_BIT = np.array([-np.inf, np.inf], np.float32)
 ROUNDING_TOLERANCE = 1e-5
 """A matrix product rounds differently for each size of batch, so a shortlist keeps this margin."""
 
@@ -200,6 +201,24 @@ def _shortlist(scores: Floats, count: int, out: Rows) -> int:
     return size
 
 
+@compiled_helper
+def _mask_scores(scores: Floats, bitmap: Array) -> None:
+    """Set score `i` to minus infinity if the bitmap has a bit `i` that is clear.
+
+    The blocked items lie at random, so both loops do without a branch that depends on them.
+    """
+    blocking_bytes = np.empty(len(bitmap) + 1, np.uint32)
+    size = 0
+    for byte in range(len(bitmap)):
+        blocking_bytes[np.uint32(size)] = byte
+        size += bitmap[byte] != 0xFF
+    for byte in blocking_bytes[:size]:
+        bits = bitmap[byte]
+        for bit in range(8):
+            index = np.uint32(8 * byte + bit)
+            scores[index] = min(scores[index], SCORE_LIMIT_BY_BIT[(bits >> bit) & 1])
+
+
 @compiled
 def shortlist_top_k(rows: Rows, scores: Floats, bitmaps: Array, count: int) -> Rows:
     """Return, for each request, allowed items that include the `count` best, not sorted by score.
@@ -214,11 +233,7 @@ def shortlist_top_k(rows: Rows, scores: Floats, bitmaps: Array, count: int) -> R
     aligned_bytes = len(rows) // 8 if len(rows) and rows[-1] == len(rows) - 1 else 0
     for request, bitmap in enumerate(bitmaps):
         request_scores = scores[request]
-        for byte in range(aligned_bytes):
-            if bitmap[byte] != 0xFF:
-                byte_scores = request_scores[8 * byte : 8 * byte + 8]
-                for bit in range(8):
-                    byte_scores[bit] = byte_scores[bit] if (bitmap[byte] >> bit) & 1 else -np.inf
+        _mask_scores(request_scores, bitmap[:aligned_bytes])
         for index in range(8 * aligned_bytes, len(rows)):
             if not _allows(bitmap, rows[index]):
                 request_scores[index] = -np.inf

@@ -29,6 +29,9 @@ PROBE_SCORE_MARGIN = 1.5
 MIN_UNFILTERED_SHARE = 0.98
 """A mask that allows less of the catalogue than this counts as a filter."""
 
+SPARE_CANDIDATES = 64
+"""A search without the masks fetches this many more items, for those that a mask then rejects."""
+
 
 class VectorIndex:
     """An inner-product index whose IDs are item rows: exact, or IVF with its `nprobe` stored."""
@@ -67,10 +70,12 @@ class VectorIndex:
             return shortlist_top_k(self._rows, scores, batch.bitmaps, count)
         # One search is too small to split among threads. The setting affects only this thread.
         faiss.omp_set_num_threads(1)
-        shortlists = [
-            self._search_one(query, mask, count) if is_wanted else NO_ROWS
-            for query, mask, is_wanted in zip(queries, batch.masks, wanted, strict=True)
-        ]
+        requests = np.flatnonzero(wanted).tolist()
+        found = self._search_unfiltered(queries, requests, batch, count) if self._is_ivf else {}
+        for request in requests:
+            if request not in found:
+                found[request] = self._search_one(queries[request], batch.masks[request], count)
+        shortlists = [found.get(request, NO_ROWS) for request in range(len(batch))]
         return stack_padded(shortlists)
 
     def _score_all(self, queries: Floats, transposed_vectors: Floats) -> Floats:
@@ -85,6 +90,37 @@ class VectorIndex:
             chunk = slice(start, start + step)
             np.matmul(queries, transposed_vectors[:, chunk], out=scores[:, chunk])
         return scores
+
+    def _search_unfiltered(
+        self, queries: Floats, requests: list[int], batch: Batch, count: int
+    ) -> dict[int, Rows]:
+        """Shortlist items for the requests that have no filter, in one search of an IVF index.
+
+        FAISS takes one selector for all queries, so the masks are applied afterwards. A request
+        that loses too many items to its mask is left out of the result.
+        """
+        masks = batch.masks
+        unfiltered = [
+            request
+            for request in requests
+            if masks[request].allowed_share >= MIN_UNFILTERED_SHARE
+            and masks[request].rows_if_few() is None
+        ]
+        if not unfiltered:
+            return {}
+        size = self._shortlist_size(count)
+        _, nearest = self._index.search(queries[unfiltered], size + SPARE_CANDIDATES)
+        shortlists = {}
+        for request, rows in zip(unfiltered, nearest.astype(np.int32), strict=True):
+            allowed = masks[request].first_allowed(rows, size)
+            has_all_probed_items = rows[-1] < 0
+            if len(allowed) >= (count if has_all_probed_items else size):
+                shortlists[request] = allowed
+        return shortlists
+
+    def _shortlist_size(self, count: int) -> int:
+        """Return how many items an IVF search fetches so as to include the `count` nearest."""
+        return count + (self._refine_factor - 1) * max(count, TYPICAL_CANDIDATE_COUNT)
 
     def _search_one(self, query: Floats, mask: ItemMask, count: int) -> Rows:
         few_rows = mask.rows_if_few()
@@ -107,8 +143,7 @@ class VectorIndex:
         """
         index = self._index
         probes = index.nprobe
-        extra_count = (self._refine_factor - 1) * max(count, TYPICAL_CANDIDATE_COUNT)
-        shortlist_size = count + extra_count
+        shortlist_size = self._shortlist_size(count)
 
         def search(among: Any, size: int) -> tuple[Rows, float]:
             """Return `size` rows and the `count`-th score: the lowest float if there is none."""
