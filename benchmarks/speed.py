@@ -57,8 +57,8 @@ MIXED_LATEST_EVENTS = 10_000
 """Mixed traffic draws its users and items from this many of the log's last events."""
 
 # The targets.
-MIN_SHARE_OF_EMPTY_RATE = {"SQLite": 0.2, "Redis": 0.15}
-MIN_SHARE_OF_EMPTY_RATE_IF_LARGE = 0.04
+MIN_SHARE_OF_EMPTY_RATE = {"SQLite": 0.28, "Redis": 0.25}
+MIN_SHARE_OF_EMPTY_RATE_IF_LARGE = 0.12
 MIN_SHARE_OF_EMPTY_RATE_IF_MIXED = 0.15
 MIN_SPEED_UP_OVER_PLAIN = 5
 MAX_LOGGING_COST = 0.1

@@ -88,3 +88,22 @@ def test_a_filter_that_removes_a_query_s_own_region_keeps_its_recall(tmp_path):
     index = build_and_open(tmp_path, exact_limit=1000)[0]
     allowed = VECTORS[:, 0] > 0.5
     assert recall(index, allowed, ItemMask.from_bools(allowed, keep_rows_if_few=False)) >= 0.95
+
+
+def test_a_batch_gives_each_request_its_own_shortlist_however_much_it_has_seen(tmp_path):
+    index = build_and_open(tmp_path, exact_limit=1000)[0]
+    seen_counts = [0, 10, ann.SPARE_CANDIDATES, 150] * 8
+    queries = clustered(len(seen_counts), 3)
+    nearest = 2 * (-queries @ VECTORS[INDEXED].T).argsort().astype(np.int32)
+    seen = [rows[:count] for rows, count in zip(nearest, seen_counts, strict=True)]
+    masks = [ItemMask.all_except(ITEMS, rows) for rows in seen]
+    _, wanted, unmasked = query_batch(queries)
+    wanted[-1] = False
+
+    *shortlists, unwanted = index.search(queries, wanted, Batch(unmasked.contexts, masks), 100)
+    assert (unwanted < 0).all()
+    for request, rows in enumerate(shortlists):
+        (alone,) = index.search(*query_batch(queries[request : request + 1], masks[request]), 100)
+        assert sorted(rows[rows >= 0]) == sorted(alone[alone >= 0])
+        assert (rows >= 0).sum() >= 100
+        assert not np.isin(rows, seen[request]).any()

@@ -15,6 +15,7 @@ LANES_PER_ITEM = 4
 BISECTION_STEPS = 8
 LOWEST_FLOAT32 = float(np.finfo(np.float32).min)
 SCORE_LIMIT_BY_BIT = np.array([-np.inf, np.inf], np.float32)
+"""The highest score of an item whose bit in a mask is 0, and of one whose bit is 1."""
 ROUNDING_TOLERANCE = 1e-5
 """A matrix product rounds differently for each size of batch, so a shortlist keeps this margin."""
 
@@ -273,7 +274,7 @@ def top_k_ragged(
             score = candidate_sums[index]
             if row < len(prior):
                 score = score + prior[np.uint32(row)]
-            scores[index] = score if _allows(bitmap, row) else -np.inf
+            scores[index] = min(score, SCORE_LIMIT_BY_BIT[np.uint32(_allows(bitmap, row))])
         size = _shortlist(scores, count, shortlist)
         # Move the shortlisted scores to the front, and turn the shortlist's indices into rows.
         # The indices rise, so no score is overwritten before it is read.

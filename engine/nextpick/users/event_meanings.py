@@ -174,6 +174,7 @@ class EventMeanings:
         That is one whose pair has a purchase from the backend, and in which such a purchase or a
         return comes later. Otherwise a return would cancel only one of the two copies.
         """
+        # For a short array, `argmax` takes a fraction of the time that `max` does.
         if not len(rule_indices) or rule_indices[rule_indices.argmax()] < self._public_offset:
             return
         events = np.flatnonzero((kinds == PURCHASE) | (kinds == RETURN))
