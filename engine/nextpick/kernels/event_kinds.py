@@ -157,11 +157,13 @@ def group_repeated_pairs(pairs: Ints) -> Ints:
     order = np.empty(len(pairs), np.int64)
     size = 0
     for first_event in first_events:
-        event = first_event if next_events[first_event] != EMPTY else EMPTY
-        while event != EMPTY:
-            order[size] = event
+        if next_events[first_event] == EMPTY:
+            continue
+        member = first_event
+        while member != EMPTY:
+            order[size] = member
             size += 1
-            event = next_events[event]
+            member = next_events[member]
     return order[:size]
 
 

@@ -46,7 +46,9 @@ class PagedQuery(BaseQuery):
 
     k: PageSize | None = Field(None, description="How many items: 10, or the scenario's number.")
     seen: SeenMode | None = Field(None, description="Whether items in the history may be returned.")
-    paths: Ids = Field(default_factory=list, description="Use only these recall paths, with no fallback.")
+    paths: Ids = Field(
+        default_factory=list, description="Use only these recall paths, with no fallback."
+    )
     cursor: str | None = Field(None, description="The previous page's next_cursor.")
     scenario: Id | None = Field(None, description="Built in, as best_sellers is, or in the config.")
     variant: Id | None = Field(None, description="Preview an experiment's variant, uncounted.")
@@ -57,7 +59,9 @@ class Query(PagedQuery):
 
     route: ClassVar[str] = "/recommend"
 
-    recent: Ids = Field(default_factory=list, description="Items just seen, oldest first; for this request only.")
+    recent: Ids = Field(
+        default_factory=list, description="Items just seen, oldest first; for this request only."
+    )
 
 
 class SimilarQuery(PagedQuery):
@@ -85,7 +89,9 @@ class RankQuery(BaseQuery):
     route: ClassVar[str] = "/rank"
 
     items: Ids = Field(description="The items to put in order.")
-    recent: Ids = Field(default_factory=list, description="Items just seen, oldest first; for this request only.")
+    recent: Ids = Field(
+        default_factory=list, description="Items just seen, oldest first; for this request only."
+    )
 
 
 ListQuery = Query | SimilarQuery | RankQuery
