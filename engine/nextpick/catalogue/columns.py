@@ -54,7 +54,7 @@ class ItemIdMap:
             added_index = row - len(self.indexed)
             if added_index >= 0:
                 return self.added_ids[added_index]
-        return self.indexed.cached_id(row)
+        return self.indexed.id(row)
 
     def ids(self, rows: Array) -> list[str]:
         return list(map(self.id, rows.tolist())) if self.added_ids else self.indexed.ids(rows)

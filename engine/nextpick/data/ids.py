@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache, partial
+from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 from typing import Self
@@ -24,8 +24,6 @@ UNKNOWN = -1
 
 MAX_ID_LENGTH = 512
 
-MAX_CACHED_IDS = 2**14
-
 PLACEHOLDER_IDS = (
     *("(not set)", "(none)", "(null)", "NULL", "\\N", "#N/A", "<NA>", "undefined"),
     *("[object Object]", "00000000-0000-0000-0000-000000000000"),
@@ -45,12 +43,6 @@ def _hasher(seed: int) -> blake2b:
     return blake2b(digest_size=8, salt=seed.to_bytes(8, "little"))
 
 
-def _decode_id(text: memoryview, offsets: memoryview, row: int) -> str:
-    if row < 0:
-        raise IndexError(f"row {row} has no ID")
-    return str(text[offsets[row] : offsets[row + 1]], "utf-8")
-
-
 class IdMap:
     """A two-way map between distinct string IDs and their rows, 0 to `len - 1`.
 
@@ -66,10 +58,6 @@ class IdMap:
         self._offsets = offsets.data
         self._hashes = hashes.data
         self._hash_rows = hash_rows.data
-        # The cache does not refer to `self`, so a map that is dropped releases its files at once.
-        decode = partial(_decode_id, self._text, self._offsets)
-        self.cached_id = lru_cache(MAX_CACHED_IDS)(decode)
-        """Does what `id` does, for rows that are asked for again and again."""
 
     @classmethod
     def from_ids(cls, ids: Iterable[str]) -> Self:
@@ -96,7 +84,9 @@ class IdMap:
         return map(self.id, range(len(self)))
 
     def id(self, row: int) -> str:
-        return _decode_id(self._text, self._offsets, row)
+        if row < 0:
+            raise IndexError(f"row {row} has no ID")
+        return str(self._text[self._offsets[row] : self._offsets[row + 1]], "utf-8")
 
     def ids(self, rows: Array) -> list[str]:
         return [self.id(row) for row in rows.tolist()]
