@@ -36,7 +36,7 @@ help:
 	@echo 'make lock   Regenerate $(LOCK). LOCK_FLAGS=--upgrade moves to newer versions.'
 	@echo
 	@echo 'Each installs what it needs in $(VENV).'
-	@echo 'PYTHON=python3.12 picks the interpreter for a new $(VENV); it must be 3.11 or later.'
+	@echo 'PYTHON=python3.12 picks the interpreter for a new $(VENV); it must be 3.11 to 3.14.'
 	@echo 'TORCH=cuda installs the CUDA build of torch, which stays until TORCH=cpu.'
 
 demo: $(STAMPS)/train
@@ -50,9 +50,13 @@ loadtest: $(STAMPS)/train
 		kill -0 $$server 2>/dev/null || exit 1; sleep 1; done; \
 	$(BIN)/nextpick loadtest $(LOAD_URL) --home nextpick-demo $(LOAD)
 
-bench: $(STAMPS)/dev
+# Every benchmark runs, even if an earlier one misses its target.
+bench: $(STAMPS)/bench
 	$(if $(MODEL),,$(BIN)/nextpick demo --home nextpick-demo --no-serve >/dev/null)
-	$(BIN)/python benchmarks/speed.py $(or $(MODEL),nextpick-demo)
+	@status=0; \
+	for name in speed flood slow_store peer; do \
+		$(BIN)/python benchmarks/$$name.py $(or $(MODEL),nextpick-demo) || status=1; done; \
+	$(BIN)/python benchmarks/growth.py && exit $$status
 
 faults: $(STAMPS)/dev
 	FAULTS=full $(BIN)/pytest tests/faults tests/scale/test_cluster.py --capture=no --verbose
@@ -83,8 +87,8 @@ lock: $(STAMPS)/uv
 		--quiet --no-annotate --custom-compile-command 'make lock' -o $(LOCK) $(LOCK_FLAGS)
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
-		echo "nextpick needs Python 3.11 or later, and '$(PYTHON)' is missing or older." \
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null || { \
+		echo "nextpick needs Python 3.11 to 3.14, and '$(PYTHON)' is missing or is another version." \
 			"Install one and name it: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
 	@$(PYTHON) -c 'import ensurepip, venv' 2>/dev/null || { \
 		echo "'$(PYTHON)' cannot make a virtual environment. Install its venv module" \
@@ -125,3 +129,7 @@ $(STAMPS)/train: pyproject.toml $(STAMPS)/backend $(STAMPS)/torch-$(TORCH)
 $(STAMPS)/dev: pyproject.toml $(STAMPS)/backend $(STAMPS)/torch-$(TORCH)
 	$(INSTALL_PROJECT) '.[train,database,s3,text,dev]'
 	@touch $(STAMPS)/train $@
+
+$(STAMPS)/bench: $(STAMPS)/dev
+	$(INSTALL_PROJECT) '.[bench]'
+	@touch $@

@@ -1,4 +1,3 @@
-import json
 import pickle
 import tarfile
 from contextlib import closing
@@ -8,11 +7,17 @@ import duckdb
 import pytest
 
 from nextpick import InputError, formats, load
+from nextpick.config.settings import Settings
+from nextpick.data.events import DAY
+from nextpick.data.ids import stable_hash
 from nextpick.registry.archive import EventArchive
 from nextpick.registry.manifest import compute_checksums
 from nextpick.registry.registry import Registry
 from nextpick.storage.checkpoint import Checkpoint
-from tests.lasting.specimen import SPECIMENS, ask, sent_by, with_a_crowd
+from nextpick.storage.factory import open_impression_store
+from nextpick.storage.impressions import TIME_DIGITS
+from nextpick.users.identity import IdentityLog
+from tests.lasting.specimen import SPECIMENS, ask, parse_answer, sent_by, with_a_crowd
 from tests.support import shop
 from tests.support.commands import invoke, invoke_json
 from tests.support.processes import (
@@ -48,9 +53,21 @@ def test_what_was_stored_gives_the_answers_that_it_gave(old, kind):
     with RedisServer(old, "--appendonly", "no") as redis:
         store = redis.url if kind == "redis" else f"sqlite:///{old}/store.sqlite"
         with Service("--home", old, "--config", old / "config.toml", "--store", store) as service:
-            assert ask(service) == json.loads((old / "answers.json").read_text())[kind]
+            assert ask(service) == parse_answer((old / "answers.json").read_text())[kind]
             resent = service.http.post("/events", json=sent_by("early") + sent_by("late"))
     assert resent.json() == {"accepted": 0, "duplicates": 6}
+
+
+def test_the_lists_that_it_logged_in_redis_can_be_erased(old):
+    user_hash = stable_hash("u5")
+    with (
+        RedisServer(old, "--appendonly", "no") as redis,
+        closing(open_impression_store(Settings(store=redis.url))) as log,
+    ):
+        ids = [impression.id for impression in log.get_by_users([user_hash])]
+        log.erase([user_hash], before=int(max(ids)[:TIME_DIGITS], 16) + DAY)
+        assert not any(log.get_by_ids(ids))
+        assert redis.client.keys(f"*:{user_hash}") == []
 
 
 def test_its_checkpoint_starts_a_worker_without_the_store(old):
@@ -79,7 +96,7 @@ def test_it_retrains_and_rolls_back_with_its_edits_and_erasures(
         request.getfixturevalue("quick_train")
         run_json = invoke_json
     files = shop.write_files(tmp_path_factory.mktemp("export"), with_a_crowd())
-    answers = json.loads((old / "answers.json").read_text())[kind]
+    answers = parse_answer((old / "answers.json").read_text())[kind]
     first = Registry(str(old / "models")).live_version()
     with RedisServer(old, "--appendonly", "no") as redis:
         store = redis.url if kind == "redis" else f"sqlite:///{old}/store.sqlite"
@@ -114,7 +131,7 @@ def test_a_newer_archive_or_pointer_asks_for_an_upgrade(newest):
     part = (registry.backend.local_root / "archive") / "part-000009.parquet"
     duckdb.sql(f"COPY (SELECT 1) TO '{part}' (KV_METADATA {{nextpick_format: '99'}})")
     with pytest.raises(InputError, match=r"part-000009\.parquet has format 99.*Upgrade"):
-        EventArchive(registry.backend).read_user_events([1])
+        EventArchive(registry.backend).read_user_events("u1", IdentityLog())
     (registry.backend.local_root / "live.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match=r"live\.json has format 99.*Upgrade"):
         registry.live_version()

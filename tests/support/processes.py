@@ -2,13 +2,16 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 
 import httpx
+import psutil
 import redis
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -74,12 +77,12 @@ class Service:
     test that expects an exact list would fail now and then.
     """
 
-    def __init__(self, *args, command="serve", explores=False, **variables):
+    def __init__(self, *args, command="serve", explores=False, launcher=(), **variables):
         if not explores:
             variables[EXPLORE_SHARE] = "0"
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self._command = [*PROGRAM, command, "--port", str(self.port), *map(str, args)]
+        self._command = [*launcher, *PROGRAM, command, "--port", str(self.port), *map(str, args)]
         self._environment = environment(**variables)
 
     def __enter__(self):
@@ -106,6 +109,22 @@ class Service:
             return self.http.get("/readyz").status_code == 200
         except httpx.TransportError:
             return False
+
+    def workers(self):
+        """The worker processes that are running, whether or not they serve yet."""
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                if "spawn_main" in " ".join(child.cmdline()):
+                    found.append(child)
+        return found
+
+    def kill(self):
+        """End the workers and their supervisor at once, as a power cut would."""
+        self.process.send_signal(signal.SIGSTOP)
+        for worker in self.workers():
+            worker.kill()
+        self.process.kill()
 
     def output(self):
         """The service shares the file's offset, and after a seek would write over its own lines."""

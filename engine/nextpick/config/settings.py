@@ -54,6 +54,8 @@ INHERITED_SECTIONS: dict[str, type[ConfigSection]] = {
 }
 """The sections that are taken from the model version when the config file lacks them."""
 
+MAX_DAYS = 36_500
+
 DATABASE_VARIABLE = f"{ENV_PREFIX}DATABASE"
 
 INTERNAL_FIELDS = {"rule_overrides", "path_sections", "storefront_key"}
@@ -141,6 +143,9 @@ class Settings(BaseSettings):
     text_model: Annotated[str, Field(min_length=1)] | None = None
     exact_search_limit: PositiveInt = 50_000
     keep_versions: PositiveInt = 5
+    event_window_days: Annotated[int, Field(ge=1, le=MAX_DAYS)] = 365
+    event_window_min_events: PositiveInt = 1_000_000
+    event_retention_days: Annotated[int, Field(ge=1, le=MAX_DAYS)] | None = None
 
     # Serving
     host: str = "127.0.0.1"
@@ -151,6 +156,7 @@ class Settings(BaseSettings):
     overlay_limit: PositiveInt = 10_000
     sqlite_fsync: bool = False
     store_timeout_ms: Annotated[float, Field(ge=1, le=10_000)] = 150.0
+    redis_failover_seconds: Annotated[float, Field(ge=0, le=3600)] = 45.0
 
     # Access and limits of the HTTP service
     keys: ApiKeys = ApiKeys()
@@ -160,6 +166,7 @@ class Settings(BaseSettings):
     public: PublicSettings = PublicSettings()
     max_wait_ms: PositiveNumber = 500.0
     shutdown_seconds: PositiveInt = 10
+    worker_timeout_seconds: PositiveInt = 30
     logged_requests_per_second: NonNegativeInt = 10
 
     # The site's rules, scenarios and experiments
