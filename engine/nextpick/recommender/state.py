@@ -67,11 +67,11 @@ class ServingState:
         meanings = EventMeanings.from_rules(rules)
         return cls(version, settings, meanings, eligibility, user_rows, earlier_rows)
 
-    @property
+    @cached_property
     def catalogue(self) -> Catalogue:
         return self.eligibility.catalogue
 
-    @property
+    @cached_property
     def trend_half_life(self) -> float:
         """The half-life of trending counts, in microseconds."""
         return self.settings.trending.half_life_hours * HOUR
