@@ -3,7 +3,9 @@ from itertools import count
 
 import pytest
 
+from nextpick.cli.expire import expire_events
 from nextpick.config.settings import Settings
+from nextpick.data.events import DAY, now_micros, to_iso
 from nextpick.registry import s3
 from nextpick.registry.registry import Registry
 from nextpick.registry.version import Version
@@ -61,6 +63,19 @@ def test_after_train_neither_the_bucket_nor_a_worker_s_home_holds_an_erased_user
     worker.runtime.reload_if_changed()
     assert traces("u199") == []
     assert worker.ids(user="u200", paths=["two_tower"]) == before
+
+
+def test_events_before_the_window_are_erased_and_expire(trainer, worker, traces, quick_train):
+    for user, age in [("erased-buyer", 500), ("expired-buyer", 800), ("u1", 1)]:
+        time = to_iso(now_micros() - age * DAY)
+        worker.send({"user": user, "item": "a0-1", "type": "purchase", "time": time})
+    places = {"home": trainer.home, "registry": trainer.registry, "store": trainer.store}
+    quick_train(**places, promote=False, event_window_min_events=1)
+    for user in ("erased-buyer", "expired-buyer"):
+        assert any("/earlier/" in file for file in traces(user))
+    worker.store.merge_or_erase_user("erased-buyer", None)
+    expire_events(trainer.model_copy(update={"event_retention_days": 700}))
+    assert traces("erased-buyer") + traces("expired-buyer") == []
 
 
 def test_a_pruned_version_s_copy_goes_once_its_worker_has_moved_on(trainer, store, worker, traces):

@@ -8,13 +8,16 @@ from nextpick.data.ids import stable_hash
 def files_with(folder, *texts):
     """The files that hold any of the texts, or its hash.
 
-    The feed has a hash in decimal digits by design, so those count only in Parquet files.
+    The feed has a hash by design. So decimal digits count only in Parquet files, and a hash does
+    not count in a version's table of merges and erasures.
     """
     found = []
     for file in sorted(path for path in folder.rglob("*") if path.is_file()):
         content = file.read_bytes()
         sought = [form for text in texts for form in _forms_of(text)]
-        if content.startswith(b"PAR1"):
+        if file.match("feed/identity/*.npy"):
+            sought = [text.encode() for text in texts]
+        elif content.startswith(b"PAR1"):
             content = repr(duckdb.read_parquet(str(file)).fetchall()).encode()
             sought += [str(stable_hash(text)).encode() for text in texts]
         if any(form in content for form in sought):

@@ -225,3 +225,14 @@ class EventLog:
             times=self.times[mask],
             extras={name: column[mask] for name, column in self.extras.items()},
         )
+
+    def without_unused_types(self) -> Self:
+        """Forget the types that no event has. A name is free text, so it must go with its users."""
+        if "types" not in self.extras:
+            return replace(self, type_names=())
+        codes = self.extras["types"]
+        used_codes = np.unique(codes[codes != NO_TYPE])
+        new_codes = np.where(codes == NO_TYPE, NO_TYPE, used_codes.searchsorted(codes))
+        extras = self.extras | {"types": new_codes.astype(codes.dtype)}
+        type_names = tuple(self.type_names[code] for code in used_codes.tolist())
+        return replace(self, extras=extras, type_names=type_names)

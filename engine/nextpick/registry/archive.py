@@ -5,7 +5,7 @@ only to apply merges, erasures and the retention period. A part that has left th
 not rewritten for a merge, so whoever reads it follows the feed from each row's `position`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -140,17 +140,26 @@ class EventArchive:
         if user_hashes:
             self._update_rows(self._parts.numbers(), identity_log, {}, user_hashes)
 
-    def apply_new_erasures(self, identity_log: IdentityLog, stamp: StoreStamp | None) -> None:
-        """Drop the rows of every erased user, without repeating what earlier calls have done."""
+    def apply_new_erasures(
+        self,
+        identity_log: IdentityLog,
+        stamp: StoreStamp | None,
+        read_user_ids: Callable[[], Iterable[str]],
+    ) -> None:
+        """Remove every erased user, without repeating what earlier calls have done.
+
+        Rows that a merge had already given to someone else stay, and take that user's ID, which
+        is looked up in `read_user_ids`.
+        """
         if not identity_log.last_position:
             return
         index = self._parts.read_index()
         done = index.erasures if index.erasures.stamp == stamp else ErasureProgress()
-        old_parts = [part for part in index.spans if part <= done.part]
-        erasures = identity_log.erasures_after(done.position) if old_parts else []
+        erasures = identity_log.erasures_after(done.position) if index.spans else []
         users = [user for each in erasures for user in identity_log.merged_hashes(each.user_hash)]
         if users:
-            self._update_rows(old_parts, identity_log, {}, users)
+            ids_by_hash = {stable_hash(user): user for user in read_user_ids()}
+            self._update_rows(list(index.spans), identity_log, ids_by_hash, users)
         self._update_rows([part for part in index.spans if part > done.part], identity_log, {})
         if index.spans:
             position = identity_log.last_position

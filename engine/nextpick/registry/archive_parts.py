@@ -148,7 +148,8 @@ class ArchiveParts:
             reason = str(error).splitlines()[0]
             raise NextpickError(
                 f"Cannot use the archive in {self._url}: {reason} "
-                "Check free space, and restore a damaged part from a backup."
+                "Check free space, and restore a damaged part from a backup. "
+                f"After a restore, delete {INDEX_FILE}, so that later erasures are applied again."
             ) from error
 
     def check_formats(self, connection: Any, parts: Collection[int]) -> None:

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from nextpick.data.arrays import Bools, lengths_to_offsets
-from nextpick.data.events import MISSING_VALUES, NO_TYPE, EventLog
+from nextpick.data.events import MISSING_VALUES, EventLog
 from nextpick.data.ids import IdMap
 
 EXTRA_COLUMNS = ("types", "values", "flags")
@@ -56,18 +56,10 @@ class EarlierEvents:
 
     def filter(self, mask: Bools) -> Self:
         """Return the marked events, without the IDs and the types that only the others had."""
-        log = self.events.filter(mask)
+        log = self.events.filter(mask).without_unused_types()
         user_rows = np.flatnonzero(log.lengths)
         item_rows, items = np.unique(log.items, return_inverse=True)
-        codes = log.extras["types"]
-        used_codes = np.unique(codes[codes != NO_TYPE])
-        new_codes = np.where(codes == NO_TYPE, NO_TYPE, used_codes.searchsorted(codes))
-        events = replace(
-            log,
-            offsets=lengths_to_offsets(log.lengths[user_rows]),
-            items=items.astype(np.int32),
-            extras=log.extras | {"types": new_codes.astype(codes.dtype)},
-            type_names=tuple(log.type_names[code] for code in used_codes.tolist()),
-        )
+        offsets = lengths_to_offsets(log.lengths[user_rows])
+        events = replace(log, offsets=offsets, items=items.astype(np.int32))
         users = self.users.take(user_rows)
         return replace(self, users=users, items=self.items.take(item_rows), events=events)

@@ -78,7 +78,7 @@ def _remove_private_data(
     identity_log = feed.identity_log()
     try:
         with postpone_on_error("Removing erased users from the archive"):
-            archive.apply_new_erasures(identity_log, feed.stamp)
+            archive.apply_new_erasures(identity_log, feed.stamp, store.all_users)
         if expiry_time != NO_TIME:
             with postpone_on_error("Removing expired events from the store"):
                 expire_stored_events(store, expiry_time)

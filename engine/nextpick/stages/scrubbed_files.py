@@ -14,7 +14,7 @@ from nextpick.data.arrays import Array, Bools, lengths_to_offsets, load_array, s
 from nextpick.data.attributes import AttributeTable, make_column
 from nextpick.data.dataset import Dataset, ItemSnapshot
 from nextpick.data.encoders import FieldEncoder
-from nextpick.data.events import NO_TIME, NO_TYPE, EventLog
+from nextpick.data.events import NO_TIME, EventLog
 from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
 from nextpick.data.segments import Segments, find_common_values, without_rare_values
 from nextpick.data.values import coerce_attributes
@@ -56,7 +56,7 @@ def write_without_users(
     kept_ids = data.users.ids.take(np.flatnonzero(is_kept_user))
     users = data.users.reindex(kept_ids)
     users.save(new.users)
-    events = _drop_unused_types(_keep_users_events(data.events, is_kept_user))
+    events = _keep_users_events(data.events, is_kept_user).without_unused_types()
     events = without_rare_values(events)
     events.save(new.events)
     if old.segments.exists():
@@ -121,18 +121,6 @@ def _keep_users_events(log: EventLog, is_kept_user: Bools) -> EventLog:
     kept_lengths = log.lengths[is_kept_user[: log.user_count]]
     kept_events = log.filter(is_kept_user[log.users])
     return replace(kept_events, offsets=lengths_to_offsets(kept_lengths))
-
-
-def _drop_unused_types(log: EventLog) -> EventLog:
-    """Forget the event types that no event has, since a type's name is free text too."""
-    if "types" not in log.extras:
-        return replace(log, type_names=())
-    codes = log.extras["types"]
-    used_codes = np.unique(codes[codes != NO_TYPE])
-    new_codes = np.where(codes == NO_TYPE, NO_TYPE, used_codes.searchsorted(codes))
-    extras = log.extras | {"types": new_codes.astype(codes.dtype)}
-    type_names = tuple(log.type_names[code] for code in used_codes.tolist())
-    return replace(log, extras=extras, type_names=type_names)
 
 
 def _blank_rare_segments(segments: Segments, events: EventLog) -> Segments:

@@ -9,6 +9,7 @@ from nextpick.config.settings import Settings
 from nextpick.data.events import DAY, NO_TIME, now_micros, to_iso
 from nextpick.errors import InputError
 from nextpick.registry import feed_copy
+from nextpick.registry.archive import EventArchive
 from nextpick.runtime.recipients import list_recipients
 from nextpick.runtime.users import erase_user, merge_users, read_user
 from nextpick.storage.sqlite.store import SqliteStore
@@ -72,6 +73,22 @@ def test_a_buyer_without_an_event_in_the_window_is_remembered(site, retrain, hom
     erase_user(site.runtime, "account")
     assert read_user(site.runtime, "account") is None
     assert site.stage("a0-1", user="account", k=500) == "listed"
+
+
+def test_a_visitor_who_is_erased_after_a_merge_leaves_no_id_in_an_old_part(site, retrain):
+    site.send(event("visitor", "a0-1", 800, "purchase"))
+    retrain()
+    site.send(event("u1", "a0-3", 1))
+    for _ in range(2):
+        retrain(keep_versions=1, **WINDOW)
+    assert "visitor" not in {each.user for events in site.store.all_events() for each in events}
+    merge_users(site.runtime, "visitor", "account")
+    erase_user(site.runtime, "visitor")
+    retrain(keep_versions=1, **WINDOW)
+    archive = EventArchive(site.runtime.registry.backend)
+    assert [user for user, _ in archive.iter_events_by_user()] == ["account", "u1"]
+    assert [each.item for each in read_user(site.runtime, "account").events] == ["a0-1"]
+    assert site.stage("a0-1", user="account", k=500) == "seen"
 
 
 def test_a_type_that_comes_to_mean_a_purchase_is_read_again(site, retrain):
