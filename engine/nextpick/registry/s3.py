@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from filelock import Timeout
 
@@ -21,15 +21,10 @@ from nextpick.registry.backend import WAIT_FOREVER, RegistryBackend
 from nextpick.registry.leases import S3Lease
 from nextpick.registry.local import LocalBackend
 from nextpick.registry.locks import VersionLock
-from nextpick.registry.manifest import (
-    MANIFEST_FILE,
-    DamagedFolderError,
-    Manifest,
-    compute_checksums,
-    damaged_file_error,
-)
+from nextpick.registry.manifest import MANIFEST_FILE, Manifest, compute_checksums
+from nextpick.registry.s3_downloads import fetch_folder, list_objects
 from nextpick.registry.staged_files import is_staged, resolve_current_objects, staged_name
-from nextpick.util.s3 import download, open_bucket, upload
+from nextpick.util.s3 import open_bucket, upload
 
 REREAD_SECONDS = 1.0
 """How long `read_cached` trusts its copy before it asks the bucket again."""
@@ -39,7 +34,6 @@ UPLOAD_RETRY_SECONDS = (2, 5, 10, 20)
 """Seconds between the attempts to upload a folder, which may be hours of work."""
 UNUSED_COPY_SECONDS = 600
 """A copy that is unlocked, and was not asked for in this time, is removed when another arrives."""
-FETCH_ATTEMPTS = 5
 
 SEALED_FOLDER_PARENTS = ("versions", "catalogue")
 COPIES_LOCK = "fetch.lock"
@@ -47,14 +41,6 @@ COPIES_LOCK = "fetch.lock"
 DOWNLOAD_FOLDER = "fetching"
 
 log = logging.getLogger("nextpick")
-
-
-class _FolderListing(NamedTuple):
-    """A sealed folder in the bucket, as it was seen at one time."""
-
-    manifest_text: bytes
-    objects: list[str]
-    """The names of its objects other than the manifest."""
 
 
 class S3Backend(RegistryBackend):
@@ -67,6 +53,7 @@ class S3Backend(RegistryBackend):
         self.url = url.rstrip("/")
         self.local_root = cache
         self._copies = LocalBackend(cache)
+        self._download_folder = cache / DOWNLOAD_FOLDER
         self._held_leases: list[S3Lease] = []
         self._next_read_time = -math.inf
         self._next_refresh_time = math.inf
@@ -78,11 +65,11 @@ class S3Backend(RegistryBackend):
         """What `read_cached` last read of the files for whose copies the disk had no room."""
 
     def list_folders(self, parent: str) -> list[str]:
-        objects = self._list_objects(parent)
+        objects = list_objects(self.url, parent)
         return sorted(_top_folder(name) for name in objects if _is_manifest(name))
 
     def list_files(self, parent: str) -> list[str]:
-        return sorted(self._list_objects(parent))
+        return sorted(list_objects(self.url, parent))
 
     def read(self, name: str, short_timeouts: bool = False) -> bytes:
         with open_bucket(self.url, short_timeouts) as files:
@@ -109,7 +96,7 @@ class S3Backend(RegistryBackend):
                 for parent in SEALED_FOLDER_PARENTS:
                     for name in self._copies.list_folders(parent):
                         self._refresh_copy(f"{parent}/{name}")
-                shutil.rmtree(self.local_root / DOWNLOAD_FOLDER, ignore_errors=True)
+                shutil.rmtree(self._download_folder, ignore_errors=True)
                 self._drop_obsolete_copies()
             EventArchive(self).remove_pending()
         except (NextpickError, OSError) as error:
@@ -163,8 +150,8 @@ class S3Backend(RegistryBackend):
                 return lock
             if self._is_unreachable():
                 raise BucketUnavailableError(self._outage_message)
-            downloaded = self._fetch(name)
-            self._keep_as_copy(downloaded, name)
+            fetch_folder(self.url, name, self._download_folder)
+            self._keep_as_copy(self._download_folder, name)
             return VersionLock(self.local_root / name, verified=True)
 
     def discard(self, name: str) -> bool:
@@ -185,7 +172,7 @@ class S3Backend(RegistryBackend):
         """
         yesterday = f"{datetime.now(UTC) - timedelta(days=1):%Y%m%d}"
         for parent in SEALED_FOLDER_PARENTS:
-            objects = self._list_objects(parent)
+            objects = list_objects(self.url, parent)
             sealed = {_top_folder(name) for name in objects if _is_manifest(name)}
             not_uploading = {
                 _top_folder(name) for name in objects if has_training_lock or name < yesterday
@@ -240,7 +227,7 @@ class S3Backend(RegistryBackend):
     def _finish_replacing(self, name: str) -> None:
         """Copy the staged files that the manifest names over the old ones, then delete them all."""
         url = f"{self.url}/{name}"
-        objects = self._list_objects(name)
+        objects = list_objects(self.url, name)
         manifest_text = self.read(f"{name}/{MANIFEST_FILE}")
         manifest = Manifest.parse(manifest_text, f"{url}/{MANIFEST_FILE}")
         current_objects = resolve_current_objects(manifest, objects)
@@ -312,8 +299,8 @@ class S3Backend(RegistryBackend):
             finish_swap(folder)
             local_manifest = Manifest.read(folder)
             if local_manifest != bucket_manifest:
-                changes = self._fetch(name, local_manifest)
-                self._copies.replace(changes, name)
+                fetch_folder(self.url, name, self._download_folder, local_manifest)
+                self._copies.replace(self._download_folder, name)
         except (InputError, FileNotFoundError):
             self._obsolete_copies.add(name)
 
@@ -332,66 +319,6 @@ class S3Backend(RegistryBackend):
         shutil.rmtree(target, ignore_errors=True)
         self._copies.clean_up()
         self._copies.put(folder, name)
-
-    # Reading from the bucket
-
-    def _fetch(self, name: str, local_manifest: Manifest | None = None) -> Path:
-        """Download and verify a folder, or only its files that differ from `local_manifest`.
-
-        It starts again if the folder was being replaced meanwhile.
-        """
-        url = f"{self.url}/{name}"
-        target = self.local_root / DOWNLOAD_FOLDER
-        listing = self._list_sealed_folder(name)
-        for _ in range(FETCH_ATTEMPTS):
-            shutil.rmtree(target, ignore_errors=True)
-            try:
-                self._download(name, listing, local_manifest, target)
-            except (DamagedFolderError, FileNotFoundError) as error:
-                shutil.rmtree(target, ignore_errors=True)
-                previous_listing = listing
-                listing = self._list_sealed_folder(name)
-                if listing == previous_listing:
-                    message = str(error).replace(str(target), url)
-                    raise DamagedFolderError(message) from error
-            else:
-                return target
-        raise BucketUnavailableError(f"{url} keeps changing. Try again.")
-
-    def _download(
-        self, name: str, listing: _FolderListing, local_manifest: Manifest | None, target: Path
-    ) -> None:
-        url = f"{self.url}/{name}"
-        manifest = Manifest.parse(listing.manifest_text, f"{url}/{MANIFEST_FILE}")
-        wanted = resolve_current_objects(manifest, listing.objects)
-        if local_manifest is not None:
-            changed = dict(manifest.checksums.items() - local_manifest.checksums.items())
-            wanted = {file: source for file, source in wanted.items() if file in changed}
-            manifest = manifest.model_copy(update={"checksums": changed})
-        sources = [f"{url}/{source}" for source in wanted.values()]
-        with open_bucket(self.url) as files:  # It also reports a full disk.
-            target.mkdir(parents=True)
-            (target / MANIFEST_FILE).write_bytes(listing.manifest_text)
-            if wanted:
-                download(files, sources, [str(target / file) for file in wanted])
-        manifest.verify(target)
-
-    def _list_sealed_folder(self, name: str) -> _FolderListing:
-        """Read a folder's manifest, and only then list its other objects."""
-        try:
-            manifest_text = self.read(f"{name}/{MANIFEST_FILE}")
-        except FileNotFoundError as error:
-            raise damaged_file_error(f"{self.url}/{name}/{MANIFEST_FILE}") from error
-        # A name with `..` in it would be downloaded to somewhere outside the folder.
-        objects = {path for path in self._list_objects(name) if ".." not in path.split("/")}
-        return _FolderListing(manifest_text, sorted(objects - {MANIFEST_FILE}))
-
-    def _list_objects(self, parent: str) -> list[str]:
-        """Return the names of all objects under `parent`, relative to it."""
-        prefix = f"{self.url}/{parent}/".removeprefix("s3://")
-        with open_bucket(self.url) as files, suppress(FileNotFoundError):
-            return [path[len(prefix) :] for path in files.find(f"{self.url}/{parent}")]
-        return []
 
 
 def _top_folder(object_name: str) -> str:
