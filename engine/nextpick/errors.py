@@ -9,6 +9,17 @@ class NextpickError(Exception):
 
     exit_status = 1
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the error, so that a worker or a stage can report it to its parent process.
+
+        By default `__init__` is called again with the message, which some subclasses do not take.
+        """
+        return _restore_error, (type(self), self.args), self.__dict__
+
+
+def _restore_error(kind: type[NextpickError], args: tuple[Any, ...]) -> NextpickError:
+    return kind.__new__(kind, *args)
+
 
 class InputError(NextpickError):
     """Something that the caller gave, or left out, cannot be used."""
