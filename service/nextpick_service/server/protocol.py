@@ -161,11 +161,15 @@ class BoundedProtocol(HttpToolsProtocol):
         if not self._head_without_upgrade:
             super().on_message_complete()
 
+    @property
+    def is_open(self) -> bool:
+        return not self.transport.is_closing()
+
     def send_refusal(self, head: bytes, body: bytes, *, close: bool) -> None:
         """Answer the request that was refused, and go on to the connection's next one."""
         cycle = self._refused_cycle
         self._refused_cycle = None
-        if cycle is None or self.transport.is_closing():
+        if cycle is None or not self.is_open:
             return
         cycle.response_started = True
         cycle.response_complete = True

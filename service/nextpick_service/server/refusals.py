@@ -43,6 +43,10 @@ OVERLOADED_HEAD = b"HTTP/1.1 503 Service Unavailable\r\n" + encode_headers(
 class RefusedConnection(Protocol):
     """A connection whose current request is waiting for its refusal."""
 
+    @property
+    def is_open(self) -> bool:
+        """Whether neither side has closed the connection."""
+
     def send_refusal(self, head: bytes, body: bytes, *, close: bool) -> None:
         """Send the response. The head lacks its Connection header and its closing empty line."""
 
@@ -73,12 +77,15 @@ class RefusalQueue:
             self._schedule(now)
 
     def close_oldest(self) -> bool:
-        """Send the oldest refusal and close its connection, and say whether there was one."""
-        if not self._held:
-            return False
-        route = Context().run(self._send_oldest, time.monotonic(), close=True)
-        metrics.increment_counter("requests", route, OVERLOADED_RESPONSE.status_code)
-        return True
+        """Refuse and close the oldest connection that is open, and say whether there was one."""
+        while self._held:
+            _, connection, _ = self._held[0]
+            was_open = connection.is_open
+            route = Context().run(self._send_oldest, time.monotonic(), close=True)
+            metrics.increment_counter("requests", route, OVERLOADED_RESPONSE.status_code)
+            if was_open:
+                return True
+        return False
 
     def _schedule(self, now: float) -> None:
         self._is_scheduled = True

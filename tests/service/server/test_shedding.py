@@ -119,6 +119,20 @@ def test_a_probe_takes_the_connection_of_a_refused_request(monkeypatch):
     assert [int(each[:3]) for each in asyncio.run(main())] == [200, 503]
 
 
+def test_a_caller_that_has_hung_up_makes_no_room_for_a_new_connection(monkeypatch):
+    async def main():
+        async with full_worker() as (port, queue):
+            _, writer = await asyncio.open_connection("127.0.0.1", port)
+            writer.write(request("GET /recommend"))
+            writer.close()
+            while not queue._held or queue._held[0][1].is_open:
+                await asyncio.sleep(0.001)
+            return queue.close_oldest()
+
+    monkeypatch.setattr(refusals, "SEND_INTERVAL_SECONDS", 3600)
+    assert not asyncio.run(main())
+
+
 @pytest.mark.parametrize("keys", [{}, KEYS])
 @pytest.mark.parametrize("origins", [[SHOP], ["*"], [SHOP, "*"]])
 def test_a_refusal_has_the_cors_headers_that_an_answer_would_have(keys, origins):
