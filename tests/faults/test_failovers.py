@@ -57,6 +57,11 @@ def role(server):
     return server.client.info("replication")["role"]
 
 
+def primary_ports(node):
+    """The ports of the cluster's primaries, as far as this node knows."""
+    return {owner[1] for _, _, owner, *_ in node.client.execute_command("CLUSTER", "SLOTS")}
+
+
 def test_writes_follow_a_failover_behind_one_address(home, pair):
     primary, replica = pair
     sender = Sender("a")
@@ -263,4 +268,7 @@ def test_a_cluster_follows_the_failover_of_the_only_node_in_its_url(tmp_path):
             began = time.monotonic()
             wait_until(lambda: succeeds(write))
             figure("until writes were taken again, s", time.monotonic() - began)
+        # A new connection may ask any node for the slots, so all must know of the failover.
+        others = [node for node in cluster.nodes if node is not seed]
+        wait_until(lambda: all(seed.port not in primary_ports(node) for node in others))
         assert set(acknowledged) <= set(held_ids(cluster.url))

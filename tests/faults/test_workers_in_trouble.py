@@ -78,6 +78,9 @@ def test_the_others_serve_while_a_replacement_cannot_start(home, hooks, tmp_path
         }
         return [file.name for file in folder.iterdir()]
 
+    def counted_reads():
+        return service.metric("nextpick_requests_total", route="/recommend")
+
     with Service("--home", home, "--workers", 2, **hooks) as service:
         wait_until(lambda: count_logged(service, "All 2 workers are serving"), service.process)
         killed, survivor = service.workers()
@@ -87,13 +90,15 @@ def test_the_others_serve_while_a_replacement_cannot_start(home, hooks, tmp_path
         wait_until(lambda: count_logged(service, f"Worker {killed.pid} ended"), service.process)
         with Load(service, 20) as reads:
             wait_until(lambda: count_logged(service, "could not start") >= 2, service.process)
-            assert service.metric("nextpick_workers") == 1
+            wait_until(lambda: service.metric("nextpick_workers") == 1)
             (tmp_path / "fail").unlink()
             wait_until(lambda: count_logged(service, "All 2 workers are serving") == 2)
         assert reads.statuses() == {200}
         assert survivor.is_running()
-        assert service.metric("nextpick_workers") == 2
-        assert service.metric("nextpick_requests_total", route="/recommend") == len(reads.outcomes)
+        # A worker sets its gauges from a thread, and counts a request after it has answered.
+        wait_until(lambda: service.metric("nextpick_workers") == 2)
+        wait_until(lambda: counted_reads() >= len(reads.outcomes))
+        assert counted_reads() == len(reads.outcomes)
         assert {name.rpartition("_")[2] for name in files + metric_files()} == {"0.db", "1.db"}
 
         # A restart whose new worker cannot start leaves the old ones in place.

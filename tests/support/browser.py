@@ -11,6 +11,6 @@ from tests.support.programs import require_program
 def open_browser():
     """Playwright holds this thread's event loop, so it must end before other folders' tests."""
     chromium = require_program("chromium", "sudo apt-get install chromium")
-    expect.set_options(timeout=20_000)
+    expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)

@@ -1,5 +1,6 @@
 """Real processes on loopback: the command line, the service and Redis."""
 
+import atexit
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 
@@ -19,13 +21,39 @@ from tests.support.programs import require_program
 
 PROGRAM = [sys.executable, "-m", "nextpick"]
 START_SECONDS = 400
+FIRST_PORT, LAST_PORT, PORTS_PER_BLOCK = 12_000, 32_000, 100
 STORE_TIMEOUT = "NEXTPICK_STORE_TIMEOUT_MS"
 EXPLORE_SHARE = "NEXTPICK_IMPRESSIONS__EXPLORE_SHARE"
 
 
+def _unused_ports():
+    """Yield ports that no other test process is given, and that the system never picks itself.
+
+    A port from binding to 0 could be given out again before its server has started. Here a process
+    claims a block of ports by holding the first.
+    """
+    for first in range(FIRST_PORT, LAST_PORT, PORTS_PER_BLOCK):
+        if claim := _listen_if_unused(first):
+            atexit.register(claim.close)
+            for port in range(first + 1, first + PORTS_PER_BLOCK):
+                if listener := _listen_if_unused(port):
+                    listener.close()
+                    yield port
+
+
+def _listen_if_unused(port):
+    with suppress(OSError):
+        return socket.create_server(("127.0.0.1", port))
+    return None
+
+
+_PORTS = _unused_ports()
+_PORTS_LOCK = threading.Lock()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    with _PORTS_LOCK:
+        return next(_PORTS)
 
 
 def environment(**variables):
