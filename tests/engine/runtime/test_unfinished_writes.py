@@ -30,7 +30,7 @@ def test_only_the_requests_with_a_refused_user_fail(open_site, monkeypatch):
 
 def test_an_erasure_that_leaves_the_archive_is_refused(open_site, monkeypatch):
     runtime = open_site().runtime
-    monkeypatch.setattr(EventArchive, "apply_identity_changes", failing_with(OSError("full")))
+    monkeypatch.setattr(EventArchive, "erase_users", failing_with(OSError("full")))
     with pytest.raises(StoreUnavailableError, match="archive: full"):
         erase_user(runtime, "u1")
 
