@@ -5,6 +5,7 @@ cannot start.
 """
 
 import logging
+import select
 import signal
 import socket
 import time
@@ -74,7 +75,8 @@ class Supervisor:
     def _wait(self) -> None:
         """Let a moment pass, and read the workers' heartbeats."""
         started = time.monotonic()
-        time.sleep(POLL_SECONDS)
+        # `time.sleep` fails under libfaketime, with which the benchmarks replay old logs.
+        select.select([], [], [], POLL_SECONDS)
         seconds = min(time.monotonic() - started, MAX_COUNTED_PAUSE_SECONDS)
         for worker in self._workers:
             worker.silent_seconds += seconds
