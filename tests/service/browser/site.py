@@ -1,10 +1,12 @@
 """A site on another loopback origin, and a visitor's browser that records what the script sends."""
 
 import json
+import math
 import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 from urllib.parse import urlsplit
 
 import jwt
@@ -103,8 +105,20 @@ class Device:
             assert time.monotonic() < deadline, "it never happened"
             self.page.wait_for_timeout(20)
 
-    def intercept(self, route_name, handler, **options):
-        self.context.route(f"{self.service.url}/{route_name}?*", handler, **options)
+    def intercept(self, route_name, handler, times=math.inf):
+        """Handle a route's first requests, and let the later ones pass.
+
+        Playwright's own `times` ends the interception, and can miss a retry that is sent just then.
+        """
+        numbers = count()
+
+        def handle(route):
+            if next(numbers) < times:
+                handler(route)
+            else:
+                route.continue_()
+
+        self.context.route(f"{self.service.url}/{route_name}?*", handle)
 
     def sent(self, route_name=""):
         """The bodies of the requests that the script has made to a route, or to any."""
