@@ -133,10 +133,11 @@ def test_no_message_quotes_a_key_or_a_password(tmp_path):
     with pytest.raises(InputError, match=r"keys\.admin\.0: a key is 16") as refusal:
         load_settings(config)
     assert "shortsecret" not in f"{refusal.value} {refusal.value.__cause__}"
-    for password in ("123/456", "123#456", "123?456", "123456"):
+    # The first digits could pass for a port, but never for one that `free_port` gives.
+    for password in ("987/654", "987#654", "987?654", "987654"):
         with pytest.raises((InputError, StoreUnavailableError)) as refusal:
             open_store(Settings(store=f"redis://127.0.0.1:{password}@127.0.0.1:{free_port()}"))
-        assert ":123" not in str(refusal.value)
+        assert ":987" not in str(refusal.value)
 
 
 def test_a_version_holds_no_key(home):
