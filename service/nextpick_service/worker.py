@@ -92,7 +92,11 @@ def _check_start_up(settings: Settings) -> None:
     with open_runtime(settings, serving=True) as runtime:
         warm_up(runtime.state)
         version = runtime.state.version.name
-    log.info("Serving version %s at %s, with API docs at /docs", version, settings.url)
+    log.info(
+        "Serving version %s at %s, with the console at /console and API docs at /docs",
+        version,
+        settings.url,
+    )
 
 
 def _server_config(settings: Settings) -> uvicorn.Config:

@@ -21,7 +21,7 @@ class AudienceQuery(BaseModel):
     k: Annotated[int, Field(ge=1), NotBoolean] = Field(
         DEFAULT_AUDIENCE_SIZE, description="How many users."
     )
-    seen: SeenMode | None = Field(None, description="Whether users who have seen it may come.")
+    seen: SeenMode | None = Field(None, description="Whether to list users who have seen it.")
     users: Annotated[list[Id], Field(fail_fast=True)] | None = Field(
         None, description="Choose only among these users."
     )

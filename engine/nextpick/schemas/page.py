@@ -47,7 +47,7 @@ class PageQuery(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
     route: ClassVar[str] = "/page"
 
-    user: Id | None = Field(None, description="Any ID, known or not.")
+    user: Id | None = Field(None, description="Any user ID, known or not.")
     context: RequestContext = Field((), description="For each row that has none of its own.")
     recent: Ids = Field([], description="Items just seen, for each row that has none of its own.")
     rows: list[Annotated[RowQuery, BeforeValidator(_parse_row)]] = Field(

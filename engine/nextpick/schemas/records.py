@@ -80,7 +80,9 @@ class NewEvent(StrictBody):
     )
     value: Number | None = None
     dwell: Annotated[Number, Field(ge=0)] | None = Field(default=None, description="Seconds spent.")
-    id: Id | None = Field(default=None, description="Sending a user's ID again stores nothing new.")
+    id: Id | None = Field(
+        default=None, description="Your own ID for the event, so that a retry is stored only once."
+    )
     request_id: Id | None = Field(default=None, description="The answer that led to this event.")
     context: EventContext = Field(default=(), description='Such as {"country": "DE"}.')
 

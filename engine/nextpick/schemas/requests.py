@@ -27,7 +27,7 @@ class BaseQuery(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    user: Id | None = Field(None, description="Any ID, known or not.")
+    user: Id | None = Field(None, description="Any user ID, known or not.")
     context: RequestContext = Field(
         (), description='Such as country:DE in a URL, or {"country": "DE"} in a body.'
     )
@@ -35,7 +35,9 @@ class BaseQuery(BaseModel):
     filter: Annotated[
         FilterDocument | None, BeforeValidator(_parse_json_text, json_schema_input_type=Any)
     ] = Field(None, description='JSON in the MongoDB style, such as {"price": {"$lt": 20}}.')
-    max_age_days: AgeDays | None = Field(None, description="Leave out items published earlier.")
+    max_age_days: AgeDays | None = Field(
+        None, description="Leave out items that were published more than this many days ago."
+    )
     fields: Ids = Field(default_factory=list, description="Item attributes to return.")
     explain: bool = Field(False, description="Say why each item is there.")
     track: bool = Field(True, description="False keeps the list out of the impression log.")
@@ -44,14 +46,20 @@ class BaseQuery(BaseModel):
 class PagedQuery(BaseQuery):
     """The parameters of requests that search the catalogue and return a page of items."""
 
-    k: PageSize | None = Field(None, description="How many items: 10, or the scenario's number.")
+    k: PageSize | None = Field(
+        None, description="The number of items. The default is the scenario's, or else 10."
+    )
     seen: SeenMode | None = Field(None, description="Whether items in the history may be returned.")
     paths: Ids = Field(
         default_factory=list, description="Use only these recall paths, with no fallback."
     )
     cursor: str | None = Field(None, description="The previous page's next_cursor.")
-    scenario: Id | None = Field(None, description="Built in, as best_sellers is, or in the config.")
-    variant: Id | None = Field(None, description="Preview an experiment's variant, uncounted.")
+    scenario: Id | None = Field(
+        None, description="A scenario from the config, or a built-in one such as best_sellers."
+    )
+    variant: Id | None = Field(
+        None, description="An experiment's variant to preview. The list is not logged."
+    )
 
 
 class Query(PagedQuery):

@@ -6,6 +6,7 @@ Every address is relative, so that a proxy may put the service under a path pref
 
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import orjson
 from fastapi import APIRouter, Request, Response
@@ -66,7 +67,15 @@ async def get_document(request: Request) -> Response:
     """Return the OpenAPI document, with examples that suit this site."""
     version = get_runtime(request).state.version.name
     document = with_examples(request.app.openapi(), version, await _choose_item(request))
+    _summarise_operations(document)
     return JSONResponse(document, headers={"Cache-Control": "no-store"})
+
+
+def _summarise_operations(document: dict[str, Any]) -> None:
+    """Title each operation with its first sentence, in place of its function's name."""
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            operation["summary"] = operation["description"].partition(". ")[0].removesuffix(".")
 
 
 async def _choose_item(request: Request) -> str:

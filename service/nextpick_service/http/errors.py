@@ -40,13 +40,17 @@ STORE_UNAVAILABLE_RESPONSE = _retry_later_response(
     "store_unavailable",
     "The store is unavailable. Send the same request again, with any IDs unchanged.",
 )
+NO_ROUTE_RESPONSE = error_response(
+    404, "There is no such route. The console is at /console, and the API docs are at /docs."
+)
 INTERNAL_ERROR_RESPONSE = error_response(
     500, "The request failed. The service's log says why, under its X-Request-ID."
 )
 
 
 def register_error_handlers(app: FastAPI) -> None:
-    """Tell FastAPI which response each kind of exception becomes."""
+    """Tell FastAPI which response an unknown path and each kind of exception become."""
+    app.router.default = NO_ROUTE_RESPONSE
     app.exception_handler(RequestValidationError)(_handle_validation_error)
     app.exception_handler(ParameterError)(_handle_parameter_error)
     app.exception_handler(StoreUnavailableError)(_handle_store_unavailable)

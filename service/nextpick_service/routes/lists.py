@@ -42,7 +42,7 @@ async def recommend(request: Request, query: Annotated[Query, InQuery()]) -> Res
 @router.post("/recommend", response_model=Recommendation)
 @requires("recommend")
 async def recommend_by_body(request: Request, query: Query) -> Response:
-    """Recommend as GET does, with the fields in the body, for lists too long for a URL."""
+    """Recommend as GET does, with the fields in the body. Use it if a URL would be too long."""
     reject_query_string(request)
     return await _list_response(request, query)
 
@@ -57,7 +57,7 @@ async def similar(request: Request, query: Annotated[SimilarQuery, InQuery()]) -
 @router.post("/page", response_model=Page)
 @requires("recommend")
 async def page(request: Request, query: PageQuery) -> Response:
-    """Fill all the rows of a page for one user. No product is in two rows: the earlier has it."""
+    """Fill all the rows of a page for one user. No product is in two rows."""
     reject_query_string(request)
     size = math.ceil(len(query.rows) / ROWS_PER_BATCH_SLOT)
     body = await get_app_context(request).answer_page(query, request.scope["state"], size)

@@ -109,3 +109,17 @@ def test_the_document_names_a_real_item_only_to_an_admin(console):
 
 def test_a_trailing_slash_leads_to_the_page_under_any_prefix(console):
     assert console.http.get("/docs/").headers["Location"] == "../docs"
+
+
+def test_each_operation_is_titled_with_its_first_sentence(console):
+    paths = console.http.get("/openapi.json").json()["paths"]
+    assert paths["/rank"]["post"]["summary"] == "Order the given items for a user, best first"
+    titles = [each["summary"] for operations in paths.values() for each in operations.values()]
+    assert [title for title in titles if "\n" in title] == []
+
+
+def test_the_service_s_bare_address_names_the_console_and_the_docs(console):
+    response = console.http.get("/")
+    assert response.status_code == 404
+    assert "/console" in response.json()["detail"]
+    assert "/docs" in response.json()["detail"]

@@ -16,7 +16,9 @@ def test_the_replay_s_scores_and_the_live_reasons_are_shown(browser, trained_new
         service.http.post("/events", json=events).raise_for_status()
         tab = Tab(context.new_page(), service.url)
         tab.open("models")
-        expect(tab.panel("While live events are coming in")).to_contain_text("follows")
+        scores = tab.panel("While live events are coming in").get_by_role("group", name="Scores")
+        expect(scores).to_contain_text("follows")
+        assert scores.evaluate("table => table.scrollHeight <= table.clientHeight")
         page = tab.open("playground", recent="n5")
         expect(page.locator(".picks .because").first).to_contain_text("n5 · Often chosen next")
         assert 'pipeline_requests_total{pipeline="live"}' in service.http.get("/metrics").text

@@ -51,6 +51,19 @@ def put_item(service, item, title, **fields):
     service.http.put("/items", json=body).raise_for_status()
 
 
+def test_a_history_shows_the_values_that_decide_what_an_event_means(tab, shop_service):
+    events = [{"value": -2}, {"type": "rating", "value": 0}, {"type": "view"}, {}]
+    events = [
+        {"user": "critic", "item": "a0-1", "time": f"2020-03-0{day}T12:00:00Z", **event}
+        for day, event in enumerate(events, start=1)
+    ]
+    shop_service.http.post("/events", json=events).raise_for_status()
+    tab.open("playground", user="critic")
+    expect(tab.panel("Visitor").locator(".lines .details")).to_have_text(
+        ["4 Mar 2020", "view · 3 Mar 2020", "rating 0 · 2 Mar 2020", "value -2 · 1 Mar 2020"]
+    )
+
+
 def test_a_search_offers_more_matches(tab, shop_service):
     for number in range(8):
         put_item(shop_service, f"quilt{number}", f"Quilt {number}", hidden=True)

@@ -216,5 +216,8 @@ def _format_pipeline_scores(results: ModeValidation) -> str:
     ranker = results.ranker
     if ranker.kept:
         gain = ranker.ranked / max(ranker.fused, MIN_NDCG_DIVISOR) - 1
-        text += f"\n\nThe ranker adds {gain:.1%} to rrf, from {', '.join(ranker.paths)}."
+        text += (
+            f"\n\nThe ranker raises rrf, the merged list, by {gain:.1%} to {ranker.ranked:.4f}. "
+            f"It reads {', '.join(ranker.paths)}."
+        )
     return text

@@ -220,13 +220,13 @@ def _announce_start(workspace: Workspace, started: float) -> None:
     """Tell the user how much data the run has, and how long it may take."""
     plan = workspace.plan
     if plan.deadline is None:
-        limit = f"{plan.settings.steps:,} steps for each model"
+        budget = f"{plan.settings.steps:,} steps for each model"
     else:
-        limit = f"at most {(plan.deadline - started) / 60:.3g} minutes"
+        budget = f"{(plan.deadline - started) / 60:.3g} min"
     summary = workspace.read_metadata().data
     note(
         f"Training on {summary.events:,} events by {summary.users:,} users "
-        f"on {summary.items:,} items, in {limit}"
+        f"on {summary.items:,} items, with a budget of {budget}"
     )
 
 

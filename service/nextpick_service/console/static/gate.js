@@ -37,8 +37,9 @@ export function findings(entry, versions) {
       ["Live at the time", h("span.code", gate.against)],
       ["Data", data(gate, made("pairs"))],
       ["Scores", made("scores") ? scores(gate.comparison) : skipped(entry)],
-      ["Catching up", made("catch_up")
-        ? `${share(gate.overlap)} of its items stayed among the best.`
+      ["Stability", made("catch_up")
+        ? `After the last stage of training, ${share(gate.overlap)} of its top 10 items were ` +
+          "still in its top 100."
         : notChecked("There were no held-out events to check it on.")],
     ]),
     gate.reasons.map(warning),

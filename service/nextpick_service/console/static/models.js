@@ -8,7 +8,7 @@ import {
 } from "./parts.js";
 import { region } from "./region.js";
 import { get, post } from "./service.js";
-import { counted, date, moment, score, short, integer } from "./words.js";
+import { counted, date, describePath, moment, score, short, integer } from "./words.js";
 
 const RECHECK_MS = 2000;
 const MODES = {
@@ -110,7 +110,8 @@ function versions(state, chosen, act) {
       ["Published", (entry) => moment(entry.created)],
     ], { wide: true }),
     state.versions.filter((entry) => entry.error).map((entry) => warning(entry.error)),
-    hint("Each version is scored on its own validation events, so these scores are not comparable."),
+    hint("NDCG@10, from 0 to 1, rewards a list for having the user's next item near its top. ",
+      "Each version is scored on its own validation events, so these scores are not comparable."),
   ];
 }
 
@@ -141,11 +142,11 @@ function scores({ "ndcg@10": { rrf, ...paths }, fusion, ranker, users }) {
   const best = Math.max(...rows.map(([, value]) => value));
   const weights = new Map(Object.entries(fusion?.weights ?? {}));
   return [
-    table("Scores", rows, [
-      ["Path", ([name]) => name],
+    h("div.scores", table("Scores", rows, [
+      ["Path", ([name]) => h("span", { title: describePath(name) }, name)],
       ["NDCG@10", ([, value]) => bar(value, best, score(value))],
       ["Fusion weight", ([name]) => weights.has(name) && short(weights.get(name))],
-    ]),
+    ])),
     hint(`For ${counted(users, "user")}. The ${ranker?.kept ? "ranked" : "fused"} list is served.`),
   ];
 }

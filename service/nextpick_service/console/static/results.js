@@ -29,12 +29,12 @@ export function results(site, params) {
   const experiments = region(async () => {
     const { experiments: all } = await get("experiments");
     return all.length ? all.map(experiment) : empty("No experiment is running",
-      "Declare one under ", h("code", "[experiments]"), " in the config to see what pays.");
+      "Declare one under ", h("code", "[experiments]"), " in the config to run an A/B test.");
   }, "div.stack");
   const refresh = () => [rates, experiments].forEach((part) => part.refresh());
   refresh();
   return [
-    heading("Results", "What the lists have earned, and whether a change pays.",
+    heading("Results", "How often the lists lead to clicks and purchases, and the A/B tests.",
       h("button", { onclick: refresh }, "Refresh")),
     h("div.stack", experiments.node, rates.node),
   ];

@@ -46,14 +46,19 @@ export async function history(user) {
   const inWords = (value) => (DATE.test(value) ? dayOrMoment(value) : [value].flat().join(", "));
   const attributeTexts =
     Object.entries(attributes).map(([name, value]) => `${name} ${inWords(value)}`);
-  const entry = ({ item, type, time }) =>
-    h("li", itemLink(cards.get(item)),
-      h("span.details", [type, time && date(time)].filter(Boolean).join(" · ")));
+  const entry = (event) =>
+    h("li", itemLink(cards.get(event.item)), h("span.details", describeEvent(event)));
   return [
     attributeTexts.length > 0 && hint(attributeTexts.join(" · ").slice(0, 300)),
     hint(count ? `${counted(count, "event")}, the latest first:` : "This user has no events."),
     h("ul.lines", latest.map(entry)),
   ];
+}
+
+/** Only the value tells a return from a sale in some logs, or a low rating from a high one. */
+function describeEvent({ type, value, time }) {
+  const kind = value === null ? type : `${type ?? "value"} ${value}`;
+  return [kind, time && date(time)].filter(Boolean).join(" · ");
 }
 
 export async function clicks(recent, onchange) {
