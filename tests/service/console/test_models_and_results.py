@@ -71,7 +71,7 @@ def site_tab(browser, site):
 def test_the_gate_s_panel_says_what_was_and_was_not_checked(site_tab, site):
     panel = site_tab.panel("The gate")
     for kind, phrases in {
-        "complete": ["a change of +5%", "90.0% of its top 10 items", "1.0% of the live version's pairs"],
+        "complete": ["a change of +5%", "90.0% of its top 10", "1.0% of the live version's pairs"],
         "skipped": ["passed, scores not compared", SKIP_REASON, "no held-out events"],
         "disjoint": ["passed, partly checked", "only the size was checked"],
         "refused": [REFUSAL],
