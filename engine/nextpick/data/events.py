@@ -187,8 +187,12 @@ class EventLog:
 
     @cached_property
     def users(self) -> Rows:
-        """The user of each event."""
+        """The user of each event. It stays in memory, so code that serves calls `users_of`."""
         return np.repeat(np.arange(self.user_count, dtype=np.int32), self.lengths)
+
+    def users_of(self, events: Array) -> Ints:
+        """Return the user of each of the events with these indices."""
+        return self.offsets.searchsorted(events, side="right") - 1
 
     @cached_property
     def positions(self) -> Ints:

@@ -18,7 +18,7 @@ def data_end(log: EventLog, now: int | None = None) -> int:
 
     It is never later than `now`, which is the present unless given. A few events may lie after it.
     """
-    last_events = log.offsets[1:][log.lengths > 0] - 1
+    last_events = log.offsets[1:][np.diff(log.offsets) > 0] - 1
     last_times = log.times[last_events]
     last_times = np.sort(last_times[last_times != NO_TIME])
     if not len(last_times):
@@ -33,8 +33,9 @@ def data_start(log: EventLog, now: int | None = None) -> int:
     It is never later than `data_end`. A few events may lie before it.
     """
     # A user's events without a time come before their others.
-    timeless_counts = np.bincount(log.users[log.times == NO_TIME], minlength=log.user_count)
-    has_timed_event = timeless_counts < log.lengths
+    timeless_events = np.flatnonzero(log.times == NO_TIME)
+    timeless_counts = np.diff(timeless_events.searchsorted(log.offsets))
+    has_timed_event = timeless_counts < np.diff(log.offsets)
     first_events = (log.offsets[:-1] + timeless_counts)[has_timed_event]
     first_times = np.sort(log.times[first_events])
     if not len(first_times):

@@ -58,7 +58,7 @@ def _to_columns(
     items = log.items[events] if item_rows is None else item_rows[log.items[events]]
     events = events[items >= 0]
     return VoteColumns(
-        users=data.users.ids.hashes()[log.users[events]],
+        users=data.users.ids.hashes()[log.users_of(events)],
         items=items[items >= 0],
         times=log.times[events],
         is_live=np.zeros(len(events), bool),
@@ -82,7 +82,7 @@ def fill_from_snapshot(
     since = now - MAX_VOTE_AGE
     recent = np.flatnonzero((log.times > since) & (log.times <= now))
     if len(recent) > MAX_STARTING_VOTES:  # Sorting all of a large log would slow every start.
-        recent = recent[_is_within_user_limit(log.users[recent])]
+        recent = recent[_is_within_user_limit(log.users_of(recent))]
         surplus = len(recent) - MAX_STARTING_VOTES
         if surplus > 0:
             since = int(np.partition(log.times[recent], surplus)[surplus]) - 1

@@ -22,6 +22,7 @@ from nextpick.recommender.state import ServingState
 from nextpick.schemas.requests import Query
 from nextpick.storage.base import Event
 from nextpick.util.batching import run_one
+from nextpick.util.memory import release_free_memory
 
 
 def warm_up(state: ServingState) -> None:
@@ -41,6 +42,8 @@ def warm_up(state: ServingState) -> None:
             run_one(recommender.recommend(query))
     run_one(recommender.recommend(Query()))
     _warm_up_scenarios(state, user)
+    # Loading and warming up need far larger temporary arrays than any request does.
+    release_free_memory()
 
 
 def _warm_up_scenarios(state: ServingState, user: str | None) -> None:

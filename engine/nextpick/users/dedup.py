@@ -89,7 +89,7 @@ def find_merge_duplicates(log: EventLog, row_indices: Ints) -> Bools:
     if not len(exported_with_id):
         return is_duplicate
 
-    users = log.users[row_indices]
+    users = log.users_of(row_indices)
     event_keys = list(zip(id_hashes.tolist(), log.items[row_indices].tolist(), strict=True))
     live_user_by_key = {event_keys[index]: users[index] for index in np.flatnonzero(is_live)}
     for index in exported_with_id:

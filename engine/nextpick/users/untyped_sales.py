@@ -29,5 +29,5 @@ def has_untyped_sales(log: EventLog, meanings: EventMeanings) -> bool:
         return True
     if any(map(means_purchase, meanings.rules.types)):
         return False
-    buyers = np.unique(log.offsets.searchsorted(np.flatnonzero(is_purchase), side="right"))
+    buyers = np.unique(log.users_of(np.flatnonzero(is_purchase)))
     return len(buyers) < MIN_LIVE_BUYERS

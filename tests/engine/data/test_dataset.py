@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from nextpick.catalogue.merge import merge_items
 from nextpick.data.attributes import make_column
 from nextpick.data.dataset import Dataset
+from nextpick.data.events import EventLog
 from nextpick.data.features import Vocabulary
 from nextpick.data.ids import IdMap
 from tests.support.shop import dataset_of, table
@@ -122,3 +123,10 @@ def test_an_aligned_table_is_what_its_values_alone_would_make(wanted):
             np.testing.assert_array_equal(
                 convert(array), convert(vars(expected)[part]), strict=True
             )
+
+
+@given(st.lists(st.integers(0, 9), min_size=1))
+def test_each_event_s_user_is_found_although_some_users_have_no_events(users):
+    log = EventLog.from_rows(np.array(users), items=np.zeros(len(users)))
+    backwards = np.arange(len(users))[::-1]
+    assert log.users_of(backwards).tolist() == sorted(users, reverse=True)

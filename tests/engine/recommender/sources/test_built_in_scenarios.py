@@ -114,6 +114,11 @@ def test_after_warming_up_no_request_reads_the_log(open_site, monkeypatch):
     assert run_one(ExperimentRouter(site.runtime).answer(query)).items
 
 
+def test_a_worker_keeps_no_array_of_every_event_s_user(site):
+    warm_up(site.runtime.state)
+    assert "users" not in vars(site.runtime.state.version.data.events)
+
+
 def test_a_mailing_has_each_user_s_own_purchases(home, tmp_path):
     out = tmp_path / "again.csv"
     invoke("recommend", "--home", home, "--all", "--scenario", "buy_again", "-k", 50, "--out", out)
