@@ -20,6 +20,7 @@ from urllib.parse import quote, urlsplit
 import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from nextpick.config.auth import auth_headers
 
@@ -44,7 +45,7 @@ class Server:
     """A running HTTP server."""
 
     url: str
-    process: psutil.Process
+    process: psutil.Popen
 
     def stop(self) -> None:
         """End the server, and wait until it has gone."""
@@ -59,13 +60,23 @@ class Server:
 
     def pipeline_requests(self) -> Counter[str]:
         """Return how many requests nextpick has given to each pipeline, `live` or `ordinary`."""
-        response = httpx.get(f"{self.url}/metrics", headers=auth_headers(API_KEY), trust_env=False)
         counts = Counter[str]()
-        for family in text_string_to_metric_families(response.raise_for_status().text):
-            for sample in family.samples:
-                if sample.name == "nextpick_pipeline_requests_total":
-                    counts[sample.labels["pipeline"]] += int(sample.value)
+        for sample in self._samples("nextpick_pipeline_requests_total"):
+            counts[sample.labels["pipeline"]] += int(sample.value)
         return counts
+
+    def wait_for_workers(self, count: int) -> None:
+        """Wait until this many of nextpick's workers serve. It is ready as soon as one does."""
+
+        def are_serving() -> bool:
+            return sum(sample.value for sample in self._samples("nextpick_workers")) >= count
+
+        _wait_until(are_serving, self.process)
+
+    def _samples(self, name: str) -> list[Sample]:
+        response = httpx.get(f"{self.url}/metrics", headers=auth_headers(API_KEY), trust_env=False)
+        families = text_string_to_metric_families(response.raise_for_status().text)
+        return [sample for family in families for sample in family.samples if sample.name == name]
 
 
 @dataclass(frozen=True)

@@ -344,6 +344,7 @@ class SpeedBenchmark:
         Whatever the number of workers, each has had about the same requests by then.
         """
         load = self._start_service("--workers", workers)
+        load.server.wait_for_workers(workers)
         for turn in range(2 * workers):
             self._rig.measure_rate(load, self._seconds, seed=turn % 2)
         main_process = load.server.process
