@@ -1,7 +1,8 @@
 """Attribution: finding the served list that led to an event, and whether it is a conversion."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -46,19 +47,19 @@ def select_positive_events(
     values = np.array([event.value for event, _ in events], np.float64)
     rule_indices = meanings.rule_indices(event.type for event, _ in events)
     are_positive = meanings.are_positive(rule_indices, values).tolist()
+    types = {event.type for event, _ in events}
+    rating_types = {name for name in types if _is_rating_type(name, meanings)}
+    conversion_types = {name for name in types if _is_conversion_type(name, meanings, settings)}
     positive_events = []
-    for (event, arrival_time), is_positive in zip(events, are_positive, strict=True):
-        is_rating = not math.isnan(meanings.rule_for_type(event.type).threshold)
-        amount = 0.0 if is_rating else (event.value or 0.0)
-        is_order_line = event.type is None and bool(meanings.rules.value and amount)
-        is_conversion = is_order_line or _is_conversion_type(event.type, meanings, settings)
+    for event, arrival_time in compress(events, are_positive):
+        amount = 0.0 if event.type in rating_types else (event.value or 0.0)
+        is_order_line = event.type is None and bool(amount and meanings.rules.value)
+        is_conversion = is_order_line or event.type in conversion_types
         is_refund = is_conversion and amount < 0
-        if not is_positive or is_refund:
+        if is_refund:
             continue
         cutoff_time = _cutoff_time(event, arrival_time)
-        value = min(amount, settings.max_value) if is_conversion else 0.0
-        if event.is_public:
-            value = 0.0
+        value = min(amount, settings.max_value) if is_conversion and not event.is_public else 0.0
         positive_events.append(
             PositiveEvent(event, arrival_time, cutoff_time, is_conversion, value)
         )
@@ -78,29 +79,16 @@ def attribute_events(
     user's last list with the item, within `window` microseconds before the event. Any variant
     of the item's product stands for the item.
     """
-    named = _find_by_request_id(positive_events, catalogue, impression_store)
-    impressions = {
-        index: impression
-        for index, impression in named.items()
-        if _may_name_list(positive_events[index], impression, identity_log)
-    }
+    named = _find_by_request_id(positive_events, identity_log, impression_store)
+    attributions = _attribute_to(named, positive_events, catalogue)
     unmatched = {
         index: positive
         for index, positive in enumerate(positive_events)
-        if index not in impressions
+        if index not in attributions
     }
-    impressions |= _find_by_user(unmatched, catalogue, identity_log, impression_store, window)
-    attributions = []
-    for index, positive in enumerate(positive_events):
-        impression = impressions.get(index)
-        if impression is None:
-            continue
-        item_index = _find_item_index(impression, positive.event.item, catalogue)
-        if item_index is not None:
-            attributions.append(
-                Attribution(impression, item_index, positive.is_conversion, positive.value)
-            )
-    return attributions
+    latest = _find_by_user(unmatched, catalogue, identity_log, impression_store, window)
+    attributions |= _attribute_to(latest, positive_events, catalogue)
+    return [attributions[index] for index in sorted(attributions)]
 
 
 def find_user_hashes(positive: PositiveEvent, identity_log: IdentityLog) -> list[int]:
@@ -133,9 +121,16 @@ def _may_name_list(
         return True
     if positive.is_conversion:
         return False
+    return impression.user_hash is None or _belongs_to_sender(impression, positive, identity_log)
+
+
+def _belongs_to_sender(
+    impression: Impression, positive: PositiveEvent, identity_log: IdentityLog
+) -> bool:
+    """Say whether a list and an event are the same user's, after any merges since."""
     sender_hash = stable_hash(positive.event.user)
     current_hash = identity_log.resolve_user_at_time(sender_hash, positive.arrival_time)
-    return impression.user_hash is None or belongs_to_user(impression, current_hash, identity_log)
+    return belongs_to_user(impression, current_hash, identity_log)
 
 
 def _cutoff_time(event: Event, arrival_time: int) -> int:
@@ -145,6 +140,10 @@ def _cutoff_time(event: Event, arrival_time: int) -> int:
         # A time that was cut to whole seconds can lie just before the list that led to it.
         time += SECOND
     return min(time, arrival_time)
+
+
+def _is_rating_type(event_type: str | None, meanings: EventMeanings) -> bool:
+    return not math.isnan(meanings.rule_for_type(event_type).threshold)
 
 
 def _is_conversion_type(
@@ -184,12 +183,29 @@ def _find_other_variants(item: str, catalogue: Catalogue) -> list[str]:
     return [variant for variant in catalogue.ids.ids(rows[rows != UNKNOWN]) if variant != item]
 
 
-def _find_by_request_id(
+def _attribute_to(
+    impressions: Mapping[int, Impression],
     positive_events: Sequence[PositiveEvent],
     catalogue: Catalogue,
+) -> dict[int, Attribution]:
+    """Attribute events, by their index, to these lists, if those have the events' products."""
+    attributions = {}
+    for index, impression in impressions.items():
+        positive = positive_events[index]
+        item_index = _find_item_index(impression, positive.event.item, catalogue)
+        if item_index is not None:
+            attributions[index] = Attribution(
+                impression, item_index, positive.is_conversion, positive.value
+            )
+    return attributions
+
+
+def _find_by_request_id(
+    positive_events: Sequence[PositiveEvent],
+    identity_log: IdentityLog,
     impression_store: ImpressionStore,
 ) -> dict[int, Impression]:
-    """Return, by event index, the lists that events name and that have the event's product."""
+    """Return, by event index, the lists that events name and are allowed to name."""
     request_ids = {}
     for index, positive in enumerate(positive_events):
         request_id = positive.event.request_id
@@ -199,8 +215,7 @@ def _find_by_request_id(
     return {
         index: impression
         for index, impression in zip(request_ids, impressions, strict=True)
-        if impression
-        and _find_item_index(impression, positive_events[index].event.item, catalogue) is not None
+        if impression and _may_name_list(positive_events[index], impression, identity_log)
     }
 
 
@@ -227,9 +242,6 @@ def _find_by_user(
             continue
         if index in latest and impression.time <= latest[index].time:
             continue
-        positive = events_by_index[index]
-        sender_hash = stable_hash(positive.event.user)
-        current_hash = identity_log.resolve_user_at_time(sender_hash, positive.arrival_time)
-        if belongs_to_user(impression, current_hash, identity_log):
+        if _belongs_to_sender(impression, events_by_index[index], identity_log):
             latest[index] = impression
     return latest

@@ -160,6 +160,8 @@ class IdentityLog:
 
     def merged_hashes(self, user: int) -> list[int]:
         """Return a user, then all who were merged into them, directly or not, the latest first."""
+        if not self.last_position:
+            return [user]
         visited: dict[int, None] = {}  # An ordered set.
         stack = [user]
         while stack:
