@@ -21,6 +21,7 @@ from nextpick.data.ids import stable_hash
 from nextpick.errors import InputError, StoreUnavailableError
 from nextpick.storage.base import STORE_BATCH_SIZE, Event, FeedEntry
 from nextpick.storage.factory import open_store, open_store_unchecked
+from nextpick.storage.redis.node import COMMANDS_PER_SEND
 from nextpick.users.identity import parse_identity_changes
 from tests.support.processes import RedisServer, free_port
 
@@ -42,6 +43,14 @@ def test_an_event_comes_back_unchanged(store):
     assert len(store.add_events([event])) == 1
     assert store.read_user(event.user, 10).events == [event]
     assert store.read_user("007 {a}", 10).events == []
+
+
+def test_a_write_for_more_users_than_one_send_holds_reaches_each_of_them(store):
+    events = [Event(f"é{n}", "id\0é", "item", n) for n in range(2 * COMMANDS_PER_SEND + 1)]
+    assert store.add_events(events[::2]) == events[::2]
+    assert store.add_events(events) == events[1::2]
+    results = store.read_users([(event.user, None) for event in events])
+    assert [result.events for result in results] == [[event] for event in events]
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)

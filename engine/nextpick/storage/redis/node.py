@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
@@ -21,6 +22,9 @@ from nextpick.storage.health import StoreTimeouts
 DEFAULT_HOST = "localhost"
 DEFAULT_PORT = 6379
 MAX_CONNECTIONS = 128
+
+COMMANDS_PER_SEND = 200
+"""The server works on one part of a long pipeline while the next is being encoded."""
 
 RedisCommand = tuple[Any, ...]
 """A command's name, and then its arguments."""
@@ -87,7 +91,7 @@ class Session(ExitStack):
         try:
             for node, commands in pipelines.items():
                 _, connection = self._connection_to(node)
-                connection.send_packed_command(connection.pack_commands(commands))
+                connection.send_packed_command(_pack(commands))
             return {
                 node: [self._read_reply(node, command) for command in commands]
                 for node, commands in pipelines.items()
@@ -177,6 +181,12 @@ def translate_url_errors() -> Iterator[None]:
 def pop_address(options: dict[str, Any]) -> Address:
     """Remove the host and the port from a URL's options, and return them."""
     return Address(options.pop("host", DEFAULT_HOST), options.pop("port", DEFAULT_PORT))
+
+
+def _pack(commands: Sequence[RedisCommand]) -> Iterator[bytes]:
+    """Encode a pipeline in parts. redis-py's `pack_commands` checks each argument in Python."""
+    for start in range(0, len(commands), COMMANDS_PER_SEND):
+        yield b"".join(map(hiredis.pack_command, commands[start : start + COMMANDS_PER_SEND]))
 
 
 def _make_client(address: Address, url_options: Mapping[str, Any], timeout: float) -> redis.Redis:

@@ -173,6 +173,8 @@ class SqliteConnection:
         connection.pragma("fullfsync", self._survive_power_cuts)
         connection.pragma("cache_size", -WRITE_CACHE_KIB)
         connection.pragma("wal_autocheckpoint", CHECKPOINT_PAGES)
+        # A statement keeps a copy of each page that it changes, by default in a temporary file.
+        connection.pragma("temp_store", "memory")
         return connection
 
     def _connect_reader(self) -> apsw.Connection:

@@ -58,7 +58,8 @@ CREATE TABLE sheets (sheet TEXT PRIMARY KEY, touched INTEGER NOT NULL) STRICT;
 """
 
 # The JSON parameter `:rows` as a table, in which `input.key` is a row's index or name.
-INPUT_ROWS = "json_each(:rows) AS input"
+# `json_each` would give each row as text, to be parsed again.
+INPUT_ROWS = "jsonb_each(:rows) AS input"
 # Runs a subquery for each input row, and returns one JSON array of the results. A subquery that
 # builds JSON appends '' to it, so that the result is an ordinary string in that array.
 _PER_ROW_TEMPLATE = f"SELECT json_group_array(({{}}) ORDER BY input.key) FROM {INPUT_ROWS}"

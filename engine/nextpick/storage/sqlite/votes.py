@@ -37,7 +37,8 @@ CREATE TABLE vote_counts (
 """
 
 # The JSON parameter `:rows` as a table, in which `input.key` is a row's index.
-INPUT_ROWS = "json_each(:rows) AS input"
+# `json_each` would give each row as text, to be parsed again.
+INPUT_ROWS = "jsonb_each(:rows) AS input"
 VOTE_JSON = "json_array(user, item, time, is_retraction, json(context))"
 
 # The input of the next three statements is votes: [user, item, time, is retraction, context].
@@ -95,7 +96,9 @@ SELECT json_group_array({VOTE_JSON} ORDER BY position), min(position) - 1 FROM (
 """
 SELECT_USER_VOTES = f"SELECT json_group_array({VOTE_JSON}) FROM votes WHERE user = :user"
 SELECT_COUNT_BATCH = f"""
-SELECT * FROM vote_counts WHERE position > :after ORDER BY position LIMIT {VOTE_BATCH_SIZE}
+SELECT json_group_array(json_array(position, item, total, time, voters) ORDER BY position) FROM (
+    SELECT * FROM vote_counts WHERE position > :after ORDER BY position LIMIT {VOTE_BATCH_SIZE}
+)
 """
 
 
@@ -151,7 +154,8 @@ class SqliteVoteStore(VoteStore):
         return int(position or 0)
 
     def _read_count_batch(self, after: int) -> list[VoteCount]:
-        return list(map(VoteCount._make, self._database.read(SELECT_COUNT_BATCH, after=after)))
+        ((counts_json,),) = self._database.read(SELECT_COUNT_BATCH, after=after)
+        return list(map(VoteCount._make, orjson.loads(counts_json)))
 
     def _add_batch(self, votes: Sequence[Vote]) -> None:
         with self._database.write_transaction() as writer:
