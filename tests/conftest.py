@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support import shop
 from tests.support.bucket import Storage
@@ -16,6 +17,9 @@ pytest_plugins = ["tests.support.news", "tests.support.pace", "tests.support.sit
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+# Hypothesis also draws the literals of whichever source files have been imported so far. A test's
+# examples would then depend on the tests that ran before it, and no setting turns that off.
+providers.is_local_module_file = lambda _: False
 
 STEPS = 200
 

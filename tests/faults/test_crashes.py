@@ -9,13 +9,14 @@ from contextlib import closing, suppress
 from itertools import chain, count, pairwise
 
 import httpx
+import psutil
 import pytest
 
 from nextpick.config.settings import Settings
 from nextpick.registry.registry import Registry
 from nextpick.storage.factory import open_store
 from tests.support.commands import invoke_json
-from tests.support.load import Load, figure, sized
+from tests.support.load import NO_SHEDDING, Load, figure, sized
 from tests.support.processes import (
     PROGRAM,
     RedisServer,
@@ -123,7 +124,7 @@ def test_a_kill_in_any_stage_leaves_the_live_version_and_the_next_run_succeeds(
 ):
     registry, train = Registry(str(home / "models")), ["train", *shop_files, "--steps", 20]
     runs = [(train, sized(["count", "fit"], TRAIN_STAGES)), (["index"], ["read_items", "index"])]
-    with Service("--home", home) as service, Load(service, 10) as reads:
+    with Service("--home", home, **NO_SHEDDING) as service, Load(service, 10) as reads:
         for command, stages in runs:
             live = registry.live_version()
             for before, stage in pairwise(["", *stages]):
@@ -159,11 +160,20 @@ def test_a_kill_before_any_rename_loses_nothing(tmp_path, shop_files, command):
     assert len(held) == after["data"]["events"] == sized(2, turn + 1)
 
 
+def has_ended(process):
+    """An orphan stays a zombie until its new parent collects it, which may be at any moment."""
+    with suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
 def test_a_killed_worker_is_replaced_and_a_killed_supervisor_takes_its_workers_along(home):
     with Service("--home", home, "--workers", 2) as service:
         wait_until(lambda: "All 2 workers are serving" in service.output())
         for _ in range(30):
             service.http.get("/recommend", headers={"Connection": "close"})
+        # A worker counts a request after it has answered.
+        wait_until(lambda: service.metric("nextpick_requests_total", route="/recommend") >= 30)
         (killed := service.workers()[0]).kill()
         wait_until(lambda: not killed.is_running() and len(service.workers()) == 2)
         wait_until(lambda: service.metric("nextpick_workers") == 2)
@@ -171,4 +181,4 @@ def test_a_killed_worker_is_replaced_and_a_killed_supervisor_takes_its_workers_a
 
         orphans = service.workers()
         service.process.kill()
-        wait_until(lambda: all(not w.is_running() or w.status() == "zombie" for w in orphans))
+        wait_until(lambda: all(map(has_ended, orphans)))

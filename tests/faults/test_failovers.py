@@ -15,9 +15,9 @@ from nextpick.storage.base import Event, FeedEntry
 from nextpick.storage.factory import open_impression_store, open_store, open_store_unchecked
 from tests.engine.storage.test_impressions import make_impression
 from tests.faults.test_crashes import Sender
-from tests.scale.test_cluster import held_ids
+from tests.scale.test_cluster import held_ids, wait_until_replaced
 from tests.support.cluster import Cluster
-from tests.support.load import FULL, Load, figure, sized
+from tests.support.load import FULL, NO_SHEDDING, Load, figure, sized
 from tests.support.processes import RedisServer, Service, wait_until
 from tests.support.replication import (
     SharedAddress,
@@ -57,17 +57,12 @@ def role(server):
     return server.client.info("replication")["role"]
 
 
-def primary_ports(node):
-    """The ports of the cluster's primaries, as far as this node knows."""
-    return {owner[1] for _, _, owner, *_ in node.client.execute_command("CLUSTER", "SLOTS")}
-
-
 def test_writes_follow_a_failover_behind_one_address(home, pair):
     primary, replica = pair
     sender = Sender("a")
     with (
         SharedAddress(primary) as address,
-        Service("--home", home, "--store", address.url) as service,
+        Service("--home", home, "--store", address.url, **NO_SHEDDING) as service,
     ):
         sender.url = service.url
         sender.start()
@@ -268,7 +263,5 @@ def test_a_cluster_follows_the_failover_of_the_only_node_in_its_url(tmp_path):
             began = time.monotonic()
             wait_until(lambda: succeeds(write))
             figure("until writes were taken again, s", time.monotonic() - began)
-        # A new connection may ask any node for the slots, so all must know of the failover.
-        others = [node for node in cluster.nodes if node is not seed]
-        wait_until(lambda: all(seed.port not in primary_ports(node) for node in others))
+        wait_until_replaced(cluster, seed)
         assert set(acknowledged) <= set(held_ids(cluster.url))

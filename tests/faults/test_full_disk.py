@@ -15,6 +15,7 @@ from nextpick.storage.base import Event
 from nextpick.storage.health import CircuitBreaker, StoreTimeouts
 from nextpick.storage.sqlite.connection import SqliteConnection
 from tests.engine.registry.test_registry import publish
+from tests.scale.conftest import PATIENT_TIMEOUTS
 from tests.support import shop
 from tests.support.load import family, sized
 from tests.support.processes import Service, wait_until
@@ -51,6 +52,8 @@ def test_a_service_starts_on_a_full_disk_and_takes_writes_once_there_is_room(
     event = {"user": "me", "item": "a1-2", "id": "2"}
     arguments = ("--home", home, "--store", store, "--workers", workers)
     with Service(*arguments, launcher=WITHOUT_ROOM, PYTHONDONTWRITEBYTECODE="1") as service:
+        # A worker that started while the limits were being lifted would keep its own.
+        wait_until(lambda: len(service.workers()) == workers, service.process)
         assert service.http.post("/events", json=event).status_code == 503
         answer = service.recommend(user="me")
         assert (answer["personalized"], answer["degraded"]) == (True, [])
@@ -86,7 +89,10 @@ def test_a_file_opened_without_room_is_read_and_later_written(tmp_path):
     other.close()
 
 
-def test_a_machine_without_room_learns_of_a_new_version_and_keeps_its_copy(storage, tmp_path):
+def test_a_machine_without_room_learns_of_a_new_version_and_keeps_its_copy(
+    storage, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("nextpick.util.s3.SHORT_TIMEOUTS", PATIENT_TIMEOUTS)
     url = storage.new_url()
     trainer, machine = Registry(url, tmp_path / "trainer"), Registry(url, tmp_path / "machine")
     trainer.promote(old := publish(trainer))

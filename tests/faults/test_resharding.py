@@ -23,9 +23,9 @@ from nextpick.storage.impressions import (
 from nextpick.storage.redis.users import user_keys
 from tests.engine.storage.test_impressions import make_impression
 from tests.faults.test_crashes import Sender
-from tests.scale.test_cluster import held_ids
+from tests.scale.test_cluster import held_ids, wait_until_nodes_agree
 from tests.support.cluster import Cluster
-from tests.support.load import Load, figure, sized
+from tests.support.load import NO_SHEDDING, Load, figure, sized
 from tests.support.processes import Service, wait_until
 from tests.support.replication import wait_for_replica
 
@@ -47,7 +47,7 @@ def cluster(tmp_path_factory):
 def service(cluster, trained, tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     shutil.copytree(trained[0], home / "models")
-    with Service("--home", home, "--store", cluster.url) as running:
+    with Service("--home", home, "--store", cluster.url, **NO_SHEDDING) as running:
         yield running
 
 
@@ -125,8 +125,7 @@ def test_a_slot_full_of_lists_is_resharded_under_traffic(cluster, service, log):
     move = ["redis-cli", "--cluster", "reshard", f"127.0.0.1:{giver.port}", "--cluster-yes"]
     move += ["--cluster-from", node_id(giver), "--cluster-to", node_id(taker)]
     move += ["--cluster-slots", str(slot + sized(1, 500))]
-    check = ["redis-cli", "--cluster", "check", f"127.0.0.1:{giver.port}"]
-    wait_until(lambda: subprocess.run(check, capture_output=True).returncode == 0)
+    wait_until_nodes_agree(giver)
 
     sender = Sender("a")
     sender.url = service.url

@@ -7,8 +7,8 @@ import apsw
 import psutil
 import pytest
 
-from tests.support.load import Load, figure, sized, write
-from tests.support.processes import Service, wait_until
+from tests.support.load import NO_SHEDDING, Load, figure, sized, write
+from tests.support.processes import STORE_TIMEOUT, Service, wait_until
 
 EDITS = [
     ("PUT", "/items", {"id": "x"}),
@@ -36,10 +36,11 @@ def slowest_refusal(service):
         return max(pool.map(refused, range(requests)))
 
 
-def wait_for_backlog(writes):
+def seconds_until_accepted(writes):
     """A write that shares a batch with those queued in an outage is refused with them."""
     now = time.monotonic()
-    wait_until(lambda: any(each.began > now for each in writes.outcomes))
+    wait_until(lambda: any(each.began > now and each.status == 200 for each in writes.outcomes))
+    return time.monotonic() - now
 
 
 @pytest.mark.usefixtures("default_timeouts")
@@ -48,8 +49,8 @@ def test_reads_stay_personal_while_redis_is_frozen_killed_and_restarted(home, re
         return lambda: redis_server.process.send_signal(number)
 
     faults = [(send(signal.SIGSTOP), send(signal.SIGCONT)), (redis_server.kill, redis_server.start)]
-    refusals = []
-    with Service("--home", home, "--store", redis_server.url) as service:
+    refusals, recoveries = [], []
+    with Service("--home", home, "--store", redis_server.url, **NO_SHEDDING) as service:
         usual = service.ids(user="u1", paths="sasrec")
         with Load(service, sized(40, 200)) as reads, Load(service, 20, write) as writes:
             for fail, mend in faults * sized(1, 5):
@@ -60,8 +61,7 @@ def test_reads_stay_personal_while_redis_is_frozen_killed_and_restarted(home, re
                 refusals.append(slowest_refusal(service))
                 mend()
                 wait_until(lambda: not service.recommend(user="u1")["degraded"])
-                wait_for_backlog(writes)
-                service.http.post("/events", json=EDITS[-1][2]).raise_for_status()
+                recoveries.append(seconds_until_accepted(writes))
         wait_until(lambda: service.metric("nextpick_store_errors_total"))
         assert service.metric("nextpick_degraded_answers_total", reason="store_unavailable") >= 2
     assert reads.statuses() == {200}
@@ -70,12 +70,15 @@ def test_reads_stay_personal_while_redis_is_frozen_killed_and_restarted(home, re
     figure("reads", len(reads.outcomes))
     figure("slowest read, s", reads.seconds(100), 0.25)
     figure("slowest refusal of a write, s", max(*refusals, writes.seconds(100, 503)), 2)
+    figure("from whole reads until an accepted write, s", max(recoveries), 2)
 
 
-@pytest.mark.usefixtures("default_timeouts")
 def test_a_locked_sqlite_file_refuses_writes_and_holds_up_no_read(home):
-    with Service("--home", home) as service:
+    """A read that waited behind a write would time out, since a write waits ten times as long."""
+    timeout = sized({STORE_TIMEOUT: "750"}, {})
+    with Service("--home", home, **timeout, **NO_SHEDDING) as service:
         with closing(apsw.Connection(str(home / "store.sqlite"))) as other:
+            other.set_busy_timeout(60_000)
             other.execute("BEGIN IMMEDIATE")
             with Load(service, 40) as reads:
                 figure("slowest refusal of a write, s", slowest_refusal(service), 2)

@@ -7,7 +7,16 @@ from nextpick.errors import InputError
 from nextpick.registry.publishing import update_pointer
 from nextpick.registry.registry import Registry
 from tests.support.commands import invoke
-from tests.support.load import Load, family, figure, megabytes, publish_copy, sized, write
+from tests.support.load import (
+    NO_SHEDDING,
+    Load,
+    family,
+    figure,
+    megabytes,
+    publish_copy,
+    sized,
+    write,
+)
 from tests.support.processes import Service, wait_until
 
 
@@ -32,7 +41,7 @@ def descriptors(service):
 
 def test_swaps_under_load_fail_no_request_and_free_the_old_version(home, registry):
     swaps, seconds, sizes, files = sized(4, 100), [], [], []
-    with Service("--home", home, "--workers", 2) as service:
+    with Service("--home", home, "--workers", 2, **NO_SHEDDING) as service:
         wait_until(lambda: service.metric("nextpick_workers") == 2)
         with Load(service, sized(50, 300)) as reads, Load(service, 20, write) as writes:
             for _ in range(swaps):
@@ -87,7 +96,7 @@ def test_a_version_that_cannot_be_used_is_refused_loudly_while_the_old_one_serve
     (registry.verified_folder(half) / "manifest.json").unlink()
     manifest = registry.verified_folder(newer) / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
-    with Service("--home", home) as service, Load(service, 50) as reads:
+    with Service("--home", home, **NO_SHEDDING) as service, Load(service, 50) as reads:
         for name, cause in [(half, "manifest.json"), (newer, "Upgrade"), (damaged, str(index))]:
             point_at(registry, good)
             wait_until(lambda: service.metric("nextpick_model_refused") == 0)

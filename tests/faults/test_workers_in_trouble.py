@@ -11,7 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.support.load import Load, figure, sized
+from tests.support.load import NO_SHEDDING, Load, figure, sized
 from tests.support.processes import Service, free_port, nextpick, wait_until
 
 FAULT_HOOKS = """
@@ -81,7 +81,7 @@ def test_the_others_serve_while_a_replacement_cannot_start(home, hooks, tmp_path
     def counted_reads():
         return service.metric("nextpick_requests_total", route="/recommend")
 
-    with Service("--home", home, "--workers", 2, **hooks) as service:
+    with Service("--home", home, "--workers", 2, **NO_SHEDDING, **hooks) as service:
         wait_until(lambda: count_logged(service, "All 2 workers are serving"), service.process)
         killed, survivor = service.workers()
         files = metric_files()

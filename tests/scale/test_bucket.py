@@ -19,7 +19,7 @@ from nextpick_training.ingest.sources import choose_input_sources
 from tests.engine.registry.test_registry import publish
 from tests.support import shop
 from tests.support.commands import invoke, invoke_json
-from tests.support.load import Load, publish_copy
+from tests.support.load import NO_SHEDDING, Load, publish_copy
 from tests.support.processes import Service, wait_until
 
 
@@ -145,14 +145,14 @@ def test_shards_in_a_bucket_together_equal_a_single_run(shop_bucket, files, tmp_
 
 
 def test_a_start_between_a_new_pointer_and_its_version_needs_no_bucket(
-    storage, shop_bucket, tmp_path
+    frozen_storage, shop_bucket, tmp_path
 ):
     settings = Settings(registry=shop_bucket, home=tmp_path / "replica")
     with open_runtime(settings) as live:
         old, publisher = live.state.version.name, Registry(shop_bucket, tmp_path / "publisher")
     publisher.promote(new := publish_copy(publisher))
     assert Registry.from_settings(settings).live_version() == new
-    with storage.frozen(), open_runtime(settings, serving=True) as live:
+    with frozen_storage(), open_runtime(settings, serving=True) as live:
         assert (live.state.version.name, live.refused_target.version) == (old, new)
 
 
@@ -168,7 +168,10 @@ def test_publishing_waits_for_a_bucket_that_is_briefly_away(storage, machines, c
 
 def test_a_replica_serves_and_restarts_while_the_bucket_is_away(storage, shop_bucket, tmp_path):
     flags, publisher = ("--registry", shop_bucket), Registry(shop_bucket, tmp_path / "publisher")
-    with Service(*flags, "--home", tmp_path / "a") as service, Load(service, 30) as reads:
+    with (
+        Service(*flags, "--home", tmp_path / "a", **NO_SHEDDING) as service,
+        Load(service, 30) as reads,
+    ):
         storage.go_away()
         assert service.http.get("/models").status_code == 503
         with pytest.raises(StoreUnavailableError, match="AWS_ENDPOINT_URL"):

@@ -12,20 +12,41 @@ from nextpick.registry.registry import Registry
 from nextpick.storage.base import Event
 from nextpick.storage.factory import open_store
 from tests.faults.test_crashes import Sender
-from tests.support.cluster import Cluster
-from tests.support.load import Load, figure, publish_copy, sized
+from tests.support.cluster import NODE_TIMEOUT_MS, Cluster
+from tests.support.load import NO_SHEDDING, Load, figure, publish_copy, sized
 from tests.support.processes import RedisServer, Service, free_port, wait_until
 from tests.support.programs import require_program
 from tests.support.replication import cut_off, wait_for_replica
 
 
 def opened(url):
-    return closing(open_store(Settings(store=url)))
+    return closing(open_store(Settings(store=url, store_timeout_ms=10_000)))
 
 
 def held_ids(url):
     with opened(url) as store:
         return [event.id for event in chain.from_iterable(store.all_events())]
+
+
+def wait_until_nodes_agree(node):
+    """redis-cli refuses to move slots before that."""
+    check = ["redis-cli", "--cluster", "check", f"127.0.0.1:{node.port}"]
+    wait_until(lambda: subprocess.run(check, capture_output=True).returncode == 0)
+
+
+def wait_until_replaced(cluster, primary):
+    """A new connection may ask any node for the slots, so all must know of the failover."""
+
+    def primary_ports(node):
+        return {owner[1] for _, _, owner, *_ in node.client.execute_command("CLUSTER", "SLOTS")}
+
+    others = [node for node in cluster.nodes if node is not primary]
+    wait_until(lambda: all(primary.port not in primary_ports(node) for node in others))
+
+
+def set_node_timeout(cluster, milliseconds):
+    for node in cluster.nodes:
+        node.client.config_set("cluster-node-timeout", milliseconds)
 
 
 @pytest.mark.parametrize("scheme", ["rediss", "rediss+cluster"])
@@ -69,6 +90,7 @@ def test_a_slot_that_moves_is_followed(cluster_url, cluster):
         ids = [node.client.execute_command("CLUSTER MYID").decode() for node in (giver, taker)]
         move = ["redis-cli", "--cluster", "reshard", f"127.0.0.1:{giver.port}", "--cluster-yes"]
         move += ["--cluster-from", ids[0], "--cluster-to", ids[1], "--cluster-slots", "1000"]
+        wait_until_nodes_agree(giver)
         before = giver.client.dbsize()
         subprocess.run(move, check=True, capture_output=True)
         assert giver.client.dbsize() < before
@@ -82,9 +104,10 @@ def test_a_replica_fails_no_read_while_all_around_it_changes(shop_bucket, tmp_pa
     """A version is published, the other replica is killed, and a primary fails over."""
     sender, publisher = Sender("a"), Registry(shop_bucket, tmp_path / "publisher")
     with Cluster(tmp_path) as cluster:
+        set_node_timeout(cluster, 60_000)  # No pause of the machine may bring a failover early.
         flags = "--store", cluster.url, "--registry", shop_bucket, "--home"
         with (
-            Service(*flags, tmp_path / "a") as survivor,
+            Service(*flags, tmp_path / "a", **NO_SHEDDING) as survivor,
             Service(*flags, tmp_path / "b") as victim,
             Load(survivor, sized(40, 150)) as reads,
             Load(victim, sized(10, 50)),
@@ -95,6 +118,7 @@ def test_a_replica_fails_no_read_while_all_around_it_changes(shop_bucket, tmp_pa
             wait_until(lambda: len(sender.acknowledged) > 100)
             publisher.promote(new := publish_copy(publisher))
             victim.kill()
+            set_node_timeout(cluster, NODE_TIMEOUT_MS)
             successor = fail(primary, cluster.replica_of(primary), fault)
             began = time.monotonic()
             wait_until(lambda: successor.client.info("replication")["role"] == "master")
@@ -106,6 +130,7 @@ def test_a_replica_fails_no_read_while_all_around_it_changes(shop_bucket, tmp_pa
             sender.stopping = True
             sender.join()
         primary.kill()
+        wait_until_replaced(cluster, primary)
         held = held_ids(cluster.url)
     assert reads.statuses() == {200}
     assert all(each.answer["personalized"] for each in reads.outcomes)

@@ -1,7 +1,8 @@
 """A model that is loaded from a bucket before a fork."""
 
 import nextpick
-from tests.engine.api.test_forking import eventually, forked, publish_copy, questions_for
+from tests.engine.api.test_forking import forked, publish_copy, questions_for
+from tests.support.processes import wait_until
 
 
 def test_a_child_fetches_a_new_version_from_the_bucket(shop_bucket, open_site, tmp_path):
@@ -12,4 +13,4 @@ def test_a_child_fetches_a_new_version_from_the_bucket(shop_bucket, open_site, t
         model.close()
         assert ask("items")
         newer = publish_copy(open_site(home=tmp_path / "writer", registry=shop_bucket))
-        eventually(lambda: ask("version") == newer)
+        wait_until(lambda: ask("version") == newer)

@@ -95,17 +95,19 @@ def test_a_pruned_version_s_copy_goes_once_its_worker_has_moved_on(trainer, stor
     assert traces("u199") == []
 
 
-def test_copies_are_updated_when_the_bucket_is_back(storage, trainer, store, tmp_path, monkeypatch):
+def test_copies_are_updated_when_the_bucket_is_back(
+    frozen_storage, trainer, store, tmp_path, monkeypatch
+):
     monkeypatch.setattr(s3, "REFRESH_RETRY_SECONDS", 0)
     other = Registry(trainer.registry, tmp_path / "other")
     other.lock_version(name := other.live_version())
     store.merge_or_erase_user("u199", None)
     clean_up_after_run(Registry.from_settings(trainer), store, trainer)
-    with storage.frozen():
+    with frozen_storage():
         other.backend.refresh_local_copies()
         assert Version.from_lock(other.lock_version(name)).data.users.ids.row("u199") >= 0
     wait_until(lambda: other.live_version() and not files_with(tmp_path / "other", "u199"))
-    with storage.frozen():
+    with frozen_storage():
         assert Version.from_lock(other.lock_version(name)).data.users.ids.row("u199") < 0
 
 

@@ -27,6 +27,10 @@ def sized(short, full):
     return full if FULL else short
 
 
+NO_SHEDDING = sized({"NEXTPICK_MAX_WAIT_MS": "600000"}, {})
+"""For a service that must answer all of a `Load`, whose requests pile up if the machine pauses."""
+
+
 def figure(name, value, most=None):
     """A measurement. Beside other tests it would be noise, so only the full form judges it."""
     if FULL:

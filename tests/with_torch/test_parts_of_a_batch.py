@@ -19,6 +19,7 @@ def test_the_mean_of_the_parts_gradients_is_the_whole_batch_s(monkeypatch, world
         return torch.autograd.grad(loss, net.items.ids.weight)[0]
 
     monkeypatch.setattr(losses, "UNKNOWN_INPUT_RATE", 0)
+    torch.manual_seed(0)
     data = shop.dataset()
     net = SasrecNet(data.active_item_count, features_of(data.items), SasrecSettings(), 0.0).eval()
     sampler = SequenceSampler(data.events, net.window, None, predict_first=False)

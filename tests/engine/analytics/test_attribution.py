@@ -2,7 +2,7 @@ import pytest
 
 from nextpick import StoreUnavailableError
 from nextpick.analytics import recorder
-from nextpick.data.events import HOUR, to_iso
+from nextpick.data.events import DAY, HOUR, to_iso
 from nextpick.data.ids import stable_hash
 from nextpick.runtime.users import erase_user, merge_users
 from nextpick.schemas.requests import RankQuery, SimilarQuery
@@ -135,6 +135,7 @@ def test_what_is_not_logged_is_counted(open_site, monkeypatch):
 
     monkeypatch.setattr(recorder, "MAX_QUEUED_ITEMS", 45)
     site = open_site(impressions={"max_per_day": 4})
+    site.now = (site.now // DAY + 1) * DAY  # The limit starts afresh at midnight.
     site.show()
     with monkeypatch.context() as patch, pytest.raises(StoreUnavailableError):  # noqa: PT012
         patch.setattr(site.impression_store, "add", unavailable)

@@ -5,6 +5,7 @@ from nextpick.data.events import DAY, HOUR
 from nextpick.errors import StoreUnavailableError
 from nextpick.schemas.requests import ExplainQuery
 from nextpick.util.batching import run_one
+from tests.engine.analytics.test_exploration import START
 from tests.support.views import ids_in
 
 ROTATING = {"source": "best_sellers", "k": 3, "rotate_after": 2}
@@ -87,6 +88,7 @@ def test_a_list_is_served_after_redis_has_died(site, redis_server):
 
 def test_built_in_rows_are_logged_under_their_names_and_never_explore(open_site):
     site = open_site(impressions={"explore_share": 1})
+    site.now = START
     site.put(*({"id": f"fresh{n}", "published": "2001-01-01T00:00:00Z"} for n in range(5)))
     site.recorder.flush(delay=0)
     users = [f"u{n}" for n in range(12)]

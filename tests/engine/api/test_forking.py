@@ -8,9 +8,11 @@ import threading
 import time
 import traceback
 from contextlib import contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from multiprocessing import Pipe
 
+import httpx
 import psutil
 import pytest
 
@@ -18,9 +20,8 @@ import nextpick
 from nextpick.registry.manifest import MANIFEST_FILE
 from nextpick.runtime.sync import StoreSync
 from nextpick.runtime.users import erase_user
+from tests.support.processes import START_SECONDS, wait_until
 from tests.support.views import ids_in
-
-TIMEOUT_SECONDS = 60
 
 pytestmark = [
     pytest.mark.slow,
@@ -34,7 +35,7 @@ def forked(**questions):
 
     def ask(question):
         parent_end.send(question)
-        assert parent_end.poll(TIMEOUT_SECONDS), "the child hangs"
+        assert parent_end.poll(START_SECONDS), "the child hangs"
         answer, failure = parent_end.recv()
         assert failure is None, failure
         return answer
@@ -55,13 +56,6 @@ def forked(**questions):
     finally:
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
 
 
 def questions_for(model):
@@ -116,9 +110,9 @@ def test_a_child_follows_edits_erasures_and_versions(home, any_store_url, write)
             assert ask("knows_u2")
             write(any_store_url, hide(second))
             write(any_store_url, lambda site: erase_user(site.runtime, "u2"))
-            eventually(lambda: second not in ask("items") and not ask("knows_u2"))
+            wait_until(lambda: second not in ask("items") and not ask("knows_u2"))
             newer = write(any_store_url, publish_copy)
-            eventually(lambda: ask("version") == newer)
+            wait_until(lambda: ask("version") == newer)
 
 
 @pytest.mark.parametrize("steps", [("close",), ("items", "close"), ("items",)], ids="-".join)
@@ -129,7 +123,7 @@ def test_the_parent_is_unharmed_by_what_a_child_does(home, any_store_url, write,
             for step in steps:
                 ask(step)
         write(any_store_url, hide(first))
-        eventually(lambda: first not in ids_in(model.recommend("u1")))
+        wait_until(lambda: first not in ids_in(model.recommend("u1")))
         assert not model.recommend("u1").degraded
 
 
@@ -158,7 +152,7 @@ def test_a_fork_in_the_middle_of_a_background_step_leaves_no_lock_held(
     with nextpick.load(home, store=store_url) as model:
         first = ids_in(model.recommend("u1"))[0]
         monkeypatch.setattr(StoreSync, "pull", slow_pull)
-        assert in_step.wait(TIMEOUT_SECONDS)
+        assert in_step.wait(START_SECONDS)
         with forked(**questions_for(model)) as ask:
             write(store_url, hide(first))
             assert first not in ask("items")
@@ -214,7 +208,10 @@ class PortEchoHandler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-def test_a_client_shares_no_connection_with_a_child():
+def test_a_client_shares_no_connection_with_a_child(monkeypatch):
+    # httpx would replace a connection that has been idle for five seconds.
+    limits = httpx.Limits(keepalive_expiry=None)
+    monkeypatch.setattr(httpx, "Client", partial(httpx.Client, limits=limits))
     with ThreadingHTTPServer(("127.0.0.1", 0), PortEchoHandler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         with nextpick.Client(f"http://127.0.0.1:{server.server_port}") as client:
