@@ -34,6 +34,8 @@ HEADER_TIMEOUT_SECONDS = 10
 MAX_OPEN_FILES = 10_240
 RESERVED_FILES = 2048
 COMMON_STATUS_LINES = (STATUS_LINE[200], STATUS_LINE[503])
+UNUSED_EVENT = asyncio.Event()
+"""It is shared by the refused requests, for whose bodies nothing waits."""
 
 MALFORMED_RESPONSE = error_response(400, "That is no HTTP/1.1 request.")
 LONG_URL_RESPONSE = error_response(
@@ -97,6 +99,9 @@ class BoundedProtocol(HttpToolsProtocol):
     """The bytes received since a head or a piece of a body last ended. Trailers count."""
     _refused_cycle: RequestResponseCycle | None = None
     """The request that is waiting for its refusal."""
+    _idle_timer: asyncio.TimerHandle | None = None
+    _idle_since: float | None = None
+    """The time since which no request has been in progress and no byte has come, if so."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -106,15 +111,17 @@ class BoundedProtocol(HttpToolsProtocol):
         if len(self.connections) > max_connections() and not self._refusal_queue.close_oldest():
             self._refuse_and_close(OVERLOADED_RESPONSE)
         else:
-            self._restart_idle_timer()
+            self._idle_since = self.loop.time()
+            self._close_if_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._unset_keepalive_if_required()
+        if self._idle_timer is not None:
+            self._idle_timer.cancel()
         self._end_head()
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
+        self._idle_since = None
         self._unfinished_bytes += len(data)
         while data:
             data = self._parse(data)
@@ -122,7 +129,7 @@ class BoundedProtocol(HttpToolsProtocol):
             self._refuse_and_close(LONG_HEADERS_RESPONSE)
         elif not self._reading_head:
             if self.cycle is None or self.cycle.response_complete:
-                self._restart_idle_timer()
+                self._idle_since = self.loop.time()
         elif self._head_timer is None:
             self._head_timer = self.loop.call_later(
                 HEADER_TIMEOUT_SECONDS, self._refuse_and_close, HEADER_TIMEOUT_RESPONSE
@@ -161,6 +168,13 @@ class BoundedProtocol(HttpToolsProtocol):
         if not self._head_without_upgrade:
             super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            super().on_response_complete()
+        else:
+            self.flow.resume_reading()
+            self._idle_since = self.loop.time()
+
     @property
     def is_open(self) -> bool:
         return not self.transport.is_closing()
@@ -188,6 +202,11 @@ class BoundedProtocol(HttpToolsProtocol):
         if admitted_app is None:
             self._refused_cycle = cycle
             self._refusal_queue.add(self, scope)
+            # Thousands of refused requests may wait. Freeing their parts now lets the next request
+            # reuse memory that is still in the processor's cache.
+            scope["headers"].clear()
+            scope.clear()
+            cycle.message_event = UNUSED_EVENT
         else:
             super()._start_asgi_task(cycle, admitted_app)
 
@@ -216,16 +235,19 @@ class BoundedProtocol(HttpToolsProtocol):
         headers = encode_headers(header for header in self.headers if header[0] != b"upgrade")
         self._head_without_upgrade = b"%s %s HTTP/1.1\r\n%s\r\n" % (method, self.url, headers)
 
-    def _restart_idle_timer(self) -> None:
-        """Start the timer that closes an idle connection.
+    def _close_if_idle(self) -> None:
+        """Close the connection if it has been idle for too long, or else check again later.
 
-        uvicorn starts it only after a response, and any byte that arrives stops it.
+        This replaces uvicorn's timer, which is made anew after each response. That one also does
+        not run before the first request, and any byte that arrives stops it.
         """
-        self._unset_keepalive_if_required()
-        if not self.transport.is_closing():
-            self.timeout_keep_alive_task = self.loop.call_later(
-                self.timeout_keep_alive, self.timeout_keep_alive_handler
-            )
+        seconds_left: float = self.timeout_keep_alive
+        if self._idle_since is not None:
+            seconds_left -= self.loop.time() - self._idle_since
+        if seconds_left > 0:
+            self._idle_timer = self.loop.call_later(seconds_left, self._close_if_idle)
+        else:
+            self.transport.close()
 
     def _end_head(self) -> None:
         if self._head_timer is not None:

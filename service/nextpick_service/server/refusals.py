@@ -38,6 +38,7 @@ def encode_headers(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
 OVERLOADED_HEAD = b"HTTP/1.1 503 Service Unavailable\r\n" + encode_headers(
     OVERLOADED_RESPONSE.raw_headers
 )
+OVERLOADED_BODY = bytes(OVERLOADED_RESPONSE.body)
 
 
 class RefusedConnection(Protocol):
@@ -64,24 +65,35 @@ class RefusalQueue:
         self._request_log = RequestLog(settings.logged_requests_per_second)
         self._max_held = max_held
         self._loop = asyncio.get_running_loop()
-        # Each entry is the time of the refusal, the connection and the request.
-        self._held = deque[tuple[float, RefusedConnection, Scope]]()
+        # Each entry is the time of the refusal, the connection, the route, the head and the body.
+        self._held = deque[tuple[float, RefusedConnection, str, bytes, bytes]]()
         self._is_scheduled = False
         self._last_sent_at = 0.0
 
     def add(self, connection: RefusedConnection, scope: Scope) -> None:
-        """Queue the refusal of a connection's current request."""
+        """Log and queue the refusal of a connection's current request. The scope is not kept."""
+        request_id = new_request_id()
+        head = b"%sx-request-id: %s\r\n" % (OVERLOADED_HEAD, request_id.encode())
+        if self._cors_policy is not None:
+            head += encode_headers(self._cors_policy.response_headers(scope))
+        body = b"" if scope["method"] == "HEAD" else OVERLOADED_BODY
+
+        route = self._routes.route_name(scope["path"])
+        token = current_request_id.set(request_id)
+        self._request_log.add(scope, route, OVERLOADED_RESPONSE.status_code, seconds=0.0)
+        current_request_id.reset(token)
+
         now = time.monotonic()
-        self._held.append((now, connection, scope))
+        self._held.append((now, connection, route, head, body))
         if not self._is_scheduled:
             self._schedule(now)
 
     def close_oldest(self) -> bool:
         """Refuse and close the oldest connection that is open, and say whether there was one."""
         while self._held:
-            _, connection, _ = self._held[0]
+            _, connection, *_ = self._held[0]
             was_open = connection.is_open
-            route = Context().run(self._send_oldest, time.monotonic(), close=True)
+            route = Context().run(self._send_oldest, close=True)
             metrics.increment_counter("requests", route, OVERLOADED_RESPONSE.status_code)
             if was_open:
                 return True
@@ -100,7 +112,7 @@ class RefusalQueue:
         sent_by_route = Counter[str]()
         try:
             while self._held and (due_count > 0 or self._held[0][0] <= overdue_before):
-                sent_by_route[self._send_oldest(now, close=False)] += 1
+                sent_by_route[self._send_oldest(close=False)] += 1
                 due_count -= 1
         finally:
             self._is_scheduled = False
@@ -110,18 +122,8 @@ class RefusalQueue:
             status = OVERLOADED_RESPONSE.status_code
             metrics.increment_counter("requests", route, status, times=count)
 
-    def _send_oldest(self, now: float, *, close: bool) -> str:
-        """Send and log the oldest refusal, and return the name of its route."""
-        refused_at, connection, scope = self._held.popleft()
-        request_id = new_request_id()
-        head = b"%sx-request-id: %s\r\n" % (OVERLOADED_HEAD, request_id.encode())
-        if self._cors_policy is not None:
-            head += encode_headers(self._cors_policy.response_headers(scope))
-        body = b"" if scope["method"] == "HEAD" else bytes(OVERLOADED_RESPONSE.body)
+    def _send_oldest(self, *, close: bool) -> str:
+        """Send the oldest refusal, and return the name of its route."""
+        _, connection, route, head, body = self._held.popleft()
         connection.send_refusal(head, body, close=close)
-
-        route = self._routes.route_name(scope["path"])
-        token = current_request_id.set(request_id)
-        self._request_log.add(scope, route, OVERLOADED_RESPONSE.status_code, now - refused_at)
-        current_request_id.reset(token)
         return route
