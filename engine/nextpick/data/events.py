@@ -27,6 +27,9 @@ SECOND = 1_000_000
 HOUR = 3_600 * SECOND
 DAY = 24 * HOUR
 
+VISIT_GAP = 1800 * SECOND
+"""A longer pause between a user's events ends a visit."""
+
 NO_TIME = -(2**62)
 """The time of a row from a file without times: before every real one."""
 

@@ -6,7 +6,8 @@ items' internal IDs.
 
 Three rules shape the code:
 
-- A kernel calls only helpers in its own file, because numba's cache watches no other file.
+- A kernel calls only helpers in its own file, because numba's cache watches no other file. For the
+  same reason, a shared value that may be tuned, such as VISIT_GAP, is passed as an argument.
 - Plain loops are used where an array expression would take seconds to compile.
 - Indices are often cast to `np.uint32`, because an unsigned index skips the check for a sign.
 """

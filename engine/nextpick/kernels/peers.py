@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpick.data.arrays import Array, Bools, Floats, Ints, Rows
-from nextpick.data.events import SECOND
 from nextpick.kernels import compiled, compiled_helper, compiled_inner_helper, compiled_with_gil
 
 NO_VOTE = 0
@@ -35,7 +34,6 @@ LATEST_WEIGHTS = 0.9 ** np.arange(DESCRIBED_VOTERS)
 ITEM_CACHE_SIZE = 4096
 ENTRIES_READ_TOGETHER = 16
 
-VISIT_GAP = 1800 * SECOND
 FIRST_EVENT, NEW_VISIT, SAME_VISIT = range(3)
 """The stages that a user can be at: with no earlier event, back after a pause, or in a visit."""
 
@@ -132,7 +130,7 @@ def latest_votes_of_peers(votes: Array, peers: Peers) -> tuple[Ints, Rows, Float
 
 
 @compiled_with_gil
-def read_latest_voters(votes: Array, items: Array, rows: Rows) -> LatestVoters:
+def read_latest_voters(votes: Array, items: Array, rows: Rows, visit_gap: int) -> LatestVoters:
     """Copy out the latest voters of `rows` [requests, items].
 
     Following the links is slow and requests share many candidates, so each item is read once.
@@ -164,7 +162,8 @@ def read_latest_voters(votes: Array, items: Array, rows: Rows) -> LatestVoters:
                 entry += 1
             voters.entries[request, column] = cached_entries[slot]
     for first in range(0, entry, ENTRIES_READ_TOGETHER):
-        _read_voters(votes, latest_votes, voters, first, min(first + ENTRIES_READ_TOGETHER, entry))
+        end = min(first + ENTRIES_READ_TOGETHER, entry)
+        _read_voters(votes, latest_votes, voters, first, end, visit_gap)
     return voters
 
 
@@ -229,7 +228,7 @@ def count_voters_in_segments(voters: LatestVoters, masks: Ints) -> Floats:
 
 @compiled_inner_helper
 def _read_voters(
-    votes: Array, next_votes: Rows, voters: LatestVoters, first: int, end: int
+    votes: Array, next_votes: Rows, voters: LatestVoters, first: int, end: int, visit_gap: int
 ) -> None:
     """Fill the entries `first:end`, each starting from its vote in `next_votes`.
 
@@ -241,7 +240,7 @@ def _read_voters(
                 vote = votes[next_votes[entry]]
                 voters.users[entry, voter] = vote.user
                 voters.segments[entry, voter] = vote.segments
-                voters.stages[entry, voter] = _stage(votes, vote)
+                voters.stages[entry, voter] = _stage(votes, vote, visit_gap)
                 voters.is_live[entry, voter] = vote.is_live
                 next_votes[entry] = vote.earlier_on_item
 
@@ -255,9 +254,9 @@ def _has_counted_votes(votes: Array, items: Array, item: int) -> bool:
 
 
 @compiled_inner_helper
-def _stage(votes: Array, vote: np.record) -> int:
-    """It is written without a branch, which would stall the reads that follow."""
-    is_in_visit = vote.time - votes[vote.earlier_by_user].time <= VISIT_GAP
+def _stage(votes: Array, vote: np.record, visit_gap: int) -> int:
+    """Return the voter's stage. It has no branch, which would stall the reads that follow."""
+    is_in_visit = vote.time - votes[vote.earlier_by_user].time <= visit_gap
     return int((vote.earlier_by_user != NO_VOTE) * (NEW_VISIT + is_in_visit))
 
 

@@ -27,7 +27,6 @@ FORWARD_STEPS = 6
 BACKWARD_STEPS = 2
 SECOND_LAST_WEIGHT = 0.3
 RECENT_HALF_LIFE = 2 * HOUR
-VISIT_GAP = 1800 * SECOND
 
 FOLLOWS, NEXT, RECENTLY, IN_VISIT, BEFORE, AFTER_SECOND_LAST = range(6)
 """The rows of the sums that `sum_following` returns."""
@@ -61,7 +60,9 @@ class ItemSums(NamedTuple):
 
 
 @compiled_with_gil
-def sum_following(votes: Array, items: Array, last_items: Rows, users: Ints, now: Ints) -> ItemSums:
+def sum_following(
+    votes: Array, items: Array, last_items: Rows, users: Ints, now: Ints, visit_gap: int
+) -> ItemSums:
     """Sum, for each request, over the users who had its last item, what they had next.
 
     `last_items` is [requests, 2], the latest last. An item that came `d` steps later gets `1 / d`.
@@ -98,7 +99,7 @@ def sum_following(votes: Array, items: Array, last_items: Rows, users: Ints, now
                     if is_last:
                         sums[NEXT, entry] += step == 1
                         sums[RECENTLY, entry] += weight * freshness
-                        sums[IN_VISIT, entry] += weight * (target.time - source.time < VISIT_GAP)
+                        sums[IN_VISIT, entry] += weight * (target.time - source.time < visit_gap)
                     else:
                         sums[AFTER_SECOND_LAST, entry] += weight
                         weight *= SECOND_LAST_WEIGHT

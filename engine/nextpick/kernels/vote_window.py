@@ -16,8 +16,8 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Ints, Rows
 from nextpick.data.events import DAY, HOUR, SECOND
-from nextpick.data.segments import MAX_SEGMENTS
 from nextpick.kernels import compiled_helper, compiled_inner_helper, compiled_with_gil
+from nextpick.kernels.segment_votes import SegmentBuffers
 
 HALF_LIVES = (360 * SECOND, 1800 * SECOND, 2 * HOUR, 8 * HOUR, 32 * HOUR, 7 * DAY)
 HALF_LIFE_COUNT = len(HALF_LIVES)
@@ -29,32 +29,8 @@ REMOVED = -1
 
 MAX_REORDER_STEPS = 64
 """A vote that arrives late is put at most this many places back in its lists."""
-SEGMENT_VOTES = 1024
-"""How many of each segment's latest votes are listed."""
-MAX_SEGMENT_VOTES_PER_USER = 20
 MIN_COUNT = 1e-6
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-
-VOTE = np.dtype(
-    [
-        ("user", np.int64),
-        ("time", np.int64),
-        ("segments", np.int64),
-        ("item", np.int32),
-        ("earlier_by_user", np.int32),
-        ("later_by_user", np.int32),
-        ("earlier_on_item", np.int32),
-        ("later_on_item", np.int32),
-        ("is_live", np.bool_),
-    ],
-    align=True,
-)
-ITEM = np.dtype(
-    [("first_time", np.int64), ("latest_vote", np.int32), ("voters", np.int32)], align=True
-)
-SUMMARY = np.dtype(
-    [("vote_count", np.int64), ("people_time", np.int64), ("leader_half_life", np.int64)]
-)
 
 
 class VoteTables(NamedTuple):
@@ -74,19 +50,20 @@ class VoteTables(NamedTuple):
     """The items with the highest counts at one half-life, best first, and then padding."""
     leader_keys: Array
     """The log of each leader's count, decayed back to time 0. Passing time keeps their order."""
-    segment_votes: Rows  # [segments, SEGMENT_VOTES]
-    """Each segment's latest votes, as a ring buffer."""
-    segment_users: Ints  # [segments, SEGMENT_VOTES]: the user of each of those votes
-    segment_totals: Ints  # [segments]: how many votes each buffer has ever taken
+    segments: SegmentBuffers
     summary: Array  # [1] of SUMMARY
 
 
 @compiled_with_gil
 def add_votes(
     tables: VoteTables, users: Ints, items: Rows, times: Ints, is_live: Array, segments: Ints
-) -> None:
-    """Add votes, for which the tables must have room. A user's earlier vote on an item moves."""
+) -> Rows:
+    """Add votes, for which the tables must have room. A user's earlier vote on an item moves.
+
+    It returns the number of each vote that was new and its user's latest, and otherwise NO_VOTE.
+    """
     votes = tables.votes
+    new_numbers = np.zeros(len(users), np.int32)
     for index in range(len(users)):
         user = users[index]
         item = items[index]
@@ -103,14 +80,15 @@ def add_votes(
             votes[number].is_live = is_live[index]
             _link_to_item(tables, number)
             _link_to_user(tables, number)
-            if segments[index]:
-                _list_in_segments(tables, number, segments[index])
+            if votes[number].later_by_user == NO_VOTE:
+                new_numbers[index] = number
         elif time > votes[number].time:
             _move_vote(tables, number, time, is_live[index])
         else:
             continue
         votes[number].segments = segments[index]
         _update_leaders(tables, item)
+    return new_numbers
 
 
 @compiled_with_gil
@@ -133,6 +111,20 @@ def remove_user(tables: VoteTables, user: int, until: int) -> Array:
         _update_leaders(tables, item)
         votes[number].item = REMOVED
     return removed
+
+
+@compiled_with_gil
+def retract_votes(tables: VoteTables, users: Ints, items: Rows, times: Ints) -> None:
+    """Remove each user's vote on an item, unless it is later than the time. No item is negative."""
+    for index in range(len(users)):
+        item = items[index]
+        number = tables.by_pair[_pair_slot(tables, users[index], item)]
+        if number == NO_VOTE or tables.votes[number].time > times[index]:
+            continue
+        _unlink_from_user(tables, number)
+        _unlink_from_item(tables, number)
+        _update_leaders(tables, item)
+        tables.votes[number].item = REMOVED
 
 
 @compiled_with_gil
@@ -345,30 +337,6 @@ def _unlink_from_user(tables: VoteTables, number: int) -> None:
 
 
 @compiled_inner_helper
-def _list_in_segments(tables: VoteTables, number: int, segments: int) -> None:
-    """Add a new vote to its segments' buffers, except where its user has the most allowed.
-
-    Their entries are counted in the buffer itself, because a vote that has since been moved or
-    taken back still has its place there.
-    """
-    vote = tables.votes[number]
-    if vote.later_by_user != NO_VOTE:
-        return
-    user = vote.user
-    for segment in range(MAX_SEGMENTS):
-        if not segments >> segment & 1:
-            continue
-        total = tables.segment_totals[segment]
-        own_count = 0
-        for slot in range(min(total, SEGMENT_VOTES)):
-            own_count += tables.segment_users[segment, slot] == user
-        if own_count < MAX_SEGMENT_VOTES_PER_USER:
-            tables.segment_votes[segment, total % SEGMENT_VOTES] = number
-            tables.segment_users[segment, total % SEGMENT_VOTES] = user
-            tables.segment_totals[segment] += 1
-
-
-@compiled_inner_helper
 def _count_person(tables: VoteTables, time: int, sign: float) -> None:
     summary = tables.summary[0]
     gap = time - summary.people_time
@@ -409,17 +377,3 @@ def _update_leaders(tables: VoteTables, item: int) -> None:
         position += 1
     leaders[position] = item if key > -np.inf else -1
     keys[position] = key
-
-
-@compiled_with_gil
-def retract_votes(tables: VoteTables, users: Ints, items: Rows, times: Ints) -> None:
-    """Remove each user's vote on an item, unless it is later than the time. No item is negative."""
-    for index in range(len(users)):
-        item = items[index]
-        number = tables.by_pair[_pair_slot(tables, users[index], item)]
-        if number == NO_VOTE or tables.votes[number].time > times[index]:
-            continue
-        _unlink_from_user(tables, number)
-        _unlink_from_item(tables, number)
-        _update_leaders(tables, item)
-        tables.votes[number].item = REMOVED

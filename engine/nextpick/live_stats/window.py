@@ -7,15 +7,12 @@ import numpy as np
 
 from nextpick.data.arrays import Array, Bools, Ints, Rows
 from nextpick.data.events import DAY
-from nextpick.data.segments import MAX_SEGMENTS
 from nextpick.kernels import EMPTY
+from nextpick.kernels.segment_votes import add_to_segments, empty_segment_buffers
+from nextpick.kernels.vote_records import ITEM, SUMMARY, VOTE
 from nextpick.kernels.vote_window import (
     HALF_LIFE_COUNT,
-    ITEM,
     REMOVED,
-    SEGMENT_VOTES,
-    SUMMARY,
-    VOTE,
     VoteTables,
     add_votes,
     decayed_people,
@@ -104,7 +101,7 @@ class VoteWindow:
             batch = votes.take(slice(start, start + batch_size))
             with self._write_lock:
                 self._make_room(len(batch.users), item_count=int(batch.items.max()) + 1)
-                add_votes(self.tables, *batch)
+                _add_to_tables(self.tables, batch)
 
     def retract(self, retractions: VoteColumns) -> None:
         """Remove the votes with these users and items, except those that are later."""
@@ -147,17 +144,15 @@ class VoteWindow:
         capacity = min(4 * len(old.votes) - 1, self._max_votes)
         tables = _empty_tables(capacity, len(old.items), self.leader_half_life)
         for start in range(0, len(latest), ADD_BATCH_SIZE):
-            add_votes(tables, *votes.take(slice(start, start + ADD_BATCH_SIZE)))
+            _add_to_tables(tables, votes.take(slice(start, start + ADD_BATCH_SIZE)))
         has_votes = tables.items["voters"] > 0
         tables.items["first_time"][has_votes] = old.items["first_time"][has_votes]
         return tables
 
 
-def latest_in_segment(tables: VoteTables, segment: int) -> Rows:
-    """Return the numbers of a segment's latest votes, the latest first. Some may be removed."""
-    total = int(tables.segment_totals[segment])
-    positions = np.arange(total - 1, max(total - SEGMENT_VOTES, 0) - 1, -1)
-    return np.asarray(tables.segment_votes[segment].take(positions, mode="wrap"))
+def _add_to_tables(tables: VoteTables, votes: VoteColumns) -> None:
+    new_numbers = add_votes(tables, *votes)
+    add_to_segments(tables.segments, new_numbers, votes.users, votes.segments)
 
 
 def _count_later_equals(values: Ints) -> Ints:
@@ -183,8 +178,6 @@ def _empty_tables(capacity: int, item_count: int, leader_half_life: int) -> Vote
         people=np.zeros(HALF_LIFE_COUNT),
         leaders=np.full(LEADER_COUNT, EMPTY, np.int32),
         leader_keys=np.full(LEADER_COUNT, -np.inf),
-        segment_votes=np.zeros((MAX_SEGMENTS, SEGMENT_VOTES), np.int32),
-        segment_users=np.zeros((MAX_SEGMENTS, SEGMENT_VOTES), np.int64),
-        segment_totals=np.zeros(MAX_SEGMENTS, np.int64),
+        segments=empty_segment_buffers(),
         summary=summary,
     )

@@ -8,8 +8,7 @@ import numpy as np
 
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.data.arrays import NO_ROWS, Rows
-from nextpick.data.events import DAY, NO_TIME
-from nextpick.kernels.peers import VISIT_GAP
+from nextpick.data.events import DAY, NO_TIME, VISIT_GAP
 from nextpick.recommender.candidates import CandidateGenerator
 from nextpick.recommender.options import RequestOptions
 from nextpick.recommender.sources.common import user_events

@@ -10,7 +10,7 @@ from nextpick.config.experiments import ExperimentArm
 from nextpick.config.rules import SEEN_MODES
 from nextpick.data.arrays import NO_ROWS
 from nextpick.data.events import NO_TIME
-from nextpick.kernels.vote_window import VOTE
+from nextpick.kernels.vote_records import VOTE
 from nextpick.live_stats.window import VoteColumns, VoteWindow
 from nextpick.recall.context import Batch
 from nextpick.recall.vectors import VectorPath

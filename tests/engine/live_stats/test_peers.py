@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextpick.data.events import HOUR, SECOND
-from nextpick.kernels import peers, sessions, vote_window
-from nextpick.live_stats.window import VoteColumns, VoteWindow, latest_in_segment
+from nextpick.data.events import HOUR, SECOND, VISIT_GAP
+from nextpick.kernels import peers, segment_votes, sessions, vote_window
+from nextpick.kernels.segment_votes import latest_in_segment
+from nextpick.live_stats.window import VoteColumns, VoteWindow
 
 START = 1_700_000_000 * SECOND
 ITEMS = 6
@@ -44,7 +45,7 @@ def describe(window, history, stage=peers.SAME_VISIT):
     last_items = np.array([history], np.int32)
     found = peers.find_peers(tables.votes, tables.items, last_items, np.array([ASKER]))
     stages = np.array([stage], np.int32)
-    voters = peers.read_latest_voters(tables.votes, tables.items, ALL_ITEMS)
+    voters = peers.read_latest_voters(tables.votes, tables.items, ALL_ITEMS, VISIT_GAP)
     return found, peers.describe_voters(voters, found, stages)[:, 0]
 
 
@@ -94,29 +95,29 @@ def test_voters_in_segments_equal_the_reference(log, mask):
     tables = window_of(log).tables
     # The second request's items are in the cache. The third's are unknown, and take their slots.
     rows = np.vstack((ALL_ITEMS, ALL_ITEMS[:, ::-1], ALL_ITEMS + peers.ITEM_CACHE_SIZE))
-    voters = peers.read_latest_voters(tables.votes, tables.items, rows)
+    voters = peers.read_latest_voters(tables.votes, tables.items, rows, VISIT_GAP)
     counts = peers.count_voters_in_segments(voters, np.array([[mask] * 3]))
     assert counts[0, 1].tolist() == counts[0, 0, ::-1].tolist()
     assert not counts[0, 2].any()
     inside = [item for _, item, bits in log if bits and bits & mask == mask]
     assert counts[0, 0].tolist() == [inside.count(item) for item in range(ITEMS)]
 
-    listed = tables.votes["item"][latest_in_segment(tables, 1)]
+    listed = tables.votes["item"][latest_in_segment(tables.segments, 1)]
     assert listed.tolist() == [item for _, item, bits in reversed(log) if bits & 2]
 
 
 def test_a_segment_keeps_its_latest_votes():
     window = window_of([(user, user % ITEMS, 1) for user in range(3000)], gap=SECOND)
-    listed = window.tables.votes["user"][latest_in_segment(window.tables, 0)]
-    assert listed.tolist() == list(range(2999, 2999 - vote_window.SEGMENT_VOTES, -1))
+    listed = window.tables.votes["user"][latest_in_segment(window.tables.segments, 0)]
+    assert listed.tolist() == list(range(2999, 2999 - segment_votes.SEGMENT_VOTES, -1))
 
 
 @pytest.mark.parametrize("gap", [SECOND, 0, -SECOND])
 def test_one_visitor_cannot_crowd_a_segment(gap):
     window = window_of([(user, 0, 1) for user in range(2000)], gap=SECOND, item_count=5000)
     add(window, [(-1, item, 1) for item in range(5000)], START + 9 * HOUR, gap)
-    listed = window.tables.votes["user"][latest_in_segment(window.tables, 0)]
-    assert 0 < (listed == -1).sum() <= vote_window.MAX_SEGMENT_VOTES_PER_USER
+    listed = window.tables.votes["user"][latest_in_segment(window.tables.segments, 0)]
+    assert 0 < (listed == -1).sum() <= segment_votes.MAX_SEGMENT_VOTES_PER_USER
 
 
 @pytest.mark.parametrize("between", ["retract", "revisit"])
@@ -132,14 +133,14 @@ def test_one_visitor_cannot_crowd_a_segment_by_shortening_or_reordering_their_hi
             votes = window.tables.votes
             is_own = (votes["user"] == -1) & (votes["item"] != vote_window.REMOVED)
             window.retract(VoteColumns.from_records(votes[is_own]))
-    listed = window.tables.votes["user"][latest_in_segment(window.tables, 0)]
-    assert (listed == -1).sum() == vote_window.MAX_SEGMENT_VOTES_PER_USER
+    listed = window.tables.votes["user"][latest_in_segment(window.tables.segments, 0)]
+    assert (listed == -1).sum() == segment_votes.MAX_SEGMENT_VOTES_PER_USER
 
 
 def test_an_erased_user_s_votes_leave_their_segment():
     window = window_of([(1, 0, 1), (2, 0, 1), (2, 3, 1)])
     window.transfer(2, into=None)
-    numbers = latest_in_segment(window.tables, 0)
+    numbers = latest_in_segment(window.tables.segments, 0)
     sums = sessions.sum_votes(
         window.tables.votes, np.array([0, 3]), numbers, np.ones(3, np.float32)
     )

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nextpick.data.events import HOUR, SECOND
+from nextpick.data.events import HOUR, SECOND, VISIT_GAP
 from nextpick.kernels import sessions
 from nextpick.kernels.vote_window import HALF_LIVES, item_statistics
 from nextpick.live_stats.window import VoteColumns, VoteWindow
@@ -93,7 +93,9 @@ def test_what_follows_an_item_equals_the_reference(steps):
 def following(window, item, user=STRANGER):
     tables = window.tables
     last_items = np.array([[-1, item]], np.int32)
-    sums = sessions.sum_following(tables.votes, tables.items, last_items, user, np.array([START]))
+    sums = sessions.sum_following(
+        tables.votes, tables.items, last_items, user, np.array([START]), VISIT_GAP
+    )
     return sessions.look_up_sums(sums, ALL_ITEMS)[:, 0]
 
 

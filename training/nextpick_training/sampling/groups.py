@@ -12,9 +12,8 @@ import numpy as np
 from nextpick.config.rules import SiteRules
 from nextpick.config.types import Relation
 from nextpick.data.arrays import Array, Bools, Ints, Rows, gather_ragged, lengths_to_offsets
-from nextpick.data.events import NO_ORDER, NO_TIME, NO_TYPE, EventLog
+from nextpick.data.events import NO_ORDER, NO_TIME, NO_TYPE, VISIT_GAP, EventLog
 from nextpick.kernels.event_kinds import PURCHASE
-from nextpick.kernels.peers import VISIT_GAP
 from nextpick.users.event_meanings import EventMeanings
 from nextpick.users.untyped_sales import has_untyped_sales
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from nextpick.data.arrays import Array, Rows
+from nextpick.data.events import VISIT_GAP
 from nextpick.kernels.sessions import ItemSums, sum_following
 from nextpick.live_stats.window import VoteWindow
 from nextpick.recall.context import Batch
@@ -29,7 +30,12 @@ class Follows(SessionPath):
         tables = window.tables
         last_items = batch.last_live_items(2)
         return sum_following(
-            tables.votes, tables.items, last_items, batch.user_hashes, batch.request_times
+            tables.votes,
+            tables.items,
+            last_items,
+            batch.user_hashes,
+            batch.request_times,
+            VISIT_GAP,
         )
 
     def link_strengths(self, items: Rows, row: int) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nextpick.data.arrays import Array, Rows
-from nextpick.data.events import NO_TIME
+from nextpick.data.events import NO_TIME, VISIT_GAP
 from nextpick.kernels import peers as kernels
 from nextpick.kernels.sessions import sum_votes
 from nextpick.live_stats.window import VoteWindow
@@ -48,7 +48,7 @@ class Peers(RecallPath):
 
         def signals(rows: Rows) -> list[Array]:
             stages = _find_stages(batch)
-            item_voters = kernels.read_latest_voters(tables.votes, tables.items, rows)
+            item_voters = kernels.read_latest_voters(tables.votes, tables.items, rows, VISIT_GAP)
             sums = kernels.describe_voters(item_voters, peers, stages)
             voters = sums[kernels.VOTERS] + PRIOR_VOTERS
             latest_voters = sums[kernels.LATEST] + 1
@@ -87,4 +87,4 @@ def _find_stages(batch: Batch) -> Rows:
 def _stage(now: int, last_event_time: int) -> int:
     if last_event_time == NO_TIME:
         return kernels.FIRST_EVENT
-    return kernels.NEW_VISIT if now - last_event_time > kernels.VISIT_GAP else kernels.SAME_VISIT
+    return kernels.NEW_VISIT if now - last_event_time > VISIT_GAP else kernels.SAME_VISIT

@@ -3,11 +3,13 @@
 import numpy as np
 
 from nextpick.data.arrays import Array, Floats, Rows
+from nextpick.data.events import VISIT_GAP
 from nextpick.data.segments import segment_indices
 from nextpick.kernels.peers import count_voters_in_segments, read_latest_voters
+from nextpick.kernels.segment_votes import SEGMENT_VOTES, latest_in_segment
 from nextpick.kernels.sessions import look_up_sums, sum_votes
-from nextpick.kernels.vote_window import SEGMENT_VOTES, VoteTables
-from nextpick.live_stats.window import VoteWindow, latest_in_segment
+from nextpick.kernels.vote_window import VoteTables
+from nextpick.live_stats.window import VoteWindow
 from nextpick.recall.base import Candidates, RecallPath, no_candidates
 from nextpick.recall.context import Batch
 from nextpick.recall.session_paths import best_summed_items
@@ -50,7 +52,9 @@ class Segment(RecallPath):
             return no_candidates(batch)
 
         tables = window.tables
-        numbers = [latest_in_segment(tables, own[0]) if own else NO_VOTES for own in segments]
+        numbers = [
+            latest_in_segment(tables.segments, own[0]) if own else NO_VOTES for own in segments
+        ]
         starts = np.cumsum([0, *map(len, numbers)])
         weights = np.concatenate([VOTE_WEIGHTS[: len(own)] for own in numbers])
         item_sums = sum_votes(tables.votes, starts, np.concatenate(numbers), weights)
@@ -66,9 +70,8 @@ class Segment(RecallPath):
         """Count an item's recent votes in the most telling of these segments."""
         segment = segment_indices(segment_bits, self.arrays["information"])[0]
         tables = window.tables
-        return int(
-            np.count_nonzero(tables.votes["item"][latest_in_segment(tables, segment)] == row)
-        )
+        numbers = latest_in_segment(tables.segments, segment)
+        return int(np.count_nonzero(tables.votes["item"][numbers] == row))
 
     def _lifts(self, tables: VoteTables, segments: list[list[int]], rows: Rows) -> Floats:
         """Return [signals, requests, items]. A place that a request has no segment for gets 0."""
@@ -83,7 +86,7 @@ class Segment(RecallPath):
                     shares[place, request] = share
                 masks[-1, request] |= 1 << segment
                 shares[-1, request] *= share
-        voters = read_latest_voters(tables.votes, tables.items, rows)
+        voters = read_latest_voters(tables.votes, tables.items, rows, VISIT_GAP)
         counts = count_voters_in_segments(voters, masks)
         expected = counts[0] * shares[1:, :, None]
         return np.asarray(np.log((counts[1:] + PRIOR_VOTERS) / (expected + PRIOR_VOTERS)))
