@@ -36,9 +36,8 @@ def test_no_redirect_leaves_the_scheme_the_host_or_the_prefix(service, key):
                     target = httpx.URL(OUTSIDE + path).join(response.headers["Location"])
                     redirects[path] = str(target)
     assert all(target.startswith(f"{OUTSIDE}/") for target in redirects.values())
-    for route in ("/events", "/users/merge", "/shown"):
+    for route in ("/events", "/users/merge", "/shown", "/console", "/docs"):
         assert redirects[f"{route}/"] == f"{OUTSIDE}{route}?a=%2F+b"
-    assert redirects["/console/"] == f"{OUTSIDE}/console"
 
 
 def test_an_event_that_follows_the_redirect_is_stored(service):

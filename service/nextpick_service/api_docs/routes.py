@@ -9,13 +9,13 @@ from pathlib import Path
 
 import orjson
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
+from fastapi.responses import FileResponse, JSONResponse
 from starlette.staticfiles import StaticFiles
 
 from nextpick.schemas.requests import Query
 from nextpick_service.api_docs.examples import EXAMPLE_ITEM, with_examples
 from nextpick_service.context import get_app_context, get_runtime
-from nextpick_service.http.auth import ApiKeyCheck
+from nextpick_service.http.auth import ApiKeyCheck, find_authorization
 from nextpick_service.http.permissions import public
 
 STATIC_FOLDER = Path(__file__).with_name("static")
@@ -43,13 +43,6 @@ async def get_page() -> Response:
     return FileResponse(STATIC_FOLDER / "index.html", headers=SECURITY_HEADERS)
 
 
-@router.get("/docs/")
-@public
-async def drop_slash() -> Response:
-    """Redirect to the page."""
-    return RedirectResponse("../docs")
-
-
 @router.get("/docs/static/{name}")
 @public
 async def get_file(request: Request, name: str) -> Response:
@@ -72,8 +65,7 @@ async def get_document(request: Request) -> Response:
 async def _choose_item(request: Request) -> str:
     """Return the first item of a new visitor's list, but only to a caller who could ask for it."""
     key_check = ApiKeyCheck(get_runtime(request).settings.keys)
-    authorization = request.headers.get("authorization", "").encode("latin-1")
-    if key_check.find_rejection("admin", authorization) is not None:
+    if key_check.find_rejection("admin", find_authorization(request.scope)) is not None:
         return EXAMPLE_ITEM
     query = Query.model_validate({"k": 1, "track": False})
     answer = await get_app_context(request).answer_query(query, request.scope["state"], 1)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse
 from starlette.staticfiles import StaticFiles
 
 from nextpick.config.settings import ConsoleSettings
@@ -39,13 +39,6 @@ def console_page_response(settings: ConsoleSettings, *, locked: bool = False) ->
 def get_page(request: Request) -> Response:
     """Return the console's one page."""
     return console_page_response(get_runtime(request).settings.console)
-
-
-@router.get(f"{CONSOLE_ROUTE}/")
-@public
-async def drop_slash() -> Response:
-    """Redirect to the page. The address is relative, so that a proxy may put it under a prefix."""
-    return RedirectResponse(f"..{CONSOLE_ROUTE}")
 
 
 @router.get(CONSOLE_ROUTE + "/static/{name}")

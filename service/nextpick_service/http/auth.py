@@ -4,6 +4,7 @@ from hashlib import sha256
 from hmac import compare_digest
 
 from starlette.responses import Response
+from starlette.types import Scope
 
 from nextpick.config.auth import ApiKeys, Permission
 from nextpick_service.http.errors import error_response
@@ -13,6 +14,18 @@ UNKNOWN_KEY_RESPONSE = error_response(
     "Send one of the service's API keys, as `Authorization: Bearer KEY`.",
     headers={"WWW-Authenticate": "Bearer"},
 )
+
+
+def find_authorization(scope: Scope) -> bytes:
+    """Return a request's first Authorization header, which is empty if it has none."""
+    values = (value for name, value in scope["headers"] if name == b"authorization")
+    return next(values, b"")
+
+
+def bearer_key(authorization: bytes) -> bytes:
+    """Return the key in an Authorization header, which is empty for any scheme but Bearer."""
+    scheme, _, credentials = authorization.partition(b" ")
+    return credentials.strip() if scheme.lower() == b"bearer" else b""
 
 
 class ApiKeyCheck:
@@ -32,9 +45,7 @@ class ApiKeyCheck:
         """Return a 401 or 403 response, or None if the header's key has the permission."""
         if not self._enabled or required is None:
             return None
-        scheme, _, credentials = authorization.partition(b" ")
-        key = credentials.strip() if scheme.lower() == b"bearer" else b""
-        given_digest = sha256(key).digest()
+        given_digest = sha256(bearer_key(authorization)).digest()
         granted = [
             permission
             for digest, permission in self._digests

@@ -6,6 +6,7 @@ from starlette.datastructures import Headers, MutableHeaders, QueryParams
 from starlette.types import Receive, Scope, Send
 
 from nextpick.config.settings import Settings
+from nextpick_service.http.auth import bearer_key, find_authorization
 from nextpick_service.http.body import BODY_LIMIT_KEY
 from nextpick_service.http.errors import register_error_handlers
 from nextpick_service.http.hosts import HostCheck
@@ -31,8 +32,7 @@ class PublicKeyCheck:
             return False
         if scope["query_string"]:
             return QueryParams(scope["query_string"]).get("key") in self._keys
-        scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and key.strip() in self._keys
+        return bearer_key(find_authorization(scope)).decode("latin-1") in self._keys
 
 
 class PublicApp:
