@@ -21,6 +21,8 @@ from similar import (
     K,
     Lister,
     Task,
+    add_budget_options,
+    budget_flags,
     group_sales,
     read_rows,
     score,
@@ -102,12 +104,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--home", type=Path, help="keep the version in this new folder")
-    budget = parser.add_mutually_exclusive_group()
-    budget.add_argument("--minutes", type=float, help="train for this long")
-    budget.add_argument("--steps", type=int, help="train each model for this many steps")
+    add_budget_options(parser)
     args = parser.parse_args()
-    limits = {"minutes": args.minutes, "steps": args.steps}
-    budget_flags = [f"--{name}={limit}" for name, limit in limits.items() if limit is not None]
 
     products = args.folder / "products.csv"
     with products.open(encoding="utf-8", newline="") as file:
@@ -121,7 +119,7 @@ def main() -> None:
     with TemporaryDirectory() as temporary:
         customers_rows = [row for row in training_rows if row["CustomerID"]]
         task = Task(customers_rows, ["--items", str(products)], cases=[])
-        version = train(task, args.home or Path(temporary), budget_flags)
+        version = train(task, args.home or Path(temporary), budget_flags(args))
         listers = {
             "with": make_lister(version),
             "without": make_lister(replace(version, short_history_pipeline=None)),

@@ -7,13 +7,13 @@ version's folder. At start-up its vectors are checked against the engine's.
 import os
 from collections import defaultdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import faiss
 import numpy as np
 import onnx
 import torch
-from fastapi import FastAPI, Query
+from comparison_app import RecentItems, create_app
 from torch import Tensor, nn
 
 from nextpick.data.arrays import Array
@@ -171,19 +171,8 @@ def check_against_engine() -> None:
 indexes = {name: faiss.read_index(str(paths[name].folder / INDEX_FILE)) for name in QUERY_ENCODERS}
 check_against_engine()
 
-app = FastAPI()
 
-
-@app.get("/readyz")
-async def ready() -> dict[str, str]:
-    """Answer once the models are loaded."""
-    return {}
-
-
-@app.get("/recommend")
-async def recommend(
-    user: str, recent: Annotated[list[str], Query()], k: int = 10
-) -> dict[str, Any]:
+async def recommend(user: str, recent: RecentItems, k: int = 10) -> dict[str, Any]:
     """Recall from the four paths, and fuse their lists by weighted reciprocal rank."""
     history = build_history(user_rows.get(user, -1), [item_rows[item] for item in recent])
     excluded = {-1, *history.items.tolist()}  # faiss pads a short result with -1.
@@ -204,3 +193,6 @@ async def recommend(
     best = sorted(scores, key=scores.__getitem__, reverse=True)[:k]
     page = [{"id": item_ids[item], "score": scores[item], "paths": sources[item]} for item in best]
     return {"user": user, "items": page}
+
+
+app = create_app(recommend)

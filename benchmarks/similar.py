@@ -163,9 +163,22 @@ def export_events(task: Task, home: Path) -> Path:
     return path
 
 
-def train(task: Task, home: Path, budget_flags: list[str]) -> Version:
+def add_budget_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that limit training."""
+    budget = parser.add_mutually_exclusive_group()
+    budget.add_argument("--minutes", type=float, help="train for this long")
+    budget.add_argument("--steps", type=int, help="train each model for this many steps")
+
+
+def budget_flags(args: argparse.Namespace) -> list[str]:
+    """Return those options as flags of `nextpick train`."""
+    limits = {"minutes": args.minutes, "steps": args.steps}
+    return [f"--{name}={limit}" for name, limit in limits.items() if limit is not None]
+
+
+def train(task: Task, home: Path, flags: list[str]) -> Version:
     """Run `nextpick train` in a new home, and open its version."""
-    arguments = [str(export_events(task, home)), "--home", str(home), *task.flags, *budget_flags]
+    arguments = [str(export_events(task, home)), "--home", str(home), *task.flags, *flags]
     command = [sys.executable, "-m", "nextpick", "train", *arguments]
     subprocess.run(command, check=True, stdout=sys.stderr)
     registry = Registry(str(home / "models"))
@@ -248,16 +261,12 @@ def main() -> None:
     parser.add_argument("relation", choices=TASK_BUILDERS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--validation", action="store_true", help="leave the test period out")
-    budget = parser.add_mutually_exclusive_group()
-    budget.add_argument("--minutes", type=float, help="train for this long")
-    budget.add_argument("--steps", type=int, help="train each model for this many steps")
+    add_budget_options(parser)
     args = parser.parse_args()
-    limits = {"minutes": args.minutes, "steps": args.steps}
-    budget_flags = [f"--{name}={limit}" for name, limit in limits.items() if limit is not None]
 
     task = TASK_BUILDERS[args.relation](args.folder, args.validation)
     with TemporaryDirectory() as home:
-        verdicts = measure(args.relation, task, train(task, Path(home), budget_flags))
+        verdicts = measure(args.relation, task, train(task, Path(home), budget_flags(args)))
     report_and_exit(verdicts)
 
 
