@@ -49,7 +49,7 @@ class Supervisor:
         self._has_started = False
         """Whether the wanted number of workers has ever been serving."""
         self._was_complete = False
-        """Whether it was serving at the last look."""
+        """Whether that number was serving at the last poll."""
         self._retry_seconds = FIRST_RETRY_SECONDS
         self._next_start = 0.0
 
@@ -61,7 +61,7 @@ class Supervisor:
         try:
             self._start_worker(is_first=True)
             while True:
-                self._wait()
+                self._poll_workers()
                 if any(number in self._signals for number in STOP_SIGNALS):
                     return
                 self._handle_control_signal()
@@ -72,8 +72,8 @@ class Supervisor:
         finally:
             self._stop_all_workers()
 
-    def _wait(self) -> None:
-        """Let a moment pass, and read the workers' heartbeats."""
+    def _poll_workers(self) -> None:
+        """Wait for one interval, and read the workers' heartbeats."""
         started = time.monotonic()
         # `time.sleep` fails under libfaketime, with which the benchmarks replay old logs.
         select.select([], [], [], POLL_SECONDS)
@@ -189,6 +189,6 @@ class Supervisor:
         for worker in self._workers:
             worker.stop()
         while self._workers:
-            self._wait()
+            self._poll_workers()
             self._kill_silent_workers()
             self._remove_ended_workers()

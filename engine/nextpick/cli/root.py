@@ -26,7 +26,7 @@ COMMANDS_WITHOUT_HOME = ("evaluate", "inspect")
 """These commands write only temporary folders, and the files that the user asks for."""
 
 GC_THRESHOLD = 20_000
-"""Imports, and a worker's waiting requests, would trigger many collections at Python's default."""
+"""Imports would trigger many collections at Python's default."""
 
 SIGNAL_EXIT_STATUS_BASE = 128
 """By the shell's convention, a process that a signal ends exits with this plus its number."""

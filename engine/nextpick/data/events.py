@@ -30,6 +30,9 @@ DAY = 24 * HOUR
 VISIT_GAP = 1800 * SECOND
 """A longer pause between a user's events ends a visit."""
 
+MAX_ZONE_OFFSET = 14 * HOUR
+"""No time zone is further from UTC than this."""
+
 NO_TIME = -(2**62)
 """The time of a row from a file without times: before every real one."""
 

@@ -117,7 +117,7 @@ def _read_live_model(registry: Registry) -> TextModel | None:
 
 
 def _load_live_vectors(registry: Registry) -> TextVectors | None:
-    """Return None if the live version is damaged, since a new one is the cure for that."""
+    """Return the live version's vectors, or None if it is damaged, which must not stop a run."""
     with suppress(InputError):
         lock = registry.lock_version(registry.require_live_version())
         return lock.read(lambda folder: TextVectors.load(VersionLayout(folder).text))

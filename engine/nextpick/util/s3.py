@@ -15,9 +15,9 @@ SHORT_TIMEOUTS = {"connect_timeout": 2, "read_timeout": 2, "retries": {"total_ma
 PART_BYTES = 8 * 2**20
 MAX_PARTS = 10_000
 """S3's limit for one object. The parts of a file over 80 GB are therefore larger."""
-UPLOADS_AT_ONCE = 3
-PARTS_AT_ONCE = 2
-DOWNLOADS_AT_ONCE = 8
+MAX_CONCURRENT_UPLOADS = 3
+MAX_CONCURRENT_PARTS = 2
+MAX_CONCURRENT_DOWNLOADS = 8
 
 
 def bucket_url(path: Path) -> str | None:
@@ -63,8 +63,8 @@ def upload(bucket: Any, sources: Sequence[Path], targets: Sequence[str]) -> None
     bucket.put(
         [str(source) for source in sources],
         list(targets),
-        batch_size=UPLOADS_AT_ONCE,
-        max_concurrency=PARTS_AT_ONCE,
+        batch_size=MAX_CONCURRENT_UPLOADS,
+        max_concurrency=MAX_CONCURRENT_PARTS,
         chunksize=max(PART_BYTES, math.ceil(largest / MAX_PARTS)),
     )
 
@@ -73,5 +73,9 @@ def download(bucket: Any, source: str | list[str], target: str | list[str]) -> N
     """Download an object, a folder or a list of objects. Each is streamed to the disk."""
     is_folder_allowed = isinstance(source, str)
     bucket.get(
-        source, target, recursive=is_folder_allowed, batch_size=DOWNLOADS_AT_ONCE, max_concurrency=1
+        source,
+        target,
+        recursive=is_folder_allowed,
+        batch_size=MAX_CONCURRENT_DOWNLOADS,
+        max_concurrency=1,
     )

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from nextpick.data.values import MAX_QUOTED_LENGTH
 from nextpick.errors import InputError
 
 NESTED_MARKER = "\x1f"
 """The first character of a cell that holds a native list or object. The rest is JSON."""
 
 MAX_COLUMNS = 1_000
-MAX_QUOTED_LENGTH = 80
 
 Cells = list[str | None]
 """The cells of one row or one column. A blank cell is None."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from nextpick.data.arrays import Array, Rows
 from nextpick.data.ids import UNKNOWN
 from nextpick.util.sql import open_database
+from nextpick_training.ingest.raw_table import RawTable
 
 
 class StagingDatabase:
@@ -48,11 +50,22 @@ class StagingDatabase:
         (column,) = self._connection.execute(query).fetchnumpy().values()
         return np.asarray(column)
 
+    def has_row(self, table: str, condition: str, **parameters: object) -> bool:
+        """Say whether any row of a table meets a condition."""
+        query = f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1"
+        return bool(self.fetch_all(query, **parameters))
+
     def create_table(self, query: str, **parameters: object) -> str:
         """Store a query's result as a table, and return its name. `rowid` follows the row order."""
         table = self.new_name()
         self.execute(f"CREATE TABLE {table} AS {query}", **parameters)
         return table
+
+    def replace_table(self, raw: RawTable, query: str) -> RawTable:
+        """Store a query's result in place of a raw table, whose memory is freed."""
+        table = self.create_table(query)
+        self.execute(f"DROP TABLE {raw.sql_name}")
+        return replace(raw, sql_name=table)
 
     def append_batch(self, table: str, expressions: Sequence[str], batch: object) -> None:
         """Add a row to a table for each row of an Arrow batch, whose columns `expressions` read."""

@@ -16,6 +16,7 @@ from nextpick.data.arrays import Array
 from nextpick.data.dataset import Dataset
 from nextpick.data.events import (
     MATCHED,
+    MAX_ZONE_OFFSET,
     MISSING_VALUES,
     NO_KEY,
     NO_ORDER,
@@ -34,11 +35,7 @@ from nextpick.users.dedup import find_merge_duplicates, match_live_events, user_
 from nextpick.users.event_meanings import EventMeanings
 from nextpick.users.identity import IdentityLog, find_guests_by_visitor
 from nextpick_training.pipeline.guest_rows import GuestRowMatcher
-from nextpick_training.pipeline.local_times import (
-    MAX_ZONE_OFFSET,
-    LocalTimeMatcher,
-    UnmatchedEvent,
-)
+from nextpick_training.pipeline.local_times import LocalTimeMatcher, UnmatchedEvent
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nextpick.data.arrays import Ints
-from nextpick.data.events import DATE_ONLY, HOUR, NO_KEY, NO_ZONE, SECOND, EventLog
+from nextpick.data.events import DATE_ONLY, HOUR, MAX_ZONE_OFFSET, NO_KEY, NO_ZONE, SECOND, EventLog
 from nextpick.storage.base import Event
 from nextpick.users.dedup import MATCH_TIME_TOLERANCE, match_live_events
 from nextpick.users.event_meanings import EventMeanings
 
-MAX_ZONE_OFFSET = 14 * HOUR
 OFFSET_STEP = HOUR // 4
 """Every zone's offset from UTC is a multiple of this."""
 MAX_CLOCK_ERROR = 30 * SECOND

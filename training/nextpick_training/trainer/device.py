@@ -27,10 +27,10 @@ def choose_device(setting: str) -> str:
     if failure is None:
         return "cuda"
     cause = f"torch {torch.__version__} cannot compute on this GPU ({failure})."
-    cure = "To use the GPU, install a build of torch that supports it."
+    hint = "To use the GPU, install a build of torch that supports it."
     if setting == "cuda":
-        raise InputError(f'device is "cuda", but {cause} {cure} Or set device to "auto".')
-    warn(f"Training runs on the CPU, because {cause} {cure}")
+        raise InputError(f'device is "cuda", but {cause} {hint} Or set device to "auto".')
+    warn(f"Training runs on the CPU, because {cause} {hint}")
     return "cpu"
 
 

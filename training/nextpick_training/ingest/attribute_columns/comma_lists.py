@@ -17,7 +17,7 @@ SINGLE_VALUE_NAME = re.compile(
     r"|manufacturer|company|address\d?|street|location|city|place)"
 )
 MAX_MEAN_WORDS_IN_TAG = 3
-MIN_MOVING_SHARE = 0.3
+MIN_ALSO_FIRST_SHARE = 0.3
 """The share of the labels after a comma that must also come first in some value."""
 
 UNESCAPED_COMMA = re.compile(r"(?<!\\),")
@@ -62,4 +62,4 @@ def _labels_recombine(texts: Collection[str]) -> bool:
         return False
     first = {label_list[0] for label_list in label_lists}
     later = {label for label_list in label_lists for label in label_list[1:]}
-    return len(first & later) >= max(2, MIN_MOVING_SHARE * len(later))
+    return len(first & later) >= max(2, MIN_ALSO_FIRST_SHARE * len(later))

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from nextpick.data.attributes import normalise_name
 from nextpick.errors import InputError
 from nextpick_training.ingest.raw_table import RawTable, quote_value, sql_column_name
-from nextpick_training.ingest.roles.columns import find_id_columns
+from nextpick_training.ingest.roles.columns import describe_columns, find_by_name, find_id_columns
 from nextpick_training.ingest.staging import StagingDatabase
 from nextpick_training.ingest.validation import normalise_id_sql
 
-MAX_LISTED_COLUMNS = 50
 ID_LIKE_NAME = re.compile(
     "(item|product|variant|variation|article|offer|post|user|customer|member|account|client"
     "|visitor|external|internal|legacy|anonymous)?"
@@ -36,7 +35,7 @@ class IdColumnHints:
     def fit_header(self, names: Sequence[str]) -> bool:
         """Say whether these names could be the table's header."""
         if self.flag:
-            return bool(_find_named(names, self.flag))
+            return bool(find_by_name(names, self.flag))
         return bool(find_id_columns(self.role, self.name_in_events, names) or _find_id_like(names))
 
 
@@ -49,15 +48,15 @@ def choose_id_column(staging: StagingDatabase, raw: RawTable, hints: IdColumnHin
     names = raw.column_names
     role = hints.role
     if hints.flag:
-        flagged = _find_named(names, hints.flag)
+        flagged = find_by_name(names, hints.flag)
         if not flagged:
             raise InputError(
-                f"{raw.source_name} has no column {hints.flag!r}. {_describe_columns(names)} "
+                f"{raw.source_name} has no column {hints.flag!r}. {describe_columns(raw)} "
                 f"Give --{role}-id-col one of them."
             )
         return _only_candidate(raw, role, flagged)
 
-    by_name = _find_named(names, raw.role_columns.get(role))
+    by_name = find_by_name(names, raw.role_columns.get(role))
     by_name = by_name or find_id_columns(role, hints.name_in_events, names)
     by_values = _find_by_values(staging, raw, by_name, hints.known_ids)
     index = _only_candidate(raw, role, by_values or by_name)
@@ -114,15 +113,6 @@ def _read_ids(staging: StagingDatabase, raw: RawTable, index: int) -> list[str]:
     return ids
 
 
-def _find_named(names: Sequence[str], wanted: str | None) -> list[int]:
-    """Find the columns with exactly this name, or else those with another spelling of it."""
-    if wanted is None:
-        return []
-    exact = [index for index, name in enumerate(names) if name == wanted]
-    spelling = normalise_name(wanted)
-    return exact or [index for index, name in enumerate(names) if normalise_name(name) == spelling]
-
-
 def _find_id_like(names: Sequence[str]) -> list[int]:
     normalised = map(normalise_name, names)
     return [index for index, name in enumerate(normalised) if ID_LIKE_NAME.fullmatch(name)]
@@ -133,16 +123,9 @@ def _only_candidate(raw: RawTable, role: str, indices: list[int]) -> int:
     if not indices:
         raise InputError(
             f"{raw.source_name} has no {role} ID column that is recognised. "
-            f"{_describe_columns(raw.column_names)} {advice}"
+            f"{describe_columns(raw)} {advice}"
         )
     if len(indices) > 1:
         names = " and ".join(quote_value(raw.column_names[index]) for index in indices)
         raise InputError(f"{raw.source_name}: {names} could each be the {role} ID column. {advice}")
     return indices[0]
-
-
-def _describe_columns(names: Sequence[str]) -> str:
-    listed = ", ".join(map(quote_value, names[:MAX_LISTED_COLUMNS]))
-    unlisted_count = len(names) - MAX_LISTED_COLUMNS
-    rest = f" and {unlisted_count:,} more" if unlisted_count > 0 else ""
-    return f"Its columns are {listed}{rest}."

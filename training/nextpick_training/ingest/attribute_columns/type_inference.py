@@ -51,16 +51,16 @@ class AttributeParser:
         raw = self.raw
         filled_cells = [cell for cell in cells if cell is not None]
         texts = list(dict.fromkeys(filled_cells))
-        is_open = kind is None and not is_text_name(name)
-        if kind == "date" or (is_open and header in raw.column_names and look_like_dates(texts)):
+        may_infer = kind is None and not is_text_name(name)
+        if kind == "date" or (may_infer and header in raw.column_names and look_like_dates(texts)):
             date_by_text = self._parse_dates(header, texts, is_required=kind == "date")
             if date_by_text is not None:
                 return make_column("date", [date_by_text.get(cell or "") for cell in cells])
 
         number_by_text: dict[str, float] = {}
-        if is_open and is_tag_name(name) and _has_comma_lists(name, texts, is_known_list=False):
+        if may_infer and is_tag_name(name) and _has_comma_lists(name, texts, is_known_list=False):
             kind = "list"
-        elif is_open or kind == "number":
+        elif may_infer or kind == "number":
             number_by_text = self._parse_numbers(name, texts)
         if kind is None:
             kind = _infer_kind(raw, name, texts, len(filled_cells), number_by_text)

@@ -44,7 +44,7 @@ def spelled_time_sql(
     )
 
     def any_shape(predicate: str) -> bool:
-        return bool(staging.fetch_all(f"SELECT 1 FROM {shapes} WHERE {predicate} LIMIT 1"))
+        return staging.has_row(shapes, predicate)
 
     text = column
     for pattern, replacement in REWRITES:

@@ -74,8 +74,7 @@ def _rewrite(staging: StagingDatabase, raw: RawTable, export: EventExport) -> Ra
 
 
 def _is_filled(staging: StagingDatabase, raw: RawTable, index: int) -> bool:
-    query = f"SELECT 1 FROM {raw.sql_name} WHERE {sql_column_name(index)} IS NOT NULL LIMIT 1"
-    return bool(staging.fetch_all(query))
+    return staging.has_row(raw.sql_name, f"{sql_column_name(index)} IS NOT NULL")
 
 
 def _has_items(staging: StagingDatabase, raw: RawTable, column_flags: Mapping[str, str]) -> bool:

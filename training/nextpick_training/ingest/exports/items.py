@@ -110,10 +110,10 @@ def _drop_repeated_ids(staging: StagingDatabase, raw: RawTable, product: str) ->
 
     A shop may give all sizes one SKU, and the draft copy of a product has the original's SKUs.
     """
-    twins = f"PARTITION BY {ITEM_ID}, {product}, {IS_HIDDEN}"
-    is_first = f"row_number() OVER ({twins} ORDER BY position) = 1"
-    has_no_shown_twin = f"bool_and({IS_HIDDEN}) OVER (PARTITION BY {ITEM_ID})"
-    condition = f"{is_first} AND ({IS_HIDDEN} IS NOT TRUE OR {has_no_shown_twin})"
+    same_id_and_state = f"PARTITION BY {ITEM_ID}, {product}, {IS_HIDDEN}"
+    is_first = f"row_number() OVER ({same_id_and_state} ORDER BY position) = 1"
+    are_all_hidden = f"bool_and({IS_HIDDEN}) OVER (PARTITION BY {ITEM_ID})"
+    condition = f"{is_first} AND ({IS_HIDDEN} IS NOT TRUE OR {are_all_hidden})"
     return keep_rows(staging, raw, f"({ITEM_ID} IS NULL OR {condition})")
 
 

@@ -67,7 +67,7 @@ def set_columns(
         for index, column in enumerate(sql_column_names(len(names)))
     )
     query = f"SELECT {selected} {_from_clause(raw, siblings)} ORDER BY position"
-    return _replace_table(staging, raw, query, names)
+    return replace(staging.replace_table(raw, query), column_names=names)
 
 
 def keep_rows(
@@ -77,7 +77,7 @@ def keep_rows(
     columns = ", ".join(sql_column_names(len(raw.column_names)))
     marked = f"SELECT *, {render(raw, condition)} AS is_kept {_from_clause(raw, siblings)}"
     query = f"SELECT {columns} FROM ({marked}) WHERE is_kept ORDER BY position"
-    return _replace_table(staging, raw, query, raw.column_names)
+    return staging.replace_table(raw, query)
 
 
 def unpack_lines(staging: StagingDatabase, raw: RawTable, packed: PackedLines) -> RawTable:
@@ -97,7 +97,7 @@ def unpack_lines(staging: StagingDatabase, raw: RawTable, packed: PackedLines) -
             FROM (SELECT *, {render(raw, packed.lines)} AS lines FROM {raw.sql_name})
         )
     """
-    return _replace_table(staging, raw, query, names)
+    return replace(staging.replace_table(raw, query), column_names=names)
 
 
 def _from_clause(raw: RawTable, siblings: Siblings | None) -> str:
@@ -114,11 +114,3 @@ def _from_clause(raw: RawTable, siblings: Siblings | None) -> str:
             ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
         )
     """
-
-
-def _replace_table(
-    staging: StagingDatabase, raw: RawTable, query: str, names: list[str]
-) -> RawTable:
-    table = staging.create_table(query)
-    staging.execute(f"DROP TABLE {raw.sql_name}")
-    return replace(raw, sql_name=table, column_names=names)

@@ -1,7 +1,6 @@
 """SQL for the cells that hold JSON, and the queries that find and rewrite their columns."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from nextpick_training.ingest.raw_table import (
     NESTED_MARKER,
@@ -44,7 +43,7 @@ def last_part(name: str) -> str:
     return name.rpartition(".")[2]
 
 
-def find_columns(
+def find_columns_where(
     staging: StagingDatabase, raw: RawTable, condition: Callable[[str], str]
 ) -> list[int]:
     """Return the indices of the columns in which any cell meets a condition, given as SQL."""
@@ -59,11 +58,4 @@ def rewrite_columns(staging: StagingDatabase, raw: RawTable, cells: Mapping[int,
         return raw
     replacements = ", ".join(f"{sql} AS {sql_column_name(index)}" for index, sql in cells.items())
     query = f"SELECT * REPLACE ({replacements}) FROM {raw.sql_name}"
-    return replace_table(staging, raw, query)
-
-
-def replace_table(staging: StagingDatabase, raw: RawTable, query: str) -> RawTable:
-    """Store a query's result in place of a table, whose memory is freed."""
-    table = staging.create_table(query)
-    staging.execute(f"DROP TABLE {raw.sql_name}")
-    return replace(raw, sql_name=table)
+    return staging.replace_table(raw, query)

@@ -38,7 +38,7 @@ def flatten(staging: StagingDatabase, raw: RawTable, score_header: HeaderScorer)
     """Give nested objects dotted columns, and each element of the list that holds the item a row.
 
     A cell is nested if it starts with NESTED_MARKER, or if it is the JSON text of an object or of
-    a list of objects. A table without such cells is returned as it is. Any other is dropped.
+    a list of objects. A table without such cells is returned as it is. Any other is replaced.
     """
     raw, nested_indices = _mark_json_text(staging, raw)
     if not nested_indices:
@@ -61,7 +61,7 @@ def flatten(staging: StagingDatabase, raw: RawTable, score_header: HeaderScorer)
             chosen = find_lists_with(user, lists, max_depth=1)
         if not chosen:
             break
-        raw = _give_elements_rows(staging, raw, chosen, limit)
+        raw = _unnest_and_expand(staging, raw, chosen, limit)
         raw = _name_bare_ids(raw, chosen, item)
         if holds_attributes:
             raw = _drop_list_names(raw, chosen)
@@ -84,9 +84,7 @@ def _mark_json_text(staging: StagingDatabase, raw: RawTable) -> tuple[RawTable, 
         column = sql_column_name(index)
         is_json = f"if(regexp_matches({column}, '{JSON_TEXT_START}'), json_valid({column}), false)"
         # A column whose only JSON is `[]` has no objects to flatten.
-        if staging.fetch_all(
-            f"SELECT 1 FROM {raw.sql_name} WHERE {is_json} AND contains({column}, '{{') LIMIT 1"
-        ):
+        if staging.has_row(raw.sql_name, f"{is_json} AND contains({column}, '{{')"):
             marked[index] = f"if({is_json}, '{NESTED_MARKER}' || {column}, {column})"
     return rewrite_columns(staging, raw, marked), indices
 
@@ -99,7 +97,7 @@ def _may_be_nested(staging: StagingDatabase, raw: RawTable, index: int) -> bool:
         f"({column} >= '{start}' AND {column} < '{chr(ord(start) + 1)}')"
         for start in (NESTED_MARKER, "[", "{")
     )
-    return bool(staging.fetch_all(f"SELECT 1 FROM {raw.sql_name} WHERE {in_range} LIMIT 1"))
+    return staging.has_row(raw.sql_name, in_range)
 
 
 def _names_of_values(raw: RawTable, lists: Sequence[ListColumn]) -> list[str]:
@@ -108,20 +106,21 @@ def _names_of_values(raw: RawTable, lists: Sequence[ListColumn]) -> list[str]:
     return [name for name in raw.column_names if name not in excluded]
 
 
-def _give_elements_rows(
+def _unnest_and_expand(
     staging: StagingDatabase,
     raw: RawTable,
     lists: Sequence[ListColumn],
     limit: SizeLimit,
     condition: str = "true",
 ) -> RawTable:
+    """Give each element of these lists a row, and each key of those elements a column."""
     raw = unnest_lists(staging, raw, lists, limit, condition)
     notes = [f"Each element of {quote_value(column.name)} is read as a row." for column in lists]
     return expand_objects(staging, replace(raw, notes=[*raw.notes, *notes]), limit)
 
 
 def _name_bare_ids(raw: RawTable, unnested: Sequence[ListColumn], item: Role) -> RawTable:
-    """Call the elements of a list such as `skus` `skus.item_id`, unless a flag names the list."""
+    """Rename a list of bare IDs, such as `skus`, to `skus.item_id`, unless a flag names it."""
     bare = {column.name for column in unnested if not column.fields}
     names = [
         f"{name}.{item.usual_name}" if name in bare and not item.matches(name) else name
@@ -131,7 +130,7 @@ def _name_bare_ids(raw: RawTable, unnested: Sequence[ListColumn], item: Role) ->
 
 
 def _drop_list_names(raw: RawTable, unnested: Sequence[ListColumn]) -> RawTable:
-    """Call `products.status` `status`, unless that name is taken, so that usual names apply."""
+    """Rename `products.status` to `status` if that is free, so that the usual names apply."""
     names = list(raw.column_names)
     for column in unnested:
         for index, name in enumerate(names):
@@ -161,12 +160,10 @@ def _unnest_where_item_is_blank(
     item_columns = [sql_column_name(raw.column_names.index(name)) for name in item_names]
     is_blank = f"coalesce({', '.join(item_columns)}) IS NULL"
     has_elements = " OR ".join(f"contains({sql_column_name(c.index)}, '{{')" for c in chosen)
-    if not staging.fetch_all(
-        f"SELECT 1 FROM {raw.sql_name} WHERE {is_blank} AND ({has_elements}) LIMIT 1"
-    ):
+    if not staging.has_row(raw.sql_name, f"{is_blank} AND ({has_elements})"):
         return None
 
-    raw = _give_elements_rows(staging, raw, chosen, limit, is_blank)
+    raw = _unnest_and_expand(staging, raw, chosen, limit, is_blank)
     filled: dict[int, str] = {}
     index_by_name = {name: index for index, name in enumerate(raw.column_names)}
     for column in chosen:

@@ -28,14 +28,16 @@ class Role:
         return self.score_header([self.usual_name]) > 0
 
     def matches(self, name: str) -> bool:
-        """Tell whether a column has the role, in which case the usual name adds nothing to it."""
-        return self.is_wanted() and any(
-            0 < self.score_header([spelling]) >= self.score_header([spelling, self.usual_name])
-            for spelling in {name, last_part(name)}
-        )
+        """Tell whether a column has the role, by its whole name or by the last part of it."""
+        return self.is_wanted() and any(map(self._is_name_of_role, {name, last_part(name)}))
 
     def is_missing(self, names: Sequence[str]) -> bool:
         return self.is_wanted() and not any(self.matches(name) for name in names)
+
+    def _is_name_of_role(self, name: str) -> bool:
+        """Tell whether the scorer counts a name, and counts no more with the usual name added."""
+        score = self.score_header([name])
+        return score > 0 and score >= self.score_header([name, self.usual_name])
 
 
 def find_lists_with(role: Role, lists: Sequence[ListColumn], max_depth: int) -> list[ListColumn]:

@@ -7,10 +7,9 @@ from typing import Any
 
 from nextpick_training.ingest.nested.cells import (
     cell_sql,
-    find_columns,
+    find_columns_where,
     is_list_sql,
     json_sql,
-    replace_table,
     rewrite_columns,
 )
 from nextpick_training.ingest.nested.limits import SizeLimit, row_bytes_sql
@@ -39,7 +38,7 @@ class ListColumn:
 def describe_lists(staging: StagingDatabase, raw: RawTable) -> list[ListColumn]:
     """Find the columns that hold lists, and the structure of their elements."""
     lists = []
-    for index in find_columns(staging, raw, is_list_sql):
+    for index in find_columns_where(staging, raw, is_list_sql):
         column = sql_column_name(index)
         # `json_group_structure` would merge these, but it keeps every parsed cell in memory.
         structures = staging.fetch_all(
@@ -104,7 +103,7 @@ def unnest_lists(
         start += f" + len({column})"
         unnested.append(f"unnest(list_resize({padded}, greatest(1, {start}))) AS {column}")
     query = f"SELECT * REPLACE ({', '.join(unnested)}) FROM ({with_elements})"
-    return replace_table(staging, raw, query)
+    return staging.replace_table(raw, query)
 
 
 def convert_key_value_lists(

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 from nextpick_training.ingest.nested.cells import (
     cell_sql,
-    find_columns,
+    find_columns_where,
     is_object_sql,
     json_pointer,
     json_sql,
-    replace_table,
 )
 from nextpick_training.ingest.nested.limits import BYTES_PER_CELL, MAX_DEPTH, SizeLimit
 from nextpick_training.ingest.raw_table import (
@@ -24,13 +23,13 @@ from nextpick_training.ingest.staging import StagingDatabase
 def expand_objects(staging: StagingDatabase, raw: RawTable, limit: SizeLimit) -> RawTable:
     """Replace each column of objects with a column for each key, at every depth.
 
-    A column stays as it is if objects are its exception, or if they have too many keys.
+    A column stays as it is if most of its values are no objects, or if they have too many keys.
     """
     expanded_names: set[str] = set()
     for _ in range(MAX_DEPTH):
         keys_by_index = {}
         column_count = len(raw.column_names)
-        for index in find_columns(staging, raw, is_object_sql):
+        for index in find_columns_where(staging, raw, is_object_sql):
             name = raw.column_names[index]
             if name in expanded_names or not _is_mostly_objects(staging, raw, index):
                 continue
@@ -79,7 +78,7 @@ def _expand_one_level(
     staging: StagingDatabase, raw: RawTable, keys_by_index: dict[int, list[str]]
 ) -> RawTable:
     # A column that has other values besides objects is kept, so that those are not lost.
-    mixed_indices = find_columns(staging, raw, lambda column: f"NOT {is_object_sql(column)}")
+    mixed_indices = find_columns_where(staging, raw, lambda column: f"NOT {is_object_sql(column)}")
     extractions = []
     columns: list[tuple[str, str]] = []
     for index, name in enumerate(raw.column_names):
@@ -97,16 +96,16 @@ def _expand_one_level(
             cell = cell_sql(f"{column}_texts[{place}]", f"{column}_types[{place}]")
             columns.append((f"{name}.{key}", cell))
 
-    columns = _merge_dotted_namesakes(columns)
+    columns = _merge_equal_dotted_names(columns)
     selected = [f"{sql} AS {sql_column_name(index)}" for index, (_, sql) in enumerate(columns)]
     query = (
         f"SELECT {', '.join(selected)} "
         f"FROM (SELECT *, {', '.join(extractions)} FROM {raw.sql_name})"
     )
-    return replace(replace_table(staging, raw, query), column_names=[name for name, _ in columns])
+    return replace(staging.replace_table(raw, query), column_names=[name for name, _ in columns])
 
 
-def _merge_dotted_namesakes(columns: list[tuple[str, str]]) -> list[tuple[str, str]]:
+def _merge_equal_dotted_names(columns: list[tuple[str, str]]) -> list[tuple[str, str]]:
     """Make one column of `{"a.b": 1}` and `{"a": {"b": 1}}`. A column is a name and its SQL."""
     merged: list[tuple[str, str]] = []
     index_by_name: dict[str, int] = {}

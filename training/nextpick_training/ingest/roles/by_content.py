@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from nextpick.data.events import DAY, HOUR
+from nextpick.data.events import DAY, MAX_ZONE_OFFSET
 from nextpick.errors import InputError
 from nextpick_training.ingest.cells.times import build_time_sql, has_only_dates
 from nextpick_training.ingest.raw_table import RawTable, quote_value, sql_column_name
@@ -14,10 +14,9 @@ MIN_ROWS_FOR_LINE_KEY = 5
 """In fewer rows, real items may well be all different."""
 MIN_FILLED_SHARE = 0.5
 MIN_SAME_DAY_SHARE = 0.9
-MAX_ZONE_OFFSET = 14 * HOUR
 
 
-def pass_over_line_key(
+def exclude_line_key(
     staging: StagingDatabase, raw: RawTable, free_names: Sequence[str], chosen: list[int]
 ) -> list[int]:
     """Return the likeliest item columns of an order table, without a key of the order's lines.
@@ -41,7 +40,7 @@ def pass_over_line_key(
     for indices in ranked:
         counts = {index: count_cells(index) for index in indices}
         for index, (filled, distinct) in counts.items():
-            if index in chosen and distinct == filled >= MIN_ROWS_FOR_LINE_KEY:
+            if index in chosen and distinct == filled and filled >= MIN_ROWS_FOR_LINE_KEY:
                 line_key = index
                 line_count = filled
         if line_key is None:
@@ -49,7 +48,7 @@ def pass_over_line_key(
         repeating = [
             index
             for index, (filled, distinct) in counts.items()
-            if distinct < filled >= MIN_FILLED_SHARE * line_count
+            if distinct < filled and filled >= MIN_FILLED_SHARE * line_count
         ]
         if repeating:
             staging.notes.append(

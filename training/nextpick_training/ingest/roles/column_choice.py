@@ -7,7 +7,7 @@ from nextpick.config.settings import Settings
 from nextpick.data.attributes import normalise_name
 from nextpick_training.ingest.cells.times import is_time_of_day
 from nextpick_training.ingest.raw_table import RawTable, sql_column_name
-from nextpick_training.ingest.roles.by_content import pass_over_line_key, prefer_time_of_day
+from nextpick_training.ingest.roles.by_content import exclude_line_key, prefer_time_of_day
 from nextpick_training.ingest.roles.columns import (
     check_event_columns,
     column_flags_from_settings,
@@ -38,7 +38,7 @@ def choose_columns(
         if not (is_wanted and ("session" in named or has_visitor_ids(staging, raw, user, visitor))):
             del candidates["session"]
     if "order" in candidates and "item" in candidates and "item" not in named:
-        candidates["item"] = pass_over_line_key(staging, raw, free_names, candidates["item"])
+        candidates["item"] = exclude_line_key(staging, raw, free_names, candidates["item"])
 
     raw, candidates = _merge_date_and_time_of_day(staging, raw, candidates)
     was_merged = len(raw.column_names) > len(names)

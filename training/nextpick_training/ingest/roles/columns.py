@@ -50,7 +50,7 @@ def find_event_columns(
     }
     order_fields = find_order_fields(names, candidates["item"], has_types=bool(candidates["type"]))
     if "order" not in named and not rank_by_groups(names, COMMON_COLUMN_NAMES["order"][:1]):
-        candidates["order"] = _find_by_name(order_fields, "id") or candidates["order"]
+        candidates["order"] = find_by_name(order_fields, "id") or candidates["order"]
     if candidates["order"] and not candidates["status"] and "status" not in named:
         own_names = [
             field if "." in name else name
@@ -76,11 +76,11 @@ def find_named_columns(
 
     An export that gives a role an empty name has no column for it, whatever the usual names say.
     """
-    flagged = {role: _find_by_name(names, name) for role, name in column_flags.items()}
+    flagged = {role: find_by_name(names, name) for role, name in column_flags.items()}
     named = {role: indices for role, indices in flagged.items() if indices}
     free_names = find_free_names(names, named)
     for role, name in role_columns.items():
-        indices = _find_by_name(names if role == "order" else free_names, name) if name else []
+        indices = find_by_name(names if role == "order" else free_names, name) if name else []
         if indices or not name:
             named.setdefault(role, indices)
     return named
@@ -104,7 +104,7 @@ def find_context_columns(
     by_role = find_event_columns(raw.column_names, column_flags, role_columns=raw.role_columns)
     found = {}
     for name in wanted:
-        indices = _find_by_name(raw.column_names, name)
+        indices = find_by_name(raw.column_names, name)
         if not indices:
             continue
         _check_unambiguous(raw, "context", indices)
@@ -121,7 +121,10 @@ def find_context_columns(
 def score_event_header(column_flags: Mapping[str, str], names: list[str]) -> int:
     """Count how many of the user, item and flagged session columns are among these names."""
     roles = find_event_columns(names, column_flags).keys()
-    return len(roles & {*REQUIRED_ROLES, *column_flags.keys() & {"session"}})
+    counted_roles = set(REQUIRED_ROLES)
+    if "session" in column_flags:
+        counted_roles.add("session")
+    return len(roles & counted_roles)
 
 
 def check_column_flags(
@@ -133,10 +136,10 @@ def check_column_flags(
     """
     contexts = [("context", name) for name in context_flags]
     for role, name in [*column_flags.items(), *contexts]:
-        if not any(_find_by_name(raw.column_names, name) for raw in raw_tables):
+        if not any(find_by_name(raw.column_names, name) for raw in raw_tables):
             first = raw_tables[0]
             raise InputError(
-                f"{first.source_name} has no column {name!r}. {_describe_columns(first)} "
+                f"{first.source_name} has no column {name!r}. {describe_columns(first)} "
                 f"Give --{role}-col one of them."
             )
 
@@ -151,7 +154,7 @@ def check_event_columns(raw: RawTable, candidates: Mapping[str, list[int]]) -> N
         header_advice = ", or add a header line if there is none" if raw.delimiter else ""
         message = (
             f"{raw.source_name} has no {' or '.join(missing_roles)} column that is recognised. "
-            f"{_describe_columns(raw)} Choose with {flags}{header_advice}."
+            f"{describe_columns(raw)} Choose with {flags}{header_advice}."
         )
         if missing_roles == ["user"]:
             message += " If it has only visits or orders, name their column with --session-col."
@@ -169,15 +172,25 @@ def find_id_columns(role: str, id_name: str | None, names: Sequence[str]) -> lis
     """
     likeliest_group, *other_groups = COMMON_COLUMN_NAMES[role]
     name_groups = [likeliest_group, "id", *other_groups]
-    return _find_by_name(names, id_name) or _find_by_common_name(names, name_groups)
+    return find_by_name(names, id_name) or _find_by_common_name(names, name_groups)
 
 
-def _find_by_name(names: Sequence[str], wanted: str | None) -> list[int]:
+def find_by_name(names: Sequence[str], wanted: str | None) -> list[int]:
     """Find the columns with exactly this name, or else those with another spelling of it."""
     if wanted is None:
         return []
     exact = [index for index, name in enumerate(names) if name == wanted]
-    return exact or _find_by_normalised_name(names, [normalise_name(wanted)])
+    spelling = normalise_name(wanted)
+    return exact or [index for index, name in enumerate(names) if normalise_name(name) == spelling]
+
+
+def describe_columns(raw: RawTable) -> str:
+    """Return the sentence that lists a table's columns in an error message."""
+    listed = ", ".join(quote_value(name) for name in raw.column_names[:MAX_LISTED_COLUMNS])
+    unlisted_count = len(raw.column_names) - MAX_LISTED_COLUMNS
+    if unlisted_count > 0:
+        return f"Its columns are {listed} and {unlisted_count:,} more."
+    return f"Its columns are {listed}."
 
 
 def _find_by_common_name(names: Sequence[str], name_groups: Sequence[str]) -> list[int]:
@@ -189,10 +202,6 @@ def _likeliest(ranked: list[list[int]]) -> list[int]:
     return ranked[0] if ranked else []
 
 
-def _find_by_normalised_name(names: Sequence[str], wanted: Collection[str]) -> list[int]:
-    return [index for index, name in enumerate(names) if normalise_name(name) in wanted]
-
-
 def _check_unambiguous(raw: RawTable, role: str, indices: list[int]) -> None:
     if len(indices) > 1:
         names = " and ".join(quote_value(raw.column_names[index]) for index in indices)
@@ -200,11 +209,3 @@ def _check_unambiguous(raw: RawTable, role: str, indices: list[int]) -> None:
             f"{raw.source_name}: {names} could each be the {role} column. "
             f"Choose with --{role}-col NAME, or rename one of them."
         )
-
-
-def _describe_columns(raw: RawTable) -> str:
-    listed = ", ".join(quote_value(name) for name in raw.column_names[:MAX_LISTED_COLUMNS])
-    unlisted_count = len(raw.column_names) - MAX_LISTED_COLUMNS
-    if unlisted_count > 0:
-        return f"Its columns are {listed} and {unlisted_count:,} more."
-    return f"Its columns are {listed}."

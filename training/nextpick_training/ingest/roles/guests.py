@@ -58,8 +58,7 @@ def fill_in_users(staging: StagingDatabase, table: str, link_queries: Sequence[s
         _link_to_users(staging, table, link_queries)
 
     prefix = GUEST_USER_PREFIX
-    find_clash = f'SELECT 1 FROM {table} WHERE starts_with("user", $prefix) LIMIT 1'
-    while staging.fetch_all(find_clash, prefix=prefix):
+    while staging.has_row(table, 'starts_with("user", $prefix)', prefix=prefix):
         prefix = f"_{prefix}"
     row_count, guest_count = staging.fetch_one(
         f'SELECT count(*), count(DISTINCT session) FROM {table} WHERE "user" IS NULL'

@@ -83,7 +83,7 @@ NESTED_LINE_PATTERN = re.compile(
 )
 """Matches a column that came from a list of an order's lines, such as `orders.line_items.sku`."""
 
-NAMES_OF_THE_EVENT = ("time", "type", "value", "dwell", "status")
+ROLES_OF_THE_EVENT = ("time", "type", "value", "dwell", "status")
 """The roles that describe the event itself, so that `device.type` cannot have one."""
 
 DESCRIBED_OBJECT_PATTERN = re.compile(
@@ -96,7 +96,7 @@ UNMISTAKABLE_NAMES = ("quantity", "qty", "timestamp")
 
 def rank_columns(names: Sequence[str], role: str) -> list[list[int]]:
     """Return the indices of the columns with a usual name for a role, in groups of equal rank."""
-    if role in NAMES_OF_THE_EVENT:
+    if role in ROLES_OF_THE_EVENT:
         names = ["" if _describes_another_object(name) else name for name in names]
     return [
         *rank_by_groups(names, COMMON_COLUMN_NAMES.get(role, ())),

@@ -34,13 +34,15 @@ def find_user_placeholders(
         words = [id_ for id_ in likely if id_ != "0"]
         doubtful = [id_ for id_ in likely + possible if id_ not in words]
         activity = f"count(DISTINCT {stand_in})"
-        counts, busiest = _measure(staging, table, user, activity, doubtful, certain + words)
+        counts, busiest = _measure_activity(
+            staging, table, user, activity, doubtful, certain + words
+        )
         limit = max(MIN_STAND_INS, MIN_STAND_IN_RATIO * busiest)
         # A sample of users may have a real 0 and no 1, so even that 0 must be the busiest.
         limits = {id_: limit if id_ in possible else busiest for id_ in doubtful}
         return certain + words + [id_ for id_ in doubtful if counts[id_] >= limits[id_]]
     doubtful = likely + possible
-    counts, busiest = _measure(staging, table, user, "count(*)", doubtful, certain)
+    counts, busiest = _measure_activity(staging, table, user, "count(*)", doubtful, certain)
     limit = max(MIN_USER_ROWS, MIN_USER_ROW_RATIO * busiest)
     return certain + [id_ for id_ in doubtful if busiest and counts[id_] >= limit]
 
@@ -48,7 +50,7 @@ def find_user_placeholders(
 def find_item_placeholders(staging: StagingDatabase, table: str, item: str) -> list[str]:
     """Return the placeholders among the items. A likely one counts if no item has more rows."""
     certain, likely, _ = _classify_ids(staging, table, item)
-    counts, busiest = _measure(staging, table, item, "count(*)", likely, certain)
+    counts, busiest = _measure_activity(staging, table, item, "count(*)", likely, certain)
     limit = max(MIN_ITEM_ROWS, busiest)
     return certain + [id_ for id_ in likely if busiest and counts[id_] >= limit]
 
@@ -92,7 +94,7 @@ def _classify_ids(
     return certain, likely, possible
 
 
-def _measure(
+def _measure_activity(
     staging: StagingDatabase,
     table: str,
     column: str,
