@@ -1,11 +1,10 @@
-"""One site, one service with a public key and one browser, for all of the script's tests."""
+"""One site and one service with a public key, for all of the script's tests."""
 
 import shutil
 
 import pytest
 
 from tests.service.browser.site import ADMIN_KEY, CONFIG, Device, open_site
-from tests.support.browser import open_browser
 from tests.support.processes import Service
 
 
@@ -24,12 +23,6 @@ def public_service(trained, site, tmp_path_factory):
     with Service("--home", home, "--config", config) as service:
         service.http.headers["Authorization"] = f"Bearer {ADMIN_KEY}"
         yield service
-
-
-@pytest.fixture(scope="package")
-def browser():
-    with open_browser() as browser:
-        yield browser
 
 
 @pytest.fixture

@@ -6,11 +6,12 @@ import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import count
 from urllib.parse import urlsplit
 
 import jwt
 from playwright.sync_api import expect
+
+from tests.support.browser import Interception
 
 WAIT_SECONDS = 120
 ADMIN_KEY = "admin-key-0123456789"
@@ -106,19 +107,7 @@ class Device:
             self.page.wait_for_timeout(20)
 
     def intercept(self, route_name, handler, times=math.inf):
-        """Handle a route's first requests, and let the later ones pass.
-
-        Playwright's own `times` ends the interception, and can miss a retry that is sent just then.
-        """
-        numbers = count()
-
-        def handle(route):
-            if next(numbers) < times:
-                handler(route)
-            else:
-                route.continue_()
-
-        self.context.route(f"{self.service.url}/{route_name}?*", handle)
+        return Interception(self.context, f"{self.service.url}/{route_name}?*", handler, times)
 
     def sent(self, route_name=""):
         """The bodies of the requests that the script has made to a route, or to any."""

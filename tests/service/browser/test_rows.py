@@ -85,11 +85,11 @@ def test_a_wrong_row_does_not_blank_the_others(device, fault):
 
 
 def test_an_outage_leaves_the_page_as_it_was_and_the_rows_recover(device):
-    device.intercept("page", lambda route: route.abort())
+    outage = device.intercept("page", lambda route: route.abort())
     page = device.open(HOME_ROW.replace("<nextpick-row", '<nextpick-row heading="For you"'))
-    device.wait_until(lambda: device.sent("/page"))
+    device.wait_until(lambda: outage.routes)
     assert page.locator("#home").bounding_box()["height"] == 0
-    device.context.unroute_all()
+    outage.end()
     page.evaluate('dispatchEvent(new Event("online"))')
     expect(page.get_by_role("heading")).to_have_text("For you")
 

@@ -81,13 +81,27 @@ def test_an_event_whose_answer_is_lost_is_sent_again_and_counts_once(device):
 
 
 def test_the_next_page_sends_what_an_outage_held_back_before_it_asks_for_rows(device):
-    device.intercept("events", lambda route: route.abort())
+    outage = device.intercept("events", lambda route: route.abort())
     device.open(data=VIEWED)
-    device.wait_until(lambda: device.sent("/events"))
+    device.wait_until(lambda: outage.routes)
     device.page.goto(device.site.url)
-    device.context.unroute_all()
+    outage.end()
     page = device.open(RECENT_ROW)
     expect(cards(page, "recent")).to_have_text(["a1-1"])
+
+
+def test_a_row_waits_for_an_event_that_is_queued_while_an_earlier_one_is_sent(device):
+    held = device.intercept("events", lambda route: None, times=2).routes
+    page = device.open(RECENT_ROW, VIEWED)
+    device.wait_until(lambda: held)
+    # Timers run in order, so the row is waiting for the first event by the end of this one.
+    page.evaluate("new Promise(resolve => setTimeout(resolve))")
+    page.evaluate('nextpick.track("view", "a2-2"); nextpick.refresh()')
+    held[0].continue_()
+    device.wait_until(lambda: len(held) == 2)
+    assert device.sent("/page") == []
+    held[1].continue_()
+    expect(cards(page, "recent")).to_have_text(["a2-2", "a1-1"])
 
 
 def test_events_are_sent_while_the_page_closes(device):

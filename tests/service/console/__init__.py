@@ -1,1 +1,1 @@
-"""A package, so that the browser and the service end with these tests."""
+"""A package, so that the service ends with these tests."""

@@ -1,4 +1,4 @@
-"""One service with keys and one browser, for all of the console's tests."""
+"""One service with keys, for all of the console's tests."""
 
 import shutil
 import tomllib
@@ -8,7 +8,6 @@ import pytest
 from nextpick.registry.registry import Registry
 from tests.service.console.site import ADMIN_KEY, CONFIG, EDITS, PICTURES, Tab
 from tests.service.console.traffic import simulate
-from tests.support.browser import open_browser
 from tests.support.load import publish_copy
 from tests.support.processes import Service
 
@@ -28,12 +27,6 @@ def console(trained, tmp_path_factory):
         service.http.headers["Authorization"] = f"Bearer {ADMIN_KEY}"
         service.http.patch("/items", json=EDITS).raise_for_status()
         yield service
-
-
-@pytest.fixture(scope="package")
-def browser():
-    with open_browser() as browser:
-        yield browser
 
 
 @pytest.fixture

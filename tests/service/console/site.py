@@ -43,6 +43,8 @@ class Tab:
     def open(self, name, **state):
         """The first time, it signs in."""
         is_first = self.page.url == "about:blank"
+        # A new hash is drawn after `goto` returns, and the old page must not pass for the new one.
+        self.page.evaluate("document.querySelector('main')?.replaceChildren()")
         self.page.goto(f"{self.url}#/{name}?{urlencode(state, doseq=True)}")
         if is_first:
             self.sign_in(ADMIN_KEY)

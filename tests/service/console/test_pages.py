@@ -62,6 +62,8 @@ def test_promoting_and_rolling_back_ask_first(tab, console):
         page.get_by_role("dialog").get_by_role("button", name=action).click()
         expect(page.get_by_role("row", name=f"{version} live")).to_be_visible()
         assert live() == version
+        # Until the worker has switched, the page redraws itself, which could swallow a click.
+        expect(page.get_by_text("This worker answers from")).to_have_count(0)
 
 
 def test_results_show_rates_and_an_experiment_with_its_plot(tab, console):

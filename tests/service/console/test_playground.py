@@ -5,6 +5,7 @@ import subprocess
 from playwright.sync_api import expect
 
 from tests.service.console.site import ADMIN_KEY, MARKUP
+from tests.support.browser import Interception
 from tests.support.processes import environment, wait_until
 from tests.support.programs import require_program
 
@@ -90,9 +91,12 @@ def test_a_late_reply_does_not_replace_a_newer_one(tab, console):
 def test_a_failure_is_shown_and_can_be_tried_again(tab):
     page = tab.open("playground")
     refusal = {"detail": "The service is overloaded."}
-    page.route("**/recommend?*", lambda route: route.fulfill(status=503, json=refusal), times=1)
+    outage = Interception(
+        page, "**/recommend?*", lambda route: route.fulfill(status=503, json=refusal)
+    )
     page.get_by_label("Length").select_option("5")
     expect(page.get_by_role("alert")).to_contain_text(refusal["detail"])
+    outage.end()
     tab.button("Try again").click()
     assert len(tab.listed()) == 5
     tab.expect_error("503")
@@ -112,6 +116,11 @@ def test_the_keyboard_is_enough(tab, console):
     page.keyboard.type("onerror")
     expect(page.locator(".matches button")).to_have_count(1)
     page.keyboard.press("ArrowDown")
+    # The search for the last letter may end only now, and must leave the focus on the match.
+    with page.expect_response("**/search?*"):
+        page.get_by_label("Search the catalogue").dispatch_event("input")
+    tab.settle()
+    expect(page.locator(".matches button")).to_be_focused()
     page.keyboard.press("Enter")
     expect(tab.panel("Clicks").get_by_role("link")).to_have_text(MARKUP)
     first = tab.listed()[0]

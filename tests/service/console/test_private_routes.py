@@ -13,7 +13,8 @@ def test_the_files_are_open_and_all_data_is_the_admin_s(console):
     page = console.http.get("/console")
     assert page.status_code == 200
     for headers, status in (({}, 401), ({"Authorization": f"Bearer {PAGES_KEY}"}, 403)):
-        with httpx.Client(base_url=console.url, headers=headers, trust_env=False) as other:
+        other = httpx.Client(base_url=console.url, headers=headers, timeout=60, trust_env=False)
+        with other:
             refused = other.get("/console")
             assert (refused.status_code, refused.text) == (401, page.text)
             for name in SECURITY_HEADERS:

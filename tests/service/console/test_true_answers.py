@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from nextpick.registry.registry import Registry
 from tests.service.console.site import ADMIN_KEY, Tab
+from tests.support.browser import Interception
 from tests.support.load import publish_copy
 from tests.support.processes import Service
 
@@ -165,12 +166,12 @@ def test_what_is_typed_counts_without_its_button_and_without_spaces(tab, shop_se
 
 def test_trying_again_recovers_every_panel(tab):
     page = tab.open("playground", recent="a1-1", why="a1-2")
-    page.route("**/*", lambda route: route.fulfill(status=200, body="An outage"))
+    outage = Interception(page, "**/*", lambda route: route.fulfill(status=200, body="An outage"))
     page.get_by_label("User ID").fill("u2")
     page.keyboard.press("Enter")
     expect(tab.button("Try again")).to_have_count(3)
     tab.settle()
-    page.unroute("**/*")
+    outage.end()
     tab.button("Try again").first.click()
     assert len(tab.listed()) == 10
     expect(page.get_by_role("alert")).to_have_count(0)

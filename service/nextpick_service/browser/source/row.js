@@ -16,7 +16,9 @@ const refresh = () => rows.forEach((row) => row.refresh());
 async function loadStaleRows(failures) {
   // A list must know of the events that came before it.
   await flush();
-  if (account && !token) await flush(); // This renews the token.
+  if (account && !token) flush(); // This renews the token.
+  // More events may be queued while the earlier ones are sent.
+  for (let sent; sent !== flushing; ) await (sent = flushing);
   if (document.readyState === "loading" || signingIn) return;
   const stale = [...rows].filter((row) => row.stale);
   stale.sort((a, b) => (a.compareDocumentPosition(b) & a.DOCUMENT_POSITION_FOLLOWING ? -1 : 1));

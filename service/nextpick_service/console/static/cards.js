@@ -125,7 +125,7 @@ export function picker(label, onpick, { answer, anyId = false } = {}) {
       box.clear();
       onpick(item);
     };
-    return h("button.entry", { onclick }, content);
+    return h("button.entry", { onclick, "data-spot": `match ${item}` }, content);
   };
   const box = finder({
     label,

@@ -25,7 +25,8 @@ export function items(site, params) {
     };
     const href = link("items", { item: card.id });
     const chosen = card.id === state.item && "true";
-    return h("a.entry", { href, onclick, "aria-current": chosen }, picture(card), caption(card));
+    const options = { href, onclick, "aria-current": chosen, "data-spot": `match ${card.id}` };
+    return h("a.entry", options, picture(card), caption(card));
   };
   const onsearch = (q) => remember("items", Object.assign(state, { q }), { replace: true });
   const search = finder({
