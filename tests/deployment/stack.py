@@ -7,18 +7,15 @@ import sysconfig
 import time
 
 from tests.deployment.definitions import variables
-from tests.support.processes import environment, free_port
+from tests.support.processes import START_SECONDS, environment, free_port
 
-START_SECONDS = 120
 TRAIN_SECONDS = 600
 
 
 class Stack:
     def __init__(self, services, folder):
         self.services, self.folder = services, folder
-        self.redis_port = self.http_port = free_port()
-        while self.http_port == self.redis_port:
-            self.http_port = free_port()
+        self.redis_port, self.http_port = free_port(), free_port()
         self._running = {}
 
     def up(self, name):

@@ -17,7 +17,7 @@ RECORDER = '#!/bin/sh\necho "${0##*/} $*" >> calls\n'
 def make(tmp_path):
     program = require_program("make", "sudo apt-get install make")
     for name in ("Makefile", "pyproject.toml", "constraints.txt"):
-        shutil.copy2(ROOT / name, tmp_path)
+        shutil.copy(ROOT / name, tmp_path)
 
     def run(*arguments):
         (tmp_path / "calls").write_text("")

@@ -111,7 +111,11 @@ def test_index_scrubs_under_a_running_service_and_changes_nobody_else_s_list(hom
         for user in ("u0", "u198", "u200", "u299", "new3")
         for paths in ({}, {"paths": "mf"}, {"paths": "two_tower"})
     ]
-    with Service("--home", home) as service, Load(service, 20, another_user_s_request) as reads:
+    with (
+        # Reads that pile up while the machine pauses must not be shed.
+        Service("--home", home, NEXTPICK_MAX_WAIT_MS="60000") as service,
+        Load(service, 20, another_user_s_request) as reads,
+    ):
         before = [service.ids(**query) for query in queries]
         service.ids(user="u199")
         wait_until(lambda: "request_id" in service.http.get("/impressions?user=u199").text)

@@ -121,7 +121,7 @@ class Reader:
 
     def version(self):
         with suppress(httpx.TransportError):
-            ready = httpx.get(f"http://127.0.0.1:{self.port}/readyz", trust_env=False)
+            ready = httpx.get(f"http://127.0.0.1:{self.port}/readyz", timeout=60, trust_env=False)
             return ready.json()["model"]
         return None
 
@@ -242,10 +242,13 @@ def test_a_mailing_to_everybody_has_customers_but_no_guests(reader):
 
 
 def test_the_python_page_runs(reader):
-    asking, writing = (
-        reader.run([sys.executable, "-c", program.replace(":8000", f":{reader.port}")]).stdout
-        for program in blocks("python.md", "python")
-    )
+    def run(program):
+        program = program.replace(":8000", f":{reader.port}")
+        # The page's timeout suits a site, but a busy machine can pause for longer.
+        program = re.sub(r"timeout=\d+", "timeout=60", program)
+        return reader.run([sys.executable, "-c", program]).stdout
+
+    asking, writing = map(run, blocks("python.md", "python"))
     assert asking.endswith("It is hidden.\n")
     assert writing.count("RecommendedItem(") == 3
 

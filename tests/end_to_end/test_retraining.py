@@ -36,12 +36,16 @@ def test_a_site_starts_from_items_alone_and_the_learned_paths_join(tmp_path, sho
     with Service(*home, "--workers", 2) as service:
 
         def serves(version):
-            # A new connection each time reaches either worker.
-            answers = (
-                service.http.get("/readyz", headers={"Connection": "close"}) for _ in range(20)
-            )
-            return all(answer.json()["model"] == version for answer in answers)
+            # Requests can all miss a worker that is still loading, so the log must name both.
+            switches = {
+                line["pid"]: line["message"]
+                for line in service.logged("info")
+                if line["message"].startswith("Serving version ")
+            }
+            have_switched = list(switches.values()) == [f"Serving version {version}"] * 2
+            return have_switched and service.http.get("/readyz").json()["model"] == version
 
+        wait_until(lambda: service.metric("nextpick_workers") == 2)
         assert {shop.aisle_of(item) for item in service.ids(recent="a3-3")} == {3}
         events = [{"user": user, "item": item, "time": time} for user, item, time in shop.events()]
         service.http.post("/events", json=events).raise_for_status()

@@ -85,17 +85,24 @@ def is_closed(port):
 
 
 @pytest.mark.parametrize("workers", sized([1], [1, 2]))
-def test_sigterm_finishes_open_requests_and_waits_only_so_long(home, workers):
-    with (
-        Service("--home", home, "--workers", workers, NEXTPICK_SHUTDOWN_SECONDS="3") as service,
-        begun_write(service) as finishing,
-        begun_write(service),
-    ):
+def test_sigterm_finishes_open_requests(home, workers):
+    with Service("--home", home, "--workers", workers, NEXTPICK_SHUTDOWN_SECONDS="300") as service:
         wait_until(lambda: service.metric("nextpick_workers") == workers)
-        service.process.terminate()
-        began = time.monotonic()
-        wait_until(lambda: is_closed(service.port))
-        finishing.sendall(b"}")
-        assert b'"accepted":1' in finishing.makefile("rb").read()
-        assert service.process.wait(25) == 0
+        with begun_write(service) as finishing:
+            service.process.terminate()
+            wait_until(lambda: is_closed(service.port))
+            finishing.sendall(b"}")
+            assert b'"accepted":1' in finishing.makefile("rb").read()
+        assert service.process.wait(120) == 0
+
+
+@pytest.mark.parametrize("workers", sized([1], [1, 2]))
+def test_sigterm_waits_only_so_long_for_an_open_request(home, workers):
+    with Service("--home", home, "--workers", workers, NEXTPICK_SHUTDOWN_SECONDS="3") as service:
+        wait_until(lambda: service.metric("nextpick_workers") == workers)
+        with begun_write(service):
+            service.process.terminate()
+            began = time.monotonic()
+            # Without the limit, the request would stay open until its body's timeout of 30 s.
+            assert service.process.wait(25) == 0
         figure("until exit, with a limit of 3 s", time.monotonic() - began, 6)

@@ -12,10 +12,13 @@ pytestmark = pytest.mark.slow
 
 
 def worker_behind(client, service):
-    """The process at the other end of a client's open connection, once one has taken it."""
+    """The process at the other end of a client's open connection, or None if it is not found.
+
+    The system's list of connections can miss one while others open and close.
+    """
     stream = client.get("/healthz").extensions["network_stream"]
     port = stream.get_extra_info("client_addr")[1]
-    return next(
+    pids = (
         worker.pid
         for worker in psutil.Process(service.process.pid).children()
         if any(
@@ -23,6 +26,7 @@ def worker_behind(client, service):
             for connection in worker.net_connections("tcp")
         )
     )
+    return next(pids, None)
 
 
 def test_an_event_changes_the_very_next_answer_from_any_worker(home, store_url):
@@ -30,11 +34,14 @@ def test_an_event_changes_the_very_next_answer_from_any_worker(home, store_url):
         clients = {}
 
         def both_workers_reached():
-            client = httpx.Client(base_url=service.url, trust_env=False)
-            if clients.setdefault(worker_behind(client, service), client) is not client:
+            limits = httpx.Limits(keepalive_expiry=None)
+            client = httpx.Client(base_url=service.url, timeout=60, limits=limits, trust_env=False)
+            worker = worker_behind(client, service)
+            if worker is None or clients.setdefault(worker, client) is not client:
                 client.close()
             return len(clients) == 2
 
+        wait_until(lambda: service.metric("nextpick_workers") == 2)
         wait_until(both_workers_reached)
         first, second = clients.values()
         with closing(first), closing(second):

@@ -160,7 +160,8 @@ class Service:
         return os.pread(log, os.fstat(log).st_size, 0).decode()
 
     def logged(self, level=None):
-        lines = map(json.loads, self.output().splitlines())
+        *finished, _ = self.output().split("\n")  # The last line may be half written.
+        lines = map(json.loads, finished)
         return [line for line in lines if level in (None, line["level"])]
 
     def metric(self, name, **labels):

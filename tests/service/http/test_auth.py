@@ -10,7 +10,7 @@ from nextpick.errors import InputError, StoreUnavailableError
 from nextpick.settings_loader import load_settings
 from nextpick.storage.factory import open_store
 from tests.support.commands import invoke_json
-from tests.support.processes import RedisServer, Service, free_port, nextpick_json, wait_until
+from tests.support.processes import RedisServer, Service, free_port, wait_until
 
 KEYS = {
     permission: f"{permission}-key-0123456789"
@@ -99,13 +99,14 @@ def test_only_listed_origins_may_call_from_a_browser(service):
         assert [r.headers.get("Access-Control-Allow-Origin") for r in responses] == [allowed] * 2
 
 
-def test_the_client_and_the_load_test_carry_a_key(service, tmp_path):
-    with nextpick.Client(service.url, key=KEYS["recommend"]) as client:
+def test_the_client_and_the_load_test_carry_a_key(service, tmp_path, monkeypatch):
+    with nextpick.Client(service.url, key=KEYS["recommend"], timeout=60) as client:
         assert client.recommend("u1").personalized
         with pytest.raises(InputError, match=r"keys\.events"):
             client.send_events([{"user": "u", "item": "i"}])
+    monkeypatch.setattr("nextpick_service.loadtest.runner.TIMEOUT_SECONDS", 120)
     flags = "--home", tmp_path, "--seconds", 0.3, "--writes", 0.5
-    assert nextpick_json("loadtest", service.url, *flags, NEXTPICK_KEY=KEYS["admin"])["errors"] == 0
+    assert invoke_json("loadtest", service.url, *flags, NEXTPICK_KEY=KEYS["admin"])["errors"] == 0
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "", "::", "0"])

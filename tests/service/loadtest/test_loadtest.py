@@ -13,15 +13,21 @@ from nextpick.storage.factory import open_store
 from nextpick_service.loadtest import connections
 from nextpick_service.loadtest.runner import run_at_rate, search_highest_rate
 from nextpick_service.loadtest.traffic import TrafficGenerator
-from tests.support.commands import invoke
-from tests.support.processes import Service, free_port, nextpick, nextpick_json
+from tests.support.commands import invoke, invoke_json
+from tests.support.processes import Service, free_port, nextpick
+
+
+@pytest.fixture(autouse=True)
+def long_timeout(monkeypatch):
+    """A pause of a busy machine must not count as an error of the service."""
+    monkeypatch.setattr("nextpick_service.loadtest.runner.TIMEOUT_SECONDS", 120)
 
 
 @pytest.mark.slow
 def test_it_reads_and_writes_and_leaves_no_event_or_trend_behind(home, tmp_path):
     flags = "--rate", 60, "--seconds", 1, "--writes", 0.4
     with Service("--home", home) as service:
-        result = nextpick_json("loadtest", service.url, "--home", home, *flags)
+        result = invoke_json("loadtest", service.url, "--home", home, *flags)
         elsewhere = nextpick("loadtest", service.url, "--home", tmp_path / "none", *flags)
         assert service.ids(paths="trending") == []
     assert (result["errors"], result["degraded"]) == (0, 0)

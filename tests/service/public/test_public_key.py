@@ -308,9 +308,9 @@ def test_signing_in_moves_the_history_and_retires_the_visitor(service):
     assert viewed(service, account) == ["a2-2"]
 
     def is_retired():
-        answer = post(service, "/page", visitor | BODIES["/page"])
-        assert "a2-2" not in answer.text
-        return answer.json().get("code") == "visitor_merged"
+        answer = post(service, "/page", visitor | BODIES["/page"]).json()
+        assert not any(row["items"] for row in answer.get("rows", ()))
+        return answer.get("code") == "visitor_merged"
 
     wait_until(is_retired)
     merge = {"from": "newcomer", "into": new_visitor()}

@@ -34,7 +34,8 @@ def callers(service, trained, site_folder):
     config = site_folder / "config.toml"
     with ExitStack() as stack:
         model = nextpick.load(site_folder, config=config, registry=str(trained[0]))
-        yield stack.enter_context(nextpick.Client(service.url)), stack.enter_context(model)
+        client = nextpick.Client(service.url, timeout=60)
+        yield stack.enter_context(client), stack.enter_context(model)
 
 
 def test_each_row_is_an_impression_of_its_own(service):

@@ -26,6 +26,11 @@ def test_workers_agree_on_variants_and_add_up_what_they_earn(home, config, store
     def get(route, **parameters):
         return service.http.get(route, params=parameters, headers=ANY_WORKER)
 
+    def experiment_totals():
+        variants = get("/experiments").json()["experiments"][0]["variants"]
+        keys = ("users", "lists", "clicks", "value")
+        return [sum(variant[key] for variant in variants) for key in keys]
+
     with Service(
         "--home", home, "--config", config, "--store", store_url, "--workers", 2
     ) as service:
@@ -38,17 +43,14 @@ def test_workers_agree_on_variants_and_add_up_what_they_earn(home, config, store
                 assert model.recommend(answer["user"], scenario="home").variant == answer["variant"]
         assert "variant" not in get("/recommend", user="u1", track=False).json()
 
+        # An order is attributed only once, so both workers must have logged their lists by then.
+        wait_until(lambda: service.metric("nextpick_impressions_total", outcome="logged") == 40)
         order = {"user": "u0", "item": answers[0]["items"][1]["id"], "type": "buy", "value": 12}
         service.http.post("/events", json=order | {"request_id": answers[0]["request_id"]})
         wait_until(lambda: get("/results").json()["total"]["conversions"])
         assert get("/results").json()["total"]["click_rate"] == 1 / 120
-        variants = get("/experiments").json()["experiments"][0]["variants"]
-        sums = [
-            sum(variant[key] for variant in variants)
-            for key in ("users", "lists", "clicks", "value")
-        ]
-        assert sums == [10, 40, 1, 12]
-        wait_until(lambda: service.metric("nextpick_impressions_total", outcome="logged") == 40)
+        wait_until(lambda: all(experiment_totals()))
+        assert experiment_totals() == [10, 40, 1, 12]
 
         first, *others = get("/impressions", user="u0").json()["impressions"]
         assert (first["experiment"], first["variant"]) == ("worth", answers[0]["variant"])

@@ -35,7 +35,7 @@ def service(locations):
 
 @pytest.fixture(scope="module")
 def client(service):
-    with nextpick.Client(service.url) as client:
+    with nextpick.Client(service.url, timeout=60) as client:
         yield client
 
 

@@ -39,7 +39,13 @@ def scope_of(method, path, query=b""):
 async def full_worker(settings=None):
     """Yield the port of a server that has room for no list and no event, and its refusals."""
     settings = settings or Settings()
-    config = uvicorn.Config(Response("ok").__call__, interface="asgi3", log_config=None, ws="none")
+    config = uvicorn.Config(
+        Response("ok").__call__,
+        interface="asgi3",
+        log_config=None,
+        ws="none",
+        timeout_keep_alive=600,
+    )
     queue = RefusalQueue(settings, ROUTES, max_held=100)
     shedder = LoadShedder(settings, ROUTES, context(events_are_full=True))
     state, server_state = {"load_shedder": shedder, "refusal_queue": queue}, ServerState()

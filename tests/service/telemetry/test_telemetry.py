@@ -42,7 +42,9 @@ def test_metrics_add_up_over_all_workers(service):
     def total(name, **labels):
         return service.metric(f"nextpick_{name}_total", **labels)
 
+    # A worker counts a request after it has sent the response.
     wait_until(lambda: total("requests", route="other", status="404") == 1)
+    wait_until(lambda: service.metric("nextpick_request_seconds_count", route="/recommend") >= 36)
     assert total("requests", route="/recommend", status="200") == 36
     assert service.metric("nextpick_request_seconds_count", route="/recommend") == 36
     assert (total("answers", personalized="true"), total("answers", personalized="false")) == (
