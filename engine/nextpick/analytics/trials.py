@@ -140,7 +140,8 @@ class TrialPlanner:
         product_counts = _sum_by_product(catalogue, counts)
 
         def chance_of(product: int) -> float:
-            shown, clicks = product_counts[product, SHOWN], product_counts[product, CLICK]
+            shown = product_counts[product, SHOWN]
+            clicks = product_counts[product, CLICK]
             is_over = shown >= MAX_PEOPLE_SHOWN or clicks >= ESTABLISHED_PEOPLE
             return 0.0 if is_over else chance_of_usual_rate(shown, clicks, usual_rate)
 

@@ -11,6 +11,8 @@ from nextpick.recall.base import Candidates, RecallPath
 from nextpick.recall.context import Batch, RecentItems
 
 NO_PRIOR = np.empty(0, np.float32)
+SECOND_HOP_ITEMS = 12
+SECOND_HOP_WEIGHTS = np.reciprocal(np.arange(2, SECOND_HOP_ITEMS + 2, dtype=np.float32))
 
 
 class NeighbourPath(RecallPath):
@@ -73,6 +75,12 @@ class NeighbourPath(RecallPath):
         item_weights = np.empty(items.shape, np.float32)
         item_weights[:] = weights
         return sum_neighbours_for_items(items, item_weights, *self._neighbour_table(prefix), rows)
+
+    def second_hop_scores(self, best_rows: Rows, rows: Rows, prefix: str = "") -> Floats:
+        """Sum the links from the path's best candidates to each of `rows`, weighted by rank."""
+        first_hop = best_rows[:, :SECOND_HOP_ITEMS].copy()
+        weights = SECOND_HOP_WEIGHTS[: first_hop.shape[1]]
+        return self.neighbour_scores(first_hop, rows, prefix, weights)
 
     def _neighbour_table(self, prefix: str = "") -> tuple[Ints, Rows, Floats]:
         return (

@@ -15,8 +15,6 @@ SIGNAL_TABLES = ("recent", "small")
 
 HISTORY_DECAY = 0.7
 SEPARATELY_SCORED_ITEMS = 4
-SECOND_HOP_ITEMS = 12
-SECOND_HOP_WEIGHTS = np.reciprocal(np.arange(2, SECOND_HOP_ITEMS + 2, dtype=np.float32))
 
 
 class PairPath(NeighbourPath):
@@ -53,9 +51,7 @@ class PairPath(NeighbourPath):
                 self.neighbour_scores(recent.items, rows, f"{name}_", weights)
                 for name in SIGNAL_TABLES
             ]
-            first_hop = best_rows[:, :SECOND_HOP_ITEMS].copy()
-            hop_weights = SECOND_HOP_WEIGHTS[: first_hop.shape[1]]
-            onward = self.neighbour_scores(first_hop, rows, weights=hop_weights)
+            onward = self.second_hop_scores(best_rows, rows)
             given_counts = self._log_counts(recent.items)[0] * weights
             # Unlike `sum`, this adds in order, so padding cannot change the rounding.
             given_count = given_counts.cumsum(axis=1)[:, -1:]

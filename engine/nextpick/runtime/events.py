@@ -46,7 +46,8 @@ class StoreEventsCall:
         try:
             added = runtime.store.add_events(events)
         except PartialWriteError as error:
-            added, errors_by_user = error.added, error.errors_by_user
+            added = error.added
+            errors_by_user = error.errors_by_user
         except StoreUnavailableError as error:
             return [error] * len(batches)
         if events:  # The write has shown that the store is reachable.

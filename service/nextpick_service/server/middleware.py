@@ -12,7 +12,7 @@ from nextpick.errors import OverloadedError
 from nextpick.storage.health import request_arrival
 from nextpick.storage.impressions import new_request_id
 from nextpick_service.console.static_files import CONSOLE_ROUTE, console_page_response
-from nextpick_service.http.auth import ApiKeyCheck
+from nextpick_service.http.auth import ApiKeyCheck, find_authorization
 from nextpick_service.http.errors import INTERNAL_ERROR_RESPONSE, OVERLOADED_RESPONSE
 from nextpick_service.http.hosts import HostCheck
 from nextpick_service.http.origins import OriginCheck
@@ -87,8 +87,7 @@ class AdmissionMiddleware:
         if rejection is not None:
             return rejection
 
-        authorizations = (value for name, value in scope["headers"] if name == b"authorization")
-        rejection = self._key_check.find_rejection(permission, next(authorizations, b""))
+        rejection = self._key_check.find_rejection(permission, find_authorization(scope))
         if rejection is not None:
             return self._sign_in_page if route == CONSOLE_ROUTE else rejection
 

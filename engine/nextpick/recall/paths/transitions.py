@@ -10,8 +10,6 @@ from nextpick.recall.uses import PathUses
 DIRECTIONS = ("next", "after", "before")
 """The tables for the ranker's signals: what came right after an item, soon after, soon before."""
 
-SECOND_HOP_ITEMS = 12
-SECOND_HOP_WEIGHTS = np.reciprocal(np.arange(2, SECOND_HOP_ITEMS + 2, dtype=np.float32))
 SECOND_HOP_SCALE = 1000
 """Second-hop scores are small shares, so they are scaled up before their logarithm is taken."""
 
@@ -32,9 +30,7 @@ class Transitions(NeighbourPath):
         return recent.normalised_weights
 
     def compute_extra_signals(self, last_items: Rows, best_rows: Rows, rows: Rows) -> list[Array]:
-        first_hop = best_rows[:, :SECOND_HOP_ITEMS].copy()
-        hop_weights = SECOND_HOP_WEIGHTS[: first_hop.shape[1]]
-        onward = self.neighbour_scores(first_hop, rows, prefix="onward_", weights=hop_weights)
+        onward = self.second_hop_scores(best_rows, rows, prefix="onward_")
         by_direction = [
             self.neighbour_scores(last_items, rows, prefix=f"{direction}_")
             for direction in DIRECTIONS

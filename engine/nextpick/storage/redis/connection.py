@@ -207,7 +207,8 @@ class RedisConnection(ABC):
             if replicated:
                 replies, errors = self._replicas.write(session, pipelines)
             else:
-                replies, errors = session.exchange(pipelines), {}
+                replies = session.exchange(pipelines)
+                errors = {}
         return {
             index: Outcome(replies[node][place] if node in replies else None, errors.get(node))
             for index, (node, place) in places.items()
