@@ -7,9 +7,11 @@ from nextpick.cli.expire import expire_events
 from nextpick.config.settings import Settings
 from nextpick.data.events import DAY, now_micros, to_iso
 from nextpick.registry import s3
+from nextpick.registry.archive import EventArchive
 from nextpick.registry.registry import Registry
 from nextpick.registry.version import Version
 from nextpick.stages.cleanup import clean_up_after_run
+from nextpick.storage.base import Event
 from nextpick.storage.factory import open_store
 from tests.support.load import publish_copy
 from tests.support.processes import wait_until
@@ -160,3 +162,16 @@ def test_a_killed_run_s_unfinished_upload_is_removed(trainer, store, files, trac
     files.pipe_file(f"{trainer.registry}/versions/29990101-000000-0/part", b"killed-run")
     clean_up_after_run(Registry.from_settings(trainer), store, trainer)
     assert traces("killed-run") == []
+
+
+def test_an_erased_user_leaves_a_restored_part_of_the_archive_again(trainer, store, files):
+    registry = Registry.from_settings(trainer)
+    archive = EventArchive(registry.backend)
+    archive.add([Event("ann", "1", "a0-1", 10), Event("bob", "2", "a0-1", 20)], 0, [])
+    part = f"{trainer.registry}/archive/part-000001.parquet"
+    backup = files.cat_file(part)
+    store.merge_or_erase_user("ann", None)
+    for _ in range(2):
+        clean_up_after_run(registry, store, trainer)
+        assert [user for user, _ in archive.iter_events_by_user()] == ["bob"]
+        files.pipe_file(part, backup)

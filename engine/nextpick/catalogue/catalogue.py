@@ -10,6 +10,7 @@ import numpy as np
 
 from nextpick.catalogue.columns import ColumnLayer, ItemIdMap, LayeredColumn
 from nextpick.catalogue.edits import StoredEdit
+from nextpick.catalogue.hiding import FileHiding
 from nextpick.catalogue.mask import ItemMask
 from nextpick.catalogue.parents import (
     PARENT_ID,
@@ -19,13 +20,11 @@ from nextpick.catalogue.parents import (
     parents_in_table,
 )
 from nextpick.catalogue.products import Products
-from nextpick.catalogue.sale_status import value_hides
 from nextpick.data.arrays import NO_ROWS, Array, Bools, Rows, pad_with_zeros
 from nextpick.data.attributes import AttributeKind, AttributeTable, AttributeValue, column_shapes
 from nextpick.data.dataset import (
     AVAILABILITY_COLUMNS,
     HIDDEN,
-    HIDDEN_BY,
     PUBLISHED,
     RESERVED_COLUMNS,
     ItemSnapshot,
@@ -59,6 +58,8 @@ class Catalogue:
     unconfirmed: Bools
     """Whether only too few users' live events name the item. It is ignored for a listed item."""
     outdated_edits: OutdatedEdits
+    file_hiding: FileHiding | None = None
+    """It is None in a `subset`, which takes no edits."""
     grouping: Products | None = None
     """The state behind `products`. It is None if `parent_id` is an ordinary attribute."""
 
@@ -98,15 +99,17 @@ class Catalogue:
             columns = _layer_newer_columns(snapshot.items, newer.items, newer_rows)
         # The reserved columns always exist, even if no file had them.
         blank_columns = {name: LayeredColumn(kind) for name, kind in RESERVED_COLUMNS.items()}
+        columns = blank_columns | columns
         catalogue = cls(
             ids=ids,
-            columns=blank_columns | columns,
+            columns=columns,
             shapes=_shapes_of_kinds(RESERVED_COLUMNS) | column_shapes(latest.items),
             listed=listed,
             active=active,
             deleted=np.zeros(len(ids), bool),
             unconfirmed=unconfirmed,
             outdated_edits=latest.outdated,
+            file_hiding=FileHiding.from_columns(columns, latest),
         )
         return catalogue.with_attributes(_shapes_of_kinds(declared or {}))
 
@@ -265,12 +268,10 @@ class Catalogue:
             row = catalogue.ids.row(item)
             effective = edit.effective_values(shapes, self.outdated_edits.get(item, {}))
             values = coerce_attributes(shapes, effective)
-            causes = self.columns[HIDDEN_BY].value(row)
-            if isinstance(causes, list) and HIDDEN not in values:
-                # An edit such as a restock takes away the file's reason to hide the item.
-                values[HIDDEN] = any(
-                    name not in values or value_hides(name, values[name]) for name in causes
-                )
+            if self.file_hiding is not None:
+                is_hidden = self.file_hiding.is_hidden_after(row, edit, values)
+                if HIDDEN in values or is_hidden != bool(self.columns[HIDDEN].value(row)):
+                    values[HIDDEN] = is_hidden
             for name, value in values.items():
                 new_values[name][row] = value
 

@@ -18,7 +18,7 @@ STATUS = re.compile(
     "(product|item|post|listing|publish|publication)?(status|state)"
     "|catalog(ue)?visibility|visibilityincatalog(ue)?"
 )
-IN_STOCK_FLAG = re.compile("(is)?(instock|available|availableforsale)|availability|stockstatus")
+IN_STOCK_FLAG = re.compile("(is)?(instock|available|availableforsale)|g?availability|stockstatus")
 SOLD_OUT_FLAG = re.compile("(is)?(soldout|outofstock)")
 STOCK_COUNT = re.compile(
     "(variant)?(stock|inventory)(quantity|qty|count|level)?"

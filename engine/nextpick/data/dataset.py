@@ -36,7 +36,10 @@ PUBLICATION_COLUMNS: dict[str, AttributeKind] = {PUBLISHED: "number", ADDED: "nu
 
 HIDDEN_BY = "$hidden_by"
 """The attributes, such as `in_stock`, for whose sake alone the items file hid the item."""
-DERIVED_COLUMNS: dict[str, AttributeKind] = {**PUBLICATION_COLUMNS, HIDDEN_BY: "list"}
+SALE_ATTRIBUTES = "$sale_attributes"
+"""The attributes that say whether the item is on sale, so that an edit of one can hide it."""
+HIDING_COLUMNS: dict[str, AttributeKind] = {HIDDEN_BY: "list", SALE_ATTRIBUTES: "list"}
+DERIVED_COLUMNS = PUBLICATION_COLUMNS | HIDING_COLUMNS
 """The columns that nextpick works out, and that no file has under these names."""
 
 RESERVED_COLUMNS = ELIGIBILITY_COLUMNS | DERIVED_COLUMNS

@@ -7,7 +7,6 @@ import numpy as np
 
 from nextpick.catalogue.catalogue import MIN_USERS_TO_CONFIRM, Catalogue
 from nextpick.catalogue.sale_status import value_hides
-from nextpick.data.dataset import HIDDEN_BY
 from nextpick.recall.paths import PATHS
 from nextpick.recommender.candidates import CandidateGenerator, ScoredItem
 from nextpick.recommender.live_reasons import find_live_reasons
@@ -49,19 +48,17 @@ PRODUCT_STAGES = ("excluded", "disliked", "seen", "earlier_page")
 
 def describe_stage(stage: str, catalogue: Catalogue, row: int) -> str:
     """Return a stage's reason in words. For a hidden item, it names any attribute that hides it."""
-    causes = catalogue.columns[HIDDEN_BY].value(row) if stage == "hidden" else None
-    if not isinstance(causes, list):
+    if stage != "hidden" or catalogue.file_hiding is None:
         return STAGE_REASONS[stage]
-    # An edit such as a restock may have taken a cause away.
     attributes = catalogue.attributes
     names = [
         repr(name)
-        for name in causes
-        if name not in attributes or value_hides(name, attributes[name].value(row)) is not False
+        for name in catalogue.file_hiding.sale_attributes_of(row)
+        if name in attributes and value_hides(name, attributes[name].value(row))
     ]
     if not names:
         return STAGE_REASONS[stage]
-    return f"It is hidden, because {' and '.join(names)} in the items file marks it as not on sale."
+    return f"It is hidden, because {' and '.join(names)} marks it as not on sale."
 
 
 def build_why(

@@ -19,7 +19,7 @@ from nextpick.live_stats.window import VoteWindow
 from nextpick.recall.context import Trend
 from nextpick.registry.version import Version
 from nextpick.users.event_meanings import EventMeanings
-from nextpick.users.identity import UserRows
+from nextpick.users.identity import EarlierUserRows, UserRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class ServingState:
             catalogue = catalogue.with_products(version.learned_products, trained_items)
         eligibility = Eligibility(catalogue, rules.catalogue)
         user_rows = UserRows(version.data.users.ids, version.watermark.position)
-        earlier_rows = UserRows(version.earlier.users, version.watermark.position)
+        earlier_rows = EarlierUserRows(version.earlier.users, version.watermark.position)
         meanings = EventMeanings.from_rules(rules)
         return cls(version, settings, meanings, eligibility, user_rows, earlier_rows)
 

@@ -14,7 +14,12 @@ import numpy as np
 from nextpick.data.arrays import Ints
 from nextpick.data.events import NO_TIME, ContextPairs
 from nextpick.data.ids import stable_hash
-from nextpick.registry.archive_parts import READ_PARTS_SQL, ArchiveParts, ErasureProgress
+from nextpick.registry.archive_parts import (
+    READ_PARTS_SQL,
+    ArchiveParts,
+    ErasureProgress,
+    find_changed_parts,
+)
 from nextpick.registry.archive_rows import (
     ALL_EVENTS,
     ARCHIVE_COLUMN_TYPES,
@@ -148,23 +153,30 @@ class EventArchive:
     ) -> None:
         """Remove every erased user, without repeating what earlier calls have done.
 
+        A part that has changed since then may be from a backup, so it is checked for all erasures.
         Rows that a merge had already given to someone else stay, and take that user's ID, which
         is looked up in `read_user_ids`.
         """
         if not identity_log.last_position:
             return
         index = self._parts.read_index()
+        if not index.spans:
+            return
         done = index.erasures if index.erasures.stamp == stamp else ErasureProgress()
-        erasures = identity_log.erasures_after(done.position) if index.spans else []
+        changed_parts = find_changed_parts(index.signatures, done.signatures)
+        erasures = identity_log.erasures_after(done.position)
         users = [user for each in erasures for user in identity_log.merged_hashes(each.user_hash)]
-        if users:
+        if users or changed_parts:
             ids_by_hash = {stable_hash(user): user for user in read_user_ids()}
-            self._update_rows(list(index.spans), identity_log, ids_by_hash, users)
-        self._update_rows([part for part in index.spans if part > done.part], identity_log, {})
-        if index.spans:
-            position = identity_log.last_position
-            index.erasures = ErasureProgress(stamp=stamp, position=position, part=max(index.spans))
-            self._parts.write_index(index)
+            self._update_rows(changed_parts, identity_log, ids_by_hash)
+            if users:
+                other_parts = sorted(index.spans.keys() - changed_parts)
+                self._update_rows(other_parts, identity_log, ids_by_hash, users)
+            index = self._parts.read_index()
+        index.erasures = ErasureProgress(
+            stamp=stamp, position=identity_log.last_position, signatures=index.signatures
+        )
+        self._parts.write_index(index)
 
     def remove_before(self, time: int) -> int:
         """Delete the events that are dated before a time, and return their number."""
@@ -177,10 +189,6 @@ class EventArchive:
             for part in counts:
                 parameters = self._parts.files([part]) | {"before": time}
                 self._parts.write_part(connection, part, UNEXPIRED_SQL, parameters)
-        index = self._parts.read_index()
-        for part in parts:
-            del index.spans[part]  # The next reader of the index measures it again.
-        self._parts.write_index(index)
         return int(sum(counts.values()))
 
     def remove_pending(self) -> None:

@@ -1,10 +1,11 @@
 """The files of the event archive: its numbered Parquet parts, and the index of their times.
 
 The index lets a run open only the parts that it needs. It is rebuilt if it is missing or damaged.
+It has each file's signature, by which it notices a part that was rewritten or restored.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -37,21 +38,20 @@ READ_SPANS_SQL = f'SELECT part, min("time"), max("time") FROM {READ_PARTS_SQL} G
 
 
 class ErasureProgress(BaseModel, frozen=True):
-    """The parts up to `part` hold nobody who was erased up to `position` of one store's feed."""
+    """The parts with these signatures hold nobody erased up to `position` of one store's feed."""
 
     stamp: StoreStamp | None = None
     position: int = 0
-    part: int = 0
+    signatures: dict[int, str] = {}
 
 
 class ArchiveIndex(BaseModel):
     """What is known of the parts without opening them."""
 
     spans: dict[int, tuple[int, int] | None] = {}
-    """Each part's first and last time, or None if it is empty.
-
-    A part never gains a row, so a span stays a true bound after its part is rewritten.
-    """
+    """Each part's first and last time, or None if it is empty."""
+    signatures: dict[int, str] = {}
+    """Each part's signature when its span was measured."""
     erasures: ErasureProgress = ErasureProgress()
 
 
@@ -74,26 +74,31 @@ class ArchiveParts:
         return {"files": [f"{self._duckdb_root}/{_part_name(part)}" for part in parts]}
 
     def read_index(self) -> ArchiveIndex:
-        """Return the index, after adding any new parts. The caller holds the training lock."""
+        """Return the index, after measuring new and changed parts. It needs the training lock."""
         try:
             stored = ArchiveIndex.model_validate_json(self._backend.read(INDEX_FILE))
         except (FileNotFoundError, NotADirectoryError, ValueError):
             stored = ArchiveIndex()
-        numbers = self.numbers()
-        if stored.spans.keys() - set(numbers):
-            # Someone has deleted a part, so its number may be given to other events.
-            stored = ArchiveIndex()
-            self.write_index(stored)
-        new_parts = [part for part in numbers if part not in stored.spans]
-        if not new_parts:
+        signatures = self._list_signatures()
+        if signatures == stored.signatures and signatures.keys() == stored.spans.keys():
             return stored
-        spans = stored.spans | dict.fromkeys(new_parts)
-        with self.open_database(new_parts) as (connection, _):
-            connection.execute(READ_SPANS_SQL, self.files(new_parts))
-            spans |= {part: (first, last) for part, first, last in connection.fetchall()}
-        index = stored.model_copy(update={"spans": spans})
+        spans = {part: stored.spans.get(part) for part in signatures}
+        changed = find_changed_parts(signatures, stored.signatures)
+        if changed:
+            spans |= dict.fromkeys(changed)
+            with self.open_database(changed) as (connection, _):
+                connection.execute(READ_SPANS_SQL, self.files(changed))
+                spans |= {part: (first, last) for part, first, last in connection.fetchall()}
+        index = ArchiveIndex(spans=spans, signatures=signatures, erasures=stored.erasures)
         self.write_index(index)
         return index
+
+    def _list_signatures(self) -> dict[int, str]:
+        return {
+            int(match[1]): signature
+            for name, signature in self._backend.list_signatures("archive").items()
+            if (match := PART_NAME_PATTERN.fullmatch(name))
+        }
 
     def write_index(self, index: ArchiveIndex) -> None:
         """Replace the index. The caller holds the training lock."""
@@ -148,8 +153,7 @@ class ArchiveParts:
             reason = str(error).splitlines()[0]
             raise NextpickError(
                 f"Cannot use the archive in {self._url}: {reason} "
-                "Check free space, and restore a damaged part from a backup. "
-                f"After a restore, delete {INDEX_FILE}, so that later erasures are applied again."
+                "Check free space, and restore a damaged part from a backup."
             ) from error
 
     def check_formats(self, connection: Any, parts: Collection[int]) -> None:
@@ -159,6 +163,11 @@ class ArchiveParts:
         connection.execute(READ_FORMATS_SQL, self.files(parts))
         for file, file_format in connection.fetchall():
             check_format(file, file_format, ARCHIVE_FORMAT)
+
+
+def find_changed_parts(signatures: Mapping[int, str], earlier: Mapping[int, str]) -> list[int]:
+    """Return the parts that are new, or whose signature is not the earlier one."""
+    return sorted(part for part, signature in signatures.items() if signature != earlier.get(part))
 
 
 def _part_name(part: int) -> str:

@@ -30,6 +30,10 @@ class RegistryBackend(ABC):
         """Return the names of the files in `parent`, sorted."""
 
     @abstractmethod
+    def list_signatures(self, parent: str) -> dict[str, str]:
+        """Return, for each file in `parent`, a text that changes when its content does."""
+
+    @abstractmethod
     def read(self, name: str) -> bytes:
         """Return a file's content, or raise FileNotFoundError."""
 

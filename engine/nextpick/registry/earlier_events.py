@@ -23,6 +23,7 @@ class EarlierEvents:
     """An event log with IDs of its own, since its users and items may be in no other table."""
 
     users: IdMap
+    """An account whose ID was lost with the store is here under its `lost_id_stand_in`."""
     items: IdMap
     events: EventLog
     """It always has the EXTRA_COLUMNS."""

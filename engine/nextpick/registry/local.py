@@ -2,6 +2,7 @@
 
 import glob
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,14 @@ class LocalBackend(RegistryBackend):
 
     def list_files(self, parent: str) -> list[str]:
         return sorted(path.name for path in (self.local_root / parent).glob("*"))
+
+    def list_signatures(self, parent: str) -> dict[str, str]:
+        signatures = {}
+        for path in (self.local_root / parent).glob("*"):
+            with suppress(FileNotFoundError):  # A lock file may have gone meanwhile.
+                status = path.stat()
+                signatures[path.name] = f"{status.st_size}:{status.st_mtime_ns}"
+        return signatures
 
     def read(self, name: str) -> bytes:
         return (self.local_root / name).read_bytes()

@@ -71,6 +71,13 @@ class S3Backend(RegistryBackend):
     def list_files(self, parent: str) -> list[str]:
         return sorted(list_objects(self.url, parent))
 
+    def list_signatures(self, parent: str) -> dict[str, str]:
+        prefix = f"{self.url}/{parent}/".removeprefix("s3://")
+        with open_bucket(self.url) as files, suppress(FileNotFoundError):
+            objects = files.find(f"{self.url}/{parent}", detail=True)
+            return {path.removeprefix(prefix): info["ETag"] for path, info in objects.items()}
+        return {}
+
     def read(self, name: str, short_timeouts: bool = False) -> bytes:
         with open_bucket(self.url, short_timeouts) as files:
             return bytes(files.cat_file(f"{self.url}/{name}"))

@@ -5,6 +5,7 @@ from itertools import chain
 
 from nextpick.data.visitors import is_visitor
 from nextpick.runtime.runtime import Runtime
+from nextpick.users.identity import is_stand_in
 
 
 def list_recipients(runtime: Runtime, among: Iterable[str] | None = None) -> list[str]:
@@ -26,7 +27,7 @@ def list_recipients(runtime: Runtime, among: Iterable[str] | None = None) -> lis
         has_rows = bool(state.user_rows.rows(user) or state.earlier_rows.rows(user))
         is_known = user in stored_users or has_rows
         is_guest = guest_prefix is not None and user.startswith(guest_prefix)
-        is_account = not is_guest and not is_visitor(user)
+        is_account = not is_guest and not is_visitor(user) and not is_stand_in(user)
         return is_known and is_account and not identity_log.is_merged_away(user)
 
     return sorted(filter(is_recipient, set(candidates)))

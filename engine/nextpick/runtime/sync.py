@@ -26,7 +26,7 @@ from nextpick.runtime.window_sync import CLOCK_TOLERANCE, WindowSync
 from nextpick.storage.base import FeedEntry, Store, StoreStamp
 from nextpick.storage.checkpoint import Checkpoint
 from nextpick.storage.votes import Vote, VoteCount
-from nextpick.users.identity import IdentityLog, UserRows, parse_identity_changes
+from nextpick.users.identity import EarlierUserRows, IdentityLog, UserRows, parse_identity_changes
 from nextpick.users.identity_table import IdentityChange
 
 MAX_TRENDING_ITEMS = 50_000
@@ -75,7 +75,7 @@ class StoreSync:
         state = replace(
             initial,
             user_rows=UserRows(version.data.users.ids, version.watermark.position),
-            earlier_rows=UserRows(version.earlier.users, version.watermark.position),
+            earlier_rows=EarlierUserRows(version.earlier.users, version.watermark.position),
             eligibility=Eligibility(initial.catalogue, initial.eligibility.rules),
         )
         return StoreSync(state, self._store, self.checkpoint, self._clock)

@@ -12,7 +12,7 @@ import numpy as np
 
 from nextpick.data.dataset import SNAPSHOT_METADATA_FILE, ItemSnapshot
 from nextpick.data.events import NO_TIME
-from nextpick.data.ids import IdMap
+from nextpick.data.ids import IdMap, stable_hash
 from nextpick.errors import InputError, NextpickError
 from nextpick.registry.layout import VersionLayout, Watermark
 from nextpick.registry.local import POINTER_LOCK
@@ -31,7 +31,7 @@ from nextpick.stages.scrubbed_files import (
     write_without_users,
 )
 from nextpick.stages.workspace import open_workspace
-from nextpick.users.identity import IdentityLog, find_guests_by_visitor
+from nextpick.users.identity import IdentityLog, find_guests_by_visitor, lost_id_stand_in
 from nextpick.util.console import note, warn
 
 ANNOUNCED_SCRUB_FILE = "scrubbed.json"
@@ -247,7 +247,8 @@ class Scrubber:
 def find_users_erased_since(identity_log: IdentityLog, position: int) -> set[int]:
     """Return the hashes of the users whose data, as of a feed position, has since been erased.
 
-    That includes the users who were merged into someone who was erased later.
+    That includes the users who were merged into someone who was erased later, and the stand-ins
+    under which a version's earlier events may have them.
     """
     erased_users = {erasure.user_hash for erasure in identity_log.erasures_after(position)}
     affected_users = set[int]()
@@ -259,7 +260,7 @@ def find_users_erased_since(identity_log: IdentityLog, position: int) -> set[int
         current_owner, _ = identity_log.resolve_user(user, position)
         if current_owner is None:
             without_owner.add(user)
-    return without_owner
+    return without_owner | {stable_hash(lost_id_stand_in(user)) for user in without_owner}
 
 
 def _find_guests_of(visitors: set[int], user_ids: IdMap, guest_prefix: str) -> set[int]:

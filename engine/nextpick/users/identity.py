@@ -11,12 +11,30 @@ import numpy as np
 import orjson
 
 from nextpick.data.arrays import Bools, Ints
-from nextpick.data.ids import UNKNOWN, IdMap, stable_hash
+from nextpick.data.ids import MAX_ID_LENGTH, UNKNOWN, IdMap, stable_hash
 from nextpick.storage.base import IDENTITY_KEY_PREFIX, FeedEntry
 from nextpick.users.identity_table import IdentityChange, IdentityTable
 
 MAX_RECENT_CHANGES = 10_000
 """This many changes are kept as Python objects, which take about seven times a table's memory."""
+
+LOST_ID_PREFIX = "lost-id".ljust(MAX_ID_LENGTH, "-")
+"""It is as long as an ID may be, so no user's ID can be mistaken for a stand-in."""
+
+
+def lost_id_stand_in(user_hash: int) -> str:
+    """Return what stands in for the ID of a merge's target, if only its hash is still known."""
+    return f"{LOST_ID_PREFIX}{user_hash}"
+
+
+def is_stand_in(user: str) -> bool:
+    """Say whether a text comes from `lost_id_stand_in`."""
+    return len(user) > MAX_ID_LENGTH and user.startswith(LOST_ID_PREFIX)
+
+
+def hash_of_user(user: str) -> int:
+    """Return the hash of a user's ID, given that ID or its stand-in."""
+    return int(user.removeprefix(LOST_ID_PREFIX)) if is_stand_in(user) else stable_hash(user)
 
 
 def parse_identity_changes(entries: Iterable[FeedEntry]) -> Iterator[IdentityChange]:
@@ -255,5 +273,19 @@ class UserRows:
     def _rows_for_hash(self, user_hash: int) -> tuple[int, ...]:
         if user_hash in self._changed_rows:
             return self._changed_rows[user_hash]
+        return self._original_rows(user_hash)
+
+    def _original_rows(self, user_hash: int) -> tuple[int, ...]:
         row = self._users.row_of_hash(user_hash)
         return () if row == UNKNOWN else (row,)
+
+
+class EarlierUserRows(UserRows):
+    """The rows in a version's earlier events, where a user may also have one under a stand-in."""
+
+    def rows(self, user: str) -> tuple[int, ...]:
+        return self._rows_for_hash(stable_hash(user))
+
+    def _original_rows(self, user_hash: int) -> tuple[int, ...]:
+        rows = (self._users.row_of_hash(user_hash), self._users.row(lost_id_stand_in(user_hash)))
+        return tuple(row for row in rows if row != UNKNOWN)

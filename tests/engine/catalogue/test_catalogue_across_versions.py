@@ -146,9 +146,9 @@ def test_a_restock_shows_an_item_that_only_its_stock_hid(tmp_path, quick_train, 
     quick_train(home=tmp_path, items=items)
     site = open_site(registry=None)
     assert set(catalogue(site)) == {"d"}
-    assert "because 'in_stock' in the items file" in reason_for("a")
+    assert "because 'in_stock' marks it" in reason_for("a")
     site.patch(*({"id": item, "attributes": {"in_stock": True}} for item in "abc"))
-    assert "because 'status' in the items file" in reason_for("b")
+    assert "because 'status' marks it" in reason_for("b")
     assert reason_for("c") == "It is hidden."
     assert set(catalogue(site)) == {"a", "d"}
     quick_train(home=tmp_path, items=items)

@@ -1,5 +1,6 @@
 """An old site: what training and workers leave unread, and what must hold all the same."""
 
+import os
 import shutil
 
 import pytest
@@ -91,6 +92,41 @@ def test_a_visitor_who_is_erased_after_a_merge_leaves_no_id_in_an_old_part(site,
     assert site.stage("a0-1", user="account", k=500) == "seen"
 
 
+@pytest.mark.parametrize("ending", ["returns", "is merged", "is erased"])
+def test_an_account_whose_id_was_lost_with_the_store_keeps_its_old_purchases(
+    site, retrain, quick_train, open_site, home, ending
+):
+    def train_and_start(**settings):
+        quick_train(home=home, **WINDOW | settings)
+        return open_site(home=home, registry=None)
+
+    site.send(event("visitor", "a0-1", 800, "purchase"), event("u1", "a0-3", 1))
+    retrain(keep_versions=1, **WINDOW)
+    merge_users(site.runtime, "visitor", "account")
+    site.store.close()
+    for path in home.glob("store.sqlite*"):
+        path.unlink()
+    # Other rules make a run read the old events from the archive, and not from the live version.
+    for settings in ({}, {}, {"events": {"types": {"purchase": {"means": "purchase"}}}}):
+        site = train_and_start(**settings)
+        assert site.stage("a0-1", user="account", k=500) == "seen"
+        assert site.stage("a0-1", user="visitor", k=500) == "listed"
+    assert set(list_recipients(site.runtime)) <= set(site.runtime.state.version.data.users.ids)
+
+    if ending == "is erased":
+        erase_user(site.runtime, "account")
+        assert site.stage("a0-1", user="account", k=500) == "listed"
+        live_version = train_and_start(promote=False).runtime.state.version
+        assert len(live_version.earlier.events) == 0
+        return
+    owner = "account" if ending == "returns" else "heir"
+    merge_users(site.runtime, "newcomer" if ending == "returns" else "account", owner)
+    assert site.stage("a0-1", user=owner, k=500) == "seen"
+    site = train_and_start()
+    assert site.stage("a0-1", user=owner, k=500) == "seen"
+    assert list(site.runtime.state.version.earlier.users) == [owner]
+
+
 def test_a_type_that_comes_to_mean_a_purchase_is_read_again(site, retrain):
     site.send(event("old", "a0-1", 800, "won"), event("u1", "a0-3", 1))
     for _ in range(4):
@@ -107,7 +143,11 @@ def test_training_does_not_open_the_parts_before_the_window(site, retrain, home,
     merge_users(site.runtime, "visitor", "account")
     for _ in range(3):
         retrain(keep_versions=1, **WINDOW)
-    (home / "models" / "archive" / "part-000001.parquet").write_text("not a part")
+    # Its size and time stay, or the part would be taken for a restored one and checked again.
+    part = home / "models" / "archive" / "part-000001.parquet"
+    status = part.stat()
+    part.write_bytes(bytes(status.st_size))
+    os.utime(part, ns=(status.st_atime_ns, status.st_mtime_ns))
     for files in ([], [shop_files[0]]):
         retrain(*files, **WINDOW)
         assert site.stage("a0-1", user="old", k=500) == "seen"

@@ -8,7 +8,9 @@ import zipfile
 
 import duckdb
 import openpyxl
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 pytestmark = pytest.mark.slow
 
@@ -45,12 +47,16 @@ CAUSES = {
     "deep-objects.jsonl": "nested over",
     "deep.parquet": "nested over",
     "deep.xml": "nested over",
+    "dictionary.parquet": "decompression bomb",
     "entities.xml": "declares XML entities",
     "far-corner.xlsx": "spans far more cells",
     "gzip-in.zip": "decompression bomb",
+    "long-list.parquet": "decompression bomb",
     "many-elements.jsonl": "would grow",
     "many-keys.jsonl": "would grow",
+    "prefixes.parquet": "decompression bomb",
     "rows.csv.gz": "decompression bomb",
+    "rows.parquet": "decompression bomb",
     "rows.xlsx": "decompression bomb",
     "rows.zip": "decompression bomb",
 }
@@ -99,6 +105,21 @@ def write_compressed_files(folder):
             archive.writestr(member, content)
 
 
+def write_parquet_files(folder):
+    def write(name, column, **options):
+        table = pa.table({"user": column})
+        options |= {"compression": "zstd", "store_schema": False, "row_group_size": len(table)}
+        parquet.write_table(table, folder / name, **options)
+
+    text = "x" * 100_000
+    write("rows.parquet", pa.nulls(60_000_000))
+    write("long-list.parquet", pa.ListArray.from_arrays([0, 20_000_000], pa.nulls(20_000_000)))
+    write("dictionary.parquet", pa.DictionaryArray.from_arrays([0] * 100_000, [text]))
+    # Each value is stored as the length of the prefix that it shares with the one before.
+    texts = pa.chunked_array([pa.array([text] * 100)] * 100)
+    write("prefixes.parquet", texts, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY")
+
+
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     """Read every bomb in one process. Give each one's message, and the growth of peak memory."""
@@ -108,6 +129,7 @@ def results(tmp_path_factory):
     write_deep_files(folder)
     write_expanding_files(folder)
     write_compressed_files(folder)
+    write_parquet_files(folder)
     command = [sys.executable, "-c", READER, str(folder)]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 

@@ -69,7 +69,7 @@ def test_each_unusable_row_is_counted_under_one_reason(read):
     reasons = {"no user": 2, "no item": 1, "ID too long": 1, "rounded ID": 1, "malformed ID": 1}
     assert result.summary["skipped"] == reasons
     assert (result.summary["rows"], result.summary["events"]) == (8, 2)
-    assert "2 rows skipped as \"no user\", such as ',a,1'" in result.warnings
+    assert '2 rows skipped as "no user", such as data row 1.' in result.warnings
     assert "--session-col" in result.warnings
 
 

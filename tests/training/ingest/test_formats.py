@@ -89,7 +89,7 @@ def test_rows_of_another_width_are_counted_and_a_hash_is_no_comment(read):
     result = read("user,item\nshort\n#1,a\n2,b,long\n3,c\n")
     assert result.pairs == [("#1", "a"), ("3", "c")]
     assert result.summary["skipped"] == {"malformed row": 2}
-    assert "line 2, 'short'" in result.warnings
+    assert "such as line 2." in result.warnings
 
 
 @pytest.mark.parametrize("rows", [3, 400_000])
@@ -99,7 +99,7 @@ def test_a_stray_quote_costs_only_its_own_row(read, rows):
     assert result.summary["events"] == rows + 2
     assert result.summary["skipped"] == {"malformed row": 2}
     assert list(result.dataset.items.ids) == ['5" nail', "y", "a,b"]
-    assert "line 3, " in result.warnings
+    assert "such as line 3." in result.warnings
 
 
 def test_rows_between_two_stray_quotes_are_pointed_out(read):

@@ -10,7 +10,14 @@ from nextpick.data.attributes import (
     make_column,
     normalise_name,
 )
-from nextpick.data.dataset import DERIVED_COLUMNS, HIDDEN, HIDDEN_BY, PUBLISHED
+from nextpick.data.dataset import (
+    DERIVED_COLUMNS,
+    HIDDEN,
+    HIDDEN_BY,
+    HIDING_COLUMNS,
+    PUBLISHED,
+    SALE_ATTRIBUTES,
+)
 from nextpick.data.ids import IdMap
 from nextpick.errors import InputError
 from nextpick.util.console import warn
@@ -98,11 +105,10 @@ def _read_rows_by_id(staging: StagingDatabase, raw: RawTable, role: str, id_inde
     """Return the usable rows, with those that share an ID merged."""
     id_sql = normalise_id_sql(staging, raw.sql_name, sql_column_name(id_index))
     all_rows = f"SELECT rowid AS position, {id_sql} AS id, * FROM {raw.sql_name}"
-    checks = [RowCheck(f"no {role}", "id IS NULL", "Fill in the ID."), *build_id_checks("id")]
+    checks = [RowCheck(f"no {role}", "id IS NULL", "Fill in the ID."), *build_id_checks("id", role)]
     usable_rows, rejected = reject_rows(staging, raw, all_rows, checks)
     for skipped in raw.skipped + rejected:
-        # A user's row may hold personal data, which must stay out of logs.
-        warn(f"{raw.source_name}: {skipped.describe(quotes_cells=role != 'user')}")
+        warn(f"{raw.source_name}: {skipped.describe()}")
 
     rows = merge_rows(raw.column_names, staging.fetch_all(usable_rows))
     if not rows.merged:
@@ -128,15 +134,15 @@ def _infer_hidden(
 ) -> dict[str, Column]:
     """Join the `given` column `hidden` with what columns such as `status` say.
 
-    Return the new columns HIDDEN and HIDDEN_BY, or none if the table has no such column.
+    Return a new HIDDEN and the HIDING_COLUMNS, or none if the table has no such column.
     """
     if given is not None and find_item_export(raw) is not None:
         # A known export's own rules have filled the column, and they know of back orders.
-        if HIDDEN_BY not in raw.column_names:
-            return {}
-        headers = rows.column(raw.column_names.index(HIDDEN_BY))
-        stock_names = [[_known_spelling(name, known_names)] if name else [] for name in headers]
-        return {HIDDEN_BY: make_column("list", stock_names)}
+        return {
+            name: _to_attribute_names(rows.column(raw.column_names.index(name)), known_names)
+            for name in HIDING_COLUMNS
+            if name in raw.column_names
+        }
     verdicts_by_name = find_hiding_columns(raw.column_names, rows)
     if not verdicts_by_name:
         return {}
@@ -162,7 +168,18 @@ def _infer_hidden(
             "columns mean something else, set infer_hidden = false under [catalogue]."
         )
     hidden = [is_hidden or bool(names) for is_hidden, names in zip(hidden, causes, strict=True)]
-    return {HIDDEN: make_column("boolean", hidden), HIDDEN_BY: make_column("list", causes)}
+    sale_attributes = [_known_spelling(header, known_names) for header in verdicts_by_name]
+    return {
+        HIDDEN: make_column("boolean", hidden),
+        HIDDEN_BY: make_column("list", causes),
+        SALE_ATTRIBUTES: make_column("list", [sale_attributes] * len(hidden)),
+    }
+
+
+def _to_attribute_names(headers: Cells, known_names: Collection[str]) -> Column:
+    """Convert cells that each hold a column's header to lists of that attribute's name."""
+    names = {header: [_known_spelling(header, known_names)] for header in set(headers) if header}
+    return make_column("list", [names[header] if header else [] for header in headers])
 
 
 def _without_personal_columns(

@@ -194,8 +194,8 @@ def _build_checks(sql_columns: Mapping[str, str], now: int) -> list[RowCheck]:
     checks = [
         RowCheck("no user", f"{USER_OR_SESSION_SQL} IS NULL", no_user_hint),
         RowCheck("no item", "item IS NULL", no_item_hint),
-        *build_id_checks(USER_OR_SESSION_SQL),
-        *build_id_checks("item"),
+        *build_id_checks(USER_OR_SESSION_SQL, "user"),
+        *build_id_checks("item", "item"),
     ]
     if "time" in sql_columns:
         checks += _build_time_checks(sql_columns["time"], now)

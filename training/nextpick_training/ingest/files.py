@@ -31,6 +31,9 @@ UNSUPPORTED_SIGNATURES = {
 }
 SUPPORTED_FORMATS = "CSV, TSV, .xlsx, JSON Lines or Parquet"
 
+QUOTED_CELL = re.compile(r'value ".*"(?= is not valid UTF8)', re.DOTALL)
+"""Matches the cell that DuckDB's message quotes from a Parquet file, which may be personal."""
+
 HEAD_LENGTH = 2**18
 """The format of a text file is told from this many characters at its start."""
 
@@ -107,7 +110,8 @@ def _explaining_errors(staging: StagingDatabase, file: InputFile) -> Iterator[No
     except duckdb.Error as error:
         # DuckDB's message names the staged copy, which would mean nothing to the user.
         staged_path_pattern = re.escape(str(staging.folder)) + r"/\w+"
-        cause = re.sub(staged_path_pattern, path.stem, str(error)).splitlines()[0]
+        cause = re.sub(staged_path_pattern, path.stem, str(error))
+        cause = QUOTED_CELL.sub("a value", cause).splitlines()[0]
         raise InputError(
             f"Cannot read {source_name}: {cause} "
             f"If the file is damaged or cut short, export it again as {SUPPORTED_FORMATS}."

@@ -1,5 +1,6 @@
 """The table of text cells that every input format is parsed into."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -10,6 +11,8 @@ NESTED_MARKER = "\x1f"
 
 MAX_COLUMNS = 1_000
 MAX_QUOTED_LENGTH = 80
+MAX_SEARCHED_LENGTH = 10_000
+EMAIL_ADDRESS = re.compile(r"[\w.%+'-]{1,64}@[\w-]{1,63}(\.[\w-]+)+")
 
 Cells = list[str | None]
 """The cells of one row or one column. A blank cell is None."""
@@ -25,16 +28,13 @@ class SkippedRows:
     reason: str
     count: int
     example: str
+    """Where the first such row is. It quotes no cell but the one at fault."""
     hint: str
     """Tells the user how to correct such rows."""
-    location: str | None = None
-    """Where the example is, such as "line 3", if that is known."""
 
-    def describe(self, *, quotes_cells: bool = True) -> str:
+    def describe(self) -> str:
         rows = "1 row" if self.count == 1 else f"{self.count:,} rows"
-        example = self.example if quotes_cells else self.location
-        such_as = f", such as {example}" if example else ""
-        return f'{rows} skipped as "{self.reason}"{such_as}. {self.hint}'
+        return f'{rows} skipped as "{self.reason}", such as {self.example}. {self.hint}'
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,17 @@ def sql_column_names(column_count: int) -> list[str]:
     return [sql_column_name(index) for index in range(column_count)]
 
 
-def quote_value(text: str, limit: int = MAX_QUOTED_LENGTH) -> str:
-    """Format a value for a message: quoted, shortened, and with control characters made visible."""
-    text = text.replace(NESTED_MARKER, "")
-    if len(text) > limit:
-        text = f"{text[:limit]}..."
-    return repr(text)
+def describe_row(rowid: int) -> str:
+    """Name a raw table's row for a message. Its cells may be personal, and messages reach logs."""
+    return f"data row {rowid + 1:,}"
+
+
+def quote_value(text: str) -> str:
+    """Format a value for a message: quoted, shortened, and with control characters made visible.
+
+    Email addresses are masked, because they are often the users' IDs.
+    """
+    masked = EMAIL_ADDRESS.sub("<email>", text.replace(NESTED_MARKER, "")[:MAX_SEARCHED_LENGTH])
+    if len(masked) > MAX_QUOTED_LENGTH:
+        masked = f"{masked[:MAX_QUOTED_LENGTH]}..."
+    return repr(masked)

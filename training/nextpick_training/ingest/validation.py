@@ -8,12 +8,11 @@ from nextpick_training.ingest.raw_table import (
     NESTED_MARKER,
     RawTable,
     SkippedRows,
+    describe_row,
     quote_value,
-    sql_column_names,
 )
 from nextpick_training.ingest.staging import StagingDatabase
 
-MAX_EXAMPLE_LENGTH = 120
 ZERO_FRACTION_PATTERN = r"(?:\.0+|,00?)$"
 """Matches the `.0` or `,00` that a spreadsheet adds to an integer. `1,000` is a thousand."""
 
@@ -28,7 +27,7 @@ class RowCheck:
     hint: str
     """Tells the user how to correct such a row."""
     example_column: str | None = None
-    """The SQL column to quote as an example, instead of the whole row."""
+    """The SQL column whose cell shows the fault. No other cell is quoted."""
 
 
 def reject_rows(
@@ -50,7 +49,7 @@ def reject_rows(
     skipped = []
     for index, count, first_position in failures:
         check = checks[index]
-        example = _quote_row(staging, raw, first_position, check.example_column)
+        example = _describe_example(staging, raw, first_position, check.example_column)
         skipped.append(SkippedRows(check.reason, count, example, check.hint))
     usable_rows = (
         f"SELECT * EXCLUDE (failed_check, position) FROM {table} WHERE failed_check IS NULL"
@@ -73,31 +72,36 @@ def normalise_id_sql(staging: StagingDatabase, table: str, column: str) -> str:
     return rf"regexp_replace({column}, '^(-?(?:0|[1-9]\d*)){ZERO_FRACTION_PATTERN}', '\1')"
 
 
-def build_id_checks(column: str) -> list[RowCheck]:
-    """Return the checks that every user ID and item ID must pass."""
+def build_id_checks(column: str, role: str) -> list[RowCheck]:
+    """Return the checks that every user ID and item ID must pass.
+
+    The ID is not quoted, since a malformed one may hold a whole record or several rows.
+    """
     return [
         RowCheck(
             "ID too long",
             f"length({column}) > {MAX_ID_LENGTH}",
-            f"An ID may have {MAX_ID_LENGTH} characters: shorten or hash longer ones.",
+            f"The {role}'s ID may have {MAX_ID_LENGTH} characters: shorten or hash longer ones.",
         ),
         RowCheck(
             "malformed ID",
             f"starts_with({column}, '{NESTED_MARKER}') OR contains({column}, '\n')",
-            "An ID is one line of text or an integer, not a list or an object.",
+            f"The {role}'s ID must be one line of text or an integer, not a list or an object.",
         ),
         RowCheck(
             "rounded ID",
             rf"contains({column}, '+') AND regexp_full_match({column}, '\d([.,]\d+)?[eE]\+\d+')",
-            "The ID was saved as a number and has lost digits. Export the column as text.",
+            f"The {role}'s ID was saved as a number and has lost digits. "
+            "Export the column as text.",
         ),
     ]
 
 
-def _quote_row(staging: StagingDatabase, raw: RawTable, position: int, column: str | None) -> str:
-    """Format a row for a message, or only its cell in `column` if that is given."""
-    selected = column or ", ".join(sql_column_names(len(raw.column_names)))
-    cells = staging.fetch_one(f"SELECT {selected} FROM {raw.sql_name} WHERE rowid = {position}")
-    delimiter = raw.delimiter or ","
-    line = delimiter.join(cell or "" for cell in cells)
-    return quote_value(line, limit=MAX_EXAMPLE_LENGTH)
+def _describe_example(
+    staging: StagingDatabase, raw: RawTable, position: int, column: str | None
+) -> str:
+    """Say where a row is, and quote its cell in `column` if that is given."""
+    if column is None:
+        return describe_row(position)
+    (cell,) = staging.fetch_one(f"SELECT {column} FROM {raw.sql_name} WHERE rowid = {position}")
+    return f"{describe_row(position)}, {quote_value(cell or '')}"

@@ -23,7 +23,7 @@ from nextpick.registry.layout import VersionLayout, Watermark
 from nextpick.registry.registry import Registry
 from nextpick.storage.base import Event
 from nextpick.users.event_meanings import EventMeanings
-from nextpick.users.identity import IdentityLog
+from nextpick.users.identity import IdentityLog, hash_of_user, is_stand_in, lost_id_stand_in
 from nextpick_training.pipeline.join import IdNumbering
 
 LASTING_MEANINGS = ("purchase", "return", "like", "rating", "dislike")
@@ -104,17 +104,26 @@ class EarlierEventsBuilder:
         return EarlierEvents.empty(), Watermark()
 
     def _current_user(self, user: str, position: int) -> str | None:
-        """Return who now owns what a user had at a position of the feed, or None if nobody does."""
-        user_hash = stable_hash(user)
+        """Return who now owns what a user had at a position of the feed, or None if it is erased.
+
+        The feed has only an owner's hash. If the store has lost their ID, the result is a stand-in.
+        """
+        user_hash = hash_of_user(user)
         owner, _ = self._identity_log.resolve_user(user_hash, position)
-        if owner == user_hash:
+        if owner is None:
+            return None
+        if owner == user_hash and not is_stand_in(user):
             return user
-        return None if owner is None else self._user_id_by_hash.get(owner)
+        return self._user_id_by_hash.get(owner) or lost_id_stand_in(owner)
 
     def _apply_identity_changes(self, held: EarlierEvents, position: int) -> EarlierEvents:
-        """Move or drop the events of the users who were merged or erased after a position."""
+        """Move or drop the events of the users who were merged or erased after a position.
+
+        A stand-in is replaced too, if the store knows its ID again.
+        """
         changes = self._identity_log.changes_after(position)
         rows = {held.users.row_of_hash(change.user_hash) for change in changes} - {UNKNOWN}
+        rows.update(row for row, user in enumerate(held.users) if is_stand_in(user))
         if not rows:
             return held
         owners = {row: self._current_user(held.users.id(row), position) for row in sorted(rows)}

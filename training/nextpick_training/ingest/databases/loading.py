@@ -42,16 +42,15 @@ def _spell_bytes(staging: StagingDatabase, raw: RawTable, index: int) -> None:
     decoded = f"try(decode(unhex({digits})))"
     is_printable = rf"coalesce(regexp_full_match({decoded}, '[\t\n\r\P{{Cc}}]*'), false)"
     unprintable = staging.fetch_all(
-        f"SELECT {digits} FROM {raw.sql_name} WHERE {is_binary} AND NOT {is_printable} LIMIT 1"
+        f"SELECT 1 FROM {raw.sql_name} WHERE {is_binary} AND NOT {is_printable} LIMIT 1"
     )
     text = digits if unprintable else decoded
     staging.execute(f"UPDATE {raw.sql_name} SET {column} = nullif({text}, '') WHERE {is_binary}")
     if unprintable:
-        [(example,)] = unprintable
         warn(
             f"{raw.source_name}: {quote_value(raw.column_names[index])} is binary, and is read as "
-            f"hexadecimal, such as {quote_value(example)}. If your site writes these values in "
-            "another way, convert them in the query."
+            "lower-case hexadecimal. If your site writes these values in another way, "
+            "convert them in the query."
         )
 
 

@@ -40,9 +40,11 @@ class Stock:
     """How an export says that an item is sold out."""
 
     column: str
-    """The pattern of the attribute that a site edits to bring the item back."""
+    """The pattern of the attribute that a site edits when the item sells out or comes back."""
     is_sold_out: str
-    """The condition under which the item cannot be ordered."""
+    """The condition under which that attribute says that none is left."""
+    needs_stock: str = "true"
+    """The condition under which the item cannot be ordered once it is sold out."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nextpick.catalogue.parents import PARENT_ID
 from nextpick.data.attributes import normalise_name
-from nextpick.data.dataset import HIDDEN, HIDDEN_BY
+from nextpick.data.dataset import HIDDEN, HIDDEN_BY, SALE_ATTRIBUTES
 from nextpick_training.ingest.attribute_columns.id_column import IdColumnHints, choose_id_column
 from nextpick_training.ingest.exports.description import ItemExport
 from nextpick_training.ingest.exports.known import ITEM_EXPORTS
@@ -85,18 +85,23 @@ def _find_likeliest_id_columns(
 def _mark_hidden(
     staging: StagingDatabase, raw: RawTable, export: ItemExport, *, infer_hidden: bool
 ) -> RawTable:
-    """Add `hidden`, and HIDDEN_BY for the items that are only sold out, which a restock shows."""
+    """Add `hidden`, and the columns by which an edit of the stock hides or shows an item."""
     if export.hidden_if:
         is_hidden = f"{infer_hidden} AND (({') OR ('.join(export.hidden_if)}))"
         raw = set_cells(staging, raw, {HIDDEN: _hide_if(is_hidden)}, export.siblings)
     stock_columns = find_columns(raw.column_names, export.stock.column) if export.stock else []
     if export.stock is None or not stock_columns:
         return raw
-    is_sold_out = f"{infer_hidden} AND ({export.stock.is_sold_out})"
+    needs_stock = f"{infer_hidden} AND ({export.stock.needs_stock})"
+    is_sold_out = f"{needs_stock} AND ({export.stock.is_sold_out})"
     was_shown = f"lower(coalesce({cell(HIDDEN)}, 'false')) IN ('false', 'no', '0')"
     stock_name = staging.define_constant("$name", name=raw.column_names[stock_columns[0]])
-    cause = f"CASE WHEN {is_sold_out} AND {was_shown} THEN {stock_name} END"
-    raw = set_columns(staging, raw, {len(raw.column_names): cause}, added_names=[HIDDEN_BY])
+    added = {
+        HIDDEN_BY: f"CASE WHEN {is_sold_out} AND {was_shown} THEN {stock_name} END",
+        SALE_ATTRIBUTES: f"CASE WHEN {needs_stock} THEN {stock_name} END",
+    }
+    templates = dict(enumerate(added.values(), start=len(raw.column_names)))
+    raw = set_columns(staging, raw, templates, added_names=list(added))
     return set_cells(staging, raw, {HIDDEN: _hide_if(is_sold_out)})
 
 

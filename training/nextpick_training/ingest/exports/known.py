@@ -81,9 +81,9 @@ SHOPIFY_PRODUCTS = ItemExport(
     # A variant whose stock is not tracked has the quantity 0, and can be bought.
     stock=Stock(
         SHOPIFY_QUANTITY,
-        is_sold_out=f"""
-            {number(SHOPIFY_QUANTITY)} <= 0
-            AND ({cell(SHOPIFY_TRACKER)} IS NOT NULL OR NOT {{has:{SHOPIFY_TRACKER}}})
+        is_sold_out=f"{number(SHOPIFY_QUANTITY)} <= 0",
+        needs_stock=f"""
+            ({cell(SHOPIFY_TRACKER)} IS NOT NULL OR NOT {{has:{SHOPIFY_TRACKER}}})
             AND NOT {is_one_of(SHOPIFY_POLICY, "continue", "true")}
         """,
     ),

@@ -22,6 +22,7 @@ from nextpick_training.ingest.raw_table import (
     RawTable,
     SkippedRows,
     check_column_count,
+    describe_row,
     quote_value,
     sql_column_names,
 )
@@ -55,7 +56,7 @@ def load_csv(
         source_name, rejected_before_parsing + rejected_by_duckdb, dialect
     )
     repeated_headers = _drop_repeated_headers(staging, table, dialect)
-    total_row = _drop_total_row(staging, table, dialect.delimiter)
+    total_row = _drop_total_row(staging, table)
     _warn_of_rows_in_a_cell(staging, source_name, table, dialect)
 
     skipped = repeated_headers + total_row + malformed
@@ -79,11 +80,10 @@ def _blank_out_header(source_name: str, staged: Path, dialect: CsvDialect) -> No
             f"{source_name}: the header is too long. It may have {MAX_HEADER_BYTES:,} bytes: "
             "shorten the column names, or add a header line if there is none."
         )
-    titles = [line.decode().strip() for line in lines_above if re.search(rb"\w", line)]
-    if titles:
+    if any(re.search(rb"\w", line) for line in lines_above):
         warn(
             f"{source_name}: the header is taken to be line {dialect.header_line}. "
-            f"What is above it is ignored, from {quote_value(titles[0])} on."
+            "What is above it is ignored."
         )
 
 
@@ -135,13 +135,11 @@ def _describe_malformed(
             raise InputError(
                 f"{source_name}: a quote on line {line.number} never closes. {QUOTE_HINT}"
             )
-    first = malformed[0]
-    example = f"line {first.number}, {quote_value(first.text.strip())}"
     hint = (
         f"Give every row {len(dialect.column_names)} cells, and quote any cell that holds "
         f"{dialect.delimiter!r}. {QUOTE_HINT}"
     )
-    return [SkippedRows("malformed row", len(malformed), example, hint, f"line {first.number}")]
+    return [SkippedRows("malformed row", len(malformed), f"line {malformed[0].number}", hint)]
 
 
 def _drop_repeated_headers(
@@ -164,14 +162,13 @@ def _drop_repeated_headers(
     return [SkippedRows("repeated header", count, example, hint)]
 
 
-def _drop_total_row(staging: StagingDatabase, table: str, delimiter: str) -> list[SkippedRows]:
+def _drop_total_row(staging: StagingDatabase, table: str) -> list[SkippedRows]:
     """Delete the last row if it is a spreadsheet's total: its only word is a label like "Total"."""
     last_row = f"FROM {table} WHERE rowid = (SELECT max(rowid) FROM {table})"
     rows = staging.fetch_all(last_row)
     if not rows:
         return []
-    cells = [cell or "" for cell in rows[0]]
-    filled_cells = [cell for cell in cells if cell]
+    filled_cells = [cell for cell in rows[0] if cell]
     if not filled_cells:
         return []
     label, *other_cells = filled_cells
@@ -179,8 +176,7 @@ def _drop_total_row(staging: StagingDatabase, table: str, delimiter: str) -> lis
     if has_other_words or not TOTAL_LABEL_PATTERN.fullmatch(normalise_name(label)):
         return []
     staging.execute(f"DELETE {last_row}")
-    example = quote_value(delimiter.join(cells))
-    return [SkippedRows("total row", count=1, example=example, hint=TOTAL_ROW_HINT)]
+    return [SkippedRows("total row", count=1, example="the last row", hint=TOTAL_ROW_HINT)]
 
 
 def _warn_of_rows_in_a_cell(
@@ -192,9 +188,10 @@ def _warn_of_rows_in_a_cell(
     """
     suspects = staging.fetch_all(
         f"""
-        SELECT cell FROM (
-            SELECT unnest([*COLUMNS(*)]) AS cell FROM {table}
-            WHERE contains(concat(*COLUMNS(*)), '\n')
+        SELECT position, column_index FROM (
+            SELECT rowid AS position, unnest([*COLUMNS(*)]) AS cell,
+                unnest(range($per_row + 1)) AS column_index
+            FROM {table} WHERE contains(concat(*COLUMNS(*)), '\n')
         )
         WHERE contains(cell, '\n')
             AND len(split(cell, $delimiter)) - 1 = (len(split(cell, '\n')) - 1) * $per_row
@@ -204,5 +201,8 @@ def _warn_of_rows_in_a_cell(
         per_row=len(dialect.column_names) - 1,
     )
     if suspects:
-        (cell,) = suspects[0]
-        warn(f"{source_name}: the cell {quote_value(cell)} seems to hold whole rows. {QUOTE_HINT}")
+        [(position, column_index)] = suspects
+        warn(
+            f"{source_name}: {quote_value(dialect.column_names[column_index])} in "
+            f"{describe_row(position)} seems to hold whole rows. {QUOTE_HINT}"
+        )

@@ -5,6 +5,7 @@ from typing import Literal
 
 from nextpick.errors import InputError
 from nextpick_training.ingest.formats.line_checks import check_line_lengths
+from nextpick_training.ingest.formats.parquet_size import SCAN_SQL, check_parquet_size
 from nextpick_training.ingest.nested.cells import cell_sql, json_pointer
 from nextpick_training.ingest.raw_table import (
     NESTED_MARKER,
@@ -61,15 +62,14 @@ def load_json(
     skipped = []
     if malformed_count:
         example = f"row {first_malformed}"
-        skipped.append(SkippedRows("malformed row", malformed_count, example, JSON_HINT, example))
+        skipped.append(SkippedRows("malformed row", malformed_count, example, JSON_HINT))
     return RawTable(source_name, table, names, skipped)
 
 
 def load_parquet(staging: StagingDatabase, source_name: str, staged: Path) -> RawTable:
     """Load a Parquet file, converting each column to text."""
-    scan = "read_parquet($file, hive_partitioning = false)"
-    schema = staging.fetch_all(f"DESCRIBE FROM {scan}", file=str(staged))
-    check_column_count(source_name, len(schema))
+    check_parquet_size(source_name, staged)
+    schema = staging.fetch_all(f"DESCRIBE FROM {SCAN_SQL}", file=str(staged))
     names = []
     columns = []
     for index, (name, sql_type, *_) in enumerate(schema):
@@ -77,7 +77,7 @@ def load_parquet(staging: StagingDatabase, source_name: str, staged: Path) -> Ra
         # `#1` is the first column. Its name came from the user, and so stays out of the SQL.
         text = _as_text_sql(f"#{index + 1}", sql_type)
         columns.append(f"{text} AS {sql_column_name(index)}")
-    table = staging.create_table(f"SELECT {', '.join(columns)} FROM {scan}", file=str(staged))
+    table = staging.create_table(f"SELECT {', '.join(columns)} FROM {SCAN_SQL}", file=str(staged))
     return RawTable(source_name, table, names)
 
 
