@@ -41,7 +41,8 @@ def build_links_query(all_rows: str) -> str:
 
     It includes rows that are no events, since a login has no item.
     """
-    is_malformed = " OR ".join(f"({check.condition})" for check in build_id_checks('"user"'))
+    checks = build_id_checks('"user"', role="user")
+    is_malformed = " OR ".join(f"({check.condition})" for check in checks)
     return (
         f'SELECT session, "user" FROM ({all_rows}) '
         f'WHERE session IS NOT NULL AND "user" IS NOT NULL AND NOT ({is_malformed})'
