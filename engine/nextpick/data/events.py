@@ -27,6 +27,12 @@ SECOND = 1_000_000
 HOUR = 3_600 * SECOND
 DAY = 24 * HOUR
 
+VISIT_GAP = 1800 * SECOND
+"""A longer pause between a user's events ends a visit."""
+
+MAX_ZONE_OFFSET = 14 * HOUR
+"""No time zone is further from UTC than this."""
+
 NO_TIME = -(2**62)
 """The time of a row from a file without times: before every real one."""
 
@@ -187,8 +193,12 @@ class EventLog:
 
     @cached_property
     def users(self) -> Rows:
-        """The user of each event."""
+        """The user of each event. It stays in memory, so code that serves calls `users_of`."""
         return np.repeat(np.arange(self.user_count, dtype=np.int32), self.lengths)
+
+    def users_of(self, events: Array) -> Ints:
+        """Return the user of each of the events with these indices."""
+        return self.offsets.searchsorted(events, side="right") - 1
 
     @cached_property
     def positions(self) -> Ints:

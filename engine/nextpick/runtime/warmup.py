@@ -10,7 +10,7 @@ from nextpick.config.experiments import ExperimentArm
 from nextpick.config.rules import SEEN_MODES
 from nextpick.data.arrays import NO_ROWS
 from nextpick.data.events import NO_TIME
-from nextpick.kernels.vote_window import VOTE
+from nextpick.kernels.vote_records import VOTE
 from nextpick.live_stats.window import VoteColumns, VoteWindow
 from nextpick.recall.context import Batch
 from nextpick.recall.vectors import VectorPath
@@ -22,6 +22,7 @@ from nextpick.recommender.state import ServingState
 from nextpick.schemas.requests import Query
 from nextpick.storage.base import Event
 from nextpick.util.batching import run_one
+from nextpick.util.memory import release_free_memory
 
 
 def warm_up(state: ServingState) -> None:
@@ -41,6 +42,8 @@ def warm_up(state: ServingState) -> None:
             run_one(recommender.recommend(query))
     run_one(recommender.recommend(Query()))
     _warm_up_scenarios(state, user)
+    # Loading and warming up need far larger temporary arrays than any request does.
+    release_free_memory()
 
 
 def _warm_up_scenarios(state: ServingState, user: str | None) -> None:

@@ -6,16 +6,17 @@ Every address is relative, so that a proxy may put the service under a path pref
 
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import orjson
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
+from fastapi.responses import FileResponse, JSONResponse
 from starlette.staticfiles import StaticFiles
 
 from nextpick.schemas.requests import Query
 from nextpick_service.api_docs.examples import EXAMPLE_ITEM, with_examples
 from nextpick_service.context import get_app_context, get_runtime
-from nextpick_service.http.auth import ApiKeyCheck
+from nextpick_service.http.auth import ApiKeyCheck, find_authorization
 from nextpick_service.http.permissions import public
 
 STATIC_FOLDER = Path(__file__).with_name("static")
@@ -43,13 +44,6 @@ async def get_page() -> Response:
     return FileResponse(STATIC_FOLDER / "index.html", headers=SECURITY_HEADERS)
 
 
-@router.get("/docs/")
-@public
-async def drop_slash() -> Response:
-    """Redirect to the page."""
-    return RedirectResponse("../docs")
-
-
 @router.get("/docs/static/{name}")
 @public
 async def get_file(request: Request, name: str) -> Response:
@@ -66,14 +60,21 @@ async def get_document(request: Request) -> Response:
     """Return the OpenAPI document, with examples that suit this site."""
     version = get_runtime(request).state.version.name
     document = with_examples(request.app.openapi(), version, await _choose_item(request))
+    _summarise_operations(document)
     return JSONResponse(document, headers={"Cache-Control": "no-store"})
+
+
+def _summarise_operations(document: dict[str, Any]) -> None:
+    """Title each operation with its first sentence, in place of its function's name."""
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            operation["summary"] = operation["description"].partition(". ")[0].removesuffix(".")
 
 
 async def _choose_item(request: Request) -> str:
     """Return the first item of a new visitor's list, but only to a caller who could ask for it."""
     key_check = ApiKeyCheck(get_runtime(request).settings.keys)
-    authorization = request.headers.get("authorization", "").encode("latin-1")
-    if key_check.find_rejection("admin", authorization) is not None:
+    if key_check.find_rejection("admin", find_authorization(request.scope)) is not None:
         return EXAMPLE_ITEM
     query = Query.model_validate({"k": 1, "track": False})
     answer = await get_app_context(request).answer_query(query, request.scope["state"], 1)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from nextpick.data.values import MAX_QUOTED_LENGTH
 from nextpick.errors import InputError
 
 NESTED_MARKER = "\x1f"
 """The first character of a cell that holds a native list or object. The rest is JSON."""
 
 MAX_COLUMNS = 1_000
-MAX_QUOTED_LENGTH = 80
 MAX_SEARCHED_LENGTH = 10_000
 EMAIL_ADDRESS = re.compile(r"[\w.%+'-]{1,64}@[\w-]{1,63}(\.[\w-]+)+")
 
