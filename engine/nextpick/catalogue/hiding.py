@@ -8,7 +8,8 @@ import numpy as np
 from nextpick.catalogue.columns import LayeredColumn
 from nextpick.catalogue.edits import StoredEdit
 from nextpick.catalogue.sale_status import value_hides
-from nextpick.data.attributes import AttributeValue
+from nextpick.data.arrays import Rows
+from nextpick.data.attributes import AttributeTable, AttributeValue
 from nextpick.data.dataset import HIDDEN, HIDDEN_BY, SALE_ATTRIBUTES, ItemSnapshot
 
 
@@ -59,6 +60,12 @@ class FileHiding:
         if file_causes:
             return any(name not in values for name in file_causes)
         return HIDDEN not in values and bool(self.hidden.value(row))
+
+
+def reasons_to_hide(items: AttributeTable, rows: Rows) -> list[set[str]]:
+    """Return the columns for whose sake a file hides each item: some attributes, or `hidden`."""
+    pairs = zip(items.values(HIDDEN, rows), items.values(HIDDEN_BY, rows), strict=True)
+    return [set(_names(causes) or [HIDDEN]) if is_hidden else set() for is_hidden, causes in pairs]
 
 
 def _names(value: AttributeValue) -> list[str]:

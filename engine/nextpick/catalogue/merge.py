@@ -6,6 +6,7 @@ import numpy as np
 
 from nextpick.catalogue.catalogue import Catalogue
 from nextpick.catalogue.edits import StoredEdit
+from nextpick.catalogue.hiding import reasons_to_hide
 from nextpick.data.arrays import Array
 from nextpick.data.attributes import (
     AttributeKind,
@@ -15,7 +16,7 @@ from nextpick.data.attributes import (
     column_shapes,
     make_column,
 )
-from nextpick.data.dataset import ADDED, RESERVED_COLUMNS, ItemSnapshot, OutdatedEdits
+from nextpick.data.dataset import ADDED, HIDDEN, RESERVED_COLUMNS, ItemSnapshot, OutdatedEdits
 from nextpick.data.events import now_micros
 from nextpick.data.ids import UNKNOWN, IdMap
 from nextpick.data.values import convert_value
@@ -168,7 +169,8 @@ def _find_outdated_edits(
 ) -> OutdatedEdits:
     """Return the outdated edits: an edit of a field loses once a file has changed that field.
 
-    It also loses if the file gives the field a kind that the edit's value does not fit.
+    It also loses if the file gives the field a kind that the edit's value does not fit. An
+    edit of `hidden` loses too if the file has a new reason to hide an item that it already hid.
     """
     outdated = {item: dict(fields) for item, fields in last.outdated.items() if item in edits}
     items = [item for item in edits if file.ids.row(item) != UNKNOWN]
@@ -193,4 +195,11 @@ def _find_outdated_edits(
             )
             if revision and (has_changed or is_misfit):
                 outdated.setdefault(item, {})[name] = revision
+
+    old_reasons = reasons_to_hide(last.items, last_rows)
+    new_reasons = reasons_to_hide(file, file_rows)
+    for item, before, after in zip(items, old_reasons, new_reasons, strict=True):
+        revision = edits[item].field_revision(HIDDEN)
+        if revision and not after <= before:
+            outdated.setdefault(item, {})[HIDDEN] = revision
     return outdated
