@@ -43,6 +43,17 @@ def test_a_repeated_value_counts_wherever_it_lies(read, write_compressed, cell):
         read(path)
 
 
+@pytest.mark.parametrize(("opening", "closing"), [("[", "]"), ("MAP {1: ", "}"), ("[{'a': ", "}]")])
+def test_lists_may_be_nested_only_so_deeply(write_compressed, opening, closing):
+    def check(depth):
+        path = write_compressed(f"{opening * depth}1{closing * depth} AS extra", rows=1)
+        parquet_size.check_parquet_size("events.parquet", path)
+
+    check(parquet_size.MAX_LIST_DEPTH)
+    with pytest.raises(InputError, match="lists or maps nested over 6 levels"):
+        check(parquet_size.MAX_LIST_DEPTH + 1)
+
+
 def test_a_sorted_log_with_constant_and_blank_columns_is_read(read, write_compressed):
     blank_columns = ", ".join(f"NULL::VARCHAR AS blank{number}" for number in range(40))
     columns = f"""

@@ -22,6 +22,8 @@ ALWAYS_ALLOWED_BYTES = 200_000_000
 BYTES_PER_VALUE = 16
 """What a number or a time counts as, and what an element of a list takes while it is read."""
 BASE_MEMORY_BYTES = 2**28
+MAX_LIST_DEPTH = 6
+"""Each list or map inside another doubles the time that DuckDB takes to plan the measurement."""
 
 DECLARED_SIZE_SQL = f"""
 SELECT coalesce(sum(
@@ -63,16 +65,23 @@ def check_parquet_size(source_name: str, staged: Path) -> None:
         )
 
 
-def _size_sql(source_name: str, value: str, sql_type: DuckDBPyType, depth: int = 0) -> str:
+def _size_sql(
+    source_name: str, value: str, sql_type: DuckDBPyType, depth: int = 0, list_depth: int = 0
+) -> str:
     """Return SQL for about the bytes that a value takes as text, which does not build that text."""
     if depth > MAX_DEPTH:
         raise InputError(
             f"{source_name} is nested over {MAX_DEPTH} levels deep. Leave out the deeper levels."
         )
+    if list_depth > MAX_LIST_DEPTH:
+        raise InputError(
+            f"{source_name} has lists or maps nested over {MAX_LIST_DEPTH} levels deep. "
+            "Leave out the deeper levels."
+        )
 
     def size_of_list(values: str, element_type: DuckDBPyType) -> str:
         element = f"element{depth}"
-        element_size = _size_sql(source_name, element, element_type, depth + 1)
+        element_size = _size_sql(source_name, element, element_type, depth + 1, list_depth + 1)
         return f"list_sum(list_transform({values}, lambda {element}: {element_size}))"
 
     children = _child_types(sql_type)
@@ -85,7 +94,13 @@ def _size_sql(source_name: str, value: str, sql_type: DuckDBPyType, depth: int =
         # The text repeats the fields' names in every row.
         name_bytes = sum(len(name.encode()) for name in children)
         field_sizes = ", ".join(
-            _size_sql(source_name, f"struct_extract_at({value}, {number})", field_type, depth + 1)
+            _size_sql(
+                source_name,
+                f"struct_extract_at({value}, {number})",
+                field_type,
+                depth + 1,
+                list_depth,
+            )
             for number, field_type in enumerate(children.values(), start=1)
         )
         size = f"if({value} IS NULL, 0, list_sum([{name_bytes}, {field_sizes}]))"
